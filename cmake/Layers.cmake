@@ -1,0 +1,61 @@
+# One static library, coney_<folder>, per folder of src/. A folder includes only those after it in
+# this list, which scripts/check-includes reads too.
+set(CONEY_LAYERS node admin client broker queue catalog cluster store amqp os base)
+
+function(coney_library name directory)
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${directory}/*.c)
+    list(FILTER sources EXCLUDE REGEX "/main\\.c$")
+    if(sources)
+        add_library(${name} STATIC EXCLUDE_FROM_ALL ${sources})
+        target_link_libraries(${name} PUBLIC dependencies)
+    else()
+        add_library(${name} INTERFACE)
+    endif()
+endfunction()
+
+# Sets `out` to what the files include in quotes.
+function(coney_includes out)
+    set(found)
+    foreach(file IN LISTS ARGN)
+        file(STRINGS ${file} lines REGEX "^#include \"")
+        list(TRANSFORM lines REPLACE "^#include \"([^\"]+)\".*" "\\1")
+        list(APPEND found ${lines})
+    endforeach()
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
+    set(${out} ${found} PARENT_SCOPE)
+endfunction()
+
+# Links the highest layer named among `includes` and all below it, so that working on one layer
+# never builds those above. `os` is the library that stands behind os/*.h.
+function(coney_link_layers target os includes)
+    set(reached FALSE)
+    foreach(layer IN LISTS CONEY_LAYERS)
+        if(layer STREQUAL "os")
+            target_link_libraries(${target} PRIVATE ${os})
+            set(reached TRUE)
+        elseif(reached OR ";${includes}" MATCHES ";${layer}/")
+            target_link_libraries(${target} PRIVATE coney_${layer})
+            set(reached TRUE)
+        endif()
+    endforeach()
+    target_link_libraries(${target} PRIVATE dependencies)
+endfunction()
+
+# A program is its main.c and a library of the rest of its folder, which tests can link too.
+function(coney_program name folder)
+    string(REPLACE "/" "_" library coney_${folder})
+    coney_library(${library} src/${folder})
+    file(GLOB_RECURSE files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${folder}/*.[ch])
+    coney_includes(includes ${files})
+    set_property(GLOBAL PROPERTY ${library}_includes ${includes})
+    if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/main.c)
+        add_executable(${name} src/${folder}/main.c)
+        target_link_libraries(${name} PRIVATE ${library})
+        coney_link_layers(${name} coney_os "${includes}")
+        install(TARGETS ${name})
+    endif()
+endfunction()
+
+foreach(layer IN LISTS CONEY_LAYERS)
+    coney_library(coney_${layer} src/${layer})
+endforeach()
