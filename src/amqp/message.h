@@ -1,0 +1,78 @@
+/* message.h: one published message, and its record: the form that it has in a batch, which is the
+ * same in memory, on disk and between nodes.
+ *
+ *     u32 body size, u32 properties size, u8 flags,
+ *     short string exchange, short string routing key, properties,
+ *     [u64 lifetime in ms], [long string hidden keys], body
+ */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/cursor.h"
+
+/* Every field is borrowed. */
+struct message {
+    struct bytes exchange, routing_key;
+    struct bytes properties; /* the flags and list of a content header, valid, and without BCC */
+    struct bytes body;
+    struct bytes hidden_keys; /* what the field array of the BCC header held */
+    uint64_t ttl_ms;          /* the expiration property, if has_ttl */
+    bool has_ttl;
+    bool persistent;
+    /* The publisher fills in these three from the properties; a record does not hold them. */
+    bool has_priority;
+    uint8_t priority;
+    struct bytes headers; /* the fields of the headers table, without its size */
+    /* If not empty, this whole message as a record, which queues then share instead of copying. */
+    struct slice record;
+};
+
+enum { RECORD_PERSISTENT = 1 << 0, RECORD_HAS_TTL = 1 << 1, RECORD_HAS_HIDDEN_KEYS = 1 << 2 };
+enum { RECORD_FIXED_SIZE = 4 + 4 + 1 + 1 + 1 };
+
+static inline size_t message_record_size(const struct message *m) {
+    return RECORD_FIXED_SIZE + m->exchange.len + m->routing_key.len + m->properties.len +
+           (m->has_ttl ? 8 : 0) + (m->hidden_keys.len > 0 ? 4 + m->hidden_keys.len : 0) +
+           m->body.len;
+}
+
+/* Stores all of a record but its body, and returns where that goes. */
+static inline uint8_t *message_store_prefix(uint8_t *to, const struct message *m) {
+    to = store_u32(to, (uint32_t)m->body.len);
+    to = store_u32(to, (uint32_t)m->properties.len);
+    to = store_u8(to, (m->persistent ? RECORD_PERSISTENT : 0) | (m->has_ttl ? RECORD_HAS_TTL : 0) |
+                          (m->hidden_keys.len > 0 ? RECORD_HAS_HIDDEN_KEYS : 0));
+    to = bytes_put(store_u8(to, (uint8_t)m->exchange.len), m->exchange);
+    to = bytes_put(store_u8(to, (uint8_t)m->routing_key.len), m->routing_key);
+    to = bytes_put(to, m->properties);
+    if (m->has_ttl)
+        to = store_u64(to, m->ttl_ms);
+    if (m->hidden_keys.len > 0)
+        to = bytes_put(store_u32(to, (uint32_t)m->hidden_keys.len), m->hidden_keys);
+    return to;
+}
+
+static inline void write_message(struct buffer *b, const struct message *m) {
+    bytes_put(message_store_prefix(buffer_extend(b, message_record_size(m)), m), m->body);
+}
+
+/* Reads the next record of a batch. Leaves the fields that a record does not hold as they are. */
+static inline bool read_message(struct cursor *c, struct message *m) {
+    uint32_t body_len = read_u32(c);
+    uint32_t properties_len = read_u32(c);
+    uint8_t flags = read_u8(c);
+    m->exchange = read_short_string(c);
+    m->routing_key = read_short_string(c);
+    m->properties = read_bytes(c, properties_len);
+    m->persistent = flags & RECORD_PERSISTENT;
+    m->has_ttl = flags & RECORD_HAS_TTL;
+    m->ttl_ms = m->has_ttl ? read_u64(c) : 0;
+    m->hidden_keys = flags & RECORD_HAS_HIDDEN_KEYS ? read_long_string(c) : (struct bytes){0};
+    m->body = read_bytes(c, body_len);
+    return !c->failed;
+}
+
+/* For a body that is still arriving: makes m->record from every other field and m->body.len, points
+ * all of m's fields into it, and returns where the caller copies the body. The caller releases
+ * m->record when it is done with the message. m->headers must lie within m->properties. */
+uint8_t *message_start_record(struct message *m);
