@@ -24,6 +24,8 @@ struct endpoint {
     const char *host; /* an address or a name; to listen, NULL is every interface, IPv4 and IPv6 */
     uint16_t port;    /* to listen, 0 picks a free one */
     const char *path; /* if set, a Unix socket that only its owner can open, instead of the above */
+    bool is_essential; /* its sockets may use the descriptors kept in reserve: for peers, operators
+                        */
 };
 
 struct address {
@@ -41,15 +43,16 @@ struct socket_events {
     size_t (*received)(void *ctx, struct bytes data);
     /* Optional. The kernel has taken all the output, after socket_await_drain. */
     void (*drained)(void *ctx);
-    /* The peer has closed, or the connection failed. It is the last event: call socket_close or
-     * socket_abort, now or later. Output is discarded from here on. `reason` is NULL if the peer
-     * ended its stream in good order, and otherwise valid during the call. */
+    /* The last event: call socket_close or socket_abort, now or later. `reason` is NULL if the peer
+     * ended its stream in good order. Otherwise the connection has failed, output is discarded from
+     * here on, and `reason` is valid during the call. */
     void (*closed)(void *ctx, const char *reason);
 };
 
 /* `accepted` owns the socket, and calls socket_start or socket_abort before it returns. With `tls`,
  * which must outlive the listener, the handshake comes after that and before the first `received`.
- * When descriptors run short, new connections are refused, and a reserve is left for files. */
+ * When descriptors run short, new connections are refused, and a reserve is left for files.
+ * A Unix listener replaces a socket file that is in its way, and removes its own when closed. */
 struct listener *listener_open(struct os *os, struct endpoint where, struct tls_context *tls,
                                void (*accepted)(void *ctx, struct socket *socket), void *ctx,
                                struct error *err);
@@ -63,6 +66,10 @@ void socket_start(struct socket *socket, const struct socket_events *events, voi
  * addresses is tried. Output may be queued at once. There is no timeout but the caller's own. */
 struct socket *socket_connect(struct os *os, struct endpoint where, struct tls_context *tls,
                               const struct socket_events *events, void *ctx);
+
+/* One end of a Unix stream pair, to be started with socket_start. The other end, non-blocking, is
+ * the caller's to give to a library that does its own I/O. NULL when descriptors have run out. */
+struct socket *socket_pair(struct os *os, int *other_fd, struct error *err);
 
 /* Both give the socket up and clear *socket, from an event too; no event follows. socket_close goes
  * on sending the backlog and waits for the peer to close in turn, for at most `deadline_ms`. */
@@ -85,9 +92,9 @@ size_t socket_backlog(const struct socket *socket);
 /* Asks for one `drained` event, as soon as the backlog is empty. */
 void socket_await_drain(struct socket *socket);
 
-/* No `received` comes while paused, but a peer that resets the connection is still reported. So is
- * one that closes it, if that reaches us; what it had sent and was not read is then dropped.
- * Resuming presents the unused rest again, in a later task, without waiting for more to arrive. */
+/* No `received` comes while paused, but a dead peer is still reported, and what was not read is
+ * then dropped: at once for a reset, and for an orderly close if the pause outlasts it by two
+ * seconds. Resuming presents the unused rest again, in a later task, without waiting for more. */
 void socket_pause(struct socket *socket);
 void socket_resume(struct socket *socket);
 

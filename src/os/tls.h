@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #include "base/error.h"
 
@@ -32,6 +33,9 @@ struct tls_context *tls_context_new(const struct tls_options *options, struct er
 /* Reads the files again, for new connections. On failure the old ones stay in use. */
 bool tls_context_reload(struct tls_context *tls, struct error *err);
 void tls_context_free(struct tls_context **tls); /* its sockets live on; harmless if NULL */
+
+/* When the first certificate of our own chain expires, as Unix time; INT64_MAX if there is none. */
+int64_t tls_context_expiry_s(const struct tls_context *tls);
 
 enum tls_name_kind { TLS_NAME_DNS, TLS_NAME_IP, TLS_NAME_EMAIL, TLS_NAME_URI };
 
