@@ -1,0 +1,82 @@
+/* admin.h: the management API as the node sees it: made once, given ports, closed at shutdown. */
+#pragma once
+
+#include "base/error.h"
+#include "os/socket.h"
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct admin;
+struct alarms;
+struct amqp_server;
+struct broker;
+struct catalog;
+struct peers;
+
+/* A port on which the node listens, for reports and health checks. */
+struct admin_listener {
+    const char *protocol; /* amqp, amqp/ssl, http, https, http/prometheus, clustering */
+    struct address address;
+    struct tls_context *tls; /* NULL without TLS */
+};
+
+/* What only the node knows or can do. */
+struct admin_host {
+    /* Every setting in force by its rabbitmq.conf key, secrets left out. A new reference. */
+    json_t *(*environment)(void *ctx);
+    /* Starts an orderly stop, as SIGTERM does. */
+    void (*shutdown)(void *ctx);
+    void *ctx;
+};
+
+/* Copied by admin_new. Whatever it points to must last until admin_free. */
+struct admin_options {
+    struct os *os;
+    struct catalog *catalog;
+    struct broker *broker;
+    struct alarms *alarms;
+    struct amqp_server *amqp;
+    struct peers *peers;
+    struct admin_host host;
+
+    const char *node_name;
+    const char *cluster_name; /* until an operator sets one; NULL is the node's name */
+    const char *data_dir;
+    const char *config_file;           /* NULL if there is none */
+    const char *const *loopback_users; /* ended by NULL */
+    const char *path_prefix;           /* management.path_prefix, such as "/mq"; may be NULL */
+    uint64_t max_body_bytes;           /* management.http.max_body_size */
+    uint64_t login_timeout_ms;         /* management.login_session_timeout */
+};
+
+/* What a port serves. */
+enum admin_surface {
+    SURFACE_MANAGEMENT, /* the API behind a login, and the console */
+    SURFACE_LOCAL,      /* the API with an administrator's rights and no login: coney.sock */
+    SURFACE_METRICS,    /* Prometheus */
+};
+
+struct admin *admin_new(const struct admin_options *options);
+
+/* Opens a port or a Unix socket, and records it as admin_add_listener does. `tls` may be NULL. */
+bool admin_listen(struct admin *admin, enum admin_surface surface, struct endpoint where,
+                  struct tls_context *tls, struct error *err);
+
+/* Records a port that another layer has opened. `protocol` must be a constant. */
+void admin_add_listener(struct admin *admin, struct admin_listener listener);
+
+/* Call when the AMQP ports are open. Until then the health checks say that the node is starting. */
+void admin_set_ready(struct admin *admin);
+
+/* Imports a definitions file, or every *.json file of a directory in order of name, for
+ * load_definitions. It logs what it skipped. `done` comes in a later turn, with NULL on success. */
+void admin_load_definitions(struct admin *admin, const char *path,
+                            void (*done)(void *ctx, const struct error *err), void *ctx);
+
+/* Shutdown takes two steps. admin_close comes while the other layers still exist: it closes the
+ * ports and ends the requests under way. admin_free comes once no layer can call back. */
+void admin_close(struct admin *admin);
+void admin_free(struct admin **admin);

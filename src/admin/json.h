@@ -1,0 +1,43 @@
+/* json.h: between JSON and the broker's own values. Clients choose names, arguments and headers, so
+ * every conversion to JSON succeeds whatever the bytes. Each json_t returned is a new reference. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/bytes.h"
+#include "base/error.h"
+
+#include <jansson.h>
+
+/* A string. Bytes that are not UTF-8 become "Not UTF-8, base64 is: ...", as in RabbitMQ. */
+json_t *json_from_bytes(struct bytes text);
+json_t *json_from_base64_of(struct bytes data);
+json_t *json_from_table(struct bytes table);
+json_t *json_from_properties(struct bytes encoded);
+
+/* Adds "payload" and "payload_encoding": "string" if the body is UTF-8, otherwise "base64". */
+void json_set_payload(json_t *object, struct bytes body, bool always_base64);
+
+/* The text of a string, borrowed; empty for anything else, NULL included. */
+struct bytes json_bytes(const json_t *string);
+
+/* Each appends to `out`, or says what was wrong. An absent or null value, or an empty array, is an
+ * empty table or no properties. */
+bool json_to_table(const json_t *object, struct buffer *out, struct error *err);
+bool json_to_properties(const json_t *object, struct buffer *out, struct error *err);
+
+void json_append(struct buffer *out, const json_t *value); /* compact text */
+
+/* Reading the members of a document that a user wrote. After the first mistake, which is worded in
+ * `err`, `failed` stays set, so read every member and check once. Null counts as absent. */
+struct json_reader {
+    const json_t *object;
+    struct error *err;
+    bool failed;
+};
+
+struct bytes json_require_text(struct json_reader *r, const char *key);
+struct bytes json_read_text(struct json_reader *r, const char *key, const char *fallback);
+bool json_read_bool(struct json_reader *r, const char *key, bool fallback); /* "true" too */
+int64_t json_require_int(struct json_reader *r, const char *key);           /* "12" too */
+int64_t json_read_int(struct json_reader *r, const char *key, int64_t fallback);
+void json_read_table(struct json_reader *r, const char *key, struct buffer *out);

@@ -1,0 +1,34 @@
+/* remote.h: asking a node, this one or another, to run a named procedure. Arguments and results are
+ * JSON, so keep each to a few hundred rows and page through more. The asking node has checked the
+ * user's rights; a procedure trusts its caller. */
+#pragma once
+
+#include "admin/route.h"
+
+struct call;
+
+/* `run` must end the call exactly once, at once or later. `args` is borrowed until then. Names are
+ * part of the protocol between nodes. */
+struct procedure {
+    const char *name;
+    void (*run)(struct admin *admin, struct call *call, json_t *args);
+};
+
+void call_return(struct call *call, json_t *result); /* takes the reference */
+void call_fail(struct call *call, const struct error *err);
+
+/* `done` comes in a later turn, with a borrowed result, or with NULL and the reason: the
+ * procedure's own, or that the node is down or silent. It does not come if the request has ended.
+ * All three take the reference to `args`. */
+void remote_call(struct request *req, const char *node, const char *procedure, json_t *args,
+                 void (*done)(struct request *req, void *ctx, json_t *result,
+                              const struct error *err),
+                 void *ctx);
+
+/* Asks every node of the cluster. `results` is a borrowed object with a member for each node's
+ * name: its result, or null if it gave none. */
+void remote_gather(struct request *req, const char *procedure, json_t *args,
+                   void (*done)(struct request *req, void *ctx, json_t *results), void *ctx);
+
+/* Replies with the node's result (204 if that is null), or with its failure. */
+void reply_from_node(struct request *req, const char *node, const char *procedure, json_t *args);

@@ -1,0 +1,109 @@
+/* route.h: how a file adds to the HTTP API. It defines a module, whose rows name a method, a path,
+ * the right that the caller needs and a handler, and lists it in modules.c.
+ *
+ * A handler runs only after the router has checked the right. It must answer exactly once, with one
+ * of the reply_ functions, at once or in a later turn. The request stays valid until then even if
+ * the client has gone, and must not be used afterwards. */
+#pragma once
+
+#include "admin/admin.h"
+#include "base/buffer.h"
+#include "base/bytes.h"
+
+#include <jansson.h>
+
+struct request;
+
+enum http_method { HTTP_GET, HTTP_PUT, HTTP_POST, HTTP_DELETE }; /* HEAD is served by GET's row */
+
+/* Every right but the first needs a login with one of the four management tags. If the path has a
+ * :vhost, it must exist (or the answer is 404) and, unless the row says otherwise or the user is an
+ * administrator, the user must have permissions in it. */
+enum right {
+    RIGHT_PUBLIC,
+    RIGHT_MANAGEMENT,
+    RIGHT_OBSERVER, /* as MANAGEMENT, but the monitoring tag opens every vhost: for reading */
+    RIGHT_POLICYMAKER,
+    RIGHT_MONITORING,
+    RIGHT_ADMINISTRATOR,
+};
+
+struct route {
+    enum http_method method;
+    /* Such as "/api/queues/:vhost/:queue". A literal segment wins over a parameter, and a last
+     * segment "*" takes the rest of the path as the parameter of that name. */
+    const char *path;
+    enum right right;
+    void (*handle)(struct request *req);
+};
+
+struct procedure;
+
+struct admin_module {
+    const struct route *routes;         /* ended by a row of zeros */
+    const struct procedure *procedures; /* optional, ended by a row of zeros: see remote.h */
+    bool on_metrics_port;               /* and on no other */
+    /* Optional state, found again by admin_module_state. `destroy` is called by admin_close. */
+    void *(*create)(struct admin *admin);
+    void (*destroy)(void *state);
+};
+
+const struct admin_options *admin_node(const struct admin *admin); /* the other layers */
+void *admin_module_state(struct admin *admin, const struct admin_module *module);
+
+/* Reading the request. What these return is valid until the reply. */
+struct admin *request_admin(const struct request *req);
+const struct admin_options *request_node(const struct request *req);
+
+/* A parameter of the path, named without its colon and decoded; empty if the row has none such. It
+ * is valid UTF-8 of any length, and a NUL follows it. */
+struct bytes request_param(const struct request *req, const char *name);
+bool request_has_param(const struct request *req, const char *name);
+
+const char *request_query(const struct request *req, const char *name);  /* decoded, or NULL */
+bool request_flag(const struct request *req, const char *name);          /* ?name=true */
+const char *request_header(const struct request *req, const char *name); /* or NULL */
+
+/* The body as a JSON object, empty if there was none. Borrowed. The router has already refused a
+ * body that is anything else. */
+json_t *request_json(const struct request *req);
+
+/* The user's name. Empty on the local socket, whose caller may do everything. */
+struct bytes request_user(const struct request *req);
+bool request_has_right(const struct request *req, enum right right); /* by tags alone */
+
+/* Whether listings show the vhost to this user: it has permissions there, or the monitoring tag. */
+bool request_sees_vhost(const struct request *req, struct bytes vhost);
+
+/* True once nobody waits for the reply, so that long work can stop early. Reply all the same. */
+bool request_abandoned(const struct request *req);
+
+/* Zeroed memory, and a call to make, that last until the request ends. That can be before the
+ * reply only at admin_close, so use request_on_end to cancel whatever could call back later. */
+void *request_alloc(struct request *req, size_t size);
+void request_on_end(struct request *req, void (*end)(void *ctx), void *ctx);
+
+/* Answering. A function that takes a json_t takes the caller's reference. */
+void reply_header(struct request *req, const char *name, const char *value); /* before the reply */
+void reply_empty(struct request *req, unsigned status);
+void reply_json(struct request *req, unsigned status, json_t *document); /* obeys ?columns= */
+void reply_bytes(struct request *req, unsigned status, const char *content_type, struct bytes body);
+
+/* Filters, sorts and pages an array of objects as the query asks. For long lists see listing.h. */
+void reply_list(struct request *req, json_t *rows);
+
+/* {"error": "bad_request", "reason": "..."}, with the first word chosen by the status. */
+__attribute__((format(printf, 3, 4))) void reply_error(struct request *req, unsigned status,
+                                                       const char *format, ...);
+void reply_not_found(struct request *req);
+void reply_failure(struct request *req, const struct error *err); /* picks the status by its code */
+
+/* A 200 whose body is made in slices. Whenever the client is ready for more, at most once a turn,
+ * `produce` is called: it appends about a millisecond's work to stream_output and then, at once or
+ * in a later turn, calls stream_continue or stream_finish. If the client goes, `produce` is not
+ * called again and the request ends, though never between `produce` and one of those two calls. */
+void reply_stream(struct request *req, const char *content_type,
+                  void (*produce)(struct request *req, void *ctx), void *ctx);
+struct buffer *stream_output(struct request *req);
+void stream_continue(struct request *req);
+void stream_finish(struct request *req);
