@@ -1,0 +1,229 @@
+"""Faults that users have reported against AMQP brokers, each turned into a test."""
+import base64
+import hashlib
+import json
+import socket
+import time
+import uuid
+
+import pika
+import pytest
+import requests
+from pika import spec
+
+from harness import GUEST
+from support import PATIENCE
+
+
+@pytest.fixture
+def connection(broker):
+    with pika.BlockingConnection(broker.parameters()) as connection:
+        yield connection
+
+
+@pytest.fixture
+def channel(connection):
+    channel = connection.channel()
+    channel.confirm_delivery()
+    return channel
+
+
+@pytest.fixture
+def queue(connection):
+    """Declares durable queues under fresh names, and deletes them afterwards."""
+    names = []
+
+    def declare(arguments=None):
+        names.append(fresh())
+        connection.channel().queue_declare(names[-1], durable=True, arguments=arguments)
+        return names[-1]
+    yield declare
+    for name in names:
+        connection.channel().queue_delete(name)
+
+
+def fresh():
+    return f"report-{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def api(broker):
+    def request(method, path, **options):
+        return requests.request(method, f"{broker.http_url}/api/{path}", auth=GUEST, **options)
+    return request
+
+
+def take(channel, name, auto_ack=True):
+    """The next message of a queue, as (method, properties, body), waiting for it if need be."""
+    deadline = time.monotonic() + PATIENCE
+    while (message := channel.basic_get(name, auto_ack))[0] is None:
+        assert time.monotonic() < deadline, f"nothing reached {name}"
+        time.sleep(0.02)
+    return message
+
+
+def drain(channel, name):
+    return list(iter(lambda: channel.basic_get(name, auto_ack=True)[2], None))
+
+
+def test_topic_wildcards_count_words_exactly(channel, queue):
+    """'#' stands for any number of words, even none; '*' for just one, even an empty one."""
+    keys = ["", "eu", "eu.", "eu.shop", "eu..paid", "eu.shop.paid", "eu.shop.paid.card", "paid"]
+    expected = {
+        "eu.*.paid.#": ["eu..paid", "eu.shop.paid", "eu.shop.paid.card"],
+        "eu.*": ["eu.", "eu.shop"],
+        "*": ["eu", "paid"],
+        "#.paid": ["eu..paid", "eu.shop.paid", "paid"],
+        "eu.#.#.paid": ["eu..paid", "eu.shop.paid"],
+        "eu.sh*": [],
+        "#": keys,
+    }
+    exchange = fresh()
+    channel.exchange_declare(exchange, "topic", auto_delete=True)
+    queues = {pattern: queue() for pattern in expected}
+    for pattern, name in queues.items():
+        channel.queue_bind(name, exchange, pattern)
+    for key in keys:
+        channel.basic_publish(exchange, key, key.encode())
+    assert {pattern: [body.decode() for body in drain(channel, name)]
+            for pattern, name in queues.items()} == expected
+
+
+def test_a_mangled_x_death_header_does_not_stop_dead_lettering(channel, queue):
+    """Tools that replay dead letters send x-death back in whatever shape they stored it."""
+    dead = queue()
+    work = queue({"x-dead-letter-exchange": "", "x-dead-letter-routing-key": dead})
+    for mangled in ["flattened to text", 3, None, [], ["text", 1], {"count": 1}, [{}],
+                    [{"queue": work, "reason": "rejected", "count": "many", "time": "noon"}]]:
+        channel.basic_publish("", work, b"job", pika.BasicProperties(headers={"x-death": mangled}))
+        channel.basic_reject(take(channel, work, auto_ack=False)[0].delivery_tag, requeue=False)
+        _, properties, body = take(channel, dead)
+        death = properties.headers["x-death"][0]
+        assert (body, death["queue"], death["reason"], death["count"]) == (b"job", work, "rejected", 1)
+
+
+def test_lifetimes_of_years_work_and_absurd_ones_are_refused(connection, channel, queue):
+    """A lifetime must not wrap at 32 bits, and a nonsensical one costs only the channel."""
+    wraps_to_one = 2**32 + 1
+    by_queue, by_message = queue({"x-message-ttl": wraps_to_one}), queue()
+    channel.basic_publish("", by_queue, b"kept")
+    channel.basic_publish("", by_message, b"kept", pika.BasicProperties(expiration=str(wraps_to_one)))
+    for absurd in [str(2**62), str(2**64 + 5), "-1", "1.5", "tomorrow", ""]:
+        doomed = connection.channel()
+        doomed.confirm_delivery()
+        with pytest.raises(pika.exceptions.ChannelClosedByBroker) as refusal:
+            doomed.basic_publish("", by_message, b"refused", pika.BasicProperties(expiration=absurd))
+        assert refusal.value.reply_code == 406, absurd
+    connection.sleep(0.2)
+    assert drain(channel, by_queue) == drain(channel, by_message) == [b"kept"]
+
+
+def test_a_message_may_be_all_headers_and_no_body(channel, queue):
+    """No body frame follows a size of zero, whether delivered, fetched or returned."""
+    properties = pika.BasicProperties(delivery_mode=2, headers={"status": "done"})
+    for kind in ["classic", "quorum"]:
+        name = queue({"x-queue-type": kind})
+        for body in [b"", b"", b"last"]:
+            channel.basic_publish("", name, body, properties)
+        _, fetched, body = take(channel, name)
+        assert (body, fetched.headers["status"]) == (b"", "done")
+        deliveries = channel.consume(name, auto_ack=True, inactivity_timeout=5)
+        assert [next(deliveries)[2], next(deliveries)[2]] == [b"", b"last"]
+        channel.cancel()
+    with pytest.raises(pika.exceptions.UnroutableError) as returned:
+        channel.basic_publish("", fresh(), b"", properties, mandatory=True)
+    assert returned.value.messages[0].body == b""
+
+
+def test_redeclaring_compares_meaning_rather_than_the_whole_table(channel, queue):
+    """Two services, or two versions of one, seldom send identical argument tables."""
+    name = queue({"x-max-length": 10, "x-message-ttl": 60000, "x-team": "billing"})
+    same = {"x-message-ttl": pika.compat.long(60000), "x-max-length": 10}
+    for harmless in [{}, {"x-queue-type": "classic"}, {"x-team": "search"}, {"note": 1}]:
+        channel.queue_declare(name, durable=True, arguments=same | harmless)
+    with pytest.raises(pika.exceptions.ChannelClosedByBroker) as refusal:
+        channel.queue_declare(name, durable=True, arguments=same | {"x-max-length": 11})
+    assert refusal.value.reply_code == 406
+    assert "inequivalent arg 'x-max-length'" in refusal.value.reply_text
+
+
+def test_frames_in_flight_when_a_channel_fails_are_discarded(broker, channel, queue):
+    """A client goes on sending until it reads channel.close, and may be closing too."""
+    name = queue()
+    with socket.create_connection((broker.host, broker.port)) as wire, wire.makefile("rb") as stream:
+        def send(number, *methods):
+            for method in methods:
+                wire.sendall(pika.frame.Method(number, method).marshal())
+                if isinstance(method, spec.Basic.Publish):
+                    wire.sendall(pika.frame.Header(number, 4, spec.BasicProperties()).marshal()
+                                 + pika.frame.Body(number, b"late").marshal())
+
+        def expect(kind):
+            start = stream.read(7)
+            assert len(start) == 7, "the broker hung up"
+            _, frame = pika.frame.decode_frame(start + stream.read(int.from_bytes(start[3:], "big") + 1))
+            assert isinstance(frame.method, kind), frame
+            return frame.method
+
+        wire.sendall(b"AMQP\0\0\x09\x01")
+        expect(spec.Connection.Start)
+        send(0, spec.Connection.StartOk({}, "PLAIN", "\0%s\0%s" % GUEST))
+        tune = expect(spec.Connection.Tune)
+        send(0, spec.Connection.TuneOk(tune.channel_max, tune.frame_max, 0),
+             spec.Connection.Open(NODE.virtual_host))
+        expect(spec.Connection.OpenOk)
+        for also_closing in [False, True]:
+            send(1, spec.Channel.Open())
+            expect(spec.Channel.OpenOk)
+            send(1, spec.Queue.Declare(queue=fresh(), passive=True))
+            close = expect(spec.Channel.Close)
+            assert (close.reply_code, close.class_id, close.method_id) == (404, 50, 10)
+            send(1, spec.Basic.Publish(exchange="", routing_key=name), spec.Basic.Ack(9), spec.Basic.Qos())
+            if also_closing:
+                send(1, spec.Channel.Close(200, "", 0, 0))
+                expect(spec.Channel.CloseOk)
+            send(1, spec.Channel.CloseOk())
+        send(1, spec.Channel.Open())
+        expect(spec.Channel.OpenOk)
+    assert drain(channel, name) == []
+
+
+def test_a_definitions_file_from_an_older_broker_imports(broker, api):
+    """Such files give "undefined" as the default queue type, and user tags as one string."""
+    name, salt = fresh(), b"\x00\xffab"
+    hashed = base64.b64encode(salt + hashlib.sha256(salt + b"secret").digest()).decode()
+    definitions = {
+        "rabbit_version": "3.12.12",
+        "permissions": [{"user": name, "vhost": name, "configure": ".*", "write": ".*", "read": ".*"}],
+        "queues": [{"name": "jobs", "vhost": name, "durable": True, "auto_delete": False, "arguments": {}}],
+        "users": [{"name": name, "password_hash": hashed, "tags": "management,monitoring",
+                   "hashing_algorithm": "rabbit_password_hashing_sha256"}],
+        "vhosts": [{"name": name, "limits": [], "metadata": {"default_queue_type": "undefined"}}],
+    }
+    try:
+        answer = api("POST", "definitions", json=definitions)
+        assert answer.ok, answer.text
+        assert sorted(api("GET", f"users/{name}").json()["tags"]) == ["management", "monitoring"]
+        as_imported = broker.parameters(name, (name, "secret"))
+        with pika.BlockingConnection(as_imported) as connection:
+            connection.channel().queue_declare("jobs", passive=True)
+            connection.channel().queue_declare("more", durable=True)
+        assert [row["type"] for row in api("GET", f"queues/{name}").json()] == ["classic", "classic"]
+    finally:
+        api("DELETE", f"vhosts/{name}")
+        api("DELETE", f"users/{name}")
+
+
+def test_one_oddly_named_queue_does_not_break_the_listing(broker, api, connection, queue):
+    """A name that is not UTF-8 is refused; any other is escaped in the JSON that monitors read."""
+    class NotUtf8(str):
+        def encode(self, *_):
+            return str.encode(self) + b"\xe9\xff"
+
+    with pytest.raises(pika.exceptions.ConnectionClosedByBroker) as refusal:
+        pika.BlockingConnection(broker.parameters()).channel().queue_declare(NotUtf8(fresh()), exclusive=True)
+    assert refusal.value.reply_code == 501
+    plain, awkward = queue(), f'{fresh()} "\\\x01\u00e9\U0001f407'
+    connection.channel().queue_declare(awkward, exclusive=True)
+    listing = json.loads(api("GET", "queues").content.decode())
+    assert {plain, awkward} <= {row["name"] for row in listing}
