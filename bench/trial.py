@@ -1,0 +1,63 @@
+"""One row's turn on one broker: the load generator, aimed at it."""
+import json
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from brokers import BenchError, Broker, wait_until
+
+Report = dict[str, Any]  # what `coney-bench --json` prints
+EXIT_BROKER_FAILED = 69  # coney-bench could not connect, or was refused
+
+
+@dataclass
+class Trial:
+    broker: Broker
+    generator: Path
+    quick: bool
+
+    def scaled(self, count: int) -> int:
+        return max(count // 100, 1) if self.quick else count
+
+    def run(self, flags: str) -> Report:
+        return self._report(subprocess.run(self._command(flags), capture_output=True, text=True))
+
+    def run_once_served(self, flags: str) -> Report:
+        """Tries again while the broker refuses: its port may open before its queues are back."""
+        attempts: list[subprocess.CompletedProcess[str]] = []
+
+        def served() -> bool:
+            attempts.append(subprocess.run(self._command(flags), capture_output=True, text=True))
+            return attempts[-1].returncode != EXIT_BROKER_FAILED
+
+        wait_until(served, f"{self.broker.title} to serve", pause_seconds=0.02)
+        return self._report(attempts[-1])
+
+    @contextmanager
+    def holding(self, flags: str) -> Iterator[Report]:
+        """Yields the report while the generator's connections are still open."""
+        with subprocess.Popen(self._command(f"{flags} --hold"), stdout=subprocess.PIPE, stderr=subprocess.PIPE,
+                              text=True) as generator:
+            assert generator.stdout and generator.stderr
+            try:
+                line = generator.stdout.readline()
+                if not line:
+                    raise BenchError(generator.stderr.read().strip())
+                yield json.loads(line)
+            finally:
+                generator.kill()
+
+    def _command(self, flags: str) -> list[str]:
+        trust = ["--ca-file", str(self.broker.certificate)] if self.broker.tls else []
+        return [str(self.generator), "--json", "--quiet", "--timeout", "300", "--uri", self.broker.uri(), *trust,
+                *flags.split()]
+
+    @staticmethod
+    def _report(done: subprocess.CompletedProcess[str]) -> Report:
+        if done.returncode:
+            raise BenchError(done.stderr.strip() or f"coney-bench ended with status {done.returncode}")
+        report: Report = json.loads(done.stdout)
+        return report
