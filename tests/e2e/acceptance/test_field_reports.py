@@ -170,7 +170,7 @@ def test_frames_in_flight_when_a_channel_fails_are_discarded(broker, channel, qu
         send(0, spec.Connection.StartOk({}, "PLAIN", "\0%s\0%s" % GUEST))
         tune = expect(spec.Connection.Tune)
         send(0, spec.Connection.TuneOk(tune.channel_max, tune.frame_max, 0),
-             spec.Connection.Open(NODE.virtual_host))
+             spec.Connection.Open("/"))
         expect(spec.Connection.OpenOk)
         for also_closing in [False, True]:
             send(1, spec.Channel.Open())
