@@ -1,34 +1,27 @@
 #include "base/quantity.h"
 
 #include "base/memory.h"
-#include "base/numbers.h"
 
 #include <ctype.h>
-#include <strings.h>
 
-static const struct {
-    const char *name;
-    uint64_t bytes;
-} units[] = {
-    {"", 1},
-    {"B", 1},
-    {"kB", 1000},
-    {"MB", 1000000},
-    {"GB", 1000000000},
-    {"TB", 1000000000000},
-    {"KiB", KIB},
-    {"MiB", MIB},
-    {"GiB", GIB},
-    {"TiB", 1024 * GIB},
-    {"Ki", KIB},
-    {"Mi", MIB},
-    {"Gi", GIB},
-    {"Ti", 1024 * GIB},
-    {"K", KIB},
-    {"M", MIB},
-    {"G", GIB},
-    {"T", 1024 * GIB},
-};
+/* What one of `unit` is worth, or 0 if it is not a unit. */
+static uint64_t unit_bytes(struct bytes unit) {
+    static const char prefixes[] = {'k', 'm', 'g', 't', 'p'};
+    if (unit.len > 0 && tolower(unit.data[unit.len - 1]) == 'b')
+        unit.len--;
+    if (unit.len == 0)
+        return 1;
+    bool binary = unit.len == 2 && tolower(unit.data[1]) == 'i';
+    if (unit.len > 1 && !binary)
+        return 0;
+    uint64_t worth = 1;
+    for (size_t i = 0; i < ARRAY_LEN(prefixes); i++) {
+        worth *= binary ? 1024 : 1000;
+        if (tolower(unit.data[0]) == prefixes[i])
+            return worth;
+    }
+    return 0;
+}
 
 static size_t numeral_length(struct bytes text) {
     size_t len = 0;
@@ -65,9 +58,6 @@ bool quantity_parse_bytes(struct bytes text, uint64_t *bytes) {
         return false;
     if (bytes_starts_with(unit, BYTES(" ")))
         unit = bytes_skip(unit, 1);
-    for (size_t i = 0; i < ARRAY_LEN(units); i++)
-        if (strlen(units[i].name) == unit.len &&
-            strncasecmp(units[i].name, (const char *)unit.data, unit.len) == 0)
-            return scale(numeral, units[i].bytes, bytes);
-    return false;
+    uint64_t worth = unit_bytes(unit);
+    return worth != 0 && scale(numeral, worth, bytes);
 }
