@@ -1,0 +1,75 @@
+/* group.h: replicated logs. A group is this node's replica of one, and is used as a `struct log`
+ * (store/log.h). On a lone node a group has one voter, and leads as soon as it is open. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "cluster/members.h"
+
+struct group;
+struct groups;
+struct log;
+struct os;
+struct peers;
+struct store;
+
+/* All the groups of a node. Close each of them before groups_free. */
+struct groups *groups_new(struct os *os, struct store *store, struct peers *peers);
+void groups_free(struct groups **groups);
+
+/* Opens this node's replica, making it if there is none. Every node that `members` lists does so,
+ * with the same id, which is never used for another log. NULL if the disk refuses. */
+struct group *group_open(struct groups *groups, uint64_t log_id, const struct members *members,
+                         struct error *err);
+
+/* The catalog's group, whose members are the cluster's. It has no leader until the cluster has
+ * formed, or this node has been let in. */
+struct group *group_open_catalog(struct groups *groups, uint64_t log_id, struct error *err);
+
+/* Closing or destroying the log does the same to the group. */
+struct log *group_log(struct group *group);
+
+struct group *groups_find(const struct groups *groups, uint64_t log_id); /* NULL if not open here */
+struct group *groups_catalog(const struct groups *groups);
+
+/* Call it on every replica whenever the list changes. The leader adds a node as a standby, makes it
+ * a voter when it has caught up, and removes those that are leaving or no longer listed. */
+void group_set_members(struct group *group, const struct members *members);
+
+/* Hears, on a group's leader, that the group has let go of a node that is marked as leaving, so
+ * that it can be dropped from the list. It is repeated until that is done. */
+void groups_on_released(struct groups *groups,
+                        void (*released)(void *ctx, uint64_t log_id, uint32_t node), void *ctx);
+
+/* On the leader: hands over to `node`, or with 0 to the best voter that is up. Appends pause until
+ * it has happened or is given up. False if this replica does not lead or there is no such voter. */
+bool group_transfer(struct group *group, uint32_t node);
+
+/* While set, this node hands over the groups it leads, and stands for election only as the last
+ * resort. For maintenance, and before a shutdown. */
+void groups_set_draining(struct groups *groups, bool draining);
+size_t groups_to_hand_over(const struct groups *groups); /* led here, and another voter is up */
+
+enum replica_role { REPLICA_LEADER, REPLICA_FOLLOWER, REPLICA_CANDIDATE };
+
+struct member_status {
+    uint32_t node;
+    bool is_voter; /* else a standby that is catching up */
+    bool is_up;
+    uint64_t match_index; /* what it has synced of the leader's log; known on the leader only */
+};
+
+/* This replica's view. */
+struct group_status {
+    enum replica_role role;
+    uint32_t leader;   /* 0 if unknown */
+    bool is_repairing; /* it has lost entries, and does not vote until it has them again */
+    bool is_settled;   /* the committed configuration is just what the list asks for */
+    uint64_t term, last_index, synced_index, commit_index, snapshot_index;
+    size_t member_count;
+    struct member_status members[2 * CLUSTER_NODES_MAX];
+};
+void group_status(const struct group *group, struct group_status *out);

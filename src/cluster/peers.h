@@ -1,0 +1,117 @@
+/* peers.h: this node's identity, and its links to the other nodes of its cluster. A lone node has
+ * peers too: it is the only one, and nothing listens.
+ *
+ * While a peer is up, a service's messages reach it in order, once each. Whenever a message may
+ * have been lost, both ends hear `down`, and `up` before anything more arrives. No event is raised
+ * from inside one of these calls. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "base/slice.h"
+#include "cluster/members.h"
+
+struct os;
+struct peers;
+struct tls_context;
+
+enum { PEERS_DEFAULT_PORT = 25672, PEER_NAME_MAX = 255 };
+
+/* Strings are copied. */
+struct peers_options {
+    const char *data_dir;
+    const char *name;         /* "name@host" */
+    const char *const *seeds; /* the configured nodes, "name@host[:port]"; may include this one */
+    size_t seed_count;
+    struct bytes secret;     /* empty on a lone node that does not listen */
+    const char *listen_host; /* NULL is every interface */
+    uint16_t listen_port;    /* 0 is this node's port among the seeds, or else the default */
+    struct tls_context *tls; /* optional; must outlive the peers */
+};
+
+/* Loads or makes the identity in the data directory, which the caller has locked. Listens and
+ * starts to dial, so register every service before returning to the loop. */
+struct peers *peers_new(struct os *os, const struct peers_options *options, struct error *err);
+void peers_free(struct peers **peers); /* raises no event, not even for calls under way */
+
+/* Never 0. It lasts as long as the data directory: a node that lost its disk is a new node. */
+uint32_t peers_self(const struct peers *peers);
+
+struct peer_info {
+    uint32_t id;
+    uint64_t incarnation; /* grows with each start; of another node, the last seen, or 0 */
+    const char *name;     /* "name@host"; valid until the return to the loop */
+    uint16_t port;
+    bool is_up; /* always true of this node */
+};
+
+uint64_t peers_incarnation(const struct peers *peers);
+bool peers_is_up(const struct peers *peers, uint32_t node);
+const char *peers_name(const struct peers *peers, uint32_t node); /* "unknown" if it is */
+bool peers_info(const struct peers *peers, uint32_t node, struct peer_info *out);
+uint32_t peers_find(const struct peers *peers, struct bytes name); /* a member's id, or 0 */
+
+/* The members of the cluster, this node among them, sorted by name. Returns how many. */
+size_t peers_list(const struct peers *peers, struct peer_info out[CLUSTER_NODES_MAX]);
+
+/* The numbers are part of the protocol. Order holds within a service, not between two. */
+enum peer_service {
+    PEER_FORMATION = 0,
+    PEER_RAFT_CONTROL = 1,
+    PEER_RAFT_BULK = 2,
+    PEER_CATALOG = 3,
+    PEER_QUEUE_MAIL = 4,
+    PEER_ADMIN = 5,
+    PEER_ALARMS = 6,
+    PEER_OPERATOR = 7, /* changes of membership */
+    PEER_SERVICE_COUNT
+};
+
+/* Names a call that awaits its reply. A plain value: keep it as long as you like. */
+struct peer_request {
+    uint32_t node;
+    uint64_t session, number;
+};
+
+/* Each is optional. `up` and `down` are raised for other nodes only. */
+struct peer_events {
+    /* `head` is valid during the call. `body` is borrowed: retain it to keep it. */
+    void (*received)(void *ctx, uint32_t from, struct bytes head, struct slice body);
+    /* Answer with peers_reply, now or later. `request` is valid during the call. */
+    void (*called)(void *ctx, struct peer_request call, struct bytes request);
+    void (*up)(void *ctx, uint32_t node);
+    void (*down)(void *ctx, uint32_t node);
+    /* The backlog has emptied, after peers_await_drain. */
+    void (*drained)(void *ctx, uint32_t node);
+};
+
+/* `events` must outlive the registration; NULL ends it. */
+void peers_serve(struct peers *peers, enum peer_service service, const struct peer_events *events,
+                 void *ctx);
+
+enum { PEER_HEAD_MAX = 16 << 20, PEER_BODY_MAX = 1 << 30 };
+
+/* To another node. Copies `head` and takes a reference of its own to `body`, which may be empty.
+ * Returns false, and sends nothing, if the node is down. */
+bool peers_send(struct peers *peers, uint32_t to, enum peer_service service, struct bytes head,
+                struct slice body);
+
+/* Bytes that wait on the connection that `service` uses. It has no bound but the callers' own. */
+size_t peers_backlog(const struct peers *peers, uint32_t to, enum peer_service service);
+void peers_await_drain(struct peers *peers, uint32_t to, enum peer_service service);
+
+/* Calls a service on any node, this one included. `done` is called once, in a later task: with the
+ * reply, which is valid during the call, or with `answered` false if the node is or goes down, or
+ * the time runs out. Request and reply are copied, and hold up to PEER_BODY_MAX bytes. */
+struct peer_call;
+struct peer_call *peers_call(struct peers *peers, uint32_t to, enum peer_service service,
+                             struct bytes request, uint64_t timeout_ms,
+                             void (*done)(void *ctx, bool answered, struct bytes reply), void *ctx);
+void peers_cancel(struct peer_call **call); /* only before `done`; harmless if NULL */
+
+/* Harmless if the caller has given up or gone. */
+void peers_reply(struct peers *peers, struct peer_request call, struct bytes reply);
