@@ -1,0 +1,33 @@
+/* broker.h: one node's queues, and its ways to the queues of other nodes. It follows the catalog:
+ * it runs each queue that has a replica here, and removes the data of those that are gone. */
+#pragma once
+
+#include "base/loop.h"
+
+struct catalog;
+struct groups;
+struct os;
+struct peers;
+struct queue_defaults;
+struct store;
+
+/* All of these outlive the broker. */
+struct broker_options {
+    struct os *os;
+    struct store *store;
+    struct peers *peers;
+    struct groups *groups;
+    struct catalog *catalog;
+    const struct queue_defaults *queue_defaults;
+    bool sync; /* storage.sync: if false, classic queues and streams confirm without a sync */
+};
+
+struct broker;
+
+/* Call it once the catalog has read its own log: it opens the queues that the catalog names. */
+struct broker *broker_new(const struct broker_options *options);
+const struct broker_options *broker_parts(const struct broker *broker);
+/* For a clean stop, after every session is closed: run the loop until broker_is_stopped. */
+void broker_stop(struct broker *broker);
+bool broker_is_stopped(const struct broker *broker);
+void broker_free(struct broker **broker); /* before the groups and the store are closed */

@@ -1,0 +1,170 @@
+/* session.h: what a channel, or an operator action, needs to publish and to consume, wherever the
+ * queues are. A session numbers its deliveries, applies prefetch and tracks confirms. It checks no
+ * permissions and does not know who owns an exclusive queue: its caller does.
+ *
+ * Handlers run from the loop, never inside a call to a session, and may call the session or close
+ * it. Definitions and exchanges are borrowed for the call only. */
+#pragma once
+
+#include "amqp/message.h"
+#include "base/error.h"
+#include "queue/meter.h"
+
+struct broker;
+struct exchange;
+struct queue_def;
+struct session;
+struct subscription;
+struct vhost;
+
+#define DIRECT_REPLY_QUEUE "amq.rabbitmq.reply-to"
+
+/* Consecutive deliveries to one consumer, with tags from first_tag on. */
+struct delivery_run {
+    struct slice records; /* `count` of them, for read_message; borrowed for the call */
+    uint32_t count;
+    uint64_t first_tag;
+    bool redelivered;
+    /* Headers that each message gains: x-acquired-count and x-delivery-count unless 0, and from a
+     * stream x-stream-offset, counting up from first_offset. */
+    uint32_t acquired_count, delivery_count;
+    bool from_stream;
+    uint64_t first_offset;
+};
+
+/* The outcome of session_consume, session_cancel, session_get or session_take. */
+struct session_answer {
+    const struct error *error;      /* NULL if it worked */
+    const struct delivery_run *got; /* get and take: one message, or NULL if there was none */
+    uint64_t messages_left;         /* get */
+};
+
+enum cancel_cause { CANCEL_QUEUE_GONE, CANCEL_TIMED_OUT };
+
+struct session_handler {
+    /* Each numbered publish is answered exactly once. `multiple` covers every lower number that has
+     * not been answered yet, as in basic.ack. */
+    void (*confirmed)(void *context, uint64_t number, bool multiple, bool stored);
+    /* Never before the consumer's session_consume is answered, nor after its session_cancel is. */
+    void (*delivered)(void *context, struct bytes consumer_tag, const struct delivery_run *run);
+    void (*answered)(void *context, const struct session_answer *answer);
+    /* The consumer has ended. After a timeout its messages have gone back, and settling their tags
+     * does nothing. If the client cannot be told of a timeout, or the tag is empty because the
+     * message came from a get, close the channel with `why`. */
+    void (*cancelled)(void *context, struct bytes consumer_tag, enum cancel_cause cause,
+                      const struct error *why);
+    /* Publishing may go on, after session_is_congested has said true. */
+    void (*relieved)(void *context);
+};
+
+/* Close the sessions of a vhost when the catalog says that it is about to be removed. */
+struct session *session_open(struct broker *broker, struct vhost *vhost,
+                             const struct session_handler *handler, void *context);
+/* Ends its consumers and returns what is unacknowledged, as failed deliveries. What it published
+ * still reaches the queues. No handler runs afterwards. */
+void session_close(struct session **session);
+
+/* Publishing */
+
+struct publish {
+    const struct message *message;
+    /* 0, or the number to confirm it by: 1 for the session's first, and each one higher. */
+    uint64_t number;
+    bool mandatory; /* only decides which counter an unroutable message raises */
+    /* For the firehose. */
+    struct bytes connection_name, user;
+    uint16_t channel;
+};
+
+/* Routes a message. Returns false if it reached no queue; it is confirmed all the same. */
+bool session_publish(struct session *session, struct exchange *exchange,
+                     const struct publish *publish);
+/* The same, to one queue without routing. */
+void session_publish_to(struct session *session, struct queue_def *queue,
+                        const struct publish *publish);
+/* True while too much of what it published is on its way to a disk or a peer: stop reading until
+ * `relieved` runs. It is cheap enough to ask after every publish. */
+bool session_is_congested(struct session *session);
+/* What to put in place of a reply_to of DIRECT_REPLY_QUEUE; empty if the session does not consume
+ * from that. */
+struct bytes session_reply_address(const struct session *session);
+/* For a passive declare of a name that starts with DIRECT_REPLY_QUEUE ".". An address on another
+ * node counts as there while that node is up. */
+bool session_reply_address_exists(const struct session *session, struct bytes address);
+
+/* Consuming. Only one of the calls that end in `answered` may be under way at a time. If one
+ * returns false, it has set *err and there is no answer. */
+
+struct consume {
+    struct bytes tag; /* not empty, and not in use in this session */
+    bool no_ack, exclusive;
+    uint32_t prefetch;      /* 0 for no limit */
+    struct bytes arguments; /* the fields of a valid table; checked here */
+};
+
+/* A NULL queue stands for DIRECT_REPLY_QUEUE. */
+bool session_consume(struct session *session, struct queue_def *queue,
+                     const struct consume *consume, struct error *err);
+void session_cancel(struct session *session, struct subscription *subscription);
+bool session_get(struct session *session, struct queue_def *queue, bool no_ack, struct error *err);
+/* Gets the one ready or delayed message that a browse found (inquiry.h), to be settled by its tag.
+ * It does not count as a delivery. */
+bool session_take(struct session *session, struct queue_def *queue, uint64_t message_id,
+                  struct error *err);
+
+/* basic.qos with global set: a limit on what all its consumers hold together; 0 for none. */
+void session_set_shared_prefetch(struct session *session, uint32_t prefetch);
+/* Changes the prefetch of the consumers that are running, as py-amqp expects. */
+void session_set_running_prefetch(struct session *session, uint32_t prefetch);
+/* Say false when the socket's backlog is large, and true when it has drained. A few hundred KiB
+ * that were on their way may still be delivered. A session starts with room. */
+void session_set_room(struct session *session, bool has_room);
+
+enum settlement {
+    SETTLE_ACK,
+    SETTLE_DISCARD,        /* reject or nack without requeue */
+    SETTLE_REQUEUE,        /* nack with requeue, and recover */
+    SETTLE_REQUEUE_FAILED, /* reject with requeue: it counts against the delivery limit */
+    SETTLE_PUT_BACK,       /* undoes a session_take, leaving no trace */
+};
+
+/* Tag 0 with `multiple` means all. An unknown tag gives 406. */
+bool session_settle(struct session *session, uint64_t tag, bool multiple, enum settlement how,
+                    struct error *err);
+/* The same in a transaction: checked now, and carried out or undone by the next two. */
+bool session_stage(struct session *session, uint64_t tag, bool multiple, enum settlement how,
+                   struct error *err);
+void session_commit_staged(struct session *session);
+void session_rollback_staged(struct session *session);
+
+/* Looking at a session */
+
+struct session_facts {
+    uint64_t consumers, unacked, unconfirmed, staged;
+    uint32_t shared_prefetch;
+    struct meter *meter;
+};
+
+struct subscription_facts {
+    struct consume consume;
+    const struct queue_def *queue; /* NULL for direct reply-to */
+    bool active;                   /* false while it waits behind a single active consumer */
+    uint64_t unacked;
+    uint64_t timeout_ms;  /* 0 for none */
+    uint64_t next_offset; /* of a stream's reader */
+    uint64_t offset_lag;  /* how many messages it had yet to read at its last delivery */
+};
+
+struct held_message {
+    uint64_t tag, age_ms;
+    const struct queue_def *queue;
+    struct bytes consumer_tag; /* empty after a get */
+};
+
+struct session_facts session_facts(struct session *session);
+struct subscription_facts subscription_facts(const struct subscription *subscription);
+struct subscription *session_find_subscription(const struct session *session, struct bytes tag);
+/* The first after NULL, and NULL after the last. */
+struct subscription *session_next_subscription(const struct session *session,
+                                               const struct subscription *previous);
+bool session_oldest_held(const struct session *session, struct held_message *oldest);

@@ -1,0 +1,43 @@
+/* stats.h: what this node knows of its queues and its traffic, exactly, at the time of the call. */
+#pragma once
+
+#include "queue/report.h"
+
+struct broker;
+struct exchange;
+struct log;
+struct queue_def;
+struct vhost;
+
+/* False unless this node leads the queue and it is serving. */
+bool broker_queue_report(struct broker *broker, const struct queue_def *queue,
+                         struct queue_report *report);
+/* The log of this node's replica, for cluster/group.h; NULL if it has none. */
+struct log *broker_queue_log(struct broker *broker, const struct queue_def *queue);
+
+/* The traffic of this node's sessions. A vhost or an exchange that has had none gives NULL. An
+ * exchange has COUNT_PUBLISH (in) and COUNT_ROUTED (out). */
+const struct meter *broker_meter(const struct broker *broker);
+const struct meter *broker_vhost_meter(const struct broker *broker, const struct vhost *vhost);
+const struct meter *broker_exchange_meter(const struct exchange *exchange);
+
+struct broker_totals {
+    uint64_t sessions_publishing; /* open sessions that have published */
+    uint64_t consumers;
+    uint64_t deaths[DEATH_REASONS]; /* in the queues led here, since the start */
+};
+
+struct broker_totals broker_totals(const struct broker *broker);
+
+/* Recent publishes on this node that reached no queue, one for each exchange and key. */
+enum { UNROUTABLE_KEPT = 128 };
+
+struct unroutable {
+    struct bytes vhost, exchange, routing_key;
+    uint64_t count;
+    uint64_t last_ms; /* wall time */
+};
+
+/* The first after NULL, and NULL after the last; the oldest comes first. */
+const struct unroutable *broker_next_unroutable(const struct broker *broker,
+                                                const struct unroutable *previous);

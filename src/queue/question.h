@@ -1,0 +1,53 @@
+/* question.h: what can be asked of a queue apart from consuming from it. */
+#pragma once
+
+#include "amqp/message.h"
+
+enum question_kind {
+    /* The counts for declare-ok; it is a use, for x-expires. A queue that is on its way out (auto-
+     * delete, x-expires, ASK_RETIRE) answers only when it has gone, with 404: declare it again. */
+    ASK_DECLARE,
+    ASK_PURGE,
+    /* Before a delete: 406 if if_unused or if_empty does not hold. Otherwise the queue takes no
+     * message or consumer for some seconds, so the conditions hold until the catalog deletes it. */
+    ASK_RETIRE,
+    /* A page of the ready and delayed messages, oldest first, without touching them. */
+    ASK_BROWSE,
+};
+
+struct question {
+    enum question_kind kind;
+    bool if_unused, if_empty; /* retire */
+    uint64_t position;        /* browse: 0, a message's id, or the last answer's next_position */
+    uint32_t limit;           /* browse: at most this many, and about 256 KiB */
+};
+
+struct browsed {
+    uint64_t id;          /* stable while the message is in its queue; in a stream, its offset */
+    uint64_t enqueued_ms; /* wall time */
+    uint64_t due_ms;      /* wall time; 0 unless it is delayed */
+    uint32_t acquired_count, delivery_count;
+    bool redelivered;
+    struct bytes record; /* for read_message */
+};
+
+static inline void write_browsed(struct buffer *b, const struct browsed *m) {
+    write_u64(b, m->id);
+    write_u64(b, m->enqueued_ms);
+    write_u64(b, m->due_ms);
+    write_u32(b, m->acquired_count);
+    write_u32(b, m->delivery_count);
+    write_u8(b, m->redelivered);
+    write_long_string(b, m->record);
+}
+
+static inline bool read_browsed(struct cursor *c, struct browsed *m) {
+    m->id = read_u64(c);
+    m->enqueued_ms = read_u64(c);
+    m->due_ms = read_u64(c);
+    m->acquired_count = read_u32(c);
+    m->delivery_count = read_u32(c);
+    m->redelivered = read_u8(c);
+    m->record = read_long_string(c);
+    return !c->failed;
+}

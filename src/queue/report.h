@@ -1,0 +1,33 @@
+/* report.h: what a running queue says about itself. */
+#pragma once
+
+#include "queue/meter.h"
+
+enum death_reason {
+    DEATH_REJECTED,
+    DEATH_EXPIRED,
+    DEATH_MAXLEN,
+    DEATH_DELIVERY_LIMIT,
+    DEATH_REASONS
+};
+
+const char *death_reason_name(enum death_reason reason); /* as x-death spells it */
+
+/* Sizes are those of the bodies. A stream's messages all count as ready. */
+struct queue_report {
+    uint64_t ready, ready_bytes;
+    uint64_t unacked, unacked_bytes;
+    uint64_t delayed;      /* waiting for a retry, or in a delayed exchange */
+    uint64_t dead_letters; /* not yet confirmed by their targets */
+    uint64_t persistent;   /* how many of them all */
+    uint64_t consumers;
+    /* The share of the last seconds in which some consumer had room for a message, 0 to 1. */
+    double consumer_utilisation;
+    uint64_t oldest_enqueued_ms; /* wall time, of the oldest ready message; 0 if there is none */
+    uint64_t active_ms;          /* wall time of the last traffic */
+    uint64_t most_returns;       /* of any message that was returned in the last seconds */
+    uint64_t deaths[DEATH_REASONS];
+    uint64_t first_offset, next_offset; /* of a stream: it holds those from first up to next */
+    uint64_t memory_bytes;              /* of its state; the node's cache is not counted */
+    const struct meter *meter;          /* valid until the current task ends */
+};
