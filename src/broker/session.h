@@ -64,6 +64,14 @@ struct session *session_open(struct broker *broker, struct vhost *vhost,
  * still reaches the queues. No handler runs afterwards. */
 void session_close(struct session **session);
 
+/* Who the firehose says is behind a session. The texts must last as long as the session does. */
+struct session_origin {
+    struct bytes connection_name, user;
+    uint16_t channel;
+};
+
+void session_set_origin(struct session *session, struct session_origin origin);
+
 /* Publishing */
 
 struct publish {
@@ -71,9 +79,6 @@ struct publish {
     /* 0, or the number to confirm it by: 1 for the session's first, and each one higher. */
     uint64_t number;
     bool mandatory; /* only decides which counter an unroutable message raises */
-    /* For the firehose. */
-    struct bytes connection_name, user;
-    uint16_t channel;
 };
 
 /* Routes a message. Returns false if it reached no queue; it is confirmed all the same. */
