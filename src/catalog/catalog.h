@@ -1,0 +1,106 @@
+/* catalog.h: the cluster's definitions, as a state machine over a log. Reads are local and
+ * immediate (entities.h). A change is a command, which goes through the log's leader and is applied
+ * in the same order on every node. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "catalog/command.h"
+#include "catalog/entities.h"
+
+struct log;
+struct loop;
+struct peers;
+
+struct catalog_options {
+    struct loop *loop;
+    struct log *log;     /* borrowed, and not yet started */
+    struct peers *peers; /* NULL if the node can have none */
+    uint32_t node;
+    uint64_t incarnation; /* above 0, and different at every start */
+    struct bytes node_name, node_address;
+
+    /* Called once, when the catalog is up to date and this node's start is recorded in it. In a
+     * cluster that waits for a majority. `err` is NULL, or says why the log cannot be read. */
+    void (*ready)(void *context, const struct error *err);
+    void *context;
+};
+
+struct catalog *catalog_open(const struct catalog_options *options);
+
+/* Tells no observer and calls no one back. */
+void catalog_close(struct catalog **catalog);
+
+struct catalog_result {
+    bool ok;
+    bool created; /* a PUT, ADD, SET_PERMISSIONS or BIND made something new */
+    struct error error;
+    size_t
+        failed_command; /* of an import, counted from 0; SIZE_MAX if no one command is to blame */
+};
+
+typedef void catalog_done(void *context, const struct catalog_result *result);
+struct catalog_request;
+
+/* Copies the command. `done`, which may be NULL, is called once and never from within this call:
+ * when the change is durable and every live node has applied it, or when it has failed. Without a
+ * majority it fails within seconds with INTERNAL_ERROR. The request is gone when `done` is called.
+ * One node's commands are applied in the order that it submitted them. */
+struct catalog_request *catalog_submit(struct catalog *catalog,
+                                       const struct catalog_command *command, catalog_done *done,
+                                       void *context);
+
+/* `done` will not be called; the change may still happen. Clears *request, which may be NULL. */
+void catalog_cancel(struct catalog_request **request);
+
+/* An import is a list of commands that take effect together or, if one fails, not at all. It starts
+ * as {0}. Adding touches nothing but the import, so a worker may build one. */
+struct catalog_import {
+    struct buffer commands;
+    bool only_if_unseeded; /* for the defaults of a first start: do nothing if catalog->seeded */
+};
+
+void catalog_import_add(struct catalog_import *import, const struct catalog_command *command);
+void catalog_import_free(struct catalog_import *import);
+
+/* As catalog_submit. It frees the import. */
+struct catalog_request *catalog_import_submit(struct catalog *catalog,
+                                              struct catalog_import *import, catalog_done *done,
+                                              void *context);
+
+/* REMOVING comes while the thing is still whole, and a vhost's before that of its contents. */
+enum catalog_change {
+    CATALOG_QUEUE_ADDED,
+    CATALOG_QUEUE_CHANGED, /* its policies, members or pause */
+    CATALOG_QUEUE_REMOVING,
+    CATALOG_EXCHANGE_ADDED,
+    CATALOG_EXCHANGE_REMOVING,
+    CATALOG_VHOST_ADDED,
+    CATALOG_VHOST_CHANGED,
+    CATALOG_VHOST_REMOVING,
+    CATALOG_USER_CHANGED, /* or added */
+    CATALOG_USER_REMOVING,
+    CATALOG_PERMISSIONS_CHANGED, /* of `user` in `vhost` */
+    CATALOG_NODE_CHANGED,        /* or added, or started again */
+    CATALOG_NODE_REMOVING,
+};
+
+/* Only the members that the change names are set. */
+struct catalog_event {
+    enum catalog_change change;
+    struct queue_def *queue;
+    struct exchange *exchange;
+    struct vhost *vhost;
+    struct user *user;
+    struct catalog_node *node;
+};
+
+/* Embedded in its owner. It hears of changes made after catalog_observe, so walk what exists first.
+ * `changed` may read the catalog and submit commands. */
+struct catalog_observer {
+    void (*changed)(struct catalog_observer *observer, const struct catalog_event *event);
+    struct list_node in_catalog;
+};
+
+void catalog_observe(struct catalog *catalog, struct catalog_observer *observer);
+void catalog_unobserve(struct catalog_observer *observer);

@@ -1,0 +1,114 @@
+/* command.h: the changes that the catalog knows. Fill in a struct with the fields that its
+ * operation lists and hand it to catalog_submit or to an import; everything in it is borrowed.
+ *
+ * A command that names a vhost, user or other thing that does not exist fails with NOT_FOUND, and
+ * one with a bad value, such as a pattern that does not compile, with PRECONDITION_FAILED. */
+#pragma once
+
+#include "catalog/entities.h"
+
+/* The numbers are written to disk: add new ones at the end. */
+enum catalog_op {
+    /* name, node. Adds a node, or changes its name and address (`value`). */
+    CATALOG_PUT_NODE = 1,
+    /* node. Deletes the queues that live only there, and takes it out of others' members. */
+    CATALOG_FORGET_NODE,
+    /* node, enabled */
+    CATALOG_SET_DRAINING,
+    /* name, value, as for PUT_NODE. The catalog sends this itself when it opens: it deletes the
+     * exclusive and transient things of the node's earlier incarnations. */
+    CATALOG_START_NODE,
+
+    /* name, description, tags, default_queue_type. A new vhost has the standard exchanges. */
+    CATALOG_PUT_VHOST,
+    /* name */
+    CATALOG_DELETE_VHOST,
+    /* vhost, enabled */
+    CATALOG_SET_TRACING,
+    CATALOG_SET_PROTECTED,
+    /* vhost, limit (an enum vhost_limit), number (UNLIMITED clears it) */
+    CATALOG_SET_VHOST_LIMIT,
+
+    /* name, password_hash, hashing, tags. An existing user keeps permissions and limits. */
+    CATALOG_PUT_USER,
+    /* name */
+    CATALOG_DELETE_USER,
+    /* user, limit (an enum user_limit), number (UNLIMITED clears it) */
+    CATALOG_SET_USER_LIMIT,
+    /* vhost, user, patterns */
+    CATALOG_SET_PERMISSIONS,
+    /* vhost, user */
+    CATALOG_CLEAR_PERMISSIONS,
+    /* vhost, user, name (the exchange), patterns (write and read) */
+    CATALOG_SET_TOPIC_PERMISSIONS,
+    /* vhost, user, name (the exchange) unless `enabled` asks for all exchanges */
+    CATALOG_CLEAR_TOPIC_PERMISSIONS,
+
+    /* vhost, name, policy_kind, pattern, arguments (the definition), number (the priority),
+     * apply_to, targets. Pass it to policy_validate (queue/arguments.h) first, which sets
+     * `targets`. */
+    CATALOG_PUT_POLICY,
+    /* vhost, name, policy_kind */
+    CATALOG_DELETE_POLICY,
+    /* name, value (JSON text) */
+    CATALOG_PUT_PARAMETER,
+    /* name */
+    CATALOG_DELETE_PARAMETER,
+
+    /* From here to UNBIND, use broker/topology.h, which checks and completes the command. Adding
+     * what exists, or removing what does not, succeeds and changes nothing. */
+
+    /* vhost, name, exchange_type, durable, auto_delete, internal, arguments, number (the cluster's
+     * limit on exchanges, or 0), and node and members for the queue of a delayed exchange */
+    CATALOG_ADD_EXCHANGE,
+    /* vhost, name, if_unused */
+    CATALOG_DELETE_EXCHANGE,
+    /* vhost, name, queue_type, durable, auto_delete, owner, arguments, node (its home), members,
+     * number (the cluster's limit on queues, or 0) */
+    CATALOG_ADD_QUEUE,
+    /* id */
+    CATALOG_DELETE_QUEUE,
+    /* owner. Deletes the exclusive queues of a connection. */
+    CATALOG_RELEASE_OWNER,
+    /* vhost, name (the source), destination, to_exchange, key, arguments, owner (who asks) */
+    CATALOG_BIND,
+    CATALOG_UNBIND,
+
+    /* id, members. Records what a queue's Raft group has become. */
+    CATALOG_SET_MEMBERS,
+    /* id, enabled */
+    CATALOG_SET_PAUSED,
+
+    /* The parts of an import; see catalog_import_submit. */
+    CATALOG_STAGE_IMPORT,
+    CATALOG_FINISH_IMPORT,
+    CATALOG_OP_END,
+};
+
+struct catalog_command {
+    enum catalog_op op;
+    struct bytes vhost, user, name;
+    struct bytes value, arguments;
+    uint64_t id;
+    int64_t number;
+    uint32_t node, limit;
+    bool enabled;
+
+    struct bytes description, tags, default_queue_type;
+    struct bytes password_hash;
+    enum password_hashing hashing;
+    struct bytes patterns[ACCESS_RIGHT_COUNT];
+
+    enum policy_kind policy_kind;
+    struct bytes pattern;
+    unsigned apply_to, targets;
+
+    enum exchange_type exchange_type;
+    enum queue_type queue_type;
+    bool durable, auto_delete, internal, if_unused;
+    struct queue_owner owner;
+    struct queue_members members, founders;
+
+    struct bytes destination, key;
+    bool to_exchange;
+};

@@ -1,0 +1,307 @@
+/* entities.h: what the catalog holds. Upper layers read these structs and walk their lists
+ * directly, and write nothing but the attachments; every change is a command (command.h).
+ *
+ * A pointer is good until the catalog next changes, which is never during a call of yours. To keep
+ * one longer, observe the catalog or compare its generation (catalog.h), or keep an id or a name.
+ * Maps and lists are in order of creation. Tables are as in amqp/table.h. */
+#pragma once
+
+#include "base/bytes.h"
+#include "base/id_map.h"
+#include "base/list.h"
+#include "base/name_map.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct binding_index;
+struct catalog_driver;
+struct pattern;
+
+enum { NAME_MAX_BYTES = 255, QUEUE_MAX_MEMBERS = 9 };
+
+/* A limit, length or time that is not set. */
+#define UNLIMITED INT64_C(-1)
+
+/* The first member of everything that is kept in a name_map. It gives the thing a `name`. */
+#define NAMED                                                                                      \
+    union {                                                                                        \
+        struct name_node named;                                                                    \
+        struct bytes name;                                                                         \
+    }
+
+/* Runs the statement for each `type *item` of a map:
+ *     catalog_for_each(struct queue_def, queue, &vhost->queues) */
+#define catalog_for_each(type, item, map)                                                          \
+    for (type *item = (void *)name_map_first(map); item != NULL;                                   \
+         item = (void *)name_map_next(map, &item->named))
+
+/* Likewise for a list whose items are linked by `member`:
+ *     catalog_for_each_linked(struct binding, binding, &queue->incoming, in_destination) */
+#define catalog_for_each_linked(type, item, list, member)                                          \
+    for (type *item = in_cataloged(list_first(list), offsetof(type, member)); item != NULL;        \
+         item = in_cataloged(list_next(list, &item->member), offsetof(type, member)))
+
+static inline void *in_cataloged(struct list_node *node, size_t offset) {
+    return node == NULL ? NULL : (char *)node - offset;
+}
+
+struct catalog_node {
+    NAMED; /* name@host */
+    uint32_t id;
+    struct bytes address; /* host:port, where it hears its peers */
+    uint64_t incarnation; /* of its latest start; 0 before the first */
+    bool draining;
+    size_t queues_led, queues_held; /* as `home`, and as any member */
+    uint64_t last_sequence;         /* of its commands, to drop repeats */
+};
+
+enum user_limit { USER_MAX_CONNECTIONS, USER_MAX_CHANNELS, USER_LIMIT_COUNT };
+enum password_hashing { HASHING_SHA256, HASHING_SHA512, HASHING_MD5 };
+
+/* The tags that mean something to the broker. `roles` includes those that a tag implies. */
+enum user_role {
+    ROLE_MANAGEMENT = 1 << 0,
+    ROLE_POLICYMAKER = 1 << 1,
+    ROLE_MONITORING = 1 << 2,
+    ROLE_ADMINISTRATOR = 1 << 3,
+    ROLE_IMPERSONATOR = 1 << 4,
+};
+
+struct user {
+    NAMED;
+    struct bytes password_hash; /* four bytes of salt, then the digest; empty if no password */
+    enum password_hashing hashing;
+    struct bytes tags; /* separated by commas */
+    unsigned roles;
+    int64_t limits[USER_LIMIT_COUNT];
+    struct list grants; /* struct grant, by in_user */
+    void *attachment;
+};
+
+enum access_right { ACCESS_CONFIGURE, ACCESS_WRITE, ACCESS_READ, ACCESS_RIGHT_COUNT };
+
+struct topic_permission {
+    NAMED; /* of the exchange */
+    /* Write and read only. Compiled for the grant's user and vhost. */
+    struct pattern *patterns[ACCESS_RIGHT_COUNT];
+    struct bytes sources[ACCESS_RIGHT_COUNT];
+};
+
+/* What one user may do in one vhost. */
+struct grant {
+    NAMED; /* after its user */
+    struct list_node in_user;
+    struct user *user;
+    struct vhost *vhost;
+    bool has_permissions; /* false if it holds topic permissions only */
+    struct pattern *patterns[ACCESS_RIGHT_COUNT];
+    struct bytes sources[ACCESS_RIGHT_COUNT];
+    struct name_map topics; /* struct topic_permission */
+};
+
+enum queue_type {
+    QUEUE_CLASSIC,
+    QUEUE_QUORUM,
+    QUEUE_STREAM,
+    QUEUE_DELAY, /* hidden: holds the waiting messages of an x-delayed-message exchange */
+};
+
+/* A set of queue types, and exchanges. */
+enum target {
+    TARGET_CLASSIC = 1 << QUEUE_CLASSIC,
+    TARGET_QUORUM = 1 << QUEUE_QUORUM,
+    TARGET_STREAM = 1 << QUEUE_STREAM,
+    TARGET_EXCHANGE = 1 << 4,
+    TARGET_QUEUES = TARGET_CLASSIC | TARGET_QUORUM | TARGET_STREAM,
+    TARGET_ALL = TARGET_QUEUES | TARGET_EXCHANGE,
+};
+
+enum policy_kind { POLICY_USER, POLICY_OPERATOR, POLICY_KIND_COUNT };
+
+struct policy {
+    NAMED;
+    struct bytes source; /* of the pattern */
+    struct pattern *pattern;
+    struct bytes definition; /* a table */
+    int64_t priority;
+    unsigned apply_to; /* the targets asked for; see apply_to_name */
+    unsigned targets;  /* those of them that support every key of the definition */
+};
+
+enum vhost_limit { VHOST_MAX_CONNECTIONS, VHOST_MAX_QUEUES, VHOST_LIMIT_COUNT };
+
+struct vhost {
+    NAMED;
+    uint64_t id;
+    struct bytes description;
+    struct bytes tags;               /* separated by commas */
+    struct bytes default_queue_type; /* a type's name, or empty for the node's default */
+    bool tracing;
+    bool protected_from_deletion;
+    int64_t limits[VHOST_LIMIT_COUNT];
+    struct exchange *default_exchange;
+    struct name_map exchanges;                   /* struct exchange, the default one included */
+    struct name_map queues;                      /* struct queue_def, but for delay queues */
+    struct name_map policies[POLICY_KIND_COUNT]; /* struct policy */
+    struct name_map grants;                      /* struct grant, by the user's name */
+    void *attachment;
+};
+
+enum exchange_type {
+    EXCHANGE_DIRECT,
+    EXCHANGE_FANOUT,
+    EXCHANGE_TOPIC,
+    EXCHANGE_HEADERS,
+    EXCHANGE_CONSISTENT_HASH,
+    EXCHANGE_MODULUS_HASH,
+    EXCHANGE_DELAYED,
+    EXCHANGE_TYPE_COUNT,
+};
+
+struct exchange {
+    NAMED;
+    uint64_t id;
+    struct vhost *vhost;
+    enum exchange_type type;
+    enum exchange_type routes_as; /* `type`, or a delayed exchange's x-delayed-type */
+    bool durable, auto_delete, internal;
+    bool has_alternate;
+    struct bytes alternate; /* by argument or policy */
+    struct bytes arguments;
+    const struct policy *policy;
+    struct queue_def *delay_queue;
+    struct name_map bindings; /* struct binding */
+    struct list incoming;     /* struct binding, by in_destination */
+    struct binding_index *index;
+    uint64_t route_mark;
+    void *attachment;
+};
+
+/* The connection that an exclusive queue belongs to. All zero for other queues. */
+struct queue_owner {
+    uint32_t node;
+    uint64_t incarnation, connection;
+};
+
+struct queue_members {
+    uint32_t count;
+    uint32_t nodes[QUEUE_MAX_MEMBERS];
+};
+
+struct queue_def {
+    NAMED; /* of a delay queue: its exchange's */
+    uint64_t route_mark;
+    void *attachment;
+    uint64_t id; /* above 0, never reused, and the id of its log */
+    struct vhost *vhost;
+    enum queue_type type;
+    bool durable, auto_delete, exclusive, paused;
+    uint32_t home; /* where a classic queue lives, or a replicated one's first leader */
+    struct queue_members members;  /* `home` alone for a classic queue */
+    struct queue_members founders; /* the members that it was declared with */
+    struct queue_owner owner;
+    struct bytes arguments;
+    const struct policy *policies[POLICY_KIND_COUNT]; /* those in effect, or NULL */
+    struct exchange *delayed_exchange;                /* the owner of a delay queue */
+    struct list incoming;                             /* struct binding, by in_destination */
+    struct list_node in_catalog, in_owner;
+};
+
+/* The bindings of the default exchange are implied, and have no struct. */
+struct binding {
+    NAMED; /* by an encoding of its destination, key and arguments */
+    struct exchange *source;
+    struct queue_def *queue; /* the destination is this or `exchange`; the other is NULL */
+    struct exchange *exchange;
+    struct bytes key, arguments;
+    struct list_node in_destination;
+    void *index_slot; /* its place in the source's index */
+    size_t index_position;
+};
+
+struct global_parameter {
+    NAMED;
+    struct bytes value; /* JSON text */
+};
+
+struct catalog {
+    uint64_t generation;        /* above 0, and rises with every change */
+    uint64_t access_generation; /* likewise, with changes to users, vhosts and permissions */
+    struct name_map nodes;      /* struct catalog_node */
+    struct name_map users;      /* struct user */
+    struct name_map vhosts;     /* struct vhost */
+    struct name_map parameters; /* struct global_parameter */
+    struct list queues;         /* struct queue_def, by in_catalog; delay queues included */
+    size_t queue_count, exchange_count, binding_count; /* delay queues not included */
+    bool seeded; /* an import has been made, so the defaults of a first start are not wanted */
+
+    /* The rest is the catalog's own. */
+    const struct hash_key *hash_key;
+    struct id_map queues_by_id;
+    struct name_map owners;
+    struct list observers;
+    uint64_t next_id, route_mark;
+    struct catalog_driver *driver;
+};
+
+/* Each returns NULL if there is no such thing. */
+struct catalog_node *catalog_find_node(const struct catalog *catalog, struct bytes name);
+struct catalog_node *catalog_node_by_id(const struct catalog *catalog, uint32_t id);
+struct user *catalog_find_user(const struct catalog *catalog, struct bytes name);
+struct vhost *catalog_find_vhost(const struct catalog *catalog, struct bytes name);
+struct global_parameter *catalog_find_parameter(const struct catalog *catalog, struct bytes name);
+struct queue_def *catalog_queue_by_id(const struct catalog *catalog, uint64_t id);
+struct exchange *vhost_find_exchange(const struct vhost *vhost, struct bytes name);
+struct queue_def *vhost_find_queue(const struct vhost *vhost, struct bytes name);
+struct policy *vhost_find_policy(const struct vhost *vhost, enum policy_kind kind,
+                                 struct bytes name);
+struct grant *vhost_find_grant(const struct vhost *vhost, struct bytes user);
+struct topic_permission *grant_find_topic(const struct grant *grant, struct bytes exchange);
+
+/* The same, but NULL comes with RabbitMQ's NOT_FOUND in `err`. */
+struct error;
+struct user *catalog_require_user(const struct catalog *catalog, struct bytes name,
+                                  struct error *err);
+struct vhost *catalog_require_vhost(const struct catalog *catalog, struct bytes name,
+                                    struct error *err);
+struct exchange *vhost_require_exchange(const struct vhost *vhost, struct bytes name,
+                                        struct error *err);
+struct queue_def *vhost_require_queue(const struct vhost *vhost, struct bytes name,
+                                      struct error *err);
+
+/* `destination` is the id of a queue or an exchange. Arguments are compared by value. */
+struct binding *exchange_find_binding(const struct exchange *source, uint64_t destination,
+                                      struct bytes key, struct bytes arguments);
+
+/* Whether a policy would apply to something of that target and name, were it the only one. */
+bool policy_matches(const struct policy *policy, enum target target, struct bytes name);
+
+/* The policy that wins: the highest priority, then the first name. NULL if none matches. */
+const struct policy *vhost_choose_policy(const struct vhost *vhost, enum policy_kind kind,
+                                         enum target target, struct bytes name);
+
+bool queue_members_contain(const struct queue_members *members, uint32_t node);
+
+/* RESOURCE_LOCKED if the queue is exclusive to a connection other than `asker`. */
+bool queue_check_owner(const struct queue_def *queue, struct queue_owner asker, struct error *err);
+
+/* Names as clients and the HTTP API spell them. The parsers are false for any other text. */
+const char *queue_type_name(enum queue_type type);
+bool queue_type_parse(struct bytes name, enum queue_type *out);
+const char *exchange_type_name(enum exchange_type type);
+bool exchange_type_parse(struct bytes name, enum exchange_type *out);
+const char *apply_to_name(unsigned targets); /* "all", "queues", "classic_queues"... */
+bool apply_to_parse(struct bytes name, unsigned *targets);
+const char *password_hashing_name(enum password_hashing hashing); /* rabbit_password_hashing_... */
+bool password_hashing_parse(struct bytes name, enum password_hashing *out);
+
+/* "queue 'name' in vhost '/'", for error texts: error_set(err, code, "%s", queue_label(q).text) */
+enum resource_kind { RESOURCE_QUEUE, RESOURCE_EXCHANGE };
+struct label {
+    char text[2 * NAME_MAX_BYTES + 32];
+};
+struct label resource_label(enum resource_kind kind, struct bytes name, struct bytes vhost);
+struct label queue_label(const struct queue_def *queue);
+struct label exchange_label(const struct exchange *exchange);
