@@ -1,7 +1,8 @@
 # Short names for CMake and the scripts. `make help` lists them.
 LTO ?= ON
 CONSOLE ?= ON
-PYTHON := /usr/bin/python3
+PREFIX ?= /usr/local
+PYTEST := /usr/bin/python3 -m pytest
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 
@@ -12,7 +13,8 @@ define build
 @cmake --build $1 --target $(or $3,all)
 endef
 
-.PHONY: all quick asan tsan fuzzers unit run help clean
+.PHONY: all quick asan tsan fuzzers run cluster test unit e2e lint simulate fuzz conformance \
+	torture bench install package clean help
 
 all: ## Build the programs, optimised, in build/
 	$(call build,build,-DCONEY_LTO=$(LTO),$(T))
@@ -30,13 +32,52 @@ fuzzers: ## Build the libFuzzer targets in build/fuzz/
 	@scripts/setup fuzz
 	$(call build,build/fuzz,-DCONEY_SANITIZE=fuzz -DCMAKE_C_COMPILER=clang,$(or $(T),fuzzers))
 
+run: all ## Build and start a broker
+	build/coney $(ARGS)
+
+cluster: all ## Start three nodes on this machine
+	scripts/cluster
+
+test: ## Run the unit, fuzz, simulator and end-to-end tests
+	@scripts/test
+
 unit: ## Run the unit tests, sanitized. T=test_NAME runs one
 	@scripts/setup test
 	$(call build,build/asan,-DCONEY_SANITIZE=asan,$(or $(T),unit-tests))
 	@$(if $(T),$(foreach t,$(T),build/asan/$t &&) true,ctest --test-dir build/asan --output-on-failure -j$$(nproc))
 
-run: all ## Build and start a broker
-	build/coney $(ARGS)
+e2e: ## Run the end-to-end tests. SANITIZE=asan or tsan tests that build; ARGS go to pytest
+	@scripts/setup test
+	@$(MAKE) $(or $(SANITIZE),all)
+	CONEY_BUILD=build/$(SANITIZE) $(PYTEST) -q -n 4 $(or $(ARGS),tests/e2e)
+
+lint: ## Check layout, includes, types and clang-tidy's rules
+	@scripts/setup build fuzz lint
+	@scripts/lint
+
+simulate: ## Run SEEDS (10000) seeded fault simulations
+	@$(MAKE) all T=coney-sim
+	build/coney-sim --seeds $(or $(SEEDS),10000)
+
+fuzz: fuzzers ## Fuzz each parser, or T=fuzz_NAME, for SECONDS (600)
+	scripts/fuzz -max_total_time=$(or $(SECONDS),600) $(T)
+
+conformance: all ## Run the test suites of real clients (needs root)
+	tests/conformance/run $(ARGS)
+
+torture: all ## Break real brokers under load (needs root)
+	@scripts/setup test torture
+	$(PYTEST) tests/torture $(ARGS)
+
+bench: all ## Measure Coney beside RabbitMQ
+	bench/run $(ARGS)
+
+install: all ## Install under PREFIX (/usr/local)
+	cmake --install build --prefix $(PREFIX) --strip
+
+package: all ## Make a Debian package in build/
+	@scripts/setup package
+	cd build && cpack
 
 clean: ## Remove everything built
 	rm -rf build
