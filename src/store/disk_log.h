@@ -1,0 +1,94 @@
+/* disk_log.h: a log as this node's disk holds it, with what a Raft replica needs beyond log.h.
+ *
+ * Every change shows at once in what these functions answer, and becomes durable with the node's
+ * next commit. Commits are atomic: after a crash, all logs are as they were at the end of some run
+ * of PHASE_STORE. The watching task is scheduled when a commit has covered a change to this log,
+ * when a read has finished, when damage is found, and when store_is_full changes. */
+#pragma once
+
+#include "store/store.h"
+
+struct disk_log;
+
+struct disk_entry {
+    struct log_entry entry;
+    uint64_t term;
+    uint8_t type; /* 0 for a machine's entry. Others must be rare and small: see disk_mark */
+};
+
+/* The replica's log with this id, empty if it is new. store_destroy_log deletes it. */
+struct disk_log *disk_log_open(struct store *store, uint64_t id);
+void disk_log_watch(struct disk_log *log, struct task *task); /* NULL to stop */
+void disk_log_set_segment_bytes(struct disk_log *log, uint64_t bytes);
+
+/* Every entry from first to last is there. Below first, only some of those that a snapshot kept. */
+uint64_t disk_log_first(const struct disk_log *log);
+uint64_t disk_log_last(const struct disk_log *log);   /* at least the snapshot's index */
+uint64_t disk_log_stored(const struct disk_log *log); /* durable up to here; truncation lowers it */
+
+/* entry->entry.index is disk_log_last + 1, or in a staged log anything higher. Takes its own
+ * reference to the body. */
+void disk_log_append(struct disk_log *log, const struct disk_entry *entry,
+                     enum log_durability durability);
+/* Removes the entries from `index` on, which is beyond the snapshot. */
+void disk_log_truncate(struct disk_log *log, uint64_t index);
+/* As log_read and log_forget. Entries of every type are shown. */
+enum log_read_result disk_log_read(struct disk_log *log, uint64_t index, struct disk_entry *entry);
+void disk_log_forget(struct disk_log *log, uint64_t index);
+
+struct disk_vote {
+    uint64_t term, voted_for;
+};
+
+struct disk_vote disk_log_vote(const struct disk_log *log);
+void disk_log_set_vote(struct disk_log *log, struct disk_vote vote);
+bool disk_log_vote_is_stored(const struct disk_log *log); /* the one last set */
+
+/* An entry that begins a term or has a type. Marks stay in memory, with the bodies of those that
+ * have a type, so that Raft starts without a read. The entries between two marks have the earlier
+ * one's term, and type 0. The first mark may lie before disk_log_first. */
+struct disk_mark {
+    uint64_t index, term;
+    uint8_t type;
+    struct slice body;
+};
+
+/* In ascending order; borrowed until the log next changes. */
+const struct disk_mark *disk_log_marks(const struct disk_log *log, size_t *count);
+/* For an index from disk_log_first - 1 to disk_log_last. 0 for index 0. */
+uint64_t disk_log_term_at(const struct disk_log *log, uint64_t index);
+
+/* What is known of a snapshot without reading it. All zero if there is none. */
+struct disk_label {
+    uint64_t index, term;
+    struct bytes metadata; /* small and opaque, such as a configuration */
+};
+
+struct disk_label disk_log_label(const struct disk_log *log); /* borrowed until the next snapshot */
+/* As log_save_snapshot, but at once: the index is at most disk_log_last, and need not be stored
+ * yet, since the entries before it join the same commit. Copies its arguments. */
+void disk_log_save_snapshot(struct disk_log *log, struct disk_label label, struct bytes state,
+                            const struct log_range *keep, size_t keep_count);
+enum log_read_result disk_log_snapshot(struct disk_log *log, struct log_snapshot *snapshot);
+
+/* Deletes no entry at or after `index`, whatever snapshots say, until the pin moves. A log has one
+ * pin, which starts at DISK_LOG_UNPINNED and does not outlive the process. */
+#define DISK_LOG_UNPINNED UINT64_MAX
+void disk_log_pin(struct disk_log *log, uint64_t index);
+
+/* Receiving a snapshot. Append the entries that come with it to a staged log, which is invisible
+ * and gone after a crash; watch its disk_log_stored to pace the sender. Then either discard it, or
+ * install it: in one commit, its entries and the snapshot replace all that `log` held but the vote.
+ * That is durable when disk_log_stored, which drops to 0, reaches label.index. Both calls free the
+ * staged log, and one of them must come before `log` is destroyed or the store closed. */
+struct disk_log *disk_log_stage(struct disk_log *log);
+void disk_log_discard(struct disk_log **staged);
+void disk_log_install(struct disk_log *log, struct disk_log **staged, struct disk_label label,
+                      struct bytes state);
+
+/* True once recovery or a read has found that something this log had synced (entries, the snapshot,
+ * perhaps the vote) is corrupt or may be missing. It stays so across restarts until it is cleared,
+ * after a repair. Recovery finds missing and short files; a flipped bit is found when it is read.
+ */
+bool disk_log_is_damaged(const struct disk_log *log);
+void disk_log_clear_damage(struct disk_log *log);
