@@ -60,6 +60,13 @@ static inline uint8_t *frame_store_prefix(uint8_t *at, enum frame_type type, uin
     return at + FRAME_PREFIX_SIZE;
 }
 
+/* Writes a whole frame, and returns its end. */
+static inline uint8_t *frame_store(uint8_t *at, enum frame_type type, uint16_t channel,
+                                   struct bytes payload) {
+    at = frame_store_prefix(at, type, channel, payload.len);
+    return store_u8(bytes_put(at, payload), FRAME_END);
+}
+
 void frame_put(struct buffer *out, enum frame_type type, uint16_t channel, struct bytes payload);
 
 struct content_header {
@@ -77,6 +84,14 @@ static inline bool content_header_decode(struct bytes payload, struct content_he
     out->properties = (struct bytes){payload.data + CONTENT_HEADER_FIXED_SIZE,
                                      payload.len - CONTENT_HEADER_FIXED_SIZE};
     return true;
+}
+
+static inline uint8_t *content_store_header(uint8_t *at, uint16_t channel, struct bytes properties,
+                                            uint64_t body_size) {
+    at = frame_store_prefix(at, FRAME_HEADER, channel, CONTENT_HEADER_FIXED_SIZE + properties.len);
+    at = store_u16(store_u16(at, CLASS_BASIC), 0);
+    at = store_u64(at, body_size);
+    return store_u8(bytes_put(at, properties), FRAME_END);
 }
 
 void content_put_header(struct buffer *out, uint16_t channel, struct bytes properties,

@@ -44,6 +44,10 @@ struct field_value {
     struct bytes data;
 };
 
+static inline bool field_is_container(struct field_value value) {
+    return value.type == FIELD_TABLE || value.type == FIELD_ARRAY;
+}
+
 struct field {
     struct bytes name;
     struct field_value value;
@@ -52,6 +56,7 @@ struct field {
 
 enum table_verdict { TABLE_VALID, TABLE_MALFORMED, TABLE_TOO_DEEP };
 enum table_verdict table_validate(struct bytes table);
+const char *table_verdict_text(enum table_verdict verdict); /* of a refusal, for an error */
 
 /* Take the first field or element off *rest. False at the end:
  *     for (struct bytes rest = table; table_next(&rest, &field);) */

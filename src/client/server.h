@@ -29,9 +29,9 @@ enum { FRAME_MAX_LOWEST = 4096, FRAME_MAX_INITIAL = 8192 };
 struct amqp_options {
     const char *node_name, *version; /* Coney's own version */
 
-    uint32_t frame_max;           /* from FRAME_MAX_LOWEST up; 0 leaves it to the client */
-    uint32_t channel_max;         /* per connection, up to 65535; 0 is no limit */
-    uint32_t heartbeat_s;         /* up to 65535; 0 proposes none */
+    uint32_t frame_max;   /* from FRAME_MAX_LOWEST up; 0 leaves it to the client */
+    uint32_t channel_max; /* per connection, up to 65535; 0 is no limit */
+    uint32_t heartbeat_s; /* up to 65535; 0 proposes none */
     uint64_t handshake_timeout_ms;
     uint64_t max_message_size;
 
