@@ -1,0 +1,333 @@
+#include "node/config.h"
+
+#include "node/conf_syntax.h"
+#include "node/settings.h"
+#include "os/file.h"
+
+#include <fnmatch.h>
+
+enum { FILE_MAX_BYTES = 1 << 20, ENTRIES_MAX = 2048 };
+
+struct config *config_new(void) {
+    return memory_zalloc(sizeof(struct config));
+}
+
+static void entry_free(struct config_entry *entry) {
+    free(entry->key);
+    free(entry->value);
+    free(entry->place);
+}
+
+void config_free(struct config **config) {
+    if (*config == NULL)
+        return;
+    for (size_t i = 0; i < (*config)->entry_count; i++)
+        entry_free(&(*config)->entries[i]);
+    free((*config)->entries);
+    free(*config);
+    *config = NULL;
+}
+
+/* Reading */
+
+static struct config_entry *find_entry(const struct config *config, const char *key) {
+    for (size_t i = 0; i < config->entry_count; i++)
+        if (strcmp(config->entries[i].key, key) == 0)
+            return &config->entries[i];
+    return NULL;
+}
+
+/* Adds an entry, in place of any other with that key. It takes `place`. */
+static struct config_entry *put_entry(struct config *config, const char *key, const char *value,
+                                      char *place) {
+    struct config_entry *entry = find_entry(config, key);
+    if (entry != NULL) {
+        entry_free(entry);
+    } else {
+        config->entries = array_reserve(config->entries, &config->entry_capacity,
+                                        config->entry_count + 1, sizeof *entry);
+        entry = &config->entries[config->entry_count++];
+    }
+    *entry = (struct config_entry){memory_strdup(key), memory_strdup(value), .place = place};
+    struct setting_use use;
+    if (settings_find(entry->key, &use, &entry->name)) {
+        entry->setting = use.setting;
+        entry->offset = use.offset;
+    }
+    return entry;
+}
+
+static void anchor_path(struct config_entry *entry, const char *file) {
+    const char *slash = strrchr(file, '/');
+    char *path = entry->value;
+    if (slash == NULL || path[0] == '/' || path[0] == '\0')
+        return;
+    entry->value = memory_printf("%.*s/%s", (int)(slash - file), file, path);
+    free(path);
+}
+
+static bool check_foreign(const struct config_entry *entry, struct error *err) {
+    const struct foreign_key *foreign = foreign_key_find(entry->key);
+    if (foreign == NULL) {
+        char *nearest = settings_nearest(entry->key, false);
+        error_set(err, REPLY_PLAIN, "%s: unknown setting %s; the nearest is %s", entry->place,
+                  entry->key, nearest);
+        free(nearest);
+        return false;
+    }
+    return foreign->verdict == FOREIGN_IGNORED || foreign_key_is_harmless(foreign, entry->value) ||
+           error_set(err, REPLY_PLAIN, "%s: %s is not supported, and not safe to ignore: %s",
+                     entry->place, entry->key, foreign->reason);
+}
+
+bool config_read(struct config *config, const char *path, struct bytes text, struct error *err) {
+    struct conf_reader reader = conf_reader_over(text);
+    for (;;) {
+        struct conf_line line;
+        struct error why;
+        if (!conf_read_line(&reader, &line, &why))
+            return error_set(err, REPLY_PLAIN, "%s:%u: %s", path, reader.line, why.text);
+        if (line.key == NULL)
+            return true;
+        struct config_entry *entry = put_entry(config, settings_current_name(line.key), line.value,
+                                               memory_printf("%s:%u", path, reader.line));
+        free(line.key);
+        free(line.value);
+        if (entry->setting != NULL && entry->setting->type == TYPE_PATH)
+            anchor_path(entry, path);
+        if (config->entry_count > ENTRIES_MAX)
+            return error_set(err, REPLY_PLAIN, "%s: over %d settings", entry->place, ENTRIES_MAX);
+    }
+}
+
+static bool cannot_read(const char *path, int failure, struct error *err) {
+    return error_set(err, REPLY_PLAIN, "cannot read %s: %s", path, file_error_text(failure));
+}
+
+static bool load_file(struct config *config, struct os *os, const char *path, struct error *err) {
+    struct buffer text = {0};
+    int failure = file_load(os, path, FILE_MAX_BYTES, &text);
+    bool ok = failure < 0 ? cannot_read(path, failure, err)
+                          : config_read(config, path, buffer_bytes(&text), err);
+    buffer_free(&text);
+    return ok;
+}
+
+struct conf_files {
+    const char *directory;
+    char **paths;
+    size_t count, capacity;
+};
+
+static void note_conf_file(void *context, const char *name) {
+    struct conf_files *files = context;
+    if (fnmatch("*.conf", name, FNM_PERIOD) != 0)
+        return;
+    files->paths = array_reserve(files->paths, &files->capacity, files->count + 1, sizeof(char *));
+    files->paths[files->count++] = memory_printf("%s/%s", files->directory, name);
+}
+
+static int compare_paths(const void *a, const void *b) {
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+bool config_load(struct config *config, struct os *os, const char *path, struct error *err) {
+    struct file_status status;
+    if (file_status(os, path, &status) < 0 || !status.is_directory)
+        return load_file(config, os, path, err);
+
+    struct conf_files files = {.directory = path};
+    int failure = directory_list(os, path, note_conf_file, &files);
+    bool ok = failure >= 0 || cannot_read(path, failure, err);
+    if (files.count > 0)
+        qsort(files.paths, files.count, sizeof(char *), compare_paths);
+    for (size_t i = 0; i < files.count; i++) {
+        ok = ok && load_file(config, os, files.paths[i], err);
+        free(files.paths[i]);
+    }
+    free(files.paths);
+    return ok;
+}
+
+/* Finishing */
+
+/* The operator's entry for the field at `offset`, or NULL. */
+static const struct config_entry *written_for(const struct config *config, size_t offset) {
+    for (size_t i = 0; i < config->entry_count; i++) {
+        const struct config_entry *entry = &config->entries[i];
+        if (entry->place != NULL && entry->setting != NULL && entry->offset == offset)
+            return entry;
+    }
+    return NULL;
+}
+
+#define WRITTEN(config, field) written_for(config, offsetof(struct config, field))
+
+static void put_default(struct config *config, const struct setting_use *use) {
+    int fixed = (int)strcspn(use->key, "*");
+    if (use->key[fixed] != '*') {
+        put_entry(config, use->key, use->setting->fallback, NULL);
+        return;
+    }
+    struct conf_reader reader = conf_reader_over(bytes_of(use->setting->fallback));
+    struct conf_line line;
+    struct error unused;
+    while (conf_read_line(&reader, &line, &unused) && line.key != NULL) {
+        char *key = memory_printf("%.*s%s", fixed, use->key, line.key);
+        put_entry(config, key, line.value, NULL);
+        free(key);
+        free(line.key);
+        free(line.value);
+    }
+}
+
+static void put_defaults(struct config *config) {
+    struct setting_use use;
+    for (size_t position = 0; settings_next(&position, &use);)
+        if (use.setting->fallback != NULL && written_for(config, use.offset) == NULL)
+            put_default(config, &use);
+
+    /* As in RabbitMQ, asking for TLS alone leaves no plain port open beside it. */
+    if (WRITTEN(config, management.tls_port) && !WRITTEN(config, management.port) &&
+        !WRITTEN(config, management.host))
+        put_entry(config, "management.tcp.port", "none", NULL);
+    if (WRITTEN(config, prometheus.tls_port) && !WRITTEN(config, prometheus.port) &&
+        !WRITTEN(config, prometheus.host))
+        put_entry(config, "prometheus.tcp.port", "none", NULL);
+}
+
+static bool store_entry(struct config *config, const struct config_entry *entry,
+                        struct error *err) {
+    if (entry->setting->is_secret && bytes_starts_with(bytes_of(entry->value), BYTES("encrypted:")))
+        return error_set(err, REPLY_PLAIN,
+                         "%s: %s is encrypted, which Coney cannot read: pass it as $(VARIABLE)",
+                         entry->place, entry->key);
+    struct buffer expected = {0};
+    bool ok = setting_store(entry->setting, entry->name, entry->value,
+                            (char *)config + entry->offset, &expected);
+    if (!ok)
+        error_set(err, REPLY_PLAIN, "%s: %s is '%.80s', expected %.*s", entry->place, entry->key,
+                  entry->setting->is_secret ? "(hidden)" : entry->value,
+                  BYTES_ARG(buffer_bytes(&expected)));
+    buffer_free(&expected);
+    return ok;
+}
+
+static bool is_entry_for(const struct config_entry *entry, const struct setting_use *use) {
+    return entry->setting == use->setting && entry->offset == use->offset;
+}
+
+static bool store_setting(struct config *config, const struct setting_use *use, struct error *err) {
+    size_t count = 0;
+    for (size_t i = 0; i < config->entry_count; i++) {
+        const struct config_entry *entry = &config->entries[i];
+        if (!is_entry_for(entry, use))
+            continue;
+        if (++count > TEXT_LIST_MAX)
+            return error_set(err, REPLY_PLAIN, "%s: over %d values for %s", entry->place,
+                             TEXT_LIST_MAX, use->key);
+        if (!store_entry(config, entry, err))
+            return false;
+    }
+    return true;
+}
+
+/* Fills the fields that depend on more than one key, or that count differently from theirs. */
+static void derive(struct config *config) {
+    if (config->guest_is_loopback)
+        config->loopback_users.items[config->loopback_users.count++] = "guest";
+    if (config->no_loopback_users)
+        config->loopback_users = (struct text_list){0};
+    config->amqp.loopback_users = config->loopback_users.items;
+    if (config->amqp.cert_login_from == CERT_LOGIN_SAN_DNS)
+        config->amqp.cert_login_from = config->cert_login_san_type;
+    config->queue_defaults.consumer_timeout_is_set =
+        WRITTEN(config, queue_defaults.consumer_timeout_ms) != NULL;
+    if (config->topology.max_queues < 0)
+        config->topology.max_queues = 0;
+    if (config->topology.max_exchanges < 0)
+        config->topology.max_exchanges = 0;
+}
+
+/* `cause` is the entry that turns TLS on, or NULL if it is off. */
+static bool check_tls(const struct config_entry *cause, const struct tls_config *tls,
+                      const char *prefix, struct error *err) {
+    const char *missing = NULL;
+    if (tls->options.certfile == NULL)
+        missing = "certfile";
+    else if (tls->options.verify_peer && tls->options.cacertfile == NULL)
+        missing = "cacertfile, to verify peers";
+    return cause == NULL || missing == NULL ||
+           error_set(err, REPLY_PLAIN, "%s: %s needs %s.%s", cause->place, cause->key, prefix,
+                     missing);
+}
+
+static const struct config_entry *written_with_prefix(const struct config *config,
+                                                      const char *prefix) {
+    for (size_t i = 0; i < config->entry_count; i++) {
+        const struct config_entry *entry = &config->entries[i];
+        if (entry->place != NULL && bytes_starts_with(bytes_of(entry->key), bytes_of(prefix)))
+            return entry;
+    }
+    return NULL;
+}
+
+static bool check_together(const struct config *c, struct error *err) {
+    if (c->amqp.auth_mechanisms == 0)
+        return error_set(err, REPLY_PLAIN, "%s: expected PLAIN, AMQPLAIN or EXTERNAL in the list",
+                         written_with_prefix(c, "auth_mechanisms.")->place);
+    return check_tls(c->tls_listeners.count > 0 ? WRITTEN(c, tls_listeners) : NULL, &c->tls,
+                     "ssl_options", err) &&
+           check_tls(c->management.tls_port != 0 ? WRITTEN(c, management.tls_port) : NULL,
+                     &c->management.tls, "management.ssl", err) &&
+           check_tls(c->prometheus.tls_port != 0 ? WRITTEN(c, prometheus.tls_port) : NULL,
+                     &c->prometheus.tls, "prometheus.ssl", err) &&
+           check_tls(written_with_prefix(c, "cluster.ssl_options."), &c->cluster.tls,
+                     "cluster.ssl_options", err);
+}
+
+bool config_finish(struct config *config, struct error *err) {
+    for (size_t i = 0; i < config->entry_count; i++)
+        if (config->entries[i].setting == NULL && !check_foreign(&config->entries[i], err))
+            return false;
+    put_defaults(config);
+    struct setting_use use;
+    for (size_t position = 0; settings_next(&position, &use);)
+        if (!store_setting(config, &use, err))
+            return false;
+    derive(config);
+    return check_together(config, err);
+}
+
+/* Reporting */
+
+void config_warn(const struct config *config, struct logger *logger) {
+    for (size_t i = 0; i < config->entry_count; i++) {
+        const struct config_entry *entry = &config->entries[i];
+        const struct foreign_key *foreign = entry->setting ? NULL : foreign_key_find(entry->key);
+        if (foreign == NULL || foreign_key_is_harmless(foreign, entry->value))
+            continue;
+        char *meant = settings_nearest(entry->key, true);
+        logger_write(logger, LEVEL_WARNING, "%s: %s is ignored: %s%s%s", entry->place, entry->key,
+                     foreign->reason, meant ? "; the nearest setting is " : "", meant ? meant : "");
+        free(meant);
+    }
+}
+
+void config_describe(const struct config *config,
+                     void (*visit)(void *context, const char *key, const char *value),
+                     void *context) {
+    struct setting_use use;
+    for (size_t position = 0; settings_next(&position, &use);) {
+        bool has_value = false;
+        for (size_t i = 0; i < config->entry_count; i++) {
+            const struct config_entry *entry = &config->entries[i];
+            if (!is_entry_for(entry, &use))
+                continue;
+            visit(context, entry->key, use.setting->is_secret ? "(hidden)" : entry->value);
+            has_value = true;
+        }
+        if (!has_value)
+            visit(context, use.key, NULL);
+    }
+}

@@ -1,0 +1,102 @@
+/* config.h: a node's settings, read from files in the format of rabbitmq.conf.
+ *
+ *     config = config_new(); config_load(...) or config_read(...), any number of times;
+ *     config_finish(config, err);
+ *
+ * The fields are set once config_finish has succeeded. An error starts with the file and line. */
+#pragma once
+
+#include "base/logger.h"
+#include "broker/alarms.h"
+#include "broker/topology.h"
+#include "client/server.h"
+#include "node/setting_types.h"
+#include "os/tls.h"
+#include "queue/settings.h"
+
+struct os;
+
+struct tls_config {
+    struct tls_options options; /* but for the ciphers */
+    struct text_list ciphers;
+};
+
+struct http_config {
+    const char *host, *tls_host; /* NULL is every interface */
+    uint16_t port, tls_port;     /* 0 is none */
+    struct tls_config tls;
+};
+
+/* What a node makes at its first start. */
+struct seed_config {
+    const char *vhost, *user, *password;
+    const char *permissions[ACCESS_RIGHT_COUNT];
+    struct text_list tags;
+};
+
+struct cluster_config {
+    struct text_list nodes;
+    const char *name, *secret_file, *listen_host;
+    uint16_t listen_port;
+    struct tls_config tls;
+};
+
+/* A key and the value in force. */
+struct config_entry {
+    char *key, *value;
+    char *place;                   /* "file:line", or NULL for a default */
+    const struct setting *setting; /* NULL for a key of RabbitMQ's that has no meaning here */
+    size_t offset;                 /* of its field in struct config */
+    const char *name;              /* what stands for the setting's '*' */
+};
+
+struct config {
+    struct text_list listeners, tls_listeners;
+    struct tls_config tls;
+    struct amqp_options amqp;
+    enum cert_login_source cert_login_san_type;
+
+    struct text_list loopback_users;
+    bool guest_is_loopback, no_loopback_users;
+    struct seed_config seed;
+    enum password_hashing password_hashing;
+    const char *definitions;
+
+    struct topology_options topology;
+    struct queue_defaults queue_defaults;
+    struct alarm_options alarms;
+    bool sync;
+    struct cluster_config cluster;
+
+    struct http_config management, prometheus;
+    const char *path_prefix;
+    uint64_t max_body_bytes, login_timeout_minutes;
+    bool per_object_metrics;
+
+    enum logger_level log_level;
+    bool log_json;
+
+    struct config_entry *entries;
+    size_t entry_count, entry_capacity;
+};
+
+struct config *config_new(void);
+void config_free(struct config **config);
+
+/* Of two values for one key the later wins. `path` is for messages and relative paths. */
+bool config_read(struct config *config, const char *path, struct bytes text, struct error *err);
+
+/* Reads a file, or each *.conf file of a directory in order of name. */
+bool config_load(struct config *config, struct os *os, const char *path, struct error *err);
+
+/* Adds the defaults, and checks the values and that they fit together. */
+bool config_finish(struct config *config, struct error *err);
+
+/* Logs one warning for each key of RabbitMQ's that is ignored. */
+void config_warn(const struct config *config, struct logger *logger);
+
+/* Visits every setting in the table's order. `value` is NULL if it has none, and a secret is
+ * hidden. */
+void config_describe(const struct config *config,
+                     void (*visit)(void *context, const char *key, const char *value),
+                     void *context);

@@ -1,0 +1,99 @@
+/* The keys of RabbitMQ's that Coney does not act on. One is refused if going on without it would
+ * let someone in, or make a cluster fall apart into lone nodes. The first row that matches counts.
+ */
+#include "node/settings.h"
+
+#include "base/memory.h"
+
+#include <fnmatch.h>
+
+// clang-format off
+static const struct foreign_key foreign_keys[] = {
+    {"auth_backends.*",
+     FOREIGN_REFUSED, "Coney has only the internal backend", "internal rabbit_auth_backend_internal"},
+    {"auth_ldap.* auth_oauth2.* auth_http.* auth_cache.* trust_store.* management.oauth_enabled "
+     "management.disable_basic_auth",
+     FOREIGN_REFUSED, "Coney logs users in only by its own passwords and by certificates", "false"},
+    {"credential_validator.*",
+     FOREIGN_REFUSED, "Coney has no rules for passwords", "rabbit_credential_validator_accept_everything"},
+    {"*ssl_options.crl_check *.ssl.crl_check ssl_options.crl_sources.*",
+     FOREIGN_REFUSED, "Coney does not check revocation lists", "false"},
+    {"ssl_options.cert ssl_options.key.* ssl_options.psk_identity",
+     FOREIGN_REFUSED, "use certfile and keyfile", NULL},
+    {"management.listener.ssl management.listener.ssl_opts*",
+     FOREIGN_REFUSED, "use management.ssl.port and the other management.ssl keys", "false"},
+    {"proxy_protocol",
+     FOREIGN_REFUSED, "Coney does not speak the proxy protocol, so every client would seem to be the proxy", "false"},
+    {"prometheus.authentication.enabled",
+     FOREIGN_REFUSED, "the metrics port has no login: restrict it with prometheus.tcp.ip or client certificates", "false"},
+    {"prometheus.filter_aggregated_queue_metrics_pattern management_agent.filter_aggregated_queue_metrics_pattern "
+     "management.restrictions.* management.hsts.policy",
+     FOREIGN_REFUSED, "Coney cannot enforce it", "false"},
+    {"definitions.import_backend definitions.https.url",
+     FOREIGN_REFUSED, "Coney loads definitions only from a local file: use load_definitions",
+     "local_filesystem local rabbit_definitions_import_local_filesystem"},
+    {"cluster_formation.peer_discovery_backend",
+     FOREIGN_REFUSED, "Coney finds its peers only from cluster_formation.classic_config.nodes",
+     "classic_config classic config rabbit_peer_discovery_classic_config"},
+
+    {"log.console", FOREIGN_IGNORED, "Coney always logs to standard error", "true"},
+    {"log.file log.exchange log.syslog log.journald", FOREIGN_IGNORED, "Coney logs only to standard error", "false"},
+    {"log.*", FOREIGN_IGNORED, "Coney logs to standard error, at log.console.level", NULL},
+    {"ssl_options tcp_listen_options anonymous_login_user", FOREIGN_IGNORED, "Coney has no use for it", "none"},
+    {"tcp_listen_options.* num_acceptors.* socket_writer.* ssl_handshake_timeout initial_frame_max "
+     "distribution.listener.port_range.max",
+     FOREIGN_IGNORED, "Coney tunes its sockets itself", NULL},
+    {"*ssl_options.secure_renegotiate *ssl_options.client_renegotiation *ssl_options.reuse_sessions "
+     "*ssl_options.honor_ecc_order *.ssl.secure_renegotiate *.ssl.client_renegotiation *.ssl.reuse_sessions "
+     "*.ssl.honor_ecc_order ssl_options.log_alert ssl_options.log_level ssl_options.bypass_pem_cache "
+     "ssl_options.dh ssl_options.dhfile ssl_allow_poodle_attack",
+     FOREIGN_IGNORED, "Coney leaves this to OpenSSL", NULL},
+    {"erlang.* hipe_compile sysmon_handler.* background_gc_* delegate_count default_worker_pool_size "
+     "vhost_restart_strategy vm_memory_calculation_strategy vm_memory_high_watermark_paging_ratio "
+     "memory_monitor_interval management.delegate_count",
+     FOREIGN_IGNORED, "it tunes the Erlang runtime", NULL},
+    {"raft.* metadata_store.* mnesia_* quorum_queue.* classic_queue.* stream.* queue_index_* "
+     "message_store_* mirroring_*",
+     FOREIGN_IGNORED, "Coney stores and replicates queues in its own way", NULL},
+    {"cluster_partition_handling* cluster_formation.* cluster_keepalive_interval net_ticktime "
+     "consumer_disconnected_timeout prevent_startup_if_node_was_reset",
+     FOREIGN_IGNORED, "a Coney cluster is formed and kept by its majority", NULL},
+    {"collect_statistics* management_agent.* management.rates_mode management.sample_retention_policies.* "
+     "management.disable_stats management.enable_queue_totals management.db_cache_multiplier",
+     FOREIGN_IGNORED, "Coney's statistics are always on and exact", NULL},
+    {"*.compress *.idle_timeout *.inactivity_timeout *.request_timeout *.shutdown_timeout *.max_keepalive "
+     "*.tcp.max_connections *.ssl.max_connections *.ssl.backlog management.http_log_dir management.cors.* "
+     "management.csp.policy management.headers.* management.http.hide_allow_header management.oauth_* "
+     "management.definitions.* management.credential_encryption_secret management.require_auth_for_api_reference "
+     "prometheus.path",
+     FOREIGN_IGNORED, "Coney's HTTP server has no such option", NULL},
+    {"mqtt.* stomp.* web_mqtt.* web_stomp.* web_amqp.* amqp1_0.* amqp10_client.* amqp_client.* shovel.* "
+     "federation.* session_max_per_connection link_max_per_session anonymous_login_pass",
+     FOREIGN_IGNORED, "Coney speaks only AMQP 0-9-1, and has no plugins", NULL},
+    {"default_users.* default_policies.* default_limits.*",
+     FOREIGN_IGNORED, "put users, policies and limits in the file of load_definitions", NULL},
+    {"deprecated_features.permit.* definitions.* message_interceptors.* queue_types.* exchange_types.* "
+     "runtime_parameters.* cluster_tags.* node_tags.* product.* motd_file vhost_max reverse_dns_lookups",
+     FOREIGN_IGNORED, "Coney has no such feature", NULL},
+};
+// clang-format on
+
+static bool any_word_matches(const char *words, const char *text, int flags) {
+    char *copy = memory_strdup(words), *rest = copy;
+    bool matches = false;
+    for (const char *word; !matches && (word = strsep(&rest, " ")) != NULL;)
+        matches = fnmatch(word, text, flags) == 0;
+    free(copy);
+    return matches;
+}
+
+const struct foreign_key *foreign_key_find(const char *key) {
+    for (size_t i = 0; i < ARRAY_LEN(foreign_keys); i++)
+        if (any_word_matches(foreign_keys[i].patterns, key, 0))
+            return &foreign_keys[i];
+    return NULL;
+}
+
+bool foreign_key_is_harmless(const struct foreign_key *foreign, const char *value) {
+    return foreign->harmless != NULL && any_word_matches(foreign->harmless, value, FNM_CASEFOLD);
+}

@@ -1,0 +1,230 @@
+#include "node/settings.h"
+
+#include "node/config.h"
+
+#include "base/numbers.h"
+
+#include <stdio.h>
+
+#define FIELD_OF(type, field) offsetof(type, field), sizeof(((type *)NULL)->field)
+#define FIELD(field) FIELD_OF(struct config, field)
+#define TLS_FIELD(field) FIELD_OF(struct tls_config, field)
+#define HTTP_FIELD(field) FIELD_OF(struct http_config, field)
+
+enum { TEXT_MAX = 4096, COUNT_MAX = INT32_MAX, HOUR_MS = 3600 * 1000 };
+
+// clang-format off
+static const struct choice booleans[] = {{"true", true}, {"false", false}, {0}};
+static const struct choice negated[] = {{"true", false}, {"false", true}, {0}};
+static const struct choice none[] = {{"none", true}, {0}};
+static const struct choice verifications[] = {{"verify_peer", true}, {"verify_none", false}, {0}};
+static const struct choice tls_versions[] = {{"tlsv1.2", TLS_1_2}, {"tlsv1.3", TLS_1_3}, {0}};
+static const struct choice formatters[] = {{"plaintext", false}, {"json", true}, {0}};
+static const struct choice mechanisms[] = {
+    {"PLAIN", AUTH_PLAIN}, {"AMQPLAIN", AUTH_AMQPLAIN}, {"EXTERNAL", AUTH_EXTERNAL},
+    {"ANONYMOUS", 0}, /* in RabbitMQ's default list, for AMQP 1.0; never offered */
+    {0}};
+static const struct choice login_sources[] = {
+    {"distinguished_name", CERT_LOGIN_DISTINGUISHED_NAME}, {"common_name", CERT_LOGIN_COMMON_NAME},
+    {"subject_alternative_name", CERT_LOGIN_SAN_DNS}, {"subject_alt_name", CERT_LOGIN_SAN_DNS}, {0}};
+static const struct choice san_types[] = {
+    {"dns", CERT_LOGIN_SAN_DNS}, {"ip", CERT_LOGIN_SAN_IP}, {"email", CERT_LOGIN_SAN_EMAIL},
+    {"uri", CERT_LOGIN_SAN_URI}, {0}};
+static const struct choice hashings[] = {
+    {"rabbit_password_hashing_sha256", HASHING_SHA256},
+    {"rabbit_password_hashing_sha512", HASHING_SHA512},
+    {"rabbit_password_hashing_md5", HASHING_MD5}, {0}};
+static const struct choice queue_types[] = {
+    {"classic", QUEUE_CLASSIC}, {"quorum", QUEUE_QUORUM}, {"stream", QUEUE_STREAM}, {0}};
+static const struct choice locators[] = {
+    {"client-local", LOCATOR_CLIENT_LOCAL}, {"balanced", LOCATOR_BALANCED},
+    {"min-masters", LOCATOR_BALANCED}, {"least-leaders", LOCATOR_BALANCED},
+    {"random", LOCATOR_BALANCED}, {0}};
+static const struct choice levels[] = {
+    {"debug", LEVEL_DEBUG}, {"info", LEVEL_INFO}, {"notice", LEVEL_INFO},
+    {"warning", LEVEL_WARNING}, {"error", LEVEL_ERROR}, {"critical", LEVEL_ERROR},
+    {"alert", LEVEL_ERROR}, {"emergency", LEVEL_ERROR}, {"none", LEVEL_NONE}, {0}};
+
+static const struct setting general[] = {
+    {"listeners.tcp.*", FIELD(listeners), TYPE_ADDRESS_LIST, .fallback = "default = 5672"},
+    {"listeners.tcp", FIELD(listeners), .type = TYPE_EMPTY_LIST},
+    {"listeners.ssl.*", FIELD(tls_listeners), .type = TYPE_ADDRESS_LIST},
+    {"listeners.ssl", FIELD(tls_listeners), .type = TYPE_EMPTY_LIST},
+
+    {"handshake_timeout", FIELD(amqp.handshake_timeout_ms), TYPE_NUMBER, "10000", .min = 1, .max = HOUR_MS},
+    {"heartbeat", FIELD(amqp.heartbeat_s), TYPE_NUMBER, "60", .max = UINT16_MAX},
+    {"frame_max", FIELD(amqp.frame_max), TYPE_SIZE, "131072", .min = FRAME_MAX_LOWEST, .max = 128 * MIB},
+    {"max_message_size", FIELD(amqp.max_message_size), TYPE_SIZE, "16777216", .min = 1, .max = 512 * MIB},
+    {"max_connections", FIELD(amqp.connection_max), TYPE_LIMIT, "infinity", .max = COUNT_MAX},
+    {"max_channels_per_connection", FIELD(amqp.channel_max), TYPE_NUMBER, "2047", .max = UINT16_MAX},
+    {"channel_max_per_node", FIELD(amqp.channel_max_per_node), TYPE_LIMIT, "infinity", .max = COUNT_MAX},
+    {"consumer_max_per_channel", FIELD(amqp.consumer_max_per_channel), TYPE_LIMIT, "infinity", .min = 1, .max = COUNT_MAX},
+    {"cluster_queue_limit", FIELD(topology.max_queues), TYPE_LIMIT, "infinity", .min = 1, .max = COUNT_MAX},
+    {"cluster_exchange_limit", FIELD(topology.max_exchanges), TYPE_LIMIT, "infinity", .min = 1, .max = COUNT_MAX},
+
+    {"auth_mechanisms.*", FIELD(amqp.auth_mechanisms), TYPE_CHOICE_SET, "1 = PLAIN\n2 = AMQPLAIN", .choices = mechanisms},
+    {"ssl_cert_login_from", FIELD(amqp.cert_login_from), TYPE_CHOICE, "distinguished_name", .choices = login_sources},
+    {"ssl_cert_login_san_type", FIELD(cert_login_san_type), TYPE_CHOICE, "dns", .choices = san_types},
+    {"ssl_cert_login_san_index", FIELD(amqp.cert_login_san_index), TYPE_NUMBER, "0", .max = UINT16_MAX},
+    {"loopback_users.guest", FIELD(guest_is_loopback), TYPE_CHOICE, "true", .choices = booleans},
+    {"loopback_users.*", FIELD(loopback_users), .type = TYPE_NAME_LIST},
+    {"loopback_users", FIELD(no_loopback_users), TYPE_CHOICE, .choices = none},
+    {"password_hashing_module", FIELD(password_hashing), TYPE_CHOICE, "rabbit_password_hashing_sha256", .choices = hashings},
+
+    {"default_vhost", FIELD(seed.vhost), TYPE_TEXT, "/", .min = 1, .max = NAME_MAX_BYTES},
+    {"default_user", FIELD(seed.user), TYPE_TEXT, "guest", .min = 1, .max = NAME_MAX_BYTES},
+    {"default_pass", FIELD(seed.password), TYPE_TEXT, "guest", .min = 1, .max = TEXT_MAX, .is_secret = true},
+    {"default_user_tags.*", FIELD(seed.tags), TYPE_NAME_LIST, .fallback = "administrator = true"},
+    {"default_permissions.configure", FIELD(seed.permissions[ACCESS_CONFIGURE]), TYPE_TEXT, ".*", .max = TEXT_MAX},
+    {"default_permissions.write", FIELD(seed.permissions[ACCESS_WRITE]), TYPE_TEXT, ".*", .max = TEXT_MAX},
+    {"default_permissions.read", FIELD(seed.permissions[ACCESS_READ]), TYPE_TEXT, ".*", .max = TEXT_MAX},
+    {"load_definitions", FIELD(definitions), .type = TYPE_PATH},
+
+    {"default_queue_type", FIELD(topology.default_queue_type), TYPE_CHOICE, "classic", .choices = queue_types},
+    {"consumer_timeout", FIELD(queue_defaults.consumer_timeout_ms), TYPE_NUMBER, "1800000", .max = INT64_MAX / 4},
+    {"queue_leader_locator", FIELD(queue_defaults.leader_locator), TYPE_CHOICE, "client-local", .choices = locators},
+    {"quorum_queue.initial_cluster_size", FIELD(queue_defaults.quorum_group_size), TYPE_NUMBER, "3", .min = 1, .max = 9},
+    {"quorum_queue.property_equivalence.relaxed_checks_on_redeclaration", FIELD(topology.relaxed_redeclare), TYPE_CHOICE, "false", .choices = booleans},
+    {"deprecated_features.permit.transient_nonexcl_queues", FIELD(topology.deny_transient_queues), TYPE_CHOICE, "true", .choices = negated},
+    {"deprecated_features.permit.queue_master_locator", FIELD(topology.deny_master_locator), TYPE_CHOICE, "true", .choices = negated},
+    {"deprecated_features.permit.global_qos", FIELD(amqp.permit_global_qos), TYPE_CHOICE, "true", .choices = booleans},
+    {"storage.sync", FIELD(sync), TYPE_CHOICE, "true", .choices = booleans},
+
+    {"vm_memory_high_watermark.relative", FIELD(alarms.memory_watermark), TYPE_FRACTION, "0.6", .max = 1},
+    {"vm_memory_high_watermark.absolute", FIELD(alarms.memory_watermark), .type = TYPE_THRESHOLD},
+    {"total_memory_available_override_value", FIELD(alarms.total_memory_bytes), TYPE_SIZE, .min = 1, .max = MIB * GIB},
+    {"disk_free_limit.relative", FIELD(alarms.disk_free_limit), TYPE_FRACTION, .max = 1000},
+    {"disk_free_limit.absolute", FIELD(alarms.disk_free_limit), TYPE_THRESHOLD, .fallback = "50MB"},
+
+    {"cluster_name", FIELD(cluster.name), TYPE_TEXT, .min = 1, .max = NAME_MAX_BYTES},
+    {"cluster_formation.classic_config.nodes.*", FIELD(cluster.nodes), .type = TYPE_NODE_LIST},
+    {"cluster.secret_file", FIELD(cluster.secret_file), .type = TYPE_PATH},
+    {"distribution.listener.interface", FIELD(cluster.listen_host), .type = TYPE_HOST},
+    {"distribution.listener.port_range.min", FIELD(cluster.listen_port), TYPE_NUMBER, .min = 1, .max = UINT16_MAX},
+
+    {"management.tcp.port", FIELD(management.port), TYPE_PORT, .fallback = "15672"},
+    {"management.path_prefix", FIELD(path_prefix), .type = TYPE_URL_PATH},
+    {"management.http.max_body_size", FIELD(max_body_bytes), TYPE_SIZE, "20000000", .min = 1, .max = GIB},
+    {"management.login_session_timeout", FIELD(login_timeout_minutes), TYPE_NUMBER, "480", .min = 1, .max = COUNT_MAX},
+    {"prometheus.tcp.port", FIELD(prometheus.port), TYPE_PORT, .fallback = "15692"},
+    {"prometheus.tcp.listener", FIELD(prometheus.port), TYPE_CHOICE, .choices = (const struct choice[]){{"none", 0}, {0}}},
+    {"prometheus.return_per_object_metrics", FIELD(per_object_metrics), TYPE_CHOICE, "false", .choices = booleans},
+
+    {"log.console.level", FIELD(log_level), TYPE_CHOICE, "info", .choices = levels},
+    {"log.console.formatter", FIELD(log_json), TYPE_CHOICE, "plaintext", .choices = formatters},
+};
+
+static const struct setting http[] = {
+    {"tcp.ip", HTTP_FIELD(host), .type = TYPE_HOST},
+    {"ssl.ip", HTTP_FIELD(tls_host), .type = TYPE_HOST},
+    {"ssl.port", HTTP_FIELD(tls_port), .type = TYPE_PORT},
+};
+
+static const struct setting tls[] = {
+    {"certfile", TLS_FIELD(options.certfile), .type = TYPE_PATH},
+    {"keyfile", TLS_FIELD(options.keyfile), .type = TYPE_PATH},
+    {"password", TLS_FIELD(options.password), TYPE_TEXT, .max = TEXT_MAX, .is_secret = true},
+    {"cacertfile", TLS_FIELD(options.cacertfile), .type = TYPE_PATH},
+    {"verify", TLS_FIELD(options.verify_peer), TYPE_CHOICE, "verify_none", .choices = verifications},
+    {"fail_if_no_peer_cert", TLS_FIELD(options.fail_if_no_peer_cert), TYPE_CHOICE, "true", .choices = booleans},
+    {"depth", TLS_FIELD(options.depth), TYPE_NUMBER, "10", .min = 1, .max = 255},
+    {"versions.*", TLS_FIELD(options.versions), TYPE_CHOICE_SET, .choices = tls_versions},
+    {"ciphers.*", TLS_FIELD(ciphers), .type = TYPE_TEXT_LIST},
+    {"honor_cipher_order", TLS_FIELD(options.honor_cipher_order), TYPE_CHOICE, "false", .choices = booleans},
+};
+
+static const struct {
+    const char *prefix;
+    const struct setting *settings;
+    size_t count, offset;
+} sections[] = {
+    {"",                     general, ARRAY_LEN(general), 0},
+    {"management.",          http,    ARRAY_LEN(http),    offsetof(struct config, management)},
+    {"prometheus.",          http,    ARRAY_LEN(http),    offsetof(struct config, prometheus)},
+    {"ssl_options.",         tls,     ARRAY_LEN(tls),     offsetof(struct config, tls)},
+    {"management.ssl.",      tls,     ARRAY_LEN(tls),     offsetof(struct config, management.tls)},
+    {"prometheus.ssl.",      tls,     ARRAY_LEN(tls),     offsetof(struct config, prometheus.tls)},
+    {"cluster.ssl_options.", tls,     ARRAY_LEN(tls),     offsetof(struct config, cluster.tls)},
+};
+
+static const struct {
+    const char *older, *current;
+} renamed[] = {
+    {"channel_max",                 "max_channels_per_connection"},
+    {"connection_max",              "max_connections"},
+    {"ranch_connection_max",        "max_connections"},
+    {"queue_master_locator",        "queue_leader_locator"},
+    {"definitions.local.path",      "load_definitions"},
+    {"management.load_definitions", "load_definitions"},
+    {"management.listener.port",    "management.tcp.port"},
+    {"management.listener.ip",      "management.tcp.ip"},
+};
+// clang-format on
+
+bool settings_next(size_t *position, struct setting_use *out) {
+    size_t row = (*position)++;
+    for (size_t i = 0; i < ARRAY_LEN(sections); i++) {
+        if (row < sections[i].count) {
+            out->setting = &sections[i].settings[row];
+            out->offset = sections[i].offset + out->setting->offset;
+            snprintf(out->key, sizeof out->key, "%s%s", sections[i].prefix, out->setting->key);
+            return true;
+        }
+        row -= sections[i].count;
+    }
+    return false;
+}
+
+bool settings_find(const char *key, struct setting_use *out, const char **name) {
+    for (size_t position = 0; settings_next(&position, out);) {
+        size_t fixed = strcspn(out->key, "*");
+        bool takes_name = out->key[fixed] == '*';
+        if (strncmp(key, out->key, fixed) == 0 && takes_name == (key[fixed] != '\0')) {
+            *name = key + fixed;
+            return true;
+        }
+    }
+    return false;
+}
+
+const char *settings_current_name(const char *key) {
+    for (size_t i = 0; i < ARRAY_LEN(renamed); i++)
+        if (strcmp(key, renamed[i].older) == 0)
+            return renamed[i].current;
+    return key;
+}
+
+struct suggestion {
+    struct spelling spelling;
+    char *best;
+};
+
+/* Takes `known`, which the caller has allocated. */
+static void suggest(struct suggestion *s, char *known) {
+    spelling_offer(&s->spelling, known);
+    if (s->spelling.nearest != known) {
+        free(known);
+        return;
+    }
+    free(s->best);
+    s->best = known;
+}
+
+char *settings_nearest(const char *key, bool only_if_close) {
+    struct suggestion s = {.spelling.typed = bytes_of(key)};
+    const char *dot = strrchr(key, '.');
+    struct setting_use use;
+    for (size_t position = 0; settings_next(&position, &use);) {
+        int fixed = (int)strcspn(use.key, "*");
+        const char *name = use.key[fixed] != '*'           ? ""
+                           : dot != NULL && dot[1] != '\0' ? dot + 1
+                                                           : "1";
+        suggest(&s, memory_printf("%.*s%s", fixed, use.key, name));
+    }
+    for (size_t i = 0; i < ARRAY_LEN(renamed); i++)
+        suggest(&s, memory_strdup(renamed[i].older));
+    if (!only_if_close || spelling_is_close(&s.spelling))
+        return s.best;
+    free(s.best);
+    return NULL;
+}
