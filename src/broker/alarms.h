@@ -10,6 +10,7 @@
 struct alarms;
 struct os;
 struct peers;
+struct store;
 
 enum alarm { ALARM_MEMORY = 1 << 0, ALARM_DISK = 1 << 1 }; /* an `unsigned` holds a set of them */
 
@@ -25,15 +26,16 @@ struct alarm_options {
     uint64_t total_memory_bytes; /* 0 asks the machine, which knows of cgroups */
 };
 
-/* Watches the disk that holds `data_dir`, which is copied. */
-struct alarms *alarms_new(struct os *os, struct peers *peers, const char *data_dir,
-                          const struct alarm_options *options);
+/* Watches the disk that holds `data_dir`, which is copied. A full store raises the disk alarm too.
+ */
+struct alarms *alarms_new(struct os *os, struct peers *peers, struct store *store,
+                          const char *data_dir, const struct alarm_options *options);
 void alarms_free(struct alarms **alarms);
 
 /* The alarms of all running nodes. Cheap enough to ask for each publish. */
 unsigned alarms_in_cluster(const struct alarms *alarms);
 /* Those of one member, by its id in cluster/peers.h. None while it is down. */
-unsigned alarms_on_node(const struct alarms *alarms, uint64_t node);
+unsigned alarms_on_node(const struct alarms *alarms, uint32_t node);
 
 /* For connection.blocked: "low on memory", "low on disk" or "low on disk & memory". */
 const char *alarms_reason(unsigned set);

@@ -161,7 +161,7 @@ static const struct config_entry *written_for(const struct config *config, size_
     return NULL;
 }
 
-#define WRITTEN(config, field) written_for(config, offsetof(struct config, field))
+#define WRITTEN(c, field) written_for(c, offsetof(struct config, field))
 
 static void put_default(struct config *config, const struct setting_use *use) {
     int fixed = (int)strcspn(use->key, "*");

@@ -1,0 +1,274 @@
+#include "broker/alarms.h"
+
+#include "base/loop.h"
+#include "base/numbers.h"
+#include "cluster/peers.h"
+#include "os/file.h"
+#include "os/os.h"
+#include "os/process.h"
+#include "store/store.h"
+
+#include <inttypes.h>
+
+enum {
+    IDLE_PERIOD_MS = 1000,
+    RAISED_PERIOD_MS = 100, /* publishers are waiting */
+    /* A published byte may be copied to many queues, so measure well before the room is used up. */
+    ROOM_SHARE = 16,
+    ALL_ALARMS = ALARM_MEMORY | ALARM_DISK,
+};
+
+#define LEAST_STRIDE_BYTES (256 * KIB)
+#define MOST_STRIDE_BYTES (64 * MIB)
+
+struct remote_alarms {
+    uint32_t node;
+    unsigned raised;
+};
+
+struct alarms {
+    struct os *os;
+    struct loop *loop;
+    struct peers *peers;
+    struct store *store;
+    char *data_dir;
+
+    struct alarm_status status;
+    uint64_t bytes_to_measure; /* that may be published before the next measurement */
+    struct timer timer;
+    struct task store_changed;
+
+    struct remote_alarms *remote; /* only of nodes that are up and have some */
+    size_t remote_count, remote_capacity;
+    unsigned in_cluster;
+    struct list watchers;
+    struct task announce;
+};
+
+/* The cluster's alarms */
+
+static void run_announce(struct task *task) {
+    struct alarms *alarms = container_of(task, struct alarms, announce);
+    for (struct list_node *n = list_first(&alarms->watchers), *next; n != NULL; n = next) {
+        next = list_next(&alarms->watchers, n);
+        struct alarm_watcher *watcher = container_of(n, struct alarm_watcher, in_alarms);
+        watcher->changed(watcher);
+    }
+}
+
+static void combine(struct alarms *alarms) {
+    unsigned before = alarms->in_cluster;
+    alarms->in_cluster = alarms->status.raised;
+    for (size_t i = 0; i < alarms->remote_count; i++)
+        alarms->in_cluster |= alarms->remote[i].raised;
+    if (alarms->in_cluster != before)
+        task_schedule(alarms->loop, &alarms->announce);
+}
+
+static struct remote_alarms *find_remote(const struct alarms *alarms, uint32_t node) {
+    for (size_t i = 0; i < alarms->remote_count; i++)
+        if (alarms->remote[i].node == node)
+            return &alarms->remote[i];
+    return NULL;
+}
+
+static void set_remote(struct alarms *alarms, uint32_t node, unsigned raised) {
+    struct remote_alarms *known = find_remote(alarms, node);
+    if (known != NULL)
+        *known = alarms->remote[--alarms->remote_count];
+    if (raised != 0) {
+        logger_write(&alarms->loop->logger, LEVEL_WARNING, "node %s is %s: publishers are blocked",
+                     peers_name(alarms->peers, node), alarms_reason(raised));
+        alarms->remote = array_reserve(alarms->remote, &alarms->remote_capacity,
+                                       alarms->remote_count + 1, sizeof *alarms->remote);
+        alarms->remote[alarms->remote_count++] = (struct remote_alarms){node, raised};
+    }
+    combine(alarms);
+}
+
+/* A message is one byte: all the alarms that its sender has. */
+static void tell_peer(void *ctx, uint32_t node) {
+    struct alarms *alarms = ctx;
+    uint8_t raised = (uint8_t)alarms->status.raised;
+    peers_send(alarms->peers, node, PEER_ALARMS, (struct bytes){&raised, 1}, (struct slice){0});
+}
+
+static void tell_peers(struct alarms *alarms) {
+    struct peer_info nodes[CLUSTER_NODES_MAX];
+    size_t count = peers_list(alarms->peers, nodes);
+    for (size_t i = 0; i < count; i++)
+        if (nodes[i].id != peers_self(alarms->peers))
+            tell_peer(alarms, nodes[i].id);
+}
+
+static void on_peer_message(void *ctx, uint32_t from, struct bytes head, struct slice body) {
+    (void)body;
+    if (head.len > 0)
+        set_remote(ctx, from, head.data[0] & ALL_ALARMS);
+}
+
+static void on_peer_down(void *ctx, uint32_t node) {
+    set_remote(ctx, node, 0);
+}
+
+static const struct peer_events peer_events = {
+    .received = on_peer_message, .up = tell_peer, .down = on_peer_down};
+
+/* This node's alarms */
+
+static uint64_t threshold_bytes(struct threshold threshold, uint64_t total_memory) {
+    double bytes = threshold.fraction * (double)total_memory;
+    return !threshold.is_relative ? threshold.bytes : bytes < 0x1p64 ? (uint64_t)bytes : UINT64_MAX;
+}
+
+static bool measure_memory(struct alarms *alarms) {
+    struct alarm_status *status = &alarms->status;
+    status->memory_limit_bytes =
+        min_u64(threshold_bytes(status->options.memory_watermark, status->memory_total_bytes),
+                status->memory_total_bytes);
+    status->memory_used_bytes = process_resident_bytes(alarms->os);
+    if (status->memory_used_bytes > status->memory_limit_bytes) {
+        process_trim_memory(alarms->os); /* what is free but still resident is no reason to block */
+        status->memory_used_bytes = process_resident_bytes(alarms->os);
+    }
+    return status->memory_used_bytes > status->memory_limit_bytes;
+}
+
+/* If the file system does not answer, the last figure stands. */
+static bool measure_disk(struct alarms *alarms) {
+    struct alarm_status *status = &alarms->status;
+    struct disk_space space;
+    if (directory_space(alarms->os, alarms->data_dir, &space) == 0)
+        status->disk_free_bytes = space.free_bytes;
+    status->disk_limit_bytes =
+        threshold_bytes(status->options.disk_free_limit, status->memory_total_bytes);
+    return status->disk_free_bytes < status->disk_limit_bytes || store_is_full(alarms->store);
+}
+
+static void log_change(struct alarms *alarms, bool raised, const char *resource, const char *state,
+                       uint64_t bytes, uint64_t limit) {
+    logger_write(&alarms->loop->logger, raised ? LEVEL_WARNING : LEVEL_INFO,
+                 "%s alarm %s: %" PRIu64 " bytes are %s and the limit is %" PRIu64 "%s", resource,
+                 raised ? "raised" : "cleared", bytes, state, limit,
+                 raised ? "; publishers are blocked" : "");
+}
+
+static void set_raised(struct alarms *alarms, unsigned raised) {
+    struct alarm_status *status = &alarms->status;
+    unsigned changed = raised ^ status->raised;
+    if (changed == 0)
+        return;
+    status->raised = raised;
+    if (changed & ALARM_MEMORY)
+        log_change(alarms, raised & ALARM_MEMORY, "memory", "in use", status->memory_used_bytes,
+                   status->memory_limit_bytes);
+    if (changed & ALARM_DISK)
+        log_change(alarms, raised & ALARM_DISK, "disk", "free", status->disk_free_bytes,
+                   status->disk_limit_bytes);
+    tell_peers(alarms);
+    combine(alarms);
+}
+
+static void measure(struct alarms *alarms) {
+    const struct alarm_status *status = &alarms->status;
+    unsigned raised = measure_memory(alarms) ? ALARM_MEMORY : 0;
+    raised |= measure_disk(alarms) ? ALARM_DISK : 0;
+    set_raised(alarms, raised);
+
+    uint64_t room =
+        min_u64(subtract_saturating(status->memory_limit_bytes, status->memory_used_bytes),
+                subtract_saturating(status->disk_free_bytes, status->disk_limit_bytes));
+    alarms->bytes_to_measure =
+        min_u64(max_u64(room / ROOM_SHARE, LEAST_STRIDE_BYTES), MOST_STRIDE_BYTES);
+    timer_start(alarms->loop, &alarms->timer, raised != 0 ? RAISED_PERIOD_MS : IDLE_PERIOD_MS);
+}
+
+static void on_timer(struct timer *timer) {
+    measure(container_of(timer, struct alarms, timer));
+}
+
+static void on_store_changed(struct task *task) {
+    measure(container_of(task, struct alarms, store_changed));
+}
+
+struct alarms *alarms_new(struct os *os, struct peers *peers, struct store *store,
+                          const char *data_dir, const struct alarm_options *options) {
+    uint64_t total = options->total_memory_bytes;
+    struct alarms *alarms = memory_alloc(sizeof *alarms);
+    *alarms = (struct alarms){
+        .os = os,
+        .loop = os_loop(os),
+        .peers = peers,
+        .store = store,
+        .data_dir = memory_strdup(data_dir),
+        .status = {.options = *options,
+                   .memory_total_bytes = total != 0 ? total : process_memory_limit_bytes(os)},
+        .timer.run = on_timer,
+        .store_changed.run = on_store_changed,
+        .announce.run = run_announce,
+    };
+    peers_serve(peers, PEER_ALARMS, &peer_events, alarms);
+    store_watch(store, &alarms->store_changed);
+    measure(alarms);
+    return alarms;
+}
+
+void alarms_free(struct alarms **alarms) {
+    struct alarms *a = *alarms;
+    if (a == NULL)
+        return;
+    peers_serve(a->peers, PEER_ALARMS, NULL, NULL);
+    store_watch(a->store, NULL);
+    timer_stop(a->loop, &a->timer);
+    task_cancel(&a->store_changed);
+    task_cancel(&a->announce);
+    while (list_pop_front(&a->watchers) != NULL) {
+    }
+    free(a->remote);
+    free(a->data_dir);
+    free(a);
+    *alarms = NULL;
+}
+
+unsigned alarms_in_cluster(const struct alarms *alarms) {
+    return alarms->in_cluster;
+}
+
+unsigned alarms_on_node(const struct alarms *alarms, uint32_t node) {
+    if (node == peers_self(alarms->peers))
+        return alarms->status.raised;
+    const struct remote_alarms *remote = find_remote(alarms, node);
+    return remote == NULL ? 0 : remote->raised;
+}
+
+const char *alarms_reason(unsigned set) {
+    if (set == ALL_ALARMS)
+        return "low on disk & memory";
+    return set == ALARM_DISK ? "low on disk" : "low on memory";
+}
+
+void alarms_watch(struct alarms *alarms, struct alarm_watcher *watcher) {
+    list_push_back(&alarms->watchers, &watcher->in_alarms);
+}
+
+void alarms_count_published(struct alarms *alarms, uint64_t bytes) {
+    if (bytes < alarms->bytes_to_measure)
+        alarms->bytes_to_measure -= bytes;
+    else
+        measure(alarms);
+}
+
+struct alarm_status alarms_status(struct alarms *alarms) {
+    measure(alarms);
+    return alarms->status;
+}
+
+void alarms_set_memory_watermark(struct alarms *alarms, struct threshold watermark) {
+    alarms->status.options.memory_watermark = watermark;
+    measure(alarms);
+}
+
+void alarms_set_disk_free_limit(struct alarms *alarms, struct threshold limit) {
+    alarms->status.options.disk_free_limit = limit;
+    measure(alarms);
+}
