@@ -14,11 +14,8 @@ struct peers;
 
 struct catalog_options {
     struct loop *loop;
-    struct log *log;     /* borrowed, and not yet started */
-    struct peers *peers; /* NULL if the node can have none */
-    uint32_t node;
-    uint64_t incarnation; /* above 0, and different at every start */
-    struct bytes node_name, node_address;
+    struct log *log; /* borrowed, like the peers */
+    struct peers *peers;
 
     /* Called once, when the catalog is up to date and this node's start is recorded in it. In a
      * cluster that waits for a majority. `err` is NULL, or says why the log cannot be read. */
@@ -26,6 +23,8 @@ struct catalog_options {
     void *context;
 };
 
+/* It reads its log in later tasks, so an observer added at once hears of everything. Until `ready`
+ * it may be behind what this node knew before it stopped: delete nothing on its word. */
 struct catalog *catalog_open(const struct catalog_options *options);
 
 /* Tells no observer and calls no one back. */
@@ -45,7 +44,8 @@ struct catalog_request;
 /* Copies the command. `done`, which may be NULL, is called once and never from within this call:
  * when the change is durable and every live node has applied it, or when it has failed. Without a
  * majority it fails within seconds with INTERNAL_ERROR. The request is gone when `done` is called.
- * One node's commands are applied in the order that it submitted them. */
+ * With no `done` it is tried until it is applied. One node's commands are applied in the order that
+ * it submitted them. */
 struct catalog_request *catalog_submit(struct catalog *catalog,
                                        const struct catalog_command *command, catalog_done *done,
                                        void *context);
@@ -71,7 +71,7 @@ struct catalog_request *catalog_import_submit(struct catalog *catalog,
 /* REMOVING comes while the thing is still whole, and a vhost's before that of its contents. */
 enum catalog_change {
     CATALOG_QUEUE_ADDED,
-    CATALOG_QUEUE_CHANGED, /* its policies, members or pause */
+    CATALOG_QUEUE_CHANGED, /* its policies, members, home or pause */
     CATALOG_QUEUE_REMOVING,
     CATALOG_EXCHANGE_ADDED,
     CATALOG_EXCHANGE_REMOVING,
@@ -81,7 +81,7 @@ enum catalog_change {
     CATALOG_USER_CHANGED, /* or added */
     CATALOG_USER_REMOVING,
     CATALOG_PERMISSIONS_CHANGED, /* of `user` in `vhost` */
-    CATALOG_NODE_CHANGED,        /* or added, or started again */
+    CATALOG_NODE_CHANGED,        /* or added */
     CATALOG_NODE_REMOVING,
 };
 

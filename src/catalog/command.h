@@ -9,15 +9,17 @@
 
 /* The numbers are written to disk: add new ones at the end. */
 enum catalog_op {
-    /* name, node. Adds a node, or changes its name and address (`value`). */
+    /* node, name, number (its port). Adds a node, or changes its name and port. */
     CATALOG_PUT_NODE = 1,
-    /* node. Deletes the queues that live only there, and takes it out of others' members. */
+    /* node, heir (or 0). The heir takes its place among queues' members, and as the home of its
+     * durable classic queues. Without one, the queues that lived only there are deleted. */
     CATALOG_FORGET_NODE,
     /* node, enabled */
     CATALOG_SET_DRAINING,
-    /* name, value, as for PUT_NODE. The catalog sends this itself when it opens: it deletes the
-     * exclusive and transient things of the node's earlier incarnations. */
+    /* node, id (an incarnation). The catalog sends these itself, when it opens and when another
+     * node has long been down. They delete the node's exclusive and transient things. */
     CATALOG_START_NODE,
+    CATALOG_EXPIRE_NODE,
 
     /* name, description, tags, default_queue_type. A new vhost has the standard exchanges. */
     CATALOG_PUT_VHOST,
@@ -59,22 +61,23 @@ enum catalog_op {
      * what exists, or removing what does not, succeeds and changes nothing. */
 
     /* vhost, name, exchange_type, durable, auto_delete, internal, arguments, number (the cluster's
-     * limit on exchanges, or 0), and node and members for the queue of a delayed exchange */
+     * limit on exchanges, or 0), and members for the queue of a delayed exchange */
     CATALOG_ADD_EXCHANGE,
     /* vhost, name, if_unused */
     CATALOG_DELETE_EXCHANGE,
-    /* vhost, name, queue_type, durable, auto_delete, owner, arguments, node (its home), members,
+    /* vhost, name, queue_type, durable, auto_delete, owner, arguments, members (its home first),
      * number (the cluster's limit on queues, or 0) */
     CATALOG_ADD_QUEUE,
     /* id */
     CATALOG_DELETE_QUEUE,
     /* owner. Deletes the exclusive queues of a connection. */
     CATALOG_RELEASE_OWNER,
-    /* vhost, name (the source), destination, to_exchange, key, arguments, owner (who asks) */
+    /* vhost, name (the source), destination, to_exchange, key, arguments, owner (who asks), enabled
+       (to bind whoever owns the queue) */
     CATALOG_BIND,
     CATALOG_UNBIND,
 
-    /* id, members. Records what a queue's Raft group has become. */
+    /* id, members. PRECONDITION_FAILED unless the version is one above the queue's. */
     CATALOG_SET_MEMBERS,
     /* id, enabled */
     CATALOG_SET_PAUSED,
@@ -91,7 +94,7 @@ struct catalog_command {
     struct bytes value, arguments;
     uint64_t id;
     int64_t number;
-    uint32_t node, limit;
+    uint32_t node, heir, limit;
     bool enabled;
 
     struct bytes description, tags, default_queue_type;
@@ -107,7 +110,7 @@ struct catalog_command {
     enum queue_type queue_type;
     bool durable, auto_delete, internal, if_unused;
     struct queue_owner owner;
-    struct queue_members members, founders;
+    struct members members;
 
     struct bytes destination, key;
     bool to_exchange;

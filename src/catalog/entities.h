@@ -10,6 +10,7 @@
 #include "base/id_map.h"
 #include "base/list.h"
 #include "base/name_map.h"
+#include "cluster/members.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -18,8 +19,9 @@
 struct binding_index;
 struct catalog_driver;
 struct pattern;
+struct placement;
 
-enum { NAME_MAX_BYTES = 255, QUEUE_MAX_MEMBERS = 9 };
+enum { NAME_MAX_BYTES = 255 };
 
 /* A limit, length or time that is not set. */
 #define UNLIMITED INT64_C(-1)
@@ -50,11 +52,8 @@ static inline void *in_cataloged(struct list_node *node, size_t offset) {
 struct catalog_node {
     NAMED; /* name@host */
     uint32_t id;
-    struct bytes address; /* host:port, where it hears its peers */
-    uint64_t incarnation; /* of its latest start; 0 before the first */
+    uint16_t port; /* where it hears its peers */
     bool draining;
-    size_t queues_led, queues_held; /* as `home`, and as any member */
-    uint64_t last_sequence;         /* of its commands, to drop repeats */
 };
 
 enum user_limit { USER_MAX_CONNECTIONS, USER_MAX_CHANNELS, USER_LIMIT_COUNT };
@@ -185,11 +184,6 @@ struct queue_owner {
     uint64_t incarnation, connection;
 };
 
-struct queue_members {
-    uint32_t count;
-    uint32_t nodes[QUEUE_MAX_MEMBERS];
-};
-
 struct queue_def {
     NAMED; /* of a delay queue: its exchange's */
     uint64_t route_mark;
@@ -198,9 +192,8 @@ struct queue_def {
     struct vhost *vhost;
     enum queue_type type;
     bool durable, auto_delete, exclusive, paused;
-    uint32_t home; /* where a classic queue lives, or a replicated one's first leader */
-    struct queue_members members;  /* `home` alone for a classic queue */
-    struct queue_members founders; /* the members that it was declared with */
+    uint32_t home;          /* where a classic queue lives, or a replicated one's first leader */
+    struct members members; /* `home` alone for a classic queue */
     struct queue_owner owner;
     struct bytes arguments;
     const struct policy *policies[POLICY_KIND_COUNT]; /* those in effect, or NULL */
@@ -217,8 +210,8 @@ struct binding {
     struct exchange *exchange;
     struct bytes key, arguments;
     struct list_node in_destination;
-    void *index_slot; /* its place in the source's index */
-    size_t index_position;
+    struct placement *placements; /* in the index of its source */
+    size_t placement_count;
 };
 
 struct global_parameter {
@@ -227,6 +220,7 @@ struct global_parameter {
 };
 
 struct catalog {
+    uint64_t applied;           /* the index of the entry that is being, or was last, applied */
     uint64_t generation;        /* above 0, and rises with every change */
     uint64_t access_generation; /* likewise, with changes to users, vhosts and permissions */
     struct name_map nodes;      /* struct catalog_node */
@@ -241,7 +235,7 @@ struct catalog {
     const struct hash_key *hash_key;
     struct id_map queues_by_id;
     struct name_map owners;
-    struct list observers;
+    struct list observers, origins;
     uint64_t next_id, route_mark;
     struct catalog_driver *driver;
 };
@@ -282,7 +276,11 @@ bool policy_matches(const struct policy *policy, enum target target, struct byte
 const struct policy *vhost_choose_policy(const struct vhost *vhost, enum policy_kind kind,
                                          enum target target, struct bytes name);
 
-bool queue_members_contain(const struct queue_members *members, uint32_t node);
+/* How many queues have the node as their `home`, and how many as a member. */
+struct node_load {
+    size_t homes, replicas;
+};
+struct node_load catalog_node_load(const struct catalog *catalog, uint32_t node);
 
 /* RESOURCE_LOCKED if the queue is exclusive to a connection other than `asker`. */
 bool queue_check_owner(const struct queue_def *queue, struct queue_owner asker, struct error *err);
