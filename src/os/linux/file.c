@@ -1,0 +1,200 @@
+#include "os/file.h"
+
+#include "base/numbers.h"
+#include "os/linux/machine.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+struct file {
+    int fd;
+};
+
+static int outcome(int result) {
+    return (int)negated_errno_if_failed(result);
+}
+
+int file_open(struct os *os, const char *path, unsigned mode, struct file **out) {
+    (void)os;
+    int flags = O_CLOEXEC | (mode & FILE_WRITE ? O_RDWR : O_RDONLY) |
+                (mode & FILE_CREATE ? O_CREAT : 0) | (mode & FILE_EXCLUSIVE ? O_EXCL : 0) |
+                (mode & FILE_TRUNCATE ? O_TRUNC : 0);
+    *out = NULL;
+    int fd = outcome(open(path, flags, S_IRUSR | S_IWUSR));
+    if (fd < 0)
+        return fd;
+    *out = memory_alloc(sizeof **out);
+    (*out)->fd = fd;
+    return 0;
+}
+
+void file_close(struct file **file) {
+    if (*file != NULL)
+        close((*file)->fd);
+    free(*file);
+    *file = NULL;
+}
+
+static ssize_t read_fully(struct file *file, uint8_t *out, size_t len, uint64_t offset, int flags) {
+    size_t done = 0;
+    while (done < len) {
+        struct iovec rest = {out + done, len - done};
+        ssize_t got = preadv2(file->fd, &rest, 1, (off_t)(offset + done), flags);
+        if (got < 0)
+            return -errno;
+        if (got == 0)
+            break;
+        done += (size_t)got;
+    }
+    return (ssize_t)done;
+}
+
+ssize_t file_read(struct file *file, void *out, size_t len, uint64_t offset) {
+    return read_fully(file, out, len, offset, 0);
+}
+
+ssize_t file_read_cached(struct file *file, void *out, size_t len, uint64_t offset) {
+    ssize_t got = read_fully(file, out, len, offset, RWF_NOWAIT);
+    /* Some file systems cannot tell, and Linux 5.9 and 5.10 may report an end that is none. */
+    if (got == -EOPNOTSUPP ||
+        (got >= 0 && (size_t)got < len && (int64_t)offset + got < file_size(file)))
+        return -EAGAIN;
+    return got;
+}
+
+int file_write_parts(struct file *file, const struct bytes *parts, size_t count, uint64_t offset) {
+    size_t written = 0; /* of parts[0] */
+    for (;;) {
+        for (; count > 0 && written >= parts->len; parts++, count--)
+            written -= parts->len;
+        if (count == 0)
+            return 0;
+        struct iovec vector[IOV_MAX];
+        size_t used = min_u64(count, IOV_MAX);
+        for (size_t i = 0; i < used; i++) {
+            struct bytes part = bytes_skip(parts[i], i == 0 ? written : 0);
+            vector[i] = (struct iovec){(void *)part.data, part.len};
+        }
+        ssize_t taken = pwritev(file->fd, vector, (int)used, (off_t)offset);
+        if (taken < 0)
+            return -errno;
+        written += (size_t)taken;
+        offset += (uint64_t)taken;
+    }
+}
+
+int file_sync(struct file *file) {
+    return outcome(fdatasync(file->fd));
+}
+
+int file_allocate(struct file *file, uint64_t offset, uint64_t len) {
+    return len == 0 ? 0 : -posix_fallocate(file->fd, (off_t)offset, (off_t)len);
+}
+
+int file_truncate(struct file *file, uint64_t size) {
+    return outcome(ftruncate(file->fd, (off_t)size));
+}
+
+int64_t file_size(struct file *file) {
+    struct stat status;
+    return fstat(file->fd, &status) < 0 ? -errno : status.st_size;
+}
+
+int file_lock(struct file *file) {
+    return outcome(flock(file->fd, LOCK_EX | LOCK_NB));
+}
+
+static int read_to_end(int fd, size_t limit, struct buffer *out) {
+    enum { STEP = 64 * KIB };
+    for (size_t start = out->len; out->len - start <= limit;) {
+        ssize_t got = read(fd, buffer_reserve(out, STEP), STEP);
+        if (got <= 0)
+            return outcome((int)got);
+        out->len += (size_t)got;
+    }
+    return -EFBIG;
+}
+
+int file_load(struct os *os, const char *path, size_t limit, struct buffer *out) {
+    struct file *file;
+    int result = file_open(os, path, FILE_READ, &file);
+    if (file != NULL)
+        result = read_to_end(file->fd, limit, out);
+    file_close(&file);
+    return result;
+}
+
+int file_rename(struct os *os, const char *from, const char *to) {
+    (void)os;
+    return outcome(rename(from, to));
+}
+
+int file_remove(struct os *os, const char *path) {
+    (void)os;
+    return outcome(unlink(path));
+}
+
+int file_status(struct os *os, const char *path, struct file_status *out) {
+    (void)os;
+    struct stat status;
+    if (stat(path, &status) < 0)
+        return -errno;
+    *out = (struct file_status){(uint64_t)status.st_size, status.st_mode & ACCESSPERMS,
+                                S_ISDIR(status.st_mode)};
+    return 0;
+}
+
+int directory_create(struct os *os, const char *path) {
+    (void)os;
+    return outcome(mkdir(path, S_IRWXU));
+}
+
+int directory_remove(struct os *os, const char *path) {
+    (void)os;
+    return outcome(rmdir(path));
+}
+
+int directory_sync(struct os *os, const char *path) {
+    struct file *directory;
+    int result = file_open(os, path, FILE_READ, &directory);
+    if (directory != NULL)
+        result = outcome(fsync(directory->fd));
+    file_close(&directory);
+    return result;
+}
+
+int directory_list(struct os *os, const char *path, void (*visit)(void *ctx, const char *name),
+                   void *ctx) {
+    (void)os;
+    DIR *directory = opendir(path);
+    if (directory == NULL)
+        return -errno;
+    for (;;) {
+        errno = 0; /* the only way to tell a failure from the end */
+        const struct dirent *entry = readdir(directory);
+        if (entry == NULL)
+            break;
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            visit(ctx, entry->d_name);
+    }
+    int result = -errno;
+    closedir(directory);
+    return result;
+}
+
+int directory_space(struct os *os, const char *path, struct disk_space *out) {
+    (void)os;
+    struct statvfs space;
+    if (statvfs(path, &space) < 0)
+        return -errno;
+    *out = (struct disk_space){(uint64_t)space.f_bavail * space.f_frsize,
+                               (uint64_t)space.f_blocks * space.f_frsize};
+    return 0;
+}

@@ -1,0 +1,65 @@
+/* machine.h: what the files of the Linux backend share. */
+#pragma once
+
+#include "base/loop.h"
+#include "os/os.h"
+#include "os/socket.h"
+
+#include <errno.h>
+#include <netdb.h>
+#include <uv.h>
+
+struct wire;
+
+struct os {
+    struct loop loop;
+    uv_loop_t uv;
+    uv_timer_t alarm; /* ends the sleep when the loop's first timer is due */
+    bool is_stopping;
+
+    uint64_t turn_start_ns; /* 0 between turns */
+    uint64_t busy_ns;
+    uint64_t lag_window;    /* the number of the current window */
+    uint64_t longest_ns[2]; /* turn, in the current window and the one before */
+
+    struct workers *workers;
+    struct socket_set *sockets;
+    uint64_t descriptor_limit, socket_limit, socket_count;
+    int spare_fd; /* given up for a moment to refuse a connection when none is left */
+    char host_name[UV_MAXHOSTNAMESIZE];
+};
+
+/* Sets the loop's clocks, unless this turn has already. Every callback from libuv starts with it.
+ */
+void os_begin_turn(struct os *os);
+
+static inline int64_t negated_errno_if_failed(int64_t result) {
+    return result < 0 ? -errno : result;
+}
+
+/* A close callback for a handle whose `data` is the allocation that holds it. */
+static inline void free_handle_owner(uv_handle_t *handle) {
+    free(handle->data);
+}
+
+struct workers *workers_new(struct os *os); /* NULL, with errno set, on failure */
+void workers_free(struct workers *workers); /* after every job has completed */
+
+union socket_address {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+};
+
+struct address address_describe(const union socket_address *address);
+struct address address_of_descriptor(int fd);
+
+/* May block. Returns NULL, or why there is no address. The caller frees *found. */
+const char *address_resolve(const char *host, uint16_t port, struct addrinfo **found);
+
+/* Binds or connects a Unix socket, however long its path. Returns 0 or a negative errno. */
+int address_use_path(int fd, const char *path, bool to_listen);
+
+bool wire_has_room(const struct os *os, bool is_essential); /* for one more socket */
+struct wire *wire_new(struct os *os);
+void wire_adopt(struct wire *wire, int fd, const union socket_address *peer);

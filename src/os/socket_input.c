@@ -1,0 +1,104 @@
+/* Reading a socket and presenting the bytes to its owner. */
+#include "base/numbers.h"
+#include "os/socket_private.h"
+#include "os/tls_session.h"
+
+#include <errno.h>
+
+enum {
+    /* One read per socket and turn, of at most this: a flood delays the others by about the time it
+     * takes to route that much, and the buffer stays in the processor's cache. */
+    READ_BYTES = 256 * KIB,
+    /* A longer rest stays where it is and is read on to, or waiting for a huge frame would copy its
+     * start again and again. */
+    MAX_MOVED_REST = 64 * KIB,
+};
+
+/* Afterwards, whatever the owner did not use of `input` is the socket's rest. */
+static void present(struct socket *s, struct buffer *input) {
+    size_t used = 0;
+    if (s->events != NULL && s->state == SOCKET_OPEN && !s->paused) {
+        s->rest_is_due = false;
+        if (input->len > 0)
+            used = s->events->received(s->ctx, buffer_bytes(input));
+    }
+    assert(used <= input->len);
+    if (s->events == NULL || used == input->len)
+        buffer_free(&s->rest);
+    else if (input == &s->rest)
+        buffer_drop_front(input, used);
+    else
+        write_bytes(&s->rest, bytes_skip(buffer_bytes(input), used));
+}
+
+void socket_present_rest(struct socket *s) {
+    present(s, &s->rest);
+}
+
+static struct buffer *choose_input(struct socket *s) {
+    if (s->rest.len > MAX_MOVED_REST)
+        return &s->rest;
+    struct buffer *shared = &s->set->input;
+    shared->len = 0;
+    write_bytes(shared, buffer_bytes(&s->rest));
+    s->rest.len = 0;
+    return shared;
+}
+
+static bool read_wire(struct socket *s, struct buffer *into) {
+    ssize_t got = wire_read(s->wire, buffer_reserve(into, READ_BYTES), READ_BYTES);
+    if (got > 0) {
+        into->len += (size_t)got;
+        s->traffic.reads++;
+    } else if (got != -EAGAIN) {
+        s->input_ended = true;
+        if (got < 0)
+            socket_fail(s, strerror((int)-got));
+    }
+    return got > 0;
+}
+
+static bool read_encrypted(struct socket *s, struct buffer *into) {
+    struct buffer *ciphertext = &s->set->ciphertext;
+    ciphertext->len = 0;
+    if (!read_wire(s, ciphertext))
+        return false;
+    struct error err;
+    enum tls_outcome outcome =
+        tls_session_decrypt(s->tls->session, buffer_bytes(ciphertext), into, &err);
+    s->input_ended = outcome != TLS_GOES_ON;
+    if (outcome == TLS_FAILED) {
+        socket_write(s); /* the alert, which tells the peer why */
+        socket_fail(s, err.text);
+    } else {
+        task_schedule(s->set->loop, &s->flush); /* the handshake, or what has waited for it */
+    }
+    return true;
+}
+
+bool socket_read(struct socket *s) {
+    if (s->input_ended)
+        return false;
+    struct buffer *input = choose_input(s);
+    size_t before = input->len;
+    bool came = s->tls != NULL ? read_encrypted(s, input) : read_wire(s, input);
+    s->traffic.received_bytes += input->len - before;
+    if (came && s->may_delay_acks && !list_is_linked(&s->in_unanswered))
+        list_push_back(&s->set->unanswered, &s->in_unanswered);
+    if (input->len > before)
+        present(s, input);
+    else if (input != &s->rest && before > 0)
+        write_bytes(&s->rest, buffer_bytes(input));
+    return came;
+}
+
+/* A client with Nagle's algorithm holds a small write back until its last one is acknowledged, and
+ * TCP waits 40 ms for a reply to carry that. Where the turn made no reply, none is coming soon. */
+void socket_set_end_turn(struct socket_set *set) {
+    struct list_node *node;
+    while ((node = list_pop_front(&set->unanswered)) != NULL) {
+        struct socket *s = container_of(node, struct socket, in_unanswered);
+        wire_acknowledge(s->wire);
+        s->may_delay_acks = false;
+    }
+}

@@ -1,0 +1,65 @@
+/* socket_private.h: what the files behind socket.h share. */
+#pragma once
+
+#include "base/loop.h"
+#include "os/output.h"
+#include "os/wire.h"
+
+struct socket_set {
+    struct loop *loop;
+    struct buffer input;      /* what the socket being read has received */
+    struct buffer ciphertext; /* the same before decryption */
+    struct spare_buffers spares;
+    struct list unanswered; /* sockets that were read in this turn and not written since */
+    struct list given_up;   /* sockets that have no owner any more */
+};
+
+enum socket_state {
+    SOCKET_CONNECTING, /* waiting for the wire */
+    SOCKET_GREETING,   /* an outgoing socket whose owner has not heard `connected` yet */
+    SOCKET_OPEN,
+};
+
+struct socket_encryption {
+    struct tls_session *session;
+    struct output ciphertext;
+};
+
+struct socket {
+    struct socket_set *set;
+    struct wire *wire; /* NULL once the socket only waits to be freed */
+    struct socket_encryption *tls;
+    const struct socket_events *events; /* NULL once the owner is to hear nothing more */
+    void *ctx;
+
+    struct buffer rest; /* received, and not yet used by the owner */
+    struct output output;
+    char *failure;
+    struct socket_traffic traffic;
+
+    struct task notice; /* raises the events that the wire does not, and frees the socket */
+    struct task flush;
+    struct timer deadline; /* of a graceful close, or of a pause after the peer has closed */
+    struct list_node in_unanswered, in_given_up;
+
+    enum socket_state state;
+    unsigned watched; /* a set of wire_event */
+    bool paused;
+    bool rest_is_due; /* the owner has resumed, and not seen the rest since */
+    bool input_ended, output_ended;
+    bool blocked; /* until the wire is writable */
+    bool awaits_drain;
+    bool may_delay_acks; /* we have written, so TCP holds acknowledgements back for a reply */
+};
+
+static inline bool socket_is_given_up(const struct socket *s) {
+    return list_is_linked(&s->in_given_up);
+}
+
+void socket_fail(struct socket *s, const char *reason); /* only the first reason counts */
+void socket_settle(struct socket *s);                   /* after any change to its state */
+
+bool socket_read(struct socket *s); /* true if anything came */
+void socket_present_rest(struct socket *s);
+void socket_write(struct socket *s);
+void socket_discard_output(struct socket *s);

@@ -1,0 +1,26 @@
+/* tls_session.h: one connection's TLS, as a filter between plain and encrypted bytes. No I/O. */
+#pragma once
+
+#include "base/buffer.h"
+#include "os/tls.h"
+
+struct tls_session;
+
+/* A client of `server_name`, or the server if that is NULL. Any of the calls below may append to
+ * `ciphertext`, which is for the peer and must stay where it is. */
+struct tls_session *tls_session_new(struct tls_context *tls, const char *server_name,
+                                    struct buffer *ciphertext);
+void tls_session_free(struct tls_session *session);
+
+void tls_session_greet(struct tls_session *session);          /* a client speaks first */
+bool tls_session_is_ready(const struct tls_session *session); /* past the handshake, not failed */
+
+enum tls_outcome { TLS_GOES_ON, TLS_ENDED, TLS_FAILED };
+
+/* Takes all of `received`, and appends to `plain` what that has completed. */
+enum tls_outcome tls_session_decrypt(struct tls_session *session, struct bytes received,
+                                     struct buffer *plain, struct error *err);
+bool tls_session_encrypt(struct tls_session *session, struct bytes plain, struct error *err);
+void tls_session_end(struct tls_session *session); /* harmless to repeat */
+
+const struct tls_session_info *tls_session_describe(struct tls_session *session);
