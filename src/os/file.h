@@ -40,6 +40,9 @@ int file_write_parts(struct file *file, const struct bytes *parts, size_t count,
 /* fdatasync. After a failure the unsynced bytes may be gone even if a later sync succeeds. */
 int file_sync(struct file *file);
 
+/* Starts writing the file out without waiting, so that syncing many files costs one commit. */
+void file_start_writeback(struct file *file);
+
 /* Reserves disk space for the range, growing the file with zeros if it is shorter. */
 int file_allocate(struct file *file, uint64_t offset, uint64_t len);
 int file_truncate(struct file *file, uint64_t size);

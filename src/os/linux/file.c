@@ -94,6 +94,10 @@ int file_sync(struct file *file) {
     return outcome(fdatasync(file->fd));
 }
 
+void file_start_writeback(struct file *file) {
+    sync_file_range(file->fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+}
+
 int file_allocate(struct file *file, uint64_t offset, uint64_t len) {
     return len == 0 ? 0 : -posix_fallocate(file->fd, (off_t)offset, (off_t)len);
 }

@@ -9,7 +9,11 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-enum { NS_PER_MS = 1000 * 1000, LAG_WINDOW_MS = 5000, MAX_RESERVED_DESCRIPTORS = 4096 };
+enum {
+    NS_PER_MS = 1000 * 1000,
+    LAG_WINDOW_MS = 5000,
+    RESERVED_DESCRIPTORS = 256, /* for the store's open files, peers and operators */
+};
 
 static uint64_t clock_ns(clockid_t clock) {
     struct timespec now;
@@ -114,8 +118,8 @@ static void claim_descriptors(struct os *os) {
     getrlimit(RLIMIT_NOFILE, &limit);
     struct rlimit raised = {limit.rlim_max, limit.rlim_max};
     os->descriptor_limit = setrlimit(RLIMIT_NOFILE, &raised) == 0 ? limit.rlim_max : limit.rlim_cur;
-    uint64_t reserve = max_u64(os->descriptor_limit / 4, min_u64(os->descriptor_limit / 2, 64));
-    os->socket_limit = os->descriptor_limit - min_u64(reserve, MAX_RESERVED_DESCRIPTORS);
+    os->socket_limit =
+        os->descriptor_limit - min_u64(RESERVED_DESCRIPTORS, os->descriptor_limit / 4 * 3);
     os->spare_fd = open("/", O_PATH | O_CLOEXEC);
 }
 
