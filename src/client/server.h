@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+struct alarms;
 struct amqp_server;
 struct broker;
 struct os;
@@ -25,9 +26,11 @@ enum cert_login_source {
 /* The least frame_max that a client may ask for, and the largest frame before tuning. */
 enum { FRAME_MAX_LOWEST = 4096, FRAME_MAX_INITIAL = 8192 };
 
-/* Named after the settings of rabbitmq.conf. Strings must outlive the server. */
+/* Named after the settings of rabbitmq.conf. What it points to must outlive the server. */
 struct amqp_options {
+    struct alarms *alarms;
     const char *node_name, *version; /* Coney's own version */
+    const char *cluster_name;        /* until an operator sets one; NULL is the node's name */
 
     uint32_t frame_max;   /* from FRAME_MAX_LOWEST up; 0 leaves it to the client */
     uint32_t channel_max; /* per connection, up to 65535; 0 is no limit */
