@@ -1,8 +1,8 @@
 /* disk_log.h: a log as this node's disk holds it, with what a Raft replica needs beyond log.h.
  *
  * Every change shows at once in what these functions answer, and becomes durable with the node's
- * next commit. Commits are atomic: after a crash, all logs are as they were at the end of some run
- * of PHASE_STORE. The watching task is scheduled when a commit has covered a change to this log,
+ * next commit. Commits are atomic: after a crash, all logs are as they were at one moment between
+ * two tasks. The watching task is scheduled when a commit has covered a change to this log,
  * when a read has finished, when damage is found, and when store_is_full changes. */
 #pragma once
 
@@ -42,7 +42,10 @@ struct disk_vote {
 
 struct disk_vote disk_log_vote(const struct disk_log *log);
 void disk_log_set_vote(struct disk_log *log, struct disk_vote vote);
-bool disk_log_vote_is_stored(const struct disk_log *log); /* the one last set */
+/* A few opaque bytes that are kept with the vote. Copied in; borrowed out until next set. */
+struct bytes disk_log_note(const struct disk_log *log);
+void disk_log_set_note(struct disk_log *log, struct bytes note);
+bool disk_log_vote_is_stored(const struct disk_log *log); /* the vote and the note last set */
 
 /* An entry that begins a term or has a type. Marks stay in memory, with the bodies of those that
  * have a type, so that Raft starts without a read. The entries between two marks have the earlier
@@ -78,13 +81,15 @@ void disk_log_pin(struct disk_log *log, uint64_t index);
 
 /* Receiving a snapshot. Append the entries that come with it to a staged log, which is invisible
  * and gone after a crash; watch its disk_log_stored to pace the sender. Then either discard it, or
- * install it: in one commit, its entries and the snapshot replace all that `log` held but the vote.
- * That is durable when disk_log_stored, which drops to 0, reaches label.index. Both calls free the
- * staged log, and one of them must come before `log` is destroyed or the store closed. */
+ * install it: in one commit, its entries and the snapshot replace all that `log` held but the vote,
+ * the note and the entries up to `kept`. Staged entries lie after `kept`, and both at or before
+ * label.index. It is durable when disk_log_stored, which drops to `kept` or below, reaches
+ * label.index. An empty staged log and a zero label wipe `log`. Both calls free the staged log, and
+ * one of them must come before `log` is destroyed or the store closed. */
 struct disk_log *disk_log_stage(struct disk_log *log);
 void disk_log_discard(struct disk_log **staged);
-void disk_log_install(struct disk_log *log, struct disk_log **staged, struct disk_label label,
-                      struct bytes state);
+void disk_log_install(struct disk_log *log, uint64_t kept, struct disk_log **staged,
+                      struct disk_label label, struct bytes state);
 
 /* True once recovery or a read has found that something this log had synced (entries, the snapshot,
  * perhaps the vote) is corrupt or may be missing. It stays so across restarts until it is cleared,
