@@ -1,0 +1,224 @@
+#include "store/batch.h"
+
+#include "os/file.h"
+
+#include <errno.h>
+
+/* A batch's arrays are kept for the next, unless a burst has made them large. */
+enum { KEPT_RECORDS = 2048 };
+
+size_t batch_add_extent(struct batch *batch, struct file_id file, uint64_t offset) {
+    batch->extents = array_reserve(batch->extents, &batch->extent_capacity, batch->extent_count + 1,
+                                   sizeof *batch->extents);
+    batch->extents[batch->extent_count] = (struct extent){
+        .file = file,
+        .offset = offset,
+        .len = offset == 0 ? FILE_HEADER_BYTES : 0,
+        .route = ROUTE_UNSYNCED,
+    };
+    return batch->extent_count++;
+}
+
+void batch_add_record(struct batch *batch, struct extent *extent, const struct disk_entry *entry) {
+    batch->records = array_reserve(batch->records, &batch->record_capacity, batch->record_count + 1,
+                                   sizeof *batch->records);
+    size_t position = batch->record_count++;
+    struct batch_record *record = &batch->records[position];
+    record->next = 0;
+    record->header_bytes = (uint8_t)record_encode(record->header, entry);
+    record->body = slice_retain(entry->entry.body);
+
+    if (extent->record_count++ == 0)
+        extent->first_record = position;
+    else
+        batch->records[extent->last_record].next = position;
+    extent->last_record = position;
+    extent->len += record->header_bytes + record->body.bytes.len;
+    extent->last_index = entry->entry.index;
+}
+
+static void release_bodies(struct batch *batch) {
+    for (; batch->record_count > 0; batch->record_count--)
+        slice_release(&batch->records[batch->record_count - 1].body);
+}
+
+void batch_clear(struct batch *batch) {
+    if (batch->record_capacity > KEPT_RECORDS) {
+        batch_free(batch);
+        return;
+    }
+    release_bodies(batch);
+    batch->extent_count = batch->ledger.len = batch->removals.count = 0;
+    batch->syncs_directory = batch->ends_journal = false;
+}
+
+void batch_free(struct batch *batch) {
+    release_bodies(batch);
+    free(batch->records);
+    free(batch->extents);
+    buffer_free(&batch->ledger);
+    file_ids_free(&batch->removals);
+    *batch = (struct batch){0};
+}
+
+bool disk_failure_set(struct disk_failure *failure, int code, bool in_sync, struct path path) {
+    *failure = (struct disk_failure){code, in_sync, path};
+    return false;
+}
+
+bool sync_directory(struct os *os, struct path path, struct disk_failure *failure) {
+    int result = directory_sync(os, path.text);
+    bool never_opened = result == -EMFILE || result == -ENFILE;
+    return result == 0 || disk_failure_set(failure, result, !never_opened, path);
+}
+
+static void close_files(struct writer *writer) {
+    for (size_t i = 0; i < WRITER_OPEN_FILES; i++) {
+        file_close(&writer->open_files[i].file);
+        writer->open_files[i].last_use = 0;
+    }
+}
+
+void writer_close(struct writer *writer) {
+    close_files(writer);
+    journal_close(&writer->journal);
+}
+
+/* The slot that holds the file, or else the one that was used longest ago. */
+static struct open_file *slot_for(struct writer *writer, uint64_t number) {
+    struct open_file *oldest = &writer->open_files[0];
+    for (size_t i = 0; i < WRITER_OPEN_FILES; i++) {
+        struct open_file *slot = &writer->open_files[i];
+        if (slot->file != NULL && slot->number == number)
+            return slot;
+        if (slot->last_use < oldest->last_use)
+            oldest = slot;
+    }
+    return oldest;
+}
+
+static int open_for_writing(struct writer *writer, struct file_id id, struct file **file) {
+    struct open_file *slot = slot_for(writer, id.number);
+    int result = 0;
+    if (slot->file == NULL || slot->number != id.number) {
+        file_close(&slot->file);
+        result = file_open(writer->journal.os, path_of_file(writer->journal.directory, id).text,
+                           FILE_WRITE | FILE_CREATE, &slot->file);
+    }
+    slot->number = id.number;
+    slot->last_use = ++writer->uses;
+    *file = slot->file;
+    return result;
+}
+
+/* An unlinked file keeps its space for as long as it is open. */
+static void close_removed_files(struct writer *writer, const struct file_ids *removals) {
+    for (size_t i = 0; i < removals->count; i++) {
+        struct open_file *slot = slot_for(writer, removals->items[i].number);
+        if (slot->number == removals->items[i].number) {
+            file_close(&slot->file);
+            slot->last_use = 0;
+        }
+    }
+}
+
+/* The journal's share of a batch, gathered while the extents are written. */
+struct gathering {
+    struct bytes *parts;
+    size_t part_count;
+    struct journal_extent *extents;
+    size_t extent_count;
+    uint8_t file_headers[KIND_SNAPSHOT + 1][FILE_HEADER_BYTES];
+};
+
+/* Seals the extent's records and lists its bytes in `parts`; returns how many parts there are. */
+static size_t seal_extent(struct batch *batch, const struct extent *extent,
+                          const uint8_t *file_header, struct bytes *parts) {
+    size_t count = 0;
+    struct record_place place = {extent->file.number, extent->offset};
+    if (extent->offset == 0) {
+        parts[count++] = (struct bytes){file_header, FILE_HEADER_BYTES};
+        place.offset = FILE_HEADER_BYTES;
+    }
+    struct batch_record *record = &batch->records[extent->first_record];
+    for (size_t i = 0; i < extent->record_count; i++, record = &batch->records[record->next]) {
+        record_seal(record->header, record->body.bytes, place);
+        parts[count++] = (struct bytes){record->header, record->header_bytes};
+        parts[count++] = record->body.bytes;
+        place.offset += record->header_bytes + record->body.bytes.len;
+    }
+    return count;
+}
+
+static void gather(struct gathering *g, const struct extent *extent, size_t part_count) {
+    struct journal_extent *copy = &g->extents[g->extent_count++];
+    *copy = (struct journal_extent){
+        .file_number = extent->file.number, .offset = extent->offset, .len = extent->len};
+    for (; part_count > 0; part_count--)
+        copy->checksum = checksum(copy->checksum, g->parts[g->part_count++]);
+}
+
+static bool write_extent(struct batch *batch, const struct extent *extent, struct writer *writer,
+                         struct gathering *g, struct disk_failure *failure) {
+    struct bytes *parts = g->parts + g->part_count;
+    size_t count = seal_extent(batch, extent, g->file_headers[extent->file.kind], parts);
+    struct file *file;
+    int result = open_for_writing(writer, extent->file, &file);
+    if (result == 0)
+        result = file_write_parts(file, parts, count, extent->offset);
+    bool syncs = result == 0 && extent->route == ROUTE_DIRECT;
+    if (syncs)
+        result = file_sync(file);
+    if (result != 0)
+        return disk_failure_set(failure, result, syncs,
+                                path_of_file(writer->journal.directory, extent->file));
+    if (extent->route == ROUTE_JOURNAL)
+        gather(g, extent, count);
+    return true;
+}
+
+static bool write_commit(const struct batch *batch, struct journal *journal,
+                         const struct gathering *g, struct disk_failure *failure) {
+    struct journal_commit commit = {
+        .ledger = buffer_bytes(&batch->ledger),
+        .extents = g->extents,
+        .extent_count = g->extent_count,
+        .parts = g->parts,
+        .part_count = g->part_count,
+        .ends_file = batch->ends_journal,
+    };
+    bool in_sync = false;
+    int result = journal_write(journal, &commit, &in_sync);
+    return result == 0 ||
+           disk_failure_set(failure, result, in_sync,
+                            path_of_copy(journal->directory, KIND_JOURNAL, journal->next.copy));
+}
+
+bool batch_write(struct batch *batch, struct writer *writer, struct disk_failure *failure) {
+    struct journal *journal = &writer->journal;
+    struct gathering g = {
+        .parts =
+            memory_alloc((2 * batch->record_count + batch->extent_count + 1) * sizeof *g.parts),
+        .extents = memory_alloc((batch->extent_count + 1) * sizeof *g.extents),
+    };
+    file_header_encode(g.file_headers[KIND_SEGMENT], KIND_SEGMENT);
+    file_header_encode(g.file_headers[KIND_SNAPSHOT], KIND_SNAPSHOT);
+    close_removed_files(writer, &batch->removals);
+    failure->code = 0;
+
+    /* The commit comes last: it must not speak of bytes that are neither in it nor synced. */
+    bool ok = true;
+    for (size_t i = 0; ok && i < batch->extent_count; i++)
+        if (batch->extents[i].route != ROUTE_SKIP)
+            ok = write_extent(batch, &batch->extents[i], writer, &g, failure);
+    if (ok && batch->syncs_directory)
+        ok = sync_directory(journal->os, path_of_logs(journal->directory), failure);
+    if (ok && batch->ledger.len > 0)
+        ok = write_commit(batch, journal, &g, failure);
+
+    if (!ok)
+        close_files(writer); /* in case descriptors are what is lacking */
+    free(g.parts);
+    free(g.extents);
+    return ok;
+}

@@ -1,0 +1,71 @@
+/* batch.h: what one commit writes, and the worker's side of writing it. The loop fills a batch, and
+ * leaves it alone from when it hands it over until the worker is done. */
+#pragma once
+
+#include "store/journal.h"
+
+struct batch_record {
+    size_t next; /* in the same extent */
+    struct slice body;
+    uint8_t header_bytes;
+    uint8_t header[RECORD_HEADER_MAX];
+};
+
+enum extent_route {
+    ROUTE_SKIP,     /* the file was deleted before it was written */
+    ROUTE_UNSYNCED, /* nothing in it need outlive a crash */
+    ROUTE_JOURNAL,  /* the journal takes a copy, and a checkpoint syncs the file */
+    ROUTE_DIRECT,   /* the file itself is synced */
+};
+
+/* Records that follow each other in one file. At offset 0 the file's header comes first. */
+struct extent {
+    struct file_id file;
+    uint64_t offset, len;
+    uint64_t last_index;
+    size_t first_record, last_record, record_count;
+    enum extent_route route;
+};
+
+struct batch {
+    struct batch_record *records;
+    size_t record_count, record_capacity;
+    struct extent *extents;
+    size_t extent_count, extent_capacity;
+    struct buffer ledger;     /* while it is empty, the batch needs no commit in the journal */
+    struct file_ids removals; /* to unlink once the batch is durable */
+    bool syncs_directory, ends_journal;
+};
+
+/* Returns the new extent's position. */
+size_t batch_add_extent(struct batch *batch, struct file_id file, uint64_t offset);
+void batch_add_record(struct batch *batch, struct extent *extent, const struct disk_entry *entry);
+void batch_clear(struct batch *batch);
+void batch_free(struct batch *batch);
+
+enum { WRITER_OPEN_FILES = 128 };
+
+/* Belongs to whichever thread is writing a batch. */
+struct writer {
+    struct journal journal;
+    struct open_file {
+        struct file *file;
+        uint64_t number, last_use;
+    } open_files[WRITER_OPEN_FILES];
+    uint64_t uses;
+};
+
+/* What went wrong on a worker, for the loop to act on. */
+struct disk_failure {
+    int code; /* a negative errno, or 0 */
+    bool in_sync;
+    struct path path;
+};
+
+/* Always returns false. */
+bool disk_failure_set(struct disk_failure *failure, int code, bool in_sync, struct path path);
+bool sync_directory(struct os *os, struct path path, struct disk_failure *failure);
+
+/* Blocks. After a failure that was not in a sync, the same batch may be written again. */
+bool batch_write(struct batch *batch, struct writer *writer, struct disk_failure *failure);
+void writer_close(struct writer *writer);

@@ -1,0 +1,188 @@
+#include "store/chore.h"
+
+#include "os/file.h"
+#include "os/os.h"
+#include "store/tail.h"
+
+#include <errno.h>
+
+enum { RETRY_MS = 50, RESERVE_POLL_MS = 500 };
+
+/* The reserve */
+
+static struct path reserve_path(const struct store *store) {
+    return path_in(store->options.directory, "reserve");
+}
+
+void reserve_remove(struct store *store) {
+    (void)file_remove(store->os, reserve_path(store).text);
+}
+
+static bool reserve_take(struct store *store) {
+    struct file *file = NULL;
+    int result = file_open(store->os, reserve_path(store).text, FILE_WRITE | FILE_CREATE, &file);
+    if (result == 0)
+        result = file_allocate(file, 0, store->options.reserve_bytes);
+    file_close(&file);
+    if (result != 0)
+        reserve_remove(store);
+    return result == 0;
+}
+
+static void set_full(struct store *store, bool full) {
+    store->stats.full = full;
+    size_t position = 0;
+    for (struct disk_log *log; (log = id_map_next(&store->logs, &position)) != NULL;) {
+        log->face.full = full;
+        log_notify(&log->face);
+    }
+    if (store->watcher != NULL)
+        task_schedule(store->loop, store->watcher);
+}
+
+static void become_full(struct store *store) {
+    logger_write(&store->loop->logger, LEVEL_ERROR,
+                 "the disk that holds %s is full: publishing stops until there is room again",
+                 store->options.directory);
+    reserve_remove(store);
+    set_full(store, true);
+    timer_start(store->loop, &store->reserve_timer, RESERVE_POLL_MS);
+}
+
+static void poll_for_room(struct timer *timer) {
+    struct store *store = container_of(timer, struct store, reserve_timer);
+    struct disk_space space;
+    /* With no room beyond the reserve, the next write would only fill the disk again. */
+    uint64_t needed = store->options.reserve_bytes + store->options.reserve_bytes / 4;
+    if (directory_space(store->os, store->options.directory, &space) != 0 ||
+        space.free_bytes < needed || !reserve_take(store)) {
+        timer_start(store->loop, timer, RESERVE_POLL_MS);
+        return;
+    }
+    logger_write(&store->loop->logger, LEVEL_INFO, "the disk that holds %s has room again",
+                 store->options.directory);
+    set_full(store, false);
+    tails_trim(store);
+}
+
+void reserve_init(struct store *store) {
+    store->reserve_timer.run = poll_for_room;
+    if (!reserve_take(store))
+        become_full(store);
+}
+
+/* Chores */
+
+static void report(const struct chore *chore, const char *consequence) {
+    const struct disk_failure *failure = &chore->failure;
+    logger_write(&chore->store->loop->logger, LEVEL_ERROR, "cannot %s %s: %s; %s",
+                 failure->in_sync ? "sync" : "write", failure->path.text,
+                 file_error_text(failure->code), consequence);
+}
+
+static bool lacks_space(const struct disk_failure *failure) {
+    return !failure->in_sync && (failure->code == -ENOSPC || failure->code == -EDQUOT);
+}
+
+static bool lacks_descriptors(const struct disk_failure *failure) {
+    return !failure->in_sync && (failure->code == -EMFILE || failure->code == -ENFILE);
+}
+
+static void handle_failure(struct chore *chore) {
+    struct store *store = chore->store;
+    /* After a failed sync the kernel may have dropped the bytes, and a second sync would lie. */
+    if (!lacks_space(&chore->failure) && !lacks_descriptors(&chore->failure)) {
+        report(chore, "stopping, so that nothing is confirmed that may not be on disk");
+        if (!store->closing)
+            os_halt(store->os);
+        return;
+    }
+    if (lacks_space(&chore->failure) && !store->stats.full)
+        become_full(store);
+    else
+        report(chore, "trying again");
+    timer_start(store->loop, &chore->retry, RETRY_MS);
+}
+
+static void run_on_worker(struct job *job) {
+    struct chore *chore = container_of(job, struct chore, job);
+    chore->failure.code = 0;
+    chore->work(chore->store, &chore->failure);
+}
+
+static void conclude(struct chore *chore) {
+    if (chore->failure.code != 0) {
+        handle_failure(chore);
+        return;
+    }
+    chore->busy = false;
+    chore->finish(chore->store);
+}
+
+static void on_done(struct job *job) {
+    struct chore *chore = container_of(job, struct chore, job);
+    conclude(chore);
+    store_job_ended(chore->store);
+}
+
+static void on_retry(struct timer *timer) {
+    chore_start(container_of(timer, struct chore, retry));
+}
+
+void chore_init(struct chore *chore, struct store *store, enum job_lane lane,
+                bool (*work)(struct store *store, struct disk_failure *failure),
+                void (*finish)(struct store *store)) {
+    chore->job = (struct job){.run = run_on_worker, .done = on_done};
+    chore->retry.run = on_retry;
+    chore->store = store;
+    chore->lane = lane;
+    chore->work = work;
+    chore->finish = finish;
+}
+
+void chore_start(struct chore *chore) {
+    chore->busy = true;
+    if (!chore->store->closing)
+        store_submit(chore->store, chore->lane, &chore->job);
+}
+
+bool chore_complete(struct chore *chore) {
+    /* A second failure in a row is final; the first may have freed the reserve. */
+    for (unsigned failures = 0; chore->busy && failures < 2;) {
+        if (chore->failure.code != 0 && chore->failure.in_sync)
+            return false;
+        run_on_worker(&chore->job);
+        failures += chore->failure.code != 0;
+        conclude(chore);
+    }
+    return !chore->busy;
+}
+
+/* Unlinking */
+
+static bool unlink_on_worker(struct store *store, struct disk_failure *failure) {
+    (void)failure; /* a file that stays is in no ledger, and goes at the next start */
+    for (size_t i = 0; i < store->unlink_now.count; i++)
+        (void)file_remove(store->os,
+                          path_of_file(store->options.directory, store->unlink_now.items[i]).text);
+    return true;
+}
+
+static void unlink_more(struct store *store) {
+    file_ids_free(&store->unlink_now);
+    store->unlink_now = store->unlink_next;
+    store->unlink_next = (struct file_ids){0};
+    if (store->unlink_now.count > 0)
+        chore_start(&store->unlinking);
+}
+
+void unlink_init(struct store *store) {
+    chore_init(&store->unlinking, store, JOB_DISK, unlink_on_worker, unlink_more);
+}
+
+void unlink_files(struct store *store, const struct file_ids *files) {
+    for (size_t i = 0; i < files->count; i++)
+        file_ids_add(&store->unlink_next, files->items[i]);
+    if (!store->unlinking.busy)
+        unlink_more(store);
+}

@@ -1,0 +1,233 @@
+#include "store/commit.h"
+
+#include "os/os.h"
+#include "store/checkpoint.h"
+#include "store/chore.h"
+#include "store/ledger.h"
+#include "store/segment.h"
+#include "store/tail.h"
+
+enum {
+    LAZY_DELAY_MS = 2,
+    /* From here on, writing bytes a second time costs more than a sync of their own. */
+    DIRECT_BYTES = 256 * 1024,
+    LAGGING_SPILLS_PER_BUDGET = 4,
+};
+
+static struct commit *open_commit(struct store *store) {
+    return &store->commits[store->open_commit];
+}
+
+static struct commit *sealed_commit(struct store *store) {
+    return &store->commits[!store->open_commit];
+}
+
+/* Gathering */
+
+struct batch *commit_open_batch(struct store *store, enum log_durability durability) {
+    struct commit *commit = open_commit(store);
+    if (durability != LOG_LAZY && !commit->urgent) {
+        commit->urgent = true;
+        task_schedule(store->loop, &store->commit_task);
+    } else if (!commit->wanted) {
+        timer_start(store->loop, &store->lazy_timer, LAZY_DELAY_MS);
+    }
+    commit->wanted = true;
+    return &commit->batch;
+}
+
+struct share *commit_share(struct disk_log *log, enum log_durability durability) {
+    struct store *store = log->store;
+    struct share *share = &log->shares[store->open_commit];
+    commit_open_batch(store, durability);
+    if (!list_is_linked(&share->in_commit)) {
+        *share = (struct share){.log = log};
+        list_push_back(&open_commit(store)->shares, &share->in_commit);
+    }
+    return share;
+}
+
+static void add_record(struct segment *segment, const struct disk_entry *entry,
+                       enum log_durability durability) {
+    struct store *store = segment->log->store;
+    struct batch *batch = commit_open_batch(store, durability);
+    if (segment->extent == 0)
+        segment->extent = batch_add_extent(batch, segment->id, segment->appended.bytes) + 1;
+    struct extent *extent = &batch->extents[segment->extent - 1];
+    batch_add_record(batch, extent, entry);
+    if (durability != LOG_VOLATILE)
+        extent->route = segment->log->role == ROLE_STAGED ? ROUTE_DIRECT : ROUTE_JOURNAL;
+
+    struct reach reach = {extent->offset + extent->len, entry->entry.index};
+    store->stats.file_bytes += reach.bytes - segment->appended.bytes;
+    segment->appended = reach;
+    seek_table_note(&segment->seeks, (struct seek_point){reach.last + 1, reach.bytes});
+}
+
+void commit_add_entry(struct disk_log *log, const struct disk_entry *entry,
+                      enum log_durability durability) {
+    struct segment *segment = log->segment_count > 0 ? log->segments[log->segment_count - 1] : NULL;
+    if (segment == NULL || segment->closed || segment->obsolete ||
+        segment->appended.bytes >= log->segment_bytes)
+        segment = segment_create(log, KIND_SEGMENT, entry->entry.index);
+    add_record(segment, entry, durability);
+    log->batched = entry->entry.index;
+    commit_share(log, durability)->records_log |= durability != LOG_VOLATILE;
+}
+
+void commit_add_snapshot(struct segment *snapshot, struct slice body,
+                         enum log_durability durability) {
+    struct disk_entry entry = {.entry = {.index = SNAPSHOT_RECORD_INDEX, .body = body}};
+    add_record(snapshot, &entry, durability);
+}
+
+void commit_note_spill(struct store *store, uint64_t bytes) {
+    open_commit(store)->spilled_bytes += bytes;
+}
+
+bool commit_spilling_lags(const struct store *store) {
+    return store->commits[0].spilled_bytes + store->commits[1].spilled_bytes >
+           store->options.volatile_bytes / LAGGING_SPILLS_PER_BUDGET;
+}
+
+/* Sealing */
+
+static void route_extent(struct store *store, struct batch *batch, struct extent *extent) {
+    struct segment *segment = id_map_get(&store->segments, extent->file.number);
+    if (segment == NULL) {
+        extent->route = ROUTE_SKIP;
+        return;
+    }
+    segment->extent = 0;
+    if (extent->route == ROUTE_JOURNAL) {
+        bool follows_spill = extent->offset > segment->recorded.bytes; /* which nothing synced */
+        if (follows_spill || extent->len >= DIRECT_BYTES)
+            extent->route = ROUTE_DIRECT;
+        else
+            checkpoint_owes_sync(segment);
+        segment->recorded = segment->appended;
+        ledger_write_file(&batch->ledger, segment);
+    }
+    if (extent->route == ROUTE_DIRECT) {
+        batch->syncs_directory |= !segment->name_is_synced;
+        segment->name_is_synced = true;
+    }
+}
+
+static void seal_share(struct batch *batch, struct share *share) {
+    struct disk_log *log = share->log;
+    share->stores_through = log->batched;
+    if (log->role != ROLE_DURABLE || !(share->records_log || share->records_details))
+        return;
+    log->recorded = true;
+    ledger_write_log(&batch->ledger, log);
+    if (share->records_details)
+        ledger_write_details(&batch->ledger, log);
+}
+
+static void seal(struct store *store) {
+    struct commit *commit = open_commit(store);
+    struct batch *batch = &commit->batch;
+    for (size_t i = 0; i < batch->extent_count; i++)
+        route_extent(store, batch, &batch->extents[i]);
+    for (struct list_node *n = list_first(&commit->shares); n != NULL;
+         n = list_next(&commit->shares, n))
+        seal_share(batch, container_of(n, struct share, in_commit));
+    commit->wanted = commit->urgent = false;
+    timer_stop(store->loop, &store->lazy_timer);
+    store->open_commit = !store->open_commit;
+}
+
+void commit_poll(struct store *store) {
+    if (!open_commit(store)->urgent || store->committing.busy || store->closing ||
+        checkpoint_lags(store))
+        return;
+    seal(store);
+    struct batch *batch = &sealed_commit(store)->batch;
+    batch->ends_journal = batch->ledger.len > 0 && checkpoint_is_due(store);
+    if (batch->ends_journal)
+        checkpoint_prepare(store, journal_position_after_turn(store->writer.journal.next));
+    chore_start(&store->committing);
+}
+
+/* Writing */
+
+static bool write_sealed(struct store *store, struct disk_failure *failure) {
+    uint64_t started_ns = os_clock_ns(store->os);
+    bool ok = batch_write(&sealed_commit(store)->batch, &store->writer, failure);
+    store->commit_ns = os_clock_ns(store->os) - started_ns;
+    return ok;
+}
+
+static void count_sync(struct store_stats *stats, uint64_t took_us) {
+    stats->syncs++;
+    stats->sync_total_us += took_us;
+    for (size_t i = 0; i < STORE_SYNC_BUCKETS; i++) {
+        if (took_us <= (uint64_t)STORE_FIRST_BUCKET_US << i) {
+            stats->sync_buckets[i]++;
+            return;
+        }
+    }
+}
+
+static void finish_extent(struct store *store, const struct extent *extent) {
+    struct segment *segment = id_map_get(&store->segments, extent->file.number);
+    if (extent->route != ROUTE_SKIP)
+        store->stats.written_bytes +=
+            extent->route == ROUTE_JOURNAL ? 2 * extent->len : extent->len;
+    if (segment != NULL)
+        segment->readable = (struct reach){extent->offset + extent->len,
+                                           min_u64(extent->last_index, segment->appended.last)};
+}
+
+static void finish_share(struct store *store, const struct share *share) {
+    struct disk_log *log = share->log;
+    tail_written(log, log->stored + 1, share->stores_through);
+    log->stored = max_u64(log->stored, share->stores_through);
+    const struct share *next = &log->shares[store->open_commit];
+    bool awaits_next = list_is_linked(&next->in_commit) && next->first_awaited > 0;
+    log->face.committed = awaits_next ? next->first_awaited - 1 : log->face.last;
+    log_notify(&log->face);
+}
+
+static void finish_sealed(struct store *store) {
+    struct commit *commit = sealed_commit(store);
+    struct batch *batch = &commit->batch;
+    for (size_t i = 0; i < batch->extent_count; i++)
+        finish_extent(store, &batch->extents[i]);
+    for (struct list_node *n; (n = list_pop_front(&commit->shares)) != NULL;)
+        finish_share(store, container_of(n, struct share, in_commit));
+    if (batch->ledger.len > 0)
+        count_sync(&store->stats, store->commit_ns / 1000);
+    if (batch->ends_journal)
+        chore_start(&store->checkpointing);
+    unlink_files(store, &batch->removals);
+    commit->spilled_bytes = 0;
+    batch_clear(batch);
+    tails_trim(store);
+    commit_poll(store);
+}
+
+bool commit_flush(struct store *store) {
+    if (!chore_complete(&store->committing))
+        return false;
+    if (open_commit(store)->wanted) {
+        seal(store);
+        chore_start(&store->committing);
+    }
+    return chore_complete(&store->committing);
+}
+
+static void run_commit_task(struct task *task) {
+    commit_poll(container_of(task, struct store, commit_task));
+}
+
+static void stop_being_lazy(struct timer *timer) {
+    commit_open_batch(container_of(timer, struct store, lazy_timer), LOG_SYNC);
+}
+
+void commit_init(struct store *store) {
+    store->commit_task = (struct task){.run = run_commit_task, .phase = PHASE_STORE};
+    store->lazy_timer.run = stop_being_lazy;
+    chore_init(&store->committing, store, JOB_JOURNAL, write_sealed, finish_sealed);
+}

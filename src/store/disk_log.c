@@ -1,0 +1,308 @@
+#include "store/disk_log.h"
+
+#include "store/commit.h"
+#include "store/ledger.h"
+#include "store/reader.h"
+#include "store/segment.h"
+#include "store/tail.h"
+
+struct disk_log *disk_log_new(struct store *store, uint64_t id, enum log_role role) {
+    struct disk_log *log = memory_alloc(sizeof *log);
+    *log = (struct disk_log){
+        .store = store,
+        .id = id,
+        .role = role,
+        .first = 1,
+        .segment_bytes = store->options.segment_bytes,
+        .pin = DISK_LOG_UNPINNED,
+        .pinned_until = UINT64_MAX,
+    };
+    local_log_init(&log->face, store->loop);
+    log->face.full = store->stats.full;
+    return log;
+}
+
+void disk_log_free(struct disk_log *log) {
+    if (log == NULL)
+        return;
+    log->face.watcher = NULL;
+    tail_truncate(log, 0);
+    segments_free(log);
+    disk_log_drop_marks_from(log, 0);
+    free(log->marks);
+    bytes_free(&log->note);
+    bytes_free(&log->label.metadata);
+    list_remove(&log->shares[0].in_commit);
+    list_remove(&log->shares[1].in_commit);
+    free(log);
+}
+
+void disk_log_destroy(struct disk_log *log) {
+    log->face.watcher = NULL;
+    segments_truncate(log, 0);
+    segments_delete_snapshot(log);
+    if (log->recorded)
+        ledger_write_destruction(&commit_open_batch(log->store, LOG_LAZY)->ledger, log);
+    disk_log_free(log);
+}
+
+struct disk_log *disk_log_open(struct store *store, uint64_t id) {
+    return store_require_log(store, id);
+}
+
+void disk_log_watch(struct disk_log *log, struct task *task) {
+    log_watch(&log->face, task);
+}
+
+void disk_log_set_segment_bytes(struct disk_log *log, uint64_t bytes) {
+    uint64_t most = log->store->options.segment_bytes;
+    log->segment_bytes = bytes == 0 ? most : min_u64(bytes, most);
+}
+
+uint64_t disk_log_first(const struct disk_log *log) {
+    return log->first;
+}
+
+uint64_t disk_log_last(const struct disk_log *log) {
+    return log->face.last;
+}
+
+uint64_t disk_log_stored(const struct disk_log *log) {
+    return log->stored;
+}
+
+/* Marks */
+
+void disk_log_add_mark(struct disk_log *log, struct disk_mark mark) {
+    mark.body = mark.type == 0 ? (struct slice){0} : slice_copy(mark.body.bytes);
+    log->marks = array_reserve(log->marks, &log->mark_capacity, log->mark_count + 1, sizeof mark);
+    log->marks[log->mark_count++] = mark;
+}
+
+static bool calls_for_mark(const struct disk_log *log, const struct disk_entry *entry) {
+    uint64_t term = log->mark_count == 0 ? 0 : log->marks[log->mark_count - 1].term;
+    return entry->type != 0 || entry->term != term;
+}
+
+void disk_log_mark(struct disk_log *log, const struct disk_entry *entry) {
+    if (calls_for_mark(log, entry))
+        disk_log_add_mark(log, (struct disk_mark){entry->entry.index, entry->term, entry->type,
+                                                  entry->entry.body});
+}
+
+void disk_log_drop_marks_from(struct disk_log *log, uint64_t index) {
+    while (log->mark_count > 0 && log->marks[log->mark_count - 1].index >= index)
+        slice_release(&log->marks[--log->mark_count].body);
+}
+
+/* Leaves the one that gives the term of the entry before the first. */
+static void drop_old_marks(struct disk_log *log) {
+    size_t old = 0;
+    for (; old + 1 < log->mark_count && log->marks[old + 1].index < log->first; old++)
+        slice_release(&log->marks[old].body);
+    if (old == 0)
+        return;
+    log->mark_count -= old;
+    memmove(log->marks, log->marks + old, log->mark_count * sizeof *log->marks);
+}
+
+const struct disk_mark *disk_log_marks(const struct disk_log *log, size_t *count) {
+    *count = log->mark_count;
+    return log->marks;
+}
+
+uint64_t disk_log_term_at(const struct disk_log *log, uint64_t index) {
+    for (size_t i = log->mark_count; i > 0; i--)
+        if (log->marks[i - 1].index <= index)
+            return log->marks[i - 1].term;
+    return 0;
+}
+
+/* Entries */
+
+void disk_log_append(struct disk_log *log, const struct disk_entry *entry,
+                     enum log_durability durability) {
+    assert(entry->entry.index == log->face.last + 1 ||
+           (entry->entry.index > log->face.last && log->role == ROLE_STAGED));
+    assert(entry->entry.head_len <= LOG_HEAD_MAX);
+    log->face.last = entry->entry.index;
+    if (calls_for_mark(log, entry)) {
+        disk_log_mark(log, entry);
+        commit_share(log, durability)->records_details = true;
+    }
+    tail_append(log, entry, durability);
+}
+
+static void cut_after(struct disk_log *log, uint64_t last) {
+    tail_truncate(log, last + 1);
+    segments_truncate(log, last + 1);
+    disk_log_drop_marks_from(log, last + 1);
+    log->face.last = last;
+    log->batched = min_u64(log->batched, last);
+    log->stored = min_u64(log->stored, last);
+    for (size_t i = 0; i < ARRAY_LEN(log->shares); i++)
+        log->shares[i].stores_through = min_u64(log->shares[i].stores_through, last);
+    commit_share(log, LOG_SYNC)->records_details = true;
+}
+
+void disk_log_truncate(struct disk_log *log, uint64_t index) {
+    assert(index > log->label.index);
+    if (index <= log->face.last)
+        cut_after(log, index - 1);
+}
+
+enum log_read_result disk_log_read(struct disk_log *log, uint64_t index, struct disk_entry *entry) {
+    const struct cached_entry *cached = tail_find(log, index);
+    uint64_t cached_index = cached == NULL ? UINT64_MAX : cached->value.entry.index;
+    if (cached_index > index) {
+        for (size_t i = segment_position(log, index);
+             i < log->segment_count && log->segments[i]->first < cached_index; i++) {
+            enum log_read_result result = reader_read(log->segments[i], index, entry);
+            if (result != LOG_END)
+                return result;
+        }
+    }
+    if (cached == NULL)
+        return LOG_END;
+    entry_share(entry, &cached->value);
+    return LOG_FOUND;
+}
+
+void disk_log_forget(struct disk_log *log, uint64_t index) {
+    tail_forget(log, index);
+    if (!list_is_empty(&log->runs))
+        reader_forget(log, index);
+}
+
+/* The vote */
+
+struct disk_vote disk_log_vote(const struct disk_log *log) {
+    return log->vote;
+}
+
+void disk_log_set_vote(struct disk_log *log, struct disk_vote vote) {
+    struct share *share = commit_share(log, LOG_SYNC);
+    share->records_log = share->has_vote = true;
+    log->vote = vote;
+}
+
+struct bytes disk_log_note(const struct disk_log *log) {
+    return log->note;
+}
+
+static void replace_bytes(struct bytes *owned, struct bytes value) {
+    struct bytes copy = value.len == 0 ? (struct bytes){0} : bytes_copy(value);
+    bytes_free(owned); /* only now, since `value` may be the same bytes */
+    *owned = copy;
+}
+
+void disk_log_set_note(struct disk_log *log, struct bytes note) {
+    struct share *share = commit_share(log, LOG_SYNC);
+    share->records_details = share->has_vote = true;
+    replace_bytes(&log->note, note);
+}
+
+bool disk_log_vote_is_stored(const struct disk_log *log) {
+    for (size_t i = 0; i < ARRAY_LEN(log->shares); i++)
+        if (list_is_linked(&log->shares[i].in_commit) && log->shares[i].has_vote)
+            return false;
+    return true;
+}
+
+/* Snapshots */
+
+struct disk_label disk_log_label(const struct disk_log *log) {
+    return log->label;
+}
+
+void disk_log_set_label(struct disk_log *log, struct disk_label label) {
+    log->label.index = label.index;
+    log->label.term = label.term;
+    replace_bytes(&log->label.metadata, label.metadata);
+}
+
+static void replace_snapshot(struct disk_log *log, struct disk_label label, struct bytes state) {
+    segments_delete_snapshot(log);
+    if (label.index > 0) {
+        struct slice body = snapshot_encode(label, state);
+        commit_add_snapshot(segment_create(log, KIND_SNAPSHOT, SNAPSHOT_RECORD_INDEX), body,
+                            LOG_LAZY);
+        slice_release(&body);
+    }
+    disk_log_set_label(log, label);
+    commit_share(log, LOG_LAZY)->records_details = true;
+}
+
+void disk_log_save_snapshot(struct disk_log *log, struct disk_label label, struct bytes state,
+                            const struct log_range *keep, size_t keep_count) {
+    assert(label.index <= log->face.last && label.index >= log->label.index);
+    if (log->role == ROLE_DURABLE)
+        replace_snapshot(log, label, state);
+    tail_release(log, label.index, keep, keep_count);
+    segments_release(log, label.index, keep, keep_count);
+    drop_old_marks(log);
+}
+
+enum log_read_result disk_log_snapshot(struct disk_log *log, struct log_snapshot *snapshot) {
+    *snapshot = (struct log_snapshot){.index = log->label.index};
+    if (log->snapshot == NULL)
+        return log->label.index == 0 ? LOG_FOUND : LOG_DAMAGED;
+    if (log->snapshot->readable.bytes == 0)
+        return LOG_LOADING;
+    struct disk_entry record;
+    enum log_read_result result = reader_read(log->snapshot, SNAPSHOT_RECORD_INDEX, &record);
+    if (result != LOG_FOUND)
+        return result == LOG_LOADING ? LOG_LOADING : LOG_DAMAGED;
+    reader_drop_segment(log->snapshot);
+    struct disk_label label;
+    snapshot->state.block = record.entry.body.block;
+    if (snapshot_decode(record.entry.body.bytes, &label, &snapshot->state.bytes))
+        return LOG_FOUND;
+    slice_release(&snapshot->state);
+    segment_report_damage(log->snapshot, "is not a snapshot");
+    return LOG_DAMAGED;
+}
+
+void disk_log_pin(struct disk_log *log, uint64_t index) {
+    log->pin = index;
+    if (index > log->pinned_until)
+        segments_delete_obsolete(log);
+}
+
+struct disk_log *disk_log_stage(struct disk_log *log) {
+    struct disk_log *staged = disk_log_new(log->store, log->id, ROLE_STAGED);
+    staged->segment_bytes = log->segment_bytes;
+    return staged;
+}
+
+void disk_log_discard(struct disk_log **staged) {
+    if (*staged != NULL)
+        disk_log_destroy(*staged);
+    *staged = NULL;
+}
+
+void disk_log_install(struct disk_log *log, uint64_t kept, struct disk_log **staged,
+                      struct disk_label label, struct bytes state) {
+    assert(kept <= label.index && (*staged)->face.last <= label.index);
+    assert((*staged)->segment_count == 0 || (*staged)->segments[0]->first > kept);
+    cut_after(log, kept);
+    segments_adopt(log, *staged);
+    tail_adopt(log, *staged);
+    disk_log_discard(staged);
+
+    disk_log_drop_marks_from(log, 0);
+    if (label.index > 0)
+        disk_log_add_mark(log, (struct disk_mark){.index = label.index, .term = label.term});
+    log->first = label.index + 1;
+    log->face.last = log->batched = label.index;
+    replace_snapshot(log, label, state);
+}
+
+bool disk_log_is_damaged(const struct disk_log *log) {
+    return log->damaged;
+}
+
+void disk_log_clear_damage(struct disk_log *log) {
+    log->damaged = false;
+    commit_share(log, LOG_SYNC)->records_log = true;
+}

@@ -1,0 +1,69 @@
+/* format.h: the names of the store's files, the header that each starts with, and the records that
+ * segments and snapshots are made of. Any thread may use it. */
+#pragma once
+
+#include "store/disk_log.h"
+
+#include <limits.h>
+
+enum { FORMAT_VERSION = 1 };
+
+enum file_kind { KIND_SEGMENT, KIND_SNAPSHOT, KIND_JOURNAL, KIND_MANIFEST };
+
+/* A file of a log. No two share a number, whatever their logs. */
+struct file_id {
+    uint64_t log, number;
+    enum file_kind kind;
+};
+
+struct file_ids {
+    struct file_id *items;
+    size_t count, capacity;
+};
+
+void file_ids_add(struct file_ids *ids, struct file_id id);
+void file_ids_free(struct file_ids *ids); /* leaves it empty and usable */
+
+struct path {
+    char text[PATH_MAX];
+};
+
+enum { DIRECTORY_MAX = PATH_MAX - 64 };
+
+struct path path_in(const char *directory, const char *name);
+struct path path_of_logs(const char *directory);
+struct path path_of_file(const char *directory, struct file_id id);
+struct path path_of_copy(const char *directory, enum file_kind kind, unsigned copy);
+bool file_id_parse(const char *name, struct file_id *id); /* of a name within path_of_logs */
+
+/* CRC32C, which goes on from `so_far`; start at 0. */
+uint32_t checksum(uint32_t so_far, struct bytes data);
+
+enum { FILE_HEADER_BYTES = 16 };
+
+void file_header_encode(uint8_t *out, enum file_kind kind);
+uint32_t file_header_version(struct bytes file, enum file_kind kind); /* 0 if it is not intact */
+
+/* A record is a header, which ends with the entry's head, and then the entry's body. */
+enum { RECORD_FIXED_BYTES = 30, RECORD_HEADER_MAX = RECORD_FIXED_BYTES + LOG_HEAD_MAX };
+
+/* A header's checksum covers its place, so a copy of a record within a message is not a record. */
+struct record_place {
+    uint64_t file_number, offset;
+};
+
+struct record {
+    struct disk_entry entry; /* without its body */
+    uint32_t header_bytes, body_bytes, body_checksum;
+};
+
+/* Returns the header's length. The checksums are left to record_seal, which is for workers. */
+size_t record_encode(uint8_t *header, const struct disk_entry *entry);
+void record_seal(uint8_t *header, struct bytes body, struct record_place place);
+bool record_decode(struct bytes from, struct record_place place, struct record *record);
+
+/* A snapshot file holds one record, at this index. */
+enum { SNAPSHOT_RECORD_INDEX = 1 };
+
+struct slice snapshot_encode(struct disk_label label, struct bytes state);
+bool snapshot_decode(struct bytes body, struct disk_label *label, struct bytes *state);

@@ -1,0 +1,70 @@
+/* journal.h: the two files whose sync commits every change. A commit holds ledger records, and
+ * copies of what was written to segments without a sync. The files are used in turn and overwritten
+ * in place, since a sync that need not change a file's size is several times quicker.
+ *
+ * These calls block, and one thread at a time may make them. A failure is a negative errno. */
+#pragma once
+
+#include "base/buffer.h"
+#include "store/format.h"
+
+enum { JOURNAL_BLOCK_BYTES = 4096 };
+
+/* Where a commit goes, and what tells it from the older bytes around it. */
+struct journal_position {
+    uint64_t salt; /* random, so that a message cannot pose as a commit */
+    uint64_t sequence;
+    uint64_t offset;
+    unsigned copy;
+};
+
+struct journal {
+    struct os *os;
+    const char *directory;
+    struct file *files[2]; /* NULL if missing */
+    uint64_t sizes[2];
+    uint64_t usual_bytes; /* a file that grew far beyond this is cut back before its next turn */
+    struct journal_position next;
+};
+
+/* Bytes of a log's file that a commit holds a copy of. */
+struct journal_extent {
+    uint64_t file_number, offset, len;
+    uint32_t checksum;
+    unsigned copy;           /* of the journal, and */
+    uint64_t journal_offset; /* where in it they lie; both are set by journal_read */
+};
+
+struct journal_commit {
+    struct bytes ledger;
+    const struct journal_extent *extents;
+    size_t extent_count;
+    const struct bytes *parts; /* the extents' bytes, in order */
+    size_t part_count;
+    bool ends_file; /* the next commit starts the other file */
+};
+
+struct journal_position journal_first_position(struct os *os);
+struct journal_position journal_position_after_turn(struct journal_position last_commit);
+
+int journal_open(struct journal *journal);   /* the files that are there */
+int journal_create(struct journal *journal); /* both files anew, empty at journal->next */
+bool journal_was_used(const struct journal *journal);
+bool journal_is_whole(const struct journal *journal, unsigned copy); /* enough to take its turn */
+void journal_close(struct journal *journal);
+
+/* On failure it may be called again with the same commit, unless *sync_failed was set. */
+int journal_write(struct journal *journal, const struct journal_commit *commit, bool *sync_failed);
+
+struct journal_visitor {
+    /* The ledger records of one commit; false if they make no sense. */
+    bool (*ledger)(void *context, struct bytes ledger);
+    void (*extent)(void *context, struct journal_extent extent); /* only intact ones */
+    /* `commits_lost` is false if only an extent was hit, of which a segment has the original. */
+    void (*damage)(void *context, unsigned copy, bool commits_lost);
+    void *context;
+};
+
+/* Visits the commits from journal->next on, and leaves it after the last. A commit that a crash cut
+ * short was never reported durable, and is passed over in silence. */
+int journal_read(struct journal *journal, const struct journal_visitor *visitor);

@@ -1,0 +1,177 @@
+#include "store/ledger.h"
+
+#include "base/cursor.h"
+#include "store/segment.h"
+
+enum tag { TAG_LOG = 1, TAG_DETAILS, TAG_FILE, TAG_DELETION, TAG_DESTRUCTION };
+
+/* Beyond any real index, offset or file number, and far from overflowing. */
+static const uint64_t count_max = UINT64_MAX / 4;
+
+static void write_tag(struct buffer *out, enum tag tag, uint64_t log) {
+    write_u8(out, tag);
+    write_varint(out, log);
+}
+
+void ledger_write_log(struct buffer *out, const struct disk_log *log) {
+    write_tag(out, TAG_LOG, log->id);
+    write_varint(out, log->first);
+    write_varint(out, log->face.last);
+    write_varint(out, log->vote.term);
+    write_varint(out, log->vote.voted_for);
+    write_u8(out, log->damaged);
+}
+
+void ledger_write_details(struct buffer *out, const struct disk_log *log) {
+    write_tag(out, TAG_DETAILS, log->id);
+    write_long_string(out, log->note);
+    write_varint(out, log->label.index);
+    write_varint(out, log->label.term);
+    write_long_string(out, log->label.metadata);
+    write_varint(out, log->mark_count);
+    for (size_t i = 0; i < log->mark_count; i++) {
+        write_varint(out, log->marks[i].index);
+        write_varint(out, log->marks[i].term);
+        write_u8(out, log->marks[i].type);
+        write_long_string(out, log->marks[i].body.bytes);
+    }
+}
+
+void ledger_write_file(struct buffer *out, const struct segment *segment) {
+    write_tag(out, TAG_FILE, segment->id.log);
+    write_varint(out, segment->id.number);
+    write_u8(out, segment->id.kind);
+    write_varint(out, segment->first);
+    write_varint(out, segment->recorded.last);
+    write_varint(out, segment->recorded.bytes);
+}
+
+void ledger_write_deletion(struct buffer *out, const struct segment *segment) {
+    write_tag(out, TAG_DELETION, segment->id.log);
+    write_varint(out, segment->id.number);
+}
+
+void ledger_write_destruction(struct buffer *out, const struct disk_log *log) {
+    write_tag(out, TAG_DESTRUCTION, log->id);
+}
+
+void ledger_write_all(struct buffer *out, const struct store *store) {
+    size_t position = 0;
+    for (const struct disk_log *log; (log = id_map_next(&store->logs, &position)) != NULL;) {
+        if (!log->recorded)
+            continue;
+        ledger_write_log(out, log);
+        ledger_write_details(out, log);
+        for (size_t i = 0; i < log->segment_count; i++)
+            if (log->segments[i]->recorded.bytes > 0)
+                ledger_write_file(out, log->segments[i]);
+        if (log->snapshot != NULL)
+            ledger_write_file(out, log->snapshot);
+    }
+}
+
+static uint64_t read_count(struct cursor *c, uint64_t least) {
+    uint64_t value = read_varint(c);
+    c->failed |= value < least || value > count_max;
+    return value;
+}
+
+static struct disk_log *recorded_log(struct store *store, uint64_t id) {
+    struct disk_log *log = store_require_log(store, id);
+    log->recorded = true;
+    return log;
+}
+
+static bool apply_log(struct store *store, uint64_t id, struct cursor *c) {
+    struct disk_vote vote;
+    uint64_t first = read_count(c, 1);
+    uint64_t last = read_count(c, 0);
+    vote.term = read_varint(c);
+    vote.voted_for = read_varint(c);
+    bool damaged = read_u8(c);
+    if (c->failed)
+        return false;
+    struct disk_log *log = recorded_log(store, id);
+    log->first = first;
+    log->face.last = last;
+    log->vote = vote;
+    log->damaged = damaged;
+    return true;
+}
+
+static bool apply_details(struct store *store, uint64_t id, struct cursor *c) {
+    struct disk_label label;
+    struct bytes note = read_long_string(c);
+    label.index = read_count(c, 0);
+    label.term = read_varint(c);
+    label.metadata = read_long_string(c);
+    uint64_t mark_count = read_varint(c);
+    if (c->failed)
+        return false;
+    struct disk_log *log = recorded_log(store, id);
+    bytes_free(&log->note);
+    if (note.len > 0)
+        log->note = bytes_copy(note);
+    disk_log_set_label(log, label);
+
+    disk_log_drop_marks_from(log, 0);
+    for (struct disk_mark mark = {0}; mark_count > 0; mark_count--) {
+        mark.index = read_count(c, mark.index + 1);
+        mark.term = read_varint(c);
+        mark.type = read_u8(c);
+        mark.body.bytes = read_long_string(c);
+        if (c->failed)
+            return false;
+        disk_log_add_mark(log, mark);
+    }
+    return true;
+}
+
+static bool apply_file(struct store *store, uint64_t log, struct cursor *c) {
+    struct file_id id = {.log = log};
+    struct reach reach;
+    id.number = read_count(c, 1);
+    id.kind = read_u8(c);
+    uint64_t first = read_count(c, 1);
+    reach.last = read_count(c, first);
+    reach.bytes = read_count(c, FILE_HEADER_BYTES);
+    if (c->failed || id.kind > KIND_SNAPSHOT)
+        return false;
+    segment_restore(recorded_log(store, log), id, first, reach);
+    return true;
+}
+
+static bool apply_deletion(struct store *store, struct cursor *c) {
+    struct segment *segment = id_map_get(&store->segments, read_count(c, 1));
+    if (!c->failed && segment != NULL)
+        segment_forget(segment);
+    return !c->failed;
+}
+
+static bool apply_record(struct store *store, struct cursor *c) {
+    enum tag tag = read_u8(c);
+    uint64_t id = read_varint(c);
+    if (c->failed)
+        return false;
+    switch (tag) {
+    case TAG_LOG:
+        return apply_log(store, id, c);
+    case TAG_DETAILS:
+        return apply_details(store, id, c);
+    case TAG_FILE:
+        return apply_file(store, id, c);
+    case TAG_DELETION:
+        return apply_deletion(store, c);
+    case TAG_DESTRUCTION:
+        disk_log_free(id_map_remove(&store->logs, id));
+        return true;
+    }
+    return false;
+}
+
+bool ledger_apply(struct store *store, struct bytes records) {
+    for (struct cursor c = cursor_over(records); cursor_has_more(&c);)
+        if (!apply_record(store, &c))
+            return false;
+    return true;
+}

@@ -1,0 +1,16 @@
+/* ledger.h: the records that say which logs and files exist, and how much of each is committed.
+ * A commit holds those that changed and a manifest holds all. Each states a whole fact rather than
+ * a difference, so a lost one is made good by the next about the same thing. */
+#pragma once
+
+#include "store/state.h"
+
+void ledger_write_log(struct buffer *out, const struct disk_log *log);
+void ledger_write_details(struct buffer *out, const struct disk_log *log); /* which change rarely */
+void ledger_write_file(struct buffer *out, const struct segment *segment);
+void ledger_write_deletion(struct buffer *out, const struct segment *segment);
+void ledger_write_destruction(struct buffer *out, const struct disk_log *log);
+void ledger_write_all(struct buffer *out, const struct store *store);
+
+/* For recovery. False at the first record that makes no sense. */
+bool ledger_apply(struct store *store, struct bytes records);

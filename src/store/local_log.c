@@ -1,0 +1,78 @@
+/* A log that is on this node's disk alone, where committed means synced. */
+#include "store/commit.h"
+
+static struct disk_log *disk_log_of(struct log *face) {
+    return container_of(face, struct disk_log, face);
+}
+
+static uint64_t append(struct log *face, struct bytes head, struct slice body,
+                       enum log_durability durability) {
+    struct disk_log *log = disk_log_of(face);
+    assert(head.len <= LOG_HEAD_MAX);
+    struct disk_entry entry = {
+        .entry = {.index = face->last + 1, .head_len = (uint8_t)head.len, .body = body}};
+    bytes_put(entry.entry.head, head);
+    if (log->role == ROLE_TEMPORARY)
+        durability = LOG_VOLATILE;
+
+    bool all_committed = face->committed == face->last;
+    disk_log_append(log, &entry, durability);
+    if (durability != LOG_VOLATILE || commit_spilling_lags(log->store)) {
+        struct share *share = commit_share(log, durability);
+        if (share->first_awaited == 0)
+            share->first_awaited = face->last;
+    } else if (all_committed) {
+        face->committed = face->last;
+        log_notify(face);
+    }
+    return face->last;
+}
+
+static enum log_read_result read_entry(struct log *face, uint64_t index, struct log_entry *entry) {
+    struct disk_entry found;
+    enum log_read_result result = disk_log_read(disk_log_of(face), index, &found);
+    if (result == LOG_FOUND || result == LOG_DAMAGED)
+        *entry = found.entry;
+    return result;
+}
+
+static void forget(struct log *face, uint64_t index) {
+    disk_log_forget(disk_log_of(face), index);
+}
+
+/* It need not wait for its entries: they are in the same commit, or an earlier one. */
+static void save_snapshot(struct log *face, struct log_snapshot snapshot,
+                          const struct log_range *keep, size_t keep_count) {
+    disk_log_save_snapshot(disk_log_of(face), (struct disk_label){.index = snapshot.index},
+                           snapshot.state.bytes, keep, keep_count);
+}
+
+static enum log_read_result read_snapshot(struct log *face, struct log_snapshot *snapshot) {
+    return disk_log_snapshot(disk_log_of(face), snapshot);
+}
+
+static const struct log_methods methods = {
+    .append = append,
+    .read = read_entry,
+    .forget = forget,
+    .save_snapshot = save_snapshot,
+    .snapshot = read_snapshot,
+};
+
+void local_log_init(struct log *face, struct loop *loop) {
+    *face = (struct log){.methods = &methods, .loop = loop, .term = 1, .leading = true};
+}
+
+struct log *store_open_log(struct store *store, uint64_t id, enum log_lifetime lifetime) {
+    struct disk_log *log = id_map_get(&store->logs, id);
+    if (log != NULL && log->role == ROLE_DURABLE && lifetime == LOG_TEMPORARY)
+        store_destroy_log(store, id); /* nothing of an earlier life belongs in it */
+    log = store_require_log(store, id);
+    if (lifetime == LOG_TEMPORARY)
+        log->role = ROLE_TEMPORARY;
+    return &log->face;
+}
+
+void store_set_segment_bytes(struct log *local, uint64_t bytes) {
+    disk_log_set_segment_bytes(disk_log_of(local), bytes);
+}

@@ -1,0 +1,292 @@
+/* Opening a data directory: the better manifest, then the commits after it, then a look at the size
+ * of each file. No segment is read unless the journal has lost commits. */
+#include "os/file.h"
+#include "store/checkpoint.h"
+#include "store/chore.h"
+#include "store/ledger.h"
+#include "store/segment.h"
+
+#include <errno.h>
+#include <libgen.h>
+
+struct recovery {
+    struct store *store;
+    struct error *err;
+    const char *directory;
+    struct file_ids files; /* all that lie in logs/ */
+    struct journal_extent *extents;
+    size_t extent_count, extent_capacity;
+    bool is_new, manifests_differ, commits_lost;
+    bool journal_reported[2];
+};
+
+static bool check(struct recovery *r, int64_t result, const char *action, const char *path) {
+    return result >= 0 || error_set(r->err, REPLY_PLAIN, "cannot %s %s: %s", action, path,
+                                    file_error_text(result));
+}
+
+static void note_file(void *context, const char *name) {
+    struct recovery *r = context;
+    struct file_id id;
+    if (file_id_parse(name, &id))
+        file_ids_add(&r->files, id);
+}
+
+static bool list_files(struct recovery *r) {
+    struct path logs = path_of_logs(r->directory);
+    int result = directory_list(r->store->os, logs.text, note_file, r);
+    if (result == -ENOENT)
+        result = directory_create(r->store->os, logs.text);
+    return check(r, result, "use", logs.text);
+}
+
+/* Manifests */
+
+struct manifest_copy {
+    struct path path;
+    struct buffer file;
+    struct manifest manifest;
+    bool intact;
+};
+
+static bool load_manifest(struct recovery *r, unsigned number, struct manifest_copy *copy) {
+    struct os *os = r->store->os;
+    struct file *file = NULL;
+    copy->path = path_of_copy(r->directory, KIND_MANIFEST, number);
+    int result = file_open(os, copy->path.text, FILE_WRITE, &file);
+    if (result == 0)
+        result = file_sync(file); /* a killed process may not have */
+    file_close(&file);
+    if (result == 0)
+        result = file_load(os, copy->path.text, SIZE_MAX, &copy->file);
+    if (result != -ENOENT && !check(r, result, "read", copy->path.text))
+        return false;
+
+    enum manifest_finding finding = manifest_decode(buffer_bytes(&copy->file), &copy->manifest);
+    copy->intact = finding == MANIFEST_INTACT;
+    return finding != MANIFEST_NEWER ||
+           error_set(r->err, REPLY_PLAIN,
+                     "%s has format version %u, but this release reads only up to version %d: "
+                     "start the newer release that wrote it",
+                     copy->path.text, copy->manifest.version, FORMAT_VERSION);
+}
+
+static bool apply_better_manifest(struct recovery *r, const struct manifest_copy copies[2]) {
+    struct store *store = r->store;
+    unsigned better =
+        !copies[0].intact ||
+        (copies[1].intact && copies[1].manifest.next.sequence > copies[0].manifest.next.sequence);
+    const struct manifest_copy *used = &copies[better], *other = &copies[!better];
+    r->is_new = !used->intact && r->files.count == 0 && !journal_was_used(&store->writer.journal);
+    if (r->is_new)
+        return true;
+    if (!used->intact || !ledger_apply(store, used->manifest.ledger))
+        return error_set(r->err, REPLY_PLAIN,
+                         "%s and its copy are both damaged or missing: restore the data directory "
+                         "from a backup, or empty it",
+                         copies[0].path.text);
+    if (!other->intact)
+        logger_write(
+            &store->loop->logger, LEVEL_WARNING,
+            "%s is damaged, missing or half written; its copy is intact, so nothing is lost",
+            other->path.text);
+    r->manifests_differ = !bytes_equal(buffer_bytes(&used->file), buffer_bytes(&other->file));
+    store->checkpoint.first_copy = !better;
+    store->checkpoint.sequence = used->manifest.next.sequence;
+    store->writer.journal.next = used->manifest.next;
+    return true;
+}
+
+static bool read_manifests(struct recovery *r) {
+    struct manifest_copy copies[2] = {0};
+    bool ok =
+        load_manifest(r, 0, &copies[0]) && load_manifest(r, 1, &copies[1]) &&
+        check(r, journal_open(&r->store->writer.journal), "open the journal in", r->directory) &&
+        apply_better_manifest(r, copies);
+    buffer_free(&copies[0].file);
+    buffer_free(&copies[1].file);
+    return ok;
+}
+
+static bool checkpoint_now(struct recovery *r) {
+    struct store *store = r->store;
+    struct disk_failure failure;
+    checkpoint_prepare(store, store->writer.journal.next);
+    if (!store->checkpointing.work(store, &failure))
+        return check(r, failure.code, "write", failure.path.text);
+    store->checkpointing.finish(store);
+    return true;
+}
+
+static bool create_journal(struct recovery *r) {
+    return check(r, journal_create(&r->store->writer.journal), "create the journal in",
+                 r->directory);
+}
+
+static bool start_anew(struct recovery *r) {
+    struct path copy = path_in(r->directory, "");
+    const char *parent = dirname(copy.text);
+    r->store->writer.journal.next = journal_first_position(r->store->os);
+    int result = directory_sync(r->store->os, parent);
+    /* One that cannot be read was not made by us a moment ago. */
+    return (result == -EACCES || check(r, result, "sync", parent)) && create_journal(r) &&
+           checkpoint_now(r);
+}
+
+/* The journal */
+
+static bool visit_ledger(void *context, struct bytes ledger) {
+    struct recovery *r = context;
+    return ledger_apply(r->store, ledger);
+}
+
+static void visit_extent(void *context, struct journal_extent extent) {
+    struct recovery *r = context;
+    r->extents = array_reserve(r->extents, &r->extent_capacity, r->extent_count + 1, sizeof extent);
+    r->extents[r->extent_count++] = extent;
+}
+
+static void visit_damage(void *context, unsigned copy, bool commits_lost) {
+    struct recovery *r = context;
+    if (!r->journal_reported[copy] || (commits_lost && !r->commits_lost))
+        store_report_damage(r->store, path_of_copy(r->directory, KIND_JOURNAL, copy).text,
+                            commits_lost ? "is missing, cut short or corrupt; the latest changes "
+                                           "are taken from the segments as far as they got there"
+                                         : "holds a corrupt copy of part of a segment");
+    r->journal_reported[copy] = true;
+    r->commits_lost |= commits_lost;
+}
+
+static int compare_extents(const void *a, const void *b) {
+    const struct journal_extent *left = a, *right = b;
+    if (left->file_number != right->file_number)
+        return left->file_number < right->file_number ? -1 : 1;
+    return (left->offset > right->offset) - (left->offset < right->offset);
+}
+
+/* Copies a stretch of r->extents, all of one file. */
+static bool replay_into(struct recovery *r, struct segment *segment, size_t from, size_t to) {
+    struct path path = path_of_file(r->directory, segment->id);
+    struct buffer bytes = {0};
+    struct file *file = NULL;
+    int64_t result = file_open(r->store->os, path.text, FILE_WRITE | FILE_CREATE, &file);
+    for (; result >= 0 && from < to; from++) {
+        const struct journal_extent *extent = &r->extents[from];
+        uint8_t *room = buffer_reserve(&bytes, extent->len);
+        result = file_read(r->store->writer.journal.files[extent->copy], room, extent->len,
+                           extent->journal_offset);
+        if (result >= 0)
+            result = file_write(file, (struct bytes){room, result}, extent->offset);
+    }
+    file_close(&file);
+    buffer_free(&bytes);
+    checkpoint_owes_sync(segment);
+    return check(r, result, "replay the journal into", path.text);
+}
+
+/* The ledger is read to its end first, so that nothing is copied to files that were deleted. */
+static bool replay_journal(struct recovery *r) {
+    struct journal_visitor visitor = {visit_ledger, visit_extent, visit_damage, r};
+    if (!check(r, journal_read(&r->store->writer.journal, &visitor), "read the journal in",
+               r->directory))
+        return false;
+    if (r->extent_count > 0)
+        qsort(r->extents, r->extent_count, sizeof *r->extents, compare_extents);
+    for (size_t from = 0, to = 0; from < r->extent_count; from = to) {
+        uint64_t number = r->extents[from].file_number;
+        while (to < r->extent_count && r->extents[to].file_number == number)
+            to++;
+        struct segment *segment = id_map_get(&r->store->segments, number);
+        if (segment != NULL && !replay_into(r, segment, from, to))
+            return false;
+    }
+    return true;
+}
+
+/* The manifests come first: until they are written, the old journal shows that it lost commits. */
+static bool replace_journal(struct recovery *r) {
+    struct journal *journal = &r->store->writer.journal;
+    uint64_t sequence = journal->next.sequence;
+    journal->next = journal_first_position(r->store->os);
+    journal->next.sequence = sequence + 1;
+    r->manifests_differ = false;
+    return checkpoint_now(r) && create_journal(r);
+}
+
+static bool repair_journal(struct recovery *r) {
+    struct journal *journal = &r->store->writer.journal;
+    if (r->commits_lost)
+        return check(r, store_salvage(r->store, &r->files), "salvage the files in", r->directory) &&
+               replace_journal(r);
+    unsigned idle = !journal->next.copy;
+    if (journal_is_whole(journal, idle))
+        return true;
+    logger_write(&r->store->loop->logger, LEVEL_WARNING,
+                 "%s is missing or cut short; it was not in use, so nothing is lost",
+                 path_of_copy(r->directory, KIND_JOURNAL, idle).text);
+    return replace_journal(r);
+}
+
+/* The files */
+
+static bool check_sizes(struct recovery *r) {
+    size_t position = 0;
+    for (struct segment *s; (s = id_map_next(&r->store->segments, &position)) != NULL;) {
+        struct path path = path_of_file(r->directory, s->id);
+        struct file_status status;
+        int result = file_status(r->store->os, path.text, &status);
+        if (result == -ENOENT)
+            segment_report_damage(s, "is missing");
+        else if (!check(r, result, "use", path.text))
+            return false;
+        else if (status.size < s->recorded.bytes)
+            segment_report_damage(s, "is cut short");
+    }
+    return true;
+}
+
+/* Files that no commit speaks of: spilled, staged, half made or half deleted. */
+static void unlink_strays(struct recovery *r) {
+    struct store *store = r->store;
+    size_t count = 0;
+    for (size_t i = 0; i < r->files.count; i++) {
+        struct file_id id = r->files.items[i];
+        store->next_file_number = max_u64(store->next_file_number, id.number + 1);
+        if (id_map_get(&store->segments, id.number) == NULL)
+            r->files.items[count++] = id;
+    }
+    r->files.count = count;
+    unlink_files(store, &r->files);
+}
+
+static void resume(struct recovery *r) {
+    struct store *store = r->store;
+    size_t position = 0;
+    for (struct disk_log *log; (log = id_map_next(&store->logs, &position)) != NULL;) {
+        log->face.last = max_u64(log->face.last, log->label.index);
+        if (log->segment_count > 0)
+            log->face.last =
+                max_u64(log->face.last, log->segments[log->segment_count - 1]->recorded.last);
+        log->batched = log->stored = log->face.committed = log->face.last;
+    }
+    unlink_strays(r);
+    if (r->manifests_differ || store->checkpoint.sequence != store->writer.journal.next.sequence) {
+        checkpoint_prepare(store, store->writer.journal.next);
+        chore_start(&store->checkpointing);
+    }
+}
+
+bool store_recover(struct store *store, struct error *err) {
+    struct recovery r = {.store = store, .err = err, .directory = store->options.directory};
+    bool ok = list_files(&r) && read_manifests(&r);
+    if (ok) {
+        reserve_remove(store); /* recovery may need the room */
+        ok =
+            r.is_new ? start_anew(&r) : replay_journal(&r) && repair_journal(&r) && check_sizes(&r);
+    }
+    if (ok)
+        resume(&r);
+    file_ids_free(&r.files);
+    free(r.extents);
+    return ok;
+}

@@ -1,0 +1,107 @@
+/* When the journal has lost commits, the ledger lags behind the files. What they hold beyond it is
+ * taken in, though it may never have been committed and more may be missing; so every log counts as
+ * damaged, and a replica repairs itself from its peers. */
+#include "store/checkpoint.h"
+#include "store/scanner.h"
+#include "store/segment.h"
+
+static void take_in(struct store *store, struct file_id id, uint64_t first, struct reach reach) {
+    struct disk_log *log = store_require_log(store, id.log);
+    log->recorded = true;
+    checkpoint_owes_sync(segment_restore(log, id, first, reach));
+}
+
+static bool is_plausible(uint64_t index) {
+    return index < UINT64_MAX / 4;
+}
+
+static void salvage_snapshot(struct store *store, struct file_id id, struct scanner *scanner) {
+    struct scanned_record found;
+    if (!scanner_next(scanner, &found) || !scanner_read_body(scanner, &found))
+        return;
+    struct disk_log *log = store_require_log(store, id.log);
+    struct slice *body = &found.record.entry.entry.body;
+    struct disk_label label;
+    struct bytes state;
+    if (snapshot_decode(body->bytes, &label, &state) && is_plausible(label.index) &&
+        (log->snapshot == NULL || log->snapshot->id.number < id.number)) {
+        take_in(store, id, SNAPSHOT_RECORD_INDEX,
+                (struct reach){scanner->offset, SNAPSHOT_RECORD_INDEX});
+        disk_log_set_label(log, label);
+    }
+    slice_release(body);
+}
+
+static void note_entry(struct disk_log *log, const struct disk_entry *entry) {
+    if (log->mark_count == 0 || log->marks[log->mark_count - 1].index < entry->entry.index)
+        disk_log_mark(log, entry);
+    if (entry->term > log->vote.term)
+        log->vote = (struct disk_vote){.term = entry->term};
+}
+
+static void salvage_segment(struct store *store, struct file_id id, struct scanner *scanner) {
+    const struct segment *known = id_map_get(&store->segments, id.number);
+    uint64_t first = known != NULL ? known->first : 0;
+    struct reach reach = known != NULL ? known->recorded : (struct reach){0};
+    bool grew = false;
+    for (struct scanned_record found; scanner_next(scanner, &found);) {
+        struct disk_entry *entry = &found.record.entry;
+        if (entry->entry.index <= reach.last || !is_plausible(entry->entry.index) ||
+            !scanner_read_body(scanner, &found))
+            continue;
+        note_entry(store_require_log(store, id.log), entry);
+        slice_release(&entry->entry.body);
+        first = first != 0 ? first : entry->entry.index;
+        reach = (struct reach){scanner->offset, entry->entry.index};
+        grew = true;
+    }
+    if (grew)
+        take_in(store, id, first, reach);
+}
+
+/* Where two segments hold the same index, a truncation was lost: the younger file is right. */
+static void resolve_overlaps(struct disk_log *log) {
+    for (size_t i = 1; i < log->segment_count;) {
+        struct segment *lower = log->segments[i - 1], *higher = log->segments[i];
+        if (lower->recorded.last < higher->first) {
+            i++;
+        } else if (lower->id.number > higher->id.number) {
+            segment_forget(higher);
+        } else if (lower->first == higher->first) {
+            segment_forget(lower);
+        } else {
+            segment_restore(log, lower->id, lower->first,
+                            (struct reach){lower->recorded.bytes, higher->first - 1});
+        }
+    }
+}
+
+static int compare_numbers(const void *a, const void *b) {
+    const struct file_id *left = a, *right = b;
+    return (left->number > right->number) - (left->number < right->number);
+}
+
+int store_salvage(struct store *store, const struct file_ids *files) {
+    if (files->count > 0)
+        qsort(files->items, files->count, sizeof *files->items, compare_numbers);
+    for (size_t i = 0; i < files->count; i++) {
+        struct file_id id = files->items[i];
+        const struct segment *known = id_map_get(&store->segments, id.number);
+        struct scanner scanner;
+        scanner_open(&scanner, store->os, store->options.directory, id,
+                     known != NULL ? known->recorded.bytes : 0, UINT64_MAX);
+        if (id.kind == KIND_SNAPSHOT)
+            salvage_snapshot(store, id, &scanner);
+        else
+            salvage_segment(store, id, &scanner);
+        scanner_close(&scanner);
+        if (scanner.failure != 0)
+            return scanner.failure;
+    }
+    size_t position = 0;
+    for (struct disk_log *log; (log = id_map_next(&store->logs, &position)) != NULL;) {
+        resolve_overlaps(log);
+        log->damaged = true;
+    }
+    return 0;
+}

@@ -1,0 +1,84 @@
+#include "store/scanner.h"
+
+#include "base/numbers.h"
+#include "os/file.h"
+
+#include <errno.h>
+
+void scanner_open(struct scanner *s, struct os *os, const char *directory, struct file_id id,
+                  uint64_t offset, uint64_t end) {
+    memset(s, 0, offsetof(struct scanner, window));
+    s->file_number = id.number;
+    s->offset = max_u64(offset, FILE_HEADER_BYTES);
+    int result = file_open(os, path_of_file(directory, id).text, FILE_READ, &s->file);
+    int64_t size = result == 0 ? file_size(s->file) : result;
+    if (size >= 0)
+        s->end = min_u64(end, size);
+    else if (size != -ENOENT)
+        s->failure = (int)size;
+}
+
+void scanner_close(struct scanner *s) {
+    file_close(&s->file);
+}
+
+static size_t read_at(struct scanner *s, uint8_t *out, size_t len, uint64_t offset) {
+    ssize_t got = file_read(s->file, out, len, offset);
+    if (got < 0) {
+        s->failure = (int)got;
+        return 0;
+    }
+    s->read_bytes += got;
+    return got;
+}
+
+static struct bytes window_from(const struct scanner *s, uint64_t offset) {
+    if (offset - s->window_offset >= s->window_len)
+        return (struct bytes){0};
+    return bytes_skip((struct bytes){s->window, s->window_len}, offset - s->window_offset);
+}
+
+/* At least a header's worth of the bytes at the offset, unless the file ends sooner. */
+static struct bytes peek(struct scanner *s) {
+    uint64_t left = s->end - s->offset;
+    if (window_from(s, s->offset).len < min_u64(left, RECORD_HEADER_MAX)) {
+        s->window_offset = s->offset;
+        s->window_len = read_at(s, s->window, min_u64(left, sizeof s->window), s->offset);
+    }
+    return window_from(s, s->offset);
+}
+
+bool scanner_next(struct scanner *s, struct scanned_record *found) {
+    found->follows_damage = false;
+    for (; s->failure == 0 && s->offset < s->end; s->offset++) {
+        struct record *record = &found->record;
+        if (record_decode(peek(s), (struct record_place){s->file_number, s->offset}, record)) {
+            found->offset = s->offset;
+            s->offset += (uint64_t)record->header_bytes + record->body_bytes;
+            return s->offset <= s->end;
+        }
+        found->follows_damage = true;
+    }
+    return false;
+}
+
+bool scanner_read_body(struct scanner *s, struct scanned_record *found) {
+    struct record *record = &found->record;
+    uint64_t offset = found->offset + record->header_bytes;
+    struct block *block = block_new(record->body_bytes);
+
+    /* What the window lacks goes straight to its place, so a large body is not copied. */
+    struct bytes at_hand = window_from(s, offset);
+    size_t len = at_hand.len = min_u64(at_hand.len, record->body_bytes);
+    bytes_put(block->data, at_hand);
+    if (len < record->body_bytes)
+        len += read_at(s, block->data + len, record->body_bytes - len, offset + len);
+
+    struct bytes body = {block->data, len};
+    if (len < record->body_bytes || checksum(0, body) != record->body_checksum) {
+        block_release(&block);
+        return false;
+    }
+    record->entry.entry.body = (struct slice){block, body};
+    return true;
+}

@@ -1,0 +1,200 @@
+#include "store/segment.h"
+
+#include "store/commit.h"
+#include "store/ledger.h"
+#include "store/reader.h"
+
+size_t segment_position(const struct disk_log *log, uint64_t index) {
+    size_t low = 0, high = log->segment_count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (log->segments[middle]->appended.last < index)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static void place_in_log(struct disk_log *log, struct segment *segment) {
+    segment->log = log;
+    if (segment->id.kind == KIND_SNAPSHOT) {
+        assert(log->snapshot == NULL);
+        log->snapshot = segment;
+        return;
+    }
+    log->segments = array_reserve(log->segments, &log->segment_capacity, log->segment_count + 1,
+                                  sizeof *log->segments);
+    size_t position = log->segment_count++;
+    for (; position > 0 && log->segments[position - 1]->first > segment->first; position--)
+        log->segments[position] = log->segments[position - 1];
+    log->segments[position] = segment;
+}
+
+static struct segment *segment_new(struct disk_log *log, struct file_id id, uint64_t first) {
+    struct store *store = log->store;
+    struct segment *segment = memory_alloc(sizeof *segment);
+    *segment = (struct segment){.id = id, .first = first};
+    segment->seeks.stride = log->segment_bytes / SEEK_POINTS + 1;
+    id_map_put(&store->segments, id.number, segment);
+    store->next_file_number = max_u64(store->next_file_number, id.number + 1);
+    place_in_log(log, segment);
+    return segment;
+}
+
+struct segment *segment_create(struct disk_log *log, enum file_kind kind, uint64_t first) {
+    return segment_new(log, (struct file_id){log->id, log->store->next_file_number, kind}, first);
+}
+
+struct segment *segment_restore(struct disk_log *log, struct file_id id, uint64_t first,
+                                struct reach reach) {
+    struct segment *segment = id_map_get(&log->store->segments, id.number);
+    if (segment == NULL) {
+        if (id.kind == KIND_SNAPSHOT && log->snapshot != NULL)
+            segment_forget(log->snapshot);
+        segment = segment_new(log, id, first);
+    }
+    log->store->stats.file_bytes += reach.bytes - segment->appended.bytes;
+    segment->appended = segment->readable = segment->recorded = reach;
+    /* What lies beyond its reach was never committed, and is never written over. */
+    segment->closed = true;
+    return segment;
+}
+
+static void segment_free(struct segment *segment) {
+    struct store *store = segment->log->store;
+    reader_drop_segment(segment);
+    list_remove(&segment->in_journaled);
+    id_map_remove(&store->segments, segment->id.number);
+    store->stats.file_bytes -= segment->appended.bytes;
+    free(segment);
+}
+
+void segment_forget(struct segment *segment) {
+    struct disk_log *log = segment->log;
+    if (segment == log->snapshot) {
+        log->snapshot = NULL;
+    } else {
+        size_t position = 0;
+        while (log->segments[position] != segment)
+            position++;
+        log->segment_count--;
+        memmove(&log->segments[position], &log->segments[position + 1],
+                (log->segment_count - position) * sizeof *log->segments);
+    }
+    segment_free(segment);
+}
+
+/* The caller takes it from its log. */
+static void segment_delete(struct segment *segment) {
+    struct batch *batch = commit_open_batch(segment->log->store, LOG_LAZY);
+    if (segment->recorded.bytes > 0)
+        ledger_write_deletion(&batch->ledger, segment);
+    file_ids_add(&batch->removals, segment->id);
+    segment_free(segment);
+}
+
+void segments_delete_snapshot(struct disk_log *log) {
+    if (log->snapshot != NULL)
+        segment_delete(log->snapshot);
+    log->snapshot = NULL;
+}
+
+void segments_truncate(struct disk_log *log, uint64_t index) {
+    while (log->segment_count > 0 && log->segments[log->segment_count - 1]->first >= index)
+        segment_delete(log->segments[--log->segment_count]);
+    struct segment *last = log->segment_count > 0 ? log->segments[log->segment_count - 1] : NULL;
+    if (last == NULL || last->appended.last < index)
+        return;
+
+    reader_drop_segment(last);
+    last->closed = true;
+    last->appended.last = index - 1;
+    last->readable.last = min_u64(last->readable.last, index - 1);
+    if (last->recorded.last >= index) {
+        last->recorded.last = index - 1;
+        ledger_write_file(&commit_open_batch(log->store, LOG_LAZY)->ledger, last);
+    }
+}
+
+bool range_walk_overlaps(struct range_walk *walk, struct log_range query) {
+    for (; walk->count > 0 && walk->ranges->last < query.first; walk->count--)
+        walk->ranges++;
+    return walk->count > 0 && walk->ranges->first <= query.last;
+}
+
+void segments_release(struct disk_log *log, uint64_t index, const struct log_range *keep,
+                      size_t keep_count) {
+    struct range_walk kept = {keep, keep_count};
+    for (size_t i = 0; i < log->segment_count && log->segments[i]->appended.last <= index; i++) {
+        struct segment *segment = log->segments[i];
+        struct log_range held = {segment->first, segment->appended.last};
+        segment->obsolete = !range_walk_overlaps(&kept, held);
+    }
+    segments_delete_obsolete(log);
+}
+
+void segments_delete_obsolete(struct disk_log *log) {
+    size_t count = 0;
+    log->pinned_until = UINT64_MAX;
+    for (size_t i = 0; i < log->segment_count; i++) {
+        struct segment *segment = log->segments[i];
+        if (segment->obsolete && segment->appended.last < log->pin) {
+            log->first = max_u64(log->first, segment->appended.last + 1);
+            if (segment->recorded.bytes > 0)
+                commit_share(log, LOG_LAZY)->records_log = true;
+            segment_delete(segment);
+            continue;
+        }
+        if (segment->obsolete)
+            log->pinned_until = min_u64(log->pinned_until, segment->appended.last);
+        log->segments[count++] = segment;
+    }
+    log->segment_count = count;
+}
+
+void segments_adopt(struct disk_log *log, struct disk_log *staged) {
+    struct batch *batch = commit_open_batch(log->store, LOG_SYNC);
+    for (size_t i = 0; i < staged->segment_count; i++) {
+        struct segment *segment = staged->segments[i];
+        reader_drop_segment(segment);
+        place_in_log(log, segment);
+        /* A staged file is synced with each batch, so all of it is durable by this commit. */
+        segment->recorded = segment->appended;
+        segment->closed = true;
+        ledger_write_file(&batch->ledger, segment);
+    }
+    staged->segment_count = 0;
+}
+
+void segments_free(struct disk_log *log) {
+    for (size_t i = 0; i < log->segment_count; i++)
+        segment_free(log->segments[i]);
+    if (log->snapshot != NULL)
+        segment_free(log->snapshot);
+    free(log->segments);
+}
+
+void segment_report_damage(struct segment *segment, const char *finding) {
+    struct disk_log *log = segment->log;
+    if (!segment->damaged)
+        store_report_damage(log->store,
+                            path_of_file(log->store->options.directory, segment->id).text, finding);
+    segment->damaged = true;
+    if (!log->damaged && log->recorded)
+        commit_share(log, LOG_SYNC)->records_log = true;
+    log->damaged = true;
+    log_notify(&log->face);
+}
+
+void seek_table_note(struct seek_table *table, struct seek_point point) {
+    table->points[min_u64(point.offset / table->stride, SEEK_POINTS - 1)] = point;
+}
+
+struct seek_point seek_table_find(const struct seek_table *table, uint64_t index) {
+    struct seek_point best = {0};
+    for (size_t i = 0; i < SEEK_POINTS; i++)
+        if (table->points[i].index <= index && table->points[i].offset > best.offset)
+            best = table->points[i];
+    return best;
+}

@@ -1,0 +1,37 @@
+/* segment.h: which files a log has. A deleted file is unlinked once the ledger has let go of it. */
+#pragma once
+
+#include "store/state.h"
+
+/* The position of the first segment with an entry at or after `index`, or the count. */
+size_t segment_position(const struct disk_log *log, uint64_t index);
+
+/* Starts an empty file. A snapshot's takes the place of the one before, which must be gone. */
+struct segment *segment_create(struct disk_log *log, enum file_kind kind, uint64_t first);
+/* Takes in a file that recovery has learnt of, or says anew how much of it there is. */
+struct segment *segment_restore(struct disk_log *log, struct file_id id, uint64_t first,
+                                struct reach reach);
+void segment_forget(struct segment *segment); /* takes it from its log, and leaves the file */
+
+void segments_delete_snapshot(struct disk_log *log);
+void segments_truncate(struct disk_log *log, uint64_t index); /* from `index` on */
+/* Deletes those that end at or before `index` and hold nothing to keep, as far as the pin allows.
+ */
+void segments_release(struct disk_log *log, uint64_t index, const struct log_range *keep,
+                      size_t keep_count);
+void segments_delete_obsolete(struct disk_log *log);
+void segments_adopt(struct disk_log *log, struct disk_log *staged); /* all of them come last */
+void segments_free(struct disk_log *log);
+
+void segment_report_damage(struct segment *segment, const char *finding);
+
+void seek_table_note(struct seek_table *table, struct seek_point point);
+struct seek_point seek_table_find(const struct seek_table *table, uint64_t index);
+
+/* Walks ascending ranges alongside ascending queries. */
+struct range_walk {
+    const struct log_range *ranges;
+    size_t count;
+};
+
+bool range_walk_overlaps(struct range_walk *walk, struct log_range query);

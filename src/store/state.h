@@ -1,0 +1,207 @@
+/* state.h: the store as the loop holds it, for the files of this folder alone. Workers never see
+ * these structs: a job names a file by its id, which is looked up again when the job is done. */
+#pragma once
+
+#include "base/id_map.h"
+#include "base/numbers.h"
+#include "base/ring.h"
+#include "os/job.h"
+#include "store/batch.h"
+
+/* How much of a file there is. */
+struct reach {
+    uint64_t bytes;
+    uint64_t last; /* a truncation lowers this, and leaves the records beyond it lying */
+};
+
+/* A record starts at `offset`, and all before it have an index below `index`. */
+struct seek_point {
+    uint64_t index, offset;
+};
+
+enum { SEEK_POINTS = 8 };
+
+/* One point for each eighth of a file, where known, so that no read scans much more than that. */
+struct seek_table {
+    uint64_t stride;
+    struct seek_point points[SEEK_POINTS];
+};
+
+/* A file of a log: a segment proper, or a snapshot, which is written and read like one. */
+struct segment {
+    struct file_id id;
+    struct disk_log *log;
+    uint64_t first;
+    struct reach appended; /* with what is still in a batch */
+    struct reach readable; /* what has been written */
+    struct reach recorded; /* what the ledger says, and so what a restart finds; 0 if nothing */
+    struct seek_table seeks;
+    size_t extent;                 /* its place in the open commit's batch, from 1; or 0 */
+    struct list_node in_journaled; /* while it has bytes that only the journal makes durable */
+    bool closed;                   /* takes no more records */
+    bool name_is_synced;
+    bool obsolete; /* would have been deleted but for the pin */
+    bool damaged;
+};
+
+enum entry_state {
+    ENTRY_VOLATILE, /* in memory alone */
+    ENTRY_WRITING,
+    ENTRY_CLEAN,   /* in a file too */
+    ENTRY_GONE,    /* an empty place in a tail */
+    ENTRY_DAMAGED, /* in a run: stands for the lost entries that end with its index */
+};
+
+struct cached_entry {
+    struct disk_entry value;
+    enum entry_state state;
+    bool forgotten; /* goes as soon as it is clean */
+};
+
+/* A log's newest entries: first the clean, then those being written, then the volatile. */
+struct tail {
+    struct ring entries; /* of struct cached_entry, ascending */
+    size_t counts[ENTRY_GONE + 1];
+    struct list_node in_volatile, in_clean;
+};
+
+/* What a log has in one commit. */
+struct share {
+    struct list_node in_commit;
+    struct disk_log *log;
+    uint64_t stores_through;
+    uint64_t first_awaited; /* the first entry that is not committed until then; or 0 */
+    bool records_log, records_details, has_vote;
+};
+
+enum log_role { ROLE_DURABLE, ROLE_TEMPORARY, ROLE_STAGED };
+
+struct disk_log {
+    struct log face; /* its watcher and `last` serve replicas too */
+    struct store *store;
+    uint64_t id;
+    enum log_role role;
+    bool recorded; /* the ledger knows of it */
+    bool damaged;
+
+    uint64_t first;
+    uint64_t batched; /* entries up to here have gone to a batch, or for good */
+    uint64_t stored;
+    struct share shares[2]; /* as in store.commits */
+
+    struct disk_vote vote;
+    struct bytes note;
+    struct disk_label label;
+    struct disk_mark *marks;
+    size_t mark_count, mark_capacity;
+
+    struct segment **segments; /* ascending */
+    size_t segment_count, segment_capacity;
+    struct segment *snapshot;
+    uint64_t segment_bytes;
+    uint64_t pin;
+    uint64_t pinned_until; /* no obsolete segment can go until the pin has passed this */
+
+    struct tail tail;
+    struct list runs; /* loaded or loading; the last used comes first */
+};
+
+struct commit {
+    struct batch batch;
+    struct list shares;
+    uint64_t spilled_bytes;
+    bool wanted, urgent;
+};
+
+/* Work that is done on a worker, and tried again while space or descriptors are lacking. */
+struct chore {
+    struct job job;
+    struct timer retry;
+    struct store *store;
+    enum job_lane lane;
+    bool (*work)(struct store *store, struct disk_failure *failure); /* on the worker */
+    void (*finish)(struct store *store);
+    bool busy; /* from chore_start until `finish` */
+    struct disk_failure failure;
+};
+
+struct store {
+    struct os *os;
+    struct loop *loop;
+    struct store_options options;
+    struct file *lock;
+    struct id_map logs, segments;
+    uint64_t next_file_number;
+    struct store_stats stats; /* the counters and `full`; store_stats fills in the rest */
+    struct task *watcher;
+    size_t job_count;
+    bool closing;
+
+    /* One commit gathers changes while the other is being written. */
+    struct commit commits[2];
+    unsigned open_commit;
+    struct task commit_task;
+    struct timer lazy_timer;
+    struct chore committing;
+    struct writer writer;
+    uint64_t commit_ns;
+
+    struct list journaled;
+    struct chore checkpointing;
+    struct checkpoint {
+        struct buffer manifest;
+        struct file_ids files;
+        unsigned first_copy; /* the manifest that is written first: the other one is intact */
+        uint64_t sequence;   /* of the first commit that it does not cover */
+    } checkpoint;
+
+    struct chore unlinking;
+    struct file_ids unlink_now, unlink_next;
+    struct timer reserve_timer;
+
+    uint64_t tail_bytes[ENTRY_GONE + 1];
+    struct list volatile_logs, clean_logs; /* whichever has had such entries longest comes first */
+
+    struct list loaded_runs; /* the last used comes last */
+    struct list waiting_runs;
+    uint64_t run_bytes;
+    size_t load_count;
+    struct timer load_timer;
+};
+
+static inline uint64_t entry_cost(const struct cached_entry *entry) {
+    return sizeof *entry + entry->value.entry.body.bytes.len;
+}
+
+static inline void entry_share(struct disk_entry *to, const struct disk_entry *from) {
+    *to = *from;
+    to->entry.body = slice_retain(from->entry.body);
+}
+
+/* store.c */
+
+struct disk_log *store_require_log(struct store *store, uint64_t id);
+void store_submit(struct store *store, enum job_lane lane, struct job *job);
+/* Ends every job's `done`. It may free the store. */
+void store_job_ended(struct store *store);
+void store_report_damage(struct store *store, const char *path, const char *finding);
+
+/* disk_log.c */
+
+struct disk_log *disk_log_new(struct store *store, uint64_t id, enum log_role role);
+void disk_log_free(struct disk_log *log); /* its memory, not its files */
+void disk_log_destroy(struct disk_log *log);
+void disk_log_set_label(struct disk_log *log, struct disk_label label);
+void disk_log_mark(struct disk_log *log, const struct disk_entry *entry); /* if it calls for one */
+void disk_log_add_mark(struct disk_log *log, struct disk_mark mark);
+void disk_log_drop_marks_from(struct disk_log *log, uint64_t index);
+
+/* local_log.c */
+
+void local_log_init(struct log *face, struct loop *loop);
+
+/* recovery.c and salvage.c */
+
+bool store_recover(struct store *store, struct error *err);
+/* After the journal has lost commits: takes in whatever intact records these files hold. */
+int store_salvage(struct store *store, const struct file_ids *files);
