@@ -7,7 +7,7 @@ from brokers import RABBITMQ_VERSION, BenchError
 from results import Line, Run
 from rows import SECTIONS
 
-BEGIN, END = "<!-- results: written by bench/run.py --publish -->", "<!-- end of results -->"
+BEGIN, END = "<!-- results: written by bench/run --publish -->", "<!-- end of results -->"
 CHART = "performance.svg"
 WIDTH, LEFT, RIGHT, TOP, STEP = 860, 130, 220, 76, 26
 STYLE = """

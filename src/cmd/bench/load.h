@@ -1,0 +1,20 @@
+/* load.h: what the parts of one run share. */
+#pragma once
+
+#include "cmd/bench/tally.h"
+#include "cmd/bench/topology.h"
+
+struct load {
+    const struct bench_options *options;
+    struct driver driver;
+    struct target target, consumer_target;
+    struct topology topology;
+    struct pattern pattern;
+    struct tally tally;
+    struct traffic *traffic;
+    struct task advance; /* scheduled whenever counts have changed or a socket has room */
+};
+
+static inline void load_advance(struct load *load) {
+    task_schedule(load->driver.loop, &load->advance);
+}

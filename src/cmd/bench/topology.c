@@ -1,0 +1,123 @@
+#include "cmd/bench/topology.h"
+
+#include "amqp/table.h"
+
+__attribute__((format(printf, 1, 2))) static struct name name_printf(const char *format, ...) {
+    struct name name;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(name.text, sizeof name.text, format, arguments);
+    va_end(arguments);
+    return name;
+}
+
+void topology_init(struct topology *topology, const struct bench_options *options,
+                   uint32_t random) {
+    *topology = (struct topology){.options = options};
+    if (options->queue != NULL)
+        snprintf(topology->stem, sizeof topology->stem, "%s", options->queue);
+    else
+        snprintf(topology->stem, sizeof topology->stem, "bench-%08x", random);
+    if (!bench_uses_exchange(options, "default"))
+        topology->exchange = name_printf("bench-%08x", random);
+}
+
+struct name topology_queue(const struct topology *topology, uint64_t index) {
+    if (topology->options->queues == 1)
+        return name_printf("%s", topology->stem);
+    return name_printf("%s-%ju", topology->stem, (uintmax_t)index);
+}
+
+uint64_t topology_routes(const struct topology *topology) {
+    return bench_uses_exchange(topology->options, "fanout") ? 1 : topology->options->queues;
+}
+
+struct name topology_routing_key(const struct topology *topology, uint64_t route) {
+    if (bench_uses_exchange(topology->options, "fanout"))
+        return (struct name){""};
+    if (bench_uses_exchange(topology->options, "topic"))
+        return name_printf("orders.q%ju.paid", (uintmax_t)route);
+    return topology_queue(topology, route);
+}
+
+static struct name binding_key(const struct topology *topology, uint64_t queue) {
+    if (bench_uses_exchange(topology->options, "topic"))
+        return name_printf("orders.q%ju.*", (uintmax_t)queue);
+    return topology_routing_key(topology, queue);
+}
+
+/* Some share a start with the real keys, and some begin with a wildcard. */
+static struct name idle_binding_key(uint64_t index) {
+    static const char *const around[][2] = {
+        {"orders.", ".*"}, {"*.", ".#"}, {"", ".#"}, {"orders.*.", ""}};
+    return name_printf("%sidle%ju%s", around[index % 4][0], (uintmax_t)index, around[index % 4][1]);
+}
+
+static bool bind_queue(const struct topology *topology, struct peer *peer, uint64_t index,
+                       struct name key) {
+    struct name queue = topology_queue(topology, index);
+    return peer_call(peer, &(struct method){.id = METHOD_QUEUE_BIND,
+                                            .queue = bytes_of(queue.text),
+                                            .exchange = bytes_of(topology->exchange.text),
+                                            .routing_key = bytes_of(key.text)});
+}
+
+static bool declare_queue(struct topology *topology, struct peer *peer, struct bytes arguments) {
+    const struct bench_options *options = topology->options;
+    struct name queue = topology_queue(topology, topology->queues_declared);
+    if (!peer_call(peer, &(struct method){.id = METHOD_QUEUE_DECLARE,
+                                          .queue = bytes_of(queue.text),
+                                          .durable = true,
+                                          .arguments = arguments}))
+        return false;
+    topology->queues_declared++;
+    bool counts_deliveries = options->producers > 0 && options->consumers > 0;
+    if (peer->message_count > 0 && counts_deliveries && !bench_uses_streams(options))
+        return driver_fail(peer->driver, "queue '%s' must be empty, but holds %u messages",
+                           queue.text, peer->message_count);
+    return true;
+}
+
+static bool declare_exchange(struct topology *topology, struct peer *peer) {
+    const struct bench_options *options = topology->options;
+    bool ok = peer_call(peer, &(struct method){.id = METHOD_EXCHANGE_DECLARE,
+                                               .exchange = bytes_of(topology->exchange.text),
+                                               .type = bytes_of(options->exchange),
+                                               .durable = true});
+    topology->exchange_declared = ok;
+    for (uint64_t i = 0; ok && i < options->queues; i++)
+        ok = bind_queue(topology, peer, i, binding_key(topology, i));
+    for (uint64_t i = 0; ok && i < options->idle_bindings; i++)
+        ok = bind_queue(topology, peer, i % options->queues, idle_binding_key(i));
+    return ok;
+}
+
+bool topology_declare(struct topology *topology, struct peer *peer) {
+    struct buffer arguments = {0};
+    table_put_text(&arguments, "x-queue-type", topology->options->queue_type);
+    bool ok = true;
+    while (ok && topology->queues_declared < topology->options->queues)
+        ok = declare_queue(topology, peer, buffer_bytes(&arguments));
+    buffer_free(&arguments);
+    return ok && (topology->exchange.text[0] == '\0' || declare_exchange(topology, peer));
+}
+
+static uint64_t temporary_queues(const struct topology *topology) {
+    return topology->options->queue == NULL ? topology->queues_declared : 0;
+}
+
+bool topology_needs_cleanup(const struct topology *topology) {
+    return topology->exchange_declared || temporary_queues(topology) > 0;
+}
+
+bool topology_clean_up(const struct topology *topology, struct peer *peer) {
+    bool ok = !topology->exchange_declared ||
+              peer_call(peer, &(struct method){.id = METHOD_EXCHANGE_DELETE,
+                                               .exchange = bytes_of(topology->exchange.text)});
+    for (uint64_t i = 0; ok && i < temporary_queues(topology); i++) {
+        struct name queue = topology_queue(topology, i);
+        ok = peer_call(peer,
+                       &(struct method){.id = METHOD_QUEUE_DELETE, .queue = bytes_of(queue.text)});
+    }
+    return ok;
+}
