@@ -1,0 +1,136 @@
+#include "cmd/ctl/node_commands.h"
+#include "cmd/ctl/report.h"
+
+/* clang-format off */
+static const struct paragraph cluster_paragraphs[] = {
+    {"Basics", NULL, "Cluster name: <cluster_name>"},
+    {"Disk Nodes", "disk_nodes", "<>"},
+    {"Running Nodes", "running_nodes", "<>"},
+    {"Versions", "running", "<node>: <product_name> <product_version>, announcing RabbitMQ <rabbitmq_version>"},
+    {"Maintenance status", "running", "Node: <node>, status: <maintenance>"},
+    {"Alarms", "alarms", ALARM_TEXT},
+    {"Unreachable Nodes", "unreachable", "<>"},
+    {"Listeners", "all_listeners",
+     "Node: <node>, interface: <interface>, port: <port>, protocol: <protocol>, purpose: <purpose>"},
+    {0},
+};
+/* clang-format on */
+
+/* The cluster's status has RabbitMQ's members, and `extra` the lists that only its text needs. */
+static void add_running_node(json_t *cluster, json_t *extra, json_t *status) {
+    const char *node = value_text(status, "node");
+    bool drained = json_is_true(json_object_get(status, "is_under_maintenance"));
+    json_t *maintenance = json_string(drained ? "marked for maintenance" : "not under maintenance");
+    json_t *listeners = json_object_get(status, "listeners");
+    json_array_append_new(json_object_get(cluster, "running_nodes"), json_string(node));
+    json_object_set(json_object_get(cluster, "listeners"), node, listeners);
+    json_object_set(json_object_get(cluster, "maintenance_status"), node, maintenance);
+    json_object_set_new(json_object_get(cluster, "versions"), node,
+                        json_pack("{ssssss}", "product_name", value_text(status, "product_name"),
+                                  "product_version", value_text(status, "product_version"),
+                                  "rabbitmq_version", value_text(status, "rabbitmq_version")));
+    json_object_set_new(status, "maintenance", maintenance);
+    json_array_append(json_object_get(extra, "running"), status);
+    json_array_extend(json_object_get(extra, "all_listeners"), listeners);
+}
+
+static void add_node(struct call *call, json_t *cluster, json_t *extra, const json_t *node) {
+    json_t *name = json_object_get(node, "name");
+    json_array_append(json_object_get(cluster, "disk_nodes"), name);
+    call_set(call, "member", json_incref(name));
+    if (json_is_true(json_object_get(node, "running")) &&
+        call_request(call, "GET /api/status?node=<member>", NULL))
+        add_running_node(cluster, extra, call_value(call, "reply"));
+    else
+        json_array_append(json_object_get(extra, "unreachable"), name);
+}
+
+/* Keeps part of an answer as the value `name`. */
+static bool fetch(struct call *call, const char *request, const char *path, const char *name) {
+    if (!call_request(call, request, NULL))
+        return false;
+    call_set(call, name, json_incref(call_value(call, path)));
+    return true;
+}
+
+static bool run_cluster_status(struct call *call) {
+    if (!fetch(call, "GET /api/cluster-name", "reply.name", "cluster_name") ||
+        !fetch(call, GET_STATUS, "reply.alarms", "alarms") ||
+        !fetch(call, "GET /api/feature-flags", "reply", "feature_flags") ||
+        !fetch(call, "GET /api/nodes?columns=name,running", "reply", "nodes"))
+        return false;
+    json_t *cluster =
+        json_pack("{sO?sO?sO?s[]s[]s[]s{}s{}s{}s{}}", "cluster_name",
+                  call_value(call, "cluster_name"), "alarms", call_value(call, "alarms"),
+                  "feature_flags", call_value(call, "feature_flags"), "disk_nodes", "ram_nodes",
+                  "running_nodes", "partitions", "listeners", "maintenance_status", "versions");
+    json_t *extra = json_pack("{s[]s[]s[]}", "running", "all_listeners", "unreachable");
+    const json_t *nodes = call_value(call, "nodes");
+    for (size_t i = 0; i < json_array_size(nodes); i++)
+        add_node(call, cluster, extra, json_array_get(nodes, i));
+    json_object_update(extra, cluster);
+    if (call_formats(call, "json"))
+        print_json(cluster);
+    else
+        report_print(cluster_paragraphs, extra);
+    json_decref(cluster);
+    json_decref(extra);
+    return true;
+}
+
+static json_int_t count_running(const json_t *nodes) {
+    json_int_t running = 0;
+    for (size_t i = 0; i < json_array_size(nodes); i++)
+        running += json_is_true(json_object_get(json_array_get(nodes, i), "running"));
+    return running;
+}
+
+/* The node that is asked may be starting, or restarting to join, meanwhile. */
+static bool await_nodes(struct call *call, json_int_t count, const char *what) {
+    for (;;) {
+        bool answered = call_request(call, "GET /api/nodes?columns=running", NULL);
+        if (answered && count_running(call_value(call, "reply")) >= count)
+            return true;
+        if ((!answered && call->status != EX_UNAVAILABLE) || !call_pause(call, what))
+            return false;
+    }
+}
+
+static bool run_await_online_nodes(struct call *call) {
+    return await_nodes(call, json_integer_value(call_value(call, "count")), "the nodes to start");
+}
+
+static bool run_join_cluster(struct call *call) {
+    return call_perform(call) && await_nodes(call, 2, "the node to join") && node_await_ready(call);
+}
+
+#define MEMBER "/api/cluster/nodes/<member>"
+
+/* clang-format off */
+static const struct command commands[] = {
+    {"cluster_status", .summary = "Shows the cluster's nodes, versions, alarms and listeners",
+     .banner = "Cluster status of node <node> ...", .run = run_cluster_status},
+    {"set_cluster_name", NULL, "<name>", .summary = "Names the cluster", .banner = "Setting cluster name to <name> ...",
+     .request = "PUT /api/cluster-name", .body = "{\"name\":<name>}"},
+    {"await_online_nodes", NULL, "<count>", .summary = "Waits until that many nodes are running",
+     .banner = "Will wait for at least <count> nodes to join the cluster. Timeout: <timeout> seconds.",
+     .run = run_await_online_nodes, .timeout_seconds = 300},
+    {"join_cluster", NULL, "<member>",
+     .summary = "Erases this lone node's data and adds it to the cluster of name@host[:port]",
+     .banner = "Clustering node <node> with <member>", .request = "POST /api/cluster/join",
+     .body = "{\"node\":<member>}", .run = run_join_cluster, .reached_node_only = true, .timeout_seconds = 300},
+    {"forget_cluster_node", NULL, "<member>", .summary = "Removes a dead node from the cluster, with its replicas",
+     .banner = "Removing node <member> from the cluster", .request = "DELETE " MEMBER, .timeout_seconds = 300},
+    {"replace_cluster_node", NULL, "<member>", .summary = "Takes back a node that runs again with an empty disk",
+     .banner = "Replacing node <member> ...", .request = "POST " MEMBER "/replace", .timeout_seconds = 300},
+    {"drain", .summary = "Moves a node's leaders and clients away, for maintenance",
+     .banner = "Will put node <node> into maintenance mode. The node will no longer serve any client traffic!",
+     .request = "POST /api/cluster/nodes/<node>/drain", .timeout_seconds = 300},
+    {"revive", .summary = "Ends a node's maintenance",
+     .banner = "Will put node <node> back into regular operating mode.",
+     .request = "POST /api/cluster/nodes/<node>/revive"},
+    {0},
+};
+/* clang-format on */
+
+const struct section cluster_section = {"The cluster", commands};

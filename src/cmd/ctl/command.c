@@ -1,0 +1,114 @@
+#include "cmd/ctl/command.h"
+
+const struct section *const sections[] = {
+    &node_section,  &health_section, &listing_section, &operation_section, &user_section,
+    &vhost_section, &policy_section, &cluster_section, &replica_section,   &help_section,
+    NULL,
+};
+
+/* clang-format off */
+const struct parameter parameters[] = {
+    {"data-dir", .global = true, .help = "the data directory of a broker on this machine"},
+    {"url", .global = true, .help = "a management listener instead, as http[s]://user:password@host:15672"},
+    {"ca-file", .global = true, .help = "with https, trust these certificates and not the system's"},
+    {"node", .letter = 'n', .global = true, .help = "the member of the cluster to act on, if not the one reached"},
+    {"vhost", .letter = 'p', .global = true, .preset = "/", .help = "the virtual host"},
+    {"formatter", .global = true, .choices = "table|pretty_table|csv|json", .help = "the form of the output"},
+    {"quiet", PARAMETER_SWITCH, .letter = 'q', .global = true, .help = "do not announce what is being done"},
+    {"silent", PARAMETER_SWITCH, .letter = 's', .global = true, .help = "the same, and print no table headers"},
+    {"table-headers", PARAMETER_SWITCH, .global = true, .help = "--no-table-headers leaves them out"},
+    {"timeout", PARAMETER_INTEGER, .letter = 't', .global = true, .help = "seconds to wait (60; 300 for long jobs; 0 or less is forever)"},
+    {"longnames", PARAMETER_SWITCH, .letter = 'l', .global = true, .help = "changes nothing: long and short node names both work"},
+    {"help", PARAMETER_SWITCH, .letter = 'h', .global = true, .help = "describe a command"},
+    {"version", PARAMETER_SWITCH, .global = true, .help = "print this program's version"},
+
+    {"apply-to", .preset = "all", .choices = "all|exchanges|queues|classic_queues|quorum_queues|streams", .help = "what it applies to"},
+    {"count", PARAMETER_INTEGER, .help = "how many"},
+    {"default-queue-type", .choices = "classic|quorum|stream", .help = "for queues declared without a type"},
+    {"definition", PARAMETER_JSON, .help = "a JSON object"},
+    {"description", .letter = 'd', .help = "free text"},
+    {"document", .choices = "man|markdown|bash", .help = "a manual page, the table of commands, or shell completion"},
+    {"errors-only", PARAMETER_SWITCH, .help = "list only the queues for which it failed"},
+    {"file", .help = "a path, or - for standard input or output"},
+    {"format", .choices = "json", .help = "of the file"},
+    {"global", PARAMETER_SWITCH, .help = "all, not just one"},
+    {"idempotent", PARAMETER_SWITCH, .help = "succeed if no broker is running"},
+    {"if-empty", PARAMETER_SWITCH, .letter = 'e', .help = "only if it holds no message"},
+    {"if-unused", PARAMETER_SWITCH, .letter = 'u', .help = "only if it has no consumer"},
+    {"level", .choices = "debug|info|warning|error|none", .help = "the lowest that is logged"},
+    {"limit", PARAMETER_INTEGER, .help = "at most this many"},
+    {"local", PARAMETER_SWITCH, .help = "those that the node leads"},
+    {"member", .help = "a node of the cluster, as name@host"},
+    {"offline", PARAMETER_SWITCH, .help = "those that are unavailable"},
+    {"online", PARAMETER_SWITCH, .help = "those that are available"},
+    {"password", .help = "read from standard input if it is left out"},
+    {"pid", .help = "a connection's pid or name, from list_connections"},
+    {"port", PARAMETER_INTEGER, .help = "a TCP port"},
+    {"pre-hashed-password", PARAMETER_SWITCH, .help = "the password is a hash from hash_password"},
+    {"priority", PARAMETER_INTEGER, .preset = "0", .help = "of the policies that match, the highest applies"},
+    {"queue-pattern", .help = "only queues that match this regular expression"},
+    {"strategy", .choices = "all|even", .help = "every queue, or those with an even number of replicas"},
+    {"tags", PARAMETER_LIST, .help = "separated by commas"},
+    {"type", .preset = "all", .choices = "all|quorum|stream", .help = "of the queues"},
+    {"unit", .preset = "gb", .choices = "bytes|kb|kilobytes|mb|megabytes|gb|gigabytes|tb|terabytes", .help = "for sizes"},
+    {"used", PARAMETER_SWITCH, .help = "only those in use"},
+    {"user", .help = "the user"},
+    {"value", PARAMETER_JSON, .help = "any JSON"},
+    {"vhost-pattern", .help = "only virtual hosts that match this regular expression"},
+    {"wait", PARAMETER_SWITCH, .help = "--no-wait returns before the node has stopped"},
+    {0},
+};
+/* clang-format on */
+
+const struct command *command_find(const char *name) {
+    for (const struct section *const *section = sections; *section != NULL; section++)
+        for (const struct command *command = (*section)->commands; command->name; command++)
+            if (strcmp(command->name, name) == 0)
+                return command;
+    return NULL;
+}
+
+const struct parameter *parameter_find(struct bytes name) {
+    for (const struct parameter *parameter = parameters; parameter->name != NULL; parameter++)
+        if (bytes_is(name, parameter->name))
+            return parameter;
+    return NULL;
+}
+
+bool command_takes_option(const struct command *command, const struct parameter *option) {
+    return option->global || words_contain(command->options, ' ', bytes_of(option->name));
+}
+
+bool placeholder_next(struct bytes *rest, struct placeholder *out) {
+    struct bytes word, before;
+    if (!word_next(rest, ' ', &word))
+        return false;
+    word_next(&word, '<', &before);
+    word_next(&word, '>', &out->name);
+    out->optional = before.len > 0;
+    out->repeats = bytes_starts_with(word, BYTES("..."));
+    return true;
+}
+
+bool word_next(struct bytes *rest, char separator, struct bytes *word) {
+    *word = *rest;
+    if (rest->len == 0)
+        return false;
+    const uint8_t *end = memchr(rest->data, separator, rest->len);
+    if (end != NULL)
+        word->len = (size_t)(end - rest->data);
+    *rest = bytes_skip(*rest, word->len + (end != NULL));
+    return true;
+}
+
+struct bytes words_of(const char *words) {
+    return bytes_of(words != NULL ? words : "");
+}
+
+bool words_contain(const char *words, char separator, struct bytes wanted) {
+    struct bytes word;
+    for (struct bytes rest = words_of(words); word_next(&rest, separator, &word);)
+        if (bytes_equal(word, wanted))
+            return true;
+    return false;
+}

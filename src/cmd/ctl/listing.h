@@ -1,0 +1,22 @@
+/* listing.h: prints a JSON array as a table of a command's columns, in the formatter's form.
+ *
+ * `columns` is separated by spaces. Each is "title[=path][:form]", where the path into a row is the
+ * title unless given, '+' in both stands for a space, and the form is one of:
+ *     pid       a name, as one word
+ *     json      the value's JSON, as text
+ *     table     an AMQP table, which the JSON formatter shows with its types
+ *     exchange  always that word
+ * The parameter <column> picks among them; without it, `default_columns` does, or all are shown. */
+#pragma once
+
+#include "cmd/ctl/call.h"
+
+bool listing_check_columns(struct call *call);
+
+/* Sends the request. A GET asks only for the members that the columns need. */
+bool listing_fetch(struct call *call, const char *request);
+
+bool listing_print(struct call *call, const json_t *rows); /* always true */
+
+/* Appends the titles, separated by commas. */
+void listing_write_titles(struct buffer *out, const char *columns);

@@ -1,0 +1,80 @@
+#include "cmd/ctl/listing.h"
+
+static bool is_selected(const struct call *call, const json_t *queue) {
+    bool down = words_contain("down minority", ' ', value_bytes(json_object_get(queue, "state")));
+    if (call_flag(call, "local") &&
+        json_equal(json_object_get(queue, "node"), call_value(call, "node")))
+        return true;
+    return call_flag(call, down ? "offline" : "online");
+}
+
+static bool run_list_queues(struct call *call) {
+    if (!call_flag(call, "online") && !call_flag(call, "offline") && !call_flag(call, "local"))
+        return call_perform(call);
+    if (!call_learn_node(call) || !call_request(call, call->command->request, NULL))
+        return false;
+    json_t *selected = json_array(), *queue;
+    size_t i;
+    json_array_foreach(call_value(call, "reply"), i, queue) {
+        if (is_selected(call, queue))
+            json_array_append(selected, queue);
+    }
+    call_set(call, "reply", selected);
+    return listing_print(call, selected);
+}
+
+static bool run_list_deprecated_features(struct call *call) {
+    call_set(call, "which", call_flag(call, "used") ? json_string("used") : NULL);
+    return call_perform(call);
+}
+
+#define COLUMNS "[<column>...]"
+
+/* clang-format off */
+static const struct command commands[] = {
+    {"list_queues", "vhost online offline local", COLUMNS, .summary = "Lists queues and streams",
+     .banner = "Timeout: <timeout>.0 seconds ...\nListing queues for vhost <vhost> ...",
+     .request = "GET /api/queues/<vhost>", .default_columns = "name messages", .run = run_list_queues,
+     .columns = "name durable auto_delete arguments:table policy operator_policy effective_policy_definition "
+                "owner_pid=owner_pid_details.name:pid exclusive exclusive_consumer_tag messages_ready "
+                "messages_unacknowledged messages messages_persistent message_bytes message_bytes_ready "
+                "message_bytes_unacknowledged message_bytes_persistent head_message_timestamp consumers "
+                "consumer_utilisation consumer_capacity memory state type leader members online delivery_limit"},
+    {"list_exchanges", "vhost", COLUMNS, .summary = "Lists exchanges",
+     .banner = "Listing exchanges for vhost <vhost> ...",
+     .request = "GET /api/exchanges/<vhost>", .default_columns = "name type",
+     .columns = "name type durable auto_delete internal arguments:table policy"},
+    {"list_bindings", "vhost", COLUMNS, .summary = "Lists bindings",
+     .banner = "Listing bindings for vhost <vhost>...", .request = "GET /api/bindings/<vhost>",
+     .default_columns = "source_name source_kind destination_name destination_kind routing_key arguments",
+     .columns = "source_name=source source_kind:exchange destination_name=destination "
+                "destination_kind=destination_type routing_key arguments:table"},
+    {"list_connections", NULL, COLUMNS, .summary = "Lists clients' connections",
+     .banner = "Listing connections ...",
+     .request = "GET /api/connections", .default_columns = "user peer_host peer_port state",
+     .columns = "pid=name:pid name node port host peer_port peer_host ssl ssl_protocol ssl_cipher "
+                "peer_cert_subject peer_cert_issuer peer_cert_validity state channels protocol auth_mechanism "
+                "user vhost timeout frame_max channel_max client_properties:table recv_oct recv_cnt send_oct "
+                "send_cnt send_pend connected_at"},
+    {"list_channels", NULL, COLUMNS, .summary = "Lists channels", .banner = "Listing channels ...",
+     .request = "GET /api/channels", .default_columns = "pid user consumer_count messages_unacknowledged",
+     .columns = "pid=name:pid connection=connection_details.name:pid name number user vhost transactional "
+                "confirm consumer_count messages_unacknowledged messages_uncommitted acks_uncommitted "
+                "messages_unconfirmed prefetch_count"},
+    {"list_consumers", "vhost", COLUMNS, .summary = "Lists consumers",
+     .banner = "Listing consumers in vhost <vhost> ...", .request = "GET /api/consumers/<vhost>",
+     .default_columns = "queue_name channel_pid consumer_tag ack_required prefetch_count active arguments",
+     .columns = "queue_name=queue.name channel_pid=channel_details.name:pid consumer_tag ack_required "
+                "prefetch_count active activity_status arguments:table"},
+    {"list_feature_flags", NULL, COLUMNS, .summary = "Lists feature flags", .banner = "Listing feature flags ...",
+     .request = "GET /api/feature-flags", .default_columns = "name state",
+     .columns = "name state stability provided_by desc doc_url"},
+    {"list_deprecated_features", "used", COLUMNS, .summary = "Lists the features that RabbitMQ has deprecated",
+     .banner = "Listing deprecated features ...", .request = "GET /api/deprecated-features/<which>",
+     .default_columns = "name deprecation_phase state", .run = run_list_deprecated_features,
+     .columns = "name deprecation_phase state provided_by desc doc_url"},
+    {0},
+};
+/* clang-format on */
+
+const struct section listing_section = {"Listings", commands};

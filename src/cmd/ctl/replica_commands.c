@@ -1,0 +1,72 @@
+#include "cmd/ctl/listing.h"
+
+/* A table that is read by eye, and so aligned unless another form is asked for. */
+static bool run_aligned(struct call *call) {
+    if (call_value(call, "formatter") == NULL)
+        call_set(call, "formatter", json_string("pretty_table"));
+    return call_perform(call);
+}
+
+static bool run_on_many_queues(struct call *call) {
+    if (!listing_fetch(call, call->command->request))
+        return false;
+    json_t *failures = json_array(), *row;
+    size_t i;
+    json_array_foreach(call_value(call, "reply"), i, row) {
+        if (strcmp(value_text(row, "result"), "ok") != 0)
+            json_array_append(failures, row);
+    }
+    listing_print(call, call_flag(call, "errors-only") ? failures : call_value(call, "reply"));
+    size_t failed = json_array_size(failures);
+    json_decref(failures);
+    return failed == 0 || call_fail(call, EX_UNAVAILABLE, "it failed for %zu queues", failed);
+}
+
+#define QUORUM "/api/queues/quorum/<vhost>/<queue>"
+#define STREAM "/api/queues/stream/<vhost>/<stream>"
+#define ON_MEMBER "{\"node\":<member>}"
+#define PATTERNS "\"vhost_pattern\":<vhost-pattern>,\"queue_pattern\":<queue-pattern>"
+#define REPLICA_COLUMNS                                                                            \
+    "Node+Name Raft+State Membership Last+Log+Index Last+Written Last+Applied Commit+Index "       \
+    "Snapshot+Index Term"
+#define OUTCOME_COLUMNS "vhost name size result"
+
+/* clang-format off */
+static const struct command commands[] = {
+    {"quorum_status", "vhost", "<queue>", .summary = "Shows each replica of a quorum queue",
+     .banner = "Status of quorum queue <queue> on node <node> ...",
+     .request = "GET " QUORUM "/status", .columns = REPLICA_COLUMNS, .run = run_aligned},
+    {"add_member", "vhost", "<queue> <member>", .summary = "Gives a quorum queue a replica on a node",
+     .banner = "Adding a replica for queue <queue> on node <member>...",
+     .request = "POST " QUORUM "/replicas/add", .body = ON_MEMBER, .timeout_seconds = 300},
+    {"delete_member", "vhost", "<queue> <member>", .summary = "Removes a quorum queue's replica from a node",
+     .banner = "Removing a replica of queue <queue> on node <member>...",
+     .request = "DELETE " QUORUM "/replicas/delete", .body = ON_MEMBER, .timeout_seconds = 300},
+    {"grow", "vhost-pattern queue-pattern errors-only", "<member> <strategy>",
+     .summary = "Gives many quorum queues a replica on a node",
+     .banner = "Growing <strategy> quorum queues on <member>...",
+     .request = "POST /api/queues/quorum/replicas/on/<member>/grow", .body = "{\"strategy\":<strategy>," PATTERNS "}",
+     .columns = OUTCOME_COLUMNS, .run = run_on_many_queues, .timeout_seconds = 300},
+    {"shrink", "errors-only", "<member>", .summary = "Removes every quorum queue's replica from a node",
+     .banner = "Shrinking quorum queues on <member>...",
+     .request = "DELETE /api/queues/quorum/replicas/on/<member>/shrink",
+     .columns = OUTCOME_COLUMNS, .run = run_on_many_queues, .timeout_seconds = 300},
+    {"rebalance", "vhost-pattern queue-pattern", "[<type>]", .summary = "Spreads leaders evenly over the nodes",
+     .banner = "Re-balancing leaders of <type> replicated queues...",
+     .request = "POST /api/rebalance/queues", .body = "{\"type\":<type>," PATTERNS "}",
+     .columns = "Node+name=node Number+of+quorum+queues=quorum Number+of+streams=stream",
+     .run = run_aligned, .timeout_seconds = 300},
+    {"stream_status", "vhost", "<stream>", .summary = "Shows each replica of a stream",
+     .banner = "Status of stream <stream> on node <node> ...",
+     .request = "GET " STREAM "/status", .columns = REPLICA_COLUMNS, .run = run_aligned},
+    {"add_replica", "vhost", "<stream> <member>", .summary = "Gives a stream a replica on a node",
+     .banner = "Adding a replica for stream <stream> on node <member>...",
+     .request = "POST " STREAM "/replicas/add", .body = ON_MEMBER, .timeout_seconds = 300},
+    {"delete_replica", "vhost", "<stream> <member>", .summary = "Removes a stream's replica from a node",
+     .banner = "Removing a replica of stream <stream> on node <member>...",
+     .request = "DELETE " STREAM "/replicas/delete", .body = ON_MEMBER, .timeout_seconds = 300},
+    {0},
+};
+/* clang-format on */
+
+const struct section replica_section = {"Quorum queues and streams", commands};

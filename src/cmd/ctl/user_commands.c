@@ -1,0 +1,144 @@
+#include "cmd/ctl/limits.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#define PUT_USER "PUT /api/users/<username>"
+#define USER_LIMIT "/api/user-limits/<username>/<limit_type>"
+#define PERMISSIONS "/api/permissions/<vhost>/<username>"
+#define PATTERNS "{\"configure\":<conf>,\"write\":<write>,\"read\":<read>}"
+
+static bool read_password(struct call *call) {
+    char *line = NULL;
+    size_t capacity = 0;
+    const char *password = isatty(STDIN_FILENO)                   ? getpass("Password: ")
+                           : getline(&line, &capacity, stdin) > 0 ? line
+                                                                  : NULL;
+    size_t len = password != NULL ? strcspn(password, "\r\n") : 0;
+    call_set(call, "password", len > 0 ? json_stringn(password, len) : NULL);
+    free(line);
+    return call_value(call, "password") != NULL ||
+           call_fail(call, EX_SOFTWARE,
+                     "no password, as an argument or in UTF-8 on standard input");
+}
+
+static bool run_with_password(struct call *call) {
+    if (call_value(call, "password") == NULL && !read_password(call))
+        return false;
+    if (call_flag(call, "pre-hashed-password")) {
+        call_set(call, "hash", json_incref(call_value(call, "password")));
+        call_set(call, "password", NULL);
+    }
+    return call_perform(call);
+}
+
+static bool run_authenticate_user(struct call *call) {
+    if (run_with_password(call))
+        return true;
+    if (call->reply.status != 400)
+        return false;
+    return call_fail(call, EX_DATAERR, "failed to authenticate user \"%s\": invalid credentials",
+                     call_text(call, "username"));
+}
+
+static bool run_delete_user(struct call *call) {
+    return call_perform(call) || call->status == EX_NOUSER;
+}
+
+static bool run_set_permissions_globally(struct call *call) {
+    if (!call_request(call, "GET /api/vhosts?columns=name", NULL))
+        return false;
+    json_t *vhosts = json_incref(call_value(call, "reply"));
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_array_size(vhosts); i++) {
+        call_set(call, "vhost", json_string(value_text(json_array_get(vhosts, i), "name")));
+        ok = call_perform(call);
+    }
+    json_decref(vhosts);
+    return ok;
+}
+
+static bool run_clear_user_limits(struct call *call) {
+    if (strcmp(call_text(call, "limit_type"), "all") != 0)
+        return call_perform(call);
+    return limits_clear(call, "GET /api/user-limits/<username>", call->command->request, NULL);
+}
+
+static bool run_list_user_limits(struct call *call) {
+    call_announce(call, call_flag(call, "global") ? "Listing limits for all users ..."
+                                                  : "Listing limits for user \"<user>\" ...");
+    return limits_list(call, "user");
+}
+
+/* clang-format off */
+static const struct command commands[] = {
+    {"list_users", .summary = "Lists users and their tags", .banner = "Listing users ...",
+     .request = "GET /api/users", .columns = "user=name tags"},
+    {"add_user", "pre-hashed-password", "<username> [<password>]", .summary = "Adds a user, with no permissions yet",
+     .banner = "Adding user \"<username>\" ...", .request = PUT_USER, .header = MUST_NOT_EXIST,
+     .body = "{\"password\":<password>,\"password_hash\":<hash>,\"tags\":[]}", .run = run_with_password},
+    {"delete_user", NULL, "<username>", .summary = "Deletes a user, and closes their connections",
+     .banner = "Deleting user \"<username>\" ...", .request = "DELETE /api/users/<username>", .run = run_delete_user},
+    {"change_password", NULL, "<username> [<password>]", .summary = "Changes a user's password",
+     .banner = "Changing password for user \"<username>\" ...", .request = PUT_USER, .header = MUST_EXIST,
+     .body = "{\"password\":<password>}", .run = run_with_password},
+    {"clear_password", NULL, "<username>", .summary = "Stops a user from logging in with a password",
+     .banner = "Clearing password for user \"<username>\" ...", .request = PUT_USER, .header = MUST_EXIST,
+     .body = "{\"password_hash\":\"\"}"},
+    {"authenticate_user", NULL, "<username> [<password>]", .summary = "Fails unless a password is right",
+     .banner = "Authenticating user \"<username>\" ...", .request = "POST /api/auth/check",
+     .body = "{\"username\":<username>,\"password\":<password>}", .done = "Success", .run = run_authenticate_user},
+    {"hash_password", NULL, "[<password>]", .summary = "Prints a password's hash, for a definitions file",
+     .banner = "Will hash the password", .request = "GET /api/auth/hash_password/<password>",
+     .done = "<reply.ok>", .run = run_with_password},
+    {"set_user_tags", NULL, "<username> [<tag>...]", .summary = "Replaces a user's tags",
+     .banner = "Setting tags for user \"<username>\" to <tag> ...", .request = PUT_USER, .header = MUST_EXIST,
+     .body = "{\"tags\":<tag>}"},
+
+    {"list_permissions", "vhost", .summary = "Lists the permissions in a virtual host",
+     .banner = "Listing permissions for vhost \"<vhost>\" ...",
+     .request = "GET /api/vhosts/<vhost>/permissions", .columns = "user configure write read"},
+    {"list_user_permissions", NULL, "<username>", .summary = "Lists a user's permissions",
+     .banner = "Listing permissions for user \"<username>\" ...",
+     .request = "GET /api/users/<username>/permissions", .columns = "vhost configure write read"},
+    {"set_permissions", "vhost", "<username> <conf> <write> <read>",
+     .summary = "Sets the names, as regular expressions, that a user may configure, write to and read from",
+     .banner = "Setting permissions for user \"<username>\" in vhost \"<vhost>\" ...",
+     .request = "PUT " PERMISSIONS, .body = PATTERNS},
+    {"set_permissions_globally", NULL, "<username> <conf> <write> <read>",
+     .summary = "The same in every virtual host that exists",
+     .banner = "Setting permissions for user \"<username>\" in all virtual hosts ...",
+     .request = "PUT " PERMISSIONS, .body = PATTERNS, .run = run_set_permissions_globally},
+    {"clear_permissions", "vhost", "<username>", .summary = "Takes a virtual host away from a user",
+     .banner = "Clearing permissions for user \"<username>\" in vhost \"<vhost>\" ...",
+     .request = "DELETE " PERMISSIONS, .idempotent = true},
+
+    {"list_topic_permissions", "vhost", .summary = "Lists the topic permissions in a virtual host",
+     .banner = "Listing topic permissions for vhost \"<vhost>\" ...",
+     .request = "GET /api/vhosts/<vhost>/topic-permissions", .columns = "user exchange write read"},
+    {"list_user_topic_permissions", NULL, "<username>", .summary = "Lists a user's topic permissions",
+     .banner = "Listing topic permissions for user \"<username>\" ...",
+     .request = "GET /api/users/<username>/topic-permissions", .columns = "vhost exchange write read"},
+    {"set_topic_permissions", "vhost", "<username> <exchange> <write> <read>",
+     .summary = "Sets the routing keys that a user may publish and bind with on a topic exchange",
+     .banner = "Setting topic permissions on \"<exchange>\" for user \"<username>\" in vhost \"<vhost>\" ...",
+     .request = "PUT /api/topic-permissions/<vhost>/<username>",
+     .body = "{\"exchange\":<exchange>,\"write\":<write>,\"read\":<read>}"},
+    {"clear_topic_permissions", "vhost", "<username> [<exchange>]",
+     .summary = "Removes a user's topic permissions, on one exchange or all",
+     .banner = "Clearing topic permissions for user \"<username>\" in vhost \"<vhost>\" ...",
+     .request = "DELETE /api/topic-permissions/<vhost>/<username>/<exchange>", .idempotent = true},
+
+    {"list_user_limits", "user global", .summary = "Prints a user's limits, or everyone's",
+     .request = "GET /api/user-limits/<user>", .columns = "user limits=value:json", .run = run_list_user_limits},
+    {"set_user_limits", NULL, "<username> <definition>", .summary = "Sets a user's max-connections or max-channels",
+     .banner = "Setting user limits to \"<definition:json>\" for user \"<username>\" ...",
+     .request = "PUT " USER_LIMIT, .run = limits_set},
+    {"clear_user_limits", NULL, "<username> <limit_type>", .summary = "Removes one of a user's limits, or 'all'",
+     .banner = "Clearing \"<limit_type>\" limit for user \"<username>\" ...",
+     .request = "DELETE " USER_LIMIT, .run = run_clear_user_limits, .idempotent = true},
+    {0},
+};
+/* clang-format on */
+
+const struct section user_section = {"Users and permissions", commands};
