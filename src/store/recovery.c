@@ -252,7 +252,7 @@ static void unlink_strays(struct recovery *r) {
     for (size_t i = 0; i < r->files.count; i++) {
         struct file_id id = r->files.items[i];
         store->next_file_number = max_u64(store->next_file_number, id.number + 1);
-        if (id_map_get(&store->segments, id.number) == NULL)
+        if (segment_of_file(store, id) == NULL)
             r->files.items[count++] = id;
     }
     r->files.count = count;

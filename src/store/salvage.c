@@ -87,6 +87,8 @@ int store_salvage(struct store *store, const struct file_ids *files) {
     for (size_t i = 0; i < files->count; i++) {
         struct file_id id = files->items[i];
         const struct segment *known = id_map_get(&store->segments, id.number);
+        if (known != segment_of_file(store, id))
+            continue;
         struct scanner scanner;
         scanner_open(&scanner, store->os, store->options.directory, id,
                      known != NULL ? known->recorded.bytes : 0, UINT64_MAX);

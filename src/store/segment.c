@@ -16,6 +16,12 @@ size_t segment_position(const struct disk_log *log, uint64_t index) {
     return low;
 }
 
+struct segment *segment_of_file(const struct store *store, struct file_id id) {
+    struct segment *segment = id_map_get(&store->segments, id.number);
+    return segment != NULL && segment->id.log == id.log && segment->id.kind == id.kind ? segment
+                                                                                       : NULL;
+}
+
 static void place_in_log(struct disk_log *log, struct segment *segment) {
     segment->log = log;
     if (segment->id.kind == KIND_SNAPSHOT) {

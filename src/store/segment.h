@@ -6,6 +6,10 @@
 /* The position of the first segment with an entry at or after `index`, or the count. */
 size_t segment_position(const struct disk_log *log, uint64_t index);
 
+/* NULL if no log has it. The number alone would not tell: a file whose unlinking a power loss has
+ * undone may share it with one that was made since. */
+struct segment *segment_of_file(const struct store *store, struct file_id id);
+
 /* Starts an empty file. A snapshot's takes the place of the one before, which must be gone. */
 struct segment *segment_create(struct disk_log *log, enum file_kind kind, uint64_t first);
 /* Takes in a file that recovery has learnt of, or says anew how much of it there is. */

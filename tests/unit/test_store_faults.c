@@ -1,0 +1,282 @@
+/* Damaged files and failing disks. */
+#include "unit/store_rig.h"
+
+#include "base/numbers.h"
+
+#include <errno.h>
+
+enum { LOGS = 2, ENTRIES = 60, ENTRIES_PER_SEGMENT = 16, SNAPSHOT_INDEX = 30 };
+
+enum harm { FLIP, CUT, REMOVE, HARM_COUNT };
+
+static struct log *open_log(struct rig *rig, uint64_t id) {
+    return store_open_log(rig->store, id, LOG_DURABLE);
+}
+
+static void populate(struct rig *rig, uint64_t seed) {
+    rig_init(rig, seed);
+    rig_boot(rig);
+    struct slice state = slice_copy(BYTES("the machine's state"));
+    for (size_t count = 3; count <= ENTRIES; count += 3) {
+        for (uint64_t id = 0; id < LOGS; id++) {
+            rig_fill(open_log(rig, id), 3, 1000, LOG_SYNC);
+            if (count == SNAPSHOT_INDEX)
+                log_save_snapshot(open_log(rig, id), (struct log_snapshot){count, state},
+                                  &(struct log_range){1, count}, 1);
+        }
+        rig_settle(rig);
+    }
+    slice_release(&state);
+}
+
+static void harm_file(struct rig *rig, struct path path, enum harm harm) {
+    struct buffer content = rig_load_file(rig, path);
+    size_t offset = FILE_HEADER_BYTES + sim_random(rig->sim, content.len - FILE_HEADER_BYTES);
+    if (harm == FLIP)
+        assert_true(sim_flip_bit(rig->host, path.text, offset, sim_random(rig->sim, 8)));
+    else if (harm == CUT)
+        rig_replace_file(rig, path, (struct bytes){content.data, offset});
+    else
+        rig_remove_file(rig, path);
+    buffer_free(&content);
+}
+
+static enum log_read_result read_snapshot(struct rig *rig, uint64_t id) {
+    struct log_snapshot snapshot;
+    enum log_read_result result = rig_snapshot(rig, open_log(rig, id), &snapshot);
+    if (result == LOG_FOUND) {
+        assert_int_equal(snapshot.index, SNAPSHOT_INDEX);
+        assert_true(bytes_is(snapshot.state.bytes, "the machine's state"));
+        slice_release(&snapshot.state);
+    }
+    return result;
+}
+
+static void assert_whole(struct rig *rig, uint64_t id) {
+    assert_int_equal(rig_survey(rig, open_log(rig, id)).found, ENTRIES);
+    assert_int_equal(read_snapshot(rig, id), LOG_FOUND);
+}
+
+static void assert_still_works(struct rig *rig) {
+    struct log *log = open_log(rig, 0);
+    size_t found = rig_survey(rig, log).found;
+    for (int i = 0; i < 30; i++) { /* enough for the journal to turn */
+        rig_fill(log, 1, 10000, LOG_SYNC);
+        rig_settle(rig);
+    }
+    rig_crash(rig, SIM_POWER_LOSS);
+    rig_boot(rig);
+    assert_int_equal(rig_survey(rig, open_log(rig, 0)).found, found + 30);
+}
+
+static void damage_to_a_file_of_a_log_is_named_and_costs_only_what_was_hit(void **state) {
+    (void)state;
+    for (uint64_t seed = 0; seed < 45; seed++) {
+        struct rig rig;
+        enum harm harm = seed % HARM_COUNT;
+        populate(&rig, seed);
+        rig_stop(&rig);
+        struct file_ids files = rig_list_files(&rig);
+        struct file_id hit = files.items[sim_random(rig.sim, files.count)];
+        file_ids_free(&files);
+        harm_file(&rig, path_of_file("/data", hit), harm);
+
+        rig_boot(&rig);
+        assert_int_equal(disk_log_is_damaged(disk_log_open(rig.store, hit.log)), harm != FLIP);
+        struct survey survey = rig_survey(&rig, open_log(&rig, hit.log));
+        assert_int_equal(survey.found + survey.damaged, ENTRIES);
+        if (hit.kind == KIND_SEGMENT)
+            assert_in_range(survey.damaged, 1, harm == FLIP ? 1 : ENTRIES_PER_SEGMENT);
+        else
+            assert_int_equal(read_snapshot(&rig, hit.log), LOG_DAMAGED);
+        assert_true(rig_logged(&rig, path_of_file("/data", hit).text));
+        assert_whole(&rig, !hit.log);
+
+        assert_still_works(&rig);
+        assert_true(disk_log_is_damaged(disk_log_open(rig.store, hit.log)));
+        assert_false(disk_log_is_damaged(disk_log_open(rig.store, !hit.log)));
+        rig_free(&rig);
+    }
+}
+
+static void a_damaged_manifest_costs_nothing(void **state) {
+    (void)state;
+    for (uint64_t seed = 0; seed < 12; seed++) {
+        struct rig rig;
+        populate(&rig, seed);
+        rig_crash(&rig, SIM_POWER_LOSS);
+        struct path path = path_of_copy("/data", KIND_MANIFEST, seed % 2);
+        harm_file(&rig, path, seed % HARM_COUNT);
+        rig_boot(&rig);
+        assert_true(rig_logged(&rig, path.text));
+        assert_whole(&rig, 0);
+        assert_false(disk_log_is_damaged(disk_log_open(rig.store, 0)));
+        rig_stop(&rig);
+        rig_remove_file(&rig,
+                        path_of_copy("/data", KIND_MANIFEST, !(seed % 2))); /* it was mended */
+        rig_boot(&rig);
+        assert_whole(&rig, 1);
+        rig_free(&rig);
+    }
+}
+
+static void without_a_manifest_the_store_refuses_to_start_and_deletes_nothing(void **state) {
+    (void)state;
+    struct rig rig;
+    populate(&rig, 1);
+    rig_stop(&rig);
+    rig_remove_file(&rig, path_of_copy("/data", KIND_MANIFEST, 0));
+    rig_remove_file(&rig, path_of_copy("/data", KIND_MANIFEST, 1));
+    assert_false(rig_try_boot(&rig));
+    assert_non_null(strstr(rig.error.text, "/data/manifest-0 and its copy are both damaged"));
+    struct file_ids files = rig_list_files(&rig);
+    assert_int_equal(files.count, LOGS * (4 + 1));
+    file_ids_free(&files);
+    rig_free(&rig);
+}
+
+/* After a kill the segments hold everything, so nothing at all may be lost. After a power loss,
+ * what only the journal held may be; but then the log must know. */
+static void damage_to_the_journal_is_never_taken_for_a_torn_write(void **state) {
+    (void)state;
+    for (uint64_t seed = 0; seed < 96; seed++) {
+        struct rig rig;
+        enum sim_crash crash = seed / 6 % 2;
+        populate(&rig, seed);
+        rig_crash(&rig, SIM_KILL);
+        if (crash == SIM_POWER_LOSS) { /* once the receipt of the last commit has been flushed */
+            rig_boot(&rig);
+            rig_crash(&rig, SIM_POWER_LOSS);
+        }
+        struct path path = path_of_copy("/data", KIND_JOURNAL, seed % 2);
+        harm_file(&rig, path, seed % HARM_COUNT);
+        rig_boot(&rig);
+        if (crash == SIM_KILL)
+            assert_whole(&rig, 0);
+        if (rig_survey(&rig, open_log(&rig, 0)).found < ENTRIES) {
+            assert_true(rig_logged(&rig, path.text));
+            assert_true(log_last(open_log(&rig, 0)) == 0 ||
+                        disk_log_is_damaged(disk_log_open(rig.store, 0)));
+        }
+        assert_still_works(&rig);
+        rig_free(&rig);
+    }
+}
+
+static void a_flip_anywhere_in_the_last_commit_is_reported(void **state) {
+    (void)state;
+    for (uint64_t offset = 0; offset < 200; offset += 7) {
+        struct rig rig;
+        rig_init(&rig, offset);
+        rig_boot(&rig);
+        rig_fill(open_log(&rig, 0), 1, 100, LOG_SYNC);
+        rig_settle(&rig);
+        rig_crash(&rig, SIM_KILL);
+        assert_true(sim_flip_bit(rig.host, "/data/journal-0", 4096 + offset, offset % 8));
+        rig_boot(&rig);
+        assert_true(rig_logged(&rig, "damaged file: /data/journal-0"));
+        assert_int_equal(rig_survey(&rig, open_log(&rig, 0)).found, 1);
+        rig_free(&rig);
+    }
+}
+
+static void a_full_disk_can_be_drained_and_then_takes_writes_again(void **state) {
+    (void)state;
+    for (uint64_t seed = 0; seed < 10; seed++) {
+        struct rig rig;
+        rig_init(&rig, seed);
+        sim_conditions(rig.host)->disk_bytes = 1500 * KIB + sim_random(rig.sim, 500 * KIB);
+        rig_boot(&rig);
+        struct log *log = open_log(&rig, 0);
+        while (!log_is_full(log)) {
+            rig_fill(log, 10, 1000, LOG_SYNC);
+            rig_settle(&rig);
+        }
+        assert_true(store_is_full(rig.store));
+        for (int acks = 0; acks < 200; acks++) {
+            rig_fill(log, 1, 20, LOG_LAZY);
+            rig_settle(&rig);
+        }
+        assert_int_equal(log_committed(log), log_last(log));
+
+        rig_crash(&rig, SIM_POWER_LOSS);
+        rig_boot(&rig);
+        log = open_log(&rig, 0);
+        assert_true(log_is_full(log));
+        assert_int_equal(rig_survey(&rig, log).found, log_last(log));
+        log_save_snapshot(log, (struct log_snapshot){.index = log_last(log)}, NULL, 0);
+        sim_run_for(rig.sim, 2000);
+        assert_false(log_is_full(log));
+        assert_still_works(&rig);
+        rig_free(&rig);
+    }
+}
+
+static void a_failed_write_or_sync_halts_the_node_and_commits_nothing(void **state) {
+    (void)state;
+    for (int in_sync = 0; in_sync < 2; in_sync++) {
+        struct rig rig;
+        populate(&rig, 1);
+        struct sim_conditions *conditions = sim_conditions(rig.host);
+        int *error = in_sync ? &conditions->sync_error : &conditions->write_error;
+        *error = EIO;
+        rig_fill(open_log(&rig, 0), 1, 10, LOG_SYNC);
+        rig_settle(&rig);
+        assert_true(sim_has_halted(rig.host));
+        assert_true(rig_logged(&rig, in_sync ? "cannot sync /data/" : "cannot write /data/"));
+        assert_int_equal(log_committed(open_log(&rig, 0)), ENTRIES);
+        sim_abandon(&rig.os, rig.store);
+
+        *error = 0;
+        rig_boot(&rig);
+        assert_whole(&rig, 0);
+        rig_free(&rig);
+    }
+}
+
+static void a_lack_of_descriptors_only_delays_a_commit(void **state) {
+    (void)state;
+    struct rig rig;
+    populate(&rig, 1);
+    sim_conditions(rig.host)->write_error = EMFILE;
+    rig_fill(open_log(&rig, 0), 1, 10, LOG_SYNC);
+    sim_run_for(rig.sim, 500);
+    assert_int_equal(log_committed(open_log(&rig, 0)), ENTRIES);
+    sim_conditions(rig.host)->write_error = 0;
+    sim_run_for(rig.sim, 500);
+    assert_int_equal(log_committed(open_log(&rig, 0)), ENTRIES + 1);
+    rig_free(&rig);
+}
+
+static void a_failed_read_is_tried_again_and_not_taken_for_damage(void **state) {
+    (void)state;
+    struct rig rig;
+    struct log_entry entry;
+    populate(&rig, 1);
+    rig_restart(&rig);
+    sim_conditions(rig.host)->read_error = EIO;
+    for (int i = 0; i < 3; i++) {
+        assert_int_equal(log_read(open_log(&rig, 0), 1, &entry), LOG_LOADING);
+        sim_run_for(rig.sim, 500);
+    }
+    assert_true(rig_logged(&rig, "cannot read /data/logs/"));
+    sim_conditions(rig.host)->read_error = 0;
+    assert_whole(&rig, 0);
+    assert_int_equal(store_stats(rig.store).damaged_files, 0);
+    rig_free(&rig);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(damage_to_a_file_of_a_log_is_named_and_costs_only_what_was_hit),
+        cmocka_unit_test(a_damaged_manifest_costs_nothing),
+        cmocka_unit_test(without_a_manifest_the_store_refuses_to_start_and_deletes_nothing),
+        cmocka_unit_test(damage_to_the_journal_is_never_taken_for_a_torn_write),
+        cmocka_unit_test(a_flip_anywhere_in_the_last_commit_is_reported),
+        cmocka_unit_test(a_full_disk_can_be_drained_and_then_takes_writes_again),
+        cmocka_unit_test(a_failed_write_or_sync_halts_the_node_and_commits_nothing),
+        cmocka_unit_test(a_lack_of_descriptors_only_delays_a_commit),
+        cmocka_unit_test(a_failed_read_is_tried_again_and_not_taken_for_damage),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
