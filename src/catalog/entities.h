@@ -174,6 +174,7 @@ struct exchange {
     struct name_map bindings; /* struct binding */
     struct list incoming;     /* struct binding, by in_destination */
     struct binding_index *index;
+    struct list_node in_unused;
     uint64_t route_mark;
     void *attachment;
 };
@@ -282,8 +283,13 @@ struct node_load {
 };
 struct node_load catalog_node_load(const struct catalog *catalog, uint32_t node);
 
+/* Checks the arguments that an exchange's type gives a meaning to. */
+bool exchange_check_arguments(enum exchange_type type, struct bytes arguments, const char *label,
+                              struct error *err);
+
 /* RESOURCE_LOCKED if the queue is exclusive to a connection other than `asker`. */
 bool queue_check_owner(const struct queue_def *queue, struct queue_owner asker, struct error *err);
+bool queue_refuse_as_locked(const struct queue_def *queue, struct error *err); /* always false */
 
 /* Names as clients and the HTTP API spell them. The parsers are false for any other text. */
 const char *queue_type_name(enum queue_type type);

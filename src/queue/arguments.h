@@ -1,4 +1,4 @@
-/* arguments.h: the one table of queue arguments and policy keys, and the checks that read it.
+/* arguments.h: checks of queue arguments and policy keys, all from one table (argument_table.c).
  * Errors are PRECONDITION_FAILED, in RabbitMQ's words. */
 #pragma once
 
@@ -15,11 +15,19 @@ bool queue_arguments_validate(enum queue_type type, struct bytes arguments, cons
 bool queue_arguments_equivalent(const struct queue_def *queue, struct bytes arguments, bool relaxed,
                                 struct error *err);
 
+/* The same for one argument, and the refusal for a property, of a queue or an exchange. */
+bool argument_equivalent(const char *name, struct bytes current_arguments, struct bytes arguments,
+                         const char *label, struct error *err);
+bool refuse_as_inequivalent(const char *name, const char *label, const char *received,
+                            const char *current, struct error *err);
+
 /* The known argument that an unknown `name` was probably meant to be, or NULL. */
 const char *queue_argument_near_miss(struct bytes name);
 
 /* Checks the definition of a CATALOG_PUT_POLICY command, and sets its `targets`. */
 bool policy_validate(struct catalog_command *command, struct error *err);
+
+bool policy_key_is_known(struct bytes key);
 
 /* Whether a policy key belongs to classic queue mirroring, which an import skips. */
 bool policy_key_is_mirroring(struct bytes key);

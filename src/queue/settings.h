@@ -45,14 +45,16 @@ struct queue_settings {
 void queue_settings_resolve(struct queue_settings *out, const struct queue_def *queue,
                             const struct queue_defaults *defaults);
 
-enum setting_origin { ORIGIN_DEFAULT, ORIGIN_ARGUMENT, ORIGIN_POLICY, ORIGIN_OPERATOR_POLICY };
-
 /* Appends a table with a field for each setting that has a value, named as its policy key would be.
  * Each is a table of "value", "origin" ("default", "argument", "policy" or "operator_policy") and,
  * for the last two, "policy", its name. */
 struct buffer;
 void queue_settings_explain(struct buffer *out, const struct queue_def *queue,
                             const struct queue_defaults *defaults);
+
+/* Why a setting that the queue was given does nothing, as the end of a sentence. NULL if all work.
+ */
+const char *queue_setting_without_effect(const struct queue_def *queue);
 
 /* Appends the table that RabbitMQ calls effective_policy_definition: both policies, merged. */
 void queue_effective_policy(struct buffer *out, const struct queue_def *queue);

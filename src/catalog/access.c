@@ -1,0 +1,101 @@
+#include "catalog/access.h"
+
+#include "base/endian.h"
+#include "base/pattern.h"
+
+#include <openssl/crypto.h>
+#include <openssl/evp.h>
+
+static const char *const right_names[ACCESS_RIGHT_COUNT] = {"configure", "write", "read"};
+
+struct bytes password_hash(enum password_hashing hashing, uint32_t salt, struct bytes password,
+                           uint8_t out[PASSWORD_HASH_MAX_BYTES]) {
+    static const EVP_MD *(*const digests[])(void) = {
+        [HASHING_SHA256] = EVP_sha256, [HASHING_SHA512] = EVP_sha512, [HASHING_MD5] = EVP_md5};
+    uint8_t *digest = store_u32(out, salt);
+    unsigned len = 0;
+    EVP_MD_CTX *context = EVP_MD_CTX_new();
+    bool ok = context != NULL && EVP_DigestInit_ex(context, digests[hashing](), NULL) &&
+              EVP_DigestUpdate(context, out, PASSWORD_SALT_BYTES) &&
+              EVP_DigestUpdate(context, password.data, password.len) &&
+              EVP_DigestFinal_ex(context, digest, &len);
+    EVP_MD_CTX_free(context);
+    return (struct bytes){out, ok ? PASSWORD_SALT_BYTES + len : 0};
+}
+
+struct user *access_login(const struct catalog *catalog, struct bytes name, struct bytes password) {
+    struct user *user = catalog_find_user(catalog, name);
+    bool has_hash = user != NULL && user->password_hash.len > PASSWORD_SALT_BYTES;
+    uint8_t space[PASSWORD_HASH_MAX_BYTES];
+    struct bytes hash =
+        password_hash(has_hash ? user->hashing : HASHING_SHA256,
+                      has_hash ? load_u32(user->password_hash.data) : 0, password, space);
+    bool is_right = has_hash && password.len > 0 && hash.len == user->password_hash.len &&
+                    CRYPTO_memcmp(hash.data, user->password_hash.data, hash.len) == 0;
+    return is_right ? user : NULL;
+}
+
+/* NULL unless the user has permissions in the vhost. */
+static const struct grant *current_grant(struct access *access) {
+    if (access->generation != access->catalog->access_generation) {
+        const struct vhost *vhost = catalog_find_vhost(access->catalog, access->vhost);
+        const struct grant *grant = vhost == NULL ? NULL : vhost_find_grant(vhost, access->user);
+        access->grant = grant != NULL && grant->has_permissions ? grant : NULL;
+        access->generation = access->catalog->access_generation;
+    }
+    return access->grant;
+}
+
+bool access_check_vhost(struct access *access, struct error *err) {
+    if (catalog_find_vhost(access->catalog, access->vhost) == NULL)
+        return error_set(err, REPLY_NOT_ALLOWED, "vhost %.*s not found", BYTES_ARG(access->vhost));
+    return access->unrestricted || current_grant(access) != NULL ||
+           error_set(err, REPLY_NOT_ALLOWED, "access to vhost '%.*s' refused for user '%.*s'",
+                     BYTES_ARG(access->vhost), BYTES_ARG(access->user));
+}
+
+bool access_check(struct access *access, enum access_right right, enum resource_kind kind,
+                  struct bytes name, struct error *err) {
+    if (access->unrestricted)
+        return true;
+    if (kind == RESOURCE_EXCHANGE && name.len == 0)
+        name = BYTES("amq.default");
+    const struct grant *grant = current_grant(access);
+    if (grant != NULL && pattern_matches(grant->patterns[right], name))
+        return true;
+    return error_set(err, REPLY_ACCESS_REFUSED, "%s access to %s refused for user '%.*s'",
+                     right_names[right], resource_label(kind, name, access->vhost).text,
+                     BYTES_ARG(access->user));
+}
+
+bool access_check_any(struct access *access, enum resource_kind kind, struct bytes name,
+                      struct error *err) {
+    return access_check(access, ACCESS_READ, kind, name, err) ||
+           access_check(access, ACCESS_WRITE, kind, name, err) ||
+           access_check(access, ACCESS_CONFIGURE, kind, name, err);
+}
+
+bool access_check_topic(struct access *access, enum access_right right,
+                        const struct exchange *exchange, struct bytes key, struct error *err) {
+    if (exchange->routes_as != EXCHANGE_TOPIC || access->unrestricted)
+        return true;
+    const struct grant *grant = current_grant(access);
+    const struct topic_permission *topic =
+        grant == NULL ? NULL : grant_find_topic(grant, exchange->name);
+    if (topic == NULL || pattern_matches(topic->patterns[right], key))
+        return true;
+    return error_set(err, REPLY_ACCESS_REFUSED,
+                     "%s access to topic '%.*s' in exchange %s refused for user '%.*s'",
+                     right_names[right], BYTES_ARG(key), exchange_label(exchange).text,
+                     BYTES_ARG(access->user));
+}
+
+bool access_check_user_id(struct access *access, struct bytes user_id, struct error *err) {
+    if (access->unrestricted || bytes_equal(user_id, access->user))
+        return true;
+    const struct user *user = catalog_find_user(access->catalog, access->user);
+    return (user != NULL && (user->roles & ROLE_IMPERSONATOR)) ||
+           error_set(err, REPLY_PRECONDITION_FAILED,
+                     "user_id property set to '%.*s' but authenticated user was '%.*s'",
+                     BYTES_ARG(user_id), BYTES_ARG(access->user));
+}

@@ -1,0 +1,329 @@
+/* Follows the log: loads snapshots, applies entries, and keeps the other nodes informed. */
+#include "catalog/driver.h"
+
+#include "base/cursor.h"
+#include "base/numbers.h"
+
+#include <inttypes.h>
+
+enum {
+    ENTRIES_PER_TURN = 1024,
+    MIN_BYTES_BETWEEN_SNAPSHOTS = 256 * 1024,
+    /* How long a node is down before its exclusive and transient queues are deleted. */
+    NODE_EXPIRY_MS = 30000,
+};
+
+struct catalog_peer *driver_peer(struct catalog_driver *driver, uint32_t node) {
+    struct catalog_peer *peer = id_map_get(&driver->known_peers, node);
+    if (peer == NULL) {
+        peer = memory_alloc(sizeof *peer);
+        *peer = (struct catalog_peer){.node = node, .down_since_ms = driver->loop->now_ms};
+        id_map_put(&driver->known_peers, node, peer);
+    }
+    return peer;
+}
+
+bool driver_is_alone(const struct catalog_driver *driver) {
+    struct peer_info members[CLUSTER_NODES_MAX];
+    return driver->catalog->nodes.count <= 1 && log_can_append(driver->log) &&
+           peers_list(driver->peers, members) == 1;
+}
+
+/* To skip what cannot be read would make this node's definitions differ from the others'. */
+static void break_down(struct catalog_driver *driver, const struct error *err) {
+    driver->is_broken = true;
+    if (driver->is_ready)
+        logger_write(&driver->loop->logger, LEVEL_ERROR,
+                     "definitions can no longer change on this node: %s", err->text);
+    else
+        driver->options.ready(driver->options.context, err);
+}
+
+static void tell_applied(struct catalog_driver *driver, uint32_t node) {
+    uint8_t head[1 + 8];
+    store_u64(store_u8(head, MESSAGE_APPLIED), driver->catalog->applied);
+    peers_send(driver->peers, node, PEER_CATALOG, (struct bytes){head, sizeof head},
+               (struct slice){0});
+}
+
+static void tell_waiting_peers(struct catalog_driver *driver) {
+    catalog_for_each_linked (struct origin, origin, &driver->catalog->origins, in_catalog) {
+        struct catalog_peer *peer = id_map_get(&driver->known_peers, origin->node);
+        if (peer != NULL && peer->awaits_word) {
+            peer->awaits_word = false;
+            tell_applied(driver, peer->node);
+        }
+    }
+}
+
+static void note_restored(struct catalog_driver *driver) {
+    catalog_for_each_linked (struct origin, origin, &driver->catalog->origins, in_catalog) {
+        if (origin->node != driver->self)
+            driver_peer(driver, origin->node)->awaits_word = true;
+        else if (origin->incarnation == driver->incarnation)
+            requests_note_applied(driver, origin->last_sequence, NULL);
+    }
+    requests_send_again(driver);
+}
+
+/* True once the state is one that the log's entries continue from. */
+static bool load(struct catalog_driver *driver) {
+    if (driver->is_loaded && driver->epoch == log_epoch(driver->log))
+        return true;
+    struct log_snapshot snapshot = {0};
+    enum log_read_result read = log_snapshot(driver->log, &snapshot);
+    if (read == LOG_LOADING)
+        return false;
+    struct error err;
+    bool ok =
+        read == LOG_FOUND || error_set(&err, REPLY_PLAIN, "the catalog's snapshot is damaged");
+    if (ok && snapshot.index > driver->catalog->applied) {
+        driver->catalog->applied = snapshot.index;
+        driver->snapshot_bytes = snapshot.state.bytes.len;
+        driver->bytes_since_snapshot = 0;
+        ok = snapshot_restore(driver->catalog, snapshot.state.bytes, &err);
+        note_restored(driver);
+    }
+    slice_release(&snapshot.state);
+    driver->is_loaded = ok;
+    driver->epoch = log_epoch(driver->log);
+    if (!ok)
+        break_down(driver, &err);
+    return ok;
+}
+
+static bool decode_entry(struct bytes head, struct bytes body, struct stamp *stamp,
+                         struct catalog_command *command) {
+    struct cursor in = cursor_over(head);
+    uint8_t version = read_u8(&in);
+    stamp->node = read_u32(&in);
+    stamp->incarnation = read_u64(&in);
+    stamp->sequence = read_u64(&in);
+    stamp->after = read_u64(&in);
+    if (version != ENTRY_VERSION || stamp->node == 0 || !cursor_is_done(&in))
+        return false;
+    in = cursor_over(body);
+    return command_decode(&in, command) && cursor_is_done(&in);
+}
+
+static bool is_own(const struct catalog_driver *driver, const struct stamp *stamp) {
+    return stamp->node == driver->self && stamp->incarnation == driver->incarnation;
+}
+
+static void apply_once(struct catalog_driver *driver, const struct stamp *stamp,
+                       const struct catalog_command *command) {
+    struct origin *origin = state_origin(driver->catalog, stamp->node);
+    if (stamp->incarnation > origin->incarnation) {
+        origin->incarnation = stamp->incarnation;
+        origin->last_sequence = 0;
+    }
+    if (stamp->incarnation < origin->incarnation || stamp->sequence <= origin->last_sequence)
+        return;
+    if (stamp->after > origin->last_sequence) {
+        if (is_own(driver, stamp))
+            requests_send_again_soon(driver);
+        return;
+    }
+    origin->last_sequence = stamp->sequence;
+    struct catalog_result result = {0};
+    state_apply(driver->catalog, command, &result);
+    if (is_own(driver, stamp))
+        requests_note_applied(driver, stamp->sequence, &result);
+    else if (stamp->node != driver->self)
+        driver_peer(driver, stamp->node)->awaits_word = true;
+}
+
+/* False if the entry has to wait, or cannot be read. On a lone node nothing but a crash can take
+ * an entry back, so one that a restart would undo anyway does not wait for its sync. */
+static bool apply_entry(struct catalog_driver *driver, const struct log_entry *entry) {
+    struct stamp stamp;
+    struct catalog_command command;
+    bool is_readable = decode_entry((struct bytes){entry->head, entry->head_len}, entry->body.bytes,
+                                    &stamp, &command);
+    if (entry->index > log_committed(driver->log) &&
+        !(is_readable && is_own(driver, &stamp) && state_is_transient(driver->catalog, &command) &&
+          driver_is_alone(driver)))
+        return false;
+    if (!is_readable) {
+        struct error err;
+        error_set(&err, REPLY_PLAIN,
+                  "entry %" PRIu64 " of the catalog was written by a newer release", entry->index);
+        break_down(driver, &err);
+        return false;
+    }
+    driver->catalog->applied = entry->index;
+    driver->bytes_since_snapshot += entry->head_len + entry->body.bytes.len;
+    apply_once(driver, &stamp, &command);
+    log_forget(driver->log, entry->index);
+    return true;
+}
+
+static bool apply_next(struct catalog_driver *driver) {
+    struct log_entry entry;
+    uint64_t index = driver->catalog->applied + 1;
+    enum log_read_result read = log_read(driver->log, index, &entry);
+    if (read == LOG_DAMAGED) {
+        struct error err;
+        error_set(&err, REPLY_PLAIN, "entry %" PRIu64 " of the catalog is damaged", index);
+        break_down(driver, &err);
+    }
+    if (read != LOG_FOUND)
+        return false;
+    bool applied = apply_entry(driver, &entry);
+    slice_release(&entry.body);
+    return applied;
+}
+
+/* Waiting for as many bytes as the last snapshot took keeps the cost per command constant. */
+static void save_snapshot_if_due(struct catalog_driver *driver) {
+    if (driver->bytes_since_snapshot < max_u64(driver->snapshot_bytes, MIN_BYTES_BETWEEN_SNAPSHOTS))
+        return;
+    struct buffer state = {0};
+    snapshot_write(&state, driver->catalog);
+    driver->snapshot_bytes = state.len;
+    driver->bytes_since_snapshot = 0;
+    struct log_snapshot snapshot = {driver->catalog->applied, buffer_take(&state)};
+    log_save_snapshot(driver->log, snapshot, NULL, 0);
+    slice_release(&snapshot.state);
+}
+
+static void run(struct task *task) {
+    struct catalog_driver *driver = container_of(task, struct catalog_driver, run);
+    if (!driver->is_broken && load(driver)) {
+        requests_send(driver);
+        int budget = ENTRIES_PER_TURN;
+        while (budget > 0 && apply_next(driver))
+            budget--;
+        if (budget == 0)
+            task_postpone(driver->loop, task);
+        tell_waiting_peers(driver);
+        save_snapshot_if_due(driver);
+    }
+    requests_answer(driver);
+}
+
+/* The leader deletes what belonged to the connections of a node that stays down. */
+static void expire_nodes(struct timer *timer) {
+    struct catalog_driver *driver = container_of(timer, struct catalog_driver, expiry);
+    struct peer_info members[CLUSTER_NODES_MAX];
+    size_t count = peers_list(driver->peers, members);
+    for (size_t i = 0; i < count; i++) {
+        if (members[i].is_up)
+            continue;
+        timer_start(driver->loop, timer, NODE_EXPIRY_MS / 6);
+        struct catalog_peer *peer = driver_peer(driver, members[i].id);
+        uint64_t incarnation = state_origin(driver->catalog, peer->node)->incarnation;
+        if (!log_can_append(driver->log) || peer->expired_incarnation == incarnation ||
+            driver->loop->now_ms - peer->down_since_ms < NODE_EXPIRY_MS)
+            continue;
+        peer->expired_incarnation = incarnation;
+        catalog_submit(
+            driver->catalog,
+            &(struct catalog_command){CATALOG_EXPIRE_NODE, .node = peer->node, .id = incarnation},
+            NULL, NULL);
+    }
+}
+
+static void accept_proposal(struct catalog_driver *driver, uint32_t from, struct bytes head,
+                            struct slice body) {
+    struct stamp stamp;
+    struct catalog_command command;
+    if (!decode_entry(head, body.bytes, &stamp, &command) || stamp.node != from) {
+        logger_write(&driver->loop->logger, LEVEL_ERROR,
+                     "node %s proposed a change of definitions that this release cannot read",
+                     peers_name(driver->peers, from));
+    } else if (log_can_append(driver->log)) {
+        log_append(driver->log, head, body, LOG_SYNC);
+    } else {
+        const uint8_t refusal = MESSAGE_NOT_LEADING;
+        peers_send(driver->peers, from, PEER_CATALOG, (struct bytes){&refusal, 1},
+                   (struct slice){0});
+    }
+}
+
+static void on_received(void *context, uint32_t from, struct bytes head, struct slice body) {
+    struct catalog_driver *driver = context;
+    struct cursor in = cursor_over(head);
+    switch (read_u8(&in)) {
+    case MESSAGE_PROPOSE:
+        accept_proposal(driver, from, in.rest, body);
+        break;
+    case MESSAGE_NOT_LEADING:
+        requests_send_again_soon(driver);
+        break;
+    case MESSAGE_APPLIED:
+        driver_peer(driver, from)->applied = read_u64(&in);
+        task_schedule(driver->loop, &driver->run);
+        break;
+    default:
+        break;
+    }
+}
+
+static void on_up(void *context, uint32_t node) {
+    struct catalog_driver *driver = context;
+    driver_peer(driver, node)->expired_incarnation = 0;
+    tell_applied(driver, node);
+    if (node == driver->sent_to)
+        requests_send_again(driver);
+    task_schedule(driver->loop, &driver->run);
+}
+
+static void on_down(void *context, uint32_t node) {
+    struct catalog_driver *driver = context;
+    driver_peer(driver, node)->down_since_ms = driver->loop->now_ms;
+    if (!timer_is_running(&driver->expiry))
+        timer_start(driver->loop, &driver->expiry, NODE_EXPIRY_MS);
+    task_schedule(driver->loop, &driver->run);
+}
+
+static void on_started(void *context, const struct catalog_result *result) {
+    struct catalog_driver *driver = context;
+    (void)result; /* it cannot fail, though a snapshot may hide its outcome */
+    driver->is_ready = true;
+    expire_nodes(&driver->expiry);
+    driver->options.ready(driver->options.context, NULL);
+}
+
+struct catalog *catalog_open(const struct catalog_options *options) {
+    static const struct peer_events events = {
+        .received = on_received, .up = on_up, .down = on_down};
+    struct catalog *catalog = state_new(&options->loop->hash_key);
+    struct catalog_driver *driver = catalog->driver = memory_alloc(sizeof *driver);
+    *driver = (struct catalog_driver){
+        .catalog = catalog,
+        .options = *options,
+        .loop = options->loop,
+        .log = options->log,
+        .peers = options->peers,
+        .self = peers_self(options->peers),
+        .incarnation = peers_incarnation(options->peers),
+        .run = {.run = run, .phase = PHASE_CLIENT},
+        .expiry = {.run = expire_nodes},
+    };
+    requests_init(driver);
+    log_watch(driver->log, &driver->run);
+    peers_serve(driver->peers, PEER_CATALOG, &events, driver);
+    catalog_submit(catalog,
+                   &(struct catalog_command){CATALOG_START_NODE, .node = driver->self,
+                                             .id = driver->incarnation},
+                   on_started, driver);
+    return catalog;
+}
+
+void catalog_close(struct catalog **catalog) {
+    if (*catalog == NULL)
+        return;
+    struct catalog_driver *driver = (*catalog)->driver;
+    log_watch(driver->log, NULL);
+    peers_serve(driver->peers, PEER_CATALOG, NULL, NULL);
+    task_cancel(&driver->run);
+    timer_stop(driver->loop, &driver->expiry);
+    requests_free(driver);
+    size_t position = 0;
+    for (struct catalog_peer *peer; (peer = id_map_next(&driver->known_peers, &position)) != NULL;)
+        free(peer);
+    id_map_free(&driver->known_peers);
+    free(driver);
+    state_free(catalog);
+}

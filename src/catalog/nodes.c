@@ -1,0 +1,133 @@
+/* The cluster's nodes, and what becomes of their queues when they restart or go. */
+#include "catalog/state.h"
+
+/* A lone node does not sync its transient queues, so a crash can forget ids that were handed out
+ * and that name files. Each start skips more ids than can have been forgotten. */
+enum { IDS_SKIPPED_AT_START = 1 << 28 };
+
+static struct catalog_node *require_node(struct change *change) {
+    struct catalog_node *node = catalog_node_by_id(change->catalog, change->command->node);
+    if (node == NULL)
+        error_set(change->err, REPLY_NOT_FOUND, "the node is not a member of the cluster");
+    return node;
+}
+
+static void notify_changed(struct catalog *catalog, struct catalog_node *node) {
+    state_notify(catalog, (struct catalog_event){CATALOG_NODE_CHANGED, .node = node});
+}
+
+bool apply_put_node(struct change *change) {
+    struct catalog *catalog = change->catalog;
+    const struct catalog_command *command = change->command;
+    if (!change_check_name(change, "a node", command->name))
+        return false;
+    struct catalog_node *node = catalog_node_by_id(catalog, command->node);
+    struct catalog_node *namesake = catalog_find_node(catalog, command->name);
+    if (namesake != NULL && namesake != node)
+        return error_set(change->err, REPLY_PRECONDITION_FAILED,
+                         "another member of the cluster is named '%.*s'", BYTES_ARG(command->name));
+    change->result->created = node == NULL;
+    if (namesake == NULL) {
+        namesake = named_new(&catalog->nodes, sizeof *node, command->name);
+        namesake->id = command->node;
+        if (node != NULL) {
+            namesake->draining = node->draining;
+            named_delete(&catalog->nodes, &node->named);
+        }
+    }
+    namesake->port = (uint16_t)command->number;
+    notify_changed(catalog, namesake);
+    return true;
+}
+
+bool apply_set_draining(struct change *change) {
+    struct catalog_node *node = require_node(change);
+    if (node == NULL)
+        return false;
+    node->draining = change->command->enabled;
+    notify_changed(change->catalog, node);
+    return true;
+}
+
+void node_remove(struct catalog *catalog, struct catalog_node *node) {
+    state_notify(catalog, (struct catalog_event){CATALOG_NODE_REMOVING, .node = node});
+    named_delete(&catalog->nodes, &node->named);
+}
+
+/* Visits the queues that the node holds. A visit may remove any queue, because one can take an
+ * auto-delete exchange and its delay queue with it, so the walk goes by ids. */
+static void visit_queues_of(struct change *change,
+                            void (*visit)(struct change *change, struct queue_def *queue)) {
+    struct catalog *catalog = change->catalog;
+    uint64_t *ids = memory_alloc((catalog->queues_by_id.count + 1) * sizeof *ids);
+    size_t count = 0;
+    catalog_for_each_linked (struct queue_def, queue, &catalog->queues, in_catalog)
+        if (members_has(&queue->members, change->command->node))
+            ids[count++] = queue->id;
+    for (size_t i = 0; i < count; i++) {
+        struct queue_def *queue = catalog_queue_by_id(catalog, ids[i]);
+        if (queue != NULL)
+            visit(change, queue);
+    }
+    free(ids);
+}
+
+static void remove_if_transient(struct change *change, struct queue_def *queue) {
+    if (!queue->durable)
+        queue_remove(change->catalog, queue);
+}
+
+static void bequeath(struct change *change, struct queue_def *queue) {
+    uint32_t gone = change->command->node, heir = change->command->heir;
+    struct members members = queue->members;
+    members_drop(&members, gone);
+    /* With no replica left to learn from, the heir founds the group again, empty. */
+    members.version = members.count == 0 ? 0 : members.version + 1;
+    if (heir != 0 && queue->durable)
+        members_add(&members, heir);
+
+    if (members.count > 0)
+        queue_place(change->catalog, queue, queue->home == gone ? members.nodes[0] : queue->home,
+                    &members);
+    else if (queue->type == QUEUE_DELAY)
+        exchange_remove(change->catalog, queue->delayed_exchange);
+    else
+        queue_remove(change->catalog, queue);
+}
+
+bool apply_forget_node(struct change *change) {
+    struct catalog_node *node = require_node(change);
+    if (node == NULL)
+        return false;
+    visit_queues_of(change, bequeath);
+    buffer_free(&state_origin(change->catalog, node->id)->staged);
+    node_remove(change->catalog, node);
+    return true;
+}
+
+bool apply_expire_node(struct change *change) {
+    if (state_origin(change->catalog, change->command->node)->incarnation == change->command->id)
+        visit_queues_of(change, remove_if_transient);
+    return true;
+}
+
+static void remove_transient_exchanges(struct catalog *catalog) {
+    struct list doomed = {0};
+    catalog_for_each (struct vhost, vhost, &catalog->vhosts)
+        catalog_for_each (struct exchange, exchange, &vhost->exchanges)
+            if (!exchange->durable)
+                list_push_back(&doomed, &exchange->in_unused);
+    exchanges_remove_unused(catalog, &doomed);
+}
+
+bool apply_start_node(struct change *change) {
+    struct catalog *catalog = change->catalog;
+    visit_queues_of(change, remove_if_transient);
+    buffer_free(&state_origin(catalog, change->command->node)->staged);
+    if (catalog->nodes.count <= 1) {
+        remove_transient_exchanges(catalog);
+        if (catalog->vhosts.count > 0)
+            catalog->next_id += IDS_SKIPPED_AT_START;
+    }
+    return true;
+}

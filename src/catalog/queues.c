@@ -1,0 +1,212 @@
+#include "catalog/state.h"
+
+#include <inttypes.h>
+
+/* The exclusive queues of one connection. */
+struct holding {
+    NAMED;
+    struct list queues;
+};
+
+struct owner_key {
+    uint8_t data[4 + 8 + 8];
+};
+
+static struct bytes owner_key(struct owner_key *key, struct queue_owner owner) {
+    store_u64(store_u64(store_u32(key->data, owner.node), owner.incarnation), owner.connection);
+    return (struct bytes){key->data, sizeof key->data};
+}
+
+static struct holding *find_holding(const struct catalog *catalog, struct queue_owner owner) {
+    struct owner_key key;
+    return (void *)name_map_find(&catalog->owners, owner_key(&key, owner));
+}
+
+static void hold(struct catalog *catalog, struct queue_def *queue) {
+    struct owner_key key;
+    struct holding *holding = find_holding(catalog, queue->owner);
+    if (holding == NULL)
+        holding = named_new(&catalog->owners, sizeof *holding, owner_key(&key, queue->owner));
+    list_push_back(&holding->queues, &queue->in_owner);
+}
+
+static void let_go(struct catalog *catalog, struct queue_def *queue) {
+    struct holding *holding = find_holding(catalog, queue->owner);
+    list_remove(&queue->in_owner);
+    if (list_is_empty(&holding->queues))
+        named_delete(&catalog->owners, &holding->named);
+}
+
+static void count_load(struct catalog *catalog, const struct queue_def *queue, int step) {
+    state_origin(catalog, queue->home)->load.homes += (size_t)step;
+    for (size_t i = 0; i < queue->members.count; i++)
+        state_origin(catalog, queue->members.nodes[i])->load.replicas += (size_t)step;
+}
+
+/* A snapshot's command says where the home is now; a new queue's is its first member. */
+static uint32_t home_of(const struct catalog_command *command) {
+    return command->node != 0 ? command->node : command->members.nodes[0];
+}
+
+static void enrol(struct catalog *catalog, struct queue_def *queue,
+                  const struct catalog_command *command) {
+    queue->home = home_of(command);
+    queue->members = command->members;
+    queue->paused = command->enabled;
+    count_load(catalog, queue, +1);
+    id_map_put(&catalog->queues_by_id, queue->id, queue);
+    list_push_back(&catalog->queues, &queue->in_catalog);
+    state_notify(catalog, (struct catalog_event){CATALOG_QUEUE_ADDED, .queue = queue});
+}
+
+void delay_queue_add(struct catalog *catalog, struct exchange *exchange,
+                     const struct catalog_command *command) {
+    struct queue_def *queue = memory_zalloc(sizeof *queue);
+    queue->name = exchange->name;
+    queue->id = exchange->id + 1;
+    queue->vhost = exchange->vhost;
+    queue->type = QUEUE_DELAY;
+    queue->durable = true;
+    queue->delayed_exchange = exchange;
+    exchange->delay_queue = queue;
+    enrol(catalog, queue, command);
+}
+
+static bool check_limits(struct change *change) {
+    const struct catalog_command *command = change->command;
+    int64_t in_vhost = change->vhost->limits[VHOST_MAX_QUEUES];
+    if (command->id != 0) /* it is from a snapshot, and may be older than the limit */
+        return true;
+    if (in_vhost != UNLIMITED && change->vhost->queues.count >= (uint64_t)in_vhost)
+        return error_set(change->err, REPLY_PRECONDITION_FAILED,
+                         "cannot declare queue '%.*s': queue limit in vhost '%.*s' (%" PRId64
+                         ") is reached",
+                         BYTES_ARG(command->name), BYTES_ARG(command->vhost), in_vhost);
+    if (command->number > 0 && change->catalog->queue_count >= (uint64_t)command->number)
+        return error_set(change->err, REPLY_PRECONDITION_FAILED,
+                         "cannot declare queue '%.*s': queue limit in cluster (%" PRId64
+                         ") is reached",
+                         BYTES_ARG(command->name), command->number);
+    return true;
+}
+
+bool apply_add_queue(struct change *change) {
+    struct catalog *catalog = change->catalog;
+    const struct catalog_command *command = change->command;
+    struct vhost *vhost = change->vhost;
+    struct queue_def *queue = vhost_find_queue(vhost, command->name);
+    if (queue != NULL) {
+        if (command->id == queue->id)
+            queue_refresh(catalog, queue, command);
+        return true;
+    }
+    if (!change_check_name(change, "a queue", command->name) || !check_limits(change))
+        return false;
+    uint64_t id = change_take_ids(change, 1);
+    if (command->members.count == 0 || catalog_queue_by_id(catalog, id) != NULL)
+        return error_set(change->err, REPLY_INTERNAL_ERROR, "queue '%.*s' has no place",
+                         BYTES_ARG(command->name));
+
+    queue = named_new(&vhost->queues, sizeof *queue, command->name);
+    queue->id = id;
+    queue->vhost = vhost;
+    queue->type = command->queue_type;
+    queue->durable = command->durable;
+    queue->auto_delete = command->auto_delete;
+    queue->owner = command->owner;
+    queue->exclusive = command->owner.connection != 0;
+    text_replace(&queue->arguments, command->arguments);
+    for (int kind = 0; kind < POLICY_KIND_COUNT; kind++)
+        queue->policies[kind] = vhost_choose_policy(vhost, kind, 1U << queue->type, queue->name);
+    if (queue->exclusive)
+        hold(catalog, queue);
+    catalog->queue_count++;
+    enrol(catalog, queue, command);
+    change->result->created = true;
+    return true;
+}
+
+void queue_remove(struct catalog *catalog, struct queue_def *queue) {
+    state_notify(catalog, (struct catalog_event){CATALOG_QUEUE_REMOVING, .queue = queue});
+    count_load(catalog, queue, -1);
+    id_map_remove(&catalog->queues_by_id, queue->id);
+    list_remove(&queue->in_catalog);
+    if (queue->type == QUEUE_DELAY) {
+        queue->delayed_exchange->delay_queue = NULL;
+        free(queue);
+        return;
+    }
+    struct list unused = {0};
+    bindings_remove_incoming(catalog, &queue->incoming, &unused);
+    if (queue->exclusive)
+        let_go(catalog, queue);
+    bytes_free(&queue->arguments);
+    catalog->queue_count--;
+    named_delete(&queue->vhost->queues, &queue->named);
+    exchanges_remove_unused(catalog, &unused);
+}
+
+bool apply_delete_queue(struct change *change) {
+    struct queue_def *queue = catalog_queue_by_id(change->catalog, change->command->id);
+    if (queue != NULL && queue->type != QUEUE_DELAY)
+        queue_remove(change->catalog, queue);
+    return true;
+}
+
+bool apply_release_owner(struct change *change) {
+    struct holding *holding;
+    while ((holding = find_holding(change->catalog, change->command->owner)) != NULL)
+        queue_remove(change->catalog,
+                     container_of(list_first(&holding->queues), struct queue_def, in_owner));
+    return true;
+}
+
+void queue_place(struct catalog *catalog, struct queue_def *queue, uint32_t home,
+                 const struct members *members) {
+    count_load(catalog, queue, -1);
+    queue->home = home;
+    queue->members = *members;
+    count_load(catalog, queue, +1);
+    state_notify(catalog, (struct catalog_event){CATALOG_QUEUE_CHANGED, .queue = queue});
+}
+
+void queue_refresh(struct catalog *catalog, struct queue_def *queue,
+                   const struct catalog_command *command) {
+    if (queue->paused == command->enabled && queue->home == home_of(command) &&
+        queue->members.version == command->members.version)
+        return;
+    queue->paused = command->enabled;
+    queue_place(catalog, queue, home_of(command), &command->members);
+}
+
+static struct queue_def *require_queue(struct change *change) {
+    struct queue_def *queue = catalog_queue_by_id(change->catalog, change->command->id);
+    if (queue == NULL)
+        error_set(change->err, REPLY_NOT_FOUND, "the queue has been deleted");
+    return queue;
+}
+
+bool apply_set_members(struct change *change) {
+    const struct members *members = &change->command->members;
+    struct queue_def *queue = require_queue(change);
+    if (queue == NULL)
+        return false;
+    if (queue->type == QUEUE_CLASSIC)
+        return error_set(change->err, REPLY_PRECONDITION_FAILED, "%s is not replicated",
+                         queue_label(queue).text);
+    if (members->version != queue->members.version + 1 || members->count == 0)
+        return error_set(change->err, REPLY_PRECONDITION_FAILED,
+                         "the members of %s have changed meanwhile", queue_label(queue).text);
+    queue_place(change->catalog, queue,
+                members_has(members, queue->home) ? queue->home : members->nodes[0], members);
+    return true;
+}
+
+bool apply_set_paused(struct change *change) {
+    struct queue_def *queue = require_queue(change);
+    if (queue == NULL)
+        return false;
+    queue->paused = change->command->enabled;
+    state_notify(change->catalog, (struct catalog_event){CATALOG_QUEUE_CHANGED, .queue = queue});
+    return true;
+}

@@ -1,0 +1,305 @@
+/* This node's commands, from catalog_submit until their callers have been answered. */
+#include "catalog/driver.h"
+
+#include "base/numbers.h"
+
+enum {
+    RETRY_MS = 20,
+    PATIENCE_STEP_MS = 250,
+    MINORITY_PATIENCE_MS = 3000, /* enough to ride out a peer's reconnection */
+    COMMIT_PATIENCE_MS = 60000,
+    PEER_PATIENCE_MS = 2000, /* for a live node that lags */
+    IMPORT_PART_BYTES = 512 * 1024,
+};
+
+struct catalog_request {
+    struct list_node in_stage;
+    uint64_t sequence;
+    struct slice command;
+    bool is_transient;
+    bool never_gives_up;
+    bool was_sent;
+    uint64_t since_ms; /* when it was submitted, and later when it was applied */
+    uint64_t index;    /* that the live nodes must have applied before it is answered */
+    catalog_done *done;
+    void *context;
+    struct catalog_result result;
+};
+
+static struct catalog_request *request_of(struct list_node *link) {
+    return link == NULL ? NULL : container_of(link, struct catalog_request, in_stage);
+}
+
+static void request_free(struct catalog_request *request) {
+    list_remove(&request->in_stage);
+    slice_release(&request->command);
+    free(request);
+}
+
+static void await_answer(struct catalog_driver *driver, struct catalog_request *request,
+                         uint64_t index) {
+    list_remove(&request->in_stage);
+    slice_release(&request->command);
+    request->index = index;
+    request->since_ms = driver->loop->now_ms;
+    list_push_back(&driver->unanswered, &request->in_stage);
+}
+
+static struct catalog_request *request_new(struct catalog_driver *driver, catalog_done *done,
+                                           void *context) {
+    struct catalog_request *request = memory_zalloc(sizeof *request);
+    request->since_ms = driver->loop->now_ms;
+    request->done = done;
+    request->context = context;
+    request->result.failed_command = SIZE_MAX;
+    task_schedule(driver->loop, &driver->run);
+    return request;
+}
+
+static struct catalog_request *refuse_for_full_disk(struct catalog_driver *driver,
+                                                    catalog_done *done, void *context) {
+    struct catalog_request *request = request_new(driver, done, context);
+    error_set(&request->result.error, REPLY_RESOURCE_ERROR,
+              "the disk is full, so nothing durable can be added");
+    await_answer(driver, request, 0);
+    return request;
+}
+
+struct catalog_request *catalog_submit(struct catalog *catalog,
+                                       const struct catalog_command *command, catalog_done *done,
+                                       void *context) {
+    struct catalog_driver *driver = catalog->driver;
+    bool is_transient = state_is_transient(catalog, command);
+    if (log_is_full(driver->log) && command_grows_catalog(command) && !is_transient)
+        return refuse_for_full_disk(driver, done, context);
+
+    struct buffer encoded = {0};
+    command_encode(&encoded, command);
+    struct catalog_request *request = request_new(driver, done, context);
+    request->sequence = ++driver->last_sequence;
+    request->command = buffer_take(&encoded);
+    request->is_transient = is_transient;
+    request->never_gives_up =
+        done == NULL || command->op == CATALOG_START_NODE || command->op == CATALOG_RELEASE_OWNER;
+    list_push_back(&driver->unsent, &request->in_stage);
+    return request;
+}
+
+void catalog_cancel(struct catalog_request **request) {
+    if (*request != NULL)
+        (*request)->done = NULL;
+    *request = NULL;
+}
+
+void catalog_import_add(struct catalog_import *import, const struct catalog_command *command) {
+    command_encode(&import->commands, command);
+}
+
+void catalog_import_free(struct catalog_import *import) {
+    buffer_free(&import->commands);
+}
+
+struct catalog_request *catalog_import_submit(struct catalog *catalog,
+                                              struct catalog_import *import, catalog_done *done,
+                                              void *context) {
+    struct catalog_driver *driver = catalog->driver;
+    struct bytes rest = buffer_bytes(&import->commands);
+    struct catalog_command part = {CATALOG_STAGE_IMPORT, .node = driver->self,
+                                   .enabled = import->only_if_unseeded};
+    struct catalog_request *request;
+    if (log_is_full(driver->log) && !import->only_if_unseeded) {
+        request = refuse_for_full_disk(driver, done, context);
+    } else {
+        for (; rest.len > IMPORT_PART_BYTES; rest = bytes_skip(rest, IMPORT_PART_BYTES)) {
+            part.value = (struct bytes){rest.data, IMPORT_PART_BYTES};
+            catalog_submit(catalog, &part, NULL, NULL)->never_gives_up = done == NULL;
+            part.number += IMPORT_PART_BYTES;
+        }
+        part.op = CATALOG_FINISH_IMPORT;
+        part.value = rest;
+        request = catalog_submit(catalog, &part, done, context);
+        request->never_gives_up |= import->only_if_unseeded;
+    }
+    catalog_import_free(import);
+    return request;
+}
+
+struct census {
+    size_t up, all;
+};
+
+static struct census take_census(const struct catalog_driver *driver) {
+    struct peer_info members[CLUSTER_NODES_MAX];
+    struct census census = {.all = peers_list(driver->peers, members)};
+    for (size_t i = 0; i < census.all; i++)
+        census.up += members[i].is_up;
+    return census;
+}
+
+static bool is_majority(struct census census) {
+    return 2 * census.up > census.all;
+}
+
+static bool send_one(struct catalog_driver *driver, const struct catalog_request *request) {
+    const struct catalog_request *previous = request_of(list_last(&driver->unapplied));
+    uint8_t message[1 + STAMP_BYTES];
+    uint8_t *at = store_u8(store_u8(message, MESSAGE_PROPOSE), ENTRY_VERSION);
+    at = store_u64(store_u32(at, driver->self), driver->incarnation);
+    store_u64(store_u64(at, request->sequence), previous == NULL ? 0 : previous->sequence);
+    struct bytes head = {message, sizeof message};
+
+    if (log_can_append(driver->log)) {
+        bool is_lazy = request->is_transient && driver_is_alone(driver);
+        log_append(driver->log, bytes_skip(head, 1), request->command,
+                   is_lazy ? LOG_LAZY : LOG_SYNC);
+        return true;
+    }
+    return driver->sent_to != 0 && driver->sent_to != driver->self &&
+           peers_send(driver->peers, driver->sent_to, PEER_CATALOG, head, request->command);
+}
+
+static void take_back_unapplied(struct catalog_driver *driver) {
+    for (struct list_node *link; (link = list_last(&driver->unapplied)) != NULL;) {
+        list_remove(link);
+        list_push_front(&driver->unsent, link);
+    }
+}
+
+void requests_send(struct catalog_driver *driver) {
+    if (driver->sent_to != log_leader(driver->log) || driver->sent_in_term != log_term(driver->log))
+        take_back_unapplied(driver);
+    driver->sent_to = log_leader(driver->log);
+    driver->sent_in_term = log_term(driver->log);
+    if (list_is_empty(&driver->unsent))
+        return;
+    /* What a minority refuses it must not also have proposed. While a node is being added, the
+     * voters may be a majority although the listed nodes are not, so upkeep always goes ahead. */
+    bool has_majority = is_majority(take_census(driver));
+    struct catalog_request *request;
+    while ((request = request_of(list_first(&driver->unsent))) != NULL &&
+           (has_majority || request->never_gives_up) && send_one(driver, request)) {
+        request->was_sent = true;
+        list_remove(&request->in_stage);
+        list_push_back(&driver->unapplied, &request->in_stage);
+    }
+}
+
+void requests_send_again(struct catalog_driver *driver) {
+    take_back_unapplied(driver);
+    task_schedule(driver->loop, &driver->run);
+}
+
+void requests_send_again_soon(struct catalog_driver *driver) {
+    if (!timer_is_running(&driver->retry))
+        timer_start(driver->loop, &driver->retry, RETRY_MS);
+}
+
+static void on_retry(struct timer *timer) {
+    requests_send_again(container_of(timer, struct catalog_driver, retry));
+}
+
+static struct catalog_request *oldest_pending(const struct catalog_driver *driver) {
+    return request_of(
+        list_first(list_is_empty(&driver->unapplied) ? &driver->unsent : &driver->unapplied));
+}
+
+void requests_note_applied(struct catalog_driver *driver, uint64_t sequence,
+                           const struct catalog_result *result) {
+    struct catalog_request *request;
+    while ((request = oldest_pending(driver)) != NULL && request->sequence <= sequence) {
+        if (result != NULL && request->sequence == sequence)
+            request->result = *result;
+        else
+            error_set(&request->result.error, REPLY_INTERNAL_ERROR,
+                      "this node fell behind the cluster, and cannot tell whether the change was "
+                      "made");
+        await_answer(driver, request, driver->catalog->applied);
+    }
+}
+
+static bool has_failed(const struct catalog_driver *driver, struct catalog_request *request,
+                       struct census census) {
+    uint64_t waited_ms = driver->loop->now_ms - request->since_ms;
+    struct error *err = &request->result.error;
+    const char *outcome = request->was_sent ? "the change may yet be made" : "nothing was changed";
+    if (request->never_gives_up)
+        return false;
+    if (driver->is_broken)
+        return !error_set(err, REPLY_INTERNAL_ERROR, "this node cannot read its definitions; %s",
+                          outcome);
+    if (!is_majority(census) && waited_ms >= MINORITY_PATIENCE_MS)
+        return !error_set(err, REPLY_INTERNAL_ERROR,
+                          "this node is in a minority: it reaches %zu of the cluster's %zu nodes, "
+                          "and changing definitions takes a majority; %s",
+                          census.up, census.all, outcome);
+    if (waited_ms >= COMMIT_PATIENCE_MS)
+        return !error_set(err, REPLY_INTERNAL_ERROR,
+                          "timed out waiting for a majority of nodes to store the change; %s",
+                          outcome);
+    return false;
+}
+
+static bool give_up_on_overdue(struct catalog_driver *driver, struct list *stage) {
+    struct census census = take_census(driver);
+    bool any = false;
+    for (struct list_node *link = list_first(stage), *next; link != NULL; link = next) {
+        next = list_next(stage, link);
+        if (has_failed(driver, request_of(link), census)) {
+            await_answer(driver, request_of(link), 0);
+            any = true;
+        }
+    }
+    return any;
+}
+
+static void on_patience(struct timer *timer) {
+    struct catalog_driver *driver = container_of(timer, struct catalog_driver, patience);
+    if (give_up_on_overdue(driver, &driver->unapplied))
+        take_back_unapplied(driver); /* the others' stamps name those that have been given up */
+    give_up_on_overdue(driver, &driver->unsent);
+    task_schedule(driver->loop, &driver->run);
+}
+
+static uint64_t applied_by_live_peers(struct catalog_driver *driver) {
+    struct peer_info members[CLUSTER_NODES_MAX];
+    size_t count = peers_list(driver->peers, members);
+    uint64_t index = UINT64_MAX;
+    for (size_t i = 0; i < count; i++)
+        if (members[i].is_up && members[i].id != driver->self)
+            index = min_u64(index, driver_peer(driver, members[i].id)->applied);
+    return index;
+}
+
+void requests_answer(struct catalog_driver *driver) {
+    uint64_t everywhere = list_is_empty(&driver->unanswered) ? 0 : applied_by_live_peers(driver);
+    /* What a callback submits and is refused at once waits for the next run. */
+    struct list_node *last = list_last(&driver->unanswered);
+    for (bool more = last != NULL; more;) {
+        struct catalog_request *request = request_of(list_first(&driver->unanswered));
+        if (request->done != NULL && request->index > everywhere &&
+            driver->loop->now_ms - request->since_ms < PEER_PATIENCE_MS)
+            break;
+        more = &request->in_stage != last;
+        if (request->done != NULL)
+            request->done(request->context, &request->result);
+        request_free(request);
+    }
+    if (oldest_pending(driver) == NULL && list_is_empty(&driver->unanswered))
+        timer_stop(driver->loop, &driver->patience);
+    else if (!timer_is_running(&driver->patience))
+        timer_start(driver->loop, &driver->patience, PATIENCE_STEP_MS);
+}
+
+void requests_init(struct catalog_driver *driver) {
+    driver->patience.run = on_patience;
+    driver->retry.run = on_retry;
+}
+
+void requests_free(struct catalog_driver *driver) {
+    timer_stop(driver->loop, &driver->patience);
+    timer_stop(driver->loop, &driver->retry);
+    struct list *stages[] = {&driver->unsent, &driver->unapplied, &driver->unanswered};
+    for (size_t i = 0; i < ARRAY_LEN(stages); i++)
+        for (struct list_node *link; (link = list_pop_front(stages[i])) != NULL;)
+            request_free(request_of(link));
+}

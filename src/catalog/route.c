@@ -1,0 +1,350 @@
+/* Each message takes a new mark from the catalog, and stamps it on the queues and exchanges that it
+ * reaches, so that none is reached twice and nothing has to be cleared afterwards. */
+#include "catalog/route.h"
+
+#include "amqp/properties.h"
+#include "base/hash.h"
+#include "catalog/binding_index.h"
+
+struct stack {
+    void **items;
+    size_t count, capacity;
+};
+
+struct route_scratch {
+    struct stack exchanges, branches, next_branches, conditions;
+    struct buffer text;
+};
+
+struct walk {
+    struct route *route;
+    struct route_scratch *scratch;
+    struct catalog *catalog;
+    const struct route_request *request;
+    const struct message *message;
+    struct bytes cc;
+    uint64_t mark;
+    bool matched; /* in the exchange at hand */
+};
+
+/* The longest that a delayed exchange holds a message: ten years, like any other lifetime. */
+#define MAX_DELAY_MS INT64_C(315360000000)
+
+static inline void push(struct stack *stack, void *item) {
+    stack->items = array_reserve(stack->items, &stack->capacity, stack->count + 1, sizeof item);
+    stack->items[stack->count++] = item;
+}
+
+static inline void trace(const struct walk *walk, struct route_step step) {
+    if (walk->route->trace != NULL)
+        walk->route->trace(walk->route->trace_context, &step);
+}
+
+static inline void reach_queue(struct walk *walk, struct queue_def *queue) {
+    struct route *route = walk->route;
+    walk->matched = true;
+    if (queue->route_mark == walk->mark)
+        return;
+    queue->route_mark = walk->mark;
+    route->queues = array_reserve(route->queues, &route->capacity, route->count + 1,
+                                  sizeof(struct queue_def *));
+    route->queues[route->count++] = queue;
+}
+
+static void reach_exchange(struct walk *walk, struct exchange *exchange) {
+    walk->matched = true;
+    if (exchange->route_mark == walk->mark)
+        return;
+    exchange->route_mark = walk->mark;
+    push(&walk->scratch->exchanges, exchange);
+}
+
+static inline void follow(struct walk *walk, const struct binding *binding) {
+    trace(walk, (struct route_step){ROUTE_BINDING, binding->source, .binding = binding,
+                                    .queue = binding->queue});
+    if (binding->queue != NULL)
+        reach_queue(walk, binding->queue);
+    else
+        reach_exchange(walk, binding->exchange);
+}
+
+static inline void follow_all(struct walk *walk, const struct branch *branch) {
+    catalog_for_each_linked (struct placement, placement, &branch->placements, in_branch)
+        follow(walk, placement->binding);
+}
+
+static void match_name(struct walk *walk, const struct exchange *exchange, struct bytes key) {
+    struct route *route = walk->route;
+    struct queue_def *queue = vhost_find_queue(exchange->vhost, key);
+    if (queue != NULL) {
+        trace(walk, (struct route_step){ROUTE_DEFAULT, exchange, .queue = queue});
+        reach_queue(walk, queue);
+        return;
+    }
+    route->unknown_keys = array_reserve(route->unknown_keys, &route->unknown_capacity,
+                                        route->unknown_count + 1, sizeof key);
+    route->unknown_keys[route->unknown_count++] = key;
+}
+
+static void match_direct(struct walk *walk, const struct exchange *exchange, struct bytes key) {
+    struct branch *branch = (void *)name_map_find(&exchange->index->root.children, key);
+    if (branch != NULL && branch->mark != walk->mark) {
+        branch->mark = walk->mark;
+        follow_all(walk, branch);
+    }
+}
+
+/* "#" may stand for no word, so reaching a branch is also reaching its "#". */
+static void activate(struct stack *active, struct branch *branch, uint64_t mark) {
+    for (; branch != NULL && branch->mark != mark; branch = branch->any_words) {
+        branch->mark = mark;
+        push(active, branch);
+    }
+}
+
+/* Keeps the set of branches that match the words so far. Each is in it at most once, so a pattern
+ * such as #.a.#.a.#.a costs its length for each word, where backtracking would explode. */
+static void match_topic(struct walk *walk, const struct exchange *exchange, struct bytes key) {
+    struct stack *active = &walk->scratch->branches, *next = &walk->scratch->next_branches;
+    active->count = 0;
+    activate(active, &exchange->index->root, ++walk->catalog->route_mark);
+    struct bytes word;
+    for (struct words words = words_of(key); active->count > 0 && words_next(&words, &word);) {
+        uint64_t mark = ++walk->catalog->route_mark;
+        next->count = 0;
+        for (size_t i = 0; i < active->count; i++) {
+            struct branch *branch = active->items[i];
+            if (branch->parent != NULL && branch->parent->any_words == branch)
+                activate(next, branch, mark);
+            activate(next, branch->one_word, mark);
+            activate(next, (void *)name_map_find(&branch->children, word), mark);
+        }
+        struct stack *spare = active;
+        active = next;
+        next = spare;
+    }
+    for (size_t i = 0; i < active->count; i++)
+        follow_all(walk, active->items[i]);
+}
+
+typedef void key_matcher(struct walk *walk, const struct exchange *exchange, struct bytes key);
+
+static void match_keys_in(struct walk *walk, const struct exchange *exchange, key_matcher *match,
+                          struct bytes array) {
+    struct field_value key;
+    while (array_next(&array, &key))
+        if (key.type == FIELD_STRING)
+            match(walk, exchange, key.data);
+}
+
+static inline void match_keys(struct walk *walk, const struct exchange *exchange,
+                              key_matcher *match) {
+    match(walk, exchange, walk->message->routing_key);
+    if (walk->cc.len > 0)
+        match_keys_in(walk, exchange, match, walk->cc);
+    if (walk->message->hidden_keys.len > 0)
+        match_keys_in(walk, exchange, match, walk->message->hidden_keys);
+}
+
+static void meet_condition(struct walk *walk, const struct binding_index *index,
+                           struct bytes header, struct field_value value) {
+    struct bytes name = condition_encode(&walk->scratch->text, header, value);
+    struct condition *condition = (void *)name_map_find(&index->conditions, name);
+    if (condition != NULL && condition->mark != walk->mark) {
+        condition->mark = walk->mark;
+        push(&walk->scratch->conditions, condition);
+    }
+}
+
+/* Goes through the children or through the conditions that hold, whichever are fewer. */
+static void push_satisfied_children(struct walk *walk, const struct branch *branch) {
+    const struct stack *met = &walk->scratch->conditions;
+    if (branch->children.count <= met->count) {
+        catalog_for_each (struct branch, child, &branch->children)
+            if (child->condition->mark == walk->mark)
+                push(&walk->scratch->branches, child);
+        return;
+    }
+    for (size_t i = 0; i < met->count; i++) {
+        struct name_node *child = name_map_find(&branch->children, condition_step(met->items[i]));
+        if (child != NULL)
+            push(&walk->scratch->branches, child);
+    }
+}
+
+static void match_headers(struct walk *walk, struct binding_index *index) {
+    struct stack *branches = &walk->scratch->branches;
+    struct field header;
+    walk->scratch->conditions.count = 0;
+    for (struct bytes rest = walk->message->headers; table_next(&rest, &header);) {
+        meet_condition(walk, index, header.name, (struct field_value){.type = FIELD_VOID});
+        meet_condition(walk, index, header.name, header.value);
+    }
+    branches->count = 0;
+    push(branches, &index->root);
+    while (branches->count > 0) {
+        const struct branch *branch = branches->items[--branches->count];
+        follow_all(walk, branch);
+        push_satisfied_children(walk, branch);
+    }
+}
+
+static struct bytes hashed_value(struct walk *walk, const struct exchange *exchange) {
+    const struct message *message = walk->message;
+    struct buffer *text = &walk->scratch->text;
+    struct bytes name;
+    text->len = 0;
+    if (field_get_string(table_find(exchange->arguments, "hash-header"), &name)) {
+        write_comparable(text, table_find_bytes(message->headers, name));
+        return buffer_bytes(text);
+    }
+    if (!field_get_string(table_find(exchange->arguments, "hash-property"), &name))
+        return message->routing_key;
+    struct properties properties = {0};
+    properties_scan(message->properties, &properties);
+    switch (hashed_property_parse(name)) {
+    case HASH_CORRELATION_ID:
+        return properties.correlation_id;
+    case HASH_MESSAGE_ID:
+        return properties.message_id;
+    default:
+        write_u64(text, properties.timestamp);
+        return buffer_bytes(text);
+    }
+}
+
+/* Lamping and Veach, "A Fast, Minimal Memory, Consistent Hash Algorithm". */
+static uint64_t jump_hash(uint64_t key, uint64_t bucket_count) {
+    uint64_t bucket = 0;
+    for (uint64_t next = 0; next < bucket_count;) {
+        bucket = next;
+        key = key * UINT64_C(2862933555777941757) + 1;
+        next = (uint64_t)((double)(bucket + 1) * (0x1p31 / (double)((key >> 33) + 1)));
+    }
+    return bucket;
+}
+
+static size_t share_of_bucket(const struct binding_index *index, uint64_t bucket) {
+    size_t low = 0, high = index->share_count - 1;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (bucket < index->shares[middle].end)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low;
+}
+
+static void match_hash(struct walk *walk, const struct exchange *exchange) {
+    /* Fixed for good: a key must reach the same queue from every node and every release. */
+    static const struct hash_key key = {0, 0};
+    struct binding_index *index = exchange->index;
+    if (index->shares == NULL)
+        binding_index_make_shares(exchange);
+    size_t share;
+    if (exchange->routes_as == EXCHANGE_MODULUS_HASH)
+        share = hash_bytes(&key, walk->message->routing_key) % index->share_count;
+    else
+        share = share_of_bucket(index, jump_hash(hash_bytes(&key, hashed_value(walk, exchange)),
+                                                 index->shares[index->share_count - 1].end));
+    follow(walk, index->shares[share].binding);
+}
+
+static inline void match_bindings(struct walk *walk, const struct exchange *exchange) {
+    switch (exchange->routes_as) {
+    case EXCHANGE_DIRECT:
+        match_keys(walk, exchange, match_direct);
+        break;
+    case EXCHANGE_FANOUT:
+        follow_all(walk, &exchange->index->root);
+        break;
+    case EXCHANGE_TOPIC:
+        match_keys(walk, exchange, match_topic);
+        break;
+    case EXCHANGE_HEADERS:
+        match_headers(walk, exchange->index);
+        break;
+    default:
+        match_hash(walk, exchange);
+    }
+}
+
+static void fall_back(struct walk *walk, const struct exchange *exchange) {
+    if (!exchange->has_alternate) {
+        trace(walk, (struct route_step){ROUTE_DEAD_END, .exchange = exchange});
+        return;
+    }
+    struct exchange *alternate = vhost_find_exchange(exchange->vhost, exchange->alternate);
+    trace(walk, (struct route_step){ROUTE_ALTERNATE, exchange, .alternate = alternate});
+    if (alternate != NULL)
+        reach_exchange(walk, alternate);
+}
+
+static inline void pass_through(struct walk *walk, const struct exchange *exchange) {
+    walk->matched = false;
+    if (exchange->name.len == 0) {
+        match_keys(walk, exchange, match_name);
+    } else if (exchange->delay_queue != NULL && !walk->request->released &&
+               route_delay_ms(walk->message->headers) > 0) {
+        trace(walk, (struct route_step){ROUTE_DELAYED, exchange, .queue = exchange->delay_queue});
+        reach_queue(walk, exchange->delay_queue);
+    } else if (exchange->index != NULL) {
+        match_bindings(walk, exchange);
+    }
+    if (!walk->matched)
+        fall_back(walk, exchange);
+}
+
+void route_message(struct route *route, struct catalog *catalog,
+                   const struct route_request *request) {
+    if (route->scratch == NULL)
+        route->scratch = memory_zalloc(sizeof *route->scratch);
+    struct walk walk = {route,   route->scratch,   catalog,
+                        request, request->message, .mark = ++catalog->route_mark};
+    if (walk.message->headers.len > 0) {
+        struct field_value cc = table_find(walk.message->headers, "CC");
+        if (cc.type == FIELD_ARRAY)
+            walk.cc = cc.data;
+    }
+    route->count = route->unknown_count = 0;
+    request->exchange->route_mark = walk.mark;
+    struct stack *waiting = &route->scratch->exchanges;
+    waiting->count = 0;
+    const struct exchange *exchange = request->exchange;
+    for (size_t next = 0; exchange != NULL; next++) {
+        pass_through(&walk, exchange);
+        exchange = next < waiting->count ? waiting->items[next] : NULL;
+    }
+}
+
+void route_free(struct route *route) {
+    struct route_scratch *scratch = route->scratch;
+    if (scratch != NULL) {
+        free(scratch->exchanges.items);
+        free(scratch->branches.items);
+        free(scratch->next_branches.items);
+        free(scratch->conditions.items);
+        buffer_free(&scratch->text);
+        free(scratch);
+    }
+    free(route->queues);
+    free(route->unknown_keys);
+    *route = (struct route){0};
+}
+
+int64_t route_delay_ms(struct bytes headers) {
+    struct field_value value = table_find(headers, "x-delay");
+    int64_t integer;
+    uint64_t digits;
+    double delay = 0;
+    if (field_get_int(value, &integer))
+        delay = (double)integer;
+    else if (value.type == FIELD_STRING && bytes_to_u64(value.data, &digits))
+        delay = (double)digits;
+    else
+        field_get_double(value, &delay);
+    if (delay > (double)MAX_DELAY_MS)
+        return MAX_DELAY_MS;
+    return delay > 0 ? (int64_t)delay : 0;
+}

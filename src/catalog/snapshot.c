@@ -1,0 +1,223 @@
+/* A snapshot is a version, the machine's own counters, and the commands that build everything again
+ * under the same ids. */
+#include "catalog/state.h"
+
+#include "base/cursor.h"
+
+enum { SNAPSHOT_VERSION = 1 };
+
+#define EMIT(out, ...) command_encode(out, &(struct catalog_command){__VA_ARGS__})
+
+static void write_origins(struct buffer *out, const struct catalog *catalog) {
+    catalog_for_each_linked (struct origin, origin, &catalog->origins, in_catalog) {
+        if (origin->incarnation == 0)
+            continue;
+        write_u32(out, origin->node);
+        write_u64(out, origin->incarnation);
+        write_u64(out, origin->last_sequence);
+        write_long_string(out, buffer_bytes(&origin->staged));
+    }
+    write_u32(out, 0);
+}
+
+static void read_origins(struct cursor *in, struct catalog *catalog) {
+    for (uint32_t node; (node = read_u32(in)) != 0;) {
+        struct origin *origin = state_origin(catalog, node);
+        origin->incarnation = read_u64(in);
+        origin->last_sequence = read_u64(in);
+        buffer_free(&origin->staged);
+        write_bytes(&origin->staged, read_long_string(in));
+    }
+}
+
+static void write_user(struct buffer *out, const struct user *user) {
+    EMIT(out, CATALOG_PUT_USER, .name = user->name, .password_hash = user->password_hash,
+         .hashing = user->hashing, .tags = user->tags);
+    for (uint32_t limit = 0; limit < USER_LIMIT_COUNT; limit++)
+        EMIT(out, CATALOG_SET_USER_LIMIT, .user = user->name, .limit = limit,
+             .number = user->limits[limit]);
+}
+
+static void write_grant(struct buffer *out, const struct grant *grant) {
+    struct catalog_command command = {.vhost = grant->vhost->name, .user = grant->name};
+    command.op = grant->has_permissions ? CATALOG_SET_PERMISSIONS : CATALOG_CLEAR_PERMISSIONS;
+    memcpy(command.patterns, grant->sources, sizeof command.patterns);
+    command_encode(out, &command);
+    catalog_for_each (struct topic_permission, topic, &grant->topics) {
+        command.op = CATALOG_SET_TOPIC_PERMISSIONS;
+        command.name = topic->name;
+        memcpy(command.patterns, topic->sources, sizeof command.patterns);
+        command_encode(out, &command);
+    }
+}
+
+static void write_queue(struct buffer *out, const struct queue_def *queue) {
+    EMIT(out, CATALOG_ADD_QUEUE, .vhost = queue->vhost->name, .name = queue->name, .id = queue->id,
+         .queue_type = queue->type, .durable = queue->durable, .auto_delete = queue->auto_delete,
+         .owner = queue->owner, .arguments = queue->arguments, .node = queue->home,
+         .members = queue->members, .enabled = queue->paused);
+}
+
+static void write_exchange(struct buffer *out, const struct exchange *exchange) {
+    struct catalog_command command = {CATALOG_ADD_EXCHANGE,
+                                      .vhost = exchange->vhost->name,
+                                      .name = exchange->name,
+                                      .id = exchange->id,
+                                      .exchange_type = exchange->type,
+                                      .durable = exchange->durable,
+                                      .auto_delete = exchange->auto_delete,
+                                      .internal = exchange->internal,
+                                      .arguments = exchange->arguments};
+    if (exchange->delay_queue != NULL) {
+        command.node = exchange->delay_queue->home;
+        command.members = exchange->delay_queue->members;
+        command.enabled = exchange->delay_queue->paused;
+    }
+    command_encode(out, &command);
+}
+
+static void write_binding(struct buffer *out, const struct binding *binding) {
+    EMIT(out, CATALOG_BIND, .vhost = binding->source->vhost->name, .name = binding->source->name,
+         .destination = binding->queue != NULL ? binding->queue->name : binding->exchange->name,
+         .to_exchange = binding->queue == NULL, .key = binding->key,
+         .arguments = binding->arguments, .enabled = true);
+}
+
+static void write_vhost(struct buffer *out, const struct vhost *vhost) {
+    struct bytes name = vhost->name;
+    EMIT(out, CATALOG_PUT_VHOST, .name = name, .id = vhost->id, .description = vhost->description,
+         .tags = vhost->tags, .default_queue_type = vhost->default_queue_type);
+    EMIT(out, CATALOG_SET_TRACING, .vhost = name, .enabled = vhost->tracing);
+    EMIT(out, CATALOG_SET_PROTECTED, .vhost = name, .enabled = vhost->protected_from_deletion);
+    for (uint32_t limit = 0; limit < VHOST_LIMIT_COUNT; limit++)
+        EMIT(out, CATALOG_SET_VHOST_LIMIT, .vhost = name, .limit = limit,
+             .number = vhost->limits[limit]);
+    catalog_for_each (struct grant, grant, &vhost->grants)
+        write_grant(out, grant);
+    for (int kind = 0; kind < POLICY_KIND_COUNT; kind++)
+        catalog_for_each (struct policy, policy, &vhost->policies[kind])
+            EMIT(out, CATALOG_PUT_POLICY, .vhost = name, .name = policy->name, .policy_kind = kind,
+                 .pattern = policy->source, .arguments = policy->definition,
+                 .number = policy->priority, .apply_to = policy->apply_to,
+                 .targets = policy->targets);
+    catalog_for_each (struct queue_def, queue, &vhost->queues)
+        write_queue(out, queue);
+    catalog_for_each (struct exchange, exchange, &vhost->exchanges)
+        if (!vhost_has_standard_exchange(vhost, exchange))
+            write_exchange(out, exchange);
+    catalog_for_each (struct exchange, exchange, &vhost->exchanges)
+        catalog_for_each (struct binding, binding, &exchange->bindings)
+            write_binding(out, binding);
+}
+
+void snapshot_write(struct buffer *out, const struct catalog *catalog) {
+    write_u8(out, SNAPSHOT_VERSION);
+    write_u64(out, catalog->next_id);
+    write_u8(out, catalog->seeded);
+    write_origins(out, catalog);
+    catalog_for_each (struct catalog_node, node, &catalog->nodes) {
+        EMIT(out, CATALOG_PUT_NODE, .node = node->id, .name = node->name, .number = node->port);
+        EMIT(out, CATALOG_SET_DRAINING, .node = node->id, .enabled = node->draining);
+    }
+    catalog_for_each (struct global_parameter, parameter, &catalog->parameters)
+        EMIT(out, CATALOG_PUT_PARAMETER, .name = parameter->name, .value = parameter->value);
+    catalog_for_each (struct user, user, &catalog->users)
+        write_user(out, user);
+    catalog_for_each (struct vhost, vhost, &catalog->vhosts)
+        write_vhost(out, vhost);
+}
+
+/* Adds and updates, but removes nothing. */
+static bool replay(struct catalog *catalog, struct bytes snapshot, struct error *err) {
+    struct cursor in = cursor_over(snapshot);
+    uint8_t version = read_u8(&in);
+    if (version != SNAPSHOT_VERSION)
+        return error_set(err, REPLY_PLAIN,
+                         "the catalog's snapshot has format %u, and this release reads format %d",
+                         version, SNAPSHOT_VERSION);
+    catalog->next_id = read_u64(&in);
+    catalog->seeded = read_u8(&in);
+    read_origins(&in, catalog);
+    struct catalog_command command;
+    struct catalog_result result;
+    while (cursor_has_more(&in) && command_decode(&in, &command) &&
+           command.op < CATALOG_STAGE_IMPORT) {
+        state_apply(catalog, &command, &result);
+        if (!result.ok)
+            return error_set(err, REPLY_PLAIN, "the catalog's snapshot is inconsistent: %s",
+                             error_detail(&result.error));
+    }
+    return cursor_is_done(&in) ||
+           error_set(err, REPLY_PLAIN, "the catalog's snapshot is malformed");
+}
+
+static void prune_grants(struct catalog *catalog, struct vhost *vhost, const struct vhost *model) {
+    catalog_for_each_removable (struct grant, grant, &vhost->grants) {
+        struct user *user = grant->user;
+        grant_clear_topics(grant);
+        if (vhost_find_grant(model, grant->name) != NULL)
+            continue;
+        grant_remove(catalog, grant);
+        state_notify(catalog, (struct catalog_event){CATALOG_PERMISSIONS_CHANGED, .vhost = vhost,
+                                                     .user = user});
+    }
+}
+
+/* Every binding goes, and comes back in the snapshot's order, which consistent hashing depends on.
+ * With none left, no removal sets off another. */
+static void prune_vhost(struct catalog *catalog, struct vhost *vhost, const struct vhost *model) {
+    catalog_for_each (struct exchange, exchange, &vhost->exchanges)
+        bindings_remove_outgoing(catalog, exchange);
+    catalog_for_each_removable (struct queue_def, queue, &vhost->queues) {
+        const struct queue_def *twin = vhost_find_queue(model, queue->name);
+        if (twin == NULL || twin->id != queue->id)
+            queue_remove(catalog, queue);
+    }
+    catalog_for_each_removable (struct exchange, exchange, &vhost->exchanges) {
+        const struct exchange *twin = vhost_find_exchange(model, exchange->name);
+        if (twin == NULL || twin->id != exchange->id)
+            exchange_remove(catalog, exchange);
+    }
+    for (int kind = 0; kind < POLICY_KIND_COUNT; kind++)
+        catalog_for_each_removable (struct policy, policy, &vhost->policies[kind])
+            if (vhost_find_policy(model, kind, policy->name) == NULL)
+                policy_remove(catalog, vhost, kind, policy);
+    prune_grants(catalog, vhost, model);
+}
+
+/* Removes what the model lacks. */
+static void prune(struct catalog *catalog, const struct catalog *model) {
+    catalog_for_each_removable (struct vhost, vhost, &catalog->vhosts) {
+        const struct vhost *twin = catalog_find_vhost(model, vhost->name);
+        if (twin == NULL || twin->id != vhost->id)
+            vhost_remove(catalog, vhost);
+        else
+            prune_vhost(catalog, vhost, twin);
+    }
+    catalog_for_each_removable (struct user, user, &catalog->users)
+        if (catalog_find_user(model, user->name) == NULL)
+            user_remove(catalog, user);
+    catalog_for_each_removable (struct global_parameter, parameter, &catalog->parameters)
+        if (catalog_find_parameter(model, parameter->name) == NULL)
+            parameter_remove(catalog, parameter);
+    catalog_for_each_removable (struct catalog_node, node, &catalog->nodes) {
+        const struct catalog_node *namesake = catalog_find_node(model, node->name);
+        if (catalog_node_by_id(model, node->id) == NULL ||
+            (namesake != NULL && namesake->id != node->id))
+            node_remove(catalog, node);
+    }
+}
+
+bool snapshot_restore(struct catalog *catalog, struct bytes snapshot, struct error *err) {
+    if (catalog->generation > 1) {
+        struct catalog *model = state_new(catalog->hash_key);
+        bool ok = replay(model, snapshot, err);
+        if (ok)
+            prune(catalog, model);
+        state_free(&model);
+        if (!ok)
+            return false;
+    }
+    catalog->generation++;
+    return replay(catalog, snapshot, err);
+}

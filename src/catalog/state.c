@@ -1,0 +1,302 @@
+#include "catalog/state.h"
+
+#include "amqp/table.h"
+#include "base/cursor.h"
+
+static bool apply_stage_import(struct change *change);
+static bool apply_finish_import(struct change *change);
+
+enum trait {
+    IN_VHOST = 1 << 0, /* the command's vhost must exist */
+    OF_USER = 1 << 1,  /* and its user */
+    ACCESS = 1 << 2,   /* it may change who can do what */
+    GROWS = 1 << 3,
+};
+
+static const struct operation {
+    bool (*apply)(struct change *change);
+    unsigned traits;
+} operations[CATALOG_OP_END] = {
+    [CATALOG_PUT_NODE] = {apply_put_node, 0},
+    [CATALOG_FORGET_NODE] = {apply_forget_node, 0},
+    [CATALOG_SET_DRAINING] = {apply_set_draining, 0},
+    [CATALOG_START_NODE] = {apply_start_node, 0},
+    [CATALOG_EXPIRE_NODE] = {apply_expire_node, 0},
+    [CATALOG_PUT_VHOST] = {apply_put_vhost, ACCESS | GROWS},
+    [CATALOG_DELETE_VHOST] = {apply_delete_vhost, ACCESS},
+    [CATALOG_SET_TRACING] = {apply_set_tracing, IN_VHOST},
+    [CATALOG_SET_PROTECTED] = {apply_set_protected, IN_VHOST},
+    [CATALOG_SET_VHOST_LIMIT] = {apply_set_vhost_limit, IN_VHOST},
+    [CATALOG_PUT_USER] = {apply_put_user, ACCESS},
+    [CATALOG_DELETE_USER] = {apply_delete_user, ACCESS},
+    [CATALOG_SET_USER_LIMIT] = {apply_set_user_limit, OF_USER},
+    [CATALOG_SET_PERMISSIONS] = {apply_set_permissions, IN_VHOST | OF_USER | ACCESS},
+    [CATALOG_CLEAR_PERMISSIONS] = {apply_clear_permissions, IN_VHOST | OF_USER | ACCESS},
+    [CATALOG_SET_TOPIC_PERMISSIONS] = {apply_set_topic_permissions, IN_VHOST | OF_USER | ACCESS},
+    [CATALOG_CLEAR_TOPIC_PERMISSIONS] = {apply_clear_topic_permissions,
+                                         IN_VHOST | OF_USER | ACCESS},
+    [CATALOG_PUT_POLICY] = {apply_put_policy, IN_VHOST},
+    [CATALOG_DELETE_POLICY] = {apply_delete_policy, IN_VHOST},
+    [CATALOG_PUT_PARAMETER] = {apply_put_parameter, GROWS},
+    [CATALOG_DELETE_PARAMETER] = {apply_delete_parameter, 0},
+    [CATALOG_ADD_EXCHANGE] = {apply_add_exchange, IN_VHOST | GROWS},
+    [CATALOG_DELETE_EXCHANGE] = {apply_delete_exchange, IN_VHOST},
+    [CATALOG_ADD_QUEUE] = {apply_add_queue, IN_VHOST | GROWS},
+    [CATALOG_DELETE_QUEUE] = {apply_delete_queue, 0},
+    [CATALOG_RELEASE_OWNER] = {apply_release_owner, 0},
+    [CATALOG_BIND] = {apply_bind, IN_VHOST | GROWS},
+    [CATALOG_UNBIND] = {apply_unbind, IN_VHOST},
+    [CATALOG_SET_MEMBERS] = {apply_set_members, 0},
+    [CATALOG_SET_PAUSED] = {apply_set_paused, 0},
+    [CATALOG_STAGE_IMPORT] = {apply_stage_import, 0},
+    [CATALOG_FINISH_IMPORT] = {apply_finish_import, 0},
+};
+
+struct catalog *state_new(const struct hash_key *hash_key) {
+    struct catalog *catalog = memory_alloc(sizeof *catalog);
+    *catalog = (struct catalog){
+        .generation = 1,
+        .access_generation = 1,
+        .nodes = {.key = hash_key},
+        .users = {.key = hash_key},
+        .vhosts = {.key = hash_key},
+        .parameters = {.key = hash_key},
+        .owners = {.key = hash_key},
+        .hash_key = hash_key,
+        .next_id = 1,
+    };
+    return catalog;
+}
+
+void state_free(struct catalog **pointer) {
+    struct catalog *catalog = *pointer;
+    if (catalog == NULL)
+        return;
+    while (list_pop_front(&catalog->observers) != NULL)
+        continue;
+    catalog_for_each_removable (struct vhost, vhost, &catalog->vhosts)
+        vhost_remove(catalog, vhost);
+    catalog_for_each_removable (struct user, user, &catalog->users)
+        user_remove(catalog, user);
+    catalog_for_each_removable (struct global_parameter, parameter, &catalog->parameters)
+        parameter_remove(catalog, parameter);
+    catalog_for_each_removable (struct catalog_node, node, &catalog->nodes)
+        node_remove(catalog, node);
+    for (struct list_node *link; (link = list_pop_front(&catalog->origins)) != NULL;) {
+        struct origin *origin = container_of(link, struct origin, in_catalog);
+        buffer_free(&origin->staged);
+        free(origin);
+    }
+    id_map_free(&catalog->queues_by_id);
+    free(catalog);
+    *pointer = NULL;
+}
+
+static struct origin *find_origin(const struct catalog *catalog, uint32_t node) {
+    catalog_for_each_linked (struct origin, origin, &catalog->origins, in_catalog)
+        if (origin->node == node)
+            return origin;
+    return NULL;
+}
+
+struct origin *state_origin(struct catalog *catalog, uint32_t node) {
+    struct origin *origin = find_origin(catalog, node);
+    if (origin == NULL) {
+        origin = memory_zalloc(sizeof *origin);
+        origin->node = node;
+        list_push_back(&catalog->origins, &origin->in_catalog);
+    }
+    return origin;
+}
+
+struct node_load catalog_node_load(const struct catalog *catalog, uint32_t node) {
+    const struct origin *origin = find_origin(catalog, node);
+    return origin == NULL ? (struct node_load){0} : origin->load;
+}
+
+void catalog_observe(struct catalog *catalog, struct catalog_observer *observer) {
+    list_push_back(&catalog->observers, &observer->in_catalog);
+}
+
+void catalog_unobserve(struct catalog_observer *observer) {
+    list_remove(&observer->in_catalog);
+}
+
+/* Removals are told newest observer first, so that a layer lets go before the one it stands on. */
+void state_notify(struct catalog *catalog, struct catalog_event event) {
+    const struct list *observers = &catalog->observers;
+    bool backwards = event.change == CATALOG_QUEUE_REMOVING ||
+                     event.change == CATALOG_EXCHANGE_REMOVING ||
+                     event.change == CATALOG_VHOST_REMOVING;
+    struct list_node *link = backwards ? list_last(observers) : list_first(observers);
+    catalog->access_generation += event.queue == NULL && event.exchange == NULL;
+    while (link != NULL) {
+        struct catalog_observer *observer = container_of(link, struct catalog_observer, in_catalog);
+        link = backwards ? list_previous(observers, link) : list_next(observers, link);
+        observer->changed(observer, &event);
+    }
+}
+
+static bool find_subjects(struct change *change, unsigned traits) {
+    const struct catalog_command *command = change->command;
+    if (traits & IN_VHOST) {
+        change->vhost = catalog_require_vhost(change->catalog, command->vhost, change->err);
+        if (change->vhost == NULL)
+            return false;
+    }
+    if (traits & OF_USER) {
+        change->user = catalog_require_user(change->catalog, command->user, change->err);
+        if (change->user == NULL)
+            return false;
+    }
+    return true;
+}
+
+static bool check_arguments(struct change *change) {
+    return table_validate(change->command->arguments) == TABLE_VALID ||
+           error_set(change->err, REPLY_PRECONDITION_FAILED,
+                     "arguments are malformed, or nested more than %d deep", TABLE_MAX_DEPTH);
+}
+
+void state_apply(struct catalog *catalog, const struct catalog_command *command,
+                 struct catalog_result *result) {
+    const struct operation *operation = &operations[command->op];
+    struct change change = {catalog, command, .result = result, .err = &result->error};
+    result->created = false;
+    result->failed_command = SIZE_MAX;
+    result->ok = find_subjects(&change, operation->traits) && check_arguments(&change) &&
+                 operation->apply(&change);
+    catalog->generation++;
+    if (operation->traits & ACCESS)
+        catalog->access_generation++;
+}
+
+bool command_grows_catalog(const struct catalog_command *command) {
+    return operations[command->op].traits & GROWS;
+}
+
+static bool is_transient_queue(const struct queue_def *queue) {
+    return queue != NULL && !queue->durable;
+}
+
+static bool is_transient_exchange(const struct vhost *vhost, struct bytes name) {
+    const struct exchange *exchange = vhost_find_exchange(vhost, name);
+    return exchange != NULL && !exchange->durable;
+}
+
+bool state_is_transient(const struct catalog *catalog, const struct catalog_command *command) {
+    const struct vhost *vhost = catalog_find_vhost(catalog, command->vhost);
+    switch (command->op) {
+    case CATALOG_ADD_EXCHANGE:
+        return !command->durable && command->exchange_type != EXCHANGE_DELAYED;
+    case CATALOG_ADD_QUEUE:
+        return !command->durable;
+    case CATALOG_RELEASE_OWNER:
+        return true;
+    case CATALOG_DELETE_QUEUE:
+        return is_transient_queue(catalog_queue_by_id(catalog, command->id));
+    case CATALOG_DELETE_EXCHANGE:
+        return vhost != NULL && is_transient_exchange(vhost, command->name);
+    case CATALOG_BIND:
+    case CATALOG_UNBIND:
+        if (vhost == NULL)
+            return false;
+        if (is_transient_exchange(vhost, command->name))
+            return true;
+        return command->to_exchange
+                   ? is_transient_exchange(vhost, command->destination)
+                   : is_transient_queue(vhost_find_queue(vhost, command->destination));
+    default:
+        return false;
+    }
+}
+
+uint64_t change_take_ids(struct change *change, uint64_t count) {
+    if (change->command->id != 0)
+        return change->command->id;
+    change->catalog->next_id += count;
+    return change->catalog->next_id - count;
+}
+
+bool change_check_name(struct change *change, const char *what, struct bytes name) {
+    if (name.len > 0 && name.len <= NAME_MAX_BYTES && bytes_is_utf8(name))
+        return true;
+    return error_set(change->err, REPLY_PRECONDITION_FAILED,
+                     "the name of %s must be 1 to %d bytes of UTF-8", what, NAME_MAX_BYTES);
+}
+
+void *named_new(struct name_map *map, size_t size, struct bytes name) {
+    uint8_t *memory = memory_zalloc(size + name.len + 1);
+    struct name_node *node = (void *)memory;
+    bytes_put(memory + size, name);
+    node->name = (struct bytes){memory + size, name.len};
+    name_map_insert(map, node);
+    return node;
+}
+
+void named_delete(struct name_map *map, struct name_node *node) {
+    name_map_remove(map, node);
+    free(node);
+}
+
+void text_replace(struct bytes *owned, struct bytes value) {
+    bytes_free(owned);
+    if (value.len > 0)
+        *owned = bytes_copy(value);
+}
+
+/* A part says how much came before it, so that an import with a part missing is never applied. */
+static bool apply_stage_import(struct change *change) {
+    const struct catalog_command *part = change->command;
+    struct buffer *staged = &state_origin(change->catalog, part->node)->staged;
+    if ((uint64_t)part->number != staged->len)
+        buffer_free(staged);
+    if ((uint64_t)part->number != staged->len)
+        return error_set(change->err, REPLY_INTERNAL_ERROR, "a part of the import was lost");
+    write_bytes(staged, part->value);
+    return true;
+}
+
+static bool apply_all(struct catalog *catalog, struct bytes commands,
+                      struct catalog_result *result) {
+    struct cursor in = cursor_over(commands);
+    for (size_t i = 0; cursor_has_more(&in); i++) {
+        struct catalog_command command;
+        if (!command_decode(&in, &command) || command.op >= CATALOG_STAGE_IMPORT)
+            return error_set(&result->error, REPLY_INTERNAL_ERROR, "the import is malformed");
+        state_apply(catalog, &command, result);
+        if (!result->ok) {
+            result->failed_command = i;
+            return false;
+        }
+    }
+    return true;
+}
+
+/* A rehearsal on a copy finds every failure that the commands can have, with no second set of
+ * checks to keep in step and nothing to undo. */
+static bool rehearse(const struct catalog *catalog, struct bytes commands,
+                     struct catalog_result *result) {
+    struct buffer snapshot = {0};
+    snapshot_write(&snapshot, catalog);
+    struct catalog *copy = state_new(catalog->hash_key);
+    bool ok = snapshot_restore(copy, buffer_bytes(&snapshot), &result->error) &&
+              apply_all(copy, commands, result);
+    state_free(&copy);
+    buffer_free(&snapshot);
+    return ok;
+}
+
+static bool apply_finish_import(struct change *change) {
+    struct catalog *catalog = change->catalog;
+    if (!apply_stage_import(change))
+        return false;
+    struct slice commands = buffer_take(&state_origin(catalog, change->command->node)->staged);
+    bool unwanted = change->command->enabled && catalog->seeded;
+    bool ok = unwanted || (rehearse(catalog, commands.bytes, change->result) &&
+                           apply_all(catalog, commands.bytes, change->result));
+    catalog->seeded |= ok;
+    change->result->created = ok && !unwanted;
+    slice_release(&commands);
+    return ok;
+}

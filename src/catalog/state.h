@@ -1,0 +1,143 @@
+/* state.h: the catalog's state machine, for this folder and its tests. Nothing behind it reads a
+ * clock, a disk or a socket, so every node that applies the same commands has the same state. */
+#pragma once
+
+#include "catalog/catalog.h"
+
+/* What the catalog knows of any node that has sent it a command or holds a queue. */
+struct origin {
+    struct list_node in_catalog;
+    uint32_t node;
+    uint64_t incarnation;
+    uint64_t last_sequence; /* of its commands, to drop repeats */
+    struct buffer staged;   /* the start of an import */
+    struct node_load load;
+};
+
+/* As catalog_for_each, for a statement that may remove its item, and no other of the map. */
+#define catalog_for_each_removable(type, item, map)                                                \
+    for (type *item = (void *)name_map_first(map), *item##_next;                                   \
+         item != NULL && (item##_next = (void *)name_map_next(map, &item->named), true);           \
+         item = item##_next)
+
+/* state.c */
+struct catalog *state_new(const struct hash_key *hash_key);
+void state_free(struct catalog **catalog);
+struct origin *state_origin(struct catalog *catalog, uint32_t node); /* made if there is none */
+void state_notify(struct catalog *catalog, struct catalog_event event);
+
+/* A command that fails changes nothing. */
+void state_apply(struct catalog *catalog, const struct catalog_command *command,
+                 struct catalog_result *result);
+
+/* Whether a restart of a lone node would undo the command anyway. */
+bool state_is_transient(const struct catalog *catalog, const struct catalog_command *command);
+
+/* Whether the command only adds to what is kept, so that a full disk is a reason to refuse it. */
+bool command_grows_catalog(const struct catalog_command *command);
+
+/* codec.c */
+void command_encode(struct buffer *out, const struct catalog_command *command);
+struct cursor;
+bool command_decode(struct cursor *in, struct catalog_command *out); /* points into the input */
+
+/* snapshot.c */
+void snapshot_write(struct buffer *out, const struct catalog *catalog);
+
+/* Makes the catalog equal to the snapshot. What both hold keeps its address and its attachment, and
+ * observers hear of the differences. */
+bool snapshot_restore(struct catalog *catalog, struct bytes snapshot, struct error *err);
+
+/* One command on its way through the machine. `vhost` and `user` are found beforehand for the
+ * operations that name them. */
+struct change {
+    struct catalog *catalog;
+    const struct catalog_command *command;
+    struct vhost *vhost;
+    struct user *user;
+    struct catalog_result *result;
+    struct error *err;
+};
+
+/* Takes `count` ids in a row. A command from a snapshot brings its own. */
+uint64_t change_take_ids(struct change *change, uint64_t count);
+bool change_check_name(struct change *change, const char *what, struct bytes name);
+
+/* A zeroed struct of `size` bytes that starts with NAMED, put in the map under a copy of `name`.
+ * named_delete takes it out and frees it. */
+void *named_new(struct name_map *map, size_t size, struct bytes name);
+void named_delete(struct name_map *map, struct name_node *node);
+
+/* Replaces an owned copy. */
+void text_replace(struct bytes *owned, struct bytes value);
+
+/* nodes.c */
+bool apply_put_node(struct change *change);
+bool apply_forget_node(struct change *change);
+bool apply_set_draining(struct change *change);
+bool apply_start_node(struct change *change);
+bool apply_expire_node(struct change *change);
+void node_remove(struct catalog *catalog, struct catalog_node *node);
+
+/* vhosts.c */
+bool apply_put_vhost(struct change *change);
+bool apply_delete_vhost(struct change *change);
+bool apply_set_tracing(struct change *change);
+bool apply_set_protected(struct change *change);
+bool apply_set_vhost_limit(struct change *change);
+bool apply_put_parameter(struct change *change);
+bool apply_delete_parameter(struct change *change);
+void vhost_remove(struct catalog *catalog, struct vhost *vhost);
+void parameter_remove(struct catalog *catalog, struct global_parameter *parameter);
+bool vhost_has_standard_exchange(const struct vhost *vhost, const struct exchange *exchange);
+
+/* users.c */
+bool apply_put_user(struct change *change);
+bool apply_delete_user(struct change *change);
+bool apply_set_user_limit(struct change *change);
+bool apply_set_permissions(struct change *change);
+bool apply_clear_permissions(struct change *change);
+bool apply_set_topic_permissions(struct change *change);
+bool apply_clear_topic_permissions(struct change *change);
+void user_remove(struct catalog *catalog, struct user *user);
+void grant_remove(struct catalog *catalog, struct grant *grant);
+void grant_clear_topics(struct grant *grant);
+
+/* policies.c */
+bool apply_put_policy(struct change *change);
+bool apply_delete_policy(struct change *change);
+void policy_remove(struct catalog *catalog, struct vhost *vhost, enum policy_kind kind,
+                   struct policy *policy);
+void exchange_set_policy(struct exchange *exchange, const struct policy *policy);
+
+/* exchanges.c */
+bool apply_add_exchange(struct change *change);
+bool apply_delete_exchange(struct change *change);
+struct exchange *exchange_add(struct catalog *catalog, struct vhost *vhost, uint64_t id,
+                              const struct catalog_command *command);
+void exchange_remove(struct catalog *catalog, struct exchange *exchange);
+
+/* queues.c */
+bool apply_add_queue(struct change *change);
+bool apply_delete_queue(struct change *change);
+bool apply_release_owner(struct change *change);
+bool apply_set_members(struct change *change);
+bool apply_set_paused(struct change *change);
+void delay_queue_add(struct catalog *catalog, struct exchange *exchange,
+                     const struct catalog_command *command);
+void queue_remove(struct catalog *catalog, struct queue_def *queue);
+void queue_place(struct catalog *catalog, struct queue_def *queue, uint32_t home,
+                 const struct members *members);
+/* Brings a queue that outlived a snapshot's arrival up to date with the snapshot's command. */
+void queue_refresh(struct catalog *catalog, struct queue_def *queue,
+                   const struct catalog_command *command);
+
+/* bindings.c */
+bool apply_bind(struct change *change);
+bool apply_unbind(struct change *change);
+void bindings_remove_outgoing(struct catalog *catalog, struct exchange *source);
+
+/* Removes the bindings to something that is going. Auto-delete exchanges that this leaves without
+ * bindings are added to `unused`, for exchanges_remove_unused. */
+void bindings_remove_incoming(struct catalog *catalog, struct list *incoming, struct list *unused);
+void exchanges_remove_unused(struct catalog *catalog, struct list *unused);

@@ -1,0 +1,224 @@
+/* Users and their permissions. */
+#include "catalog/state.h"
+
+#include "base/pattern.h"
+
+#include <ctype.h>
+
+static const struct tag {
+    const char *name;
+    unsigned roles;
+} known_tags[] = {
+    {"management", ROLE_MANAGEMENT},
+    {"policymaker", ROLE_MANAGEMENT | ROLE_POLICYMAKER},
+    {"monitoring", ROLE_MANAGEMENT | ROLE_MONITORING},
+    {"administrator", ROLE_MANAGEMENT | ROLE_POLICYMAKER | ROLE_MONITORING | ROLE_ADMINISTRATOR},
+    {"impersonator", ROLE_IMPERSONATOR},
+};
+
+static unsigned roles_of(struct bytes tags) {
+    unsigned roles = 0;
+    while (tags.len > 0) {
+        const uint8_t *comma = memchr(tags.data, ',', tags.len);
+        struct bytes tag = {tags.data, comma == NULL ? tags.len : (size_t)(comma - tags.data)};
+        for (size_t i = 0; i < ARRAY_LEN(known_tags); i++)
+            if (bytes_is(tag, known_tags[i].name))
+                roles |= known_tags[i].roles;
+        tags = bytes_skip(tags, tag.len + (comma != NULL));
+    }
+    return roles;
+}
+
+static bool notify_user_changed(struct catalog *catalog, struct user *user) {
+    state_notify(catalog, (struct catalog_event){CATALOG_USER_CHANGED, .user = user});
+    return true;
+}
+
+bool apply_put_user(struct change *change) {
+    const struct catalog_command *command = change->command;
+    if (!change_check_name(change, "a user", command->name))
+        return false;
+    struct user *user = catalog_find_user(change->catalog, command->name);
+    change->result->created = user == NULL;
+    if (user == NULL) {
+        user = named_new(&change->catalog->users, sizeof *user, command->name);
+        for (int limit = 0; limit < USER_LIMIT_COUNT; limit++)
+            user->limits[limit] = UNLIMITED;
+    }
+    text_replace(&user->password_hash, command->password_hash);
+    user->hashing = command->hashing;
+    text_replace(&user->tags, command->tags);
+    user->roles = roles_of(user->tags);
+    return notify_user_changed(change->catalog, user);
+}
+
+void user_remove(struct catalog *catalog, struct user *user) {
+    state_notify(catalog, (struct catalog_event){CATALOG_USER_REMOVING, .user = user});
+    for (struct list_node *link; (link = list_pop_front(&user->grants)) != NULL;)
+        grant_remove(catalog, container_of(link, struct grant, in_user));
+    bytes_free(&user->password_hash);
+    bytes_free(&user->tags);
+    named_delete(&catalog->users, &user->named);
+}
+
+bool apply_delete_user(struct change *change) {
+    struct user *user = catalog_require_user(change->catalog, change->command->name, change->err);
+    if (user != NULL)
+        user_remove(change->catalog, user);
+    return user != NULL;
+}
+
+bool apply_set_user_limit(struct change *change) {
+    const struct catalog_command *command = change->command;
+    if (command->limit >= USER_LIMIT_COUNT)
+        return error_set(change->err, REPLY_PRECONDITION_FAILED, "there is no such limit");
+    change->user->limits[command->limit] = command->number < 0 ? UNLIMITED : command->number;
+    return notify_user_changed(change->catalog, change->user);
+}
+
+static void write_literal(struct buffer *out, struct bytes text) {
+    for (size_t i = 0; i < text.len; i++) {
+        if (text.data[i] < 0x80 && !isalnum(text.data[i]))
+            write_u8(out, '\\');
+        write_u8(out, text.data[i]);
+    }
+}
+
+/* A topic permission may say {username} and {vhost}, which stand for just those texts. */
+static void expand_variables(struct buffer *out, struct bytes source, const struct change *change) {
+    const struct bytes variables[][2] = {
+        {BYTES("{username}"), change->user->name},
+        {BYTES("{vhost}"), change->vhost->name},
+    };
+    while (source.len > 0) {
+        size_t i = 0;
+        while (i < ARRAY_LEN(variables) && !bytes_starts_with(source, variables[i][0]))
+            i++;
+        bool is_variable = i < ARRAY_LEN(variables);
+        if (is_variable)
+            write_literal(out, variables[i][1]);
+        else
+            write_u8(out, source.data[0]);
+        source = bytes_skip(source, is_variable ? variables[i][0].len : 1);
+    }
+}
+
+static void patterns_clear(struct pattern **patterns, struct bytes *sources) {
+    for (int right = 0; right < ACCESS_RIGHT_COUNT; right++) {
+        pattern_free(&patterns[right]);
+        if (sources != NULL)
+            bytes_free(&sources[right]);
+    }
+}
+
+/* An empty pattern allows only the empty name, which is to say nothing. */
+static bool patterns_compile(struct pattern **patterns, struct change *change, bool for_topics) {
+    struct buffer expanded = {0};
+    bool ok = true;
+    for (int right = 0; ok && right < ACCESS_RIGHT_COUNT; right++) {
+        struct bytes source = change->command->patterns[right];
+        if (for_topics) {
+            expanded.len = 0;
+            expand_variables(&expanded, source, change);
+            source = buffer_bytes(&expanded);
+        }
+        patterns[right] = pattern_compile(source.len > 0 ? source : BYTES("^$"), change->err);
+        ok = patterns[right] != NULL;
+    }
+    buffer_free(&expanded);
+    if (!ok)
+        patterns_clear(patterns, NULL);
+    return ok;
+}
+
+static void patterns_replace(struct pattern **patterns, struct bytes *sources,
+                             struct pattern **compiled, const struct catalog_command *command) {
+    patterns_clear(patterns, sources);
+    for (int right = 0; right < ACCESS_RIGHT_COUNT; right++) {
+        patterns[right] = compiled[right];
+        text_replace(&sources[right], command->patterns[right]);
+    }
+}
+
+static struct grant *grant_for(struct change *change) {
+    struct grant *grant = vhost_find_grant(change->vhost, change->user->name);
+    if (grant == NULL) {
+        grant = named_new(&change->vhost->grants, sizeof *grant, change->user->name);
+        grant->user = change->user;
+        grant->vhost = change->vhost;
+        grant->topics.key = change->catalog->hash_key;
+        list_push_back(&change->user->grants, &grant->in_user);
+    }
+    return grant;
+}
+
+static void topic_remove(struct grant *grant, struct topic_permission *topic) {
+    patterns_clear(topic->patterns, topic->sources);
+    named_delete(&grant->topics, &topic->named);
+}
+
+void grant_clear_topics(struct grant *grant) {
+    catalog_for_each_removable (struct topic_permission, topic, &grant->topics)
+        topic_remove(grant, topic);
+}
+
+void grant_remove(struct catalog *catalog, struct grant *grant) {
+    catalog->access_generation++;
+    grant_clear_topics(grant);
+    patterns_clear(grant->patterns, grant->sources);
+    list_remove(&grant->in_user);
+    named_delete(&grant->vhost->grants, &grant->named);
+}
+
+static bool finish_grant_change(struct change *change, struct grant *grant) {
+    if (!grant->has_permissions && grant->topics.count == 0)
+        grant_remove(change->catalog, grant);
+    state_notify(change->catalog,
+                 (struct catalog_event){CATALOG_PERMISSIONS_CHANGED, .vhost = change->vhost,
+                                        .user = change->user});
+    return true;
+}
+
+bool apply_set_permissions(struct change *change) {
+    struct pattern *compiled[ACCESS_RIGHT_COUNT] = {0};
+    if (!patterns_compile(compiled, change, false))
+        return false;
+    struct grant *grant = grant_for(change);
+    change->result->created = !grant->has_permissions;
+    grant->has_permissions = true;
+    patterns_replace(grant->patterns, grant->sources, compiled, change->command);
+    return finish_grant_change(change, grant);
+}
+
+bool apply_clear_permissions(struct change *change) {
+    struct grant *grant = grant_for(change);
+    grant->has_permissions = false;
+    patterns_clear(grant->patterns, grant->sources);
+    return finish_grant_change(change, grant);
+}
+
+bool apply_set_topic_permissions(struct change *change) {
+    struct pattern *compiled[ACCESS_RIGHT_COUNT] = {0};
+    struct bytes exchange = change->command->name;
+    if (exchange.len > 0 && !change_check_name(change, "an exchange", exchange))
+        return false;
+    if (!patterns_compile(compiled, change, true))
+        return false;
+    struct grant *grant = grant_for(change);
+    struct topic_permission *topic = grant_find_topic(grant, exchange);
+    change->result->created = topic == NULL;
+    if (topic == NULL)
+        topic = named_new(&grant->topics, sizeof *topic, exchange);
+    patterns_replace(topic->patterns, topic->sources, compiled, change->command);
+    return finish_grant_change(change, grant);
+}
+
+bool apply_clear_topic_permissions(struct change *change) {
+    struct grant *grant = grant_for(change);
+    struct topic_permission *topic = grant_find_topic(grant, change->command->name);
+    if (change->command->enabled)
+        grant_clear_topics(grant);
+    else if (topic != NULL)
+        topic_remove(grant, topic);
+    return finish_grant_change(change, grant);
+}

@@ -1,0 +1,151 @@
+/* Virtual hosts and global parameters. */
+#include "catalog/state.h"
+
+static const struct standard_exchange {
+    const char *name;
+    enum exchange_type type;
+    bool internal;
+} standard_exchanges[] = {
+    {"", EXCHANGE_DIRECT, false},           {"amq.direct", EXCHANGE_DIRECT, false},
+    {"amq.fanout", EXCHANGE_FANOUT, false}, {"amq.headers", EXCHANGE_HEADERS, false},
+    {"amq.match", EXCHANGE_HEADERS, false}, {"amq.rabbitmq.trace", EXCHANGE_TOPIC, true},
+    {"amq.topic", EXCHANGE_TOPIC, false},
+};
+
+/* A vhost's own id, then those of its standard exchanges, with room for more of them. */
+enum { IDS_PER_VHOST = 16 };
+
+bool vhost_has_standard_exchange(const struct vhost *vhost, const struct exchange *exchange) {
+    return exchange->id - vhost->id < IDS_PER_VHOST;
+}
+
+static struct vhost *vhost_add(struct change *change) {
+    struct catalog *catalog = change->catalog;
+    struct vhost *vhost = named_new(&catalog->vhosts, sizeof *vhost, change->command->name);
+    vhost->id = change_take_ids(change, IDS_PER_VHOST);
+    vhost->exchanges.key = vhost->queues.key = vhost->grants.key = catalog->hash_key;
+    for (int kind = 0; kind < POLICY_KIND_COUNT; kind++)
+        vhost->policies[kind].key = catalog->hash_key;
+    for (int limit = 0; limit < VHOST_LIMIT_COUNT; limit++)
+        vhost->limits[limit] = UNLIMITED;
+    return vhost;
+}
+
+static void add_standard_exchanges(struct catalog *catalog, struct vhost *vhost) {
+    for (size_t i = 0; i < ARRAY_LEN(standard_exchanges); i++) {
+        const struct standard_exchange *standard = &standard_exchanges[i];
+        exchange_add(catalog, vhost, vhost->id + 1 + i,
+                     &(struct catalog_command){.name = bytes_of(standard->name),
+                                               .exchange_type = standard->type,
+                                               .durable = true,
+                                               .internal = standard->internal});
+    }
+}
+
+static bool notify_changed(struct change *change) {
+    state_notify(change->catalog,
+                 (struct catalog_event){CATALOG_VHOST_CHANGED, .vhost = change->vhost});
+    return true;
+}
+
+bool apply_put_vhost(struct change *change) {
+    const struct catalog_command *command = change->command;
+    if (!change_check_name(change, "a virtual host", command->name))
+        return false;
+    enum queue_type type = QUEUE_CLASSIC;
+    bool has_type = command->default_queue_type.len > 0;
+    if (has_type && !queue_type_parse(command->default_queue_type, &type))
+        return error_set(change->err, REPLY_PRECONDITION_FAILED,
+                         "default_queue_type '%.*s' is not classic, quorum or stream",
+                         BYTES_ARG(command->default_queue_type));
+
+    struct vhost *vhost = catalog_find_vhost(change->catalog, command->name);
+    change->result->created = vhost == NULL;
+    change->vhost = vhost = vhost == NULL ? vhost_add(change) : vhost;
+    text_replace(&vhost->description, command->description);
+    text_replace(&vhost->tags, command->tags);
+    text_replace(&vhost->default_queue_type, bytes_of(has_type ? queue_type_name(type) : ""));
+    if (!change->result->created)
+        return notify_changed(change);
+    state_notify(change->catalog, (struct catalog_event){CATALOG_VHOST_ADDED, .vhost = vhost});
+    add_standard_exchanges(change->catalog, vhost);
+    return true;
+}
+
+void vhost_remove(struct catalog *catalog, struct vhost *vhost) {
+    state_notify(catalog, (struct catalog_event){CATALOG_VHOST_REMOVING, .vhost = vhost});
+    catalog_for_each (struct exchange, exchange, &vhost->exchanges)
+        bindings_remove_outgoing(catalog, exchange);
+    catalog_for_each_removable (struct queue_def, queue, &vhost->queues)
+        queue_remove(catalog, queue);
+    catalog_for_each_removable (struct exchange, exchange, &vhost->exchanges)
+        exchange_remove(catalog, exchange);
+    for (int kind = 0; kind < POLICY_KIND_COUNT; kind++)
+        catalog_for_each_removable (struct policy, policy, &vhost->policies[kind])
+            policy_remove(catalog, vhost, kind, policy);
+    catalog_for_each_removable (struct grant, grant, &vhost->grants)
+        grant_remove(catalog, grant);
+    bytes_free(&vhost->description);
+    bytes_free(&vhost->tags);
+    bytes_free(&vhost->default_queue_type);
+    named_delete(&catalog->vhosts, &vhost->named);
+}
+
+bool apply_delete_vhost(struct change *change) {
+    struct vhost *vhost =
+        catalog_require_vhost(change->catalog, change->command->name, change->err);
+    if (vhost == NULL)
+        return false;
+    if (vhost->protected_from_deletion)
+        return error_set(change->err, REPLY_PRECONDITION_FAILED,
+                         "Refusing to delete virtual host '%.*s' because it is protected from "
+                         "deletion",
+                         BYTES_ARG(vhost->name));
+    vhost_remove(change->catalog, vhost);
+    return true;
+}
+
+bool apply_set_tracing(struct change *change) {
+    change->vhost->tracing = change->command->enabled;
+    return notify_changed(change);
+}
+
+bool apply_set_protected(struct change *change) {
+    change->vhost->protected_from_deletion = change->command->enabled;
+    return notify_changed(change);
+}
+
+bool apply_set_vhost_limit(struct change *change) {
+    const struct catalog_command *command = change->command;
+    if (command->limit >= VHOST_LIMIT_COUNT)
+        return error_set(change->err, REPLY_PRECONDITION_FAILED, "there is no such limit");
+    change->vhost->limits[command->limit] = command->number < 0 ? UNLIMITED : command->number;
+    return notify_changed(change);
+}
+
+bool apply_put_parameter(struct change *change) {
+    const struct catalog_command *command = change->command;
+    if (!change_check_name(change, "a parameter", command->name))
+        return false;
+    struct global_parameter *parameter = catalog_find_parameter(change->catalog, command->name);
+    change->result->created = parameter == NULL;
+    if (parameter == NULL)
+        parameter = named_new(&change->catalog->parameters, sizeof *parameter, command->name);
+    text_replace(&parameter->value, command->value);
+    return true;
+}
+
+void parameter_remove(struct catalog *catalog, struct global_parameter *parameter) {
+    bytes_free(&parameter->value);
+    named_delete(&catalog->parameters, &parameter->named);
+}
+
+bool apply_delete_parameter(struct change *change) {
+    struct bytes name = change->command->name;
+    struct global_parameter *parameter = catalog_find_parameter(change->catalog, name);
+    if (parameter == NULL)
+        return error_set(change->err, REPLY_NOT_FOUND, "no global parameter '%.*s'",
+                         BYTES_ARG(name));
+    parameter_remove(change->catalog, parameter);
+    return true;
+}
