@@ -8,7 +8,7 @@
 
 enum {
     ENTRIES_PER_TURN = 1024,
-    MIN_BYTES_BETWEEN_SNAPSHOTS = 256 * 1024,
+    SNAPSHOT_EVERY_BYTES = 256 * 1024,
     /* How long a node is down before its exclusive and transient queues are deleted. */
     NODE_EXPIRY_MS = 30000,
 };
@@ -176,7 +176,8 @@ static bool apply_next(struct catalog_driver *driver) {
 
 /* Waiting for as many bytes as the last snapshot took keeps the cost per command constant. */
 static void save_snapshot_if_due(struct catalog_driver *driver) {
-    if (driver->bytes_since_snapshot < max_u64(driver->snapshot_bytes, MIN_BYTES_BETWEEN_SNAPSHOTS))
+    if (driver->bytes_since_snapshot <
+        max_u64(driver->snapshot_bytes, driver->options.snapshot_every_bytes))
         return;
     struct buffer state = {0};
     snapshot_write(&state, driver->catalog);
@@ -301,6 +302,8 @@ struct catalog *catalog_open(const struct catalog_options *options) {
         .run = {.run = run, .phase = PHASE_CLIENT},
         .expiry = {.run = expire_nodes},
     };
+    if (options->snapshot_every_bytes == 0)
+        driver->options.snapshot_every_bytes = SNAPSHOT_EVERY_BYTES;
     requests_init(driver);
     log_watch(driver->log, &driver->run);
     peers_serve(driver->peers, PEER_CATALOG, &events, driver);
