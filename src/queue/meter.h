@@ -18,6 +18,9 @@ enum counter {
     COUNT_GET_EMPTY,
     COUNT_REDELIVER,
     COUNT_ACK,
+    /* Not counts but a queue's depth, which goes down by wrapping around. */
+    LEVEL_READY,
+    LEVEL_UNACKED,
     COUNTER_KINDS
 };
 

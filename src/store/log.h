@@ -25,8 +25,8 @@ struct log_entry {
 enum log_durability {
     /* Committed once synced, on a majority in a group. */
     LOG_SYNC,
-    /* The same, but nobody waits: it is written in this turn, so it outlives the process, and
-     * synced with the node's next sync or within some tens of milliseconds. */
+    /* The same, but nobody waits: it joins the node's next commit, or starts one after a few
+     * milliseconds. */
     LOG_LAZY,
     /* For local logs only. It stays in memory until the node's budget is spent, or until a later
      * entry that is not volatile has to be written. It needs no sync: it is committed as soon as

@@ -1,0 +1,204 @@
+/* core.h: what the types of queue have in common, for the files of this folder.
+ *
+ * The core follows the log, stores batches, answers links and keeps the consumers. What becomes of
+ * the messages is up to a machine: fifo (classic and quorum queues), stream or delay. */
+#pragma once
+
+#include "base/id_map.h"
+#include "base/ring.h"
+#include "queue/consumers.h"
+#include "queue/entry.h"
+#include "queue/queue.h"
+#include "queue/settings.h"
+
+/* An attached link. */
+struct origin {
+    struct list_node in_queue;
+    uint32_t node;
+    uint16_t reader_flag; /* MAIL_READER or 0 */
+    uint64_t incarnation, attachment;
+    struct ring inbox;       /* struct letter: its mail, in order, until each can be handled */
+    struct id_map consumers; /* struct consumer */
+};
+
+struct letter {
+    struct mail mail;
+    uint64_t after_index; /* the last batch that had been stored when it came */
+};
+
+/* The ranges of the log that a snapshot needs, in any order and perhaps overlapping. */
+struct keep {
+    struct log_range *ranges;
+    size_t count, capacity;
+};
+
+void keep_add(struct keep *keep, uint64_t first, uint64_t last);
+
+struct machine {
+    /* State. The leader calls apply_batch as it appends, and makes its changes before it records
+     * them in queue->changes; everyone else applies both once they are committed. */
+    void (*create)(struct queue *queue);
+    void (*destroy)(struct queue *queue);
+    void (*save)(struct queue *queue, struct buffer *state, struct keep *keep);
+    void (*restore)(struct queue *queue, struct cursor *state);
+    void (*apply_batch)(struct queue *queue, uint64_t index, const struct batch *batch,
+                        struct bytes records);
+    void (*apply_changes)(struct queue *queue, struct cursor *changes);
+
+    /* Leading. */
+    /* Stores a start of the batch through queue_store, and returns how many messages that is. */
+    uint32_t (*enqueue)(struct queue *queue, struct batch *batch, struct slice records);
+    /* Mail that the core does not handle itself. False to be asked again after the next event. */
+    bool (*handle)(struct queue *queue, struct origin *origin, const struct mail *mail);
+    void (*work)(struct queue *queue); /* whatever can be done now: deliver, expire, trim */
+    void (*report)(struct queue *queue, struct queue_report *report);
+
+    /* Optional. */
+    void (*take_over)(struct queue *queue);
+    bool (*prepare_consumer)(struct queue *queue);         /* false while it cannot have one yet */
+    void (*node_left)(struct queue *queue, uint32_t node); /* or it has nothing to reclaim */
+    void (*transferred)(struct queue *queue, const struct mail *mail);
+    /* It has had no consumer and no get for a while. False to be told again later. */
+    bool (*idle)(struct queue *queue);
+};
+
+extern const struct machine fifo_machine, stream_machine, delay_machine;
+
+enum queue_stage { STAGE_RESTORING, STAGE_FOLLOWING, STAGE_LEADING };
+
+struct queue {
+    struct queue_host *host;
+    struct loop *loop;
+    const struct queue_def *def;
+    struct log *log;
+    const struct machine *machine;
+    void *state; /* the machine's */
+    struct queue_settings settings;
+    enum queue_stage stage;
+    bool stopping;
+
+    struct task task;
+    struct timer timer;
+    uint64_t wake_ms;     /* wall time; the earliest asked for in this run of the task */
+    uint64_t budget_turn; /* the turn that `budget_bytes` is for */
+    int64_t budget_bytes; /* how much more it may handle before others get their turn */
+
+    /* replica.c */
+    uint64_t applied, epoch, term;
+    uint32_t known_leader;
+    bool damaged;           /* some entries were skipped */
+    struct buffer changes;  /* not yet appended */
+    bool changes_awaited;   /* something waits for their commit */
+    uint64_t changes_index; /* of the last that were */
+    uint64_t churn_bytes;   /* appended and freed since the last snapshot */
+    uint64_t snapshot_bytes;
+
+    /* enqueue.c */
+    struct sender *senders;
+    size_t sender_count;
+    /* struct awaited. Batches are apart, so that none waits behind a lazy change. */
+    struct ring awaited_batches, awaited_changes;
+    uint64_t last_batch_index;
+    struct unsynced {
+        uint64_t bytes, awaited_index, next_index;
+    } unsynced;
+    uint64_t hidden_count, hidden_bytes; /* stored, but not to be seen until committed */
+
+    /* origins.c */
+    struct list origins;
+    struct consumers consumers;
+
+    /* lifetime.c */
+    uint64_t used_ms;          /* wall time of the last declare, get or consumer */
+    int64_t expires_ms;        /* the setting that `used_ms` has been counting for */
+    uint64_t logged_unused_ms; /* as in the last ENTRY_UNUSED */
+    uint64_t retired_until_ms; /* on the loop's clock; 0 unless it expects to be deleted */
+    bool retired_empty, had_consumer, is_idle;
+
+    uint64_t active_ms;
+    uint64_t deaths[DEATH_REASONS];
+    struct meter meter;
+};
+
+/* queue.c */
+
+static inline void queue_wake(struct queue *queue) {
+    task_schedule(queue->loop, &queue->task);
+}
+
+/* During the task: asks for another run by that wall time. */
+static inline void queue_wake_at(struct queue *queue, uint64_t wall_ms) {
+    if (wall_ms < queue->wake_ms)
+        queue->wake_ms = wall_ms;
+}
+
+/* Work is counted in bytes, and a step costs at least this many. */
+enum { STEP_COST_BYTES = 256 };
+
+static inline void queue_spend(struct queue *queue, uint64_t bytes) {
+    queue->budget_bytes -= (int64_t)(bytes + STEP_COST_BYTES);
+}
+
+/* Once this is false, stop: the task runs again in the next turn. */
+static inline bool queue_has_budget(const struct queue *queue) {
+    return queue->budget_bytes > 0;
+}
+
+void queue_refresh_budget(struct queue *queue);
+
+static inline bool queue_is_replicated(const struct queue *queue) {
+    return queue->def->type != QUEUE_CLASSIC;
+}
+
+/* The last entry whose messages may leave. A classic queue's log is never cut back. */
+static inline uint64_t queue_visible_index(const struct queue *queue) {
+    return queue_is_replicated(queue) ? log_committed(queue->log) : log_last(queue->log);
+}
+
+void queue_count(struct queue *queue, enum counter counter, uint64_t amount);
+void queue_set_levels(struct queue *queue, uint64_t ready, uint64_t unacked);
+void queue_post(struct queue *queue, uint32_t node, struct mail mail);
+
+/* replica.c */
+
+void replica_reset(struct queue *queue); /* forgets all state, to read it again */
+void replica_follow(struct queue *queue);
+bool replica_is_current(const struct queue *queue); /* false once a reset is due */
+void replica_flush(struct queue *queue);            /* appends queue->changes */
+void replica_maybe_snapshot(struct queue *queue);
+void replica_count_churn(struct queue *queue, uint64_t bytes, bool durable);
+void replica_request_snapshot(struct queue *queue);
+
+/* enqueue.c */
+
+void enqueue_batch(struct queue *queue, struct origin *origin, const struct mail *mail);
+uint64_t queue_store(struct queue *queue, const struct batch *batch, struct slice records);
+void senders_note(struct queue *queue, struct sender sender);
+/* Sends the answer once every change recorded so far is committed. */
+void answer_when_committed(struct queue *queue, const struct origin *origin, struct mail answer,
+                           bool urgent);
+void answers_release(struct queue *queue);
+
+/* origins.c */
+
+void origins_receive(struct queue *queue, struct mail *mail);
+void origins_serve(struct queue *queue);
+void origins_drop_node(struct queue *queue, uint32_t node);
+void origins_dismiss(struct queue *queue); /* tells each link to look for the leader */
+struct mail origin_address(const struct queue *queue, const struct origin *origin,
+                           struct mail mail);
+void origin_post(struct queue *queue, const struct origin *origin, struct mail mail);
+void origin_answer(struct queue *queue, const struct origin *origin, const struct mail *request,
+                   struct mail answer);
+
+/* lifetime.c */
+
+void lifetime_take_over(struct queue *queue);
+void lifetime_use(struct queue *queue);
+void lifetime_consumer_left(struct queue *queue);
+void lifetime_retire(struct queue *queue, bool empty);
+void lifetime_work(struct queue *queue);
+
+static inline bool lifetime_is_retired(const struct queue *queue) {
+    return queue->retired_until_ms != 0;
+}

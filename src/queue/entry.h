@@ -1,0 +1,55 @@
+/* entry.h: the entries of a queue's log. The first byte of the head tells their kind. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/cursor.h"
+#include "store/log.h"
+
+enum entry_kind {
+    ENTRY_BATCH = 1, /* messages: the body is their records */
+    ENTRY_CHANGES,   /* what the leader did in one turn, in its machine's own terms */
+    ENTRY_UNUSED,    /* the body is the wall time since when, or 0 once it is in use again */
+};
+
+enum batch_flag {
+    BATCH_DURABLE = 1 << 0,
+    BATCH_HAS_TTL = 1 << 1,
+    BATCH_DELIVERING = 1 << 2,     /* see backlog.delivering */
+    BATCH_REFUSED = 1 << 3,        /* in no lane: stored only to be dead-lettered */
+    BATCH_STARTS_SPAN = 1 << 4,    /* of a stream */
+    BATCH_STARTS_SEGMENT = 1 << 5, /* of a stream */
+};
+
+/* How far a node's batches have come, so that one it sends again is not stored twice. */
+struct sender {
+    uint32_t node;
+    uint64_t incarnation;
+    uint64_t sequence;
+    uint64_t refused_sequence; /* the last that was not stored whole */
+};
+
+struct batch {
+    uint8_t flags, lane;
+    uint32_t count;
+    uint32_t body_bytes;
+    uint64_t enqueued_ms;  /* the leader's wall time */
+    uint64_t first_offset; /* of a stream */
+    struct sender sender;
+};
+
+void write_sender(struct buffer *out, const struct sender *sender);
+struct sender read_sender(struct cursor *in);
+
+/* Returns the part of `room` that it filled. */
+struct bytes batch_encode(const struct batch *batch, uint8_t room[LOG_HEAD_MAX]);
+/* False if the entry is of another kind. */
+bool batch_decode(const struct log_entry *entry, struct batch *batch);
+
+/* Takes up to `count` records off the front of *rest, stopping after the one that reaches
+ * `max_bytes`. Says how many it took. */
+struct bytes records_take(struct bytes *rest, uint32_t *count, uint64_t max_bytes);
+
+static inline struct bytes record_take(struct bytes *rest) { /* empty if there is none */
+    uint32_t one = 1;
+    return records_take(rest, &one, UINT64_MAX);
+}

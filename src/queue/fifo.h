@@ -1,0 +1,90 @@
+/* fifo.h: the machine of classic and quorum queues, for its files. The backlog is its replicated
+ * state; the rest is the leader's, and is made again from the backlog by the next. */
+#pragma once
+
+#include "queue/backlog.h"
+#include "queue/transfers.h"
+
+enum { MOST_RETURNS_KEPT_MS = 10000 };
+
+struct fifo {
+    struct backlog backlog;
+    struct queue *queue;
+
+    struct log_entry loaded;  /* the entry last read, held until the end of fifo_work */
+    uint64_t damaged_index;   /* the end of the damage that the last read met */
+    uint64_t transient_floor; /* transient batches up to here are from before a restart */
+    uint64_t offered_index;   /* consumers have had their chance at the batches up to here */
+
+    struct heap retries; /* (wall time, id); may name slots that have moved on */
+    struct transfers dead_letters;
+
+    /* fifo_deliver.c: what must be committed before a delivery. */
+    uint64_t delivering_index;
+    uint64_t opened_committed, opened_pending, opened_pending_index;
+
+    /* fifo_settle.c: after a failover, nodes that have yet to say what they hold. */
+    uint32_t *awaited_nodes;
+    size_t awaited_count;
+    uint64_t awaited_until_ms; /* wall time */
+
+    uint32_t most_returns;
+    uint64_t most_returns_ms;
+};
+
+static inline struct fifo *fifo_of(const struct queue *queue) {
+    return queue->state;
+}
+
+enum finding { FOUND_NOTHING, FOUND, FOUND_LATER /* the task will run again */ };
+
+/* fifo_read.c */
+
+/* The entry whose `first_ready` slot is the head of the queue, among the visible ones. */
+enum finding fifo_head(struct fifo *fifo, struct open_entry **entry);
+enum finding fifo_lane_head(struct fifo *fifo, uint32_t lane, struct open_entry **entry);
+/* The lowest index from `index` on that some lane has yet to pass, or UINT64_MAX. */
+uint64_t fifo_next_unpassed(const struct fifo *fifo, uint64_t index);
+/* The entry of that index, opened out of turn if need be. */
+enum finding fifo_entry(struct fifo *fifo, uint64_t index, struct open_entry **entry);
+/* Puts the entry's records in fifo->loaded. If they are damaged, the entry is settled and gone. */
+enum finding fifo_load(struct fifo *fifo, struct open_entry *entry);
+/* Records of the loaded entry. */
+struct bytes fifo_records(const struct fifo *fifo, const struct open_entry *entry, uint32_t first,
+                          uint32_t count);
+struct open_entry *fifo_open(struct fifo *fifo, uint64_t index, const struct batch *batch,
+                             struct bytes records);
+bool fifo_batch_is_alive(const struct fifo *fifo, uint64_t index, const struct batch *batch);
+
+/* fifo_limits.c */
+
+uint32_t fifo_enqueue(struct queue *queue, struct batch *batch, struct slice records);
+/* The wall time at which a slot of the loaded entry expires, or UINT64_MAX. */
+uint64_t fifo_expiry_ms(const struct fifo *fifo, const struct open_entry *entry, uint32_t place);
+/* Dead-letters those slots, or drops them. Returns as backlog_mark does. */
+struct open_entry *fifo_kill(struct fifo *fifo, struct open_entry *entry, uint32_t first,
+                             uint32_t count, enum death_reason reason);
+/* Kills the expired messages at the start of the entry's ready ones. False if there were none. */
+bool fifo_expire_head(struct fifo *fifo, struct open_entry *entry);
+bool fifo_may_expire(const struct fifo *fifo); /* false while dead letters pile up */
+void fifo_enforce_limits(struct fifo *fifo);
+void fifo_send_dead_letters(struct fifo *fifo);
+
+/* fifo_deliver.c */
+
+bool fifo_prepare_consumer(struct queue *queue);
+void fifo_deliver(struct fifo *fifo);
+bool fifo_get(struct fifo *fifo, struct origin *origin, const struct mail *mail);
+
+/* fifo_settle.c */
+
+void fifo_settle(struct fifo *fifo, struct origin *origin, const struct mail *mail);
+void fifo_release_retries(struct fifo *fifo);
+void fifo_await_holders(struct fifo *fifo);
+void fifo_check_holders(struct fifo *fifo);
+bool fifo_reclaim(struct fifo *fifo, struct origin *origin, const struct mail *mail);
+void fifo_node_left(struct queue *queue, uint32_t node);
+
+/* fifo_browse.c */
+
+bool fifo_browse(struct fifo *fifo, struct origin *origin, const struct mail *mail);

@@ -1,0 +1,258 @@
+/* fifo_deliver.c: hands the head of the queue to consumers, and to gets. */
+#include "queue/fifo.h"
+
+#include "base/numbers.h"
+
+static void append_changes_now(struct queue *queue) {
+    queue->changes_awaited = queue->changes.len > 0;
+    replica_flush(queue);
+}
+
+bool fifo_prepare_consumer(struct queue *queue) {
+    struct fifo *fifo = fifo_of(queue);
+    if (!fifo->backlog.delivering) {
+        backlog_set_delivering(&fifo->backlog, true);
+        if (fifo->backlog.durable_count > 0) {
+            append_changes_now(queue);
+            fifo->delivering_index = queue->changes_index;
+        }
+    }
+    return fifo->delivering_index <= log_committed(queue->log);
+}
+
+/* Keeps the promise of backlog.delivering: the log is never more than a window behind. */
+static bool is_within_window(struct fifo *fifo) {
+    struct queue *queue = fifo->queue;
+    uint64_t opened = fifo->backlog.opened_count;
+    if (opened - fifo->opened_committed < DELIVERY_WINDOW / 2)
+        return true;
+    if (fifo->opened_pending == fifo->opened_committed) {
+        append_changes_now(queue);
+        fifo->opened_pending = opened;
+        fifo->opened_pending_index = queue->changes_index;
+    }
+    if (fifo->opened_pending_index <= log_committed(queue->log)) {
+        fifo->opened_committed = fifo->opened_pending;
+        return is_within_window(fifo);
+    }
+    return opened - fifo->opened_committed < DELIVERY_WINDOW;
+}
+
+static bool may_deliver(struct fifo *fifo) {
+    return fifo->awaited_count == 0 && fifo_prepare_consumer(fifo->queue);
+}
+
+/* Consumers get one chance even at a message with a lifetime of zero. */
+static bool is_mortal(const struct fifo *fifo, const struct open_entry *entry) {
+    bool has_ttl =
+        (entry->flags & BATCH_HAS_TTL) || fifo->queue->settings.message_ttl_ms != UNLIMITED;
+    return has_ttl && entry->index <= fifo->offered_index;
+}
+
+/* The head, loaded and not expired. */
+static enum finding next_to_deliver(struct fifo *fifo, struct open_entry **entry) {
+    while (queue_has_budget(fifo->queue)) {
+        enum finding finding = fifo_head(fifo, entry);
+        if (finding != FOUND)
+            return finding;
+        finding = is_within_window(fifo) ? fifo_load(fifo, *entry) : FOUND_LATER;
+        if (finding == FOUND_LATER)
+            return finding;
+        if (finding == FOUND_NOTHING)
+            continue;
+        if (!is_mortal(fifo, *entry) ||
+            fifo_expiry_ms(fifo, *entry, (*entry)->first_ready) > fifo->queue->loop->wall_ms)
+            return FOUND;
+        if (!fifo_may_expire(fifo))
+            break;
+        fifo_expire_head(fifo, *entry);
+    }
+    return FOUND_LATER;
+}
+
+/* How many slots from the head can go in one mail, which says the same of them all. */
+static uint32_t run_length(const struct fifo *fifo, const struct open_entry *entry,
+                           const struct consumer *consumer) {
+    const struct slot *first = &entry->slots[entry->first_ready];
+    uint64_t most = min_u64(consumer_share(consumer), entry->count - entry->first_ready);
+    uint64_t room_bytes = consumer->limit_bytes - consumer->sent_bytes;
+    bool check_expiry = (entry->flags & BATCH_HAS_TTL) && is_mortal(fifo, entry);
+    uint32_t count = 1;
+    for (const struct slot *slot = first + 1; count < most; slot++, count++) {
+        if (slot->state != SLOT_READY || slot->redelivered != first->redelivered ||
+            slot->acquired != first->acquired || slot->failures != first->failures ||
+            slot->offset - first->offset >= room_bytes)
+            break;
+        if (check_expiry &&
+            fifo_expiry_ms(fifo, entry, entry->first_ready + count) <= fifo->queue->loop->wall_ms)
+            break;
+    }
+    return count;
+}
+
+/* Takes slots of the loaded entry out of the queue, and returns the mail that carries them. */
+static struct mail hand_out(struct fifo *fifo, struct open_entry *entry, uint32_t first,
+                            uint32_t count, const struct origin *origin, bool no_ack) {
+    struct queue *queue = fifo->queue;
+    const struct slot *slot = &entry->slots[first];
+    struct mail mail = {
+        .flags = slot->redelivered ? MAIL_REDELIVERED : 0,
+        .count = count,
+        .position = message_id(entry->index, first),
+        .payload = slice_of(fifo->loaded.body.block, fifo_records(fifo, entry, first, count))};
+    /* A classic queue counts returns for whoever has asked for a feature that depends on them. */
+    if (queue_is_replicated(queue) || queue->settings.delivery_limit != UNLIMITED ||
+        queue->settings.delayed_retry != RETRY_DISABLED) {
+        mail.acquired = slot->acquired;
+        mail.failures = slot->failures;
+    }
+    if (slot->redelivered)
+        queue_count(queue, COUNT_REDELIVER, count);
+    queue_spend(queue, mail.payload.bytes.len);
+    backlog_mark(&fifo->backlog, entry, first, count,
+                 no_ack ? (struct mark){.state = SLOT_SETTLED}
+                        : (struct mark){.state = SLOT_OUT, .detail = origin->node});
+    return mail;
+}
+
+static void announce(struct queue *queue, const struct consumer *consumer, bool active) {
+    if (consumer != NULL)
+        origin_post(queue, consumer->origin,
+                    (struct mail){.kind = MAIL_ACTIVITY,
+                                  .consumer = consumer->id,
+                                  .flags = active ? MAIL_ACTIVE : 0});
+}
+
+/* The one that was active before a failover; else the oldest, of the highest priority in a quorum
+ * queue. */
+static struct consumer *best_candidate(const struct queue *queue) {
+    const struct list *all = &queue->consumers.all;
+    struct consumer *best = NULL;
+    for (struct list_node *n = list_first(all); n != NULL; n = list_next(all, n)) {
+        struct consumer *consumer = container_of(n, struct consumer, in_all);
+        if (consumer->was_active)
+            return consumer;
+        if (best == NULL ||
+            (queue_is_replicated(queue) && consumer->settings.priority > best->settings.priority))
+            best = consumer;
+    }
+    return best;
+}
+
+/* False while the active consumer finishes what it holds, to make way for a better one. */
+static bool choose_active(struct queue *queue) {
+    struct consumers *set = &queue->consumers;
+    struct consumer *active = set->active;
+    if (active != NULL) {
+        if (!queue_is_replicated(queue) || list_first(&set->levels) == &active->level->in_levels)
+            return true;
+        if (!active->no_ack && active->settled < active->sent)
+            return false;
+    }
+    struct consumer *next = best_candidate(queue);
+    next->was_active = false;
+    announce(queue, active, false);
+    announce(queue, next, true);
+    consumers_activate(set, next);
+    return true;
+}
+
+static void ask_for_credit(struct queue *queue) {
+    for (struct list_node *n; (n = list_pop_front(&queue->consumers.unasked)) != NULL;) {
+        const struct consumer *consumer = container_of(n, struct consumer, in_demand);
+        origin_post(queue, consumer->origin,
+                    (struct mail){.kind = MAIL_WANT, .consumer = consumer->id});
+    }
+}
+
+static void give_back_credit(struct queue *queue) {
+    for (struct list_node *n; (n = list_first(&queue->consumers.granted)) != NULL;) {
+        struct consumer *consumer = container_of(n, struct consumer, in_demand);
+        consumer->sent = consumer->limit;
+        consumers_update(&queue->consumers, consumer);
+        origin_post(queue, consumer->origin,
+                    (struct mail){
+                        .kind = MAIL_DRAINED, .consumer = consumer->id, .limit = consumer->limit});
+    }
+}
+
+/* Returns what stopped it: FOUND if that is the consumers. */
+static enum finding deliver_all(struct fifo *fifo) {
+    struct queue *queue = fifo->queue;
+    for (struct consumer *consumer; (consumer = consumers_next(&queue->consumers)) != NULL;) {
+        struct open_entry *entry;
+        enum finding finding = next_to_deliver(fifo, &entry);
+        if (finding != FOUND)
+            return finding;
+        struct mail mail =
+            hand_out(fifo, entry, entry->first_ready, run_length(fifo, entry, consumer),
+                     consumer->origin, consumer->no_ack);
+        mail.kind = MAIL_DELIVER;
+        mail.consumer = consumer->id;
+        queue_count(queue, consumer->no_ack ? COUNT_DELIVER_NO_ACK : COUNT_DELIVER, mail.count);
+        consumers_charge(&queue->consumers, consumer, mail.count, mail.payload.bytes.len);
+        origin_post(queue, consumer->origin, mail);
+    }
+    return FOUND;
+}
+
+void fifo_deliver(struct fifo *fifo) {
+    struct queue *queue = fifo->queue;
+    struct consumers *set = &queue->consumers;
+    enum finding stopped_by = FOUND;
+    if (set->count > 0 && !queue->def->paused && may_deliver(fifo) &&
+        (!set->single || choose_active(queue)))
+        stopped_by = deliver_all(fifo);
+    if (stopped_by == FOUND_NOTHING)
+        give_back_credit(queue);
+    else if (backlog_ready(&fifo->backlog).count > 0)
+        ask_for_credit(queue);
+    if (stopped_by != FOUND_LATER || !queue_has_budget(queue))
+        fifo->offered_index = queue_visible_index(queue);
+}
+
+static enum finding find_by_id(struct fifo *fifo, uint64_t id, struct open_entry **entry) {
+    enum finding finding = fifo_entry(fifo, message_index(id), entry);
+    if (finding != FOUND)
+        return finding;
+    if (message_place(id) >= (*entry)->count || (*entry)->index > queue_visible_index(fifo->queue))
+        return FOUND_NOTHING;
+    enum slot_state state = (*entry)->slots[message_place(id)].state;
+    return state == SLOT_READY || state == SLOT_DELAYED ? fifo_load(fifo, *entry) : FOUND_NOTHING;
+}
+
+bool fifo_get(struct fifo *fifo, struct origin *origin, const struct mail *mail) {
+    struct queue *queue = fifo->queue;
+    if (lifetime_is_retired(queue))
+        return false;
+    lifetime_use(queue);
+    if (!may_deliver(fifo))
+        return false;
+    /* What was published before the get went to the consumers, or met the limits, before it. */
+    fifo_deliver(fifo);
+    fifo_enforce_limits(fifo);
+
+    bool by_id = mail->position != 0;
+    struct open_entry *entry = NULL;
+    enum finding finding = by_id                ? find_by_id(fifo, mail->position, &entry)
+                           : queue->def->paused ? FOUND_NOTHING
+                                                : next_to_deliver(fifo, &entry);
+    if (finding == FOUND_LATER)
+        return false;
+    bool no_ack = mail->flags & MAIL_NO_ACK;
+    struct mail answer = {0};
+    if (finding == FOUND) {
+        uint32_t place = by_id ? message_place(mail->position) : entry->first_ready;
+        answer = hand_out(fifo, entry, place, 1, origin, no_ack);
+        answer.total =
+            subtract_saturating(backlog_ready(&fifo->backlog).count, queue->hidden_count);
+    }
+    if (!by_id)
+        queue_count(queue,
+                    finding != FOUND ? COUNT_GET_EMPTY
+                    : no_ack         ? COUNT_GET_NO_ACK
+                                     : COUNT_GET,
+                    1);
+    origin_answer(queue, origin, mail, answer);
+    return true;
+}

@@ -1,0 +1,196 @@
+/* fifo_limits.c: how messages die in a queue: lifetimes, length limits and dead-lettering. */
+#include "queue/fifo.h"
+
+#include "amqp/message.h"
+#include "base/numbers.h"
+
+/* Expiry pauses while so many dead letters wait, so that it does not open a whole backlog. */
+enum { WAITING_DEAD_LETTERS = 65536 };
+
+static bool has_length_limit(const struct queue_settings *settings) {
+    return settings->max_length != UNLIMITED || settings->max_length_bytes != UNLIMITED;
+}
+
+static bool exceeds_limit(const struct queue_settings *settings, struct tally length) {
+    /* UNLIMITED is the largest of unsigned numbers. */
+    return length.count > (uint64_t)settings->max_length ||
+           length.bytes > (uint64_t)settings->max_length_bytes;
+}
+
+static struct tally limited_length(const struct fifo *fifo) {
+    const struct tally *slots = fifo->backlog.slots;
+    struct tally length = backlog_ready(&fifo->backlog);
+    length.count += slots[SLOT_DELAYED].count;
+    length.bytes += slots[SLOT_DELAYED].bytes;
+    if (fifo->queue->settings.dead_letter_strategy == DEAD_LETTER_AT_LEAST_ONCE) {
+        length.count += slots[SLOT_DEAD].count;
+        length.bytes += slots[SLOT_DEAD].bytes;
+    }
+    return length;
+}
+
+/* The start of the batch that fits. Messages that a consumer is waiting for take no room. */
+static struct bytes fitting_records(struct fifo *fifo, struct bytes records, struct batch *fits) {
+    fifo_deliver(fifo);
+    struct tally length = limited_length(fifo);
+    uint64_t ready = backlog_ready(&fifo->backlog).count;
+    uint64_t credit = consumers_credit(&fifo->queue->consumers, ready + fits->count);
+    if (credit >= ready) {
+        length.count -= ready;
+        length.bytes -= backlog_ready(&fifo->backlog).bytes;
+    }
+    credit = subtract_saturating(credit, ready);
+
+    struct cursor in = cursor_over(records);
+    struct bytes fitting = {records.data, 0};
+    struct message message;
+    for (fits->count = fits->body_bytes = 0; cursor_has_more(&in) && read_message(&in, &message);) {
+        struct tally longer = {length.count + 1, length.bytes + message.body.len};
+        if (exceeds_limit(&fifo->queue->settings, longer))
+            break;
+        if (fits->count++ >= credit)
+            length = longer;
+        fits->body_bytes += (uint32_t)message.body.len;
+        fitting.len = records.len - in.rest.len;
+    }
+    return fitting;
+}
+
+static void dead_letter_refused(struct fifo *fifo, struct batch batch, struct slice records) {
+    batch.flags |= BATCH_REFUSED;
+    uint64_t index = queue_store(fifo->queue, &batch, records);
+    fifo_kill(fifo, fifo_open(fifo, index, &batch, records.bytes), 0, batch.count, DEATH_MAXLEN);
+}
+
+uint32_t fifo_enqueue(struct queue *queue, struct batch *batch, struct slice records) {
+    struct fifo *fifo = fifo_of(queue);
+    const struct queue_settings *settings = &queue->settings;
+    struct batch whole = *batch;
+    struct slice fitting = records;
+    if (settings->overflow != OVERFLOW_DROP_HEAD && has_length_limit(settings)) {
+        queue_refresh_budget(queue);
+        fitting.bytes = fitting_records(fifo, records.bytes, batch);
+    }
+    batch->lane = (uint8_t)min_u64(batch->lane, fifo->backlog.lane_count - 1);
+    batch->flags |= fifo->backlog.delivering ? BATCH_DELIVERING : 0;
+    if (batch->count < whole.count)
+        batch->sender.refused_sequence = batch->sender.sequence;
+    if (batch->count > 0)
+        queue_store(queue, batch, fitting);
+
+    if (batch->count < whole.count && settings->overflow == OVERFLOW_REJECT_PUBLISH_DLX) {
+        struct batch refused = *batch;
+        refused.count = whole.count - batch->count;
+        refused.body_bytes = whole.body_bytes - batch->body_bytes;
+        records.bytes = bytes_skip(records.bytes, fitting.bytes.len);
+        dead_letter_refused(fifo, refused, records);
+    }
+    return batch->count;
+}
+
+struct open_entry *fifo_kill(struct fifo *fifo, struct open_entry *entry, uint32_t first,
+                             uint32_t count, enum death_reason reason) {
+    struct queue *queue = fifo->queue;
+    queue->deaths[reason] += count;
+    queue->host->deaths[reason] += count;
+    queue_spend(queue, (uint64_t)count * sizeof(struct slot));
+    struct mark mark = {.state = SLOT_SETTLED};
+    if (queue->settings.dead_letter_exchange.data != NULL) {
+        mark = (struct mark){.state = SLOT_DEAD, .detail = reason};
+        for (uint32_t i = first; i < first + count; i++)
+            transfers_add(&fifo->dead_letters, message_id(entry->index, i));
+    }
+    return backlog_mark(&fifo->backlog, entry, first, count, mark);
+}
+
+uint64_t fifo_expiry_ms(const struct fifo *fifo, const struct open_entry *entry, uint32_t place) {
+    uint64_t ttl_ms = (uint64_t)fifo->queue->settings.message_ttl_ms;
+    if (entry->flags & BATCH_HAS_TTL) {
+        struct cursor record = cursor_over(fifo_records(fifo, entry, place, 1));
+        struct message message;
+        if (read_message(&record, &message) && message.has_ttl)
+            ttl_ms = min_u64(ttl_ms, message.ttl_ms);
+    }
+    return add_saturating(entry->enqueued_ms, ttl_ms);
+}
+
+bool fifo_expire_head(struct fifo *fifo, struct open_entry *entry) {
+    uint32_t first = entry->first_ready;
+    uint32_t end = first;
+    while (end < entry->count && entry->slots[end].state == SLOT_READY &&
+           fifo_expiry_ms(fifo, entry, end) <= fifo->queue->loop->wall_ms)
+        end++;
+    if (end > first)
+        fifo_kill(fifo, entry, first, end - first, DEATH_EXPIRED);
+    return end > first;
+}
+
+bool fifo_may_expire(const struct fifo *fifo) {
+    return fifo->dead_letters.waiting.count < WAITING_DEAD_LETTERS;
+}
+
+/* This also leaves the head of the lane open, which tells the age of the oldest message. */
+static void expire_lane(struct fifo *fifo, uint32_t lane) {
+    struct open_entry *entry;
+    while (queue_has_budget(fifo->queue) && fifo_lane_head(fifo, lane, &entry) == FOUND &&
+           entry->index <= fifo->offered_index && fifo_may_expire(fifo)) {
+        enum finding loaded = entry->flags & BATCH_HAS_TTL ? fifo_load(fifo, entry) : FOUND;
+        if (loaded == FOUND_LATER)
+            return;
+        if (loaded == FOUND && !fifo_expire_head(fifo, entry)) {
+            queue_wake_at(fifo->queue, fifo_expiry_ms(fifo, entry, entry->first_ready));
+            return;
+        }
+    }
+}
+
+static void drop_heads(struct fifo *fifo) {
+    struct queue *queue = fifo->queue;
+    for (;;) {
+        struct tally length = limited_length(fifo);
+        length.count = subtract_saturating(length.count, queue->hidden_count);
+        length.bytes = subtract_saturating(length.bytes, queue->hidden_bytes);
+        struct open_entry *entry;
+        if (!exceeds_limit(&queue->settings, length) || !queue_has_budget(queue) ||
+            fifo_head(fifo, &entry) != FOUND)
+            return;
+        uint32_t end = entry->first_ready;
+        for (; end < entry->count && entry->slots[end].state == SLOT_READY &&
+               exceeds_limit(&queue->settings, length);
+             end++) {
+            length.count = subtract_saturating(length.count, 1);
+            length.bytes = subtract_saturating(length.bytes, entry->slots[end].body_bytes);
+        }
+        fifo_kill(fifo, entry, entry->first_ready, end - entry->first_ready, DEATH_MAXLEN);
+    }
+}
+
+void fifo_enforce_limits(struct fifo *fifo) {
+    const struct queue_settings *settings = &fifo->queue->settings;
+    for (uint32_t lane = 0; lane < fifo->backlog.lane_count; lane++)
+        if (!lane_is_empty(&fifo->backlog.lanes[lane]))
+            expire_lane(fifo, lane);
+    /* Until their holders have spoken, some of the ready messages may not be. */
+    if (settings->overflow == OVERFLOW_DROP_HEAD && has_length_limit(settings) &&
+        fifo->awaited_count == 0)
+        drop_heads(fifo);
+}
+
+void fifo_send_dead_letters(struct fifo *fifo) {
+    uint64_t id;
+    while (transfers_next(&fifo->dead_letters, fifo->queue, &id)) {
+        struct open_entry *entry = backlog_find(&fifo->backlog, message_index(id));
+        uint32_t place = message_place(id);
+        enum finding loaded = entry != NULL && entry->slots[place].state == SLOT_DEAD
+                                  ? fifo_load(fifo, entry)
+                                  : FOUND_NOTHING;
+        if (loaded == FOUND_LATER)
+            return;
+        if (loaded == FOUND_NOTHING)
+            transfers_skip(&fifo->dead_letters);
+        else
+            transfers_send(&fifo->dead_letters, fifo->queue,
+                           slice_of(fifo->loaded.body.block, fifo_records(fifo, entry, place, 1)),
+                           entry->slots[place].detail);
+    }
+}

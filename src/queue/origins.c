@@ -1,0 +1,262 @@
+/* origins.c: the links that are attached to a queue, and the mail of theirs that every type of
+ * queue handles alike. */
+#include "queue/core.h"
+
+#include "queue/question.h"
+
+struct mail origin_address(const struct queue *queue, const struct origin *origin,
+                           struct mail mail) {
+    mail.node = origin->node;
+    mail.queue = queue->def->id;
+    mail.attachment = origin->attachment;
+    mail.flags |= origin->reader_flag;
+    return mail;
+}
+
+void origin_post(struct queue *queue, const struct origin *origin, struct mail mail) {
+    mail = origin_address(queue, origin, mail);
+    queue->host->post(queue->host, &mail);
+}
+
+void origin_answer(struct queue *queue, const struct origin *origin, const struct mail *request,
+                   struct mail answer) {
+    answer.kind = MAIL_ANSWER;
+    answer.sequence = request->sequence;
+    origin_post(queue, origin, answer);
+}
+
+static struct origin *origin_of(struct list_node *node) {
+    return node == NULL ? NULL : container_of(node, struct origin, in_queue);
+}
+
+static struct origin *find_origin(const struct queue *queue, uint32_t node, uint16_t reader_flag) {
+    struct origin *origin = origin_of(list_first(&queue->origins));
+    while (origin != NULL && (origin->node != node || origin->reader_flag != reader_flag))
+        origin = origin_of(list_next(&queue->origins, &origin->in_queue));
+    return origin;
+}
+
+static void free_consumer(struct queue *queue, struct consumer *consumer) {
+    consumers_remove(&queue->consumers, consumer);
+    slice_release(&consumer->arguments);
+    free(consumer);
+}
+
+/* Returns whether it had consumers. */
+static bool free_origin(struct queue *queue, struct origin *origin) {
+    bool had_consumers = origin->consumers.count > 0;
+    size_t position = 0;
+    for (struct consumer *c; (c = id_map_next(&origin->consumers, &position)) != NULL;)
+        free_consumer(queue, c);
+    id_map_free(&origin->consumers);
+    for (size_t i = 0; i < origin->inbox.count; i++)
+        slice_release(
+            &((struct letter *)ring_at(&origin->inbox, i, sizeof(struct letter)))->mail.payload);
+    ring_free(&origin->inbox);
+    list_remove(&origin->in_queue);
+    free(origin);
+    return had_consumers;
+}
+
+static void drop_origin(struct queue *queue, struct origin *origin) {
+    if (origin != NULL && free_origin(queue, origin) && queue->stage == STAGE_LEADING)
+        lifetime_consumer_left(queue);
+}
+
+static void node_left(struct queue *queue, uint32_t node) {
+    if (queue->stage == STAGE_LEADING && queue->machine->node_left != NULL)
+        queue->machine->node_left(queue, node);
+}
+
+void origins_drop_node(struct queue *queue, uint32_t node) {
+    drop_origin(queue, find_origin(queue, node, 0));
+    drop_origin(queue, find_origin(queue, node, MAIL_READER));
+    node_left(queue, node);
+}
+
+static struct mail moved(const struct queue *queue) {
+    return (struct mail){.kind = MAIL_MOVED, .position = log_leader(queue->log)};
+}
+
+void origins_dismiss(struct queue *queue) {
+    for (struct origin *origin; (origin = origin_of(list_first(&queue->origins))) != NULL;) {
+        origin_post(queue, origin, moved(queue));
+        free_origin(queue, origin);
+    }
+}
+
+static void attach(struct queue *queue, const struct mail *mail) {
+    struct origin origin = {.node = mail->node,
+                            .reader_flag = mail->flags & MAIL_READER,
+                            .incarnation = mail->position,
+                            .attachment = mail->attachment};
+    bool may_read = queue->def->type == QUEUE_STREAM && queue->stage != STAGE_RESTORING;
+    if (origin.reader_flag ? !may_read : queue->stage != STAGE_LEADING) {
+        origin_post(queue, &origin, moved(queue));
+        return;
+    }
+    /* Its consumers and what they hold are about to be named again. */
+    struct origin *earlier = find_origin(queue, origin.node, origin.reader_flag);
+    if (earlier != NULL)
+        free_origin(queue, earlier);
+    struct origin *kept = memory_alloc(sizeof *kept);
+    *kept = origin;
+    list_push_back(&queue->origins, &kept->in_queue);
+    origin_post(queue, kept, (struct mail){.kind = MAIL_ATTACHED});
+}
+
+void origins_receive(struct queue *queue, struct mail *mail) {
+    struct origin *origin = find_origin(queue, mail->node, mail->flags & MAIL_READER);
+    if (mail->kind == MAIL_ATTACH) {
+        attach(queue, mail);
+    } else if (mail->kind == MAIL_ABSENT) {
+        if (origin == NULL)
+            node_left(queue, mail->node);
+    } else if (mail->kind == MAIL_TRANSFERRED) {
+        if (queue->stage == STAGE_LEADING && mail->attachment == queue->term &&
+            queue->machine->transferred != NULL)
+            queue->machine->transferred(queue, mail);
+    } else if (origin == NULL || origin->attachment != mail->attachment) {
+        return;
+    } else if (mail->kind == MAIL_ENQUEUE) {
+        if (!origin->reader_flag && mail->count > 0)
+            enqueue_batch(queue, origin, mail);
+    } else {
+        *(struct letter *)ring_push(&origin->inbox, sizeof(struct letter)) =
+            (struct letter){*mail, queue->last_batch_index};
+        mail->payload = (struct slice){0};
+    }
+}
+
+static void take_credit(struct consumer *consumer, const struct mail *mail) {
+    consumer->limit = mail->limit;
+    consumer->limit_bytes = mail->size;
+    consumer->settled = mail->total;
+    consumer->on_demand = mail->flags & MAIL_ON_DEMAND;
+}
+
+static struct consumer *new_consumer(struct queue *queue, struct origin *origin,
+                                     const struct mail *mail) {
+    struct consumer *consumer = memory_alloc(sizeof *consumer);
+    *consumer = (struct consumer){.id = mail->consumer,
+                                  .origin = origin,
+                                  .no_ack = mail->flags & MAIL_NO_ACK,
+                                  .exclusive = mail->flags & MAIL_EXCLUSIVE,
+                                  .was_active = mail->flags & MAIL_ACTIVE,
+                                  .arguments = slice_copy(mail->payload.bytes)};
+    *(mail->flags & MAIL_BY_TIME ? &consumer->place.since_ms : &consumer->place.offset) =
+        mail->position;
+    struct error checked_by_its_session;
+    consumer_settings_parse(&consumer->settings, queue->def, consumer->arguments.bytes,
+                            (int64_t)queue->loop->wall_ms, &checked_by_its_session);
+    take_credit(consumer, mail);
+    return consumer;
+}
+
+static bool subscribe(struct queue *queue, struct origin *origin, const struct mail *mail) {
+    struct consumers *set = &queue->consumers;
+    if (lifetime_is_retired(queue))
+        return false;
+    bool clashes = set->exclusive != NULL || ((mail->flags & MAIL_EXCLUSIVE) && set->count > 0);
+    if (clashes && !(mail->flags & MAIL_RESUMED)) {
+        origin_answer(queue, origin, mail, (struct mail){.refusal = REFUSAL_EXCLUSIVE_USE});
+        return true;
+    }
+    if (queue->stage == STAGE_LEADING)
+        lifetime_use(queue);
+    if (queue->machine->prepare_consumer != NULL && !queue->machine->prepare_consumer(queue))
+        return false;
+    if (id_map_get(&origin->consumers, mail->consumer) == NULL) {
+        struct consumer *consumer = new_consumer(queue, origin, mail);
+        set->single = queue->settings.single_active_consumer;
+        id_map_put(&origin->consumers, consumer->id, consumer);
+        consumers_add(set, consumer);
+    }
+    if (!(mail->flags & MAIL_RESUMED))
+        origin_answer(queue, origin, mail, (struct mail){0});
+    return true;
+}
+
+static bool unsubscribe(struct queue *queue, struct origin *origin, const struct mail *mail) {
+    struct consumer *consumer = id_map_get(&origin->consumers, mail->consumer);
+    if (consumer != NULL) {
+        if (!(mail->flags & MAIL_ABRUPT))
+            queue->machine->work(queue);
+        id_map_remove(&origin->consumers, consumer->id);
+        free_consumer(queue, consumer);
+        if (queue->stage == STAGE_LEADING)
+            lifetime_consumer_left(queue);
+    }
+    /* Whoever cancels the last consumer of an auto-delete queue expects it to be gone. */
+    if (lifetime_is_retired(queue))
+        return false;
+    origin_answer(queue, origin, mail, (struct mail){0});
+    return true;
+}
+
+static bool declare_or_retire(struct queue *queue, struct origin *origin, const struct mail *mail) {
+    if (mail->lane == ASK_DECLARE && lifetime_is_retired(queue))
+        return false;
+    queue->machine->work(queue); /* the counts must not show what is about to leave */
+    if (!queue_has_budget(queue) && queue->consumers.count == 0)
+        return false;
+    struct queue_report report;
+    queue_report(queue, &report);
+    struct mail answer = {
+        .sequence = mail->sequence, .total = report.ready, .limit = report.consumers};
+    if (mail->lane == ASK_DECLARE)
+        lifetime_use(queue);
+    else if ((mail->flags & MAIL_IF_EMPTY) && report.ready + queue->hidden_count > 0)
+        answer.refusal = REFUSAL_NOT_EMPTY;
+    else if ((mail->flags & MAIL_IF_UNUSED) && report.consumers > 0)
+        answer.refusal = REFUSAL_IN_USE;
+    else
+        lifetime_retire(queue, mail->flags & MAIL_IF_EMPTY);
+    /* So a client that has seen the counts knows that the acks before them will last. */
+    answer_when_committed(queue, origin, answer, true);
+    return true;
+}
+
+static bool handle(struct queue *queue, struct origin *origin, const struct letter *letter) {
+    const struct mail *mail = &letter->mail;
+    switch (mail->kind) {
+    case MAIL_SUBSCRIBE:
+        return subscribe(queue, origin, mail);
+    case MAIL_UNSUBSCRIBE:
+        return unsubscribe(queue, origin, mail);
+    case MAIL_CREDIT: {
+        struct consumer *consumer = id_map_get(&origin->consumers, mail->consumer);
+        if (consumer != NULL) {
+            take_credit(consumer, mail);
+            consumers_update(&queue->consumers, consumer);
+        }
+        return true;
+    }
+    default:
+        break;
+    }
+    if (origin->reader_flag)
+        return true;
+    /* A question is about the queue with everything that was published before it. */
+    if ((mail->kind == MAIL_ASK || mail->kind == MAIL_GET) &&
+        letter->after_index > queue_visible_index(queue))
+        return false;
+    if (mail->kind == MAIL_ASK && (mail->lane == ASK_DECLARE || mail->lane == ASK_RETIRE))
+        return declare_or_retire(queue, origin, mail);
+    return queue->machine->handle(queue, origin, mail);
+}
+
+void origins_serve(struct queue *queue) {
+    for (struct list_node *n = list_first(&queue->origins); n != NULL;
+         n = list_next(&queue->origins, n)) {
+        struct ring *inbox = &origin_of(n)->inbox;
+        for (; inbox->count > 0; ring_drop_front(inbox, 1)) {
+            struct letter *letter = ring_at(inbox, 0, sizeof *letter);
+            if (!handle(queue, origin_of(n), letter))
+                break;
+            slice_release(&letter->mail.payload);
+        }
+        if (inbox->count == 0)
+            ring_free(inbox);
+    }
+}

@@ -1,0 +1,158 @@
+#include "queue/core.h"
+
+#include "base/numbers.h"
+
+enum { TURN_BUDGET_BYTES = 1024 * 1024 };
+
+const char *death_reason_name(enum death_reason reason) {
+    static const char *const names[] = {"rejected", "expired", "maxlen", "delivery_limit"};
+    return names[reason];
+}
+
+void queue_count(struct queue *queue, enum counter counter, uint64_t amount) {
+    meter_add(&queue->meter, queue->loop, counter, amount);
+    queue->active_ms = queue->loop->wall_ms;
+}
+
+void queue_set_levels(struct queue *queue, uint64_t ready, uint64_t unacked) {
+    struct meter *meter = &queue->meter;
+    if (ready == meter->counts[LEVEL_READY] && unacked == meter->counts[LEVEL_UNACKED])
+        return;
+    meter_add(meter, queue->loop, LEVEL_READY, ready - meter->counts[LEVEL_READY]);
+    meter_add(meter, queue->loop, LEVEL_UNACKED, unacked - meter->counts[LEVEL_UNACKED]);
+}
+
+void queue_post(struct queue *queue, uint32_t node, struct mail mail) {
+    mail.node = node;
+    mail.queue = queue->def->id;
+    queue->host->post(queue->host, &mail);
+}
+
+void queue_refresh_budget(struct queue *queue) {
+    if (queue->budget_turn != queue->loop->turn) {
+        queue->budget_turn = queue->loop->turn;
+        queue->budget_bytes = TURN_BUDGET_BYTES;
+    }
+}
+
+static void set_timer(struct queue *queue) {
+    if (queue->wake_ms == UINT64_MAX)
+        return;
+    /* A timer that comes early does no harm, so most runs can leave it where it is. */
+    uint64_t delay_ms = subtract_saturating(queue->wake_ms, queue->loop->wall_ms);
+    if (!timer_is_running(&queue->timer) ||
+        add_saturating(queue->loop->now_ms, delay_ms) < queue->timer.due_ms)
+        timer_start(queue->loop, &queue->timer, delay_ms);
+}
+
+static void lead(struct queue *queue) {
+    answers_release(queue);
+    origins_serve(queue);
+    queue->machine->work(queue);
+    lifetime_work(queue);
+    replica_flush(queue);
+    consumers_measure(&queue->consumers, queue->loop->now_ms);
+}
+
+static void run(struct task *task) {
+    struct queue *queue = container_of(task, struct queue, task);
+    queue_refresh_budget(queue);
+    queue->wake_ms = UINT64_MAX;
+    if (!replica_is_current(queue))
+        replica_reset(queue);
+    if (queue->stage != STAGE_LEADING)
+        replica_follow(queue);
+
+    if (queue->stage == STAGE_LEADING) {
+        lead(queue);
+    } else if (!list_is_empty(&queue->origins)) { /* a stream's readers */
+        origins_serve(queue);
+        queue->machine->work(queue);
+    }
+    if (queue->stage != STAGE_RESTORING)
+        replica_maybe_snapshot(queue);
+
+    set_timer(queue);
+    if (!queue_has_budget(queue))
+        task_postpone(queue->loop, &queue->task);
+}
+
+static void on_timer(struct timer *timer) {
+    queue_wake(container_of(timer, struct queue, timer));
+}
+
+struct queue *queue_open(struct queue_host *host, const struct queue_def *def, struct log *log) {
+    static const struct machine *const machines[] = {[QUEUE_CLASSIC] = &fifo_machine,
+                                                     [QUEUE_QUORUM] = &fifo_machine,
+                                                     [QUEUE_STREAM] = &stream_machine,
+                                                     [QUEUE_DELAY] = &delay_machine};
+    struct queue *queue = memory_alloc(sizeof *queue);
+    *queue = (struct queue){.host = host,
+                            .loop = host->loop,
+                            .def = def,
+                            .log = log,
+                            .machine = machines[def->type],
+                            .task = {.run = run, .phase = PHASE_QUEUE},
+                            .timer = {.run = on_timer},
+                            .budget_turn = UINT64_MAX,
+                            .active_ms = host->loop->wall_ms};
+    queue_definition_changed(queue);
+    replica_reset(queue);
+    log_watch(log, &queue->task);
+    return queue;
+}
+
+void queue_close(struct queue **handle) {
+    struct queue *queue = *handle;
+    *handle = NULL;
+    replica_reset(queue);
+    queue->machine->destroy(queue);
+    log_watch(queue->log, NULL);
+    task_cancel(&queue->task);
+    timer_stop(queue->loop, &queue->timer);
+    meter_free(&queue->meter);
+    free(queue);
+}
+
+void queue_receive(struct queue *queue, struct mail *mail) {
+    if (!replica_is_current(queue))
+        replica_reset(queue);
+    origins_receive(queue, mail);
+    slice_release(&mail->payload);
+    queue_wake(queue);
+}
+
+void queue_definition_changed(struct queue *queue) {
+    queue_settings_resolve(&queue->settings, queue->def, queue->host->defaults);
+    queue_wake(queue);
+}
+
+void queue_node_down(struct queue *queue, uint32_t node) {
+    if (!replica_is_current(queue))
+        replica_reset(queue);
+    origins_drop_node(queue, node);
+    queue_wake(queue);
+}
+
+void queue_stop(struct queue *queue) {
+    queue->stopping = true;
+    queue_wake(queue);
+}
+
+bool queue_is_stopped(const struct queue *queue) {
+    return !task_is_scheduled(&queue->task);
+}
+
+bool queue_report(struct queue *queue, struct queue_report *report) {
+    if (queue->stage != STAGE_LEADING || !replica_is_current(queue))
+        return false;
+    *report = (struct queue_report){
+        .consumers = queue->consumers.count,
+        .consumer_utilisation = consumers_utilisation(&queue->consumers, queue->loop->now_ms),
+        .active_ms = queue->active_ms,
+        .memory_bytes = sizeof *queue + queue->consumers.count * sizeof(struct consumer),
+        .meter = &queue->meter};
+    memcpy(report->deaths, queue->deaths, sizeof report->deaths);
+    queue->machine->report(queue, report);
+    return true;
+}

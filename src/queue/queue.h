@@ -1,0 +1,40 @@
+/* queue.h: this node's replica of one queue, of any type. It talks to the world by mail alone. */
+#pragma once
+
+#include "cluster/members.h"
+#include "queue/mail.h"
+#include "queue/report.h"
+
+struct log;
+struct queue;
+struct queue_def;
+struct queue_defaults;
+
+/* What the queues of a node share. None of these calls may call a queue. */
+struct queue_host {
+    struct loop *loop;
+    const struct queue_defaults *defaults;
+    uint32_t node;
+    bool sync; /* storage.sync */
+    uint64_t deaths[DEATH_REASONS];
+
+    void (*post)(struct queue_host *host, const struct mail *mail); /* takes its payload */
+    /* The replica has begun to serve, or has heard of another leader. */
+    void (*leader_changed)(struct queue_host *host, const struct queue_def *def);
+    size_t (*live_nodes)(struct queue_host *host, uint32_t nodes[CLUSTER_NODES_MAX]);
+};
+
+/* The definition and the log must outlive the queue. */
+struct queue *queue_open(struct queue_host *host, const struct queue_def *def, struct log *log);
+void queue_close(struct queue **queue);
+
+void queue_receive(struct queue *queue, struct mail *mail); /* takes its payload */
+void queue_definition_changed(struct queue *queue);
+void queue_node_down(struct queue *queue, uint32_t node);
+
+/* Records that deliveries have ended, so that a clean restart marks nothing as redelivered. */
+void queue_stop(struct queue *queue);
+bool queue_is_stopped(const struct queue *queue);
+
+/* False unless this replica leads. */
+bool queue_report(struct queue *queue, struct queue_report *report);

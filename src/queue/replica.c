@@ -1,0 +1,235 @@
+/* replica.c: keeps a queue's state and its log in step: restoring, following, taking over,
+ * appending the leader's changes, and snapshots. */
+#include "queue/core.h"
+
+#include "base/numbers.h"
+
+enum {
+    SNAPSHOT_VERSION = 1,
+    /* Bounds what a restart replays, and how long settled segments stay. */
+    SNAPSHOT_CHURN_BYTES = 8 * 1024 * 1024,
+    IDLE_SNAPSHOT_CHURN_BYTES = 256 * 1024,
+    IDLE_SNAPSHOT_DELAY_MS = 2000,
+    /* So that a large state does not take more writing than the messages do. */
+    CHURN_PER_SNAPSHOT_BYTE = 4,
+    /* Most transient messages never reach the disk. */
+    TRANSIENT_CHURN_DIVISOR = 16,
+};
+
+void keep_add(struct keep *keep, uint64_t first, uint64_t last) {
+    keep->ranges =
+        array_reserve(keep->ranges, &keep->capacity, keep->count + 1, sizeof *keep->ranges);
+    keep->ranges[keep->count++] = (struct log_range){first, last};
+}
+
+static int compare_ranges(const void *left, const void *right) {
+    const struct log_range *a = left;
+    const struct log_range *b = right;
+    return (a->first > b->first) - (a->first < b->first);
+}
+
+static void keep_merge(struct keep *keep) {
+    if (keep->count == 0)
+        return;
+    qsort(keep->ranges, keep->count, sizeof *keep->ranges, compare_ranges);
+    struct log_range *merged = keep->ranges;
+    for (size_t i = 1; i < keep->count; i++) {
+        if (keep->ranges[i].first <= merged->last + 1)
+            merged->last = max_u64(merged->last, keep->ranges[i].last);
+        else
+            *++merged = keep->ranges[i];
+    }
+    keep->count = (size_t)(merged - keep->ranges) + 1;
+}
+
+bool replica_is_current(const struct queue *queue) {
+    if (queue->epoch != log_epoch(queue->log))
+        return false;
+    return queue->stage != STAGE_LEADING ||
+           (log_can_append(queue->log) && queue->term == log_term(queue->log));
+}
+
+void replica_reset(struct queue *queue) {
+    origins_dismiss(queue);
+    if (queue->state != NULL)
+        queue->machine->destroy(queue);
+    queue->stage = STAGE_RESTORING;
+    queue->epoch = log_epoch(queue->log);
+    queue->applied = queue->changes_index = queue->last_batch_index = 0;
+    queue->hidden_count = queue->hidden_bytes = 0;
+    queue->churn_bytes = queue->logged_unused_ms = queue->retired_until_ms = 0;
+    queue->unsynced = (struct unsynced){0};
+    buffer_free(&queue->changes);
+    ring_free(&queue->awaited_batches);
+    ring_free(&queue->awaited_changes);
+    free(queue->senders);
+    queue->senders = NULL;
+    queue->sender_count = 0;
+    queue->machine->create(queue);
+}
+
+static void note_damage(struct queue *queue) {
+    if (!queue->damaged)
+        logger_write(&queue->loop->logger, LEVEL_ERROR,
+                     "part of the stored state of %s is damaged: messages may come again, and "
+                     "counts may be off until it has drained",
+                     queue_label(queue->def).text);
+    queue->damaged = true;
+}
+
+static bool restore_from(struct queue *queue, struct bytes state) {
+    struct cursor in = cursor_over(state);
+    if (read_u8(&in) != SNAPSHOT_VERSION)
+        return false;
+    queue->logged_unused_ms = read_u64(&in);
+    for (uint64_t left = read_varint(&in); left > 0 && !in.failed; left--)
+        senders_note(queue, read_sender(&in));
+    queue->machine->restore(queue, &in);
+    return cursor_is_done(&in);
+}
+
+static void restore(struct queue *queue) {
+    struct log_snapshot snapshot = {0};
+    enum log_read_result result = log_snapshot(queue->log, &snapshot);
+    if (result == LOG_LOADING)
+        return;
+    if (result == LOG_FOUND && (snapshot.index == 0 || restore_from(queue, snapshot.state.bytes))) {
+        queue->applied = snapshot.index;
+        queue->snapshot_bytes = snapshot.state.bytes.len;
+    } else {
+        /* Whatever entries are left still say which messages there are. */
+        replica_reset(queue);
+        note_damage(queue);
+    }
+    slice_release(&snapshot.state);
+    queue->stage = STAGE_FOLLOWING;
+}
+
+static void apply(struct queue *queue, const struct log_entry *entry) {
+    struct batch batch;
+    struct cursor body = cursor_over(entry->body.bytes);
+    if (batch_decode(entry, &batch)) {
+        /* A transient batch that was spilled did not outlive its node. */
+        if (batch.flags & BATCH_DURABLE) {
+            senders_note(queue, batch.sender);
+            queue->machine->apply_batch(queue, entry->index, &batch, entry->body.bytes);
+        }
+    } else if (entry->head_len > 0 && entry->head[0] == ENTRY_CHANGES) {
+        queue->machine->apply_changes(queue, &body);
+    } else if (entry->head_len > 0 && entry->head[0] == ENTRY_UNUSED) {
+        queue->logged_unused_ms = read_u64(&body);
+    } else {
+        body.failed = true;
+    }
+    if (body.failed)
+        note_damage(queue);
+    replica_count_churn(queue, entry->body.bytes.len, true);
+    queue->active_ms = queue->loop->wall_ms;
+}
+
+static void apply_committed(struct queue *queue) {
+    uint64_t committed = log_committed(queue->log);
+    while (queue->applied < committed && queue_has_budget(queue)) {
+        struct log_entry entry = {0};
+        enum log_read_result result = log_read(queue->log, queue->applied + 1, &entry);
+        if (result == LOG_LOADING)
+            return;
+        if (result == LOG_DAMAGED)
+            note_damage(queue);
+        else if (result == LOG_FOUND && entry.index <= committed)
+            apply(queue, &entry);
+        queue->applied = result == LOG_END ? committed : min_u64(entry.index, committed);
+        queue_spend(queue, entry.body.bytes.len / 8); /* applying hardly looks at a body */
+        slice_release(&entry.body);
+    }
+}
+
+static void take_over(struct queue *queue) {
+    queue->stage = STAGE_LEADING;
+    queue->term = log_term(queue->log);
+    if (queue->machine->take_over != NULL)
+        queue->machine->take_over(queue);
+    lifetime_take_over(queue);
+    if (queue->damaged)
+        replica_request_snapshot(queue);
+    queue->damaged = false;
+    if (queue_is_replicated(queue)) {
+        uint32_t nodes[CLUSTER_NODES_MAX];
+        size_t count = queue->host->live_nodes(queue->host, nodes);
+        for (size_t i = 0; i < count; i++)
+            queue_post(queue, nodes[i], (struct mail){.kind = MAIL_SUMMON});
+    }
+}
+
+void replica_follow(struct queue *queue) {
+    enum queue_stage before = queue->stage;
+    if (queue->stage == STAGE_RESTORING)
+        restore(queue);
+    if (queue->stage == STAGE_RESTORING)
+        return;
+    apply_committed(queue);
+    if (log_can_append(queue->log) && queue->applied >= log_last(queue->log))
+        take_over(queue);
+    if (queue->stage != before || queue->known_leader != log_leader(queue->log)) {
+        queue->known_leader = log_leader(queue->log);
+        queue->host->leader_changed(queue->host, queue->def);
+    }
+}
+
+void replica_flush(struct queue *queue) {
+    if (queue->changes.len == 0)
+        return;
+    enum log_durability durability = queue->changes_awaited ? LOG_SYNC : LOG_LAZY;
+    queue->changes_awaited = false;
+    struct slice changes = buffer_take(&queue->changes);
+    const uint8_t head = ENTRY_CHANGES;
+    queue->changes_index = log_append(queue->log, (struct bytes){&head, 1}, changes, durability);
+    replica_count_churn(queue, changes.bytes.len, true);
+    slice_release(&changes);
+}
+
+void replica_count_churn(struct queue *queue, uint64_t bytes, bool durable) {
+    bytes += STEP_COST_BYTES;
+    queue->churn_bytes =
+        add_saturating(queue->churn_bytes, durable ? bytes : bytes / TRANSIENT_CHURN_DIVISOR);
+}
+
+void replica_request_snapshot(struct queue *queue) {
+    queue->churn_bytes = UINT64_MAX;
+}
+
+static void save_snapshot(struct queue *queue) {
+    struct buffer state = {0};
+    struct keep keep = {0};
+    write_u8(&state, SNAPSHOT_VERSION);
+    write_u64(&state, queue->logged_unused_ms);
+    write_varint(&state, queue->sender_count);
+    for (size_t i = 0; i < queue->sender_count; i++)
+        write_sender(&state, &queue->senders[i]);
+    queue->machine->save(queue, &state, &keep);
+    keep_merge(&keep);
+
+    struct log_snapshot snapshot = {.index = queue->stage == STAGE_LEADING ? log_last(queue->log)
+                                                                           : queue->applied,
+                                    .state = buffer_take(&state)};
+    if (snapshot.index > 0)
+        log_save_snapshot(queue->log, snapshot, keep.ranges, keep.count);
+    queue->snapshot_bytes = snapshot.state.bytes.len;
+    queue->churn_bytes = 0;
+    slice_release(&snapshot.state);
+    free(keep.ranges);
+}
+
+void replica_maybe_snapshot(struct queue *queue) {
+    if (queue->stage != STAGE_LEADING && queue->applied < log_committed(queue->log))
+        return; /* one at the end of the replay does as well as many during it */
+    uint64_t worthwhile = queue->snapshot_bytes * CHURN_PER_SNAPSHOT_BYTE;
+    if (queue->churn_bytes < max_u64(worthwhile, IDLE_SNAPSHOT_CHURN_BYTES))
+        return;
+    uint64_t idle_at_ms = queue->active_ms + IDLE_SNAPSHOT_DELAY_MS;
+    if (queue->churn_bytes >= SNAPSHOT_CHURN_BYTES || queue->loop->wall_ms >= idle_at_ms ||
+        log_is_full(queue->log))
+        save_snapshot(queue);
+    else
+        queue_wake_at(queue, idle_at_ms);
+}
