@@ -6,7 +6,6 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "base/error.h"
 #include "cluster/members.h"
 
 struct group;
@@ -16,21 +15,24 @@ struct os;
 struct peers;
 struct store;
 
-/* All the groups of a node. Close each of them before groups_free. */
+/* All the groups of a node. groups_free closes those that are still open. */
 struct groups *groups_new(struct os *os, struct store *store, struct peers *peers);
 void groups_free(struct groups **groups);
 
 /* Opens this node's replica, making it if there is none. Every node that `members` lists does so,
- * with the same id, which is never used for another log. NULL if the disk refuses. */
-struct group *group_open(struct groups *groups, uint64_t log_id, const struct members *members,
-                         struct error *err);
+ * with the same id, which is never used for another log. */
+struct group *group_open(struct groups *groups, uint64_t log_id, const struct members *members);
 
 /* The catalog's group, whose members are the cluster's. It has no leader until the cluster has
  * formed, or this node has been let in. */
-struct group *group_open_catalog(struct groups *groups, uint64_t log_id, struct error *err);
+struct group *group_open_catalog(struct groups *groups, uint64_t log_id);
 
-/* Closing or destroying the log does the same to the group. */
+/* Both clear *group and are harmless if it is NULL. Destroying deletes this node's replica. */
+void group_close(struct group **group);
+void group_destroy(struct group **group);
+
 struct log *group_log(struct group *group);
+void group_set_segment_bytes(struct group *group, uint64_t bytes); /* 0 for the store's default */
 
 struct group *groups_find(const struct groups *groups, uint64_t log_id); /* NULL if not open here */
 struct group *groups_catalog(const struct groups *groups);
@@ -44,8 +46,8 @@ void group_set_members(struct group *group, const struct members *members);
 void groups_on_released(struct groups *groups,
                         void (*released)(void *ctx, uint64_t log_id, uint32_t node), void *ctx);
 
-/* On the leader: hands over to `node`, or with 0 to the best voter that is up. Appends pause until
- * it has happened or is given up. False if this replica does not lead or there is no such voter. */
+/* On the leader: hands over to `node`, or with 0 to the best voter that is up. Appends stop
+ * at once. False if this replica does not lead or there is no such voter. */
 bool group_transfer(struct group *group, uint32_t node);
 
 /* While set, this node hands over the groups it leads, and stands for election only as the last

@@ -58,16 +58,29 @@ uint32_t peers_find(const struct peers *peers, struct bytes name); /* a member's
 /* The members of the cluster, this node among them, sorted by name. Returns how many. */
 size_t peers_list(const struct peers *peers, struct peer_info out[CLUSTER_NODES_MAX]);
 
+/* A node that proves the secret becomes a member by itself, unless a member has its name. This is
+ * such a node, which has lost its disk and waits for that member to be forgotten; or else 0. */
+uint32_t peers_heir(const struct peers *peers, uint32_t member);
+
+/* For good: the node is not let in again. Other nodes hear of it when they next connect. */
+void peers_forget(struct peers *peers, uint32_t node);
+
+/* Checks that `node` ("name@host[:port]") answers as a member of another cluster and, if so,
+ * arranges that at its next start this node drops all its data and joins that cluster. `done` is
+ * called once, with NULL or the reason for failing, unless peers_cancel_join comes first. */
+bool peers_join(struct peers *peers, const char *node,
+                void (*done)(void *ctx, const struct error *err), void *ctx, struct error *err);
+void peers_cancel_join(struct peers *peers);
+
 /* The numbers are part of the protocol. Order holds within a service, not between two. */
 enum peer_service {
-    PEER_FORMATION = 0,
-    PEER_RAFT_CONTROL = 1,
-    PEER_RAFT_BULK = 2,
-    PEER_CATALOG = 3,
-    PEER_QUEUE_MAIL = 4,
-    PEER_ADMIN = 5,
-    PEER_ALARMS = 6,
-    PEER_OPERATOR = 7, /* changes of membership */
+    PEER_RAFT_CONTROL = 0,
+    PEER_RAFT_BULK = 1,
+    PEER_CATALOG = 2,
+    PEER_QUEUE_MAIL = 3,
+    PEER_ADMIN = 4,
+    PEER_ALARMS = 5,
+    PEER_OPERATOR = 6, /* changes of membership */
     PEER_SERVICE_COUNT
 };
 
@@ -87,9 +100,11 @@ struct peer_events {
     void (*down)(void *ctx, uint32_t node);
     /* The backlog has emptied, after peers_await_drain. */
     void (*drained)(void *ctx, uint32_t node);
+    /* The cluster has formed, or a node has been admitted or forgotten. */
+    void (*members_changed)(void *ctx);
 };
 
-/* `events` must outlive the registration; NULL ends it. */
+/* Copies `events`. NULL ends the registration. */
 void peers_serve(struct peers *peers, enum peer_service service, const struct peer_events *events,
                  void *ctx);
 

@@ -1,0 +1,146 @@
+/* A follower that the log cannot bring up to date gets a copy: the snapshot, and the entries before
+ * it that are still there. The leader reads them no faster than the follower syncs them, and goes
+ * on working meanwhile. The follower keeps what it had until the copy replaces it, in one commit.
+ */
+#include "cluster/group_private.h"
+
+static bool send_begin(struct group *group, struct feed *feed) {
+    struct disk_label label = disk_log_label(group->disk);
+    struct log_snapshot snapshot;
+    enum log_read_result result = disk_log_snapshot(group->disk, &snapshot);
+    if (result == LOG_DAMAGED)
+        follower_take_damage(group);
+    if (result != LOG_FOUND)
+        return false;
+    assert(snapshot.index == label.index);
+    groups_send(group, feed->node,
+                (struct note){.type = NOTE_COPY_BEGIN,
+                              .term = group->reign->term,
+                              .index = label.index,
+                              .index_term = label.term,
+                              .extra = label.metadata,
+                              .body = snapshot.state});
+    slice_release(&snapshot.state);
+    feed_enter(group, feed, FEED_COPYING, 1);
+    feed->copy_index = label.index;
+    feed->owed_bytes = 0;
+    return true;
+}
+
+/* True once there is none left. */
+static bool send_entries(struct group *group, struct feed *feed) {
+    while (feed->next <= feed->copy_index) {
+        if (!feed_has_room(group, feed))
+            return false;
+        struct disk_entry entry;
+        enum log_read_result result = disk_log_read(group->disk, feed->next, &entry);
+        if (result == LOG_LOADING || (result == LOG_DAMAGED && follower_take_damage(group)))
+            return false;
+        if (result == LOG_END)
+            break;
+        if (result == LOG_DAMAGED) {
+            feed->next = entry.entry.index + 1;
+        } else if (entry.entry.index > feed->copy_index) {
+            slice_release(&entry.entry.body);
+            break;
+        } else {
+            struct note note = {
+                .type = NOTE_COPY_ENTRY, .term = group->reign->term, .index = entry.entry.index};
+            feed_send_entry(group, feed, note, &entry);
+        }
+    }
+    return true;
+}
+
+void copy_send(struct group *group, struct feed *feed) {
+    if ((feed->state == FEED_TO_COPY && !send_begin(group, feed)) || !send_entries(group, feed))
+        return;
+    groups_send(group, feed->node,
+                (struct note){.type = NOTE_COPY_END, .term = group->reign->term});
+    feed_enter(group, feed, FEED_TO_PROBE, feed->copy_index + 1);
+    feed->match = 0;
+    feed->has_copy = true;
+}
+
+void copy_discard(struct group *group) {
+    struct intake *intake = group->intake;
+    if (intake == NULL)
+        return;
+    if (intake->staged != NULL)
+        disk_log_discard(&intake->staged);
+    bytes_free(&intake->metadata);
+    slice_release(&intake->state);
+    free(intake);
+    group->intake = NULL;
+}
+
+static void take_begin(struct group *group, const struct note *note) {
+    copy_discard(group);
+    group->intake = memory_alloc(sizeof *group->intake);
+    *group->intake = (struct intake){.staged = disk_log_stage(group->disk),
+                                     .index = note->index,
+                                     .term = note->index_term,
+                                     .metadata = bytes_copy(note->extra),
+                                     .state = slice_retain(note->body)};
+    disk_log_watch(group->intake->staged, &group->task);
+}
+
+static void take_entry(struct intake *intake, const struct note *note) {
+    if (note->index <= intake->last_index || note->index > intake->index ||
+        note->entry_term < intake->last_term || note->entry_term > intake->term)
+        return;
+    struct disk_entry entry = note_entry(note, note->index);
+    disk_log_append(intake->staged, &entry, LOG_SYNC);
+    intake->last_index = note->index;
+    intake->last_term = note->entry_term;
+}
+
+/* A sound log that reaches the snapshot may hold later entries, which it has promised to keep. */
+static bool is_needed(const struct group *group, const struct intake *intake) {
+    if (group->health == HEALTH_NEEDS_COPY)
+        return true;
+    return intake->index > group->commit &&
+           (intake->index > disk_log_last(group->disk) ||
+            disk_log_term_at(group->disk, intake->index) != intake->term);
+}
+
+static void install(struct group *group, struct intake *intake) {
+    uint32_t leader = group->leader;
+    group_drop_snapshots(group);
+    disk_log_install(group->disk, &intake->staged,
+                     (struct disk_label){intake->index, intake->term, intake->metadata},
+                     intake->state.bytes);
+    if (group->health == HEALTH_NEEDS_COPY)
+        group->health = HEALTH_CATCHING_UP;
+    group->commit = group->log.committed = intake->index;
+    group->log.epoch++;
+    log_notify(&group->log);
+    engine_restart(group);
+    group_set_leader(group, leader);
+}
+
+void copy_receive(struct group *group, const struct note *note) {
+    if (note->type == NOTE_COPY_BEGIN) {
+        take_begin(group, note);
+    } else if (group->intake != NULL && note->type == NOTE_COPY_ENTRY) {
+        take_entry(group->intake, note);
+    } else if (group->intake != NULL) {
+        struct intake *intake = group->intake;
+        group->intake = NULL; /* or restarting the engine would discard it under us */
+        if (is_needed(group, intake))
+            install(group, intake);
+        group->intake = intake;
+        copy_discard(group);
+    }
+}
+
+void copy_acknowledge(struct group *group) {
+    struct intake *intake = group->intake;
+    if (intake == NULL || disk_log_stored(intake->staged) <= intake->acked)
+        return;
+    intake->acked = disk_log_stored(intake->staged);
+    groups_send(group, group->leader,
+                (struct note){.type = NOTE_COPY_ACK,
+                              .term = group->raft.current_term,
+                              .index = intake->acked});
+}

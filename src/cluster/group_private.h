@@ -1,0 +1,211 @@
+/* group_private.h: what the files behind group.h share.
+ *
+ * libraft decides: who may vote for whom, which entries a follower accepts, what is committed. The
+ * driver says when. Links are ordered and report every loss, and peers.h watches whole nodes, so a
+ * group needs no heartbeat and an idle one has no timer. The library's clock stands still, and is
+ * moved on only to make it start an election or step down.
+ *
+ *   groups.c    a node's groups; notes and node events on their way to them
+ *   group.c     the `struct log`, and a group's one task
+ *   engine.c    libraft, and every workaround for it
+ *   election.c  when to stand, and for whom to vote
+ *   leader.c    handing over, and changing the membership
+ *   feed.c      sending one follower the entries that it lacks
+ *   follower.c  taking entries, and repair after damage
+ *   copy.c      sending and receiving a snapshot with the entries that it keeps */
+#pragma once
+
+#include <raft.h>
+
+#include "base/id_map.h"
+#include "base/ring.h"
+#include "cluster/group.h"
+#include "cluster/membership.h"
+#include "cluster/note.h"
+#include "cluster/peers.h"
+#include "store/disk_log.h"
+
+struct groups {
+    struct os *os;
+    struct loop *loop;
+    struct store *store;
+    struct peers *peers;
+    struct id_map by_id; /* struct group */
+    struct group *catalog;
+    struct id_map in_flight; /* uint64_t, by node: bytes sent by all groups and not acknowledged */
+    struct buffer scratch;
+    bool is_draining;
+    void (*released)(void *ctx, uint64_t log_id, uint32_t node);
+    void *released_ctx;
+};
+
+enum feed_state {
+    FEED_DOWN,
+    FEED_TO_PROBE, /* where the two logs agree is not known */
+    FEED_PROBING,
+    FEED_STREAMING,
+    FEED_TO_COPY,
+    FEED_COPYING,
+};
+
+/* A leader's dealings with one follower. */
+struct feed {
+    uint32_t node;
+    enum feed_state state;
+    unsigned flags; /* of its last ack */
+    bool has_copy;  /* one was sent, so an ack that still asks for it is out of date */
+    uint64_t next, match;
+    uint64_t copy_index; /* of the snapshot that is being copied */
+    uint64_t told_commit;
+    struct ring flights; /* struct flight */
+    uint64_t flight_bytes;
+    uint64_t owed_bytes; /* appended since it was last heard to be down, and not yet sent */
+};
+
+/* What exists only while this replica leads. */
+struct reign {
+    uint64_t term;
+    uint64_t first_index; /* once this is committed, so is all that was inherited */
+    struct feed *feeds;
+    size_t feed_count;
+    uint32_t successor; /* to whom it is handing over */
+    uint64_t handover_ends_ms;
+    uint64_t release_due_ms;
+    uint64_t last_eager; /* the last entry that somebody waits for */
+};
+
+struct candidacy {
+    unsigned attempts;
+    uint64_t patience_ms; /* to wait before the next attempt, beyond this node's turn */
+    bool is_urgent;
+    bool has_yielded;
+    struct members grants; /* in this round */
+};
+
+enum health {
+    HEALTH_SOUND,
+    HEALTH_NEEDS_COPY,
+    HEALTH_CATCHING_UP, /* has the copy, but may once have promised to hold more */
+};
+
+/* A snapshot on its way in. */
+struct intake {
+    struct disk_log *staged;
+    uint64_t index, term;
+    struct bytes metadata;
+    struct slice state;
+    uint64_t last_index, last_term, acked; /* of its entries */
+};
+
+/* A snapshot of the machine's that waits for its entry to be committed. */
+struct waiting_snapshot {
+    struct log_snapshot snapshot;
+    size_t keep_count;
+    struct log_range keep[];
+};
+
+struct group {
+    struct log log;
+    struct groups *groups;
+    uint64_t id;
+    uint32_t self;
+    struct disk_log *disk;
+    struct raft raft;
+    uint64_t clock;
+    uint64_t commit; /* the highest that the library has reported */
+    struct members wanted;
+    struct membership membership; /* the latest in the log, committed or not */
+    struct task task;
+    struct timer timer;                    /* an election's, or on a leader a retry's */
+    struct ring held;                      /* struct held_note */
+    struct waiting_snapshot *snapshots[2]; /* the oldest and the newest */
+    bool is_machine_waiting;               /* for a read */
+
+    uint32_t leader;
+    struct reign *reign;
+    struct candidacy candidacy;
+    uint64_t acked; /* to the present leader */
+    bool owes_ack;
+    enum health health;
+    uint64_t repair_index; /* what it must reach to be sound again; 0 until a leader says */
+    struct intake *intake;
+};
+
+/* groups.c */
+void groups_send(struct group *group, uint32_t to, struct note note);
+void groups_tend_catalog(struct groups *groups);
+bool groups_has_forgotten(const struct groups *groups, uint32_t node);
+
+/* group.c */
+struct group *group_new(struct groups *groups, uint64_t log_id, const struct members *wanted);
+void group_found(struct group *group, const struct members *founders);
+void group_wake(struct group *group);
+void group_publish(struct group *group); /* brings `log` up to date */
+bool group_is_durable(const struct group *group);
+void group_send_when_durable(struct group *group, uint32_t to, struct note note);
+void group_set_leader(struct group *group, uint32_t leader);
+void group_announce(struct group *group);
+unsigned group_flags(const struct group *group);
+void group_drop_snapshots(struct group *group);
+
+/* engine.c */
+void engine_start(struct group *group);
+void engine_stop(struct group *group);
+void engine_restart(struct group *group); /* after the log was changed behind its back */
+void engine_sync(struct group *group);    /* reports what has been stored and committed */
+void engine_submit(struct group *group, struct disk_entry entry, enum log_durability durability);
+void engine_receive(struct group *group, uint32_t from, const struct note *note);
+void engine_campaign(struct group *group);
+void engine_step_down(struct group *group);
+void engine_note_snapshot(struct group *group, const struct membership *membership);
+void engine_set_vote(struct group *group, uint64_t term, uint32_t voted_for);
+uint32_t engine_owner(const struct disk_log *disk); /* the node that last voted in it, or 0 */
+bool engine_is_in_pre_vote(const struct group *group);
+struct membership engine_membership_at(const struct disk_log *disk, uint64_t index);
+
+/* election.c */
+bool election_has_quorum(const struct group *group);
+uint64_t election_rank(const struct group *group, uint32_t node); /* the lowest goes first */
+void election_reset(struct group *group, uint64_t patience_ms);
+void election_hurry(struct group *group);
+void election_run(struct group *group);
+void election_timeout(struct group *group);
+void election_asked(struct group *group, uint32_t from, const struct note *note);
+void election_answered(struct group *group, struct note answer, uint32_t to);
+void election_count(struct group *group, uint32_t from, const struct note *note);
+
+/* leader.c */
+void leader_begin(struct group *group);
+void leader_end(struct group *group); /* tells the followers */
+void leader_free(struct group *group);
+void leader_run(struct group *group);
+void leader_timeout(struct group *group);
+void leader_appended(struct group *group, size_t bytes, enum log_durability durability);
+void leader_restart_feed(struct group *group, uint32_t node);
+void leader_acked(struct group *group, uint32_t from, const struct note *note);
+struct feed *leader_feed(const struct group *group, uint32_t node);
+uint32_t leader_pick_successor(const struct group *group);
+
+/* feed.c */
+void feed_restart(struct group *group, struct feed *feed);
+void feed_enter(struct group *group, struct feed *feed, enum feed_state state, uint64_t next);
+void feed_free(struct group *group, struct feed *feed);
+void feed_run(struct group *group, struct feed *feed);
+void feed_acked(struct group *group, struct feed *feed, const struct note *ack);
+void feed_land(struct group *group, struct feed *feed, uint64_t index);
+bool feed_has_room(struct group *group, const struct feed *feed);
+void feed_send_entry(struct group *group, struct feed *feed, struct note note,
+                     struct disk_entry *entry);
+uint64_t feed_pin(const struct feed *feed);
+
+/* follower.c */
+void follower_append(struct group *group, uint32_t from, struct note note);
+void follower_ack(struct group *group, uint32_t to, struct note ack);
+void follower_run(struct group *group);
+bool follower_take_damage(struct group *group); /* false if nobody can repair it */
+
+/* copy.c */
+void copy_send(struct group *group, struct feed *feed);
+void copy_receive(struct group *group, const struct note *note);
+void copy_acknowledge(struct group *group);
+void copy_discard(struct group *group);

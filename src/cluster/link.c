@@ -1,0 +1,365 @@
+#include "cluster/peers_private.h"
+
+#include "os/os.h"
+
+/* Silence is counted in this node's own ticks, not read off the clock, so that a node that was
+ * itself stalled does not blame its peers. */
+enum {
+    CONTROL_SILENCE_TICKS = 13,
+    BULK_SILENCE_TICKS = 100,
+    BULK_BEAT_TICKS = 10,
+    REDIAL_TICKS = 3,
+    SETUP_TICKS = 50,
+    /* A node that is forgotten while it runs gets this long to hand over what it leads. */
+    FAREWELL_TICKS = 20,
+    GREETING_LINKS_MAX = 64,
+};
+
+static const struct wire_events control_events, bulk_events;
+
+static struct peer_link *link_at(struct list_node *node) {
+    return node != NULL ? container_of(node, struct peer_link, in_peers) : NULL;
+}
+
+struct peer_link *links_first(const struct peers *peers) {
+    return link_at(list_first(&peers->links));
+}
+
+struct peer_link *links_next(const struct peer_link *link) {
+    return link_at(list_next(&link->peers->links, &link->in_peers));
+}
+
+static bool is_dialer(const struct peer_link *link) {
+    return link->dialed.name[0] != '\0';
+}
+
+static void link_free(struct peer_link *link) {
+    list_remove(&link->in_peers);
+    wire_close(&link->control);
+    wire_close(&link->bulk);
+    free(link);
+}
+
+/* Lets the peer read our hello first, from which it learns why. */
+static void link_decline(struct peer_link *link) {
+    wire_close_after_sending(&link->control);
+    link_free(link);
+}
+
+static void link_drop(struct peer_link *link, const char *reason) {
+    struct peers *peers = link->peers;
+    struct peer_link was = *link;
+    link_free(link);
+    if (was.state == LINK_UP) {
+        logger_write(&peers->loop->logger, LEVEL_WARNING, "node %s is down: %s", was.node.name,
+                     reason);
+        peers_raise_down(peers, was.node.id);
+    } else if (is_dialer(&was)) {
+        formation_dial_failed(peers, &was.dialed, reason);
+    }
+}
+
+static struct peer_link *link_new(struct peers *peers, struct wire *control) {
+    struct peer_link *link = memory_zalloc(sizeof *link);
+    link->peers = peers;
+    link->control = control;
+    wire_watch(control, &control_events, link);
+    list_push_back(&peers->links, &link->in_peers);
+    return link;
+}
+
+static struct wire *dial(struct peers *peers, const struct contact *node) {
+    struct endpoint where = {.host = contact_host(node), .port = node->port};
+    return wire_dial(peers->os, where, peers->tls, peers->secret);
+}
+
+void links_dial(struct peers *peers, const struct contact *node) {
+    if (node->name[0] == '\0' || strcmp(node->name, peers->self.name) == 0)
+        return;
+    for (struct peer_link *link = links_first(peers); link != NULL; link = links_next(link)) {
+        if (strcmp(link->dialed.name, node->name) == 0 || strcmp(link->node.name, node->name) == 0)
+            return;
+    }
+    struct peer_link *link = link_new(peers, dial(peers, node));
+    link->dialed = *node;
+    link->token = os_random_u64(peers->os);
+}
+
+/* The configuration comes first, since an operator may have moved a node to another port. */
+static void dial_everyone(struct peers *peers) {
+    const struct roster *roster = &peers->identity.roster;
+    if (roster_has_forgotten(roster, peers->self.id))
+        return;
+    for (size_t i = 0; i < peers->seed_count; i++)
+        links_dial(peers, &peers->seeds[i]);
+    for (size_t i = 0; i < roster->node_count; i++)
+        links_dial(peers, &roster->nodes[i]);
+    links_dial(peers, &peers->identity.sponsor);
+    links_dial(peers, &peers->join.sponsor);
+}
+
+static void on_accepted(void *ctx, struct socket *socket) {
+    struct peers *peers = ctx;
+    struct peer_link *oldest = NULL;
+    size_t greeting = 0;
+    for (struct peer_link *link = links_first(peers); link != NULL; link = links_next(link)) {
+        if (link->state == LINK_GREETING && !is_dialer(link) && greeting++ == 0)
+            oldest = link;
+    }
+    if (greeting >= GREETING_LINKS_MAX)
+        link_free(oldest);
+    link_new(peers, wire_accept(peers->os, socket, peers->secret));
+}
+
+static void send_bare(struct wire *wire, enum frame_kind kind) {
+    wire_send(wire, (struct wire_frame){.kind = (uint8_t)kind});
+}
+
+static void send_hello(struct peer_link *link) {
+    struct peers *peers = link->peers;
+    struct buffer head = {0};
+    contact_encode(&peers->self, &head);
+    write_u64(&head, peers->identity.incarnation);
+    write_u64(&head, link->token);
+    roster_encode(&peers->identity.roster, &head);
+    wire_send(link->control, (struct wire_frame){.kind = FRAME_HELLO, .head = buffer_bytes(&head)});
+    buffer_free(&head);
+}
+
+static bool decode_hello(struct bytes head, struct hello *out) {
+    struct cursor in = cursor_over(head);
+    contact_decode(&in, &out->node);
+    out->incarnation = read_u64(&in);
+    out->token = read_u64(&in);
+    roster_decode(&in, &out->roster);
+    return cursor_is_done(&in) && out->node.id != 0 && out->node.name[0] != '\0';
+}
+
+static bool is_dialed_by_lower_id(const struct peer_link *link) {
+    return is_dialer(link) == (link->peers->self.id < link->node.id);
+}
+
+/* When both ends dial at once, both keep the link that the lower id opened. In every other case the
+ * newer link stands, since the peer would not have dialed if the older one still worked. */
+static bool displace_rival(struct peer_link *link) {
+    for (struct peer_link *rival = links_first(link->peers); rival != NULL;
+         rival = links_next(rival)) {
+        if (rival == link || rival->node.id != link->node.id)
+            continue;
+        if (rival->incarnation == link->incarnation && is_dialed_by_lower_id(rival) &&
+            !is_dialed_by_lower_id(link))
+            return false;
+        link_drop(rival, "it has connected anew");
+        break;
+    }
+    return true;
+}
+
+static void meet(struct peer_link *link, const struct hello *hello) {
+    struct peers *peers = link->peers;
+    link->node = hello->node;
+    link->incarnation = hello->incarnation;
+    if (!is_dialer(link)) {
+        link->token = hello->token;
+        send_hello(link);
+    }
+    enum verdict verdict = formation_meet(peers, link, hello);
+    if (verdict == MEET_ADOPTED) {
+        link_decline(link);
+        links_restart(peers);
+    } else if (verdict == MEET_REFUSED || !displace_rival(link)) {
+        link_decline(link);
+    } else if (verdict == MEET_STRANGER) {
+        link->state = LINK_STRANGER;
+        formation_step(peers);
+    } else {
+        link->state = LINK_ATTACHING;
+        if (is_dialer(link)) {
+            link->bulk = dial(peers, &link->dialed);
+            wire_watch(link->bulk, &bulk_events, link);
+        }
+    }
+}
+
+static void go_up(struct peer_link *link) {
+    link->state = LINK_UP;
+    logger_write(&link->peers->loop->logger, LEVEL_INFO, "node %s is up", link->node.name);
+    peers_raise_up(link->peers, link);
+}
+
+/* What looked like a new link is the bulk connection of one that waits for it. */
+static bool attach(struct peer_link *carrier, struct bytes head) {
+    struct cursor in = cursor_over(head);
+    uint64_t token = read_u64(&in);
+    struct peer_link *link = links_first(carrier->peers);
+    while (link != NULL &&
+           (link->state != LINK_ATTACHING || is_dialer(link) || link->token != token))
+        link = links_next(link);
+    if (link == NULL || !cursor_is_done(&in))
+        return false;
+    link->bulk = carrier->control;
+    wire_watch(link->bulk, &bulk_events, link);
+    carrier->control = NULL;
+    link_free(carrier);
+    /* On both, so that neither connection's first message overtakes the news. */
+    send_bare(link->control, FRAME_READY);
+    send_bare(link->bulk, FRAME_READY);
+    go_up(link);
+    return true;
+}
+
+static bool receive_greeting(struct peer_link *link, const struct wire_frame *frame) {
+    if (frame->kind == FRAME_ATTACH && !is_dialer(link))
+        return attach(link, frame->head);
+    struct hello hello;
+    if (frame->kind != FRAME_HELLO || !decode_hello(frame->head, &hello))
+        return false;
+    meet(link, &hello);
+    return true;
+}
+
+static bool receive_when_up(struct peer_link *link, const struct wire_frame *frame) {
+    struct peers *peers = link->peers;
+    if (frame->kind == FRAME_CALL || frame->kind == FRAME_REPLY || frame->kind == FRAME_NO_SERVICE)
+        return calls_receive(peers, link, frame);
+    if (frame->kind != FRAME_MESSAGE || frame->service >= PEER_SERVICE_COUNT)
+        return frame->kind == FRAME_READY;
+    const struct peer_events *events = &peers->services[frame->service].events;
+    if (events->received != NULL)
+        events->received(peers->services[frame->service].ctx, link->node.id, frame->head,
+                         frame->body);
+    return true;
+}
+
+/* False if the frame has no place here, in which case the link has not been touched. */
+static bool receive(struct peer_link *link, const struct wire_frame *frame) {
+    switch (link->state) {
+    case LINK_GREETING:
+        return receive_greeting(link, frame);
+    case LINK_STRANGER:
+        if (frame->kind == FRAME_PROPOSE && formation_consider(link->peers, frame->head))
+            links_restart(link->peers);
+        return frame->kind == FRAME_PROPOSE;
+    case LINK_ATTACHING:
+        if (frame->kind != FRAME_READY || !link->has_attached)
+            return false;
+        go_up(link);
+        return true;
+    case LINK_UP:
+        break;
+    }
+    return receive_when_up(link, frame);
+}
+
+static void on_frame(void *ctx, const struct wire_frame *frame) {
+    if (frame->kind != FRAME_BEAT && !receive(ctx, frame))
+        link_drop(ctx, "it broke the cluster protocol");
+}
+
+static void on_control_proven(void *ctx) {
+    if (is_dialer(ctx))
+        send_hello(ctx);
+}
+
+static void on_bulk_proven(void *ctx) {
+    struct peer_link *link = ctx;
+    uint8_t token[sizeof link->token];
+    store_u64(token, link->token);
+    wire_send(link->bulk, (struct wire_frame){.kind = FRAME_ATTACH, .head = {token, sizeof token}});
+    link->has_attached = true;
+}
+
+static void raise_drained(struct peer_link *link, bool bulk) {
+    struct peers *peers = link->peers;
+    for (enum peer_service i = 0; i < PEER_SERVICE_COUNT; i++) {
+        if (peers_uses_bulk(i) != bulk || (link->awaiting_drain & 1U << i) == 0)
+            continue;
+        link->awaiting_drain &= ~(1U << i);
+        if (peers->services[i].events.drained != NULL)
+            peers->services[i].events.drained(peers->services[i].ctx, link->node.id);
+    }
+}
+
+static void on_control_drained(void *ctx) {
+    raise_drained(ctx, false);
+}
+
+static void on_bulk_drained(void *ctx) {
+    raise_drained(ctx, true);
+}
+
+static void on_failed(void *ctx, const char *reason, bool refused) {
+    struct peer_link *link = ctx;
+    if (refused && is_dialer(link))
+        peers_complain(link->peers, "cannot connect to node %s: %s", link->dialed.name, reason);
+    else if (refused)
+        peers_complain(link->peers, "refused a cluster connection from %s: %s",
+                       socket_peer_address(wire_socket(link->control)).host, reason);
+    link_drop(link, reason);
+}
+
+static const struct wire_events control_events = {on_control_proven, on_frame, on_control_drained,
+                                                  on_failed};
+static const struct wire_events bulk_events = {on_bulk_proven, on_frame, on_bulk_drained,
+                                               on_failed};
+
+/* Returns why the link must end, or NULL. */
+static const char *link_tick(struct peer_link *link) {
+    const struct roster *roster = &link->peers->identity.roster;
+    link->age_ticks++;
+    if (link->state == LINK_GREETING || link->state == LINK_ATTACHING)
+        return link->age_ticks > SETUP_TICKS ? "it did not answer in time" : NULL;
+    if (wire_tick(link->control) > CONTROL_SILENCE_TICKS ||
+        (link->bulk != NULL && wire_tick(link->bulk) > BULK_SILENCE_TICKS))
+        return "it has fallen silent";
+    if (roster_has_forgotten(roster, link->node.id) && ++link->ticks_forgotten > FAREWELL_TICKS)
+        return "it has been removed from the cluster";
+    send_bare(link->control, FRAME_BEAT);
+    if (link->bulk != NULL && link->age_ticks % BULK_BEAT_TICKS == 0)
+        send_bare(link->bulk, FRAME_BEAT);
+    return NULL;
+}
+
+static void tick(struct timer *timer) {
+    struct peers *peers = container_of(timer, struct peers, tick);
+    for (struct peer_link *link = links_first(peers), *next; link != NULL; link = next) {
+        next = links_next(link);
+        const char *reason = link_tick(link);
+        if (reason != NULL)
+            link_drop(link, reason);
+    }
+    if (++peers->ticks % REDIAL_TICKS == 0)
+        dial_everyone(peers);
+    formation_step(peers);
+    timer_start(peers->loop, timer, PEERS_TICK_MS);
+}
+
+bool links_start(struct peers *peers, const char *host, struct error *err) {
+    struct endpoint where = {.host = host, .port = peers->self.port};
+    peers->listener = listener_open(peers->os, where, peers->tls, on_accepted, peers, err);
+    if (peers->listener == NULL)
+        return false;
+    peers->tick.run = tick;
+    timer_start(peers->loop, &peers->tick, PEERS_TICK_MS);
+    dial_everyone(peers);
+    return true;
+}
+
+static void free_links(struct peers *peers) {
+    for (struct peer_link *link = links_first(peers), *next; link != NULL; link = next) {
+        next = links_next(link);
+        link_free(link);
+    }
+}
+
+void links_restart(struct peers *peers) {
+    assert(peers->up.count == 0);
+    free_links(peers);
+    dial_everyone(peers);
+}
+
+void links_stop(struct peers *peers) {
+    free_links(peers);
+    listener_close(&peers->listener);
+    timer_stop(peers->loop, &peers->tick);
+}

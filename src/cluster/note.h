@@ -1,0 +1,62 @@
+/* note.h: what the replicas of a group say to each other. Every type has the same layout,
+ * and leaves at zero the fields that it does not list. */
+#pragma once
+
+#include "base/buffer.h"
+#include "store/disk_log.h"
+
+/* The numbers are part of the protocol. */
+enum note_type {
+    NOTE_PRESENT = 1, /* I have opened, or my state has changed: if you lead, probe me */
+    NOTE_ASK_VOTE,    /* index and index_term, of the candidate's last entry; PRE_VOTE */
+    NOTE_VOTE,        /* PRE_VOTE, GRANTED, REPAIRING */
+    NOTE_ACK,      /* index: synced, or with `rejected` a hint; REPAIRING, NEEDS_COPY, DRAINING */
+    NOTE_COPY_ACK, /* index: of the last copied entry that is synced */
+    /* The rest come from a leader, and keep their order. */
+    NOTE_APPEND,     /* index and index_term, of the entry before; commit, last; an entry; PROBE */
+    NOTE_RESIGN,     /* successor */
+    NOTE_COPY_BEGIN, /* index, index_term and `extra`: a snapshot's label. The body is its state */
+    NOTE_COPY_ENTRY, /* index; an entry */
+    NOTE_COPY_END,
+    NOTE_TYPE_END
+};
+
+enum note_flag {
+    NOTE_PRE_VOTE = 1 << 0,
+    NOTE_GRANTED = 1 << 1,
+    NOTE_REPAIRING = 1 << 2,
+    NOTE_NEEDS_COPY = 1 << 3,
+    NOTE_DRAINING = 1 << 4,
+    NOTE_PROBE = 1 << 5, /* asks for an ack even if it says nothing new */
+    NOTE_LAZY = 1 << 6,  /* the entry is LOG_LAZY */
+};
+
+enum entry_type { ENTRY_COMMAND = 0, ENTRY_BARRIER, ENTRY_MEMBERSHIP, ENTRY_TYPE_END };
+
+struct note {
+    enum note_type type;
+    unsigned flags;
+    uint64_t log_id, term;
+    uint64_t index, index_term;
+    uint64_t rejected; /* the index of the entry that did not match */
+    uint64_t commit, last;
+    uint32_t successor;
+    /* An entry, if entry_term is not 0. `extra` is its head. */
+    uint64_t entry_term;
+    enum entry_type entry_type;
+    struct bytes extra;
+    struct slice body;
+};
+
+static inline bool note_has(const struct note *note, enum note_flag flag) {
+    return (note->flags & flag) != 0;
+}
+
+void note_encode(const struct note *note, struct buffer *head);
+
+/* The note borrows from `head` and `body`. False if it is malformed or contradicts itself. */
+bool note_decode(struct bytes head, struct slice body, struct note *out);
+
+/* Each borrows from the other. */
+struct disk_entry note_entry(const struct note *note, uint64_t index);
+void note_set_entry(struct note *note, const struct disk_entry *entry);

@@ -1,0 +1,138 @@
+/* peers_private.h: what the files behind peers.h share, and what groups need beyond it.
+ *
+ *   peers.c      the public face: identity, services, sending
+ *   link.c       dialing, meeting, heartbeats: a link's way from first byte to `up` and `down`
+ *   formation.c  which cluster this node belongs to, and who else does
+ *   calls.c      requests and replies */
+#pragma once
+
+#include "base/id_map.h"
+#include "base/loop.h"
+#include "cluster/identity.h"
+#include "cluster/peers.h"
+#include "cluster/wire.h"
+
+enum { PEERS_TICK_MS = 100 };
+
+enum frame_kind {
+    FRAME_HELLO = 1, /* first on a control connection, from each end: a struct hello */
+    FRAME_ATTACH,    /* first on a bulk connection: the token of its link */
+    FRAME_READY,     /* from the accepting end, on both connections */
+    FRAME_PROPOSE,   /* between nodes that have no cluster: the roster of a new one */
+    FRAME_BEAT,
+    FRAME_MESSAGE,
+    FRAME_CALL,  /* the head is the call's number */
+    FRAME_REPLY, /* likewise */
+    FRAME_NO_SERVICE,
+};
+
+struct hello {
+    struct contact node;
+    uint64_t incarnation, token;
+    struct roster roster;
+};
+
+enum link_state {
+    LINK_GREETING,  /* no hello yet */
+    LINK_STRANGER,  /* neither end has a cluster */
+    LINK_ATTACHING, /* the bulk connection is on its way */
+    LINK_UP,
+};
+
+/* Two connections to one peer, both opened by the same end. Losing either ends the link. */
+struct peer_link {
+    struct peers *peers;
+    struct list_node in_peers;
+    enum link_state state;
+    struct wire *control, *bulk;
+    struct contact dialed; /* has no name if the peer dialed */
+    struct contact node;   /* from its hello */
+    uint64_t token;
+    uint64_t incarnation;
+    bool has_attached; /* the dialer has sent FRAME_ATTACH */
+    unsigned age_ticks;
+    unsigned ticks_forgotten;
+    unsigned awaiting_drain; /* a bit for each service */
+};
+
+struct formation {
+    uint64_t wait_ends_ms; /* for the seeds that are missing; 0 without a majority */
+    uint64_t proposal_ends_ms;
+};
+
+struct join {
+    struct contact sponsor;
+    void (*done)(void *ctx, const struct error *err); /* NULL if no join is under way */
+    void *ctx;
+};
+
+/* The last complaint about a node, so that a lasting fault is logged once and not on every dial. */
+struct complaint {
+    uint64_t digest, at_ms;
+};
+
+struct peers {
+    struct os *os;
+    struct loop *loop;
+    char *data_dir;
+    struct contact self;
+    struct identity identity;
+    struct contact seeds[CLUSTER_NODES_MAX];
+    size_t seed_count;
+    struct bytes secret;
+    struct tls_context *tls;
+    struct listener *listener;
+
+    struct list links;
+    struct id_map up;           /* struct peer_link, by node */
+    struct id_map incarnations; /* uint64_t, by node */
+    struct timer tick;
+    uint64_t ticks;
+    struct complaint complaints[CLUSTER_NODES_MAX];
+    struct formation formation;
+    struct join join;
+    struct task announce; /* raises members_changed */
+
+    struct {
+        struct peer_events events;
+        void *ctx;
+    } services[PEER_SERVICE_COUNT];
+    struct id_map calls; /* struct peer_call, by number */
+    uint64_t last_call;
+};
+
+/* peers.c */
+struct wire *peers_wire(const struct peers *peers, uint32_t to, enum peer_service service);
+bool peers_uses_bulk(enum peer_service service);
+void peers_raise_up(struct peers *peers, struct peer_link *link);
+void peers_raise_down(struct peers *peers, uint32_t node);
+void peers_save(struct peers *peers); /* and announces the change; halts the node on failure */
+__attribute__((format(printf, 2, 3))) void peers_complain(struct peers *peers, const char *format,
+                                                          ...);
+
+/* link.c */
+bool links_start(struct peers *peers, const char *host, struct error *err);
+void links_stop(struct peers *peers);
+void links_restart(struct peers *peers); /* after adopting a cluster, which each hello must say */
+struct peer_link *links_first(const struct peers *peers);
+struct peer_link *links_next(const struct peer_link *link);
+void links_dial(struct peers *peers, const struct contact *node);
+
+/* formation.c */
+enum verdict { MEET_STRANGER, MEET_MEMBER, MEET_REFUSED, MEET_ADOPTED };
+void formation_start(struct peers *peers);
+void formation_step(struct peers *peers);
+enum verdict formation_meet(struct peers *peers, const struct peer_link *link,
+                            const struct hello *hello);
+bool formation_consider(struct peers *peers, struct bytes proposal); /* true if it is adopted */
+void formation_dial_failed(struct peers *peers, const struct contact *node, const char *reason);
+
+/* calls.c */
+bool calls_receive(struct peers *peers, const struct peer_link *link,
+                   const struct wire_frame *frame);
+void calls_fail(struct peers *peers, uint32_t node);
+void calls_free(struct peers *peers);
+
+/* For groups. A node whose identity file was lost takes back the id that its logs bear. */
+void peers_reclaim_id(struct peers *peers, uint32_t id, bool is_alone);
+void peers_finish_reset(struct peers *peers);
