@@ -1,8 +1,11 @@
 /* A follower that the log cannot bring up to date gets a copy: the snapshot, and the entries before
- * it that are still there. The leader reads them no faster than the follower syncs them, and goes
- * on working meanwhile. The follower keeps what it had until the copy replaces it, in one commit.
+ * it that are still there and that the follower lacks. The leader reads them no faster than the
+ * follower syncs them, and goes on working meanwhile. The follower keeps what it had until the copy
+ * replaces it, in one commit.
  */
 #include "cluster/group_private.h"
+
+#include "base/numbers.h"
 
 static bool send_begin(struct group *group, struct feed *feed) {
     struct disk_label label = disk_log_label(group->disk);
@@ -13,15 +16,17 @@ static bool send_begin(struct group *group, struct feed *feed) {
     if (result != LOG_FOUND)
         return false;
     assert(snapshot.index == label.index);
+    uint64_t kept = min_u64(feed->settled, label.index);
     groups_send(group, feed->node,
                 (struct note){.type = NOTE_COPY_BEGIN,
                               .term = group->reign->term,
                               .index = label.index,
                               .index_term = label.term,
+                              .commit = kept,
                               .extra = label.metadata,
                               .body = snapshot.state});
     slice_release(&snapshot.state);
-    feed_enter(group, feed, FEED_COPYING, 1);
+    feed_enter(group, feed, FEED_COPYING, kept + 1);
     feed->copy_index = label.index;
     feed->owed_bytes = 0;
     return true;
@@ -80,6 +85,8 @@ static void take_begin(struct group *group, const struct note *note) {
     *group->intake = (struct intake){.staged = disk_log_stage(group->disk),
                                      .index = note->index,
                                      .term = note->index_term,
+                                     .kept = note->commit,
+                                     .last_index = note->commit,
                                      .metadata = bytes_copy(note->extra),
                                      .state = slice_retain(note->body)};
     disk_log_watch(group->intake->staged, &group->task);
@@ -98,8 +105,8 @@ static void take_entry(struct intake *intake, const struct note *note) {
 /* A sound log that reaches the snapshot may hold later entries, which it has promised to keep. */
 static bool is_needed(const struct group *group, const struct intake *intake) {
     if (group->health == HEALTH_NEEDS_COPY)
-        return true;
-    return intake->index > group->commit &&
+        return intake->kept == 0;
+    return intake->kept <= group->commit && intake->index > group->commit &&
            (intake->index > disk_log_last(group->disk) ||
             disk_log_term_at(group->disk, intake->index) != intake->term);
 }
@@ -107,7 +114,7 @@ static bool is_needed(const struct group *group, const struct intake *intake) {
 static void install(struct group *group, struct intake *intake) {
     uint32_t leader = group->leader;
     group_drop_snapshots(group);
-    disk_log_install(group->disk, &intake->staged,
+    disk_log_install(group->disk, intake->kept, &intake->staged,
                      (struct disk_label){intake->index, intake->term, intake->metadata},
                      intake->state.bytes);
     if (group->health == HEALTH_NEEDS_COPY)

@@ -60,14 +60,8 @@ struct membership engine_membership_at(const struct disk_log *disk, uint64_t ind
     return membership_decode(label.metadata, &membership) ? membership : (struct membership){0};
 }
 
-/* The upper half of the stored vote names the replica's own node: see peers_reclaim_id. */
 void engine_set_vote(struct group *group, uint64_t term, uint32_t voted_for) {
-    disk_log_set_vote(group->disk,
-                      (struct disk_vote){term, (uint64_t)group->self << 32 | voted_for});
-}
-
-uint32_t engine_owner(const struct disk_log *disk) {
-    return (uint32_t)(disk_log_vote(disk).voted_for >> 32);
+    disk_log_set_vote(group->disk, (struct disk_vote){term, voted_for});
 }
 
 static void send_message(struct group *group, const struct raft_message *message) {

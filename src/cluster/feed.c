@@ -2,10 +2,8 @@
 
 #include "base/numbers.h"
 
-/* What may be sent and not yet synced. A feed with nothing in flight may always send one entry, so
- * no group starves and each is woken by its own acks. */
-#define FEED_WINDOW_BYTES (4 * MIB)
-#define NODE_WINDOW_BYTES (32 * MIB)
+enum { WINDOWS_PER_NODE = 8 }; /* for all groups together */
+
 /* A follower that falls further behind than this no longer keeps the leader from deleting. */
 #define PINNED_BYTES_MAX GIB
 enum { FLIGHT_OVERHEAD_BYTES = 256 };
@@ -23,9 +21,12 @@ static uint64_t *node_bytes(struct group *group, const struct feed *feed) {
     return bytes;
 }
 
+/* A feed with nothing in flight may always send one entry, so no group starves and each is woken by
+ * its own acks. */
 bool feed_has_room(struct group *group, const struct feed *feed) {
+    uint64_t window = group->groups->window_bytes;
     return feed->flights.count == 0 ||
-           (feed->flight_bytes < FEED_WINDOW_BYTES && *node_bytes(group, feed) < NODE_WINDOW_BYTES);
+           (feed->flight_bytes < window && *node_bytes(group, feed) < WINDOWS_PER_NODE * window);
 }
 
 void feed_send_entry(struct group *group, struct feed *feed, struct note note,
@@ -147,6 +148,7 @@ void feed_acked(struct group *group, struct feed *feed, const struct note *ack) 
     if (feed->state != FEED_PROBING && feed->state != FEED_STREAMING)
         return;
     feed->flags = ack->flags;
+    feed->settled = note_has(ack, NOTE_NEEDS_COPY) ? 0 : ack->commit;
     if (note_has(ack, NOTE_NEEDS_COPY)) {
         if (!feed->has_copy)
             feed->state = FEED_TO_COPY;
@@ -161,8 +163,6 @@ void feed_acked(struct group *group, struct feed *feed, const struct note *ack) 
 }
 
 uint64_t feed_pin(const struct feed *feed) {
-    if (feed->state == FEED_COPYING)
-        return feed->next;
-    return feed->state != FEED_DOWN && feed->owed_bytes <= PINNED_BYTES_MAX ? feed->next
-                                                                            : DISK_LOG_UNPINNED;
+    bool is_near = feed->state != FEED_DOWN && feed->owed_bytes <= PINNED_BYTES_MAX;
+    return is_near || feed->state == FEED_COPYING ? feed->next : DISK_LOG_UNPINNED;
 }

@@ -32,6 +32,7 @@ void follower_ack(struct group *group, uint32_t to, struct note ack) {
     group->owes_ack = false;
     group->acked = ack.rejected == 0 ? ack.index : 0;
     ack.flags = group_flags(group);
+    ack.commit = group->log.committed;
     group_send_when_durable(group, to, ack);
 }
 

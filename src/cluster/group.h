@@ -19,6 +19,9 @@ struct store;
 struct groups *groups_new(struct os *os, struct store *store, struct peers *peers);
 void groups_free(struct groups **groups);
 
+/* How much a leader may have sent to a follower that has not synced it: 4 MiB at first. */
+void groups_set_window_bytes(struct groups *groups, uint64_t bytes);
+
 /* Opens this node's replica, making it if there is none. Every node that `members` lists does so,
  * with the same id, which is never used for another log. */
 struct group *group_open(struct groups *groups, uint64_t log_id, const struct members *members);

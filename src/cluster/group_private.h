@@ -33,6 +33,7 @@ struct groups {
     struct id_map by_id; /* struct group */
     struct group *catalog;
     struct id_map in_flight; /* uint64_t, by node: bytes sent by all groups and not acknowledged */
+    uint64_t window_bytes;
     struct buffer scratch;
     bool is_draining;
     void (*released)(void *ctx, uint64_t log_id, uint32_t node);
@@ -55,6 +56,7 @@ struct feed {
     unsigned flags; /* of its last ack */
     bool has_copy;  /* one was sent, so an ack that still asks for it is out of date */
     uint64_t next, match;
+    uint64_t settled;    /* what it knows to be committed, which a copy can leave out */
     uint64_t copy_index; /* of the snapshot that is being copied */
     uint64_t told_commit;
     struct ring flights; /* struct flight */
@@ -92,6 +94,7 @@ enum health {
 struct intake {
     struct disk_log *staged;
     uint64_t index, term;
+    uint64_t kept; /* our own entries stay, up to here */
     struct bytes metadata;
     struct slice state;
     uint64_t last_index, last_term, acked; /* of its entries */
@@ -159,7 +162,7 @@ void engine_campaign(struct group *group);
 void engine_step_down(struct group *group);
 void engine_note_snapshot(struct group *group, const struct membership *membership);
 void engine_set_vote(struct group *group, uint64_t term, uint32_t voted_for);
-uint32_t engine_owner(const struct disk_log *disk); /* the node that last voted in it, or 0 */
+
 bool engine_is_in_pre_vote(const struct group *group);
 struct membership engine_membership_at(const struct disk_log *disk, uint64_t index);
 

@@ -5,6 +5,7 @@
 
 /* Followers that are not the successor wait this long before they stand themselves. */
 enum { SUCCESSION_PATIENCE_MS = 300 };
+enum { FEED_WINDOW_BYTES = 4 << 20 };
 
 static bool is_from_leader(const struct note *note) {
     return note->type >= NOTE_APPEND;
@@ -140,15 +141,27 @@ static void destroy_every_log(struct store *store) {
     free(ids);
 }
 
+/* The catalog's log bears the id of its node, without which a lost identity file would leave every
+ * log waiting for a voter that no longer exists. */
+static void settle_owner(struct groups *groups, struct disk_log *disk,
+                         const struct membership *membership) {
+    struct cursor note = cursor_over(disk_log_note(disk));
+    uint32_t owner = read_u32(&note);
+    uint8_t self[sizeof owner];
+    store_u32(self, peers_self(groups->peers));
+    if (owner == 0)
+        disk_log_set_note(disk, (struct bytes){self, sizeof self});
+    else if (owner != peers_self(groups->peers))
+        peers_reclaim_id(groups->peers, owner,
+                         membership_is_sole(membership, owner) && membership->standbys.count == 0);
+}
+
 struct group *group_open_catalog(struct groups *groups, uint64_t log_id) {
     if (groups->peers->identity.must_reset)
         destroy_every_log(groups->store);
     struct disk_log *disk = disk_log_open(groups->store, log_id);
     struct membership membership = engine_membership_at(disk, disk_log_last(disk));
-    uint32_t owner = engine_owner(disk);
-    if (owner != 0 && owner != peers_self(groups->peers))
-        peers_reclaim_id(groups->peers, owner,
-                         membership_is_sole(&membership, owner) && membership.standbys.count == 0);
+    settle_owner(groups, disk, &membership);
     struct members members = catalog_members(groups, &membership);
     groups->catalog = group_new(groups, log_id, &members);
     groups_tend_catalog(groups);
@@ -163,7 +176,11 @@ struct groups *groups_new(struct os *os, struct store *store, struct peers *peer
                                                .members_changed = on_members_changed};
     static const struct peer_events bulk = {.received = on_received};
     struct groups *groups = memory_alloc(sizeof *groups);
-    *groups = (struct groups){.os = os, .loop = os_loop(os), .store = store, .peers = peers};
+    *groups = (struct groups){.os = os,
+                              .loop = os_loop(os),
+                              .store = store,
+                              .peers = peers,
+                              .window_bytes = FEED_WINDOW_BYTES};
     peers_serve(peers, PEER_RAFT_CONTROL, &control, groups);
     peers_serve(peers, PEER_RAFT_BULK, &bulk, groups);
     return groups;
@@ -188,6 +205,10 @@ void groups_free(struct groups **groups) {
     buffer_free(&g->scratch);
     free(g);
     *groups = NULL;
+}
+
+void groups_set_window_bytes(struct groups *groups, uint64_t bytes) {
+    groups->window_bytes = bytes;
 }
 
 struct group *groups_find(const struct groups *groups, uint64_t log_id) {

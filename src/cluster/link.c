@@ -69,7 +69,7 @@ static struct peer_link *link_new(struct peers *peers, struct wire *control) {
 }
 
 static struct wire *dial(struct peers *peers, const struct contact *node) {
-    struct endpoint where = {.host = contact_host(node), .port = node->port};
+    struct endpoint where = {.host = contact_host(node), .port = node->port, .is_essential = true};
     return wire_dial(peers->os, where, peers->tls, peers->secret);
 }
 
@@ -335,7 +335,7 @@ static void tick(struct timer *timer) {
 }
 
 bool links_start(struct peers *peers, const char *host, struct error *err) {
-    struct endpoint where = {.host = host, .port = peers->self.port};
+    struct endpoint where = {.host = host, .port = peers->self.port, .is_essential = true};
     peers->listener = listener_open(peers->os, where, peers->tls, on_accepted, peers, err);
     if (peers->listener == NULL)
         return false;

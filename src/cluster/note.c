@@ -45,7 +45,8 @@ static bool is_sound(const struct note *note) {
                (note->entry_term == 0 ||
                 (note->entry_term >= note->index_term && has_sound_entry(note)));
     case NOTE_COPY_BEGIN:
-        return has_position && (note->index == 0 || membership_decode(note->extra, &membership));
+        return has_position && note->commit <= note->index &&
+               (note->index == 0 || membership_decode(note->extra, &membership));
     case NOTE_COPY_ENTRY:
         return has_sound_entry(note);
     default:

@@ -10,12 +10,14 @@ enum note_type {
     NOTE_PRESENT = 1, /* I have opened, or my state has changed: if you lead, probe me */
     NOTE_ASK_VOTE,    /* index and index_term, of the candidate's last entry; PRE_VOTE */
     NOTE_VOTE,        /* PRE_VOTE, GRANTED, REPAIRING */
-    NOTE_ACK,      /* index: synced, or with `rejected` a hint; REPAIRING, NEEDS_COPY, DRAINING */
+    NOTE_ACK, /* index: synced, or with `rejected` a hint; commit; REPAIRING, NEEDS_COPY, DRAINING
+               */
     NOTE_COPY_ACK, /* index: of the last copied entry that is synced */
     /* The rest come from a leader, and keep their order. */
     NOTE_APPEND,     /* index and index_term, of the entry before; commit, last; an entry; PROBE */
     NOTE_RESIGN,     /* successor */
-    NOTE_COPY_BEGIN, /* index, index_term and `extra`: a snapshot's label. The body is its state */
+    NOTE_COPY_BEGIN, /* index, index_term and `extra`: a snapshot's label; the body, its state;
+                      * commit: up to where the follower keeps its own entries */
     NOTE_COPY_ENTRY, /* index; an entry */
     NOTE_COPY_END,
     NOTE_TYPE_END

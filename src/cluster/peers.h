@@ -80,7 +80,8 @@ enum peer_service {
     PEER_QUEUE_MAIL = 3,
     PEER_ADMIN = 4,
     PEER_ALARMS = 5,
-    PEER_OPERATOR = 6, /* changes of membership */
+    PEER_OPERATOR = 6,     /* changes of membership */
+    PEER_CLIENT_TALLY = 7, /* connections and channels by user and vhost, for their limits */
     PEER_SERVICE_COUNT
 };
 
