@@ -16,11 +16,18 @@ struct channel;
 struct connection;
 struct session;
 
+/* Bodies are counted by size, each in the first bucket that it fits, or else in the last. */
+enum { SIZE_BUCKETS = 9 };
+static const uint64_t SIZE_BUCKET_BOUNDS[SIZE_BUCKETS - 1] = {
+    100, 1000, 10000, 100000, 1000000, 10000000, 50000000, 100000000};
+
 struct amqp_server_facts {
     uint64_t connections, channels; /* now */
     uint64_t publishers;            /* channels that have published */
     uint64_t connections_opened, connections_closed, channels_opened, channels_closed;
     uint64_t logins_succeeded, logins_failed;
+    uint64_t queues_declared; /* passive declarations aside */
+    uint64_t size_buckets[SIZE_BUCKETS], size_total_bytes;
     uint64_t received_bytes, sent_bytes; /* of connections past and present */
 };
 
@@ -50,7 +57,7 @@ struct channel_facts {
     uint16_t prefetch_count, global_prefetch_count;
     uint64_t messages_uncommitted, acks_uncommitted;
     /* Its consumers, and its counts of messages: see broker/session.h. NULL while closing. */
-    const struct session *session;
+    struct session *session;
 };
 
 /* The connection with the lowest id above `after_id`, or NULL; start from 0. Only connections that

@@ -1,0 +1,124 @@
+/* Back-pressure in both directions, and heartbeats.
+ *
+ * A client that reads slowly first stops getting deliveries. It is still read from, since it may be
+ * unable to read until its own write completes. Only one that also leaves megabytes of replies
+ * unread is no longer listened to. */
+#include "amqp/frame.h"
+#include "base/numbers.h"
+#include "client/channel.h"
+
+static const size_t BACKLOG_LIMIT = 512 * KIB;
+static const size_t UNREAD_REPLIES_LIMIT = 8 * MIB;
+static const size_t HELD_FRAMES_LIMIT = 256 * KIB;
+
+bool connection_is_swamped(const struct connection *connection) {
+    return connection->unread_reply_bytes > UNREAD_REPLIES_LIMIT;
+}
+
+void connection_throttle(struct connection *connection) {
+    bool should_pause =
+        connection->state == CONNECTION_RUNNING &&
+        (connection->is_blocked || connection->congested_channels > 0 ||
+         connection->held_bytes > HELD_FRAMES_LIMIT || connection_is_swamped(connection));
+    if (should_pause == connection->is_paused)
+        return;
+    connection->is_paused = should_pause;
+    if (should_pause)
+        socket_pause(connection->socket);
+    else
+        socket_resume(connection->socket);
+}
+
+static void set_backed_up(struct connection *connection, bool is_backed_up) {
+    connection->is_backed_up = is_backed_up;
+    for (size_t i = 0; i < connection->channel_count; i++)
+        channel_set_room(connection->channels[i], connection_has_room(connection));
+}
+
+void connection_wrote(struct connection *connection, size_t reply_bytes) {
+    if (connection->is_cut_off)
+        return;
+    if (connection->is_backed_up) {
+        connection->unread_reply_bytes += reply_bytes;
+        connection_throttle(connection);
+    } else if (socket_backlog(connection->socket) > BACKLOG_LIMIT) {
+        set_backed_up(connection, true);
+        socket_await_drain(connection->socket);
+    }
+}
+
+void connection_drained(void *context) {
+    struct connection *connection = context;
+    bool was_swamped = connection_is_swamped(connection);
+    connection->unread_reply_bytes = 0;
+    set_backed_up(connection, false);
+    for (size_t i = 0; was_swamped && i < connection->channel_count; i++)
+        channel_wake(connection->channels[i]);
+    connection_throttle(connection);
+}
+
+void connection_send(struct connection *connection, uint16_t channel, const struct method *method) {
+    struct buffer *out = socket_output(connection->socket);
+    size_t before = out->len;
+    method_put(out, channel, method);
+    connection_wrote(connection, out->len - before);
+}
+
+void connection_block(struct connection *connection) {
+    const char *reason = alarms_reason(alarms_in_cluster(connection->server->options.alarms));
+    if (connection->traits & TRAIT_HEARS_BLOCKED)
+        connection_send(
+            connection, 0,
+            &(struct method){.id = METHOD_CONNECTION_BLOCKED, .reason = bytes_of(reason)});
+    connection->is_blocked = true;
+    connection_throttle(connection);
+}
+
+void connection_unblock(struct connection *connection) {
+    if (!connection->is_blocked || connection->state != CONNECTION_RUNNING)
+        return;
+    if (connection->traits & TRAIT_HEARS_BLOCKED)
+        connection_send(connection, 0, &(struct method){.id = METHOD_CONNECTION_UNBLOCKED});
+    connection->is_blocked = false;
+    connection_throttle(connection);
+}
+
+/* A tick is half the negotiated timeout, and a peer is dead after two timeouts of silence. */
+enum { TICK_MS_PER_SECOND = 500, FATAL_SILENT_TICKS = 4 };
+
+/* A paused client cannot be heard. It gets the benefit of the doubt, unless it is paused for not
+ * reading: then it must at least be seen to read. */
+static bool shows_life(const struct connection *connection, struct socket_traffic traffic) {
+    if (connection_is_swamped(connection))
+        return traffic.sent_bytes != connection->sent_mark;
+    return connection->is_paused || traffic.received_bytes != connection->received_mark;
+}
+
+static void heartbeat_tick(struct timer *timer) {
+    struct connection *connection = container_of(timer, struct connection, timer);
+    struct socket *socket = connection->socket;
+    struct socket_traffic traffic = socket_traffic(socket);
+    connection->silent_ticks = shows_life(connection, traffic) ? 0 : connection->silent_ticks + 1;
+    if (connection->silent_ticks >= FATAL_SILENT_TICKS) {
+        connection_log(connection, LEVEL_ERROR,
+                       "closed: missed heartbeats from client, timeout: %us",
+                       connection->heartbeat_s);
+        connection_hang_up(connection, (struct bytes){0});
+        connection_drained(connection);
+        return;
+    }
+    if (traffic.sent_bytes == connection->written_mark && socket_backlog(socket) == 0)
+        frame_put(socket_output(socket), FRAME_HEARTBEAT, 0, (struct bytes){0});
+    connection->received_mark = traffic.received_bytes;
+    connection->sent_mark = traffic.sent_bytes;
+    connection->written_mark = traffic.sent_bytes + socket_backlog(socket);
+    heartbeat_start(connection);
+}
+
+void heartbeat_start(struct connection *connection) {
+    if (connection->heartbeat_s == 0)
+        return;
+    connection->timer.run = heartbeat_tick;
+    timer_start(connection->server->loop, &connection->timer,
+                (uint64_t)connection->heartbeat_s * TICK_MS_PER_SECOND);
+}
