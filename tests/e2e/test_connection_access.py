@@ -56,7 +56,8 @@ def test_a_revoked_right_ends_a_running_consumer(dial, http, vhost, login):
     wire.expect_close(403, "ACCESS_REFUSED - *access to queue *", spec.Channel.Close)
 
 
-@pytest.mark.parametrize("key, headers", [("secret", None), ("open", {"CC": ["secret"]}), ("open", {"BCC": ["secret"]})])
+@pytest.mark.parametrize("key, headers", [("secret", None), ("open", {"CC": ["secret"]}),
+                                          ("open", {"BCC": ["secret"]})])
 def test_topic_permissions_cover_every_key_of_a_message(broker, http, vhost, login, key, headers):
     http.put("topic-permissions", vhost, login[0], exchange="amq.topic", write="^open$", read=".*")
     client = broker.connect(vhost, login)

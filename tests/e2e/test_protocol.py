@@ -209,7 +209,8 @@ def test_the_frames_of_two_channels_may_interleave(wire):
 def test_methods_sent_without_waiting_are_served_in_order(wire):
     queue, count = unique("queue"), 20_000  # more than a channel holds while it waits
     wire.write(method(1, spec.Queue.Declare(queue=queue, exclusive=True, nowait=True)) + publish(1, queue, b"x") * count
-               + method(1, spec.Queue.Purge(), spec.Channel.Close(200, "", 0, 0), spec.Channel.Open(), spec.Queue.Purge()))
+               + method(1, spec.Queue.Purge(), spec.Channel.Close(200, "", 0, 0), spec.Channel.Open())
+               + method(1, spec.Queue.Purge()))
     assert wire.expect(spec.Queue.PurgeOk).message_count == count
     wire.expect(spec.Channel.CloseOk)
     wire.expect(spec.Channel.OpenOk)

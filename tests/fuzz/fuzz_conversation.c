@@ -1,0 +1,239 @@
+/* Two clients talk to a whole node on a simulated machine. The input is a script: most steps send a
+ * well-formed method on a few names, so that runs reach deep states, and some send any bytes.
+ * Whatever they do, the node answers in valid frames and forgets them once they have left. */
+#include "amqp/frame.h"
+#include "amqp/method.h"
+#include "amqp/properties.h"
+#include "amqp/table.h"
+#include "base/cursor.h"
+#include "client/inspect.h"
+#include "node/node.h"
+#include "sim/os/sim.h"
+
+#include <assert.h>
+
+enum { CLIENTS = 2, FRAME_MAX = 4096, PATIENCE_MS = 60000 };
+
+struct client {
+    struct socket *socket;
+};
+
+struct world {
+    struct sim *sim;
+    struct os *os;
+    struct node *node;
+    enum node_event event;
+    bool has_event;
+    struct client clients[CLIENTS];
+};
+
+#define PICK(script, choices) (choices)[read_u8(script) % ARRAY_LEN(choices)]
+
+static struct bytes pick_name(struct cursor *script) {
+    static const char *const names[] = {"a", "b", "", "c", "amq.topic", "amq.rabbitmq.reply-to",
+                                        "#"};
+    return bytes_of(PICK(script, names));
+}
+
+static void put_arguments(struct buffer *out, struct cursor *script) {
+    static const char *const numbers[] = {
+        "x-message-ttl",  "x-expires",      "x-max-length",     "x-max-length-bytes",
+        "x-max-priority", "x-priority",     "x-delivery-limit", "x-consumer-timeout",
+        "x-delay",        "x-stream-offset"};
+    static const char *const texts[][2] = {{"x-queue-type", "quorum"},
+                                           {"x-queue-type", "stream"},
+                                           {"x-dead-letter-exchange", ""},
+                                           {"x-dead-letter-exchange", "a"},
+                                           {"x-dead-letter-routing-key", "b"},
+                                           {"x-overflow", "reject-publish"},
+                                           {"x-overflow", "reject-publish-dlx"},
+                                           {"x-dead-letter-strategy", "at-least-once"},
+                                           {"alternate-exchange", "b"},
+                                           {"x-delayed-type", "fanout"},
+                                           {"x-match", "any"}};
+    for (uint8_t kind; (kind = read_u8(script) % 8) >= 4;) {
+        if (kind == 4) {
+            const char *name = PICK(script, numbers);
+            table_put_i32(out, name, read_u8(script));
+        } else if (kind == 5) {
+            table_put_bool(out, "x-single-active-consumer", true);
+        } else {
+            const char *const *pair = PICK(script, texts);
+            table_put_text(out, pair[0], pair[1]);
+        }
+    }
+}
+
+static void put_content(struct buffer *out, uint16_t channel, struct bytes headers,
+                        struct cursor *script) {
+    static const uint8_t body[40000];
+    static const size_t sizes[] = {1, 0, 100, FRAME_MAX, sizeof body};
+    struct properties properties = {
+        .headers = headers, .delivery_mode = DELIVERY_MODE_PERSISTENT, .expiration = BYTES("5")};
+    properties.present =
+        (read_u8(script) << 8) & (PROPERTY_HEADERS | PROPERTY_DELIVERY_MODE | PROPERTY_PRIORITY |
+                                  PROPERTY_REPLY_TO | PROPERTY_EXPIRATION);
+    properties.priority = read_u8(script);
+    properties.reply_to = pick_name(script);
+    struct buffer encoded = {0};
+    properties_put(&encoded, &properties);
+    content_put(out, channel, FRAME_MAX, buffer_bytes(&encoded),
+                (struct bytes){body, PICK(script, sizes)});
+    buffer_free(&encoded);
+}
+
+static void pick_flags(struct method *method, uint8_t bits) {
+    method->durable = method->requeue = method->active = !(bits & 1);
+    method->multiple = method->mandatory = method->auto_delete = method->global = bits & 2;
+    method->no_ack = method->if_unused = bits & 4;
+    method->exclusive = method->if_empty = bits & 8;
+    method->no_wait = bits & 16;
+    method->passive = (bits & 96) == 96;
+}
+
+static void put_method(struct buffer *out, uint16_t channel, struct cursor *script) {
+    static const enum method_id ids[] = {
+        METHOD_BASIC_PUBLISH,    METHOD_QUEUE_DECLARE,   METHOD_BASIC_CONSUME,
+        METHOD_BASIC_GET,        METHOD_BASIC_ACK,       METHOD_BASIC_NACK,
+        METHOD_BASIC_REJECT,     METHOD_BASIC_RECOVER,   METHOD_BASIC_CANCEL,
+        METHOD_BASIC_QOS,        METHOD_QUEUE_BIND,      METHOD_QUEUE_UNBIND,
+        METHOD_QUEUE_PURGE,      METHOD_QUEUE_DELETE,    METHOD_EXCHANGE_DECLARE,
+        METHOD_EXCHANGE_DELETE,  METHOD_EXCHANGE_BIND,   METHOD_EXCHANGE_UNBIND,
+        METHOD_CONFIRM_SELECT,   METHOD_TX_SELECT,       METHOD_TX_COMMIT,
+        METHOD_TX_ROLLBACK,      METHOD_CHANNEL_OPEN,    METHOD_CHANNEL_CLOSE,
+        METHOD_CHANNEL_CLOSE_OK, METHOD_CONNECTION_CLOSE};
+    static const char *const types[] = {
+        "direct",         "fanout",           "topic", "headers", "x-consistent-hash",
+        "x-modulus-hash", "x-delayed-message"};
+    struct method method = {.id = PICK(script, ids)};
+    pick_flags(&method, read_u8(script));
+    method.queue = method.routing_key = method.destination = pick_name(script);
+    method.exchange = method.source = method.consumer_tag = pick_name(script);
+    method.delivery_tag = method.prefetch_count = read_u8(script);
+    method.type = bytes_of(types[method.delivery_tag % ARRAY_LEN(types)]);
+    struct buffer arguments = {0};
+    put_arguments(&arguments, script);
+    method.arguments = buffer_bytes(&arguments);
+
+    method_put(out, method.id == METHOD_CONNECTION_CLOSE ? 0 : channel, &method);
+    if (method.id == METHOD_BASIC_PUBLISH)
+        put_content(out, channel, method.arguments, script);
+    buffer_free(&arguments);
+}
+
+static size_t check_answers(void *context, struct bytes data) {
+    (void)context;
+    if (bytes_starts_with(data, BYTES("A"))) /* the protocol header, in answer to a stranger */
+        return data.len;
+    struct bytes rest = data;
+    struct frame frame;
+    enum frame_status status;
+    while ((status = frame_next(&rest, FRAME_MAX_INITIAL * 2, &frame)) == FRAME_COMPLETE) {
+        struct method method;
+        struct error err;
+        assert(frame.type != FRAME_METHOD || method_decode(frame.payload, &method, &err));
+    }
+    assert(status == FRAME_INCOMPLETE);
+    return data.len - rest.len;
+}
+
+static void hung_up(void *context, const char *reason) {
+    (void)reason;
+    socket_abort(&((struct client *)context)->socket);
+}
+
+static void dial(struct world *world, struct client *client, bool shakes_hands) {
+    static const struct socket_events events = {.received = check_answers, .closed = hung_up};
+    client->socket = socket_connect(world->os, (struct endpoint){.host = "localhost", .port = 5672},
+                                    NULL, &events, client);
+    if (!shakes_hands)
+        return;
+    struct buffer *out = socket_output(client->socket);
+    write_bytes(out, BYTES(PROTOCOL_HEADER));
+    method_put(out, 0,
+               &(struct method){.id = METHOD_CONNECTION_START_OK,
+                                .mechanism = BYTES("PLAIN"),
+                                .response = BYTES("\0guest\0guest")});
+    method_put(out, 0,
+               &(struct method){
+                   .id = METHOD_CONNECTION_TUNE_OK, .channel_max = 2, .frame_max = FRAME_MAX});
+    method_put(out, 0, &(struct method){.id = METHOD_CONNECTION_OPEN, .virtual_host = BYTES("/")});
+    for (uint16_t channel = 1; channel <= 2; channel++)
+        method_put(out, channel, &(struct method){.id = METHOD_CHANNEL_OPEN});
+}
+
+static void take_step(struct world *world, struct cursor *script) {
+    uint8_t step = read_u8(script);
+    struct client *client = &world->clients[step & 1];
+    uint16_t channel = 1 + (step >> 1 & 1);
+    unsigned action = step >> 2;
+    if (client->socket == NULL)
+        dial(world, client, action != 63);
+    if (action < 48)
+        put_method(socket_output(client->socket), channel, script);
+    else if (action < 60)
+        sim_run_for(world->sim, read_u8(script));
+    else if (action == 60)
+        socket_abort(&client->socket);
+    else if (action == 61)
+        frame_put(socket_output(client->socket), FRAME_METHOD + step % 3, channel,
+                  read_short_string(script));
+    else
+        socket_send(client->socket, read_short_string(script));
+}
+
+static void notify(void *context, enum node_event event) {
+    struct world *world = context;
+    world->event = event;
+    world->has_event = true;
+}
+
+static bool has_event(void *context) {
+    return ((struct world *)context)->has_event;
+}
+
+static void await_event(struct world *world, enum node_event event) {
+    bool came = sim_run_until(world->sim, has_event, world, PATIENCE_MS);
+    assert(came && world->event == event);
+    world->has_event = false;
+}
+
+static bool has_no_clients(void *context) {
+    struct amqp_server_facts facts =
+        amqp_server_facts(node_parts(((struct world *)context)->node)->amqp);
+    return facts.connections == 0 && facts.channels == 0 && facts.publishers == 0;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    struct error err;
+    struct config *config = config_new();
+    bool ok = config_finish(config, &err);
+    assert(ok);
+    struct world world = {.sim = sim_new(1)};
+    world.os = sim_boot(sim_add_host(world.sim, "host"));
+    struct node_options options = {.config = config,
+                                   .name = "coney@host",
+                                   .data_dir = "/data",
+                                   .without_http = true,
+                                   .notify = notify,
+                                   .context = &world};
+    world.node = node_start(world.os, &options, &err);
+    await_event(&world, NODE_READY);
+
+    for (struct cursor script = cursor_over((struct bytes){data, size}); cursor_has_more(&script);)
+        take_step(&world, &script);
+    sim_run_for(world.sim, 100);
+    for (size_t i = 0; i < CLIENTS; i++)
+        if (world.clients[i].socket != NULL)
+            socket_abort(&world.clients[i].socket);
+    ok = sim_run_until(world.sim, has_no_clients, &world, PATIENCE_MS);
+    assert(ok);
+
+    node_stop(world.node);
+    await_event(&world, NODE_STOPPED);
+    node_free(&world.node);
+    os_free(&world.os);
+    sim_free(&world.sim);
+    config_free(&config);
+    return 0;
+}
