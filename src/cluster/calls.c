@@ -78,8 +78,8 @@ static void send_frame(struct peers *peers, uint32_t to, enum frame_kind kind, u
                        struct bytes body) {
     uint8_t head[sizeof number];
     store_u64(head, number);
-    wire_send(peers_wire(peers, to, service_of(number)),
-              (struct wire_frame){
+    line_send(peers_line(peers, to, service_of(number)),
+              (struct line_frame){
                   .kind = (uint8_t)kind, .head = {head, sizeof head}, .body = {.bytes = body}});
 }
 
@@ -119,7 +119,7 @@ void peers_reply(struct peers *peers, struct peer_request call, struct bytes rep
 }
 
 bool calls_receive(struct peers *peers, const struct peer_link *link,
-                   const struct wire_frame *frame) {
+                   const struct line_frame *frame) {
     struct cursor head = cursor_over(frame->head);
     struct peer_request request = {link->node.id, link->token, read_u64(&head)};
     if (!cursor_is_done(&head))

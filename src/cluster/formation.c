@@ -59,10 +59,11 @@ static void propose(struct peers *peers, struct roster *roster) {
         members_add(&roster->founders, (uint32_t)os_random_u64(peers->os) | 1);
     struct buffer head = {0};
     roster_encode(roster, &head);
-    struct wire_frame frame = {.kind = FRAME_PROPOSE, .head = buffer_bytes(&head)};
-    for (struct peer_link *link = links_first(peers); link != NULL; link = links_next(link)) {
+    struct line_frame frame = {.kind = FRAME_PROPOSE, .head = buffer_bytes(&head)};
+    for (struct peer_link *link = peer_links_first(peers); link != NULL;
+         link = peer_links_next(link)) {
         if (link->state == LINK_STRANGER)
-            wire_send(link->control, frame);
+            line_send(link->control, frame);
     }
     buffer_free(&head);
     peers->formation.proposal_ends_ms = peers->loop->now_ms + PROPOSAL_MS;
@@ -77,7 +78,8 @@ void formation_step(struct peers *peers) {
     struct roster roster;
     begin_roster(peers, &roster);
     bool is_first = true;
-    for (struct peer_link *link = links_first(peers); link != NULL; link = links_next(link)) {
+    for (struct peer_link *link = peer_links_first(peers); link != NULL;
+         link = peer_links_next(link)) {
         if (link->state == LINK_STRANGER && is_seed(peers, link->node.name)) {
             add_founder(&roster, &link->node);
             is_first &= strcmp(peers->self.name, link->node.name) < 0;
@@ -106,7 +108,8 @@ static bool forget(struct peers *peers, uint32_t node) {
                      "this node has been removed from its cluster: stop it, and empty its data "
                      "directory to use it again");
     admit(peers, &peers->self);
-    for (struct peer_link *link = links_first(peers); link != NULL; link = links_next(link)) {
+    for (struct peer_link *link = peer_links_first(peers); link != NULL;
+         link = peer_links_next(link)) {
         if (link->state == LINK_ATTACHING || link->state == LINK_UP)
             admit(peers, &link->node);
     }
@@ -120,8 +123,8 @@ void peers_forget(struct peers *peers, uint32_t node) {
 
 uint32_t peers_heir(const struct peers *peers, uint32_t member) {
     const struct contact *old = roster_find(&peers->identity.roster, member);
-    for (struct peer_link *link = links_first(peers); link != NULL && old != NULL;
-         link = links_next(link)) {
+    for (struct peer_link *link = peer_links_first(peers); link != NULL && old != NULL;
+         link = peer_links_next(link)) {
         if (link->state == LINK_UP && link->node.id != member &&
             strcmp(link->node.name, old->name) == 0)
             return link->node.id;
@@ -251,7 +254,7 @@ bool peers_join(struct peers *peers, const char *node,
         return error_set(err, REPLY_PRECONDITION_FAILED,
                          "only a lone node can join a cluster, and only through another node");
     peers->join = (struct join){sponsor, done, ctx};
-    links_dial(peers, &sponsor);
+    peer_links_dial(peers, &sponsor);
     return true;
 }
 

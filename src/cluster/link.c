@@ -15,17 +15,17 @@ enum {
     GREETING_LINKS_MAX = 64,
 };
 
-static const struct wire_events control_events, bulk_events;
+static const struct line_events control_events, bulk_events;
 
 static struct peer_link *link_at(struct list_node *node) {
     return node != NULL ? container_of(node, struct peer_link, in_peers) : NULL;
 }
 
-struct peer_link *links_first(const struct peers *peers) {
+struct peer_link *peer_links_first(const struct peers *peers) {
     return link_at(list_first(&peers->links));
 }
 
-struct peer_link *links_next(const struct peer_link *link) {
+struct peer_link *peer_links_next(const struct peer_link *link) {
     return link_at(list_next(&link->peers->links, &link->in_peers));
 }
 
@@ -35,14 +35,14 @@ static bool is_dialer(const struct peer_link *link) {
 
 static void link_free(struct peer_link *link) {
     list_remove(&link->in_peers);
-    wire_close(&link->control);
-    wire_close(&link->bulk);
+    line_close(&link->control);
+    line_close(&link->bulk);
     free(link);
 }
 
 /* Lets the peer read our hello first, from which it learns why. */
 static void link_decline(struct peer_link *link) {
-    wire_close_after_sending(&link->control);
+    line_close_after_sending(&link->control);
     link_free(link);
 }
 
@@ -59,24 +59,25 @@ static void link_drop(struct peer_link *link, const char *reason) {
     }
 }
 
-static struct peer_link *link_new(struct peers *peers, struct wire *control) {
+static struct peer_link *link_new(struct peers *peers, struct peer_line *control) {
     struct peer_link *link = memory_zalloc(sizeof *link);
     link->peers = peers;
     link->control = control;
-    wire_watch(control, &control_events, link);
+    line_watch(control, &control_events, link);
     list_push_back(&peers->links, &link->in_peers);
     return link;
 }
 
-static struct wire *dial(struct peers *peers, const struct contact *node) {
+static struct peer_line *dial(struct peers *peers, const struct contact *node) {
     struct endpoint where = {.host = contact_host(node), .port = node->port, .is_essential = true};
-    return wire_dial(peers->os, where, peers->tls, peers->secret);
+    return line_dial(peers->os, where, peers->tls, peers->secret);
 }
 
-void links_dial(struct peers *peers, const struct contact *node) {
+void peer_links_dial(struct peers *peers, const struct contact *node) {
     if (node->name[0] == '\0' || strcmp(node->name, peers->self.name) == 0)
         return;
-    for (struct peer_link *link = links_first(peers); link != NULL; link = links_next(link)) {
+    for (struct peer_link *link = peer_links_first(peers); link != NULL;
+         link = peer_links_next(link)) {
         if (strcmp(link->dialed.name, node->name) == 0 || strcmp(link->node.name, node->name) == 0)
             return;
     }
@@ -91,28 +92,29 @@ static void dial_everyone(struct peers *peers) {
     if (roster_has_forgotten(roster, peers->self.id))
         return;
     for (size_t i = 0; i < peers->seed_count; i++)
-        links_dial(peers, &peers->seeds[i]);
+        peer_links_dial(peers, &peers->seeds[i]);
     for (size_t i = 0; i < roster->node_count; i++)
-        links_dial(peers, &roster->nodes[i]);
-    links_dial(peers, &peers->identity.sponsor);
-    links_dial(peers, &peers->join.sponsor);
+        peer_links_dial(peers, &roster->nodes[i]);
+    peer_links_dial(peers, &peers->identity.sponsor);
+    peer_links_dial(peers, &peers->join.sponsor);
 }
 
 static void on_accepted(void *ctx, struct socket *socket) {
     struct peers *peers = ctx;
     struct peer_link *oldest = NULL;
     size_t greeting = 0;
-    for (struct peer_link *link = links_first(peers); link != NULL; link = links_next(link)) {
+    for (struct peer_link *link = peer_links_first(peers); link != NULL;
+         link = peer_links_next(link)) {
         if (link->state == LINK_GREETING && !is_dialer(link) && greeting++ == 0)
             oldest = link;
     }
     if (greeting >= GREETING_LINKS_MAX)
         link_free(oldest);
-    link_new(peers, wire_accept(peers->os, socket, peers->secret));
+    link_new(peers, line_accept(peers->os, socket, peers->secret));
 }
 
-static void send_bare(struct wire *wire, enum frame_kind kind) {
-    wire_send(wire, (struct wire_frame){.kind = (uint8_t)kind});
+static void send_bare(struct peer_line *line, enum frame_kind kind) {
+    line_send(line, (struct line_frame){.kind = (uint8_t)kind});
 }
 
 static void send_hello(struct peer_link *link) {
@@ -122,7 +124,7 @@ static void send_hello(struct peer_link *link) {
     write_u64(&head, peers->identity.incarnation);
     write_u64(&head, link->token);
     roster_encode(&peers->identity.roster, &head);
-    wire_send(link->control, (struct wire_frame){.kind = FRAME_HELLO, .head = buffer_bytes(&head)});
+    line_send(link->control, (struct line_frame){.kind = FRAME_HELLO, .head = buffer_bytes(&head)});
     buffer_free(&head);
 }
 
@@ -142,8 +144,8 @@ static bool is_dialed_by_lower_id(const struct peer_link *link) {
 /* When both ends dial at once, both keep the link that the lower id opened. In every other case the
  * newer link stands, since the peer would not have dialed if the older one still worked. */
 static bool displace_rival(struct peer_link *link) {
-    for (struct peer_link *rival = links_first(link->peers); rival != NULL;
-         rival = links_next(rival)) {
+    for (struct peer_link *rival = peer_links_first(link->peers); rival != NULL;
+         rival = peer_links_next(rival)) {
         if (rival == link || rival->node.id != link->node.id)
             continue;
         if (rival->incarnation == link->incarnation && is_dialed_by_lower_id(rival) &&
@@ -166,7 +168,7 @@ static void meet(struct peer_link *link, const struct hello *hello) {
     enum verdict verdict = formation_meet(peers, link, hello);
     if (verdict == MEET_ADOPTED) {
         link_decline(link);
-        links_restart(peers);
+        peer_links_restart(peers);
     } else if (verdict == MEET_REFUSED || !displace_rival(link)) {
         link_decline(link);
     } else if (verdict == MEET_STRANGER) {
@@ -176,7 +178,7 @@ static void meet(struct peer_link *link, const struct hello *hello) {
         link->state = LINK_ATTACHING;
         if (is_dialer(link)) {
             link->bulk = dial(peers, &link->dialed);
-            wire_watch(link->bulk, &bulk_events, link);
+            line_watch(link->bulk, &bulk_events, link);
         }
     }
 }
@@ -191,14 +193,14 @@ static void go_up(struct peer_link *link) {
 static bool attach(struct peer_link *carrier, struct bytes head) {
     struct cursor in = cursor_over(head);
     uint64_t token = read_u64(&in);
-    struct peer_link *link = links_first(carrier->peers);
+    struct peer_link *link = peer_links_first(carrier->peers);
     while (link != NULL &&
            (link->state != LINK_ATTACHING || is_dialer(link) || link->token != token))
-        link = links_next(link);
+        link = peer_links_next(link);
     if (link == NULL || !cursor_is_done(&in))
         return false;
     link->bulk = carrier->control;
-    wire_watch(link->bulk, &bulk_events, link);
+    line_watch(link->bulk, &bulk_events, link);
     carrier->control = NULL;
     link_free(carrier);
     /* On both, so that neither connection's first message overtakes the news. */
@@ -208,7 +210,7 @@ static bool attach(struct peer_link *carrier, struct bytes head) {
     return true;
 }
 
-static bool receive_greeting(struct peer_link *link, const struct wire_frame *frame) {
+static bool receive_greeting(struct peer_link *link, const struct line_frame *frame) {
     if (frame->kind == FRAME_ATTACH && !is_dialer(link))
         return attach(link, frame->head);
     struct hello hello;
@@ -218,7 +220,7 @@ static bool receive_greeting(struct peer_link *link, const struct wire_frame *fr
     return true;
 }
 
-static bool receive_when_up(struct peer_link *link, const struct wire_frame *frame) {
+static bool receive_when_up(struct peer_link *link, const struct line_frame *frame) {
     struct peers *peers = link->peers;
     if (frame->kind == FRAME_CALL || frame->kind == FRAME_REPLY || frame->kind == FRAME_NO_SERVICE)
         return calls_receive(peers, link, frame);
@@ -232,13 +234,13 @@ static bool receive_when_up(struct peer_link *link, const struct wire_frame *fra
 }
 
 /* False if the frame has no place here, in which case the link has not been touched. */
-static bool receive(struct peer_link *link, const struct wire_frame *frame) {
+static bool receive(struct peer_link *link, const struct line_frame *frame) {
     switch (link->state) {
     case LINK_GREETING:
         return receive_greeting(link, frame);
     case LINK_STRANGER:
         if (frame->kind == FRAME_PROPOSE && formation_consider(link->peers, frame->head))
-            links_restart(link->peers);
+            peer_links_restart(link->peers);
         return frame->kind == FRAME_PROPOSE;
     case LINK_ATTACHING:
         if (frame->kind != FRAME_READY || !link->has_attached)
@@ -251,7 +253,7 @@ static bool receive(struct peer_link *link, const struct wire_frame *frame) {
     return receive_when_up(link, frame);
 }
 
-static void on_frame(void *ctx, const struct wire_frame *frame) {
+static void on_frame(void *ctx, const struct line_frame *frame) {
     if (frame->kind != FRAME_BEAT && !receive(ctx, frame))
         link_drop(ctx, "it broke the cluster protocol");
 }
@@ -265,7 +267,7 @@ static void on_bulk_proven(void *ctx) {
     struct peer_link *link = ctx;
     uint8_t token[sizeof link->token];
     store_u64(token, link->token);
-    wire_send(link->bulk, (struct wire_frame){.kind = FRAME_ATTACH, .head = {token, sizeof token}});
+    line_send(link->bulk, (struct line_frame){.kind = FRAME_ATTACH, .head = {token, sizeof token}});
     link->has_attached = true;
 }
 
@@ -294,13 +296,13 @@ static void on_failed(void *ctx, const char *reason, bool refused) {
         peers_complain(link->peers, "cannot connect to node %s: %s", link->dialed.name, reason);
     else if (refused)
         peers_complain(link->peers, "refused a cluster connection from %s: %s",
-                       socket_peer_address(wire_socket(link->control)).host, reason);
+                       socket_peer_address(line_socket(link->control)).host, reason);
     link_drop(link, reason);
 }
 
-static const struct wire_events control_events = {on_control_proven, on_frame, on_control_drained,
+static const struct line_events control_events = {on_control_proven, on_frame, on_control_drained,
                                                   on_failed};
-static const struct wire_events bulk_events = {on_bulk_proven, on_frame, on_bulk_drained,
+static const struct line_events bulk_events = {on_bulk_proven, on_frame, on_bulk_drained,
                                                on_failed};
 
 /* Returns why the link must end, or NULL. */
@@ -309,8 +311,8 @@ static const char *link_tick(struct peer_link *link) {
     link->age_ticks++;
     if (link->state == LINK_GREETING || link->state == LINK_ATTACHING)
         return link->age_ticks > SETUP_TICKS ? "it did not answer in time" : NULL;
-    if (wire_tick(link->control) > CONTROL_SILENCE_TICKS ||
-        (link->bulk != NULL && wire_tick(link->bulk) > BULK_SILENCE_TICKS))
+    if (line_tick(link->control) > CONTROL_SILENCE_TICKS ||
+        (link->bulk != NULL && line_tick(link->bulk) > BULK_SILENCE_TICKS))
         return "it has fallen silent";
     if (roster_has_forgotten(roster, link->node.id) && ++link->ticks_forgotten > FAREWELL_TICKS)
         return "it has been removed from the cluster";
@@ -322,8 +324,8 @@ static const char *link_tick(struct peer_link *link) {
 
 static void tick(struct timer *timer) {
     struct peers *peers = container_of(timer, struct peers, tick);
-    for (struct peer_link *link = links_first(peers), *next; link != NULL; link = next) {
-        next = links_next(link);
+    for (struct peer_link *link = peer_links_first(peers), *next; link != NULL; link = next) {
+        next = peer_links_next(link);
         const char *reason = link_tick(link);
         if (reason != NULL)
             link_drop(link, reason);
@@ -334,7 +336,7 @@ static void tick(struct timer *timer) {
     timer_start(peers->loop, timer, PEERS_TICK_MS);
 }
 
-bool links_start(struct peers *peers, const char *host, struct error *err) {
+bool peer_links_start(struct peers *peers, const char *host, struct error *err) {
     struct endpoint where = {.host = host, .port = peers->self.port, .is_essential = true};
     peers->listener = listener_open(peers->os, where, peers->tls, on_accepted, peers, err);
     if (peers->listener == NULL)
@@ -346,19 +348,19 @@ bool links_start(struct peers *peers, const char *host, struct error *err) {
 }
 
 static void free_links(struct peers *peers) {
-    for (struct peer_link *link = links_first(peers), *next; link != NULL; link = next) {
-        next = links_next(link);
+    for (struct peer_link *link = peer_links_first(peers), *next; link != NULL; link = next) {
+        next = peer_links_next(link);
         link_free(link);
     }
 }
 
-void links_restart(struct peers *peers) {
+void peer_links_restart(struct peers *peers) {
     assert(peers->up.count == 0);
     free_links(peers);
     dial_everyone(peers);
 }
 
-void links_stop(struct peers *peers) {
+void peer_links_stop(struct peers *peers) {
     free_links(peers);
     listener_close(&peers->listener);
     timer_stop(peers->loop, &peers->tick);

@@ -74,7 +74,7 @@ struct peers *peers_new(struct os *os, const struct peers_options *options, stru
     peers->tls = options->tls;
     peers->announce.run = announce;
     if (!configure(peers, options, err) || !take_identity(peers, err) ||
-        (peers->secret.len > 0 && !links_start(peers, options->listen_host, err)))
+        (peers->secret.len > 0 && !peer_links_start(peers, options->listen_host, err)))
         peers_free(&peers);
     return peers;
 }
@@ -83,7 +83,7 @@ void peers_free(struct peers **peers) {
     struct peers *p = *peers;
     if (p == NULL)
         return;
-    links_stop(p);
+    peer_links_stop(p);
     calls_free(p);
     task_cancel(&p->announce);
     void *incarnation;
@@ -214,7 +214,7 @@ bool peers_uses_bulk(enum peer_service service) {
     return service == PEER_RAFT_BULK || service == PEER_QUEUE_MAIL || service == PEER_ADMIN;
 }
 
-struct wire *peers_wire(const struct peers *peers, uint32_t to, enum peer_service service) {
+struct peer_line *peers_line(const struct peers *peers, uint32_t to, enum peer_service service) {
     const struct peer_link *link = id_map_get(&peers->up, to);
     if (link == NULL)
         return NULL;
@@ -223,15 +223,15 @@ struct wire *peers_wire(const struct peers *peers, uint32_t to, enum peer_servic
 
 bool peers_send(struct peers *peers, uint32_t to, enum peer_service service, struct bytes head,
                 struct slice body) {
-    struct wire *wire = peers_wire(peers, to, service);
-    if (wire != NULL)
-        wire_send(wire, (struct wire_frame){FRAME_MESSAGE, (uint8_t)service, head, body});
-    return wire != NULL;
+    struct peer_line *line = peers_line(peers, to, service);
+    if (line != NULL)
+        line_send(line, (struct line_frame){FRAME_MESSAGE, (uint8_t)service, head, body});
+    return line != NULL;
 }
 
 size_t peers_backlog(const struct peers *peers, uint32_t to, enum peer_service service) {
-    struct wire *wire = peers_wire(peers, to, service);
-    return wire != NULL ? socket_backlog(wire_socket(wire)) : 0;
+    struct peer_line *line = peers_line(peers, to, service);
+    return line != NULL ? socket_backlog(line_socket(line)) : 0;
 }
 
 void peers_await_drain(struct peers *peers, uint32_t to, enum peer_service service) {
@@ -239,5 +239,5 @@ void peers_await_drain(struct peers *peers, uint32_t to, enum peer_service servi
     if (link == NULL)
         return;
     link->awaiting_drain |= 1U << service;
-    socket_await_drain(wire_socket(peers_wire(peers, to, service)));
+    socket_await_drain(line_socket(peers_line(peers, to, service)));
 }

@@ -9,8 +9,8 @@
 #include "base/id_map.h"
 #include "base/loop.h"
 #include "cluster/identity.h"
+#include "cluster/line.h"
 #include "cluster/peers.h"
-#include "cluster/wire.h"
 
 enum { PEERS_TICK_MS = 100 };
 
@@ -44,7 +44,7 @@ struct peer_link {
     struct peers *peers;
     struct list_node in_peers;
     enum link_state state;
-    struct wire *control, *bulk;
+    struct peer_line *control, *bulk;
     struct contact dialed; /* has no name if the peer dialed */
     struct contact node;   /* from its hello */
     uint64_t token;
@@ -102,7 +102,7 @@ struct peers {
 };
 
 /* peers.c */
-struct wire *peers_wire(const struct peers *peers, uint32_t to, enum peer_service service);
+struct peer_line *peers_line(const struct peers *peers, uint32_t to, enum peer_service service);
 bool peers_uses_bulk(enum peer_service service);
 void peers_raise_up(struct peers *peers, struct peer_link *link);
 void peers_raise_down(struct peers *peers, uint32_t node);
@@ -111,12 +111,13 @@ __attribute__((format(printf, 2, 3))) void peers_complain(struct peers *peers, c
                                                           ...);
 
 /* link.c */
-bool links_start(struct peers *peers, const char *host, struct error *err);
-void links_stop(struct peers *peers);
-void links_restart(struct peers *peers); /* after adopting a cluster, which each hello must say */
-struct peer_link *links_first(const struct peers *peers);
-struct peer_link *links_next(const struct peer_link *link);
-void links_dial(struct peers *peers, const struct contact *node);
+bool peer_links_start(struct peers *peers, const char *host, struct error *err);
+void peer_links_stop(struct peers *peers);
+void peer_links_restart(
+    struct peers *peers); /* after adopting a cluster, which each hello must say */
+struct peer_link *peer_links_first(const struct peers *peers);
+struct peer_link *peer_links_next(const struct peer_link *link);
+void peer_links_dial(struct peers *peers, const struct contact *node);
 
 /* formation.c */
 enum verdict { MEET_STRANGER, MEET_MEMBER, MEET_REFUSED, MEET_ADOPTED };
@@ -129,7 +130,7 @@ void formation_dial_failed(struct peers *peers, const struct contact *node, cons
 
 /* calls.c */
 bool calls_receive(struct peers *peers, const struct peer_link *link,
-                   const struct wire_frame *frame);
+                   const struct line_frame *frame);
 void calls_fail(struct peers *peers, uint32_t node);
 void calls_free(struct peers *peers);
 
