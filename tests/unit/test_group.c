@@ -1,0 +1,309 @@
+/* Replicated logs, one promise at a time. Times are the simulator's, so they are exact. */
+#include "unit/replicas.h"
+
+#include "base/buffer.h"
+#include "os/file.h"
+
+enum { A, B, C };
+
+static struct rig *rig_with_log(uint64_t seed, size_t size, size_t member_count) {
+    struct rig *rig = rig_formed(seed, size);
+    rig_declare(rig, member_count);
+    rig_commit(rig, 30);
+    rig_await_agreement(rig);
+    return rig;
+}
+
+static void finish(struct rig **rig) {
+    rig_commit(*rig, 5);
+    rig_await_agreement(*rig);
+    rig_free(rig);
+}
+
+static void add_member(struct rig *rig, size_t node) {
+    struct members next = rig->members;
+    members_add(&next, rig->nodes[node].id);
+    rig_change_members(rig, next);
+}
+
+static void remove_member(struct rig *rig, size_t node) {
+    struct members next = rig->members;
+    members_mark_leaving(&next, rig->nodes[node].id);
+    rig_change_members(rig, next);
+}
+
+static void a_sole_voter_leads_at_once_and_in_a_new_term_after_each_start(void **state) {
+    (void)state;
+    struct rig *rig = rig_formed(1, 1);
+    struct replica *node = &rig->nodes[A];
+    rig_declare(rig, 1);
+    assert_true(log_can_append(group_log(node->group)));
+    rig_commit(rig, 100);
+    uint64_t term = replica_status(node).term;
+    replica_crash(node, SIM_POWER_LOSS);
+    replica_start(node);
+    assert_true(log_can_append(group_log(node->group)));
+    assert_int_equal(replica_status(node).term, term + 1);
+    finish(&rig);
+}
+
+static void a_new_group_elects_its_first_founder_at_once(void **state) {
+    (void)state;
+    for (uint64_t seed = 1; seed <= 10; seed++) {
+        struct rig *rig = rig_formed(seed, 3);
+        rig_declare(rig, 3);
+        assert_ptr_equal(rig_await_leader(rig, 20), &rig->nodes[A]);
+        rig_free(&rig);
+    }
+}
+
+static void a_killed_leader_is_replaced_within_a_tenth_of_a_second(void **state) {
+    (void)state;
+    for (uint64_t seed = 1; seed <= 30; seed++) {
+        struct rig *rig = rig_with_log(seed, seed % 2 == 0 ? 3 : 5, seed % 2 == 0 ? 3 : 5);
+        replica_append(&rig->nodes[A], 20);
+        sim_run_for(rig->sim, seed % 3);
+        replica_crash(&rig->nodes[A], SIM_KILL);
+        rig_await_leader(rig, 100);
+        finish(&rig);
+    }
+}
+
+static bool is_led_by_another(void *ctx) {
+    struct replica *old = ctx;
+    return rig_leader(old->rig) != NULL && rig_leader(old->rig) != old;
+}
+
+static void a_frozen_leader_is_replaced_within_two_seconds_and_follows_when_it_thaws(void **state) {
+    (void)state;
+    struct rig *rig = rig_with_log(1, 3, 3);
+    sim_pause(rig->nodes[A].host, true);
+    assert_true(sim_run_until(rig->sim, is_led_by_another, &rig->nodes[A], 1700));
+    rig_commit(rig, 5);
+    uint64_t term = replica_status(rig_leader(rig)).term;
+    sim_pause(rig->nodes[A].host, false);
+    rig_await_agreement(rig);
+    assert_int_equal(replica_status(&rig->nodes[A]).term, term);
+    finish(&rig);
+}
+
+static void a_leader_that_is_cut_off_commits_nothing_and_steps_down(void **state) {
+    (void)state;
+    struct rig *rig = rig_with_log(1, 3, 3);
+    struct replica *old = &rig->nodes[A];
+    uint64_t committed = log_committed(group_log(old->group));
+    replica_cut_off(old, true);
+    replica_append(old, 10);
+    sim_run_for(rig->sim, 2000);
+    assert_false(log_can_append(group_log(old->group)));
+    assert_int_equal(log_committed(group_log(old->group)), committed);
+    rig_commit(rig, 3);
+    replica_cut_off(old, false);
+    rig_await_agreement(rig);
+    assert_int_equal(rig->committed_count, 33);
+    finish(&rig);
+}
+
+static void a_follower_that_cannot_see_the_leader_does_not_depose_it(void **state) {
+    (void)state;
+    struct rig *rig = rig_with_log(1, 3, 3);
+    uint64_t term = replica_status(&rig->nodes[A]).term;
+    sim_partition(rig->nodes[A].host, rig->nodes[C].host, true);
+    sim_run_for(rig->sim, 10000);
+    sim_partition(rig->nodes[A].host, rig->nodes[C].host, false);
+    rig_commit(rig, 1);
+    rig_await_agreement(rig);
+    assert_int_equal(replica_status(&rig->nodes[A]).term, term);
+    rig_free(&rig);
+}
+
+static void an_idle_group_writes_nothing_and_has_no_timer(void **state) {
+    (void)state;
+    struct rig *rig = rig_with_log(1, 3, 3);
+    sim_run_for(rig->sim, 60000);
+    uint64_t writes = sim_disk_counts(rig->nodes[A].host).writes;
+    sim_run_for(rig->sim, 60000);
+    assert_int_equal(sim_disk_counts(rig->nodes[A].host).writes, writes);
+    for (size_t i = 0; i < rig->size; i++)
+        assert_int_equal(os_loop(rig->nodes[i].os)->timer_count, 1); /* the links' heartbeat */
+    finish(&rig);
+}
+
+static void a_replica_that_was_away_gets_a_copy_while_the_leader_goes_on(void **state) {
+    (void)state;
+    struct rig *rig = rig_with_log(1, 3, 3);
+    replica_stop(&rig->nodes[C]);
+    for (int i = 0; i < 20; i++)
+        rig_commit(rig, 30);
+    sim_conditions(rig->nodes[C].host)->job_delay_us = 20000;
+    replica_start(&rig->nodes[C]);
+    for (int i = 0; i < 50; i++) {
+        uint64_t before_us = sim_now_us(rig->sim);
+        rig_commit(rig, 10);
+        assert_in_range(sim_now_us(rig->sim) - before_us, 0, 15000);
+    }
+    rig_await_agreement(rig);
+    assert_int_equal(rig->nodes[C].epoch, 1);
+    finish(&rig);
+}
+
+static void a_group_grows_from_one_voter_and_shrinks_back_to_another(void **state) {
+    (void)state;
+    struct rig *rig = rig_with_log(1, 3, 1);
+    rig_commit(rig, 200);
+    add_member(rig, B);
+    add_member(rig, C);
+    rig_await_agreement(rig);
+    remove_member(rig, A);
+    remove_member(rig, B);
+    rig_await_agreement(rig);
+    assert_int_equal(rig->members.count, 1);
+    replica_stop(&rig->nodes[A]);
+    replica_stop(&rig->nodes[B]);
+    finish(&rig);
+}
+
+static void a_draining_node_hands_over_and_is_not_chosen(void **state) {
+    (void)state;
+    struct rig *rig = rig_with_log(1, 3, 3);
+    groups_set_draining(rig->nodes[B].groups, true);
+    sim_run_for(rig->sim, 10);
+    assert_false(group_transfer(rig->nodes[A].group, rig->nodes[B].id));
+    groups_set_draining(rig->nodes[A].groups, true);
+    assert_true(sim_run_until(rig->sim, is_led_by_another, &rig->nodes[A], 20));
+    assert_ptr_equal(rig_leader(rig), &rig->nodes[C]);
+    assert_int_equal(groups_to_hand_over(rig->nodes[A].groups), 0);
+    finish(&rig);
+}
+
+static void forget_everywhere(struct rig *rig, uint32_t gone, uint32_t heir) {
+    for (size_t i = 0; i < rig->size; i++) {
+        if (rig->nodes[i].os != NULL)
+            peers_forget(rig->nodes[i].peers, gone);
+    }
+    struct members next = rig->members;
+    members_drop(&next, gone);
+    if (heir != 0)
+        members_add(&next, heir);
+    rig_change_members(rig, next);
+}
+
+static void a_node_that_lost_its_disk_has_no_say_until_it_replaces_its_old_self(void **state) {
+    (void)state;
+    struct rig *rig = rig_with_log(1, 3, 3);
+    struct replica *node = &rig->nodes[B];
+    uint32_t old_id = node->id;
+    replica_crash(node, SIM_POWER_LOSS);
+    node->disk++;
+    replica_start(node);
+    sim_run_for(rig->sim, 5000);
+    assert_int_not_equal(node->id, old_id);
+    assert_int_equal(log_leader(group_log(node->catalog)), 0);
+    assert_int_equal(peers_heir(rig->nodes[A].peers, old_id), node->id);
+    forget_everywhere(rig, old_id, node->id);
+    rig_await_formed(rig);
+    rig_await_agreement(rig);
+    replica_crash(&rig->nodes[A], SIM_KILL);
+    finish(&rig);
+}
+
+static void the_last_of_two_voters_carries_on_once_the_other_is_forgotten(void **state) {
+    (void)state;
+    struct rig *rig = rig_with_log(1, 2, 2);
+    replica_crash(&rig->nodes[A], SIM_KILL);
+    sim_run_for(rig->sim, 5000);
+    assert_null(rig_leader(rig));
+    forget_everywhere(rig, rig->nodes[A].id, 0);
+    rig_await_formed(rig);
+    finish(&rig);
+}
+
+static void remove_file(void *ctx, const char *name) {
+    char *path = memory_printf("/data0/logs/%s", name);
+    assert_int_equal(file_remove(ctx, path), 0);
+    free(path);
+}
+
+static void lose_log_files(struct replica *node) {
+    replica_stop(node);
+    struct os *os = sim_boot(node->host);
+    assert_int_equal(directory_list(os, "/data0/logs", remove_file, os), 0);
+    os_free(&os);
+}
+
+static void a_damaged_replica_repairs_itself(void **state) {
+    (void)state;
+    struct rig *rig = rig_with_log(1, 3, 3);
+    rig_commit(rig, 300);
+    rig_await_agreement(rig);
+    lose_log_files(&rig->nodes[A]);
+    replica_start(&rig->nodes[A]);
+    assert_true(replica_status(&rig->nodes[A]).is_repairing);
+    rig_await_agreement(rig);
+    replica_crash(&rig->nodes[B], SIM_KILL);
+    finish(&rig);
+}
+
+static void a_damaged_replica_helps_elect_nobody_who_might_lack_what_it_lost(void **state) {
+    (void)state;
+    struct rig *rig = rig_with_log(1, 3, 3);
+    replica_stop(&rig->nodes[C]);
+    rig_commit(rig, 300);
+    replica_stop(&rig->nodes[A]);
+    lose_log_files(&rig->nodes[B]);
+    replica_start(&rig->nodes[B]);
+    replica_start(&rig->nodes[C]);
+    sim_run_for(rig->sim, 20000);
+    assert_null(rig_leader(rig));
+    replica_start(&rig->nodes[A]);
+    finish(&rig);
+}
+
+static void one_intact_replica_repairs_the_other_two(void **state) {
+    (void)state;
+    struct rig *rig = rig_with_log(1, 3, 3);
+    rig_commit(rig, 300);
+    rig_await_agreement(rig);
+    lose_log_files(&rig->nodes[A]);
+    lose_log_files(&rig->nodes[B]);
+    replica_start(&rig->nodes[A]);
+    replica_start(&rig->nodes[B]);
+    finish(&rig);
+}
+
+static void a_node_takes_its_id_back_from_the_catalog_if_its_identity_file_is_lost(void **state) {
+    (void)state;
+    for (size_t size = 1; size <= 3; size += 2) {
+        struct rig *rig = rig_with_log(1, size, size);
+        struct replica *node = &rig->nodes[A];
+        uint32_t id = node->id;
+        assert_int_equal(file_remove(node->os, "/data0/identity"), 0);
+        replica_stop(node);
+        replica_start(node);
+        assert_int_equal(node->id, id);
+        rig_await_formed(rig);
+        finish(&rig);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_sole_voter_leads_at_once_and_in_a_new_term_after_each_start),
+        cmocka_unit_test(a_new_group_elects_its_first_founder_at_once),
+        cmocka_unit_test(a_killed_leader_is_replaced_within_a_tenth_of_a_second),
+        cmocka_unit_test(a_frozen_leader_is_replaced_within_two_seconds_and_follows_when_it_thaws),
+        cmocka_unit_test(a_leader_that_is_cut_off_commits_nothing_and_steps_down),
+        cmocka_unit_test(a_follower_that_cannot_see_the_leader_does_not_depose_it),
+        cmocka_unit_test(an_idle_group_writes_nothing_and_has_no_timer),
+        cmocka_unit_test(a_replica_that_was_away_gets_a_copy_while_the_leader_goes_on),
+        cmocka_unit_test(a_group_grows_from_one_voter_and_shrinks_back_to_another),
+        cmocka_unit_test(a_draining_node_hands_over_and_is_not_chosen),
+        cmocka_unit_test(a_node_that_lost_its_disk_has_no_say_until_it_replaces_its_old_self),
+        cmocka_unit_test(the_last_of_two_voters_carries_on_once_the_other_is_forgotten),
+        cmocka_unit_test(a_damaged_replica_repairs_itself),
+        cmocka_unit_test(a_damaged_replica_helps_elect_nobody_who_might_lack_what_it_lost),
+        cmocka_unit_test(one_intact_replica_repairs_the_other_two),
+        cmocka_unit_test(a_node_takes_its_id_back_from_the_catalog_if_its_identity_file_is_lost),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
