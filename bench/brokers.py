@@ -14,7 +14,7 @@ import urllib.request
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 RABBITMQ_VERSION = "4.2.5"
@@ -59,7 +59,7 @@ class Node:
     http_port: int
     metrics_port: int
     peer_port: int
-    process: subprocess.Popen[bytes] | None = None
+    process: subprocess.Popen[bytes] | None = field(default=None, init=False)
 
 
 class Broker(ABC):
@@ -72,10 +72,7 @@ class Broker(ABC):
         self.certificate = directory / "certificate.pem"
         self.tls = tls
         self.spare_port, *ports = free_ports(1 + 5 * nodes)
-        self.nodes = [
-            Node(f"bench{i}@localhost", directory / str(i), *ports[5 * i:5 * i + 5])  # type: ignore[arg-type]
-            for i in range(nodes)
-        ]
+        self.nodes = [Node(f"bench{i}@localhost", directory / str(i), *ports[i::nodes]) for i in range(nodes)]
 
     def __enter__(self) -> Broker:
         if self.tls:
@@ -89,9 +86,7 @@ class Broker(ABC):
         self.kill()
 
     def uri(self, node: int = 0) -> str:
-        if self.tls:
-            return f"amqps://guest:guest@127.0.0.1:{self.nodes[node].tls_port}/"
-        return f"amqp://guest:guest@127.0.0.1:{self.nodes[node].amqp_port}/"
+        return f"{'amqps' if self.tls else 'amqp'}://guest:guest@127.0.0.1:{self._client_port(self.nodes[node])}/"
 
     def start(self) -> float:
         """Returns the seconds until every node accepted a connection."""
@@ -125,7 +120,10 @@ class Broker(ABC):
         for node in self.nodes:
             if node.process is None or node.process.poll() is not None:
                 raise BenchError(f"{self.title} ended:\n{(node.home / 'output').read_text(errors='replace')[-2000:]}")
-        return all(accepts(node.amqp_port) for node in self.nodes)
+        return all(accepts(self._client_port(node)) for node in self.nodes)
+
+    def _client_port(self, node: Node) -> int:
+        return node.tls_port if self.tls else node.amqp_port
 
     def _clustered(self) -> bool:
         request = urllib.request.Request(f"http://127.0.0.1:{self.nodes[0].http_port}/api/nodes")
@@ -225,7 +223,7 @@ class RabbitMQ(Broker):
         (self.directory / "plugins").write_text("[rabbitmq_management,rabbitmq_prometheus].")
         # Erlang would otherwise start its port mapper as a daemon that outlives the run.
         self.port_mapper = subprocess.Popen(
-            [self.programs / "epmd", "-address", "127.0.0.1", "-port", str(self.spare_port)])
+            [self.programs / "epmd", "-address", "127.0.0.1", "-port", str(self.spare_port)], stderr=subprocess.DEVNULL)
         wait_until(lambda: accepts(self.spare_port), "Erlang's port mapper")
         return self
 
