@@ -82,7 +82,7 @@ def test_someone_elses_message_is_left_in_its_queue(broker, amqp):
 
 
 def test_an_interrupt_ends_a_run_in_good_order(url, http, vhost):
-    command = [BUILD / "coney-bench", "--uri", url, "--json", "--rate", "100", "--duration", "600", "--interval", "0.05"]
+    command = [BUILD / "coney-bench", "--uri", url, *"--json --rate 100 --duration 600 --interval 0.05".split()]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as running:
         assert "published" in running.stderr.readline()
         running.send_signal(signal.SIGINT)

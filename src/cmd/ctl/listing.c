@@ -112,6 +112,8 @@ static json_t *cell_of(const json_t *row, const struct column *column, bool for_
         return value_pid_of_name(value);
     if (bytes_is(column->form, "table") && for_json)
         return value_typed_table(value);
+    if (bytes_is(column->form, "time") && !for_json)
+        return value_date(value);
     if (!bytes_is(column->form, "json"))
         return json_incref(value);
     struct buffer text = {0};
@@ -210,6 +212,23 @@ bool listing_print(struct call *call, const json_t *rows) {
         for (size_t r = 0; r < json_array_size(rows); r++)
             print_row(json_array_get(rows, r), &columns, call_formats(call, "csv"));
     }
+    return true;
+}
+
+bool listing_print_limits(struct call *call, const char *owner) {
+    if (call_flag(call, "global")) {
+        call_set(call, owner, NULL);
+        return call_perform(call);
+    }
+    if (call_value(call, owner) == NULL)
+        return call_fail(call, EX_USAGE, "give --%s or --global", owner);
+    if (!call_request(call, call->command->request, NULL))
+        return false;
+    const json_t *limits = json_object_get(json_array_get(call_value(call, "reply"), 0), "value");
+    if (limits != NULL)
+        print_json(limits);
+    else
+        puts("{}");
     return true;
 }
 

@@ -5,6 +5,7 @@
  *     pid       a name, as one word
  *     json      the value's JSON, as text
  *     table     an AMQP table, which the JSON formatter shows with its types
+ *     time      milliseconds since 1970, which people are shown as a date
  *     exchange  always that word
  * The parameter <column> picks among them; without it, `default_columns` does, or all are shown. */
 #pragma once
@@ -17,6 +18,10 @@ bool listing_check_columns(struct call *call);
 bool listing_fetch(struct call *call, const char *request);
 
 bool listing_print(struct call *call, const json_t *rows); /* always true */
+
+/* For limits: prints those of one `owner`, a parameter, as JSON, or with --global a table of all.
+ */
+bool listing_print_limits(struct call *call, const char *owner);
 
 /* Appends the titles, separated by commas. */
 void listing_write_titles(struct buffer *out, const char *columns);

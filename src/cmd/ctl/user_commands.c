@@ -1,4 +1,4 @@
-#include "cmd/ctl/limits.h"
+#include "cmd/ctl/listing.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -58,16 +58,36 @@ static bool run_set_permissions_globally(struct call *call) {
     return ok;
 }
 
+static bool run_set_user_limits(struct call *call) {
+    json_t *definition = call_value(call, "definition"), *value;
+    const char *name;
+    if (!json_is_object(definition))
+        return call_fail(call, EX_DATAERR, "limits are an object, such as {\"max-channels\":9}");
+    json_object_foreach(definition, name, value) {
+        call_set(call, "limit_type", json_string(name));
+        call_set(call, "value", json_incref(value));
+        if (!call_perform(call))
+            return false;
+    }
+    return true;
+}
+
 static bool run_clear_user_limits(struct call *call) {
     if (strcmp(call_text(call, "limit_type"), "all") != 0)
         return call_perform(call);
-    return limits_clear(call, "GET /api/user-limits/<username>", call->command->request, NULL);
+    struct bytes rest = BYTES("max-connections max-channels"), name;
+    while (word_next(&rest, ' ', &name)) {
+        call_set(call, "limit_type", value_from_bytes(name));
+        if (!call_perform(call))
+            return false;
+    }
+    return true;
 }
 
 static bool run_list_user_limits(struct call *call) {
     call_announce(call, call_flag(call, "global") ? "Listing limits for all users ..."
                                                   : "Listing limits for user \"<user>\" ...");
-    return limits_list(call, "user");
+    return listing_print_limits(call, "user");
 }
 
 /* clang-format off */
@@ -133,7 +153,7 @@ static const struct command commands[] = {
      .request = "GET /api/user-limits/<user>", .columns = "user limits=value:json", .run = run_list_user_limits},
     {"set_user_limits", NULL, "<username> <definition>", .summary = "Sets a user's max-connections or max-channels",
      .banner = "Setting user limits to \"<definition:json>\" for user \"<username>\" ...",
-     .request = "PUT " USER_LIMIT, .run = limits_set},
+     .request = "PUT " USER_LIMIT, .body = "{\"value\":<value>}", .run = run_set_user_limits},
     {"clear_user_limits", NULL, "<username> <limit_type>", .summary = "Removes one of a user's limits, or 'all'",
      .banner = "Clearing \"<limit_type>\" limit for user \"<username>\" ...",
      .request = "DELETE " USER_LIMIT, .run = run_clear_user_limits, .idempotent = true},

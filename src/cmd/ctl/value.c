@@ -2,6 +2,8 @@
 
 #include "cmd/ctl/command.h"
 
+#include <time.h>
+
 json_t *value_at(const json_t *root, struct bytes path) {
     json_t *value = (json_t *)root;
     for (struct bytes step; word_next(&path, '.', &step);)
@@ -86,6 +88,14 @@ json_t *value_name_of_pid(const json_t *pid) {
     if (text.len < 2 || text.data[0] != '<' || text.data[text.len - 1] != '>')
         return value_from_bytes(text);
     return respelt("", (struct bytes){text.data + 1, text.len - 2}, '_', ' ', "");
+}
+
+json_t *value_date(const json_t *ms) {
+    time_t seconds = (time_t)(json_integer_value(ms) / 1000);
+    struct tm utc = {0};
+    char date[32];
+    gmtime_r(&seconds, &utc);
+    return json_stringn(date, strftime(date, sizeof date, "%Y-%m-%dT%H:%M:%SZ", &utc));
 }
 
 json_t *value_typed_table(const json_t *object) {

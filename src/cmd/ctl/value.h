@@ -19,5 +19,6 @@ void value_write_json(struct buffer *out, const json_t *value);
 
 /* Each returns a new value. A pid is a connection's or a channel's name, made into one word. */
 json_t *value_pid_of_name(const json_t *name);
-json_t *value_name_of_pid(const json_t *pid);    /* a name stays as it is */
+json_t *value_name_of_pid(const json_t *pid); /* a name stays as it is */
+json_t *value_date(const json_t *ms);
 json_t *value_typed_table(const json_t *object); /* [[name, type, value]...] */

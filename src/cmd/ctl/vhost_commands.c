@@ -1,27 +1,15 @@
-#include "cmd/ctl/limits.h"
+#include "cmd/ctl/listing.h"
 
 #define PUT_VHOST "PUT /api/vhosts/<vhost>"
 #define METADATA_OPTIONS "description tags default-queue-type"
 #define METADATA                                                                                   \
     "{\"description\":<description>,\"tags\":<tags>,\"default_queue_type\":<default-queue-type>}"
-#define VHOST_LIMITS "/api/vhost-limits/<vhost>"
-
-static bool clear_limits_but(struct call *call, const json_t *kept) {
-    return limits_clear(call, "GET " VHOST_LIMITS, "DELETE " VHOST_LIMITS "/<limit_type>", kept);
-}
-
-static bool run_set_vhost_limits(struct call *call) {
-    return limits_set(call) && clear_limits_but(call, call_value(call, "definition"));
-}
-
-static bool run_clear_vhost_limits(struct call *call) {
-    return clear_limits_but(call, NULL);
-}
+#define LIMITS "/api/parameters/vhost-limits/<vhost>/limits"
 
 static bool run_list_vhost_limits(struct call *call) {
     call_announce(call, call_flag(call, "global") ? "Listing limits for all vhosts ..."
                                                   : "Listing limits for vhost \"<vhost>\" ...");
-    return limits_list(call, "vhost");
+    return listing_print_limits(call, "vhost");
 }
 
 /* clang-format off */
@@ -52,12 +40,12 @@ static const struct command commands[] = {
      .banner = "Stopping tracing for vhost \"<vhost>\" ...", .request = PUT_VHOST, .header = MUST_EXIST,
      .body = "{\"tracing\":false}", .done = "Trace disabled for vhost <vhost>"},
     {"list_vhost_limits", "vhost global", .summary = "Prints a virtual host's limits, or those of all",
-     .request = "GET " VHOST_LIMITS, .columns = "vhost limits=value:json", .run = run_list_vhost_limits},
+     .request = "GET /api/vhost-limits/<vhost>", .columns = "vhost limits=value:json", .run = run_list_vhost_limits},
     {"set_vhost_limits", "vhost", "<definition>", .summary = "Replaces its max-connections and max-queues",
      .banner = "Setting vhost limits to \"<definition:json>\" for vhost \"<vhost>\" ...",
-     .request = "PUT " VHOST_LIMITS "/<limit_type>", .run = run_set_vhost_limits},
+     .request = "PUT " LIMITS, .body = "{\"value\":<definition>}"},
     {"clear_vhost_limits", "vhost", .summary = "Removes its limits",
-     .banner = "Clearing vhost \"<vhost>\" limits ...", .run = run_clear_vhost_limits},
+     .banner = "Clearing vhost \"<vhost>\" limits ...", .request = "DELETE " LIMITS, .idempotent = true},
     {0},
 };
 /* clang-format on */
