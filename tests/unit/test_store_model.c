@@ -338,6 +338,7 @@ static void let_time_pass(struct trial *t) {
 static void run_trial(struct trial *t) {
     rig_init(&t->rig, t->seed);
     t->rig.options.journal_bytes = 16 * KIB << pick(t, 5);
+    t->rig.options.volatile_bytes = 256 << pick(t, 8);
     sim_conditions(t->rig.host)->job_delay_us = 200 << pick(t, 5);
     struct model empty;
     boot_until_it_holds(t, &empty);
