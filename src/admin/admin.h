@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "catalog/entities.h"
 #include "os/socket.h"
 
 #include <jansson.h>
@@ -11,10 +12,13 @@
 
 struct admin;
 struct alarms;
+struct amqp_options;
 struct amqp_server;
 struct broker;
-struct catalog;
+struct groups;
 struct peers;
+struct store;
+struct topology_options;
 
 /* A port on which the node listens, for reports and health checks. */
 struct admin_listener {
@@ -29,6 +33,8 @@ struct admin_host {
     json_t *(*environment)(void *ctx);
     /* Starts an orderly stop, as SIGTERM does. */
     void (*shutdown)(void *ctx);
+    /* The same, and then starts the node again. */
+    void (*restart)(void *ctx);
     void *ctx;
 };
 
@@ -40,10 +46,17 @@ struct admin_options {
     struct alarms *alarms;
     struct amqp_server *amqp;
     struct peers *peers;
+    struct store *store;
+    struct groups *groups;
     struct admin_host host;
 
+    const struct amqp_options *amqp_options;
+    const struct topology_options *topology;
+    enum password_hashing password_hashing;
+    bool per_object_metrics;
+
     const char *node_name;
-    const char *cluster_name; /* until an operator sets one; NULL is the node's name */
+    const char *cluster_name; /* until an operator sets one; NULL is the first node's name */
     const char *data_dir;
     const char *config_file;           /* NULL if there is none */
     const char *const *loopback_users; /* ended by NULL */

@@ -25,7 +25,16 @@ struct bytes json_bytes(const json_t *string);
 bool json_to_table(const json_t *object, struct buffer *out, struct error *err);
 bool json_to_properties(const json_t *object, struct buffer *out, struct error *err);
 
+/* Shorthands for json_object_set_new. */
+void json_set_count(json_t *object, const char *key, uint64_t count);
+void json_set_bytes(json_t *object, const char *key, struct bytes text);
+uint64_t json_count(const json_t *object, const char *key); /* 0 if it is absent */
+
 void json_append(struct buffer *out, const json_t *value); /* compact text */
+
+/* Parses an object that a user wrote, or returns NULL with the line and column in `err`. A value
+ * takes some forty times its text in memory, hence the limit. Any thread may call it. */
+json_t *json_parse_document(struct bytes text, size_t max_values, struct error *err);
 
 /* Reading the members of a document that a user wrote. After the first mistake, which is worded in
  * `err`, `failed` stays set, so read every member and check once. Null counts as absent. */
@@ -41,3 +50,9 @@ bool json_read_bool(struct json_reader *r, const char *key, bool fallback); /* "
 int64_t json_require_int(struct json_reader *r, const char *key);           /* "12" too */
 int64_t json_read_int(struct json_reader *r, const char *key, int64_t fallback);
 void json_read_table(struct json_reader *r, const char *key, struct buffer *out);
+
+/* A string of at most 255 bytes, which is required if there is no fallback. */
+struct bytes json_read_name(struct json_reader *r, const char *key, const char *fallback);
+
+/* Records a mistake that the caller found: "'<key>' must be <expected>". */
+void json_refuse(struct json_reader *r, const char *key, const char *expected);

@@ -14,6 +14,10 @@ struct procedure {
     void (*run)(struct admin *admin, struct call *call, json_t *args);
 };
 
+/* A request that ends with the call, for request_alloc, request_later, request_work, request_on_end
+ * and remote_call. It has no path or user, and takes no reply. */
+struct request *call_request(struct call *call);
+
 void call_return(struct call *call, json_t *result); /* takes the reference */
 void call_fail(struct call *call, const struct error *err);
 

@@ -9,6 +9,7 @@
 #include "admin/admin.h"
 #include "base/buffer.h"
 #include "base/bytes.h"
+#include "catalog/access.h"
 
 #include <jansson.h>
 
@@ -43,13 +44,18 @@ struct admin_module {
     const struct route *routes;         /* ended by a row of zeros */
     const struct procedure *procedures; /* optional, ended by a row of zeros: see remote.h */
     bool on_metrics_port;               /* and on no other */
+    bool serves_while_starting;         /* others answer 503 until the node is ready */
     /* Optional state, found again by admin_module_state. `destroy` is called by admin_close. */
     void *(*create)(struct admin *admin);
     void (*destroy)(void *state);
 };
 
 const struct admin_options *admin_node(const struct admin *admin); /* the other layers */
+bool admin_is_ready(const struct admin *admin);
 void *admin_module_state(struct admin *admin, const struct admin_module *module);
+
+/* Calls `run` in the next turn, outside any request: for the host's shutdown and restart. */
+void admin_then(struct admin *admin, void (*run)(void *ctx), void *ctx);
 
 /* Reading the request. What these return is valid until the reply. */
 struct admin *request_admin(const struct request *req);
@@ -75,6 +81,33 @@ bool request_has_right(const struct request *req, enum right right); /* by tags 
 /* Whether listings show the vhost to this user: it has permissions there, or the monitoring tag. */
 bool request_sees_vhost(const struct request *req, struct bytes vhost);
 
+/* Whether the user has permissions in the vhost, or is an administrator. */
+bool request_works_in_vhost(const struct request *req, const struct vhost *vhost);
+
+/* What the path's :vhost names, or NULL if it has none. In a later turn it may be NULL anyway. */
+struct vhost *request_vhost(const struct request *req);
+
+/* The user in a vhost, for the checks of catalog/access.h. The name must outlive the result. */
+struct access request_access(const struct request *req, struct bytes vhost);
+
+/* The queue or exchange that :vhost and :queue or :exchange name. If there is none, these reply 404
+ * and return NULL. */
+struct queue_def *request_queue(struct request *req);
+struct exchange *request_exchange(struct request *req);
+
+/* The queue, if the user may also take messages from it; otherwise it replies and returns NULL. */
+struct queue_def *request_readable_queue(struct request *req);
+
+/* A parameter that names an exchange, in which "amq.default" stands for the empty name. */
+struct bytes request_exchange_name(const struct request *req, const char *param);
+
+/* The vhosts that a listing covers: the path's, or else all that the user sees. The first comes
+ * after NULL, and NULL after the last. */
+struct vhost *request_next_vhost(const struct request *req, const struct vhost *previous);
+
+/* Logs the method, the path and the user, for the record of who changed what. */
+void request_log_action(const struct request *req);
+
 /* True once nobody waits for the reply, so that long work can stop early. Reply all the same. */
 bool request_abandoned(const struct request *req);
 
@@ -82,6 +115,20 @@ bool request_abandoned(const struct request *req);
  * reply only at admin_close, so use request_on_end to cancel whatever could call back later. */
 void *request_alloc(struct request *req, size_t size);
 void request_on_end(struct request *req, void (*end)(void *ctx), void *ctx);
+json_t *request_keep(struct request *req, json_t *value); /* takes the reference; returns it */
+struct buffer *request_buffer(struct request *req);       /* an empty one, freed at the end */
+
+/* At admin_close, request_on_end waits for request_work. This one does not, so it suits what the
+ * layers below hold for a request that also uses a worker. */
+void request_on_close(struct request *req, void (*close)(void *ctx), void *ctx);
+
+/* Calls `step` in the next turn, for the next slice of a long job; one at a time. If the client has
+ * gone by then, the request is answered and ends instead. */
+void request_later(struct request *req, void (*step)(struct request *req, void *ctx), void *ctx);
+
+/* Calls `work` on a worker thread and then `done` on the loop; one at a time. */
+void request_work(struct request *req, void (*work)(void *ctx),
+                  void (*done)(struct request *req, void *ctx), void *ctx);
 
 /* Answering. A function that takes a json_t takes the caller's reference. */
 void reply_header(struct request *req, const char *name, const char *value); /* before the reply */
@@ -97,6 +144,9 @@ __attribute__((format(printf, 3, 4))) void reply_error(struct request *req, unsi
                                                        const char *format, ...);
 void reply_not_found(struct request *req);
 void reply_failure(struct request *req, const struct error *err); /* picks the status by its code */
+
+/* Sends a reply, and calls `then` on the loop once it has left: for stopping the node. */
+void reply_json_then(struct request *req, json_t *document, void (*then)(void *ctx), void *ctx);
 
 /* A 200 whose body is made in slices. Whenever the client is ready for more, at most once a turn,
  * `produce` is called: it appends about a millisecond's work to stream_output and then, at once or

@@ -1,0 +1,105 @@
+#include "admin/admin.h"
+
+#include "admin/http.h"
+#include "admin/request.h"
+#include "admin/state.h"
+#include "base/memory.h"
+#include "cluster/peers.h"
+#include "os/os.h"
+
+#include <stdlib.h>
+
+/* The index of a module, or for NULL how many there are. */
+static size_t module_index(const struct admin_module *module) {
+    size_t index = 0;
+    while (admin_modules[index] != module)
+        index++;
+    return index;
+}
+
+struct admin *admin_new(const struct admin_options *options) {
+    struct admin *admin = memory_zalloc(sizeof *admin);
+    admin->node = *options;
+    admin->loop = os_loop(options->os);
+    admin->started_at_ms = admin->loop->now_ms;
+    admin->http = http_server_new(admin);
+    admin->module_states = memory_zalloc(module_index(NULL) * sizeof(void *));
+    for (size_t i = 0; admin_modules[i] != NULL; i++)
+        if (admin_modules[i]->create != NULL)
+            admin->module_states[i] = admin_modules[i]->create(admin);
+    remote_serve(admin);
+    return admin;
+}
+
+const struct admin_options *admin_node(const struct admin *admin) {
+    return &admin->node;
+}
+
+void *admin_module_state(struct admin *admin, const struct admin_module *module) {
+    return admin->module_states[module_index(module)];
+}
+
+void admin_add_listener(struct admin *admin, struct admin_listener listener) {
+    admin->listeners = array_reserve(admin->listeners, &admin->listener_capacity,
+                                     admin->listener_count + 1, sizeof listener);
+    admin->listeners[admin->listener_count++] = listener;
+}
+
+bool admin_listen(struct admin *admin, enum admin_surface surface, struct endpoint where,
+                  struct tls_context *tls, struct error *err) {
+    static const char *const protocols[][2] = {
+        [SURFACE_MANAGEMENT] = {"http", "https"},
+        [SURFACE_METRICS] = {"http/prometheus", "https/prometheus"}};
+    struct listener *listener = http_server_listen(admin->http, surface, where, tls, err);
+    if (listener != NULL && surface != SURFACE_LOCAL)
+        admin_add_listener(admin, (struct admin_listener){protocols[surface][tls != NULL],
+                                                          listener_address(listener), tls});
+    return listener != NULL;
+}
+
+void admin_set_ready(struct admin *admin) {
+    admin->is_ready = true;
+}
+
+bool admin_is_ready(const struct admin *admin) {
+    return admin->is_ready;
+}
+
+static void run_sequel(struct task *task) {
+    struct admin *admin = container_of(task, struct admin, sequel.task);
+    admin->sequel.run(admin->sequel.ctx);
+}
+
+void admin_then(struct admin *admin, void (*run)(void *ctx), void *ctx) {
+    admin->sequel.run = run;
+    admin->sequel.ctx = ctx;
+    admin->sequel.task.run = run_sequel;
+    task_postpone(admin->loop, &admin->sequel.task);
+}
+
+void admin_close(struct admin *admin) {
+    if (admin->http == NULL)
+        return;
+    peers_serve(admin->node.peers, PEER_ADMIN, NULL, NULL);
+    for (struct list_node *n = list_first(&admin->requests); n != NULL;
+         n = list_next(&admin->requests, n))
+        request_end(container_of(n, struct request, in_admin));
+    http_server_free(&admin->http);
+    task_cancel(&admin->sequel.task);
+    for (size_t i = 0; admin_modules[i] != NULL; i++)
+        if (admin_modules[i]->destroy != NULL)
+            admin_modules[i]->destroy(admin->module_states[i]);
+}
+
+void admin_free(struct admin **handle) {
+    struct admin *admin = *handle;
+    if (admin == NULL)
+        return;
+    *handle = NULL;
+    admin_close(admin);
+    while (!list_is_empty(&admin->requests))
+        request_free(container_of(list_first(&admin->requests), struct request, in_admin));
+    free(admin->module_states);
+    free(admin->listeners);
+    free(admin);
+}

@@ -1,0 +1,235 @@
+/* bindings.c: the routes of bindings. Listings include the default exchange's implied ones. */
+#include "admin/change.h"
+#include "admin/listing.h"
+#include "admin/modules.h"
+#include "admin/text.h"
+#include "admin/views.h"
+#include "amqp/table.h"
+#include "base/cursor.h"
+#include "base/hash.h"
+
+#include <inttypes.h>
+
+/* What tells a binding from the others between the same two things: its key, escaped as RabbitMQ
+ * does, and a digest of any arguments. Tools store it, so it must be the same on every node. */
+static void put_properties_key(struct buffer *out, struct bytes key, struct bytes arguments) {
+    for (size_t i = 0; i < key.len; i++) {
+        if (key.data[i] == ' ')
+            write_u8(out, '+');
+        else
+            text_put_escaped(out, (struct bytes){&key.data[i], 1});
+    }
+    if (key.len == 0 || arguments.len > 0)
+        write_u8(out, '~');
+    if (arguments.len == 0)
+        return;
+    struct buffer canonical = {0};
+    table_put_canonical(&canonical, arguments);
+    buffer_printf(out, "%016" PRIx64, hash_bytes(&(struct hash_key){0}, buffer_bytes(&canonical)));
+    buffer_free(&canonical);
+}
+
+static json_t *binding_row(const struct binding_view *binding) {
+    json_t *row = binding_json(binding);
+    struct buffer key = {0};
+    put_properties_key(&key, binding->key, binding->arguments);
+    json_set_bytes(row, "properties_key", buffer_bytes(&key));
+    buffer_free(&key);
+    return row;
+}
+
+static struct binding_view implied_binding(const struct queue_def *queue) {
+    return (struct binding_view){
+        .vhost = queue->vhost->name, .destination = queue->name, .key = queue->name};
+}
+
+/* Which bindings a path means. With neither end, all in its vhosts. */
+struct selection {
+    const struct exchange *source;
+    const struct queue_def *queue;
+    const struct exchange *exchange;
+    struct listing *listing;
+    struct buffer *scratch;
+};
+
+static void add(struct selection *selection, struct binding_view binding) {
+    selection->scratch->len = 0;
+    write_binding_view(selection->scratch, &binding);
+    listing_add(selection->listing, (struct listing_key){.vhost = binding.vhost,
+                                                         .name = binding.source,
+                                                         .data = buffer_bytes(selection->scratch)});
+}
+
+static void add_outgoing(struct selection *selection, const struct exchange *source) {
+    if (source == source->vhost->default_exchange)
+        catalog_for_each (struct queue_def, queue, &source->vhost->queues)
+            add(selection, implied_binding(queue));
+    catalog_for_each (struct binding, binding, &source->bindings)
+        add(selection, binding_view_of(binding));
+}
+
+static const struct list *incoming(const struct selection *selection) {
+    return selection->queue != NULL ? &selection->queue->incoming : &selection->exchange->incoming;
+}
+
+static void add_incoming(struct selection *selection) {
+    const struct exchange *source = selection->source;
+    if (selection->queue != NULL && (source == NULL || source->name.len == 0))
+        add(selection, implied_binding(selection->queue));
+    catalog_for_each_linked (struct binding, binding, incoming(selection), in_destination)
+        if (source == NULL || binding->source == source)
+            add(selection, binding_view_of(binding));
+}
+
+static void collect_bindings(struct request *req, struct listing *listing, void *ctx) {
+    struct selection *selection = ctx;
+    selection->listing = listing;
+    selection->scratch = request_buffer(req);
+    if (selection->queue != NULL || selection->exchange != NULL)
+        add_incoming(selection);
+    else if (selection->source != NULL)
+        add_outgoing(selection, selection->source);
+    else
+        for (struct vhost *vhost = NULL; (vhost = request_next_vhost(req, vhost)) != NULL;)
+            catalog_for_each (struct exchange, exchange, &vhost->exchanges)
+                add_outgoing(selection, exchange);
+    listing_collected(listing);
+}
+
+static json_t *describe_binding(struct request *req, const struct listing_key *key, void *ctx) {
+    (void)req, (void)ctx;
+    struct binding_view binding = read_binding_view(&(struct cursor){.rest = key->data});
+    return binding_row(&binding);
+}
+
+/* Reads the path's :source, and its :queue or :exchange. NULL once it has replied. */
+static struct selection *select_bindings(struct request *req) {
+    struct selection *selection = request_alloc(req, sizeof *selection);
+    struct error err;
+    if (request_has_param(req, "source")) {
+        selection->source =
+            vhost_require_exchange(request_vhost(req), request_exchange_name(req, "source"), &err);
+        if (selection->source == NULL) {
+            reply_failure(req, &err);
+            return NULL;
+        }
+    }
+    if (request_has_param(req, "queue"))
+        return (selection->queue = request_queue(req)) != NULL ? selection : NULL;
+    if (request_has_param(req, "exchange"))
+        return (selection->exchange = request_exchange(req)) != NULL ? selection : NULL;
+    return selection;
+}
+
+static void list_bindings(struct request *req) {
+    static const struct listing_kind bindings = {.collect = collect_bindings,
+                                                 .describe = describe_binding};
+    struct selection *selection = select_bindings(req);
+    if (selection != NULL)
+        listing_reply(req, &bindings, selection);
+}
+
+static bool is_the_one(struct request *req, struct buffer *key, struct binding_view binding) {
+    key->len = 0;
+    put_properties_key(key, binding.key, binding.arguments);
+    return bytes_equal(buffer_bytes(key), request_param(req, "properties"));
+}
+
+/* False once it has replied. */
+static bool require_binding(struct request *req, struct binding_view *out) {
+    const struct selection *selection = select_bindings(req);
+    if (selection == NULL)
+        return false;
+    struct buffer *key = request_buffer(req);
+    if (selection->queue != NULL && selection->source->name.len == 0) {
+        *out = implied_binding(selection->queue);
+        if (is_the_one(req, key, *out))
+            return true;
+    }
+    catalog_for_each_linked (struct binding, binding, incoming(selection), in_destination) {
+        *out = binding_view_of(binding);
+        if (binding->source == selection->source && is_the_one(req, key, *out))
+            return true;
+    }
+    reply_error(req, 404, "no binding has the properties_key '%.*s'",
+                BYTES_ARG(request_param(req, "properties")));
+    return false;
+}
+
+static void get_binding(struct request *req) {
+    struct binding_view binding;
+    if (require_binding(req, &binding))
+        reply_json(req, 200, binding_row(&binding));
+}
+
+static void delete_binding(struct request *req) {
+    struct binding_view found;
+    if (!require_binding(req, &found))
+        return;
+    struct topology_change *change = topology_change_new(req);
+    change->op = topology_unbind(&change->caller,
+                                 &(struct binding_declaration){.source = found.source,
+                                                               .destination = found.destination,
+                                                               .to_exchange = found.to_exchange,
+                                                               .key = found.key,
+                                                               .arguments = found.arguments});
+}
+
+/* Relative to the path of the POST, as RabbitMQ gives it. */
+static const char *location_of(struct request *req, const struct binding_declaration *binding) {
+    struct buffer *key = request_buffer(req), *location = request_buffer(req);
+    put_properties_key(key, binding->key, binding->arguments);
+    text_put_escaped(location, binding->destination);
+    write_u8(location, '/');
+    text_put_escaped(location, buffer_bytes(key));
+    write_u8(location, '\0');
+    return (const char *)location->data;
+}
+
+static void post_binding(struct request *req) {
+    const struct selection *ends = select_bindings(req);
+    if (ends == NULL)
+        return;
+    struct error err;
+    struct json_reader body = {.object = request_json(req), .err = &err};
+    struct buffer *arguments = request_buffer(req);
+    json_read_table(&body, "arguments", arguments);
+    struct binding_declaration binding = {.source = ends->source->name,
+                                          .destination = ends->queue != NULL ? ends->queue->name
+                                                                             : ends->exchange->name,
+                                          .to_exchange = ends->queue == NULL,
+                                          .key = json_read_name(&body, "routing_key", ""),
+                                          .arguments = buffer_bytes(arguments)};
+    if (body.failed) {
+        reply_failure(req, &err);
+        return;
+    }
+    struct topology_change *change = topology_change_new(req);
+    change->location = location_of(req, &binding);
+    change->op = topology_bind(&change->caller, &binding);
+}
+
+static const struct route routes[] = {
+    {HTTP_GET, "/api/bindings", RIGHT_OBSERVER, list_bindings},
+    {HTTP_GET, "/api/bindings/:vhost", RIGHT_OBSERVER, list_bindings},
+    {HTTP_GET, "/api/queues/:vhost/:queue/bindings", RIGHT_OBSERVER, list_bindings},
+    {HTTP_GET, "/api/exchanges/:vhost/:source/bindings/source", RIGHT_OBSERVER, list_bindings},
+    {HTTP_GET, "/api/exchanges/:vhost/:exchange/bindings/destination", RIGHT_OBSERVER,
+     list_bindings},
+
+    {HTTP_GET, "/api/bindings/:vhost/e/:source/q/:queue", RIGHT_OBSERVER, list_bindings},
+    {HTTP_POST, "/api/bindings/:vhost/e/:source/q/:queue", RIGHT_MANAGEMENT, post_binding},
+    {HTTP_GET, "/api/bindings/:vhost/e/:source/q/:queue/:properties", RIGHT_OBSERVER, get_binding},
+    {HTTP_DELETE, "/api/bindings/:vhost/e/:source/q/:queue/:properties", RIGHT_MANAGEMENT,
+     delete_binding},
+
+    {HTTP_GET, "/api/bindings/:vhost/e/:source/e/:exchange", RIGHT_OBSERVER, list_bindings},
+    {HTTP_POST, "/api/bindings/:vhost/e/:source/e/:exchange", RIGHT_MANAGEMENT, post_binding},
+    {HTTP_GET, "/api/bindings/:vhost/e/:source/e/:exchange/:properties", RIGHT_OBSERVER,
+     get_binding},
+    {HTTP_DELETE, "/api/bindings/:vhost/e/:source/e/:exchange/:properties", RIGHT_MANAGEMENT,
+     delete_binding},
+    {0},
+};
+
+const struct admin_module bindings_module = {.routes = routes};

@@ -1,0 +1,22 @@
+/* clients.h: the connections, channels and consumers of the whole cluster. A filter is a JSON
+ * object whose members all must match: "vhost", "user", "connection" (its name), "channel" (its
+ * number) and "queue" (its id). The functions take its reference, and check no rights but that a
+ * consumer is in a vhost that the user sees. Nodes that are down have no clients. */
+#pragma once
+
+#include "admin/remote.h"
+
+enum client_kind { CLIENT_CONNECTIONS, CLIENT_CHANNELS, CLIENT_CONSUMERS };
+
+void clients_reply(struct request *req, enum client_kind kind, json_t *filter);
+void clients_fetch(struct request *req, enum client_kind kind, json_t *filter,
+                   void (*done)(struct request *req, void *ctx, json_t *rows), void *ctx);
+
+/* client_reports.c: this node's side. */
+struct connection;
+struct connection *connection_by_id(struct amqp_server *server, uint64_t id); /* or NULL */
+json_t *connection_details_json(const struct connection *connection);
+
+extern const struct procedure client_procedures[];
+void *client_reports_create(struct admin *admin);
+void client_reports_destroy(void *state);

@@ -1,0 +1,369 @@
+#include "admin/json.h"
+
+#include "amqp/properties.h"
+#include "amqp/table.h"
+#include "base/base64.h"
+#include "base/cursor.h"
+#include "base/numbers.h"
+
+#include <math.h>
+#include <stddef.h>
+#include <stdlib.h>
+
+static json_t *json_from_utf8(struct bytes text) {
+    return json_stringn_nocheck(text.len > 0 ? (const char *)text.data : "", text.len);
+}
+
+static json_t *json_from_base64_after(const char *prefix, struct bytes data) {
+    struct buffer text = {0};
+    write_bytes(&text, bytes_of(prefix));
+    base64_encode(&text, data);
+    json_t *string = json_from_utf8(buffer_bytes(&text));
+    buffer_free(&text);
+    return string;
+}
+
+json_t *json_from_base64_of(struct bytes data) {
+    return json_from_base64_after("", data);
+}
+
+json_t *json_from_bytes(struct bytes text) {
+    return bytes_is_utf8(text) ? json_from_utf8(text)
+                               : json_from_base64_after("Not UTF-8, base64 is: ", text);
+}
+
+void json_set_payload(json_t *object, struct bytes body, bool always_base64) {
+    bool as_text = !always_base64 && bytes_is_utf8(body);
+    json_object_set_new(object, "payload",
+                        as_text ? json_from_utf8(body) : json_from_base64_of(body));
+    json_object_set_new(object, "payload_encoding", json_string(as_text ? "string" : "base64"));
+}
+
+struct bytes json_bytes(const json_t *string) {
+    return (struct bytes){(const uint8_t *)json_string_value(string), json_string_length(string)};
+}
+
+void json_set_count(json_t *object, const char *key, uint64_t count) {
+    json_object_set_new_nocheck(object, key, json_integer((json_int_t)min_u64(count, INT64_MAX)));
+}
+
+void json_set_bytes(json_t *object, const char *key, struct bytes text) {
+    json_object_set_new_nocheck(object, key, json_from_bytes(text));
+}
+
+uint64_t json_count(const json_t *object, const char *key) {
+    return (uint64_t)json_integer_value(json_object_get(object, key));
+}
+
+static int append_text(const char *text, size_t len, void *out) {
+    write_bytes(out, (struct bytes){(const uint8_t *)text, len});
+    return 0;
+}
+
+void json_append(struct buffer *out, const json_t *value) {
+    json_dump_callback(value, append_text, out, JSON_COMPACT | JSON_ENCODE_ANY);
+}
+
+/* JSON has no numbers for these three. */
+static json_t *json_from_double(double number) {
+    if (isnan(number))
+        return json_string("NaN");
+    if (isinf(number))
+        return json_string(number > 0 ? "Infinity" : "-Infinity");
+    return json_real(number);
+}
+
+static json_t *json_from_timestamp(uint64_t seconds) {
+    return seconds <= INT64_MAX ? json_integer((json_int_t)seconds) : json_real((double)seconds);
+}
+
+static json_t *json_from_decimal(struct bytes data) {
+    struct cursor c = {.rest = data};
+    uint8_t scale = read_u8(&c);
+    return json_real((int32_t)read_u32(&c) / pow(10, scale));
+}
+
+static json_t *json_from_field(struct field_value value) {
+    int64_t integer;
+    uint64_t seconds;
+    double number;
+    bool flag;
+    if (field_get_int(value, &integer))
+        return json_integer(integer);
+    if (field_get_timestamp(value, &seconds))
+        return json_from_timestamp(seconds);
+    if (field_get_double(value, &number))
+        return json_from_double(number);
+    if (field_get_bool(value, &flag))
+        return json_boolean(flag);
+    switch (value.type) {
+    case FIELD_STRING:
+    case FIELD_BINARY:
+        return json_from_bytes(value.data);
+    case FIELD_DECIMAL:
+        return json_from_decimal(value.data);
+    case FIELD_TABLE:
+        return json_from_table(value.data);
+    case FIELD_ARRAY: {
+        json_t *array = json_array();
+        struct field_value element;
+        for (struct bytes rest = value.data; array_next(&rest, &element);)
+            json_array_append_new(array, json_from_field(element));
+        return array;
+    }
+    default:
+        return json_null();
+    }
+}
+
+json_t *json_from_table(struct bytes table) {
+    json_t *object = json_object();
+    struct field field;
+    for (struct bytes rest = table; table_next(&rest, &field);) {
+        /* Many parsers, Jansson among them, refuse a NUL in a key. */
+        bool has_nul = field.name.len > 0 && memchr(field.name.data, 0, field.name.len) != NULL;
+        json_t *key = has_nul ? json_from_base64_after("Holds a NUL, base64 is: ", field.name)
+                              : json_from_bytes(field.name);
+        if (json_object_get(object, json_string_value(key)) == NULL) /* the first one counts */
+            json_object_set_new_nocheck(object, json_string_value(key),
+                                        json_from_field(field.value));
+        json_decref(key);
+    }
+    return object;
+}
+
+static bool put_fields(const json_t *object, struct buffer *out, unsigned depth, struct error *err);
+
+static bool put_value(const json_t *value, struct buffer *out, unsigned depth, struct error *err) {
+    if (json_is_string(value))
+        table_put_string(out, NULL, json_bytes(value));
+    else if (json_is_integer(value))
+        table_put_i64(out, NULL, json_integer_value(value));
+    else if (json_is_real(value))
+        table_put_double(out, NULL, json_real_value(value));
+    else if (json_is_boolean(value))
+        table_put_bool(out, NULL, json_is_true(value));
+    else if (json_is_null(value))
+        table_put(out, NULL, (struct field_value){.type = FIELD_VOID});
+    else if (depth == TABLE_MAX_DEPTH)
+        return error_set(err, REPLY_PLAIN, "tables and arrays may nest at most %d deep",
+                         TABLE_MAX_DEPTH);
+    else {
+        size_t opened = table_open(out, NULL, json_is_array(value) ? FIELD_ARRAY : FIELD_TABLE);
+        if (!put_fields(value, out, depth + 1, err))
+            return false;
+        for (size_t i = 0; i < json_array_size(value); i++)
+            if (!put_value(json_array_get(value, i), out, depth + 1, err))
+                return false;
+        table_close(out, opened);
+    }
+    return true;
+}
+
+static bool put_fields(const json_t *object, struct buffer *out, unsigned depth,
+                       struct error *err) {
+    const char *key;
+    json_t *value;
+    json_object_foreach((json_t *)object, key, value) {
+        if (strlen(key) > UINT8_MAX)
+            return error_set(err, REPLY_PLAIN, "the name '%.40s...' is longer than 255 bytes", key);
+        table_put_name(out, bytes_of(key));
+        if (!put_value(value, out, depth, err))
+            return false;
+    }
+    return true;
+}
+
+/* Erlang writes an empty object as an empty array. */
+static bool is_object_or_nothing(const json_t *value) {
+    return value == NULL || json_is_null(value) || json_is_object(value) ||
+           (json_is_array(value) && json_array_size(value) == 0);
+}
+
+bool json_to_table(const json_t *object, struct buffer *out, struct error *err) {
+    if (!is_object_or_nothing(object))
+        return error_set(err, REPLY_PLAIN, "expected an object");
+    return put_fields(object, out, 1, err);
+}
+
+static const struct text_property {
+    const char *name;
+    enum property_flag flag;
+    size_t offset;
+} text_properties[] = {
+    {"content_type", PROPERTY_CONTENT_TYPE, offsetof(struct properties, content_type)},
+    {"content_encoding", PROPERTY_CONTENT_ENCODING, offsetof(struct properties, content_encoding)},
+    {"correlation_id", PROPERTY_CORRELATION_ID, offsetof(struct properties, correlation_id)},
+    {"reply_to", PROPERTY_REPLY_TO, offsetof(struct properties, reply_to)},
+    {"expiration", PROPERTY_EXPIRATION, offsetof(struct properties, expiration)},
+    {"message_id", PROPERTY_MESSAGE_ID, offsetof(struct properties, message_id)},
+    {"type", PROPERTY_TYPE, offsetof(struct properties, type)},
+    {"user_id", PROPERTY_USER_ID, offsetof(struct properties, user_id)},
+    {"app_id", PROPERTY_APP_ID, offsetof(struct properties, app_id)},
+    {"cluster_id", PROPERTY_CLUSTER_ID, offsetof(struct properties, cluster_id)},
+    {0},
+};
+
+static struct bytes *text_of(struct properties *p, const struct text_property *which) {
+    return (struct bytes *)(void *)((char *)p + which->offset);
+}
+
+json_t *json_from_properties(struct bytes encoded) {
+    json_t *object = json_object();
+    struct properties p;
+    if (!properties_scan(encoded, &p))
+        return object;
+    for (const struct text_property *text = text_properties; text->name != NULL; text++)
+        if (p.present & text->flag)
+            json_object_set_new(object, text->name, json_from_bytes(*text_of(&p, text)));
+    if (p.present & PROPERTY_DELIVERY_MODE)
+        json_object_set_new(object, "delivery_mode", json_integer(p.delivery_mode));
+    if (p.present & PROPERTY_PRIORITY)
+        json_object_set_new(object, "priority", json_integer(p.priority));
+    if (p.present & PROPERTY_TIMESTAMP)
+        json_object_set_new(object, "timestamp", json_from_timestamp(p.timestamp));
+    if (p.present & PROPERTY_HEADERS)
+        json_object_set_new(object, "headers", json_from_table(p.headers));
+    return object;
+}
+
+static const json_t *member(const struct json_reader *r, const char *key) {
+    const json_t *value = json_object_get(r->object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+void json_refuse(struct json_reader *r, const char *key, const char *expected) {
+    if (r->failed)
+        return;
+    r->failed = true;
+    if (member(r, key) == NULL)
+        error_set(r->err, REPLY_PLAIN, "'%s' is missing; it must be %s", key, expected);
+    else
+        error_set(r->err, REPLY_PLAIN, "'%s' must be %s", key, expected);
+}
+
+struct bytes json_require_text(struct json_reader *r, const char *key) {
+    if (!json_is_string(member(r, key)))
+        json_refuse(r, key, "a string");
+    return json_bytes(member(r, key));
+}
+
+struct bytes json_read_text(struct json_reader *r, const char *key, const char *fallback) {
+    return member(r, key) != NULL ? json_require_text(r, key) : bytes_of(fallback);
+}
+
+struct bytes json_read_name(struct json_reader *r, const char *key, const char *fallback) {
+    struct bytes name =
+        fallback != NULL ? json_read_text(r, key, fallback) : json_require_text(r, key);
+    if (name.len <= UINT8_MAX)
+        return name;
+    json_refuse(r, key, "at most 255 bytes long");
+    return (struct bytes){0};
+}
+
+bool json_read_bool(struct json_reader *r, const char *key, bool fallback) {
+    const json_t *value = member(r, key);
+    if (json_is_true(value) || bytes_is(json_bytes(value), "true"))
+        return true;
+    if (json_is_false(value) || bytes_is(json_bytes(value), "false"))
+        return false;
+    if (value != NULL)
+        json_refuse(r, key, "true or false");
+    return fallback;
+}
+
+int64_t json_require_int(struct json_reader *r, const char *key) {
+    const json_t *value = member(r, key);
+    if (json_is_integer(value))
+        return json_integer_value(value);
+    struct bytes text = json_bytes(value);
+    bool negative = bytes_starts_with(text, bytes_of("-"));
+    uint64_t size;
+    if (bytes_to_u64(bytes_skip(text, negative), &size) && size <= INT64_MAX)
+        return negative ? -(int64_t)size : (int64_t)size;
+    json_refuse(r, key, "an integer");
+    return 0;
+}
+
+int64_t json_read_int(struct json_reader *r, const char *key, int64_t fallback) {
+    return member(r, key) != NULL ? json_require_int(r, key) : fallback;
+}
+
+void json_read_table(struct json_reader *r, const char *key, struct buffer *out) {
+    struct error cause;
+    if (!r->failed && !json_to_table(member(r, key), out, &cause))
+        r->failed = !error_set(r->err, REPLY_PLAIN, "'%s': %s", key, cause.text);
+}
+
+static uint64_t read_number(struct json_reader *r, const char *key, int64_t most,
+                            struct properties *p, enum property_flag flag) {
+    int64_t number = json_read_int(r, key, 0);
+    if (number < 0 || number > most)
+        json_refuse(r, key, most == UINT8_MAX ? "from 0 to 255" : "0 or more");
+    if (member(r, key) != NULL)
+        p->present |= flag;
+    return (uint64_t)number;
+}
+
+bool json_to_properties(const json_t *object, struct buffer *out, struct error *err) {
+    if (!is_object_or_nothing(object))
+        return error_set(err, REPLY_PLAIN, "'properties' must be an object");
+    struct json_reader r = {.object = object, .err = err};
+    struct properties p = {0};
+    for (const struct text_property *text = text_properties; text->name != NULL; text++) {
+        *text_of(&p, text) = json_read_name(&r, text->name, "");
+        if (member(&r, text->name) != NULL)
+            p.present |= text->flag;
+    }
+    p.delivery_mode = (uint8_t)read_number(&r, "delivery_mode", 255, &p, PROPERTY_DELIVERY_MODE);
+    p.priority = (uint8_t)read_number(&r, "priority", 255, &p, PROPERTY_PRIORITY);
+    p.timestamp = read_number(&r, "timestamp", INT64_MAX, &p, PROPERTY_TIMESTAMP);
+
+    struct buffer headers = {0};
+    json_read_table(&r, "headers", &headers);
+    p.headers = buffer_bytes(&headers);
+    if (member(&r, "headers") != NULL)
+        p.present |= PROPERTY_HEADERS;
+    if (!r.failed)
+        properties_put(out, &p);
+    buffer_free(&headers);
+    return !r.failed;
+}
+
+/* Stops counting at the first value too many. */
+static bool has_too_many_values(struct bytes text, size_t most) {
+    size_t count = 0;
+    bool in_string = false;
+    for (size_t i = 0; i < text.len && count <= most; i++) {
+        uint8_t c = text.data[i];
+        if (c == '"')
+            in_string = !in_string;
+        else if (in_string)
+            i += c == '\\';
+        else
+            count += c == ',' || c == '[' || c == '{';
+    }
+    return count > most;
+}
+
+json_t *json_parse_document(struct bytes text, size_t max_values, struct error *err) {
+    struct bytes byte_order_mark = bytes_of("\xef\xbb\xbf");
+    if (bytes_starts_with(text, byte_order_mark))
+        text = bytes_skip(text, byte_order_mark.len);
+    if (has_too_many_values(text, max_values)) {
+        error_set(err, REPLY_PLAIN, "the JSON holds more than %zu values", max_values);
+        return NULL;
+    }
+    json_error_t problem;
+    json_t *document = json_loadb(text.len > 0 ? (const char *)text.data : "", text.len,
+                                  JSON_ALLOW_NUL | JSON_DECODE_ANY, &problem);
+    if (json_is_object(document))
+        return document;
+    if (document != NULL)
+        error_set(err, REPLY_PLAIN, "the JSON must be an object");
+    else
+        error_set(err, REPLY_PLAIN, "not valid JSON (in UTF-8) at line %d, column %d: %s",
+                  problem.line, problem.column, problem.text);
+    json_decref(document);
+    return NULL;
+}

@@ -1,0 +1,23 @@
+#include "admin/modules.h"
+
+#include "admin/state.h"
+
+// clang-format off
+const struct admin_module *const admin_modules[] = {
+    &bindings_module,
+    &clients_module,
+    &definitions_module,
+    &exchanges_module,
+    &features_module,
+    &health_module,
+    &login_module,
+    &messages_module,
+    &nodes_module,
+    &overview_module,
+    &policies_module,
+    &queues_module,
+    &users_module,
+    &vhosts_module,
+    NULL,
+};
+// clang-format on

@@ -1,0 +1,19 @@
+/* modules.h: the groups of routes. Each is listed in modules.c. */
+#pragma once
+
+#include "admin/route.h"
+
+extern const struct admin_module bindings_module;
+extern const struct admin_module clients_module;
+extern const struct admin_module definitions_module;
+extern const struct admin_module exchanges_module;
+extern const struct admin_module features_module;
+extern const struct admin_module health_module;
+extern const struct admin_module login_module;
+extern const struct admin_module messages_module;
+extern const struct admin_module nodes_module;
+extern const struct admin_module overview_module;
+extern const struct admin_module policies_module;
+extern const struct admin_module queues_module;
+extern const struct admin_module users_module;
+extern const struct admin_module vhosts_module;

@@ -1,0 +1,29 @@
+/* queue_walk.h: a walk over the queues of some vhosts that can rest between turns, whatever is
+ * declared or deleted meanwhile. */
+#pragma once
+
+#include "admin/route.h"
+#include "admin/traffic.h"
+
+enum { QUEUES_PER_SLICE = 2000 };
+
+struct queue_walk {
+    json_t *vhosts;   /* an array of names, borrowed */
+    size_t index;     /* in that, of the vhost of the queue that was returned last */
+    uint64_t next_id; /* 0 before a vhost's first queue, and UINT64_MAX after its last */
+};
+
+struct queue_def *queue_walk_next(struct queue_walk *walk, const struct catalog *catalog);
+
+/* The names of the vhosts that request_next_vhost gives. The array lasts as long as the request. */
+json_t *request_vhost_names(struct request *req);
+
+/* Adds up, in slices, the queues that this node leads: one total for each vhost, or one for all. */
+struct queue_totals {
+    struct depth depth;
+    uint64_t consumers;
+};
+void queue_totals_count(struct request *req, json_t *vhosts, bool for_each_vhost,
+                        void (*done)(struct request *req, void *ctx,
+                                     const struct queue_totals *totals),
+                        void *ctx);

@@ -1,0 +1,35 @@
+/* relay.h: carries HTTP connections between os/socket.h and libmicrohttpd, over a socket pair each.
+ * So ports, TLS and the descriptor budget work for HTTP exactly as they do for AMQP, and a client
+ * that leaves is noticed even while libmicrohttpd has its connection suspended. */
+#pragma once
+
+#include "base/list.h"
+#include "base/loop.h"
+#include "os/socket.h"
+
+struct relay {
+    struct loop *loop;
+    struct socket *client, *server; /* both NULL once the relay has ended */
+    struct address local, peer;
+    bool is_tls;
+    bool is_busy;     /* the client is waiting for a handler, so its silence is no fault */
+    bool server_done; /* the HTTP library has let go of its end */
+    struct timer idle;
+    struct list *all; /* its list, which has the relay that was quiet the longest first */
+    struct list_node in_all;
+};
+
+/* Takes over `client`. Returns the descriptor of the other end in *server_fd, or NULL if there is
+ * none to be had. The relay frees itself once it has ended and relay_release has been called. */
+struct relay *relay_new(struct os *os, struct list *all, struct socket *client, int *server_fd);
+void relay_release(struct relay *relay);
+
+/* Gives the client another minute. Bytes of a header do not, so it cannot be sent drop by drop. */
+void relay_note_progress(struct relay *relay);
+
+/* Closes both sockets; the client still gets what was on its way. Harmless if it has ended. */
+void relay_end(struct relay *relay);
+
+static inline bool relay_has_ended(const struct relay *relay) {
+    return relay->client == NULL;
+}
