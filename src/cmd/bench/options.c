@@ -122,7 +122,7 @@ static const struct flag *find_flag(const char *word, struct error *err) {
 }
 
 static const char *contradiction(const struct bench_options *o) {
-    if (o->queues == 0 && o->producers + o->consumers + o->idle_bindings > 0)
+    if (o->queues == 0 && (o->producers > 0 || o->consumers > 0 || o->idle_bindings > 0))
         return "producers, consumers and bindings need at least one queue";
     if (o->idle_bindings > 0 && !bench_uses_exchange(o, "direct") &&
         !bench_uses_exchange(o, "topic"))

@@ -85,6 +85,8 @@ static bool declare_exchange(struct topology *topology, struct peer *peer) {
                                                .type = bytes_of(options->exchange),
                                                .durable = true});
     topology->exchange_declared = ok;
+    if (options->queues == 0)
+        return ok;
     for (uint64_t i = 0; ok && i < options->queues; i++)
         ok = bind_queue(topology, peer, i, binding_key(topology, i));
     for (uint64_t i = 0; ok && i < options->idle_bindings; i++)
