@@ -19,11 +19,11 @@ static bool is_up(const struct group *group, uint32_t node) {
     return peers_is_up(group->groups->peers, node);
 }
 
-bool election_has_quorum(const struct group *group) {
+bool group_has_quorum(const struct group *group, uint32_t without) {
     const struct members *voters = &group->membership.voters;
     unsigned up = 0;
     for (unsigned i = 0; i < voters->count; i++)
-        up += is_up(group, voters->nodes[i]);
+        up += voters->nodes[i] != without && is_up(group, voters->nodes[i]);
     return up * 2 > voters->count;
 }
 
@@ -77,7 +77,7 @@ void election_run(struct group *group) {
     struct candidacy *candidacy = &group->candidacy;
     struct timer *timer = &group->timer;
     if (group->leader != 0 || group->health != HEALTH_SOUND ||
-        !members_has(&group->membership.voters, group->self) || !election_has_quorum(group)) {
+        !members_has(&group->membership.voters, group->self) || !group_has_quorum(group, 0)) {
         timer_stop(group->log.loop, timer);
         return;
     }

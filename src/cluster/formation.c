@@ -121,6 +121,10 @@ void peers_forget(struct peers *peers, uint32_t node) {
         peers_save(peers);
 }
 
+bool peers_has_forgotten(const struct peers *peers, uint32_t node) {
+    return roster_has_forgotten(&peers->identity.roster, node);
+}
+
 uint32_t peers_heir(const struct peers *peers, uint32_t member) {
     const struct contact *old = roster_find(&peers->identity.roster, member);
     for (struct peer_link *link = peer_links_first(peers); link != NULL && old != NULL;

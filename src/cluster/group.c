@@ -150,21 +150,21 @@ void group_found(struct group *group, const struct members *founders) {
     group_announce(group);
 }
 
-/* Whether every other voter is gone for good, and nobody else can have what this replica lacks. */
+/* Whether every other voter is gone for good, and no other replica is left to think the same. */
 static bool is_last_survivor(const struct group *group) {
     const struct membership *membership = &group->membership;
     const struct members *wanted = &group->wanted;
+    const struct peers *peers = group->groups->peers;
     if (wanted->version < membership->voters.version || !members_keeps(wanted, group->self))
         return false;
     for (unsigned i = 0; i < membership->voters.count; i++) {
         uint32_t node = membership->voters.nodes[i];
-        if (node != group->self && !groups_has_forgotten(group->groups, node))
+        if (node != group->self && (!peers_has_forgotten(peers, node) || peers_is_up(peers, node)))
             return false;
     }
-    /* Of two voters, each has all that was committed. */
-    bool was_one_of_two = membership->voters.count == 2 && membership->standbys.count == 0 &&
-                          members_has(&membership->voters, group->self);
-    return wanted->count == 1 || was_one_of_two;
+    return wanted->count == 1 ||
+           (membership->standbys.count == 0 && members_has(&membership->voters, group->self) &&
+            membership->voters.count > 1);
 }
 
 static void carry_on_alone(struct group *group) {

@@ -41,7 +41,8 @@ struct group *groups_find(const struct groups *groups, uint64_t log_id); /* NULL
 struct group *groups_catalog(const struct groups *groups);
 
 /* Call it on every replica whenever the list changes. The leader adds a node as a standby, makes it
- * a voter when it has caught up, and removes those that are leaving or no longer listed. */
+ * a voter when it has caught up, and removes those that are leaving or no longer listed. Change
+ * the list only once the group has had a leader: until then it may be on no disk. */
 void group_set_members(struct group *group, const struct members *members);
 
 /* Hears, on a group's leader, that the group has let go of a node that is marked as leaving, so
@@ -57,6 +58,9 @@ bool group_transfer(struct group *group, uint32_t node);
  * resort. For maintenance, and before a shutdown. */
 void groups_set_draining(struct groups *groups, bool draining);
 size_t groups_to_hand_over(const struct groups *groups); /* led here, and another voter is up */
+
+/* Whether a majority of the voters is up, not counting the node `without`, which may be 0. */
+bool group_has_quorum(const struct group *group, uint32_t without);
 
 enum replica_role { REPLICA_LEADER, REPLICA_FOLLOWER, REPLICA_CANDIDATE };
 

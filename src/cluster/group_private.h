@@ -137,7 +137,9 @@ struct group {
 /* groups.c */
 void groups_send(struct group *group, uint32_t to, struct note note);
 void groups_tend_catalog(struct groups *groups);
-bool groups_has_forgotten(const struct groups *groups, uint32_t node);
+
+/* survey.c */
+void survey_answer(void *groups, struct peer_request call, struct bytes request);
 
 /* group.c */
 struct group *group_new(struct groups *groups, uint64_t log_id, const struct members *wanted);
@@ -167,7 +169,7 @@ bool engine_is_in_pre_vote(const struct group *group);
 struct membership engine_membership_at(const struct disk_log *disk, uint64_t index);
 
 /* election.c */
-bool election_has_quorum(const struct group *group);
+
 uint64_t election_rank(const struct group *group, uint32_t node); /* the lowest goes first */
 void election_reset(struct group *group, uint64_t patience_ms);
 void election_hurry(struct group *group);

@@ -98,10 +98,6 @@ static const struct roster *roster_of(const struct groups *groups) {
     return &groups->peers->identity.roster;
 }
 
-bool groups_has_forgotten(const struct groups *groups, uint32_t node) {
-    return roster_has_forgotten(roster_of(groups), node) && !peers_is_up(groups->peers, node);
-}
-
 /* The catalog lives on every node. This node's roster may lack one that joined while it was away,
  * so only those are removed that are forgotten, or are the made-up ids of absent founders. */
 static struct members catalog_members(const struct groups *groups,
@@ -171,6 +167,7 @@ struct group *group_open_catalog(struct groups *groups, uint64_t log_id) {
 
 struct groups *groups_new(struct os *os, struct store *store, struct peers *peers) {
     static const struct peer_events control = {.received = on_received,
+                                               .called = survey_answer,
                                                .up = on_up_or_down,
                                                .down = on_up_or_down,
                                                .members_changed = on_members_changed};

@@ -146,7 +146,7 @@ bool group_transfer(struct group *group, uint32_t node) {
 
 static bool must_step_down(const struct group *group) {
     const struct reign *reign = group->reign;
-    if (!election_has_quorum(group) || group->health != HEALTH_SOUND)
+    if (!group_has_quorum(group, 0) || group->health != HEALTH_SOUND)
         return true;
     const struct feed *feed = leader_feed(group, reign->successor);
     return feed != NULL && (feed->match == disk_log_last(group->disk) || !is_in_step(feed) ||

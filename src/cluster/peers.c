@@ -182,6 +182,10 @@ uint32_t peers_find(const struct peers *peers, struct bytes name) {
     return member != NULL ? member->id : 0;
 }
 
+size_t peers_seed_count(const struct peers *peers) {
+    return peers->seed_count;
+}
+
 void peers_serve(struct peers *peers, enum peer_service service, const struct peer_events *events,
                  void *ctx) {
     peers->services[service].events = events != NULL ? *events : (struct peer_events){0};

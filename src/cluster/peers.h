@@ -58,12 +58,15 @@ uint32_t peers_find(const struct peers *peers, struct bytes name); /* a member's
 /* The members of the cluster, this node among them, sorted by name. Returns how many. */
 size_t peers_list(const struct peers *peers, struct peer_info out[CLUSTER_NODES_MAX]);
 
+size_t peers_seed_count(const struct peers *peers); /* how many nodes are configured */
+
 /* A node that proves the secret becomes a member by itself, unless a member has its name. This is
  * such a node, which has lost its disk and waits for that member to be forgotten; or else 0. */
 uint32_t peers_heir(const struct peers *peers, uint32_t member);
 
 /* For good: the node is not let in again. Other nodes hear of it when they next connect. */
 void peers_forget(struct peers *peers, uint32_t node);
+bool peers_has_forgotten(const struct peers *peers, uint32_t node);
 
 /* Checks that `node` ("name@host[:port]") answers as a member of another cluster and, if so,
  * arranges that at its next start this node drops all its data and joins that cluster. `done` is
@@ -80,7 +83,7 @@ enum peer_service {
     PEER_QUEUE_MAIL = 3,
     PEER_ADMIN = 4,
     PEER_ALARMS = 5,
-    PEER_OPERATOR = 6,     /* changes of membership */
+    PEER_OPERATOR = 6,     /* hears of nodes that come and go */
     PEER_CLIENT_TALLY = 7, /* connections and channels by user and vhost, for their limits */
     PEER_SERVICE_COUNT
 };

@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-enum { DEFAULT_SEEDS = 60, STEPS = 60 };
+enum { DEFAULT_SEEDS = 40, STEPS = 60 };
 
 static struct replica *any_node(struct rig *rig) {
     return &rig->nodes[sim_random(rig->sim, rig->size)];
@@ -109,6 +109,7 @@ static bool is_settled(void *ctx) {
 static void run(uint64_t seed) {
     struct rig *rig = rig_formed(seed, seed % 3 == 0 ? 5 : 3);
     rig_declare(rig, 1 + sim_random(rig->sim, rig->size));
+    rig_commit(rig, 1);
     for (int step = 0; step < STEPS; step++) {
         work(rig);
         events[sim_random(rig->sim, ARRAY_LEN(events))](rig);

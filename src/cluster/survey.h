@@ -1,0 +1,35 @@
+/* survey.h: asking every node how its replicas of some logs stand, for an operator's actions. */
+#pragma once
+
+#include "cluster/group.h"
+
+struct survey;
+
+struct survey_subject {
+    uint64_t log_id;
+    uint32_t
+        successor; /* if not 0, whoever leads the log is also asked to hand over to this node */
+};
+
+/* One node's account of its replica. */
+struct replica_view {
+    uint32_t node;
+    enum replica_role role;
+    bool is_serving; /* it leads, and may append */
+    bool is_voter, is_repairing;
+    uint64_t term, last_index, synced_index, applied_index, commit_index, snapshot_index;
+};
+
+/* Copies the subjects. `done` is called once, in a later task, when every node has answered, is
+ * down or has taken too long. The survey lasts until survey_free, which also cancels it. */
+struct survey *survey_start(struct groups *groups, const struct survey_subject *subjects,
+                            size_t count, void (*done)(void *ctx), void *ctx);
+void survey_free(struct survey **survey); /* harmless if NULL */
+
+/* `subject` counts from 0. NULL if the node has no such replica or gave no answer, or none leads.
+ */
+const struct replica_view *survey_view(const struct survey *survey, size_t subject, uint32_t node);
+const struct replica_view *survey_leader(const struct survey *survey, size_t subject);
+
+/* Whether the node has said that it is draining, and has handed over all that it can. */
+bool survey_is_drained(const struct survey *survey, uint32_t node);
