@@ -19,6 +19,7 @@ struct message {
     uint64_t ttl_ms;          /* the expiration property, if has_ttl */
     bool has_ttl;
     bool persistent;
+    bool has_died; /* so its x-death header is the broker's, not a client's */
     /* The publisher fills in these three from the properties; a record does not hold them. */
     bool has_priority;
     uint8_t priority;
@@ -27,7 +28,12 @@ struct message {
     struct slice record;
 };
 
-enum { RECORD_PERSISTENT = 1 << 0, RECORD_HAS_TTL = 1 << 1, RECORD_HAS_HIDDEN_KEYS = 1 << 2 };
+enum {
+    RECORD_PERSISTENT = 1 << 0,
+    RECORD_HAS_TTL = 1 << 1,
+    RECORD_HAS_HIDDEN_KEYS = 1 << 2,
+    RECORD_HAS_DIED = 1 << 3
+};
 enum { RECORD_FIXED_SIZE = 4 + 4 + 1 + 1 + 1 };
 
 static inline size_t message_record_size(const struct message *m) {
@@ -41,6 +47,7 @@ static inline uint8_t *message_store_prefix(uint8_t *to, const struct message *m
     to = store_u32(to, (uint32_t)m->body.len);
     to = store_u32(to, (uint32_t)m->properties.len);
     to = store_u8(to, (m->persistent ? RECORD_PERSISTENT : 0) | (m->has_ttl ? RECORD_HAS_TTL : 0) |
+                          (m->has_died ? RECORD_HAS_DIED : 0) |
                           (m->hidden_keys.len > 0 ? RECORD_HAS_HIDDEN_KEYS : 0));
     to = bytes_put(store_u8(to, (uint8_t)m->exchange.len), m->exchange);
     to = bytes_put(store_u8(to, (uint8_t)m->routing_key.len), m->routing_key);
@@ -65,6 +72,7 @@ static inline bool read_message(struct cursor *c, struct message *m) {
     m->routing_key = read_short_string(c);
     m->properties = read_bytes(c, properties_len);
     m->persistent = flags & RECORD_PERSISTENT;
+    m->has_died = flags & RECORD_HAS_DIED;
     m->has_ttl = flags & RECORD_HAS_TTL;
     m->ttl_ms = m->has_ttl ? read_u64(c) : 0;
     m->hidden_keys = flags & RECORD_HAS_HIDDEN_KEYS ? read_long_string(c) : (struct bytes){0};

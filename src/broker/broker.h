@@ -4,12 +4,14 @@
 
 #include "base/loop.h"
 
+struct alarms;
 struct catalog;
 struct groups;
 struct os;
 struct peers;
 struct queue_defaults;
 struct store;
+struct topology_options;
 
 /* All of these outlive the broker. */
 struct broker_options {
@@ -18,14 +20,19 @@ struct broker_options {
     struct peers *peers;
     struct groups *groups;
     struct catalog *catalog;
+    struct alarms *alarms;
     const struct queue_defaults *queue_defaults;
+    const struct topology_options *topology;
+    uint64_t snapshot_every_bytes; /* appended or freed, in each queue; 0 for the default */
     bool sync; /* storage.sync: if false, classic queues and streams confirm without a sync */
 };
 
 struct broker;
 
-/* Call it once the catalog has read its own log: it opens the queues that the catalog names. */
 struct broker *broker_new(const struct broker_options *options);
+/* Call it once the catalog is up to date: it opens the queues that the catalog names, and deletes
+ * the logs that it does not. */
+void broker_start(struct broker *broker);
 const struct broker_options *broker_parts(const struct broker *broker);
 /* For a clean stop, after every session is closed: run the loop until broker_is_stopped. */
 void broker_stop(struct broker *broker);

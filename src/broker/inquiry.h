@@ -16,7 +16,7 @@ enum { INQUIRY_PATIENCE_MS = 30000 };
 
 struct inquiry_answer {
     const struct error *error; /* NULL if it worked */
-    uint64_t messages;         /* ready; after a purge, how many went */
+    uint64_t messages; /* ready; after a purge, how many went; to a browse, ready and delayed */
     uint64_t consumers;
     /* Of a browse: messages for read_browsed, borrowed for the call, and where the next page starts
      * (0 at the end). A page may be empty although more follow. */

@@ -63,7 +63,8 @@ static void go_idle(struct queue *queue) {
         return;
     }
     queue->is_idle = queue->machine->idle == NULL || queue->machine->idle(queue);
-    if (!queue->stopping && queue->def->durable && queue->settings.expires_ms != UNLIMITED)
+    if (!queue->stopping && queue_outlives_restart(queue->def) &&
+        queue->settings.expires_ms != UNLIMITED)
         log_unused_since(queue, queue->used_ms);
 }
 

@@ -47,6 +47,9 @@ enum mail_kind {
     /* To the courier of the queue's own node: pass on the record in the payload, whose id is in
      * `position`. lane: an enum death_reason. */
     MAIL_TRANSFER,
+    /* From a session to another, past all queues: a direct reply. queue: the vhost's id; consumer
+     * and position: the session and its secret; payload: a record. */
+    MAIL_REPLY,
     MAIL_UNUSED, /* to the queue's own node: delete me */
 };
 

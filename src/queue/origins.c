@@ -2,6 +2,7 @@
  * queue handles alike. */
 #include "queue/core.h"
 
+#include "base/error.h"
 #include "queue/question.h"
 
 struct mail origin_address(const struct queue *queue, const struct origin *origin,

@@ -17,8 +17,11 @@ bool page_finish(struct page *page, struct queue *queue, const struct origin *or
     if (!at_end && page->next_position == question->position)
         return false;
     queue_spend(queue, page->bytes.len);
+    struct queue_report report;
+    queue_report(queue, &report);
     origin_answer(queue, origin, question,
-                  (struct mail){.position = at_end ? 0 : page->next_position,
+                  (struct mail){.total = report.ready + report.delayed,
+                                .position = at_end ? 0 : page->next_position,
                                 .payload = buffer_take(&page->bytes)});
     return true;
 }

@@ -9,6 +9,10 @@ const char *death_reason_name(enum death_reason reason) {
     return names[reason];
 }
 
+bool queue_outlives_restart(const struct queue_def *def) {
+    return def->durable && !def->exclusive;
+}
+
 void queue_count(struct queue *queue, enum counter counter, uint64_t amount) {
     meter_add(&queue->meter, queue->loop, counter, amount);
     queue->active_ms = queue->loop->wall_ms;

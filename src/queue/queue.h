@@ -15,7 +15,9 @@ struct queue_host {
     struct loop *loop;
     const struct queue_defaults *defaults;
     uint32_t node;
-    bool sync; /* storage.sync */
+    bool sync;                     /* storage.sync */
+    uint64_t snapshot_every_bytes; /* bounds what a restart replays, and how long settled segments
+                                      stay */
     uint64_t deaths[DEATH_REASONS];
 
     void (*post)(struct queue_host *host, const struct mail *mail); /* takes its payload */
@@ -23,6 +25,9 @@ struct queue_host {
     void (*leader_changed)(struct queue_host *host, const struct queue_def *def);
     size_t (*live_nodes)(struct queue_host *host, uint32_t nodes[CLUSTER_NODES_MAX]);
 };
+
+/* An exclusive queue ends with its connection, whatever it was declared as. */
+bool queue_outlives_restart(const struct queue_def *def);
 
 /* The definition and the log must outlive the queue. */
 struct queue *queue_open(struct queue_host *host, const struct queue_def *def, struct log *log);

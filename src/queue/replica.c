@@ -6,9 +6,7 @@
 
 enum {
     SNAPSHOT_VERSION = 1,
-    /* Bounds what a restart replays, and how long settled segments stay. */
-    SNAPSHOT_CHURN_BYTES = 8 * 1024 * 1024,
-    IDLE_SNAPSHOT_CHURN_BYTES = 256 * 1024,
+    IDLE_CHURN_DIVISOR = 32, /* an idle queue takes one for less */
     IDLE_SNAPSHOT_DELAY_MS = 2000,
     /* So that a large state does not take more writing than the messages do. */
     CHURN_PER_SNAPSHOT_BYTE = 4,
@@ -223,11 +221,12 @@ static void save_snapshot(struct queue *queue) {
 void replica_maybe_snapshot(struct queue *queue) {
     if (queue->stage != STAGE_LEADING && queue->applied < log_committed(queue->log))
         return; /* one at the end of the replay does as well as many during it */
+    uint64_t every = queue->host->snapshot_every_bytes;
     uint64_t worthwhile = queue->snapshot_bytes * CHURN_PER_SNAPSHOT_BYTE;
-    if (queue->churn_bytes < max_u64(worthwhile, IDLE_SNAPSHOT_CHURN_BYTES))
+    if (queue->churn_bytes < max_u64(worthwhile, every / IDLE_CHURN_DIVISOR))
         return;
     uint64_t idle_at_ms = queue->active_ms + IDLE_SNAPSHOT_DELAY_MS;
-    if (queue->churn_bytes >= SNAPSHOT_CHURN_BYTES || queue->loop->wall_ms >= idle_at_ms ||
+    if (queue->churn_bytes >= every || queue->loop->wall_ms >= idle_at_ms ||
         log_is_full(queue->log))
         save_snapshot(queue);
     else
