@@ -1,0 +1,214 @@
+#include "broker/state.h"
+
+#include "base/numbers.h"
+#include "broker/courier.h"
+#include "broker/link.h"
+#include "broker/session_state.h"
+#include "cluster/group.h"
+#include "cluster/peers.h"
+#include "os/os.h"
+#include "store/store.h"
+
+enum {
+    DEFAULT_SNAPSHOT_EVERY_BYTES = 8 * 1024 * 1024,
+    SMALLEST_STREAM_FILE_BYTES = 64 * 1024,
+    CATALOG_LOG_ID = 0
+};
+
+struct resident *resident_of(struct queue_def *def) {
+    if (def->attachment == NULL) {
+        struct resident *resident = memory_zalloc(sizeof *resident);
+        resident->def = def;
+        def->attachment = resident;
+    }
+    return def->attachment;
+}
+
+static void open_replica(struct broker *broker, struct resident *resident) {
+    const struct queue_def *def = resident->def;
+    if (def->type == QUEUE_CLASSIC) {
+        resident->log = store_open_log(broker->parts.store, def->id,
+                                       queue_outlives_restart(def) ? LOG_DURABLE : LOG_TEMPORARY);
+    } else {
+        resident->group = group_open(broker->parts.groups, def->id, &def->members);
+        resident->log = group_log(resident->group);
+    }
+    resident->queue = queue_open(&broker->host, def, resident->log);
+}
+
+static void close_replica(struct broker *broker, struct resident *resident, bool destroy) {
+    if (resident->queue == NULL)
+        return;
+    courier_free(&resident->courier);
+    queue_close(&resident->queue);
+    resident->log = NULL;
+    if (resident->group != NULL)
+        (destroy ? group_destroy : group_close)(&resident->group);
+    else if (destroy)
+        store_destroy_log(broker->parts.store, resident->def->id);
+}
+
+/* Retention frees the disk a file at a time, so a stream's files are no larger than its segments.
+ */
+static void size_files(struct broker *broker, const struct resident *stream) {
+    struct queue_settings settings;
+    queue_settings_resolve(&settings, stream->def, broker->parts.queue_defaults);
+    group_set_segment_bytes(
+        stream->group, max_u64((uint64_t)settings.segment_size_bytes, SMALLEST_STREAM_FILE_BYTES));
+}
+
+static void follow_definition(struct broker *broker, struct queue_def *def) {
+    struct resident *resident = resident_of(def);
+    if (!members_has(&def->members, broker->self)) {
+        close_replica(broker, resident, true);
+    } else if (resident->queue == NULL) {
+        open_replica(broker, resident);
+    } else {
+        if (resident->group != NULL)
+            group_set_members(resident->group, &def->members);
+        queue_definition_changed(resident->queue);
+    }
+    if (resident->group != NULL && def->type == QUEUE_STREAM)
+        size_files(broker, resident);
+    for (int role = 0; role < LINK_ROLES; role++)
+        if (resident->links[role] != NULL)
+            link_definition_changed(resident->links[role]);
+}
+
+static void evict(struct broker *broker, struct queue_def *def, bool deleted) {
+    struct resident *resident = def->attachment;
+    if (resident == NULL)
+        return;
+    close_replica(broker, resident, deleted);
+    for (int role = 0; role < LINK_ROLES; role++)
+        link_free(&resident->links[role], deleted);
+    free(resident);
+    def->attachment = NULL;
+}
+
+static void on_catalog_change(struct catalog_observer *observer,
+                              const struct catalog_event *event) {
+    struct broker *broker = container_of(observer, struct broker, observer);
+    if (event->change == CATALOG_QUEUE_ADDED || event->change == CATALOG_QUEUE_CHANGED) {
+        if (broker->started)
+            follow_definition(broker, event->queue);
+    } else if (event->change == CATALOG_QUEUE_REMOVING) {
+        evict(broker, event->queue, true);
+    } else if (event->change == CATALOG_EXCHANGE_REMOVING) {
+        meter_detach(&event->exchange->attachment);
+    } else if (event->change == CATALOG_VHOST_REMOVING) {
+        sessions_leave_vhost(broker, event->vhost);
+        meter_detach(&event->vhost->attachment);
+    }
+}
+
+static struct broker *broker_of(struct queue_host *host) {
+    return container_of(host, struct broker, host);
+}
+
+static void host_post(struct queue_host *host, const struct mail *mail) {
+    post_mail(broker_of(host), mail);
+}
+
+static void host_leader_changed(struct queue_host *host, const struct queue_def *def) {
+    (void)host;
+    const struct resident *resident = def->attachment;
+    for (int role = 0; role < LINK_ROLES; role++)
+        if (resident->links[role] != NULL)
+            link_reconsider(resident->links[role]);
+}
+
+static size_t host_live_nodes(struct queue_host *host, uint32_t nodes[CLUSTER_NODES_MAX]) {
+    struct peer_info peers[CLUSTER_NODES_MAX];
+    size_t known = peers_list(broker_of(host)->parts.peers, peers);
+    size_t live = 0;
+    for (size_t i = 0; i < known; i++)
+        if (peers[i].is_up)
+            nodes[live++] = peers[i].id;
+    return live;
+}
+
+struct broker *broker_new(const struct broker_options *options) {
+    struct broker *broker = memory_zalloc(sizeof *broker);
+    broker->parts = *options;
+    broker->loop = os_loop(options->os);
+    broker->self = peers_self(options->peers);
+    broker->host = (struct queue_host){.loop = broker->loop,
+                                       .defaults = options->queue_defaults,
+                                       .node = broker->self,
+                                       .sync = options->sync,
+                                       .snapshot_every_bytes = options->snapshot_every_bytes,
+                                       .post = host_post,
+                                       .leader_changed = host_leader_changed,
+                                       .live_nodes = host_live_nodes};
+    if (options->snapshot_every_bytes == 0)
+        broker->host.snapshot_every_bytes = DEFAULT_SNAPSHOT_EVERY_BYTES;
+    broker->unroutable.key = &broker->loop->hash_key;
+    broker->observer.changed = on_catalog_change;
+    catalog_observe(options->catalog, &broker->observer);
+    post_start(broker);
+    return broker;
+}
+
+/* A crash can come between a change of the catalog and the deletion of a log. */
+static void destroy_stray_logs(struct broker *broker) {
+    size_t count;
+    uint64_t *ids = store_list_logs(broker->parts.store, &count);
+    for (size_t i = 0; i < count; i++) {
+        const struct queue_def *def = catalog_queue_by_id(broker->parts.catalog, ids[i]);
+        if (ids[i] != CATALOG_LOG_ID && (def == NULL || !members_has(&def->members, broker->self)))
+            store_destroy_log(broker->parts.store, ids[i]);
+    }
+    free(ids);
+}
+
+void broker_start(struct broker *broker) {
+    broker->started = true;
+    destroy_stray_logs(broker);
+    catalog_for_each_linked (struct queue_def, def, &broker->parts.catalog->queues, in_catalog)
+        follow_definition(broker, def);
+}
+
+const struct broker_options *broker_parts(const struct broker *broker) {
+    return &broker->parts;
+}
+
+void broker_stop(struct broker *broker) {
+    catalog_for_each_linked (struct queue_def, def, &broker->parts.catalog->queues, in_catalog) {
+        const struct resident *resident = def->attachment;
+        if (resident != NULL && resident->queue != NULL)
+            queue_stop(resident->queue);
+    }
+}
+
+bool broker_is_stopped(const struct broker *broker) {
+    catalog_for_each_linked (struct queue_def, def, &broker->parts.catalog->queues, in_catalog) {
+        const struct resident *resident = def->attachment;
+        if (resident != NULL && resident->queue != NULL && !queue_is_stopped(resident->queue))
+            return false;
+    }
+    return broker->mail.count == 0 && broker->unstored_bytes == 0;
+}
+
+void broker_free(struct broker **handle) {
+    struct broker *broker = *handle;
+    if (broker == NULL)
+        return;
+    *handle = NULL;
+    struct catalog *catalog = broker->parts.catalog;
+    catalog_unobserve(&broker->observer);
+    catalog_for_each_linked (struct queue_def, def, &catalog->queues, in_catalog)
+        evict(broker, def, false);
+    sessions_free(broker);
+    inquiries_free(broker);
+    catalog_for_each (struct vhost, vhost, &catalog->vhosts) {
+        meter_detach(&vhost->attachment);
+        catalog_for_each (struct exchange, exchange, &vhost->exchanges)
+            meter_detach(&exchange->attachment);
+    }
+    post_stop(broker);
+    route_free(&broker->route);
+    unroutable_free(broker);
+    meter_free(&broker->meter);
+    free(broker);
+}

@@ -1,0 +1,115 @@
+#include "broker/deaths.h"
+
+#include "amqp/properties.h"
+#include "amqp/table.h"
+
+#include <stdio.h>
+
+void put_routing_keys(struct buffer *table, const char *name, const struct message *message) {
+    size_t keys = table_open(table, name, FIELD_ARRAY);
+    table_put_string(table, NULL, message->routing_key);
+    struct field_value cc = table_find(properties_headers(message->properties), "CC");
+    struct field_value key;
+    for (struct bytes rest = cc.data; cc.type == FIELD_ARRAY && array_next(&rest, &key);)
+        if (key.type == FIELD_STRING)
+            table_put(table, NULL, key);
+    table_close(table, keys);
+}
+
+static bool says(struct field_value record, const char *name, struct bytes text) {
+    return bytes_equal(table_find(record.data, name).data, text);
+}
+
+static bool is_like(struct field_value record, const struct death *death) {
+    return says(record, "queue", death->queue) &&
+           says(record, "reason", bytes_of(death_reason_name(death->reason)));
+}
+
+static void put_first_time(struct buffer *out, const struct message *message,
+                           struct bytes expiration, const struct death *death) {
+    table_put_i64(out, "count", 1);
+    table_put_text(out, "reason", death_reason_name(death->reason));
+    table_put_string(out, "queue", death->queue);
+    table_put_timestamp(out, "time", death->wall_ms / 1000);
+    table_put_string(out, "exchange", message->exchange);
+    put_routing_keys(out, "routing-keys", message);
+    if (expiration.len > 0)
+        table_put_string(out, "original-expiration", expiration);
+}
+
+static void put_once_more(struct buffer *out, struct bytes record) {
+    struct field field;
+    int64_t count;
+    for (struct bytes rest = record; table_next(&rest, &field);) {
+        if (bytes_is(field.name, "count") && field_get_int(field.value, &count))
+            table_put_i64(out, "count", count + 1);
+        else
+            write_bytes(out, field.encoded);
+    }
+}
+
+/* One record for each queue and reason, the latest first. */
+static void put_history(struct buffer *out, const struct message *message,
+                        const struct properties *old, const struct death *death) {
+    struct bytes history =
+        message->has_died ? table_find(old->headers, "x-death").data : (struct bytes){0};
+    struct field_value record;
+    bool repeats = false;
+    for (struct bytes rest = history; !repeats && array_next(&rest, &record);)
+        repeats = is_like(record, death);
+
+    size_t array = table_open(out, "x-death", FIELD_ARRAY);
+    size_t latest = table_open(out, NULL, FIELD_TABLE);
+    if (repeats)
+        put_once_more(out, record.data);
+    else
+        put_first_time(out, message, old->expiration, death);
+    table_close(out, latest);
+    for (struct bytes rest = history; array_next(&rest, &record);)
+        if (!is_like(record, death))
+            table_put(out, NULL, record);
+    table_close(out, array);
+}
+
+static void put_summary(struct buffer *out, const char *which, const struct message *message,
+                        const struct death *death) {
+    const struct {
+        const char *part;
+        struct bytes value;
+    } parts[] = {{"reason", bytes_of(death_reason_name(death->reason))},
+                 {"queue", death->queue},
+                 {"exchange", message->exchange}};
+    for (size_t i = 0; i < ARRAY_LEN(parts); i++) {
+        char name[32];
+        snprintf(name, sizeof name, "x-%s-death-%s", which, parts[i].part);
+        table_put_string(out, name, parts[i].value);
+    }
+}
+
+void death_record(struct buffer *properties, const struct message *message,
+                  const struct death *death) {
+    static const char *const cc[] = {"CC", NULL};
+    struct properties old;
+    properties_scan(message->properties, &old);
+    struct buffer headers = {0};
+    put_history(&headers, message, &old, death);
+    if (!message->has_died)
+        put_summary(&headers, "first", message, death);
+    put_summary(&headers, "last", message, death);
+    properties_rewrite(properties, message->properties,
+                       &(struct properties_edit){.set_headers = buffer_bytes(&headers),
+                                                 .remove_headers = death->replaces_keys ? cc : NULL,
+                                                 .remove = PROPERTY_EXPIRATION});
+    buffer_free(&headers);
+}
+
+bool death_is_cycle(struct bytes headers, struct bytes queue) {
+    struct field_value record;
+    for (struct bytes rest = table_find(headers, "x-death").data; array_next(&rest, &record);) {
+        if (says(record, "reason", bytes_of(death_reason_name(DEATH_REJECTED))))
+            return false;
+        if (says(record, "queue", queue))
+            return true;
+    }
+    return false;
+}

@@ -1,0 +1,126 @@
+/* link_batches.c: gathers a turn's publishes and settlements for one queue. */
+#include "broker/link.h"
+
+#include "base/numbers.h"
+#include "broker/session_state.h"
+
+enum { BATCH_BYTES = 120 * 1024, QUORUM_DEFAULT_PRIORITY = 4 };
+
+static uint8_t lane_of(const struct link *link, const struct message *message) {
+    uint8_t unset = link->def->type == QUEUE_QUORUM ? QUORUM_DEFAULT_PRIORITY : 0;
+    return (uint8_t)min_u64(message->has_priority ? message->priority : unset, link->max_priority);
+}
+
+static uint16_t durability_of(const struct link *link, const struct message *message) {
+    const struct queue_def *def = link->def;
+    bool durable =
+        def->type != QUEUE_CLASSIC || (message->persistent && queue_outlives_restart(def));
+    return durable ? MAIL_DURABLE : 0;
+}
+
+static void on_stored(struct link *link, const struct request *request, const struct mail *answer,
+                      const struct error *failure) {
+    (void)failure;
+    uint32_t left = request->mail.count;
+    uint32_t stored = answer != NULL ? answer->count : link->is_deleted ? left : 0;
+    struct publisher_run *runs = request->context;
+    for (const struct publisher_run *run = runs; left > 0; left -= run->count, run++) {
+        uint32_t stored_of_run = (uint32_t)min_u64(stored, run->count);
+        stored -= stored_of_run;
+        link->broker->unstored_bytes -= run->record_bytes;
+        struct session *session = session_find(link->broker, run->session);
+        if (session != NULL)
+            session_note_stored(session, run, stored_of_run);
+    }
+    free(runs);
+}
+
+static void send_batch(struct link *link, struct open_batch *batch, struct slice records) {
+    link_queue_request(link,
+                       (struct mail){.kind = MAIL_ENQUEUE,
+                                     .flags = batch->flags,
+                                     .lane = batch->lane,
+                                     .count = batch->count,
+                                     .size = batch->body_bytes,
+                                     .payload = records},
+                       on_stored, batch->runs);
+    *batch = (struct open_batch){.lane = batch->lane};
+}
+
+static void seal_batch(struct link *link, struct open_batch *batch) {
+    if (batch->count == 0)
+        return;
+    link->usual_batch_bytes = batch->records.len;
+    send_batch(link, batch, buffer_take(&batch->records));
+}
+
+static struct open_batch *batch_for(struct link *link, uint8_t lane) {
+    for (size_t i = 0; i < link->batch_count; i++)
+        if (link->batches[i].lane == lane)
+            return &link->batches[i];
+    link->batches = array_reserve(link->batches, &link->batch_capacity, link->batch_count + 1,
+                                  sizeof *link->batches);
+    link->batches[link->batch_count] = (struct open_batch){.lane = lane};
+    task_schedule(link->broker->loop, &link->task);
+    return &link->batches[link->batch_count++];
+}
+
+static void note_publisher(struct open_batch *batch, uint64_t session, uint64_t number,
+                           uint32_t record_bytes) {
+    struct publisher_run *run = batch->run_count == 0 ? NULL : &batch->runs[batch->run_count - 1];
+    if (run == NULL || run->session != session ||
+        number != (run->first_number == 0 ? 0 : run->first_number + run->count)) {
+        batch->runs =
+            array_reserve(batch->runs, &batch->run_capacity, batch->run_count + 1, sizeof *run);
+        run = &batch->runs[batch->run_count++];
+        *run = (struct publisher_run){.session = session, .first_number = number};
+    }
+    run->count++;
+    run->record_bytes += record_bytes;
+}
+
+void link_publish(struct link *link, const struct message *message, uint32_t record_bytes,
+                  uint64_t session, uint64_t number) {
+    struct open_batch *batch = batch_for(link, lane_of(link, message));
+    uint16_t durability = durability_of(link, message);
+    bool shared = record_bytes >= SHARED_RECORD_BYTES;
+    if (shared || batch->count == BATCH_MAX_MESSAGES ||
+        batch->records.len + record_bytes > BATCH_BYTES ||
+        (batch->flags & MAIL_DURABLE) != durability)
+        seal_batch(link, batch);
+
+    batch->flags |= durability | (message->has_ttl ? MAIL_HAS_TTL : 0);
+    batch->count++;
+    batch->body_bytes += (uint32_t)message->body.len;
+    note_publisher(batch, session, number, record_bytes);
+    link->broker->unstored_bytes += record_bytes;
+    if (shared) {
+        send_batch(link, batch, slice_retain(message->record));
+        return;
+    }
+    /* A second message means a burst, which is likely to be as long as the last. */
+    if (batch->count == 2)
+        buffer_reserve(&batch->records, link->usual_batch_bytes);
+    write_message(&batch->records, message);
+}
+
+static void seal_settled(struct link *link) {
+    if (link->settling.count == 0)
+        return;
+    write_settled_run(&link->settled, link->settling);
+    link->settling.count = 0;
+    struct mail mail = {.kind = MAIL_SETTLE, .payload = buffer_take(&link->settled)};
+    /* A classic queue has no next leader that might have missed it. */
+    if (link->def->type == QUEUE_CLASSIC)
+        link_tell(link, mail);
+    else
+        link_queue_request(link, mail, NULL, NULL);
+}
+
+void link_seal(struct link *link) {
+    size_t count = link->batch_count;
+    link->batch_count = 0;
+    for (size_t i = 0; i < count; i++)
+        seal_batch(link, &link->batches[i]);
+    seal_settled(link);
+}

@@ -1,0 +1,121 @@
+/* publish.c: a session's publishes: routing, handing them to links, confirms and congestion. */
+#include "broker/session_state.h"
+
+enum {
+    SESSION_UNSTORED_BYTES = 8 * 1024 * 1024,
+    NODE_UNSTORED_BYTES = 16 * 1024 * 1024,
+    /* A light publisher is not held up for the sake of others. */
+    ALWAYS_ALLOWED_BYTES = 64 * 1024,
+};
+
+void route_published(struct broker *broker, struct exchange *exchange,
+                     const struct message *message, bool released) {
+    route_message(
+        &broker->route, broker->parts.catalog,
+        &(struct route_request){.exchange = exchange, .message = message, .released = released});
+}
+
+void session_enqueue(struct session *session, struct queue_def *const *queues, size_t count,
+                     const struct message *message, uint64_t number) {
+    uint32_t record_bytes = (uint32_t)message_record_size(message);
+    struct message shared;
+    bool needs_record =
+        record_bytes >= SHARED_RECORD_BYTES && message->record.block == NULL && count > 0;
+    if (needs_record) {
+        struct buffer record = {0};
+        write_message(&record, message);
+        shared = *message;
+        shared.record = buffer_take(&record);
+        message = &shared;
+    }
+    for (size_t i = 0; i < count; i++)
+        link_publish(link_for(session->broker, queues[i], LINK_WRITER), message, record_bytes,
+                     session->id, number);
+    if (needs_record)
+        slice_release(&shared.record);
+    session->unstored_bytes += (uint64_t)record_bytes * count;
+
+    if (number != 0) {
+        confirms_expect(&session->confirms, number, (uint32_t)count);
+        if (count == 0)
+            session_wake(session);
+    }
+}
+
+static void count_publish(struct session *session, const struct publish *publish, size_t reached) {
+    session->broker->totals.sessions_publishing += !session->has_published;
+    session->has_published = true;
+    session_count(session, COUNT_PUBLISH, 1);
+    session_count(session, COUNT_ROUTED, reached);
+    if (publish->number != 0)
+        session_count(session, COUNT_PUBLISH_CONFIRMING, 1);
+    if (reached == 0)
+        session_count(session, publish->mandatory ? COUNT_RETURN_UNROUTABLE : COUNT_DROP_UNROUTABLE,
+                      1);
+}
+
+bool session_publish(struct session *session, struct exchange *exchange,
+                     const struct publish *publish) {
+    struct broker *broker = session->broker;
+    const struct route *route = &broker->route;
+    const struct message *message = publish->message;
+    route_published(broker, exchange, message, false);
+    session_enqueue(session, route->queues, route->count, message, publish->number);
+    size_t reached = route->count;
+    for (size_t i = 0; i < route->unknown_count; i++)
+        reached += reply_send(session, route->unknown_keys[i], message);
+
+    count_publish(session, publish, reached);
+    struct meter *meter = exchange_meter(exchange);
+    meter_add(meter, broker->loop, COUNT_PUBLISH, 1);
+    meter_add(meter, broker->loop, COUNT_ROUTED, reached);
+    if (reached == 0)
+        unroutable_note(broker, exchange, message->routing_key);
+    if (exchange->vhost->tracing)
+        firehose_publish(session, message);
+    return reached > 0;
+}
+
+void session_publish_to(struct session *session, struct queue_def *queue,
+                        const struct publish *publish) {
+    session_enqueue(session, &queue, 1, publish->message, publish->number);
+    count_publish(session, publish, 1);
+}
+
+static bool is_congested(const struct session *session) {
+    return session->unstored_bytes > SESSION_UNSTORED_BYTES ||
+           (session->unstored_bytes > ALWAYS_ALLOWED_BYTES &&
+            session->broker->unstored_bytes > NODE_UNSTORED_BYTES);
+}
+
+bool session_is_congested(struct session *session) {
+    session->was_congested |= is_congested(session);
+    return session->was_congested;
+}
+
+void session_note_stored(struct session *session, const struct publisher_run *run,
+                         uint32_t stored) {
+    session->unstored_bytes -= run->record_bytes;
+    if (run->first_number != 0) {
+        confirms_note(&session->confirms, run->first_number, stored, true);
+        confirms_note(&session->confirms, run->first_number + stored, run->count - stored, false);
+    }
+    if (run->first_number != 0 || session->was_congested)
+        session_wake(session);
+}
+
+void session_report_confirms(struct session *session) {
+    struct confirm confirm;
+    for (uint64_t before = session->confirms.unanswered;
+         session->handler != NULL && confirms_next(&session->confirms, &confirm);
+         before = session->confirms.unanswered) {
+        if (confirm.stored && session->has_published)
+            session_count(session, COUNT_CONFIRM, before - session->confirms.unanswered);
+        session->handler->confirmed(session->context, confirm.number, confirm.multiple,
+                                    confirm.stored);
+    }
+    if (session->handler != NULL && session->was_congested && !is_congested(session)) {
+        session->was_congested = false;
+        session->handler->relieved(session->context);
+    }
+}

@@ -1,0 +1,163 @@
+/* session_state.h: sessions and their subscriptions, for the files of this folder. */
+#pragma once
+
+#include "broker/confirms.h"
+#include "broker/link.h"
+#include "broker/session.h"
+
+enum subscription_stage {
+    SUBSCRIPTION_STARTING,
+    SUBSCRIPTION_RUNNING,
+    SUBSCRIPTION_CANCELLING,
+    SUBSCRIPTION_ENDED, /* it lasts while it holds messages */
+};
+
+/* A consumer, or one get. */
+struct subscription {
+    struct name_node named; /* by its tag, which a get lacks; in its session until it has ended */
+    uint64_t id;
+    struct session *session;
+    struct link *link; /* NULL once its messages are no longer the queue's concern */
+    struct list_node in_link, in_session;
+    enum subscription_stage stage;
+    bool no_ack, exclusive, active, is_direct_reply;
+    uint32_t prefetch;
+    struct slice arguments;
+    uint64_t held;
+
+    bool has_own_timeout, timed_out;
+    int64_t own_timeout_ms;
+
+    /* credit.c. The counts start again with each attachment. */
+    uint64_t received, received_bytes;
+    uint64_t granted; /* on demand: the limit that it has been given */
+    struct credit {
+        uint64_t limit, limit_bytes, settled;
+        bool on_demand;
+    } told;
+    struct list_node in_changed, in_wanting, in_waiting_for_room;
+
+    /* A stream's reader. */
+    enum stream_start start;
+    bool by_time;
+    uint64_t position, lag;
+};
+
+/* An unacknowledged delivery. */
+struct held {
+    uint64_t tag, id;
+    struct subscription *subscription; /* NULL once it is settled */
+    uint64_t delivered_ms : 63;
+    uint64_t staged : 1;
+};
+
+struct session {
+    struct broker *broker;
+    struct vhost *vhost; /* NULL once that is deleted */
+    uint64_t id;
+    const struct session_handler *handler; /* NULL once it is closed */
+    void *context;
+    struct session_origin origin;
+    struct task task;
+    struct meter meter;
+    struct list notices; /* what its handler has yet to hear */
+
+    /* publish.c */
+    struct confirms confirms;
+    uint64_t unstored_bytes;
+    bool has_published, was_congested;
+
+    /* subscription.c */
+    struct name_map consumers;
+    struct list subscriptions;
+
+    /* credit.c */
+    bool has_room;
+    uint32_t shared_prefetch;
+    uint64_t shared_held, shared_granted;
+    struct list changed, waiting_for_room, wanting;
+
+    /* held.c */
+    uint64_t last_tag;
+    struct ring held; /* struct held, by tag */
+    size_t settled_within;
+    struct ring staged; /* struct staged */
+    uint64_t staged_through_tag;
+    uint64_t listed_for; /* the attachment whose holdings it last listed */
+    struct timer timeout;
+
+    /* reply.c */
+    struct direct_reply *reply;
+};
+
+/* session.c */
+
+struct session *session_find(const struct broker *broker, uint64_t id); /* NULL if it is closed */
+void sessions_leave_vhost(struct broker *broker, const struct vhost *vhost);
+void sessions_free(struct broker *broker);
+/* These reach the handler from the session's task. `error` may be NULL. */
+void session_answer_later(struct session *session, const struct error *error);
+void session_cancel_later(struct session *session, struct bytes tag, enum cancel_cause cause,
+                          const struct error *why);
+
+static inline void session_wake(struct session *session) {
+    task_schedule(session->broker->loop, &session->task);
+}
+
+static inline void session_count(struct session *session, enum counter counter, uint64_t amount) {
+    meter_add(&session->meter, session->broker->loop, counter, amount);
+}
+
+/* publish.c */
+
+void session_note_stored(struct session *session, const struct publisher_run *run, uint32_t stored);
+void session_report_confirms(struct session *session);
+/* Fills broker->route. */
+void route_published(struct broker *broker, struct exchange *exchange,
+                     const struct message *message, bool released);
+void session_enqueue(struct session *session, struct queue_def *const *queues, size_t count,
+                     const struct message *message, uint64_t number);
+
+/* subscription.c */
+
+struct subscription *subscription_new(struct session *session, struct link *link,
+                                      const struct consume *consume);
+void subscription_end(struct subscription *subscription);
+void subscription_release(struct subscription *subscription); /* frees it if nothing needs it */
+void subscription_abandon(struct subscription *subscription); /* ends it at its queue too */
+void subscription_deliver(struct subscription *subscription, const struct mail *mail);
+void subscription_receive(struct link *link, const struct mail *mail);
+void subscriptions_resume(struct link *link);
+void subscriptions_sever(struct link *link, const struct error *why);
+
+/* credit.c */
+
+void credit_changed(struct subscription *subscription);
+void credit_start(struct subscription *subscription, struct mail *subscribe);
+void credit_received(struct subscription *subscription, uint64_t count, uint64_t bytes);
+void credit_wanted(struct subscription *subscription);
+void credit_end(struct subscription *subscription);
+void credit_flush(struct session *session);
+
+/* held.c */
+
+void held_add(struct subscription *subscription, uint64_t first_tag, uint64_t first_id,
+              uint32_t count);
+void held_return_all(struct session *session);
+void held_on_timeout(struct timer *timer);
+uint64_t subscription_timeout_ms(const struct subscription *subscription); /* 0 for none */
+void subscriptions_retime(struct link *link);
+void subscriptions_list_held(struct link *link, struct buffer *runs);
+
+/* reply.c */
+
+bool reply_consume(struct session *session, const struct consume *consume, struct error *err);
+void reply_end(struct session *session);
+/* False if the key is not the address of a direct reply that may be there. */
+bool reply_send(struct session *session, struct bytes key, const struct message *message);
+void reply_receive(struct broker *broker, const struct mail *mail);
+
+/* firehose.c: both are for a vhost that is being traced. */
+
+void firehose_publish(struct session *session, const struct message *message); /* after routing */
+void firehose_deliver(struct session *session, struct bytes queue, const struct delivery_run *run);

@@ -1,0 +1,71 @@
+/* state.h: the broker's own structures, for the files of this folder. */
+#pragma once
+
+#include "base/id_map.h"
+#include "base/ring.h"
+#include "broker/broker.h"
+#include "broker/stats.h"
+#include "catalog/catalog.h"
+#include "catalog/route.h"
+#include "queue/queue.h"
+
+enum link_role { LINK_WRITER, LINK_READER, LINK_ROLES };
+
+/* What this node has of one queue: the attachment of its definition. */
+struct resident {
+    struct queue_def *def;
+    struct link *links[LINK_ROLES]; /* each from its first use */
+    /* These only where the node has a replica. */
+    struct group *group; /* NULL for a classic queue */
+    struct log *log;
+    struct queue *queue;
+    struct courier *courier;
+};
+
+struct broker {
+    struct broker_options parts;
+    struct loop *loop;
+    uint32_t self;
+    bool started;
+    struct queue_host host;
+    struct catalog_observer observer;
+
+    struct ring mail; /* struct mail, that has arrived */
+    struct task mail_task;
+    struct buffer mail_head;
+
+    /* Numbers sessions, consumers, attachments and requests, so none is ever mistaken for another.
+     */
+    uint64_t last_number;
+    struct id_map sessions, subscriptions;
+    uint64_t unstored_bytes; /* published here, and not yet answered for */
+    struct list inquiries;
+    struct route route;
+
+    struct meter meter;
+    struct broker_totals totals;
+    struct name_map unroutable;
+};
+
+static inline uint64_t broker_next_number(struct broker *broker) {
+    return ++broker->last_number;
+}
+
+/* broker.c */
+struct resident *resident_of(struct queue_def *def);
+
+/* inquiry.c */
+void inquiries_free(struct broker *broker);
+
+/* post.c */
+void post_start(struct broker *broker);
+void post_stop(struct broker *broker);
+/* Takes the payload. Mail for a node that is down is dropped, which ends its attachments. */
+void post_mail(struct broker *broker, const struct mail *mail);
+
+/* stats.c */
+struct meter *vhost_meter(struct broker *broker, struct vhost *vhost);
+struct meter *exchange_meter(struct exchange *exchange);
+void meter_detach(void **attachment);
+void unroutable_note(struct broker *broker, const struct exchange *exchange, struct bytes key);
+void unroutable_free(struct broker *broker);

@@ -1,0 +1,373 @@
+/* subscription.c: a session's consumers and gets, from their start to their end. */
+#include "broker/session_state.h"
+
+#include "base/numbers.h"
+#include "queue/question.h"
+
+struct subscription *subscription_new(struct session *session, struct link *link,
+                                      const struct consume *consume) {
+    struct broker *broker = session->broker;
+    struct subscription *subscription = memory_alloc(sizeof *subscription);
+    *subscription = (struct subscription){.id = broker_next_number(broker),
+                                          .session = session,
+                                          .link = link,
+                                          .no_ack = consume->no_ack,
+                                          .exclusive = consume->exclusive,
+                                          .active = true,
+                                          .prefetch = consume->prefetch};
+    if (consume->arguments.len > 0)
+        subscription->arguments = slice_copy(consume->arguments);
+    if (consume->tag.len > 0) {
+        subscription->named.name = bytes_copy(consume->tag);
+        name_map_insert(&session->consumers, &subscription->named);
+        broker->totals.consumers++;
+    }
+    if (link != NULL) {
+        link->had_consumers = true;
+        list_push_back(&link->subscriptions, &subscription->in_link);
+    }
+    list_push_back(&session->subscriptions, &subscription->in_session);
+    id_map_put(&broker->subscriptions, subscription->id, subscription);
+    return subscription;
+}
+
+static bool is_consumer(const struct subscription *subscription) {
+    return subscription->named.name.len > 0;
+}
+
+void subscription_release(struct subscription *subscription) {
+    if (subscription->stage != SUBSCRIPTION_ENDED || subscription->held > 0)
+        return;
+    list_remove(&subscription->in_link);
+    list_remove(&subscription->in_session);
+    bytes_free(&subscription->named.name);
+    slice_release(&subscription->arguments);
+    free(subscription);
+}
+
+void subscription_end(struct subscription *subscription) {
+    struct session *session = subscription->session;
+    if (subscription->stage == SUBSCRIPTION_ENDED)
+        return;
+    subscription->stage = SUBSCRIPTION_ENDED;
+    id_map_remove(&session->broker->subscriptions, subscription->id);
+    if (is_consumer(subscription)) {
+        name_map_remove(&session->consumers, &subscription->named);
+        session->broker->totals.consumers--;
+    }
+    if (subscription->is_direct_reply)
+        reply_end(session);
+    credit_end(subscription);
+    subscription_release(subscription);
+}
+
+void subscription_abandon(struct subscription *subscription) {
+    if (subscription->link != NULL && is_consumer(subscription) &&
+        subscription->stage < SUBSCRIPTION_CANCELLING)
+        link_request(subscription->link,
+                     (struct mail){.kind = MAIL_UNSUBSCRIBE,
+                                   .flags = MAIL_ABRUPT,
+                                   .consumer = subscription->id},
+                     NULL, NULL);
+    subscription_end(subscription);
+}
+
+/* Whose mail this is; NULL if it has ended. */
+static struct subscription *subscription_of(const struct link *link, const struct mail *mail) {
+    return id_map_get(&link->broker->subscriptions, mail->consumer);
+}
+
+static void answer_now(struct session *session, struct session_answer answer) {
+    session->handler->answered(session->context, &answer);
+}
+
+/* Returns the subscription if its request has worked. Otherwise that is the end of it. */
+static struct subscription *if_granted(struct link *link, const struct request *request,
+                                       const struct mail *answer, const struct error *failure) {
+    struct subscription *subscription = subscription_of(link, &request->mail);
+    if (subscription == NULL || (failure == NULL && answer->refusal == REFUSAL_NONE))
+        return subscription;
+    struct error refusal;
+    if (failure == NULL)
+        link_refusal(link, answer->refusal, &refusal);
+    session_answer_later(subscription->session, failure != NULL ? failure : &refusal);
+    subscription_end(subscription);
+    return NULL;
+}
+
+static struct mail subscribe_mail(struct subscription *subscription) {
+    struct mail mail = {.kind = MAIL_SUBSCRIBE,
+                        .flags = (subscription->no_ack ? MAIL_NO_ACK : 0) |
+                                 (subscription->exclusive ? MAIL_EXCLUSIVE : 0) |
+                                 (subscription->by_time ? MAIL_BY_TIME : 0),
+                        .consumer = subscription->id,
+                        .position = subscription->position,
+                        .payload = slice_retain(subscription->arguments)};
+    credit_start(subscription, &mail);
+    return mail;
+}
+
+static void on_subscribed(struct link *link, const struct request *request,
+                          const struct mail *answer, const struct error *failure) {
+    struct subscription *subscription = if_granted(link, request, answer, failure);
+    if (subscription == NULL)
+        return;
+    subscription->stage = SUBSCRIPTION_RUNNING;
+    credit_changed(subscription);
+    answer_now(subscription->session, (struct session_answer){0});
+}
+
+/* The leader says where a stream ends, since the replica that serves the reader may be behind. */
+static void on_stream_end(struct link *link, const struct request *request,
+                          const struct mail *answer, const struct error *failure) {
+    struct subscription *reader = if_granted(link, request, answer, failure);
+    if (reader == NULL)
+        return;
+    reader->by_time =
+        reader->start == STREAM_TIME && reader->position <= link->broker->loop->wall_ms;
+    if (reader->start == STREAM_FIRST)
+        reader->position = 0;
+    else if (reader->start == STREAM_LAST)
+        reader->position = answer->position;
+    else if (reader->start == STREAM_OFFSET)
+        reader->position = min_u64(reader->position, answer->total);
+    else if (!reader->by_time)
+        reader->position = answer->total;
+    link_request(reader->link, subscribe_mail(reader), on_subscribed, NULL);
+}
+
+static bool check_consume(const struct session *session, const struct queue_def *queue,
+                          const struct consume *consume, struct error *err) {
+    if (queue->type == QUEUE_STREAM && consume->prefetch == 0)
+        return error_set(err, REPLY_PRECONDITION_FAILED,
+                         "consumer prefetch count is not set for stream %s",
+                         queue_label(queue).text);
+    if (queue->type == QUEUE_STREAM && consume->no_ack)
+        return error_set(err, REPLY_NOT_IMPLEMENTED,
+                         "automatic acknowledgement not supported by stream %s",
+                         queue_label(queue).text);
+    if (queue->type != QUEUE_CLASSIC && session->shared_prefetch > 0)
+        return error_set(err, REPLY_NOT_IMPLEMENTED, "%s does not support global qos",
+                         queue_label(queue).text);
+    return true;
+}
+
+bool session_consume(struct session *session, struct queue_def *queue,
+                     const struct consume *consume, struct error *err) {
+    if (queue == NULL)
+        return reply_consume(session, consume, err);
+    struct broker *broker = session->broker;
+    struct consumer_settings settings;
+    if (!check_consume(session, queue, consume, err) ||
+        !consumer_settings_parse(&settings, queue, consume->arguments,
+                                 (int64_t)broker->loop->wall_ms, err))
+        return false;
+
+    bool reads = queue->type == QUEUE_STREAM;
+    struct link *writer = link_for(broker, queue, LINK_WRITER);
+    struct subscription *subscription =
+        subscription_new(session, reads ? link_for(broker, queue, LINK_READER) : writer, consume);
+    subscription->active = !writer->single_active_consumer;
+    subscription->has_own_timeout = settings.has_timeout;
+    subscription->own_timeout_ms = settings.timeout_ms;
+    if (reads) {
+        subscription->exclusive = false; /* readers take nothing from each other */
+        subscription->start = settings.start;
+        subscription->position = settings.start_at > 0 ? (uint64_t)settings.start_at : 0;
+        link_request(
+            writer,
+            (struct mail){.kind = MAIL_ASK, .lane = ASK_STREAM_END, .consumer = subscription->id},
+            on_stream_end, NULL);
+    } else {
+        link_request(writer, subscribe_mail(subscription), on_subscribed, NULL);
+    }
+    return true;
+}
+
+/* With or without an answer from the queue, the consumer is gone. */
+static void on_unsubscribed(struct link *link, const struct request *request,
+                            const struct mail *answer, const struct error *failure) {
+    (void)answer, (void)failure;
+    struct subscription *subscription = subscription_of(link, &request->mail);
+    if (subscription != NULL) {
+        session_answer_later(subscription->session, NULL);
+        subscription_end(subscription);
+    }
+}
+
+void session_cancel(struct session *session, struct subscription *subscription) {
+    if (subscription->link == NULL) {
+        subscription_end(subscription);
+        session_answer_later(session, NULL);
+        return;
+    }
+    subscription->stage = SUBSCRIPTION_CANCELLING;
+    link_request(subscription->link,
+                 (struct mail){.kind = MAIL_UNSUBSCRIBE, .consumer = subscription->id},
+                 on_unsubscribed, NULL);
+}
+
+static void put_back(struct link *link, const struct mail *mail) {
+    for (uint32_t i = 0; i < mail->count && link->role == LINK_WRITER; i++)
+        link_settle(link, mail->position + i, OUTCOME_PUT_BACK);
+}
+
+/* Gives the messages of the mail their tags. */
+static struct delivery_run accept_run(struct subscription *subscription, const struct mail *mail) {
+    struct session *session = subscription->session;
+    const struct link *link = subscription->link;
+    struct delivery_run run = {.records = mail->payload,
+                               .count = mail->count,
+                               .first_tag = session->last_tag + 1,
+                               .redelivered = mail->flags & MAIL_REDELIVERED,
+                               .acquired_count = mail->acquired,
+                               .delivery_count = mail->failures,
+                               .from_stream = link != NULL && link->role == LINK_READER,
+                               .first_offset = mail->position};
+    session->last_tag += run.count;
+    if (!subscription->no_ack)
+        held_add(subscription, run.first_tag, mail->position, run.count);
+    return run;
+}
+
+static void count_run(struct subscription *subscription, const struct delivery_run *run,
+                      enum counter counter) {
+    struct session *session = subscription->session;
+    session_count(session, counter, run->count);
+    if (run->redelivered)
+        session_count(session, COUNT_REDELIVER, run->count);
+    if (session->vhost != NULL && session->vhost->tracing && subscription->link != NULL)
+        firehose_deliver(session, subscription->link->def->name, run);
+}
+
+void subscription_deliver(struct subscription *subscription, const struct mail *mail) {
+    struct session *session = subscription->session;
+    struct delivery_run run = accept_run(subscription, mail);
+    count_run(subscription, &run, subscription->no_ack ? COUNT_DELIVER_NO_ACK : COUNT_DELIVER);
+    if (run.from_stream) {
+        subscription->by_time = false;
+        subscription->position = mail->position + mail->count;
+        subscription->lag = mail->total;
+    }
+    credit_received(subscription, mail->count, mail->payload.bytes.len);
+    session->handler->delivered(session->context, subscription->named.name, &run);
+}
+
+void subscription_receive(struct link *link, const struct mail *mail) {
+    struct subscription *subscription = subscription_of(link, mail);
+    if (subscription == NULL || subscription->link != link) {
+        if (mail->kind == MAIL_DELIVER)
+            put_back(link, mail);
+    } else if (mail->kind == MAIL_DELIVER) {
+        subscription_deliver(subscription, mail);
+    } else if (mail->kind == MAIL_WANT) {
+        credit_wanted(subscription);
+    } else if (mail->kind == MAIL_DRAINED) {
+        credit_received(subscription, subtract_saturating(mail->limit, subscription->received), 0);
+    } else if (mail->kind == MAIL_ACTIVITY) {
+        subscription->active = mail->flags & MAIL_ACTIVE;
+    }
+}
+
+static void on_got(struct link *link, const struct request *request, const struct mail *answer,
+                   const struct error *failure) {
+    struct subscription *get = if_granted(link, request, answer, failure);
+    if (get == NULL) {
+        if (answer != NULL)
+            put_back(link, answer);
+        return;
+    }
+    struct session *session = get->session;
+    struct delivery_run run = accept_run(get, answer);
+    bool is_take = request->mail.position != 0;
+    if (!is_take && run.count > 0)
+        count_run(get, &run, get->no_ack ? COUNT_GET_NO_ACK : COUNT_GET);
+    else if (!is_take)
+        session_count(session, COUNT_GET_EMPTY, 1);
+    subscription_end(get);
+    answer_now(session, (struct session_answer){.got = run.count > 0 ? &run : NULL,
+                                                .messages_left = answer->total});
+}
+
+static bool get(struct session *session, struct queue_def *queue, uint64_t message_id, bool no_ack,
+                struct error *err) {
+    if (queue->type == QUEUE_STREAM || queue->type == QUEUE_DELAY)
+        return error_set(err, REPLY_NOT_IMPLEMENTED, "basic.get not supported by %s queues %s",
+                         queue->type == QUEUE_STREAM ? "stream" : "delay", queue_label(queue).text);
+    struct link *link = link_for(session->broker, queue, LINK_WRITER);
+    struct subscription *get = subscription_new(session, link, &(struct consume){.no_ack = no_ack});
+    link_request(link,
+                 (struct mail){.kind = MAIL_GET,
+                               .flags = no_ack ? MAIL_NO_ACK : 0,
+                               .consumer = get->id,
+                               .position = message_id},
+                 on_got, NULL);
+    return true;
+}
+
+bool session_get(struct session *session, struct queue_def *queue, bool no_ack, struct error *err) {
+    return get(session, queue, 0, no_ack, err);
+}
+
+bool session_take(struct session *session, struct queue_def *queue, uint64_t message_id,
+                  struct error *err) {
+    return get(session, queue, max_u64(message_id, 1), false, err);
+}
+
+static struct subscription *in_link(struct list_node *node) {
+    return container_of(node, struct subscription, in_link);
+}
+
+void subscriptions_resume(struct link *link) {
+    for (struct list_node *n = list_first(&link->subscriptions); n != NULL;
+         n = list_next(&link->subscriptions, n)) {
+        if (in_link(n)->stage != SUBSCRIPTION_RUNNING)
+            continue;
+        struct mail mail = subscribe_mail(in_link(n));
+        mail.flags |= MAIL_RESUMED;
+        mail.flags |= link->single_active_consumer && in_link(n)->active ? MAIL_ACTIVE : 0;
+        link_tell(link, mail);
+    }
+}
+
+void subscriptions_sever(struct link *link, const struct error *why) {
+    for (struct list_node *n; (n = list_pop_front(&link->subscriptions)) != NULL;) {
+        struct subscription *subscription = in_link(n);
+        subscription->link = NULL;
+        if (subscription->stage == SUBSCRIPTION_STARTING)
+            session_answer_later(subscription->session, why);
+        else if (subscription->stage == SUBSCRIPTION_RUNNING)
+            session_cancel_later(subscription->session, subscription->named.name, CANCEL_QUEUE_GONE,
+                                 why);
+        subscription_end(subscription);
+    }
+}
+
+static struct subscription *named(struct name_node *node) {
+    return node == NULL ? NULL : container_of(node, struct subscription, named);
+}
+
+struct subscription *session_find_subscription(const struct session *session, struct bytes tag) {
+    return named(name_map_find(&session->consumers, tag));
+}
+
+struct subscription *session_next_subscription(const struct session *session,
+                                               const struct subscription *previous) {
+    return named(previous == NULL ? name_map_first(&session->consumers)
+                                  : name_map_next(&session->consumers, &previous->named));
+}
+
+struct subscription_facts subscription_facts(const struct subscription *subscription) {
+    return (struct subscription_facts){
+        .consume = {.tag = subscription->named.name,
+                    .no_ack = subscription->no_ack,
+                    .exclusive = subscription->exclusive,
+                    .prefetch = subscription->prefetch,
+                    .arguments = subscription->arguments.bytes},
+        .queue = subscription->link == NULL ? NULL : subscription->link->def,
+        .active = subscription->active,
+        .unacked = subscription->held,
+        .timeout_ms = subscription_timeout_ms(subscription),
+        .next_offset = subscription->by_time ? 0 : subscription->position,
+        .offset_lag = subscription->lag};
+}
