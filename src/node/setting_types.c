@@ -226,3 +226,15 @@ bool setting_store(const struct setting *setting, const char *name, const char *
         buffer_printf(expected, "%s %s", c == setting->choices ? "" : ",", c->word);
     return false;
 }
+
+char *text_list_join(const struct text_list *list, char separator) {
+    struct buffer joined = {0};
+    for (size_t i = 0; i < list->count; i++) {
+        if (i > 0)
+            write_u8(&joined, (uint8_t)separator);
+        write_bytes(&joined, bytes_of(list->items[i]));
+    }
+    char *text = memory_printf("%.*s", BYTES_ARG(buffer_bytes(&joined)));
+    buffer_free(&joined);
+    return text;
+}

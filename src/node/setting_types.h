@@ -10,6 +10,8 @@ struct text_list {
     size_t count;
 };
 
+char *text_list_join(const struct text_list *list, char separator); /* the caller frees it */
+
 /* Beside each, the field that it fills. */
 enum setting_type {
     TYPE_NUMBER,       /* an integer of any width, from `min` to `max` */

@@ -1,0 +1,216 @@
+/* coney: the broker. It stays in the foreground and logs to standard error. */
+#include "base/data_dir.h"
+#include "base/loop.h"
+#include "node/node.h"
+#include "os/os.h"
+#include "os/process.h"
+
+#include <getopt.h>
+#include <malloc.h>
+#include <signal.h>
+#include <stdio.h>
+
+enum { EXIT_USAGE = 64, EXIT_CONFIG = 78 }; /* as in sysexits.h */
+enum { GO_ON = -1 };                        /* in place of an exit status */
+
+static const char usage[] =
+    "usage: coney [--config FILE] [--data-dir DIR] [--node NAME@HOST] [--check]\n"
+    "\n"
+    "Runs a message broker for AMQP 0-9-1 clients, in the foreground.\n"
+    "\n"
+    "  --config FILE     a rabbitmq.conf, or a directory of *.conf files (default: none)\n"
+    "  --data-dir DIR    where messages and definitions are kept (default: %s)\n"
+    "  --node NAME@HOST  this node's name in a cluster (default: coney@ and the host's name)\n"
+    "  --check           check the configuration, print the settings in force, and exit\n"
+    "  --version         print the version\n"
+    "  --help            print this\n"
+    "\n"
+    "SIGTERM or Ctrl-C stops it cleanly. SIGHUP reloads its TLS certificates.\n";
+
+struct flags {
+    const char *config, *data_dir, *node;
+    bool check;
+};
+
+static int usage_error(const char *problem) {
+    if (problem != NULL)
+        fprintf(stderr, "coney: %s\n", problem);
+    fputs("Try 'coney --help'.\n", stderr);
+    return EXIT_USAGE;
+}
+
+static int parse_flags(int argc, char **argv, const char *default_data_dir, struct flags *flags) {
+    static const struct option options[] = {{"config", required_argument, NULL, 'c'},
+                                            {"data-dir", required_argument, NULL, 'd'},
+                                            {"node", required_argument, NULL, 'n'},
+                                            {"check", no_argument, NULL, 'k'},
+                                            {"version", no_argument, NULL, 'v'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {0}};
+    *flags = (struct flags){.data_dir = default_data_dir, .node = "coney"};
+    for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
+        switch (option) {
+        case 'c':
+            if (flags->config != NULL)
+                return usage_error("--config may be given once, but may name a directory");
+            flags->config = optarg;
+            break;
+        case 'd':
+            flags->data_dir = optarg;
+            break;
+        case 'n':
+            flags->node = optarg;
+            break;
+        case 'k':
+            flags->check = true;
+            break;
+        case 'v':
+            puts("coney " CONEY_VERSION);
+            return EXIT_SUCCESS;
+        case 'h':
+            printf(usage, default_data_dir);
+            return EXIT_SUCCESS;
+        default:
+            return usage_error(NULL);
+        }
+    }
+    if (optind < argc)
+        return usage_error("it takes only flags; commands belong to coneyctl");
+    return flags->data_dir[0] == '\0' ? usage_error("--data-dir is empty") : GO_ON;
+}
+
+/* One life of the node, from its configuration to its stop. */
+struct run {
+    struct os *os;
+    struct logger *logger;
+    struct config *config;
+    struct node *node;
+    enum node_event outcome;
+};
+
+static void write_log(void *context, struct bytes line) {
+    (void)context;
+    fwrite(line.data, 1, line.len, stderr);
+}
+
+static bool configure(struct run *run, const char *path) {
+    struct error err;
+    if ((path != NULL && !config_load(run->config, run->os, path, &err)) ||
+        !config_finish(run->config, &err)) {
+        logger_write(run->logger, LEVEL_ERROR, "%s", err.text);
+        return false;
+    }
+    run->logger->level = run->config->log_level;
+    run->logger->json = run->config->log_json;
+    config_warn(run->config, run->logger);
+    return true;
+}
+
+static void print_setting(void *context, const char *key, const char *value) {
+    (void)context;
+    if (value == NULL)
+        printf("# %s\n", key);
+    else if (value[0] == '\0' || strpbrk(value, "# ") != NULL)
+        printf("%s = '%s'\n", key, value);
+    else
+        printf("%s = %s\n", key, value);
+}
+
+static void on_node_event(void *context, enum node_event event) {
+    struct run *run = context;
+    if (event == NODE_READY) {
+        process_notify_supervisor(run->os, "READY=1");
+        return;
+    }
+    run->outcome = event;
+    os_stop(run->os);
+}
+
+static void on_stop_signal(void *context) {
+    struct run *run = context;
+    process_notify_supervisor(run->os, "STOPPING=1");
+    node_stop(run->node);
+}
+
+static void on_reload_signal(void *context) {
+    struct run *run = context;
+    node_reload(run->node);
+}
+
+static int serve(struct run *run, const struct flags *flags, const char *name) {
+    struct watch *signals[] = {watch_signal(run->os, SIGTERM, on_stop_signal, run),
+                               watch_signal(run->os, SIGINT, on_stop_signal, run),
+                               watch_signal(run->os, SIGHUP, on_reload_signal, run)};
+    struct node_options options = {.config = run->config,
+                                   .name = name,
+                                   .data_dir = flags->data_dir,
+                                   .config_path = flags->config,
+                                   .notify = on_node_event,
+                                   .context = run};
+    struct error err;
+    run->outcome = NODE_FAILED;
+    run->node = node_start(run->os, &options, &err);
+    if (run->node != NULL)
+        os_run(run->os);
+    else
+        logger_write(run->logger, LEVEL_ERROR, "%s", error_detail(&err));
+    node_free(&run->node);
+    for (size_t i = 0; i < ARRAY_LEN(signals); i++)
+        watch_close(&signals[i]);
+
+    if (run->outcome == NODE_STOPPED)
+        logger_write(run->logger, LEVEL_INFO, "stopped");
+    if (run->outcome == NODE_RESTARTING)
+        return GO_ON;
+    return run->outcome == NODE_STOPPED ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+/* As in RabbitMQ, a name alone gets the host's name without its domain. */
+static char *full_node_name(struct os *os, const char *name) {
+    const char *host = process_host_name(os);
+    if (strchr(name, '@') != NULL)
+        return memory_strdup(name);
+    return memory_printf("%s@%.*s", name, (int)strcspn(host, "."), host);
+}
+
+static int run_node(struct run *run, const struct flags *flags, const char *name) {
+    if (!node_name_is_valid(bytes_of(name)))
+        return usage_error("--node takes NAME@HOST, made of letters, digits, '-', '_' and '.'");
+    if (!configure(run, flags->config))
+        return EXIT_CONFIG;
+    if (!flags->check)
+        return serve(run, flags, name);
+    config_describe(run->config, print_setting, NULL);
+    return EXIT_SUCCESS;
+}
+
+static int run_once(const struct flags *flags) {
+    struct error err;
+    struct run run = {.os = os_new(&err)};
+    if (run.os == NULL) {
+        fprintf(stderr, "coney: %s\n", err.text);
+        return EXIT_FAILURE;
+    }
+    run.logger = &os_loop(run.os)->logger;
+    run.logger->write = write_log;
+    run.config = config_new();
+    char *name = full_node_name(run.os, flags->node);
+    int status = run_node(&run, flags, name);
+    os_free(&run.os);
+    free(name);
+    config_free(&run.config);
+    return status;
+}
+
+int main(int argc, char **argv) {
+    /* Workers allocate what the loop frees, which would leave holes in an arena for each. */
+    mallopt(M_ARENA_MAX, 1);
+
+    char *default_data_dir = data_dir_default();
+    struct flags flags;
+    int status = parse_flags(argc, argv, default_data_dir, &flags);
+    while (status == GO_ON)
+        status = run_once(&flags);
+    free(default_data_dir);
+    return status;
+}

@@ -1,0 +1,382 @@
+#include "node/node.h"
+
+#include "broker/broker.h"
+#include "cluster/group.h"
+#include "cluster/peers.h"
+#include "node/home.h"
+#include "node/ports.h"
+#include "node/seed.h"
+#include "os/file.h"
+#include "os/os.h"
+#include "store/store.h"
+
+#include <inttypes.h>
+
+enum {
+    CATALOG_LOG_ID = 0,
+    WAITING_NOTICE_MS = 5000,
+    HAND_OVER_MS = 1000, /* for another node to take the lead of this one's groups */
+    SETTLE_MS = 5000,    /* for the last acknowledgements to reach their queues */
+    STOP_POLL_MS = 2,
+};
+
+enum node_state {
+    STATE_STARTING,
+    STATE_SERVING,
+    STATE_STOP_ASKED,
+    STATE_CLOSING_CLIENTS,
+    STATE_SETTLING,
+    STATE_STOPPED
+};
+
+struct node {
+    struct os *os;
+    struct loop *loop;
+    struct node_options options;
+    const struct config *config;
+
+    struct file *lock;
+    struct ports ports;
+    struct log *catalog_log;
+    struct node_parts parts;
+
+    enum node_state state;
+    enum node_event outcome; /* of the stop */
+    bool clients_closed;
+    uint64_t started_ns, deadline_ms;
+    struct timer timer; /* the notice while starting, then the steps of the stop */
+};
+
+/* Stopping: each step waits for the one before it, or for its deadline. */
+
+static void on_clients_closed(void *context) {
+    struct node *node = context;
+    node->clients_closed = true;
+}
+
+static void close_clients(struct node *node) {
+    ports_close_amqp(&node->ports);
+    admin_close(node->parts.admin);
+    amqp_server_close_all(node->parts.amqp,
+                          "broker forced connection closure with reason 'shutdown'",
+                          on_clients_closed, node);
+    groups_set_draining(node->parts.groups, true);
+    node->state = STATE_CLOSING_CLIENTS;
+    node->deadline_ms = node->loop->now_ms + HAND_OVER_MS;
+}
+
+static void settle(struct node *node) {
+    broker_stop(node->parts.broker);
+    node->state = STATE_SETTLING;
+    node->deadline_ms = node->loop->now_ms + SETTLE_MS;
+}
+
+static void step_stop(struct timer *timer) {
+    struct node *node = container_of(timer, struct node, timer);
+    bool is_late = node->loop->now_ms >= node->deadline_ms;
+    if (node->state == STATE_STOP_ASKED) {
+        close_clients(node);
+    } else if (node->state == STATE_CLOSING_CLIENTS) {
+        if (node->clients_closed && (is_late || groups_to_hand_over(node->parts.groups) == 0))
+            settle(node);
+    } else if (is_late || broker_is_stopped(node->parts.broker)) {
+        node->state = STATE_STOPPED;
+        node->options.notify(node->options.context, node->outcome);
+        return;
+    }
+    timer_start(node->loop, timer, STOP_POLL_MS);
+}
+
+/* The work starts from a timer, because the caller may be inside one of the layers. */
+static void begin_stop(struct node *node, enum node_event outcome) {
+    if (node->state > STATE_SERVING) {
+        if (node->outcome == NODE_RESTARTING)
+            node->outcome = outcome;
+        return;
+    }
+    if (outcome != NODE_FAILED)
+        logger_write(&node->loop->logger, LEVEL_INFO, "%s",
+                     outcome == NODE_RESTARTING ? "restarting" : "stopping");
+    node->state = STATE_STOP_ASKED;
+    node->outcome = outcome;
+    node->timer.run = step_stop;
+    timer_start(node->loop, &node->timer, 0);
+}
+
+void node_stop(struct node *node) {
+    begin_stop(node, NODE_STOPPED);
+}
+
+/* Starting, once the loop runs: the catalog catches up, gets its definitions, and the ports open.
+ */
+
+/* False if the start ends here, because of `err` or because a stop has begun. */
+static bool may_go_on(struct node *node, const char *step, const struct error *err) {
+    if (node->state == STATE_STARTING && err != NULL) {
+        logger_write(&node->loop->logger, LEVEL_ERROR, "%s: %s", step, error_detail(err));
+        begin_stop(node, NODE_FAILED);
+    }
+    return node->state == STATE_STARTING;
+}
+
+static void serve(struct node *node) {
+    struct node_parts *parts = &node->parts;
+    struct error err;
+    bool opened =
+        (node->options.without_http || ports_open_http(&node->ports, parts->admin, &err)) &&
+        ports_open_amqp(&node->ports, parts->amqp, parts->admin, &err);
+    if (!may_go_on(node, "cannot start", opened ? NULL : &err))
+        return;
+    node->state = STATE_SERVING;
+    timer_stop(node->loop, &node->timer);
+    admin_set_ready(parts->admin);
+    logger_write(&node->loop->logger, LEVEL_INFO, "ready after %" PRIu64 " ms",
+                 (os_clock_ns(node->os) - node->started_ns) / 1000000);
+    node->options.notify(node->options.context, NODE_READY);
+}
+
+static void on_definitions_loaded(void *context, const struct error *err) {
+    if (may_go_on(context, "load_definitions", err))
+        serve(context);
+}
+
+static void seed(struct node *node);
+
+static void on_seeded(void *context, const struct catalog_result *result) {
+    struct node *node = context;
+    bool lost_majority = !result->ok && result->error.code == REPLY_INTERNAL_ERROR;
+    const struct error *err = result->ok || lost_majority ? NULL : &result->error;
+    if (may_go_on(node, "cannot make the default user", err))
+        seed(node);
+}
+
+static void seed(struct node *node) {
+    if (node->parts.catalog->seeded)
+        serve(node);
+    else
+        seed_catalog(node->parts.catalog, node->os, node->config, on_seeded, node);
+}
+
+static void on_catalog_ready(void *context, const struct error *err) {
+    struct node *node = context;
+    if (!may_go_on(node, "cannot read the catalog", err))
+        return;
+    broker_start(node->parts.broker);
+    if (node->config->definitions != NULL)
+        admin_load_definitions(node->parts.admin, node->config->definitions, on_definitions_loaded,
+                               node);
+    else
+        seed(node);
+}
+
+static void notice_waiting(struct timer *timer) {
+    struct node *node = container_of(timer, struct node, timer);
+    if (log_leader(node->catalog_log) == 0)
+        logger_write(&node->loop->logger, LEVEL_WARNING,
+                     "the ports stay closed until a majority of the cluster's nodes is running");
+}
+
+/* Starting, before the loop runs: every layer exists by then, so no peer's message finds none. */
+
+static bool open_peers(struct node *node, struct error *err) {
+    const struct cluster_config *cluster = &node->config->cluster;
+    struct buffer secret = {0};
+    if (cluster->secret_file == NULL ||
+        home_load_secret(node->os, cluster->secret_file, &secret, err)) {
+        struct peers_options options = {
+            .data_dir = node->options.data_dir,
+            .name = node->options.name,
+            .seeds = cluster->nodes.items,
+            .seed_count = cluster->nodes.count,
+            .secret = buffer_bytes(&secret),
+            .listen_host = cluster->listen_host,
+            .listen_port = cluster->listen_port,
+            .tls = node->ports.tls[TLS_FOR_PEERS],
+        };
+        node->parts.peers = peers_new(node->os, &options, err);
+    }
+    buffer_free(&secret);
+    return node->parts.peers != NULL;
+}
+
+static bool open_store(struct node *node, struct error *err) {
+    struct store_options options = {.directory = node->options.data_dir};
+    node->parts.store = store_open(node->os, &options, err);
+    return node->parts.store != NULL;
+}
+
+static bool open_catalog(struct node *node, struct error *err) {
+    struct node_parts *parts = &node->parts;
+    parts->groups = groups_new(node->os, parts->store, parts->peers);
+    struct group *group = group_open_catalog(parts->groups, CATALOG_LOG_ID, err);
+    if (group == NULL)
+        return false;
+    node->catalog_log = group_log(group);
+    parts->catalog = catalog_open(&(struct catalog_options){
+        .loop = node->loop,
+        .log = node->catalog_log,
+        .peers = parts->peers,
+        .node = peers_self(parts->peers),
+        .incarnation = peers_incarnation(parts->peers),
+        .node_name = bytes_of(node->options.name),
+        .ready = on_catalog_ready,
+        .context = node,
+    });
+    return true;
+}
+
+static void open_broker(struct node *node) {
+    const struct config *config = node->config;
+    struct node_parts *parts = &node->parts;
+    parts->alarms =
+        alarms_new(node->os, parts->peers, parts->store, node->options.data_dir, &config->alarms);
+    parts->broker = broker_new(&(struct broker_options){
+        .os = node->os,
+        .store = parts->store,
+        .peers = parts->peers,
+        .groups = parts->groups,
+        .catalog = parts->catalog,
+        .alarms = parts->alarms,
+        .queue_defaults = &config->queue_defaults,
+        .topology = &config->topology,
+        .sync = config->sync,
+    });
+    struct amqp_options amqp = config->amqp;
+    amqp.node_name = node->options.name;
+    amqp.version = CONEY_VERSION;
+    parts->amqp = amqp_server_new(node->os, parts->broker, &amqp);
+}
+
+static void add_to_environment(void *environment, const char *key, const char *value) {
+    if (value != NULL)
+        json_object_set_new(environment, key, json_string(value));
+}
+
+static json_t *describe_environment(void *context) {
+    const struct node *node = context;
+    json_t *environment = json_object();
+    config_describe(node->config, add_to_environment, environment);
+    return environment;
+}
+
+static void on_shutdown_asked(void *node) {
+    begin_stop(node, NODE_STOPPED);
+}
+
+static void on_restart_asked(void *node) {
+    begin_stop(node, NODE_RESTARTING);
+}
+
+static void open_admin(struct node *node) {
+    const struct config *config = node->config;
+    struct node_parts *parts = &node->parts;
+    parts->admin = admin_new(&(struct admin_options){
+        .os = node->os,
+        .store = parts->store,
+        .peers = parts->peers,
+        .groups = parts->groups,
+        .catalog = parts->catalog,
+        .broker = parts->broker,
+        .alarms = parts->alarms,
+        .amqp = parts->amqp,
+        .host = {.environment = describe_environment,
+                 .shutdown = on_shutdown_asked,
+                 .restart = on_restart_asked,
+                 .ctx = node},
+        .node_name = node->options.name,
+        .cluster_name = config->cluster.name,
+        .data_dir = node->options.data_dir,
+        .config_file = node->options.config_path,
+        .loopback_users = config->loopback_users.items,
+        .password_hashing = config->password_hashing,
+        .path_prefix = config->path_prefix,
+        .max_body_bytes = config->max_body_bytes,
+        .login_timeout_ms = config->login_timeout_minutes * 60 * 1000,
+        .per_object_metrics = config->per_object_metrics,
+    });
+}
+
+static bool open_control_socket(struct node *node, struct error *err) {
+    char *path = memory_printf("%s/coney.sock", node->options.data_dir);
+    bool ok =
+        admin_listen(node->parts.admin, SURFACE_LOCAL, (struct endpoint){.path = path}, NULL, err);
+    free(path);
+    return ok;
+}
+
+static bool open_layers(struct node *node, struct error *err) {
+    if (!ports_load_certificates(&node->ports, err))
+        return false;
+    node->lock = home_lock(node->os, node->options.data_dir, err);
+    if (node->lock == NULL || !open_peers(node, err) || !open_store(node, err) ||
+        !open_catalog(node, err))
+        return false;
+    open_broker(node);
+    open_admin(node);
+    return node->options.without_http || open_control_socket(node, err);
+}
+
+struct node *node_start(struct os *os, const struct node_options *options, struct error *err) {
+    struct node *node = memory_alloc(sizeof *node);
+    *node = (struct node){
+        .os = os,
+        .loop = os_loop(os),
+        .options = *options,
+        .config = options->config,
+        .ports = {.os = os, .config = options->config},
+        .started_ns = os_clock_ns(os),
+        .timer.run = notice_waiting,
+    };
+    logger_write(&node->loop->logger, LEVEL_INFO, "Coney %s is starting as %s, with its data in %s",
+                 CONEY_VERSION, options->name, options->data_dir);
+    if (!node->config->sync)
+        logger_write(&node->loop->logger, LEVEL_WARNING,
+                     "storage.sync is false: a crash can lose confirmed messages");
+    timer_start(node->loop, &node->timer, WAITING_NOTICE_MS);
+    if (!open_layers(node, err))
+        node_free(&node);
+    return node;
+}
+
+static void free_upper_layers(struct node *node) {
+    struct node_parts *parts = &node->parts;
+    if (node->state < STATE_CLOSING_CLIENTS) {
+        ports_close_amqp(&node->ports);
+        admin_close(parts->admin);
+    }
+    amqp_server_free(&parts->amqp);
+    broker_free(&parts->broker);
+    alarms_free(&parts->alarms);
+    catalog_close(&parts->catalog);
+    log_close(&node->catalog_log);
+}
+
+void node_free(struct node **node) {
+    struct node *n = *node;
+    if (n == NULL)
+        return;
+    struct node_parts *parts = &n->parts;
+    timer_stop(n->loop, &n->timer);
+    if (parts->catalog != NULL)
+        free_upper_layers(n);
+    if (parts->groups != NULL)
+        groups_free(&parts->groups);
+    if (parts->peers != NULL)
+        peers_free(&parts->peers);
+    if (parts->store != NULL)
+        store_close(&parts->store);
+    if (parts->admin != NULL)
+        admin_free(&parts->admin);
+    ports_free(&n->ports);
+    file_close(&n->lock);
+    free(n);
+    *node = NULL;
+}
+
+void node_reload(struct node *node) {
+    ports_reload_certificates(&node->ports);
+}
+
+const struct node_parts *node_parts(const struct node *node) {
+    return &node->parts;
+}

@@ -1,0 +1,115 @@
+#include "node/ports.h"
+
+#include "base/loop.h"
+#include "os/os.h"
+
+static const char *const tls_prefixes[TLS_USES] = {"ssl_options", "management.ssl",
+                                                   "prometheus.ssl", "cluster.ssl_options"};
+
+static bool load_certificate(struct ports *ports, enum tls_use use, const struct tls_config *config,
+                             bool wanted, struct error *err) {
+    if (!wanted)
+        return true;
+    char *ciphers = text_list_join(&config->ciphers, ':');
+    struct tls_options options = config->options;
+    options.ciphers = config->ciphers.count > 0 ? ciphers : NULL;
+    struct error why;
+    ports->tls[use] = tls_context_new(&options, &why);
+    free(ciphers);
+    return ports->tls[use] != NULL ||
+           error_set(err, REPLY_PLAIN, "%s: %s", tls_prefixes[use], why.text);
+}
+
+bool ports_load_certificates(struct ports *ports, struct error *err) {
+    const struct config *c = ports->config;
+    return load_certificate(ports, TLS_FOR_AMQP, &c->tls, c->tls_listeners.count > 0, err) &&
+           load_certificate(ports, TLS_FOR_MANAGEMENT, &c->management.tls,
+                            c->management.tls_port != 0, err) &&
+           load_certificate(ports, TLS_FOR_METRICS, &c->prometheus.tls, c->prometheus.tls_port != 0,
+                            err) &&
+           load_certificate(ports, TLS_FOR_PEERS, &c->cluster.tls,
+                            c->cluster.tls.options.certfile != NULL, err);
+}
+
+void ports_reload_certificates(struct ports *ports) {
+    struct logger *logger = &os_loop(ports->os)->logger;
+    for (enum tls_use use = 0; use < TLS_USES; use++) {
+        struct error err;
+        if (ports->tls[use] == NULL)
+            continue;
+        if (tls_context_reload(ports->tls[use], &err))
+            logger_write(logger, LEVEL_INFO, "reloaded the certificates of %s", tls_prefixes[use]);
+        else
+            logger_write(logger, LEVEL_ERROR, "kept the old certificates of %s: %s",
+                         tls_prefixes[use], err.text);
+    }
+}
+
+static void log_open(const struct ports *ports, const char *what, struct endpoint where,
+                     const struct tls_context *tls) {
+    logger_write(&os_loop(ports->os)->logger, LEVEL_INFO, "serving %s%s on port %u of %s", what,
+                 tls != NULL ? " over TLS" : "", where.port,
+                 where.host != NULL ? where.host : "every interface");
+}
+
+static bool open_http(struct ports *ports, struct admin *admin, enum admin_surface surface,
+                      struct endpoint where, struct tls_context *tls, struct error *err) {
+    if (where.port == 0)
+        return true;
+    if (!admin_listen(admin, surface, where, tls, err))
+        return false;
+    log_open(ports, surface == SURFACE_METRICS ? "metrics" : "the management API", where, tls);
+    return true;
+}
+
+static bool open_surface(struct ports *ports, struct admin *admin, enum admin_surface surface,
+                         const struct http_config *config, enum tls_use use, struct error *err) {
+    struct endpoint plain = {.host = config->host, .port = config->port};
+    struct endpoint secure = {.host = config->tls_host, .port = config->tls_port};
+    return open_http(ports, admin, surface, plain, NULL, err) &&
+           open_http(ports, admin, surface, secure, ports->tls[use], err);
+}
+
+bool ports_open_http(struct ports *ports, struct admin *admin, struct error *err) {
+    const struct config *c = ports->config;
+    return open_surface(ports, admin, SURFACE_MANAGEMENT, &c->management, TLS_FOR_MANAGEMENT,
+                        err) &&
+           open_surface(ports, admin, SURFACE_METRICS, &c->prometheus, TLS_FOR_METRICS, err);
+}
+
+static bool open_amqp(struct ports *ports, const struct text_list *addresses,
+                      struct tls_context *tls, struct amqp_server *server, struct admin *admin,
+                      struct error *err) {
+    for (size_t i = 0; i < addresses->count; i++) {
+        struct listen_address address;
+        listen_address_parse(addresses->items[i], &address);
+        struct endpoint where = {.host = address.host[0] != '\0' ? address.host : NULL,
+                                 .port = address.port};
+        struct listener *listener =
+            listener_open(ports->os, where, tls, amqp_server_accept, server, err);
+        if (listener == NULL)
+            return false;
+        ports->amqp[ports->amqp_count++] = listener;
+        admin_add_listener(admin, (struct admin_listener){tls != NULL ? "amqp/ssl" : "amqp",
+                                                          listener_address(listener), tls});
+        log_open(ports, "AMQP", where, tls);
+    }
+    return true;
+}
+
+bool ports_open_amqp(struct ports *ports, struct amqp_server *server, struct admin *admin,
+                     struct error *err) {
+    const struct config *c = ports->config;
+    return open_amqp(ports, &c->tls_listeners, ports->tls[TLS_FOR_AMQP], server, admin, err) &&
+           open_amqp(ports, &c->listeners, NULL, server, admin, err);
+}
+
+void ports_close_amqp(struct ports *ports) {
+    while (ports->amqp_count > 0)
+        listener_close(&ports->amqp[--ports->amqp_count]);
+}
+
+void ports_free(struct ports *ports) {
+    for (enum tls_use use = 0; use < TLS_USES; use++)
+        tls_context_free(&ports->tls[use]);
+}

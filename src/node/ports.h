@@ -1,0 +1,27 @@
+/* ports.h: the ports that a node's configuration asks for, and their certificates. */
+#pragma once
+
+#include "admin/admin.h"
+#include "node/config.h"
+
+enum tls_use { TLS_FOR_AMQP, TLS_FOR_MANAGEMENT, TLS_FOR_METRICS, TLS_FOR_PEERS, TLS_USES };
+
+/* Start one as {os, config}. */
+struct ports {
+    struct os *os;
+    const struct config *config;
+    struct tls_context *tls[TLS_USES]; /* NULL where TLS is off */
+    struct listener *amqp[2 * TEXT_LIST_MAX];
+    size_t amqp_count;
+};
+
+bool ports_load_certificates(struct ports *ports, struct error *err);
+void ports_reload_certificates(struct ports *ports); /* logs how that went */
+
+/* The admin keeps the HTTP ports, and closes them. */
+bool ports_open_http(struct ports *ports, struct admin *admin, struct error *err);
+bool ports_open_amqp(struct ports *ports, struct amqp_server *server, struct admin *admin,
+                     struct error *err);
+void ports_close_amqp(struct ports *ports);
+
+void ports_free(struct ports *ports); /* after every listener that uses a certificate is closed */
