@@ -28,11 +28,22 @@ static bool take_prefix(struct bytes *text, const char *prefix) {
     return true;
 }
 
+static bool take_suffix(struct bytes *text, const char *suffix) {
+    size_t len = strlen(suffix);
+    if (text->len < len || !bytes_is(bytes_skip(*text, text->len - len), suffix))
+        return false;
+    text->len -= len;
+    return true;
+}
+
 static struct bytes trimmed(struct bytes text) {
-    while (text.len > 0 && isblank(text.data[0]))
-        text = bytes_skip(text, 1);
-    while (text.len > 0 && isblank(text.data[text.len - 1]))
-        text.len--;
+    static const char no_break_space[] = "\xc2\xa0"; /* in text that was copied from a web page */
+    while (take_prefix(&text, " ") || take_prefix(&text, "\t") ||
+           take_prefix(&text, no_break_space)) {
+    }
+    while (take_suffix(&text, " ") || take_suffix(&text, "\t") ||
+           take_suffix(&text, no_break_space)) {
+    }
     return text;
 }
 
@@ -121,7 +132,7 @@ static bool parse_line(struct bytes line, struct conf_line *out, struct error *e
     if (strchr("[{%", line.data[0]) != NULL)
         return error_set(err, REPLY_PLAIN,
                          "expected 'key = value': sections and Erlang terms are not supported");
-    struct bytes key = take_until(&line, "=# \t");
+    struct bytes key = trimmed(take_until(&line, "=# \t"));
     line = trimmed(line);
     if (key.len == 0 || key.len > KEY_MAX_BYTES || !take_prefix(&line, "="))
         return error_set(err, REPLY_PLAIN, "expected 'key = value'");

@@ -216,9 +216,6 @@ static bool open_catalog(struct node *node, struct error *err) {
         .loop = node->loop,
         .log = node->catalog_log,
         .peers = parts->peers,
-        .node = peers_self(parts->peers),
-        .incarnation = peers_incarnation(parts->peers),
-        .node_name = bytes_of(node->options.name),
         .ready = on_catalog_ready,
         .context = node,
     });
@@ -242,6 +239,8 @@ static void open_broker(struct node *node) {
         .sync = config->sync,
     });
     struct amqp_options amqp = config->amqp;
+    amqp.alarms = parts->alarms;
+    amqp.cluster_name = config->cluster.name;
     amqp.node_name = node->options.name;
     amqp.version = CONEY_VERSION;
     parts->amqp = amqp_server_new(node->os, parts->broker, &amqp);

@@ -74,7 +74,7 @@ class Broker:
             "prometheus.tcp.ip": self.host, "prometheus.tcp.port": self.metrics_port,
             "distribution.listener.interface": self.host,
         } | (conf or {})
-        self.process, self.clients = None, []
+        self.program, self.process, self.clients = BUILD / "coney", None, []
 
     # Talking to it
 
@@ -132,7 +132,7 @@ class Broker:
         assert self.process is None, f"{self.name} was already started"
         values = {key: str(value).lower() if isinstance(value, bool) else value for key, value in self.conf.items()}
         self.conf_file.write_text("".join(f"{key} = {value}\n" for key, value in values.items() if value is not None))
-        command = [BUILD / "coney", "--config", self.conf_file, "--data-dir", self.data_dir, "--node", self.name]
+        command = [self.program, "--config", self.conf_file, "--data-dir", self.data_dir, "--node", self.name]
         with self.log_file.open("a") as log:
             self.process = subprocess.Popen([*self.wrapper, *command], stdin=subprocess.DEVNULL, stdout=log,
                                             stderr=log, env=os.environ | self.env, start_new_session=True)

@@ -60,6 +60,7 @@ static void a_file_as_people_save_it_reads_like_a_clean_one(void **state) {
     static const char *const files[] = {
         "heartbeat = 7\ndefault_user = a b\n",
         "\xef\xbb\xbfheartbeat = 7\r\ndefault_user = a b\r\n",
+        "heartbeat\u00a0=\u00a07\ndefault_user = a b\u00a0\n",
         "heartbeat=7\rdefault_user=a b",
         "\n\n  # a note in Latin-1: caf\xe9\n\theartbeat\t=\t7 # seconds\n \ndefault_user = a b  "
         "\n\n",

@@ -1,0 +1,64 @@
+/* metrics_source.h: what Prometheus can be told. A source is a kind of object, such as a queue. It
+ * measures one object at a time into a sample, and its metrics name the fields of that sample. */
+#pragma once
+
+#include "admin/admin.h"
+#include "base/buffer.h"
+
+/* How a metric appears when its objects are not listed one by one. */
+enum aggregation {
+    AGGREGATE_SUM,
+    AGGREGATE_MAX,
+    AGGREGATE_NONE, /* not at all: a sum of counters would fall whenever an object goes */
+};
+
+struct metric {
+    const char *name; /* a counter's ends in _total */
+    size_t offset;    /* of a uint64_t in the sample */
+    const char *help;
+    enum aggregation aggregation;
+    uint64_t divisor; /* to the metric's unit from the field's; 0 is 1 */
+};
+
+enum { SAMPLE_FIELDS_MAX = 64 };
+
+/* Where a walk has got to. It starts zeroed but for the ids, and outlasts turns of the loop. */
+struct metric_walk {
+    const struct admin_options *node;
+    const uint64_t *queue_ids;
+    size_t queue_count;
+    uint64_t position;
+    uint16_t channel;
+    uint64_t measured; /* how many objects so far */
+};
+
+enum walk_step { WALK_MEASURED, WALK_SKIPPED, WALK_ENDED };
+
+struct metric_source {
+    const struct metric *metrics; /* ended by a row of zeros */
+    /* Measures the next object. Unless `labels` is NULL, it appends those that name the object. */
+    enum walk_step (*next)(struct metric_walk *walk, void *sample, struct buffer *labels);
+    /* Optional: corrects the aggregate with the node's totals, which include objects that are gone.
+     */
+    void (*total)(const struct admin_options *node, void *aggregate);
+};
+
+extern const struct metric_source queue_metrics, connection_metrics, channel_metrics;
+
+/* What only the metrics keep count of. */
+struct metric_history {
+    uint64_t started_ms, started_wall_ms;
+    uint64_t queues_created, queues_deleted;
+};
+
+/* Appends all the metrics of the node as a whole. */
+void metrics_write_node(struct buffer *out, struct admin *admin,
+                        const struct metric_history *history, uint64_t queues_led, bool per_object);
+
+/* The text format (metrics_text.c) */
+
+void metric_write_header(struct buffer *out, const char *name, const char *type, const char *help);
+void metric_write_label(struct buffer *labels, const char *name, struct bytes value);
+void metric_write_value(struct buffer *out, const char *name, struct bytes labels, uint64_t value,
+                        uint64_t divisor);
+const char *metric_type_of(const char *name); /* "counter" or "gauge" */
