@@ -19,3 +19,6 @@ if(EXISTS ${PROJECT_SOURCE_DIR}/ui/CMakeLists.txt)
 endif()
 
 include(cmake/Tests.cmake)
+if(NOT CONEY_SANITIZE)
+    include(cmake/Package.cmake)
+endif()

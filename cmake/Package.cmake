@@ -1,9 +1,19 @@
 # What `make install` puts under a prefix, and what `make package` adds for Debian.
 set(packaging ${PROJECT_SOURCE_DIR}/packaging)
+set(generated ${PROJECT_BINARY_DIR}/generated)
+set(completions share/bash-completion/completions)
 
-install(FILES ${packaging}/man/coney.8 ${packaging}/man/coneyctl.8 DESTINATION share/man/man8)
-install(FILES ${packaging}/man/coney-bench.1 DESTINATION share/man/man1)
-install(DIRECTORY ${packaging}/completion/ DESTINATION share/bash-completion/completions)
+add_custom_command(OUTPUT ${generated}/coneyctl.1 ${generated}/coneyctl
+    COMMAND mkdir -p ${generated}
+    COMMAND coneyctl generate man > ${generated}/coneyctl.1
+    COMMAND coneyctl generate bash > ${generated}/coneyctl
+    DEPENDS coneyctl)
+add_custom_target(manuals ALL DEPENDS ${generated}/coneyctl.1)
+
+install(FILES ${packaging}/man/coney.8 DESTINATION share/man/man8)
+install(FILES ${packaging}/man/coney-bench.1 ${generated}/coneyctl.1 DESTINATION share/man/man1)
+install(FILES ${packaging}/completion/coney ${generated}/coneyctl DESTINATION ${completions})
+install(FILES ${packaging}/completion/coney DESTINATION ${completions} RENAME coney-bench)
 install(DIRECTORY docs/ examples DESTINATION share/doc/coney USE_SOURCE_PERMISSIONS
         PATTERN __pycache__ EXCLUDE)
 install(FILES ${packaging}/coney.conf DESTINATION share/doc/coney)

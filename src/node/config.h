@@ -13,6 +13,7 @@
 #include "node/setting_types.h"
 #include "os/tls.h"
 #include "queue/settings.h"
+#include "store/store.h"
 
 struct os;
 
@@ -66,6 +67,7 @@ struct config {
     struct queue_defaults queue_defaults;
     struct alarm_options alarms;
     bool sync;
+    struct store_options store; /* no key sets its sizes, but the simulator shrinks them */
     struct cluster_config cluster;
 
     struct http_config management, prometheus;

@@ -200,7 +200,8 @@ static bool open_peers(struct node *node, struct error *err) {
 }
 
 static bool open_store(struct node *node, struct error *err) {
-    struct store_options options = {.directory = node->options.data_dir};
+    struct store_options options = node->config->store;
+    options.directory = node->options.data_dir;
     node->parts.store = store_open(node->os, &options, err);
     return node->parts.store != NULL;
 }
@@ -297,8 +298,8 @@ static void open_admin(struct node *node) {
 
 static bool open_control_socket(struct node *node, struct error *err) {
     char *path = memory_printf("%s/coney.sock", node->options.data_dir);
-    bool ok =
-        admin_listen(node->parts.admin, SURFACE_LOCAL, (struct endpoint){.path = path}, NULL, err);
+    bool ok = admin_listen(node->parts.admin, SURFACE_LOCAL,
+                           (struct endpoint){.path = path, .is_essential = true}, NULL, err);
     free(path);
     return ok;
 }

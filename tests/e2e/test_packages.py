@@ -32,7 +32,7 @@ def test_make_install_gives_a_working_broker(new_broker, tmp_path):
     def completions(*words):
         script = f"""source {tmp_path}/share/bash-completion/completions/{words[0]}
             COMP_WORDS=({tmp_path}/bin/{" ".join(words)}) COMP_CWORD={len(words) - 1}
-            _{words[0]} && echo "${{COMPREPLY[@]}}" """
+            _{words[0]} "$COMP_WORDS" {words[-1]} {words[-2]} && echo "${{COMPREPLY[@]}}" """
         return run("bash", "-c", script).split()
 
     assert completions("coney", "--da") == ["--data-dir"]
@@ -46,6 +46,6 @@ def test_the_debian_package_holds_a_working_service(new_broker, tmp_path):
     assert {"conffiles", "postinst", "prerm", "postrm"} <= {file.name for file in (root / "DEBIAN").iterdir()}
     assert "libuv1" in run("dpkg-deb", "--field", package, "Depends")
     assert "ExecStart=/usr/bin/coney " in (root / "usr/lib/systemd/system/coney.service").read_text()
-    assert {page.name for page in root.glob("usr/share/man/*/*")} == {"coney.8", "coneyctl.8", "coney-bench.1"}
+    assert {page.name for page in root.glob("usr/share/man/*/*")} == {"coney.8", "coneyctl.1", "coney-bench.1"}
     run(root / "usr/bin/coney", "--check", "--config", root / "etc/coney/coney.conf")
     assert_works(root / "usr", new_broker())
