@@ -35,7 +35,7 @@ static void write_readings(struct buffer *out, struct bytes labels,
 struct histogram {
     const char *name, *help;
     const char *labels; /* may be empty */
-    const char *const *bounds;
+    const uint64_t *bounds;
     const uint64_t *counts; /* one for each bound, and not cumulative */
     size_t bound_count;
     uint64_t count, sum, divisor;
@@ -48,9 +48,11 @@ static void write_histogram(struct buffer *out, const struct histogram *h) {
     uint64_t within = 0;
     for (size_t i = 0; i <= h->bound_count; i++) {
         bool is_last = i == h->bound_count;
-        char labels[64];
+        char bound[32] = "+Inf", labels[96];
+        if (!is_last)
+            snprintf(bound, sizeof bound, "%.15g", (double)h->bounds[i] / (double)h->divisor);
         snprintf(labels, sizeof labels, "%s%sle=\"%s\"", h->labels, h->labels[0] != '\0' ? "," : "",
-                 is_last ? "+Inf" : h->bounds[i]);
+                 bound);
         within = is_last ? h->count : within + h->counts[i];
         metric_write_value(out, name, bytes_of(labels), within, 1);
     }
@@ -180,28 +182,24 @@ static void write_storage(struct buffer *out, const struct store_stats *store) {
 // clang-format on
 
 static void write_message_sizes(struct buffer *out, const struct amqp_server_facts *amqp) {
-    static const char *const bounds[] = {"100",     "1000",     "10000",    "100000",
-                                         "1000000", "10000000", "50000000", "100000000"};
     uint64_t count = 0;
     for (size_t i = 0; i < ARRAY_LEN(amqp->size_buckets); i++)
         count += amqp->size_buckets[i];
     write_histogram(out, &(struct histogram){.name = "rabbitmq_message_size_bytes",
                                              .help = "Sizes of the bodies published",
                                              .labels = "protocol=\"amqp091\"",
-                                             .bounds = bounds,
+                                             .bounds = SIZE_BUCKET_BOUNDS,
                                              .counts = amqp->size_buckets,
-                                             .bound_count = ARRAY_LEN(bounds),
+                                             .bound_count = ARRAY_LEN(SIZE_BUCKET_BOUNDS),
                                              .count = count,
-                                             .sum = amqp->size_total_bytes});
+                                             .sum = amqp->size_total_bytes,
+                                             .divisor = 1});
 }
 
 static void write_sync_times(struct buffer *out, const struct store_stats *store) {
-    char texts[STORE_SYNC_BUCKETS][16];
-    const char *bounds[STORE_SYNC_BUCKETS];
-    for (size_t i = 0; i < STORE_SYNC_BUCKETS; i++) {
-        snprintf(texts[i], sizeof texts[i], "%.7g", (double)(STORE_FIRST_BUCKET_US << i) / US);
-        bounds[i] = texts[i];
-    }
+    uint64_t bounds[STORE_SYNC_BUCKETS];
+    for (size_t i = 0; i < STORE_SYNC_BUCKETS; i++)
+        bounds[i] = (uint64_t)STORE_FIRST_BUCKET_US << i;
     write_histogram(out, &(struct histogram){.name = "coney_sync_duration_seconds",
                                              .help = "How long a commit takes to reach the disk",
                                              .labels = "",

@@ -37,7 +37,6 @@ struct node {
 
     struct file *lock;
     struct ports ports;
-    struct log *catalog_log;
     struct node_parts parts;
 
     enum node_state state;
@@ -171,7 +170,7 @@ static void on_catalog_ready(void *context, const struct error *err) {
 
 static void notice_waiting(struct timer *timer) {
     struct node *node = container_of(timer, struct node, timer);
-    if (log_leader(node->catalog_log) == 0)
+    if (log_leader(group_log(groups_catalog(node->parts.groups))) == 0)
         logger_write(&node->loop->logger, LEVEL_WARNING,
                      "the ports stay closed until a majority of the cluster's nodes is running");
 }
@@ -206,21 +205,16 @@ static bool open_store(struct node *node, struct error *err) {
     return node->parts.store != NULL;
 }
 
-static bool open_catalog(struct node *node, struct error *err) {
+static void open_catalog(struct node *node) {
     struct node_parts *parts = &node->parts;
     parts->groups = groups_new(node->os, parts->store, parts->peers);
-    struct group *group = group_open_catalog(parts->groups, CATALOG_LOG_ID, err);
-    if (group == NULL)
-        return false;
-    node->catalog_log = group_log(group);
     parts->catalog = catalog_open(&(struct catalog_options){
         .loop = node->loop,
-        .log = node->catalog_log,
+        .log = group_log(group_open_catalog(parts->groups, CATALOG_LOG_ID)),
         .peers = parts->peers,
         .ready = on_catalog_ready,
         .context = node,
     });
-    return true;
 }
 
 static void open_broker(struct node *node) {
@@ -308,9 +302,9 @@ static bool open_layers(struct node *node, struct error *err) {
     if (!ports_load_certificates(&node->ports, err))
         return false;
     node->lock = home_lock(node->os, node->options.data_dir, err);
-    if (node->lock == NULL || !open_peers(node, err) || !open_store(node, err) ||
-        !open_catalog(node, err))
+    if (node->lock == NULL || !open_peers(node, err) || !open_store(node, err))
         return false;
+    open_catalog(node);
     open_broker(node);
     open_admin(node);
     return node->options.without_http || open_control_socket(node, err);
@@ -348,7 +342,7 @@ static void free_upper_layers(struct node *node) {
     broker_free(&parts->broker);
     alarms_free(&parts->alarms);
     catalog_close(&parts->catalog);
-    log_close(&node->catalog_log);
+    groups_free(&parts->groups);
 }
 
 void node_free(struct node **node) {
@@ -359,8 +353,6 @@ void node_free(struct node **node) {
     timer_stop(n->loop, &n->timer);
     if (parts->catalog != NULL)
         free_upper_layers(n);
-    if (parts->groups != NULL)
-        groups_free(&parts->groups);
     if (parts->peers != NULL)
         peers_free(&parts->peers);
     if (parts->store != NULL)
