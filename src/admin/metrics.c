@@ -2,25 +2,16 @@
  * format wants all the lines of a metric together: listing objects takes one walk for each metric,
  * while their aggregates take one walk in all. */
 #include "admin/metrics_source.h"
-#include "admin/route.h"
+#include "admin/modules.h"
 #include "base/loop.h"
 #include "base/numbers.h"
-#include "catalog/catalog.h"
-#include "cluster/peers.h"
+#include "catalog/entities.h"
 #include "os/os.h"
 
 enum { STEPS_PER_SLICE = 2000 };
 
-extern const struct admin_module metrics_module;
-
 static const struct metric_source *const sources[] = {&queue_metrics, &connection_metrics,
                                                       &channel_metrics};
-
-struct metrics {
-    const struct admin_options *node;
-    struct metric_history history;
-    struct catalog_observer observer;
-};
 
 struct scrape {
     bool per_object;
@@ -102,8 +93,8 @@ static void produce(struct request *req, void *ctx) {
         stream_continue(req);
         return;
     }
-    struct metrics *metrics = admin_module_state(request_admin(req), &metrics_module);
-    metrics_write_node(stream_output(req), request_admin(req), &metrics->history, s->queues_led,
+    const uint64_t *started_ms = admin_module_state(request_admin(req), &metrics_module);
+    metrics_write_node(stream_output(req), request_admin(req), *started_ms, s->queues_led,
                        s->per_object);
     stream_finish(req);
 }
@@ -140,35 +131,10 @@ static void get_metrics_per_object(struct request *req) {
     scrape(req, true);
 }
 
-/* Each queue counts on one node only, so that a sum over the cluster is right. */
-static void on_catalog_change(struct catalog_observer *observer,
-                              const struct catalog_event *event) {
-    struct metrics *metrics = container_of(observer, struct metrics, observer);
-    const struct queue_def *queue = event->queue;
-    if (queue == NULL || queue->type == QUEUE_DELAY ||
-        queue->home != peers_self(metrics->node->peers))
-        return;
-    metrics->history.queues_created += event->change == CATALOG_QUEUE_ADDED;
-    metrics->history.queues_deleted += event->change == CATALOG_QUEUE_REMOVING;
-}
-
 static void *create(struct admin *admin) {
-    const struct admin_options *node = admin_node(admin);
-    const struct loop *loop = os_loop(node->os);
-    struct metrics *metrics = memory_alloc(sizeof *metrics);
-    *metrics = (struct metrics){
-        .node = node,
-        .history = {.started_ms = loop->now_ms, .started_wall_ms = loop->wall_ms},
-        .observer.changed = on_catalog_change,
-    };
-    catalog_observe(node->catalog, &metrics->observer);
-    return metrics;
-}
-
-static void destroy(void *state) {
-    struct metrics *metrics = state;
-    catalog_unobserve(&metrics->observer);
-    free(metrics);
+    uint64_t *started_ms = memory_alloc(sizeof *started_ms);
+    *started_ms = os_loop(admin_node(admin)->os)->now_ms;
+    return started_ms;
 }
 
 static const struct route routes[] = {
@@ -178,4 +144,4 @@ static const struct route routes[] = {
 };
 
 const struct admin_module metrics_module = {
-    .routes = routes, .on_metrics_port = true, .create = create, .destroy = destroy};
+    .routes = routes, .on_metrics_port = true, .create = create, .destroy = free};

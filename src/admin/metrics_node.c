@@ -1,7 +1,9 @@
 /* The metrics of the node as a whole. */
 #include "admin/metrics_source.h"
 
+#include "admin/node_report.h"
 #include "admin/route.h"
+#include "admin/views.h"
 #include "broker/alarms.h"
 #include "broker/stats.h"
 #include "catalog/entities.h"
@@ -64,7 +66,7 @@ static void write_histogram(struct buffer *out, const struct histogram *h) {
 
 static void write_identity(struct buffer *out, struct admin *admin, bool per_object) {
     struct buffer labels = {0};
-    json_t *cluster = admin_cluster_name(admin);
+    json_t *cluster = cluster_name_json(admin_node(admin));
     metric_write_label(&labels, "rabbitmq_node", bytes_of(admin_node(admin)->node_name));
     metric_write_label(&labels, "rabbitmq_cluster", bytes_of(json_string_value(cluster)));
     metric_write_label(&labels, "rabbitmq_endpoint",
@@ -74,7 +76,7 @@ static void write_identity(struct buffer *out, struct admin *admin, bool per_obj
         (struct reading[]){
             {"rabbitmq_identity_info", 1, .help = "The names of the node and its cluster"}, {0}});
     write_readings(
-        out, BYTES("rabbitmq_version=\"4.3.0\",coney_version=\"" CONEY_VERSION "\""),
+        out, BYTES("rabbitmq_version=\"" RABBITMQ_VERSION "\",coney_version=\"" CONEY_VERSION "\""),
         (struct reading[]){{"rabbitmq_build_info", 1,
                             .help = "Coney's version, and that of RabbitMQ which it follows"},
                            {0}});
@@ -92,14 +94,14 @@ static size_t unreachable_peers(const struct peers *peers) {
 
 // clang-format off
 static void write_process(struct buffer *out, const struct admin_options *node,
-                          const struct metric_history *history) {
+                          uint64_t started_ms) {
     struct alarm_status alarms = alarms_status(node->alarms);
     struct descriptor_usage descriptors = process_descriptors(node->os);
     struct loop_lag lag = process_loop_lag(node->os);
-    uint64_t uptime_ms = os_loop(node->os)->now_ms - history->started_ms;
+    uint64_t uptime_ms = os_loop(node->os)->now_ms - started_ms;
     write_readings(out, BYTES(""), (struct reading[]){
         {"rabbitmq_erlang_uptime_seconds", uptime_ms, "Time since the node started", MS},
-        {"process_start_time_seconds", history->started_wall_ms, "When the node started", MS},
+        {"process_start_time_seconds", os_loop(node->os)->wall_ms - uptime_ms, "When the node started", MS},
         {"process_cpu_seconds_total", process_cpu_ms(node->os), "Processor time used", MS},
         {"rabbitmq_process_open_fds", descriptors.open, .help = "Descriptors in use"},
         {"rabbitmq_process_max_fds", descriptors.limit, .help = "Descriptors allowed"},
@@ -116,9 +118,13 @@ static void write_process(struct buffer *out, const struct admin_options *node,
         {0}});
 }
 
-static void write_objects(struct buffer *out, const struct admin_options *node,
-                          const struct amqp_server_facts *amqp, const struct metric_history *history,
-                          uint64_t queues_led) {
+static void write_objects(struct buffer *out, struct admin *admin,
+                          const struct amqp_server_facts *amqp, uint64_t queues_led) {
+    const struct admin_options *node = admin_node(admin);
+    json_t *churn = churn_json(admin);
+    json_int_t created = json_integer_value(json_object_get(churn, "queue_created"));
+    json_int_t deleted = json_integer_value(json_object_get(churn, "queue_deleted"));
+    json_decref(churn);
     write_readings(out, BYTES(""), (struct reading[]){
         {"rabbitmq_connections", amqp->connections, .help = "Open connections"},
         {"rabbitmq_connections_opened_total", amqp->connections_opened, .help = "Connections opened"},
@@ -129,8 +135,8 @@ static void write_objects(struct buffer *out, const struct admin_options *node,
         {"rabbitmq_consumers", broker_totals(node->broker).consumers, .help = "Consumers connected to this node"},
         {"rabbitmq_queues", queues_led, .help = "Queues that this node leads"},
         {"rabbitmq_queues_declared_total", amqp->queues_declared, .help = "Declarations of queues, new or not"},
-        {"rabbitmq_queues_created_total", history->queues_created, .help = "Queues created"},
-        {"rabbitmq_queues_deleted_total", history->queues_deleted, .help = "Queues deleted"},
+        {"rabbitmq_queues_created_total", (uint64_t)created, .help = "Queues created"},
+        {"rabbitmq_queues_deleted_total", (uint64_t)deleted, .help = "Queues deleted"},
         {0}});
 }
 
@@ -211,15 +217,14 @@ static void write_sync_times(struct buffer *out, const struct store_stats *store
                                              .divisor = US});
 }
 
-void metrics_write_node(struct buffer *out, struct admin *admin,
-                        const struct metric_history *history, uint64_t queues_led,
-                        bool per_object) {
+void metrics_write_node(struct buffer *out, struct admin *admin, uint64_t started_ms,
+                        uint64_t queues_led, bool per_object) {
     const struct admin_options *node = admin_node(admin);
     struct amqp_server_facts amqp = amqp_server_facts(node->amqp);
     struct store_stats store = store_stats(node->store);
     write_identity(out, admin, per_object);
-    write_process(out, node, history);
-    write_objects(out, node, &amqp, history, queues_led);
+    write_process(out, node, started_ms);
+    write_objects(out, admin, &amqp, queues_led);
     write_traffic(out, node, &amqp);
     write_message_sizes(out, &amqp);
     write_storage(out, &store);

@@ -45,15 +45,9 @@ struct metric_source {
 
 extern const struct metric_source queue_metrics, connection_metrics, channel_metrics;
 
-/* What only the metrics keep count of. */
-struct metric_history {
-    uint64_t started_ms, started_wall_ms;
-    uint64_t queues_created, queues_deleted;
-};
-
-/* Appends all the metrics of the node as a whole. */
-void metrics_write_node(struct buffer *out, struct admin *admin,
-                        const struct metric_history *history, uint64_t queues_led, bool per_object);
+/* Appends all the metrics of the node as a whole. `started_ms` is on the loop's now_ms. */
+void metrics_write_node(struct buffer *out, struct admin *admin, uint64_t started_ms,
+                        uint64_t queues_led, bool per_object);
 
 /* The text format (metrics_text.c) */
 

@@ -12,6 +12,7 @@ const struct admin_module *const admin_modules[] = {
     &health_module,
     &login_module,
     &messages_module,
+    &metrics_module,
     &nodes_module,
     &overview_module,
     &policies_module,

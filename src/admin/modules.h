@@ -11,6 +11,7 @@ extern const struct admin_module features_module;
 extern const struct admin_module health_module;
 extern const struct admin_module login_module;
 extern const struct admin_module messages_module;
+extern const struct admin_module metrics_module;
 extern const struct admin_module nodes_module;
 extern const struct admin_module overview_module;
 extern const struct admin_module policies_module;

@@ -228,7 +228,6 @@ static void open_broker(struct node *node) {
         .peers = parts->peers,
         .groups = parts->groups,
         .catalog = parts->catalog,
-        .alarms = parts->alarms,
         .queue_defaults = &config->queue_defaults,
         .topology = &config->topology,
         .sync = config->sync,
@@ -273,6 +272,8 @@ static void open_admin(struct node *node) {
         .broker = parts->broker,
         .alarms = parts->alarms,
         .amqp = parts->amqp,
+        .amqp_options = &config->amqp,
+        .topology = &config->topology,
         .host = {.environment = describe_environment,
                  .shutdown = on_shutdown_asked,
                  .restart = on_restart_asked,
@@ -334,10 +335,8 @@ struct node *node_start(struct os *os, const struct node_options *options, struc
 
 static void free_upper_layers(struct node *node) {
     struct node_parts *parts = &node->parts;
-    if (node->state < STATE_CLOSING_CLIENTS) {
-        ports_close_amqp(&node->ports);
-        admin_close(parts->admin);
-    }
+    ports_close_amqp(&node->ports);
+    admin_close(parts->admin);
     amqp_server_free(&parts->amqp);
     broker_free(&parts->broker);
     alarms_free(&parts->alarms);
@@ -357,8 +356,7 @@ void node_free(struct node **node) {
         peers_free(&parts->peers);
     if (parts->store != NULL)
         store_close(&parts->store);
-    if (parts->admin != NULL)
-        admin_free(&parts->admin);
+    admin_free(&parts->admin);
     ports_free(&n->ports);
     file_close(&n->lock);
     free(n);
