@@ -67,7 +67,6 @@ struct config {
     struct queue_defaults queue_defaults;
     struct alarm_options alarms;
     bool sync;
-    struct store_options store; /* no key sets its sizes, but the simulator shrinks them */
     struct cluster_config cluster;
 
     struct http_config management, prometheus;
@@ -77,6 +76,10 @@ struct config {
 
     enum logger_level log_level;
     bool log_json;
+
+    /* No key sets these. The simulator shrinks them, and 0 is the default. */
+    struct store_options store;
+    uint64_t snapshot_every_bytes;
 
     struct config_entry *entries;
     size_t entry_count, entry_capacity;

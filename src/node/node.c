@@ -230,6 +230,8 @@ static void open_broker(struct node *node) {
         .catalog = parts->catalog,
         .queue_defaults = &config->queue_defaults,
         .topology = &config->topology,
+        .alarms = parts->alarms,
+        .snapshot_every_bytes = config->snapshot_every_bytes,
         .sync = config->sync,
     });
     struct amqp_options amqp = config->amqp;
