@@ -35,6 +35,8 @@ struct admin_host {
     void (*shutdown)(void *ctx);
     /* The same, and then starts the node again. */
     void (*restart)(void *ctx);
+    /* Closes the AMQP ports and connections, for maintenance, or opens the ports again. */
+    void (*set_serving)(void *ctx, bool serving);
     void *ctx;
 };
 
