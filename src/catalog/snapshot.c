@@ -208,16 +208,38 @@ static void prune(struct catalog *catalog, const struct catalog *model) {
     }
 }
 
-bool snapshot_restore(struct catalog *catalog, struct bytes snapshot, struct error *err) {
-    if (catalog->generation > 1) {
-        struct catalog *model = state_new(catalog->hash_key);
-        bool ok = replay(model, snapshot, err);
-        if (ok)
-            prune(catalog, model);
-        state_free(&model);
-        if (!ok)
-            return false;
+static void reorder(struct name_map *map, const struct name_map *model) {
+    for (struct name_node *n = name_map_first(model); n != NULL; n = name_map_next(model, n)) {
+        struct name_node *twin = name_map_find(map, n->name);
+        name_map_remove(map, twin);
+        name_map_insert(map, twin);
     }
-    catalog->generation++;
-    return replay(catalog, snapshot, err);
+}
+
+/* What has no id may have been deleted and made again, and must be listed as on other nodes. */
+static void adopt_order(struct catalog *catalog, const struct catalog *model) {
+    reorder(&catalog->nodes, &model->nodes);
+    reorder(&catalog->parameters, &model->parameters);
+    reorder(&catalog->users, &model->users);
+    catalog_for_each (struct vhost, vhost, &catalog->vhosts) {
+        const struct vhost *twin = catalog_find_vhost(model, vhost->name);
+        reorder(&vhost->grants, &twin->grants);
+        for (int kind = 0; kind < POLICY_KIND_COUNT; kind++)
+            reorder(&vhost->policies[kind], &twin->policies[kind]);
+    }
+}
+
+bool snapshot_restore(struct catalog *catalog, struct bytes snapshot, struct error *err) {
+    if (catalog->generation++ == 1)
+        return replay(catalog, snapshot, err);
+    struct catalog *model = state_new(catalog->hash_key);
+    bool ok = replay(model, snapshot, err);
+    if (ok) {
+        prune(catalog, model);
+        ok = replay(catalog, snapshot, err);
+    }
+    if (ok)
+        adopt_order(catalog, model);
+    state_free(&model);
+    return ok;
 }
