@@ -1,0 +1,204 @@
+/* Declaring and deleting exchanges, and binding to them. */
+#include "broker/topology_op.h"
+
+#include "broker/session.h"
+#include "cluster/peers.h"
+#include "queue/arguments.h"
+
+static bool check_not_default(struct bytes name, struct error *err) {
+    return name.len > 0 ||
+           error_set(err, REPLY_ACCESS_REFUSED, "operation not permitted on the default exchange");
+}
+
+static bool parse_type(struct bytes name, enum exchange_type *type, struct error *err) {
+    return exchange_type_parse(name, type) ||
+           error_set(err, REPLY_PRECONDITION_FAILED, "unknown exchange type '%.*s'",
+                     BYTES_ARG(name));
+}
+
+static bool make_command(struct catalog_command *command, const struct broker_options *parts,
+                         struct bytes vhost, const struct exchange_declaration *exchange,
+                         struct error *err) {
+    *command = (struct catalog_command){CATALOG_ADD_EXCHANGE,
+                                        .vhost = vhost,
+                                        .name = exchange->name,
+                                        .durable = exchange->durable,
+                                        .auto_delete = exchange->auto_delete,
+                                        .internal = exchange->internal,
+                                        .arguments = exchange->arguments,
+                                        .number = parts->topology->max_exchanges};
+    if (!parse_type(exchange->type, &command->exchange_type, err) ||
+        !check_not_default(exchange->name, err) ||
+        !check_unreserved("exchange", exchange->name, err))
+        return false;
+    if (command->exchange_type == EXCHANGE_DELAYED)
+        command->members = place_queue(parts, &(struct queue_def){.type = QUEUE_DELAY},
+                                       peers_self(parts->peers), false);
+    return exchange_check_arguments(command->exchange_type, exchange->arguments,
+                                    resource_label(RESOURCE_EXCHANGE, exchange->name, vhost).text,
+                                    err);
+}
+
+bool topology_import_exchange(struct broker *broker, struct catalog_import *import,
+                              struct bytes vhost, const struct exchange_declaration *exchange,
+                              struct error *err) {
+    struct catalog_command command;
+    if (!make_command(&command, broker_parts(broker), vhost, exchange, err))
+        return false;
+    catalog_import_add(import, &command);
+    return true;
+}
+
+static bool is_equivalent(const struct exchange *exchange,
+                          const struct exchange_declaration *wanted, struct error *err) {
+    struct label label = exchange_label(exchange);
+    enum exchange_type type;
+    if (!parse_type(wanted->type, &type, err))
+        return false;
+    if (type != exchange->type)
+        return refuse_as_inequivalent("type", label.text, exchange_type_name(type),
+                                      exchange_type_name(exchange->type), err);
+    return check_same_flag("durable", wanted->durable, exchange->durable, label.text, err) &&
+           check_same_flag("auto_delete", wanted->auto_delete, exchange->auto_delete, label.text,
+                           err) &&
+           check_same_flag("internal", wanted->internal, exchange->internal, label.text, err) &&
+           argument_equivalent("alternate-exchange", exchange->arguments, wanted->arguments,
+                               label.text, err) &&
+           (type != EXCHANGE_DELAYED || argument_equivalent("x-delayed-type", exchange->arguments,
+                                                            wanted->arguments, label.text, err));
+}
+
+static void declare(struct topology_op *op);
+
+static void after_adding(struct topology_op *op) {
+    if (op->result.created)
+        op_finish(op, true);
+    else if (op_may_start_again(op))
+        declare(op);
+}
+
+static void declare(struct topology_op *op) {
+    const struct exchange_declaration *wanted = &op->exchange;
+    struct error *err = &op->result.error;
+    const struct vhost *vhost = op_vhost(op);
+    const struct exchange *exchange =
+        vhost == NULL ? NULL : vhost_require_exchange(vhost, wanted->name, err);
+    struct catalog_command command;
+    if (vhost == NULL || wanted->passive)
+        op_finish(op, exchange != NULL);
+    else if (exchange != NULL)
+        op_finish(op, is_equivalent(exchange, wanted, err));
+    else if (make_command(&command, op->parts, vhost->name, wanted, err) &&
+             op_may_divert(op, RESOURCE_EXCHANGE, wanted->name, wanted->arguments,
+                           "alternate-exchange"))
+        op_commit(op, command, after_adding);
+    else
+        op_finish(op, false);
+}
+
+static bool may_declare(struct topology_op *op) {
+    struct bytes name = op->exchange.name;
+    struct error *err = &op->result.error;
+    enum exchange_type type;
+    if (op->exchange.passive)
+        return check_not_default(name, err) &&
+               access_check_any(&op->access, RESOURCE_EXCHANGE, name, err);
+    return parse_type(op->exchange.type, &type, err) && check_not_default(name, err) &&
+           op_may(op, ACCESS_CONFIGURE, RESOURCE_EXCHANGE, name);
+}
+
+struct topology_op *topology_declare_exchange(const struct topology_caller *caller,
+                                              const struct exchange_declaration *exchange) {
+    struct topology_op *op = op_new(caller);
+    op->exchange = *exchange;
+    op->exchange.name = op_keep_name(op, exchange->name);
+    op->exchange.type = op_keep(op, exchange->type);
+    op->exchange.arguments = op_keep(op, exchange->arguments);
+    if (!may_declare(op))
+        return op_finish(op, false);
+    declare(op);
+    return op;
+}
+
+struct topology_op *topology_delete_exchange(const struct topology_caller *caller,
+                                             struct bytes name, bool if_unused) {
+    struct topology_op *op = op_new(caller);
+    struct error *err = &op->result.error;
+    name = op_keep_name(op, name);
+    const struct vhost *vhost = op_vhost(op);
+    if (vhost == NULL || !check_not_default(name, err))
+        return op_finish(op, false);
+    if (bytes_starts_with(name, BYTES("amq.")))
+        return op_finish(op,
+                         error_set(err, REPLY_ACCESS_REFUSED, "deletion of system %s not allowed",
+                                   resource_label(RESOURCE_EXCHANGE, name, vhost->name).text));
+    if (!op_may(op, ACCESS_CONFIGURE, RESOURCE_EXCHANGE, name))
+        return op_finish(op, false);
+    if (vhost_find_exchange(vhost, name) == NULL)
+        return op_finish(op, true);
+    return op_commit(
+        op, (struct catalog_command){CATALOG_DELETE_EXCHANGE, .name = name, .if_unused = if_unused},
+        NULL);
+}
+
+static bool may_bind(struct topology_op *op, const struct vhost *vhost,
+                     const struct catalog_command *command) {
+    struct error *err = &op->result.error;
+    if (!command->to_exchange &&
+        bytes_starts_with(command->destination, BYTES(DIRECT_REPLY_QUEUE ".")))
+        return error_set(err, REPLY_ACCESS_REFUSED,
+                         "cannot bind or unbind to a volatile (direct reply-to) queue");
+    const struct exchange *source = vhost_find_exchange(vhost, command->name);
+    return op_may(op, ACCESS_WRITE, command->to_exchange ? RESOURCE_EXCHANGE : RESOURCE_QUEUE,
+                  command->destination) &&
+           (!command->to_exchange || check_not_default(command->destination, err)) &&
+           check_not_default(command->name, err) &&
+           op_may(op, ACCESS_READ, RESOURCE_EXCHANGE, command->name) &&
+           (source == NULL ||
+            access_check_topic(&op->access, ACCESS_READ, source, command->key, err));
+}
+
+/* Answers from this node's catalog where that needs no change, so that clients which declare their
+ * topology on every connection write nothing. */
+static struct topology_op *change_binding(const struct topology_caller *caller,
+                                          enum catalog_op verb,
+                                          const struct binding_declaration *binding) {
+    struct topology_op *op = op_new(caller);
+    struct error *err = &op->result.error;
+    struct catalog_command command = {verb,
+                                      .name = op_keep_name(op, binding->source),
+                                      .destination = op_keep_name(op, binding->destination),
+                                      .to_exchange = binding->to_exchange,
+                                      .key = binding->key,
+                                      .arguments = binding->arguments,
+                                      .owner = op_owner(op),
+                                      .enabled = caller->unrestricted};
+    const struct vhost *vhost = op_vhost(op);
+    if (vhost == NULL || !may_bind(op, vhost, &command))
+        return op_finish(op, false);
+
+    const struct exchange *source = vhost_require_exchange(vhost, command.name, err);
+    const struct exchange *exchange = NULL;
+    const struct queue_def *queue = NULL;
+    if (source != NULL && binding->to_exchange)
+        exchange = vhost_require_exchange(vhost, command.destination, err);
+    else if (source != NULL)
+        queue = vhost_require_queue(vhost, command.destination, err);
+    if (exchange == NULL && queue == NULL)
+        return op_finish(op, verb == CATALOG_UNBIND);
+    if (queue != NULL && !caller->unrestricted && !queue_check_owner(queue, command.owner, err))
+        return op_finish(op, false);
+    bool exists = exchange_find_binding(source, queue != NULL ? queue->id : exchange->id,
+                                        command.key, command.arguments) != NULL;
+    return exists == (verb == CATALOG_BIND) ? op_finish(op, true) : op_commit(op, command, NULL);
+}
+
+struct topology_op *topology_bind(const struct topology_caller *caller,
+                                  const struct binding_declaration *binding) {
+    return change_binding(caller, CATALOG_BIND, binding);
+}
+
+struct topology_op *topology_unbind(const struct topology_caller *caller,
+                                    const struct binding_declaration *binding) {
+    return change_binding(caller, CATALOG_UNBIND, binding);
+}

@@ -1,0 +1,67 @@
+/* topology_op.h: what the operations of topology.h share. An operation is a chain of steps, each of
+ * which ends by starting to wait or by finishing. Steps keep no pointer into the catalog. */
+#pragma once
+
+#include "broker/broker.h"
+#include "broker/topology.h"
+#include "queue/settings.h"
+
+struct inquiry;
+
+typedef void topology_step(struct topology_op *op);
+
+struct topology_op {
+    struct topology_caller caller;
+    const struct broker_options *parts;
+    struct access access;
+    struct topology_result result;
+    struct task answer;
+    struct catalog_request *request;
+    struct inquiry *inquiry;
+    topology_step *after_commit;
+    unsigned attempts;
+
+    struct queue_declaration queue;
+    struct exchange_declaration exchange;
+    uint64_t queue_id;
+    bool is_conditional; /* a delete with if-unused or if-empty */
+
+    struct bytes kept[8];
+    size_t kept_count;
+};
+
+struct topology_op *op_new(const struct topology_caller *caller);
+
+/* Copies that last as long as the operation. A name loses any CR and LF, as in RabbitMQ. */
+struct bytes op_keep(struct topology_op *op, struct bytes text);
+struct bytes op_keep_name(struct topology_op *op, struct bytes name);
+
+/* With `ok` false, result.error has been set. Returns `op`. */
+struct topology_op *op_finish(struct topology_op *op, bool ok);
+
+/* Submits a command in the caller's vhost. If it works `then` is next, or with NULL the end. */
+struct topology_op *op_commit(struct topology_op *op, struct catalog_command command,
+                              topology_step *then);
+
+/* Counts a return to the first step, after a race with another client. False if there have been too
+ * many, which finishes the operation. */
+bool op_may_start_again(struct topology_op *op);
+
+struct vhost *op_vhost(struct topology_op *op); /* NULL, with the error set, if it is gone */
+bool op_may(struct topology_op *op, enum access_right right, enum resource_kind kind,
+            struct bytes name);
+struct queue_owner op_owner(const struct topology_op *op);
+
+/* Whoever makes something pass messages on to the exchange that `argument` names must be allowed to
+ * read the one and write the other. */
+bool op_may_divert(struct topology_op *op, enum resource_kind kind, struct bytes name,
+                   struct bytes arguments, const char *argument);
+
+bool check_unreserved(const char *kind, struct bytes name, struct error *err);
+bool check_same_flag(const char *name, bool received, bool current, const char *label,
+                     struct error *err);
+
+/* Chooses the members of a new queue, its leader first. `near` is the node that client-local means.
+ * For an import, whose queues all see the same loads, it spreads them by chance instead. */
+struct members place_queue(const struct broker_options *parts, const struct queue_def *queue,
+                           uint32_t near, bool is_import);
