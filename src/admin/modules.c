@@ -6,6 +6,8 @@
 const struct admin_module *const admin_modules[] = {
     &bindings_module,
     &clients_module,
+    &cluster_module,
+    &cluster_steward_module,
     &definitions_module,
     &exchanges_module,
     &features_module,
@@ -17,6 +19,7 @@ const struct admin_module *const admin_modules[] = {
     &overview_module,
     &policies_module,
     &queues_module,
+    &replicas_module,
     &users_module,
     &vhosts_module,
     NULL,

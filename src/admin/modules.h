@@ -5,6 +5,8 @@
 
 extern const struct admin_module bindings_module;
 extern const struct admin_module clients_module;
+extern const struct admin_module cluster_module;
+extern const struct admin_module cluster_steward_module;
 extern const struct admin_module definitions_module;
 extern const struct admin_module exchanges_module;
 extern const struct admin_module features_module;
@@ -16,5 +18,6 @@ extern const struct admin_module nodes_module;
 extern const struct admin_module overview_module;
 extern const struct admin_module policies_module;
 extern const struct admin_module queues_module;
+extern const struct admin_module replicas_module;
 extern const struct admin_module users_module;
 extern const struct admin_module vhosts_module;

@@ -1,0 +1,12 @@
+/* cluster_request.h: what the routes over cluster_actions.h share. */
+#pragma once
+
+#include "admin/cluster_actions.h"
+#include "admin/route.h"
+
+/* The member with this name, or this node for "self". Otherwise it replies 404 and returns 0. */
+uint32_t request_member(struct request *req, struct bytes name);
+
+/* Runs the action, and then `answer`, or replies with its failure. It ends with the request. */
+void request_act(struct request *req, struct cluster_order order,
+                 void (*answer)(struct request *req, const struct cluster_outcome *outcome));
