@@ -76,7 +76,7 @@ void election_timeout(struct group *group) {
 void election_run(struct group *group) {
     struct candidacy *candidacy = &group->candidacy;
     struct timer *timer = &group->timer;
-    if (group->leader != 0 || group->health != HEALTH_SOUND ||
+    if (group->leader != 0 || !group_is_trusted(group) ||
         !members_has(&group->membership.voters, group->self) || !group_has_quorum(group, 0)) {
         timer_stop(group->log.loop, timer);
         return;
@@ -125,6 +125,17 @@ static bool is_of_this_round(const struct group *group, const struct note *vote)
            vote->term == group->raft.current_term + is_pre_vote;
 }
 
+static bool has_every_vote(const struct group *group) {
+    const struct members *voters = &group->membership.voters;
+    for (unsigned i = 0; i < voters->count; i++) {
+        uint32_t node = voters->nodes[i];
+        if (node != group->self && !members_has(&group->candidacy.grants, node) &&
+            !peers_has_forgotten(group->groups->peers, node))
+            return false;
+    }
+    return true;
+}
+
 /* A replica that has lost entries may be voting for a log that lacks them. Its vote counts only if
  * every voter agrees, so that no intact replica can know more than the winner. */
 static void count_grant(struct group *group, uint32_t from, const struct note *vote) {
@@ -135,7 +146,7 @@ static void count_grant(struct group *group, uint32_t from, const struct note *v
     members_add(grants, from);
     if (!note_has(vote, NOTE_REPAIRING))
         engine_receive(group, from, vote);
-    bool is_unanimous = grants->count + 1 == group->membership.voters.count;
+    bool is_unanimous = has_every_vote(group);
     for (unsigned i = 0; is_unanimous && i < grants->count && is_of_this_round(group, vote); i++)
         engine_receive(group, grants->nodes[i], vote);
     if (!is_of_this_round(group, vote))

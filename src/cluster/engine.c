@@ -9,6 +9,8 @@ _Static_assert(RAFT_VERSION_NUMBER >= 2201, "older versions of libraft lose comm
 
 enum { MESSAGE_VERSION = 2 }; /* from which a vote says whether it is a pre-vote */
 
+#define NOBODY ((raft_id)UINT32_MAX + 1)
+
 static const enum raft_entry_type raft_types[ENTRY_TYPE_END] = {[ENTRY_COMMAND] = RAFT_COMMAND,
                                                                 [ENTRY_BARRIER] = RAFT_BARRIER,
                                                                 [ENTRY_MEMBERSHIP] = RAFT_CHANGE};
@@ -199,18 +201,18 @@ void engine_start(struct group *group) {
     event.start.voted_for = (uint32_t)vote.voted_for;
     group->membership = engine_membership_at(group->disk, last);
     bool is_sole = membership_is_sole(&group->membership, group->self);
-    if (is_sole && group->health != HEALTH_SOUND) {
-        /* Damage may have cut the log back to a time when we were alone. */
-        check(step(group, event, NULL));
-        return;
-    }
-    if (is_sole) {
+    if (is_sole && !group_is_trusted(group)) {
+        /* The log ends at some earlier time when we were alone, and the library would lead at once
+         * if it recognised itself. */
+        raft->id = NOBODY;
+    } else if (is_sole) {
         /* The library would lead on in the old term, in which a standby may hold other entries. */
         event.start.term++;
         event.start.voted_for = group->self;
         engine_set_vote(group, event.start.term, group->self);
     }
     start_from_disk(group, event);
+    raft->id = group->self;
 }
 
 void engine_stop(struct group *group) {

@@ -7,6 +7,12 @@ static struct note as_heartbeat(struct note note, uint64_t index, uint64_t term)
     return note;
 }
 
+/* The library checks this too, but against a commit index that may have moved backwards. */
+static bool contradicts_commit(const struct group *group, const struct note *note) {
+    return note->entry_term != 0 && note->index < group->commit &&
+           disk_log_term_at(group->disk, note->index + 1) != note->entry_term;
+}
+
 void follower_append(struct group *group, uint32_t from, struct note note) {
     if (group->reign != NULL && note.term == group->reign->term)
         return; /* a term has one leader */
@@ -18,6 +24,10 @@ void follower_append(struct group *group, uint32_t from, struct note note) {
     } else if (note.index < snapshot.index) {
         /* The library cannot check what is in the snapshot, but every leader has that. */
         note = as_heartbeat(note, snapshot.index, snapshot.term);
+    }
+    if (contradicts_commit(group, &note)) {
+        follower_take_damage(group);
+        return;
     }
     group->owes_ack = note_has(&note, NOTE_PROBE) || from != group->leader;
     engine_receive(group, from, &note);

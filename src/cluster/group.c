@@ -18,8 +18,33 @@ void group_wake(struct group *group) {
     task_schedule(group->log.loop, &group->task);
 }
 
+struct origin_note group_origin(const struct disk_log *disk) {
+    struct cursor in = cursor_over(disk_log_note(disk));
+    struct origin_note origin = {.owner = read_u32(&in)};
+    origin.first_version = read_u32(&in);
+    return origin;
+}
+
+static void record_origin(struct group *group) {
+    struct origin_note origin = group_origin(group->disk);
+    if (origin.owner == 0) {
+        uint8_t note[2 * sizeof(uint32_t)];
+        origin.first_version = group->wanted.version;
+        store_u32(store_u32(note, group->self), origin.first_version);
+        disk_log_set_note(group->disk, (struct bytes){note, sizeof note});
+    }
+    group->first_version = origin.first_version;
+}
+
+/* A node may have been a voter before, with a replica that has since been deleted. As it catches up
+ * it passes through those old memberships, and must not act on them. */
+bool group_is_trusted(const struct group *group) {
+    return group->health == HEALTH_SOUND &&
+           group->membership.voters.version >= group->first_version;
+}
+
 unsigned group_flags(const struct group *group) {
-    return (group->health != HEALTH_SOUND ? NOTE_REPAIRING : 0) |
+    return (group_is_trusted(group) ? 0 : NOTE_REPAIRING) |
            (group->health == HEALTH_NEEDS_COPY ? NOTE_NEEDS_COPY : 0) |
            (group->groups->is_draining ? NOTE_DRAINING : 0);
 }
@@ -163,8 +188,8 @@ static bool is_last_survivor(const struct group *group) {
             return false;
     }
     return wanted->count == 1 ||
-           (membership->standbys.count == 0 && members_has(&membership->voters, group->self) &&
-            membership->voters.count > 1);
+           (group_is_trusted(group) && membership->standbys.count == 0 &&
+            members_has(&membership->voters, group->self) && membership->voters.count > 1);
 }
 
 static void carry_on_alone(struct group *group) {
@@ -286,6 +311,7 @@ struct group *group_new(struct groups *groups, uint64_t log_id, const struct mem
     group->disk = disk_log_open(groups->store, log_id);
     disk_log_watch(group->disk, &group->task);
     id_map_put(&groups->by_id, log_id, group);
+    record_origin(group);
 
     group->membership = engine_membership_at(group->disk, disk_log_last(group->disk));
     if (disk_log_is_damaged(group->disk))

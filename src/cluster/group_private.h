@@ -107,6 +107,12 @@ struct waiting_snapshot {
     struct log_range keep[];
 };
 
+/* What is kept on disk beside the vote. */
+struct origin_note {
+    uint32_t owner;         /* the node that made this replica */
+    uint32_t first_version; /* of the list of members at the time */
+};
+
 struct group {
     struct log log;
     struct groups *groups;
@@ -116,6 +122,7 @@ struct group {
     struct raft raft;
     uint64_t clock;
     uint64_t commit; /* the highest that the library has reported */
+    uint32_t first_version;
     struct members wanted;
     struct membership membership; /* the latest in the log, committed or not */
     struct task task;
@@ -150,6 +157,8 @@ bool group_is_durable(const struct group *group);
 void group_send_when_durable(struct group *group, uint32_t to, struct note note);
 void group_set_leader(struct group *group, uint32_t leader);
 void group_announce(struct group *group);
+bool group_is_trusted(const struct group *group);
+struct origin_note group_origin(const struct disk_log *disk); /* zeros if the log is new */
 unsigned group_flags(const struct group *group);
 void group_drop_snapshots(struct group *group);
 

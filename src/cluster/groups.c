@@ -137,27 +137,16 @@ static void destroy_every_log(struct store *store) {
     free(ids);
 }
 
-/* The catalog's log bears the id of its node, without which a lost identity file would leave every
- * log waiting for a voter that no longer exists. */
-static void settle_owner(struct groups *groups, struct disk_log *disk,
-                         const struct membership *membership) {
-    struct cursor note = cursor_over(disk_log_note(disk));
-    uint32_t owner = read_u32(&note);
-    uint8_t self[sizeof owner];
-    store_u32(self, peers_self(groups->peers));
-    if (owner == 0)
-        disk_log_set_note(disk, (struct bytes){self, sizeof self});
-    else if (owner != peers_self(groups->peers))
-        peers_reclaim_id(groups->peers, owner,
-                         membership_is_sole(membership, owner) && membership->standbys.count == 0);
-}
-
 struct group *group_open_catalog(struct groups *groups, uint64_t log_id) {
     if (groups->peers->identity.must_reset)
         destroy_every_log(groups->store);
     struct disk_log *disk = disk_log_open(groups->store, log_id);
     struct membership membership = engine_membership_at(disk, disk_log_last(disk));
-    settle_owner(groups, disk, &membership);
+    /* Or a lost identity file would leave every log waiting for a voter that no longer exists. */
+    uint32_t owner = group_origin(disk).owner;
+    if (owner != 0 && owner != peers_self(groups->peers))
+        peers_reclaim_id(groups->peers, owner,
+                         membership_is_sole(&membership, owner) && membership.standbys.count == 0);
     struct members members = catalog_members(groups, &membership);
     groups->catalog = group_new(groups, log_id, &members);
     groups_tend_catalog(groups);

@@ -253,8 +253,11 @@ static void await(struct rig *rig, bool (*is_done)(void *), uint64_t limit_ms, c
     for (struct replica *node = rig->nodes; node < rig->nodes + rig->size; node++) {
         if (node->catalog != NULL)
             describe("catalog", node, node->catalog);
-        if (node->group != NULL)
-            describe("log", node, node->group);
+        if (node->group == NULL)
+            continue;
+        describe("log", node, node->group);
+        print_error("  applied %lu (%lu of %lu), read back %lu\n", node->applied, node->count,
+                    rig->committed_count, node->verified);
     }
     fail_msg("no %s within %lu ms", what, limit_ms);
 }

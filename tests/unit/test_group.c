@@ -163,6 +163,30 @@ static void a_group_grows_from_one_voter_and_shrinks_back_to_another(void **stat
     finish(&rig);
 }
 
+static bool has_an_entry(void *ctx) {
+    return replica_status(ctx).synced_index > 0;
+}
+
+static void
+a_founder_that_is_added_again_does_not_lead_on_the_strength_of_old_entries(void **state) {
+    (void)state;
+    struct rig *rig = rig_formed(1, 2);
+    struct replica *founder = &rig->nodes[A];
+    rig_declare(rig, 1);
+    groups_set_window_bytes(rig->nodes[B].groups, 1);
+    rig_commit(rig, 20);
+    add_member(rig, B);
+    remove_member(rig, A);
+    rig_await_agreement(rig);
+    add_member(rig, A);
+    assert_true(sim_run_until(rig->sim, has_an_entry, founder, 5000));
+    replica_stop(founder);
+    replica_start(founder);
+    assert_int_equal(replica_status(founder).member_count, 1);
+    assert_int_equal(replica_status(founder).role, REPLICA_FOLLOWER);
+    finish(&rig);
+}
+
 static void a_draining_node_hands_over_and_is_not_chosen(void **state) {
     (void)state;
     struct rig *rig = rig_with_log(1, 3, 3);
@@ -297,6 +321,8 @@ int main(void) {
         cmocka_unit_test(an_idle_group_writes_nothing_and_has_no_timer),
         cmocka_unit_test(a_replica_that_was_away_gets_a_copy_while_the_leader_goes_on),
         cmocka_unit_test(a_group_grows_from_one_voter_and_shrinks_back_to_another),
+        cmocka_unit_test(
+            a_founder_that_is_added_again_does_not_lead_on_the_strength_of_old_entries),
         cmocka_unit_test(a_draining_node_hands_over_and_is_not_chosen),
         cmocka_unit_test(a_node_that_lost_its_disk_has_no_say_until_it_replaces_its_old_self),
         cmocka_unit_test(the_last_of_two_voters_carries_on_once_the_other_is_forgotten),
