@@ -31,6 +31,7 @@ void sim_show_logs(struct sim *sim);
 void sim_run_for(struct sim *sim, uint64_t ms);
 /* Asks `is_done` after every turn. False if it still says no after `limit_ms`. */
 bool sim_run_until(struct sim *sim, bool (*is_done)(void *ctx), void *ctx, uint64_t limit_ms);
+bool sim_run_until_us(struct sim *sim, bool (*is_done)(void *ctx), void *ctx, uint64_t limit_us);
 
 /* ---- Hosts and their processes ---- */
 

@@ -98,8 +98,8 @@ static bool step(struct sim *sim, uint64_t end_us) {
     return true;
 }
 
-bool sim_run_until(struct sim *sim, bool (*is_done)(void *ctx), void *ctx, uint64_t limit_ms) {
-    uint64_t end_us = sim_now_us(sim) + limit_ms * US_PER_MS;
+bool sim_run_until_us(struct sim *sim, bool (*is_done)(void *ctx), void *ctx, uint64_t limit_us) {
+    uint64_t end_us = sim_now_us(sim) + limit_us;
     bool done = is_done(ctx);
     while (!done && step(sim, end_us))
         done = is_done(ctx);
@@ -109,6 +109,10 @@ bool sim_run_until(struct sim *sim, bool (*is_done)(void *ctx), void *ctx, uint6
         if (process_at(sim, i) != NULL)
             os_set_clocks(process_at(sim, i));
     return done;
+}
+
+bool sim_run_until(struct sim *sim, bool (*is_done)(void *ctx), void *ctx, uint64_t limit_ms) {
+    return sim_run_until_us(sim, is_done, ctx, limit_ms * US_PER_MS);
 }
 
 static bool never(void *ctx) {

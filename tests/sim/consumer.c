@@ -1,0 +1,126 @@
+#include "sim/consumer.h"
+
+#include "amqp/table.h"
+#include "sim/run.h"
+
+#include <inttypes.h>
+
+enum { MAX_START_MS = 6000, MAX_WORK_MS = 150, MAX_HOLD_MS = 8000 };
+
+static struct consumer *consumer_of(struct client *client) {
+    return container_of(client, struct consumer, client);
+}
+
+static void settle(struct consumer *consumer, struct held held) {
+    struct run *run = consumer->client.run;
+    enum queue_id queue = consumer->witness.queue;
+    struct method method = {.id = METHOD_BASIC_ACK, .delivery_tag = held.tag};
+    if (!consumer->is_prompt && !queue_kinds[queue].is_stream && sim_chance(run->sim, 3)) {
+        method.id = sim_chance(run->sim, 50) ? METHOD_BASIC_NACK : METHOD_BASIC_REJECT;
+        method.requeue = true;
+    } else {
+        if (ledger_is_to_be_rejected(queue, held.id))
+            method.id = METHOD_BASIC_REJECT;
+        ledger_settle(&run->ledger, queue, held.id);
+    }
+    run_note(run, "%s: %s %" PRIu64 "%s", consumer->client.name, method_name(method.id), held.id,
+             method.requeue ? " with requeue" : "");
+    client_send(&consumer->client, method);
+}
+
+static void plan_work(struct consumer *consumer) {
+    struct run *run = consumer->client.run;
+    if (consumer->held_count > 0 && !timer_is_running(&consumer->work))
+        timer_start(os_loop(run->client_os), &consumer->work,
+                    consumer->is_prompt ? 0 : sim_random(run->sim, MAX_WORK_MS));
+}
+
+static void on_work(struct timer *timer) {
+    struct consumer *consumer = container_of(timer, struct consumer, work);
+    struct run *run = consumer->client.run;
+    size_t kept = 0;
+    for (size_t i = 0; i < consumer->held_count && consumer->client.is_open; i++) {
+        struct held held = consumer->held[i];
+        if (consumer->is_prompt || (held.until_ms <= run_now_ms(run) && sim_chance(run->sim, 85)))
+            settle(consumer, held);
+        else
+            consumer->held[kept++] = held;
+    }
+    consumer->held_count = kept;
+    plan_work(consumer);
+}
+
+static void on_delivered(struct client *client, const struct delivery *delivery) {
+    struct consumer *consumer = consumer_of(client);
+    struct run *run = client->run;
+    struct held held = {.tag = delivery->tag};
+    held.id = ledger_witness(&run->ledger, &consumer->witness, delivery);
+    run_note(run, "%s: got %" PRIu64 "%s", client->name, held.id,
+             delivery->redelivered ? " again" : "");
+    if (consumer->first_offset == UINT64_MAX)
+        consumer->first_offset = consumer->witness.next_offset - 1;
+    if (sim_random(run->sim, 200) == 0)
+        held.until_ms = run_now_ms(run) + sim_random(run->sim, MAX_HOLD_MS);
+    consumer->held = array_reserve(consumer->held, &consumer->held_capacity,
+                                   consumer->held_count + 1, sizeof held);
+    consumer->held[consumer->held_count++] = held;
+    plan_work(consumer);
+}
+
+static void on_opened(struct client *client) {
+    struct consumer *consumer = consumer_of(client);
+    const struct queue_kind *kind = &queue_kinds[consumer->witness.queue];
+    consumer->held_count = 0;
+    consumer->is_subscribed = false;
+    consumer->first_offset = UINT64_MAX;
+    id_map_free(&consumer->witness.latest);
+    struct buffer arguments = {0};
+    if (kind->is_stream)
+        table_put_i64(&arguments, "x-stream-offset", (int64_t)consumer->witness.next_offset);
+    uint16_t prefetch = consumer->is_prompt ? 500 : 4 << sim_random(client->run->sim, 7);
+    client_send(client, (struct method){.id = METHOD_BASIC_QOS, .prefetch_count = prefetch});
+    client_send(client, (struct method){.id = METHOD_BASIC_CONSUME,
+                                        .queue = bytes_of(kind->name),
+                                        .arguments = buffer_bytes(&arguments)});
+    buffer_free(&arguments);
+}
+
+static void on_method(struct client *client, const struct method *method) {
+    struct consumer *consumer = consumer_of(client);
+    if (method->id == METHOD_BASIC_CONSUME_OK)
+        consumer->is_subscribed = true;
+    if (method->id != METHOD_BASIC_CANCEL)
+        return;
+    if (consumer->witness.queue != Q_CLASSIC) /* which is cancelled when its node is out of reach */
+        run_fail(client->run, "%s was cancelled by %s", client->name, client->site->host_name);
+    client_drop(client);
+}
+
+static bool may_be_refused(struct client *client, const struct method *close) {
+    bool is_classic = consumer_of(client)->witness.queue == Q_CLASSIC;
+    return close->failed_method == METHOD_BASIC_CONSUME &&
+           close->reply_code == (is_classic ? REPLY_NOT_FOUND : REPLY_INTERNAL_ERROR);
+}
+
+struct consumer *consumer_new(struct run *run, enum queue_id queue, struct site *only_site) {
+    static const struct client_role role = {on_opened, on_method, on_delivered, may_be_refused};
+    struct consumer *consumer = memory_alloc(sizeof *consumer);
+    *consumer = (struct consumer){
+        .client = {.only_site = only_site},
+        .witness = {.name = consumer->client.name, .queue = queue},
+        .is_prompt = only_site != NULL,
+        .work = {.run = on_work},
+    };
+    client_start(&consumer->client, run, &role, "consumer %" PRIu64 " of %s",
+                 sim_random(run->sim, 1000), queue_kinds[queue].name);
+    if (only_site == NULL && sim_chance(run->sim, 40))
+        timer_start(os_loop(run->client_os), &consumer->client.pulse,
+                    sim_random(run->sim, MAX_START_MS));
+    return consumer;
+}
+
+void consumer_hurry(struct consumer *consumer) {
+    consumer->is_prompt = true;
+    if (consumer->client.socket == NULL)
+        client_drop(&consumer->client);
+}

@@ -1,0 +1,321 @@
+#include "sim/faults.h"
+
+#include "base/numbers.h"
+#include "os/file.h"
+#include "sim/operator.h"
+#include "sim/run.h"
+#include "sim/workload.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+enum { MAX_ACTIVE = 4, STEP_MS = 50 };
+
+struct fault {
+    const struct fault_kind *kind; /* NULL in a free place */
+    struct site *victim, *other;   /* the same on a lone node */
+    uint64_t lasts_ms, ends_ms;
+};
+
+struct fault_kind {
+    const char *name;
+    unsigned weight, min_nodes;
+    void (*strike)(const struct fault *fault);
+    void (*mend)(const struct fault *fault); /* optional */
+};
+
+static struct run *run_of(const struct fault *fault) {
+    return fault->victim->run;
+}
+
+static uint64_t draw(const struct fault *fault, uint64_t bound) {
+    return sim_random(run_of(fault)->sim, bound);
+}
+
+static struct sim_conditions *conditions(const struct fault *fault) {
+    return sim_conditions(fault->victim->host);
+}
+
+/* ---- Processes ---- */
+
+static void kill_node(const struct fault *fault) {
+    site_crash(fault->victim, SIM_KILL, fault->lasts_ms);
+}
+
+static void cut_power(const struct fault *fault) {
+    site_crash(fault->victim, SIM_POWER_LOSS, fault->lasts_ms);
+}
+
+static void cut_all_power(const struct fault *fault) {
+    struct run *run = run_of(fault);
+    for (unsigned i = 0; i < run->plan.node_count; i++)
+        site_crash(&run->sites[i], SIM_POWER_LOSS, draw(fault, fault->lasts_ms));
+}
+
+static void crash_amid_writes(const struct fault *fault) {
+    fault->victim->down_for_ms = fault->lasts_ms / 2;
+    sim_crash_at_change(fault->victim->host, 1 + draw(fault, 40),
+                        draw(fault, 3) == 0 ? SIM_KILL : SIM_POWER_LOSS);
+}
+
+static void crash_while_recovering(const struct fault *fault) {
+    site_crash(fault->victim, draw(fault, 2) == 0 ? SIM_KILL : SIM_POWER_LOSS, 0);
+    crash_amid_writes(fault);
+}
+
+static void disarm_crash(const struct fault *fault) {
+    sim_crash_at_change(fault->victim->host, 0, SIM_KILL);
+}
+
+static void restart(const struct fault *fault) {
+    site_stop(fault->victim, fault->lasts_ms);
+}
+
+static void freeze(const struct fault *fault) {
+    fault->victim->is_frozen = true;
+    sim_pause(fault->victim->host, true);
+}
+
+static void thaw(const struct fault *fault) {
+    fault->victim->is_frozen = false;
+    fault->victim->disturbances++;
+    sim_pause(fault->victim->host, false);
+}
+
+static void shift_clock(const struct fault *fault) {
+    conditions(fault)->wall_clock_offset_ms = (int64_t)draw(fault, 20000) - 10000;
+}
+
+static void exhaust_memory(const struct fault *fault) {
+    conditions(fault)->resident_bytes = conditions(fault)->memory_limit_bytes;
+}
+
+static void free_memory(const struct fault *fault) {
+    conditions(fault)->resident_bytes = 10 * MIB;
+}
+
+/* ---- The network ---- */
+
+static void cut_links(const struct fault *fault, bool outgoing, bool incoming) {
+    struct run *run = run_of(fault);
+    for (struct site *site = run->sites; site < run->sites + run->plan.node_count; site++) {
+        if (site == fault->victim)
+            continue;
+        sim_link(fault->victim->host, site->host)->is_cut = outgoing;
+        sim_link(site->host, fault->victim->host)->is_cut = incoming;
+    }
+}
+
+static void isolate(const struct fault *fault) {
+    cut_links(fault, true, true);
+}
+
+static void mute(const struct fault *fault) {
+    cut_links(fault, true, false);
+}
+
+static void deafen(const struct fault *fault) {
+    cut_links(fault, false, true);
+}
+
+static void reconnect(const struct fault *fault) {
+    cut_links(fault, false, false);
+}
+
+static void part_two(const struct fault *fault) {
+    sim_partition(fault->victim->host, fault->other->host, true);
+}
+
+static void cut_one_way(const struct fault *fault) {
+    sim_link(fault->victim->host, fault->other->host)->is_cut = true;
+}
+
+static void leave_one_peer(const struct fault *fault) {
+    isolate(fault);
+    sim_partition(fault->victim->host, fault->other->host, false);
+}
+
+static void flap(const struct fault *fault) {
+    for (uint64_t times = 2 + draw(fault, 4); times > 0; times--) {
+        isolate(fault);
+        run_for(run_of(fault), draw(fault, 1500));
+        reconnect(fault);
+        run_for(run_of(fault), draw(fault, 500));
+    }
+}
+
+static void reset_link(const struct fault *fault) {
+    sim_reset_connections(fault->victim->host, fault->other->host);
+}
+
+static void slow_link(const struct fault *fault) {
+    sim_link(fault->victim->host, fault->other->host)->delay_us = 1000 << draw(fault, 10);
+}
+
+static void quicken_link(const struct fault *fault) {
+    sim_link(fault->victim->host, fault->other->host)->delay_us = 200;
+}
+
+/* ---- Disks ---- */
+
+static void slow_disk(const struct fault *fault) {
+    conditions(fault)->job_delay_us = 2000 << draw(fault, 9);
+}
+
+static void quicken_disk(const struct fault *fault) {
+    conditions(fault)->job_delay_us = 400;
+}
+
+static void fill_disk(const struct fault *fault) {
+    struct disk_space space;
+    if (site_parts(fault->victim) == NULL || directory_space(fault->victim->os, "/", &space) != 0)
+        return;
+    conditions(fault)->disk_bytes = space.total_bytes - space.free_bytes + draw(fault, 16 * KIB);
+    fault->victim->may_log_errors = fault->victim->may_halt = run_of(fault)->may_refuse = true;
+}
+
+static void make_room(const struct fault *fault) {
+    conditions(fault)->disk_bytes = 1024 * GIB;
+}
+
+static void break_disk(const struct fault *fault) {
+    *(draw(fault, 2) == 0 ? &conditions(fault)->sync_error : &conditions(fault)->write_error) = EIO;
+    fault->victim->down_for_ms = fault->lasts_ms;
+    fault->victim->may_log_errors = fault->victim->may_halt = true;
+}
+
+static void repair_disk(const struct fault *fault) {
+    conditions(fault)->sync_error = conditions(fault)->write_error = 0;
+}
+
+/* ---- Clients and operators ---- */
+
+static void crash_client(const struct fault *fault) {
+    workload_drop_a_client(run_of(fault)->workload);
+}
+
+/* Groups fall asleep when idle, and must wake up for the faults that follow. */
+static void stop_publishing(const struct fault *fault) {
+    workload_set_idle(run_of(fault)->workload, true);
+    run_for(run_of(fault), fault->lasts_ms / 2);
+}
+
+static void resume_publishing(const struct fault *fault) {
+    workload_set_idle(run_of(fault)->workload, false);
+}
+
+static void hand_over(const struct fault *fault) {
+    operator_hand_over(fault->victim);
+}
+
+static void move_replica(const struct fault *fault) {
+    operator_change_members(fault->victim, fault->other);
+}
+
+static const struct fault_kind kinds[] = {
+    {"kill", 6, 1, kill_node, NULL},
+    {"power loss", 6, 1, cut_power, NULL},
+    {"power loss everywhere", 3, 2, cut_all_power, NULL},
+    {"crash amid writes", 6, 1, crash_amid_writes, disarm_crash},
+    {"crash while recovering", 3, 1, crash_while_recovering, disarm_crash},
+    {"orderly restart", 3, 1, restart, NULL},
+    {"freeze", 4, 1, freeze, thaw},
+    {"clock shift", 1, 1, shift_clock, NULL},
+    {"memory alarm", 1, 1, exhaust_memory, free_memory},
+    {"isolation", 5, 2, isolate, reconnect},
+    {"no way out", 2, 2, mute, reconnect},
+    {"no way in", 2, 2, deafen, reconnect},
+    {"two nodes parted", 2, 2, part_two, reconnect},
+    {"one-way link", 2, 2, cut_one_way, reconnect},
+    {"only one peer", 2, 4, leave_one_peer, reconnect},
+    {"flapping", 1, 2, flap, NULL},
+    {"connections reset", 3, 2, reset_link, NULL},
+    {"slow link", 2, 2, slow_link, quicken_link},
+    {"slow disk", 4, 1, slow_disk, quicken_disk},
+    {"full disk", 1, 1, fill_disk, make_room},
+    {"failing disk", 1, 1, break_disk, repair_disk},
+    {"client crash", 3, 1, crash_client, NULL},
+    {"lull", 2, 1, stop_publishing, resume_publishing},
+    {"change of leader", 3, 2, hand_over, NULL},
+    {"change of members", 8, 4, move_replica, NULL},
+};
+
+static const struct fault_kind *draw_kind(struct run *run) {
+    for (;;) {
+        size_t row = sim_random(run->sim, ARRAY_LEN(kinds));
+        bool is_favoured = run->plan.fault_kinds >> row & 1;
+        if (run->plan.node_count >= kinds[row].min_nodes &&
+            sim_random(run->sim, is_favoured ? 10 : 200) < kinds[row].weight)
+            return &kinds[row];
+    }
+}
+
+static void strike(struct run *run, struct fault *fault) {
+    static const uint64_t spans_ms[] = {30, 500, 3000, 3000, 8000};
+    /* Most faults fall within the few milliseconds in which messages are on their way. */
+    if (sim_chance(run->sim, 80)) {
+        workload_burst(run->workload);
+        run_for_us(run, sim_random(run->sim, 2000));
+    }
+    fault->kind = draw_kind(run);
+    fault->victim = sim_chance(run->sim, 50) ? operator_find_leader(run) : run_any_site(run);
+    do
+        fault->other = run_any_site(run);
+    while (fault->other == fault->victim && run->plan.node_count > 1);
+    fault->lasts_ms = 1 + draw(fault, spans_ms[draw(fault, ARRAY_LEN(spans_ms))]);
+    fault->ends_ms = run_now_ms(run) + fault->lasts_ms;
+    run_note(run, "== %s: %s (with %s) for %" PRIu64 " ms", fault->kind->name,
+             fault->victim->host_name, fault->other->host_name, fault->lasts_ms);
+    run->result.faults++;
+    fault->kind->strike(fault);
+}
+
+static void mend_until(struct fault *active, uint64_t time_ms) {
+    for (struct fault *fault = active; fault < active + MAX_ACTIVE; fault++) {
+        if (fault->kind == NULL || fault->ends_ms > time_ms)
+            continue;
+        if (fault->kind->mend != NULL) {
+            run_note(run_of(fault), "== end of %s: %s", fault->kind->name,
+                     fault->victim->host_name);
+            fault->kind->mend(fault);
+        }
+        fault->kind = NULL;
+    }
+}
+
+static void pass_time(struct run *run, struct fault *active, uint64_t ms) {
+    for (uint64_t step_ms; ms > 0; ms -= step_ms) {
+        step_ms = min_u64(ms, STEP_MS);
+        run_for(run, step_ms);
+        mend_until(active, run_now_ms(run));
+    }
+}
+
+static void leave_a_node_dead(struct run *run) {
+    struct site *victim = operator_find_leader(run);
+    while (victim == &run->sites[run->plan.classic_home])
+        victim = run_any_site(run);
+    run_note(run, "== %s dies for good", victim->host_name);
+    victim->stays_dead = true;
+    site_crash(victim, sim_chance(run->sim, 50) ? SIM_KILL : SIM_POWER_LOSS, 0);
+}
+
+static const char *too_few_messages(struct run *run) {
+    return run->ledger.confirmed_count < MIN_CONFIRMED_MESSAGES ? "publishing does not resume"
+                                                                : NULL;
+}
+
+void faults_rage(struct run *run) {
+    struct fault active[MAX_ACTIVE] = {0};
+    while (run->result.faults < run->plan.fault_count) {
+        pass_time(run, active, sim_random(run->sim, sim_chance(run->sim, 30) ? 20 : 2000));
+        struct fault *place = &active[sim_random(run->sim, MAX_ACTIVE)];
+        if (place->kind == NULL)
+            strike(run, place);
+    }
+    pass_time(run, active, sim_random(run->sim, 2000));
+    if (run->plan.leaves_a_node_dead)
+        leave_a_node_dead(run);
+    mend_until(active, UINT64_MAX);
+    run_until_clear(run, too_few_messages);
+}

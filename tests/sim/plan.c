@@ -1,0 +1,47 @@
+#include "sim/plan.h"
+
+#include "base/numbers.h"
+
+const struct queue_kind queue_kinds[QUEUE_COUNT] = {
+    [Q_CLASSIC] = {"classic", "classic"},
+    [Q_QUORUM] = {"quorum", "quorum"},
+    [Q_RANKED] = {"ranked", "quorum"},
+    [Q_ORDERS] = {"orders", "quorum"},
+    [Q_PARKED] = {"parked", "quorum", .is_fed_by_transfer = true},
+    [Q_DELAYED] = {"delayed", "quorum", .is_fed_by_transfer = true},
+    [Q_STREAM] = {"stream", "stream", .is_stream = true},
+    [Q_RECENT] = {"recent", "stream", .is_stream = true},
+};
+
+static queue_set draw_queues(struct sim *sim) {
+    queue_set queues = 0;
+    for (uint64_t draws = 1 + sim_random(sim, 4); draws > 0; draws--)
+        queues |= queue_bit(sim_random(sim, QUEUE_COUNT));
+    queue_set pair = queue_bit(Q_ORDERS) | queue_bit(Q_PARKED);
+    return queues & pair ? queues | pair : queues;
+}
+
+/* Small enough that a thousand messages fill segments, checkpoint, spill and miss the cache. */
+static uint64_t draw_size(struct sim *sim, uint64_t least) {
+    return least << sim_random(sim, 5);
+}
+
+struct plan plan_draw(struct sim *sim) {
+    static const unsigned node_counts[] = {1, 1, 2, 3, 3, 3, 3, 4, 4, 5};
+    struct plan plan = {.node_count = node_counts[sim_random(sim, ARRAY_LEN(node_counts))]};
+    plan.replica_count = plan.node_count == 5 && sim_chance(sim, 50) ? 5 : 3;
+    plan.classic_home = sim_random(sim, plan.node_count);
+    plan.queues = draw_queues(sim);
+    plan.store.segment_bytes = draw_size(sim, 4 * KIB);
+    plan.store.journal_bytes = draw_size(sim, 16 * KIB);
+    plan.store.volatile_bytes = draw_size(sim, 2 * KIB);
+    plan.store.cache_bytes = draw_size(sim, 2 * KIB);
+    plan.store.reserve_bytes = 512 * KIB;
+    plan.window_bytes = draw_size(sim, 8 * KIB);
+    plan.cold_read_percent = sim_random(sim, 3) * 50;
+    plan.fault_count = MIN_FAULTS + sim_random(sim, 12);
+    plan.fault_kinds = sim_random(sim, UINT64_MAX);
+    plan.leaves_a_node_dead = plan.node_count >= 3 && sim_chance(sim, 30);
+    plan.compares_entries = sim_chance(sim, 50);
+    return plan;
+}

@@ -1,0 +1,55 @@
+/* plan.h: what a seed decides before its run begins. Runs differ in kind as well as in timing: each
+ * has its own cluster, queues and sizes, and favours some faults over the others. */
+#pragma once
+
+#include "sim/os/sim.h"
+#include "store/store.h"
+
+enum { MAX_NODES = 5, MIN_CONFIRMED_MESSAGES = 1000, MIN_FAULTS = 5 };
+
+enum queue_id {
+    Q_CLASSIC,
+    Q_QUORUM,
+    Q_RANKED,  /* with priorities and a single active consumer */
+    Q_ORDERS,  /* whose consumers reject some messages... */
+    Q_PARKED,  /* ...which are dead-lettered here */
+    Q_DELAYED, /* behind a delayed exchange */
+    Q_STREAM,
+    Q_RECENT, /* a stream with retention */
+    QUEUE_COUNT
+};
+
+enum { RECENT_MAX_BYTES = 16 * 1024, RECENT_SEGMENT_BYTES = 4 * 1024, RANKS = 4 };
+
+struct queue_kind {
+    const char *name, *type;
+    bool is_stream;
+    bool is_fed_by_transfer; /* at least once and in no order, so it may hold a message twice */
+};
+
+extern const struct queue_kind queue_kinds[QUEUE_COUNT];
+
+typedef unsigned queue_set;
+
+static inline queue_set queue_bit(enum queue_id queue) {
+    return 1U << queue;
+}
+
+struct plan {
+    unsigned node_count, replica_count;
+    unsigned classic_home; /* the node that declares, and so holds, the classic queue */
+    queue_set queues;
+    struct store_options store;
+    uint64_t window_bytes; /* in flight to a replica */
+    unsigned cold_read_percent;
+    unsigned fault_count;
+    uint64_t fault_kinds; /* bit i favours row i of the table in faults.c */
+    bool leaves_a_node_dead;
+    bool compares_entries; /* not in every run, because reading them warms the cache */
+};
+
+struct plan plan_draw(struct sim *sim);
+
+static inline bool plan_has(const struct plan *plan, enum queue_id queue) {
+    return plan->queues & queue_bit(queue);
+}

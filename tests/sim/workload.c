@@ -1,0 +1,129 @@
+#include "sim/workload.h"
+
+#include "sim/consumer.h"
+#include "sim/declarer.h"
+#include "sim/publisher.h"
+#include "sim/run.h"
+
+struct workload {
+    struct run *run;
+    struct declarer *declarer;
+    struct publisher *publishers[QUEUE_COUNT + 1];
+    size_t publisher_count;
+    struct consumer *consumers[QUEUE_COUNT * MAX_NODES];
+    size_t consumer_count;
+};
+
+struct workload *workload_new(struct run *run) {
+    struct workload *workload = memory_alloc(sizeof *workload);
+    *workload = (struct workload){.run = run, .declarer = declarer_new(run)};
+    return workload;
+}
+
+const char *workload_undeclared(struct run *run) {
+    return run->workload->declarer->has_declared ? NULL : "the queues do not get declared";
+}
+
+static void add_publisher(struct workload *workload, const char *exchange, const char *routing_key,
+                          queue_set queues) {
+    workload->publishers[workload->publisher_count++] =
+        publisher_new(workload->run, exchange, routing_key, queues);
+}
+
+static void add_consumer(struct workload *workload, enum queue_id queue, struct site *only_site) {
+    workload->consumers[workload->consumer_count++] = consumer_new(workload->run, queue, only_site);
+}
+
+void workload_start(struct workload *workload) {
+    struct run *run = workload->run;
+    queue_set fanned_out = 0;
+    for (enum queue_id queue = 0; queue < QUEUE_COUNT; queue++) {
+        if (!plan_has(&run->plan, queue))
+            continue;
+        if (queue != Q_PARKED)
+            add_publisher(workload, queue == Q_DELAYED ? DELAYED_EXCHANGE : "",
+                          queue_kinds[queue].name, queue_bit(queue));
+        if (!queue_kinds[queue].is_fed_by_transfer)
+            fanned_out |= queue_bit(queue);
+        for (uint64_t count = 1 + sim_random(run->sim, 2); count > 0; count--)
+            add_consumer(workload, queue, NULL);
+    }
+    if (fanned_out != 0 && sim_chance(run->sim, 60))
+        add_publisher(workload, FANOUT_EXCHANGE, "all", fanned_out);
+    declarer_set_churning(workload->declarer, sim_chance(run->sim, 50));
+}
+
+void workload_burst(struct workload *workload) {
+    for (size_t i = 0; i < workload->publisher_count; i++)
+        publisher_burst(workload->publishers[i]);
+}
+
+static void set_mood(struct workload *workload, enum publisher_mood mood) {
+    for (size_t i = 0; i < workload->publisher_count; i++)
+        publisher_set_mood(workload->publishers[i], mood);
+}
+
+void workload_set_idle(struct workload *workload, bool is_idle) {
+    set_mood(workload, is_idle ? PUBLISHER_IDLE : PUBLISHER_BUSY);
+}
+
+void workload_drop_a_client(struct workload *workload) {
+    size_t which =
+        sim_random(workload->run->sim, workload->consumer_count + workload->publisher_count);
+    struct client *client = which < workload->consumer_count
+                                ? &workload->consumers[which]->client
+                                : &workload->publishers[which - workload->consumer_count]->client;
+    run_note(workload->run, "%s: crashes", client->name);
+    client_drop(client);
+}
+
+void workload_wind_down(struct workload *workload) {
+    declarer_set_churning(workload->declarer, false);
+    set_mood(workload, PUBLISHER_FINISHING);
+    for (size_t i = 0; i < workload->consumer_count; i++)
+        consumer_hurry(workload->consumers[i]);
+}
+
+const char *workload_unconfirmed(struct run *run) {
+    const struct workload *workload = run->workload;
+    for (size_t i = 0; i < workload->publisher_count; i++)
+        if (workload->publishers[i]->mood != PUBLISHER_FINISHED)
+            return memory_printf("%s gets no confirm", workload->publishers[i]->client.name);
+    if (workload->declarer->client.is_open && workload->declarer->awaited > 0)
+        return "the declarer gets no reply";
+    return NULL;
+}
+
+void workload_start_audit(struct workload *workload) {
+    struct run *run = workload->run;
+    client_quit(&workload->declarer->client);
+    for (size_t i = 0; i < workload->publisher_count; i++)
+        client_quit(&workload->publishers[i]->client);
+    while (workload->consumer_count > 0)
+        client_quit(&workload->consumers[--workload->consumer_count]->client);
+    for (struct site *site = run->sites; site < run->sites + run->plan.node_count; site++) {
+        if (site->stays_dead)
+            continue;
+        declarer_check(workload->declarer, site);
+        for (enum queue_id queue = 0; queue < QUEUE_COUNT; queue++)
+            if (plan_has(&run->plan, queue))
+                add_consumer(workload, queue, site);
+    }
+}
+
+const char *workload_unaudited(struct run *run) {
+    const struct workload *workload = run->workload;
+    for (size_t i = 0; i < workload->consumer_count; i++) {
+        const struct consumer *consumer = workload->consumers[i];
+        enum queue_id queue = consumer->witness.queue;
+        if (!consumer->is_subscribed)
+            return memory_printf("%s cannot subscribe", consumer->client.name);
+        if (!queue_kinds[queue].is_stream)
+            continue;
+        if (consumer->witness.next_offset < run->ledger.streams[queue].count ||
+            consumer->first_offset == UINT64_MAX)
+            return memory_printf("%s does not reach the end", consumer->client.name);
+        ledger_check_retained(&run->ledger, queue, consumer->first_offset);
+    }
+    return NULL;
+}
