@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "os/file.h"
+#include "sim/damage.h"
 #include "sim/operator.h"
 #include "sim/run.h"
 #include "sim/workload.h"
@@ -188,6 +189,25 @@ static void repair_disk(const struct fault *fault) {
     conditions(fault)->sync_error = conditions(fault)->write_error = 0;
 }
 
+/* Only where the peers can make it good: on one node of a run, which holds no classic queue, and
+ * with no other left dead. */
+static bool may_lose_data(struct site *site) {
+    struct run *run = site->run;
+    if (run->plan.leaves_a_node_dead || site == &run->sites[run->plan.classic_home] ||
+        (run->damaged != NULL && run->damaged != site))
+        return false;
+    run->damaged = site;
+    site->may_log_errors = true;
+    return true;
+}
+
+static void damage_disk(const struct fault *fault) {
+    if (!may_lose_data(fault->victim))
+        return;
+    site_crash(fault->victim, SIM_KILL, fault->lasts_ms);
+    damage_a_file(fault->victim);
+}
+
 /* ---- Clients and operators ---- */
 
 static void crash_client(const struct fault *fault) {
@@ -234,6 +254,7 @@ static const struct fault_kind kinds[] = {
     {"slow disk", 4, 1, slow_disk, quicken_disk},
     {"full disk", 1, 1, fill_disk, make_room},
     {"failing disk", 1, 1, break_disk, repair_disk},
+    {"damaged file", 4, 3, damage_disk, NULL},
     {"client crash", 3, 1, crash_client, NULL},
     {"lull", 2, 1, stop_publishing, resume_publishing},
     {"change of leader", 3, 2, hand_over, NULL},

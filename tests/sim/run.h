@@ -22,7 +22,8 @@ struct run {
     struct ledger ledger;
     struct workload *workload;
     struct replicas *replicas;
-    bool may_refuse; /* a disk has been full, so a publish may be nacked */
+    struct site *damaged; /* the one node that has lost synced data, if any */
+    bool may_refuse;      /* a disk has been full, so a publish may be nacked */
     struct run_result result;
 };
 

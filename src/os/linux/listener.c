@@ -121,10 +121,9 @@ static int listen_everywhere(uint16_t port) {
 /* Of a name's addresses, the one for IPv4 is the one that every client tries. */
 static int listen_on_one_of(const struct addrinfo *addresses) {
     const struct addrinfo *chosen = addresses;
-    while (chosen != NULL && chosen->ai_family != AF_INET)
-        chosen = chosen->ai_next;
-    if (chosen == NULL)
-        chosen = addresses;
+    for (const struct addrinfo *next = chosen->ai_next; next != NULL; next = next->ai_next)
+        if (chosen->ai_family != AF_INET && next->ai_family == AF_INET)
+            chosen = next;
     return listen_on_address(chosen->ai_addr, chosen->ai_addrlen);
 }
 
