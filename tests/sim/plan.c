@@ -38,6 +38,7 @@ struct plan plan_draw(struct sim *sim) {
     plan.store.cache_bytes = draw_size(sim, 2 * KIB);
     plan.store.reserve_bytes = 512 * KIB;
     plan.window_bytes = draw_size(sim, 8 * KIB);
+    plan.snapshot_every_bytes = draw_size(sim, 4 * KIB);
     plan.cold_read_percent = sim_random(sim, 3) * 50;
     plan.fault_count = MIN_FAULTS + sim_random(sim, 12);
     plan.fault_kinds = sim_random(sim, UINT64_MAX);

@@ -28,6 +28,7 @@ static struct config *configure(const struct run *run) {
         !config_finish(config, &err))
         run_fail(run, "%s", err.text);
     config->store = run->plan.store;
+    config->snapshot_every_bytes = run->plan.snapshot_every_bytes;
     buffer_free(&text);
     return config;
 }
