@@ -5,7 +5,7 @@
 
 #include <inttypes.h>
 
-enum { MAX_START_MS = 6000, MAX_WORK_MS = 150, MAX_HOLD_MS = 8000 };
+enum { MAX_START_MS = 6000, MAX_WORK_MS = 400, MAX_HOLD_MS = 8000 };
 
 static struct consumer *consumer_of(struct client *client) {
     return container_of(client, struct consumer, client);

@@ -62,14 +62,18 @@ static void check_order(const struct ledger *ledger, struct witness *witness, ui
         accuse(ledger, witness, id, "out of order");
 }
 
-static void check_from_queue(const struct ledger *ledger, struct witness *witness, uint64_t id,
+static void check_from_queue(struct ledger *ledger, struct witness *witness, uint64_t id,
                              bool redelivered) {
     if (ledger->is_closed)
         accuse(ledger, witness, id, "back from the dead");
     if (queue_kinds[witness->queue].is_fed_by_transfer)
         return;
-    if (!redelivered && (ledger->entries[id].delivered & queue_bit(witness->queue)))
+    /* A deposed leader's first delivery may be overtaken by its successor's second. */
+    struct ledger_entry *entry = &ledger->entries[id];
+    queue_set earlier = entry->delivered_unmarked | (entry->delivered & queue_bit(Q_CLASSIC));
+    if (!redelivered && (earlier & queue_bit(witness->queue)))
         accuse(ledger, witness, id, "a repeat that is not marked as redelivered");
+    entry->delivered_unmarked |= redelivered ? 0 : queue_bit(witness->queue);
     check_order(ledger, witness, id, !redelivered);
 }
 

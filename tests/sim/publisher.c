@@ -7,7 +7,7 @@
 
 #include <inttypes.h>
 
-enum { WINDOW = 200, MAX_BURST = 32, MAX_GAP_MS = 300, MAX_DELAY_MS = 1500 };
+enum { WINDOW = 200, MAX_BURST = 32, MAX_GAP_MS = 800, MAX_DELAY_MS = 1500 };
 
 static struct publisher *publisher_of(struct client *client) {
     return container_of(client, struct publisher, client);
