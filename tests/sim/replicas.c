@@ -220,6 +220,11 @@ static const char *describe_replica(const struct replica *replica) {
              status->commit_index, status->synced_index, status->last_index,
              BYTES_ARG(buffer_bytes(&members)));
     buffer_free(&members);
+    const char *work = replica->queue != NULL && status->role == REPLICA_LEADER
+                           ? find_work_left(replica->site->run, replica->queue)
+                           : NULL;
+    if (work != NULL)
+        run_note(replica->site->run, "    it %s", work);
     return NULL;
 }
 
