@@ -37,7 +37,9 @@ static bool list_files(struct recovery *r) {
     int result = directory_list(r->store->os, logs.text, note_file, r);
     if (result == -ENOENT)
         result = directory_create(r->store->os, logs.text);
-    return check(r, result, "use", logs.text);
+    /* A killed process may have made files here that it never synced the names of. */
+    return check(r, result, "use", logs.text) &&
+           check(r, directory_sync(r->store->os, r->directory), "sync", r->directory);
 }
 
 /* Manifests */

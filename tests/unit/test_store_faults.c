@@ -180,6 +180,29 @@ static void a_flip_anywhere_in_the_last_commit_is_reported(void **state) {
     }
 }
 
+static bool is_committed(void *log) {
+    return log_committed(log) == log_last(log);
+}
+
+static void a_first_start_may_be_killed_anywhere(void **state) {
+    (void)state;
+    for (unsigned seed = 0; seed < 120; seed++) {
+        struct rig rig;
+        rig_init(&rig, seed);
+        sim_crash_at_change(rig.host, 1 + seed / 4, SIM_KILL);
+        rig_boot(&rig);
+        sim_crash_at_change(rig.host, 0, SIM_KILL);
+        sim_conditions(rig.host)->job_delay_us = 1000;
+        rig_restart(&rig);
+        rig_fill(open_log(&rig, 0), 1, 10, LOG_SYNC);
+        assert_true(sim_run_until(rig.sim, is_committed, open_log(&rig, 0), 1000));
+        rig_crash(&rig, SIM_POWER_LOSS);
+        rig_boot(&rig);
+        assert_int_equal(rig_survey(&rig, open_log(&rig, 0)).found, 1);
+        rig_free(&rig);
+    }
+}
+
 static void a_full_disk_can_be_drained_and_then_takes_writes_again(void **state) {
     (void)state;
     for (uint64_t seed = 0; seed < 10; seed++) {
@@ -273,6 +296,7 @@ int main(void) {
         cmocka_unit_test(without_a_manifest_the_store_refuses_to_start_and_deletes_nothing),
         cmocka_unit_test(damage_to_the_journal_is_never_taken_for_a_torn_write),
         cmocka_unit_test(a_flip_anywhere_in_the_last_commit_is_reported),
+        cmocka_unit_test(a_first_start_may_be_killed_anywhere),
         cmocka_unit_test(a_full_disk_can_be_drained_and_then_takes_writes_again),
         cmocka_unit_test(a_failed_write_or_sync_halts_the_node_and_commits_nothing),
         cmocka_unit_test(a_lack_of_descriptors_only_delays_a_commit),
