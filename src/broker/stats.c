@@ -14,6 +14,12 @@ bool broker_queue_report(struct broker *broker, const struct queue_def *queue,
     return resident != NULL && resident->queue != NULL && queue_report(resident->queue, report);
 }
 
+bool broker_readers_report(const struct queue_def *queue, struct queue_report *report) {
+    const struct resident *resident = queue->attachment;
+    return resident != NULL && resident->queue != NULL &&
+           queue_readers_report(resident->queue, report);
+}
+
 struct log *broker_queue_log(struct broker *broker, const struct queue_def *queue) {
     (void)broker;
     const struct resident *resident = queue->attachment;

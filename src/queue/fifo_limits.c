@@ -129,51 +129,65 @@ bool fifo_may_expire(const struct fifo *fifo) {
     return fifo->dead_letters.waiting.count < WAITING_DEAD_LETTERS;
 }
 
-/* This also leaves the head of the lane open, which tells the age of the oldest message. */
-static void expire_lane(struct fifo *fifo, uint32_t lane) {
-    struct open_entry *entry;
-    while (queue_has_budget(fifo->queue) && fifo_lane_head(fifo, lane, &entry) == FOUND &&
-           entry->index <= fifo->offered_index && fifo_may_expire(fifo)) {
-        enum finding loaded = entry->flags & BATCH_HAS_TTL ? fifo_load(fifo, entry) : FOUND;
-        if (loaded == FOUND_LATER)
-            return;
-        if (loaded == FOUND && !fifo_expire_head(fifo, entry)) {
+/* False if it has to go on later. This also leaves the head of the lane open, which tells the age
+ * of the oldest message. */
+static bool expire_lane(struct fifo *fifo, uint32_t lane) {
+    while (queue_has_budget(fifo->queue)) {
+        struct open_entry *entry;
+        enum finding finding = fifo_lane_head(fifo, lane, &entry);
+        if (finding != FOUND)
+            return finding == FOUND_NOTHING;
+        if (entry->index > fifo->offered_index || !fifo_may_expire(fifo))
+            return true;
+        finding = entry->flags & BATCH_HAS_TTL ? fifo_load(fifo, entry) : FOUND;
+        if (finding == FOUND_LATER)
+            return false;
+        if (finding == FOUND && !fifo_expire_head(fifo, entry)) {
             queue_wake_at(fifo->queue, fifo_expiry_ms(fifo, entry, entry->first_ready));
-            return;
+            return true;
         }
     }
+    return false;
 }
 
-static void drop_heads(struct fifo *fifo) {
+static bool expire_heads(struct fifo *fifo) {
+    bool done = true;
+    for (uint32_t lane = 0; lane < fifo->backlog.lane_count; lane++)
+        if (!lane_is_empty(&fifo->backlog.lanes[lane]))
+            done &= expire_lane(fifo, lane);
+    return done;
+}
+
+/* Drops messages from the head entry while the queue is too long. False if there were none. */
+static bool drop_head(struct fifo *fifo) {
     struct queue *queue = fifo->queue;
-    for (;;) {
-        struct tally length = limited_length(fifo);
-        length.count = subtract_saturating(length.count, queue->hidden_count);
-        length.bytes = subtract_saturating(length.bytes, queue->hidden_bytes);
-        struct open_entry *entry;
-        if (!exceeds_limit(&queue->settings, length) || !queue_has_budget(queue) ||
-            fifo_head(fifo, &entry) != FOUND)
-            return;
-        uint32_t end = entry->first_ready;
-        for (; end < entry->count && entry->slots[end].state == SLOT_READY &&
-               exceeds_limit(&queue->settings, length);
-             end++) {
-            length.count = subtract_saturating(length.count, 1);
-            length.bytes = subtract_saturating(length.bytes, entry->slots[end].body_bytes);
-        }
-        fifo_kill(fifo, entry, entry->first_ready, end - entry->first_ready, DEATH_MAXLEN);
+    struct tally length = limited_length(fifo);
+    length.count = subtract_saturating(length.count, queue->hidden_count);
+    length.bytes = subtract_saturating(length.bytes, queue->hidden_bytes);
+    struct open_entry *entry;
+    if (!exceeds_limit(&queue->settings, length) || fifo_head(fifo, &entry) != FOUND)
+        return false;
+    /* With lifetimes of their own, the next may have expired and so need no dropping. */
+    uint32_t most = entry->flags & BATCH_HAS_TTL ? entry->first_ready + 1 : entry->count;
+    uint32_t end = entry->first_ready;
+    for (; end < most && entry->slots[end].state == SLOT_READY &&
+           exceeds_limit(&queue->settings, length);
+         end++) {
+        length.count = subtract_saturating(length.count, 1);
+        length.bytes = subtract_saturating(length.bytes, entry->slots[end].body_bytes);
     }
+    fifo_kill(fifo, entry, entry->first_ready, end - entry->first_ready, DEATH_MAXLEN);
+    return true;
 }
 
 void fifo_enforce_limits(struct fifo *fifo) {
     const struct queue_settings *settings = &fifo->queue->settings;
-    for (uint32_t lane = 0; lane < fifo->backlog.lane_count; lane++)
-        if (!lane_is_empty(&fifo->backlog.lanes[lane]))
-            expire_lane(fifo, lane);
     /* Until their holders have spoken, some of the ready messages may not be. */
-    if (settings->overflow == OVERFLOW_DROP_HEAD && has_length_limit(settings) &&
-        fifo->awaited_count == 0)
-        drop_heads(fifo);
+    if (fifo->awaited_count > 0)
+        return;
+    bool drops = settings->overflow == OVERFLOW_DROP_HEAD && has_length_limit(settings);
+    while (expire_heads(fifo) && drops && drop_head(fifo))
+        continue;
 }
 
 void fifo_send_dead_letters(struct fifo *fifo) {

@@ -160,3 +160,8 @@ bool queue_report(struct queue *queue, struct queue_report *report) {
     queue->machine->report(queue, report);
     return true;
 }
+
+bool queue_readers_report(struct queue *queue, struct queue_report *report) {
+    *report = (struct queue_report){.consumers = queue->consumers.count, .meter = &queue->meter};
+    return queue->def->type == QUEUE_STREAM && queue->stage == STAGE_FOLLOWING;
+}

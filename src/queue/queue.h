@@ -43,3 +43,5 @@ bool queue_is_stopped(const struct queue *queue);
 
 /* False unless this replica leads. */
 bool queue_report(struct queue *queue, struct queue_report *report);
+/* False unless this is a stream's replica that follows. */
+bool queue_readers_report(struct queue *queue, struct queue_report *report);

@@ -49,6 +49,8 @@ bool replica_is_current(const struct queue *queue) {
 
 void replica_reset(struct queue *queue) {
     origins_dismiss(queue);
+    meter_free(&queue->meter);
+    queue->meter = (struct meter){0};
     if (queue->state != NULL)
         queue->machine->destroy(queue);
     queue->stage = STAGE_RESTORING;

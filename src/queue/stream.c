@@ -285,11 +285,12 @@ static void serve_readers(struct queue *queue) {
 
 static void work(struct queue *queue) {
     const struct stream *stream = queue->state;
-    if (queue->stage == STAGE_LEADING)
+    if (queue->stage == STAGE_LEADING) {
         enforce_retention(queue);
+        queue_set_levels(queue, stream->next_offset - first_offset(stream), 0);
+    }
     if (!queue->def->paused)
         serve_readers(queue);
-    queue_set_levels(queue, stream->next_offset - first_offset(stream), 0);
 }
 
 static bool browse(struct queue *queue, struct origin *origin, const struct mail *mail) {
