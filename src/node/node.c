@@ -11,6 +11,7 @@
 #include "store/store.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 enum {
     CATALOG_LOG_ID = 0,
@@ -262,6 +263,18 @@ static void on_restart_asked(void *node) {
     begin_stop(node, NODE_RESTARTING);
 }
 
+static void set_serving(void *context, bool serving) {
+    struct node *node = context;
+    struct error err;
+    if (node->state != STATE_SERVING)
+        return;
+    ports_close_amqp(&node->ports);
+    if (!serving)
+        amqp_server_close_all(node->parts.amqp, "Node was put into maintenance mode", NULL, NULL);
+    else if (!ports_open_amqp(&node->ports, node->parts.amqp, NULL, &err))
+        logger_write(&node->loop->logger, LEVEL_ERROR, "cannot serve again: %s", err.text);
+}
+
 static void open_admin(struct node *node) {
     const struct config *config = node->config;
     struct node_parts *parts = &node->parts;
@@ -279,6 +292,7 @@ static void open_admin(struct node *node) {
         .host = {.environment = describe_environment,
                  .shutdown = on_shutdown_asked,
                  .restart = on_restart_asked,
+                 .set_serving = set_serving,
                  .ctx = node},
         .node_name = node->options.name,
         .cluster_name = config->cluster.name,
@@ -291,6 +305,21 @@ static void open_admin(struct node *node) {
         .login_timeout_ms = config->login_timeout_minutes * 60 * 1000,
         .per_object_metrics = config->per_object_metrics,
     });
+}
+
+static void report_peer_port(struct node *node) {
+    const struct cluster_config *cluster = &node->config->cluster;
+    struct peer_info self;
+    if (cluster->secret_file == NULL ||
+        !peers_info(node->parts.peers, peers_self(node->parts.peers), &self))
+        return;
+    struct admin_listener listener = {
+        "clustering",
+        {.port = cluster->listen_port != 0 ? cluster->listen_port : self.port},
+        node->ports.tls[TLS_FOR_PEERS]};
+    snprintf(listener.address.host, sizeof listener.address.host, "%s",
+             cluster->listen_host != NULL ? cluster->listen_host : "::");
+    admin_add_listener(node->parts.admin, listener);
 }
 
 static bool open_control_socket(struct node *node, struct error *err) {
@@ -310,6 +339,7 @@ static bool open_layers(struct node *node, struct error *err) {
     open_catalog(node);
     open_broker(node);
     open_admin(node);
+    report_peer_port(node);
     return node->options.without_http || open_control_socket(node, err);
 }
 

@@ -90,8 +90,9 @@ static bool open_amqp(struct ports *ports, const struct text_list *addresses,
         if (listener == NULL)
             return false;
         ports->amqp[ports->amqp_count++] = listener;
-        admin_add_listener(admin, (struct admin_listener){tls != NULL ? "amqp/ssl" : "amqp",
-                                                          listener_address(listener), tls});
+        if (admin != NULL)
+            admin_add_listener(admin, (struct admin_listener){tls != NULL ? "amqp/ssl" : "amqp",
+                                                              listener_address(listener), tls});
         log_open(ports, "AMQP", where, tls);
     }
     return true;

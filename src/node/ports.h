@@ -20,6 +20,7 @@ void ports_reload_certificates(struct ports *ports); /* logs how that went */
 
 /* The admin keeps the HTTP ports, and closes them. */
 bool ports_open_http(struct ports *ports, struct admin *admin, struct error *err);
+/* Tells `admin` of them, unless it is NULL. */
 bool ports_open_amqp(struct ports *ports, struct amqp_server *server, struct admin *admin,
                      struct error *err);
 void ports_close_amqp(struct ports *ports);
