@@ -12,6 +12,7 @@ const struct admin_module *const admin_modules[] = {
     &exchanges_module,
     &features_module,
     &health_module,
+    &insight_module,
     &login_module,
     &messages_module,
     &metrics_module,

@@ -1,0 +1,113 @@
+#include "admin/insight/findings.h"
+
+#include "admin/route.h"
+
+enum { MAX_OF_A_KIND = 50 };
+
+static const struct kind {
+    const char *name, *severity, *remedy;
+} kinds[FINDING_KIND_COUNT] = {
+    [FINDING_NODE_DOWN] = {"node_down", "critical",
+                           "Start it or mend the network. If it is gone for good, run 'coneyctl "
+                           "forget_cluster_node'."},
+    [FINDING_ALARM] =
+        {"alarm", "critical",
+         "Let consumers drain the queues, free some memory or disk, or raise the limit."},
+    [FINDING_DEAD_LETTERS_LOST] = {"dead_letters_lost", "critical",
+                                   "Declare the exchange and bind a queue to it, or correct the "
+                                   "queue's dead-letter settings."},
+    [FINDING_NO_CONSUMER] = {"no_consumer", "warning",
+                             "Start a consumer. If nobody needs the messages, move or purge them, "
+                             "or set a length limit."},
+    [FINDING_QUEUE_GROWING] =
+        {"queue_growing", "warning",
+         "Add consumers or make them faster, or slow the publishers with a length limit and "
+         "overflow 'reject-publish'."},
+    [FINDING_PREFETCH_LIMITED] =
+        {"prefetch_limited", "warning",
+         "Check that the consumers acknowledge. If they are idle between messages, raise their "
+         "prefetch; if they are busy, add more of them."},
+    [FINDING_REQUEUE_LOOP] =
+        {"requeue_loop", "warning",
+         "Reject it without requeueing, set a delivery limit with a dead-letter exchange, or slow "
+         "the loop with delayed retry."},
+    [FINDING_OLD_UNACKED] =
+        {"old_unacked", "warning",
+         "See whether the consumer is stuck or forgets to acknowledge. Closing its connection "
+         "returns its messages, and a consumer timeout does so by itself."},
+    [FINDING_MISSPELT_ARGUMENT] =
+        {"misspelt_argument", "warning",
+         "Correct the client and declare the queue anew, or give the setting by a policy."},
+    [FINDING_INEFFECTIVE_SETTING] =
+        {"ineffective_setting", "warning",
+         "Complete or correct the queue's settings, by a policy if the queue has to stay."},
+    [FINDING_POLICY_DISPLACED] =
+        {"policy_displaced", "warning",
+         "Only one policy applies to a queue. Copy the key into the one that wins, or narrow a "
+         "pattern."},
+    [FINDING_REPLICA_LAGGING] =
+        {"replica_lagging", "warning",
+         "Check that node's disk and network. Stop no other node until it has caught up."},
+    [FINDING_TWO_NODE_CLUSTER] = {"two_node_cluster", "warning", "Add a third node."},
+    [FINDING_DEFAULT_PASSWORD] =
+        {"default_password", "warning",
+         "Run 'coneyctl change_password guest', or add a user of your own and delete this one."},
+    [FINDING_QUEUE_PAUSED] = {"queue_paused", "info", "Resume it when its consumers should go on."},
+};
+
+struct findings *findings_new(struct request *req) {
+    struct findings *findings = request_alloc(req, sizeof *findings);
+    for (int kind = 0; kind < FINDING_KIND_COUNT; kind++)
+        findings->rows[kind] = request_keep(req, json_array());
+    return findings;
+}
+
+static bool has_room(struct findings *findings, enum finding_kind kind) {
+    bool is_full = json_array_size(findings->rows[kind]) >= MAX_OF_A_KIND;
+    findings->omitted[kind] += is_full;
+    return !is_full;
+}
+
+json_t *finding_add(struct findings *findings, enum finding_kind kind,
+                    const struct queue_def *queue, const char *format, ...) {
+    if (!has_room(findings, kind))
+        return NULL;
+    struct buffer message = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    buffer_vprintf(&message, format, arguments);
+    va_end(arguments);
+    json_t *row =
+        json_pack("{ss ss so ss}", "kind", kinds[kind].name, "severity", kinds[kind].severity,
+                  "message", json_from_bytes(buffer_bytes(&message)), "remedy", kinds[kind].remedy);
+    buffer_free(&message);
+    if (queue != NULL) {
+        json_set_bytes(row, "vhost", queue->vhost->name);
+        json_set_bytes(row, "queue", queue->name);
+    }
+    json_array_append_new(findings->rows[kind], row);
+    return row;
+}
+
+json_t *findings_json(const struct findings *findings) {
+    json_t *rows = json_array(), *omitted = json_object();
+    for (int kind = 0; kind < FINDING_KIND_COUNT; kind++) {
+        json_array_extend(rows, findings->rows[kind]);
+        if (findings->omitted[kind] > 0)
+            json_set_count(omitted, kinds[kind].name, findings->omitted[kind]);
+    }
+    return json_pack("{so so}", "findings", rows, "omitted", omitted);
+}
+
+void findings_merge(struct findings *findings, const json_t *other) {
+    for (enum finding_kind kind = 0; kind < FINDING_KIND_COUNT; kind++) {
+        findings->omitted[kind] += json_count(json_object_get(other, "omitted"), kinds[kind].name);
+        size_t index;
+        json_t *row;
+        json_array_foreach(json_object_get(other, "findings"), index, row) {
+            if (bytes_is(json_bytes(json_object_get(row, "kind")), kinds[kind].name) &&
+                has_room(findings, kind))
+                json_array_append(findings->rows[kind], row);
+        }
+    }
+}

@@ -1,0 +1,50 @@
+/* findings.h: what the doctor has found so far, with a bound on each kind. */
+#pragma once
+
+#include "admin/json.h"
+#include "catalog/entities.h"
+
+/* Gravest first, which is the order that they are listed in. */
+enum finding_kind {
+    FINDING_NODE_DOWN,
+    FINDING_ALARM,
+    FINDING_DEAD_LETTERS_LOST,
+    FINDING_NO_CONSUMER,
+    FINDING_QUEUE_GROWING,
+    FINDING_PREFETCH_LIMITED,
+    FINDING_REQUEUE_LOOP,
+    FINDING_OLD_UNACKED,
+    FINDING_MISSPELT_ARGUMENT,
+    FINDING_INEFFECTIVE_SETTING,
+    FINDING_POLICY_DISPLACED,
+    FINDING_REPLICA_LAGGING,
+    FINDING_TWO_NODE_CLUSTER,
+    FINDING_DEFAULT_PASSWORD,
+    FINDING_QUEUE_PAUSED,
+    FINDING_KIND_COUNT,
+};
+
+struct findings {
+    json_t *rows[FINDING_KIND_COUNT];
+    uint64_t omitted[FINDING_KIND_COUNT];
+};
+
+/* They last as long as the request. */
+struct request;
+struct findings *findings_new(struct request *req);
+
+/* Adds one, about `queue` unless that is NULL. Returns it for further members, borrowed; or NULL,
+ * which the json_set functions ignore, if it was one too many. */
+__attribute__((format(printf, 4, 5))) json_t *finding_add(struct findings *findings,
+                                                          enum finding_kind kind,
+                                                          const struct queue_def *queue,
+                                                          const char *format, ...);
+
+json_t *findings_json(const struct findings *findings); /* {"findings": [], "omitted": {}} */
+void findings_merge(struct findings *findings, const json_t *other); /* from findings_json */
+
+/* doctor_definitions.c: what the catalog alone shows of a queue. `displaced` is an object in which
+ * the calls for one request remember the policies that they have reported. */
+struct admin_options;
+void examine_definition(struct findings *findings, const struct admin_options *node,
+                        const struct queue_def *queue, json_t *displaced);
