@@ -13,8 +13,8 @@ class SteadyTraffic:
     """Publishes numbered messages through `node` and consumes them there, on one connection. It must
     see only pauses: finish() checks that nothing was refused, lost, repeated or reordered."""
 
-    def __init__(self, node, queue, consumer_arguments=None):
-        self.queue, self.consumer_arguments = queue, consumer_arguments
+    def __init__(self, node, queue):
+        self.queue = queue
         self.published, self.unconfirmed, self.deliveries, self.errors = 0, set(), [], []
         self.confirmed_at, self.longest_pause, self.publishing = None, 0.0, True
         self.connection = pika.SelectConnection(
@@ -40,12 +40,18 @@ class SteadyTraffic:
         self.await_progress()
         return self.longest_pause
 
-    def finish(self):
+    def finish(self, allow_redelivery=False):
+        """A consumer whose own node was cut off loses what it held, which comes again, marked."""
         self.publishing = False
         eventually(lambda: self.errors or not self.unconfirmed and len(self._firsts()) == self.published)
         self.connection.ioloop.add_callback_threadsafe(self.connection.close)
         self.thread.join(PATIENCE)
-        assert [number for number, _ in self.deliveries] == list(range(1, self.published + 1))
+        seen, fresh = set(), []
+        for number, redelivered in self.deliveries:
+            if not (allow_redelivery and redelivered and number in seen):
+                fresh.append(number)
+            seen.add(number)
+        assert fresh == list(range(1, self.published + 1))
 
     def _firsts(self):
         return {number for number, _ in self.deliveries[:]}
@@ -55,7 +61,7 @@ class SteadyTraffic:
         channel.add_on_close_callback(lambda _, reason: self.errors.append(reason))
         channel.add_on_cancel_callback(self.errors.append)
         channel.basic_qos(prefetch_count=4 * WINDOW)
-        channel.basic_consume(self.queue, self._on_delivery, arguments=self.consumer_arguments)
+        channel.basic_consume(self.queue, self._on_delivery)
         channel.confirm_delivery(self._on_confirm, lambda _: self._publish())
 
     def _end(self, connection, reason):

@@ -1,6 +1,7 @@
 """Forming a cluster, and changing its nodes and its queues' replicas."""
 import json
 import shutil
+import socket
 
 from harness import is_listening
 from support import eventually
@@ -59,6 +60,16 @@ def test_a_node_with_another_secret_is_told_so_and_does_not_serve(new_cluster):
     b.launch()
     eventually(lambda: "cluster secret" in a.log() and "cluster secret" in b.log())
     assert not is_listening(a.port) and not is_listening(b.port)
+
+
+def test_nodes_can_talk_over_tls(new_cluster, authority):
+    settings = authority.settings(authority.issue("node"), "cluster.ssl_options")
+    a, b = new_cluster(2, settings | {"cluster.ssl_options.verify": "verify_peer"}).start()
+    assert b.connect().drain(filled_queue(a)) == ["one", "two"]
+    with socket.create_connection((a.host, a.peer_port)) as plain:
+        context = authority.client_context(authority.issue("visitor"))
+        with context.wrap_socket(plain, server_hostname="localhost") as secured:
+            assert secured.recv(5) == b"CONEY"
 
 
 def test_a_lone_node_with_data_grows_into_a_cluster(new_cluster):
