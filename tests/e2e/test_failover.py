@@ -1,8 +1,15 @@
 """Real processes killed and frozen under load. Run with -s to see how long confirms paused."""
+from contextlib import closing
+
 import pytest
 
 from steady_traffic import SteadyTraffic
 from support import eventually
+
+
+def declare(node, kind, arguments=None):
+    with closing(node.connect()) as client:
+        return client.queue(kind, arguments)
 
 
 def leader(cluster, asked, queue):
@@ -21,7 +28,7 @@ def await_all_caught_up(node, queue):
 @pytest.mark.parametrize("kind", ["quorum", "stream"])
 def test_clients_of_a_surviving_node_see_only_a_pause_when_the_leader_is_killed(start_cluster, kind):
     cluster = start_cluster()
-    queue = cluster[0].connect().queue(kind)
+    queue = declare(cluster[0], kind)
     traffic = SteadyTraffic(cluster[1], queue)
     assert leader(cluster, cluster[1], queue) is cluster[0]
     print(f"\nkill, {kind}: {traffic.measure_pause(cluster[0].kill):.3f} s")
@@ -33,7 +40,7 @@ def test_clients_of_a_surviving_node_see_only_a_pause_when_the_leader_is_killed(
 
 def test_clients_of_a_surviving_node_see_only_a_pause_when_the_leader_is_frozen(start_cluster):
     cluster = start_cluster()
-    queue = cluster[0].connect().queue("quorum")
+    queue = declare(cluster[0], "quorum")
     traffic = SteadyTraffic(cluster[1], queue)
     print(f"\nfreeze: {traffic.measure_pause(cluster[0].freeze):.3f} s")
     cluster[0].thaw()
@@ -44,7 +51,7 @@ def test_clients_of_a_surviving_node_see_only_a_pause_when_the_leader_is_frozen(
 
 def test_five_replicas_outlive_two_leaders(start_cluster):
     cluster = start_cluster(5)
-    queue = cluster[0].connect().queue("quorum", {"x-quorum-initial-group-size": 5})
+    queue = declare(cluster[0], "quorum", {"x-quorum-initial-group-size": 5})
     cluster[0].connect().publish(queue, "before")
     for _ in range(2):
         alive = [node for node in cluster if node.running]
@@ -53,11 +60,12 @@ def test_five_replicas_outlive_two_leaders(start_cluster):
     client = next(node for node in cluster if node.running).connect()
     client.publish(queue, "after")
     assert client.drain(queue) == ["before", "after"]
+    client.close()
 
 
 def test_a_clean_stop_hands_over_first(start_cluster):
     cluster = start_cluster()
-    queue = cluster[0].connect().queue("quorum")
+    queue = declare(cluster[0], "quorum")
     traffic = SteadyTraffic(cluster[2], queue)
     print(f"\nstop: {traffic.measure_pause(cluster[0].stop):.3f} s")
     traffic.finish()

@@ -2,6 +2,7 @@
 import json
 import shutil
 import socket
+from contextlib import closing
 
 from harness import is_listening
 from support import eventually
@@ -25,7 +26,13 @@ def filled_queue(node, kind="quorum", arguments=None):
     client = node.connect()
     queue = client.queue(kind, arguments)
     client.publish(queue, "one", "two", delivery_mode=2)
+    client.close()
     return queue
+
+
+def drained(node, queue):
+    with closing(node.connect()) as client:
+        return client.drain(queue)
 
 
 def refusal(node, *command):
@@ -48,7 +55,7 @@ def test_a_majority_forms_the_cluster_and_the_last_node_joins_it_later(new_clust
     a.start()
     assert nodes(a) == {"a": True, "b": True, "c": True}
     assert a.http.get("health", "checks", "reached-target-cluster-size") == {"status": "ok"}
-    assert a.connect().drain(queue) == ["one", "two"]
+    assert drained(a, queue) == ["one", "two"]
 
 
 def test_a_node_with_another_secret_is_told_so_and_does_not_serve(new_cluster):
@@ -65,7 +72,7 @@ def test_a_node_with_another_secret_is_told_so_and_does_not_serve(new_cluster):
 def test_nodes_can_talk_over_tls(new_cluster, authority):
     settings = authority.settings(authority.issue("node"), "cluster.ssl_options")
     a, b = new_cluster(2, settings | {"cluster.ssl_options.verify": "verify_peer"}).start()
-    assert b.connect().drain(filled_queue(a)) == ["one", "two"]
+    assert drained(b, filled_queue(a)) == ["one", "two"]
     with socket.create_connection((a.host, a.peer_port)) as plain:
         context = authority.client_context(authority.issue("visitor"))
         with context.wrap_socket(plain, server_hostname="localhost") as secured:
@@ -90,9 +97,10 @@ def test_a_lone_node_with_data_grows_into_a_cluster(new_cluster):
         a.ctl("grow", node.name, "all")
     assert voters(b, queue) == "abc"
     a.kill()
-    assert c.connect().drain(queue) == ["one", "two"]
+    assert drained(c, queue) == ["one", "two"]
     reader = b.connect().consume(stream, prefetch=2, arguments={"x-stream-offset": "first"})
     assert [message.body for message in reader.take(2)] == [b"one", b"two"]
+    reader.channel.connection.close()
 
 
 def test_replicas_move_between_nodes(cluster, connect):
@@ -119,7 +127,7 @@ def test_maintenance_moves_leaders_and_clients_away_and_rebalance_spreads_them_a
     assert not is_listening(a.port)
     assert {replicas(b, queue)["a"][0] for queue in queues} == {"follower"}
     a.ctl("revive")
-    assert a.connect().drain(queues[0]) == ["one", "two"]
+    assert drained(a, queues[0]) == ["one", "two"]
     assert [row["quorum"] for row in b.http.post("rebalance", "queues", type="all")] == [2, 2, 2]
 
     a.ctl("drain")
@@ -139,6 +147,7 @@ def test_maintenance_moves_leaders_and_clients_away_and_rebalance_spreads_them_a
 def test_a_forgotten_node_leaves_every_queue_and_cannot_come_back(start_cluster):
     a, b, c = start_cluster()
     queue = filled_queue(c)
+    client = a.connect()
     assert "is running" in refusal(a, "forget_cluster_node", c.name)
     for dead, left in ((c, "ab"), (b, "a")):
         dead.kill()
@@ -146,8 +155,9 @@ def test_a_forgotten_node_leaves_every_queue_and_cannot_come_back(start_cluster)
         a.ctl("forget_cluster_node", dead.name)
         assert "".join(nodes(a)) == left
         eventually(lambda: [len(replicas(a, queue)), voters(a, queue)], [len(left), left])
-        a.connect().publish(queue, left)
-    assert a.connect().drain(queue) == ["one", "two", "ab", "a"]
+        client.publish(queue, left)
+    assert drained(a, queue) == ["one", "two", "ab", "a"]
+    client.close()
     c.launch()
     eventually(lambda: "removed from its cluster" in c.log())
     c.stop()
@@ -170,5 +180,5 @@ def test_a_node_that_lost_its_disk_is_rebuilt_unless_that_would_drop_messages(st
     b.await_serving()
     eventually(lambda: voters(b, queue), "abc")
     c.kill()
-    assert b.connect().drain(queue) == ["one", "two"]
-    assert b.connect().drain(classic) == []
+    assert drained(b, queue) == ["one", "two"]
+    assert drained(b, classic) == []

@@ -115,6 +115,8 @@ static void run(uint64_t seed) {
         events[sim_random(rig->sim, ARRAY_LEN(events))](rig);
     }
     mend_all(rig);
+    for (size_t i = 0; i < rig->size; i++)
+        sim_conditions(rig->nodes[i].host)->job_delay_us = 1000;
     if (sim_chance(rig->sim, 50)) {
         rig_await_formed(rig);
         rig_await_agreement(rig);
