@@ -100,8 +100,8 @@ static void run_notice(struct task *task) {
     }
     if (s->events != NULL && s->rest_is_due && !s->paused)
         socket_present_rest(s);
-    if (s->events != NULL && s->awaits_drain && s->failure == NULL && socket_backlog(s) == 0) {
-        s->awaits_drain = false;
+    if (s->events != NULL && s->has_drained) {
+        s->has_drained = false;
         if (s->events->drained != NULL)
             s->events->drained(s->ctx);
     }

@@ -114,6 +114,9 @@ void socket_write(struct socket *s) {
     socket_discard_output(s);
     if (socket_is_given_up(s) && !s->output_ended && can_write(s))
         end_output(s);
-    else if (s->awaits_drain) /* not in this turn, or a fast reader would keep it from ending */
-        task_postpone(s->set->loop, &s->notice);
+    if (s->awaits_drain && s->events != NULL && s->failure == NULL) {
+        s->awaits_drain = false;
+        s->has_drained = true;
+        task_postpone(s->set->loop, &s->notice); /* or a fast reader would never let a turn end */
+    }
 }

@@ -48,7 +48,7 @@ struct socket {
     bool rest_is_due; /* the owner has resumed, and not seen the rest since */
     bool input_ended, output_ended;
     bool blocked; /* until the wire is writable */
-    bool awaits_drain;
+    bool awaits_drain, has_drained;
     bool may_delay_acks; /* we have written, so TCP holds acknowledgements back for a reply */
 };
 

@@ -118,9 +118,11 @@ static void on_reply(struct client *client, const struct method *method) {
     declarer->has_declared = true;
 }
 
-/* As by a node without a majority. */
+/* As by a node without a majority, or with a full disk. */
 static bool may_be_refused(struct client *client, const struct method *close) {
-    return declarer_of(client)->has_declared && close->reply_code == REPLY_INTERNAL_ERROR;
+    return declarer_of(client)->has_declared &&
+           (close->reply_code == REPLY_INTERNAL_ERROR ||
+            (close->reply_code == REPLY_RESOURCE_ERROR && client->run->may_refuse));
 }
 
 struct declarer *declarer_new(struct run *run) {

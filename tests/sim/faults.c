@@ -193,7 +193,8 @@ static void repair_disk(const struct fault *fault) {
  * with no other left dead. */
 static bool may_lose_data(struct site *site) {
     struct run *run = site->run;
-    if (run->plan.leaves_a_node_dead || site == &run->sites[run->plan.classic_home] ||
+    if (!run->plan.may_lose_a_node || run->plan.leaves_a_node_dead ||
+        site == &run->sites[run->plan.classic_home] ||
         (run->damaged != NULL && run->damaged != site))
         return false;
     run->damaged = site;
@@ -206,6 +207,13 @@ static void damage_disk(const struct fault *fault) {
         return;
     site_crash(fault->victim, SIM_KILL, fault->lasts_ms);
     damage_a_file(fault->victim);
+}
+
+static void replace_disk(const struct fault *fault) {
+    if (!may_lose_data(fault->victim))
+        return;
+    site_crash(fault->victim, SIM_POWER_LOSS, fault->lasts_ms);
+    site_wipe(fault->victim);
 }
 
 /* ---- Clients and operators ---- */
@@ -232,6 +240,19 @@ static void move_replica(const struct fault *fault) {
     operator_change_members(fault->victim, fault->other);
 }
 
+static void rebalance(const struct fault *fault) {
+    operator_order(fault->victim, CLUSTER_REBALANCE, fault->victim);
+}
+
+static void drain(const struct fault *fault) {
+    fault->victim->was_drained = true;
+    operator_order(fault->other, CLUSTER_DRAIN, fault->victim);
+}
+
+static void revive(const struct fault *fault) {
+    operator_order(fault->other, CLUSTER_REVIVE, fault->victim);
+}
+
 static const struct fault_kind kinds[] = {
     {"kill", 6, 1, kill_node, NULL},
     {"power loss", 6, 1, cut_power, NULL},
@@ -255,10 +276,13 @@ static const struct fault_kind kinds[] = {
     {"full disk", 1, 1, fill_disk, make_room},
     {"failing disk", 1, 1, break_disk, repair_disk},
     {"damaged file", 4, 3, damage_disk, NULL},
+    {"lost disk", 3, 3, replace_disk, NULL},
     {"client crash", 3, 1, crash_client, NULL},
     {"lull", 2, 1, stop_publishing, resume_publishing},
     {"change of leader", 3, 2, hand_over, NULL},
-    {"change of members", 8, 4, move_replica, NULL},
+    {"change of members", 8, 2, move_replica, NULL},
+    {"rebalancing", 1, 2, rebalance, NULL},
+    {"maintenance", 2, 2, drain, revive},
 };
 
 static const struct fault_kind *draw_kind(struct run *run) {
@@ -319,9 +343,15 @@ static void leave_a_node_dead(struct run *run) {
     run_note(run, "== %s dies for good", victim->host_name);
     victim->stays_dead = true;
     site_crash(victim, sim_chance(run->sim, 50) ? SIM_KILL : SIM_POWER_LOSS, 0);
+    if (sim_chance(run->sim, 40)) {
+        run_for(run, sim_random(run->sim, 3000));
+        run_note(run, "== %s is to be forgotten", victim->host_name);
+        operator_order(run_any_site(run), CLUSTER_FORGET, victim);
+    }
 }
 
 static const char *too_few_messages(struct run *run) {
+    operator_revive_all(run);
     return run->ledger.confirmed_count < MIN_CONFIRMED_MESSAGES ? "publishing does not resume"
                                                                 : NULL;
 }

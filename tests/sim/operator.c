@@ -1,10 +1,10 @@
 #include "sim/operator.h"
 
-#include "catalog/catalog.h"
+#include "admin/cluster_steward.h"
+#include "admin/route.h"
+#include "catalog/entities.h"
 #include "cluster/group.h"
 #include "sim/run.h"
-
-enum { MIN_REPLICAS = 3 };
 
 static enum queue_id draw_queue(struct run *run) {
     enum queue_id queue;
@@ -41,32 +41,73 @@ void operator_hand_over(struct site *site) {
     }
 }
 
-static void note_outcome(void *site, const struct catalog_result *result) {
-    run_note(((struct site *)site)->run, "operator: %s", result->ok ? "done" : result->error.text);
+static void note_outcome(void *ctx, const struct cluster_outcome *outcome) {
+    struct site *site = ctx;
+    site->action = NULL;
+    const char *problem = outcome->error != NULL     ? outcome->error->text
+                          : outcome->queue_count > 0 ? outcome->problems[0]
+                                                     : NULL;
+    run_note(site->run, "operator on %s: %s", site->host_name, problem != NULL ? problem : "done");
+}
+
+static void act(struct site *site, struct cluster_order order) {
+    cluster_action_cancel(&site->action);
+    site->action = cluster_act(admin_node(site_parts(site)->admin), order, note_outcome, site);
+}
+
+/* The subject as `site` knows it; NULL if it does not, or cannot be asked. */
+static const struct catalog_node *find_node(const struct site *site, const struct site *subject) {
+    const struct node_parts *parts = site_parts(site);
+    return parts != NULL && site->is_ready
+               ? catalog_find_node(parts->catalog, bytes_of(subject->node_name))
+               : NULL;
 }
 
 void operator_change_members(struct site *site, const struct site *subject) {
     enum queue_id queue = draw_queue(site->run);
     const struct queue_def *def = site_find_queue(site, queue_kinds[queue].name);
-    if (def == NULL || queue == Q_CLASSIC || !site->is_ready)
+    const struct catalog_node *node = find_node(site, subject);
+    if (def == NULL || node == NULL || queue == Q_CLASSIC)
         return;
-    struct catalog *catalog = site_parts(site)->catalog;
-    const struct catalog_node *node = catalog_find_node(catalog, bytes_of(subject->node_name));
-    if (node == NULL)
-        return;
-    struct members members = def->members;
-    bool is_added = !members_keeps(&members, node->id);
-    if (is_added)
-        members_add(&members, node->id);
-    else if (members.count - __builtin_popcount(members.leaving) > MIN_REPLICAS)
+    bool is_added = !members_keeps(&def->members, node->id);
+    /* What this node knows may be out of date, so it edits the list itself where three must stay:
+     * the catalog refuses an edit of an old list. */
+    if (!is_added && site->run->plan.may_lose_a_node) {
+        struct members members = def->members;
         members_mark_leaving(&members, node->id);
-    else
+        if (members.count - __builtin_popcount(members.leaving) >= 3)
+            steward_set_members(admin_node(site_parts(site)->admin), def->id, members);
         return;
-    members.version++;
+    }
     run_note(site->run, "operator: %s %s for '%s'", is_added ? "adds" : "removes",
              subject->host_name, queue_kinds[queue].name);
-    catalog_submit(
-        catalog,
-        &(struct catalog_command){.op = CATALOG_SET_MEMBERS, .id = def->id, .members = members},
-        note_outcome, site);
+    act(site, (struct cluster_order){is_added ? CLUSTER_ADD_REPLICA : CLUSTER_DELETE_REPLICA,
+                                     node->id, &def->id, 1});
+}
+
+void operator_order(struct site *site, enum cluster_verb verb, const struct site *subject) {
+    const struct catalog_node *node = find_node(site, subject);
+    if (node == NULL)
+        return;
+    uint64_t queues[QUEUE_COUNT];
+    struct cluster_order order = {verb, node->id, queues, 0};
+    for (enum queue_id queue = 0; queue < QUEUE_COUNT && verb == CLUSTER_REBALANCE; queue++) {
+        const struct queue_def *def = site_find_queue(site, queue_kinds[queue].name);
+        if (def != NULL && queue != Q_CLASSIC)
+            queues[order.queue_count++] = def->id;
+    }
+    act(site, order);
+}
+
+const char *operator_revive_all(struct run *run) {
+    const char *drained = NULL;
+    for (struct site *site = run->sites; site < run->sites + run->plan.node_count; site++) {
+        const struct catalog_node *node = find_node(site, site);
+        if (node == NULL || !node->draining)
+            continue;
+        if (site->action == NULL)
+            operator_order(site, CLUSTER_REVIVE, site);
+        drained = "a node cannot be revived";
+    }
+    return drained;
 }

@@ -2,6 +2,8 @@
  * may be refused, or cut short by a fault; nobody waits for the outcome. */
 #pragma once
 
+#include "admin/cluster_actions.h"
+
 struct run;
 struct site;
 
@@ -10,6 +12,11 @@ struct site *operator_find_leader(struct run *run);
 
 void operator_hand_over(struct site *site); /* the groups that it leads */
 
-/* Asks `site` to give `subject` a replica of some queue, or to take its replica away. No queue is
- * left with fewer than three, so one dead node never stops it. */
+/* Asks `site` to give `subject` a replica of some queue, or to take its replica away. */
 void operator_change_members(struct site *site, const struct site *subject);
+
+/* Asks `site` to drain, revive or forget `subject`, or to rebalance the leaders. */
+void operator_order(struct site *site, enum cluster_verb verb, const struct site *subject);
+
+/* Revives each drained node, and names one that is still drained; NULL if none is. */
+const char *operator_revive_all(struct run *run);

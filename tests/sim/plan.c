@@ -30,7 +30,9 @@ struct plan plan_draw(struct sim *sim) {
     static const unsigned node_counts[] = {1, 1, 2, 3, 3, 3, 3, 4, 4, 5};
     struct plan plan = {.node_count = node_counts[sim_random(sim, ARRAY_LEN(node_counts))]};
     plan.replica_count = plan.node_count == 5 && sim_chance(sim, 50) ? 5 : 3;
-    plan.classic_home = sim_random(sim, plan.node_count);
+    plan.founder_count =
+        sim_chance(sim, 75) ? plan.node_count : 1 + sim_random(sim, plan.node_count);
+    plan.classic_home = sim_random(sim, plan.founder_count);
     plan.queues = draw_queues(sim);
     plan.store.segment_bytes = draw_size(sim, 4 * KIB);
     plan.store.journal_bytes = draw_size(sim, 16 * KIB);
@@ -42,7 +44,8 @@ struct plan plan_draw(struct sim *sim) {
     plan.cold_read_percent = sim_random(sim, 3) * 50;
     plan.fault_count = MIN_FAULTS + sim_random(sim, 12);
     plan.fault_kinds = sim_random(sim, UINT64_MAX);
-    plan.leaves_a_node_dead = plan.node_count >= 3 && sim_chance(sim, 30);
+    plan.may_lose_a_node = plan.founder_count >= 3 && sim_chance(sim, 80);
+    plan.leaves_a_node_dead = plan.may_lose_a_node && sim_chance(sim, 45);
     plan.compares_entries = sim_chance(sim, 50);
     return plan;
 }

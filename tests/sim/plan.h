@@ -37,16 +37,18 @@ static inline queue_set queue_bit(enum queue_id queue) {
 
 struct plan {
     unsigned node_count, replica_count;
-    unsigned classic_home; /* the node that declares, and so holds, the classic queue */
+    unsigned founder_count; /* the other nodes join while the faults strike */
+    unsigned classic_home;  /* the node that declares, and so holds, the classic queue */
     queue_set queues;
     struct store_options store;
     uint64_t window_bytes; /* in flight to a replica */
     uint64_t snapshot_every_bytes;
     unsigned cold_read_percent;
     unsigned fault_count;
-    uint64_t fault_kinds; /* bit i favours row i of the table in faults.c */
-    bool leaves_a_node_dead;
-    bool compares_entries; /* not in every run, because reading them warms the cache */
+    uint64_t fault_kinds;    /* bit i favours row i of the table in faults.c */
+    bool may_lose_a_node;    /* or its data, so every queue keeps three replicas */
+    bool leaves_a_node_dead; /* in place of losing data */
+    bool compares_entries;   /* not in every run, because reading them warms the cache */
 };
 
 struct plan plan_draw(struct sim *sim);

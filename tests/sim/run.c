@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "sim/faults.h"
+#include "sim/operator.h"
 #include "sim/replicas.h"
 #include "sim/workload.h"
 
@@ -80,11 +81,19 @@ void run_until_clear(struct run *run, const char *(*obstacle)(struct run *run)) 
             run_fail(run, "no progress: %s", missing);
 }
 
-static const char *node_not_ready(struct run *run) {
-    for (unsigned i = 0; i < run->plan.node_count; i++)
-        if (!run->sites[i].is_ready && !run->sites[i].stays_dead)
-            return "a node does not become ready";
+static const char *find_unready(const struct run *run, unsigned count) {
+    for (const struct site *site = run->sites; site < run->sites + count; site++)
+        if (!site->is_ready && !site->stays_dead)
+            return memory_printf("%s does not become ready", site->host_name);
     return NULL;
+}
+
+static const char *founder_not_ready(struct run *run) {
+    return find_unready(run, run->plan.founder_count);
+}
+
+static const char *node_not_ready(struct run *run) {
+    return find_unready(run, run->plan.node_count);
 }
 
 static void set_up(struct run *run) {
@@ -97,7 +106,7 @@ static void set_up(struct run *run) {
     run->replicas = replicas_new(run);
     for (unsigned i = 0; i < plan->node_count; i++)
         site_init(&run->sites[i], run, i);
-    run_until_clear(run, node_not_ready);
+    run_until_clear(run, founder_not_ready);
     run->workload = workload_new(run);
     run_until_clear(run, workload_undeclared);
 }
@@ -105,6 +114,7 @@ static void set_up(struct run *run) {
 static void recover(struct run *run) {
     run_note(run, "-- the faults are over: publishing must resume and the queues must drain");
     run_until_clear(run, node_not_ready);
+    run_until_clear(run, operator_revive_all);
     workload_wind_down(run->workload);
     run_until_clear(run, workload_unconfirmed);
     run_until_clear(run, ledger_unsettled);

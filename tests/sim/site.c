@@ -1,5 +1,6 @@
 #include "sim/site.h"
 
+#include "admin/cluster_actions.h"
 #include "catalog/entities.h"
 #include "cluster/group.h"
 #include "os/file.h"
@@ -9,7 +10,7 @@
 
 #define SECRET_PATH "/secret"
 
-static struct config *configure(const struct run *run) {
+static struct config *configure(const struct run *run, unsigned number) {
     struct buffer text = {0};
     buffer_printf(&text,
                   "loopback_users = none\n"
@@ -19,8 +20,9 @@ static struct config *configure(const struct run *run) {
     if (run->plan.node_count > 1) {
         buffer_printf(&text, "cluster.secret_file = " SECRET_PATH "\n");
         for (unsigned i = 0; i < run->plan.node_count; i++)
-            buffer_printf(&text, "cluster_formation.classic_config.nodes.%u = coney@%c\n", i + 1,
-                          'a' + i);
+            if (i < run->plan.founder_count || i == number)
+                buffer_printf(&text, "cluster_formation.classic_config.nodes.%u = coney@%c\n",
+                              i + 1, 'a' + i);
     }
     struct config *config = config_new();
     struct error err;
@@ -34,6 +36,8 @@ static struct config *configure(const struct run *run) {
 }
 
 static void install_secret(struct sim_host *host) {
+    struct sim_conditions *conditions = sim_conditions(host);
+    conditions->write_error = conditions->sync_error = 0;
     struct os *os = sim_boot(host);
     struct file *file;
     file_open(os, SECRET_PATH, FILE_WRITE | FILE_CREATE, &file);
@@ -48,8 +52,9 @@ void site_init(struct site *site, struct run *run, unsigned number) {
     *site = (struct site){.run = run, .host_name = {(char)('a' + number)}};
     site->host = sim_add_host(run->sim, site->host_name);
     site->node_name = memory_printf("coney@%s", site->host_name);
-    site->config = configure(run);
-    site->restart_ms = sim_random(run->sim, 200);
+    site->config = configure(run, number);
+    site->restart_ms = number < run->plan.founder_count ? sim_random(run->sim, 200)
+                                                        : 1000 + sim_random(run->sim, 5000);
     sim_conditions(site->host)->cold_read_percent = run->plan.cold_read_percent;
     install_secret(site->host);
 }
@@ -58,7 +63,8 @@ static bool has_crashed(const struct site *site) {
     return sim_process(site->host) != site->os;
 }
 
-/* Crashes, power losses and partitions are all in a day's work, so none may leave damage behind. */
+/* Crashes, power losses and partitions are all in a day's work, so none may leave damage behind.
+ * What a connection was closed for is for its client to judge. */
 static void on_log_line(void *context, struct bytes line) {
     const struct site *site = context;
     if (has_crashed(site))
@@ -66,7 +72,8 @@ static void on_log_line(void *context, struct bytes line) {
     struct bytes text = bytes_skip(line, strlen("2026-01-01T00:00:00.000Z "));
     text.len--;
     run_note(site->run, "%s: %.*s", site->host_name, BYTES_ARG(text));
-    if (bytes_starts_with(text, BYTES("[error]")) && !site->may_log_errors)
+    if (bytes_starts_with(text, BYTES("[error]")) &&
+        !bytes_starts_with(text, BYTES("[error] connection ")) && !site->may_log_errors)
         run_fail(site->run, "%s logged %.*s", site->host_name, BYTES_ARG(text));
 }
 
@@ -113,10 +120,12 @@ static void clear_up(struct site *site) {
     if (has_crashed(site)) {
         sim_abandon(&site->os, site->node);
     } else {
+        cluster_action_cancel(&site->action);
         node_free(&site->node);
         os_free(&site->os);
     }
     site->node = NULL;
+    site->action = NULL;
     site->is_ready = site->has_stopped = false;
     site->disturbances++;
     site->restart_ms = run_now_ms(site->run) + site->down_for_ms;
@@ -134,6 +143,11 @@ void site_crash(struct site *site, enum sim_crash kind, uint64_t down_for_ms) {
     sim_crash(site->host, kind);
     if (site->os != NULL)
         clear_up(site);
+}
+
+void site_wipe(struct site *site) {
+    sim_replace_disk(site->host);
+    install_secret(site->host);
 }
 
 void site_stop(struct site *site, uint64_t down_for_ms) {

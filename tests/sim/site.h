@@ -20,6 +20,7 @@ struct site {
     struct node *node;
     bool is_ready, has_stopped;
     uint64_t boots;
+    struct cluster_action *action; /* an operator's, under way */
 
     uint64_t down_for_ms; /* after its next end */
     uint64_t restart_ms;
@@ -27,7 +28,7 @@ struct site {
 
     /* What the faults excuse. */
     uint64_t disturbances; /* each may have broken its clients' connections */
-    bool is_frozen, may_log_errors, may_halt;
+    bool is_frozen, was_drained, may_log_errors, may_halt;
 };
 
 void site_init(struct site *site, struct run *run, unsigned number);
@@ -36,6 +37,7 @@ bool site_has_ended(const struct site *site); /* and has not been tended since *
 void site_tend(struct site *site);            /* clears up after an end, and restarts when due */
 
 void site_crash(struct site *site, enum sim_crash kind, uint64_t down_for_ms);
+void site_wipe(struct site *site);                       /* which is down */
 void site_stop(struct site *site, uint64_t down_for_ms); /* in good order */
 
 const struct node_parts *site_parts(const struct site *site); /* NULL while it is down */

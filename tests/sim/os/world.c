@@ -66,6 +66,12 @@ struct sim_conditions *sim_conditions(struct sim_host *host) {
     return &host->conditions;
 }
 
+void sim_replace_disk(struct sim_host *host) {
+    assert(host->process == NULL);
+    disk_free(host->disk);
+    host->disk = disk_new();
+}
+
 /* The processes that get turns are numbered 0 to host_count; some places are empty. */
 static struct os *process_at(const struct sim *sim, size_t place) {
     return place < sim->host_count ? sim->hosts[place]->process : sim->lingering;
