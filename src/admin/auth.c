@@ -25,7 +25,8 @@ static bool is_from_console(const struct request *req) {
 static void ask_for_login(struct request *req, const char *reason) {
     if (!is_from_console(req))
         reply_header(req, "WWW-Authenticate", "Basic realm=\"Coney Management\"");
-    reply_error(req, 401, "%s", reason);
+    /* RabbitMQ spells the word this way for a failed login, and the other for a missing right. */
+    reply_json(req, 401, json_pack("{ss ss}", "error", "not_authorized", "reason", reason));
 }
 
 static void log_refusal(const struct request *req, struct bytes name, const char *reason) {

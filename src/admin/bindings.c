@@ -102,31 +102,41 @@ static json_t *describe_binding(struct request *req, const struct listing_key *k
     return binding_row(&binding);
 }
 
-/* Reads the path's :source, and its :queue or :exchange. NULL once it has replied. */
-static struct selection *select_bindings(struct request *req) {
-    struct selection *selection = request_alloc(req, sizeof *selection);
+/* Reads the path's :source, and its :queue or :exchange. NULL if one of them does not exist. */
+static struct selection *find_ends(struct request *req, struct error *err) {
+    struct selection *ends = request_alloc(req, sizeof *ends);
+    const struct vhost *vhost = request_vhost(req);
+    if (request_has_param(req, "source") &&
+        !(ends->source = vhost_require_exchange(vhost, request_exchange_name(req, "source"), err)))
+        return NULL;
+    if (request_has_param(req, "queue") &&
+        !(ends->queue = vhost_require_queue(vhost, request_param(req, "queue"), err)))
+        return NULL;
+    if (request_has_param(req, "exchange") &&
+        !(ends->exchange =
+              vhost_require_exchange(vhost, request_exchange_name(req, "exchange"), err)))
+        return NULL;
+    return ends;
+}
+
+/* The same, but NULL comes with the reply sent. */
+static struct selection *require_ends(struct request *req) {
     struct error err;
-    if (request_has_param(req, "source")) {
-        selection->source =
-            vhost_require_exchange(request_vhost(req), request_exchange_name(req, "source"), &err);
-        if (selection->source == NULL) {
-            reply_failure(req, &err);
-            return NULL;
-        }
-    }
-    if (request_has_param(req, "queue"))
-        return (selection->queue = request_queue(req)) != NULL ? selection : NULL;
-    if (request_has_param(req, "exchange"))
-        return (selection->exchange = request_exchange(req)) != NULL ? selection : NULL;
-    return selection;
+    struct selection *ends = find_ends(req, &err);
+    if (ends == NULL)
+        reply_failure(req, &err);
+    return ends;
 }
 
 static void list_bindings(struct request *req) {
     static const struct listing_kind bindings = {.collect = collect_bindings,
                                                  .describe = describe_binding};
-    struct selection *selection = select_bindings(req);
+    struct error err;
+    struct selection *selection = find_ends(req, &err);
     if (selection != NULL)
         listing_reply(req, &bindings, selection);
+    else
+        reply_list(req, json_array()); /* as RabbitMQ does */
 }
 
 static bool is_the_one(struct request *req, struct buffer *key, struct binding_view binding) {
@@ -137,7 +147,7 @@ static bool is_the_one(struct request *req, struct buffer *key, struct binding_v
 
 /* False once it has replied. */
 static bool require_binding(struct request *req, struct binding_view *out) {
-    const struct selection *selection = select_bindings(req);
+    const struct selection *selection = require_ends(req);
     if (selection == NULL)
         return false;
     struct buffer *key = request_buffer(req);
@@ -187,7 +197,7 @@ static const char *location_of(struct request *req, const struct binding_declara
 }
 
 static void post_binding(struct request *req) {
-    const struct selection *ends = select_bindings(req);
+    const struct selection *ends = require_ends(req);
     if (ends == NULL)
         return;
     struct error err;

@@ -25,9 +25,11 @@ enum { FLAG_COUNT = sizeof flags / sizeof *flags };
 static void list_flags(struct request *req) {
     json_t *rows = json_array();
     for (size_t i = 0; i < FLAG_COUNT; i++)
-        json_array_append_new(rows, json_pack("{ss ss ss ss ss ss}", "name", flags[i][0], "desc",
-                                              flags[i][1], "doc_url", "", "state", "enabled",
-                                              "stability", "required", "provided_by", "rabbit"));
+        json_array_append_new(rows, json_pack("{ss ss ss ss ss ss ss ss s[]}", "name", flags[i][0],
+                                              "desc", flags[i][1], "doc_url", "", "state",
+                                              "enabled", "stability", "required", "provided_by",
+                                              "rabbit", "require_level", "hard", "experiment_level",
+                                              "supported", "callbacks"));
     reply_list(req, rows);
 }
 

@@ -70,10 +70,6 @@ static void set_placement(json_t *row, const struct admin_options *node,
                            json_pack("{so so sn}", "members", members, "online", online, "leader"));
 }
 
-static json_t *policy_name_json(const struct policy *policy) {
-    return policy != NULL ? json_from_bytes(policy->name) : json_null();
-}
-
 static const struct queue_defaults *defaults_of(const struct admin_options *node) {
     return broker_parts(node->broker)->queue_defaults;
 }
@@ -84,8 +80,10 @@ static void set_policies(json_t *row, const struct admin_options *node,
     queue_effective_policy(&merged, queue);
     json_object_set_new(row, "effective_policy_definition", json_from_table(buffer_bytes(&merged)));
     buffer_free(&merged);
-    json_object_set_new(row, "policy", policy_name_json(queue->policies[POLICY_USER]));
-    json_object_set_new(row, "operator_policy", policy_name_json(queue->policies[POLICY_OPERATOR]));
+    if (queue->policies[POLICY_USER] != NULL)
+        json_set_bytes(row, "policy", queue->policies[POLICY_USER]->name);
+    if (queue->policies[POLICY_OPERATOR] != NULL)
+        json_set_bytes(row, "operator_policy", queue->policies[POLICY_OPERATOR]->name);
 
     struct queue_settings settings;
     queue_settings_resolve(&settings, queue, defaults_of(node));
@@ -101,11 +99,12 @@ static json_t *describe_queue(struct request *req, const struct listing_key *key
     const struct queue_def *queue = catalog_queue_by_id(node->catalog, key->id);
     if (queue == NULL)
         return NULL;
-    json_t *row = json_pack(
-        "{so so ss sb sb sb sb sb so}", "name", json_from_bytes(queue->name), "vhost",
-        json_from_bytes(key->vhost), "type", queue_type_name(queue->type), "durable",
-        queue->durable, "auto_delete", queue->auto_delete, "exclusive", queue->exclusive,
-        "internal", false, "paused", queue->paused, "arguments", json_from_table(queue->arguments));
+    json_t *row =
+        json_pack("{so so ss sb sb sb sb sb sb so}", "name", json_from_bytes(queue->name), "vhost",
+                  json_from_bytes(key->vhost), "type", queue_type_name(queue->type), "durable",
+                  queue->durable, "auto_delete", queue->auto_delete, "exclusive", queue->exclusive,
+                  "internal", false, "internal_owner", false, "paused", queue->paused, "arguments",
+                  json_from_table(queue->arguments));
     set_placement(row, node, queue);
     set_policies(row, node, queue);
     return row;
@@ -194,6 +193,7 @@ static void finish_queue(struct request *req, json_t *row) {
     const struct queue_def *queue = request_queue(req);
     if (queue == NULL)
         return;
+    json_object_update_missing_new(row, json_pack("{sn sn}", "policy", "operator_policy"));
     struct buffer *settings = request_buffer(req);
     queue_settings_explain(settings, queue, defaults_of(request_node(req)));
     json_object_set_new(row, "effective_settings", json_from_table(buffer_bytes(settings)));

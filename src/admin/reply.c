@@ -81,7 +81,7 @@ void reply_json_then(struct request *req, json_t *document, void (*then)(void *c
 static const char *error_word(unsigned status) {
     switch (status) {
     case 401:
-        return "not_authorized";
+        return "not_authorised";
     case 403:
         return "forbidden";
     case 404:

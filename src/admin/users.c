@@ -134,9 +134,19 @@ static void list_limits(struct request *req) {
     reply_list(req, rows);
 }
 
+/* False, with RabbitMQ's 400 sent, if the path's user is missing. */
+static bool check_user_for_put(struct request *req) {
+    struct error err;
+    if (catalog_require_user(catalog_of(req), request_param(req, "user"), &err) != NULL)
+        return true;
+    reply_error(req, 400, "%s", error_detail(&err));
+    return false;
+}
+
 static void put_limit(struct request *req) {
-    reply_after_limit(req, json_incref(json_object_get(request_json(req), "value")),
-                      draft_user_limits);
+    if (check_user_for_put(req))
+        reply_after_limit(req, json_incref(json_object_get(request_json(req), "value")),
+                          draft_user_limits);
 }
 
 static void delete_limit(struct request *req) {
@@ -201,13 +211,13 @@ static void get_topic_permissions(struct request *req) {
 static void put_grant(struct request *req, drafter *draft) {
     struct error err;
     struct bytes vhost = request_param(req, "in");
-    if (catalog_require_vhost(catalog_of(req), vhost, &err) == NULL ||
-        catalog_require_user(catalog_of(req), request_param(req, "user"), &err) == NULL) {
+    if (catalog_require_vhost(catalog_of(req), vhost, &err) == NULL) {
         reply_error(req, 400, "%s", error_detail(&err));
         return;
     }
     json_set_bytes(request_json(req), "vhost", vhost);
-    reply_after_draft(req, draft);
+    if (check_user_for_put(req))
+        reply_after_draft(req, draft);
 }
 
 static void put_permissions(struct request *req) {
