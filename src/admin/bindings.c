@@ -2,6 +2,7 @@
 #include "admin/change.h"
 #include "admin/listing.h"
 #include "admin/modules.h"
+#include "admin/queue_walk.h"
 #include "admin/text.h"
 #include "admin/views.h"
 #include "amqp/table.h"
@@ -48,52 +49,68 @@ struct selection {
     const struct exchange *source;
     const struct queue_def *queue;
     const struct exchange *exchange;
-    struct listing *listing;
-    struct buffer *scratch;
 };
-
-static void add(struct selection *selection, struct binding_view binding) {
-    selection->scratch->len = 0;
-    write_binding_view(selection->scratch, &binding);
-    listing_add(selection->listing, (struct listing_key){.vhost = binding.vhost,
-                                                         .name = binding.source,
-                                                         .data = buffer_bytes(selection->scratch)});
-}
-
-static void add_outgoing(struct selection *selection, const struct exchange *source) {
-    if (source == source->vhost->default_exchange)
-        catalog_for_each (struct queue_def, queue, &source->vhost->queues)
-            add(selection, implied_binding(queue));
-    catalog_for_each (struct binding, binding, &source->bindings)
-        add(selection, binding_view_of(binding));
-}
 
 static const struct list *incoming(const struct selection *selection) {
     return selection->queue != NULL ? &selection->queue->incoming : &selection->exchange->incoming;
 }
 
-static void add_incoming(struct selection *selection) {
-    const struct exchange *source = selection->source;
-    if (selection->queue != NULL && (source == NULL || source->name.len == 0))
-        add(selection, implied_binding(selection->queue));
-    catalog_for_each_linked (struct binding, binding, incoming(selection), in_destination)
-        if (source == NULL || binding->source == source)
-            add(selection, binding_view_of(binding));
+/* Bindings are found by their destinations, since a walk over queues can rest between turns. */
+struct collecting {
+    struct listing *listing;
+    uint64_t source_id; /* 0 for any */
+
+    struct buffer *scratch;
+};
+
+static void add(struct collecting *collecting, const struct exchange *source,
+                struct binding_view binding) {
+    if (collecting->source_id != 0 && collecting->source_id != source->id)
+        return;
+    collecting->scratch->len = 0;
+    write_binding_view(collecting->scratch, &binding);
+    listing_add(collecting->listing,
+                (struct listing_key){.vhost = binding.vhost,
+                                     .name = binding.source,
+                                     .data = buffer_bytes(collecting->scratch)});
+}
+
+static void add_incoming(struct collecting *collecting, const struct list *bindings) {
+    catalog_for_each_linked (struct binding, binding, bindings, in_destination)
+        add(collecting, binding->source, binding_view_of(binding));
+}
+
+static void add_those_to_queue(void *collecting, const struct queue_def *queue, size_t vhost) {
+    (void)vhost;
+    add(collecting, queue->vhost->default_exchange, implied_binding(queue));
+    add_incoming(collecting, &queue->incoming);
+}
+
+static void all_added(struct request *req, void *ctx) {
+    (void)req;
+    const struct collecting *collecting = ctx;
+    listing_collected(collecting->listing);
 }
 
 static void collect_bindings(struct request *req, struct listing *listing, void *ctx) {
-    struct selection *selection = ctx;
-    selection->listing = listing;
-    selection->scratch = request_buffer(req);
-    if (selection->queue != NULL || selection->exchange != NULL)
-        add_incoming(selection);
-    else if (selection->source != NULL)
-        add_outgoing(selection, selection->source);
-    else
+    const struct selection *selection = ctx;
+    struct collecting *collecting = request_alloc(req, sizeof *collecting);
+    *collecting =
+        (struct collecting){.listing = listing,
+                            .source_id = selection->source != NULL ? selection->source->id : 0,
+                            .scratch = request_buffer(req)};
+    if (selection->queue != NULL) {
+        add_those_to_queue(collecting, selection->queue, 0);
+        listing_collected(listing);
+    } else if (selection->exchange != NULL) {
+        add_incoming(collecting, &selection->exchange->incoming);
+        listing_collected(listing);
+    } else {
         for (struct vhost *vhost = NULL; (vhost = request_next_vhost(req, vhost)) != NULL;)
             catalog_for_each (struct exchange, exchange, &vhost->exchanges)
-                add_outgoing(selection, exchange);
-    listing_collected(listing);
+                add_incoming(collecting, &exchange->incoming);
+        queue_walk_run(req, request_vhost_names(req), add_those_to_queue, all_added, collecting);
+    }
 }
 
 static json_t *describe_binding(struct request *req, const struct listing_key *key, void *ctx) {

@@ -72,32 +72,28 @@ static void list_deprecated(struct request *req) {
 }
 
 struct usage {
-    struct queue_walk walk;
     bool transient_queues, master_locator;
 };
 
-static void find_usage(struct request *req, void *ctx) {
+static void note_usage(void *ctx, const struct queue_def *queue, size_t vhost) {
+    (void)vhost;
     struct usage *usage = ctx;
+    usage->transient_queues |= !queue->durable && !queue->exclusive;
+    usage->master_locator |=
+        table_find(queue->arguments, "x-queue-master-locator").type != FIELD_ABSENT;
+}
+
+static void reply_with_usage(struct request *req, void *ctx) {
+    const struct usage *usage = ctx;
     const struct admin_options *node = request_node(req);
-    for (size_t i = 0; i < QUEUES_PER_SLICE; i++) {
-        const struct queue_def *queue = queue_walk_next(&usage->walk, node->catalog);
-        if (queue == NULL) {
-            reply_list(req, json_pack("[o*o*]",
-                                      usage->transient_queues ? transient_queues_json(node) : NULL,
-                                      usage->master_locator ? master_locator_json(node) : NULL));
-            return;
-        }
-        usage->transient_queues |= !queue->durable && !queue->exclusive;
-        usage->master_locator |=
-            table_find(queue->arguments, "x-queue-master-locator").type != FIELD_ABSENT;
-    }
-    request_later(req, find_usage, usage);
+    reply_list(req,
+               json_pack("[o*o*]", usage->transient_queues ? transient_queues_json(node) : NULL,
+                         usage->master_locator ? master_locator_json(node) : NULL));
 }
 
 static void list_deprecated_in_use(struct request *req) {
-    struct usage *usage = request_alloc(req, sizeof *usage);
-    usage->walk.vhosts = request_vhost_names(req);
-    find_usage(req, usage);
+    queue_walk_run(req, request_vhost_names(req), note_usage, reply_with_usage,
+                   request_alloc(req, sizeof(struct usage)));
 }
 
 static void list_extensions(struct request *req) {

@@ -6,6 +6,7 @@
 #include "amqp/table.h"
 #include "base/memory.h"
 #include "catalog/catalog.h"
+#include "os/process.h"
 #include "queue/arguments.h"
 
 #include <stdarg.h>
@@ -208,12 +209,14 @@ static bool import_exchange(struct draft *draft) {
            count_command(import);
 }
 
-static bool queue_differs(const struct queue_def *found, const struct queue_declaration *wanted) {
-    struct field_value type = table_find(wanted->arguments, "x-queue-type");
+/* `arguments` holds the wanted ones. A file that names no type is content with any. */
+static bool queue_differs(const struct queue_def *found, const struct queue_declaration *wanted,
+                          struct buffer *arguments) {
+    if (table_find(wanted->arguments, "x-queue-type").type == FIELD_ABSENT)
+        table_put_text(arguments, "x-queue-type", queue_type_name(found->type));
     struct error ignored;
-    return (type.type == FIELD_STRING && !bytes_is(type.data, queue_type_name(found->type))) ||
-           wanted->durable != found->durable || wanted->auto_delete != found->auto_delete ||
-           !queue_arguments_equivalent(found, wanted->arguments, false, &ignored);
+    return wanted->durable != found->durable || wanted->auto_delete != found->auto_delete ||
+           !queue_arguments_equivalent(found, buffer_bytes(arguments), false, &ignored);
 }
 
 struct queue_key {
@@ -250,7 +253,7 @@ static bool import_queue(struct draft *draft) {
         return note(import, import->report.skipped, "skipped, as the name is reserved");
     const struct queue_def *found = find_queue(draft, vhost, wanted.name);
     if (found != NULL)
-        return keep_existing(import, queue_differs(found, &wanted));
+        return keep_existing(import, queue_differs(found, &wanted, &import->scratch));
     struct queue_key key = queue_key(vhost, wanted.name);
     json_object_setn_new_nocheck(import->queues, (const char *)key.bytes, key.len, json_null());
     return topology_import_queue(draft->node->broker, &import->commands, vhost,
@@ -267,6 +270,18 @@ static bool is_left_over(struct import *import, const struct catalog_command *bi
             json_object_get(import->document, "rabbitmq_version") != NULL) &&
            json_object_getn(import->queues, (const char *)key.bytes, key.len) == NULL &&
            find_queue(&import->draft, binding->vhost, binding->destination) == NULL;
+}
+
+/* Leaving these out makes importing the same file again, as each start may do, cheap. */
+static bool is_bound(const struct draft *draft, const struct catalog_command *binding) {
+    if (binding->name.len == 0)
+        return bytes_equal(binding->key, binding->destination);
+    const struct queue_def *queue =
+        binding->to_exchange ? NULL : find_queue(draft, binding->vhost, binding->destination);
+    const struct exchange *source =
+        queue != NULL ? vhost_find_exchange(queue->vhost, binding->name) : NULL;
+    return source != NULL &&
+           exchange_find_binding(source, queue->id, binding->key, binding->arguments) != NULL;
 }
 
 static bool import_binding(struct draft *draft) {
@@ -286,17 +301,23 @@ static bool import_binding(struct draft *draft) {
         return false;
     if (is_left_over(import, &binding))
         return note(import, import->report.skipped, "skipped, as there is no such queue");
-    if (binding.name.len > 0 || !bytes_equal(binding.key, binding.destination)) /* else implied */
+    if (!is_bound(draft, &binding))
         add_command(draft, &binding);
     return true;
 }
 
-/* On a worker, as a large document takes a good part of a second to free. */
 static void free_documents(void *ctx) {
     struct import *import = ctx;
     json_decref(import->document);
     json_decref(import->queues);
     import->document = import->queues = NULL;
+}
+
+/* On a worker, as a large document takes a good part of a second to free. */
+static void release_documents(void *ctx) {
+    struct import *import = ctx;
+    free_documents(import);
+    process_trim_memory(import->draft.node->os);
 }
 
 static void report(struct request *req, void *ctx) {
@@ -306,7 +327,7 @@ static void report(struct request *req, void *ctx) {
 
 static void finish(struct import *import, const struct error *failure) {
     import->report.failure = failure;
-    request_work(import->req, free_documents, report, import);
+    request_work(import->req, release_documents, report, import);
 }
 
 static void fail_at(struct import *import, struct place place, struct error cause) {

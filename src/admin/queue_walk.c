@@ -39,32 +39,55 @@ json_t *request_vhost_names(struct request *req) {
     return names;
 }
 
-struct counting {
+struct run {
     struct queue_walk walk;
+    void (*visit)(void *ctx, const struct queue_def *queue, size_t vhost);
+    void (*done)(struct request *req, void *ctx);
+    void *ctx;
+};
+
+static void run_slice(struct request *req, void *ctx) {
+    struct run *run = ctx;
+    for (size_t i = 0; i < QUEUES_PER_SLICE; i++) {
+        const struct queue_def *queue = queue_walk_next(&run->walk, request_node(req)->catalog);
+        if (queue == NULL) {
+            run->done(req, run->ctx);
+            return;
+        }
+        run->visit(run->ctx, queue, run->walk.index);
+    }
+    request_later(req, run_slice, run);
+}
+
+void queue_walk_run(struct request *req, json_t *vhosts,
+                    void (*visit)(void *ctx, const struct queue_def *queue, size_t vhost),
+                    void (*done)(struct request *req, void *ctx), void *ctx) {
+    struct run *run = request_alloc(req, sizeof *run);
+    *run = (struct run){{.vhosts = vhosts}, visit, done, ctx};
+    run_slice(req, run);
+}
+
+struct counting {
+    const struct admin_options *node;
     bool for_each_vhost;
     void (*done)(struct request *req, void *ctx, const struct queue_totals *totals);
     void *ctx;
     struct queue_totals totals[];
 };
 
-static void count_slice(struct request *req, void *ctx) {
+static void count_queue(void *ctx, const struct queue_def *queue, size_t vhost) {
     struct counting *counting = ctx;
-    const struct admin_options *node = request_node(req);
-    for (size_t i = 0; i < QUEUES_PER_SLICE; i++) {
-        const struct queue_def *queue = queue_walk_next(&counting->walk, node->catalog);
-        if (queue == NULL) {
-            counting->done(req, counting->ctx, counting->totals);
-            return;
-        }
-        struct queue_report report;
-        if (!broker_queue_report(node->broker, queue, &report))
-            continue;
-        struct queue_totals *totals =
-            &counting->totals[counting->for_each_vhost ? counting->walk.index : 0];
-        depth_add_queue(&totals->depth, os_loop(node->os), &report);
+    struct queue_totals *totals = &counting->totals[counting->for_each_vhost ? vhost : 0];
+    struct queue_report report;
+    if (broker_queue_report(counting->node->broker, queue, &report)) {
+        depth_add_queue(&totals->depth, os_loop(counting->node->os), &report);
         totals->consumers += report.consumers;
     }
-    request_later(req, count_slice, counting);
+}
+
+static void counted(struct request *req, void *ctx) {
+    struct counting *counting = ctx;
+    counting->done(req, counting->ctx, counting->totals);
 }
 
 void queue_totals_count(struct request *req, json_t *vhosts, bool for_each_vhost,
@@ -74,6 +97,6 @@ void queue_totals_count(struct request *req, json_t *vhosts, bool for_each_vhost
     size_t count = for_each_vhost ? json_array_size(vhosts) : 1;
     struct counting *counting =
         request_alloc(req, sizeof *counting + count * sizeof(struct queue_totals));
-    *counting = (struct counting){{.vhosts = vhosts}, for_each_vhost, done, ctx};
-    count_slice(req, counting);
+    *counting = (struct counting){request_node(req), for_each_vhost, done, ctx};
+    queue_walk_run(req, vhosts, count_queue, counted, counting);
 }

@@ -5,7 +5,7 @@
 #include "admin/route.h"
 #include "admin/traffic.h"
 
-enum { QUEUES_PER_SLICE = 2000 };
+enum { QUEUES_PER_SLICE = 1000 };
 
 struct queue_walk {
     json_t *vhosts;   /* an array of names, borrowed */
@@ -14,6 +14,11 @@ struct queue_walk {
 };
 
 struct queue_def *queue_walk_next(struct queue_walk *walk, const struct catalog *catalog);
+
+/* Makes such a walk, a slice in each turn. `vhost` is the index in `vhosts`. */
+void queue_walk_run(struct request *req, json_t *vhosts,
+                    void (*visit)(void *ctx, const struct queue_def *queue, size_t vhost),
+                    void (*done)(struct request *req, void *ctx), void *ctx);
 
 /* The names of the vhosts that request_next_vhost gives. The array lasts as long as the request. */
 json_t *request_vhost_names(struct request *req);

@@ -14,34 +14,23 @@
 #include "os/os.h"
 #include "queue/settings.h"
 
-struct collecting {
-    struct listing *listing;
-    struct queue_walk walk;
-};
-
 static struct listing_key key_of(const struct queue_def *queue) {
     return (struct listing_key){.vhost = queue->vhost->name, .name = queue->name, .id = queue->id};
 }
 
-static void collect_slice(struct request *req, void *ctx) {
-    struct collecting *collecting = ctx;
-    for (size_t i = 0; i < QUEUES_PER_SLICE; i++) {
-        const struct queue_def *queue =
-            queue_walk_next(&collecting->walk, request_node(req)->catalog);
-        if (queue == NULL) {
-            listing_collected(collecting->listing);
-            return;
-        }
-        listing_add(collecting->listing, key_of(queue));
-    }
-    request_later(req, collect_slice, collecting);
+static void add_queue(void *listing, const struct queue_def *queue, size_t vhost) {
+    (void)vhost;
+    listing_add(listing, key_of(queue));
+}
+
+static void all_added(struct request *req, void *listing) {
+    (void)req;
+    listing_collected(listing);
 }
 
 static void collect_queues(struct request *req, struct listing *listing, void *ctx) {
     (void)ctx;
-    struct collecting *collecting = request_alloc(req, sizeof *collecting);
-    *collecting = (struct collecting){listing, {.vhosts = request_vhost_names(req)}};
-    collect_slice(req, collecting);
+    queue_walk_run(req, request_vhost_names(req), add_queue, all_added, listing);
 }
 
 static json_t *node_name_json(const struct admin_options *node, uint32_t id) {

@@ -68,6 +68,7 @@ def test_an_import_says_what_it_skipped(http):
 
 def test_an_import_says_what_differs_and_keeps_existing_queues(http):
     assert [send(http, NEW.read_bytes()).status_code for _ in range(2)] == [204, 204]
+    assert send(http, OLD.read_bytes()).json()["differing"] == []
     changed = NEW.read_text().replace('"x-max-priority": 5', '"x-max-priority": 9').replace("60000", "1000")
     assert send(http, changed.replace('"topic"', '"direct"').encode()).json()["differing"] == [
         "policy 'mail' in vhost 'shop': differed from the file, and was replaced",
