@@ -60,8 +60,7 @@ static void report_exchanges(struct admin *admin, struct call *call, json_t *arg
     call_return(call, listing_answer(admin, args, report_exchange));
 }
 
-static const struct listing_kind exchanges = {collect_exchanges, describe_exchange, "exchanges",
-                                              false};
+static const struct listing_kind exchanges = {collect_exchanges, describe_exchange, "exchanges"};
 
 static void list_exchanges(struct request *req) {
     listing_reply(req, &exchanges, NULL);

@@ -12,7 +12,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
-enum { ENTRIES_PER_SLICE = 200, MAX_SENTENCES = 1000 };
+enum { ENTRIES_PER_SLICE = 200, MAX_SENTENCES = 1000, ENTRIES_WORTH_A_TRIM = 5000 };
 
 struct place {
     uint32_t section, index;
@@ -316,8 +316,12 @@ static void free_documents(void *ctx) {
 /* On a worker, as a large document takes a good part of a second to free. */
 static void release_documents(void *ctx) {
     struct import *import = ctx;
+    size_t entries = 0;
+    for (uint32_t section = 0; section < SECTION_COUNT; section++)
+        entries += json_array_size(entries_of(import, section));
     free_documents(import);
-    process_trim_memory(import->draft.node->os);
+    if (entries >= ENTRIES_WORTH_A_TRIM)
+        process_trim_memory(import->draft.node->os);
 }
 
 static void report(struct request *req, void *ctx) {
@@ -382,8 +386,11 @@ static void import_slice(struct request *req, void *ctx) {
             }
         }
     }
-    import->pending =
-        catalog_import_submit(import->draft.node->catalog, &import->commands, applied, import);
+    struct catalog *catalog = import->draft.node->catalog;
+    if (import->command_count == 0 && catalog->seeded)
+        finish(import, NULL);
+    else
+        import->pending = catalog_import_submit(catalog, &import->commands, applied, import);
 }
 
 static void cancel_import(void *ctx) {

@@ -111,15 +111,15 @@ static size_t slice_size(const struct listing *listing) {
 
 /* `answers` has each node's rows for the slice. */
 static json_t *make_row(struct listing *listing, size_t index, json_t *answers) {
+    const struct listing_key *key = &listing->entries[listing->next + index].key;
     json_t *live = NULL, *answer;
     const char *node;
     json_object_foreach(answers, node, answer) {
-        if (live == NULL || !listing->kind->takes_one_answer)
+        if (live == NULL || !key->takes_one_answer)
             live = traffic_add(live, json_array_get(answer, index));
     }
     if (listing->kind->describe == NULL)
         return live;
-    const struct listing_key *key = &listing->entries[listing->next + index].key;
     json_t *row = listing->kind->describe(listing->req, key, listing->ctx);
     if (row != NULL && live != NULL) {
         json_object_update_missing(live, row);

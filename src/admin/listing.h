@@ -12,6 +12,7 @@ struct listing_key {
     struct bytes vhost, name, data;
     uint64_t id;
     uint32_t node, number;
+    bool takes_one_answer; /* not the sum, as a deposed leader may answer beside the new one */
 };
 
 struct listing_kind {
@@ -24,7 +25,6 @@ struct listing_kind {
     /* Optional. A procedure with which every node describes the things: see listing_answer. Their
      * answers are added up and laid over the row, or are the row if there is no `describe`. */
     const char *procedure;
-    bool takes_one_answer; /* as a deposed leader may still answer beside the new one */
 };
 
 void listing_reply(struct request *req, const struct listing_kind *kind, void *ctx);

@@ -82,6 +82,8 @@ static void count_queue(void *ctx, const struct queue_def *queue, size_t vhost) 
     if (broker_queue_report(counting->node->broker, queue, &report)) {
         depth_add_queue(&totals->depth, os_loop(counting->node->os), &report);
         totals->consumers += report.consumers;
+    } else if (broker_readers_report(queue, &report)) {
+        totals->consumers += report.consumers;
     }
 }
 

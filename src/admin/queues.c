@@ -15,7 +15,10 @@
 #include "queue/settings.h"
 
 static struct listing_key key_of(const struct queue_def *queue) {
-    return (struct listing_key){.vhost = queue->vhost->name, .name = queue->name, .id = queue->id};
+    return (struct listing_key){.vhost = queue->vhost->name,
+                                .name = queue->name,
+                                .id = queue->id,
+                                .takes_one_answer = queue->type != QUEUE_STREAM};
 }
 
 static void add_queue(void *listing, const struct queue_def *queue, size_t vhost) {
@@ -117,14 +120,28 @@ static void set_counts(json_t *row, const struct queue_def *queue, const struct 
     }
 }
 
+/* Each replica of a stream serves the readers on its own node. */
+static json_t *report_readers(const struct loop *loop, const struct queue_def *queue,
+                              struct history history) {
+    struct queue_report report;
+    if (!broker_readers_report(queue, &report))
+        return NULL;
+    json_t *row = json_object();
+    json_set_count(row, "consumers", report.consumers);
+    traffic_set_stats(row, loop, report.meter, TRAFFIC_QUEUE, history);
+    return row;
+}
+
 static json_t *report_queue(struct admin *admin, const struct listing_key *key,
                             struct history history) {
     const struct admin_options *node = admin_node(admin);
     const struct loop *loop = os_loop(node->os);
     const struct queue_def *queue = catalog_queue_by_id(node->catalog, key->id);
     struct queue_report report;
-    if (queue == NULL || !broker_queue_report(node->broker, queue, &report))
+    if (queue == NULL)
         return NULL;
+    if (!broker_queue_report(node->broker, queue, &report))
+        return report_readers(loop, queue, history);
     json_t *row = json_pack("{ss so}", "state", "running", "node",
                             node_name_json(node, peers_self(node->peers)));
     if (queue->type != QUEUE_CLASSIC)
@@ -150,7 +167,7 @@ static void report_queues(struct admin *admin, struct call *call, json_t *args) 
     call_return(call, listing_answer(admin, args, report_queue));
 }
 
-static const struct listing_kind queues = {collect_queues, describe_queue, "queues", true};
+static const struct listing_kind queues = {collect_queues, describe_queue, "queues"};
 
 static void list_queues(struct request *req) {
     listing_reply(req, &queues, NULL);

@@ -257,6 +257,20 @@ def test_any_node_shows_and_works_on_what_lives_on_the_others(cluster, kind):
     c.http.call("DELETE", "vhosts", vhost)
 
 
+def test_a_stream_counts_its_readers_on_every_replica(cluster):
+    vhost = unique("vhost")
+    cluster[0].http.put("vhosts", vhost)
+    clients = [node.connect(vhost) for node in cluster]
+    stream = clients[0].queue("stream")
+    clients[0].publish(stream, "m")
+    for client in clients:
+        client.consume(stream, prefetch=1, arguments={"x-stream-offset": "first"}).next()
+    row = cluster[1].http.get("queues", vhost, stream)
+    assert [*pick(row, "messages", "consumers"), len(row["consumer_details"])] == [1, 3, 3]
+    assert pick(row["message_stats"], "publish", "deliver") == [1, 3]
+    cluster[0].http.call("DELETE", "vhosts", vhost)
+
+
 def test_a_node_that_is_down_shows_as_such(start_cluster):
     a, b, c = start_cluster()
     client = a.connect()
