@@ -1,4 +1,6 @@
 """Declaring and deleting queues: defaults, limits, warnings, and where a cluster puts them."""
+from contextlib import closing
+
 import pytest
 
 from support import closes_channel, closes_connection, unique
@@ -63,18 +65,21 @@ def test_a_binding_made_through_one_node_routes_on_another_at_once(cluster):
         second.publish(key, key, exchange=exchange, mandatory=True)
     assert first.channel.queue_delete(queue).method.message_count == 20
     first.channel.exchange_delete(exchange)
+    first.close()
+    second.close()
 
 
-@pytest.mark.parametrize("kind_of_queue", ["classic", "quorum"])
-def test_balanced_queues_are_spread_and_others_stay_with_their_client(start_cluster, kind_of_queue):
+def test_balanced_queues_are_spread_and_others_stay_with_their_client(start_cluster):
     cluster = start_cluster()
-    client, http = cluster[1].connect(), cluster[0].http
-    balanced = [client.queue(kind_of_queue, {"x-queue-leader-locator": "balanced"}) for _ in range(3)]
-    local = client.queue(kind_of_queue)
-    for queue in [*balanced, local]:
-        client.publish(queue, "m")
-    assert {http.get("queues", "/", queue)["node"] for queue in balanced} == {node.name for node in cluster}
-    assert http.get("queues", "/", local)["node"] == cluster[1].name
+    with closing(cluster[1].connect()) as client:
+        def place(kind, locator):
+            queue = client.queue(kind, {"x-queue-leader-locator": locator})
+            client.publish(queue, "m")
+            return cluster[0].http.get("queues", "/", queue)["node"]
+
+        for kind in ["classic", "quorum"]:
+            assert {place(kind, "balanced") for _ in range(3)} == {node.name for node in cluster}
+        assert place("classic", "client-local") == place("quorum", "client-local") == cluster[1].name
 
 
 def test_a_client_that_fails_over_gets_its_exclusive_queue_again_but_not_a_durable_one(start_cluster):

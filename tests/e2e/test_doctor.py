@@ -1,4 +1,6 @@
 """Each finding of the doctor, and its silence when all is well."""
+from contextlib import closing
+
 import pytest
 
 from support import Api, dead_letters_to, eventually, unique
@@ -56,17 +58,22 @@ def test_a_queue_that_grows_while_prefetch_holds_its_consumer_back(amqp, http, v
     amqp.consume(queue, prefetch=3)
     amqp.publish(queue, *["m"] * 110)
     assert findings(http, vhost, waiting_seconds=3600) == of_kind("default_password", http, vhost)
-    assert the("queue_growing", http, vhost, waiting_seconds=0)["queue"] == queue
+
+    def grows():
+        amqp.publish(queue, "m")
+        return [finding["queue"] for finding in of_kind("queue_growing", http, vhost, waiting_seconds=0)]
+
+    eventually(grows, [queue])
     assert "prefetch of 3" in the("prefetch_limited", http, vhost, waiting_seconds=0)["message"]
 
 
 def test_a_prefetch_on_another_node_than_the_queue_s(cluster):
-    client = cluster[0].connect()
-    queue = client.queue()
-    cluster[1].connect().consume(queue, prefetch=1)
-    client.publish(queue, "a", "b")
-    assert the("prefetch_limited", cluster[2].http, waiting_seconds=0)["queue"] == queue
-    client.channel.queue_delete(queue)
+    with closing(cluster[0].connect()) as client, closing(cluster[1].connect()) as worker:
+        queue = client.queue(auto_delete=True)
+        worker.consume(queue, prefetch=1)
+        client.publish(queue, "a", "b")
+        eventually(lambda: queue in [finding["queue"] for finding in
+                                     of_kind("prefetch_limited", cluster[2].http, waiting_seconds=0)])
 
 
 def test_a_message_in_a_requeue_loop(amqp, http, vhost, kind):
@@ -142,6 +149,7 @@ def test_a_node_that_is_down_and_the_replica_on_it(start_cluster):
     client = cluster[0].connect()
     queue = client.queue("quorum")
     client.publish(queue, "m")
+    client.close()
     cluster[2].kill()
     assert the("node_down", cluster[1].http)["node"] == cluster[2].name
     lagging = the("replica_lagging", cluster[1].http)

@@ -1,4 +1,6 @@
 """Browsing, moving, replaying, explaining and pausing, as docs/troubleshooting.md describes them."""
+from contextlib import closing
+
 import pika
 import pytest
 
@@ -66,7 +68,8 @@ def test_browsing_shows_a_message_and_leaves_no_trace(amqp, http, vhost, kind):
     eventually(lambda: amqp.ready(queue), 2)
     returned, fresh = next(pages(http, vhost, queue, truncate=3))
     assert (returned["payload"], returned["payload_bytes"], returned["redelivered"]) == ("ret", 8, True)
-    assert (fresh["payload"], fresh["routing_key"], fresh["properties"]) == ("ż", queue, {"headers": {"tenant": "acme"}})
+    assert (fresh["payload"], fresh["routing_key"]) == ("ż", queue)
+    assert fresh["properties"] == {"headers": {"tenant": "acme"}}
     assert [amqp.get(queue).method.redelivered for _ in range(2)] == [True, False]
 
 
@@ -176,16 +179,19 @@ def test_a_kill_in_the_middle_of_a_move_loses_nothing(start_broker, kind):
     assert set(found) == set(numbers)
 
 
-def test_a_transfer_is_followed_and_cancelled_through_other_nodes(start_cluster):
-    cluster = start_cluster()
-    source, destination = cluster[0].connect().queue(), cluster[2].connect().queue()
-    numbers = fill(cluster[0].connect(), source, 3000)
+def test_a_transfer_is_followed_and_cancelled_through_other_nodes(cluster):
+    first, last = cluster[0].connect(), cluster[2].connect()
+    source, destination = first.queue(), last.queue()
+    numbers = fill(first, source, 3000)
     transfer = cluster[1].http.post("queues", "/", source, "move", destination=destination)
     cluster[2].http.call("DELETE", "transfers", "/", transfer["id"])
     done = outcome(cluster[0].http, transfer)
     assert done["state"] == ("done" if done["moved"] == 3000 else "cancelled")
     assert payloads(cluster[1].http, "/", destination, count=1000) == numbers[:done["moved"]]
     assert payloads(cluster[2].http, "/", source, count=1000) == numbers[done["moved"]:]
+    for client, queue in [(first, source), (last, destination)]:
+        client.channel.queue_delete(queue)
+        client.close()
 
 
 @pytest.mark.parametrize("source, action, request_body, status, reason", [
@@ -237,14 +243,16 @@ def test_a_route_is_explained_step_by_step_and_nothing_is_published(amqp, http, 
     way = [("binding", outer, inner), ("alternate", inner, spare)]
     found = http.post("exchanges", vhost, outer, "explain", routing_key="order.paid", headers={"tenant": "acme"})
     assert (found["routed"], found["queues"], steps(found)) == (True, [queue], way + [("binding", spare, queue)])
-    assert found["steps"][0]["message"] == f"Exchange '{outer}' passes it to exchange '{inner}' by the binding 'order.*'."
+    words = found["steps"][0]["message"]
+    assert words == f"Exchange '{outer}' passes it to exchange '{inner}' by the binding 'order.*'."
     lost = http.post("exchanges", vhost, outer, "explain", routing_key="order.paid")
     assert (lost["routed"], steps(lost)) == (False, way + [("dead_end", spare, None)])
     assert amqp.ready(queue) == 0 and http.get("unroutable", vhost) == []
 
 
 def test_an_explanation_follows_a_delay_and_the_default_exchange(amqp, http, vhost):
-    exchange, queue = amqp.exchange("x-delayed-message", {"x-delayed-type": "direct", "alternate-exchange": ""}), amqp.queue()
+    exchange = amqp.exchange("x-delayed-message", {"x-delayed-type": "direct", "alternate-exchange": ""})
+    queue = amqp.queue()
     found = http.post("exchanges", vhost, exchange, "explain", routing_key=queue, headers={"x-delay": 5})
     assert steps(found) == [("delayed", exchange, None), ("alternate", exchange, ""), ("default", "", queue)]
 
@@ -252,7 +260,8 @@ def test_an_explanation_follows_a_delay_and_the_default_exchange(amqp, http, vho
 def test_unroutable_messages_are_counted_over_the_cluster(cluster):
     key = unique("key")
     for node in cluster:
-        node.connect().publish(key, "m", "m", exchange="amq.direct")
+        with closing(node.connect()) as client:
+            client.publish(key, "m", "m", exchange="amq.direct")
     [row] = [row for row in cluster[0].http.get("unroutable") if row["routing_key"] == key]
     assert (row["vhost"], row["exchange"], row["count"]) == ("/", "amq.direct", 6)
 
