@@ -133,6 +133,25 @@ def test_an_odd_name_reaches_its_queue_and_stays_text(connect, ctl, listed, vhos
     assert listed("list_queues", "-p", vhost) == []
 
 
+@pytest.mark.parametrize("command", ["queues", "exchanges", "bindings", "connections", "channels", "consumers",
+                                     "vhosts", "feature_flags", "deprecated_features"])
+def test_the_broker_fills_every_column_on_offer(connect, ctl, vhost, command):
+    client = connect(vhost=vhost)
+    client.channel.queue_bind(client.queue(exclusive=True, durable=False), "amq.fanout")
+    for kind in "classic", "quorum", "stream":
+        queue = client.queue(kind)
+        client.publish(queue, "1", "2")
+        client.consume(queue, prefetch=1, arguments={"x-stream-offset": "first"} if kind == "stream" else {}).next()
+    for noun in "policy", "operator_policy":
+        ctl(f"set_{noun}", "-p", vhost, "all", "", '{"max-length-bytes": 9999}')
+    ctl("set_policy", "-p", vhost, "--apply-to", "exchanges", "spare", "", '{"alternate-exchange": "spare"}')
+    ctl("update_vhost_metadata", vhost, "--description", "described")
+    offered = re.search(r"<column> +(.*?)\(default", ctl("help", f"list_{command}"), re.DOTALL)[1]
+    columns = {column for column in re.findall(r"\w+", offered) if not re.match("ssl_|peer_cert_|doc_url", column)}
+    listing = json.loads(ctl(f"list_{command}", "-p", vhost, *columns, "--formatter", "json"))
+    assert columns - {column for row in listing for column, value in row.items() if value != ""} == set()
+
+
 def test_bindings_channels_and_consumers_refer_to_each_other(connect, listed, vhost):
     client = connect(vhost=vhost)
     queue = client.bound_queue("amq.topic", "a.#")
@@ -313,7 +332,7 @@ def test_status_and_environment_describe_the_node(broker, ctl):
 
 def test_alarms_come_and_go_and_the_node_shuts_down(start_broker):
     broker = start_broker()
-    broker.ctl("set_disk_free_limit", "mem_relative", "1000000")
+    broker.ctl("set_disk_free_limit", "mem_relative", "1000")
     eventually(lambda: broker.try_ctl("check_local_alarms").returncode, 69)
     assert broker.ctl("-q", "alarms") == f"disk alarm on node {broker.name}\n"
     broker.ctl("set_disk_free_limit", "1KiB")
@@ -358,3 +377,31 @@ def test_replicas_are_removed_and_added(cluster, kind, status, add, delete):
     assert re.search(rf"^{cluster[0].name} +leader ", ctl(status, queue), re.MULTILINE)
     ctl("delete_queue", queue)
     client.close()
+
+
+def test_a_cluster_is_maintained_shrunk_and_grown(start_cluster):
+    cluster = start_cluster()
+    first, _, last = cluster
+    queue = first.connect().queue("quorum")
+
+    def status():
+        return json.loads(first.ctl("cluster_status", "--formatter", "json"))
+
+    def members():
+        return json.loads(first.ctl("list_queues", "members", "--formatter", "json"))[0]["members"]
+
+    first.ctl("-n", last.name, "drain")
+    eventually(lambda: status()["maintenance_status"][last.name], "marked for maintenance")
+    last.ctl("revive")
+    eventually(lambda: status()["maintenance_status"][last.name], "not under maintenance")
+    assert rows(first.ctl("-s", "shrink", last.name)) == [["/", queue, "2", "ok"]]
+    eventually(lambda: first.try_ctl("check_if_node_is_quorum_critical").returncode, 69)
+    assert first.ctl("-s", "grow", last.name, "even", "--errors-only") == ""
+    eventually(lambda: len(members()), 3)
+    leaders = json.loads(first.ctl("rebalance", "quorum", "--formatter", "json"))
+    assert sum(row["Number of quorum queues"] for row in leaders) == 1
+    first.ctl("-n", last.name, "shutdown")
+    last.await_exit()
+    eventually(lambda: last.name in status()["running_nodes"], False)
+    first.ctl("forget_cluster_node", last.name)
+    assert last.name not in status()["disk_nodes"]

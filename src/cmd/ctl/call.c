@@ -100,11 +100,15 @@ static bool connect_once(struct call *call) {
 
 /* RabbitMQ's exit statuses tell a missing user from a missing virtual host, and both from the
  * absence of what the command is about. */
-static int status_for_absence(const struct command *command, struct bytes reason) {
+static int status_for_refusal(const struct command *command, long code, struct bytes reason) {
+    if (code == 401 || code == 403)
+        return EX_NOPERM;
     if (bytes_starts_with(reason, BYTES("no user ")))
         return EX_NOUSER;
     if (bytes_starts_with(reason, BYTES("no vhost ")))
         return EX_DATAERR;
+    if (code != 404)
+        return code == 412 || code == 500 ? EX_SOFTWARE : EX_UNAVAILABLE;
     if (command->idempotent)
         return EX_OK;
     return command->status_if_absent != 0 ? command->status_if_absent : EX_DATAERR;
@@ -115,10 +119,7 @@ static bool judge_reply(struct call *call) {
     if (code / 100 == 2)
         return true;
     const char *reason = call_text(call, "reply.reason");
-    int status = code == 404                  ? status_for_absence(call->command, bytes_of(reason))
-                 : code == 401 || code == 403 ? EX_NOPERM
-                 : code == 412 || code == 500 ? EX_SOFTWARE
-                                              : EX_UNAVAILABLE;
+    int status = status_for_refusal(call->command, code, bytes_of(reason));
     if (status == EX_OK)
         return true;
     if (reason[0] == '\0')

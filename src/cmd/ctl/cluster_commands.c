@@ -116,7 +116,7 @@ static const struct command commands[] = {
      .banner = "Will wait for at least <count> nodes to join the cluster. Timeout: <timeout> seconds.",
      .run = run_await_online_nodes, .timeout_seconds = 300},
     {"join_cluster", NULL, "<member>",
-     .summary = "Erases this lone node's data and adds it to the cluster of name@host[:port]",
+     .summary = "Adds this lone node, which has no queues and drops its definitions, to the cluster of name@host[:port]",
      .banner = "Clustering node <node> with <member>", .request = "POST /api/cluster/join",
      .body = "{\"node\":<member>}", .run = run_join_cluster, .reached_node_only = true, .timeout_seconds = 300},
     {"forget_cluster_node", NULL, "<member>", .summary = "Removes a dead node from the cluster, with its replicas",

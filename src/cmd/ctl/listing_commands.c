@@ -36,10 +36,11 @@ static const struct command commands[] = {
      .banner = "Timeout: <timeout>.0 seconds ...\nListing queues for vhost <vhost> ...",
      .request = "GET /api/queues/<vhost>", .default_columns = "name messages", .run = run_list_queues,
      .columns = "name durable auto_delete arguments:table policy operator_policy effective_policy_definition "
-                "owner_pid=owner_pid_details.name:pid exclusive exclusive_consumer_tag messages_ready "
+                "owner_pid=owner_pid_details.name:pid exclusive messages_ready "
                 "messages_unacknowledged messages messages_persistent message_bytes message_bytes_ready "
-                "message_bytes_unacknowledged message_bytes_persistent head_message_timestamp consumers "
-                "consumer_utilisation consumer_capacity memory state type leader members online delivery_limit"},
+                "message_bytes_unacknowledged consumers "
+                "consumer_utilisation consumer_capacity memory state type leader members online delivery_limit "
+                "oldest_message_age_ms paused messages_delayed first_offset last_offset"},
     {"list_exchanges", "vhost", COLUMNS, .summary = "Lists exchanges",
      .banner = "Listing exchanges for vhost <vhost> ...",
      .request = "GET /api/exchanges/<vhost>", .default_columns = "name type",
@@ -65,7 +66,7 @@ static const struct command commands[] = {
      .banner = "Listing consumers in vhost <vhost> ...", .request = "GET /api/consumers/<vhost>",
      .default_columns = "queue_name channel_pid consumer_tag ack_required prefetch_count active arguments",
      .columns = "queue_name=queue.name channel_pid=channel_details.name:pid consumer_tag ack_required "
-                "prefetch_count active activity_status arguments:table"},
+                "prefetch_count active activity_status arguments:table offset offset_lag"},
     {"list_feature_flags", NULL, COLUMNS, .summary = "Lists feature flags", .banner = "Listing feature flags ...",
      .request = "GET /api/feature-flags", .default_columns = "name state",
      .columns = "name state stability provided_by desc doc_url"},

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #define PUT_USER "PUT /api/users/<username>"
+#define CHANGES_USER .request = PUT_USER, .header = MUST_EXIST, .status_if_absent = EX_NOUSER
 #define USER_LIMIT "/api/user-limits/<username>/<limit_type>"
 #define PERMISSIONS "/api/permissions/<vhost>/<username>"
 #define PATTERNS "{\"configure\":<conf>,\"write\":<write>,\"read\":<read>}"
@@ -100,10 +101,10 @@ static const struct command commands[] = {
     {"delete_user", NULL, "<username>", .summary = "Deletes a user, and closes their connections",
      .banner = "Deleting user \"<username>\" ...", .request = "DELETE /api/users/<username>", .run = run_delete_user},
     {"change_password", NULL, "<username> [<password>]", .summary = "Changes a user's password",
-     .banner = "Changing password for user \"<username>\" ...", .request = PUT_USER, .header = MUST_EXIST,
+     .banner = "Changing password for user \"<username>\" ...", CHANGES_USER,
      .body = "{\"password\":<password>}", .run = run_with_password},
     {"clear_password", NULL, "<username>", .summary = "Stops a user from logging in with a password",
-     .banner = "Clearing password for user \"<username>\" ...", .request = PUT_USER, .header = MUST_EXIST,
+     .banner = "Clearing password for user \"<username>\" ...", CHANGES_USER,
      .body = "{\"password_hash\":\"\"}"},
     {"authenticate_user", NULL, "<username> [<password>]", .summary = "Fails unless a password is right",
      .banner = "Authenticating user \"<username>\" ...", .request = "POST /api/auth/check",
@@ -112,7 +113,7 @@ static const struct command commands[] = {
      .banner = "Will hash the password", .request = "GET /api/auth/hash_password/<password>",
      .done = "<reply.ok>", .run = run_with_password},
     {"set_user_tags", NULL, "<username> [<tag>...]", .summary = "Replaces a user's tags",
-     .banner = "Setting tags for user \"<username>\" to <tag> ...", .request = PUT_USER, .header = MUST_EXIST,
+     .banner = "Setting tags for user \"<username>\" to <tag> ...", CHANGES_USER,
      .body = "{\"tags\":<tag>}"},
 
     {"list_permissions", "vhost", .summary = "Lists the permissions in a virtual host",
