@@ -26,11 +26,13 @@ class BenchError(Exception):
 
 
 def wait_until(condition: Callable[[], bool], what: str, pause_seconds: float = 0.001) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    """Asks less often as time passes, so that a slow broker is not slowed further, and is timed to 1%."""
+    began = time.monotonic()
     while not condition():
-        if time.monotonic() > deadline:
+        waited = time.monotonic() - began
+        if waited > PATIENCE_SECONDS:
             raise BenchError(f"waited {PATIENCE_SECONDS} s for {what}")
-        time.sleep(pause_seconds)
+        time.sleep(max(pause_seconds, waited / 100))
 
 
 def accepts(port: int) -> bool:
