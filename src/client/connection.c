@@ -69,6 +69,8 @@ static void withdraw(struct connection *connection) {
 
 void connection_free(struct connection *connection) {
     struct amqp_server *server = connection->server;
+    if (connection->state == CONNECTION_RELEASING)
+        socket_send(connection->socket, buffer_bytes(&connection->farewell));
     enter(connection, CONNECTION_GONE);
     withdraw(connection);
     while (connection->channel_count > 0)

@@ -4,13 +4,9 @@
  * gathered as a record, which a large one's queues then share without another copy. */
 #include "amqp/admission.h"
 #include "amqp/table.h"
-#include "base/numbers.h"
 #include "client/channel.h"
 
 #include <inttypes.h>
-
-/* A smaller record is better copied into a batch with others. */
-static const size_t SMALLEST_SHARED_RECORD = 32 * KIB;
 
 struct arrival {
     struct basic_publish publish; /* points into `names` */
@@ -251,12 +247,10 @@ static bool publish_arrival(struct channel *channel, struct error *err) {
     struct slice record = buffer_take(&channel->arrival->record);
     publish_abandon(channel);
 
-    struct message message = {0};
+    struct message message = {.record = record};
     struct cursor cursor = cursor_over(record.bytes);
     read_message(&cursor, &message);
     message_rescan(&message);
-    if (record.bytes.len >= SMALLEST_SHARED_RECORD)
-        message.record = record;
     bool ok = publish_message(channel, &message, mandatory, err);
     slice_release(&record);
     return ok;

@@ -5,7 +5,7 @@
 #include "os/os.h"
 
 /* How long clients get to answer when all connections are closed. */
-enum { CLOSE_ALL_PATIENCE_MS = 1500 };
+enum { CLOSE_ALL_PATIENCE_MS = 300 };
 
 static void fail_all(struct list *connections, size_t member_offset, const struct error *err) {
     for (struct list_node *node = list_first(connections), *next; node != NULL; node = next) {

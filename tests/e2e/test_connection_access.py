@@ -173,7 +173,8 @@ def test_an_alarm_blocks_a_publisher_while_a_consumer_drains(start_broker, dial)
 ])
 def test_external_logs_in_as_the_name_in_the_certificate(new_broker, authority, conf, user):
     broker = new_broker(authority.settings(authority.issue("server")) | conf | {
-        "ssl_options.verify": "verify_peer", "auth_mechanisms.1": "EXTERNAL"})
+        "ssl_options.verify": "verify_peer", "ssl_options.fail_if_no_peer_cert": False,
+        "auth_mechanisms.1": "EXTERNAL"})
     port = broker.ports.take()
     broker.conf["listeners.ssl.1"] = f"{broker.host}:{port}"
     broker.start()

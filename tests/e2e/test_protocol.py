@@ -103,14 +103,13 @@ def test_a_handshake_that_stalls_is_cut_off(start_broker, dial):
 def test_heartbeats_are_sent_and_a_silent_client_loses_what_it_held(dial, amqp):
     queue = amqp.queue()
     amqp.publish(queue, "job")
-    wire = dial().open(heartbeat=1)
+    beating, wire = dial().open(heartbeat=1), dial().open(heartbeat=1)
     wire.call(1, spec.Basic.Get(queue=queue), spec.Basic.GetOk)
     wire.read_content()
-    for _ in range(5):  # longer than the timeout
-        assert isinstance(wire.read(), pika.frame.Heartbeat)
-        wire.write(frame(HEARTBEAT, 0))
-    assert amqp.ready(queue) == 0
-    assert all(isinstance(each, pika.frame.Heartbeat) for each in iter(wire.read, None))
+    for heard in iter(wire.read, None):
+        assert isinstance(heard, pika.frame.Heartbeat)
+        beating.write(frame(HEARTBEAT, 0))
+    beating.call(1, spec.Basic.Qos(), spec.Basic.QosOk)
     eventually(lambda: amqp.drain(queue), ["job"])
 
 
