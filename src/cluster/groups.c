@@ -32,17 +32,19 @@ static void take_resignation(struct group *group, const struct note *note) {
 
 static void receive_from_leader(struct group *group, uint32_t from, const struct note *note) {
     uint64_t term = group->raft.current_term;
+    bool is_ours = from == group->leader && note->term == term;
     if (note->term < term) /* it is deposed, and may not know */
         group_send_when_durable(group, from,
                                 (struct note){.type = NOTE_ACK, .term = term, .rejected = 1});
     else if (note->type == NOTE_APPEND)
         follower_append(group, from, *note);
-    else if (from != group->leader || note->term != term)
-        return;
-    else if (note->type == NOTE_RESIGN)
+    else if (is_ours && note->type == NOTE_RESIGN)
         take_resignation(group, note);
-    else
+    else if (is_ours)
         copy_receive(group, note);
+    else if (note->type ==
+             NOTE_COPY_BEGIN) /* it must probe first, or would wait for acks in vain */
+        groups_send(group, from, (struct note){.type = NOTE_PRESENT});
 }
 
 static void receive_from_follower(struct group *group, uint32_t from, const struct note *note) {
@@ -54,8 +56,7 @@ static void receive_from_follower(struct group *group, uint32_t from, const stru
         leader_acked(group, from, note);
     else if (group->reign != NULL)
         leader_restart_feed(group, from);
-    else if (from == group->leader) /* it has opened its replica anew */
-        group_set_leader(group, 0);
+
     else if (engine_is_in_pre_vote(group) && !group->candidacy.has_yielded)
         election_hurry(group); /* it was not there to hear us */
 }

@@ -258,9 +258,19 @@ static void on_frame(void *ctx, const struct line_frame *frame) {
         link_drop(ctx, "it broke the cluster protocol");
 }
 
+/* While we were getting through, as after a partition, the peer may have reached us. */
 static void on_control_proven(void *ctx) {
-    if (is_dialer(ctx))
-        send_hello(ctx);
+    struct peer_link *link = ctx;
+    if (!is_dialer(link))
+        return;
+    for (struct peer_link *other = peer_links_first(link->peers); other != NULL;
+         other = peer_links_next(other)) {
+        if (strcmp(other->node.name, link->dialed.name) == 0) {
+            link_free(link);
+            return;
+        }
+    }
+    send_hello(link);
 }
 
 static void on_bulk_proven(void *ctx) {
