@@ -1,0 +1,126 @@
+"""A flipped bit, a truncated file or a missing file, in each kind of file."""
+import pytest
+
+from support import eventually
+from traffic import KINDS, Flow, numbered
+
+MESSAGES, SIZE, WINDOW = 1500, 20_000, 10
+PER_SEGMENT = (8 << 20) // SIZE + 2 * WINDOW
+
+
+def flip(path, offset):
+    with path.open("r+b") as file:
+        file.seek(offset)
+        byte = file.read(1)[0]
+        file.seek(offset)
+        file.write(bytes([byte ^ 4]))
+
+
+def cut(path, offset):
+    with path.open("r+b") as file:
+        file.truncate(offset)
+
+
+def remove(path, _offset):
+    path.unlink()
+
+
+each_harm = pytest.mark.parametrize("harm", [flip, cut, remove])
+each_kind = pytest.mark.parametrize("kind", KINDS)
+
+
+def filled(nodes, kind):
+    return Flow(nodes, kind, sizes=[SIZE], window=WINDOW, limit=MESSAGES).fill()
+
+
+def place_of(node, number):
+    """The segment that holds a message, and the offset."""
+    start = numbered(number, SIZE)[:100]
+    return next((path, offset) for path in (node.data_dir / "logs").glob("*.segment")
+                if (offset := path.read_bytes().find(start)) >= 0)
+
+
+def snapshot_of(node, number):
+    """The snapshot of the queue that holds a message."""
+    log = place_of(node, number)[0].name.split("-")[0]
+    return next((node.data_dir / "logs").glob(f"{log}-*.snapshot"))
+
+
+@each_harm
+@each_kind
+def test_a_lone_node_names_a_damaged_segment_and_delivers_the_rest(start_broker, kind, harm):
+    node = start_broker()
+    flow, bystander = filled([node], kind), Flow([node], kind, sizes=[50], limit=100).fill()
+    node.stop()
+    path, offset = place_of(node, MESSAGES // 2)
+    harm(path, offset)
+    node.start()
+    lost = flow.finish()
+    assert MESSAGES // 2 in lost and len(lost) <= (WINDOW if harm is flip else PER_SEGMENT)
+    assert f"damaged file: {path}" in node.log()
+    assert bystander.finish() == []
+    if kind != "stream":
+        eventually(lambda: node.connect().ready(flow.queue), 0)
+    node.connect().publish(flow.queue, "it still takes messages", delivery_mode=2)
+
+
+@each_harm
+@each_kind
+def test_a_lone_node_rebuilds_a_queue_whose_snapshot_is_damaged(start_broker, kind, harm):
+    node = start_broker()
+    flow = filled([node], kind)
+    node.stop()
+    path = snapshot_of(node, 1)
+    harm(path, path.stat().st_size // 2)
+    node.start()
+    assert flow.finish() == []
+    assert f"damaged file: {path}" in node.log()
+
+
+@each_harm
+@pytest.mark.parametrize("name", ["manifest-0", "manifest-1", "journal-0", "journal-1"])
+def test_a_lone_node_loses_nothing_with_a_manifest_or_journal(start_broker, name, harm):
+    node = start_broker()
+    flows = [Flow([node], kind, limit=200).fill() for kind in KINDS]
+    node.kill()
+    path = node.data_dir / name
+    harm(path, 4096 + 10 if name.startswith("journal") else 30)
+    node.start()
+    assert [flow.finish() for flow in flows] == [[]] * len(flows)
+    assert str(path) in node.log() or (name, harm) == ("journal-1", flip)  # which holds no commit yet
+
+
+@each_harm
+@pytest.mark.parametrize("target", ["segment", "snapshot"])
+@pytest.mark.parametrize("kind", ["quorum", "stream"])
+def test_a_replica_repairs_itself_and_never_leads_with_a_hole(start_cluster, kind, target, harm):
+    cluster = start_cluster()
+    hurt, witness, absent = cluster
+    flow = filled([hurt], kind)
+    for node in cluster:
+        eventually(lambda: any(numbered(MESSAGES, SIZE) in path.read_bytes()
+                               for path in (node.data_dir / "logs").glob("*.segment")))
+    for node in cluster:
+        node.stop()
+    path, offset = place_of(hurt, MESSAGES // 2) if target == "segment" else (snapshot_of(hurt, 1), 50)
+    harm(path, offset)
+
+    for node in [hurt.launch(), witness.launch()]:
+        node.await_serving()
+    assert flow.finish() == []
+    hurt.connect().publish(flow.queue, "a majority has this only once the replica is whole", delivery_mode=2)
+    assert harm is flip or f"damaged file: {path}" in hurt.log()  # a flip shows only where it is read
+
+
+@each_harm
+def test_a_replica_that_lost_commits_catches_up(start_cluster, harm):
+    cluster = start_cluster()
+    hurt, witness, absent = cluster
+    flow = Flow([hurt], "quorum", limit=200).fill()
+    hurt.kill()
+    harm(hurt.data_dir / "journal-0", 4096 + 10)
+    hurt.start()
+    assert "damaged file" in hurt.log()
+    assert flow.finish() == []
+    absent.stop()
+    hurt.connect().publish(flow.queue, "a majority has this only once the replica is whole", delivery_mode=2)
