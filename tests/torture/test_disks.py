@@ -37,6 +37,7 @@ def test_a_stream_on_a_full_disk_can_be_read_and_deleted(new_broker):
         eventually(lambda: flow.publisher.blocked)
         assert flow.finish() == []
     node.connect().channel.queue_delete(flow.queue)
+    eventually(lambda: "has room again" in node.log())
     assert Flow([node], "stream", limit=1000).fill().finish() == []
 
 
