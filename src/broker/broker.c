@@ -174,6 +174,7 @@ const struct broker_options *broker_parts(const struct broker *broker) {
 }
 
 void broker_stop(struct broker *broker) {
+    broker->stopping = true;
     catalog_for_each_linked (struct queue_def, def, &broker->parts.catalog->queues, in_catalog) {
         const struct resident *resident = def->attachment;
         if (resident != NULL && resident->queue != NULL)

@@ -34,7 +34,8 @@ struct broker *broker_new(const struct broker_options *options);
  * the logs that it does not. */
 void broker_start(struct broker *broker);
 const struct broker_options *broker_parts(const struct broker *broker);
-/* For a clean stop, after every session is closed: run the loop until broker_is_stopped. */
+/* For a clean stop: call this, close every session, and run the loop until broker_is_stopped. The
+ * consumers that leave then count neither as failures nor towards a queue's deletion. */
 void broker_stop(struct broker *broker);
 bool broker_is_stopped(const struct broker *broker);
 void broker_free(struct broker **broker); /* before the groups and the store are closed */

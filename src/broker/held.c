@@ -190,7 +190,8 @@ void session_rollback_staged(struct session *session) {
 void held_return_all(struct session *session) {
     for (size_t i = 0; i < session->held.count; i++)
         if (held_at(session, i)->subscription != NULL)
-            settle(session, held_at(session, i), SETTLE_REQUEUE_FAILED);
+            settle(session, held_at(session, i),
+                   session->broker->stopping ? SETTLE_REQUEUE : SETTLE_REQUEUE_FAILED);
     ring_free(&session->held);
     ring_free(&session->staged);
     timer_stop(session->broker->loop, &session->timeout);

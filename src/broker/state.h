@@ -26,7 +26,7 @@ struct broker {
     struct broker_options parts;
     struct loop *loop;
     uint32_t self;
-    bool started;
+    bool started, stopping;
     struct queue_host host;
     struct catalog_observer observer;
 

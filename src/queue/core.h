@@ -19,6 +19,7 @@ struct origin {
     uint64_t incarnation, attachment;
     struct ring inbox;       /* struct letter: its mail, in order, until each can be handled */
     struct id_map consumers; /* struct consumer */
+    size_t reclaimed_bytes;  /* of the MAIL_RECLAIM that waits at the head of the inbox */
 };
 
 struct letter {
@@ -130,6 +131,11 @@ static inline void queue_wake(struct queue *queue) {
 static inline void queue_wake_at(struct queue *queue, uint64_t wall_ms) {
     if (wall_ms < queue->wake_ms)
         queue->wake_ms = wall_ms;
+}
+
+/* The same for a time on the loop's own clock, which no one can set. */
+static inline void queue_wake_at_loop_time(struct queue *queue, uint64_t now_ms) {
+    queue_wake_at(queue, queue->loop->wall_ms + now_ms - queue->loop->now_ms);
 }
 
 /* Work is counted in bytes, and a step costs at least this many. */

@@ -2,6 +2,7 @@
  * each waiting message, 16 bytes, and hands those that are due to the courier. */
 #include "queue/page.h"
 
+#include "amqp/properties.h"
 #include "base/heap.h"
 #include "base/numbers.h"
 #include "catalog/route.h"
@@ -94,7 +95,8 @@ static uint64_t due_ms_of(const struct batch *batch, struct bytes record) {
     struct cursor in = cursor_over(record);
     struct message message;
     read_message(&in, &message);
-    return add_saturating(batch->enqueued_ms, (uint64_t)route_delay_ms(message.properties));
+    return add_saturating(batch->enqueued_ms,
+                          (uint64_t)route_delay_ms(properties_headers(message.properties)));
 }
 
 static void apply_batch(struct queue *queue, uint64_t index, const struct batch *batch,

@@ -26,7 +26,7 @@ struct fifo {
     /* fifo_settle.c: after a failover, nodes that have yet to say what they hold. */
     uint32_t *awaited_nodes;
     size_t awaited_count;
-    uint64_t awaited_until_ms; /* wall time */
+    uint64_t awaited_until_ms;
 
     uint32_t most_returns;
     uint64_t most_returns_ms;

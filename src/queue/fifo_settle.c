@@ -143,12 +143,12 @@ void fifo_await_holders(struct fifo *fifo) {
         return;
     fifo->awaited_nodes = memory_alloc(CLUSTER_NODES_MAX * sizeof *fifo->awaited_nodes);
     fifo->awaited_count = queue->host->live_nodes(queue->host, fifo->awaited_nodes);
-    fifo->awaited_until_ms = queue->loop->wall_ms + HOLDERS_GRACE_MS;
+    fifo->awaited_until_ms = queue->loop->now_ms + HOLDERS_GRACE_MS;
 }
 
 void fifo_check_holders(struct fifo *fifo) {
-    if (fifo->awaited_count > 0 && fifo->queue->loop->wall_ms < fifo->awaited_until_ms) {
-        queue_wake_at(fifo->queue, fifo->awaited_until_ms);
+    if (fifo->awaited_count > 0 && fifo->queue->loop->now_ms < fifo->awaited_until_ms) {
+        queue_wake_at_loop_time(fifo->queue, fifo->awaited_until_ms);
     } else if (fifo->awaited_nodes != NULL) {
         free(fifo->awaited_nodes);
         fifo->awaited_nodes = NULL;
@@ -168,10 +168,14 @@ void fifo_node_left(struct queue *queue, uint32_t node) {
 bool fifo_reclaim(struct fifo *fifo, struct origin *origin, const struct mail *mail) {
     struct settled_run run;
     struct open_entry *entry;
-    struct cursor in = cursor_over(mail->payload.bytes);
-    while (cursor_has_more(&in) && read_settled_run(&in, &run))
+    /* Goes on where it had to wait: entries that are read in vain may not all fit the cache. */
+    struct cursor in = cursor_over(bytes_skip(mail->payload.bytes, origin->reclaimed_bytes));
+    while (cursor_has_more(&in) && read_settled_run(&in, &run)) {
         if (fifo_entry(fifo, message_index(run.first_id), &entry) == FOUND_LATER)
             return false;
+        origin->reclaimed_bytes = mail->payload.bytes.len - in.rest.len;
+    }
+    origin->reclaimed_bytes = 0;
 
     fifo_node_left(fifo->queue, origin->node);
     struct mark held = {.state = SLOT_OUT, .detail = origin->node};

@@ -44,8 +44,10 @@ static void ask_for_deletion(struct queue *queue) {
     queue_post(queue, queue->host->node, (struct mail){.kind = MAIL_UNUSED});
 }
 
+/* A stop is not a disuse: the consumers did not choose to leave. */
 static bool is_abandoned(const struct queue *queue) {
-    return queue->def->auto_delete && queue->had_consumer && queue->consumers.count == 0;
+    return queue->def->auto_delete && queue->had_consumer && queue->consumers.count == 0 &&
+           !queue->stopping;
 }
 
 void lifetime_consumer_left(struct queue *queue) {
@@ -55,7 +57,6 @@ void lifetime_consumer_left(struct queue *queue) {
         ask_for_deletion(queue);
 }
 
-/* A stop is not the start of a disuse: the consumers did not choose to leave. */
 static void go_idle(struct queue *queue) {
     uint64_t idle_at_ms = queue->used_ms + IDLE_AFTER_MS;
     if (!queue->stopping && queue->loop->wall_ms < idle_at_ms) {
@@ -89,5 +90,5 @@ void lifetime_work(struct queue *queue) {
             queue_wake_at(queue, ends_ms);
     }
     if (lifetime_is_retired(queue))
-        queue_wake_at(queue, queue->loop->wall_ms + queue->retired_until_ms - queue->loop->now_ms);
+        queue_wake_at_loop_time(queue, queue->retired_until_ms);
 }

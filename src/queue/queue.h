@@ -37,7 +37,8 @@ void queue_receive(struct queue *queue, struct mail *mail); /* takes its payload
 void queue_definition_changed(struct queue *queue);
 void queue_node_down(struct queue *queue, uint32_t node);
 
-/* Records that deliveries have ended, so that a clean restart marks nothing as redelivered. */
+/* The node is about to stop. Once its consumers have left, the queue records that deliveries have
+ * ended, so that a restart marks no others as redelivered. */
 void queue_stop(struct queue *queue);
 bool queue_is_stopped(const struct queue *queue);
 

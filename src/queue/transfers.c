@@ -26,8 +26,8 @@ static void retry_if_due(struct transfers *transfers, struct queue *queue) {
         return;
     /* The pause grows with their number, so that a missing target never costs much. */
     uint64_t due_ms = transfers->retry_ms + transfers->failed.count / RETRIES_PER_MS;
-    if (queue->loop->wall_ms < due_ms) {
-        queue_wake_at(queue, due_ms);
+    if (queue->loop->now_ms < due_ms) {
+        queue_wake_at_loop_time(queue, due_ms);
         return;
     }
     for (size_t i = 0; i < transfers->waiting.count; i++)
@@ -72,7 +72,7 @@ bool transfers_finish(struct transfers *transfers, struct queue *queue, const st
     if (!(mail->flags & MAIL_FAILED))
         return true;
     if (transfers->failed.count == 0)
-        transfers->retry_ms = queue->loop->wall_ms + RETRY_AFTER_MS;
+        transfers->retry_ms = queue->loop->now_ms + RETRY_AFTER_MS;
     push_id(&transfers->failed, mail->position);
     return false;
 }

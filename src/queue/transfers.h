@@ -8,7 +8,7 @@
 struct transfers {
     struct ring waiting, failed; /* uint64_t ids */
     uint64_t bytes_under_way;
-    uint64_t retry_ms; /* wall time at which the failed ones wait again */
+    uint64_t retry_ms; /* when the failed ones wait again */
 };
 
 void transfers_add(struct transfers *transfers, uint64_t id);
