@@ -265,7 +265,10 @@ static bool import_queue(struct draft *draft) {
  * wrote, the same thing is a mistake. */
 static bool is_left_over(struct import *import, const struct catalog_command *binding) {
     struct queue_key key = queue_key(binding->vhost, binding->destination);
-    return !binding->to_exchange &&
+    bool has_vhost = catalog_find_vhost(import->draft.node->catalog, binding->vhost) != NULL ||
+                     json_object_getn(import->queue_types, (const char *)binding->vhost.data,
+                                      binding->vhost.len) != NULL;
+    return has_vhost && !binding->to_exchange &&
            (is_reserved(binding->destination) ||
             json_object_get(import->document, "rabbitmq_version") != NULL) &&
            json_object_getn(import->queues, (const char *)key.bytes, key.len) == NULL &&
@@ -393,6 +396,22 @@ static void import_slice(struct request *req, void *ctx) {
         import->pending = catalog_import_submit(catalog, &import->commands, applied, import);
 }
 
+/* So that a misspelt section, or one that an import into a vhost leaves out, is not lost unseen. */
+static void note_unread_sections(struct import *import) {
+    const char *key;
+    json_t *entries;
+    json_object_foreach(import->document, key, entries) {
+        bool is_read = json_array_size(entries) == 0;
+        for (uint32_t section = 0; section < SECTION_COUNT; section++)
+            is_read = is_read || entries == entries_of(import, section);
+        if (!is_read && json_array_size(import->report.skipped) < MAX_SENTENCES)
+            json_array_append_new(
+                import->report.skipped,
+                json_sprintf("section '%s': skipped, as %s has none such", key,
+                             import->vhost != NULL ? "a vhost" : "a definitions file"));
+    }
+}
+
 static void cancel_import(void *ctx) {
     struct import *import = ctx;
     catalog_cancel(&import->pending);
@@ -424,5 +443,6 @@ void import_definitions(struct request *req, json_t *document, struct bytes vhos
         .ctx = ctx};
     request_on_close(req, cancel_import, import);
     request_on_end(req, free_import, import);
+    note_unread_sections(import);
     import_slice(req, import);
 }

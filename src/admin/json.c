@@ -276,6 +276,9 @@ int64_t json_require_int(struct json_reader *r, const char *key) {
     const json_t *value = member(r, key);
     if (json_is_integer(value))
         return json_integer_value(value);
+    double real = json_real_value(value); /* YAML tools turn 5 into 5.0 */
+    if (json_is_real(value) && fabs(real) < 0x1p53 && real == floor(real))
+        return (int64_t)real;
     struct bytes text = json_bytes(value);
     bool negative = bytes_starts_with(text, bytes_of("-"));
     uint64_t size;

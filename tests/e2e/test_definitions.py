@@ -89,6 +89,7 @@ def test_an_import_says_what_differs_and_keeps_existing_queues(http):
     ("queues", {"vhost": "shop", "name": "q" * 256}, "255 bytes"),
     ("queues", "q", "object"),
     ("bindings", {"vhost": "shop", "source": "gone", "destination": "mail", "destination_type": "queue"}, "gone"),
+    ("bindings", {"vhost": "SHOP", "source": "events", "destination": "mail", "destination_type": "queue"}, "SHOP"),
 ])
 def test_one_bad_entry_is_named_and_nothing_is_imported(http, section, entry, cause):
     document = json.loads(NEW.read_text())
@@ -104,6 +105,13 @@ def test_a_binding_to_a_missing_queue_is_a_mistake_unless_a_broker_wrote_the_fil
     binding = {"vhost": vhost, "source": "amq.direct", "destination": "private", "destination_type": "queue"}
     assert send(http, json.dumps({"bindings": [binding]})).status_code == 400
     assert len(send(http, json.dumps({"rabbitmq_version": "3.13.7", "bindings": [binding]})).json()["skipped"]) == 1
+
+
+def test_sections_that_are_not_read_are_named(http, vhost):
+    assert http.post("definitions", queue=[{"name": "q"}], plugins=[])["skipped"] == [
+        "section 'queue': skipped, as a definitions file has none such"]
+    assert http.post("definitions", vhost, users=[{"name": "shop-app"}])["skipped"] == [
+        "section 'users': skipped, as a vhost has none such"]
 
 
 def test_bad_json_is_reported_by_line_and_column(http):

@@ -60,7 +60,7 @@ def test_a_put_changes_only_the_members_that_it_gives(connect, http, vhost):
 
 
 def test_limits_are_also_parameters(http, vhost):
-    http.put("vhost-limits", vhost, "max-queues", value=1)
+    http.put("vhost-limits", vhost, "max-queues", value=1.0)
     http.put("vhost-limits", vhost, "max-connections", value=2)
     http.call("DELETE", "vhost-limits", vhost, "max-connections")
     assert http.get("vhost-limits", vhost) == [{"vhost": vhost, "value": {"max-queues": 1}}]
