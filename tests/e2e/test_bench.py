@@ -102,15 +102,15 @@ class FaultyLink:
         with self.listener, self.listener.accept()[0] as client, \
                 socket.create_connection((broker.host, broker.port)) as server, suppress(OSError):
             threading.Thread(target=self.copy, args=(client, server), daemon=True).start()
-            frames, bodies = self.frames(server), []
+            frames, heads, bodies = self.frames(server), [], []
             for frame in frames:
                 if frame[7:11] != struct.pack(">HH", 60, 60):
                     client.sendall(frame)
                     continue
-                head = frame + next(frames)
+                heads.append(frame + next(frames))
                 bodies.append(next(frames))
                 if len(bodies) == count:
-                    client.sendall(b"".join(head + body for body in fault(bodies)))
+                    client.sendall(b"".join(head + body for head, body in zip(heads, fault(bodies))))
 
     @staticmethod
     def frames(connection):
@@ -127,18 +127,23 @@ class FaultyLink:
 
 
 @pytest.mark.parametrize("fault, finding", [
-    (lambda bodies: bodies[:1] + bodies[2:], "lost"),
     (lambda bodies: bodies[::-1], "out_of_order"),
     (lambda bodies: bodies[:1] * 2 + bodies[2:], "duplicated"),
     (lambda bodies: [body[:-2] + bytes([body[-2] ^ 1]) + body[-1:] for body in bodies], "damaged"),
 ], ids=lambda value: value if isinstance(value, str) else "")
 def test_a_faulty_broker_is_caught(broker, url, vhost, fault, finding):
     link = FaultyLink(broker, 4, fault)
-    timeout = 2 if finding == "lost" else PATIENCE
-    done = try_bench(url, f"--messages 4 --size 32 --timeout {timeout}"
-                          f" --consumer-uri amqp://127.0.0.1:{link.port}/{vhost}")
+    done = try_bench(url, f"--messages 4 --size 32 --consumer-uri amqp://127.0.0.1:{link.port}/{vhost}")
     assert done.returncode == 1, done.stderr
     assert json.loads(done.stdout)[finding] > 0
+
+
+def test_a_gap_in_a_backlog_is_a_loss(broker, url, vhost):
+    bench(url, "--queue backlog --consumers 0 --confirms 4 --messages 4")
+    link = FaultyLink(broker, 4, lambda bodies: bodies[:1] + bodies[2:])
+    done = try_bench(url, f"--queue backlog --producers 0 --messages 3"
+                          f" --consumer-uri amqp://127.0.0.1:{link.port}/{vhost}")
+    assert (done.returncode, verdict(json.loads(done.stdout))) == (1, CLEAN | {"lost": 1})
 
 
 def test_amqps_verifies_the_broker(new_broker, authority):

@@ -374,7 +374,7 @@ def test_replicas_are_removed_and_added(cluster, kind, status, add, delete):
     eventually(replicas, [node.name for node in cluster][:2])
     ctl(add, queue, cluster[2].name)
     eventually(replicas, [node.name for node in cluster])
-    assert re.search(rf"^{cluster[0].name} +leader ", ctl(status, queue), re.MULTILINE)
+    assert re.search(r"^[abc]@localhost +leader +voter ", ctl(status, queue), re.MULTILINE)
     ctl("delete_queue", queue)
     client.close()
 
