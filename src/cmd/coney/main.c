@@ -48,10 +48,10 @@ static int parse_flags(int argc, char **argv, const char *default_data_dir, stru
                                             {"help", no_argument, NULL, 'h'},
                                             {0}};
     *flags = (struct flags){.data_dir = default_data_dir, .node = "coney"};
-    for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
+    for (int option, configs = 0; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
         switch (option) {
         case 'c':
-            if (flags->config != NULL)
+            if (++configs > 1)
                 return usage_error("--config may be given once, but may name a directory");
             flags->config = optarg;
             break;
