@@ -92,7 +92,7 @@ struct queue {
     bool changes_awaited;   /* something waits for their commit */
     uint64_t changes_index; /* of the last that were */
     uint64_t churn_bytes;   /* appended and freed since the last snapshot */
-    uint64_t snapshot_bytes;
+    uint64_t snapshot_index, snapshot_bytes;
 
     /* enqueue.c */
     struct sender *senders;
@@ -173,6 +173,8 @@ bool replica_is_current(const struct queue *queue); /* false once a reset is due
 void replica_flush(struct queue *queue);            /* appends queue->changes */
 void replica_maybe_snapshot(struct queue *queue);
 void replica_count_churn(struct queue *queue, uint64_t bytes, bool durable);
+/* The machine no longer needs that much of the entry at that index. */
+void replica_count_freed(struct queue *queue, uint64_t index, uint64_t bytes, bool durable);
 void replica_request_snapshot(struct queue *queue);
 
 /* enqueue.c */

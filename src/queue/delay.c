@@ -117,7 +117,7 @@ static void release_through(struct queue *queue, struct heap_item last) {
 static void forget(struct queue *queue, uint64_t id) {
     struct delay *delay = queue->state;
     free(id_map_remove(&delay->released, id));
-    replica_count_churn(queue, 0, true);
+    replica_count_freed(queue, message_index(id), 0, true);
 }
 
 static void apply_changes(struct queue *queue, struct cursor *changes) {

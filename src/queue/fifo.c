@@ -6,7 +6,7 @@
 static void on_released(struct backlog *backlog, const struct open_entry *entry) {
     struct queue *queue = container_of(backlog, struct fifo, backlog)->queue;
     log_forget(queue->log, entry->index);
-    replica_count_churn(queue, entry->record_bytes, entry->flags & BATCH_DURABLE);
+    replica_count_freed(queue, entry->index, entry->record_bytes, entry->flags & BATCH_DURABLE);
 }
 
 static void create(struct queue *queue) {

@@ -94,7 +94,7 @@ static void restore(struct queue *queue) {
     if (result == LOG_LOADING)
         return;
     if (result == LOG_FOUND && (snapshot.index == 0 || restore_from(queue, snapshot.state.bytes))) {
-        queue->applied = snapshot.index;
+        queue->applied = queue->snapshot_index = snapshot.index;
         queue->snapshot_bytes = snapshot.state.bytes.len;
     } else {
         /* Whatever entries are left still say which messages there are. */
@@ -194,6 +194,14 @@ void replica_count_churn(struct queue *queue, uint64_t bytes, bool durable) {
         add_saturating(queue->churn_bytes, durable ? bytes : bytes / TRANSIENT_CHURN_DIVISOR);
 }
 
+void replica_count_freed(struct queue *queue, uint64_t index, uint64_t bytes, bool durable) {
+    replica_count_churn(queue, bytes, durable);
+    /* However small it is, the last snapshot may be keeping a whole segment for its sake. */
+    if (index <= queue->snapshot_index)
+        queue->churn_bytes =
+            max_u64(queue->churn_bytes, queue->host->snapshot_every_bytes / IDLE_CHURN_DIVISOR);
+}
+
 void replica_request_snapshot(struct queue *queue) {
     queue->churn_bytes = UINT64_MAX;
 }
@@ -214,6 +222,7 @@ static void save_snapshot(struct queue *queue) {
                                     .state = buffer_take(&state)};
     if (snapshot.index > 0)
         log_save_snapshot(queue->log, snapshot, keep.ranges, keep.count);
+    queue->snapshot_index = snapshot.index;
     queue->snapshot_bytes = snapshot.state.bytes.len;
     queue->churn_bytes = 0;
     slice_release(&snapshot.state);

@@ -121,7 +121,8 @@ static void trim_before(struct queue *queue, uint64_t index) {
          ring_drop_front(&stream->spans, 1)) {
         stream->record_bytes -= span_at(stream, 0)->record_bytes;
         stream->body_bytes -= span_at(stream, 0)->body_bytes;
-        replica_count_churn(queue, span_at(stream, 0)->record_bytes, true);
+        replica_count_freed(queue, span_at(stream, 0)->first_index,
+                            span_at(stream, 0)->record_bytes, true);
     }
     size_t spans = 1;
     while (spans < stream->spans.count && !span_at(stream, spans)->starts_segment)
