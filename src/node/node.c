@@ -55,6 +55,7 @@ static void on_clients_closed(void *context) {
 }
 
 static void close_clients(struct node *node) {
+    broker_stop(node->parts.broker);
     ports_close_amqp(&node->ports);
     admin_close(node->parts.admin);
     amqp_server_close_all(node->parts.amqp,
@@ -66,7 +67,6 @@ static void close_clients(struct node *node) {
 }
 
 static void settle(struct node *node) {
-    broker_stop(node->parts.broker);
     node->state = STATE_SETTLING;
     node->deadline_ms = node->loop->now_ms + SETTLE_MS;
 }
