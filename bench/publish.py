@@ -46,7 +46,7 @@ def chart(lines: list[Line]) -> str:
         f"<title>Coney's speed as a multiple of RabbitMQ's</title><style>{STYLE}</style>",
         '<rect class="paper" width="100%" height="100%"/>',
         f'<text class="title" x="16" y="28">How many times faster Coney is than RabbitMQ {RABBITMQ_VERSION}</text>',
-        '<text class="note" x="16" y="50">One run on one machine, logarithmic scale. A tick marks each goal.</text>',
+        '<text class="note" x="16" y="50">Each ratio is from one run. Log scale; ticks mark the goals.</text>',
     ]
     for tick in (tick for tick in ticks if low <= tick <= high):
         parts.append(f'<path class="grid" d="M{x(tick)} {TOP - 6}V{bottom}"/>'
