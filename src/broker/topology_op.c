@@ -10,6 +10,7 @@ enum { MAX_ATTEMPTS = 100 };
 
 static void op_free(struct topology_op *op) {
     task_cancel(&op->answer);
+    timer_stop(os_loop(op->parts->os), &op->wait);
     catalog_cancel(&op->request);
     inquiry_cancel(&op->inquiry);
     for (size_t i = 0; i < op->kept_count; i++)

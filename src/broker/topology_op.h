@@ -16,6 +16,7 @@ struct topology_op {
     struct access access;
     struct topology_result result;
     struct task answer;
+    struct timer wait;
     struct catalog_request *request;
     struct inquiry *inquiry;
     topology_step *after_commit;

@@ -7,6 +7,8 @@
 #include "os/os.h"
 #include "queue/arguments.h"
 
+enum { STRANDED_GRACE_MS = 3000, STRANDED_POLL_MS = 200 };
+
 static const char queue_type_argument[] = "x-queue-type";
 
 /* A declaration as the catalog will keep it: with a type, which its arguments name. */
@@ -232,9 +234,24 @@ static void add(struct topology_op *op, const struct plan *plan) {
     op_commit(op, command, after_adding);
 }
 
-/* Its node's restart would delete it, so a client that has failed over need not wait for that. */
 static bool is_stranded(const struct topology_op *op, const struct queue_def *queue) {
     return !queue->durable && !peers_is_up(op->parts->peers, queue->home);
+}
+
+static void after_waiting(struct timer *timer) {
+    declare_again(container_of(timer, struct topology_op, wait));
+}
+
+/* Its node's restart would delete it, and a client that has failed over need not wait for that. It
+ * does wait for long enough that a node which only stalled keeps its queue. */
+static void replace_stranded(struct topology_op *op, const struct queue_def *queue) {
+    if (catalog_node_down_ms(op->parts->catalog, queue->home) >= STRANDED_GRACE_MS) {
+        op_commit(op, (struct catalog_command){CATALOG_DELETE_QUEUE, .id = queue->id},
+                  declare_again);
+        return;
+    }
+    op->wait.run = after_waiting;
+    timer_start(os_loop(op->parts->os), &op->wait, STRANDED_POLL_MS);
 }
 
 static void declare_actively(struct topology_op *op, const struct vhost *vhost) {
@@ -244,8 +261,7 @@ static void declare_actively(struct topology_op *op, const struct vhost *vhost) 
     if (queue == NULL)
         add(op, &plan);
     else if (is_stranded(op, queue))
-        op_commit(op, (struct catalog_command){CATALOG_DELETE_QUEUE, .id = queue->id},
-                  declare_again);
+        replace_stranded(op, queue);
     else if (is_equivalent(op, queue, &plan))
         count(op, queue);
     else
@@ -318,13 +334,14 @@ struct topology_op *topology_declare_queue(const struct topology_caller *caller,
     return op;
 }
 
-static void commit_deletion(struct topology_op *op) {
-    op_commit(op, (struct catalog_command){CATALOG_DELETE_QUEUE, .id = op->queue_id}, NULL);
+/* Deleting is the way out for a queue whose node or majority is lost for good, so its silence stops
+ * only a delete that has conditions. But a durable classic queue may be back with its messages, and
+ * only an operator may give those up. */
+static bool may_delete_unasked(const struct topology_op *op, const struct queue_def *queue) {
+    return !op->is_conditional &&
+           (queue->type != QUEUE_CLASSIC || !queue->durable || op->caller.unrestricted);
 }
 
-/* Deleting is the way out for a replicated queue that has lost its majority for good, so its
- * silence stops only a delete that has conditions. A classic queue whose node is down will be back
- * with its messages, and only an operator may give those up. */
 static void on_retired(void *context, const struct inquiry_answer *answer) {
     struct topology_op *op = context;
     op->inquiry = NULL;
@@ -332,9 +349,8 @@ static void on_retired(void *context, const struct inquiry_answer *answer) {
     const struct queue_def *queue = catalog_queue_by_id(op->parts->catalog, op->queue_id);
     if (queue == NULL) {
         op_finish(op, true);
-    } else if (answer->error == NULL ||
-               (!op->is_conditional && (queue->type != QUEUE_CLASSIC || op->caller.unrestricted))) {
-        commit_deletion(op);
+    } else if (answer->error == NULL || may_delete_unasked(op, queue)) {
+        op_commit(op, (struct catalog_command){CATALOG_DELETE_QUEUE, .id = queue->id}, NULL);
     } else {
         op->result.error = *answer->error;
         op_finish(op, false);
@@ -353,10 +369,6 @@ struct topology_op *topology_delete_queue(const struct topology_caller *caller, 
         return op_finish(op, true);
     op->queue_id = queue->id;
     op->is_conditional = if_unused || if_empty;
-    if (is_stranded(op, queue)) {
-        commit_deletion(op);
-        return op;
-    }
     if (!may_use(op, queue))
         return op_finish(op, false);
     if (queue->type == QUEUE_QUORUM && op->is_conditional)

@@ -203,6 +203,13 @@ static void run(struct task *task) {
     requests_answer(driver);
 }
 
+uint64_t catalog_node_down_ms(struct catalog *catalog, uint32_t node) {
+    struct catalog_driver *driver = catalog->driver;
+    return peers_is_up(driver->peers, node)
+               ? 0
+               : driver->loop->now_ms - driver_peer(driver, node)->down_since_ms;
+}
+
 /* The leader deletes what belonged to the connections of a node that stays down. */
 static void expire_nodes(struct timer *timer) {
     struct catalog_driver *driver = container_of(timer, struct catalog_driver, expiry);
@@ -215,7 +222,7 @@ static void expire_nodes(struct timer *timer) {
         struct catalog_peer *peer = driver_peer(driver, members[i].id);
         uint64_t incarnation = state_origin(driver->catalog, peer->node)->incarnation;
         if (!log_can_append(driver->log) || peer->expired_incarnation == incarnation ||
-            driver->loop->now_ms - peer->down_since_ms < NODE_EXPIRY_MS)
+            catalog_node_down_ms(driver->catalog, peer->node) < NODE_EXPIRY_MS)
             continue;
         peer->expired_incarnation = incarnation;
         catalog_submit(

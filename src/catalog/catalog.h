@@ -54,8 +54,12 @@ struct catalog_request *catalog_submit(struct catalog *catalog,
 /* `done` will not be called; the change may still happen. Clears *request, which may be NULL. */
 void catalog_cancel(struct catalog_request **request);
 
-/* An import is a list of commands that take effect together or, if one fails, not at all. It starts
- * as {0}. Adding touches nothing but the import, so a worker may build one. */
+/* For how long a node has been out of this one's reach; 0 while it is up. */
+uint64_t catalog_node_down_ms(struct catalog *catalog, uint32_t node);
+
+/* An import is a list of commands that add or set, but for nodes and members, and that take effect
+ * together or, if one fails, not at all. It starts as {0}. Adding touches nothing but the import,
+ * so a worker may build one. */
 struct catalog_import {
     struct buffer commands;
     bool only_if_unseeded; /* for the defaults of a first start: do nothing if catalog->seeded */

@@ -33,6 +33,8 @@ enum { NAME_MAX_BYTES = 255 };
         struct bytes name;                                                                         \
     }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and names */
+
 /* Runs the statement for each `type *item` of a map:
  *     catalog_for_each(struct queue_def, queue, &vhost->queues) */
 #define catalog_for_each(type, item, map)                                                          \
@@ -42,10 +44,12 @@ enum { NAME_MAX_BYTES = 255 };
 /* Likewise for a list whose items are linked by `member`:
  *     catalog_for_each_linked(struct binding, binding, &queue->incoming, in_destination) */
 #define catalog_for_each_linked(type, item, list, member)                                          \
-    for (type *item = in_cataloged(list_first(list), offsetof(type, member)); item != NULL;        \
-         item = in_cataloged(list_next(list, &item->member), offsetof(type, member)))
+    for (type *item = catalog_item_at(list_first(list), offsetof(type, member)); item != NULL;     \
+         item = catalog_item_at(list_next(list, &item->member), offsetof(type, member)))
 
-static inline void *in_cataloged(struct list_node *node, size_t offset) {
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+static inline void *catalog_item_at(struct list_node *node, size_t offset) {
     return node == NULL ? NULL : (char *)node - offset;
 }
 
@@ -140,6 +144,7 @@ struct vhost {
     bool tracing;
     bool protected_from_deletion;
     int64_t limits[VHOST_LIMIT_COUNT];
+    size_t queue_count; /* what its limit counts */
     struct exchange *default_exchange;
     struct name_map exchanges;                   /* struct exchange, the default one included */
     struct name_map queues;                      /* struct queue_def, but for delay queues */

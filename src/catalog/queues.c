@@ -77,7 +77,7 @@ static bool check_limits(struct change *change) {
     int64_t in_vhost = change->vhost->limits[VHOST_MAX_QUEUES];
     if (command->id != 0) /* it is from a snapshot, and may be older than the limit */
         return true;
-    if (in_vhost != UNLIMITED && change->vhost->queues.count >= (uint64_t)in_vhost)
+    if (in_vhost != UNLIMITED && change->vhost->queue_count >= (uint64_t)in_vhost)
         return error_set(change->err, REPLY_PRECONDITION_FAILED,
                          "cannot declare queue '%.*s': queue limit in vhost '%.*s' (%" PRId64
                          ") is reached",
@@ -121,6 +121,7 @@ bool apply_add_queue(struct change *change) {
     if (queue->exclusive)
         hold(catalog, queue);
     catalog->queue_count++;
+    vhost->queue_count++;
     enrol(catalog, queue, command);
     change->result->created = true;
     return true;
@@ -142,6 +143,7 @@ void queue_remove(struct catalog *catalog, struct queue_def *queue) {
         let_go(catalog, queue);
     bytes_free(&queue->arguments);
     catalog->queue_count--;
+    queue->vhost->queue_count--;
     named_delete(&queue->vhost->queues, &queue->named);
     exchanges_remove_unused(catalog, &unused);
 }

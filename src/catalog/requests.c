@@ -92,6 +92,7 @@ void catalog_cancel(struct catalog_request **request) {
 }
 
 void catalog_import_add(struct catalog_import *import, const struct catalog_command *command) {
+    assert(command_fits_import(command));
     command_encode(&import->commands, command);
 }
 

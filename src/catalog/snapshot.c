@@ -51,14 +51,22 @@ static void write_grant(struct buffer *out, const struct grant *grant) {
     }
 }
 
-static void write_queue(struct buffer *out, const struct queue_def *queue) {
-    EMIT(out, CATALOG_ADD_QUEUE, .vhost = queue->vhost->name, .name = queue->name, .id = queue->id,
-         .queue_type = queue->type, .durable = queue->durable, .auto_delete = queue->auto_delete,
-         .owner = queue->owner, .arguments = queue->arguments, .node = queue->home,
-         .members = queue->members, .enabled = queue->paused);
+struct catalog_command queue_as_command(const struct queue_def *queue) {
+    return (struct catalog_command){CATALOG_ADD_QUEUE,
+                                    .vhost = queue->vhost->name,
+                                    .name = queue->name,
+                                    .id = queue->id,
+                                    .queue_type = queue->type,
+                                    .durable = queue->durable,
+                                    .auto_delete = queue->auto_delete,
+                                    .owner = queue->owner,
+                                    .arguments = queue->arguments,
+                                    .node = queue->home,
+                                    .members = queue->members,
+                                    .enabled = queue->paused};
 }
 
-static void write_exchange(struct buffer *out, const struct exchange *exchange) {
+struct catalog_command exchange_as_command(const struct exchange *exchange) {
     struct catalog_command command = {CATALOG_ADD_EXCHANGE,
                                       .vhost = exchange->vhost->name,
                                       .name = exchange->name,
@@ -73,6 +81,10 @@ static void write_exchange(struct buffer *out, const struct exchange *exchange) 
         command.members = exchange->delay_queue->members;
         command.enabled = exchange->delay_queue->paused;
     }
+    return command;
+}
+
+static void write_command(struct buffer *out, struct catalog_command command) {
     command_encode(out, &command);
 }
 
@@ -101,10 +113,10 @@ static void write_vhost(struct buffer *out, const struct vhost *vhost) {
                  .number = policy->priority, .apply_to = policy->apply_to,
                  .targets = policy->targets);
     catalog_for_each (struct queue_def, queue, &vhost->queues)
-        write_queue(out, queue);
+        write_command(out, queue_as_command(queue));
     catalog_for_each (struct exchange, exchange, &vhost->exchanges)
         if (!vhost_has_standard_exchange(vhost, exchange))
-            write_exchange(out, exchange);
+            write_command(out, exchange_as_command(exchange));
     catalog_for_each (struct exchange, exchange, &vhost->exchanges)
         catalog_for_each (struct binding, binding, &exchange->bindings)
             write_binding(out, binding);

@@ -1,16 +1,13 @@
 #include "catalog/state.h"
 
 #include "amqp/table.h"
-#include "base/cursor.h"
-
-static bool apply_stage_import(struct change *change);
-static bool apply_finish_import(struct change *change);
 
 enum trait {
     IN_VHOST = 1 << 0, /* the command's vhost must exist */
     OF_USER = 1 << 1,  /* and its user */
     ACCESS = 1 << 2,   /* it may change who can do what */
     GROWS = 1 << 3,
+    IMPORTED = 1 << 4,
 };
 
 static const struct operation {
@@ -22,29 +19,30 @@ static const struct operation {
     [CATALOG_SET_DRAINING] = {apply_set_draining, 0},
     [CATALOG_START_NODE] = {apply_start_node, 0},
     [CATALOG_EXPIRE_NODE] = {apply_expire_node, 0},
-    [CATALOG_PUT_VHOST] = {apply_put_vhost, ACCESS | GROWS},
+    [CATALOG_PUT_VHOST] = {apply_put_vhost, ACCESS | GROWS | IMPORTED},
     [CATALOG_DELETE_VHOST] = {apply_delete_vhost, ACCESS},
-    [CATALOG_SET_TRACING] = {apply_set_tracing, IN_VHOST},
-    [CATALOG_SET_PROTECTED] = {apply_set_protected, IN_VHOST},
-    [CATALOG_SET_VHOST_LIMIT] = {apply_set_vhost_limit, IN_VHOST},
-    [CATALOG_PUT_USER] = {apply_put_user, ACCESS},
+    [CATALOG_SET_TRACING] = {apply_set_tracing, IN_VHOST | IMPORTED},
+    [CATALOG_SET_PROTECTED] = {apply_set_protected, IN_VHOST | IMPORTED},
+    [CATALOG_SET_VHOST_LIMIT] = {apply_set_vhost_limit, IN_VHOST | IMPORTED},
+    [CATALOG_PUT_USER] = {apply_put_user, ACCESS | IMPORTED},
     [CATALOG_DELETE_USER] = {apply_delete_user, ACCESS},
-    [CATALOG_SET_USER_LIMIT] = {apply_set_user_limit, OF_USER},
-    [CATALOG_SET_PERMISSIONS] = {apply_set_permissions, IN_VHOST | OF_USER | ACCESS},
+    [CATALOG_SET_USER_LIMIT] = {apply_set_user_limit, OF_USER | IMPORTED},
+    [CATALOG_SET_PERMISSIONS] = {apply_set_permissions, IN_VHOST | OF_USER | ACCESS | IMPORTED},
     [CATALOG_CLEAR_PERMISSIONS] = {apply_clear_permissions, IN_VHOST | OF_USER | ACCESS},
-    [CATALOG_SET_TOPIC_PERMISSIONS] = {apply_set_topic_permissions, IN_VHOST | OF_USER | ACCESS},
+    [CATALOG_SET_TOPIC_PERMISSIONS] = {apply_set_topic_permissions,
+                                       IN_VHOST | OF_USER | ACCESS | IMPORTED},
     [CATALOG_CLEAR_TOPIC_PERMISSIONS] = {apply_clear_topic_permissions,
                                          IN_VHOST | OF_USER | ACCESS},
-    [CATALOG_PUT_POLICY] = {apply_put_policy, IN_VHOST},
+    [CATALOG_PUT_POLICY] = {apply_put_policy, IN_VHOST | IMPORTED},
     [CATALOG_DELETE_POLICY] = {apply_delete_policy, IN_VHOST},
-    [CATALOG_PUT_PARAMETER] = {apply_put_parameter, GROWS},
+    [CATALOG_PUT_PARAMETER] = {apply_put_parameter, GROWS | IMPORTED},
     [CATALOG_DELETE_PARAMETER] = {apply_delete_parameter, 0},
-    [CATALOG_ADD_EXCHANGE] = {apply_add_exchange, IN_VHOST | GROWS},
+    [CATALOG_ADD_EXCHANGE] = {apply_add_exchange, IN_VHOST | GROWS | IMPORTED},
     [CATALOG_DELETE_EXCHANGE] = {apply_delete_exchange, IN_VHOST},
-    [CATALOG_ADD_QUEUE] = {apply_add_queue, IN_VHOST | GROWS},
+    [CATALOG_ADD_QUEUE] = {apply_add_queue, IN_VHOST | GROWS | IMPORTED},
     [CATALOG_DELETE_QUEUE] = {apply_delete_queue, 0},
     [CATALOG_RELEASE_OWNER] = {apply_release_owner, 0},
-    [CATALOG_BIND] = {apply_bind, IN_VHOST | GROWS},
+    [CATALOG_BIND] = {apply_bind, IN_VHOST | GROWS | IMPORTED},
     [CATALOG_UNBIND] = {apply_unbind, IN_VHOST},
     [CATALOG_SET_MEMBERS] = {apply_set_members, 0},
     [CATALOG_SET_PAUSED] = {apply_set_paused, 0},
@@ -175,6 +173,10 @@ bool command_grows_catalog(const struct catalog_command *command) {
     return operations[command->op].traits & GROWS;
 }
 
+bool command_fits_import(const struct catalog_command *command) {
+    return operations[command->op].traits & IMPORTED;
+}
+
 static bool is_transient_queue(const struct queue_def *queue) {
     return queue != NULL && !queue->durable;
 }
@@ -243,60 +245,4 @@ void text_replace(struct bytes *owned, struct bytes value) {
     bytes_free(owned);
     if (value.len > 0)
         *owned = bytes_copy(value);
-}
-
-/* A part says how much came before it, so that an import with a part missing is never applied. */
-static bool apply_stage_import(struct change *change) {
-    const struct catalog_command *part = change->command;
-    struct buffer *staged = &state_origin(change->catalog, part->node)->staged;
-    if ((uint64_t)part->number != staged->len)
-        buffer_free(staged);
-    if ((uint64_t)part->number != staged->len)
-        return error_set(change->err, REPLY_INTERNAL_ERROR, "a part of the import was lost");
-    write_bytes(staged, part->value);
-    return true;
-}
-
-static bool apply_all(struct catalog *catalog, struct bytes commands,
-                      struct catalog_result *result) {
-    struct cursor in = cursor_over(commands);
-    for (size_t i = 0; cursor_has_more(&in); i++) {
-        struct catalog_command command;
-        if (!command_decode(&in, &command) || command.op >= CATALOG_STAGE_IMPORT)
-            return error_set(&result->error, REPLY_INTERNAL_ERROR, "the import is malformed");
-        state_apply(catalog, &command, result);
-        if (!result->ok) {
-            result->failed_command = i;
-            return false;
-        }
-    }
-    return true;
-}
-
-/* A rehearsal on a copy finds every failure that the commands can have, with no second set of
- * checks to keep in step and nothing to undo. */
-static bool rehearse(const struct catalog *catalog, struct bytes commands,
-                     struct catalog_result *result) {
-    struct buffer snapshot = {0};
-    snapshot_write(&snapshot, catalog);
-    struct catalog *copy = state_new(catalog->hash_key);
-    bool ok = snapshot_restore(copy, buffer_bytes(&snapshot), &result->error) &&
-              apply_all(copy, commands, result);
-    state_free(&copy);
-    buffer_free(&snapshot);
-    return ok;
-}
-
-static bool apply_finish_import(struct change *change) {
-    struct catalog *catalog = change->catalog;
-    if (!apply_stage_import(change))
-        return false;
-    struct slice commands = buffer_take(&state_origin(catalog, change->command->node)->staged);
-    bool unwanted = change->command->enabled && catalog->seeded;
-    bool ok = unwanted || (rehearse(catalog, commands.bytes, change->result) &&
-                           apply_all(catalog, commands.bytes, change->result));
-    catalog->seeded |= ok;
-    change->result->created = ok && !unwanted;
-    slice_release(&commands);
-    return ok;
 }

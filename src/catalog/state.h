@@ -14,11 +14,13 @@ struct origin {
     struct node_load load;
 };
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and names */
 /* As catalog_for_each, for a statement that may remove its item, and no other of the map. */
 #define catalog_for_each_removable(type, item, map)                                                \
     for (type *item = (void *)name_map_first(map), *item##_next;                                   \
          item != NULL && (item##_next = (void *)name_map_next(map, &item->named), true);           \
          item = item##_next)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* state.c */
 struct catalog *state_new(const struct hash_key *hash_key);
@@ -36,6 +38,9 @@ bool state_is_transient(const struct catalog *catalog, const struct catalog_comm
 /* Whether the command only adds to what is kept, so that a full disk is a reason to refuse it. */
 bool command_grows_catalog(const struct catalog_command *command);
 
+/* Whether it removes nothing and depends only on the things that it names. */
+bool command_fits_import(const struct catalog_command *command);
+
 /* codec.c */
 void command_encode(struct buffer *out, const struct catalog_command *command);
 struct cursor;
@@ -43,6 +48,10 @@ bool command_decode(struct cursor *in, struct catalog_command *out); /* points i
 
 /* snapshot.c */
 void snapshot_write(struct buffer *out, const struct catalog *catalog);
+
+/* The commands that make one thing again, under its id, as a snapshot has them. */
+struct catalog_command queue_as_command(const struct queue_def *queue);
+struct catalog_command exchange_as_command(const struct exchange *exchange);
 
 /* Makes the catalog equal to the snapshot. What both hold keeps its address and its attachment, and
  * observers hear of the differences. */
@@ -70,6 +79,10 @@ void named_delete(struct name_map *map, struct name_node *node);
 
 /* Replaces an owned copy. */
 void text_replace(struct bytes *owned, struct bytes value);
+
+/* import.c */
+bool apply_stage_import(struct change *change);
+bool apply_finish_import(struct change *change);
 
 /* nodes.c */
 bool apply_put_node(struct change *change);

@@ -11,7 +11,7 @@ static const char *const queue_names[QUEUES] = {"a", "b", "a.b", "q3", "q4", "q5
 static const char *const exchange_names[EXCHANGES] = {"x0", "x1", "x2", "x3", "x4", "x5"};
 static const struct bytes none = {0};
 
-/* NOLINTNEXTLINE(misc-no-recursion): the model is the definition, on keys of a few words */
+/* It recurses: the model is the definition, on keys of a few words */
 static bool topic_matches(struct words pattern, struct words key) {
     struct bytes wanted, word;
     struct words pattern_rest = pattern, key_rest = key;
@@ -59,7 +59,7 @@ static bool binding_matches(const struct model *model, const struct binding *bin
     return false;
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): each exchange is entered once */
+/* It recurses: each exchange is entered once */
 static void model_route(struct model *model, struct exchange *exchange) {
     if (exchange == NULL || id_map_get(&model->reached, exchange->id) != NULL)
         return;

@@ -173,6 +173,46 @@ static void an_import_with_one_bad_command_changes_nothing(void **state) {
     state_free(&untouched);
 }
 
+static void an_import_does_what_its_commands_would_do_one_by_one_or_else_nothing(void **state) {
+    (void)state;
+    struct buffer arguments = {0};
+    table_put_text(&arguments, "x-delayed-type", "topic");
+    struct catalog *catalog = new_catalog(), *model = new_catalog(), *before = new_catalog();
+    uint64_t seed = 1;
+    int succeeded = 0;
+    for (int round = 0; round < 3000; round++) {
+        struct catalog_command command = random_command(&seed, catalog, buffer_bytes(&arguments));
+        try_apply(catalog, &command);
+        restore(model, catalog);
+        restore(before, catalog);
+        struct buffer commands = {0};
+        size_t count = 0, failed = SIZE_MAX;
+        for (int i = 0; i < 4; i++) {
+            command = random_command(&seed, catalog, buffer_bytes(&arguments));
+            if (!command_fits_import(&command) || command.id != 0)
+                continue;
+            if (command.op == CATALOG_ADD_QUEUE || command.op == CATALOG_ADD_EXCHANGE)
+                command.number = draw(&seed, 30); /* the cluster's limit */
+            command_encode(&commands, &command);
+            if (!try_apply(model, &command).ok && failed == SIZE_MAX)
+                failed = count;
+            count++;
+        }
+        struct catalog_result result = try_apply(
+            catalog, COMMAND(CATALOG_FINISH_IMPORT, .node = 1, .value = buffer_bytes(&commands)));
+        assert_int_equal(result.failed_command, failed);
+        model->seeded |= result.ok;
+        assert_same_state(catalog, result.ok ? model : before);
+        succeeded += result.ok && count > 0;
+        buffer_free(&commands);
+    }
+    assert_in_range(succeeded, 300, 2700);
+    state_free(&catalog);
+    state_free(&model);
+    state_free(&before);
+    buffer_free(&arguments);
+}
+
 static void a_long_chain_of_auto_delete_exchanges_goes_with_its_last_queue(void **state) {
     (void)state;
     struct catalog *catalog = new_catalog();
@@ -300,6 +340,7 @@ int main(void) {
         cmocka_unit_test(a_replica_that_catches_up_by_snapshots_equals_one_that_saw_every_command),
         cmocka_unit_test(a_snapshot_of_a_newer_format_is_refused),
         cmocka_unit_test(an_import_with_one_bad_command_changes_nothing),
+        cmocka_unit_test(an_import_does_what_its_commands_would_do_one_by_one_or_else_nothing),
         cmocka_unit_test(a_long_chain_of_auto_delete_exchanges_goes_with_its_last_queue),
         cmocka_unit_test(a_start_clears_the_transient_queues_of_that_node_and_reuses_no_id),
         cmocka_unit_test(the_heir_of_a_forgotten_node_takes_its_place_in_durable_queues),

@@ -87,7 +87,7 @@ static bool contains(struct bytes text, struct bytes part) {
            (text.len >= part.len && memmem(text.data, text.len, part.data, part.len) != NULL);
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): headers nest at most TABLE_MAX_DEPTH deep */
+/* It recurses: headers nest at most TABLE_MAX_DEPTH deep */
 static bool value_contains(struct field_value value, struct bytes part) {
     struct field field;
     struct bytes rest = value.data;
