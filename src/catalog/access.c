@@ -1,5 +1,7 @@
 #include "catalog/access.h"
 
+#include "amqp/message.h"
+#include "amqp/table.h"
 #include "base/endian.h"
 #include "base/pattern.h"
 
@@ -75,19 +77,40 @@ bool access_check_any(struct access *access, enum resource_kind kind, struct byt
            access_check(access, ACCESS_CONFIGURE, kind, name, err);
 }
 
+/* NULL if nothing limits the user's keys on this exchange. */
+static const struct topic_permission *find_topic(struct access *access,
+                                                 const struct exchange *exchange) {
+    if (exchange->routes_as != EXCHANGE_TOPIC || access->unrestricted)
+        return NULL;
+    const struct grant *grant = current_grant(access);
+    return grant == NULL ? NULL : grant_find_topic(grant, exchange->name);
+}
+
 bool access_check_topic(struct access *access, enum access_right right,
                         const struct exchange *exchange, struct bytes key, struct error *err) {
-    if (exchange->routes_as != EXCHANGE_TOPIC || access->unrestricted)
-        return true;
-    const struct grant *grant = current_grant(access);
-    const struct topic_permission *topic =
-        grant == NULL ? NULL : grant_find_topic(grant, exchange->name);
+    const struct topic_permission *topic = find_topic(access, exchange);
     if (topic == NULL || pattern_matches(topic->patterns[right], key))
         return true;
     return error_set(err, REPLY_ACCESS_REFUSED,
-                     "%s access to topic '%.*s' in exchange %s refused for user '%.*s'",
-                     right_names[right], BYTES_ARG(key), exchange_label(exchange).text,
-                     BYTES_ARG(access->user));
+                     "%s access to topic '%.*s' in %s refused for user '%.*s'", right_names[right],
+                     BYTES_ARG(key), exchange_label(exchange).text, BYTES_ARG(access->user));
+}
+
+static bool check_further_keys(struct access *access, const struct exchange *exchange,
+                               struct bytes keys, struct error *err) {
+    for (struct field_value key; array_next(&keys, &key);)
+        if (key.type == FIELD_STRING &&
+            !access_check_topic(access, ACCESS_WRITE, exchange, key.data, err))
+            return false;
+    return true;
+}
+
+bool access_check_publish(struct access *access, const struct exchange *exchange,
+                          const struct message *message, struct error *err) {
+    return find_topic(access, exchange) == NULL ||
+           (access_check_topic(access, ACCESS_WRITE, exchange, message->routing_key, err) &&
+            check_further_keys(access, exchange, table_find(message->headers, "CC").data, err) &&
+            check_further_keys(access, exchange, message->hidden_keys, err));
 }
 
 bool access_check_user_id(struct access *access, struct bytes user_id, struct error *err) {

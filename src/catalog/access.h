@@ -42,5 +42,10 @@ bool access_check_any(struct access *access, enum resource_kind kind, struct byt
 bool access_check_topic(struct access *access, enum access_right right,
                         const struct exchange *exchange, struct bytes key, struct error *err);
 
+/* The same for each key of a message that is published: its own, and those of CC and BCC. */
+struct message;
+bool access_check_publish(struct access *access, const struct exchange *exchange,
+                          const struct message *message, struct error *err);
+
 /* PRECONDITION_FAILED unless a message's user_id is the user's, or the user may impersonate. */
 bool access_check_user_id(struct access *access, struct bytes user_id, struct error *err);

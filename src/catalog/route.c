@@ -242,6 +242,7 @@ static void match_hash(struct walk *walk, const struct exchange *exchange) {
     struct binding_index *index = exchange->index;
     if (index->shares == NULL)
         binding_index_make_shares(exchange);
+    assert(index->shares != NULL);
     size_t share;
     if (exchange->routes_as == EXCHANGE_MODULUS_HASH)
         share = hash_bytes(&key, walk->message->routing_key) % index->share_count;

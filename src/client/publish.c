@@ -40,22 +40,6 @@ static struct exchange *writable_exchange(struct channel *channel, struct bytes 
     return exchange;
 }
 
-static bool check_further_keys(struct access *access, const struct exchange *exchange,
-                               struct bytes keys, struct error *err) {
-    for (struct field_value key; array_next(&keys, &key);)
-        if (key.type == FIELD_STRING &&
-            !access_check_topic(access, ACCESS_WRITE, exchange, key.data, err))
-            return false;
-    return true;
-}
-
-static bool check_topics(struct access *access, const struct exchange *exchange,
-                         const struct message *message, struct error *err) {
-    return access_check_topic(access, ACCESS_WRITE, exchange, message->routing_key, err) &&
-           check_further_keys(access, exchange, table_find(message->headers, "CC").data, err) &&
-           check_further_keys(access, exchange, message->hidden_keys, err);
-}
-
 /* Checks what a content header says, and makes of it a message that lacks only its body's data. */
 static bool admit(struct channel *channel, const struct basic_publish *publish,
                   const struct content_header *header, struct message *message,
@@ -127,7 +111,7 @@ static bool publish_message(struct channel *channel, const struct message *messa
     if (exchange == NULL)
         return false;
     if (exchange->routes_as == EXCHANGE_TOPIC &&
-        !check_topics(&channel->connection->access, exchange, message, err))
+        !access_check_publish(&channel->connection->access, exchange, message, err))
         return false;
     count_size(&channel->connection->server->facts, message->body.len);
     if (channel->settings.mode == PUBLISH_TRANSACTED)

@@ -47,7 +47,7 @@ def test_a_topic_permission_limits_the_keys_of_bindings(restricted, http, vhost)
     client = restricted(".*", ".*", ".*")
     http.put("topic-permissions", vhost, client.user, exchange="amq.topic", write=".*", read=r"^{username}\.")
     queue = client.bound_queue("amq.topic", f"{client.user}.#")
-    with closes_channel(403, "ACCESS_REFUSED - read access to topic '#' in exchange exchange 'amq.topic' *"):
+    with closes_channel(403, "ACCESS_REFUSED - read access to topic '#' in exchange 'amq.topic' *"):
         client.channel.queue_bind(queue, "amq.topic", "#")
 
 
