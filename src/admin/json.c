@@ -64,6 +64,11 @@ void json_append(struct buffer *out, const json_t *value) {
     json_dump_callback(value, append_text, out, JSON_COMPACT | JSON_ENCODE_ANY);
 }
 
+void json_append_rounded(struct buffer *out, const json_t *value) {
+    json_dump_callback(value, append_text, out,
+                       JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+}
+
 /* JSON has no numbers for these three. */
 static json_t *json_from_double(double number) {
     if (isnan(number))

@@ -32,6 +32,9 @@ uint64_t json_count(const json_t *object, const char *key); /* 0 if it is absent
 
 void json_append(struct buffer *out, const json_t *value); /* compact text */
 
+/* The same with 15 digits to a fraction, so that a rate of 0.2 is not 0.20000000000000001. */
+void json_append_rounded(struct buffer *out, const json_t *value);
+
 /* Parses an object that a user wrote, or returns NULL with the line and column in `err`. A value
  * takes some forty times its text in memory, hence the limit. Any thread may call it. */
 json_t *json_parse_document(struct bytes text, size_t max_values, struct error *err);

@@ -168,7 +168,7 @@ static void send_row(struct listing *listing, struct list_entry *entry, json_t *
     if (listing->rows_sent++ > 0)
         write_u8(out, ',');
     row = columns_select(listing->query.columns, row);
-    json_append(out, row);
+    json_append_rounded(out, row);
     json_decref(row);
 }
 

@@ -45,6 +45,20 @@ static void get_node(struct request *req) {
     remote_call(req, name, "node", NULL, node_reported, name);
 }
 
+static void memory_reported(struct request *req, void *ctx, json_t *status,
+                            const struct error *err) {
+    (void)ctx;
+    if (status == NULL)
+        reply_failure(req, err);
+    else
+        reply_json(req, 200, json_pack("{sO?}", "memory", json_object_get(status, "memory")));
+}
+
+static void get_memory(struct request *req) {
+    remote_call(req, (const char *)request_param(req, "node").data, "status", NULL, memory_reported,
+                NULL);
+}
+
 static void report_node(struct admin *admin, struct call *call, json_t *args) {
     (void)args;
     call_return(call, node_json(admin));
@@ -163,6 +177,7 @@ static void put_log_level(struct request *req) {
 static const struct route routes[] = {
     {HTTP_GET, "/api/nodes", RIGHT_MONITORING, list_nodes},
     {HTTP_GET, "/api/nodes/:node", RIGHT_MONITORING, get_node},
+    {HTTP_GET, "/api/nodes/:node/memory", RIGHT_MONITORING, get_memory},
     {HTTP_GET, "/api/status", RIGHT_MONITORING, get_status},
     {HTTP_GET, "/api/environment", RIGHT_ADMINISTRATOR, get_environment},
     {HTTP_POST, "/api/shutdown", RIGHT_ADMINISTRATOR, post_shutdown},

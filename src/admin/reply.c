@@ -53,7 +53,7 @@ void reply_json(struct request *req, unsigned status, json_t *document) {
     if (status == 200)
         document = columns_select(request_query(req, "columns"), document);
     struct buffer text = {0};
-    json_append(&text, document);
+    json_append_rounded(&text, document);
     json_decref(document);
     reply_bytes(req, status, "application/json", buffer_bytes(&text));
     buffer_free(&text);

@@ -244,6 +244,7 @@ def test_any_node_shows_and_works_on_what_lives_on_the_others(cluster, kind):
     assert (totals["messages"], totals["message_stats"]["publish"]) == (5, 5)
     assert {listener["node"] for listener in c.http.get("overview")["listeners"]} == {a.name, b.name, c.name}
     assert query(c.http, "status", node=a.name)["pid"] == a.process.pid
+    assert c.http.get("nodes", a.name, "memory")["memory"]["total"]["rss"] > 10 ** 6
 
     [got] = c.http.post("queues", vhost, queue, "get", count=1, ackmode="ack_requeue_false")
     assert got["payload"] == "2"
@@ -271,12 +272,13 @@ def test_a_stream_counts_its_readers_on_every_replica(cluster):
     cluster[0].http.call("DELETE", "vhosts", vhost)
 
 
-def test_a_node_that_is_down_shows_as_such(start_cluster):
+@pytest.mark.parametrize("fault", ["kill", "freeze"])
+def test_a_node_that_is_down_shows_as_such(start_cluster, fault):
     a, b, c = start_cluster()
     client = a.connect()
     classic, quorum = client.queue("classic"), client.queue("quorum")
     client.publish(quorum, "m", delivery_mode=pika.spec.PERSISTENT_DELIVERY_MODE)
-    a.kill()
+    getattr(a, fault)()
     eventually(lambda: [pick(node, "name", "running") for node in c.http.get("nodes")],
                [[a.name, False], [b.name, True], [c.name, True]])
     assert pick(c.http.get("queues", "/", classic), "state", "node", "messages") == ["down", a.name, None]
@@ -287,3 +289,5 @@ def test_a_node_that_is_down_shows_as_such(start_cluster):
     assert c.http.request("GET", "status", params={"node": a.name}).status_code == 503
     b.kill()
     eventually(lambda: c.http.get("queues", "/", quorum)["state"], "minority")
+    if a.running:
+        a.kill()

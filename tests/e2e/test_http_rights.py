@@ -197,7 +197,7 @@ def test_only_clients_other_than_the_console_are_asked_for_basic_credentials(htt
 
 def test_another_site_cannot_act_with_remembered_credentials(http, vhost):
     def declare(headers):
-        return http.request("PUT", "queues", vhost, unique("queue"), json={"durable": True}, headers=headers).status_code
+        return http.request("PUT", "queues", vhost, unique("q"), json={"durable": True}, headers=headers).status_code
 
     foreign = [{"Origin": "https://example.com"}, {"Origin": "null"}, {"Sec-Fetch-Site": "cross-site"},
                {"Sec-Fetch-Site": "same-site"}]
