@@ -140,7 +140,11 @@ static void adopt(struct peers *peers, const struct roster *roster) {
     *roster_of(peers) = *roster;
     peers->identity.sponsor = (struct contact){0};
     admit(peers, &peers->self);
-    if (roster_find(roster_of(peers), peers->self.id) == NULL)
+    if (roster->node_count == CLUSTER_NODES_MAX &&
+        roster_find_name(roster, bytes_of(peers->self.name)) == NULL)
+        logger_write(&peers->loop->logger, LEVEL_ERROR,
+                     "cannot join: the cluster has %d nodes, which is the most", CLUSTER_NODES_MAX);
+    else if (roster_find(roster_of(peers), peers->self.id) == NULL)
         logger_write(&peers->loop->logger, LEVEL_WARNING,
                      "the cluster knows %s with other data than this node has: it joins when it "
                      "has taken that node's place (see replace_cluster_node)",

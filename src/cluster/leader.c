@@ -97,7 +97,7 @@ void leader_acked(struct group *group, uint32_t from, const struct note *note) {
     if (group->reign != NULL && note->type == NOTE_ACK)
         engine_receive(group, from, note); /* which may end the reign */
     struct feed *feed = leader_feed(group, from);
-    if (feed == NULL || note->term != group->reign->term)
+    if (feed == NULL || note->term != group->raft.current_term)
         return;
     if (note->type == NOTE_ACK)
         feed_acked(group, feed, note);

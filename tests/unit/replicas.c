@@ -84,7 +84,7 @@ static void run_machine(struct task *task) {
 
 static void follow_members(struct replica *node) {
     const struct members *members = &node->rig->members;
-    if (node->os == NULL)
+    if (node->groups == NULL)
         return;
     if (!members_has(members, node->id)) {
         task_cancel(&node->task);

@@ -268,6 +268,25 @@ static void a_damaged_replica_repairs_itself(void **state) {
     finish(&rig);
 }
 
+static void flip_a_bit(void *ctx, const char *name) {
+    char *path = memory_printf("/data0/logs/%s", name);
+    sim_flip_bit(ctx, path, 200, 0);
+    free(path);
+}
+
+static void a_leader_that_reads_a_flipped_bit_steps_down_and_is_repaired(void **state) {
+    (void)state;
+    struct rig *rig = rig_with_log(1, 3, 3);
+    struct replica *leader = &rig->nodes[A];
+    rig_commit(rig, 300);
+    sim_run_for(rig->sim, 1000);
+    assert_int_equal(directory_list(leader->os, "/data0/logs", flip_a_bit, leader->host), 0);
+    rig_await_agreement(rig); /* which reads the oldest entries back */
+    assert_int_equal(leader->epoch, 1);
+    assert_ptr_not_equal(rig_leader(rig), leader);
+    finish(&rig);
+}
+
 static void a_damaged_replica_helps_elect_nobody_who_might_lack_what_it_lost(void **state) {
     (void)state;
     struct rig *rig = rig_with_log(1, 3, 3);
@@ -327,6 +346,7 @@ int main(void) {
         cmocka_unit_test(a_node_that_lost_its_disk_has_no_say_until_it_replaces_its_old_self),
         cmocka_unit_test(the_last_of_two_voters_carries_on_once_the_other_is_forgotten),
         cmocka_unit_test(a_damaged_replica_repairs_itself),
+        cmocka_unit_test(a_leader_that_reads_a_flipped_bit_steps_down_and_is_repaired),
         cmocka_unit_test(a_damaged_replica_helps_elect_nobody_who_might_lack_what_it_lost),
         cmocka_unit_test(one_intact_replica_repairs_the_other_two),
         cmocka_unit_test(a_node_takes_its_id_back_from_the_catalog_if_its_identity_file_is_lost),
