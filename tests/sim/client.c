@@ -20,6 +20,9 @@ static struct loop *loop_of(const struct client *client) {
 }
 
 void client_quit(struct client *client) {
+    if (client->is_open && client->role->left != NULL && client->site->boots == client->boots &&
+        site_parts(client->site) != NULL)
+        client->role->left(client);
     socket_abort(&client->socket);
     client->is_open = false;
     timer_stop(loop_of(client), &client->pulse);
@@ -161,6 +164,7 @@ static void on_closed(void *ctx, const char *reason) {
 static void dial(struct client *client) {
     static const struct socket_events events = {.received = on_received, .closed = on_closed};
     client->site = client->only_site != NULL ? client->only_site : run_any_site(client->run);
+    client->boots = client->site->boots;
     client->disturbances = client->site->disturbances;
     client->heard_ms = loop_of(client)->now_ms;
     struct endpoint where = {.host = client->site->host_name, .port = AMQP_PORT};

@@ -23,6 +23,7 @@ struct client_role {
     void (*delivered)(struct client *client, const struct delivery *delivery);
     /* True if the broker had a right to close the channel or the connection like this. */
     bool (*may_be_refused)(struct client *client, const struct method *close);
+    void (*left)(struct client *client); /* its channel has ended, on a node that still runs */
 };
 
 struct client {
@@ -32,7 +33,7 @@ struct client {
     struct site *only_site; /* if set, it connects to no other */
 
     struct site *site;
-    uint64_t disturbances; /* the site's, when it connected */
+    uint64_t boots, disturbances; /* the site's, when it connected */
     struct socket *socket;
     bool is_open;
     struct timer pulse; /* the next attempt to connect, or the next heartbeat */

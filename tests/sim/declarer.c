@@ -126,7 +126,8 @@ static bool may_be_refused(struct client *client, const struct method *close) {
 }
 
 struct declarer *declarer_new(struct run *run) {
-    static const struct client_role role = {on_opened, on_reply, NULL, may_be_refused};
+    static const struct client_role role = {
+        .opened = on_opened, .method = on_reply, .may_be_refused = may_be_refused};
     struct declarer *declarer = memory_zalloc(sizeof *declarer);
     declarer->client.only_site = &run->sites[run->plan.classic_home];
     declarer->next_change.run = on_next_change;

@@ -203,7 +203,7 @@ static bool may_lose_data(struct site *site) {
 }
 
 static void damage_disk(const struct fault *fault) {
-    if (!may_lose_data(fault->victim))
+    if (!fault->victim->is_ready || !may_lose_data(fault->victim))
         return;
     site_crash(fault->victim, SIM_KILL, fault->lasts_ms);
     damage_a_file(fault->victim);

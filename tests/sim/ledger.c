@@ -7,7 +7,10 @@
 
 #include <inttypes.h>
 
-enum { MAX_MESSAGES = 1 << 20, MAX_RECORD_OVERHEAD = 128 };
+enum {
+    MAX_MESSAGES = 1 << 20,
+    DEPARTURE_MS = 3000, /* by when a queue has heard of it, or has given up on the node */
+};
 
 uint64_t ledger_add(struct ledger *ledger, struct ledger_entry entry) {
     ledger->entries =
@@ -74,6 +77,10 @@ static void check_from_queue(struct ledger *ledger, struct witness *witness, uin
     if (!redelivered && (earlier & queue_bit(witness->queue)))
         accuse(ledger, witness, id, "a repeat that is not marked as redelivered");
     entry->delivered_unmarked |= redelivered ? 0 : queue_bit(witness->queue);
+    if (witness->latest_since_ms < ledger->disorderly_until_ms[witness->queue]) {
+        id_map_free(&witness->latest);
+        witness->latest_since_ms = run_now_ms(ledger->run);
+    }
     check_order(ledger, witness, id, !redelivered);
 }
 
@@ -119,6 +126,10 @@ void ledger_settle(struct ledger *ledger, enum queue_id queue, uint64_t id) {
     ledger->entries[id].settled |= queue_bit(queue);
 }
 
+void ledger_note_departure(struct ledger *ledger, enum queue_id queue) {
+    ledger->disorderly_until_ms[queue] = run_now_ms(ledger->run) + DEPARTURE_MS;
+}
+
 static queue_set queues_that_owe(const struct ledger_entry *entry) {
     if (entry->answer != CONFIRMED)
         return 0;
@@ -146,15 +157,12 @@ void ledger_check_retained(const struct ledger *ledger, enum queue_id queue,
     const struct stream_record *stream = &ledger->streams[queue];
     bool *is_kept = memory_zalloc(ledger->count + ledger->channel_count + 1);
     bool *keeps_from_channel = is_kept + ledger->count;
-    uint64_t kept_bytes = 0;
     for (size_t offset = first_offset; offset < stream->count; offset++) {
         if (stream->ids[offset] == UINT64_MAX)
-            continue; /* retention has moved on while it was read */
+            run_fail(ledger->run, "lost: '%s' has a gap at offset %zu", queue_kinds[queue].name,
+                     offset);
         is_kept[stream->ids[offset]] = true;
-        kept_bytes += ledger->entries[stream->ids[offset]].size + MAX_RECORD_OVERHEAD;
     }
-    if (first_offset > 0 && kept_bytes == 0)
-        run_fail(ledger->run, "lost: retention has emptied '%s'", queue_kinds[queue].name);
     for (size_t id = 0; id < ledger->count; id++) {
         const struct ledger_entry *entry = &ledger->entries[id];
         bool is_owed = entry->answer == CONFIRMED && (entry->queues & queue_bit(queue)) &&
