@@ -98,6 +98,7 @@ static void on_method(struct client *client, const struct method *method) {
     case METHOD_CHANNEL_OPEN_OK:
         run_note(client->run, "%s: connected to %s", client->name, client->site->host_name);
         client->is_open = true;
+        client->boots = client->site->boots;
         client->role->opened(client);
         break;
     case METHOD_CONNECTION_CLOSE:
@@ -164,7 +165,6 @@ static void on_closed(void *ctx, const char *reason) {
 static void dial(struct client *client) {
     static const struct socket_events events = {.received = on_received, .closed = on_closed};
     client->site = client->only_site != NULL ? client->only_site : run_any_site(client->run);
-    client->boots = client->site->boots;
     client->disturbances = client->site->disturbances;
     client->heard_ms = loop_of(client)->now_ms;
     struct endpoint where = {.host = client->site->host_name, .port = AMQP_PORT};
