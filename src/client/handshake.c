@@ -221,7 +221,7 @@ bool handshake_method(struct connection *connection, const struct method *method
         [CONNECTION_OPENING] = {"opening", METHOD_CONNECTION_OPEN, open_vhost},
         [CONNECTION_RUNNING] = {"running", METHOD_CONNECTION_UPDATE_SECRET, update_secret},
     };
-    assert(connection->state >= CONNECTION_STARTING && connection->state <= CONNECTION_RUNNING);
+    assert(connection->state < ARRAY_LEN(steps) && steps[connection->state].handle != NULL);
     if (method->id != steps[connection->state].expected)
         return error_set(err, REPLY_CHANNEL_ERROR, "unexpected method in connection state %s",
                          steps[connection->state].state);
