@@ -1,4 +1,6 @@
 """A flipped bit, a truncated file or a missing file, in each kind of file."""
+import time
+
 import pytest
 
 from support import eventually
@@ -90,37 +92,84 @@ def test_a_lone_node_loses_nothing_with_a_manifest_or_journal(start_broker, name
     assert str(path) in node.log() or (name, harm) == ("journal-1", flip)  # which holds no commit yet
 
 
+def assert_takes_part_again(hurt, other, queue):
+    eventually(lambda: hurt.log().count("is repaired") == hurt.log().count("repairing it") > 0)
+    other.stop()
+    hurt.connect().publish(queue, "a majority needs the repaired replica", delivery_mode=2)
+
+
 @each_harm
 @pytest.mark.parametrize("target", ["segment", "snapshot"])
 @pytest.mark.parametrize("kind", ["quorum", "stream"])
-def test_a_replica_repairs_itself_and_never_leads_with_a_hole(start_cluster, kind, target, harm):
+def test_a_replica_repairs_itself_from_its_peers(start_cluster, kind, target, harm):
     cluster = start_cluster()
-    hurt, witness, absent = cluster
+    hurt = cluster[0]
     flow = filled([hurt], kind)
-    for node in cluster:
-        eventually(lambda: any(numbered(MESSAGES, SIZE) in path.read_bytes()
-                               for path in (node.data_dir / "logs").glob("*.segment")))
-    for node in cluster:
-        node.stop()
+    hurt.stop()
     path, offset = place_of(hurt, MESSAGES // 2) if target == "segment" else (snapshot_of(hurt, 1), 50)
     harm(path, offset)
-
-    for node in [hurt.launch(), witness.launch()]:
-        node.await_serving()
+    hurt.start()
+    if (kind, target, harm) == ("quorum", "segment", flip):  # which shows only to a replica that reads it
+        eventually(lambda: leads_or_found_damage(cluster, hurt, flow.queue))
     assert flow.finish() == []
-    hurt.connect().publish(flow.queue, "a majority has this only once the replica is whole", delivery_mode=2)
-    assert harm is flip or f"damaged file: {path}" in hurt.log()  # a flip shows only where it is read
+    assert f"damaged file: {path}" in hurt.log()
+    assert_takes_part_again(hurt, cluster[1], flow.queue)
+
+
+def leads_or_found_damage(cluster, hurt, queue):
+    """Restarts the leader, so that sooner or later `hurt` is elected."""
+    leader = hurt.http.get("queues", "/", queue).get("leader")
+    if leader == hurt.name or "damaged file" in hurt.log():
+        return True
+    if leader:
+        cluster.named(leader).restart(kill=True)
+    return False
+
+
+@each_harm
+@pytest.mark.parametrize("kind", ["quorum", "stream"])
+def test_a_damaged_replica_and_a_stale_one_wait_for_the_one_that_is_whole(start_cluster, kind, harm):
+    hurt, whole, stale = start_cluster()
+    flow = Flow([hurt], kind, sizes=[SIZE], window=WINDOW, limit=MESSAGES)
+    stale.stop()
+    flow.fill()
+    whole.stop()
+    hurt.stop()
+    harm(*place_of(hurt, MESSAGES // 2))
+
+    for node in [hurt.launch(), stale.launch()]:
+        node.await_serving()
+    flow.receiver.start()
+    eventually(lambda: "repairing it" in hurt.log())
+    time.sleep(3)  # several elections' time
+    assert max(flow.receiver.seen, default=0) < MESSAGES // 2
+    whole.start()
+    assert flow.finish() == []
 
 
 @each_harm
 def test_a_replica_that_lost_commits_catches_up(start_cluster, harm):
     cluster = start_cluster()
-    hurt, witness, absent = cluster
+    hurt = cluster[0]
     flow = Flow([hurt], "quorum", limit=200).fill()
     hurt.kill()
     harm(hurt.data_dir / "journal-0", 4096 + 10)
     hurt.start()
     assert "damaged file" in hurt.log()
     assert flow.finish() == []
-    absent.stop()
-    hurt.connect().publish(flow.queue, "a majority has this only once the replica is whole", delivery_mode=2)
+    assert_takes_part_again(hurt, cluster[1], flow.queue)
+
+
+@each_harm
+def test_a_lone_node_deletes_no_message_because_its_catalog_is_damaged(new_broker, harm):
+    node = new_broker().start()
+    flow = Flow([node], "classic", limit=200).fill()
+    node.stop()
+    name = flow.queue.encode()
+    path, intact = next((path, content) for path in (node.data_dir / "logs").iterdir()
+                        if name in (content := path.read_bytes()) and b"message 1;" not in content)
+    harm(path, intact.index(name))
+    assert f"damaged file: {path}" in node.fail_to_start()
+    path.write_bytes(intact)  # as from a backup
+    node.start()
+    assert flow.finish() == []
