@@ -33,8 +33,6 @@ enum { NAME_MAX_BYTES = 255 };
         struct bytes name;                                                                         \
     }
 
-/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and names */
-
 /* Runs the statement for each `type *item` of a map:
  *     catalog_for_each(struct queue_def, queue, &vhost->queues) */
 #define catalog_for_each(type, item, map)                                                          \
@@ -46,8 +44,6 @@ enum { NAME_MAX_BYTES = 255 };
 #define catalog_for_each_linked(type, item, list, member)                                          \
     for (type *item = catalog_item_at(list_first(list), offsetof(type, member)); item != NULL;     \
          item = catalog_item_at(list_next(list, &item->member), offsetof(type, member)))
-
-/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline void *catalog_item_at(struct list_node *node, size_t offset) {
     return node == NULL ? NULL : (char *)node - offset;

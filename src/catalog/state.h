@@ -14,13 +14,11 @@ struct origin {
     struct node_load load;
 };
 
-/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and names */
 /* As catalog_for_each, for a statement that may remove its item, and no other of the map. */
 #define catalog_for_each_removable(type, item, map)                                                \
     for (type *item = (void *)name_map_first(map), *item##_next;                                   \
          item != NULL && (item##_next = (void *)name_map_next(map, &item->named), true);           \
          item = item##_next)
-/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* state.c */
 struct catalog *state_new(const struct hash_key *hash_key);

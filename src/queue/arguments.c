@@ -179,9 +179,15 @@ static bool check_policy_field(const struct argument *a, const struct field *fie
     if (kind == POLICY_OPERATOR && a->with_operator == MERGE_NEVER)
         return error_set(err, REPLY_PRECONDITION_FAILED,
                          "['%s'] are not recognised policy settings in an operator policy", a->key);
-    if (argument_number(a, field->value, &number) &&
-        (a->kind != VALUE_INTEGER || range_fault(a, number) == NULL))
+    bool is_of_kind = argument_number(a, field->value, &number);
+    if (is_of_kind && (a->kind != VALUE_INTEGER || range_fault(a, number) == NULL))
         return true;
+    const char *wanted = a->kind == VALUE_INTEGER ? "an integer" : "a string";
+    if (!is_of_kind && (a->kind == VALUE_INTEGER || field->value.type != FIELD_STRING))
+        return error_set(
+            err, REPLY_PRECONDITION_FAILED, "%s is not a valid %s: '%s' takes %s, not a %s",
+            field_format(field->value).text, a->noun, a->key, wanted,
+            field->value.type == FIELD_STRING ? "string" : field_type_name(field->value.type));
     return error_set(err, REPLY_PRECONDITION_FAILED, "%s is not a valid %s",
                      field_format(field->value).text, a->noun);
 }

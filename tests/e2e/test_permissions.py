@@ -5,7 +5,7 @@ import hashlib
 import pytest
 from pika.exceptions import AMQPConnectionError
 
-from support import closes_channel, unique
+from support import closes_channel, closes_connection, unique
 
 
 @pytest.fixture
@@ -36,11 +36,13 @@ def test_diverting_messages_takes_read_here_and_write_there(restricted, declare,
     declare(restricted("^mine$", "^x$", "^mine$").channel)
 
 
-def test_a_passive_declare_takes_any_one_right(connect, restricted, vhost):
+def test_a_passive_declare_takes_no_right_but_a_place_in_the_vhost(connect, restricted, http, vhost):
     connect(vhost=vhost).queue(name="q")
-    assert restricted(write="^q$").ready("q") == 0
-    with closes_channel(403, "ACCESS_REFUSED - configure access to queue 'q' *"):
-        restricted().ready("q")
+    client = restricted()
+    assert client.ready("q") == 0
+    http.call("DELETE", "permissions", vhost, client.user)
+    with closes_connection(530, "NOT_ALLOWED - access to vhost * refused for user *"):
+        client.ready("q")
 
 
 def test_a_topic_permission_limits_the_keys_of_bindings(restricted, http, vhost):

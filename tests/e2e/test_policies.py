@@ -91,6 +91,7 @@ def test_a_delivery_limit_reaches_classic_queues_only_when_they_are_named(amqp, 
 @pytest.mark.parametrize("section, fields, reason", [
     ("policies", {"definition": {"max-lenght": 1}}, "did you mean 'max-length'"),
     ("policies", {"definition": {"ha-mode": "all"}}, "use a quorum queue"),
+    ("policies", {"definition": {"max-length": "5"}}, "'max-length' takes an integer, not a string"),
     ("policies", {"definition": {"overflow": "spill"}}, "spill is not a valid overflow value"),
     ("policies", {"definition": {"delayed-retry-type": "all"}}, "delayed-retry-min is required"),
     ("policies", {"definition": {"max-age": "1h"}, "apply-to": "quorum_queues"}, "would apply to nothing"),
