@@ -2,7 +2,6 @@
 #include "admin/json.h"
 #include "admin/modules.h"
 #include "amqp/admission.h"
-#include "amqp/table.h"
 #include "base/base64.h"
 #include "base/memory.h"
 #include "base/numbers.h"
@@ -143,15 +142,6 @@ static bool read_publication(struct request *req, struct message *message, struc
     return true;
 }
 
-static bool check_keys(struct access *access, const struct exchange *exchange, struct bytes keys,
-                       struct error *err) {
-    for (struct field_value key; array_next(&keys, &key);)
-        if (key.type == FIELD_STRING &&
-            !access_check_topic(access, ACCESS_WRITE, exchange, key.data, err))
-            return false;
-    return true;
-}
-
 static bool admit(struct request *req, const struct exchange *exchange, struct message *message,
                   struct error *err) {
     struct access access = request_access(req, exchange->vhost->name);
@@ -173,9 +163,7 @@ static bool admit(struct request *req, const struct exchange *exchange, struct m
     return (!(properties.present & PROPERTY_USER_ID) ||
             access_check_user_id(&access, properties.user_id, err)) &&
            message_admit(message, &properties, BYTES(""), request_buffer(req), err) &&
-           access_check_topic(&access, ACCESS_WRITE, exchange, message->routing_key, err) &&
-           check_keys(&access, exchange, table_find(message->headers, "CC").data, err) &&
-           check_keys(&access, exchange, message->hidden_keys, err);
+           access_check_publish(&access, exchange, message, err);
 }
 
 static void publish_message(struct request *req) {
