@@ -1,6 +1,7 @@
 /* A node that knows the secret, and one that does not, send whatever they like to a member of a
  * cluster of two. The input is a script of Raft notes with small numbers, so that runs reach deep
  * states, of frames of any kind, and of raw bytes. The member may be misled, but must not crash. */
+#include "base/numbers.h"
 #include "cluster/group_private.h"
 #include "cluster/peers_private.h"
 #include "sim/os/sim.h"
@@ -62,6 +63,11 @@ static void send_note(struct cursor *script, const struct member *members) {
                            &note.commit, &note.last,  &note.entry_term};
     for (size_t i = 0; i < ARRAY_LEN(numbers); i++)
         *numbers[i] = read_u8(script) % 8;
+    if (read_u8(script) % 8 != 0) { /* or most would be refused as malformed */
+        note.index_term = note.index == 0 ? 0 : max_u64(note.index_term, 1);
+        note.entry_term = note.entry_term == 0 ? 0 : max_u64(note.entry_term, note.index_term);
+        note.term = max_u64(note.term, max_u64(note.index_term, note.entry_term));
+    }
     note.entry_type = read_u8(script) % ENTRY_TYPE_END;
     note.body = read_membership(script, members);
     note.extra = note.body.bytes;
@@ -98,7 +104,7 @@ static void decode_roster(struct bytes data) {
 }
 
 static void take_step(struct cursor *script, const struct member *members) {
-    unsigned kind = read_u8(script) % 8;
+    unsigned kind = read_u8(script) % 32;
     struct peer_line *line =
         peers_line(members[SENDER].peers, peers_self(members[TARGET].peers), PEER_RAFT_CONTROL);
     struct line_frame frame = {.kind = kind == 0 ? read_u8(script) % 16 : 0};
@@ -132,7 +138,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         take_step(&script, members);
         sim_run_for(sim, read_u8(&script) % 4);
     }
-    sim_run_for(sim, 300);
+    sim_run_for(sim, 50);
     stop(&members[TARGET]);
     stop(&members[SENDER]);
     sim_free(&sim);
