@@ -63,21 +63,25 @@ static inline void write_message(struct buffer *b, const struct message *m) {
     bytes_put(message_store_prefix(buffer_extend(b, message_record_size(m)), m), m->body);
 }
 
-/* Reads the next record of a batch. Leaves the fields that a record does not hold as they are. */
-static inline bool read_message(struct cursor *c, struct message *m) {
-    uint32_t body_len = read_u32(c);
-    uint32_t properties_len = read_u32(c);
-    uint8_t flags = read_u8(c);
-    m->exchange = read_short_string(c);
-    m->routing_key = read_short_string(c);
-    m->properties = read_bytes(c, properties_len);
+/* Reads the next record of a batch. Leaves the fields that a record does not hold as they are.
+ * Inlined, it keeps the cursor in registers and skips the fields that its caller does not use. */
+__attribute__((always_inline)) static inline bool read_message(struct cursor *c,
+                                                               struct message *m) {
+    struct cursor in = *c;
+    uint32_t body_len = read_u32(&in);
+    uint32_t properties_len = read_u32(&in);
+    uint8_t flags = read_u8(&in);
+    m->exchange = read_short_string(&in);
+    m->routing_key = read_short_string(&in);
+    m->properties = read_bytes(&in, properties_len);
     m->persistent = flags & RECORD_PERSISTENT;
     m->has_died = flags & RECORD_HAS_DIED;
     m->has_ttl = flags & RECORD_HAS_TTL;
-    m->ttl_ms = m->has_ttl ? read_u64(c) : 0;
-    m->hidden_keys = flags & RECORD_HAS_HIDDEN_KEYS ? read_long_string(c) : (struct bytes){0};
-    m->body = read_bytes(c, body_len);
-    return !c->failed;
+    m->ttl_ms = m->has_ttl ? read_u64(&in) : 0;
+    m->hidden_keys = flags & RECORD_HAS_HIDDEN_KEYS ? read_long_string(&in) : (struct bytes){0};
+    m->body = read_bytes(&in, body_len);
+    *c = in;
+    return !in.failed;
 }
 
 /* For a body that is still arriving: makes m->record from every other field and m->body.len, points

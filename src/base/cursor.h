@@ -24,7 +24,7 @@ static inline bool cursor_is_done(const struct cursor *c) {
 }
 
 static inline struct bytes read_bytes(struct cursor *c, size_t len) {
-    if (c->failed || len > c->rest.len) {
+    if (__builtin_expect(c->failed || len > c->rest.len, false)) {
         c->failed = true;
         return (struct bytes){0};
     }

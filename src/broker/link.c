@@ -286,20 +286,17 @@ bool link_refusal(const struct link *link, enum refusal refusal, struct error *e
                      refusal == REFUSAL_IN_USE ? "in use" : "not empty");
 }
 
-struct link *link_for(struct broker *broker, struct queue_def *def, enum link_role role) {
-    struct resident *resident = resident_of(def);
-    if (resident->links[role] == NULL) {
-        struct link *link = memory_alloc(sizeof *link);
-        *link = (struct link){.broker = broker,
-                              .resident = resident,
-                              .def = def,
-                              .role = role,
-                              .task = {.run = run, .phase = PHASE_MAIL},
-                              .timer = {.run = on_timer}};
-        resident->links[role] = link;
-        link_definition_changed(link);
-    }
-    return resident->links[role];
+struct link *link_new(struct broker *broker, struct queue_def *def, enum link_role role) {
+    struct link *link = memory_alloc(sizeof *link);
+    *link = (struct link){.broker = broker,
+                          .resident = resident_of(def),
+                          .def = def,
+                          .role = role,
+                          .task = {.run = run, .phase = PHASE_MAIL},
+                          .timer = {.run = on_timer}};
+    link->resident->links[role] = link;
+    link_definition_changed(link);
+    return link;
 }
 
 void link_free(struct link **handle, bool deleted) {

@@ -69,7 +69,15 @@ struct link {
     struct settled_run settling;
 };
 
-struct link *link_for(struct broker *broker, struct queue_def *def, enum link_role role);
+struct link *link_new(struct broker *broker, struct queue_def *def, enum link_role role);
+
+static inline struct link *link_for(struct broker *broker, struct queue_def *def,
+                                    enum link_role role) {
+    const struct resident *resident = def->attachment;
+    bool exists = resident != NULL && resident->links[role] != NULL;
+    return exists ? resident->links[role] : link_new(broker, def, role);
+}
+
 /* Ends its requests and subscriptions. Publishes count as stored if the queue was deleted. */
 void link_free(struct link **link, bool deleted);
 
@@ -93,8 +101,9 @@ bool link_refusal(const struct link *link, enum refusal refusal, struct error *e
 /* From this size on, queues share a message's record instead of copying it. */
 enum { SHARED_RECORD_BYTES = 32 * 1024 };
 
-/* A message that large must have its `record`. */
-void link_publish(struct link *link, const struct message *message, uint32_t record_bytes,
+/* A message that large must have its `record`. `record` has the size of the message's record, and
+ * no data for its first queue; the call points it at the copy, which is quicker to copy again. */
+void link_publish(struct link *link, const struct message *message, struct bytes *record,
                   uint64_t session, uint64_t number);
 void link_seal(struct link *link); /* turns all that is open into requests */
 

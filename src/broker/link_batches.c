@@ -79,8 +79,9 @@ static void note_publisher(struct open_batch *batch, uint64_t session, uint64_t 
     run->record_bytes += record_bytes;
 }
 
-void link_publish(struct link *link, const struct message *message, uint32_t record_bytes,
+void link_publish(struct link *link, const struct message *message, struct bytes *record,
                   uint64_t session, uint64_t number) {
+    uint32_t record_bytes = (uint32_t)record->len;
     struct open_batch *batch = batch_for(link, lane_of(link, message));
     uint16_t durability = durability_of(link, message);
     bool shared = record_bytes >= SHARED_RECORD_BYTES;
@@ -101,7 +102,12 @@ void link_publish(struct link *link, const struct message *message, uint32_t rec
     /* A second message means a burst, which is likely to be as long as the last. */
     if (batch->count == 2)
         buffer_reserve(&batch->records, link->usual_batch_bytes);
-    write_message(&batch->records, message);
+    uint8_t *copy = buffer_extend(&batch->records, record_bytes);
+    if (record->data != NULL)
+        memcpy(copy, record->data, record_bytes);
+    else
+        bytes_put(message_store_prefix(copy, message), message->body);
+    record->data = copy;
 }
 
 static void seal_settled(struct link *link) {

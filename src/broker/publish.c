@@ -17,23 +17,23 @@ void route_published(struct broker *broker, struct exchange *exchange,
 
 void session_enqueue(struct session *session, struct queue_def *const *queues, size_t count,
                      const struct message *message, uint64_t number) {
-    uint32_t record_bytes = (uint32_t)message_record_size(message);
+    struct bytes record = {.len = message_record_size(message)};
     struct message shared;
     bool needs_record =
-        record_bytes >= SHARED_RECORD_BYTES && message->record.block == NULL && count > 0;
+        record.len >= SHARED_RECORD_BYTES && message->record.block == NULL && count > 0;
     if (needs_record) {
-        struct buffer record = {0};
-        write_message(&record, message);
+        struct buffer whole = {0};
+        write_message(&whole, message);
         shared = *message;
-        shared.record = buffer_take(&record);
+        shared.record = buffer_take(&whole);
         message = &shared;
     }
     for (size_t i = 0; i < count; i++)
-        link_publish(link_for(session->broker, queues[i], LINK_WRITER), message, record_bytes,
+        link_publish(link_for(session->broker, queues[i], LINK_WRITER), message, &record,
                      session->id, number);
     if (needs_record)
         slice_release(&shared.record);
-    session->unstored_bytes += (uint64_t)record_bytes * count;
+    session->unstored_bytes += record.len * count;
 
     if (number != 0) {
         confirms_expect(&session->confirms, number, (uint32_t)count);

@@ -141,11 +141,14 @@ struct open_entry *open_entry_new(uint64_t index, const struct batch *batch, siz
 }
 
 void backlog_adopt(struct backlog *backlog, struct open_entry *entry) {
-    for (uint32_t i = 0; i < entry->count; i++) {
-        const struct slot *slot = &entry->slots[i];
-        tally_add(&backlog->slots[slot->state], (struct tally){1, slot->body_bytes});
-        entry->ready += slot->state == SLOT_READY;
-        entry->unsettled += slot->state != SLOT_SETTLED;
+    for (const struct slot *slot = entry->slots, *end = slot + entry->count; slot < end;) {
+        enum slot_state state = slot->state;
+        struct tally alike = {0};
+        for (; slot < end && slot->state == state; slot++)
+            tally_add(&alike, (struct tally){1, slot->body_bytes});
+        tally_add(&backlog->slots[state], alike);
+        entry->ready += state == SLOT_READY ? (uint32_t)alike.count : 0;
+        entry->unsettled += state != SLOT_SETTLED ? (uint32_t)alike.count : 0;
     }
     if (is_durable(entry))
         backlog->durable_count += entry->unsettled;
@@ -208,42 +211,47 @@ void backlog_pass(struct backlog *backlog, uint32_t lane_number, uint64_t index,
     }
 }
 
-static void mark_slot(struct backlog *backlog, struct open_entry *entry, struct slot *slot,
-                      const struct mark *mark) {
-    struct tally *from = &backlog->slots[slot->state];
-    from->count--;
-    from->bytes -= slot->body_bytes;
-    tally_add(&backlog->slots[mark->state], (struct tally){1, slot->body_bytes});
-    entry->ready -= slot->state == SLOT_READY;
-    slot->state = mark->state;
-    slot->detail = mark->detail;
-    slot->redelivered |= mark->redelivered;
-    slot->acquired += mark->acquired && slot->acquired < UINT32_MAX;
-    slot->failures += mark->failed && slot->failures < UINT32_MAX;
-}
+/* Marks the slots from `first` on that are in the same state, and returns how many they are. */
+static uint32_t mark_alike(struct backlog *backlog, struct open_entry *entry, uint32_t first,
+                           uint32_t most, struct mark mark) {
+    struct slot *slots = &entry->slots[first];
+    enum slot_state from = slots[0].state;
+    struct tally moved = {0};
+    for (struct slot *slot = slots; moved.count < most && slot->state == from; slot++) {
+        tally_add(&moved, (struct tally){1, slot->body_bytes});
+        slot->state = mark.state;
+        slot->detail = mark.detail;
+        slot->redelivered |= mark.redelivered;
+        if (mark.acquired) {
+            slot->acquired += slot->acquired < UINT32_MAX;
+            slot->failures += mark.failed && slot->failures < UINT32_MAX;
+        }
+    }
+    tally_take(&backlog->slots[from], moved);
+    tally_add(&backlog->slots[mark.state], moved);
 
-static void count_marked(struct backlog *backlog, struct open_entry *entry, uint32_t first,
-                         uint32_t count, enum slot_state state) {
-    if (state == SLOT_READY) {
+    uint32_t count = (uint32_t)moved.count;
+    entry->ready -= from == SLOT_READY ? count : 0;
+    if (mark.state == SLOT_READY) {
         entry->ready += count;
         entry->first_ready = (uint32_t)min_u64(entry->first_ready, first);
         offer(backlog, entry);
     } else if (entry->first_ready == first) {
         entry->first_ready += count;
     }
-    if (state == SLOT_SETTLED) {
+    if (mark.state == SLOT_SETTLED) {
         entry->unsettled -= count;
         backlog->durable_count -= is_durable(entry) ? count : 0;
     }
+    return count;
 }
 
 struct open_entry *backlog_mark(struct backlog *backlog, struct open_entry *entry, uint32_t first,
                                 uint32_t count, struct mark mark) {
     if (backlog->changes != NULL && is_durable(entry))
         record_mark(backlog->changes, entry->index, first, count, mark);
-    for (uint32_t i = first; i < first + count; i++)
-        mark_slot(backlog, entry, &entry->slots[i], &mark);
-    count_marked(backlog, entry, first, count, mark.state);
+    for (uint32_t end = first + count; first < end;)
+        first += mark_alike(backlog, entry, first, end - first, mark);
     return close_if_done(backlog, entry);
 }
 
@@ -256,12 +264,10 @@ void backlog_purge(struct backlog *backlog) {
     void **entries = id_map_values(&backlog->open);
     for (size_t e = 0; e < count; e++) {
         struct open_entry *entry = entries[e];
-        for (uint32_t i = 0; i < entry->count; i++) {
-            if (entry->slots[i].state == SLOT_READY || entry->slots[i].state == SLOT_DELAYED) {
-                mark_slot(backlog, entry, &entry->slots[i], &(struct mark){.state = SLOT_SETTLED});
-                count_marked(backlog, entry, i, 1, SLOT_SETTLED);
-            }
-        }
+        for (uint32_t i = 0; i < entry->count; i++)
+            if (entry->slots[i].state == SLOT_READY || entry->slots[i].state == SLOT_DELAYED)
+                mark_alike(backlog, entry, i, entry->count - i,
+                           (struct mark){.state = SLOT_SETTLED});
         entry->ahead = false;
         close_if_done(backlog, entry);
     }

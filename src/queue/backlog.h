@@ -89,7 +89,8 @@ enum { DELIVERY_WINDOW = 16384 };
 struct mark {
     enum slot_state state;
     uint64_t detail;
-    bool redelivered, acquired, failed; /* each of the last two adds one to its count */
+    bool redelivered;
+    bool acquired, failed; /* each adds one to its count; the second only with the first */
 };
 
 void backlog_init(struct backlog *backlog, uint32_t lane_count);

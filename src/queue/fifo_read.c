@@ -21,8 +21,8 @@ static enum log_read_result read_entry(struct fifo *fifo, uint64_t index) {
 /* False unless the records are just those that the entry has slots for. */
 static bool locate(struct open_entry *entry, struct bytes records, bool take_sizes) {
     struct cursor in = cursor_over(records);
-    struct message message;
     for (uint32_t i = 0; i < entry->count; i++) {
+        struct message message;
         entry->slots[i].offset = (uint32_t)(records.len - in.rest.len);
         read_message(&in, &message);
         if (take_sizes)
