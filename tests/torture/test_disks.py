@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from harness import run_program
 from support import eventually
 from traffic import KINDS, Flow, declare
 
@@ -86,3 +87,17 @@ def test_with_no_descriptor_left_confirms_wait_and_then_resume(start_broker, kin
         resource.prlimit(node.process.pid, resource.RLIMIT_NOFILE, limits)
         flow.publisher.await_confirms(2000)
         assert flow.finish() == []
+
+
+@pytest.mark.parametrize("kind", ["classic", "quorum"])
+def test_many_publishers_at_once_cannot_use_up_the_reserve(new_broker, kind):
+    node = on_a_small_disk(new_broker({"disk_free_limit.absolute": 1}), 300).start()
+    queues = ["--uri", node.url, "--queue", "flooded", "--queues", 40, "--queue-type", kind, "--quiet"]
+    run_program("coney-bench", *queues, "--producers", 40, "--consumers", 0, "--persistent", "--size", 200_000,
+                "--messages", 10_000, "--timeout", 3)
+    assert "is full" in node.log()
+    amqp = node.connect()
+    for number in range(40):
+        while amqp.get(f"flooded-{number}", auto_ack=True):
+            pass
+    eventually(lambda: "has room again" in node.log())
