@@ -8,6 +8,7 @@ const struct admin_module *const admin_modules[] = {
     &clients_module,
     &cluster_module,
     &cluster_steward_module,
+    &console_module,
     &definitions_module,
     &exchanges_module,
     &features_module,

@@ -7,6 +7,7 @@ extern const struct admin_module bindings_module;
 extern const struct admin_module clients_module;
 extern const struct admin_module cluster_module;
 extern const struct admin_module cluster_steward_module;
+extern const struct admin_module console_module;
 extern const struct admin_module definitions_module;
 extern const struct admin_module exchanges_module;
 extern const struct admin_module features_module;

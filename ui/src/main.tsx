@@ -1,0 +1,4 @@
+import "uplot/dist/uPlot.min.css";
+import { render } from "preact";
+
+render(<h1>Coney</h1>, document.body);
