@@ -184,7 +184,7 @@ static void serve_frame(struct channel *channel, const struct frame *frame, stru
         if (channel->state != CHANNEL_CLOSING)
             channel_fail(channel, &err, METHOD_NONE);
     } else if (is_open && method_decode_publish(frame->payload, &publish)) {
-        if (!publish_begin(channel, &publish, rest, &err))
+        if (!publish_begin(channel, frame->payload, &publish, rest, &err))
             channel_fail(channel, &err, METHOD_BASIC_PUBLISH);
     } else if (is_open && method_decode_ack(frame->payload, &ack)) {
         if (!consume_settle(channel, ack.delivery_tag, ack.multiple, SETTLE_ACK, &err))

@@ -118,9 +118,10 @@ bool serve_queue_purge(struct call *call);
 
 /* publish.c */
 
-/* Takes the header and body off *rest too, if they are there in one frame each. */
-bool publish_begin(struct channel *channel, const struct basic_publish *publish, struct bytes *rest,
-                   struct error *err);
+/* `publish` is `method` decoded. Takes its header and body off *rest too, if they are there in one
+ * frame each, and perhaps further messages. */
+bool publish_begin(struct channel *channel, struct bytes method,
+                   const struct basic_publish *publish, struct bytes *rest, struct error *err);
 /* The next frame while channel->arrival is set. */
 bool publish_continue(struct channel *channel, const struct frame *frame, struct error *err);
 void publish_abandon(struct channel *channel);

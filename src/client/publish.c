@@ -8,6 +8,13 @@
 
 #include <inttypes.h>
 
+/* The payloads of a message that came as one method, one header and at most one body frame. */
+struct whole_publish {
+    struct bytes method;
+    struct content_header header;
+    struct bytes body;
+};
+
 struct arrival {
     struct basic_publish publish; /* points into `names` */
     struct buffer record;         /* empty until the header has come */
@@ -105,14 +112,18 @@ static void count_size(struct amqp_server_facts *facts, size_t body_size) {
     facts->size_total_bytes += body_size;
 }
 
-static bool publish_message(struct channel *channel, const struct message *message, bool mandatory,
-                            struct error *err) {
+static struct exchange *permitted_exchange(struct channel *channel, const struct message *message,
+                                           struct error *err) {
     struct exchange *exchange = writable_exchange(channel, message->exchange, err);
-    if (exchange == NULL)
-        return false;
-    if (exchange->routes_as == EXCHANGE_TOPIC &&
-        !access_check_publish(&channel->connection->access, exchange, message, err))
-        return false;
+    return exchange != NULL &&
+                   access_check_publish(&channel->connection->access, exchange, message, err)
+               ? exchange
+               : NULL;
+}
+
+static inline bool accept_message(struct channel *channel, struct exchange *exchange,
+                                  const struct message *message, bool mandatory,
+                                  struct error *err) {
     count_size(&channel->connection->server->facts, message->body.len);
     if (channel->settings.mode == PUBLISH_TRANSACTED)
         return transaction_add(&channel->transaction, message, mandatory, err);
@@ -130,15 +141,17 @@ static inline bool take_frame_of(const struct channel *channel, enum frame_type 
 }
 
 /* Leaves anything unusual, and every fault, to publish_continue. */
-static bool take_whole_content(const struct channel *channel, struct bytes *input,
-                               struct content_header *header, struct bytes *body) {
+static inline bool take_whole_content(const struct channel *channel, struct bytes *input,
+                                      struct whole_publish *out) {
     struct bytes rest = *input;
     struct bytes payload;
     if (!take_frame_of(channel, FRAME_HEADER, &rest, &payload) ||
-        !content_header_decode(payload, header) || header->class_id != CLASS_BASIC)
+        !content_header_decode(payload, &out->header) || out->header.class_id != CLASS_BASIC)
         return false;
-    if (header->body_size > 0 &&
-        (!take_frame_of(channel, FRAME_BODY, &rest, body) || body->len != header->body_size))
+    out->body = (struct bytes){0};
+    if (out->header.body_size > 0 && !take_frame_of(channel, FRAME_BODY, &rest, &out->body))
+        return false;
+    if (out->body.len != out->header.body_size)
         return false;
     *input = rest;
     return true;
@@ -155,21 +168,48 @@ static struct arrival *arrival_new(const struct basic_publish *publish) {
     return arrival;
 }
 
-bool publish_begin(struct channel *channel, const struct basic_publish *publish, struct bytes *rest,
-                   struct error *err) {
-    struct content_header header;
-    struct message message = {0};
-    if (!take_whole_content(channel, rest, &header, &message.body)) {
-        channel->arrival = arrival_new(publish);
-        channel->connection->bodies_arriving++;
-        return true;
-    }
+/* Takes the next message, if it is whole and has the same method and properties as `first`. */
+static bool take_repeat(const struct channel *channel, const struct whole_publish *first,
+                        struct bytes *input, struct bytes *body) {
+    struct bytes rest = *input;
+    struct whole_publish next;
+    if (!take_frame_of(channel, FRAME_METHOD, &rest, &next.method) ||
+        !bytes_equal(next.method, first->method) || !take_whole_content(channel, &rest, &next) ||
+        !bytes_equal(next.header.properties, first->header.properties) ||
+        next.body.len > channel->connection->server->options.max_message_size)
+        return false;
+    *input = rest;
+    *body = next.body;
+    return true;
+}
+
+/* A busy publisher mostly sends messages that differ only in their bodies. Those that lie together
+ * in the input are decoded and checked once. */
+static bool publish_run(struct channel *channel, const struct basic_publish *publish,
+                        const struct whole_publish *first, struct bytes *rest, struct error *err) {
+    struct message message = {.body = first->body};
     struct buffer scratch = {0};
-    bool ok = admit(channel, publish, &header, &message, &scratch, err) &&
-              publish_message(channel, &message, publish->mandatory, err);
-    if (scratch.data != NULL)
-        buffer_free(&scratch);
+    struct exchange *exchange = admit(channel, publish, &first->header, &message, &scratch, err)
+                                    ? permitted_exchange(channel, &message, err)
+                                    : NULL;
+    bool ok = exchange != NULL;
+    for (bool has_more = ok; has_more;) {
+        ok = accept_message(channel, exchange, &message, publish->mandatory, err);
+        has_more = ok && !channel->connection->is_paused &&
+                   take_repeat(channel, first, rest, &message.body);
+    }
+    buffer_free(&scratch);
     return ok;
+}
+
+bool publish_begin(struct channel *channel, struct bytes method,
+                   const struct basic_publish *publish, struct bytes *rest, struct error *err) {
+    struct whole_publish whole = {.method = method};
+    if (take_whole_content(channel, rest, &whole))
+        return publish_run(channel, publish, &whole, rest, err);
+    channel->arrival = arrival_new(publish);
+    channel->connection->bodies_arriving++;
+    return true;
 }
 
 void publish_abandon(struct channel *channel) {
@@ -235,7 +275,8 @@ static bool publish_arrival(struct channel *channel, struct error *err) {
     struct cursor cursor = cursor_over(record.bytes);
     read_message(&cursor, &message);
     message_rescan(&message);
-    bool ok = publish_message(channel, &message, mandatory, err);
+    struct exchange *exchange = permitted_exchange(channel, &message, err);
+    bool ok = exchange != NULL && accept_message(channel, exchange, &message, mandatory, err);
     slice_release(&record);
     return ok;
 }
