@@ -205,6 +205,17 @@ def test_the_frames_of_two_channels_may_interleave(wire):
         assert wire.read_content() == [body]
 
 
+def test_messages_that_arrive_together_each_keep_their_own_key_properties_and_body(wire, amqp):
+    first, second = amqp.queue(), amqp.queue()
+    urgent = b"".join(spec.BasicProperties(priority=9).encode())
+    wire.write(publish(1, first, b"a") + publish(1, first, b"") + publish(1, first, b"ccc") + publish(1, second, b"d")
+               + publish(1, first, b"e") + publish(1, first, b"f", urgent))
+    wire.call(1, spec.Basic.Qos(), spec.Basic.QosOk)
+    assert [(each.body, each.properties.priority) for each in amqp.consume(first).take(5)] == [
+        (b"a", None), (b"", None), (b"ccc", None), (b"e", None), (b"f", 9)]
+    assert amqp.drain(second) == ["d"]
+
+
 def test_methods_sent_without_waiting_are_served_in_order(wire):
     queue, count = unique("queue"), 20_000  # more than a channel holds while it waits
     wire.write(method(1, spec.Queue.Declare(queue=queue, exclusive=True, nowait=True)) + publish(1, queue, b"x") * count
