@@ -97,7 +97,7 @@ static void send_to(struct courier *courier, struct transfer *transfer, struct q
 
 static void release_delayed(struct courier *courier, struct transfer *transfer,
                             struct exchange *exchange, const struct message *message) {
-    const struct route *route = &courier->broker->route;
+    const struct route_result *route = &courier->broker->route;
     transfer->must_arrive = true;
     route_published(courier->broker, exchange, message, true);
     for (size_t i = 0; i < route->count; i++)

@@ -76,7 +76,7 @@ static void trace(struct session *session, const struct message *message, struct
 }
 
 void firehose_publish(struct session *session, const struct message *message) {
-    const struct route *route = &session->broker->route;
+    const struct route_result *route = &session->broker->route;
     struct buffer headers = {0};
     size_t queues = table_open(&headers, "routed_queues", FIELD_ARRAY);
     for (size_t i = 0; i < route->count; i++)

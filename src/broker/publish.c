@@ -57,7 +57,7 @@ static void count_publish(struct session *session, const struct publish *publish
 bool session_publish(struct session *session, struct exchange *exchange,
                      const struct publish *publish) {
     struct broker *broker = session->broker;
-    const struct route *route = &broker->route;
+    const struct route_result *route = &broker->route;
     const struct message *message = publish->message;
     route_published(broker, exchange, message, false);
     session_enqueue(session, route->queues, route->count, message, publish->number);

@@ -40,7 +40,7 @@ struct broker {
     struct id_map sessions, subscriptions;
     uint64_t unstored_bytes; /* published here, and not yet answered for */
     struct list inquiries;
-    struct route route;
+    struct route_result route;
 
     struct meter meter;
     struct broker_totals totals;

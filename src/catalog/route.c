@@ -17,7 +17,7 @@ struct route_scratch {
 };
 
 struct walk {
-    struct route *route;
+    struct route_result *route;
     struct route_scratch *scratch;
     struct catalog *catalog;
     const struct route_request *request;
@@ -41,7 +41,7 @@ static inline void trace(const struct walk *walk, struct route_step step) {
 }
 
 static inline void reach_queue(struct walk *walk, struct queue_def *queue) {
-    struct route *route = walk->route;
+    struct route_result *route = walk->route;
     walk->matched = true;
     if (queue->route_mark == walk->mark)
         return;
@@ -74,7 +74,7 @@ static inline void follow_all(struct walk *walk, const struct branch *branch) {
 }
 
 static void match_name(struct walk *walk, const struct exchange *exchange, struct bytes key) {
-    struct route *route = walk->route;
+    struct route_result *route = walk->route;
     struct queue_def *queue = vhost_find_queue(exchange->vhost, key);
     if (queue != NULL) {
         trace(walk, (struct route_step){ROUTE_DEFAULT, exchange, .queue = queue});
@@ -297,7 +297,7 @@ static inline void pass_through(struct walk *walk, const struct exchange *exchan
         fall_back(walk, exchange);
 }
 
-void route_message(struct route *route, struct catalog *catalog,
+void route_message(struct route_result *route, struct catalog *catalog,
                    const struct route_request *request) {
     if (route->scratch == NULL)
         route->scratch = memory_zalloc(sizeof *route->scratch);
@@ -319,7 +319,7 @@ void route_message(struct route *route, struct catalog *catalog,
     }
 }
 
-void route_free(struct route *route) {
+void route_free(struct route_result *route) {
     struct route_scratch *scratch = route->scratch;
     if (scratch != NULL) {
         free(scratch->exchanges.items);
@@ -331,7 +331,7 @@ void route_free(struct route *route) {
     }
     free(route->queues);
     free(route->unknown_keys);
-    *route = (struct route){0};
+    *route = (struct route_result){0};
 }
 
 int64_t route_delay_ms(struct bytes headers) {

@@ -32,7 +32,7 @@ struct route_step {
 
 /* Starts as {0}, and is reused for message after message. Results last until the next use, or the
  * next change to the catalog. */
-struct route {
+struct route_result {
     struct queue_def **queues; /* each at most once */
     size_t count;
 
@@ -49,9 +49,9 @@ struct route {
     struct route_scratch *scratch;
 };
 
-void route_message(struct route *route, struct catalog *catalog,
+void route_message(struct route_result *route, struct catalog *catalog,
                    const struct route_request *request);
-void route_free(struct route *route);
+void route_free(struct route_result *route);
 
 /* How long a delayed exchange holds a message with these headers: its x-delay, or 0. */
 int64_t route_delay_ms(struct bytes headers);

@@ -116,7 +116,8 @@ static void put_random_keys(uint64_t *seed, struct buffer *out, struct model *mo
     table_put_string(out, NULL, model->keys[model->key_count++]);
 }
 
-static void check_random_message(uint64_t *seed, struct catalog *catalog, struct route *route) {
+static void check_random_message(uint64_t *seed, struct catalog *catalog,
+                                 struct route_result *route) {
     struct buffer keys[3] = {0}, headers = {0}, hidden = {0};
     struct model model = {.keys = {random_key(seed, &keys[0])}, .key_count = 1};
     put_random_headers(seed, &headers);
@@ -201,7 +202,7 @@ static void the_indexes_route_as_trying_every_binding_would(void **state) {
         print_message("seed %d\n", (int)first);
         uint64_t seed = first;
         struct catalog *catalog = new_catalog();
-        struct route route = {0};
+        struct route_result route = {0};
         for (int i = 0; i < 300; i++) {
             change_at_random(&seed, catalog);
             for (int j = 0; j < 4; j++)
@@ -212,8 +213,8 @@ static void the_indexes_route_as_trying_every_binding_would(void **state) {
     }
 }
 
-static void route_key(struct route *route, struct catalog *catalog, struct exchange *exchange,
-                      const char *key, struct bytes headers) {
+static void route_key(struct route_result *route, struct catalog *catalog,
+                      struct exchange *exchange, const char *key, struct bytes headers) {
     struct message message = {.routing_key = bytes_of(key), .headers = headers};
     route_message(route, catalog, &(struct route_request){exchange, &message, false});
 }
@@ -231,7 +232,7 @@ static void a_pattern_full_of_hashes_is_matched_without_backtracking(void **stat
     buffer_printf(&pattern, "z");
     add_queue(catalog, "q");
     bind_queue(catalog, "x", "q", (const char *)pattern.data, none);
-    struct route route = {0};
+    struct route_result route = {0};
     route_key(&route, catalog, exchange, (const char *)key.data, none);
     assert_int_equal(route.count, 0);
     buffer_printf(&key, "z");
@@ -246,7 +247,7 @@ static void a_pattern_full_of_hashes_is_matched_without_backtracking(void **stat
 static void the_default_exchange_reports_keys_that_name_no_queue(void **state) {
     (void)state;
     struct catalog *catalog = new_catalog();
-    struct route route = {0};
+    struct route_result route = {0};
     route_key(&route, catalog, root_of(catalog)->default_exchange, "amq.rabbitmq.reply-to.x", none);
     assert_int_equal(route.count, 0);
     assert_int_equal(route.unknown_count, 1);
@@ -266,7 +267,7 @@ static void a_delayed_exchange_holds_a_message_until_it_is_released(void **state
         add_exchange(catalog, "x", EXCHANGE_DELAYED, buffer_bytes(&arguments));
     struct queue_def *queue = add_queue(catalog, "q");
     bind_queue(catalog, "x", "q", "a.*", none);
-    struct route route = {0};
+    struct route_result route = {0};
     route_key(&route, catalog, exchange, "a.b", buffer_bytes(&later));
     assert_true(route.count == 1 && route.queues[0] == exchange->delay_queue);
     route_key(&route, catalog, exchange, "a.b", buffer_bytes(&past));
@@ -284,7 +285,7 @@ static void a_delayed_exchange_holds_a_message_until_it_is_released(void **state
 enum { KEYS = 4000 };
 
 static void spread(struct catalog *catalog, struct exchange *exchange, char out[KEYS + 1]) {
-    struct route route = {0};
+    struct route_result route = {0};
     for (int i = 0; i < KEYS; i++) {
         char key[16];
         (void)snprintf(key, sizeof key, "key-%d", i);

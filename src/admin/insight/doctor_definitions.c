@@ -37,7 +37,7 @@ static void watch_probe(void *context, const struct route_step *step) {
 
 static bool leads_nowhere(struct catalog *catalog, struct exchange *exchange, struct bytes key) {
     struct probe probe = {.knows_key = key.data != NULL};
-    struct route route = {.trace = watch_probe, .trace_context = &probe};
+    struct route_result route = {.trace = watch_probe, .trace_context = &probe};
     route_message(&route, catalog,
                   &(struct route_request){exchange, &(struct message){.routing_key = key}, true});
     bool is_lost = route.count == 0 && !probe.is_uncertain;

@@ -106,9 +106,9 @@ static void note_step(void *context, const struct route_step *step) {
     json_array_append_new(explanation->steps, row);
 }
 
-static void walk(struct explanation *explanation, struct route *route, struct exchange *exchange,
-                 bool released) {
-    *route = (struct route){.trace = note_step, .trace_context = explanation};
+static void walk(struct explanation *explanation, struct route_result *route,
+                 struct exchange *exchange, bool released) {
+    *route = (struct route_result){.trace = note_step, .trace_context = explanation};
     route_message(route, explanation->catalog,
                   &(struct route_request){exchange, explanation->message, released});
     for (size_t i = 0; i < route->count; i++) {
@@ -122,7 +122,7 @@ static void walk(struct explanation *explanation, struct route *route, struct ex
 json_t *explain_json(struct catalog *catalog, struct exchange *exchange,
                      const struct message *message) {
     struct explanation explanation = {catalog, message, json_array(), json_object(), 0};
-    struct route now, later;
+    struct route_result now, later;
     walk(&explanation, &now, exchange, false);
     for (size_t i = 0; i < now.count; i++) {
         if (now.queues[i]->type == QUEUE_DELAY) {
