@@ -59,17 +59,20 @@ def test_kills_under_load_lose_nothing_that_was_confirmed(start_broker, kind):
         assert flow.finish() == []
 
 
-def test_settled_messages_free_the_disk_even_behind_one_that_is_stuck(start_broker, kind):
+def test_settled_messages_free_the_disk_even_behind_one_that_is_stuck(start_broker):
     node = start_broker()
     amqp = node.connect()
-    queue = amqp.queue(kind)
-    amqp.publish(queue, "stuck", *[bytes(MB)] * 40, delivery_mode=2)
+    queues, stuck = [amqp.queue("classic"), amqp.queue("quorum")], []
+    for queue in queues:
+        amqp.publish(queue, "stuck", *[bytes(MB)] * 20, delivery_mode=2)
     assert stored_bytes(node) > 40 * MB
-    stuck = amqp.get(queue)
-    for _ in range(40):
-        amqp.get(queue).ack()
-    eventually(lambda: stored_bytes(node) < 11 * MB)
-    stuck.ack()
+    for queue in queues:
+        stuck.append(amqp.get(queue))
+        for _ in range(20):
+            amqp.get(queue).ack()
+    eventually(lambda: stored_bytes(node) < 2 * 10 * MB)  # a segment each
+    for message in stuck:
+        message.ack()
     eventually(lambda: stored_bytes(node) < MB)
 
 

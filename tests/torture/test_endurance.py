@@ -42,7 +42,7 @@ def measure(node):
 @pytest.mark.timeout(MINUTES * 60 + 300)
 def test_mixed_traffic_with_churn_leaves_memory_descriptors_and_disk_flat(start_broker, chance):
     node = start_broker()
-    retention = {"x-max-length-bytes": 50_000_000, "x-stream-max-segment-size-bytes": 5_000_000}
+    retention = {"x-max-length-bytes": 10_000_000, "x-stream-max-segment-size-bytes": 2_000_000}
     samples = []
     with ExitStack() as stack:
         flows = [stack.enter_context(Flow([node], kind, window=2).start()) for kind in ("classic", "quorum")]
