@@ -17,6 +17,7 @@ struct transfer {
 struct leg {
     struct transfer *transfer; /* NULL once it is answered */
     uint64_t target;
+    bool may_reject; /* else a nack means a full disk or a node that is down, which will pass */
 };
 
 struct courier {
@@ -52,7 +53,9 @@ static void finish_leg(struct courier *courier, struct leg *leg, bool stored) {
     if (transfer == NULL)
         return;
     leg->transfer = NULL;
-    if (!stored) {
+    if (!stored && !leg->may_reject) {
+        transfer->receipt.flags |= MAIL_FAILED;
+    } else if (!stored) {
         fail(transfer);
     } else if (transfer->unanswered > 1 || (transfer->receipt.flags & MAIL_FAILED)) {
         transfer->reached = array_reserve(transfer->reached, &transfer->reached_capacity,
@@ -88,9 +91,11 @@ static void send_to(struct courier *courier, struct transfer *transfer, struct q
                     const struct message *message) {
     if (has_reached(transfer, target->id))
         return;
+    struct queue_settings settings;
+    queue_settings_resolve(&settings, target, courier->broker->parts.queue_defaults);
     transfer->unanswered++;
     *(struct leg *)ring_push(&courier->legs, sizeof(struct leg)) =
-        (struct leg){transfer, target->id};
+        (struct leg){transfer, target->id, settings.overflow != OVERFLOW_DROP_HEAD};
     session_enqueue(courier->session, &target, 1, message,
                     courier->first_number + courier->legs.count - 1);
 }
