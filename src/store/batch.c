@@ -48,7 +48,7 @@ void batch_clear(struct batch *batch) {
         return;
     }
     release_bodies(batch);
-    batch->extent_count = batch->ledger.len = batch->removals.count = 0;
+    batch->extent_count = batch->ledger.len = batch->removals.count = batch->spares.count = 0;
     batch->syncs_directory = batch->ends_journal = false;
 }
 
@@ -58,6 +58,7 @@ void batch_free(struct batch *batch) {
     free(batch->extents);
     buffer_free(&batch->ledger);
     file_ids_free(&batch->removals);
+    file_ids_free(&batch->spares);
     *batch = (struct batch){0};
 }
 
@@ -158,10 +159,20 @@ static void gather(struct gathering *g, const struct extent *extent, size_t part
         copy->checksum = checksum(copy->checksum, g->parts[g->part_count++]);
 }
 
+/* If that fails, as it does when a batch is written again, a new file does as well. */
+static void take_over_spare(const struct journal *journal, const struct extent *extent) {
+    struct path spare = path_of_file(journal->directory, extent->spare);
+    if (file_rename(journal->os, spare.text, path_of_file(journal->directory, extent->file).text) !=
+        0)
+        (void)file_remove(journal->os, spare.text);
+}
+
 static bool write_extent(struct batch *batch, const struct extent *extent, struct writer *writer,
                          struct gathering *g, struct disk_failure *failure) {
     struct bytes *parts = g->parts + g->part_count;
     size_t count = seal_extent(batch, extent, g->file_headers[extent->file.kind], parts);
+    if (extent->spare.number != 0)
+        take_over_spare(&writer->journal, extent);
     struct file *file;
     int result = open_for_writing(writer, extent->file, &file);
     if (result == 0)
@@ -204,6 +215,7 @@ bool batch_write(struct batch *batch, struct writer *writer, struct disk_failure
     file_header_encode(g.file_headers[KIND_SEGMENT], KIND_SEGMENT);
     file_header_encode(g.file_headers[KIND_SNAPSHOT], KIND_SNAPSHOT);
     close_removed_files(writer, &batch->removals);
+    close_removed_files(writer, &batch->spares);
     failure->code = 0;
 
     /* The commit comes last: it must not speak of bytes that are neither in it nor synced. */

@@ -21,6 +21,7 @@ enum extent_route {
 /* Records that follow each other in one file. At offset 0 the file's header comes first. */
 struct extent {
     struct file_id file;
+    struct file_id spare; /* becomes the file, unless its number is 0 */
     uint64_t offset, len;
     uint64_t last_index;
     size_t first_record, last_record, record_count;
@@ -34,6 +35,7 @@ struct batch {
     size_t extent_count, extent_capacity;
     struct buffer ledger;     /* while it is empty, the batch needs no commit in the journal */
     struct file_ids removals; /* to unlink once the batch is durable */
+    struct file_ids spares;   /* the same, or to use again */
     bool syncs_directory, ends_journal;
 };
 

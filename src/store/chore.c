@@ -2,6 +2,7 @@
 
 #include "os/file.h"
 #include "os/os.h"
+#include "store/disposal.h"
 #include "store/tail.h"
 
 #include <errno.h>
@@ -45,6 +46,7 @@ static void become_full(struct store *store) {
                  "the disk that holds %s is full: publishing stops until there is room again",
                  store->options.directory);
     reserve_remove(store);
+    disposal_drop_spares(store);
     set_full(store, true);
     timer_start(store->loop, &store->reserve_timer, RESERVE_POLL_MS);
 }
@@ -156,33 +158,4 @@ bool chore_complete(struct chore *chore) {
         conclude(chore);
     }
     return !chore->busy;
-}
-
-/* Unlinking */
-
-static bool unlink_on_worker(struct store *store, struct disk_failure *failure) {
-    (void)failure; /* a file that stays is in no ledger, and goes at the next start */
-    for (size_t i = 0; i < store->unlink_now.count; i++)
-        (void)file_remove(store->os,
-                          path_of_file(store->options.directory, store->unlink_now.items[i]).text);
-    return true;
-}
-
-static void unlink_more(struct store *store) {
-    file_ids_free(&store->unlink_now);
-    store->unlink_now = store->unlink_next;
-    store->unlink_next = (struct file_ids){0};
-    if (store->unlink_now.count > 0)
-        chore_start(&store->unlinking);
-}
-
-void unlink_init(struct store *store) {
-    chore_init(&store->unlinking, store, JOB_DISK, unlink_on_worker, unlink_more);
-}
-
-void unlink_files(struct store *store, const struct file_ids *files) {
-    for (size_t i = 0; i < files->count; i++)
-        file_ids_add(&store->unlink_next, files->items[i]);
-    if (!store->unlinking.busy)
-        unlink_more(store);
 }

@@ -11,9 +11,6 @@ void chore_start(struct chore *chore);
 /* For closing, once no job is running: does what is outstanding on this thread. */
 bool chore_complete(struct chore *chore);
 
-void unlink_init(struct store *store);
-void unlink_files(struct store *store, const struct file_ids *files); /* in the background */
-
 /* The reserve is a file that takes up space until the disk runs out. */
 void reserve_remove(struct store *store);
 void reserve_init(struct store *store); /* the store starts out full if there is no room for it */

@@ -3,6 +3,7 @@
 #include "os/os.h"
 #include "store/checkpoint.h"
 #include "store/chore.h"
+#include "store/disposal.h"
 #include "store/ledger.h"
 #include "store/segment.h"
 #include "store/tail.h"
@@ -68,8 +69,11 @@ void commit_add_entry(struct disk_log *log, const struct disk_entry *entry,
                       enum log_durability durability) {
     struct segment *segment = log->segment_count > 0 ? log->segments[log->segment_count - 1] : NULL;
     if (segment == NULL || segment->closed || segment->obsolete ||
-        segment->appended.bytes >= log->segment_bytes)
+        segment->appended.bytes >= log->segment_bytes) {
+        bool filled_one = segment != NULL && segment_is_full(segment);
         segment = segment_create(log, KIND_SEGMENT, entry->entry.index);
+        segment->deserves_spare = filled_one;
+    }
     add_record(segment, entry, durability);
     log->batched = entry->entry.index;
     commit_share(log, durability)->records_log |= durability != LOG_VOLATILE;
@@ -99,6 +103,8 @@ static void route_extent(struct store *store, struct batch *batch, struct extent
         return;
     }
     segment->extent = 0;
+    if (extent->offset == 0 && segment->deserves_spare)
+        extent->spare = disposal_take_spare(store);
     if (extent->route == ROUTE_JOURNAL) {
         bool follows_spill = extent->offset > segment->recorded.bytes; /* which nothing synced */
         if (follows_spill || extent->len >= DIRECT_BYTES)
@@ -201,7 +207,8 @@ static void finish_sealed(struct store *store) {
         count_sync(&store->stats, store->commit_ns / 1000);
     if (batch->ends_journal)
         chore_start(&store->checkpointing);
-    unlink_files(store, &batch->removals);
+    disposal_unlink(store, &batch->removals);
+    disposal_keep_spares(store, &batch->spares);
     commit->spilled_bytes = 0;
     batch_clear(batch);
     tails_trim(store);

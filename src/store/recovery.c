@@ -3,6 +3,7 @@
 #include "os/file.h"
 #include "store/checkpoint.h"
 #include "store/chore.h"
+#include "store/disposal.h"
 #include "store/ledger.h"
 #include "store/segment.h"
 
@@ -258,7 +259,7 @@ static void unlink_strays(struct recovery *r) {
             r->files.items[count++] = id;
     }
     r->files.count = count;
-    unlink_files(store, &r->files);
+    disposal_unlink(store, &r->files);
 }
 
 static void resume(struct recovery *r) {

@@ -22,6 +22,11 @@ struct segment *segment_of_file(const struct store *store, struct file_id id) {
                                                                                        : NULL;
 }
 
+bool segment_is_full(const struct segment *segment) {
+    uint64_t usual = segment->log->store->options.segment_bytes;
+    return segment->id.kind == KIND_SEGMENT && segment->appended.bytes / usual == 1;
+}
+
 static void place_in_log(struct disk_log *log, struct segment *segment) {
     segment->log = log;
     if (segment->id.kind == KIND_SNAPSHOT) {
@@ -96,7 +101,8 @@ static void segment_delete(struct segment *segment) {
     struct batch *batch = commit_open_batch(segment->log->store, LOG_LAZY);
     if (segment->recorded.bytes > 0)
         ledger_write_deletion(&batch->ledger, segment);
-    file_ids_add(&batch->removals, segment->id);
+    file_ids_add(segment_is_full(segment) && !segment->damaged ? &batch->spares : &batch->removals,
+                 segment->id);
     segment_free(segment);
 }
 

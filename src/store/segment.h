@@ -10,6 +10,8 @@ size_t segment_position(const struct disk_log *log, uint64_t index);
  * undone may share it with one that was made since. */
 struct segment *segment_of_file(const struct store *store, struct file_id id);
 
+bool segment_is_full(const struct segment *segment); /* and of the usual size */
+
 /* Starts an empty file. A snapshot's takes the place of the one before, which must be gone. */
 struct segment *segment_create(struct disk_log *log, enum file_kind kind, uint64_t first);
 /* Takes in a file that recovery has learnt of, or says anew how much of it there is. */

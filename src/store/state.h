@@ -40,7 +40,8 @@ struct segment {
     struct list_node in_journaled; /* while it has bytes that only the journal makes durable */
     bool closed;                   /* takes no more records */
     bool name_is_synced;
-    bool obsolete; /* would have been deleted but for the pin */
+    bool deserves_spare; /* the one before it was filled, so it is likely to be too */
+    bool obsolete;       /* would have been deleted but for the pin */
     bool damaged;
 };
 
@@ -156,8 +157,8 @@ struct store {
     } checkpoint;
 
     struct chore unlinking;
-    struct file_ids unlink_now, unlink_next;
-    struct timer reserve_timer;
+    struct file_ids unlink_now, unlink_next, spares;
+    struct timer spares_timer, reserve_timer;
 
     uint64_t tail_bytes[ENTRY_GONE + 1];
     struct list volatile_logs, clean_logs; /* whichever has had such entries longest comes first */

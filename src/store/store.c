@@ -5,6 +5,7 @@
 #include "store/checkpoint.h"
 #include "store/chore.h"
 #include "store/commit.h"
+#include "store/disposal.h"
 #include "store/reader.h"
 
 #include <errno.h>
@@ -33,7 +34,7 @@ static struct store *store_new(struct os *os, const struct store_options *option
     };
     commit_init(store);
     checkpoint_init(store);
-    unlink_init(store);
+    disposal_init(store);
     reader_init(store);
     return store;
 }
@@ -93,6 +94,7 @@ struct store *store_open(struct os *os, const struct store_options *options, str
 /* After a last checkpoint the next start has no journal to replay. */
 static void finish_closing(struct store *store) {
     bool flushed = commit_flush(store);
+    disposal_drop_spares(store);
     chore_complete(&store->unlinking);
     struct journal_position next = store->writer.journal.next;
     if (flushed && chore_complete(&store->checkpointing) &&

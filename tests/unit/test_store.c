@@ -20,6 +20,7 @@ static struct log *open_log(struct rig *rig, uint64_t id) {
 }
 
 static size_t count_files(struct rig *rig) {
+    sim_run_for(rig->sim, 1000); /* until the spares are gone */
     struct file_ids files = rig_list_files(rig);
     free(files.items);
     return files.count;
@@ -142,6 +143,27 @@ static void settled_segments_are_deleted_wherever_they_lie(void **state) {
     rig_settle(rig);
     assert_int_equal(count_files(rig), 1);
     assert_int_equal(log_last(log), 200);
+}
+
+static void a_busy_log_writes_over_a_spare_and_shows_nothing_of_it(void **state) {
+    struct rig *rig = *state;
+    fill_in_steps(rig, open_log(rig, 1), 2, LOG_SYNC);
+    store_destroy_log(rig->store, 1);
+    rig_settle(rig);
+    rig_fill(open_log(rig, 2), 17, 1000, LOG_SYNC);
+    rig_settle(rig);
+    struct file_ids files = rig_list_files(rig);
+    assert_int_equal(files.count, 2);
+    struct buffer second = rig_load_file(rig, path_of_file("/data", files.items[1]));
+    assert_true(second.len > rig->options.segment_bytes);
+    buffer_free(&second);
+    file_ids_free(&files);
+
+    rig_crash(rig, SIM_KILL);
+    rig_remove_file(rig, path_of_copy("/data", KIND_JOURNAL, 0)); /* so that all of it is scanned */
+    rig_boot(rig);
+    assert_int_equal(rig_survey(rig, open_log(rig, 2)).found, 17);
+    assert_int_equal(log_last(open_log(rig, 2)), 17);
 }
 
 static void a_pin_holds_segments_until_it_moves(void **state) {
@@ -275,6 +297,7 @@ int main(void) {
         RIG_TEST(a_volatile_backlog_spills_without_a_sync_and_is_gone_after_a_restart),
         RIG_TEST(volatile_entries_wait_while_spilling_lags),
         RIG_TEST(settled_segments_are_deleted_wherever_they_lie),
+        RIG_TEST(a_busy_log_writes_over_a_spare_and_shows_nothing_of_it),
         RIG_TEST(a_pin_holds_segments_until_it_moves),
         RIG_TEST(a_restart_reads_no_backlog),
         RIG_TEST(a_backlog_is_read_once_and_a_seek_reads_part_of_a_segment),

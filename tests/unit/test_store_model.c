@@ -356,7 +356,7 @@ static void run_trial(struct trial *t) {
         check_everything(t, log);
         destroy(t, log);
     }
-    sim_run_for(t->rig.sim, 200);
+    sim_run_for(t->rig.sim, 1000);
     assert_int_equal(rig_list_files(&t->rig).count, 0);
     struct store_stats stats = store_stats(t->rig.store);
     assert_int_equal(stats.memory_bytes + stats.file_bytes + stats.files + stats.logs, 0);
