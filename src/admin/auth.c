@@ -118,27 +118,25 @@ static bool admit_user(struct request *req) {
     return request_has_right(req, needed) || refuse(req, req->user, rights[needed].refusal);
 }
 
-static bool has_permissions(const struct request *req, const struct vhost *vhost) {
+static bool has_permissions(const struct request *req, struct bytes name) {
+    const struct vhost *vhost = catalog_find_vhost(req->admin->node.catalog, name);
     const struct grant *grant = vhost != NULL ? vhost_find_grant(vhost, req->user) : NULL;
     return grant != NULL && grant->has_permissions;
 }
 
 bool request_sees_vhost(const struct request *req, struct bytes vhost) {
-    return request_has_right(req, RIGHT_MONITORING) ||
-           has_permissions(req, catalog_find_vhost(req->admin->node.catalog, vhost));
+    return request_has_right(req, RIGHT_MONITORING) || has_permissions(req, vhost);
 }
 
-bool request_works_in_vhost(const struct request *req, const struct vhost *vhost) {
+bool request_covers_vhost(const struct request *req, struct bytes vhost) {
+    if (req->route->right == RIGHT_OBSERVER || req->route->right == RIGHT_MONITORING)
+        return request_sees_vhost(req, vhost);
     return request_has_right(req, RIGHT_ADMINISTRATOR) || has_permissions(req, vhost);
 }
 
 /* A vhost that is closed to the user gets the same answer as one that does not exist. */
 static bool admit_to_vhost(struct request *req) {
-    const struct vhost *vhost = request_vhost(req);
-    enum right right = req->route->right;
-    bool only_looks = right == RIGHT_OBSERVER || right == RIGHT_MONITORING;
-    if (vhost != NULL &&
-        (only_looks ? request_sees_vhost(req, vhost->name) : request_works_in_vhost(req, vhost)))
+    if (request_vhost(req) != NULL && request_covers_vhost(req, request_param(req, "vhost")))
         return true;
     reply_error(req, 404, "no vhost '%.*s'", BYTES_ARG(request_param(req, "vhost")));
     return false;

@@ -237,22 +237,23 @@ static void post_binding(struct request *req) {
 }
 
 static const struct route routes[] = {
-    {HTTP_GET, "/api/bindings", RIGHT_OBSERVER, list_bindings},
-    {HTTP_GET, "/api/bindings/:vhost", RIGHT_OBSERVER, list_bindings},
-    {HTTP_GET, "/api/queues/:vhost/:queue/bindings", RIGHT_OBSERVER, list_bindings},
-    {HTTP_GET, "/api/exchanges/:vhost/:source/bindings/source", RIGHT_OBSERVER, list_bindings},
-    {HTTP_GET, "/api/exchanges/:vhost/:exchange/bindings/destination", RIGHT_OBSERVER,
+    {HTTP_GET, "/api/bindings", RIGHT_MANAGEMENT, list_bindings},
+    {HTTP_GET, "/api/bindings/:vhost", RIGHT_MANAGEMENT, list_bindings},
+    {HTTP_GET, "/api/queues/:vhost/:queue/bindings", RIGHT_MANAGEMENT, list_bindings},
+    {HTTP_GET, "/api/exchanges/:vhost/:source/bindings/source", RIGHT_MANAGEMENT, list_bindings},
+    {HTTP_GET, "/api/exchanges/:vhost/:exchange/bindings/destination", RIGHT_MANAGEMENT,
      list_bindings},
 
-    {HTTP_GET, "/api/bindings/:vhost/e/:source/q/:queue", RIGHT_OBSERVER, list_bindings},
+    {HTTP_GET, "/api/bindings/:vhost/e/:source/q/:queue", RIGHT_MANAGEMENT, list_bindings},
     {HTTP_POST, "/api/bindings/:vhost/e/:source/q/:queue", RIGHT_MANAGEMENT, post_binding},
-    {HTTP_GET, "/api/bindings/:vhost/e/:source/q/:queue/:properties", RIGHT_OBSERVER, get_binding},
+    {HTTP_GET, "/api/bindings/:vhost/e/:source/q/:queue/:properties", RIGHT_MANAGEMENT,
+     get_binding},
     {HTTP_DELETE, "/api/bindings/:vhost/e/:source/q/:queue/:properties", RIGHT_MANAGEMENT,
      delete_binding},
 
-    {HTTP_GET, "/api/bindings/:vhost/e/:source/e/:exchange", RIGHT_OBSERVER, list_bindings},
+    {HTTP_GET, "/api/bindings/:vhost/e/:source/e/:exchange", RIGHT_MANAGEMENT, list_bindings},
     {HTTP_POST, "/api/bindings/:vhost/e/:source/e/:exchange", RIGHT_MANAGEMENT, post_binding},
-    {HTTP_GET, "/api/bindings/:vhost/e/:source/e/:exchange/:properties", RIGHT_OBSERVER,
+    {HTTP_GET, "/api/bindings/:vhost/e/:source/e/:exchange/:properties", RIGHT_MANAGEMENT,
      get_binding},
     {HTTP_DELETE, "/api/bindings/:vhost/e/:source/e/:exchange/:properties", RIGHT_MANAGEMENT,
      delete_binding},

@@ -24,7 +24,7 @@ static void keys_arrived(struct request *req, void *ctx, json_t *page, const str
     const json_t *keys = json_object_get(page, "keys");
     for (size_t i = 0; i < json_array_size(keys); i++) {
         struct listing_key key = listing_key_read(json_array_get(keys, i));
-        if (search->kind != CLIENT_CONSUMERS || request_sees_vhost(req, key.vhost))
+        if (search->kind != CLIENT_CONSUMERS || request_covers_vhost(req, key.vhost))
             listing_add(search->listing, key);
     }
     uint64_t after = json_count(page, "after");
@@ -231,8 +231,8 @@ static const struct route routes[] = {
     {HTTP_GET, "/api/channels", RIGHT_OBSERVER, list_channels},
     {HTTP_GET, "/api/channels/:channel", RIGHT_OBSERVER, get_channel},
     {HTTP_GET, "/api/vhosts/:vhost/channels", RIGHT_OBSERVER, list_channels},
-    {HTTP_GET, "/api/consumers", RIGHT_OBSERVER, list_consumers},
-    {HTTP_GET, "/api/consumers/:vhost", RIGHT_OBSERVER, list_consumers},
+    {HTTP_GET, "/api/consumers", RIGHT_MANAGEMENT, list_consumers},
+    {HTTP_GET, "/api/consumers/:vhost", RIGHT_MANAGEMENT, list_consumers},
     {0},
 };
 

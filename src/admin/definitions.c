@@ -50,6 +50,9 @@ static void post_definitions(struct request *req) {
 static const struct route routes[] = {
     {HTTP_GET, "/api/definitions", RIGHT_ADMINISTRATOR, export_definitions},
     {HTTP_POST, "/api/definitions", RIGHT_ADMINISTRATOR, post_definitions},
+    {HTTP_GET, "/api/all-configuration", RIGHT_ADMINISTRATOR,
+     export_definitions}, /* its old name */
+    {HTTP_POST, "/api/all-configuration", RIGHT_ADMINISTRATOR, post_definitions},
     {HTTP_GET, "/api/definitions/:vhost", RIGHT_ADMINISTRATOR, export_definitions},
     {HTTP_POST, "/api/definitions/:vhost", RIGHT_ADMINISTRATOR, post_definitions},
     {0},

@@ -4,6 +4,7 @@
 #include "admin/views.h"
 #include "amqp/table.h"
 #include "base/base64.h"
+#include "base/loop.h"
 #include "catalog/access.h"
 #include "os/os.h"
 #include "queue/arguments.h"
@@ -150,6 +151,15 @@ static void read_password(struct draft *d, struct catalog_command *user, struct 
     }
 }
 
+bool user_is_protected_from(const struct user *user, struct bytes author) {
+    if (user == NULL || author.len == 0)
+        return false;
+    for (struct bytes rest = user->tags; rest.len > 0;)
+        if (bytes_is(text_take_until(&rest, ','), "protected"))
+            return true;
+    return false;
+}
+
 bool draft_user(struct draft *d) {
     struct catalog_command user = {
         .op = CATALOG_PUT_USER, .name = read_own_name(d), .hashing = d->node->password_hashing};
@@ -268,7 +278,11 @@ static bool draft_policy_of_kind(struct draft *d, enum policy_kind kind) {
     json_read_table(&d->in, "definition", &definition);
     policy.arguments = buffer_bytes(&definition);
     d->in.failed = d->in.failed || !policy_validate(&policy, d->in.err);
-    emit(d, &policy);
+    const char *unmet = arguments_unmet_promise(policy.arguments);
+    if (emit(d, &policy) && unmet != NULL)
+        logger_write(&os_loop(d->node->os)->logger, LEVEL_WARNING,
+                     "policy '%.*s' in vhost '%.*s': %s", BYTES_ARG(policy.name),
+                     BYTES_ARG(policy.vhost), unmet);
     buffer_free(&definition);
     return !d->in.failed;
 }

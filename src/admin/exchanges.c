@@ -102,9 +102,9 @@ static void delete_exchange(struct request *req) {
 }
 
 static const struct route routes[] = {
-    {HTTP_GET, "/api/exchanges", RIGHT_OBSERVER, list_exchanges},
-    {HTTP_GET, "/api/exchanges/:vhost", RIGHT_OBSERVER, list_exchanges},
-    {HTTP_GET, "/api/exchanges/:vhost/:exchange", RIGHT_OBSERVER, get_exchange},
+    {HTTP_GET, "/api/exchanges", RIGHT_MANAGEMENT, list_exchanges},
+    {HTTP_GET, "/api/exchanges/:vhost", RIGHT_MANAGEMENT, list_exchanges},
+    {HTTP_GET, "/api/exchanges/:vhost/:exchange", RIGHT_MANAGEMENT, get_exchange},
     {HTTP_PUT, "/api/exchanges/:vhost/:exchange", RIGHT_MANAGEMENT, put_exchange},
     {HTTP_DELETE, "/api/exchanges/:vhost/:exchange", RIGHT_MANAGEMENT, delete_exchange},
     {0},

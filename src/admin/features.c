@@ -108,7 +108,7 @@ static const struct route routes[] = {
     {HTTP_GET, "/api/feature-flags", RIGHT_MANAGEMENT, list_flags},
     {HTTP_PUT, "/api/feature-flags/:name/enable", RIGHT_ADMINISTRATOR, enable_flag},
     {HTTP_GET, "/api/deprecated-features", RIGHT_MANAGEMENT, list_deprecated},
-    {HTTP_GET, "/api/deprecated-features/used", RIGHT_MANAGEMENT, list_deprecated_in_use},
+    {HTTP_GET, "/api/deprecated-features/used", RIGHT_OBSERVER, list_deprecated_in_use},
     {HTTP_GET, "/api/extensions", RIGHT_MANAGEMENT, list_extensions},
     {HTTP_GET, "/api/version", RIGHT_PUBLIC, get_version},
     {0},

@@ -25,12 +25,13 @@ struct import {
     struct place at;
 
     struct catalog_import commands;
-    struct place *origins; /* of each command */
-    size_t command_count, origin_capacity;
+    struct buffer origins; /* for each command, words for its entry and a NUL */
+    size_t command_count;
+    bool is_large;
     struct catalog_request *pending;
 
     json_t *queue_types; /* the default of each vhost of the document, by its name */
-    json_t *queues;      /* the document's, as keys of vhost and name */
+    json_t *declared;    /* the document's queues and exchanges, as keys: see resource_key */
     struct buffer scratch;
 
     struct error err;
@@ -39,7 +40,7 @@ struct import {
     void *ctx;
 };
 
-static drafter import_policy, import_parameter, import_global_parameter, import_queue,
+static drafter import_user, import_policy, import_parameter, import_global_parameter, import_queue,
     import_exchange, import_binding;
 
 /* In the order in which they depend on each other. */
@@ -48,7 +49,7 @@ static const struct section {
     drafter *draft;
     bool is_in_vhost;
 } sections[] = {
-    {"users", "user", draft_user, false},
+    {"users", "user", import_user, false},
     {"vhosts", "vhost", draft_vhost, false},
     {"permissions", "permissions of", draft_permissions, false},
     {"topic_permissions", "topic permissions of", draft_topic_permissions, false},
@@ -73,7 +74,8 @@ static json_t *entries_of(const struct import *import, uint32_t section) {
 }
 
 /* Such as "queue 'jobs' in vhost '/'". */
-static void describe_entry(struct buffer *out, const struct import *import, struct place place) {
+static void describe_entry(struct buffer *out, const struct import *import) {
+    struct place place = import->at;
     static const char *const name_keys[] = {"name", "user", "destination"};
     const json_t *entry = json_array_get(entries_of(import, place.section), place.index);
     buffer_printf(out, "%s", sections[place.section].noun);
@@ -94,7 +96,7 @@ __attribute__((format(printf, 3, 4))) static bool note(struct import *import, js
     if (json_array_size(sentences) > MAX_SENTENCES)
         return true;
     struct buffer text = {0};
-    describe_entry(&text, import, import->at);
+    describe_entry(&text, import);
     write_bytes(&text, BYTES(": "));
     va_list arguments;
     va_start(arguments, format);
@@ -105,10 +107,24 @@ __attribute__((format(printf, 3, 4))) static bool note(struct import *import, js
     return true;
 }
 
+static void put_origin(struct buffer *out, const struct import *import) {
+    buffer_printf(out, "entry %u of '%s' (", import->at.index + 1,
+                  sections[import->at.section].name);
+    describe_entry(out, import);
+    write_u8(out, ')');
+    write_u8(out, '\0');
+}
+
+static const char *origin_of(const struct import *import, size_t command) {
+    const char *origin = (const char *)import->origins.data;
+    while (command-- > 0)
+        origin += strlen(origin) + 1;
+    return origin;
+}
+
 static bool count_command(struct import *import) {
-    import->origins = array_reserve(import->origins, &import->origin_capacity,
-                                    import->command_count + 1, sizeof *import->origins);
-    import->origins[import->command_count++] = import->at;
+    put_origin(&import->origins, import);
+    import->command_count++;
     return true;
 }
 
@@ -121,6 +137,14 @@ static void add_command(struct draft *draft, const struct catalog_command *comma
                              command->name.len, json_from_bytes(command->default_queue_type));
     catalog_import_add(&import->commands, command);
     count_command(import);
+}
+
+static bool import_user(struct draft *draft) {
+    struct import *import = import_of(draft);
+    struct bytes name = json_bytes(json_object_get(draft->in.object, "name"));
+    if (user_is_protected_from(catalog_find_user(draft->node->catalog, name), draft->author))
+        return note(import, import->report.skipped, "skipped, as the user is protected");
+    return draft_user(draft);
 }
 
 static bool import_global_parameter(struct draft *draft) {
@@ -187,6 +211,23 @@ static bool keep_existing(struct import *import, bool differs) {
            note(import, import->report.differing, "differs from the file, and was kept as it is");
 }
 
+struct resource_key {
+    uint8_t bytes[2 * NAME_MAX_BYTES + 2];
+    size_t len;
+};
+
+static struct resource_key resource_key(enum resource_kind kind, struct bytes vhost,
+                                        struct bytes name) {
+    struct resource_key key = {.bytes = {(uint8_t)kind, (uint8_t)vhost.len},
+                               .len = 2 + vhost.len + name.len};
+    bytes_put(bytes_put(key.bytes + 2, vhost), name);
+    return key;
+}
+
+static void note_declared(struct import *import, struct resource_key key) {
+    json_object_setn_new_nocheck(import->declared, (const char *)key.bytes, key.len, json_null());
+}
+
 static bool import_exchange(struct draft *draft) {
     struct import *import = import_of(draft);
     struct bytes vhost_name = json_read_name(&draft->in, "vhost", NULL);
@@ -204,6 +245,7 @@ static bool import_exchange(struct draft *draft) {
                                          wanted.auto_delete != found->auto_delete ||
                                          wanted.internal != found->internal ||
                                          !table_equal(wanted.arguments, found->arguments));
+    note_declared(import, resource_key(RESOURCE_EXCHANGE, vhost_name, wanted.name));
     return topology_import_exchange(draft->node->broker, &import->commands, vhost_name, &wanted,
                                     &import->err) &&
            count_command(import);
@@ -217,17 +259,6 @@ static bool queue_differs(const struct queue_def *found, const struct queue_decl
     struct error ignored;
     return wanted->durable != found->durable || wanted->auto_delete != found->auto_delete ||
            !queue_arguments_equivalent(found, buffer_bytes(arguments), false, &ignored);
-}
-
-struct queue_key {
-    uint8_t bytes[2 * NAME_MAX_BYTES + 1];
-    size_t len;
-};
-
-static struct queue_key queue_key(struct bytes vhost, struct bytes name) {
-    struct queue_key key = {.bytes = {(uint8_t)vhost.len}, .len = 1 + vhost.len + name.len};
-    bytes_put(bytes_put(key.bytes + 1, vhost), name);
-    return key;
 }
 
 static const struct queue_def *find_queue(const struct draft *draft, struct bytes vhost_name,
@@ -254,25 +285,37 @@ static bool import_queue(struct draft *draft) {
     const struct queue_def *found = find_queue(draft, vhost, wanted.name);
     if (found != NULL)
         return keep_existing(import, queue_differs(found, &wanted, &import->scratch));
-    struct queue_key key = queue_key(vhost, wanted.name);
-    json_object_setn_new_nocheck(import->queues, (const char *)key.bytes, key.len, json_null());
+    const char *unmet = arguments_unmet_promise(wanted.arguments);
+    if (unmet != NULL)
+        note(import, import->report.skipped, "%s", unmet);
+    note_declared(import, resource_key(RESOURCE_QUEUE, vhost, wanted.name));
     return topology_import_queue(draft->node->broker, &import->commands, vhost,
                                  default_queue_type(import, vhost), &wanted, &import->err) &&
            count_command(import);
 }
 
-/* rabbitmqctl exports the bindings of exclusive queues, but not the queues. In a file that a person
- * wrote, the same thing is a mistake. */
-static bool is_left_over(struct import *import, const struct catalog_command *binding) {
-    struct queue_key key = queue_key(binding->vhost, binding->destination);
-    bool has_vhost = catalog_find_vhost(import->draft.node->catalog, binding->vhost) != NULL ||
-                     json_object_getn(import->queue_types, (const char *)binding->vhost.data,
-                                      binding->vhost.len) != NULL;
-    return has_vhost && !binding->to_exchange &&
-           (is_reserved(binding->destination) ||
-            json_object_get(import->document, "rabbitmq_version") != NULL) &&
-           json_object_getn(import->queues, (const char *)key.bytes, key.len) == NULL &&
-           find_queue(&import->draft, binding->vhost, binding->destination) == NULL;
+static bool will_exist(const struct import *import, enum resource_kind kind,
+                       struct bytes vhost_name, struct bytes name) {
+    struct resource_key key = resource_key(kind, vhost_name, name);
+    if (json_object_getn(import->declared, (const char *)key.bytes, key.len) != NULL)
+        return true;
+    if (kind == RESOURCE_QUEUE)
+        return find_queue(&import->draft, vhost_name, name) != NULL;
+    const struct vhost *vhost = catalog_find_vhost(import->draft.node->catalog, vhost_name);
+    return exchange_is_standard(name) ||
+           (vhost != NULL && vhost_find_exchange(vhost, name) != NULL);
+}
+
+/* RabbitMQ exports the bindings of exclusive queues, of internal exchanges and of its plugins'
+ * exchanges, but not those themselves. In a file that a person wrote, the same thing is a mistake.
+ */
+static bool is_left_out(const struct import *import, enum resource_kind kind, struct bytes vhost,
+                        struct bytes name) {
+    bool has_vhost =
+        catalog_find_vhost(import->draft.node->catalog, vhost) != NULL ||
+        json_object_getn(import->queue_types, (const char *)vhost.data, vhost.len) != NULL;
+    bool is_export = json_object_get(import->document, "rabbitmq_version") != NULL;
+    return has_vhost && (is_export || is_reserved(name)) && !will_exist(import, kind, vhost, name);
 }
 
 /* Leaving these out makes importing the same file again, as each start may do, cheap. */
@@ -302,28 +345,33 @@ static bool import_binding(struct draft *draft) {
     binding.arguments = buffer_bytes(&import->scratch);
     if (draft->in.failed)
         return false;
-    if (is_left_over(import, &binding))
-        return note(import, import->report.skipped, "skipped, as there is no such queue");
+    if (is_left_out(import, binding.to_exchange ? RESOURCE_EXCHANGE : RESOURCE_QUEUE, binding.vhost,
+                    binding.destination))
+        return note(import, import->report.skipped, "skipped, as there is no such %.*s",
+                    BYTES_ARG(type));
+    if (is_left_out(import, RESOURCE_EXCHANGE, binding.vhost, binding.name))
+        return note(import, import->report.skipped, "skipped, as there is no exchange '%.*s'",
+                    BYTES_ARG(binding.name));
     if (!is_bound(draft, &binding))
         add_command(draft, &binding);
     return true;
 }
 
+/* For a worker, as a large document takes a good part of a second to free. */
 static void free_documents(void *ctx) {
     struct import *import = ctx;
+    for (uint32_t section = 0; section < SECTION_COUNT; section++)
+        import->is_large |= json_array_size(entries_of(import, section)) >= ENTRIES_WORTH_A_TRIM;
     json_decref(import->document);
-    json_decref(import->queues);
-    import->document = import->queues = NULL;
+    json_decref(import->declared);
+    import->document = import->declared = NULL;
 }
 
-/* On a worker, as a large document takes a good part of a second to free. */
-static void release_documents(void *ctx) {
+static void release_memory(void *ctx) {
     struct import *import = ctx;
-    size_t entries = 0;
-    for (uint32_t section = 0; section < SECTION_COUNT; section++)
-        entries += json_array_size(entries_of(import, section));
     free_documents(import);
-    if (entries >= ENTRIES_WORTH_A_TRIM)
+    buffer_free(&import->origins);
+    if (import->is_large)
         process_trim_memory(import->draft.node->os);
 }
 
@@ -334,16 +382,12 @@ static void report(struct request *req, void *ctx) {
 
 static void finish(struct import *import, const struct error *failure) {
     import->report.failure = failure;
-    request_work(import->req, release_documents, report, import);
+    request_work(import->req, release_memory, report, import);
 }
 
-static void fail_at(struct import *import, struct place place, struct error cause) {
-    struct buffer entry = {0};
-    describe_entry(&entry, import, place);
-    error_set(&import->err, REPLY_PLAIN, "nothing was imported: entry %u of '%s' (%.*s): %s",
-              place.index + 1, sections[place.section].name, BYTES_ARG(buffer_bytes(&entry)),
+static void fail_at(struct import *import, const char *origin, struct error cause) {
+    error_set(&import->err, REPLY_PLAIN, "nothing was imported: %s: %s", origin,
               error_detail(&cause));
-    buffer_free(&entry);
     finish(import, &import->err);
 }
 
@@ -352,9 +396,18 @@ static void applied(void *ctx, const struct catalog_result *result) {
     import->pending = NULL;
     import->err = result->error;
     if (!result->ok && result->failed_command < import->command_count)
-        fail_at(import, import->origins[result->failed_command], result->error);
+        fail_at(import, origin_of(import, result->failed_command), result->error);
     else
         finish(import, result->ok ? NULL : &import->err);
+}
+
+static void submit(struct request *req, void *ctx) {
+    struct import *import = ctx;
+    struct catalog *catalog = request_node(req)->catalog;
+    if (import->command_count == 0 && catalog->seeded)
+        finish(import, NULL);
+    else
+        import->pending = catalog_import_submit(catalog, &import->commands, applied, import);
 }
 
 static bool import_entry(struct import *import, json_t *entry) {
@@ -384,16 +437,16 @@ static void import_slice(struct request *req, void *ctx) {
                 return;
             }
             if (!import_entry(import, json_array_get(entries, at->index))) {
-                fail_at(import, *at, import->err);
+                import->scratch.len = 0;
+                put_origin(&import->scratch, import);
+                fail_at(import, (const char *)import->scratch.data, import->err);
                 return;
             }
         }
     }
-    struct catalog *catalog = import->draft.node->catalog;
-    if (import->command_count == 0 && catalog->seeded)
-        finish(import, NULL);
-    else
-        import->pending = catalog_import_submit(catalog, &import->commands, applied, import);
+    /* The document is several times the size of its commands, so it goes before they are applied.
+     */
+    request_work(req, free_documents, submit, import);
 }
 
 /* So that a misspelt section, or one that an import into a vhost leaves out, is not lost unseen. */
@@ -421,7 +474,7 @@ static void free_import(void *ctx) {
     struct import *import = ctx;
     free_documents(import);
     catalog_import_free(&import->commands);
-    free(import->origins);
+    buffer_free(&import->origins);
     buffer_free(&import->scratch);
 }
 
@@ -436,7 +489,7 @@ void import_definitions(struct request *req, json_t *document, struct bytes vhos
         .document = document,
         .vhost = vhost.len > 0 ? request_keep(req, json_from_bytes(vhost)) : NULL,
         .queue_types = request_keep(req, json_object()),
-        .queues = json_object(),
+        .declared = json_object(),
         .report = {.skipped = request_keep(req, json_array()),
                    .differing = request_keep(req, json_array())},
         .done = done,

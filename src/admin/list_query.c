@@ -26,7 +26,7 @@ bool list_query_read(struct list_query *query, const struct request *req, struct
                                  .page_size = DEFAULT_PAGE_SIZE};
     if (!read_count(req, "page", UINT32_MAX, &query->page))
         return error_set(err, REPLY_PLAIN, "'page' must be a number from 1 up");
-    if (!read_count(req, "page_size", MAX_PAGE_SIZE, &query->page_size))
+    if (query->page > 0 && !read_count(req, "page_size", MAX_PAGE_SIZE, &query->page_size))
         return error_set(err, REPLY_PLAIN, "'page_size' must be from 1 to %d", MAX_PAGE_SIZE);
     if (query->name != NULL && strlen(query->name) > MAX_FILTER_BYTES)
         return error_set(err, REPLY_PLAIN, "'name' may be at most %d bytes", MAX_FILTER_BYTES);

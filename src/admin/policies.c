@@ -6,9 +6,8 @@
 static void list_of_kind(struct request *req, enum policy_kind kind) {
     json_t *rows = json_array();
     for (struct vhost *vhost = NULL; (vhost = request_next_vhost(req, vhost)) != NULL;)
-        if (request_works_in_vhost(req, vhost))
-            catalog_for_each (struct policy, policy, &vhost->policies[kind])
-                json_array_append_new(rows, policy_json(vhost, policy));
+        catalog_for_each (struct policy, policy, &vhost->policies[kind])
+            json_array_append_new(rows, policy_json(vhost, policy));
     reply_list(req, rows);
 }
 
@@ -78,8 +77,7 @@ static bool has_as_path_says(const struct request *req, const json_t *row, const
 static json_t *find_parameters(struct request *req) {
     json_t *all = request_keep(req, json_array()), *rows = json_array();
     for (struct vhost *vhost = NULL; (vhost = request_next_vhost(req, vhost)) != NULL;)
-        if (request_works_in_vhost(req, vhost))
-            append_parameters(all, vhost);
+        append_parameters(all, vhost);
     for (size_t i = 0; i < json_array_size(all); i++) {
         json_t *row = json_array_get(all, i);
         if (has_as_path_says(req, row, "component") && has_as_path_says(req, row, "name"))

@@ -275,10 +275,10 @@ static void purge_queue(struct request *req) {
 }
 
 static const struct route routes[] = {
-    {HTTP_GET, "/api/queues", RIGHT_OBSERVER, list_queues},
-    {HTTP_GET, "/api/queues/detailed", RIGHT_OBSERVER, list_queues},
-    {HTTP_GET, "/api/queues/:vhost", RIGHT_OBSERVER, list_queues},
-    {HTTP_GET, "/api/queues/:vhost/:queue", RIGHT_OBSERVER, get_queue},
+    {HTTP_GET, "/api/queues", RIGHT_MANAGEMENT, list_queues},
+    {HTTP_GET, "/api/queues/detailed", RIGHT_MANAGEMENT, list_queues},
+    {HTTP_GET, "/api/queues/:vhost", RIGHT_MANAGEMENT, list_queues},
+    {HTTP_GET, "/api/queues/:vhost/:queue", RIGHT_MANAGEMENT, get_queue},
     {HTTP_PUT, "/api/queues/:vhost/:queue", RIGHT_MANAGEMENT, put_queue},
     {HTTP_DELETE, "/api/queues/:vhost/:queue", RIGHT_MANAGEMENT, delete_queue},
     {HTTP_DELETE, "/api/queues/:vhost/:queue/contents", RIGHT_MANAGEMENT, purge_queue},

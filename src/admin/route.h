@@ -23,7 +23,7 @@ enum http_method { HTTP_GET, HTTP_PUT, HTTP_POST, HTTP_DELETE }; /* HEAD is serv
 enum right {
     RIGHT_PUBLIC,
     RIGHT_MANAGEMENT,
-    RIGHT_OBSERVER, /* as MANAGEMENT, but the monitoring tag opens every vhost: for reading */
+    RIGHT_OBSERVER, /* as MANAGEMENT, but the monitoring tag opens every vhost: for totals */
     RIGHT_POLICYMAKER,
     RIGHT_MONITORING,
     RIGHT_ADMINISTRATOR,
@@ -78,11 +78,11 @@ json_t *request_json(const struct request *req);
 struct bytes request_user(const struct request *req);
 bool request_has_right(const struct request *req, enum right right); /* by tags alone */
 
-/* Whether listings show the vhost to this user: it has permissions there, or the monitoring tag. */
+/* Whether the user may know of the vhost: it has permissions there, or the monitoring tag. */
 bool request_sees_vhost(const struct request *req, struct bytes vhost);
 
-/* Whether the user has permissions in the vhost, or is an administrator. */
-bool request_works_in_vhost(const struct request *req, const struct vhost *vhost);
+/* Whether this route's right opens the vhost to the user. */
+bool request_covers_vhost(const struct request *req, struct bytes vhost);
 
 /* What the path's :vhost names, or NULL if it has none. In a later turn it may be NULL anyway. */
 struct vhost *request_vhost(const struct request *req);
@@ -101,7 +101,7 @@ struct queue_def *request_readable_queue(struct request *req);
 /* A parameter that names an exchange, in which "amq.default" stands for the empty name. */
 struct bytes request_exchange_name(const struct request *req, const char *param);
 
-/* The vhosts that a listing covers: the path's, or else all that the user sees. The first comes
+/* The vhosts that a listing covers: the path's, or else all that are open to it. The first comes
  * after NULL, and NULL after the last. */
 struct vhost *request_next_vhost(const struct request *req, const struct vhost *previous);
 

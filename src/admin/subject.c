@@ -54,7 +54,7 @@ struct vhost *request_next_vhost(const struct request *req, const struct vhost *
     const struct name_map *all = &request_node(req)->catalog->vhosts;
     struct name_node *next =
         previous == NULL ? name_map_first(all) : name_map_next(all, &previous->named);
-    while (next != NULL && !request_sees_vhost(req, next->name))
+    while (next != NULL && !request_covers_vhost(req, next->name))
         next = name_map_next(all, next);
     return (struct vhost *)next;
 }

@@ -1,7 +1,6 @@
 /* users.c: the routes of users, their limits and their permissions. */
 #include "admin/change.h"
 #include "admin/modules.h"
-#include "admin/text.h"
 #include "admin/views.h"
 
 static struct catalog *catalog_of(const struct request *req) {
@@ -43,18 +42,12 @@ static void get_user(struct request *req) {
         reply_json(req, 200, user_json(user));
 }
 
-/* A user with the tag "protected" can be changed only through the local socket. */
 static bool check_unprotected(struct request *req, const struct user *user) {
-    if (user == NULL || request_user(req).len == 0)
+    if (!user_is_protected_from(user, request_user(req)))
         return true;
-    for (struct bytes rest = user->tags; rest.len > 0;) {
-        if (bytes_is(text_take_until(&rest, ','), "protected")) {
-            reply_error(req, 400, "user '%.*s' is protected: use coneyctl on a node",
-                        BYTES_ARG(user->name));
-            return false;
-        }
-    }
-    return true;
+    reply_error(req, 400, "user '%.*s' is protected: use coneyctl on a node",
+                BYTES_ARG(user->name));
+    return false;
 }
 
 static void put_user(struct request *req) {

@@ -284,6 +284,8 @@ struct node_load {
 };
 struct node_load catalog_node_load(const struct catalog *catalog, uint32_t node);
 
+bool exchange_is_standard(struct bytes name); /* every vhost has one of that name */
+
 /* Checks the arguments that an exchange's type gives a meaning to. */
 bool exchange_check_arguments(enum exchange_type type, struct bytes arguments, const char *label,
                               struct error *err);

@@ -15,6 +15,13 @@ static const struct standard_exchange {
 /* A vhost's own id, then those of its standard exchanges, with room for more of them. */
 enum { IDS_PER_VHOST = 16 };
 
+bool exchange_is_standard(struct bytes name) {
+    for (size_t i = 0; i < ARRAY_LEN(standard_exchanges); i++)
+        if (bytes_is(name, standard_exchanges[i].name))
+            return true;
+    return false;
+}
+
 bool vhost_has_standard_exchange(const struct vhost *vhost, const struct exchange *exchange) {
     return exchange->id - vhost->id < IDS_PER_VHOST;
 }

@@ -120,7 +120,9 @@ const struct argument queue_arguments[ARG_COUNT] = {
         .noun = "filter size. Valid range is 16-255"},
     [ARG_DISCONNECTED_TIMEOUT] = {
         BOTH("consumer-disconnected-timeout"), .tolerated = QUORUM, AT_LEAST(0),
-        .noun = "consumer disconnected timeout"},
+        .noun = "consumer disconnected timeout",
+        .warning = "consumer-disconnected-timeout has no effect, as the messages of a lost node's "
+                   "consumers return as soon as it is found to be down"},
 };
 /* clang-format on */
 

@@ -69,6 +69,7 @@ struct argument {
     unsigned policy_skips;
     /* The queue types that, as in RabbitMQ, take the argument although it means nothing to them. */
     unsigned tolerated;
+    const char *warning; /* for a tolerated one that asks for behaviour, and does not merely tune */
     bool in_relaxed_check;
 };
 

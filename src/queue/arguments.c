@@ -231,3 +231,11 @@ bool policy_validate(struct catalog_command *command, struct error *err) {
     }
     return check_retry_keys(command->arguments, err);
 }
+
+const char *arguments_unmet_promise(struct bytes table) {
+    for (const struct argument *a = queue_arguments; a < queue_arguments + ARG_COUNT; a++)
+        if (a->warning != NULL && (table_find(table, a->name).type != FIELD_ABSENT ||
+                                   table_find(table, a->key).type != FIELD_ABSENT))
+            return a->warning;
+    return NULL;
+}

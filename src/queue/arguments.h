@@ -24,6 +24,9 @@ bool refuse_as_inequivalent(const char *name, const char *label, const char *rec
 /* The known argument that an unknown `name` was probably meant to be, or NULL. */
 const char *queue_argument_near_miss(struct bytes name);
 
+/* What these arguments, or this policy's definition, ask for in vain, as a sentence; or NULL. */
+const char *arguments_unmet_promise(struct bytes table);
+
 /* Checks the definition of a CATALOG_PUT_POLICY command, and sets its `targets`. */
 bool policy_validate(struct catalog_command *command, struct error *err);
 

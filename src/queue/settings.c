@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "queue/argument_table.h"
+#include "queue/arguments.h"
 
 enum {
     DEFAULT_GROUP_SIZE = 3,
@@ -215,7 +216,9 @@ const char *queue_setting_without_effect(const struct queue_def *queue) {
                "letters go at most once";
     if (number_or(queue, ARG_DELAYED_RETRY_TYPE, RETRY_DISABLED) != settings.delayed_retry)
         return "delayed-retry-type needs delayed-retry-min, so its retries are not delayed";
-    return NULL;
+    const char *unmet = arguments_unmet_promise(queue->arguments);
+    const struct policy *policy = queue->policies[POLICY_USER];
+    return unmet != NULL || policy == NULL ? unmet : arguments_unmet_promise(policy->definition);
 }
 
 void queue_effective_policy(struct buffer *out, const struct queue_def *queue) {

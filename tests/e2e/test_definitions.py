@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support import bodies
+from support import bodies, eventually
 
 SAMPLES = Path(__file__).parent / "definitions"
 OLD, NEW = SAMPLES / "rabbitmq-3.json", SAMPLES / "rabbitmq-4.json"
@@ -88,7 +88,7 @@ def test_an_import_says_what_differs_and_keeps_existing_queues(http):
     ("queues", {"vhost": "shop", "name": "q", "arguments": {"x-message-ttl": "soon"}}, "x-message-ttl"),
     ("queues", {"vhost": "shop", "name": "q" * 256}, "255 bytes"),
     ("queues", "q", "object"),
-    ("bindings", {"vhost": "shop", "source": "gone", "destination": "mail", "destination_type": "queue"}, "gone"),
+    ("bindings", {"vhost": "shop", "source": "", "destination": "mail", "destination_type": "queue"}, "default"),
     ("bindings", {"vhost": "SHOP", "source": "events", "destination": "mail", "destination_type": "queue"}, "SHOP"),
 ])
 def test_one_bad_entry_is_named_and_nothing_is_imported(http, section, entry, cause):
@@ -161,3 +161,37 @@ def test_a_file_that_cannot_be_loaded_stops_the_start(new_broker, tmp_path, text
         path.write_text(text)
     said = new_broker({"load_definitions": path}).fail_to_start()
     assert str(path) in said and cause.lower() in said.lower()
+
+
+def binding(source, destination, kind="queue"):
+    return {"source": source, "destination": destination, "destination_type": kind}
+
+
+def test_bindings_of_what_rabbitmq_does_not_export_are_skipped_and_named(http, vhost):
+    kept = [binding("amq.topic", "q"), binding("x", "q")]
+    orphans = [binding("internal", "q"), binding("x", "internal", "exchange"), binding("amq.rabbitmq.event", "q")]
+    document = {"queues": [{"name": "q"}], "exchanges": [{"name": "x"}], "bindings": kept + orphans}
+    refused = http.request("POST", "definitions", vhost, json=document)
+    assert "entry 3 of 'bindings' (binding to 'q' in vhost" in refused.json()["reason"]
+    skipped = http.post("definitions", vhost, rabbitmq_version="4.2.5", **document)["skipped"]
+    assert [sentence.split("there is ")[1] for sentence in skipped] == [
+        "no exchange 'internal'", "no such exchange", "no exchange 'amq.rabbitmq.event'"]
+    assert sorted(row["source"] for row in http.get("bindings", vhost)) == ["", "amq.topic", "x"]
+
+
+def test_a_setting_that_asks_for_what_coney_lacks_is_kept_and_warned_of(broker, connect, http, vhost):
+    key, warning = "consumer-disconnected-timeout", "consumer-disconnected-timeout has no effect"
+    arguments = {"x-queue-type": "quorum", f"x-{key}": 60000}
+    connect(vhost=vhost).queue("quorum", arguments, name="declared")
+    [sentence] = http.post("definitions", vhost, queues=[{"name": "imported", "arguments": arguments}])["skipped"]
+    http.put("queues", vhost, "matched", durable=True, arguments={"x-queue-type": "quorum"})
+    http.put("policies", vhost, "patient", pattern="^matched$", definition={key: 60000})
+    assert warning in sentence
+    for name in ["declared", "imported", "patient"]:
+        eventually(lambda: f"'{name}' in vhost '{vhost}': {warning}" in broker.log())
+    assert sorted(found["queue"] for found in http.get("doctor", vhost)["findings"] if warning in found["message"]) == [
+        "declared", "imported", "matched"]
+
+
+def test_definitions_are_also_served_under_their_old_name(http):
+    assert http.get("all-configuration")["users"] == http.get("definitions")["users"]

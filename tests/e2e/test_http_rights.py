@@ -91,17 +91,19 @@ def test_every_route_hides_a_vhost_from_a_user_without_permissions_there(http, u
     assert answers == dict.fromkeys(answers, 404) != {}
 
 
-def test_listings_show_a_tenant_only_its_own_vhost_and_a_monitor_everything(connect, http, user, vhost):
+def test_listings_show_a_tenant_only_its_own_vhost_and_a_monitor_no_topology(connect, http, user, vhost):
     tenant, monitor = user("policymaker", "/"), user("monitoring")
     client = connect(vhost=vhost)
     client.consume(client.bound_queue("amq.direct"))
     http.put("policies", vhost, "p", pattern="x", definition={"max-length": 1})
     http.put("operator-policies", vhost, "p", pattern="x", definition={"max-length": 1})
     http.put("vhost-limits", vhost, "max-queues", value=9)
-    seen = ["vhosts", "queues", "exchanges", "bindings", "connections", "channels", "consumers", "vhost-limits"]
-    for listing in [*seen, "policies", "operator-policies", "parameters"]:
+    client.publish("nowhere", "m")
+    seen = ["vhosts", "connections", "channels", "vhost-limits"]
+    hidden = ["queues", "exchanges", "bindings", "consumers", "policies", "operator-policies", "unroutable"]
+    for listing in [*seen, *hidden, "parameters"]:
         assert vhost in str(http.get(listing)) and vhost not in str(tenant.get(listing)), listing
-    assert all(vhost in str(monitor.get(listing)) for listing in seen)
+    assert [listing for listing in seen + hidden if vhost in str(monitor.get(listing))] == seen
 
 
 def test_actions_in_a_vhost_obey_its_permissions(http, user, vhost):
@@ -148,6 +150,8 @@ def test_a_protected_user_changes_only_through_the_local_socket(ctl, http):
     name = unique("user")
     http.put("users", name, password="secret", tags="protected")
     assert [http.request(method, "users", name, json={}).status_code for method in ["PUT", "DELETE"]] == [400, 400]
+    [sentence] = http.post("definitions", users=[{"name": name, "password": "another", "tags": ""}])["skipped"]
+    assert "protected" in sentence and http.get("users", name)["tags"] == ["protected"]
     ctl("delete_user", name)
 
 

@@ -56,7 +56,7 @@ void reply_newest_first(struct request *req, json_t *rows, const char *time_key)
     json_array_foreach(rows, index, row) {
         struct bytes vhost = json_bytes(json_object_get(row, "vhost"));
         if (request_has_param(req, "vhost") ? bytes_equal(vhost, request_param(req, "vhost"))
-                                            : request_sees_vhost(req, vhost))
+                                            : request_covers_vhost(req, vhost))
             order[count++] = (struct dated_row){json_count(row, time_key), index};
     }
     qsort(order, count, sizeof *order, newest_first);
@@ -70,20 +70,20 @@ void reply_newest_first(struct request *req, json_t *rows, const char *time_key)
 static const struct route routes[] = {
     {HTTP_GET, "/api/doctor", RIGHT_OBSERVER, diagnose},
     {HTTP_GET, "/api/doctor/:vhost", RIGHT_OBSERVER, diagnose},
-    {HTTP_GET, "/api/queues/:vhost/:queue/settings", RIGHT_OBSERVER, show_settings},
+    {HTTP_GET, "/api/queues/:vhost/:queue/settings", RIGHT_MANAGEMENT, show_settings},
     {HTTP_POST, "/api/queues/:vhost/:queue/pause", RIGHT_MANAGEMENT, pause_queue},
     {HTTP_POST, "/api/queues/:vhost/:queue/resume", RIGHT_MANAGEMENT, resume_queue},
     {HTTP_POST, "/api/queues/:vhost/:queue/browse", RIGHT_MANAGEMENT, browse_queue},
     {HTTP_POST, "/api/queues/:vhost/:queue/move", RIGHT_MANAGEMENT, start_move},
     {HTTP_POST, "/api/queues/:vhost/:queue/replay", RIGHT_MANAGEMENT, start_replay},
-    {HTTP_GET, "/api/transfers", RIGHT_OBSERVER, list_transfers},
-    {HTTP_GET, "/api/transfers/:vhost", RIGHT_OBSERVER, list_transfers},
-    {HTTP_GET, "/api/transfers/:vhost/:id", RIGHT_OBSERVER, show_transfer},
+    {HTTP_GET, "/api/transfers", RIGHT_MANAGEMENT, list_transfers},
+    {HTTP_GET, "/api/transfers/:vhost", RIGHT_MANAGEMENT, list_transfers},
+    {HTTP_GET, "/api/transfers/:vhost/:id", RIGHT_MANAGEMENT, show_transfer},
     {HTTP_DELETE, "/api/transfers/:vhost/:id", RIGHT_MANAGEMENT, cancel_transfer},
     {HTTP_POST, "/api/exchanges/:vhost/:exchange/browse", RIGHT_MANAGEMENT, browse_delayed},
-    {HTTP_POST, "/api/exchanges/:vhost/:exchange/explain", RIGHT_OBSERVER, explain_route},
-    {HTTP_GET, "/api/unroutable", RIGHT_OBSERVER, list_unroutable},
-    {HTTP_GET, "/api/unroutable/:vhost", RIGHT_OBSERVER, list_unroutable},
+    {HTTP_POST, "/api/exchanges/:vhost/:exchange/explain", RIGHT_MANAGEMENT, explain_route},
+    {HTTP_GET, "/api/unroutable", RIGHT_MANAGEMENT, list_unroutable},
+    {HTTP_GET, "/api/unroutable/:vhost", RIGHT_MANAGEMENT, list_unroutable},
     {0},
 };
 
