@@ -138,6 +138,8 @@ def test_an_odd_name_reaches_its_queue_and_stays_text(connect, ctl, listed, vhos
 def test_the_broker_fills_every_column_on_offer(connect, ctl, vhost, command):
     client = connect(vhost=vhost)
     client.channel.queue_bind(client.queue(exclusive=True, durable=False), "amq.fanout")
+    client.consume(client.queue(), exclusive=True)
+    client.consume(client.queue(arguments={"x-single-active-consumer": True}))
     for kind in "classic", "quorum", "stream":
         queue = client.queue(kind)
         client.publish(queue, "1", "2")
@@ -405,3 +407,38 @@ def test_a_cluster_is_maintained_shrunk_and_grown(start_cluster):
     eventually(lambda: last.name in status()["running_nodes"], False)
     first.ctl("forget_cluster_node", last.name)
     assert last.name not in status()["disk_nodes"]
+
+
+def test_a_queue_is_listed_with_its_exclusive_or_single_active_consumer(connect, listed, vhost):
+    client = connect(vhost=vhost)
+    client.consume(client.queue(name="a"), exclusive=True, consumer_tag="alone")
+    client.queue(name="b", arguments={"x-single-active-consumer": True})
+    for tag in ["first", "second"]:
+        client.consume("b", consumer_tag=tag)
+    client.consume(client.queue(name="c"))
+    [[channel]] = listed("list_consumers", "-p", vhost, "channel_pid")[:1]
+    columns = ["name", "exclusive_consumer_tag", "exclusive_consumer_pid", "single_active_consumer_tag"]
+    eventually(lambda: listed("list_queues", "-p", vhost, *columns),
+               [["a", "alone", channel, ""], ["b", "", "", "first"], ["c", "", "", ""]])
+
+
+@pytest.mark.parametrize("column, reason", [("messages_ram", "no paging"), ("pid", "no Erlang"),
+                                            ("head_message_timestamp", "use oldest_message_age_ms")])
+def test_a_column_that_only_rabbitmq_has_is_refused_with_the_reason(column, reason):
+    done = offline("list_queues", column)
+    assert done.returncode == 64 and reason in done.stderr
+
+
+def test_the_cluster_name_and_the_version_are_those_that_clients_are_told(start_broker):
+    broker = start_broker()
+    broker.ctl("set_cluster_name", 'the "shop"')
+    told = broker.connect().connection._impl.server_properties
+    assert told["cluster_name"] == broker.http.get("cluster-name")["name"] == 'the "shop"'
+    assert broker.ctl("-q", "server_version") == told["version"] + "\n"
+
+
+@pytest.mark.parametrize("command, advice", [("check_port_connectivity", "use check_running"),
+                                             ("set_parameter", "set_vhost_limits")])
+def test_a_command_that_only_rabbitmq_has_names_what_to_use(command, advice):
+    done = offline(command)
+    assert done.returncode == 64 and advice in done.stderr

@@ -2,7 +2,9 @@
 import json
 import re
 
+import pika
 import pytest
+from stalls import stalled_disk
 from support import dead_letters_to, eventually
 
 
@@ -80,3 +82,20 @@ def test_a_paused_queue_delivers_once_resumed(amqp, run):
     assert "max-length\t9\targument\t\n" in run("queue_settings", queue)
     run("resume_queue", queue)
     assert consumer.next().body == b"held"
+
+
+def test_a_cancelled_move_stops_and_loses_nothing(start_broker):
+    broker = start_broker()
+    client, count = broker.connect(), 1000
+    source, destination = client.queue(), client.queue()
+    channel = client.connection.channel()
+    for _ in range(count):
+        channel.basic_publish("", source, "m", pika.BasicProperties(delivery_mode=2))
+    eventually(lambda: client.ready(source), count)
+    with stalled_disk(broker):  # so that the move cannot end by itself
+        transfer = broker.http.post("queues", "/", source, "move", destination=destination)["id"]
+        broker.ctl("cancel_transfer", transfer)
+    eventually(lambda: broker.http.get("transfers", "/", transfer)["state"], "cancelled")
+    moved = broker.http.get("transfers", "/", transfer)["moved"]
+    assert (client.ready(source), client.ready(destination)) == (count - moved, moved) and moved < count
+    assert "no such transfer" in broker.try_ctl("cancel_transfer", "unknown").stderr

@@ -3,6 +3,7 @@ from contextlib import closing
 
 import pytest
 
+from stalls import stalled_disk
 from support import Api, dead_letters_to, eventually, unique
 
 
@@ -154,6 +155,18 @@ def test_a_node_that_is_down_and_the_replica_on_it(start_cluster):
     assert the("node_down", cluster[1].http)["node"] == cluster[2].name
     lagging = the("replica_lagging", cluster[1].http)
     assert (lagging["queue"], lagging["node"]) == (queue, cluster[2].name)
+
+
+def test_a_replica_that_is_up_but_behind(start_cluster):
+    cluster = start_cluster()
+    client = cluster[0].connect()
+    queue = client.queue("quorum")
+    client.publish(queue, "m")
+    with stalled_disk(cluster[2]):
+        client.publish(queue, *["m"] * 1050)
+        lagging = the("replica_lagging", cluster[1].http)
+        assert lagging["node"] == cluster[2].name and lagging["message"].endswith("entries behind.")
+    eventually(lambda: of_kind("replica_lagging", cluster[1].http), [])
 
 
 def test_a_cluster_of_two(start_cluster):

@@ -1,12 +1,15 @@
 """The HTTP server itself: bad requests, slow and vanishing clients, TLS and the path prefix."""
 import base64
 import json
+import os
 import socket
+import subprocess
 from contextlib import ExitStack
 
 import pytest
 import requests
 
+from harness import BUILD, run_program
 from support import PATIENCE, Api, eventually
 
 LOGIN = b"Host: localhost\r\nAuthorization: Basic " + base64.b64encode(b"guest:guest") + b"\r\n"
@@ -155,3 +158,31 @@ def test_the_api_is_served_over_tls_under_a_prefix(new_broker, authority):
               for unit in ["days", "weeks", "eons"]]
     assert expiry == [200, 503, 400]
     assert "guest" in broker.ctl("list_users")
+    remote = ["coneyctl", "--url", f"https://guest:guest@localhost:{port}/mq", "list_users"]
+    assert "guest\t[administrator]" in run_program(*remote, "--ca-file", authority.cacertfile).stdout
+    untrusting = run_program(*remote)
+    assert untrusting.returncode == 69 and "certificate" in untrusting.stderr
+
+
+def test_a_page_size_means_nothing_without_a_page(http):
+    assert len(http.call("GET", "exchanges", "/", params={"page_size": 1000})) >= 7
+
+
+def test_a_loopback_user_is_refused_from_another_address(new_broker):
+    own_network = ["unshare", "--map-root-user", "--net"]
+    if subprocess.run([*own_network, "true"]).returncode != 0:
+        pytest.skip("this user may not make a network namespace")
+    address = "192.0.2.1"
+    set_up = f'ip link set lo up && ip address add {address}/32 dev lo && exec "$@"'
+    broker = new_broker({"management.tcp.ip": "0.0.0.0"}, wrapper=[*own_network, "sh", "-c", set_up, "sh"]).launch()
+    broker.ctl("await_startup")
+    broker.ctl("add_user", "remote", "secret")
+    broker.ctl("set_user_tags", "remote", "administrator")
+
+    def list_users(login, host):
+        return subprocess.run(["nsenter", f"--target={broker.process.pid}", "--user", "--net", "--preserve-credentials",
+                               BUILD / "coneyctl", "--url", f"http://{login}@{host}:{broker.http_port}", "list_users"],
+                              capture_output=True, text=True, timeout=PATIENCE, env=os.environ | {"no_proxy": "*"})
+
+    assert list_users("guest:guest", "127.0.0.1").returncode == list_users("remote:secret", address).returncode == 0
+    assert "can only log in via localhost" in list_users("guest:guest", address).stderr

@@ -17,6 +17,11 @@ static const struct {
      "a node has no application to stop or reset: join_cluster needs neither, and an empty data "
      "directory makes a new node"},
     {"wait", "there is no pid file to wait for: use await_startup"},
+    {"check_port_connectivity node_health_check is_running is_booting",
+     "for a readiness probe use check_running, or check_port_listener"},
+    {"set_parameter clear_parameter", "there is no shovel or federation plugin; set_vhost_limits "
+                                      "and set_operator_policy set the other parameters"},
+    {"enable_feature_flag", "every feature flag is always enabled"},
     {"rotate_logs", "the broker logs to standard error, which its supervisor rotates"},
 };
 

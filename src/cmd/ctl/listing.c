@@ -42,7 +42,23 @@ static const struct column *find_column(const struct columns *columns, struct by
     return NULL;
 }
 
+/* Columns of RabbitMQ's tools that Coney has no figure for, and that are no misspellings. */
+static const struct {
+    const char *titles, *reason;
+} absent_columns[] = {
+    {"messages_ram messages_ready_ram messages_unacknowledged_ram message_bytes_ram "
+     "messages_paged_out message_bytes_paged_out disk_reads disk_writes",
+     "queues share the node's cache and do no paging of their own"},
+    {"head_message_timestamp", "a listing reads no message; use oldest_message_age_ms"},
+    {"message_bytes_persistent", "they are not counted apart; see messages_persistent"},
+    {"pid reductions garbage_collection", "there are no Erlang processes"},
+};
+
 static bool refuse_column(struct call *call, const struct columns *all, struct bytes title) {
+    for (size_t i = 0; i < sizeof absent_columns / sizeof *absent_columns; i++)
+        if (words_contain(absent_columns[i].titles, ' ', title))
+            return call_fail(call, EX_USAGE, "there is no column '%.*s': %s", BYTES_ARG(title),
+                             absent_columns[i].reason);
     struct spelling spelling = {.typed = title};
     for (size_t i = 0; i < all->count; i++)
         spelling_offer(&spelling, all->at[i].title);
@@ -85,6 +101,16 @@ static bool choose_columns(struct call *call, struct columns *picked) {
 bool listing_check_columns(struct call *call) {
     struct columns picked;
     return call->command->columns == NULL || choose_columns(call, &picked);
+}
+
+bool listing_shows_any(struct call *call, const char *columns) {
+    struct columns shown, asked;
+    choose_columns(call, &shown);
+    read_columns(columns, &asked);
+    for (size_t i = 0; i < asked.count; i++)
+        if (find_column(&shown, bytes_of(asked.at[i].title)) != NULL)
+            return true;
+    return false;
 }
 
 bool listing_fetch(struct call *call, const char *request) {

@@ -13,6 +13,7 @@
 #include "cmd/ctl/call.h"
 
 bool listing_check_columns(struct call *call);
+bool listing_shows_any(struct call *call, const char *columns);
 
 /* Sends the request. A GET asks only for the members that the columns need. */
 bool listing_fetch(struct call *call, const char *request);

@@ -1,5 +1,7 @@
 #include "cmd/ctl/listing.h"
 
+#include <string.h>
+
 static bool is_selected(const struct call *call, const json_t *queue) {
     bool down = words_contain("down minority", ' ', value_bytes(json_object_get(queue, "state")));
     if (call_flag(call, "local") &&
@@ -8,19 +10,54 @@ static bool is_selected(const struct call *call, const json_t *queue) {
     return call_flag(call, down ? "offline" : "online");
 }
 
-static bool run_list_queues(struct call *call) {
-    if (!call_flag(call, "online") && !call_flag(call, "offline") && !call_flag(call, "local"))
-        return call_perform(call);
-    if (!call_learn_node(call) || !call_request(call, call->command->request, NULL))
-        return false;
-    json_t *selected = json_array(), *queue;
+/* A queue's row lacks these, so they come from the list of consumers. */
+#define CONSUMER_COLUMNS                                                                           \
+    "exclusive_consumer_tag exclusive_consumer_pid=exclusive_consumer_channel:pid "                \
+    "single_active_consumer_tag"
+
+static json_t *consumer_columns_by_queue(const json_t *consumers) {
+    json_t *by_queue = json_object(), *consumer;
+    size_t i;
+    json_array_foreach(consumers, i, consumer) {
+        json_t *tag = json_object_get(consumer, "consumer_tag"), *columns = NULL;
+        if (json_is_true(json_object_get(consumer, "exclusive")))
+            columns =
+                json_pack("{sO sO}", "exclusive_consumer_tag", tag, "exclusive_consumer_channel",
+                          value_at(consumer, BYTES("channel_details.name")));
+        else if (strcmp(value_text(consumer, "activity_status"), "single_active") == 0)
+            columns = json_pack("{sO}", "single_active_consumer_tag", tag);
+        if (columns != NULL)
+            json_object_set_new(by_queue, value_text(consumer, "queue.name"), columns);
+    }
+    return by_queue;
+}
+
+static bool print_queues(struct call *call, bool selects) {
+    json_t *rows = json_array(), *queue;
     size_t i;
     json_array_foreach(call_value(call, "reply"), i, queue) {
-        if (is_selected(call, queue))
-            json_array_append(selected, queue);
+        json_object_update(
+            queue, json_object_get(call_value(call, "consumers"), value_text(queue, "name")));
+        if (!selects || is_selected(call, queue))
+            json_array_append(rows, queue);
     }
-    call_set(call, "reply", selected);
-    return listing_print(call, selected);
+    call_set(call, "reply", rows);
+    return listing_print(call, rows);
+}
+
+static bool run_list_queues(struct call *call) {
+    bool selects =
+        call_flag(call, "online") || call_flag(call, "offline") || call_flag(call, "local");
+    bool needs_consumers = listing_shows_any(call, CONSUMER_COLUMNS);
+    if (!selects && !needs_consumers)
+        return call_perform(call);
+    if (needs_consumers) {
+        if (!call_request(call, "GET /api/consumers/<vhost>", NULL))
+            return false;
+        call_set(call, "consumers", consumer_columns_by_queue(call_value(call, "reply")));
+    }
+    return (!call_flag(call, "local") || call_learn_node(call)) &&
+           call_request(call, call->command->request, NULL) && print_queues(call, selects);
 }
 
 static bool run_list_deprecated_features(struct call *call) {
@@ -40,7 +77,7 @@ static const struct command commands[] = {
                 "messages_unacknowledged messages messages_persistent message_bytes message_bytes_ready "
                 "message_bytes_unacknowledged consumers "
                 "consumer_utilisation consumer_capacity memory state type leader members online delivery_limit "
-                "oldest_message_age_ms paused messages_delayed first_offset last_offset"},
+                "oldest_message_age_ms paused messages_delayed first_offset last_offset " CONSUMER_COLUMNS},
     {"list_exchanges", "vhost", COLUMNS, .summary = "Lists exchanges",
      .banner = "Listing exchanges for vhost <vhost> ...",
      .request = "GET /api/exchanges/<vhost>", .default_columns = "name type",

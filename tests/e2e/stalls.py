@@ -1,0 +1,23 @@
+"""A disk that hangs under a running broker."""
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+
+from support import PATIENCE
+
+
+@contextmanager
+def stalled_disk(broker):
+    """No sync of the broker's returns inside this block."""
+    command = ["strace", "--follow-forks", "--output=/dev/null", f"--attach={broker.process.pid}",
+               "--trace=fdatasync,fsync", f"--inject=fdatasync,fsync:delay_enter={4 * PATIENCE}s"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as tracer:
+        try:
+            said = tracer.stderr.readline()
+            if "not permitted" in said:
+                pytest.skip("this user may not trace a running process")
+            assert "attached" in said, said
+            yield
+        finally:
+            tracer.kill()
