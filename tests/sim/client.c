@@ -106,6 +106,7 @@ static void on_method(struct client *client, const struct method *method) {
         on_refusal(client, method);
         break;
     case METHOD_BASIC_DELIVER:
+    case METHOD_BASIC_GET_OK:
         client->delivery =
             (struct delivery){.tag = method->delivery_tag, .redelivered = method->redelivered};
         break;

@@ -30,9 +30,18 @@ static void settle(struct consumer *consumer, struct held held) {
 
 static void plan_work(struct consumer *consumer) {
     struct run *run = consumer->client.run;
-    if (consumer->held_count > 0 && !timer_is_running(&consumer->work))
+    if ((consumer->held_count > 0 || consumer->is_polling) && !timer_is_running(&consumer->work))
         timer_start(os_loop(run->client_os), &consumer->work,
                     consumer->is_prompt ? 0 : sim_random(run->sim, MAX_WORK_MS));
+}
+
+static void poll_queue(struct consumer *consumer) {
+    if (!consumer->is_polling || consumer->awaits_get || !consumer->client.is_open)
+        return;
+    consumer->awaits_get = true;
+    client_send(&consumer->client,
+                (struct method){.id = METHOD_BASIC_GET,
+                                .queue = bytes_of(queue_kinds[consumer->witness.queue].name)});
 }
 
 static void on_work(struct timer *timer) {
@@ -47,6 +56,7 @@ static void on_work(struct timer *timer) {
             consumer->held[kept++] = held;
     }
     consumer->held_count = kept;
+    poll_queue(consumer);
     plan_work(consumer);
 }
 
@@ -64,6 +74,9 @@ static void on_delivered(struct client *client, const struct delivery *delivery)
     consumer->held = array_reserve(consumer->held, &consumer->held_capacity,
                                    consumer->held_count + 1, sizeof held);
     consumer->held[consumer->held_count++] = held;
+    consumer->awaits_get = false;
+    if (consumer->is_polling && sim_chance(run->sim, 70))
+        poll_queue(consumer);
     plan_work(consumer);
 }
 
@@ -74,6 +87,13 @@ static void on_opened(struct client *client) {
     consumer->is_subscribed = false;
     consumer->first_offset = UINT64_MAX;
     id_map_free(&consumer->witness.latest);
+    consumer->awaits_get = false;
+    consumer->is_polling =
+        !consumer->is_prompt && !kind->is_stream && sim_chance(client->run->sim, 10);
+    if (consumer->is_polling) {
+        plan_work(consumer);
+        return;
+    }
     struct buffer arguments = {0};
     if (kind->is_stream)
         table_put_i64(&arguments, "x-stream-offset", (int64_t)consumer->witness.next_offset);
@@ -89,6 +109,8 @@ static void on_method(struct client *client, const struct method *method) {
     struct consumer *consumer = consumer_of(client);
     if (method->id == METHOD_BASIC_CONSUME_OK)
         consumer->is_subscribed = true;
+    if (method->id == METHOD_BASIC_GET_EMPTY)
+        consumer->awaits_get = false;
     if (method->id != METHOD_BASIC_CANCEL)
         return;
     if (consumer->witness.queue != Q_CLASSIC) /* which is cancelled when its node is out of reach */
@@ -98,7 +120,8 @@ static void on_method(struct client *client, const struct method *method) {
 
 static bool may_be_refused(struct client *client, const struct method *close) {
     bool is_classic = consumer_of(client)->witness.queue == Q_CLASSIC;
-    return close->failed_method == METHOD_BASIC_CONSUME &&
+    return (close->failed_method == METHOD_BASIC_CONSUME ||
+            close->failed_method == METHOD_BASIC_GET) &&
            close->reply_code == (is_classic ? REPLY_NOT_FOUND : REPLY_INTERNAL_ERROR);
 }
 
@@ -126,6 +149,6 @@ struct consumer *consumer_new(struct run *run, enum queue_id queue, struct site 
 
 void consumer_hurry(struct consumer *consumer) {
     consumer->is_prompt = true;
-    if (consumer->client.socket == NULL)
+    if (consumer->client.socket == NULL || consumer->is_polling)
         client_drop(&consumer->client);
 }

@@ -15,6 +15,8 @@ struct consumer {
     struct witness witness;
     bool is_prompt; /* settles each message as it comes */
     bool is_subscribed;
+    bool is_polling; /* with basic.get, until it is hurried */
+    bool awaits_get;
     uint64_t first_offset; /* that it has read of a stream since it subscribed, or UINT64_MAX */
 
     struct held *held;

@@ -25,9 +25,13 @@ static void write_arguments(struct buffer *out, enum queue_id queue) {
     }
     if (queue == Q_RANKED)
         table_put_bool(out, "x-single-active-consumer", true);
-    if (queue == Q_ORDERS) {
+    if (queue_bit(queue) & DEAD_LETTERING_QUEUES) {
         table_put_text(out, "x-dead-letter-exchange", "");
         table_put_text(out, "x-dead-letter-routing-key", queue_kinds[Q_PARKED].name);
+    }
+    if (queue == Q_WAITING)
+        table_put_i64(out, "x-message-ttl", 700);
+    if (queue == Q_ORDERS) {
         table_put_text(out, "x-dead-letter-strategy", "at-least-once");
         table_put_text(out, "x-overflow", "reject-publish");
         table_put_text(out, "x-delayed-retry-type", "all");
@@ -68,7 +72,7 @@ static void declare_plan(struct declarer *declarer) {
         declare_queue(declarer, queue_kinds[queue].name, queue);
         if (queue == Q_DELAYED)
             declare_delayed_exchange(declarer);
-        if (queue != Q_PARKED)
+        if (queue != Q_PARKED && queue != Q_WAITING)
             ask(declarer, (struct method){.id = METHOD_QUEUE_BIND,
                                           .queue = bytes_of(queue_kinds[queue].name),
                                           .exchange = queue == Q_DELAYED ? BYTES(DELAYED_EXCHANGE)

@@ -14,10 +14,10 @@ static enum queue_id draw_queue(struct run *run) {
     return queue;
 }
 
-/* For the classic queue, which has none, the catalog's group stands in. */
+/* For a classic queue, which has none, the catalog's group stands in. */
 static struct group *find_group(const struct site *site, enum queue_id queue) {
     const struct node_parts *parts = site_parts(site);
-    if (parts != NULL && queue == Q_CLASSIC)
+    if (parts != NULL && (queue_bit(queue) & CLASSIC_QUEUES))
         return groups_catalog(parts->groups);
     const struct queue_def *def = site_find_queue(site, queue_kinds[queue].name);
     return def != NULL ? groups_find(parts->groups, def->id) : NULL;
@@ -67,7 +67,7 @@ void operator_change_members(struct site *site, const struct site *subject) {
     enum queue_id queue = draw_queue(site->run);
     const struct queue_def *def = site_find_queue(site, queue_kinds[queue].name);
     const struct catalog_node *node = find_node(site, subject);
-    if (def == NULL || node == NULL || queue == Q_CLASSIC)
+    if (def == NULL || node == NULL || def->type == QUEUE_CLASSIC)
         return;
     bool is_added = !members_keeps(&def->members, node->id);
     /* What this node knows may be out of date, so it edits the list itself where three must stay:
@@ -93,7 +93,7 @@ void operator_order(struct site *site, enum cluster_verb verb, const struct site
     struct cluster_order order = {verb, node->id, queues, 0};
     for (enum queue_id queue = 0; queue < QUEUE_COUNT && verb == CLUSTER_REBALANCE; queue++) {
         const struct queue_def *def = site_find_queue(site, queue_kinds[queue].name);
-        if (def != NULL && queue != Q_CLASSIC)
+        if (def != NULL && def->type != QUEUE_CLASSIC)
             queues[order.queue_count++] = def->id;
     }
     act(site, order);

@@ -7,6 +7,7 @@ const struct queue_kind queue_kinds[QUEUE_COUNT] = {
     [Q_QUORUM] = {"quorum", "quorum"},
     [Q_RANKED] = {"ranked", "quorum"},
     [Q_ORDERS] = {"orders", "quorum"},
+    [Q_WAITING] = {"waiting", "classic"},
     [Q_PARKED] = {"parked", "quorum", .is_fed_by_transfer = true},
     [Q_DELAYED] = {"delayed", "quorum", .is_fed_by_transfer = true},
     [Q_STREAM] = {"stream", "stream", .is_stream = true},
@@ -17,8 +18,9 @@ static queue_set draw_queues(struct sim *sim) {
     queue_set queues = 0;
     for (uint64_t draws = 1 + sim_random(sim, 4); draws > 0; draws--)
         queues |= queue_bit(sim_random(sim, QUEUE_COUNT));
-    queue_set pair = queue_bit(Q_ORDERS) | queue_bit(Q_PARKED);
-    return queues & pair ? queues | pair : queues;
+    if (queues & DEAD_LETTERING_QUEUES)
+        return queues | queue_bit(Q_PARKED);
+    return queues & queue_bit(Q_PARKED) ? queues | queue_bit(Q_ORDERS) : queues;
 }
 
 /* Small enough that a thousand messages fill segments, checkpoint, spill and miss the cache. */

@@ -12,7 +12,8 @@ enum queue_id {
     Q_QUORUM,
     Q_RANKED,  /* with priorities and a single active consumer */
     Q_ORDERS,  /* whose consumers reject some messages... */
-    Q_PARKED,  /* ...which are dead-lettered here */
+    Q_WAITING, /* a classic queue without consumers, whose messages expire... */
+    Q_PARKED,  /* ...and both dead-letter them here */
     Q_DELAYED, /* behind a delayed exchange */
     Q_STREAM,
     Q_RECENT, /* a stream with retention */
@@ -35,10 +36,15 @@ static inline queue_set queue_bit(enum queue_id queue) {
     return 1U << queue;
 }
 
+enum {
+    CLASSIC_QUEUES = 1 << Q_CLASSIC | 1 << Q_WAITING,
+    DEAD_LETTERING_QUEUES = 1 << Q_ORDERS | 1 << Q_WAITING,
+};
+
 struct plan {
     unsigned node_count, replica_count;
     unsigned founder_count; /* the other nodes join while the faults strike */
-    unsigned classic_home;  /* the node that declares, and so holds, the classic queue */
+    unsigned classic_home;  /* the node that declares, and so holds, the classic queues */
     queue_set queues;
     struct store_options store;
     uint64_t window_bytes; /* in flight to a replica */

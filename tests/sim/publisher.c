@@ -89,7 +89,7 @@ static uint64_t pending_id(const struct publisher *publisher, size_t position) {
 static void take_answer(struct publisher *publisher, uint64_t id, enum answer answer) {
     struct run *run = publisher->client.run;
     /* Only a classic queue can be out of reach: for the others a failover is just a pause. */
-    if (answer == NACKED && !(publisher->queues & queue_bit(Q_CLASSIC)) && !run->may_refuse)
+    if (answer == NACKED && !(publisher->queues & CLASSIC_QUEUES) && !run->may_refuse)
         run_fail(run, "%s got a nack for message %" PRIu64, publisher->client.name, id);
     ledger_answer(&run->ledger, id, answer);
 }

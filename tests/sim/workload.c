@@ -43,6 +43,8 @@ void workload_start(struct workload *workload) {
         if (queue != Q_PARKED)
             add_publisher(workload, queue == Q_DELAYED ? DELAYED_EXCHANGE : "",
                           queue_kinds[queue].name, queue_bit(queue));
+        if (queue == Q_WAITING)
+            continue;
         if (!queue_kinds[queue].is_fed_by_transfer)
             fanned_out |= queue_bit(queue);
         for (uint64_t count = 1 + sim_random(run->sim, 2); count > 0; count--)
@@ -106,7 +108,7 @@ void workload_start_audit(struct workload *workload) {
             continue;
         declarer_check(workload->declarer, site);
         for (enum queue_id queue = 0; queue < QUEUE_COUNT; queue++)
-            if (plan_has(&run->plan, queue))
+            if (plan_has(&run->plan, queue) && queue != Q_WAITING)
                 add_consumer(workload, queue, site);
     }
 }
