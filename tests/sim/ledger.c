@@ -73,9 +73,10 @@ static void check_from_queue(struct ledger *ledger, struct witness *witness, uin
         accuse(ledger, witness, id, "back from the dead");
     if (queue_kinds[witness->queue].is_fed_by_transfer)
         return;
-    /* A deposed leader's first delivery may be overtaken by its successor's second. */
+    /* A first delivery through a node that froze or was cut off may be overtaken by the second. */
     struct ledger_entry *entry = &ledger->entries[id];
-    queue_set earlier = entry->delivered_unmarked | (entry->delivered & queue_bit(Q_CLASSIC));
+    queue_set earlier =
+        ledger->run->plan.node_count == 1 ? entry->delivered : entry->delivered_unmarked;
     if (!redelivered && (earlier & queue_bit(witness->queue)))
         accuse(ledger, witness, id, "a repeat that is not marked as redelivered");
     entry->delivered_unmarked |= redelivered ? 0 : queue_bit(witness->queue);
