@@ -216,6 +216,16 @@ def test_messages_that_arrive_together_each_keep_their_own_key_properties_and_bo
     assert amqp.drain(second) == ["d"]
 
 
+def test_a_channel_that_waits_for_the_disk_holds_up_no_other(wire, amqp):
+    queue = unique("queue")
+    amqp.queues.append(queue)
+    wire.write(method(1, spec.Queue.Declare(queue=queue, durable=True), spec.Basic.Qos())
+               + method(2, spec.Channel.Open()))
+    wire.expect(spec.Channel.OpenOk, 2)
+    wire.expect(spec.Queue.DeclareOk, 1)
+    wire.expect(spec.Basic.QosOk, 1)
+
+
 def test_methods_sent_without_waiting_are_served_in_order(wire):
     queue, count = unique("queue"), 20_000  # more than a channel holds while it waits
     wire.write(method(1, spec.Queue.Declare(queue=queue, exclusive=True, nowait=True)) + publish(1, queue, b"x") * count

@@ -34,8 +34,8 @@ def publish(channel, key, body, properties=b"\0\0", frame_max=131072, **options)
 
 
 class Wire:
-    def __init__(self, broker, source=None):
-        self.socket = socket.create_connection((broker.host, broker.port), PATIENCE, source and (source, 0))
+    def __init__(self, broker):
+        self.socket = socket.create_connection((broker.host, broker.port), PATIENCE)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.stream = self.socket.makefile("rb")
         self.write = self.socket.sendall

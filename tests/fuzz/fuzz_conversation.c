@@ -7,23 +7,18 @@
 #include "amqp/table.h"
 #include "base/cursor.h"
 #include "client/inspect.h"
-#include "node/node.h"
-#include "sim/os/sim.h"
+#include "unit/node_rig.h"
 
 #include <assert.h>
 
-enum { CLIENTS = 2, FRAME_MAX = 4096, PATIENCE_MS = 60000 };
+enum { CLIENTS = 2 };
 
 struct client {
     struct socket *socket;
 };
 
 struct world {
-    struct sim *sim;
-    struct os *os;
-    struct node *node;
-    enum node_event event;
-    bool has_event;
+    struct node_rig rig;
     struct client clients[CLIENTS];
 };
 
@@ -67,7 +62,7 @@ static void put_arguments(struct buffer *out, struct cursor *script) {
 static void put_content(struct buffer *out, uint16_t channel, struct bytes headers,
                         struct cursor *script) {
     static const uint8_t body[40000];
-    static const size_t sizes[] = {1, 0, 100, FRAME_MAX, sizeof body};
+    static const size_t sizes[] = {1, 0, 100, RIG_FRAME_MAX, sizeof body};
     struct properties properties = {
         .headers = headers, .delivery_mode = DELIVERY_MODE_PERSISTENT, .expiration = BYTES("5")};
     properties.present =
@@ -77,7 +72,7 @@ static void put_content(struct buffer *out, uint16_t channel, struct bytes heade
     properties.reply_to = pick_name(script);
     struct buffer encoded = {0};
     properties_put(&encoded, &properties);
-    content_put(out, channel, FRAME_MAX, buffer_bytes(&encoded),
+    content_put(out, channel, RIG_FRAME_MAX, buffer_bytes(&encoded),
                 (struct bytes){body, PICK(script, sizes)});
     buffer_free(&encoded);
 }
@@ -144,20 +139,13 @@ static void hung_up(void *context, const char *reason) {
 
 static void dial(struct world *world, struct client *client, bool shakes_hands) {
     static const struct socket_events events = {.received = check_answers, .closed = hung_up};
-    client->socket = socket_connect(world->os, (struct endpoint){.host = "localhost", .port = 5672},
-                                    NULL, &events, client);
+    client->socket =
+        socket_connect(world->rig.os, (struct endpoint){.host = "localhost", .port = RIG_PORT},
+                       NULL, &events, client);
     if (!shakes_hands)
         return;
     struct buffer *out = socket_output(client->socket);
-    write_bytes(out, BYTES(PROTOCOL_HEADER));
-    method_put(out, 0,
-               &(struct method){.id = METHOD_CONNECTION_START_OK,
-                                .mechanism = BYTES("PLAIN"),
-                                .response = BYTES("\0guest\0guest")});
-    method_put(out, 0,
-               &(struct method){
-                   .id = METHOD_CONNECTION_TUNE_OK, .channel_max = 2, .frame_max = FRAME_MAX});
-    method_put(out, 0, &(struct method){.id = METHOD_CONNECTION_OPEN, .virtual_host = BYTES("/")});
+    put_guest_handshake(out);
     for (uint16_t channel = 1; channel <= 2; channel++)
         method_put(out, channel, &(struct method){.id = METHOD_CHANNEL_OPEN});
 }
@@ -172,7 +160,7 @@ static void take_step(struct world *world, struct cursor *script) {
     if (action < 48)
         put_method(socket_output(client->socket), channel, script);
     else if (action < 60)
-        sim_run_for(world->sim, read_u8(script));
+        sim_run_for(world->rig.sim, read_u8(script));
     else if (action == 60)
         socket_abort(&client->socket);
     else if (action == 61)
@@ -182,58 +170,23 @@ static void take_step(struct world *world, struct cursor *script) {
         socket_send(client->socket, read_short_string(script));
 }
 
-static void notify(void *context, enum node_event event) {
-    struct world *world = context;
-    world->event = event;
-    world->has_event = true;
-}
-
-static bool has_event(void *context) {
-    return ((struct world *)context)->has_event;
-}
-
-static void await_event(struct world *world, enum node_event event) {
-    bool came = sim_run_until(world->sim, has_event, world, PATIENCE_MS);
-    assert(came && world->event == event);
-    world->has_event = false;
-}
-
-static bool has_no_clients(void *context) {
-    struct amqp_server_facts facts =
-        amqp_server_facts(node_parts(((struct world *)context)->node)->amqp);
+static bool has_no_clients(void *node) {
+    struct amqp_server_facts facts = amqp_server_facts(node_parts(node)->amqp);
     return facts.connections == 0 && facts.channels == 0 && facts.publishers == 0;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    struct error err;
-    struct config *config = config_new();
-    bool ok = config_finish(config, &err);
-    assert(ok);
-    struct world world = {.sim = sim_new(1)};
-    world.os = sim_boot(sim_add_host(world.sim, "host"));
-    struct node_options options = {.config = config,
-                                   .name = "coney@host",
-                                   .data_dir = "/data",
-                                   .without_http = true,
-                                   .notify = notify,
-                                   .context = &world};
-    world.node = node_start(world.os, &options, &err);
-    await_event(&world, NODE_READY);
-
+    struct world world = {0};
+    node_rig_start(&world.rig, "");
     for (struct cursor script = cursor_over((struct bytes){data, size}); cursor_has_more(&script);)
         take_step(&world, &script);
-    sim_run_for(world.sim, 100);
+    sim_run_for(world.rig.sim, 100);
     for (size_t i = 0; i < CLIENTS; i++)
         if (world.clients[i].socket != NULL)
             socket_abort(&world.clients[i].socket);
-    ok = sim_run_until(world.sim, has_no_clients, &world, PATIENCE_MS);
-    assert(ok);
-
-    node_stop(world.node);
-    await_event(&world, NODE_STOPPED);
-    node_free(&world.node);
-    os_free(&world.os);
-    sim_free(&world.sim);
-    config_free(&config);
+    bool are_forgotten =
+        sim_run_until(world.rig.sim, has_no_clients, world.rig.node, RIG_PATIENCE_MS);
+    assert(are_forgotten);
+    node_rig_stop(&world.rig);
     return 0;
 }

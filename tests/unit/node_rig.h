@@ -1,0 +1,24 @@
+/* node_rig.h: one whole node on a simulated host, for tests that speak AMQP to it. */
+#pragma once
+
+#include "node/node.h"
+#include "sim/os/sim.h"
+
+#define RIG_HOST "host"
+enum { RIG_PORT = 5672, RIG_FRAME_MAX = 4096, RIG_PATIENCE_MS = 60000 };
+
+struct node_rig {
+    struct sim *sim;
+    struct os *os;
+    struct config *config;
+    struct node *node;
+    enum node_event event;
+    bool has_event;
+};
+
+/* Returns when the node serves. `settings` is the text of its rabbitmq.conf. */
+void node_rig_start(struct node_rig *rig, const char *settings);
+void node_rig_stop(struct node_rig *rig);
+
+/* Appends all that a client sends to log in as guest and open the default vhost. */
+void put_guest_handshake(struct buffer *out);
