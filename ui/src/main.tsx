@@ -1,4 +1,15 @@
 import "uplot/dist/uPlot.min.css";
+import "./styles/theme.css";
+import "./styles/shell.css";
+import "./styles/controls.css";
+import "./styles/data.css";
+import "./styles/messages.css";
+import "./styles/topology.css";
 import { render } from "preact";
+import { checkSession } from "./api/client";
+import { App } from "./App";
+import { applyTheme } from "./components/Shell";
 
-render(<h1>Coney</h1>, document.body);
+applyTheme();
+void checkSession();
+render(<App />, document.body.appendChild(document.createElement("div")));

@@ -1,0 +1,67 @@
+import { useErrorBoundary } from "preact/hooks";
+import { account, hasTag } from "./api/client";
+import { Page } from "./components/layout";
+import { Shell, type Section } from "./components/Shell";
+import { Empty, Problem } from "./components/states";
+import { href, place } from "./lib/location";
+import { AdminPage } from "./pages/admin/AdminPage";
+import { ChannelPage, ChannelsPage } from "./pages/Channels";
+import { ConnectionPage, ConnectionsPage } from "./pages/Connections";
+import { ExchangePage, ExchangesPage } from "./pages/Exchanges";
+import { LoginPage } from "./pages/Login";
+import { OverviewPage } from "./pages/Overview";
+import { QueuePage } from "./pages/queue/QueuePage";
+import { QueuesPage } from "./pages/Queues";
+import { TopologyPage } from "./topology/TopologyPage";
+
+const sections: Section[] = [
+  { id: "overview", label: "Overview" },
+  { id: "queues", label: "Queues and Streams" },
+  { id: "exchanges", label: "Exchanges" },
+  { id: "topology", label: "Topology" },
+  { id: "connections", label: "Connections" },
+  { id: "channels", label: "Channels" },
+  { id: "admin", label: "Admin" },
+];
+
+function View({ path: [section = "overview", first, second, tab] }: { path: string[] }) {
+  const [error] = useErrorBoundary();
+  if (error) return <Problem error={new Error(`The console could not draw this page: ${error}`)} />;
+
+  switch (section) {
+    case "overview":
+      return <OverviewPage />;
+    case "queues":
+      return first && second ? <QueuePage vhost={first} name={second} tab={tab} /> : <QueuesPage />;
+    case "exchanges":
+      return first && second ? <ExchangePage vhost={first} name={second} tab={tab} /> : <ExchangesPage />;
+    case "topology":
+      return <TopologyPage />;
+    case "connections":
+      return first ? <ConnectionPage name={first} /> : <ConnectionsPage />;
+    case "channels":
+      return first ? <ChannelPage name={first} /> : <ChannelsPage />;
+    case "admin":
+      return <AdminPage tab={first} />;
+    default:
+      return (
+        <Page title="No such page">
+          <Empty title="The console has nothing at this address">
+            <a href={href([])}>Go to the overview</a>
+          </Empty>
+        </Page>
+      );
+  }
+}
+
+export function App() {
+  const user = account.use();
+  const { path } = place.use();
+  if (user === undefined) return null;
+  if (user === null) return <LoginPage />;
+  return (
+    <Shell user={user} sections={sections.filter(({ id }) => id !== "admin" || hasTag("policymaker"))}>
+      <View key={href(path.slice(0, path[0] === "admin" ? 1 : 3))} path={path} />
+    </Shell>
+  );
+}

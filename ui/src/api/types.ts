@@ -1,0 +1,256 @@
+// The members of the HTTP API's answers that the console reads: see docs/http-api.md.
+
+export type Fields = Record<string, unknown>;
+
+export interface Details {
+  rate: number;
+  /** Newest first. */
+  samples?: { sample: number; timestamp: number }[];
+}
+
+type Counters<Name extends string> = { [N in Name]?: number } & { [N in Name as `${N}_details`]?: Details };
+
+export type MessageStats = Counters<
+  "publish" | "deliver_get" | "ack" | "redeliver" | "confirm" | "publish_in" | "publish_out"
+>;
+export type Depths = Counters<"messages_ready" | "messages_unacknowledged">;
+
+export interface PageOf<T> {
+  items: T[];
+  page: number;
+  page_count: number;
+  filtered_count: number;
+  total_count: number;
+}
+
+export interface Account {
+  name: string;
+  tags: string[];
+}
+
+export interface Overview {
+  cluster_name: string;
+  product_version: string;
+  default_queue_type: string;
+  exchange_types: { name: string }[];
+  message_stats?: MessageStats;
+  queue_totals?: Depths;
+  object_totals: Record<"connections" | "channels" | "consumers" | "queues" | "exchanges", number>;
+}
+
+export interface ClusterNode {
+  name: string;
+  running: boolean;
+  being_drained?: boolean;
+  uptime?: number;
+  mem_used?: number;
+  mem_limit?: number;
+  mem_alarm?: boolean;
+  disk_free?: number;
+  disk_free_alarm?: boolean;
+  fd_used?: number;
+  fd_total?: number;
+}
+
+export interface Finding {
+  kind: string;
+  severity: "critical" | "warning" | "info";
+  message: string;
+  remedy: string;
+  vhost?: string;
+  queue?: string;
+  policy?: string;
+  channel?: string;
+  user?: string;
+}
+
+export interface Diagnosis {
+  findings: Finding[];
+  omitted: Record<string, number>;
+}
+
+export interface Unroutable {
+  vhost: string;
+  exchange: string;
+  routing_key: string;
+  count: number;
+  last_at: number;
+}
+
+export interface Named {
+  vhost: string;
+  name: string;
+}
+
+export interface Setting {
+  value: unknown;
+  origin: "argument" | "policy" | "operator_policy" | "default";
+  policy?: string;
+}
+
+export interface Queue extends Named, Depths {
+  type: string;
+  state: string;
+  durable: boolean;
+  auto_delete: boolean;
+  exclusive: boolean;
+  paused: boolean;
+  arguments: Fields;
+  policy?: string | null;
+  operator_policy?: string | null;
+  effective_policy_definition?: Fields;
+  node?: string;
+  leader?: string | null;
+  members?: string[];
+  online?: string[];
+  messages?: number;
+  consumers?: number;
+  consumer_utilisation?: number;
+  message_bytes?: number;
+  messages_delayed?: number;
+  oldest_message_age_ms?: number | null;
+  first_offset?: number;
+  last_offset?: number;
+  message_stats?: MessageStats;
+  effective_settings?: Record<string, Setting>;
+  consumer_details?: Consumer[];
+}
+
+export interface Consumer {
+  consumer_tag: string;
+  queue: Named;
+  channel_details: { name: string };
+  ack_required: boolean;
+  active: boolean;
+  prefetch_count: number;
+  messages_unacknowledged?: number;
+  offset_lag?: number;
+}
+
+export interface Exchange extends Named {
+  type: string;
+  durable: boolean;
+  auto_delete: boolean;
+  internal: boolean;
+  arguments: Fields;
+  policy?: string;
+  message_stats?: MessageStats;
+}
+
+export interface Binding {
+  vhost: string;
+  source: string;
+  destination: string;
+  destination_type: "queue" | "exchange";
+  routing_key: string;
+  arguments: Fields;
+  properties_key: string;
+}
+
+export interface Connection extends Named, Counters<"recv_oct" | "send_oct"> {
+  user: string;
+  user_provided_name?: string;
+  node: string;
+  state: string;
+  channels: number;
+  connected_at: number;
+  auth_mechanism: string;
+  ssl_protocol: string | null;
+  timeout: number;
+  frame_max: number;
+  client_properties: Fields;
+}
+
+export interface Channel extends Named {
+  user: string;
+  state: string;
+  confirm: boolean;
+  transactional: boolean;
+  connection_details: { name: string };
+  consumer_count: number;
+  prefetch_count: number;
+  messages_unacknowledged: number;
+  messages_unconfirmed: number;
+  message_stats?: MessageStats;
+  consumer_details?: Consumer[];
+}
+
+export interface Message {
+  /** Of a browsed message; one that was taken has none. */
+  id?: string;
+  exchange: string;
+  routing_key: string;
+  properties: Fields & { headers?: Fields };
+  payload: string;
+  payload_encoding: "string" | "base64";
+  payload_bytes: number;
+  redelivered: boolean;
+  delivery_count?: number;
+  enqueued_at?: number;
+  due_at?: number | null;
+}
+
+export interface Match {
+  routing_key?: string;
+  header?: string;
+  header_value?: string;
+  body?: string;
+  ids?: string[];
+}
+
+export interface Transfer {
+  id: string;
+  kind: "move" | "replay";
+  vhost: string;
+  source: string;
+  destination: string | null;
+  state: "running" | "done" | "cancelled" | "failed";
+  total: number;
+  scanned: number;
+  moved: number;
+  skipped: number;
+  error: string | null;
+  user: string;
+  started_at: number;
+}
+
+export interface Step {
+  kind: "binding" | "default" | "alternate" | "delayed" | "dead_end";
+  exchange: string;
+  destination: string | null;
+  destination_type?: "queue" | "exchange";
+  message: string;
+}
+
+export interface Explanation {
+  routed: boolean;
+  queues: string[];
+  steps: Step[];
+  steps_omitted?: number;
+}
+
+export interface Vhost extends Depths {
+  name: string;
+  description: string;
+  default_queue_type: string;
+  protected_from_deletion: boolean;
+}
+
+export interface Permission {
+  vhost: string;
+  user: string;
+  configure: string;
+  write: string;
+  read: string;
+}
+
+export interface TopicPermission extends Omit<Permission, "configure"> {
+  exchange: string;
+}
+
+export interface Policy extends Named {
+  pattern: string;
+  "apply-to": string;
+  priority: number;
+  definition: Fields;
+}

@@ -1,0 +1,47 @@
+import { useState } from "preact/hooks";
+import type { Finding } from "../api/types";
+import { href } from "../lib/location";
+import { Badge } from "./figures";
+
+const SHOWN_AT_FIRST = 4;
+
+function subject({ vhost, queue, channel, policy, user }: Finding): [string, string[]] | undefined {
+  if (channel) return ["Open channel", ["channels", channel]];
+  if (vhost && queue) return ["Open queue", ["queues", vhost, queue]];
+  if (policy) return ["Open policies", ["admin", "policies"]];
+  return user ? ["Open users", ["admin", "users"]] : undefined;
+}
+
+function Item({ finding }: { finding: Finding }) {
+  const [label, path] = subject(finding) ?? [];
+  return (
+    <li>
+      <Badge tone={finding.severity}>{finding.severity}</Badge>
+      <div>
+        <strong>{finding.message}</strong>
+        <p class="muted">{finding.remedy}</p>
+      </div>
+      {path && !location.hash.startsWith(href(path)) && <a href={href(path)}>{label}</a>}
+    </li>
+  );
+}
+
+export function Findings({ findings }: { findings: Finding[] }) {
+  const [all, setAll] = useState(false);
+  return (
+    <>
+      <ul class="findings">
+        {findings.slice(0, all ? undefined : SHOWN_AT_FIRST).map((finding) => (
+          <Item finding={finding} />
+        ))}
+      </ul>
+      {findings.length > SHOWN_AT_FIRST && (
+        <footer>
+          <button class="link" onClick={() => setAll(!all)}>
+            {all ? "Show fewer" : `Show all ${findings.length}`}
+          </button>
+        </footer>
+      )}
+    </>
+  );
+}

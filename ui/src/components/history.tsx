@@ -1,0 +1,57 @@
+import type { Depths, Details, MessageStats } from "../api/types";
+import { count, rate } from "../lib/format";
+import { Chart, type Series } from "./Chart";
+import { Card } from "./layout";
+
+/** Asks for the minute of samples that a node keeps. */
+export const WITH_HISTORY = "?lengths_age=60&lengths_incr=5&msg_rates_age=60&msg_rates_incr=5";
+
+function levels(details?: Details): Series["points"] {
+  return (details?.samples ?? [])
+    .map(({ timestamp, sample }): [number, number] => [timestamp / 1000, sample])
+    .reverse();
+}
+
+/** A counter's gain a second between samples. It falls only when something restarts or is deleted. */
+function gains(details?: Details): Series["points"] {
+  const points = levels(details);
+  return points.slice(1).map(([time, total], i) => {
+    const [earlier, before] = points[i]!;
+    return [time, Math.max(total - before, 0) / (time - earlier)];
+  });
+}
+
+const rateLabels = {
+  publish: "Published",
+  deliver_get: "Delivered",
+  ack: "Acked",
+  redeliver: "Redelivered",
+  publish_in: "In",
+  publish_out: "Out",
+};
+
+interface RateProps {
+  stats?: MessageStats;
+  of?: (keyof typeof rateLabels)[];
+}
+
+export function RateChart({ stats, of = ["publish", "deliver_get", "ack", "redeliver"] }: RateProps) {
+  const series = of.map((name) => ({ label: rateLabels[name], points: gains(stats?.[`${name}_details`]) }));
+  return (
+    <Card title="Message rates">
+      <Chart series={series} format={rate} />
+    </Card>
+  );
+}
+
+export function DepthChart({ depths }: { depths?: Depths }) {
+  const series = [
+    { label: "Ready", points: levels(depths?.messages_ready_details) },
+    { label: "Unacked", points: levels(depths?.messages_unacknowledged_details) },
+  ];
+  return (
+    <Card title="Queued messages">
+      <Chart series={series} format={count} />
+    </Card>
+  );
+}

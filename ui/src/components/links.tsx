@@ -1,0 +1,21 @@
+import type { Named } from "../api/types";
+import { exchangeLabel } from "../lib/format";
+import { href } from "../lib/location";
+
+export const queueView = ({ vhost, name }: Named) => ["queues", vhost, name];
+export const exchangeView = ({ vhost, name }: Named) => ["exchanges", vhost, name || "amq.default"];
+
+export const explainHref = ({ vhost, name }: Named, routingKey?: string) =>
+  href(["topology"], { vhost, exchange: name || "amq.default", key: routingKey });
+
+export function NameLink({ to, label }: { to: string[]; label: string }) {
+  return (
+    <a class="name" href={href(to)}>
+      {label}
+    </a>
+  );
+}
+
+export const QueueLink = (queue: Named) => <NameLink to={queueView(queue)} label={queue.name} />;
+export const ExchangeLink = (to: Named) => <NameLink to={exchangeView(to)} label={exchangeLabel(to.name)} />;
+export const ChannelLink = ({ name }: { name: string }) => <NameLink to={["channels", name]} label={name} />;

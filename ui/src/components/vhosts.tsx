@@ -1,0 +1,51 @@
+import { path } from "../api/client";
+import { useResource } from "../api/useResource";
+import { place, setQuery } from "../lib/location";
+import { Choice } from "./fields";
+import type { Column } from "./Table";
+
+export function useNames(list: "vhosts" | "users"): string[] | undefined {
+  return useResource<{ name: string }[]>(`${list}?columns=name`, null).data?.map(({ name }) => name);
+}
+
+/** A list's path in the virtual host that the URL names, or else across all of them. */
+export function useListPath(list: "queues" | "exchanges" | "connections" | "channels"): string {
+  const { vhost } = place.use().query;
+  if (!vhost) return list;
+  return list === "queues" || list === "exchanges" ? path`${list}/${vhost}` : path`vhosts/${vhost}/${list}`;
+}
+
+export function VhostFilter() {
+  const { vhost = "" } = place.use().query;
+  return (
+    <select
+      aria-label="Virtual host"
+      onChange={(event) => setQuery({ vhost: event.currentTarget.value, page: undefined })}
+    >
+      <option value="" selected={vhost === ""}>
+        All virtual hosts
+      </option>
+      {useNames("vhosts")?.map((name) => (
+        <option value={name} selected={name === vhost}>
+          {name}
+        </option>
+      ))}
+    </select>
+  );
+}
+
+export function VhostField() {
+  const options = useNames("vhosts") ?? [];
+  return <Choice name="vhost" label="Virtual host" options={options} initial={place.value.query.vhost} required />;
+}
+
+export function UserField() {
+  return <Choice name="user" label="User" options={useNames("users") ?? []} required />;
+}
+
+export const vhostColumn: Column<{ vhost: string }> = {
+  title: "Virtual host",
+  sort: "vhost",
+  minor: true,
+  cell: ({ vhost }) => <span class="name muted">{vhost}</span>,
+};

@@ -1,0 +1,60 @@
+import { parseJson } from "./json";
+
+const NO_FIGURE = "–";
+
+type Figure = number | null | undefined;
+
+function figure(format: (value: number) => string): (value: Figure) => string {
+  return (value) => (value == null ? NO_FIGURE : format(value));
+}
+
+const whole = new Intl.NumberFormat(undefined, { maximumFractionDigits: 0 });
+const tenths = new Intl.NumberFormat(undefined, { maximumFractionDigits: 1 });
+const short = new Intl.NumberFormat(undefined, { notation: "compact", maximumSignificantDigits: 3 });
+const moment = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+
+export const count = figure(whole.format);
+export const compact = figure(short.format);
+export const percent = figure((share) => `${whole.format(share * 100)}%`);
+export const rate = figure((value) => `${(Math.abs(value) < 10 ? tenths : whole).format(value)}/s`);
+
+export const bytes = figure((size) => {
+  const units = ["B", "KiB", "MiB", "GiB", "TiB"];
+  const power = Math.min(Math.floor(Math.log2(Math.max(size, 1)) / 10), units.length - 1);
+  return `${tenths.format(size / 1024 ** power)} ${units[power]}`;
+});
+
+export const duration = figure((ms) => {
+  const seconds = Math.floor(ms / 1000);
+  const minutes = Math.floor(seconds / 60);
+  const hours = Math.floor(minutes / 60);
+  if (ms < 1000) return `${Math.max(ms, 0)} ms`;
+  if (seconds < 60) return `${seconds} s`;
+  if (minutes < 60) return `${minutes} min`;
+  return hours < 48 ? `${hours} h ${minutes % 60} min` : `${Math.floor(hours / 24)} days`;
+});
+
+/** A header may hold any number as a time, so one that is no date is shown as it is. */
+export const dateTime = figure((ms) => (Number.isNaN(new Date(ms).getTime()) ? String(ms) : moment.format(ms)));
+
+export function plural(n: number, noun: string): string {
+  return `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
+}
+
+export function exchangeLabel(name: string): string {
+  return name || "(default)";
+}
+
+/** A value of an argument or a header. Text is bare, unless it would then read as something else. */
+export function valueText(value: unknown): string {
+  return typeof value === "string" && value !== "" && parseValue(value) === value ? value : JSON.stringify(value);
+}
+
+/** What someone typed for such a value: JSON if it is that, and otherwise text. */
+export function parseValue(text: string): unknown {
+  try {
+    return parseJson(text);
+  } catch {
+    return text;
+  }
+}

@@ -1,0 +1,107 @@
+import { useEffect, useRef } from "preact/hooks";
+import { api, path, queuePath } from "../api/client";
+import type { Match, Named, Transfer } from "../api/types";
+import { refreshAll, useResource } from "../api/useResource";
+import { Action } from "../components/Action";
+import { Check, Input, type Entries } from "../components/fields";
+import { Meter, State } from "../components/figures";
+import { Card } from "../components/layout";
+import { Table, type Column } from "../components/Table";
+import { count, dateTime } from "../lib/format";
+
+const PROGRESS_MS = 1000;
+const FINISHED_SHOWN = 2;
+
+interface Props {
+  source: Named;
+  /** What `match` selects, in words that follow "Move" or "Replay". */
+  which: string;
+  match: Match;
+}
+
+function Options({ match }: Props) {
+  return (
+    <>
+      {!match.ids && <Input name="count" label="At most" type="number" min={1} placeholder="No limit" />}
+      <Check name="clear" label="Clear the history" hint="Removes x-death, so consumers count retries afresh." />
+    </>
+  );
+}
+
+function start(kind: Transfer["kind"], { source, match }: Props) {
+  return async ({ text, number, flag }: Entries) => {
+    const body = { match, destination: text("to") || undefined, count: number("count"), clear_history: flag("clear") };
+    await api.post(`${queuePath(source.vhost, source.name)}/${kind}`, body);
+    return `Started the ${kind}.`;
+  };
+}
+
+export function Move(props: Props) {
+  const label = `Move ${props.which}`;
+  return (
+    <Action label={label} title={`${label} out of “${props.source.name}”?`} submit="Move" run={start("move", props)}>
+      <p>A message leaves this queue only once the other has confirmed it.</p>
+      <Input name="to" label="To queue" required />
+      <Options {...props} />
+    </Action>
+  );
+}
+
+export function Replay(props: Props) {
+  const label = `Replay ${props.which}`;
+  return (
+    <Action label={label} title={`${label} from “${props.source.name}”?`} submit="Replay" run={start("replay", props)}>
+      <p>A dead letter goes back to the queue that it last died in, and to no other. Other messages stay.</p>
+      <Options {...props} />
+    </Action>
+  );
+}
+
+function Stop({ transfer }: { transfer: Transfer }) {
+  async function run() {
+    await api.delete(path`transfers/${transfer.vhost}/${transfer.id}`);
+    return `Stopped the ${transfer.kind}.`;
+  }
+  return (
+    <Action label="Stop" title={`Stop this ${transfer.kind}?`} look="quiet" danger run={run}>
+      <p>Messages that have already moved stay where they now are.</p>
+    </Action>
+  );
+}
+
+function progress({ state, scanned, total, moved, skipped, error }: Transfer) {
+  return (
+    <Meter used={scanned} limit={state === "running" ? total : 0}>
+      {count(moved)} moved{skipped > 0 && `, ${count(skipped)} skipped`}
+      {error && `: ${error}`}
+    </Meter>
+  );
+}
+
+const columns: Column<Transfer>[] = [
+  { title: "Transfer", cell: ({ destination }) => (destination === null ? "Replay" : `Move to ${destination}`) },
+  { title: "State", cell: ({ state }) => <State state={state} /> },
+  { title: "Progress", cell: progress },
+  { title: "Started", minor: true, cell: ({ started_at, user }) => dateTime(started_at) + (user && ` by ${user}`) },
+  { title: "", cell: (transfer) => transfer.state === "running" && <Stop transfer={transfer} /> },
+];
+
+/** The moves and replays out of a queue: those that run, and the last few. */
+export function Transfers({ source }: { source: Named }) {
+  const { data } = useResource<Transfer[]>(path`transfers/${source.vhost}`, PROGRESS_MS);
+  const own = data?.filter((transfer) => transfer.source === source.name).sort((a, b) => b.started_at - a.started_at);
+
+  const finished = own?.flatMap(({ id, state }) => (state === "running" ? [] : id)).join();
+  const finishedBefore = useRef(finished);
+  useEffect(() => {
+    if (finishedBefore.current !== undefined && finished !== undefined) refreshAll();
+    finishedBefore.current = finished;
+  }, [finished]);
+
+  const shown = own?.filter(({ state }, i) => state === "running" || i < FINISHED_SHOWN) ?? [];
+  return shown.length === 0 ? null : (
+    <Card title="Moves and replays">
+      <Table columns={columns} rows={shown} identify={({ id }) => id} empty={null} />
+    </Card>
+  );
+}

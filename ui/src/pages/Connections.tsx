@@ -1,0 +1,147 @@
+import { path, requestText } from "../api/client";
+import type { Connection, Details } from "../api/types";
+import { useResource } from "../api/useResource";
+import { Action } from "../components/Action";
+import { byName, countColumn, rateOf, stateColumn, textColumn } from "../components/columns";
+import { Input, type Entries } from "../components/fields";
+import { Facts, FieldList, Stat, State, Stats } from "../components/figures";
+import { Card, Page } from "../components/layout";
+import { NameLink } from "../components/links";
+import { PagedList } from "../components/PagedList";
+import { Empty, Loaded } from "../components/states";
+import type { Column } from "../components/Table";
+import { useListPath, vhostColumn, VhostFilter } from "../components/vhosts";
+import { bytes, count, dateTime } from "../lib/format";
+import { navigate } from "../lib/location";
+import { channelColumns } from "./Channels";
+
+const flow = (details?: Details) => `${bytes(rateOf(details))}/s`;
+
+function identity({ name, user_provided_name: label }: Connection) {
+  return (
+    <>
+      <NameLink to={["connections", name]} label={label || name} />
+      {label && <small class="name">{name}</small>}
+    </>
+  );
+}
+
+const columns: Column<Connection>[] = [
+  { title: "Connection", sort: "name", cell: identity },
+  vhostColumn,
+  textColumn("User", "user", true),
+  stateColumn,
+  countColumn("Channels", "channels", true),
+  {
+    title: "From client",
+    sort: "recv_oct_details.rate",
+    numeric: true,
+    minor: true,
+    cell: (c) => flow(c.recv_oct_details),
+  },
+  {
+    title: "To client",
+    sort: "send_oct_details.rate",
+    numeric: true,
+    minor: true,
+    cell: (c) => flow(c.send_oct_details),
+  },
+];
+
+export function ConnectionsPage() {
+  return (
+    <Page title="Connections">
+      <PagedList
+        url={useListPath("connections")}
+        filter="Filter by address"
+        tools={<VhostFilter />}
+        columns={columns}
+        identify={byName}
+        empty={<Empty title="No connections">Clients appear here as soon as they connect.</Empty>}
+      />
+    </Page>
+  );
+}
+
+function Close({ url }: { url: string }) {
+  async function run({ text }: Entries) {
+    // A header's value is bytes, which fetch takes as Latin-1 characters.
+    const reason = String.fromCharCode(...new TextEncoder().encode(text("reason")));
+    await requestText("DELETE", url, { headers: { "X-Reason": reason } });
+    navigate(["connections"]);
+    return "Closed the connection.";
+  }
+  return (
+    <Action label="Close connection" title="Close this connection?" danger run={run}>
+      <p>Messages that it has not acknowledged go back to their queues, and its exclusive queues are deleted.</p>
+      <Input name="reason" label="Reason, for the client" initial="Closed by an operator" required />
+    </Action>
+  );
+}
+
+function Summary({ connection, url }: { connection: Connection; url: string }) {
+  const facts = {
+    Node: connection.node,
+    Connected: dateTime(connection.connected_at),
+    Authentication: connection.auth_mechanism,
+    TLS: connection.ssl_protocol ?? "No",
+    Heartbeat: connection.timeout > 0 ? `${connection.timeout} s` : "Off",
+    "Largest frame": bytes(connection.frame_max),
+  };
+  return (
+    <>
+      <Stats>
+        <Stat label="Channels" value={count(connection.channels)} />
+        <Stat
+          label="From client"
+          value={flow(connection.recv_oct_details)}
+          note={`${bytes(connection.recv_oct)} in all`}
+        />
+        <Stat
+          label="To client"
+          value={flow(connection.send_oct_details)}
+          note={`${bytes(connection.send_oct)} in all`}
+        />
+      </Stats>
+      <PagedList
+        title="Channels"
+        url={`${url}/channels`}
+        columns={channelColumns}
+        identify={byName}
+        empty={<Empty title="No channel is open" />}
+      />
+      <div class="halves">
+        <Card title="Details">
+          <Facts facts={facts} />
+        </Card>
+        <Card title="Client properties">
+          <FieldList fields={connection.client_properties} />
+        </Card>
+      </div>
+    </>
+  );
+}
+
+export function ConnectionPage({ name }: { name: string }) {
+  const url = path`connections/${name}`;
+  const resource = useResource<Connection>(url);
+  const { data } = resource;
+  const about = data && (
+    <>
+      <State state={data.state} /> {data.user_provided_name && `${name} · `}
+      {data.user} in virtual host {data.vhost}
+    </>
+  );
+  return (
+    <Page
+      title={data?.user_provided_name || name}
+      within={["Connections", "connections"]}
+      about={about}
+      actions={data && <Close url={url} />}
+    >
+      <Loaded resource={resource} missing="This connection has closed.">
+        {(connection) => <Summary connection={connection} url={url} />}
+      </Loaded>
+    </Page>
+  );
+}

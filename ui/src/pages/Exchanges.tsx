@@ -1,0 +1,154 @@
+import { api, exchangePath } from "../api/client";
+import type { Exchange, Named, Overview } from "../api/types";
+import { useResource } from "../api/useResource";
+import { Action, Delete } from "../components/Action";
+import { BindingsFrom, BindingsTo } from "../components/Bindings";
+import { byName, rateColumn } from "../components/columns";
+import { Check, Choice, Input, Pairs, type Entries } from "../components/fields";
+import { Badge, FieldList, Flags } from "../components/figures";
+import { RateChart, WITH_HISTORY } from "../components/history";
+import { Card, Page, Tabs } from "../components/layout";
+import { ExchangeLink, exchangeView, explainHref } from "../components/links";
+import { PagedList } from "../components/PagedList";
+import { Empty, Loaded } from "../components/states";
+import type { Column } from "../components/Table";
+import { useListPath, vhostColumn, VhostField, VhostFilter } from "../components/vhosts";
+import { exchangeLabel } from "../lib/format";
+import { navigate } from "../lib/location";
+import { Browser } from "../messages/Browser";
+import { Publish } from "../messages/Publish";
+import { exchangeArguments } from "./settingNames";
+
+async function declare(entries: Entries) {
+  const exchange = { vhost: entries.text("vhost"), name: entries.text("name") };
+  await api.put(exchangePath(exchange.vhost, exchange.name), {
+    type: entries.text("type"),
+    durable: entries.flag("durable"),
+    auto_delete: entries.flag("auto_delete"),
+    internal: entries.flag("internal"),
+    arguments: entries.fields("arguments"),
+  });
+  navigate(exchangeView(exchange));
+  return `Declared exchange “${exchange.name}”.`;
+}
+
+function TypeField() {
+  const types = useResource<Overview>("overview?columns=exchange_types", null).data?.exchange_types ?? [];
+  return <Choice name="type" label="Type" options={types.map(({ name }) => name)} required />;
+}
+
+function AddExchange() {
+  return (
+    <Action label="Add exchange" title="Add an exchange" look="primary" run={declare}>
+      <Input name="name" label="Name" required />
+      <div class="side-by-side">
+        <VhostField />
+        <TypeField />
+      </div>
+      <Check name="durable" label="Durable" on />
+      <Check name="auto_delete" label="Delete it when its last binding is removed" />
+      <Check name="internal" label="Internal: only other exchanges can send to it" />
+      <Pairs name="arguments" label="Arguments" noun="argument" suggestions={exchangeArguments} />
+    </Action>
+  );
+}
+
+function features({ durable, auto_delete, internal, policy }: Exchange) {
+  return <Flags flags={{ transient: !durable, "auto-delete": auto_delete, internal, [`policy ${policy}`]: policy }} />;
+}
+
+const columns: Column<Exchange>[] = [
+  { title: "Name", sort: "name", cell: (exchange) => <ExchangeLink {...exchange} /> },
+  vhostColumn,
+  { title: "Type", sort: "type", cell: ({ type }) => <Badge>{type}</Badge> },
+  { title: "Features", minor: true, cell: features },
+  rateColumn("In", "publish_in"),
+  rateColumn("Out", "publish_out"),
+];
+
+export function ExchangesPage() {
+  return (
+    <Page title="Exchanges" actions={<AddExchange />}>
+      <PagedList
+        url={useListPath("exchanges")}
+        filter="Filter exchanges"
+        tools={<VhostFilter />}
+        columns={columns}
+        identify={byName}
+        empty={<Empty title="No exchanges">You have no permissions in any virtual host.</Empty>}
+      />
+    </Page>
+  );
+}
+
+function Summary({ exchange, url }: { exchange: Exchange; url: string }) {
+  return (
+    <>
+      <div class="halves">
+        <RateChart stats={exchange.message_stats} of={["publish_in", "publish_out"]} />
+        <Card title="Arguments">
+          <FieldList fields={exchange.arguments} />
+        </Card>
+      </div>
+      {exchange.name === "" ? (
+        <Card title="Bindings">
+          <Empty title="Every queue, by its name">The default exchange takes no other bindings.</Empty>
+        </Card>
+      ) : (
+        <>
+          <BindingsFrom from={exchange} url={`${url}/bindings/source`} />
+          <BindingsTo to={exchange} type="exchange" url={`${url}/bindings/destination`} />
+        </>
+      )}
+    </>
+  );
+}
+
+function Actions({ exchange, url }: { exchange: Exchange; url: string }) {
+  const builtIn = exchange.name === "" || exchange.name.startsWith("amq.");
+  return (
+    <>
+      <a class="button" href={explainHref(exchange)}>
+        Explain a route
+      </a>
+      {!exchange.internal && <Publish to={exchange} kind="exchange" />}
+      {!builtIn && (
+        <Delete what={`exchange “${exchange.name}”`} url={url} then={["exchanges"]}>
+          Its bindings go with it, as does any message that it is delaying. This cannot be undone.
+        </Delete>
+      )}
+    </>
+  );
+}
+
+export function ExchangePage({ vhost, name, tab }: Named & { tab?: string }) {
+  const url = exchangePath(vhost, name);
+  const resource = useResource<Exchange>(url + WITH_HISTORY);
+  const { data } = resource;
+  const about = data && (
+    <>
+      <Badge>{data.type}</Badge> {features(data)} in virtual host {vhost}
+    </>
+  );
+  return (
+    <Page
+      title={exchangeLabel(data?.name ?? name)}
+      within={["Exchanges", "exchanges"]}
+      about={about}
+      actions={data && <Actions exchange={data} url={url} />}
+    >
+      <Loaded resource={resource} missing={`Virtual host “${vhost}” has no exchange of this name.`}>
+        {(exchange) => {
+          const summary = <Summary exchange={exchange} url={url} />;
+          if (exchange.type !== "x-delayed-message") return summary;
+          const waiting = <Browser title="Waiting messages" vhost={vhost} url={url} />;
+          const tabs = [
+            { id: "", label: "Overview", view: summary },
+            { id: "messages", label: "Messages", view: waiting },
+          ];
+          return <Tabs base={exchangeView(exchange)} current={tab} tabs={tabs} />;
+        }}
+      </Loaded>
+    </Page>
+  );
+}

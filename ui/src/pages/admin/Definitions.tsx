@@ -1,0 +1,74 @@
+import { useState } from "preact/hooks";
+import { api, requestText } from "../../api/client";
+import { Action } from "../../components/Action";
+import { Input, type Entries } from "../../components/fields";
+import { Badge } from "../../components/figures";
+import { Form } from "../../components/Form";
+import { Card } from "../../components/layout";
+
+type Report = Record<"differing" | "skipped", string[] | undefined>;
+
+/** A plain link would lack the header without which the session does not count. */
+async function download() {
+  const link = document.createElement("a");
+  link.href = URL.createObjectURL(new Blob([await requestText("GET", "definitions")], { type: "application/json" }));
+  link.download = "definitions.json";
+  link.click();
+  URL.revokeObjectURL(link.href);
+}
+
+function Remarks({ report }: { report: Report }) {
+  return (
+    <Card title="The last import">
+      <ul class="findings">
+        {(["differing", "skipped"] as const).map((kind) =>
+          report[kind]?.map((sentence) => (
+            <li>
+              <Badge tone="warning">{kind}</Badge>
+              <div>{sentence}</div>
+            </li>
+          )),
+        )}
+      </ul>
+    </Card>
+  );
+}
+
+export function Definitions() {
+  const [report, setReport] = useState<Report | null>(null);
+  async function upload({ file }: Entries) {
+    setReport(await api.post<Report | null>("definitions", file("file")));
+    return "Imported the definitions.";
+  }
+  return (
+    <>
+      <div class="halves">
+        <Card title="Export">
+          <div class="prose">
+            <Form submit="Download definitions" run={download}>
+              <p>
+                Users, virtual hosts, permissions, limits, policies, exchanges, queues and bindings, but no messages.
+                The file holds password hashes, so keep it private.
+              </p>
+            </Form>
+          </div>
+        </Card>
+        <Card title="Import">
+          <div class="prose">
+            <p>
+              Takes a file from Coney, or from RabbitMQ 3 or 4. An import is all or nothing: one bad entry changes
+              nothing, and is named.
+            </p>
+            <Action label="Import definitions" title="Import definitions?" submit="Import" danger run={upload}>
+              <p>
+                Users, virtual hosts, permissions and policies of the same name are overwritten. Nothing is deleted.
+              </p>
+              <Input name="file" label="File" type="file" required />
+            </Action>
+          </div>
+        </Card>
+      </div>
+      {report && <Remarks report={report} />}
+    </>
+  );
+}

@@ -1,0 +1,52 @@
+import { path } from "../../api/client";
+import type { Diagnosis, Queue } from "../../api/types";
+import { useResource } from "../../api/useResource";
+import { Consumers } from "../../components/Consumers";
+import { Badge, State } from "../../components/figures";
+import { Findings } from "../../components/Findings";
+import { DepthChart, RateChart } from "../../components/history";
+import { Card } from "../../components/layout";
+import { Table, type Column } from "../../components/Table";
+
+const DIAGNOSIS_MS = 15_000; // it looks at every queue of the virtual host
+
+function QueueFindings({ queue }: { queue: Queue }) {
+  const { data } = useResource<Diagnosis>(path`doctor/${queue.vhost}`, DIAGNOSIS_MS);
+  const findings = data?.findings.filter((finding) => finding.queue === queue.name) ?? [];
+  return findings.length === 0 ? null : (
+    <Card title="Findings">
+      <Findings findings={findings} />
+    </Card>
+  );
+}
+
+function Replicas({ queue }: { queue: Queue }) {
+  const { members, online, leader, node, state } = queue;
+  const isUp = (member: string) => online?.includes(member) ?? state === "running";
+  const role = (member: string) =>
+    !members ? "only copy" : member === leader ? <Badge tone="info">leader</Badge> : "follower";
+  const columns: Column<string>[] = [
+    { title: "Node", cell: (member) => member },
+    { title: "Role", cell: role },
+    { title: "State", cell: (member) => <State state={isUp(member) ? "running" : "down"} /> },
+  ];
+  return (
+    <Card title="Replicas">
+      <Table columns={columns} rows={members ?? (node ? [node] : [])} identify={String} empty={null} />
+    </Card>
+  );
+}
+
+export function QueueSummary({ queue }: { queue: Queue }) {
+  return (
+    <>
+      <QueueFindings queue={queue} />
+      <div class="halves">
+        <RateChart stats={queue.message_stats} />
+        <DepthChart depths={queue} />
+      </div>
+      <Consumers of="queue" consumers={queue.consumer_details} />
+      <Replicas queue={queue} />
+    </>
+  );
+}

@@ -1,0 +1,22 @@
+// Names that forms suggest. Any other can be typed, and the broker judges them all.
+
+const shared = [
+  "consumer-timeout",
+  "dead-letter-exchange",
+  "dead-letter-routing-key",
+  "dead-letter-strategy",
+  "delayed-retry-max",
+  "delayed-retry-min",
+  "delayed-retry-type",
+  "delivery-limit",
+  "expires",
+  "max-age",
+  "max-length",
+  "max-length-bytes",
+  "message-ttl",
+  "overflow",
+];
+
+export const queueArguments = [...shared, "max-priority", "single-active-consumer"].map((name) => `x-${name}`);
+export const exchangeArguments = ["alternate-exchange", "x-delayed-type", "hash-header", "hash-property"];
+export const policyKeys = ["alternate-exchange", ...shared];

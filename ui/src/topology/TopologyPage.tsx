@@ -1,0 +1,87 @@
+import { useMemo } from "preact/hooks";
+import { path } from "../api/client";
+import type { Binding, Exchange, Queue } from "../api/types";
+import { refreshAll, useResource } from "../api/useResource";
+import { Card, Page } from "../components/layout";
+import { Filter } from "../components/PagedList";
+import { Empty, Loaded } from "../components/states";
+import { useNames } from "../components/vhosts";
+import { count } from "../lib/format";
+import { href, place, setQuery } from "../lib/location";
+import { Diagram, Legend } from "./Diagram";
+import { Explain, useRoute } from "./Explain";
+import { buildGraph, litBy, select } from "./graph";
+
+const BOXES_DRAWN = 120;
+const QUEUE_COLUMNS = "name,type,messages_ready,arguments,effective_policy_definition";
+
+/** Reads the whole virtual host, so it does that once and not every few seconds. */
+function Topology({ vhost }: { vhost: string }) {
+  const exchanges = useResource<Exchange[]>(path`exchanges/${vhost}?columns=name,type,arguments`, null);
+  const queues = useResource<Queue[]>(path`queues/${vhost}?columns=` + QUEUE_COLUMNS, null);
+  const bindings = useResource<Binding[]>(path`bindings/${vhost}`, null);
+  const outcome = useRoute(vhost);
+  const { name = "" } = place.use().query;
+
+  const whole = useMemo(
+    () =>
+      exchanges.data &&
+      queues.data &&
+      bindings.data &&
+      buildGraph(exchanges.data, queues.data, bindings.data, outcome.route),
+    [exchanges.data, queues.data, bindings.data, outcome.route],
+  );
+  const lit = litBy(outcome.route);
+  const drawn = whole && select(whole, lit, name, BOXES_DRAWN);
+
+  return (
+    <>
+      <Explain exchanges={exchanges.data?.map((exchange) => exchange.name) ?? []} outcome={outcome} />
+      <Card>
+        <div class="toolbar">
+          <Filter label="Filter by name" name="name" onChange={(text) => setQuery({ name: text }, { replace: true })} />
+          <Legend />
+        </div>
+        <Loaded resource={{ data: drawn, error: exchanges.error ?? queues.error ?? bindings.error }}>
+          {(graph) =>
+            graph.vertices.length > 0 ? (
+              <Diagram vhost={vhost} graph={graph} lit={lit} />
+            ) : (
+              <Empty title={name ? `Nothing matches “${name}”` : "Nothing to draw yet"}>
+                {!name && "Queues, and the exchanges that lead to them, appear here."}
+              </Empty>
+            )
+          }
+        </Loaded>
+        {drawn && drawn.omitted > 0 && (
+          <footer class="muted">{count(drawn.omitted)} more are not drawn. Filter by name to see them.</footer>
+        )}
+      </Card>
+    </>
+  );
+}
+
+export function TopologyPage() {
+  const vhosts = useNames("vhosts");
+  const vhost = place.use().query.vhost ?? vhosts?.[0];
+  const actions = vhost && (
+    <>
+      <select
+        aria-label="Virtual host"
+        onChange={(event) => (location.hash = href(["topology"], { vhost: event.currentTarget.value }))}
+      >
+        {vhosts?.map((name) => (
+          <option value={name} selected={name === vhost}>
+            {name}
+          </option>
+        ))}
+      </select>
+      <button onClick={refreshAll}>Refresh</button>
+    </>
+  );
+  return (
+    <Page title="Topology" actions={actions}>
+      {vhost ? <Topology key={vhost} vhost={vhost} /> : vhosts && <Empty title="You may not use any virtual host" />}
+    </Page>
+  );
+}
