@@ -116,10 +116,8 @@ static void route_dead_letter(struct courier *courier, struct transfer *transfer
                               const struct message *letter) {
     struct broker *broker = courier->broker;
     route_published(broker, exchange, letter, false);
-    if (broker->route.count == 0) {
-        fail(transfer);
+    if (broker->route.count == 0)
         unroutable_note(broker, exchange, letter->routing_key);
-    }
     for (size_t i = 0; i < broker->route.count; i++) {
         struct queue_def *target = broker->route.queues[i];
         if (target->type == QUEUE_DELAY || !death_is_cycle(letter->headers, target->name))
@@ -130,6 +128,8 @@ static void route_dead_letter(struct courier *courier, struct transfer *transfer
                          "before, and no client has rejected it since",
                          queue_label(source).text, BYTES_ARG(target->name));
     }
+    if (transfer->unanswered == 0 && transfer->reached_count == 0)
+        fail(transfer);
 }
 
 static void dead_letter(struct courier *courier, struct transfer *transfer,

@@ -25,12 +25,21 @@ static uint64_t own_limit(const struct subscription *subscription) {
     return subtract_saturating(subscription->received + subscription->prefetch, subscription->held);
 }
 
+/* For a session's only consumer, which need not wait to be asked. */
+static uint64_t shared_limit(const struct subscription *subscription) {
+    const struct session *session = subscription->session;
+    uint64_t room = subtract_saturating(session->shared_prefetch, session->shared_held);
+    return subscription->no_ack && room > 0 ? UINT64_MAX : subscription->received + room;
+}
+
 static struct credit credit_due(const struct subscription *subscription) {
     const struct session *session = subscription->session;
     struct credit credit = subscription->told;
-    credit.on_demand =
-        session->shared_prefetch > 0 && subscription->link->def->type == QUEUE_CLASSIC;
+    bool shares = session->shared_prefetch > 0 && subscription->link->def->type == QUEUE_CLASSIC;
+    credit.on_demand = shares && session->consumers.count > 1;
     credit.limit = credit.on_demand ? subscription->granted : own_limit(subscription);
+    if (shares && !credit.on_demand)
+        credit.limit = min_u64(credit.limit, shared_limit(subscription));
     if (!subscription->no_ack)
         credit.settled = subtract_saturating(subscription->received, subscription->held);
     if (session->has_room && needs_window(subscription))
@@ -64,7 +73,14 @@ void credit_changed(struct subscription *subscription) {
     session_wake(subscription->session);
 }
 
+void credit_share_changed(struct session *session) {
+    if (session->shared_prefetch > 0 && session->consumers.count > 0)
+        credit_changed(session_next_subscription(session, NULL));
+    session_wake(session);
+}
+
 void credit_start(struct subscription *subscription, struct mail *subscribe) {
+    credit_share_changed(subscription->session);
     set_counts(subscription, 0, 0);
     subscription->received_bytes = 0;
     subscription->told = (struct credit){0};
@@ -91,6 +107,7 @@ void credit_end(struct subscription *subscription) {
     list_remove(&subscription->in_wanting);
     list_remove(&subscription->in_waiting_for_room);
     set_counts(subscription, subscription->received, 0);
+    credit_share_changed(subscription->session);
 }
 
 /* One that is at its own limit is passed over: its queue asks again after its next ack. */

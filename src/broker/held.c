@@ -88,7 +88,7 @@ static void settle(struct session *session, struct held *held, enum settlement h
     session->shared_held -= shares_prefetch(subscription);
     subscription->held--;
     if (subscription->stage == SUBSCRIPTION_ENDED) {
-        session_wake(session); /* others may be waiting for the shared prefetch */
+        credit_share_changed(session);
         subscription_release(subscription);
     } else {
         credit_changed(subscription);

@@ -41,6 +41,12 @@ static void to_queue(struct broker *broker, struct resident *resident, struct ma
         send_back(broker, mail, MAIL_MOVED);
 }
 
+/* With no callback the catalog would try for ever, and might succeed when the queue is in use
+ * again. A queue that is still unused asks again. */
+static void on_deletion_over(void *context, const struct catalog_result *result) {
+    (void)context, (void)result;
+}
+
 static void from_queue(struct broker *broker, struct resident *resident, const struct mail *mail) {
     struct link *link =
         resident == NULL ? NULL
@@ -51,7 +57,7 @@ static void from_queue(struct broker *broker, struct resident *resident, const s
     } else if (mail->kind == MAIL_UNUSED) {
         catalog_submit(broker->parts.catalog,
                        &(struct catalog_command){.op = CATALOG_DELETE_QUEUE, .id = mail->queue},
-                       NULL, NULL);
+                       on_deletion_over, NULL);
     } else if (mail->kind == MAIL_TRANSFER) {
         if (resident != NULL && resident->queue != NULL)
             courier_take(broker, resident, mail);

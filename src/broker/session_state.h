@@ -133,6 +133,8 @@ void subscriptions_sever(struct link *link, const struct error *why);
 /* credit.c */
 
 void credit_changed(struct subscription *subscription);
+/* Consumers have come or gone, or one that is gone has settled: a lone one's limit may differ. */
+void credit_share_changed(struct session *session);
 void credit_start(struct subscription *subscription, struct mail *subscribe);
 void credit_received(struct subscription *subscription, uint64_t count, uint64_t bytes);
 void credit_wanted(struct subscription *subscription);

@@ -113,7 +113,7 @@ void backlog_add(struct backlog *backlog, uint64_t index, const struct batch *ba
     tally_add(&backlog->unopened, added);
     if (durable) {
         tally_add(&lane->durable, added);
-        backlog->durable_count += added.count;
+        tally_add(&backlog->durable, added);
     }
 }
 
@@ -121,11 +121,12 @@ static void take_from_lane(struct backlog *backlog, struct lane *lane, struct ta
                            struct tally durable) {
     taken = (struct tally){min_u64(taken.count, lane->unopened.count),
                            min_u64(taken.bytes, lane->unopened.bytes)};
-    durable.count = min_u64(durable.count, lane->durable.count);
+    durable = (struct tally){min_u64(durable.count, lane->durable.count),
+                             min_u64(durable.bytes, lane->durable.bytes)};
     tally_take(&lane->unopened, taken);
     tally_take(&backlog->unopened, taken);
     tally_take(&lane->durable, durable);
-    backlog->durable_count -= durable.count;
+    tally_take(&backlog->durable, durable);
     backlog->opened_count += durable.count;
 }
 
@@ -149,9 +150,9 @@ void backlog_adopt(struct backlog *backlog, struct open_entry *entry) {
         tally_add(&backlog->slots[state], alike);
         entry->ready += state == SLOT_READY ? (uint32_t)alike.count : 0;
         entry->unsettled += state != SLOT_SETTLED ? (uint32_t)alike.count : 0;
+        if (state != SLOT_SETTLED && is_durable(entry))
+            tally_add(&backlog->durable, alike);
     }
-    if (is_durable(entry))
-        backlog->durable_count += entry->unsettled;
     backlog->slot_count += entry->count;
     id_map_put(&backlog->open, entry->index, entry);
     offer(backlog, entry);
@@ -241,7 +242,8 @@ static uint32_t mark_alike(struct backlog *backlog, struct open_entry *entry, ui
     }
     if (mark.state == SLOT_SETTLED) {
         entry->unsettled -= count;
-        backlog->durable_count -= is_durable(entry) ? count : 0;
+        if (is_durable(entry))
+            tally_take(&backlog->durable, moved);
     }
     return count;
 }
@@ -276,13 +278,13 @@ void backlog_purge(struct backlog *backlog) {
 
 void backlog_set_delivering(struct backlog *backlog, bool delivering) {
     /* With no durable message in the queue, the next durable batch is soon enough to say so. */
-    if (backlog->changes != NULL && backlog->durable_count > 0)
+    if (backlog->changes != NULL && backlog->durable.count > 0)
         record_event(backlog->changes, delivering ? EVENT_DELIVERING : EVENT_NOT_DELIVERING);
     backlog->delivering = delivering;
 }
 
 void backlog_suspect(struct backlog *backlog) {
-    if (backlog->changes != NULL && backlog->durable_count > 0)
+    if (backlog->changes != NULL && backlog->durable.count > 0)
         record_event(backlog->changes, EVENT_SUSPECT);
     for (uint32_t i = 0; i < backlog->lane_count; i++)
         backlog->lanes[i].suspects = min_u64(backlog->lanes[i].durable.count, DELIVERY_WINDOW);

@@ -69,8 +69,8 @@ struct backlog {
     struct open_entry *recent;
     struct tally slots[SLOT_STATES];
     struct tally unopened;
-    uint64_t durable_count; /* of the messages that are not settled */
-    uint64_t opened_count;  /* durable messages that ever left a lane, since this was made */
+    struct tally durable;  /* of the messages that are not settled */
+    uint64_t opened_count; /* durable messages that ever left a lane, since this was made */
     uint64_t log_bytes;
     uint64_t slot_count;
     /* While this is set, the leader may have delivered up to DELIVERY_WINDOW more messages than its

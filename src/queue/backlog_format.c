@@ -218,7 +218,8 @@ static void restore_lane(struct backlog *backlog, struct lane *lane, struct curs
     lane->unopened = lane->durable;
     backlog->unopened.count += lane->durable.count;
     backlog->unopened.bytes += lane->durable.bytes;
-    backlog->durable_count += lane->durable.count;
+    backlog->durable.count += lane->durable.count;
+    backlog->durable.bytes += lane->durable.bytes;
     lane->suspects = read_varint(in);
     for (uint64_t left = read_varint(in); left > 0 && !in->failed; left--) {
         struct stretch *stretch = ring_push(&lane->stretches, sizeof *stretch);

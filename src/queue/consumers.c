@@ -115,7 +115,8 @@ double consumers_utilisation(const struct consumers *set, uint64_t now_ms) {
 
 void consumers_measure(struct consumers *set, uint64_t now_ms) {
     /* A consumer on demand that has not been asked is waiting for messages too. */
-    bool has_room = consumers_next(set) != NULL || !list_is_empty(&set->unasked);
+    bool has_room = consumers_next(set) != NULL || !list_is_empty(&set->unasked) ||
+                    !list_is_empty(&set->caught_up);
     if (set->count == 0) {
         set->measured_ms = 0;
     } else if (set->measured_ms == 0 || has_room != set->had_room) {

@@ -39,7 +39,8 @@ struct consumers {
     struct list all;    /* oldest first */
     struct list levels; /* highest first */
     struct list unasked, granted;
-    bool single; /* only `active` gets messages */
+    struct list caught_up; /* a stream's readers at its end, by in_turn */
+    bool single;           /* only `active` gets messages */
     struct consumer *active;
     struct consumer *exclusive;
 

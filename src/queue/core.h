@@ -61,6 +61,7 @@ struct machine {
     void (*transferred)(struct queue *queue, const struct mail *mail);
     /* It has had no consumer and no get for a while. False to be told again later. */
     bool (*idle)(struct queue *queue);
+    bool (*is_passing_on)(struct queue *queue); /* a deletion now would lose dead letters */
 };
 
 extern const struct machine fifo_machine, stream_machine, delay_machine;
@@ -114,6 +115,8 @@ struct queue {
     int64_t expires_ms;        /* the setting that `used_ms` has been counting for */
     uint64_t logged_unused_ms; /* as in the last ENTRY_UNUSED */
     uint64_t retired_until_ms; /* on the loop's clock; 0 unless it expects to be deleted */
+    uint64_t deletion_index;   /* it asks to be deleted once this entry is committed */
+    uint64_t passing_on_until_ms;
     bool retired_empty, had_consumer, is_idle;
 
     uint64_t active_ms;
@@ -204,6 +207,7 @@ void origin_answer(struct queue *queue, const struct origin *origin, const struc
 void lifetime_take_over(struct queue *queue);
 void lifetime_use(struct queue *queue);
 void lifetime_consumer_left(struct queue *queue);
+bool lifetime_may_end(struct queue *queue); /* if not, the task runs again when it may */
 void lifetime_retire(struct queue *queue, bool empty);
 void lifetime_work(struct queue *queue);
 

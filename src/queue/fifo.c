@@ -113,6 +113,7 @@ static void work(struct queue *queue) {
     struct fifo *fifo = fifo_of(queue);
     fifo_check_holders(fifo);
     fifo_release_retries(fifo);
+    fifo_send_dead_letters(fifo); /* before making more uses up the budget */
     fifo_deliver(fifo);
     fifo_enforce_limits(fifo);
     fifo_send_dead_letters(fifo);
@@ -141,6 +142,16 @@ static bool idle(struct queue *queue) {
     return true;
 }
 
+/* Those that have failed do not count: their target may never come. */
+static bool is_passing_on(struct queue *queue) {
+    const struct fifo *fifo = fifo_of(queue);
+    const struct transfers *letters = &fifo->dead_letters;
+    return queue->settings.dead_letter_exchange.data != NULL &&
+           (!fifo->has_expired_all ||
+            (letters->failed.count == 0 &&
+             (letters->waiting.count > 0 || letters->bytes_under_way > 0)));
+}
+
 static uint64_t oldest_enqueued_ms(struct backlog *backlog) {
     uint64_t oldest = UINT64_MAX;
     for (uint32_t lane = 0; lane < backlog->lane_count; lane++) {
@@ -160,7 +171,8 @@ static void report(struct queue *queue, struct queue_report *report) {
     report->unacked_bytes = backlog->slots[SLOT_OUT].bytes;
     report->delayed = backlog->slots[SLOT_DELAYED].count;
     report->dead_letters = backlog->slots[SLOT_DEAD].count;
-    report->persistent = subtract_saturating(backlog->durable_count, queue->hidden_count);
+    report->persistent = subtract_saturating(backlog->durable.count, queue->hidden_count);
+    report->persistent_bytes = subtract_saturating(backlog->durable.bytes, queue->hidden_bytes);
     report->oldest_enqueued_ms = oldest_enqueued_ms(backlog);
     if (queue->loop->now_ms < fifo->most_returns_ms + MOST_RETURNS_KEPT_MS)
         report->most_returns = fifo->most_returns;
@@ -185,4 +197,5 @@ const struct machine fifo_machine = {
     .node_left = fifo_node_left,
     .transferred = transferred,
     .idle = idle,
+    .is_passing_on = is_passing_on,
 };

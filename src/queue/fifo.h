@@ -15,6 +15,8 @@ struct fifo {
     uint64_t damaged_index;   /* the end of the damage that the last read met */
     uint64_t transient_floor; /* transient batches up to here are from before a restart */
     uint64_t offered_index;   /* consumers have had their chance at the batches up to here */
+    uint64_t offer_ends_ms;   /* while those on demand are being asked about later ones; or 0 */
+    bool has_expired_all;
 
     struct heap retries; /* (wall time, id); may name slots that have moved on */
     struct transfers dead_letters;

@@ -3,6 +3,9 @@
 
 #include "base/numbers.h"
 
+/* How long consumers on demand have to answer, before new messages meet the queue's limits. */
+enum { OFFER_MS = 2 };
+
 static void append_changes_now(struct queue *queue) {
     queue->changes_awaited = queue->changes.len > 0;
     replica_flush(queue);
@@ -12,7 +15,7 @@ bool fifo_prepare_consumer(struct queue *queue) {
     struct fifo *fifo = fifo_of(queue);
     if (!fifo->backlog.delivering) {
         backlog_set_delivering(&fifo->backlog, true);
-        if (fifo->backlog.durable_count > 0) {
+        if (fifo->backlog.durable.count > 0) {
             append_changes_now(queue);
             fifo->delivering_index = queue->changes_index;
         }
@@ -157,7 +160,11 @@ static bool choose_active(struct queue *queue) {
     return true;
 }
 
-static void ask_for_credit(struct queue *queue) {
+static void ask_for_credit(struct fifo *fifo) {
+    struct queue *queue = fifo->queue;
+    if (!list_is_empty(&queue->consumers.unasked) && fifo->offer_ends_ms == 0 &&
+        fifo->offered_index < queue_visible_index(queue))
+        fifo->offer_ends_ms = queue->loop->now_ms + OFFER_MS;
     for (struct list_node *n; (n = list_pop_front(&queue->consumers.unasked)) != NULL;) {
         const struct consumer *consumer = container_of(n, struct consumer, in_demand);
         origin_post(queue, consumer->origin,
@@ -206,8 +213,13 @@ void fifo_deliver(struct fifo *fifo) {
     if (stopped_by == FOUND_NOTHING)
         give_back_credit(queue);
     else if (backlog_ready(&fifo->backlog).count > 0)
-        ask_for_credit(queue);
-    if (stopped_by != FOUND_LATER || !queue_has_budget(queue))
+        ask_for_credit(fifo);
+
+    if (stopped_by == FOUND_NOTHING || queue->loop->now_ms >= fifo->offer_ends_ms)
+        fifo->offer_ends_ms = 0;
+    if (fifo->offer_ends_ms != 0)
+        queue_wake_at_loop_time(queue, fifo->offer_ends_ms);
+    else if (stopped_by != FOUND_LATER || !queue_has_budget(queue))
         fifo->offered_index = queue_visible_index(queue);
 }
 

@@ -4,8 +4,18 @@
 #include "amqp/message.h"
 #include "base/numbers.h"
 
-/* Expiry pauses while so many dead letters wait, so that it does not open a whole backlog. */
+/* Killing pauses while so many dead letters wait, so that it does not open a whole backlog. */
 enum { WAITING_DEAD_LETTERS = 65536 };
+
+bool fifo_may_expire(const struct fifo *fifo) {
+    return fifo->dead_letters.waiting.count < WAITING_DEAD_LETTERS;
+}
+
+/* With no consumer waiting, those whose target is missing count too. */
+static bool may_kill_unasked(const struct fifo *fifo) {
+    return fifo->dead_letters.waiting.count + fifo->dead_letters.failed.count <
+           WAITING_DEAD_LETTERS;
+}
 
 static bool has_length_limit(const struct queue_settings *settings) {
     return settings->max_length != UNLIMITED || settings->max_length_bytes != UNLIMITED;
@@ -57,6 +67,12 @@ static struct bytes fitting_records(struct fifo *fifo, struct bytes records, str
 }
 
 static void dead_letter_refused(struct fifo *fifo, struct batch batch, struct slice records) {
+    if (!may_kill_unasked(fifo)) { /* they are nacked, so their publisher still has them */
+        logger_write(&fifo->queue->loop->logger, LEVEL_WARNING,
+                     "%s refuses messages faster than it can dead-letter them, and drops some",
+                     queue_label(fifo->queue->def).text);
+        return;
+    }
     batch.flags |= BATCH_REFUSED;
     uint64_t index = queue_store(fifo->queue, &batch, records);
     fifo_kill(fifo, fifo_open(fifo, index, &batch, records.bytes), 0, batch.count, DEATH_MAXLEN);
@@ -125,10 +141,6 @@ bool fifo_expire_head(struct fifo *fifo, struct open_entry *entry) {
     return end > first;
 }
 
-bool fifo_may_expire(const struct fifo *fifo) {
-    return fifo->dead_letters.waiting.count < WAITING_DEAD_LETTERS;
-}
-
 /* False if it has to go on later. This also leaves the head of the lane open, which tells the age
  * of the oldest message. */
 static bool expire_lane(struct fifo *fifo, uint32_t lane) {
@@ -137,8 +149,10 @@ static bool expire_lane(struct fifo *fifo, uint32_t lane) {
         enum finding finding = fifo_lane_head(fifo, lane, &entry);
         if (finding != FOUND)
             return finding == FOUND_NOTHING;
-        if (entry->index > fifo->offered_index || !fifo_may_expire(fifo))
+        if (entry->index > fifo->offered_index)
             return true;
+        if (!may_kill_unasked(fifo))
+            return false;
         finding = entry->flags & BATCH_HAS_TTL ? fifo_load(fifo, entry) : FOUND;
         if (finding == FOUND_LATER)
             return false;
@@ -183,11 +197,14 @@ static bool drop_head(struct fifo *fifo) {
 void fifo_enforce_limits(struct fifo *fifo) {
     const struct queue_settings *settings = &fifo->queue->settings;
     /* Until their holders have spoken, some of the ready messages may not be. */
+    fifo->has_expired_all = false;
     if (fifo->awaited_count > 0)
         return;
-    bool drops = settings->overflow == OVERFLOW_DROP_HEAD && has_length_limit(settings);
-    while (expire_heads(fifo) && drops && drop_head(fifo))
-        continue;
+    bool drops = settings->overflow == OVERFLOW_DROP_HEAD && has_length_limit(settings) &&
+                 fifo->offer_ends_ms == 0;
+    do
+        fifo->has_expired_all = expire_heads(fifo);
+    while (fifo->has_expired_all && drops && may_kill_unasked(fifo) && drop_head(fifo));
 }
 
 void fifo_send_dead_letters(struct fifo *fifo) {

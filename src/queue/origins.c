@@ -117,6 +117,7 @@ void origins_receive(struct queue *queue, struct mail *mail) {
         if (queue->stage == STAGE_LEADING && mail->attachment == queue->term &&
             queue->machine->transferred != NULL)
             queue->machine->transferred(queue, mail);
+        queue->passing_on_until_ms = 0; /* they are getting somewhere */
     } else if (origin == NULL || origin->attachment != mail->attachment) {
         return;
     } else if (mail->kind == MAIL_ENQUEUE) {
@@ -201,13 +202,16 @@ static bool declare_or_retire(struct queue *queue, struct origin *origin, const 
     queue->machine->work(queue); /* the counts must not show what is about to leave */
     if (!queue_has_budget(queue) && queue->consumers.count == 0)
         return false;
+    if (mail->lane == ASK_RETIRE && !lifetime_may_end(queue))
+        return false;
     struct queue_report report;
     queue_report(queue, &report);
     struct mail answer = {
         .sequence = mail->sequence, .total = report.ready, .limit = report.consumers};
     if (mail->lane == ASK_DECLARE)
         lifetime_use(queue);
-    else if ((mail->flags & MAIL_IF_EMPTY) && report.ready + queue->hidden_count > 0)
+    else if ((mail->flags & MAIL_IF_EMPTY) &&
+             report.ready + report.delayed + report.dead_letters + queue->hidden_count > 0)
         answer.refusal = REFUSAL_NOT_EMPTY;
     else if ((mail->flags & MAIL_IF_UNUSED) && report.consumers > 0)
         answer.refusal = REFUSAL_IN_USE;

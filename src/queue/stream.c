@@ -18,6 +18,7 @@ struct span {
 struct stream {
     struct ring spans;
     uint64_t next_offset, last_batch_offset, last_index;
+    uint64_t served_index; /* what readers could see when they were last served */
     uint64_t record_bytes, body_bytes;
     uint64_t segment_bytes;     /* of the last segment */
     size_t first_segment_spans; /* 0 while it is the only one */
@@ -267,21 +268,36 @@ static void deliver_from(struct queue *queue, struct consumer *reader, struct re
         place->index = reading->entry.index + 1;
 }
 
-/* A reader gets one entry at a time and then goes to the back, so they share the budget. */
+static void wake_readers(struct consumers *readers, struct list *resting) {
+    for (struct list_node *n; (n = list_pop_front(resting)) != NULL;)
+        consumers_update(readers, container_of(n, struct consumer, in_turn));
+}
+
+/* A reader gets one entry at a time and then goes to the back, so they share the budget. One that
+ * has read everything costs nothing until there is more. */
 static void serve_readers(struct queue *queue) {
-    struct list *all = &queue->consumers.all;
-    for (size_t unserved = 0; unserved < queue->consumers.count && queue_has_budget(queue);) {
-        struct consumer *reader = container_of(list_pop_front(all), struct consumer, in_all);
-        list_push_back(all, &reader->in_all);
+    struct stream *stream = queue->state;
+    struct consumers *readers = &queue->consumers;
+    uint64_t readable = min_u64(stream->last_index, log_committed(queue->log));
+    if (stream->served_index != readable)
+        wake_readers(readers, &readers->caught_up);
+    stream->served_index = readable;
+
+    struct list loading = {0};
+    for (struct consumer *reader;
+         queue_has_budget(queue) && (reader = consumers_next(readers)) != NULL;) {
         struct reading reading;
-        if (has_credit(reader) && read_at(queue, &reader->place, &reading) == LOG_FOUND) {
+        enum log_read_result result = read_at(queue, &reader->place, &reading);
+        if (result == LOG_FOUND) {
             deliver_from(queue, reader, &reading);
             slice_release(&reading.entry.body);
-            unserved = 0;
+            consumers_charge(readers, reader, 0, 0); /* its turn is over, even if nothing matched */
         } else {
-            unserved++;
+            list_remove(&reader->in_turn);
+            list_push_back(result == LOG_END ? &readers->caught_up : &loading, &reader->in_turn);
         }
     }
+    wake_readers(readers, &loading);
 }
 
 static void work(struct queue *queue) {
@@ -329,7 +345,8 @@ static void report(struct queue *queue, struct queue_report *report) {
     report->next_offset = stream->next_offset - queue->hidden_count;
     report->first_offset = min_u64(first_offset(stream), report->next_offset);
     report->ready = report->persistent = report->next_offset - report->first_offset;
-    report->ready_bytes = subtract_saturating(stream->body_bytes, queue->hidden_bytes);
+    report->ready_bytes = report->persistent_bytes =
+        subtract_saturating(stream->body_bytes, queue->hidden_bytes);
     report->oldest_enqueued_ms = stream->spans.count > 0 ? span_at(stream, 0)->first_ms : 0;
     report->memory_bytes += sizeof *stream + stream->spans.capacity * sizeof(struct span);
 }

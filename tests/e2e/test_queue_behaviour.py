@@ -301,3 +301,81 @@ def test_the_firehose_copies_publishes_and_deliveries(connect, ctl, vhost):
     assert [published.method.routing_key, delivered.method.routing_key] == ["publish.", f"deliver.{queue}"]
     assert (published.headers["routed_queues"], published.headers["properties"]) == ([queue], {"app_id": "shop"})
     assert (delivered.body, delivered.headers["redelivered"], delivered.headers["user"]) == (b"m", 0, "guest")
+
+
+@pytest.mark.parametrize("consumers", [1, 2])
+@pytest.mark.parametrize("limit", [{"x-message-ttl": 0}, {"x-max-length": 0}], ids=["ttl", "length"])
+def test_a_consumer_with_a_shared_prefetch_is_offered_a_message_before_the_limits_are(amqp, limit, consumers):
+    queues, arrived = [amqp.queue("classic", limit) for _ in range(consumers)], []
+    channel = amqp.connection.channel()
+    channel.basic_qos(prefetch_count=10, global_qos=True)
+    for queue in queues:
+        channel.basic_consume(queue, lambda *parts: arrived.append(parts[-1]))
+    amqp.publish(queues[0], *"123")
+    eventually(lambda: amqp.connection.process_data_events() or arrived, [b"1", b"2", b"3"])
+
+
+# The end of a queue
+
+
+def publish_many(client, queue, count, **properties):
+    channel = client.connection.channel()
+    channel.tx_select()
+    for _ in range(count):
+        channel.basic_publish("", queue, bytes(20000), pika.BasicProperties(**properties))
+    channel.tx_commit()
+
+
+def test_a_queue_passes_on_its_dead_letters_before_it_is_deleted(amqp):
+    dead = amqp.queue()
+    queue = amqp.queue("classic", dead_letters_to(dead))
+    publish_many(amqp, queue, 500)
+    amqp.consume(queue).take(500)[-1].nack(multiple=True, requeue=False)
+    amqp.channel.queue_delete(queue)
+    assert amqp.ready(dead) == 500
+
+
+def test_a_queue_that_outlived_x_expires_while_the_broker_was_down_first_passes_on_what_expired(start_broker):
+    broker = start_broker()
+    client = broker.connect()
+    dead = client.queue()
+    queue = client.queue("classic", {"x-message-ttl": 2500, "x-expires": 3000} | dead_letters_to(dead))
+    publish_many(client, queue, 300, **PERSISTENT)
+    published = time.time()
+    eventually(lambda: time.time() > published + 1.2)
+    broker.stop()
+    eventually(lambda: time.time() > published + 3)
+    client = broker.start().connect()
+    eventually(lambda: client.ready(dead), 300)
+
+
+def test_a_queue_whose_only_message_waits_for_a_retry_is_not_empty(amqp):
+    queue = amqp.queue("classic", {"x-delayed-retry-type": "all", "x-delayed-retry-min": 600000})
+    amqp.publish(queue, "m")
+    amqp.get(queue).nack(requeue=True)
+    with closes_channel(406, f"PRECONDITION_FAILED - {amqp.describe(queue)} not empty"):
+        amqp.channel.queue_delete(queue, if_empty=True)
+
+
+def test_at_least_once_keeps_a_dead_letter_whose_only_target_is_a_cycle(amqp):
+    dlx = amqp.exchange("fanout")
+    queue = amqp.queue("quorum", AT_LEAST_ONCE | {"x-message-ttl": 0, "x-dead-letter-exchange": dlx})
+    amqp.channel.queue_bind(queue, dlx)
+    amqp.publish(queue, "m")
+    assert amqp.consume(amqp.queue()).is_idle()
+    assert amqp.consume(amqp.bound_queue(dlx)).next().body == b"m"
+
+
+def test_a_leader_that_was_frozen_past_x_expires_does_not_delete_a_queue_in_use(start_cluster):
+    cluster = start_cluster()
+    queue = cluster[0].connect().queue("quorum", {"x-expires": 4000})
+    declared = time.time()
+    cluster[0].freeze()
+    survivor = cluster[1].connect()
+    consumer = survivor.consume(queue)
+    eventually(lambda: time.time() > declared + 4.2)
+    cluster[0].thaw()
+    eventually(lambda: len(cluster[1].http.get("queues", "/", queue)["online"]), 3)
+    assert consumer.is_idle()
+    survivor.publish(queue, "m", mandatory=True)
+    assert consumer.next().body == b"m"
