@@ -98,6 +98,9 @@ static bool is_hopeless(const struct link *link, const struct request *request) 
     const struct mail *mail = &request->mail;
     if (request->is_over || mail->kind == MAIL_ENQUEUE || mail->kind == MAIL_SETTLE)
         return false;
+    if ((mail->kind == MAIL_SUBSCRIBE || mail->kind == MAIL_GET) &&
+        id_map_get(&link->broker->subscriptions, mail->consumer) == NULL)
+        return true; /* nobody is left to take what it would bring */
     /* A consumer ends by not being named again. A second purge might take later messages. */
     return mail->kind == MAIL_UNSUBSCRIBE ||
            (mail->kind == MAIL_ASK && mail->lane == ASK_PURGE && request->was_sent) ||
@@ -210,8 +213,13 @@ static void reclaim(struct link *link) {
     post(link, (struct mail){.kind = MAIL_RECLAIM, .payload = buffer_take(&held)});
 }
 
-static void resume(struct link *link) {
+static void resume(struct link *link, uint64_t settled_sequence) {
     link_seal(link);
+    /* Repeating a return that the log has would count it twice, or hit a later delivery. */
+    for (size_t i = 0; i < link->requests.count; i++)
+        if (request_at(link, i)->mail.kind == MAIL_SETTLE &&
+            request_at(link, i)->mail.sequence <= settled_sequence)
+            finish(link, i, NULL, NULL);
     fail_hopeless(link);
     link->state = LINK_ATTACHED;
     link->attempts = 0;
@@ -234,7 +242,7 @@ void link_receive(struct link *link, const struct mail *mail) {
             retry_later(link);
         detach(link);
     } else if (mail->kind == MAIL_ATTACHED) {
-        resume(link);
+        resume(link, mail->sequence);
     } else if (mail->kind == MAIL_ANSWER) {
         take_answer(link, mail);
     } else {

@@ -130,7 +130,7 @@ enum settlement {
     SETTLE_DISCARD,        /* reject or nack without requeue */
     SETTLE_REQUEUE,        /* nack with requeue, and recover */
     SETTLE_REQUEUE_FAILED, /* reject with requeue: it counts against the delivery limit */
-    SETTLE_PUT_BACK,       /* undoes a session_take, leaving no trace */
+    SETTLE_PUT_BACK,       /* undoes a session_take: the message is ready, and no count rises */
 };
 
 /* Tag 0 with `multiple` means all. An unknown tag gives 406. */

@@ -20,12 +20,6 @@ bool broker_readers_report(const struct queue_def *queue, struct queue_report *r
            queue_readers_report(resident->queue, report);
 }
 
-struct log *broker_queue_log(struct broker *broker, const struct queue_def *queue) {
-    (void)broker;
-    const struct resident *resident = queue->attachment;
-    return resident == NULL ? NULL : resident->log;
-}
-
 static struct meter *meter_attach(void **attachment) {
     if (*attachment == NULL)
         *attachment = memory_zalloc(sizeof(struct meter));

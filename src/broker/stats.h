@@ -5,7 +5,6 @@
 
 struct broker;
 struct exchange;
-struct log;
 struct queue_def;
 struct vhost;
 
@@ -15,8 +14,6 @@ bool broker_queue_report(struct broker *broker, const struct queue_def *queue,
 /* True on a stream's replica that does not lead. It reports only the consumers and the meter of the
  * readers that it serves, to be added to the leader's. */
 bool broker_readers_report(const struct queue_def *queue, struct queue_report *report);
-/* The log of this node's replica, for cluster/group.h; NULL if it has none. */
-struct log *broker_queue_log(struct broker *broker, const struct queue_def *queue);
 
 /* The traffic of this node's sessions. A vhost or an exchange that has had none gives NULL. An
  * exchange has COUNT_PUBLISH (in) and COUNT_ROUTED (out). */

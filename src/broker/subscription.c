@@ -255,7 +255,7 @@ void subscription_deliver(struct subscription *subscription, const struct mail *
 
 void subscription_receive(struct link *link, const struct mail *mail) {
     struct subscription *subscription = subscription_of(link, mail);
-    if (subscription == NULL || subscription->link != link) {
+    if (subscription == NULL || subscription->link != link || !is_consumer(subscription)) {
         if (mail->kind == MAIL_DELIVER)
             put_back(link, mail);
     } else if (mail->kind == MAIL_DELIVER) {

@@ -5,17 +5,6 @@
 /* A lane reads through other entries between its own, up to this much at a time. */
 enum { STRETCH_GAP_BYTES = 1024 * 1024 };
 
-static void tally_add(struct tally *tally, struct tally more) {
-    tally->count += more.count;
-    tally->bytes += more.bytes;
-}
-
-/* After damage, a tally may never have had what is taken from it. */
-static void tally_take(struct tally *tally, struct tally less) {
-    tally->count = subtract_saturating(tally->count, less.count);
-    tally->bytes = subtract_saturating(tally->bytes, less.bytes);
-}
-
 static bool is_durable(const struct open_entry *entry) {
     return entry->flags & BATCH_DURABLE;
 }

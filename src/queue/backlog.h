@@ -11,6 +11,7 @@
 
 #include "base/heap.h"
 #include "base/id_map.h"
+#include "base/numbers.h"
 #include "base/ring.h"
 #include "queue/entry.h"
 
@@ -49,6 +50,17 @@ struct open_entry {
 struct tally {
     uint64_t count, bytes;
 };
+
+static inline void tally_add(struct tally *tally, struct tally more) {
+    tally->count += more.count;
+    tally->bytes += more.bytes;
+}
+
+/* After damage, a tally may never have had what is taken from it. */
+static inline void tally_take(struct tally *tally, struct tally less) {
+    tally->count = subtract_saturating(tally->count, less.count);
+    tally->bytes = subtract_saturating(tally->bytes, less.bytes);
+}
 
 struct stretch {
     uint64_t first, last;

@@ -45,6 +45,8 @@ void consumers_remove(struct consumers *set, struct consumer *consumer) {
     }
     if (set->active == consumer)
         set->active = NULL;
+    if (set->was_active == consumer)
+        set->was_active = NULL;
     if (set->exclusive == consumer)
         set->exclusive = NULL;
     set->count--;
@@ -63,9 +65,20 @@ void consumers_update(struct consumers *set, struct consumer *consumer) {
         list_push_back(has_credit ? &set->granted : &set->unasked, &consumer->in_demand);
 }
 
+struct consumer *consumers_candidate(const struct consumers *set, bool by_priority) {
+    if (set->was_active != NULL)
+        return set->was_active;
+    const struct level *highest = level_of(list_first(&set->levels));
+    struct list_node *n = list_first(&set->all);
+    while (by_priority && container_of(n, struct consumer, in_all)->level != highest)
+        n = list_next(&set->all, n);
+    return container_of(n, struct consumer, in_all);
+}
+
 void consumers_activate(struct consumers *set, struct consumer *consumer) {
     struct consumer *previous = set->active;
     set->active = consumer;
+    set->was_active = NULL;
     if (previous != NULL)
         consumers_update(set, previous);
     if (consumer != NULL)

@@ -11,7 +11,6 @@ struct consumer {
     uint64_t sent, sent_bytes;
     uint64_t limit, limit_bytes, settled; /* as its link last said */
     bool no_ack, exclusive, on_demand;
-    bool was_active; /* under the previous leader */
     struct level *level;
     struct list_node in_all;
     struct list_node in_turn;   /* in its level, while it can take a message */
@@ -42,6 +41,7 @@ struct consumers {
     struct list caught_up; /* a stream's readers at its end, by in_turn */
     bool single;           /* only `active` gets messages */
     struct consumer *active;
+    struct consumer *was_active; /* under the previous leader, until one is chosen */
     struct consumer *exclusive;
 
     bool had_room;
@@ -54,6 +54,9 @@ void consumers_add(struct consumers *set, struct consumer *consumer);
 void consumers_remove(struct consumers *set, struct consumer *consumer);
 /* Call it after a change of the consumer's credit. */
 void consumers_update(struct consumers *set, struct consumer *consumer);
+/* The one that was active before a failover; else the oldest, if need be of the highest priority.
+ */
+struct consumer *consumers_candidate(const struct consumers *set, bool by_priority);
 void consumers_activate(struct consumers *set, struct consumer *consumer); /* or NULL */
 
 /* Whose turn it is, or NULL. */

@@ -61,6 +61,7 @@ struct machine {
     void (*transferred)(struct queue *queue, const struct mail *mail);
     /* It has had no consumer and no get for a while. False to be told again later. */
     bool (*idle)(struct queue *queue);
+    bool (*is_gathering)(struct queue *queue);  /* it does not know yet which messages are held */
     bool (*is_passing_on)(struct queue *queue); /* a deletion now would lose dead letters */
 };
 
@@ -174,6 +175,7 @@ void replica_reset(struct queue *queue); /* forgets all state, to read it again 
 void replica_follow(struct queue *queue);
 bool replica_is_current(const struct queue *queue); /* false once a reset is due */
 void replica_flush(struct queue *queue);            /* appends queue->changes */
+void replica_flush_settled(struct queue *queue, const struct sender *sender); /* and says whose */
 void replica_maybe_snapshot(struct queue *queue);
 void replica_count_churn(struct queue *queue, uint64_t bytes, bool durable);
 /* The machine no longer needs that much of the entry at that index. */
@@ -184,6 +186,7 @@ void replica_request_snapshot(struct queue *queue);
 
 void enqueue_batch(struct queue *queue, struct origin *origin, const struct mail *mail);
 uint64_t queue_store(struct queue *queue, const struct batch *batch, struct slice records);
+struct sender sender_at(struct queue *queue, const struct origin *origin);
 void senders_note(struct queue *queue, struct sender sender);
 /* Sends the answer once every change recorded so far is committed. */
 void answer_when_committed(struct queue *queue, const struct origin *origin, struct mail answer,

@@ -9,18 +9,27 @@ struct awaited {
     struct mail answer; /* has no payload */
 };
 
-static struct sender *sender_of(struct queue *queue, uint32_t node) {
+static struct sender *find_sender(const struct queue *queue, uint32_t node) {
     for (size_t i = 0; i < queue->sender_count; i++)
         if (queue->senders[i].node == node)
             return &queue->senders[i];
-    queue->senders =
-        memory_realloc(queue->senders, (queue->sender_count + 1) * sizeof *queue->senders);
-    queue->senders[queue->sender_count] = (struct sender){.node = node};
-    return &queue->senders[queue->sender_count++];
+    return NULL;
+}
+
+struct sender sender_at(struct queue *queue, const struct origin *origin) {
+    const struct sender *known = find_sender(queue, origin->node);
+    if (known != NULL && known->incarnation == origin->incarnation)
+        return *known;
+    return (struct sender){.node = origin->node, .incarnation = origin->incarnation};
 }
 
 void senders_note(struct queue *queue, struct sender sender) {
-    *sender_of(queue, sender.node) = sender;
+    struct sender *known = find_sender(queue, sender.node);
+    if (known == NULL) {
+        queue->senders = memory_realloc(queue->senders, ++queue->sender_count * sizeof sender);
+        known = &queue->senders[queue->sender_count - 1];
+    }
+    *known = sender;
 }
 
 /* With storage.sync off, a confirm does not wait for the disk. It still waits for other nodes, or
@@ -52,7 +61,8 @@ uint64_t queue_store(struct queue *queue, const struct batch *batch, struct slic
 static uint32_t store_new(struct queue *queue, struct sender sender, const struct mail *mail,
                           struct awaited *awaited) {
     sender.sequence = mail->sequence;
-    struct batch batch = {.flags = (mail->flags & MAIL_DURABLE ? BATCH_DURABLE : 0) |
+    bool durable = (mail->flags & MAIL_DURABLE) || queue_is_replicated(queue);
+    struct batch batch = {.flags = (durable ? BATCH_DURABLE : 0) |
                                    (mail->flags & MAIL_HAS_TTL ? BATCH_HAS_TTL : 0),
                           .lane = mail->lane,
                           .count = mail->count,
@@ -85,10 +95,7 @@ static uint64_t index_to_await(struct queue *queue, size_t batch_bytes) {
 }
 
 void enqueue_batch(struct queue *queue, struct origin *origin, const struct mail *mail) {
-    struct sender sender = *sender_of(queue, origin->node);
-    if (sender.incarnation != origin->incarnation)
-        sender = (struct sender){.node = origin->node, .incarnation = origin->incarnation};
-
+    struct sender sender = sender_at(queue, origin);
     struct awaited awaited = {0};
     struct mail answer = {.kind = MAIL_ANSWER, .sequence = mail->sequence};
     if (mail->sequence > sender.sequence) {

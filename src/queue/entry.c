@@ -8,6 +8,7 @@ void write_sender(struct buffer *out, const struct sender *sender) {
     write_u64(out, sender->incarnation);
     write_u64(out, sender->sequence);
     write_u64(out, sender->refused_sequence);
+    write_u64(out, sender->settled_sequence);
 }
 
 struct sender read_sender(struct cursor *in) {
@@ -16,12 +17,25 @@ struct sender read_sender(struct cursor *in) {
     sender.incarnation = read_u64(in);
     sender.sequence = read_u64(in);
     sender.refused_sequence = read_u64(in);
+    sender.settled_sequence = read_u64(in);
     return sender;
 }
 
+/* The longest head has 61 bytes, so this buffer never tries to grow. */
+static struct buffer head_in(uint8_t room[LOG_HEAD_MAX]) {
+    return (struct buffer){.data = room, .capacity = LOG_HEAD_MAX};
+}
+
+struct bytes changes_encode(const struct sender *sender, uint8_t room[LOG_HEAD_MAX]) {
+    struct buffer out = head_in(room);
+    write_u8(&out, ENTRY_CHANGES);
+    if (sender != NULL)
+        write_sender(&out, sender);
+    return buffer_bytes(&out);
+}
+
 struct bytes batch_encode(const struct batch *batch, uint8_t room[LOG_HEAD_MAX]) {
-    /* The 53 bytes fit, so this buffer never tries to grow. */
-    struct buffer out = {.data = room, .capacity = LOG_HEAD_MAX};
+    struct buffer out = head_in(room);
     write_u8(&out, ENTRY_BATCH);
     write_u8(&out, batch->flags);
     write_u8(&out, batch->lane);

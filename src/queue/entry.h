@@ -7,8 +7,9 @@
 
 enum entry_kind {
     ENTRY_BATCH = 1, /* messages: the body is their records */
-    ENTRY_CHANGES,   /* what the leader did in one turn, in its machine's own terms */
-    ENTRY_UNUSED,    /* the body is the wall time since when, or 0 once it is in use again */
+    ENTRY_CHANGES, /* what the leader did in one turn, in its machine's own terms; the head may name
+                      the sender of a settlement */
+    ENTRY_UNUSED,  /* the body is the wall time since when, or 0 once it is in use again */
 };
 
 enum batch_flag {
@@ -20,12 +21,13 @@ enum batch_flag {
     BATCH_STARTS_SEGMENT = 1 << 5, /* of a stream */
 };
 
-/* How far a node's batches have come, so that one it sends again is not stored twice. */
+/* How far a node's batches and settlements have come, so that none counts twice. */
 struct sender {
     uint32_t node;
     uint64_t incarnation;
     uint64_t sequence;
     uint64_t refused_sequence; /* the last that was not stored whole */
+    uint64_t settled_sequence;
 };
 
 struct batch {
@@ -42,6 +44,8 @@ struct sender read_sender(struct cursor *in);
 
 /* Returns the part of `room` that it filled. */
 struct bytes batch_encode(const struct batch *batch, uint8_t room[LOG_HEAD_MAX]);
+/* Likewise for changes. `sender` may be NULL. */
+struct bytes changes_encode(const struct sender *sender, uint8_t room[LOG_HEAD_MAX]);
 /* False if the entry is of another kind. */
 bool batch_decode(const struct log_entry *entry, struct batch *batch);
 

@@ -133,9 +133,13 @@ static void transferred(struct queue *queue, const struct mail *mail) {
         backlog_mark(&fifo->backlog, entry, place, 1, (struct mark){.state = SLOT_SETTLED});
 }
 
+static bool is_gathering(struct queue *queue) {
+    return fifo_of(queue)->awaited_count > 0;
+}
+
 static bool idle(struct queue *queue) {
     struct fifo *fifo = fifo_of(queue);
-    if (fifo->awaited_count > 0)
+    if (is_gathering(queue))
         return false;
     if (fifo->backlog.delivering)
         backlog_set_delivering(&fifo->backlog, false);
@@ -197,5 +201,6 @@ const struct machine fifo_machine = {
     .node_left = fifo_node_left,
     .transferred = transferred,
     .idle = idle,
+    .is_gathering = is_gathering,
     .is_passing_on = is_passing_on,
 };

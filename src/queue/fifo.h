@@ -29,6 +29,7 @@ struct fifo {
     uint32_t *awaited_nodes;
     size_t awaited_count;
     uint64_t awaited_until_ms;
+    struct tally awaited_tally; /* what the log said was held, which counts as ready meanwhile */
 
     uint32_t most_returns;
     uint64_t most_returns_ms;

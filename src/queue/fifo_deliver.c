@@ -67,7 +67,7 @@ static enum finding next_to_deliver(struct fifo *fifo, struct open_entry **entry
             fifo_expiry_ms(fifo, *entry, (*entry)->first_ready) > fifo->queue->loop->wall_ms)
             return FOUND;
         if (!fifo_may_expire(fifo))
-            break;
+            return FOUND_NOTHING;
         fifo_expire_head(fifo, *entry);
     }
     return FOUND_LATER;
@@ -126,22 +126,6 @@ static void announce(struct queue *queue, const struct consumer *consumer, bool 
                                   .flags = active ? MAIL_ACTIVE : 0});
 }
 
-/* The one that was active before a failover; else the oldest, of the highest priority in a quorum
- * queue. */
-static struct consumer *best_candidate(const struct queue *queue) {
-    const struct list *all = &queue->consumers.all;
-    struct consumer *best = NULL;
-    for (struct list_node *n = list_first(all); n != NULL; n = list_next(all, n)) {
-        struct consumer *consumer = container_of(n, struct consumer, in_all);
-        if (consumer->was_active)
-            return consumer;
-        if (best == NULL ||
-            (queue_is_replicated(queue) && consumer->settings.priority > best->settings.priority))
-            best = consumer;
-    }
-    return best;
-}
-
 /* False while the active consumer finishes what it holds, to make way for a better one. */
 static bool choose_active(struct queue *queue) {
     struct consumers *set = &queue->consumers;
@@ -152,8 +136,7 @@ static bool choose_active(struct queue *queue) {
         if (!active->no_ack && active->settled < active->sent)
             return false;
     }
-    struct consumer *next = best_candidate(queue);
-    next->was_active = false;
+    struct consumer *next = consumers_candidate(set, queue_is_replicated(queue));
     announce(queue, active, false);
     announce(queue, next, true);
     consumers_activate(set, next);

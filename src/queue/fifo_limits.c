@@ -30,12 +30,11 @@ static bool exceeds_limit(const struct queue_settings *settings, struct tally le
 static struct tally limited_length(const struct fifo *fifo) {
     const struct tally *slots = fifo->backlog.slots;
     struct tally length = backlog_ready(&fifo->backlog);
-    length.count += slots[SLOT_DELAYED].count;
-    length.bytes += slots[SLOT_DELAYED].bytes;
-    if (fifo->queue->settings.dead_letter_strategy == DEAD_LETTER_AT_LEAST_ONCE) {
-        length.count += slots[SLOT_DEAD].count;
-        length.bytes += slots[SLOT_DEAD].bytes;
-    }
+    tally_add(&length, slots[SLOT_DELAYED]);
+    if (fifo->queue->settings.dead_letter_strategy == DEAD_LETTER_AT_LEAST_ONCE)
+        tally_add(&length, slots[SLOT_DEAD]);
+    if (fifo->awaited_count > 0)
+        tally_take(&length, fifo->awaited_tally);
     return length;
 }
 
@@ -45,10 +44,8 @@ static struct bytes fitting_records(struct fifo *fifo, struct bytes records, str
     struct tally length = limited_length(fifo);
     uint64_t ready = backlog_ready(&fifo->backlog).count;
     uint64_t credit = consumers_credit(&fifo->queue->consumers, ready + fits->count);
-    if (credit >= ready) {
-        length.count -= ready;
-        length.bytes -= backlog_ready(&fifo->backlog).bytes;
-    }
+    if (credit >= ready)
+        tally_take(&length, backlog_ready(&fifo->backlog));
     credit = subtract_saturating(credit, ready);
 
     struct cursor in = cursor_over(records);
@@ -176,8 +173,7 @@ static bool expire_heads(struct fifo *fifo) {
 static bool drop_head(struct fifo *fifo) {
     struct queue *queue = fifo->queue;
     struct tally length = limited_length(fifo);
-    length.count = subtract_saturating(length.count, queue->hidden_count);
-    length.bytes = subtract_saturating(length.bytes, queue->hidden_bytes);
+    tally_take(&length, (struct tally){queue->hidden_count, queue->hidden_bytes});
     struct open_entry *entry;
     if (!exceeds_limit(&queue->settings, length) || fifo_head(fifo, &entry) != FOUND)
         return false;
@@ -186,10 +182,8 @@ static bool drop_head(struct fifo *fifo) {
     uint32_t end = entry->first_ready;
     for (; end < most && entry->slots[end].state == SLOT_READY &&
            exceeds_limit(&queue->settings, length);
-         end++) {
-        length.count = subtract_saturating(length.count, 1);
-        length.bytes = subtract_saturating(length.bytes, entry->slots[end].body_bytes);
-    }
+         end++)
+        tally_take(&length, (struct tally){1, entry->slots[end].body_bytes});
     fifo_kill(fifo, entry, entry->first_ready, end - entry->first_ready, DEATH_MAXLEN);
     return true;
 }

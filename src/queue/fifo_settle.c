@@ -101,9 +101,13 @@ void fifo_settle(struct fifo *fifo, struct origin *origin, const struct mail *ma
         settle_held(fifo, backlog_find(&fifo->backlog, message_index(run.first_id)), first,
                     first + run.count, origin->node, run.outcome);
     }
-    if (mail->sequence != 0)
-        answer_when_committed(fifo->queue, origin, (struct mail){.sequence = mail->sequence},
-                              false);
+    if (mail->sequence == 0)
+        return;
+    struct sender sender = sender_at(fifo->queue, origin);
+    sender.settled_sequence = mail->sequence;
+    senders_note(fifo->queue, sender);
+    replica_flush_settled(fifo->queue, &sender);
+    answer_when_committed(fifo->queue, origin, (struct mail){.sequence = mail->sequence}, false);
 }
 
 void fifo_release_retries(struct fifo *fifo) {
@@ -137,6 +141,7 @@ static void take_back(struct fifo *fifo, uint32_t node) {
 void fifo_await_holders(struct fifo *fifo) {
     struct queue *queue = fifo->queue;
     bool may_be_held = fifo->backlog.delivering || fifo->backlog.slots[SLOT_OUT].count > 0;
+    fifo->awaited_tally = fifo->backlog.slots[SLOT_OUT];
     /* The log may not show all that is held, so each live node names it afresh. */
     take_back(fifo, ANY_NODE);
     if (!queue_is_replicated(queue) || !may_be_held)

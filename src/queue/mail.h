@@ -31,9 +31,9 @@ enum mail_kind {
     MAIL_TRANSFERRED,
 
     /* From a queue. */
-    MAIL_ATTACHED = 32,
-    MAIL_MOVED,  /* the attachment is refused or over. position: the leader, if known */
-    MAIL_SUMMON, /* to every node, from a new leader: attach, or say MAIL_ABSENT */
+    MAIL_ATTACHED = 32, /* sequence: the last MAIL_SETTLE of this incarnation that the log has */
+    MAIL_MOVED,         /* the attachment is refused or over. position: the leader, if known */
+    MAIL_SUMMON,        /* to every node, from a new leader: attach, or say MAIL_ABSENT */
     /* Answers a request, or refuses it (`refusal`). To an enqueue: the first `count` are stored. To
      * a get: as MAIL_DELIVER, with a count of 0 or 1. To a question: total (messages), limit
      * (consumers), position and payload. */

@@ -98,12 +98,14 @@ static void attach(struct queue *queue, const struct mail *mail) {
     }
     /* Its consumers and what they hold are about to be named again. */
     struct origin *earlier = find_origin(queue, origin.node, origin.reader_flag);
-    if (earlier != NULL)
-        free_origin(queue, earlier);
+    if (earlier != NULL && free_origin(queue, earlier) && queue->stage == STAGE_LEADING)
+        lifetime_use(queue);
     struct origin *kept = memory_alloc(sizeof *kept);
     *kept = origin;
     list_push_back(&queue->origins, &kept->in_queue);
-    origin_post(queue, kept, (struct mail){.kind = MAIL_ATTACHED});
+    origin_post(
+        queue, kept,
+        (struct mail){.kind = MAIL_ATTACHED, .sequence = sender_at(queue, kept).settled_sequence});
 }
 
 void origins_receive(struct queue *queue, struct mail *mail) {
@@ -144,7 +146,6 @@ static struct consumer *new_consumer(struct queue *queue, struct origin *origin,
                                   .origin = origin,
                                   .no_ack = mail->flags & MAIL_NO_ACK,
                                   .exclusive = mail->flags & MAIL_EXCLUSIVE,
-                                  .was_active = mail->flags & MAIL_ACTIVE,
                                   .arguments = slice_copy(mail->payload.bytes)};
     *(mail->flags & MAIL_BY_TIME ? &consumer->place.since_ms : &consumer->place.offset) =
         mail->position;
@@ -173,6 +174,8 @@ static bool subscribe(struct queue *queue, struct origin *origin, const struct m
         set->single = queue->settings.single_active_consumer;
         id_map_put(&origin->consumers, consumer->id, consumer);
         consumers_add(set, consumer);
+        if (mail->flags & MAIL_ACTIVE)
+            set->was_active = consumer;
     }
     if (!(mail->flags & MAIL_RESUMED))
         origin_answer(queue, origin, mail, (struct mail){0});
@@ -245,6 +248,9 @@ static bool handle(struct queue *queue, struct origin *origin, const struct lett
     /* A question is about the queue with everything that was published before it. */
     if ((mail->kind == MAIL_ASK || mail->kind == MAIL_GET) &&
         letter->after_index > queue_visible_index(queue))
+        return false;
+    if (mail->kind == MAIL_ASK && queue->machine->is_gathering != NULL &&
+        queue->machine->is_gathering(queue))
         return false;
     if (mail->kind == MAIL_ASK && (mail->lane == ASK_DECLARE || mail->lane == ASK_RETIRE))
         return declare_or_retire(queue, origin, mail);

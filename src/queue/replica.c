@@ -54,6 +54,7 @@ void replica_reset(struct queue *queue) {
     if (queue->state != NULL)
         queue->machine->destroy(queue);
     queue->stage = STAGE_RESTORING;
+    queue->damaged = false;
     queue->epoch = log_epoch(queue->log);
     queue->applied = queue->changes_index = queue->last_batch_index = 0;
     queue->hidden_count = queue->hidden_bytes = 0;
@@ -115,6 +116,9 @@ static void apply(struct queue *queue, const struct log_entry *entry) {
             queue->machine->apply_batch(queue, entry->index, &batch, entry->body.bytes);
         }
     } else if (entry->head_len > 0 && entry->head[0] == ENTRY_CHANGES) {
+        struct cursor head = cursor_over((struct bytes){entry->head + 1, entry->head_len - 1U});
+        if (cursor_has_more(&head))
+            senders_note(queue, read_sender(&head));
         queue->machine->apply_changes(queue, &body);
     } else if (entry->head_len > 0 && entry->head[0] == ENTRY_UNUSED) {
         queue->logged_unused_ms = read_u64(&body);
@@ -177,13 +181,18 @@ void replica_follow(struct queue *queue) {
 }
 
 void replica_flush(struct queue *queue) {
+    replica_flush_settled(queue, NULL);
+}
+
+void replica_flush_settled(struct queue *queue, const struct sender *sender) {
     if (queue->changes.len == 0)
         return;
     enum log_durability durability = queue->changes_awaited ? LOG_SYNC : LOG_LAZY;
     queue->changes_awaited = false;
     struct slice changes = buffer_take(&queue->changes);
-    const uint8_t head = ENTRY_CHANGES;
-    queue->changes_index = log_append(queue->log, (struct bytes){&head, 1}, changes, durability);
+    uint8_t head[LOG_HEAD_MAX];
+    queue->changes_index =
+        log_append(queue->log, changes_encode(sender, head), changes, durability);
     replica_count_churn(queue, changes.bytes.len, true);
     slice_release(&changes);
 }

@@ -45,7 +45,8 @@ bool transfers_next(struct transfers *transfers, struct queue *queue, uint64_t *
     }
     *id = id_at(&transfers->waiting, 0);
     return transfers->bytes_under_way < WINDOW_BYTES && queue_has_budget(queue) &&
-           !queue->stopping && message_index(*id) <= queue_visible_index(queue);
+           !queue->stopping && !log_is_full(queue->log) &&
+           message_index(*id) <= queue_visible_index(queue);
 }
 
 void transfers_skip(struct transfers *transfers) {

@@ -379,3 +379,47 @@ def test_a_leader_that_was_frozen_past_x_expires_does_not_delete_a_queue_in_use(
     assert consumer.is_idle()
     survivor.publish(queue, "m", mandatory=True)
     assert consumer.next().body == b"m"
+
+
+# During a failover
+
+
+def test_a_purge_during_a_failover_spares_what_consumers_hold(start_cluster):
+    cluster = start_cluster()
+    queue = cluster[0].connect().queue("quorum")
+    holders = [node.connect() for node in cluster[1:]]
+    holders[0].publish(queue, *"0123456789")
+    for holder in holders:
+        holder.consume(queue, prefetch=5).take(5)
+    cluster[0].kill()
+    assert holders[0].channel.queue_purge(queue).method.message_count == 0
+
+
+def test_held_messages_do_not_count_against_the_length_limit_during_a_failover(start_cluster):
+    cluster = start_cluster()
+    queue = cluster[0].connect().queue("quorum", {"x-max-length": 5, "x-overflow": "reject-publish"})
+    client = cluster[1].connect()
+    consumer = client.consume(queue, prefetch=10)
+    client.publish(queue, *"0123456789")
+    consumer.take(10)
+    assert client.ready(queue) == 0
+    cluster[0].freeze()
+    client.publish(queue, "fits")
+    cluster[0].kill()
+    assert client.ready(queue) == 1
+
+
+def test_a_consumer_that_left_while_there_was_no_leader_does_not_come_back(start_cluster):
+    cluster = start_cluster()
+    queue = cluster[0].connect().queue("quorum")
+    leaver = cluster[1].connect()
+    assert leaver.ready(queue) == 0
+    [connection] = [row["name"] for row in cluster[1].http.get("connections") if row["node"] == cluster[1].name]
+    cluster[0].freeze()
+    leaver.channel._impl.basic_consume(queue, print, auto_ack=True)  # which does not wait for the answer
+    leaver.connection.channel()
+    cluster[1].http.request("DELETE", "connections", connection)
+    client = cluster[1].connect()
+    client.publish(queue, *"123")
+    cluster[0].kill()
+    assert client.drain(queue) == list("123")
