@@ -1,4 +1,5 @@
 """A flipped bit, a truncated file or a missing file, in each kind of file."""
+import re
 import time
 
 import pytest
@@ -80,8 +81,8 @@ def test_a_lone_node_rebuilds_a_queue_whose_snapshot_is_damaged(start_broker, ki
 
 
 @each_harm
-@pytest.mark.parametrize("name", ["manifest-0", "manifest-1", "journal-0", "journal-1"])
-def test_a_lone_node_loses_nothing_with_a_manifest_or_journal(start_broker, name, harm):
+@pytest.mark.parametrize("name", ["manifest-0", "manifest-1", "journal-0", "journal-1", "identity"])
+def test_a_lone_node_loses_nothing_with_any_other_file(start_broker, name, harm):
     node = start_broker()
     flows = [Flow([node], kind, limit=200).fill() for kind in KINDS]
     node.kill()
@@ -89,7 +90,8 @@ def test_a_lone_node_loses_nothing_with_a_manifest_or_journal(start_broker, name
     harm(path, 4096 + 10 if name.startswith("journal") else 30)
     node.start()
     assert [flow.finish() for flow in flows] == [[]] * len(flows)
-    assert str(path) in node.log() or (name, harm) == ("journal-1", flip)  # which holds no commit yet
+    is_harmless = harm is flip and name in ("journal-1", "identity")  # which hold no commit yet, and two copies
+    assert is_harmless or re.search(rf"\[(warning|error)\].*{name}", node.log())
 
 
 def assert_takes_part_again(hurt, other, queue):
