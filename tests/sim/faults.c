@@ -189,6 +189,20 @@ static void repair_disk(const struct fault *fault) {
     conditions(fault)->sync_error = conditions(fault)->write_error = 0;
 }
 
+/* Votes take long to reach the disks, and the power fails while they are on their way. */
+static void disrupt_election(const struct fault *fault) {
+    struct run *run = run_of(fault);
+    for (unsigned i = 0; i < run->plan.node_count; i++)
+        sim_conditions(run->sites[i].host)->job_delay_us = 10000 << draw(fault, 5);
+    site_crash(fault->victim, SIM_KILL, draw(fault, 200));
+    for (uint64_t times = 1 + draw(fault, 3); times > 0; times--) {
+        run_for(run, draw(fault, 150));
+        site_crash(run_any_site(run), SIM_POWER_LOSS, 0);
+    }
+    for (unsigned i = 0; i < run->plan.node_count; i++)
+        sim_conditions(run->sites[i].host)->job_delay_us = 400;
+}
+
 /* Only where the peers can make it good: on one node of a run, which holds no classic queue, and
  * with no other left dead. */
 static bool may_lose_data(struct site *site) {
@@ -273,6 +287,7 @@ static const struct fault_kind kinds[] = {
     {"connections reset", 3, 2, reset_link, NULL},
     {"slow link", 2, 2, slow_link, quicken_link},
     {"slow disk", 4, 1, slow_disk, quicken_disk},
+    {"power loss in an election", 3, 2, disrupt_election, NULL},
     {"full disk", 1, 1, fill_disk, make_room},
     {"failing disk", 1, 1, break_disk, repair_disk},
     {"damaged file", 4, 3, damage_disk, NULL},

@@ -23,6 +23,10 @@ struct history {
     struct {
         uint64_t boot, index; /* a restarted node's entries are read from its disk again */
     } compared[MAX_NODES];
+    struct reign_seen {
+        uint64_t boot, term, inherited_index;
+        bool is_known_to_others; /* or to its own disk: it has been elected, or has committed */
+    } reigns[MAX_NODES];         /* the last of each node */
 };
 
 struct replicas {
@@ -110,6 +114,28 @@ static void check_leader(const struct replica *replica, struct history *history)
                  history->committed);
 }
 
+/* A node that forgot a term in which it led could lead in it again, with other entries. */
+static void check_memory(const struct replica *replica, struct history *history) {
+    const struct group_status *status = &replica->status;
+    struct site *site = replica->site;
+    struct reign_seen *reign = &history->reigns[site - site->run->sites];
+    bool leads = status->role == REPLICA_LEADER;
+    bool has_members_changed = replica->queue != NULL && replica->queue->members.version > 0;
+    if (reign->is_known_to_others && reign->boot != site->boots && site != site->run->damaged &&
+        (leads ? status->term <= reign->term
+               : status->term < reign->term && status->last_index > 0 && !has_members_changed))
+        run_fail(site->run, "%s has forgotten that it led in term %" PRIu64, name_of(replica),
+                 reign->term);
+    if (!leads)
+        return;
+    if (reign->boot != site->boots || reign->term != status->term)
+        *reign = (struct reign_seen){site->boots, status->term, status->last_index, false};
+    unsigned voters = 0;
+    for (size_t i = 0; i < status->member_count; i++)
+        voters += status->members[i].is_voter;
+    reign->is_known_to_others |= voters > 1 || status->commit_index > reign->inherited_index;
+}
+
 static void compare_entries(const struct replica *replica, struct history *history) {
     struct site *site = replica->site;
     struct log *log = group_log(replica->group);
@@ -138,6 +164,7 @@ static const char *check_replica(const struct replica *replica) {
     const struct group_status *status = &replica->status;
     if (status->role == REPLICA_LEADER)
         check_leader(replica, history);
+    check_memory(replica, history);
     if (status->commit_index > history->committed) {
         history->committed = status->commit_index;
         history->committed_by_term = status->term;
