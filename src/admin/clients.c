@@ -65,7 +65,7 @@ static struct search *search_new(struct request *req, enum client_kind kind, jso
     return search;
 }
 
-void clients_reply(struct request *req, enum client_kind kind, json_t *filter) {
+static void clients_reply(struct request *req, enum client_kind kind, json_t *filter) {
     listing_reply(req, &kinds[kind], search_new(req, kind, filter));
 }
 

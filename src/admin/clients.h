@@ -8,7 +8,6 @@
 
 enum client_kind { CLIENT_CONNECTIONS, CLIENT_CHANNELS, CLIENT_CONSUMERS };
 
-void clients_reply(struct request *req, enum client_kind kind, json_t *filter);
 void clients_fetch(struct request *req, enum client_kind kind, json_t *filter,
                    void (*done)(struct request *req, void *ctx, json_t *rows), void *ctx);
 

@@ -152,7 +152,7 @@ static void read_password(struct draft *d, struct catalog_command *user, struct 
 }
 
 bool user_is_protected_from(const struct user *user, struct bytes author) {
-    if (user == NULL || author.len == 0)
+    if (author.len == 0)
         return false;
     for (struct bytes rest = user->tags; rest.len > 0;)
         if (bytes_is(text_take_until(&rest, ','), "protected"))

@@ -28,8 +28,7 @@ drafter draft_global_parameter; /* name, value */
 drafter draft_user_limits;      /* user, limits */
 drafter draft_vhost_limits;     /* vhost, limits */
 
-/* A user with the tag "protected" can be changed only on the node itself, where there is no author.
- * `user` may be NULL. */
+/* A user with the tag "protected" can be changed only on the node itself, with no author. */
 bool user_is_protected_from(const struct user *user, struct bytes author);
 
 /* A password's hash with a new salt, pointing into `out`. */

@@ -142,7 +142,8 @@ static void add_command(struct draft *draft, const struct catalog_command *comma
 static bool import_user(struct draft *draft) {
     struct import *import = import_of(draft);
     struct bytes name = json_bytes(json_object_get(draft->in.object, "name"));
-    if (user_is_protected_from(catalog_find_user(draft->node->catalog, name), draft->author))
+    const struct user *present = catalog_find_user(draft->node->catalog, name);
+    if (present != NULL && user_is_protected_from(present, draft->author))
         return note(import, import->report.skipped, "skipped, as the user is protected");
     return draft_user(draft);
 }

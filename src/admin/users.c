@@ -43,7 +43,7 @@ static void get_user(struct request *req) {
 }
 
 static bool check_unprotected(struct request *req, const struct user *user) {
-    if (!user_is_protected_from(user, request_user(req)))
+    if (user == NULL || !user_is_protected_from(user, request_user(req)))
         return true;
     reply_error(req, 400, "user '%.*s' is protected: use coneyctl on a node",
                 BYTES_ARG(user->name));

@@ -152,10 +152,6 @@ static const struct argument *find_policy_key(struct bytes key) {
     return NULL;
 }
 
-bool policy_key_is_known(struct bytes key) {
-    return find_policy_key(key) != NULL;
-}
-
 static bool refuse_unknown_key(struct bytes key, struct error *err) {
     struct spelling spelling = {.typed = key};
     for (const struct argument *a = queue_arguments; a < queue_arguments + ARG_COUNT; a++)

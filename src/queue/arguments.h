@@ -30,7 +30,5 @@ const char *arguments_unmet_promise(struct bytes table);
 /* Checks the definition of a CATALOG_PUT_POLICY command, and sets its `targets`. */
 bool policy_validate(struct catalog_command *command, struct error *err);
 
-bool policy_key_is_known(struct bytes key);
-
 /* Whether a policy key belongs to classic queue mirroring, which an import skips. */
 bool policy_key_is_mirroring(struct bytes key);
