@@ -1,6 +1,6 @@
 /* clients.h: the connections, channels and consumers of the whole cluster. A filter is a JSON
  * object whose members all must match: "vhost", "user", "connection" (its name), "channel" (its
- * number) and "queue" (its id). The functions take its reference, and check no rights but that a
+ * number) and "queue" (its id). clients_fetch takes its reference, and checks no rights but that a
  * consumer is in a vhost that the user sees. Nodes that are down have no clients. */
 #pragma once
 

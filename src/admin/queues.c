@@ -111,6 +111,7 @@ static void set_counts(json_t *row, const struct queue_def *queue, const struct 
     json_set_count(row, "message_bytes_ready", r->ready_bytes);
     json_set_count(row, "message_bytes_unacknowledged", r->unacked_bytes);
     json_set_count(row, "messages_persistent", r->persistent);
+    json_set_count(row, "message_bytes_persistent", r->persistent_bytes);
     if (queue->type == QUEUE_STREAM) {
         json_set_count(row, "first_offset", r->first_offset);
         json_object_set_new(row, "last_offset", json_integer((json_int_t)r->next_offset - 1));

@@ -442,3 +442,12 @@ def test_the_cluster_name_and_the_version_are_those_that_clients_are_told(start_
 def test_a_command_that_only_rabbitmq_has_names_what_to_use(command, advice):
     done = offline(command)
     assert done.returncode == 64 and advice in done.stderr
+
+
+def test_only_persistent_messages_count_as_persistent_bytes(connect, listed, vhost):
+    client = connect(vhost=vhost)
+    queue = client.queue()
+    client.publish(queue, "four", "seven..", delivery_mode=2)
+    client.publish(queue, "transient")
+    client.get(queue, auto_ack=True)
+    eventually(lambda: listed("list_queues", "-p", vhost, "message_bytes", "message_bytes_persistent"), [["16", "7"]])

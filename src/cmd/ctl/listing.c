@@ -50,7 +50,6 @@ static const struct {
      "messages_paged_out message_bytes_paged_out disk_reads disk_writes",
      "queues share the node's cache and do no paging of their own"},
     {"head_message_timestamp", "a listing reads no message; use oldest_message_age_ms"},
-    {"message_bytes_persistent", "they are not counted apart; see messages_persistent"},
     {"pid reductions garbage_collection", "there are no Erlang processes"},
 };
 

@@ -75,7 +75,7 @@ static const struct command commands[] = {
      .columns = "name durable auto_delete arguments:table policy operator_policy effective_policy_definition "
                 "owner_pid=owner_pid_details.name:pid exclusive messages_ready "
                 "messages_unacknowledged messages messages_persistent message_bytes message_bytes_ready "
-                "message_bytes_unacknowledged consumers "
+                "message_bytes_unacknowledged message_bytes_persistent consumers "
                 "consumer_utilisation consumer_capacity memory state type leader members online delivery_limit "
                 "oldest_message_age_ms paused messages_delayed first_offset last_offset " CONSUMER_COLUMNS},
     {"list_exchanges", "vhost", COLUMNS, .summary = "Lists exchanges",
