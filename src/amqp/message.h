@@ -83,8 +83,3 @@ __attribute__((always_inline)) static inline bool read_message(struct cursor *c,
     *c = in;
     return !in.failed;
 }
-
-/* For a body that is still arriving: makes m->record from every other field and m->body.len, points
- * all of m's fields into it, and returns where the caller copies the body. The caller releases
- * m->record when it is done with the message. m->headers must lie within m->properties. */
-uint8_t *message_start_record(struct message *m);

@@ -43,7 +43,6 @@ void session_enqueue(struct session *session, struct queue_def *const *queues, s
 }
 
 static void count_publish(struct session *session, const struct publish *publish, size_t reached) {
-    session->broker->totals.sessions_publishing += !session->has_published;
     session->has_published = true;
     session_count(session, COUNT_PUBLISH, 1);
     session_count(session, COUNT_ROUTED, reached);

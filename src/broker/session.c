@@ -99,7 +99,6 @@ void session_close(struct session **handle) {
     }
     held_return_all(session);
     assert(list_is_empty(&session->subscriptions));
-    session->broker->totals.sessions_publishing -= session->has_published;
     session_wake(session);
 }
 

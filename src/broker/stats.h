@@ -22,7 +22,6 @@ const struct meter *broker_vhost_meter(const struct broker *broker, const struct
 const struct meter *broker_exchange_meter(const struct exchange *exchange);
 
 struct broker_totals {
-    uint64_t sessions_publishing; /* open sessions that have published */
     uint64_t consumers;
     uint64_t deaths[DEATH_REASONS]; /* in the queues led here, since the start */
 };
