@@ -11,7 +11,7 @@ export interface Series {
 const HEIGHT = 180;
 // A canvas cannot follow the theme, so these read on both backgrounds.
 const COLOURS = ["#14a394", "#6d7ff2", "#dd9420", "#dd5f7e"];
-const AXIS = { stroke: "#7d8590", font: "11px system-ui, sans-serif", ticks: { show: false } };
+const AXIS = { stroke: "#7d8590", font: "11px Inter, system-ui, sans-serif", ticks: { show: false } };
 
 function options(series: Series[], format: (value: number | null) => string): uPlot.Options {
   return {
@@ -20,7 +20,7 @@ function options(series: Series[], format: (value: number | null) => string): uP
     padding: [10, 14, 0, 0],
     cursor: { y: false, drag: { x: false } },
     scales: {
-      x: { time: false, range: [-60, 0] },
+      x: { time: false, range: (_plot, min) => [min || -60, 0] },
       y: { range: (_plot, _min, max) => [0, Math.max(max * 1.15, 4)] },
     },
     axes: [
@@ -28,7 +28,7 @@ function options(series: Series[], format: (value: number | null) => string): uP
         ...AXIS,
         size: 26,
         grid: { show: false },
-        splits: [-60, -45, -30, -15, 0],
+        splits: [-50, -40, -30, -20, -10, 0],
         values: (_plot, ticks) => ticks.map((tick) => (tick === 0 ? "now" : `−${-tick} s`)),
       },
       { ...AXIS, size: 44, grid: { stroke: "#7d859026", width: 1 }, values: (_plot, ticks) => ticks.map(compact) },
@@ -40,6 +40,7 @@ function options(series: Series[], format: (value: number | null) => string): uP
         stroke: COLOURS[i],
         fill: i === 0 ? `${COLOURS[i]}1a` : undefined,
         width: 2,
+        dash: i >= 2 ? [4 * devicePixelRatio, 4 * devicePixelRatio] : undefined, // these often lie on another line
         points: { show: false },
         // The legend shows the newest value until the pointer picks another.
         value: (plot, value, index, at) => format(at === null ? (plot.data[index]?.at(-1) ?? null) : value),

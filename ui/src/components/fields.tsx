@@ -1,6 +1,6 @@
 // The inputs of forms. The browser holds their values, and `Entries` reads them at submission.
 import type { ComponentChildren } from "preact";
-import { useId, useRef, useState } from "preact/hooks";
+import { useId, useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { Fields } from "../api/types";
 import { parseValue, valueText } from "../lib/format";
 import { Icon } from "./Icon";
@@ -110,8 +110,15 @@ export function Pairs({ name, label, noun, initial = {}, suggestions = [] }: Pai
   const serial = useRef(0);
   const row = (key = "", value = "") => ({ id: serial.current++, key, value });
   const [rows, setRows] = useState(() => Object.entries(initial).map(([key, value]) => row(key, valueText(value))));
+  const fieldset = useRef<HTMLFieldSetElement>(null);
+  const initialCount = useRef(serial.current);
+  // A row that was just added takes the focus.
+  useLayoutEffect(() => {
+    if (serial.current > initialCount.current)
+      fieldset.current?.querySelector<HTMLElement>(".pair:last-of-type input")?.focus();
+  }, [serial.current]);
   return (
-    <fieldset class="pairs">
+    <fieldset class="pairs" ref={fieldset}>
       <legend>{label}</legend>
       {rows.map(({ id, key, value }) => (
         <div key={id} class="pair">

@@ -75,7 +75,7 @@ export function Facts({ facts }: { facts: Record<string, ComponentChildren> }) {
 
 /** Arguments, headers or properties, one to a line. */
 export function FieldList({ fields }: { fields: Fields }) {
-  const facts = Object.entries(fields).map(([name, value]) => [name, <code>{valueText(value)}</code>]);
+  const facts = Object.entries(fields).map(([name, value]) => [name, <code class="name">{valueText(value, 2)}</code>]);
   return facts.length > 0 ? <Facts facts={Object.fromEntries(facts)} /> : <p class="none">None</p>;
 }
 

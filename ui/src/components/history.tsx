@@ -12,6 +12,11 @@ function levels(details?: Details): Series["points"] {
     .reverse();
 }
 
+/** The newest sample is a few seconds old, and the legend must agree with the exact figure beside it. */
+function endingAt(now: number | undefined, details?: Details): Series["points"] {
+  return levels(details).map(([time, value], i, all) => [time, i === all.length - 1 ? (now ?? value) : value]);
+}
+
 /** A counter's gain a second between samples. It falls only when something restarts or is deleted. */
 function gains(details?: Details): Series["points"] {
   const points = levels(details);
@@ -46,8 +51,8 @@ export function RateChart({ stats, of = ["publish", "deliver_get", "ack", "redel
 
 export function DepthChart({ depths }: { depths?: Depths }) {
   const series = [
-    { label: "Ready", points: levels(depths?.messages_ready_details) },
-    { label: "Unacked", points: levels(depths?.messages_unacknowledged_details) },
+    { label: "Ready", points: endingAt(depths?.messages_ready, depths?.messages_ready_details) },
+    { label: "Unacked", points: endingAt(depths?.messages_unacknowledged, depths?.messages_unacknowledged_details) },
   ];
   return (
     <Card title="Queued messages">

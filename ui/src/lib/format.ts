@@ -46,8 +46,10 @@ export function exchangeLabel(name: string): string {
 }
 
 /** A value of an argument or a header. Text is bare, unless it would then read as something else. */
-export function valueText(value: unknown): string {
-  return typeof value === "string" && value !== "" && parseValue(value) === value ? value : JSON.stringify(value);
+export function valueText(value: unknown, indent = 0): string {
+  return typeof value === "string" && value !== "" && parseValue(value) === value
+    ? value
+    : JSON.stringify(value, null, indent);
 }
 
 /** What someone typed for such a value: JSON if it is that, and otherwise text. */

@@ -86,9 +86,11 @@ function Summary({ exchange, url }: { exchange: Exchange; url: string }) {
     <>
       <div class="halves">
         <RateChart stats={exchange.message_stats} of={["publish_in", "publish_out"]} />
-        <Card title="Arguments">
-          <FieldList fields={exchange.arguments} />
-        </Card>
+        {Object.keys(exchange.arguments).length > 0 && (
+          <Card title="Arguments">
+            <FieldList fields={exchange.arguments} />
+          </Card>
+        )}
       </div>
       {exchange.name === "" ? (
         <Card title="Bindings">

@@ -66,16 +66,16 @@ export function TopologyPage() {
   const vhost = place.use().query.vhost ?? vhosts?.[0];
   const actions = vhost && (
     <>
-      <select
-        aria-label="Virtual host"
-        onChange={(event) => (location.hash = href(["topology"], { vhost: event.currentTarget.value }))}
-      >
-        {vhosts?.map((name) => (
-          <option value={name} selected={name === vhost}>
-            {name}
-          </option>
-        ))}
-      </select>
+      <label class="row muted">
+        Virtual host{" "}
+        <select onChange={(event) => (location.hash = href(["topology"], { vhost: event.currentTarget.value }))}>
+          {vhosts?.map((name) => (
+            <option value={name} selected={name === vhost}>
+              {name}
+            </option>
+          ))}
+        </select>
+      </label>
       <button onClick={refreshAll}>Refresh</button>
     </>
   );

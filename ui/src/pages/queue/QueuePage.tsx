@@ -32,7 +32,7 @@ function Figures({ queue }: { queue: Queue }) {
         <Stat
           label="Utilisation"
           value={percent(queue.consumer_utilisation)}
-          note={plural(queue.consumers, "consumer")}
+          note={`time with room in ${plural(queue.consumers, "consumer")}`}
         />
       ) : (
         <Stat label="Consumers" value={count(queue.consumers)} />

@@ -1,0 +1,71 @@
+import assert from "node:assert/strict";
+import { readFile } from "node:fs/promises";
+import { pair, task } from "./operator";
+
+task("an administrator sets up a user, who then sees only what is theirs", async (op) => {
+  const { broker, page } = op;
+  await op.open(["admin", "vhosts"]);
+  await op.act(op.button("Add virtual host"), { Name: "team" });
+  await op.link("Users").click();
+  await op.act(op.button("Add user"), { Name: "clerk", Password: "first", management: true });
+  await op.act(op.button("Edit", op.row("clerk")), { "New password": "second" });
+  await (await op.submit(op.button("Add user"), { Name: "clerk", Password: "third" })).getByRole("alert").waitFor();
+  await page.keyboard.press("Escape");
+
+  await op.link("Permissions").click();
+  await op.act(op.button("Set permission"), { User: "clerk", "Virtual host": "team", Configure: "" });
+  await op.act(op.button("Set topic permission"), { User: "clerk", "Virtual host": "team", Exchange: "amq.topic" });
+  await op.act(op.button("Delete", op.row("amq.topic")));
+  await op.sees("No topic permissions");
+
+  await op.link("Limits").click();
+  await op.act(op.button("Set limit").first(), { "Virtual host": "team", Limit: "max-queues", Value: "7" });
+  assert.deepEqual((await broker.call("GET", ["vhost-limits", "team"]))[0].value, { "max-queues": 7 });
+
+  await op.fillQueue("secret", []);
+  await op.link("Queues and Streams").click();
+  await op.link("secret").waitFor();
+  await op.button("Log out").click();
+  await op.logIn("clerk", "second");
+  await op.sees("No queues yet");
+  assert.equal(await op.link("Admin").count(), 0);
+  // The broker refuses with 401, which must not be taken for the end of the session.
+  await op.sees(/refused/, await op.submit(op.button("Add queue"), { Name: "mine" }));
+  await page.keyboard.press("Escape");
+  await op.link("Overview").click();
+  await op.sees("Nothing needs your attention");
+});
+
+task("editing a policy keeps the types of the values that were not touched", async (op) => {
+  const definition = { "dead-letter-exchange": "", "dead-letter-routing-key": "7", "max-length": 7 };
+  await op.broker.call("PUT", ["policies", op.vhost, "cap"], {
+    pattern: "^a",
+    definition,
+    "apply-to": "quorum_queues",
+  });
+  await op.open(["admin", "policies"]);
+  await op.act(op.button("Edit", op.row("cap")), { Priority: "3" }, pair("setting", "overflow", "reject-publish"));
+  assert.deepEqual(await op.broker.call("GET", ["policies", op.vhost, "cap"]), {
+    vhost: op.vhost,
+    name: "cap",
+    pattern: "^a",
+    priority: 3,
+    "apply-to": "quorum_queues",
+    definition: { ...definition, overflow: "reject-publish" },
+  });
+});
+
+task("exported definitions bring a deleted queue back, and a broken file is explained", async (op) => {
+  const file = (buffer: Buffer) => () =>
+    op.page.getByLabel("File").setInputFiles({ name: "definitions.json", mimeType: "application/json", buffer });
+  await op.fillQueue("precious", []);
+  await op.open(["admin", "definitions"]);
+  const [download] = await Promise.all([op.page.waitForEvent("download"), op.button("Download definitions").click()]);
+  const exported = await readFile(await download.path());
+  await op.amqp.deleteQueue("precious");
+
+  await op.sees("line 2", await op.submit(op.button("Import definitions"), {}, file(Buffer.from("{\n]"))));
+  await op.page.keyboard.press("Escape");
+  await op.act(op.button("Import definitions"), {}, file(Buffer.concat([Buffer.from("\ufeff"), exported])));
+  await op.holds("precious", 0);
+});
