@@ -258,6 +258,10 @@ void alarms_count_published(struct alarms *alarms, uint64_t bytes) {
         measure(alarms);
 }
 
+uint64_t alarms_memory_limit_bytes(const struct alarms *alarms) {
+    return alarms->status.memory_limit_bytes;
+}
+
 struct alarm_status alarms_status(struct alarms *alarms) {
     measure(alarms);
     return alarms->status;

@@ -61,6 +61,11 @@ static void end_wait(struct channel *channel) {
     connection_channel_progressed(channel->connection);
 }
 
+static void forget_arrived(struct channel *channel) {
+    connection_drop_unrouted(channel->connection, channel->arrived_bytes);
+    channel->arrived_bytes = 0;
+}
+
 void channel_stop(struct channel *channel) {
     struct connection *connection = channel->connection;
     struct amqp_server *server = connection->server;
@@ -70,6 +75,7 @@ void channel_stop(struct channel *channel) {
         return;
     end_wait(channel);
     publish_abandon(channel);
+    forget_arrived(channel);
     publish_relieved(channel);
     transaction_clear(&channel->transaction);
     session_close(&channel->session);
@@ -170,13 +176,23 @@ static void serve_method(struct channel *channel, struct bytes payload) {
         channel_send(channel, &call.reply);
 }
 
+static bool serve_content(struct channel *channel, const struct frame *frame, struct error *err) {
+    if (!connection_add_unrouted(channel->connection, frame->payload.len, err))
+        return false;
+    channel->arrived_bytes += frame->payload.len;
+    bool ok = publish_continue(channel, frame, err);
+    if (channel->arrival == NULL)
+        forget_arrived(channel);
+    return ok;
+}
+
 static void serve_frame(struct channel *channel, const struct frame *frame, struct bytes *rest) {
     struct error err;
     struct basic_publish publish;
     struct basic_ack ack;
     bool is_open = channel->state == CHANNEL_OPEN;
     if (channel->arrival != NULL) {
-        if (!publish_continue(channel, frame, &err))
+        if (!serve_content(channel, frame, &err))
             channel_fail(channel, &err, METHOD_BASIC_PUBLISH);
     } else if (frame->type != FRAME_METHOD) {
         error_set(&err, REPLY_UNEXPECTED_FRAME,

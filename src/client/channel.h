@@ -52,6 +52,7 @@ struct channel {
     enum channel_state state;
     struct session *session;
     struct arrival *arrival; /* the publish whose frames are still coming, or NULL */
+    size_t arrived_bytes;    /* of that publish */
     struct channel_settings settings;
     struct transaction transaction;
     struct pending pending;

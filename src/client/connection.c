@@ -75,6 +75,7 @@ void connection_free(struct connection *connection) {
     withdraw(connection);
     while (connection->channel_count > 0)
         channel_free(connection->channels[connection->channel_count - 1]);
+    assert(connection->unrouted_bytes == 0);
     topology_cancel(&connection->release);
     task_cancel(&connection->closer);
     server_forget(server, connection);

@@ -28,6 +28,7 @@ struct amqp_server {
     struct tallies tallies;
     uint64_t last_id;
     struct amqp_server_facts facts; /* its bytes are those of past connections */
+    uint64_t unrouted_bytes;        /* of all connections */
 
     struct catalog_observer observer;
     struct alarm_watcher alarm_watcher;
@@ -87,6 +88,7 @@ struct connection {
     uint32_t piece_left;
     uint16_t piece_channel;
     uint32_t bodies_arriving;
+    uint64_t unrouted_bytes; /* of messages that are unfinished, or wait for a tx.commit */
 
     /* Reasons to stop reading: see flow.c. */
     bool is_paused;
@@ -150,6 +152,9 @@ void connection_drained(void *context);
 bool connection_is_swamped(const struct connection *connection);
 /* Pauses or resumes the socket, after one of the reasons to pause has changed. */
 void connection_throttle(struct connection *connection);
+/* Counts bytes that only more input from the client can free. False if they are too many. */
+bool connection_add_unrouted(struct connection *connection, size_t bytes, struct error *err);
+void connection_drop_unrouted(struct connection *connection, size_t bytes);
 void connection_block(struct connection *connection);
 void connection_unblock(struct connection *connection);
 void heartbeat_start(struct connection *connection);

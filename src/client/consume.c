@@ -86,6 +86,11 @@ bool serve_basic_cancel(struct call *call) {
 }
 
 bool serve_basic_get(struct call *call) {
+    /* It waited in line behind others, and its client has gone since: the message would be lost. */
+    if (call->channel->connection->is_cut_off) {
+        call->reply.id = METHOD_NONE;
+        return true;
+    }
     struct queue_def *queue = call_readable_queue(call);
     if (queue == NULL)
         return false;

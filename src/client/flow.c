@@ -64,6 +64,28 @@ void connection_send(struct connection *connection, uint16_t channel, const stru
     connection_wrote(connection, out->len - before);
 }
 
+/* An alarm is no cure for these bytes: it would keep the very frames that free them from being
+ * read, and so block every publisher of the cluster for good. A client within its allowance never
+ * pays for the others. */
+bool connection_add_unrouted(struct connection *connection, size_t bytes, struct error *err) {
+    struct amqp_server *server = connection->server;
+    uint64_t allowance = 2 * server->options.max_message_size + MIB;
+    if (connection->unrouted_bytes + bytes > allowance &&
+        server->unrouted_bytes + bytes > alarms_memory_limit_bytes(server->options.alarms) / 2)
+        return error_set(
+            err, REPLY_PRECONDITION_FAILED,
+            "uncommitted and unfinished messages fill half of "
+            "vm_memory_high_watermark: commit more often, or publish on fewer channels");
+    connection->unrouted_bytes += bytes;
+    server->unrouted_bytes += bytes;
+    return true;
+}
+
+void connection_drop_unrouted(struct connection *connection, size_t bytes) {
+    connection->unrouted_bytes -= bytes;
+    connection->server->unrouted_bytes -= bytes;
+}
+
 void connection_block(struct connection *connection) {
     const char *reason = alarms_reason(alarms_in_cluster(connection->server->options.alarms));
     if (connection->traits & TRAIT_HEARS_BLOCKED)

@@ -8,12 +8,19 @@
 
 static const uint64_t TRANSACTION_LIMIT = GIB;
 
+static struct connection *connection_of(struct transaction *transaction) {
+    return container_of(transaction, struct channel, transaction)->connection;
+}
+
 bool transaction_add(struct transaction *transaction, const struct message *message, bool mandatory,
                      struct error *err) {
-    if (transaction->publishes.len + message_record_size(message) > TRANSACTION_LIMIT)
+    size_t size = sizeof(uint8_t) + message_record_size(message);
+    if (transaction->publishes.len + size > TRANSACTION_LIMIT)
         return error_set(err, REPLY_PRECONDITION_FAILED,
                          "transaction is larger than %" PRIu64 " bytes: commit more often",
                          TRANSACTION_LIMIT);
+    if (!connection_add_unrouted(connection_of(transaction), size, err))
+        return false;
     write_u8(&transaction->publishes, mandatory);
     write_message(&transaction->publishes, message);
     transaction->count++;
@@ -21,6 +28,7 @@ bool transaction_add(struct transaction *transaction, const struct message *mess
 }
 
 void transaction_clear(struct transaction *transaction) {
+    connection_drop_unrouted(connection_of(transaction), transaction->publishes.len);
     buffer_free(&transaction->publishes);
     *transaction = (struct transaction){0};
 }

@@ -5,6 +5,7 @@
 #include "os/file.h"
 
 #include <fnmatch.h>
+#include <strings.h>
 
 enum { FILE_MAX_BYTES = 1 << 20, ENTRIES_MAX = 2048 };
 
@@ -301,9 +302,18 @@ bool config_finish(struct config *config, struct error *err) {
 
 /* Reporting */
 
+static bool asks_for_anonymous(const struct config_entry *entry) {
+    return entry->setting != NULL &&
+           entry->offset == offsetof(struct config, amqp.auth_mechanisms) &&
+           strcasecmp(entry->value, "ANONYMOUS") == 0;
+}
+
 void config_warn(const struct config *config, struct logger *logger) {
     for (size_t i = 0; i < config->entry_count; i++) {
         const struct config_entry *entry = &config->entries[i];
+        if (asks_for_anonymous(entry))
+            logger_write(logger, LEVEL_WARNING, "%s: %s is ignored: Coney has no anonymous login",
+                         entry->place, entry->key);
         const struct foreign_key *foreign = entry->setting ? NULL : foreign_key_find(entry->key);
         if (foreign == NULL || foreign_key_is_harmless(foreign, entry->value))
             continue;

@@ -2,11 +2,13 @@
 import os
 import struct
 from contextlib import ExitStack, closing, suppress
+from itertools import takewhile
 
 import pika
 import pytest
 from pika import spec
 
+from harness import SANITIZED
 from support import eventually, unique
 from wire import BODY, HEADER, HEARTBEAT, METHOD, PROTOCOL_HEADER, Wire, frame, header, method, publish
 
@@ -323,6 +325,41 @@ def test_a_client_that_reads_no_replies_is_no_longer_listened_to(wire, amqp):
             wire.write(returned)
     assert sent < 1000
     assert amqp.ready(amqp.queue()) == 0
+
+
+def test_gets_that_wait_in_line_take_nothing_once_their_client_has_gone(wire, amqp):
+    queue, private, count = amqp.queue(), wire.private_queue(), 100
+    amqp.publish(queue, *[bytes(1_000_000)] * count)
+    wire.write(method(1, spec.Basic.Get(queue=queue, no_ack=True)) * count)
+    wire.expect(spec.Basic.GetOk)
+    wire.close()
+    eventually(lambda: amqp.has_queue(private), False)
+    assert amqp.ready(queue) > count / 2
+
+
+HOARDS = {
+    "uncommitted": lambda channel: method(channel, spec.Tx.Select()) + publish(channel, "nowhere", bytes(1_000_000)),
+    "unfinished": lambda channel: publish(channel, "nowhere", bytes(1_000_000))[:-(1_000_000 % 131064 + 8)],
+}
+
+
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer's own memory would raise the alarm")
+@pytest.mark.parametrize("name", HOARDS)
+def test_messages_that_wait_for_more_input_are_refused_before_they_raise_an_alarm(start_broker, dial, name):
+    broker = start_broker({"vm_memory_high_watermark.absolute": "80MB", "max_message_size": "1MB"})
+    hoarder, modest = dial(broker).open(), dial(broker).open()
+    for channel in range(2, 120):
+        hoarder.write(method(channel, spec.Channel.Open()) + HOARDS[name](channel))
+    hoarder.send(1, spec.Basic.Qos())
+    answers = takewhile(lambda answer: answer.NAME != "Basic.QosOk", (each.method for each in iter(hoarder.read, None)))
+    refusals = [answer for answer in answers if answer.NAME == "Channel.Close"]
+    assert 70 < len(refusals) < 90 and "half of vm_memory_high_watermark" in refusals[0].reply_text
+
+    modest.call(1, spec.Tx.Select(), spec.Tx.SelectOk)
+    for _ in range(5):
+        modest.write(publish(1, "nowhere", bytes(1_000_000)))
+        modest.call(1, spec.Tx.Commit(), spec.Tx.CommitOk)
+    assert "alarm raised" not in broker.log()
 
 
 def test_a_secret_may_be_updated(wire):
