@@ -38,7 +38,7 @@ run: all ## Build and start a broker
 cluster: all ## Start three nodes on this machine
 	scripts/cluster
 
-test: ## Run the unit, fuzz, simulator and end-to-end tests
+test: ## Run the unit, fuzz, simulator, end-to-end and console tests
 	@scripts/test
 
 unit: ## Run the unit tests, sanitized. T=test_NAME runs one
@@ -52,7 +52,7 @@ e2e: ## Run the end-to-end tests. SANITIZE=asan or tsan tests that build; ARGS g
 	CONEY_BUILD=build/$(SANITIZE) $(PYTEST) -q -n 4 $(or $(ARGS),tests/e2e)
 
 lint: ## Check layout, includes, types and clang-tidy's rules
-	@scripts/setup build fuzz lint
+	@scripts/setup build console fuzz lint
 	@scripts/lint
 
 simulate: ## Run SEEDS (10000) seeded fault simulations
