@@ -80,16 +80,21 @@ static void declare_plan(struct declarer *declarer) {
     }
 }
 
-/* A change that was cut short may still take effect at any time, so its queue is not used again. */
+/* A change that was cut short may still take effect at any time, so its queue is not used again.
+ * A node that is cut off answers from what it last heard if it sees nothing to change, so it is not
+ * asked then. */
 static void change_scratch_queue(struct declarer *declarer) {
     size_t which = sim_random(declarer->client.run->sim, SCRATCH_QUEUES);
     enum existence was = declarer->scratch[which];
+    bool is_known = site_find_queue(declarer->client.site, scratch_names[which]) != NULL;
+    if (was != (is_known ? PRESENT : ABSENT))
+        return;
     declarer->scratch[which] = UNCERTAIN;
     declarer->changing = which;
     run_note(declarer->client.run, "declarer: changes %s", scratch_names[which]);
     if (was == ABSENT)
         declare_queue(declarer, scratch_names[which], which % 3 == 0 ? Q_STREAM : Q_QUORUM);
-    else if (was == PRESENT)
+    else
         ask(declarer,
             (struct method){.id = METHOD_QUEUE_DELETE, .queue = bytes_of(scratch_names[which])});
 }
