@@ -133,6 +133,7 @@ static void review(struct timer *timer) {
         timer_start(steward->loop, timer, STARTING_POLL_MS);
         return;
     }
+    groups_note_all_open(steward->node->groups);
     follow_draining(steward);
     struct peer_info members[CLUSTER_NODES_MAX];
     size_t count = peers_list(steward->node->peers, members);

@@ -28,7 +28,7 @@ static bool send_begin(struct group *group, struct feed *feed) {
     slice_release(&snapshot.state);
     feed_enter(group, feed, FEED_COPYING, kept + 1);
     feed->copy_index = label.index;
-    feed->owed_bytes = 0;
+    feed->owed_bytes = feed->unheeded_bytes = 0;
     return true;
 }
 

@@ -5,7 +5,7 @@
 enum { WINDOWS_PER_NODE = 8 }; /* for all groups together */
 
 /* A follower that falls further behind than this no longer keeps the leader from deleting. */
-#define PINNED_BYTES_MAX GIB
+enum { PINNED_WINDOWS = 256 };
 enum { FLIGHT_OVERHEAD_BYTES = 256 };
 
 struct flight {
@@ -123,6 +123,17 @@ static void stream(struct group *group, struct feed *feed) {
         groups_send(group, feed->node, append_note(group, feed));
 }
 
+static uint64_t pinned_bytes_max(const struct group *group) {
+    return PINNED_WINDOWS * group->groups->window_bytes;
+}
+
+/* A copy pins the log however long it takes, so a follower whose disk is stalled or full would fill
+ * the leader's too. */
+static bool is_copy_stalled(const struct group *group, const struct feed *feed) {
+    return feed->state == FEED_COPYING && feed->flights.count > 0 &&
+           feed->unheeded_bytes > pinned_bytes_max(group);
+}
+
 void feed_run(struct group *group, struct feed *feed) {
     if (feed->state == FEED_STREAMING && !can_follow_log(group, feed))
         feed->state = FEED_TO_COPY;
@@ -130,6 +141,8 @@ void feed_run(struct group *group, struct feed *feed) {
         stream(group, feed);
     if (feed->state == FEED_TO_COPY || feed->state == FEED_COPYING)
         copy_send(group, feed);
+    if (is_copy_stalled(group, feed))
+        feed_enter(group, feed, FEED_STALLED, feed->next);
     if (feed->state == FEED_TO_PROBE)
         probe(group, feed);
 }
@@ -162,7 +175,15 @@ void feed_acked(struct group *group, struct feed *feed, const struct note *ack) 
     }
 }
 
-uint64_t feed_pin(const struct feed *feed) {
-    bool is_near = feed->state != FEED_DOWN && feed->owed_bytes <= PINNED_BYTES_MAX;
+void feed_copy_acked(struct group *group, struct feed *feed, uint64_t index) {
+    feed->unheeded_bytes = 0;
+    if (feed->state == FEED_COPYING)
+        feed_land(group, feed, index);
+    else if (feed->state == FEED_STALLED)
+        feed_restart(group, feed);
+}
+
+uint64_t feed_pin(const struct group *group, const struct feed *feed) {
+    bool is_near = feed->state != FEED_DOWN && feed->owed_bytes <= pinned_bytes_max(group);
     return is_near || feed->state == FEED_COPYING ? feed->next : DISK_LOG_UNPINNED;
 }

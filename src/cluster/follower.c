@@ -82,6 +82,7 @@ static void finish_repair(struct group *group) {
     logger_write(&group->log.loop->logger, LEVEL_INFO,
                  "this node's replica of log %llu is repaired", (unsigned long long)group->id);
     group_announce(group);
+    amnesia_review(group->groups);
 }
 
 void follower_run(struct group *group) {

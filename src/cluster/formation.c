@@ -270,7 +270,10 @@ void peers_cancel_join(struct peers *peers) {
     peers->join = (struct join){0};
 }
 
-void peers_finish_reset(struct peers *peers) {
+void peers_note_catalog(struct peers *peers) {
+    if (peers->identity.has_catalog)
+        return;
+    peers->identity.has_catalog = true;
     peers->identity.must_reset = false;
     peers_save(peers);
 }

@@ -328,7 +328,7 @@ struct group *group_new(struct groups *groups, uint64_t log_id, const struct mem
     record_origin(group);
 
     group->membership = engine_membership_at(group->disk, disk_log_last(group->disk));
-    if (disk_log_is_damaged(group->disk))
+    if (disk_log_is_damaged(group->disk) || amnesia_taints_new_replicas(groups))
         follower_take_damage(group);
     engine_start(group);
     group_wake(group);

@@ -30,6 +30,9 @@ struct group *group_open(struct groups *groups, uint64_t log_id, const struct me
  * formed, or this node has been let in. */
 struct group *group_open_catalog(struct groups *groups, uint64_t log_id);
 
+/* Says that every replica that the catalog lists for this node is open, so any other is new. */
+void groups_note_all_open(struct groups *groups);
+
 /* Both clear *group and are harmless if it is NULL. Destroying deletes this node's replica. */
 void group_close(struct group **group);
 void group_destroy(struct group **group);

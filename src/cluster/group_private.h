@@ -12,6 +12,7 @@
  *   leader.c    handing over, and changing the membership
  *   feed.c      sending one follower the entries that it lacks
  *   follower.c  taking entries, and repair after damage
+ *   amnesia.c   starting with an identity, but without the store that went with it
  *   copy.c      sending and receiving a snapshot with the entries that it keeps */
 #pragma once
 
@@ -36,6 +37,7 @@ struct groups {
     uint64_t window_bytes;
     struct buffer scratch;
     bool is_draining;
+    bool are_all_open;
     void (*released)(void *ctx, uint64_t log_id, uint32_t node);
     void *released_ctx;
 };
@@ -47,6 +49,7 @@ enum feed_state {
     FEED_STREAMING,
     FEED_TO_COPY,
     FEED_COPYING,
+    FEED_STALLED, /* a copy was given up; the follower's next sync starts another */
 };
 
 /* A leader's dealings with one follower. */
@@ -61,7 +64,8 @@ struct feed {
     uint64_t told_commit;
     struct ring flights; /* struct flight */
     uint64_t flight_bytes;
-    uint64_t owed_bytes; /* appended since it was last heard to be down, and not yet sent */
+    uint64_t owed_bytes;     /* appended since it was last heard to be down, and not yet sent */
+    uint64_t unheeded_bytes; /* appended since the copy began, or was last acknowledged */
 };
 
 /* What exists only while this replica leads. */
@@ -73,6 +77,9 @@ struct reign {
     uint32_t successor; /* to whom it is handing over */
     uint64_t handover_ends_ms;
     uint64_t release_due_ms;
+    /* While the others have committed more than our disk holds: where it stands, and until when
+     * it may. Else 0. */
+    uint64_t lag_index, lag_ends_ms;
     uint64_t last_eager; /* the last entry that somebody waits for */
 };
 
@@ -145,6 +152,11 @@ struct group {
 void groups_send(struct group *group, uint32_t to, struct note note);
 void groups_tend_catalog(struct groups *groups);
 
+/* amnesia.c */
+void amnesia_detect(struct groups *groups, const struct disk_log *catalog); /* may halt */
+bool amnesia_taints_new_replicas(const struct groups *groups);
+void amnesia_review(struct groups *groups); /* ends it, if every replica is sound */
+
 /* survey.c */
 void survey_answer(void *groups, struct peer_request call, struct bytes request);
 
@@ -206,11 +218,12 @@ void feed_enter(struct group *group, struct feed *feed, enum feed_state state, u
 void feed_free(struct group *group, struct feed *feed);
 void feed_run(struct group *group, struct feed *feed);
 void feed_acked(struct group *group, struct feed *feed, const struct note *ack);
+void feed_copy_acked(struct group *group, struct feed *feed, uint64_t index);
 void feed_land(struct group *group, struct feed *feed, uint64_t index);
 bool feed_has_room(struct group *group, const struct feed *feed);
 void feed_send_entry(struct group *group, struct feed *feed, struct note note,
                      struct disk_entry *entry);
-uint64_t feed_pin(const struct feed *feed);
+uint64_t feed_pin(const struct group *group, const struct feed *feed);
 
 /* follower.c */
 void follower_append(struct group *group, uint32_t from, struct note note);

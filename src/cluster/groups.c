@@ -119,8 +119,8 @@ void groups_tend_catalog(struct groups *groups) {
     struct group *catalog = groups->catalog;
     group_found(catalog, &roster_of(groups)->founders);
     catalog->wanted = catalog_members(groups, &catalog->membership);
-    if (groups->peers->identity.must_reset && disk_log_stored(catalog->disk) > 0)
-        peers_finish_reset(groups->peers);
+    if (disk_log_stored(catalog->disk) > 0)
+        peers_note_catalog(groups->peers);
 }
 
 static void on_members_changed(void *ctx) {
@@ -143,6 +143,7 @@ struct group *group_open_catalog(struct groups *groups, uint64_t log_id) {
         destroy_every_log(groups->store);
     struct disk_log *disk = disk_log_open(groups->store, log_id);
     struct membership membership = engine_membership_at(disk, disk_log_last(disk));
+    amnesia_detect(groups, disk);
     /* Or a lost identity file would leave every log waiting for a voter that no longer exists. */
     uint32_t owner = group_origin(disk).owner;
     if (owner != 0 && owner != peers_self(groups->peers))

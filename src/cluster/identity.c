@@ -11,6 +11,7 @@
 
 #define MAGIC "coney-id"
 enum { FORMAT_VERSION = 1, COPY_SIZE = 8192, CHECKED_SIZE = COPY_SIZE - 4, COPIES = 2 };
+enum flag { MUST_RESET = 1 << 0, HAS_CATALOG = 1 << 1, HAS_AMNESIA = 1 << 2 };
 
 static uint32_t checksum(uint8_t *copy) {
     return crc32_iscsi(copy, CHECKED_SIZE, UINT32_MAX);
@@ -24,7 +25,9 @@ static void encode(const struct identity *identity, struct buffer *out) {
     write_u16(out, FORMAT_VERSION);
     write_u32(out, identity->id);
     write_u64(out, identity->incarnation);
-    write_u8(out, identity->must_reset);
+    write_u8(out, (identity->must_reset ? MUST_RESET : 0) |
+                      (identity->has_catalog ? HAS_CATALOG : 0) |
+                      (identity->has_amnesia ? HAS_AMNESIA : 0));
     contact_encode(&identity->sponsor, out);
     roster_encode(&roster, out);
     assert(out->len <= CHECKED_SIZE);
@@ -44,7 +47,10 @@ static unsigned decode(uint8_t *copy, struct identity *out) {
         return version;
     out->id = read_u32(&in);
     out->incarnation = read_u64(&in);
-    out->must_reset = read_u8(&in) != 0;
+    unsigned flags = read_u8(&in);
+    out->must_reset = (flags & MUST_RESET) != 0;
+    out->has_catalog = (flags & HAS_CATALOG) != 0;
+    out->has_amnesia = (flags & HAS_AMNESIA) != 0;
     contact_decode(&in, &out->sponsor);
     roster_decode(&in, &out->roster);
     return in.failed ? 0 : version;

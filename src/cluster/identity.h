@@ -14,6 +14,8 @@ struct identity {
     struct roster roster;   /* on disk, this node's own entry has no name */
     struct contact sponsor; /* whom to ask, if the node was told to join; else it has no name */
     bool must_reset;        /* it was told to join, and its store has not been emptied yet */
+    bool has_catalog;       /* its store has held the catalog, so an empty one is not its own */
+    bool has_amnesia;       /* its store was lost, and some replica is not repaired yet */
 };
 
 /* A directory with no such file gives a zeroed identity. */

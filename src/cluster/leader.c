@@ -6,6 +6,7 @@ enum {
     HANDOVER_MS = 1000,
     RETRY_MS = 1000,
     AFTER_HANDOVER_MS = 500, /* before the old leader stands again */
+    DISK_STALL_MS = 5000,
 };
 
 struct feed *leader_feed(const struct group *group, uint32_t node) {
@@ -82,8 +83,10 @@ void leader_appended(struct group *group, size_t bytes, enum log_durability dura
     struct reign *reign = group->reign;
     if (durability == LOG_SYNC)
         reign->last_eager = disk_log_last(group->disk);
-    for (size_t i = 0; i < reign->feed_count; i++)
+    for (size_t i = 0; i < reign->feed_count; i++) {
         reign->feeds[i].owed_bytes += bytes;
+        reign->feeds[i].unheeded_bytes += bytes;
+    }
     group_wake(group);
 }
 
@@ -101,8 +104,8 @@ void leader_acked(struct group *group, uint32_t from, const struct note *note) {
         return;
     if (note->type == NOTE_ACK)
         feed_acked(group, feed, note);
-    else if (feed->state == FEED_COPYING)
-        feed_land(group, feed, note->index);
+    else
+        feed_copy_acked(group, feed, note->index);
 }
 
 static bool is_in_step(const struct feed *feed) {
@@ -216,19 +219,39 @@ static void govern(struct group *group) {
         change_membership(group);
 }
 
+/* A leader confirms only what its own disk holds too. If the others commit without it, they can
+ * also elect without it. */
+static void hand_over_if_disk_stalls(struct group *group) {
+    struct reign *reign = group->reign;
+    uint64_t stored = disk_log_stored(group->disk);
+    uint64_t now_ms = group->log.loop->now_ms;
+    if (stored >= group->commit) {
+        reign->lag_ends_ms = 0;
+    } else if (reign->lag_ends_ms == 0 || stored != reign->lag_index) {
+        reign->lag_index = stored;
+        reign->lag_ends_ms = now_ms + DISK_STALL_MS;
+    } else if (now_ms >= reign->lag_ends_ms && group_transfer(group, 0)) {
+        logger_write(&group->log.loop->logger, LEVEL_WARNING,
+                     "this node's disk has stalled; handing over the lead of log %llu",
+                     (unsigned long long)group->id);
+    }
+}
+
 void leader_run(struct group *group) {
     if (must_step_down(group)) {
         engine_step_down(group);
         return;
     }
     govern(group);
+    hand_over_if_disk_stalls(group);
     struct reign *reign = group->reign;
     uint64_t pin = DISK_LOG_UNPINNED;
-    bool awaits_something = group->wanted.leaving != 0 || reign->successor != 0;
+    bool awaits_something =
+        group->wanted.leaving != 0 || reign->successor != 0 || reign->lag_ends_ms != 0;
     for (size_t i = 0; i < reign->feed_count; i++) {
         if (group_is_durable(group))
             feed_run(group, &reign->feeds[i]);
-        pin = min_u64(pin, feed_pin(&reign->feeds[i]));
+        pin = min_u64(pin, feed_pin(group, &reign->feeds[i]));
         awaits_something |= reign->feeds[i].state == FEED_PROBING;
     }
     disk_log_pin(group->disk, pin);

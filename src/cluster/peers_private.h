@@ -136,4 +136,4 @@ void calls_free(struct peers *peers);
 
 /* For groups. A node whose identity file was lost takes back the id that its logs bear. */
 void peers_reclaim_id(struct peers *peers, uint32_t id, bool is_alone);
-void peers_finish_reset(struct peers *peers);
+void peers_note_catalog(struct peers *peers); /* the store has synced an entry of it */

@@ -182,3 +182,16 @@ def test_a_node_that_lost_its_disk_is_rebuilt_unless_that_would_drop_messages(st
     c.kill()
     assert drained(b, queue) == ["one", "two"]
     assert drained(b, classic) == []
+
+
+def test_a_lone_node_that_lost_its_journal_and_catalog_deletes_no_queue(new_broker):
+    node = new_broker().start()
+    filled_queue(node, "classic")
+    node.kill()
+    logs = node.data_dir / "logs"
+    for path in [node.data_dir / "journal-0", *logs.glob("0000000000000000-*")]:
+        path.unlink()
+    left = set(logs.iterdir())
+    for _ in range(2):
+        assert "has lost its catalog" in node.fail_to_start()
+    assert set(logs.iterdir()) == left != set()

@@ -329,6 +329,82 @@ static void a_node_takes_its_id_back_from_the_catalog_if_its_identity_file_is_lo
     }
 }
 
+static void lose_all_but_identity(struct replica *node) {
+    static const char *const files[] = {"/data0/journal-0", "/data0/journal-1", "/data0/manifest-0",
+                                        "/data0/manifest-1"};
+    lose_log_files(node);
+    struct os *os = sim_boot(node->host);
+    for (size_t i = 0; i < ARRAY_LEN(files); i++)
+        assert_int_equal(file_remove(os, files[i]), 0);
+    os_free(&os);
+}
+
+static void a_node_that_lost_all_but_its_identity_helps_elect_nobody_until_repaired(void **state) {
+    (void)state;
+    struct rig *rig = rig_with_log(1, 3, 3);
+    struct replica *wiped = &rig->nodes[B];
+    replica_stop(&rig->nodes[C]);
+    rig_commit(rig, 300);
+    replica_stop(&rig->nodes[A]);
+    lose_all_but_identity(wiped);
+    replica_start(&rig->nodes[C]);
+    for (int start = 0; start < 2; start++) {
+        replica_stop(wiped);
+        replica_start(wiped);
+        groups_note_all_open(wiped->groups);
+        sim_run_for(rig->sim, 10000);
+        assert_null(rig_leader(rig));
+        assert_int_equal(log_leader(group_log(wiped->catalog)), 0);
+    }
+    replica_start(&rig->nodes[A]);
+    rig_await_formed(rig);
+    rig_await_agreement(rig);
+    replica_stop(wiped);
+    replica_start(wiped);
+    assert_false(replica_status(wiped).is_repairing);
+    finish(&rig);
+}
+
+enum { STALL_MS = 60000 };
+
+static void stall_disk(struct replica *node) {
+    sim_conditions(node->host)->job_delay_us = 1000 * (uint64_t)STALL_MS;
+}
+
+static void revive_disk(struct replica *node) {
+    sim_conditions(node->host)->job_delay_us = 400;
+    sim_run_for(node->rig->sim, STALL_MS);
+}
+
+static void a_leader_whose_disk_stalls_hands_over(void **state) {
+    (void)state;
+    struct rig *rig = rig_with_log(1, 3, 3);
+    struct replica *stalled = rig_leader(rig);
+    stall_disk(stalled);
+    replica_append(stalled, 10);
+    sim_run_for(rig->sim, 4000);
+    assert_ptr_equal(rig_leader(rig), stalled);
+    sim_run_for(rig->sim, 3000);
+    assert_ptr_not_equal(rig_await_leader(rig, 100), stalled);
+    rig_commit(rig, 10);
+    revive_disk(stalled);
+    finish(&rig);
+}
+
+static void a_follower_whose_disk_stalls_does_not_fill_that_of_its_leader(void **state) {
+    (void)state;
+    enum { WINDOW_BYTES = 256 };
+    struct rig *rig = rig_with_log(1, 3, 3);
+    struct replica *leader = rig_leader(rig);
+    groups_set_window_bytes(leader->groups, WINDOW_BYTES);
+    stall_disk(&rig->nodes[C]);
+    for (int i = 0; i < 30; i++)
+        rig_commit(rig, 100);
+    assert_in_range(store_stats(leader->store).file_bytes, 1, 256 * WINDOW_BYTES);
+    revive_disk(&rig->nodes[C]);
+    finish(&rig);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_sole_voter_leads_at_once_and_in_a_new_term_after_each_start),
@@ -345,6 +421,9 @@ int main(void) {
         cmocka_unit_test(a_draining_node_hands_over_and_is_not_chosen),
         cmocka_unit_test(a_node_that_lost_its_disk_has_no_say_until_it_replaces_its_old_self),
         cmocka_unit_test(the_last_of_two_voters_carries_on_once_the_other_is_forgotten),
+        cmocka_unit_test(a_node_that_lost_all_but_its_identity_helps_elect_nobody_until_repaired),
+        cmocka_unit_test(a_leader_whose_disk_stalls_hands_over),
+        cmocka_unit_test(a_follower_whose_disk_stalls_does_not_fill_that_of_its_leader),
         cmocka_unit_test(a_damaged_replica_repairs_itself),
         cmocka_unit_test(a_leader_that_reads_a_flipped_bit_steps_down_and_is_repaired),
         cmocka_unit_test(a_damaged_replica_helps_elect_nobody_who_might_lack_what_it_lost),
