@@ -18,8 +18,9 @@
 struct os;
 
 struct tls_config {
-    struct tls_options options; /* but for the ciphers */
+    struct tls_options options; /* but for what the next two become */
     struct text_list ciphers;
+    unsigned depth;
 };
 
 struct http_config {

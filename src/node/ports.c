@@ -13,6 +13,7 @@ static bool load_certificate(struct ports *ports, enum tls_use use, const struct
     char *ciphers = text_list_join(&config->ciphers, ':');
     struct tls_options options = config->options;
     options.ciphers = config->ciphers.count > 0 ? ciphers : NULL;
+    options.chain_max = config->depth + 1;
     struct error why;
     ports->tls[use] = tls_context_new(&options, &why);
     free(ciphers);

@@ -127,7 +127,7 @@ static const struct setting tls[] = {
     {"cacertfile", TLS_FIELD(options.cacertfile), .type = TYPE_PATH},
     {"verify", TLS_FIELD(options.verify_peer), TYPE_CHOICE, "verify_none", .choices = verifications},
     {"fail_if_no_peer_cert", TLS_FIELD(options.fail_if_no_peer_cert), TYPE_CHOICE, "true", .choices = booleans},
-    {"depth", TLS_FIELD(options.depth), TYPE_NUMBER, "10", .min = 1, .max = 255},
+    {"depth", TLS_FIELD(depth), TYPE_NUMBER, "10", .max = 255},
     {"versions.*", TLS_FIELD(options.versions), TYPE_CHOICE_SET, .choices = tls_versions},
     {"ciphers.*", TLS_FIELD(ciphers), .type = TYPE_TEXT_LIST},
     {"honor_cipher_order", TLS_FIELD(options.honor_cipher_order), TYPE_CHOICE, "false", .choices = booleans},

@@ -17,12 +17,12 @@ struct tls_options {
     const char *cacertfile; /* NULL trusts the system's authorities, for outgoing sockets only */
     const char *certfile;   /* may hold the chain, and the key too if there is no keyfile */
     const char *keyfile;
-    const char *password;      /* of the key */
-    const char *ciphers;       /* OpenSSL's names, of either version, joined by ':' */
-    unsigned versions;         /* a set of tls_version; 0 is all */
-    unsigned depth;            /* intermediate certificates allowed; 0 is the default of 10 */
-    bool verify_peer;          /* an outgoing socket also checks the name it connected to... */
-    bool skip_name_check;      /* ...unless this is set */
+    const char *password; /* of the key */
+    const char *ciphers;  /* OpenSSL's names, of either version, joined by ':' */
+    unsigned versions;    /* a set of tls_version; 0 is all */
+    unsigned chain_max;   /* a peer's certificate and its intermediates; 0 is OpenSSL's limit */
+    bool verify_peer;     /* an outgoing socket also checks the name it connected to... */
+    bool skip_name_check; /* ...unless this is set */
     bool fail_if_no_peer_cert; /* with verify_peer, on incoming sockets */
     bool honor_cipher_order;
 };

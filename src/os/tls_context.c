@@ -5,8 +5,6 @@
 #include <openssl/err.h>
 #include <stdio.h>
 
-enum { DEFAULT_DEPTH = 10 };
-
 const char *tls_take_failure(void) {
     unsigned long code = ERR_peek_error();
     ERR_clear_error();
@@ -69,7 +67,8 @@ static void set_policy(SSL_CTX *ssl, const struct tls_options *options) {
                                   options->versions == TLS_1_3 ? TLS1_3_VERSION : TLS1_2_VERSION);
     SSL_CTX_set_max_proto_version(ssl,
                                   options->versions == TLS_1_2 ? TLS1_2_VERSION : TLS1_3_VERSION);
-    SSL_CTX_set_verify_depth(ssl, options->depth > 0 ? (int)options->depth : DEFAULT_DEPTH);
+    if (options->chain_max > 0)
+        SSL_CTX_set_verify_depth(ssl, (int)options->chain_max - 1);
     int verify = options->fail_if_no_peer_cert ? SSL_VERIFY_FAIL_IF_NO_PEER_CERT : 0;
     SSL_CTX_set_verify(ssl, options->verify_peer ? SSL_VERIFY_PEER | verify : SSL_VERIFY_NONE,
                        NULL);

@@ -21,6 +21,13 @@ class Authority:
         return self._make(name, subject or f"/CN={name}", "-CA", self.own.certfile, "-CAkey", self.own.keyfile,
                           "-addext", f"subjectAltName={alt_names}", "-addext", "basicConstraints=CA:FALSE")
 
+    def issue_through_intermediate(self, name):
+        """A client's certificate, followed in its file by that of the intermediate that signed it."""
+        signer = self._make(f"{name}-ca", f"/CN={name}-ca", "-CA", self.own.certfile, "-CAkey", self.own.keyfile)
+        made = self._make(name, f"/CN={name}", "-CA", signer.certfile, "-CAkey", signer.keyfile)
+        made.certfile.write_text(made.certfile.read_text() + signer.certfile.read_text())
+        return made
+
     def settings(self, identity, prefix="ssl_options"):
         """The rabbitmq.conf keys that serve `identity` and trust this authority."""
         return {f"{prefix}.cacertfile": self.cacertfile, f"{prefix}.certfile": identity.certfile,

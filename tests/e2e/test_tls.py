@@ -3,6 +3,7 @@ import shutil
 import signal
 import socket
 import ssl
+from contextlib import nullcontext
 
 import pika
 import pytest
@@ -60,6 +61,14 @@ def test_verify_peer_admits_only_certificates_of_the_authority(new_tls_broker, a
         with pytest.raises(REFUSED):
             connect_securely(broker, authority.client_context(identity))
     assert connect_securely(broker, authority.client_context(authority.issue("friend"))).channel.is_open
+
+
+@pytest.mark.parametrize("depth, outcome", [(0, pytest.raises(REFUSED)), (1, nullcontext())])
+def test_depth_counts_the_intermediate_certificates(new_tls_broker, authority, depth, outcome):
+    broker = new_tls_broker({"ssl_options.verify": "verify_peer", "ssl_options.depth": depth}).start()
+    assert connect_securely(broker, authority.client_context(authority.issue("near"))).channel.is_open
+    with outcome:
+        assert connect_securely(broker, authority.client_context(authority.issue_through_intermediate("far")))
 
 
 @pytest.mark.parametrize("conf, user", [
