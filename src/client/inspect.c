@@ -13,11 +13,18 @@ struct amqp_server_facts amqp_server_facts(const struct amqp_server *server) {
     return facts;
 }
 
+/* A walk names either the last connection that it saw, or the id before the one that it wants
+ * again. Only if that connection has gone meanwhile does the search start from the first. */
+static struct list_node *start_of_search(struct amqp_server *server, uint64_t after_id) {
+    struct connection *near = id_map_get(&server->by_id, after_id + 1);
+    if (near == NULL)
+        near = id_map_get(&server->by_id, after_id);
+    return near != NULL ? &near->in_server : list_first(&server->connections);
+}
+
 struct connection *connection_after(struct amqp_server *server, uint64_t after_id) {
-    struct connection *previous = id_map_get(&server->by_id, after_id);
-    struct list_node *node =
-        previous != NULL ? &previous->in_server : list_first(&server->connections);
-    for (; node != NULL; node = list_next(&server->connections, node)) {
+    for (struct list_node *node = start_of_search(server, after_id); node != NULL;
+         node = list_next(&server->connections, node)) {
         struct connection *connection = container_of(node, struct connection, in_server);
         if (connection->id > after_id && connection->vhost != NULL)
             return connection;
