@@ -28,6 +28,7 @@ static bool send_begin(struct group *group, struct feed *feed) {
     slice_release(&snapshot.state);
     feed_enter(group, feed, FEED_COPYING, kept + 1);
     feed->copy_index = label.index;
+    feed->has_copy = kept == 0; /* a follower that finds damage meanwhile can use no other */
     feed->owed_bytes = feed->unheeded_bytes = 0;
     return true;
 }
@@ -64,7 +65,6 @@ void copy_send(struct group *group, struct feed *feed) {
                 (struct note){.type = NOTE_COPY_END, .term = group->reign->term});
     feed_enter(group, feed, FEED_TO_PROBE, feed->copy_index + 1);
     feed->match = 0;
-    feed->has_copy = true;
 }
 
 void copy_discard(struct group *group) {

@@ -255,29 +255,20 @@ static enum log_read_result pass_on(struct group *group, enum log_read_result re
     return result;
 }
 
-/* Without reading them: if that took a load, the entry after them could be evicted by it, and the
- * machine would ask for the two in turn for ever. */
-static uint64_t skip_own_entries(const struct disk_log *disk, uint64_t index) {
-    size_t count;
-    const struct disk_mark *marks = disk_log_marks(disk, &count);
-    size_t at = count;
-    while (at > 0 && marks[at - 1].index >= index)
-        at--;
-    for (; at < count && marks[at].index == index && marks[at].type != ENTRY_COMMAND; at++)
-        index++;
-    return index;
-}
-
 static enum log_read_result read_entry(struct log *log, uint64_t index, struct log_entry *entry) {
     struct group *group = group_of(log);
     struct disk_entry found = {0};
     enum log_read_result result;
-    index = skip_own_entries(group->disk, index);
+    uint64_t asked = index;
+    if (index >= group->passed.first && index <= group->passed.last)
+        index = group->passed.last + 1;
     while ((result = disk_log_read(group->disk, index, &found)) == LOG_FOUND &&
            found.type != ENTRY_COMMAND) {
         slice_release(&found.entry.body);
         index = found.entry.index + 1;
     }
+    if (result == LOG_LOADING && index > asked && index - 1 <= log->committed)
+        group->passed = (struct log_range){asked, index - 1};
     *entry = found.entry;
     return pass_on(group, result);
 }

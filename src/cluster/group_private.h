@@ -137,6 +137,9 @@ struct group {
     struct ring held;                      /* struct held_note */
     struct waiting_snapshot *snapshots[2]; /* the oldest and the newest */
     bool is_machine_waiting;               /* for a read */
+    /* Our own entries before the one that it waits for. Loading that may push them out of the
+     * cache, and loading them again would push that out, for ever. */
+    struct log_range passed;
 
     uint32_t leader;
     struct reign *reign;
