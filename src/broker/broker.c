@@ -7,7 +7,10 @@
 #include "cluster/group.h"
 #include "cluster/peers.h"
 #include "os/os.h"
+#include "store/disk_log.h"
 #include "store/store.h"
+
+#include <inttypes.h>
 
 enum {
     DEFAULT_SNAPSHOT_EVERY_BYTES = 8 * 1024 * 1024,
@@ -156,7 +159,14 @@ static void destroy_stray_logs(struct broker *broker) {
     uint64_t *ids = store_list_logs(broker->parts.store, &count);
     for (size_t i = 0; i < count; i++) {
         const struct queue_def *def = catalog_queue_by_id(broker->parts.catalog, ids[i]);
-        if (ids[i] != CATALOG_LOG_ID && (def == NULL || !members_has(&def->members, broker->self)))
+        if (ids[i] == CATALOG_LOG_ID || (def != NULL && members_has(&def->members, broker->self)))
+            continue;
+        /* The damage may also have taken its declaration from the catalog. */
+        if (def == NULL && disk_log_is_damaged(disk_log_open(broker->parts.store, ids[i])))
+            logger_write(&broker->loop->logger, LEVEL_WARNING,
+                         "the damaged log %016" PRIx64 " belongs to no queue; its files are kept",
+                         ids[i]);
+        else
             store_destroy_log(broker->parts.store, ids[i]);
     }
     free(ids);

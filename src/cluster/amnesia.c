@@ -13,14 +13,16 @@ static void set_amnesia(struct peers *peers, bool has_amnesia) {
 
 void amnesia_detect(struct groups *groups, const struct disk_log *catalog) {
     struct peers *peers = groups->peers;
-    if (!peers->identity.has_catalog || group_origin(catalog).owner != 0)
+    bool lost_catalog = group_origin(catalog).owner == 0;
+    if (!peers->identity.has_catalog || !(lost_catalog || store_stats(groups->store).lost_commits))
         return;
     if (peers->identity.roster.node_count > 1) {
         logger_write(&groups->loop->logger, LEVEL_WARNING,
                      "%s has this node's identity, but has lost logs; repairing every replica",
                      peers->data_dir);
         set_amnesia(peers, true);
-    } else if (disk_log_last(catalog) == 0 && store_stats(groups->store).files > 0) {
+    } else if (lost_catalog && disk_log_last(catalog) == 0 &&
+               store_stats(groups->store).files > 0) {
         /* A new catalog would know none of the queues, and their files would be deleted. */
         logger_write(&groups->loop->logger, LEVEL_ERROR,
                      "%s has files of queues, but has lost its catalog: restore the directory from "

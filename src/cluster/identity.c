@@ -2,8 +2,8 @@
 
 #include <assert.h>
 #include <errno.h>
-#include <isa-l/crc.h>
 
+#include "base/checksum.h"
 #include "base/logger.h"
 #include "base/loop.h"
 #include "os/file.h"
@@ -13,8 +13,8 @@
 enum { FORMAT_VERSION = 1, COPY_SIZE = 8192, CHECKED_SIZE = COPY_SIZE - 4, COPIES = 2 };
 enum flag { MUST_RESET = 1 << 0, HAS_CATALOG = 1 << 1, HAS_AMNESIA = 1 << 2 };
 
-static uint32_t checksum(uint8_t *copy) {
-    return crc32_iscsi(copy, CHECKED_SIZE, UINT32_MAX);
+static uint32_t copy_checksum(const uint8_t *copy) {
+    return ~checksum(0, (struct bytes){copy, CHECKED_SIZE});
 }
 
 static void encode(const struct identity *identity, struct buffer *out) {
@@ -33,13 +33,13 @@ static void encode(const struct identity *identity, struct buffer *out) {
     assert(out->len <= CHECKED_SIZE);
     size_t padding = CHECKED_SIZE - out->len;
     memset(buffer_extend(out, padding), 0, padding);
-    write_u32(out, checksum(out->data));
+    write_u32(out, copy_checksum(out->data));
 }
 
 /* Returns the copy's format version, or 0 if it is damaged. */
 static unsigned decode(uint8_t *copy, struct identity *out) {
     struct cursor in = cursor_over((struct bytes){copy, CHECKED_SIZE});
-    if (load_u32(copy + CHECKED_SIZE) != checksum(copy) ||
+    if (load_u32(copy + CHECKED_SIZE) != copy_checksum(copy) ||
         !bytes_is(read_bytes(&in, strlen(MAGIC)), MAGIC))
         return 0;
     unsigned version = read_u16(&in);

@@ -5,7 +5,6 @@
 #include "base/numbers.h"
 
 #include <inttypes.h>
-#include <isa-l/crc.h>
 #include <stdio.h>
 
 enum { MAGIC_BYTES = 8, ID_DIGITS = 16 };
@@ -65,17 +64,6 @@ bool file_id_parse(const char *name, struct file_id *id) {
         return false;
     id->kind = strcmp(name, kinds[KIND_SEGMENT].name) == 0 ? KIND_SEGMENT : KIND_SNAPSHOT;
     return strcmp(name, kinds[id->kind].name) == 0;
-}
-
-uint32_t checksum(uint32_t so_far, struct bytes data) {
-    /* ISA-L takes the length as an int, and leaves the two inversions to its caller. */
-    uint32_t crc = ~so_far;
-    while (data.len > 0) {
-        size_t part = min_u64(data.len, GIB);
-        crc = crc32_iscsi((unsigned char *)data.data, (int)part, crc);
-        data = bytes_skip(data, part);
-    }
-    return ~crc;
 }
 
 void file_header_encode(uint8_t *out, enum file_kind kind) {

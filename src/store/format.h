@@ -2,6 +2,7 @@
  * segments and snapshots are made of. Any thread may use it. */
 #pragma once
 
+#include "base/checksum.h"
 #include "store/disk_log.h"
 
 #include <limits.h>
@@ -35,9 +36,6 @@ struct path path_of_logs(const char *directory);
 struct path path_of_file(const char *directory, struct file_id id);
 struct path path_of_copy(const char *directory, enum file_kind kind, unsigned copy);
 bool file_id_parse(const char *name, struct file_id *id); /* of a name within path_of_logs */
-
-/* CRC32C, which goes on from `so_far`; start at 0. */
-uint32_t checksum(uint32_t so_far, struct bytes data);
 
 enum { FILE_HEADER_BYTES = 16 };
 

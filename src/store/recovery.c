@@ -158,6 +158,7 @@ static void visit_damage(void *context, unsigned copy, bool commits_lost) {
                                          : "holds a corrupt copy of part of a segment");
     r->journal_reported[copy] = true;
     r->commits_lost |= commits_lost;
+    r->store->stats.lost_commits = r->commits_lost;
 }
 
 static int compare_extents(const void *a, const void *b) {
