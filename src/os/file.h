@@ -43,6 +43,9 @@ int file_sync(struct file *file);
 /* Starts writing the file out without waiting, so that syncing many files costs one commit. */
 void file_start_writeback(struct file *file);
 
+/* Lets the kernel have back the memory that caches the file. */
+void file_drop_cache(struct file *file);
+
 /* Reserves disk space for the range, growing the file with zeros if it is shorter. */
 int file_allocate(struct file *file, uint64_t offset, uint64_t len);
 int file_truncate(struct file *file, uint64_t size);

@@ -49,6 +49,7 @@ void batch_clear(struct batch *batch) {
     }
     release_bodies(batch);
     batch->extent_count = batch->ledger.len = batch->removals.count = batch->spares.count = 0;
+    batch->cooled.count = 0;
     batch->syncs_directory = batch->ends_journal = false;
 }
 
@@ -59,6 +60,7 @@ void batch_free(struct batch *batch) {
     buffer_free(&batch->ledger);
     file_ids_free(&batch->removals);
     file_ids_free(&batch->spares);
+    file_ids_free(&batch->cooled);
     *batch = (struct batch){0};
 }
 
@@ -119,6 +121,17 @@ static void close_removed_files(struct writer *writer, const struct file_ids *re
         if (slot->number == removals->items[i].number) {
             file_close(&slot->file);
             slot->last_use = 0;
+        }
+    }
+}
+
+static void drop_from_cache(const struct journal *journal, const struct file_ids *cooled) {
+    for (size_t i = 0; i < cooled->count; i++) {
+        struct file *file;
+        if (file_open(journal->os, path_of_file(journal->directory, cooled->items[i]).text,
+                      FILE_WRITE, &file) == 0) {
+            file_drop_cache(file);
+            file_close(&file);
         }
     }
 }
@@ -216,6 +229,7 @@ bool batch_write(struct batch *batch, struct writer *writer, struct disk_failure
     file_header_encode(g.file_headers[KIND_SNAPSHOT], KIND_SNAPSHOT);
     close_removed_files(writer, &batch->removals);
     close_removed_files(writer, &batch->spares);
+    drop_from_cache(journal, &batch->cooled);
     failure->code = 0;
 
     /* The commit comes last: it must not speak of bytes that are neither in it nor synced. */

@@ -36,6 +36,7 @@ struct batch {
     struct buffer ledger;     /* while it is empty, the batch needs no commit in the journal */
     struct file_ids removals; /* to unlink once the batch is durable */
     struct file_ids spares;   /* the same, or to use again */
+    struct file_ids cooled;   /* written so long ago that they need not stay cached */
     bool syncs_directory, ends_journal;
 };
 

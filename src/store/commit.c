@@ -13,6 +13,9 @@ enum {
     /* From here on, writing bytes a second time costs more than a sync of their own. */
     DIRECT_BYTES = 256 * 1024,
     LAGGING_SPILLS_PER_BUDGET = 4,
+    /* A growing log gives back the cached pages of older segments, to write its new ones to. Taking
+     * fresh pages for all of a backlog pushes out other files, and is slow in a virtual machine. */
+    WARM_SEGMENTS = 8,
 };
 
 static struct commit *open_commit(struct store *store) {
@@ -73,6 +76,9 @@ void commit_add_entry(struct disk_log *log, const struct disk_entry *entry,
         bool filled_one = segment != NULL && segment_is_full(segment);
         segment = segment_create(log, KIND_SEGMENT, entry->entry.index);
         segment->deserves_spare = filled_one;
+        if (filled_one && log->segment_count > WARM_SEGMENTS)
+            file_ids_add(&commit_open_batch(log->store, durability)->cooled,
+                         log->segments[log->segment_count - 1 - WARM_SEGMENTS]->id);
     }
     add_record(segment, entry, durability);
     log->batched = entry->entry.index;

@@ -98,6 +98,10 @@ void file_start_writeback(struct file *file) {
     sync_file_range(file->fd, 0, 0, SYNC_FILE_RANGE_WRITE);
 }
 
+void file_drop_cache(struct file *file) {
+    posix_fadvise(file->fd, 0, 0, POSIX_FADV_DONTNEED);
+}
+
 int file_allocate(struct file *file, uint64_t offset, uint64_t len) {
     return len == 0 ? 0 : -posix_fallocate(file->fd, (off_t)offset, (off_t)len);
 }

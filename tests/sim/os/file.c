@@ -151,6 +151,10 @@ void file_start_writeback(struct file *file) {
     (void)file; /* it promises nothing */
 }
 
+void file_drop_cache(struct file *file) {
+    (void)file; /* whether a read finds it cached is left to chance anyway */
+}
+
 int file_allocate(struct file *file, uint64_t offset, uint64_t len) {
     int failure = begin_write(file);
     if (failure != 0)
