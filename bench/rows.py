@@ -1,5 +1,7 @@
 """What is measured, how, and the goal for each figure."""
+import os
 import statistics
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -110,12 +112,47 @@ def measure_huge_stream(trial: Trial) -> list[float]:
     return [*figures, statistics.median(seek["seconds"] for seek in seeks)]
 
 
+def light_client_p99(trial: Trial) -> float:
+    """In seconds, from when each of 1,000 messages a second was due until its delivery."""
+    return latency("p99")(trial.run(f"--rate 1000 --duration {0.3 if trial.quick else 2}")) / 1e6
+
+
+def forget_cached_files(trial: Trial) -> None:
+    for path in trial.broker.nodes[0].home.rglob("*.segment"):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def measure_bystander(trial: Trial) -> list[float]:
+    trial.broker.start()
+    backlog, history = "--queue backlog --size 100", "--queue history --queue-type stream --size 100"
+    for queue, count in (backlog, 20_000_000), (history, 5_000_000):
+        trial.run(f"{queue} --consumers 0 --persistent --confirms 20000 --messages {trial.scaled(count)}")
+    figures = []
+    for load in ("--size 16", f"{backlog} --producers 0", f"{history} --producers 0 --consumers 100"):
+        forget_cached_files(trial)
+        with trial.alongside(f"{load} --duration 10"):
+            figures.append(light_client_p99(trial))
+    purge = threading.Timer(0.1, trial.ctl, ["purge_queue", "backlog"])
+    purge.start()
+    figures.append(light_client_p99(trial))
+    purge.join()
+    return figures
+
+
+def measure_replicated_backlog(trial: Trial) -> list[float]:
+    trial.broker.start()
+    trial.run("--queue backlog --queue-type quorum --size 100 --consumers 0 --persistent --confirms 20000"
+              f" --messages {trial.scaled(20_000_000)}")
+    return [settled_mb(trial)]
+
+
 def footprint(name: str, measure: Callable[[Trial], list[float]], *figures: Figure) -> Row:
     return Row(name, "footprint", figures, measure)
 
 
-def scale(name: str, measure: Callable[[Trial], list[float]], *figures: Figure) -> Row:
-    return Row(name, "scale", figures, measure, compared=False)
+def scale(name: str, measure: Callable[[Trial], list[float]], *figures: Figure, nodes: int = 1) -> Row:
+    return Row(name, "scale", figures, measure, nodes, compared=False)
 
 
 BACK = "serving again after `kill -9`"
@@ -160,5 +197,10 @@ ROWS = (
           Figure(BACK, "s", 2)),
     scale("huge-stream", measure_huge_stream, Figure("50 million 16 B messages in a stream", "MB", 64),
           Figure(BACK, "s", 2), Figure("a seek by offset, until the first delivery", "s", 0.01)),
+    scale("replicated-backlog", measure_replicated_backlog,
+          Figure("20 million 100 B messages in a quorum queue on three nodes; the leader's memory", "MB", 64), nodes=3),
+    scale("bystander", measure_bystander, Figure("a light client's p99 while another floods the broker", "s", 0.005),
+          Figure("while it drains a cold backlog", "s", 0.005),
+          Figure("while 100 readers replay a cold stream", "s", 0.005), Figure("while a backlog is purged", "s", 0.005)),
 )
 SECTIONS = tuple(dict.fromkeys(row.section for row in ROWS))

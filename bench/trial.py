@@ -50,6 +50,23 @@ class Trial:
             finally:
                 generator.kill()
 
+    @contextmanager
+    def alongside(self, flags: str) -> Iterator[None]:
+        """Runs a second generator, which must not fail, for at most as long as the block."""
+        with subprocess.Popen(self._command(flags), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE,
+                              text=True) as generator:
+            assert generator.stderr
+            try:
+                yield
+                if generator.poll():
+                    raise BenchError(generator.stderr.read().strip())
+            finally:
+                generator.kill()
+
+    def ctl(self, *arguments: str) -> None:
+        data = self.broker.nodes[0].home / "data"
+        subprocess.run([self.generator.with_name("coneyctl"), "--data-dir", data, "--quiet", *arguments], check=True)
+
     def _command(self, flags: str) -> list[str]:
         trust = ["--ca-file", str(self.broker.certificate)] if self.broker.tls else []
         return [str(self.generator), "--json", "--quiet", "--timeout", "300", "--uri", self.broker.uri(), *trust,

@@ -10,8 +10,8 @@
 
 enum { STEPS_PER_SLICE = 2000 };
 
-static const struct metric_source *const sources[] = {&queue_metrics, &connection_metrics,
-                                                      &channel_metrics};
+static const struct metric_source *const sources[] = {
+    &queue_metrics, &connection_metrics, &channel_metrics, &stream_metrics, &reader_metrics};
 
 struct scrape {
     bool per_object;

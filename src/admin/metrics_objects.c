@@ -87,14 +87,26 @@ static const struct metric channel_table[] = {
     {0}};
 // clang-format on
 
-static enum walk_step next_queue(struct metric_walk *walk, void *out, struct buffer *labels) {
+enum walk_step metric_walk_queue(struct metric_walk *walk, const struct queue_def **queue,
+                                 struct queue_report *report, struct buffer *labels) {
     if (walk->position == walk->queue_count)
         return WALK_ENDED;
-    const struct queue_def *queue =
-        catalog_queue_by_id(walk->node->catalog, walk->queue_ids[walk->position++]);
-    struct queue_report report;
-    if (queue == NULL || !broker_queue_report(walk->node->broker, queue, &report))
+    *queue = catalog_queue_by_id(walk->node->catalog, walk->queue_ids[walk->position++]);
+    if (*queue == NULL || !broker_queue_report(walk->node->broker, *queue, report))
         return WALK_SKIPPED;
+    if (labels != NULL) {
+        metric_write_label(labels, "vhost", (*queue)->vhost->name);
+        metric_write_label(labels, "queue", (*queue)->name);
+    }
+    return WALK_MEASURED;
+}
+
+static enum walk_step next_queue(struct metric_walk *walk, void *out, struct buffer *labels) {
+    const struct queue_def *queue;
+    struct queue_report report;
+    enum walk_step step = metric_walk_queue(walk, &queue, &report, labels);
+    if (step != WALK_MEASURED)
+        return step;
 
     uint64_t now_ms = os_loop(walk->node->os)->wall_ms;
     bool has_backlog = report.oldest_enqueued_ms != 0 && queue->type != QUEUE_STREAM;
@@ -114,10 +126,6 @@ static enum walk_step next_queue(struct metric_walk *walk, void *out, struct buf
         .oldest_age_ms = has_backlog ? subtract_saturating(now_ms, report.oldest_enqueued_ms) : 0,
     };
     memcpy(sample->counts, report.meter->counts, sizeof sample->counts);
-    if (labels != NULL) {
-        metric_write_label(labels, "vhost", queue->vhost->name);
-        metric_write_label(labels, "queue", queue->name);
-    }
     return WALK_MEASURED;
 }
 
@@ -160,7 +168,8 @@ static void measure_channel(const struct channel_facts *facts, struct channel_sa
 }
 
 /* `position` is the last connection that is done, and `channel` the last one done of the next. */
-static enum walk_step next_channel(struct metric_walk *walk, void *out, struct buffer *labels) {
+enum walk_step metric_walk_channel(struct metric_walk *walk, struct channel_facts *facts,
+                                   struct buffer *labels) {
     const struct connection *connection = connection_after(walk->node->amqp, walk->position);
     if (connection == NULL)
         return WALK_ENDED;
@@ -173,15 +182,22 @@ static enum walk_step next_channel(struct metric_walk *walk, void *out, struct b
         walk->channel = 0;
         return WALK_SKIPPED;
     }
-    struct channel_facts facts = channel_facts(channel);
+    *facts = channel_facts(channel);
     walk->position = owner.id - 1;
-    walk->channel = facts.number;
-    if (facts.session == NULL)
+    walk->channel = facts->number;
+    if (facts->session == NULL)
         return WALK_SKIPPED;
-    measure_channel(&facts, out);
     if (labels != NULL)
-        buffer_printf(labels, "channel=\"%s (%u)\"", owner.name, facts.number);
+        buffer_printf(labels, "channel=\"%s (%u)\"", owner.name, facts->number);
     return WALK_MEASURED;
+}
+
+static enum walk_step next_channel(struct metric_walk *walk, void *out, struct buffer *labels) {
+    struct channel_facts facts;
+    enum walk_step step = metric_walk_channel(walk, &facts, labels);
+    if (step == WALK_MEASURED)
+        measure_channel(&facts, out);
+    return step;
 }
 
 static void total_channels(const struct admin_options *node, void *aggregate) {

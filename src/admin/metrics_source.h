@@ -29,6 +29,8 @@ struct metric_walk {
     size_t queue_count;
     uint64_t position;
     uint16_t channel;
+    uint8_t tag_len; /* of the last consumer done, if its channel is not */
+    uint8_t tag[UINT8_MAX];
     uint64_t measured; /* how many objects so far */
 };
 
@@ -44,6 +46,16 @@ struct metric_source {
 };
 
 extern const struct metric_source queue_metrics, connection_metrics, channel_metrics;
+extern const struct metric_source stream_metrics, reader_metrics;
+
+/* Steps that sources share: to the next queue that is led here, and to the next open channel. */
+struct channel_facts;
+struct queue_def;
+struct queue_report;
+enum walk_step metric_walk_queue(struct metric_walk *walk, const struct queue_def **queue,
+                                 struct queue_report *report, struct buffer *labels);
+enum walk_step metric_walk_channel(struct metric_walk *walk, struct channel_facts *facts,
+                                   struct buffer *labels);
 
 /* Appends all the metrics of the node as a whole. `started_ms` is on the loop's now_ms. */
 void metrics_write_node(struct buffer *out, struct admin *admin, uint64_t started_ms,

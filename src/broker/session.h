@@ -157,7 +157,8 @@ struct subscription_facts {
     uint64_t unacked;
     uint64_t timeout_ms;  /* 0 for none */
     uint64_t next_offset; /* of a stream's reader */
-    uint64_t offset_lag;  /* how many messages it had yet to read at its last delivery */
+    uint64_t offset_lag; /* messages yet to be sent to it; on a node with no replica, as of its last
+                            delivery */
 };
 
 struct held_message {

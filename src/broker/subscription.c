@@ -357,6 +357,14 @@ struct subscription *session_next_subscription(const struct session *session,
                                   : name_map_next(&session->consumers, &previous->named));
 }
 
+static uint64_t lag_of(const struct subscription *reader) {
+    const struct link *link = reader->link;
+    if (link == NULL || link->role != LINK_READER || link->resident->queue == NULL ||
+        reader->by_time)
+        return reader->lag;
+    return subtract_saturating(queue_next_offset(link->resident->queue), reader->position);
+}
+
 struct subscription_facts subscription_facts(const struct subscription *subscription) {
     return (struct subscription_facts){
         .consume = {.tag = subscription->named.name,
@@ -369,5 +377,5 @@ struct subscription_facts subscription_facts(const struct subscription *subscrip
         .unacked = subscription->held,
         .timeout_ms = subscription_timeout_ms(subscription),
         .next_offset = subscription->by_time ? 0 : subscription->position,
-        .offset_lag = subscription->lag};
+        .offset_lag = lag_of(subscription)};
 }

@@ -61,6 +61,7 @@ struct machine {
     void (*transferred)(struct queue *queue, const struct mail *mail);
     /* It has had no consumer and no get for a while. False to be told again later. */
     bool (*idle)(struct queue *queue);
+    uint64_t (*next_offset)(struct queue *queue);
     bool (*is_gathering)(struct queue *queue);  /* it does not know yet which messages are held */
     bool (*is_passing_on)(struct queue *queue); /* a deletion now would lose dead letters */
 };

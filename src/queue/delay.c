@@ -105,6 +105,7 @@ static void apply_batch(struct queue *queue, uint64_t index, const struct batch 
     for (uint32_t place = 0; place < batch->count; place++)
         heap_push(&delay->waiting, (struct heap_item){due_ms_of(batch, record_take(&records)),
                                                       message_id(index, place)});
+    log_forget(queue->log, index); /* it is not wanted for a while */
 }
 
 /* Releasing up to a message, rather than a count, stays right even if an entry was lost. */

@@ -165,3 +165,7 @@ bool queue_readers_report(struct queue *queue, struct queue_report *report) {
     *report = (struct queue_report){.consumers = queue->consumers.count, .meter = &queue->meter};
     return queue->def->type == QUEUE_STREAM && queue->stage == STAGE_FOLLOWING;
 }
+
+uint64_t queue_next_offset(struct queue *stream) {
+    return stream->machine->next_offset(stream);
+}

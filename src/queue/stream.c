@@ -327,13 +327,17 @@ static bool browse(struct queue *queue, struct origin *origin, const struct mail
     return page_finish(&page, queue, origin, mail, result == LOG_END);
 }
 
+/* Not counting uncommitted batches, whose offsets the next leader may give to others. */
+static uint64_t next_offset(struct queue *queue) {
+    return ((const struct stream *)queue->state)->next_offset - queue->hidden_count;
+}
+
 static bool handle(struct queue *queue, struct origin *origin, const struct mail *mail) {
     const struct stream *stream = queue->state;
     if (mail->kind == MAIL_ASK && mail->lane == ASK_BROWSE)
         return browse(queue, origin, mail);
     if (mail->kind == MAIL_ASK && mail->lane == ASK_STREAM_END) {
-        /* Not from uncommitted batches, whose offsets the next leader may give to others. */
-        uint64_t end = stream->next_offset - queue->hidden_count;
+        uint64_t end = next_offset(queue);
         uint64_t last = min_u64(stream->last_batch_offset, subtract_saturating(end, 1));
         origin_answer(queue, origin, mail, (struct mail){.total = end, .position = last});
     }
@@ -342,7 +346,7 @@ static bool handle(struct queue *queue, struct origin *origin, const struct mail
 
 static void report(struct queue *queue, struct queue_report *report) {
     const struct stream *stream = queue->state;
-    report->next_offset = stream->next_offset - queue->hidden_count;
+    report->next_offset = next_offset(queue);
     report->first_offset = min_u64(first_offset(stream), report->next_offset);
     report->ready = report->persistent = report->next_offset - report->first_offset;
     report->ready_bytes = report->persistent_bytes =
@@ -362,4 +366,5 @@ const struct machine stream_machine = {
     .handle = handle,
     .work = work,
     .report = report,
+    .next_offset = next_offset,
 };

@@ -1,7 +1,8 @@
 """Streams beyond the acceptance suite: retention, filters, restarts and failovers."""
 import pytest
+import requests
 
-from support import bodies, eventually
+from support import PATIENCE, bodies, eventually
 
 SMALL_SEGMENTS = {"x-stream-max-segment-size-bytes": 1000}
 
@@ -93,3 +94,20 @@ def test_readers_carry_on_through_a_failover_with_no_gap_or_repeat(start_cluster
         messages = reader.take(40)
         assert offsets(messages) == [int(message.body) for message in messages] == list(range(40))
         assert reader.is_idle()
+
+
+def test_offsets_and_the_lag_of_a_stalled_reader_are_shown_everywhere(connect, ctl, http, metrics_url, vhost):
+    client = connect(vhost=vhost)
+    stream = client.queue("stream")
+    client.consume(client.queue())
+    for tag, prefetch in [("stalled", 2), ("quick", 100)]:
+        client.consume(stream, prefetch, consumer_tag=tag, arguments={"x-stream-offset": "first"})
+    fill(client, stream, range(10))
+    eventually(lambda: {row["consumer_tag"]: row["offset_lag"] for row in http.get("consumers", vhost)
+                        if "offset_lag" in row}, {"stalled": 8, "quick": 0})
+    assert f"{stream}\t0\t9" in ctl("list_queues", "-p", vhost, "name", "first_offset", "last_offset")
+    metrics = requests.get(f"{metrics_url}/per-object", timeout=PATIENCE).text
+    labels = f'vhost="{vhost}",queue="{stream}"'
+    for line in [f"coney_stream_first_offset{{{labels}}} 0", f"coney_stream_last_offset{{{labels}}} 9",
+                 f'{labels},consumer_tag="stalled"}} 8', f'{labels},consumer_tag="quick"}} 0']:
+        assert f"{line}\n" in metrics

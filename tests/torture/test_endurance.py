@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import median
 
+import pika
 import pytest
 
 from support import Client
@@ -75,3 +76,18 @@ def test_500_mb_at_a_consumer_that_stopped_reading_costs_under_64_mb(start_broke
         most = max(most, node.resident_mb())
     print(f"grew by {most - before:.1f} MB")
     assert most - before < 64
+
+
+def test_a_million_delayed_messages_need_under_50_mb(start_broker):
+    node = start_broker()
+    amqp = node.connect()
+    exchange = amqp.exchange("x-delayed-message", {"x-delayed-type": "direct"})
+    queue, channel = amqp.bound_queue(exchange, "key"), amqp.connection.channel()
+    channel.tx_select()
+    for thousand in range(1000):
+        properties = pika.BasicProperties(delivery_mode=2, headers={"x-delay": 3_600_000 + 977 * thousand})
+        for _ in range(1000):
+            channel.basic_publish(exchange, "key", b"later", properties)
+        channel.tx_commit()
+    assert node.resident_mb() < 50
+    assert amqp.ready(queue) == 0
