@@ -20,8 +20,7 @@ static void post(struct link *link, struct mail mail) {
     post_mail(link->broker, &mail);
 }
 
-static void send_request(struct link *link, struct request *request) {
-    request->was_sent = true;
+static void send_request(struct link *link, const struct request *request) {
     struct mail mail = request->mail;
     mail.payload = slice_retain(mail.payload);
     post(link, mail);
@@ -101,9 +100,8 @@ static bool is_hopeless(const struct link *link, const struct request *request) 
     if ((mail->kind == MAIL_SUBSCRIBE || mail->kind == MAIL_GET) &&
         id_map_get(&link->broker->subscriptions, mail->consumer) == NULL)
         return true; /* nobody is left to take what it would bring */
-    /* A consumer ends by not being named again. A second purge might take later messages. */
+    /* A consumer ends by not being named again. */
     return mail->kind == MAIL_UNSUBSCRIBE ||
-           (mail->kind == MAIL_ASK && mail->lane == ASK_PURGE && request->was_sent) ||
            link->broker->loop->now_ms - request->made_ms >= INQUIRY_PATIENCE_MS;
 }
 

@@ -20,7 +20,7 @@ struct request {
     request_done *done; /* may be NULL */
     void *context;
     uint64_t made_ms;
-    bool was_sent, is_over;
+    bool is_over;
 };
 
 /* Consecutive messages of a batch that one session published. */
