@@ -68,6 +68,7 @@ struct config {
     struct queue_defaults queue_defaults;
     struct alarm_options alarms;
     bool sync;
+    uint32_t busy_poll_us;
     struct cluster_config cluster;
 
     struct http_config management, prometheus;

@@ -354,6 +354,7 @@ struct node *node_start(struct os *os, const struct node_options *options, struc
         .started_ns = os_clock_ns(os),
         .timer.run = notice_waiting,
     };
+    os_set_busy_poll(os, node->config->busy_poll_us);
     logger_write(&node->loop->logger, LEVEL_INFO, "Coney %s is starting as %s, with its data in %s",
                  CONEY_VERSION, options->name, options->data_dir);
     if (!node->config->sync)

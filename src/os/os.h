@@ -26,6 +26,10 @@ struct loop *os_loop(struct os *os);
 void os_run(struct os *os);
 void os_stop(struct os *os);
 
+/* Lets the loop poll for up to this long instead of sleeping, while events come that often. It
+ * starts at 0, which is never. */
+void os_set_busy_poll(struct os *os, uint64_t limit_us);
+
 /* Ends the node at once, as a crash would: for a failed sync, after which nothing may be trusted.
  * Log the reason first. */
 _Noreturn void os_halt(struct os *os);

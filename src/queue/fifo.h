@@ -11,8 +11,10 @@ struct fifo {
     struct backlog backlog;
     struct queue *queue;
 
-    struct log_entry loaded;  /* the entry last read, held until the end of fifo_work */
-    uint64_t damaged_index;   /* the end of the damage that the last read met */
+    struct loaded {
+        uint64_t index;
+        struct slice body;
+    } loaded;                 /* the entry last read, held until the machine's work is done */
     uint64_t transient_floor; /* transient batches up to here are from before a restart */
     uint64_t offered_index;   /* consumers have had their chance at the batches up to here */
     uint64_t offer_ends_ms;   /* while those on demand are being asked about later ones; or 0 */

@@ -6,15 +6,12 @@
 
 #include <inttypes.h>
 
-static enum log_read_result read_entry(struct fifo *fifo, uint64_t index) {
-    if (fifo->loaded.index == index)
-        return LOG_FOUND;
+/* Leaves the body in fifo->loaded, which holds the reference. */
+static enum log_read_result read_entry(struct fifo *fifo, uint64_t index, struct log_entry *entry) {
+    *entry = (struct log_entry){0};
+    enum log_read_result result = log_read(fifo->queue->log, index, entry);
     slice_release(&fifo->loaded.body);
-    struct log_entry entry = {0};
-    enum log_read_result result = log_read(fifo->queue->log, index, &entry);
-    fifo->loaded = entry;
-    fifo->loaded.index = result == LOG_FOUND ? entry.index : 0;
-    fifo->damaged_index = entry.index;
+    fifo->loaded = (struct loaded){result == LOG_FOUND ? entry->index : 0, entry->body};
     return result;
 }
 
@@ -58,17 +55,18 @@ static void pass_unreadable(struct fifo *fifo, uint32_t lane, uint64_t last, boo
 
 /* Moves a lane on by one entry. False if that has to be read first. */
 static bool advance(struct fifo *fifo, uint32_t lane, struct stretch stretch) {
-    enum log_read_result result = read_entry(fifo, stretch.first);
+    struct log_entry entry;
+    enum log_read_result result = read_entry(fifo, stretch.first, &entry);
     queue_spend(fifo->queue, 0);
-    uint64_t index = fifo->loaded.index;
+    uint64_t index = entry.index;
     struct batch batch;
     if (result == LOG_LOADING)
         return false;
     if (result == LOG_DAMAGED) {
-        pass_unreadable(fifo, lane, min_u64(fifo->damaged_index, stretch.last), true);
+        pass_unreadable(fifo, lane, min_u64(index, stretch.last), true);
     } else if (result == LOG_END || index > stretch.last) {
         pass_unreadable(fifo, lane, stretch.last, false);
-    } else if (batch_decode(&fifo->loaded, &batch) && batch.lane == lane &&
+    } else if (batch_decode(&entry, &batch) && batch.lane == lane &&
                fifo_batch_is_alive(fifo, index, &batch)) {
         if (backlog_find(&fifo->backlog, index) == NULL)
             fifo_open(fifo, index, &batch, fifo->loaded.body.bytes);
@@ -124,10 +122,11 @@ enum finding fifo_entry(struct fifo *fifo, uint64_t index, struct open_entry **e
         return FOUND;
     if (fifo_next_unpassed(fifo, index) != index)
         return FOUND_NOTHING;
-    if (read_entry(fifo, index) == LOG_LOADING)
+    struct log_entry stored;
+    if (read_entry(fifo, index, &stored) == LOG_LOADING)
         return FOUND_LATER;
     struct batch batch;
-    if (fifo->loaded.index != index || !batch_decode(&fifo->loaded, &batch) ||
+    if (fifo->loaded.index != index || !batch_decode(&stored, &batch) ||
         !fifo_batch_is_alive(fifo, index, &batch) ||
         lane_next_index(&fifo->backlog.lanes[batch.lane], index) != index)
         return FOUND_NOTHING;
@@ -145,7 +144,9 @@ static void give_up(struct fifo *fifo, struct open_entry *entry) {
 }
 
 enum finding fifo_load(struct fifo *fifo, struct open_entry *entry) {
-    if (read_entry(fifo, entry->index) == LOG_LOADING)
+    struct log_entry stored;
+    if (fifo->loaded.index != entry->index &&
+        read_entry(fifo, entry->index, &stored) == LOG_LOADING)
         return FOUND_LATER;
     if (fifo->loaded.index == entry->index &&
         (entry->located || locate(entry, fifo->loaded.body.bytes, false)))

@@ -2,7 +2,7 @@
 
 #include "base/numbers.h"
 
-enum { TURN_BUDGET_BYTES = 1024 * 1024 };
+enum { TURN_BUDGET_BYTES = 512 * 1024 };
 
 const char *death_reason_name(enum death_reason reason) {
     static const char *const names[] = {"rejected", "expired", "maxlen", "delivery_limit"};

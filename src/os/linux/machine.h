@@ -16,6 +16,11 @@ struct os {
     uv_loop_t uv;
     uv_timer_t alarm; /* ends the sleep when the loop's first timer is due */
     bool is_stopping;
+    struct polling {
+        uint64_t limit_ns;
+        uint64_t brief_waits; /* in a row */
+        uint64_t skipped;     /* how many of those it takes before the loop polls again */
+    } polling;
 
     uint64_t turn_start_ns; /* 0 between turns */
     uint64_t busy_ns;

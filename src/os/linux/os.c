@@ -5,12 +5,14 @@
 
 #include <fcntl.h>
 #include <malloc.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 enum {
     NS_PER_MS = 1000 * 1000,
+    MOST_POLLS_SKIPPED = 64,
     LAG_WINDOW_MS = 5000,
     RESERVED_DESCRIPTORS = 256, /* for the store's open files, peers and operators */
 };
@@ -76,8 +78,18 @@ static void on_alarm(uv_timer_t *alarm) {
     uv_stop(alarm->loop);
 }
 
-static void wait_for_events(struct os *os) {
-    int64_t timeout_ms = loop_timeout_ms(&os->loop);
+/* Returns whether something happened. It gives way to any other thread that wants the processor. */
+static bool poll_briefly(struct os *os, uint64_t began_ns) {
+    do {
+        uv_run(&os->uv, UV_RUN_NOWAIT);
+        if (os->turn_start_ns != 0)
+            return true;
+        sched_yield();
+    } while (os_clock_ns(os) - began_ns < os->polling.limit_ns);
+    return false;
+}
+
+static void sleep_for(struct os *os, int64_t timeout_ms) {
     if (timeout_ms > 0) {
         uv_update_time(&os->uv);
         uv_timer_start(&os->alarm, on_alarm, (uint64_t)timeout_ms, 0);
@@ -85,6 +97,29 @@ static void wait_for_events(struct os *os) {
         uv_timer_stop(&os->alarm);
     }
     uv_run(&os->uv, timeout_ms == 0 ? UV_RUN_NOWAIT : UV_RUN_ONCE);
+}
+
+void os_set_busy_poll(struct os *os, uint64_t limit_us) {
+    os->polling = (struct polling){.limit_ns = limit_us * 1000};
+}
+
+/* Waking a processor from sleep is most of a round trip. So while events come close behind each
+ * other, the loop waits for the next awake, and less and less often when that is in vain. */
+static void wait_for_events(struct os *os) {
+    struct polling *polling = &os->polling;
+    int64_t timeout_ms = loop_timeout_ms(&os->loop);
+    uint64_t began_ns = os_clock_ns(os);
+    if (timeout_ms != 0 && polling->brief_waits > polling->skipped) {
+        if (poll_briefly(os, began_ns)) {
+            polling->skipped /= 2;
+            return;
+        }
+        polling->skipped = min_u64(polling->skipped * 2 + 2, MOST_POLLS_SKIPPED);
+    }
+    sleep_for(os, timeout_ms);
+    if (timeout_ms != 0)
+        polling->brief_waits =
+            os->turn_start_ns - began_ns < polling->limit_ns ? polling->brief_waits + 1 : 0;
 }
 
 void os_run(struct os *os) {

@@ -74,6 +74,10 @@ void os_run(struct os *os) {
     os->is_stopping = false;
 }
 
+void os_set_busy_poll(struct os *os, uint64_t limit_us) {
+    (void)os, (void)limit_us; /* waking takes no virtual time */
+}
+
 void os_stop(struct os *os) {
     os->is_stopping = true;
 }
