@@ -1,4 +1,5 @@
 """What is measured, how, and the goal for each figure."""
+import math
 import os
 import statistics
 import threading
@@ -106,10 +107,15 @@ def measure_huge_backlog(trial: Trial) -> list[float]:
 
 def measure_huge_stream(trial: Trial) -> list[float]:
     queue, count = "--queue history --queue-type stream --size 16", trial.scaled(50_000_000)
+    began = time.monotonic()
     figures = fill_and_crash(trial, queue, count)
-    seeks = [trial.run(f"{queue} --producers 0 --prefetch 1 --messages 1 --stream-offset {count * tenth // 10}")
-             for tenth in (7, 1, 9, 3, 5)]
-    return [*figures, statistics.median(seek["seconds"] for seek in seeks)]
+
+    def seek(offset: object) -> float:
+        return float(trial.run(f"{queue} --producers 0 --prefetch 1 --messages 1 --stream-offset {offset}")["seconds"])
+
+    by_offset = [seek(count * tenth // 10) for tenth in (7, 1, 9, 3, 5)]
+    by_time = [seek(f"{math.ceil(time.monotonic() - began) - second}s") for second in range(1 if trial.quick else 5)]
+    return [*figures, statistics.median(by_offset), statistics.median(by_time)]
 
 
 def light_client_p99(trial: Trial) -> float:
@@ -196,11 +202,13 @@ ROWS = (
     scale("huge-backlog", measure_huge_backlog, Figure("100 million 16 B messages in a classic queue", "MB", 64),
           Figure(BACK, "s", 2)),
     scale("huge-stream", measure_huge_stream, Figure("50 million 16 B messages in a stream", "MB", 64),
-          Figure(BACK, "s", 2), Figure("a seek by offset, until the first delivery", "s", 0.01)),
+          Figure(BACK, "s", 2), Figure("a seek by offset, until the first delivery", "s", 0.01),
+          Figure("a seek by time", "s", 0.01)),
     scale("replicated-backlog", measure_replicated_backlog,
           Figure("20 million 100 B messages in a quorum queue on three nodes; the leader's memory", "MB", 64), nodes=3),
     scale("bystander", measure_bystander, Figure("a light client's p99 while another floods the broker", "s", 0.005),
           Figure("while it drains a cold backlog", "s", 0.005),
-          Figure("while 100 readers replay a cold stream", "s", 0.005), Figure("while a backlog is purged", "s", 0.005)),
+          Figure("while 100 readers replay a cold stream", "s", 0.005),
+          Figure("while a backlog is purged", "s", 0.005)),
 )
 SECTIONS = tuple(dict.fromkeys(row.section for row in ROWS))
