@@ -207,9 +207,10 @@ void session_cancel(struct session *session, struct subscription *subscription) 
                  on_unsubscribed, NULL);
 }
 
+/* Nobody has seen them, but later messages may have overtaken them, so they come back marked. */
 static void put_back(struct link *link, const struct mail *mail) {
     for (uint32_t i = 0; i < mail->count && link->role == LINK_WRITER; i++)
-        link_settle(link, mail->position + i, OUTCOME_PUT_BACK);
+        link_settle(link, mail->position + i, OUTCOME_ORPHANED);
 }
 
 /* Gives the messages of the mail their tags. */

@@ -112,7 +112,7 @@ enum outcome {
     OUTCOME_REQUEUE,
     OUTCOME_REQUEUE_FAILED,
     OUTCOME_PUT_BACK, /* nobody has seen it */
-    OUTCOME_ORPHANED, /* its node has gone, or lost track of it */
+    OUTCOME_ORPHANED, /* its consumer or its node went while it was on its way */
 };
 
 /* Messages with consecutive ids, and so of one entry. */
