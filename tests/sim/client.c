@@ -20,9 +20,6 @@ static struct loop *loop_of(const struct client *client) {
 }
 
 void client_quit(struct client *client) {
-    if (client->is_open && client->role->left != NULL && client->site->boots == client->boots &&
-        site_parts(client->site) != NULL)
-        client->role->left(client);
     socket_abort(&client->socket);
     client->is_open = false;
     timer_stop(loop_of(client), &client->pulse);

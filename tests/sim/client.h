@@ -23,7 +23,6 @@ struct client_role {
     void (*delivered)(struct client *client, const struct delivery *delivery);
     /* True if the broker had a right to close the channel or the connection like this. */
     bool (*may_be_refused)(struct client *client, const struct method *close);
-    void (*left)(struct client *client); /* its channel has ended, on a node that still runs */
 };
 
 struct client {

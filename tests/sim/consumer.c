@@ -125,13 +125,8 @@ static bool may_be_refused(struct client *client, const struct method *close) {
            close->reply_code == (is_classic ? REPLY_NOT_FOUND : REPLY_INTERNAL_ERROR);
 }
 
-static void on_left(struct client *client) {
-    ledger_note_departure(&client->run->ledger, consumer_of(client)->witness.queue);
-}
-
 struct consumer *consumer_new(struct run *run, enum queue_id queue, struct site *only_site) {
-    static const struct client_role role = {on_opened, on_method, on_delivered, may_be_refused,
-                                            on_left};
+    static const struct client_role role = {on_opened, on_method, on_delivered, may_be_refused};
     struct consumer *consumer = memory_alloc(sizeof *consumer);
     *consumer = (struct consumer){
         .client = {.only_site = only_site},

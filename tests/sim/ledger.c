@@ -7,10 +7,7 @@
 
 #include <inttypes.h>
 
-enum {
-    MAX_MESSAGES = 1 << 20,
-    DEPARTURE_MS = 3000, /* by when a queue has heard of it, or has given up on the node */
-};
+enum { MAX_MESSAGES = 1 << 20 };
 
 uint64_t ledger_add(struct ledger *ledger, struct ledger_entry entry) {
     ledger->entries =
@@ -80,10 +77,6 @@ static void check_from_queue(struct ledger *ledger, struct witness *witness, uin
     if (!redelivered && (earlier & queue_bit(witness->queue)))
         accuse(ledger, witness, id, "a repeat that is not marked as redelivered");
     entry->delivered_unmarked |= redelivered ? 0 : queue_bit(witness->queue);
-    if (witness->latest_since_ms < ledger->disorderly_until_ms[witness->queue]) {
-        id_map_free(&witness->latest);
-        witness->latest_since_ms = run_now_ms(ledger->run);
-    }
     check_order(ledger, witness, id, !redelivered);
 }
 
@@ -127,10 +120,6 @@ uint64_t ledger_witness(struct ledger *ledger, struct witness *witness,
 
 void ledger_settle(struct ledger *ledger, enum queue_id queue, uint64_t id) {
     ledger->entries[id].settled |= queue_bit(queue);
-}
-
-void ledger_note_departure(struct ledger *ledger, enum queue_id queue) {
-    ledger->disorderly_until_ms[queue] = run_now_ms(ledger->run) + DEPARTURE_MS;
 }
 
 static queue_set queues_that_owe(const struct ledger_entry *entry) {

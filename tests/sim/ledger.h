@@ -37,7 +37,6 @@ struct ledger {
     uint32_t channel_count;
     uint64_t confirmed_count;
     struct stream_record streams[QUEUE_COUNT];
-    uint64_t disorderly_until_ms[QUEUE_COUNT];
     bool is_closed;
 };
 
@@ -46,7 +45,6 @@ struct witness {
     const char *name;
     enum queue_id queue;
     struct id_map latest; /* by channel and priority: the highest id seen, plus one */
-    uint64_t latest_since_ms;
     uint64_t next_offset; /* of a stream */
 };
 
@@ -58,10 +56,6 @@ void ledger_answer(struct ledger *ledger, uint64_t id, enum answer answer);
 uint64_t ledger_witness(struct ledger *ledger, struct witness *witness,
                         const struct delivery *delivery);
 void ledger_settle(struct ledger *ledger, enum queue_id queue, uint64_t id);
-
-/* A consumer has left. What was on its way to it goes back unmarked, behind what others have got.
- */
-void ledger_note_departure(struct ledger *ledger, enum queue_id queue);
 
 static inline bool ledger_is_to_be_rejected(enum queue_id queue, uint64_t id) {
     return queue == Q_ORDERS && id % 5 == 0;
