@@ -55,8 +55,9 @@ def test_everything_that_the_overview_dashboard_reads_is_there(broker, http):
     assert series[f'rabbitmq_identity_info{{{labels},rabbitmq_endpoint="aggregated"}}'] == 1
 
 
-def test_the_manual_lists_every_metric_of_coneys_own(broker):
-    served = set(re.findall(r"^# TYPE (coney_\w+)", fetch(broker), re.MULTILINE))
+def test_the_manual_lists_every_metric_of_coneys_own(broker, amqp):
+    amqp.publish(amqp.queue("stream"), "m")  # only a stream with messages has offsets
+    served = set(re.findall(r"^# TYPE (coney_\w+)", fetch(broker) + fetch(broker, "/per-object"), re.MULTILINE))
     assert set(re.findall(r"`(coney_\w+)`", (ROOT / "docs/operations.md").read_text())) == served
 
 
