@@ -72,7 +72,3 @@ struct log *store_open_log(struct store *store, uint64_t id, enum log_lifetime l
         log->role = ROLE_TEMPORARY;
     return &log->face;
 }
-
-void store_set_segment_bytes(struct log *local, uint64_t bytes) {
-    disk_log_set_segment_bytes(disk_log_of(local), bytes);
-}

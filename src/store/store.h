@@ -51,9 +51,6 @@ struct log *store_open_log(struct store *store, uint64_t id, enum log_lifetime l
  * the others after a restart. */
 void store_destroy_log(struct store *store, uint64_t id);
 
-/* Makes a local log close its segments sooner than the store's segment_bytes; 0 undoes it. */
-void store_set_segment_bytes(struct log *local, uint64_t bytes);
-
 enum { STORE_SYNC_BUCKETS = 16, STORE_FIRST_BUCKET_US = 64 };
 
 struct store_stats {
