@@ -1,5 +1,6 @@
 #include "admin/draft.h"
 
+#include "admin/policy_trial.h"
 #include "admin/text.h"
 #include "admin/views.h"
 #include "amqp/table.h"
@@ -277,7 +278,8 @@ static bool draft_policy_of_kind(struct draft *d, enum policy_kind kind) {
     struct buffer definition = {0};
     json_read_table(&d->in, "definition", &definition);
     policy.arguments = buffer_bytes(&definition);
-    d->in.failed = d->in.failed || !policy_validate(&policy, d->in.err);
+    d->in.failed = d->in.failed || !policy_validate(&policy, d->in.err) ||
+                   !policy_try_on_catalog(d->node->catalog, &policy, d->in.err);
     const char *unmet = arguments_unmet_promise(policy.arguments);
     if (emit(d, &policy) && unmet != NULL)
         logger_write(&os_loop(d->node->os)->logger, LEVEL_WARNING,

@@ -15,6 +15,8 @@ enum {
     PORT_CONNECTION_LIMIT = 512,
     HEADER_MEMORY_BYTES = 64 * 1024,
     FORM_BUFFER_BYTES = 16 * 1024,
+    SMALL_BODY_BYTES = 64 * 1024,
+    LARGEST_BODIES_HELD = 4,
 };
 
 struct port {
@@ -96,12 +98,31 @@ static enum MHD_Result start_request(struct request *req, const char *method, co
     return MHD_YES;
 }
 
+static uint64_t held_body_bytes(const struct admin *admin) {
+    uint64_t held = 0;
+    for (struct list_node *n = list_first(&admin->requests); n != NULL;
+         n = list_next(&admin->requests, n))
+        held += container_of(n, struct request, in_admin)->body.len;
+    return held;
+}
+
+/* Or clients that stop just short of the end could each pin a body of the largest size. A small one
+ * is always taken, so that they cannot lock others out either. */
+static void refuse_if_crowded(struct request *req) {
+    if (req->status != 0 || req->body_received <= SMALL_BODY_BYTES ||
+        held_body_bytes(req->admin) / LARGEST_BODIES_HELD < req->body_limit)
+        return;
+    reply_error(req, 503, "too many large bodies are arriving at once: try again");
+    buffer_free(&req->body);
+}
+
 /* The library cannot reply in the middle of a body, so a chunked one that passes the limit is read
  * and dropped for as much again, in the hope that it ends. */
 static enum MHD_Result receive_body(struct request *req, const char *data, size_t size) {
     req->body_received += size;
     if (req->body_received > req->body_limit)
         refuse_large_body(req);
+    refuse_if_crowded(req);
     if (req->status != 0)
         return req->body_received / 2 <= req->body_limit ? MHD_YES : MHD_NO;
     relay_note_progress(req->relay);

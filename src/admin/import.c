@@ -2,6 +2,7 @@
  * RabbitMQ, queues and exchanges that exist stay as they are, and all else is overwritten. */
 #include "admin/definitions.h"
 #include "admin/draft.h"
+#include "admin/policy_trial.h"
 #include "admin/views.h"
 #include "amqp/table.h"
 #include "base/memory.h"
@@ -32,6 +33,7 @@ struct import {
 
     json_t *queue_types; /* the default of each vhost of the document, by its name */
     json_t *declared;    /* the document's queues and exchanges, as keys: see resource_key */
+    struct policy_trial *policies;
     struct buffer scratch;
 
     struct error err;
@@ -135,6 +137,8 @@ static void add_command(struct draft *draft, const struct catalog_command *comma
     if (command->op == CATALOG_PUT_VHOST)
         json_object_setn_new(import->queue_types, (const char *)command->name.data,
                              command->name.len, json_from_bytes(command->default_queue_type));
+    if (command->op == CATALOG_PUT_POLICY)
+        policy_trial_add(import->policies, command);
     catalog_import_add(&import->commands, command);
     count_command(import);
 }
@@ -247,7 +251,9 @@ static bool import_exchange(struct draft *draft) {
                                          wanted.internal != found->internal ||
                                          !table_equal(wanted.arguments, found->arguments));
     note_declared(import, resource_key(RESOURCE_EXCHANGE, vhost_name, wanted.name));
-    return topology_import_exchange(draft->node->broker, &import->commands, vhost_name, &wanted,
+    return policy_trial_try(import->policies, vhost_name, TARGET_EXCHANGE, wanted.name,
+                            &import->err) &&
+           topology_import_exchange(draft->node->broker, &import->commands, vhost_name, &wanted,
                                     &import->err) &&
            count_command(import);
 }
@@ -290,7 +296,9 @@ static bool import_queue(struct draft *draft) {
     if (unmet != NULL)
         note(import, import->report.skipped, "%s", unmet);
     note_declared(import, resource_key(RESOURCE_QUEUE, vhost, wanted.name));
-    return topology_import_queue(draft->node->broker, &import->commands, vhost,
+    return policy_trial_try(import->policies, vhost, ~(unsigned)TARGET_EXCHANGE, wanted.name,
+                            &import->err) &&
+           topology_import_queue(draft->node->broker, &import->commands, vhost,
                                  default_queue_type(import, vhost), &wanted, &import->err) &&
            count_command(import);
 }
@@ -474,6 +482,7 @@ static void cancel_import(void *ctx) {
 static void free_import(void *ctx) {
     struct import *import = ctx;
     free_documents(import);
+    policy_trial_free(&import->policies);
     catalog_import_free(&import->commands);
     buffer_free(&import->origins);
     buffer_free(&import->scratch);
@@ -491,6 +500,7 @@ void import_definitions(struct request *req, json_t *document, struct bytes vhos
         .vhost = vhost.len > 0 ? request_keep(req, json_from_bytes(vhost)) : NULL,
         .queue_types = request_keep(req, json_object()),
         .declared = json_object(),
+        .policies = policy_trial_new(request_node(req)->catalog),
         .report = {.skipped = request_keep(req, json_array()),
                    .differing = request_keep(req, json_array())},
         .done = done,

@@ -10,6 +10,9 @@
 #include <stddef.h>
 #include <stdlib.h>
 
+/* Twice a frame of the usual size, since JSON's integers come back wider than they went. */
+enum { TABLE_MAX_BYTES = 256 * KIB };
+
 static json_t *json_from_utf8(struct bytes text) {
     return json_stringn_nocheck(text.len > 0 ? (const char *)text.data : "", text.len);
 }
@@ -162,7 +165,8 @@ static bool put_value(const json_t *value, struct buffer *out, unsigned depth, s
                 return false;
         table_close(out, opened);
     }
-    return true;
+    return out->len <= TABLE_MAX_BYTES ||
+           error_set(err, REPLY_PLAIN, "a table may have at most %d bytes", TABLE_MAX_BYTES);
 }
 
 static bool put_fields(const json_t *object, struct buffer *out, unsigned depth,

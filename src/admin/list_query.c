@@ -63,13 +63,14 @@ bool list_query_filter(const struct list_query *query, struct list_entry *entrie
     struct pattern *pattern = compile_filter(query, err);
     if (pattern == NULL)
         return false;
+    struct pattern_budget budget = pattern_budget_for_names();
     size_t kept = 0;
     for (size_t i = 0; i < *count; i++)
-        if (pattern_matches(pattern, entries[i].key.name))
+        if (pattern_matches_within(pattern, entries[i].key.name, &budget))
             entries[kept++] = entries[i];
     *count = kept;
     pattern_free(&pattern);
-    return true;
+    return pattern_budget_check(&budget, err);
 }
 
 static int rank(const json_t *value) {

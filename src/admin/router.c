@@ -1,6 +1,7 @@
 /* router.c: finds a request's route, has its user checked, parses its body and runs its handler. */
 #include "admin/auth.h"
 #include "admin/json.h"
+#include "admin/modules.h"
 #include "admin/request.h"
 #include "admin/state.h"
 #include "base/memory.h"
@@ -11,7 +12,8 @@
 enum {
     PUBLIC_BODY_BYTES = 16 * 1024,
     BODY_BYTES_PARSED_ON_LOOP = 32 * 1024,
-    BODY_VALUE_LIMIT = 100000, /* but for an administrator, whose definitions may hold millions */
+    BODY_VALUE_LIMIT = 100000,
+    DEFINITIONS_BYTES_PER_VALUE = 6, /* the tersest real entries have more */
 };
 
 static const char *const method_names[] = {
@@ -171,13 +173,20 @@ struct parsing {
     struct error err;
 };
 
+/* A value takes some 70 bytes once parsed, however short its text. Definitions may hold millions.
+ */
+static size_t value_limit(const struct request *req) {
+    if (req->module != &definitions_module)
+        return BODY_VALUE_LIMIT;
+    return max_u64(BODY_VALUE_LIMIT, req->body.len / DEFINITIONS_BYTES_PER_VALUE);
+}
+
 static void parse_body(void *ctx) {
     struct parsing *parsing = ctx;
     struct request *req = parsing->req;
-    size_t limit = request_has_right(req, RIGHT_ADMINISTRATOR) ? SIZE_MAX : BODY_VALUE_LIMIT;
-    req->json = req->body.len == 0
-                    ? json_object()
-                    : json_parse_document(buffer_bytes(&req->body), limit, &parsing->err);
+    req->json = req->body.len == 0 ? json_object()
+                                   : json_parse_document(buffer_bytes(&req->body), value_limit(req),
+                                                         &parsing->err);
 }
 
 static void run_handler(struct request *req, void *ctx) {

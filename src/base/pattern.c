@@ -2,17 +2,57 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "base/numbers.h"
 
 #include <pcre2.h>
 
-/* Ample for names of 255 bytes, and a millisecond or two for a pattern that backtracks. */
-enum { MATCH_LIMIT = 100000, HEAP_LIMIT_KIB = 1024 };
+/* A step is some ten nanoseconds. One match's are ample for a name of 255 bytes. */
+enum {
+    MATCH_STEPS = 250000,
+    MESSAGE_STEPS = 1000000,
+    NAMES_STEPS = 10000000,
+    STEPS_PER_NAME = 1000,
+    HEAP_LIMIT_KIB = 1024,
+    /* What else costs about a step: passing over the subject, and saving the captured groups. */
+    SCANNED_BYTES_PER_STEP = 16,
+    FRAME_BYTES_PER_STEP = 512,
+};
 
 struct pattern {
     pcre2_code *code; /* NULL if it matches everything */
     pcre2_match_data *match;
     pcre2_match_context *limits;
+    uint32_t options;
+    uint64_t steps_per_item;
 };
+
+struct tally {
+    uint64_t steps, most, steps_per_item;
+    size_t position;
+};
+
+/* PCRE2's own match limit starts afresh at each place in the subject and does not tell what was
+ * used, so steps are counted in callouts. Those take room: some 8,000 characters fill a pattern. */
+static pcre2_code *compile(struct bytes source, int *problem, size_t *offset) {
+    pcre2_code *code =
+        pcre2_compile(source.data, source.len, PCRE2_AUTO_CALLOUT, problem, offset, NULL);
+    if (code == NULL && *problem == PCRE2_ERROR_PATTERN_TOO_LARGE)
+        return pcre2_compile(source.data, source.len, 0, problem, offset, NULL);
+    return code;
+}
+
+static struct pattern *pattern_new(pcre2_code *code) {
+    struct pattern *pattern = memory_alloc(sizeof *pattern);
+    *pattern = (struct pattern){.code = code,
+                                .match = pcre2_match_data_create(1, NULL),
+                                .limits = pcre2_match_context_create(NULL)};
+    size_t frame_bytes;
+    pcre2_pattern_info(code, PCRE2_INFO_FRAMESIZE, &frame_bytes);
+    pcre2_pattern_info(code, PCRE2_INFO_ALLOPTIONS, &pattern->options);
+    pattern->steps_per_item = 1 + frame_bytes / FRAME_BYTES_PER_STEP;
+    pcre2_set_heap_limit(pattern->limits, HEAP_LIMIT_KIB);
+    return pattern;
+}
 
 struct pattern *pattern_compile(struct bytes source, struct error *err) {
     if (source.len > PATTERN_MAX_BYTES) {
@@ -25,7 +65,7 @@ struct pattern *pattern_compile(struct bytes source, struct error *err) {
 
     int problem;
     size_t offset;
-    pcre2_code *code = pcre2_compile(source.data, source.len, 0, &problem, &offset, NULL);
+    pcre2_code *code = compile(source, &problem, &offset);
     if (code == NULL) {
         uint8_t reason[128];
         pcre2_get_error_message(problem, reason, sizeof reason);
@@ -34,12 +74,7 @@ struct pattern *pattern_compile(struct bytes source, struct error *err) {
                   offset, BYTES_ARG(source));
         return NULL;
     }
-    struct pattern *pattern = memory_alloc(sizeof *pattern);
-    *pattern =
-        (struct pattern){code, pcre2_match_data_create(1, NULL), pcre2_match_context_create(NULL)};
-    pcre2_set_match_limit(pattern->limits, MATCH_LIMIT);
-    pcre2_set_heap_limit(pattern->limits, HEAP_LIMIT_KIB);
-    return pattern;
+    return pattern_new(code);
 }
 
 void pattern_free(struct pattern **pattern) {
@@ -52,10 +87,68 @@ void pattern_free(struct pattern **pattern) {
     *pattern = NULL;
 }
 
-bool pattern_matches(const struct pattern *pattern, struct bytes subject) {
+static int count_item(pcre2_callout_block *item, void *context) {
+    struct tally *tally = context;
+    size_t scanned = subtract_saturating(item->current_position, tally->position);
+    tally->position = item->current_position;
+    tally->steps += tally->steps_per_item + scanned / SCANNED_BYTES_PER_STEP;
+    return tally->steps > tally->most ? PCRE2_ERROR_MATCHLIMIT : 0;
+}
+
+static int search(const struct pattern *pattern, struct bytes subject, uint32_t limit_per_start) {
+    const uint8_t *text = subject.len > 0 ? subject.data : (const uint8_t *)"";
+    pcre2_set_match_limit(pattern->limits, limit_per_start);
+    return pcre2_match(pattern->code, text, subject.len, 0, 0, pattern->match, pattern->limits);
+}
+
+/* A pattern too large for callouts pays in advance for the most that it may use, doubling that
+ * until it is enough. */
+static int search_uncounted(const struct pattern *pattern, struct bytes subject,
+                            struct tally *tally) {
+    uint64_t starts = pattern->options & PCRE2_ANCHORED ? 1 : subject.len + 1;
+    int result = PCRE2_ERROR_MATCHLIMIT;
+    for (uint32_t limit = 16; result == PCRE2_ERROR_MATCHLIMIT; limit *= 2) {
+        tally->steps = limit * starts * tally->steps_per_item;
+        if (tally->steps > tally->most)
+            break;
+        result = search(pattern, subject, limit);
+    }
+    return result;
+}
+
+bool pattern_matches_within(const struct pattern *pattern, struct bytes subject,
+                            struct pattern_budget *budget) {
     if (pattern->code == NULL)
         return true;
-    const uint8_t *text = subject.len > 0 ? subject.data : (const uint8_t *)"";
-    return pcre2_match(pattern->code, text, subject.len, 0, 0, pattern->match, pattern->limits) >=
-           0;
+    if (budget->is_spent)
+        return false;
+    budget->steps_left += budget->steps_per_match;
+    struct tally tally = {.most = min_u64(budget->steps_left, MATCH_STEPS),
+                          .steps_per_item = pattern->steps_per_item};
+    pcre2_set_callout(pattern->limits, count_item, &tally);
+    int result = pattern->options & PCRE2_AUTO_CALLOUT ? search(pattern, subject, MATCH_STEPS)
+                                                       : search_uncounted(pattern, subject, &tally);
+    budget->steps_left = subtract_saturating(budget->steps_left, tally.steps);
+    budget->is_spent = result == PCRE2_ERROR_MATCHLIMIT || result == PCRE2_ERROR_HEAPLIMIT;
+    return result >= 0;
+}
+
+bool pattern_matches(const struct pattern *pattern, struct bytes subject) {
+    return pattern_matches_within(pattern, subject,
+                                  &(struct pattern_budget){.steps_left = MATCH_STEPS});
+}
+
+struct pattern_budget pattern_budget_for_names(void) {
+    return (struct pattern_budget){.steps_left = NAMES_STEPS, .steps_per_match = STEPS_PER_NAME};
+}
+
+struct pattern_budget pattern_budget_for_message(void) {
+    return (struct pattern_budget){.steps_left = MESSAGE_STEPS};
+}
+
+bool pattern_budget_check(const struct pattern_budget *budget, struct error *err) {
+    return !budget->is_spent ||
+           error_set(err, REPLY_PRECONDITION_FAILED,
+                     "the regular expression takes too many steps on these names: anchor it with "
+                     "^, and avoid a repeat inside a repeat");
 }

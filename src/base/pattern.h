@@ -1,5 +1,6 @@
 /* pattern.h: regular expressions that users supply, in PCRE syntax, matched against bytes with a
- * bound on the work. A pattern stays on the thread that compiled it. */
+ * bound on the work. The work is counted and not timed, so every node gets the same answer. A
+ * pattern stays on the thread that compiled it. */
 #pragma once
 
 #include "base/bytes.h"
@@ -15,5 +16,19 @@ enum { PATTERN_MAX_BYTES = 64 * 1024 };
 struct pattern *pattern_compile(struct bytes source, struct error *err);
 void pattern_free(struct pattern **pattern);
 
-/* Whether it matches anywhere in `subject`. A match that runs out of its budget is no match. */
+/* Whether it matches anywhere in `subject`. A match that takes too many steps is no match. */
 bool pattern_matches(const struct pattern *pattern, struct bytes subject);
+
+/* The steps that many matches share, so that a slow pattern is not paid for once per name. */
+struct pattern_budget {
+    uint64_t steps_left;
+    uint64_t steps_per_match; /* added before each */
+    bool is_spent;            /* a match has given up, and no later one is tried */
+};
+
+struct pattern_budget pattern_budget_for_names(void);   /* of any number of objects */
+struct pattern_budget pattern_budget_for_message(void); /* for all the keys of one */
+bool pattern_matches_within(const struct pattern *pattern, struct bytes subject,
+                            struct pattern_budget *budget);
+/* PRECONDITION_FAILED if it is spent. */
+bool pattern_budget_check(const struct pattern_budget *budget, struct error *err);

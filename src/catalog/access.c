@@ -4,6 +4,7 @@
 #include "amqp/table.h"
 #include "base/endian.h"
 #include "base/pattern.h"
+#include "catalog/route_cost.h"
 
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
@@ -79,31 +80,46 @@ static const struct topic_permission *find_topic(struct access *access,
     return grant == NULL ? NULL : grant_find_topic(grant, exchange->name);
 }
 
-bool access_check_topic(struct access *access, enum access_right right,
-                        const struct exchange *exchange, struct bytes key, struct error *err) {
+static bool check_key(struct access *access, enum access_right right,
+                      const struct exchange *exchange, struct bytes key,
+                      struct pattern_budget *budget, struct error *err) {
     const struct topic_permission *topic = find_topic(access, exchange);
-    if (topic == NULL || pattern_matches(topic->patterns[right], key))
+    if (topic == NULL || pattern_matches_within(topic->patterns[right], key, budget))
         return true;
     return error_set(err, REPLY_ACCESS_REFUSED,
                      "%s access to topic '%.*s' in %s refused for user '%.*s'", right_names[right],
                      BYTES_ARG(key), exchange_label(exchange).text, BYTES_ARG(access->user));
 }
 
+bool access_check_topic(struct access *access, enum access_right right,
+                        const struct exchange *exchange, struct bytes key, struct error *err) {
+    struct pattern_budget budget = pattern_budget_for_message();
+    return check_key(access, right, exchange, key, &budget, err);
+}
+
 static bool check_further_keys(struct access *access, const struct exchange *exchange,
-                               struct bytes keys, struct error *err) {
+                               struct bytes keys, struct pattern_budget *budget,
+                               struct error *err) {
     for (struct field_value key; array_next(&keys, &key);)
         if (key.type == FIELD_STRING &&
-            !access_check_topic(access, ACCESS_WRITE, exchange, key.data, err))
+            !check_key(access, ACCESS_WRITE, exchange, key.data, budget, err))
             return false;
     return true;
 }
 
+static bool check_keys(struct access *access, const struct exchange *exchange,
+                       const struct message *message, struct error *err) {
+    struct pattern_budget budget = pattern_budget_for_message();
+    struct bytes cc = table_find(message->headers, "CC").data;
+    return check_key(access, ACCESS_WRITE, exchange, message->routing_key, &budget, err) &&
+           check_further_keys(access, exchange, cc, &budget, err) &&
+           check_further_keys(access, exchange, message->hidden_keys, &budget, err);
+}
+
 bool access_check_publish(struct access *access, const struct exchange *exchange,
                           const struct message *message, struct error *err) {
-    return find_topic(access, exchange) == NULL ||
-           (access_check_topic(access, ACCESS_WRITE, exchange, message->routing_key, err) &&
-            check_further_keys(access, exchange, table_find(message->headers, "CC").data, err) &&
-            check_further_keys(access, exchange, message->hidden_keys, err));
+    return (find_topic(access, exchange) == NULL || check_keys(access, exchange, message, err)) &&
+           route_check_cost(access->catalog, exchange, message, err);
 }
 
 bool access_check_user_id(struct access *access, struct bytes user_id, struct error *err) {

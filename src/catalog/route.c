@@ -5,6 +5,11 @@
 #include "amqp/properties.h"
 #include "base/hash.h"
 #include "catalog/binding_index.h"
+#include "catalog/route_cost.h"
+
+/* A step is a key looked up, a pattern tried on a word or a binding followed: some 20 ns. A key of
+ * few words can meet each binding only a few times, and is not worth a trial. */
+enum { MOST_STEPS = 2000000, FEW_WORDS = 16 };
 
 struct stack {
     void **items;
@@ -24,6 +29,7 @@ struct walk {
     const struct message *message;
     struct bytes cc;
     uint64_t mark;
+    int64_t steps_left;
     bool matched; /* in the exchange at hand */
 };
 
@@ -60,6 +66,7 @@ static void reach_exchange(struct walk *walk, struct exchange *exchange) {
 }
 
 static inline void follow(struct walk *walk, const struct binding *binding) {
+    walk->steps_left--;
     trace(walk, (struct route_step){ROUTE_BINDING, binding->source, .binding = binding,
                                     .queue = binding->queue});
     if (binding->queue != NULL)
@@ -112,6 +119,9 @@ static void match_topic(struct walk *walk, const struct exchange *exchange, stru
     for (struct words words = words_of(key); active->count > 0 && words_next(&words, &word);) {
         uint64_t mark = ++walk->catalog->route_mark;
         next->count = 0;
+        walk->steps_left -= (int64_t)active->count;
+        if (walk->steps_left < 0)
+            return;
         for (size_t i = 0; i < active->count; i++) {
             struct branch *branch = active->items[i];
             if (branch->parent != NULL && branch->parent->any_words == branch)
@@ -132,7 +142,7 @@ typedef void key_matcher(struct walk *walk, const struct exchange *exchange, str
 static void match_keys_in(struct walk *walk, const struct exchange *exchange, key_matcher *match,
                           struct bytes array) {
     struct field_value key;
-    while (array_next(&array, &key))
+    while (array_next(&array, &key) && --walk->steps_left >= 0)
         if (key.type == FIELD_STRING)
             match(walk, exchange, key.data);
 }
@@ -297,17 +307,26 @@ static inline void pass_through(struct walk *walk, const struct exchange *exchan
         fall_back(walk, exchange);
 }
 
-void route_message(struct route_result *route, struct catalog *catalog,
-                   const struct route_request *request) {
+static inline struct bytes cc_of(const struct message *message) {
+    if (message->headers.len == 0)
+        return (struct bytes){0};
+    struct field_value cc = table_find(message->headers, "CC");
+    return cc.type == FIELD_ARRAY ? cc.data : (struct bytes){0};
+}
+
+/* False, with the route unfinished, if the steps ran out. */
+static inline bool route_within(struct route_result *route, struct catalog *catalog,
+                                const struct route_request *request, int64_t steps) {
     if (route->scratch == NULL)
         route->scratch = memory_zalloc(sizeof *route->scratch);
-    struct walk walk = {route,   route->scratch,   catalog,
-                        request, request->message, .mark = ++catalog->route_mark};
-    if (walk.message->headers.len > 0) {
-        struct field_value cc = table_find(walk.message->headers, "CC");
-        if (cc.type == FIELD_ARRAY)
-            walk.cc = cc.data;
-    }
+    struct walk walk = {route,
+                        route->scratch,
+                        catalog,
+                        request,
+                        request->message,
+                        .cc = cc_of(request->message),
+                        .mark = ++catalog->route_mark,
+                        .steps_left = steps};
     route->count = route->unknown_count = 0;
     request->exchange->route_mark = walk.mark;
     struct stack *waiting = &route->scratch->exchanges;
@@ -317,6 +336,39 @@ void route_message(struct route_result *route, struct catalog *catalog,
         pass_through(&walk, exchange);
         exchange = next < waiting->count ? waiting->items[next] : NULL;
     }
+    return walk.steps_left >= 0;
+}
+
+void route_message(struct route_result *route, struct catalog *catalog,
+                   const struct route_request *request) {
+    route_within(route, catalog, request, INT64_MAX);
+}
+
+static bool has_many_words(struct bytes key) {
+    if (key.len < FEW_WORDS)
+        return false;
+    size_t dots = 0;
+    for (size_t i = 0; i < key.len; i++)
+        dots += key.data[i] == '.';
+    return dots >= FEW_WORDS;
+}
+
+bool route_check_cost(struct catalog *catalog, const struct exchange *exchange,
+                      const struct message *message, struct error *err) {
+    if (message->hidden_keys.len == 0 && cc_of(message).len == 0 &&
+        !has_many_words(message->routing_key))
+        return true;
+    /* As if released, since a delayed exchange only puts the cost off. */
+    struct route_request request = {vhost_find_exchange(exchange->vhost, exchange->name), message,
+                                    .released = true};
+    struct route_result trial = {0};
+    bool is_affordable = route_within(&trial, catalog, &request, MOST_STEPS);
+    route_free(&trial);
+    return is_affordable ||
+           error_set(err, REPLY_PRECONDITION_FAILED,
+                     "routing this message through %s takes over %d steps: use fewer or shorter "
+                     "keys, or fewer wildcards in the bindings",
+                     exchange_label(exchange).text, MOST_STEPS);
 }
 
 void route_free(struct route_result *route) {

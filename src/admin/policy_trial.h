@@ -1,0 +1,23 @@
+/* policy_trial.h: refuses a policy whose pattern is too slow for the names that it must be matched
+ * with. The catalog cannot: it applies a policy to all of them at once, on every node, and must
+ * accept again at each start whatever it once accepted. */
+#pragma once
+
+#include "base/pattern.h"
+#include "catalog/catalog.h"
+#include "catalog/command.h"
+
+/* Tries a CATALOG_PUT_POLICY on the queues and exchanges that exist. */
+bool policy_try_on_catalog(const struct catalog *catalog, const struct catalog_command *policy,
+                           struct error *err);
+
+/* For an import, whose new names meet both its own policies and those that exist. */
+struct policy_trial;
+
+struct policy_trial *policy_trial_new(const struct catalog *catalog);
+void policy_trial_free(struct policy_trial **trial);
+/* The policy has passed policy_try_on_catalog, and takes the place of any with its name. */
+void policy_trial_add(struct policy_trial *trial, const struct catalog_command *policy);
+/* `targets` has the bits of all that the name may turn out to be. */
+bool policy_trial_try(struct policy_trial *trial, struct bytes vhost, unsigned targets,
+                      struct bytes name, struct error *err);
