@@ -9,6 +9,8 @@
 #include <stdio.h>
 
 #define ADDRESS_PREFIX DIRECT_REPLY_QUEUE "."
+/* It says nothing. RabbitMQ's addresses end in base64's padding, and some clients look for that. */
+#define ADDRESS_SUFFIX "=="
 
 enum { UNREAD_REPLY_BYTES = 32 * 1024 * 1024 };
 
@@ -27,6 +29,9 @@ static bool parse_address(struct bytes text, struct address *address) {
     if (!bytes_starts_with(text, BYTES(ADDRESS_PREFIX)))
         return false;
     text = bytes_skip(text, strlen(ADDRESS_PREFIX));
+    size_t suffix_len = strlen(ADDRESS_SUFFIX);
+    if (text.len >= suffix_len && bytes_is(bytes_skip(text, text.len - suffix_len), ADDRESS_SUFFIX))
+        text.len -= suffix_len;
     uint64_t *const parts[] = {&address->node, &address->session, &address->secret};
     for (size_t i = 0; i < ARRAY_LEN(parts); i++) {
         const uint8_t *dot = i + 1 < ARRAY_LEN(parts) ? memchr(text.data, '.', text.len) : NULL;
@@ -75,8 +80,8 @@ bool reply_consume(struct session *session, const struct consume *consume, struc
     reply->subscription->stage = SUBSCRIPTION_RUNNING;
     reply->secret = os_random_u64(session->broker->parts.os);
     snprintf(reply->address, sizeof reply->address,
-             ADDRESS_PREFIX "%" PRIu32 ".%" PRIu64 ".%" PRIu64, session->broker->self, session->id,
-             reply->secret);
+             ADDRESS_PREFIX "%" PRIu32 ".%" PRIu64 ".%" PRIu64 ADDRESS_SUFFIX,
+             session->broker->self, session->id, reply->secret);
     session->reply = reply;
     session_answer_later(session, NULL);
     return true;
