@@ -126,7 +126,7 @@ static void grant_shared(struct session *session) {
     }
 }
 
-void credit_flush(struct session *session) {
+void session_flush_credit(struct session *session) {
     grant_shared(session);
     for (struct list_node *n; (n = list_pop_front(&session->changed)) != NULL;) {
         struct subscription *subscription = container_of(n, struct subscription, in_changed);
@@ -153,7 +153,7 @@ void session_set_shared_prefetch(struct session *session, uint32_t prefetch) {
     session->shared_prefetch = prefetch;
     for (struct subscription *s = NULL; (s = session_next_subscription(session, s)) != NULL;)
         credit_changed(s);
-    credit_flush(session); /* before whatever the client publishes next */
+    session_flush_credit(session); /* before whatever the client publishes next */
 }
 
 void session_set_running_prefetch(struct session *session, uint32_t prefetch) {
@@ -161,5 +161,5 @@ void session_set_running_prefetch(struct session *session, uint32_t prefetch) {
         s->prefetch = prefetch;
         credit_changed(s);
     }
-    credit_flush(session);
+    session_flush_credit(session);
 }

@@ -103,7 +103,7 @@ void session_note_stored(struct session *session, const struct publisher_run *ru
         session_wake(session);
 }
 
-void session_report_confirms(struct session *session) {
+void session_flush_confirms(struct session *session) {
     struct confirm confirm;
     for (uint64_t before = session->confirms.unanswered;
          session->handler != NULL && confirms_next(&session->confirms, &confirm);
@@ -113,6 +113,10 @@ void session_report_confirms(struct session *session) {
         session->handler->confirmed(session->context, confirm.number, confirm.multiple,
                                     confirm.stored);
     }
+}
+
+void session_report_confirms(struct session *session) {
+    session_flush_confirms(session);
     if (session->handler != NULL && session->was_congested && !is_congested(session)) {
         session->was_congested = false;
         session->handler->relieved(session->context);

@@ -63,7 +63,7 @@ static void run(struct task *task) {
         session_free(session);
         return;
     }
-    credit_flush(session);
+    session_flush_credit(session);
     session_report_confirms(session);
     report_notices(session);
 }

@@ -87,6 +87,8 @@ bool session_publish(struct session *session, struct exchange *exchange,
 /* The same, to one queue without routing. */
 void session_publish_to(struct session *session, struct queue_def *queue,
                         const struct publish *publish);
+/* Runs `confirmed` now, in place of later in the turn, for the publishes that are decided. */
+void session_flush_confirms(struct session *session);
 /* True while too much of what it published is on its way to a disk or a peer: stop reading until
  * `relieved` runs. It is cheap enough to ask after every publish. */
 bool session_is_congested(struct session *session);
@@ -121,6 +123,9 @@ bool session_take(struct session *session, struct queue_def *queue, uint64_t mes
 void session_set_shared_prefetch(struct session *session, uint32_t prefetch);
 /* Changes the prefetch of the consumers that are running, as py-amqp expects. */
 void session_set_running_prefetch(struct session *session, uint32_t prefetch);
+/* Tells the queues now, in place of later in the turn, of the room that settlements have made, so
+ * that it is filled before they serve the next request. */
+void session_flush_credit(struct session *session);
 /* Say false when the socket's backlog is large, and true when it has drained. A few hundred KiB
  * that were on their way may still be delivered. A session starts with room. */
 void session_set_room(struct session *session, bool has_room);

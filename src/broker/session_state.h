@@ -139,7 +139,6 @@ void credit_start(struct subscription *subscription, struct mail *subscribe);
 void credit_received(struct subscription *subscription, uint64_t count, uint64_t bytes);
 void credit_wanted(struct subscription *subscription);
 void credit_end(struct subscription *subscription);
-void credit_flush(struct session *session);
 
 /* held.c */
 

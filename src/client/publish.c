@@ -90,6 +90,9 @@ void publish_route(struct channel *channel, struct exchange *exchange,
     }
     if (!is_routed && mandatory)
         deliver_return(channel, message);
+    /* A return has no number, so a client can only pair it with the confirm that follows it. */
+    if (!is_routed && settings->mode == PUBLISH_CONFIRMED)
+        session_flush_confirms(channel->session);
     if (!settings->is_congested && session_is_congested(channel->session)) {
         settings->is_congested = true;
         channel->connection->congested_channels++;

@@ -84,6 +84,7 @@ static void take_over(struct queue *queue) {
 }
 
 static void purge(struct fifo *fifo, struct origin *origin, const struct mail *mail) {
+    fifo_deliver(fifo); /* what a consumer had room for left before the purge came */
     struct backlog *backlog = &fifo->backlog;
     uint64_t count = backlog_ready(backlog).count + backlog->slots[SLOT_DELAYED].count;
     if (backlog->unopened.count > 0)

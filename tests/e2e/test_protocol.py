@@ -2,6 +2,7 @@
 import os
 import struct
 from contextlib import ExitStack, closing, suppress
+from fnmatch import fnmatchcase
 from itertools import takewhile
 
 import pika
@@ -281,6 +282,50 @@ def test_confirms_cover_every_publish_once_and_a_return_comes_before_its_confirm
         waiting = {tag for tag in waiting if not (ack.multiple and tag < ack.delivery_tag)}
         acks += 1
     assert acks < count / 10
+
+
+def test_an_unroutable_publish_is_confirmed_alone_and_before_whatever_follows_it(wire):
+    wire.call(1, spec.Confirm.Select(), spec.Confirm.SelectOk)
+    wire.write(publish(1, "nowhere", b"dropped") + publish(1, "nowhere", b"returned", mandatory=True) * 2
+               + publish(1, "", b"refused", exchange="missing"))
+    for number in 1, 2, 3:
+        if number > 1:
+            wire.expect(spec.Basic.Return)
+            assert wire.read_content() == [b"returned"]
+        ack = wire.expect(spec.Basic.Ack)
+        assert (ack.delivery_tag, ack.multiple) == (number, False)
+    wire.expect_close(404, "NOT_FOUND - no exchange 'missing'*", spec.Channel.Close)
+
+
+AFTER_AN_ACK = {
+    "cancel": lambda queue: spec.Basic.Cancel("tag"),
+    "get": lambda queue: spec.Basic.Get(queue=queue),
+    "purge": lambda queue: spec.Queue.Purge(queue=queue),
+}
+
+
+@pytest.mark.parametrize("name", AFTER_AN_ACK)
+def test_the_room_that_an_ack_makes_is_filled_before_the_next_method_is_served(wire, amqp, name):
+    queue = amqp.queue()
+    amqp.publish(queue, "first", "second")
+    wire.call(1, spec.Basic.Qos(prefetch_count=1), spec.Basic.QosOk)
+    wire.call(1, spec.Basic.Consume(queue=queue, consumer_tag="tag"), spec.Basic.ConsumeOk)
+    wire.expect(spec.Basic.Deliver)
+    assert wire.read_content() == [b"first"]
+    wire.send(1, spec.Basic.Ack(1), AFTER_AN_ACK[name](queue))
+    wire.expect(spec.Basic.Deliver)
+    assert wire.read_content() == [b"second"]
+
+
+def test_a_direct_reply_address_has_the_shape_of_rabbitmqs(wire, amqp):
+    queue = amqp.queue()
+    wire.call(1, spec.Basic.Consume(queue="amq.rabbitmq.reply-to", no_ack=True), spec.Basic.ConsumeOk)
+    wire.write(publish(1, queue, b"request", b"".join(pika.BasicProperties(reply_to="amq.rabbitmq.reply-to").encode())))
+    address = amqp.consume(queue).next().properties.reply_to
+    assert fnmatchcase(address, "amq.rabbitmq.reply-to.?*.?*==")
+    amqp.publish(address, "reply")
+    assert wire.expect(spec.Basic.Deliver).routing_key == address
+    assert wire.read_content() == [b"reply"]
 
 
 def test_a_commit_that_a_queue_refuses_keeps_what_the_transaction_acknowledged(wire, amqp):
