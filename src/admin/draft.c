@@ -276,7 +276,7 @@ static bool draft_policy_of_kind(struct draft *d, enum policy_kind kind) {
     if (!has(d, "definition"))
         json_refuse(&d->in, "definition", "an object");
     struct buffer definition = {0};
-    json_read_table(&d->in, "definition", &definition);
+    json_read_settings(&d->in, "definition", &definition);
     policy.arguments = buffer_bytes(&definition);
     d->in.failed = d->in.failed || !policy_validate(&policy, d->in.err) ||
                    !policy_try_on_catalog(d->node->catalog, &policy, d->in.err);
@@ -349,7 +349,7 @@ struct queue_declaration read_queue_declaration(struct json_reader *in, bool dur
         json_refuse(in, "name", "a string that is not empty");
     queue.durable = json_read_bool(in, "durable", durable);
     queue.auto_delete = json_read_bool(in, "auto_delete", false);
-    json_read_table(in, "arguments", arguments);
+    json_read_settings(in, "arguments", arguments);
     /* Some exports and tools give the type beside the arguments. */
     struct bytes type = json_read_text(in, "type", "");
     if (type.len > 0 && table_find(buffer_bytes(arguments), "x-queue-type").type == FIELD_ABSENT)

@@ -281,13 +281,18 @@ bool json_read_bool(struct json_reader *r, const char *key, bool fallback) {
     return fallback;
 }
 
+/* YAML tools turn 5 into 5.0. */
+static bool is_whole_real(const json_t *value) {
+    double real = json_real_value(value);
+    return json_is_real(value) && fabs(real) < 0x1p53 && real == floor(real);
+}
+
 int64_t json_require_int(struct json_reader *r, const char *key) {
     const json_t *value = member(r, key);
     if (json_is_integer(value))
         return json_integer_value(value);
-    double real = json_real_value(value); /* YAML tools turn 5 into 5.0 */
-    if (json_is_real(value) && fabs(real) < 0x1p53 && real == floor(real))
-        return (int64_t)real;
+    if (is_whole_real(value))
+        return (int64_t)json_real_value(value);
     struct bytes text = json_bytes(value);
     bool negative = bytes_starts_with(text, bytes_of("-"));
     uint64_t size;
@@ -305,6 +310,16 @@ void json_read_table(struct json_reader *r, const char *key, struct buffer *out)
     struct error cause;
     if (!r->failed && !json_to_table(member(r, key), out, &cause))
         r->failed = !error_set(r->err, REPLY_PLAIN, "'%s': %s", key, cause.text);
+}
+
+void json_read_settings(struct json_reader *r, const char *key, struct buffer *out) {
+    json_t *settings = json_object_get(r->object, key), *value;
+    const char *name;
+    json_object_foreach(settings, name, value) {
+        if (is_whole_real(value))
+            json_object_set_new(settings, name, json_integer((json_int_t)json_real_value(value)));
+    }
+    json_read_table(r, key, out);
 }
 
 static uint64_t read_number(struct json_reader *r, const char *key, int64_t most,

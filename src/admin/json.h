@@ -53,6 +53,8 @@ bool json_read_bool(struct json_reader *r, const char *key, bool fallback); /* "
 int64_t json_require_int(struct json_reader *r, const char *key);           /* "12" too */
 int64_t json_read_int(struct json_reader *r, const char *key, int64_t fallback);
 void json_read_table(struct json_reader *r, const char *key, struct buffer *out);
+/* The same for a queue's arguments or a policy's definition, in which 5.0 becomes 5. */
+void json_read_settings(struct json_reader *r, const char *key, struct buffer *out);
 
 /* A string of at most 255 bytes, which is required if there is no fallback. */
 struct bytes json_read_name(struct json_reader *r, const char *key, const char *fallback);

@@ -126,6 +126,13 @@ def test_a_file_saved_on_windows_or_sent_as_a_form_reads_like_a_clean_one(http):
     assert shop(http.get("definitions")) == shop(json.loads(NEW.read_text()))
 
 
+def test_whole_numbers_that_a_tool_wrote_with_a_point_read_like_integers(http):
+    document = json.loads(NEW.read_text())
+    saved = json.loads(NEW.read_text(), parse_int=float) | {"bindings": document["bindings"]}  # these match by type
+    assert send(http, json.dumps(saved)).status_code == 204
+    assert shop(http.get("definitions")) == shop(document)
+
+
 def test_one_vhost_copies_into_another(http, vhost):
     assert send(http, NEW.read_bytes()).ok
     original = http.get("definitions", "shop")
