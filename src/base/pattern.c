@@ -6,7 +6,7 @@
 
 #include <pcre2.h>
 
-/* A step is some ten nanoseconds. One match's are ample for a name of 255 bytes. */
+/* A step is some 25 ns. One match's are ample for a name of 255 bytes. */
 enum {
     MATCH_STEPS = 250000,
     MESSAGE_STEPS = 1000000,

@@ -11,6 +11,8 @@
 
 #define MAGIC "CONEY\n"
 enum { MAGIC_SIZE = sizeof MAGIC - 1, VERSION_END = MAGIC_SIZE + 2, LINGER_MS = 1000 };
+/* Room for more of a frame is made as it arrives, not on the word of its header. */
+enum { FIRST_ROOM_BYTES = 2 * MIB };
 
 enum end { DIALER, ACCEPTOR };
 enum stage { AWAIT_GREETING, AWAIT_PROOF, AWAIT_HEADER, AWAIT_REST, FAILED };
@@ -25,9 +27,10 @@ struct peer_line {
     bool is_receiving; /* so it is freed only when that is over */
     unsigned silent_ticks;
     uint8_t greetings[2][LINE_GREETING_SIZE];
-    /* A frame that comes in pieces. Its head and body share one block. */
+    /* A frame that comes in pieces: its kind and lengths, and what has come of its head and body.
+     */
     struct line_frame partial;
-    size_t filled;
+    struct buffer arrived;
 };
 
 static enum end other_end(const struct peer_line *line) {
@@ -108,23 +111,23 @@ static size_t take_header(struct peer_line *line, struct bytes data) {
         deliver(line, frame);
         return LINE_HEADER_SIZE + head_len + body_len;
     }
-    struct block *block = block_new(head_len + body_len);
-    frame.head = (struct bytes){block->data, head_len};
-    frame.body = (struct slice){block, {block->data + head_len, body_len}};
+    frame.head.len = head_len;
+    frame.body.bytes.len = body_len;
     line->partial = frame;
-    line->filled = 0;
+    buffer_reserve(&line->arrived, min_u64(head_len + body_len, FIRST_ROOM_BYTES));
     line->stage = AWAIT_REST;
     return LINE_HEADER_SIZE;
 }
 
 static size_t take_rest(struct peer_line *line, struct bytes data) {
     struct line_frame frame = line->partial;
-    size_t missing = frame.head.len + frame.body.bytes.len - line->filled;
+    size_t missing = frame.head.len + frame.body.bytes.len - line->arrived.len;
     size_t taken = min_u64(missing, data.len);
-    memcpy(frame.body.block->data + line->filled, data.data, taken);
-    line->filled += taken;
+    write_bytes(&line->arrived, (struct bytes){data.data, taken});
     if (taken == missing) {
-        line->partial = (struct line_frame){0};
+        frame.body = buffer_take(&line->arrived);
+        frame.head.data = frame.body.bytes.data;
+        frame.body.bytes = bytes_skip(frame.body.bytes, frame.head.len);
         line->stage = AWAIT_HEADER;
         deliver(line, frame);
     }
@@ -150,7 +153,7 @@ static size_t take(struct peer_line *line, struct bytes data) {
 static void free_if_unused(struct peer_line *line) {
     if (line->socket != NULL || line->is_receiving)
         return;
-    slice_release(&line->partial.body);
+    buffer_free(&line->arrived);
     free(line);
 }
 

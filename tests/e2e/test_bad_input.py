@@ -368,3 +368,11 @@ def test_strangers_on_the_cluster_port_are_turned_away(cluster, watch, dial):
     for peer in silent:
         await_hang_up(peer)
     assert [member["running"] for member in node.http.get("nodes")] == [True] * 3
+
+
+def test_room_for_a_large_frame_between_nodes_grows_as_it_arrives(cluster, connect):
+    sender, body = connect(cluster[0]), "".join(f"{n:09}" for n in range(600_000))
+    queue = sender.queue("quorum")
+    sender.publish(queue, body)
+    assert connect(cluster[1]).drain(queue) == [body]
+    sender.channel.queue_delete(queue)
