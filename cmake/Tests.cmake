@@ -69,10 +69,22 @@ endif()
 
 if(CONEY_SANITIZE STREQUAL "fuzz")
     add_custom_target(fuzzers)
+    # Following coverage and comparisons costs more than the code itself, so it is left out where it
+    # cannot steer an input. The sanitizers still check all of it.
+    target_compile_options(coney_sim_os PRIVATE -fno-sanitize-coverage=trace-cmp)
+    file(GLOB unsteered ${tests}/sim/os/*.c ${PROJECT_SOURCE_DIR}/src/base/spelling.c)
+    set_source_files_properties(${unsteered} PROPERTIES COMPILE_OPTIONS -fno-sanitize=fuzzer-no-link)
+    set(plumbing base/buffer base/hash base/heap base/id_map base/loop base/memory base/name_map
+                 base/ring base/slice node/config node/settings)
+    list(TRANSFORM plumbing REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.c")
+    set_source_files_properties(${plumbing} PROPERTIES COMPILE_OPTIONS -fno-sanitize-coverage=trace-cmp)
+    # ASan maps and poisons a buffer of the usual size anew for each input.
+    target_compile_definitions(coney_sim_os PRIVATE SOCKET_READ_KIB=16)
+
     file(GLOB fuzzers CONFIGURE_DEPENDS ${tests}/fuzz/fuzz_*.c)
     foreach(file IN LISTS fuzzers)
         cmake_path(GET file STEM name)
-        coney_test_program(${name} ${file})
+        coney_test_program(${name} ${file} ${tests}/fuzz/tuning.c)
         target_link_options(${name} PRIVATE -fsanitize=fuzzer)
         add_dependencies(fuzzers ${name})
     endforeach()

@@ -6,6 +6,7 @@
 #include "amqp/properties.h"
 #include "amqp/table.h"
 #include "base/cursor.h"
+#include "base/memory.h"
 #include "client/inspect.h"
 #include "unit/node_rig.h"
 
@@ -175,9 +176,24 @@ static bool has_no_clients(void *node) {
     return facts.connections == 0 && facts.channels == 0 && facts.publishers == 0;
 }
 
+/* With the features of a whole node, the books of libFuzzer's entropic schedule take longer to keep
+ * than the inputs take to run. The flag goes first, so that the command line overrides it. */
+int LLVMFuzzerInitialize(int *argc, char ***argv) {
+    static char **arguments;
+    arguments = memory_alloc((*argc + 2) * sizeof *arguments);
+    arguments[0] = (*argv)[0];
+    arguments[1] = "-entropic=0";
+    memcpy(arguments + 2, *argv + 1, (*argc)++ * sizeof *arguments);
+    *argv = arguments;
+    return 0;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    static const struct config *config;
+    if (config == NULL)
+        config = node_rig_configure("");
     struct world world = {0};
-    node_rig_start(&world.rig, "");
+    node_rig_start_with(&world.rig, config);
     for (struct cursor script = cursor_over((struct bytes){data, size}); cursor_has_more(&script);)
         take_step(&world, &script);
     sim_run_for(world.rig.sim, 100);

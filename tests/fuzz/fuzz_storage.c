@@ -31,7 +31,13 @@ static void append(struct disk_log *log) {
     slice_release(&entry.entry.body);
 }
 
-static void populate(struct sim *sim, struct sim_host *host) {
+/* The host is kept for good, and each input gets a copy of its disk. */
+static struct sim_host *populated_host(void) {
+    static struct sim_host *host;
+    if (host != NULL)
+        return host;
+    struct sim *sim = sim_new(1);
+    host = sim_add_host(sim, "a");
     struct error err;
     struct os *os = sim_boot(host);
     struct store *store = store_open(os, &options, &err);
@@ -48,6 +54,7 @@ static void populate(struct sim *sim, struct sim_host *host) {
     sim_crash(host, SIM_KILL);
     store_close(&store);
     os_free(&os);
+    return host;
 }
 
 static void note_file(void *files, const char *name) {
@@ -172,7 +179,7 @@ static void use(struct sim *sim, struct store *store, bool forged) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     struct sim *sim = sim_new(1);
     struct sim_host *host = sim_add_host(sim, "a");
-    populate(sim, host);
+    sim_copy_disk(host, populated_host());
 
     struct os *os = sim_boot(host);
     struct file_ids files = {0};

@@ -21,14 +21,26 @@ static void await_event(struct node_rig *rig, enum node_event event) {
     rig->has_event = false;
 }
 
-void node_rig_start(struct node_rig *rig, const char *settings) {
-    *rig = (struct node_rig){.sim = sim_new(1), .config = config_new()};
+struct config *node_rig_configure(const char *settings) {
+    struct config *config = config_new();
     struct error err;
-    bool is_valid = config_read(rig->config, "rabbitmq.conf", bytes_of(settings), &err) &&
-                    config_finish(rig->config, &err);
+    bool is_valid = config_read(config, "rabbitmq.conf", bytes_of(settings), &err) &&
+                    config_finish(config, &err);
     assert(is_valid);
+    return config;
+}
+
+void node_rig_start(struct node_rig *rig, const char *settings) {
+    struct config *config = node_rig_configure(settings);
+    node_rig_start_with(rig, config);
+    rig->config = config;
+}
+
+void node_rig_start_with(struct node_rig *rig, const struct config *config) {
+    *rig = (struct node_rig){.sim = sim_new(1)};
+    struct error err;
     rig->os = sim_boot(sim_add_host(rig->sim, RIG_HOST));
-    struct node_options options = {.config = rig->config,
+    struct node_options options = {.config = config,
                                    .name = "coney@" RIG_HOST,
                                    .data_dir = "/data",
                                    .without_http = true,

@@ -85,6 +85,7 @@ struct sim_disk_counts {
 struct sim_disk_counts sim_disk_counts(const struct sim_host *host);
 
 void sim_replace_disk(struct sim_host *host); /* with an empty one, while no process runs */
+void sim_copy_disk(struct sim_host *to, const struct sim_host *from); /* likewise */
 
 /* Flips a bit of a file, on the disk and in the page cache. False if there is no such byte. */
 bool sim_flip_bit(struct sim_host *host, const char *path, uint64_t offset, unsigned bit);

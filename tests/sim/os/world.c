@@ -72,6 +72,12 @@ void sim_replace_disk(struct sim_host *host) {
     host->disk = disk_new();
 }
 
+void sim_copy_disk(struct sim_host *to, const struct sim_host *from) {
+    assert(to->process == NULL);
+    disk_free(to->disk);
+    to->disk = disk_copy(from->disk);
+}
+
 /* The processes that get turns are numbered 0 to host_count; some places are empty. */
 static struct os *process_at(const struct sim *sim, size_t place) {
     return place < sim->host_count ? sim->hosts[place]->process : sim->lingering;
