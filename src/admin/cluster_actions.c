@@ -119,6 +119,20 @@ static bool move_leader(struct cluster_action *action, size_t i) {
     return has_waited(action, HANDOVER_WAIT_MS) && settle(action, i, "its leader did not move");
 }
 
+/* Replicas may still be asking each other, so a refusal stands only after a while. */
+static bool salvage(struct cluster_action *action, size_t i, const struct members *members) {
+    struct errand *errand = &action->errands[i];
+    uint32_t *salvager = &action->subjects[i].salvager;
+    const char *why_not = NULL;
+    *salvager = survey_salvager(action->survey, i, members, &why_not);
+    if (*salvager != 0)
+        errand->progress = UNDER_WAY;
+    bool has_leader = survey_leader(action->survey, i) != NULL;
+    if (errand->progress == UNDER_WAY)
+        return has_leader;
+    return (has_leader || has_waited(action, ELECTION_WAIT_MS)) && settle(action, i, why_not);
+}
+
 static bool step_queue(struct cluster_action *action, size_t i) {
     const struct queue_def *queue = catalog_queue_by_id(action->node->catalog, action->queues[i]);
     if (queue == NULL)
@@ -135,6 +149,8 @@ static bool step_queue(struct cluster_action *action, size_t i) {
         return delete_replica(action, i, queue->members);
     case CLUSTER_REBALANCE:
         return move_leader(action, i);
+    case CLUSTER_SALVAGE:
+        return salvage(action, i, &queue->members);
     default: /* a queue that is new, or has just lost its leader, is about to have one */
         return survey_leader(action->survey, i) != NULL || has_waited(action, ELECTION_WAIT_MS / 3);
     }
@@ -164,7 +180,7 @@ static bool plan_move(struct cluster_action *action, size_t i, struct load *load
     struct load *to = from;
     for (struct load *load = loads; load < loads + count; load++) {
         const struct replica_view *view = survey_view(action->survey, i, load->node);
-        if (load->is_available && view != NULL && view->is_voter && !view->is_repairing &&
+        if (load->is_available && view != NULL && view->is_voter && view->may_lead &&
             load->leaders < to->leaders)
             to = load;
     }

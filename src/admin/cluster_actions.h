@@ -12,6 +12,7 @@ enum cluster_verb {
     CLUSTER_ADD_REPLICA,    /* queues, node */
     CLUSTER_DELETE_REPLICA, /* queues, node */
     CLUSTER_REBALANCE,      /* queues */
+    CLUSTER_SALVAGE,        /* queues */
     CLUSTER_DRAIN,          /* node */
     CLUSTER_REVIVE,         /* node */
     CLUSTER_FORGET,         /* node, which is down */

@@ -112,6 +112,12 @@ static void delete_replica(struct request *req) {
     change_replica(req, CLUSTER_DELETE_REPLICA);
 }
 
+static void salvage(struct request *req) {
+    const struct queue_def *queue = request_replicated_queue(req);
+    if (queue != NULL)
+        request_act(req, (struct cluster_order){CLUSTER_SALVAGE, 0, &queue->id, 1}, answer_change);
+}
+
 /* Many queues */
 
 struct selection {
@@ -322,6 +328,8 @@ static const struct route routes[] = {
     {HTTP_POST, STREAM "/:vhost/:queue/replicas/add", RIGHT_ADMINISTRATOR, add_replica},
     {HTTP_DELETE, QUORUM "/:vhost/:queue/replicas/delete", RIGHT_ADMINISTRATOR, delete_replica},
     {HTTP_DELETE, STREAM "/:vhost/:queue/replicas/delete", RIGHT_ADMINISTRATOR, delete_replica},
+    {HTTP_POST, QUORUM "/:vhost/:queue/salvage", RIGHT_ADMINISTRATOR, salvage},
+    {HTTP_POST, STREAM "/:vhost/:queue/salvage", RIGHT_ADMINISTRATOR, salvage},
     {HTTP_POST, QUORUM "/replicas/on/:node/grow", RIGHT_ADMINISTRATOR, grow},
     {HTTP_DELETE, QUORUM "/replicas/on/:node/shrink", RIGHT_ADMINISTRATOR, shrink},
     {HTTP_POST, "/api/rebalance/queues", RIGHT_ADMINISTRATOR, rebalance},

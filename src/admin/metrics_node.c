@@ -183,6 +183,7 @@ static void write_storage(struct buffer *out, const struct store_stats *store) {
         {"coney_storage_file_bytes", store->file_bytes, .help = "Size of the segments and snapshots"},
         {"coney_storage_memory_bytes", store->memory_bytes, .help = "Size of the entries held in memory"},
         {"coney_storage_damaged_files_total", store->damaged_files, .help = "Damaged files found"},
+        {"coney_storage_scrubs_total", store->scrubs, .help = "Times that every file has been read and checked"},
         {0}});
 }
 // clang-format on

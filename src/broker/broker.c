@@ -15,7 +15,7 @@
 enum {
     DEFAULT_SNAPSHOT_EVERY_BYTES = 8 * 1024 * 1024,
     SMALLEST_STREAM_FILE_BYTES = 64 * 1024,
-    CATALOG_LOG_ID = 0
+    CATALOG_LOG_ID = STORE_TWINNED_LOG,
 };
 
 struct resident *resident_of(struct queue_def *def) {
@@ -161,10 +161,10 @@ static void destroy_stray_logs(struct broker *broker) {
         const struct queue_def *def = catalog_queue_by_id(broker->parts.catalog, ids[i]);
         if (ids[i] == CATALOG_LOG_ID || (def != NULL && members_has(&def->members, broker->self)))
             continue;
-        /* The damage may also have taken its declaration from the catalog. */
-        if (def == NULL && disk_log_is_damaged(disk_log_open(broker->parts.store, ids[i])))
+        /* The commits that were lost may have held its declaration. */
+        if (def == NULL && disk_log_has_forgotten(disk_log_open(broker->parts.store, ids[i])))
             logger_write(&broker->loop->logger, LEVEL_WARNING,
-                         "the damaged log %016" PRIx64 " belongs to no queue; its files are kept",
+                         "the salvaged log %016" PRIx64 " belongs to no queue; its files are kept",
                          ids[i]);
         else
             store_destroy_log(broker->parts.store, ids[i]);

@@ -316,7 +316,8 @@ struct catalog *catalog_open(const struct catalog_options *options) {
     peers_serve(driver->peers, PEER_CATALOG, &events, driver);
     catalog_submit(catalog,
                    &(struct catalog_command){CATALOG_START_NODE, .node = driver->self,
-                                             .id = driver->incarnation},
+                                             .id = driver->incarnation,
+                                             .number = (int64_t)options->highest_log_id},
                    on_started, driver);
     return catalog;
 }

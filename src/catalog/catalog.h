@@ -17,6 +17,7 @@ struct catalog_options {
     struct log *log; /* borrowed, like the peers */
     struct peers *peers;
     size_t snapshot_every_bytes; /* of entries, at the least; 0 for the default */
+    uint64_t highest_log_id;     /* on this node's disk; no new queue gets it, or a lower one */
 
     /* Called once, when the catalog is up to date and this node's start is recorded in it. In a
      * cluster that waits for a majority. `err` is NULL, or says why the log cannot be read. */

@@ -17,7 +17,8 @@ enum catalog_op {
     /* node, enabled */
     CATALOG_SET_DRAINING,
     /* node, id (an incarnation). The catalog sends these itself, when it opens and when another
-     * node has long been down. They delete the node's exclusive and transient things. */
+     * node has long been down. They delete the node's exclusive and transient things. A start
+     * also has number (an id up to which none is free). */
     CATALOG_START_NODE,
     CATALOG_EXPIRE_NODE,
 

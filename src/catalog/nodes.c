@@ -1,6 +1,8 @@
 /* The cluster's nodes, and what becomes of their queues when they restart or go. */
 #include "catalog/state.h"
 
+#include "base/numbers.h"
+
 /* A lone node does not sync its transient queues, so a crash can forget ids that were handed out
  * and that name files. Each start skips more ids than can have been forgotten. */
 enum { IDS_SKIPPED_AT_START = 1 << 28 };
@@ -129,5 +131,7 @@ bool apply_start_node(struct change *change) {
         if (catalog->vhosts.count > 0)
             catalog->next_id += IDS_SKIPPED_AT_START;
     }
+    /* A damaged journal can forget whole starts, and leave the logs of the queues made since. */
+    catalog->next_id = max_u64(catalog->next_id, (uint64_t)change->command->number + 1);
     return true;
 }

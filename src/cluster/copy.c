@@ -12,7 +12,7 @@ static bool send_begin(struct group *group, struct feed *feed) {
     struct log_snapshot snapshot;
     enum log_read_result result = disk_log_snapshot(group->disk, &snapshot);
     if (result == LOG_DAMAGED)
-        follower_take_damage(group);
+        repair_take_flaws(group);
     if (result != LOG_FOUND)
         return false;
     assert(snapshot.index == label.index);
@@ -40,7 +40,7 @@ static bool send_entries(struct group *group, struct feed *feed) {
             return false;
         struct disk_entry entry;
         enum log_read_result result = disk_log_read(group->disk, feed->next, &entry);
-        if (result == LOG_LOADING || (result == LOG_DAMAGED && follower_take_damage(group)))
+        if (result == LOG_LOADING || (result == LOG_DAMAGED && repair_take_flaws(group)))
             return false;
         if (result == LOG_END)
             break;
@@ -117,8 +117,10 @@ static void install(struct group *group, struct intake *intake) {
     disk_log_install(group->disk, intake->kept, &intake->staged,
                      (struct disk_label){intake->index, intake->term, intake->metadata},
                      intake->state.bytes);
-    if (group->health == HEALTH_NEEDS_COPY)
+    if (group->health == HEALTH_NEEDS_COPY) {
+        disk_log_set_forgotten(group->disk, true); /* the entries after the copy */
         group->health = HEALTH_CATCHING_UP;
+    }
     group->commit = group->log.committed = intake->index;
     group->log.epoch++;
     log_notify(&group->log);

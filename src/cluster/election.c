@@ -76,7 +76,7 @@ void election_timeout(struct group *group) {
 void election_run(struct group *group) {
     struct candidacy *candidacy = &group->candidacy;
     struct timer *timer = &group->timer;
-    if (group->leader != 0 || !group_is_trusted(group) ||
+    if (group->leader != 0 || !group_may_lead(group) ||
         !members_has(&group->membership.voters, group->self) || !group_has_quorum(group, 0)) {
         timer_stop(group->log.loop, timer);
         return;
@@ -103,7 +103,7 @@ void election_asked(struct group *group, uint32_t from, const struct note *note)
 }
 
 void election_answered(struct group *group, struct note answer, uint32_t to) {
-    answer.flags |= group_flags(group);
+    answer.flags |= group_is_trusted(group) ? 0 : NOTE_REPAIRING;
     group_send_when_durable(group, to, answer);
     if (group->leader != 0)
         return;
@@ -136,8 +136,8 @@ static bool has_every_vote(const struct group *group) {
     return true;
 }
 
-/* A replica that has lost entries may be voting for a log that lacks them. Its vote counts only if
- * every voter agrees, so that no intact replica can know more than the winner. */
+/* A replica that has forgotten entries may be voting for a log that lacks them. Its vote counts
+ * only if every voter agrees, so that no intact replica can know more than the winner. */
 static void count_grant(struct group *group, uint32_t from, const struct note *vote) {
     struct members *grants = &group->candidacy.grants;
     if (!is_of_this_round(group, vote) || !members_has(&group->membership.voters, from) ||

@@ -292,7 +292,7 @@ static void receive_append(struct group *group, uint32_t from, const struct note
         raft_free(entry.batch);
     raft_free(entry.buf.base);
     if (result == RAFT_SHUTDOWN) /* what we hold as committed is not what the leader has */
-        follower_take_damage(group);
+        repair_distrust(group);
     else
         check(result);
 }

@@ -26,7 +26,7 @@ void follower_append(struct group *group, uint32_t from, struct note note) {
         note = as_heartbeat(note, snapshot.index, snapshot.term);
     }
     if (contradicts_commit(group, &note)) {
-        follower_take_damage(group);
+        repair_distrust(group);
         return;
     }
     group->owes_ack = note_has(&note, NOTE_PROBE) || from != group->leader;
@@ -44,50 +44,4 @@ void follower_ack(struct group *group, uint32_t to, struct note ack) {
     ack.flags = group_flags(group);
     ack.commit = group->log.committed;
     group_send_when_durable(group, to, ack);
-}
-
-/* With other voters, a damaged replica trusts nothing that it holds. It neither leads nor gives a
- * full vote until it has had a copy, and then all that the leader had at the time. */
-bool follower_take_damage(struct group *group) {
-    const struct members *voters = &group->membership.voters;
-    bool is_alone =
-        group->reign != NULL
-            ? voters->count == 1
-            : group->wanted.count == 1 &&
-                  (voters->count == 0 || membership_is_sole(&group->membership, group->self));
-    if (is_alone) {
-        disk_log_clear_damage(group->disk);
-        return false;
-    }
-    if (group->health != HEALTH_NEEDS_COPY) {
-        logger_write(&group->log.loop->logger, LEVEL_WARNING,
-                     "this node's replica of log %llu is damaged; repairing it from its peers",
-                     (unsigned long long)group->id);
-        group->health = HEALTH_NEEDS_COPY;
-        group->repair_index = 0;
-        group_announce(group);
-        group_wake(group);
-    }
-    return true;
-}
-
-static void finish_repair(struct group *group) {
-    /* The vote of this term may have been lost too. */
-    if (group->raft.voted_for == 0) {
-        group->raft.voted_for = group->leader;
-        engine_set_vote(group, group->raft.current_term, group->leader);
-    }
-    disk_log_clear_damage(group->disk);
-    group->health = HEALTH_SOUND;
-    logger_write(&group->log.loop->logger, LEVEL_INFO,
-                 "this node's replica of log %llu is repaired", (unsigned long long)group->id);
-    group_announce(group);
-    amnesia_review(group->groups);
-}
-
-void follower_run(struct group *group) {
-    copy_acknowledge(group);
-    if (group->health == HEALTH_CATCHING_UP && group->repair_index != 0 &&
-        group->commit >= group->repair_index && disk_log_stored(group->disk) >= group->repair_index)
-        finish_repair(group);
 }

@@ -39,12 +39,16 @@ static void record_origin(struct group *group) {
 /* A node may have been a voter before, with a replica that has since been deleted. As it catches up
  * it passes through those old memberships, and must not act on them. */
 bool group_is_trusted(const struct group *group) {
-    return group->health == HEALTH_SOUND &&
+    return !disk_log_has_forgotten(group->disk) &&
            group->membership.voters.version >= group->first_version;
 }
 
+bool group_may_lead(const struct group *group) {
+    return group_is_trusted(group) && group->health == HEALTH_SOUND && !group->awaits_check;
+}
+
 unsigned group_flags(const struct group *group) {
-    return (group_is_trusted(group) ? 0 : NOTE_REPAIRING) |
+    return (group_may_lead(group) ? 0 : NOTE_REPAIRING) |
            (group->health == HEALTH_NEEDS_COPY ? NOTE_NEEDS_COPY : 0) |
            (group->groups->is_draining ? NOTE_DRAINING : 0);
 }
@@ -192,30 +196,33 @@ static bool is_last_survivor(const struct group *group) {
             members_has(&membership->voters, group->self) && membership->voters.count > 1);
 }
 
-static void carry_on_alone(struct group *group) {
-    if (group->leader != 0 || !is_last_survivor(group))
-        return;
-    struct members self = {.version = group->wanted.version};
+void group_go_alone(struct group *group) {
+    struct members self = {.version =
+                               max_u64(group->wanted.version, group->membership.voters.version)};
     members_add(&self, group->self);
-    group->health = HEALTH_SOUND;
-    disk_log_clear_damage(group->disk);
+    repair_abandon(group);
     write_membership(group, &self, group->raft.current_term + 1);
+}
+
+static void carry_on_alone(struct group *group) {
+    if (group->leader == 0 && is_last_survivor(group))
+        group_go_alone(group);
 }
 
 static void run(struct task *task) {
     struct group *group = container_of(task, struct group, task);
     if (group == group->groups->catalog)
         groups_tend_catalog(group->groups);
-    if (group->health == HEALTH_SOUND && disk_log_is_damaged(group->disk))
-        follower_take_damage(group);
     engine_sync(group);
     send_held(group);
     group_publish(group);
     write_committed_snapshots(group);
+    loans_run(group);
+    repair_run(group);
     if (group->reign != NULL)
         leader_run(group);
     if (group->reign == NULL) {
-        follower_run(group);
+        copy_acknowledge(group);
         election_run(group);
         carry_on_alone(group);
     }
@@ -249,8 +256,8 @@ static uint64_t append(struct log *log, struct bytes head, struct slice body,
 
 /* The disk wakes the group, not the machine, so the group has to know that the machine waits. */
 static enum log_read_result pass_on(struct group *group, enum log_read_result result) {
-    if (result == LOG_DAMAGED && follower_take_damage(group))
-        return LOG_LOADING; /* until the copy starts a new epoch */
+    if (result == LOG_DAMAGED && repair_take_flaws(group))
+        result = LOG_LOADING; /* until it is mended, or a copy starts a new epoch */
     group->is_machine_waiting |= result == LOG_LOADING;
     return result;
 }
@@ -319,9 +326,11 @@ struct group *group_new(struct groups *groups, uint64_t log_id, const struct mem
     record_origin(group);
 
     group->membership = engine_membership_at(group->disk, disk_log_last(group->disk));
-    if (disk_log_is_damaged(group->disk) || amnesia_taints_new_replicas(groups))
-        follower_take_damage(group);
+    group->awaits_check = !disk_log_is_checked(group->disk);
+    if (disk_log_has_forgotten(group->disk) || amnesia_taints_new_replicas(groups))
+        repair_distrust(group);
     engine_start(group);
+    repair_take_flaws(group);
     group_wake(group);
     return group;
 }
@@ -347,12 +356,14 @@ void group_close(struct group **group) {
     write_committed_snapshots(g);
     leader_free(g);
     copy_discard(g);
+    mend_discard(g);
     group_drop_snapshots(g);
     engine_stop(g);
     disk_log_watch(g->disk, NULL);
     task_cancel(&g->task);
     timer_stop(g->log.loop, &g->timer);
     ring_free(&g->held);
+    ring_free(&g->loans);
     free(g);
     *group = NULL;
 }

@@ -57,6 +57,11 @@ void groups_on_released(struct groups *groups,
  * at once. False if this replica does not lead or there is no such voter. */
 bool group_transfer(struct group *group, uint32_t node);
 
+/* For when no replica can be repaired or elected: this one leads alone, without the entries that it
+ * has lost, and the others get copies. Only the one with the most advanced log may, and only if the
+ * others cannot elect a leader. It does nothing while the replica may yet be repaired. */
+void group_salvage(struct group *group);
+
 /* While set, this node hands over the groups it leads, and stands for election only as the last
  * resort. For maintenance, and before a shutdown. */
 void groups_set_draining(struct groups *groups, bool draining);
@@ -78,7 +83,7 @@ struct member_status {
 struct group_status {
     enum replica_role role;
     uint32_t leader;   /* 0 if unknown */
-    bool is_repairing; /* it has lost entries, and does not vote until it has them again */
+    bool is_repairing; /* it has lost entries, and cannot lead until it has them again */
     bool is_settled;   /* the committed configuration is just what the list asks for */
     uint64_t term, last_index, synced_index, commit_index, snapshot_index;
     size_t member_count;

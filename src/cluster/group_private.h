@@ -11,7 +11,10 @@
  *   election.c  when to stand, and for whom to vote
  *   leader.c    handing over, and changing the membership
  *   feed.c      sending one follower the entries that it lacks
- *   follower.c  taking entries, and repair after damage
+ *   follower.c  taking entries
+ *   repair.c    what a damaged replica may do, and how it becomes sound again
+ *   mend.c      making a flawed segment anew, with entries borrowed from other replicas
+ *   loan.c      lending those entries
  *   amnesia.c   starting with an identity, but without the store that went with it
  *   copy.c      sending and receiving a snapshot with the entries that it keeps */
 #pragma once
@@ -93,6 +96,7 @@ struct candidacy {
 
 enum health {
     HEALTH_SOUND,
+    HEALTH_MENDING, /* follows and votes as usual */
     HEALTH_NEEDS_COPY,
     HEALTH_CATCHING_UP, /* has the copy, but may once have promised to hold more */
 };
@@ -105,6 +109,20 @@ struct intake {
     struct bytes metadata;
     struct slice state;
     uint64_t last_index, last_term, acked; /* of its entries */
+};
+
+/* A flawed segment that is being made anew. */
+struct mend {
+    struct group *group;
+    struct disk_flaw flaw;
+    struct disk_log *staged;
+    uint64_t next;                 /* the entry that the staged log lacks */
+    uint64_t gap_last;             /* our own file lacks those from `next` up to here */
+    uint32_t lender;               /* whose answer is awaited */
+    struct members asked, refused; /* for the entry at `next` */
+    unsigned timeouts;
+    struct timer timer;
+    bool has_complained;
 };
 
 /* A snapshot of the machine's that waits for its entry to be committed. */
@@ -148,7 +166,10 @@ struct group {
     bool owes_ack;
     enum health health;
     uint64_t repair_index; /* what it must reach to be sound again; 0 until a leader says */
+    bool awaits_check;
     struct intake *intake;
+    struct mend *mend;
+    struct ring loans; /* struct loan */
 };
 
 /* groups.c */
@@ -172,7 +193,9 @@ bool group_is_durable(const struct group *group);
 void group_send_when_durable(struct group *group, uint32_t to, struct note note);
 void group_set_leader(struct group *group, uint32_t leader);
 void group_announce(struct group *group);
-bool group_is_trusted(const struct group *group);
+bool group_is_trusted(const struct group *group); /* so its vote counts */
+bool group_may_lead(const struct group *group);
+void group_go_alone(struct group *group); /* as the sole voter, with whatever it holds */
 struct origin_note group_origin(const struct disk_log *disk); /* zeros if the log is new */
 unsigned group_flags(const struct group *group);
 void group_drop_snapshots(struct group *group);
@@ -231,8 +254,24 @@ uint64_t feed_pin(const struct group *group, const struct feed *feed);
 /* follower.c */
 void follower_append(struct group *group, uint32_t from, struct note note);
 void follower_ack(struct group *group, uint32_t to, struct note ack);
-void follower_run(struct group *group);
-bool follower_take_damage(struct group *group); /* false if nobody can repair it */
+
+/* repair.c */
+void repair_run(struct group *group);
+bool repair_take_flaws(struct group *group); /* false unless what is damaged will be repaired */
+void repair_distrust(struct group *group);   /* the log may lack anything, or hold anything */
+void repair_abandon(struct group *group);
+/* No other replica can repair it, unless one leads. */
+bool repair_is_stranded(const struct group *group);
+
+/* mend.c */
+void mend_run(struct group *group); /* while the log is flawed */
+void mend_receive(struct group *group, uint32_t from, const struct note *note);
+bool mend_is_refused_by(const struct group *group, uint32_t node);
+void mend_discard(struct group *group);
+
+/* loan.c */
+void loan_ask(struct group *group, uint32_t from, const struct note *note);
+void loans_run(struct group *group);
 
 /* copy.c */
 void copy_send(struct group *group, struct feed *feed);

@@ -8,13 +8,17 @@ enum { SUCCESSION_PATIENCE_MS = 300 };
 enum { FEED_WINDOW_BYTES = 4 << 20 };
 
 static bool is_from_leader(const struct note *note) {
-    return note->type >= NOTE_APPEND;
+    return note->type >= NOTE_APPEND && note->type <= NOTE_COPY_END;
+}
+
+static bool is_from_lender(const struct note *note) {
+    return note->type == NOTE_LOAN || note->type == NOTE_LOAN_END;
 }
 
 /* Entries take the bulk connection, so that they delay no vote, ack or change to the catalog. */
 void groups_send(struct group *group, uint32_t to, struct note note) {
     struct groups *groups = group->groups;
-    bool is_bulk = is_from_leader(&note) && group != groups->catalog;
+    bool is_bulk = (is_from_leader(&note) || is_from_lender(&note)) && group != groups->catalog;
     note.log_id = group->id;
     groups->scratch.len = 0;
     note_encode(&note, &groups->scratch);
@@ -56,7 +60,6 @@ static void receive_from_follower(struct group *group, uint32_t from, const stru
         leader_acked(group, from, note);
     else if (group->reign != NULL)
         leader_restart_feed(group, from);
-
     else if (engine_is_in_pre_vote(group) && !group->candidacy.has_yielded)
         election_hurry(group); /* it was not there to hear us */
 }
@@ -74,6 +77,10 @@ static void on_received(void *ctx, uint32_t from, struct bytes head, struct slic
         return;
     if (is_from_leader(&note))
         receive_from_leader(group, from, &note);
+    else if (is_from_lender(&note))
+        mend_receive(group, from, &note);
+    else if (note.type == NOTE_BORROW)
+        loan_ask(group, from, &note);
     else
         receive_from_follower(group, from, &note);
     group_publish(group);

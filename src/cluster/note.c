@@ -48,6 +48,7 @@ static bool is_sound(const struct note *note) {
         return has_position && note->commit <= note->index &&
                (note->index == 0 || membership_decode(note->extra, &membership));
     case NOTE_COPY_ENTRY:
+    case NOTE_LOAN:
         return has_sound_entry(note);
     default:
         return note->type >= NOTE_PRESENT && note->type < NOTE_TYPE_END;

@@ -13,20 +13,25 @@ enum note_type {
     NOTE_ACK, /* index: synced, or with `rejected` a hint; commit; REPAIRING, NEEDS_COPY, DRAINING
                */
     NOTE_COPY_ACK, /* index: of the last copied entry that is synced */
-    /* The rest come from a leader, and keep their order. */
+    /* These come from a leader, and keep their order. */
     NOTE_APPEND,     /* index and index_term, of the entry before; commit, last; an entry; PROBE */
     NOTE_RESIGN,     /* successor */
     NOTE_COPY_BEGIN, /* index, index_term and `extra`: a snapshot's label; the body, its state;
                       * commit: up to where the follower keeps its own entries */
     NOTE_COPY_ENTRY, /* index; an entry */
     NOTE_COPY_END,
+    /* These pass between any two replicas. */
+    NOTE_BORROW,   /* the entries from index to last */
+    NOTE_LOAN,     /* index; an entry; commit */
+    NOTE_LOAN_END, /* index: the first that was asked for */
     NOTE_TYPE_END
 };
 
 enum note_flag {
     NOTE_PRE_VOTE = 1 << 0,
     NOTE_GRANTED = 1 << 1,
-    NOTE_REPAIRING = 1 << 2,
+    NOTE_REPAIRING =
+        1 << 2, /* in a vote: I may have forgotten something; in an ack: I cannot lead */
     NOTE_NEEDS_COPY = 1 << 3,
     NOTE_DRAINING = 1 << 4,
     NOTE_PROBE = 1 << 5, /* asks for an ack even if it says nothing new */

@@ -3,7 +3,15 @@
 #include "cluster/group_private.h"
 
 enum { ANSWER_TIMEOUT_MS = 3000 };
-enum view_flag { IS_OPEN = 1 << 0, IS_SERVING = 1 << 1, IS_VOTER = 1 << 2, IS_REPAIRING = 1 << 3 };
+enum view_flag {
+    IS_OPEN = 1 << 0,
+    IS_SERVING = 1 << 1,
+    IS_VOTER = 1 << 2,
+    IS_REPAIRING = 1 << 3,
+    MAY_LEAD = 1 << 4,
+    IS_TRUSTED = 1 << 5,
+    IS_STRANDED = 1 << 6,
+};
 
 struct answer {
     struct survey *survey;
@@ -25,9 +33,13 @@ static void write_view(const struct group *group, struct buffer *out) {
     struct group_status status;
     group_status(group, &status);
     write_u8(out, IS_OPEN | (group->log.leading ? IS_SERVING : 0) | (is_voter ? IS_VOTER : 0) |
-                      (status.is_repairing ? IS_REPAIRING : 0));
+                      (status.is_repairing ? IS_REPAIRING : 0) |
+                      (group_may_lead(group) ? MAY_LEAD : 0) |
+                      (group_is_trusted(group) ? IS_TRUSTED : 0) |
+                      (repair_is_stranded(group) ? IS_STRANDED : 0));
     write_u8(out, (uint8_t)status.role);
     write_varint(out, status.term);
+    write_varint(out, disk_log_term_at(group->disk, status.last_index));
     write_varint(out, status.last_index);
     write_varint(out, status.synced_index);
     write_varint(out, group->log.committed);
@@ -43,8 +55,12 @@ static void read_view(struct cursor *in, uint32_t node, struct replica_view *out
     out->is_serving = (flags & IS_SERVING) != 0;
     out->is_voter = (flags & IS_VOTER) != 0;
     out->is_repairing = (flags & IS_REPAIRING) != 0;
+    out->may_lead = (flags & MAY_LEAD) != 0;
+    out->is_trusted = (flags & IS_TRUSTED) != 0;
+    out->is_stranded = (flags & IS_STRANDED) != 0;
     out->role = read_u8(in) % (REPLICA_CANDIDATE + 1);
     out->term = read_varint(in);
+    out->last_term = read_varint(in);
     out->last_index = read_varint(in);
     out->synced_index = read_varint(in);
     out->applied_index = read_varint(in);
@@ -59,8 +75,11 @@ void survey_answer(void *ctx, struct peer_request call, struct bytes request) {
     for (struct cursor in = cursor_over(request); cursor_has_more(&in);) {
         struct group *group = groups_find(groups, read_varint(&in));
         uint32_t successor = read_u32(&in);
+        uint32_t salvager = read_u32(&in);
         if (group != NULL && successor != 0)
             group_transfer(group, successor);
+        if (group != NULL && salvager == group->self)
+            group_salvage(group);
         if (group != NULL)
             write_view(group, &reply);
         else
@@ -91,6 +110,7 @@ struct survey *survey_start(struct groups *groups, const struct survey_subject *
     for (size_t i = 0; i < count; i++) {
         write_varint(&request, subjects[i].log_id);
         write_u32(&request, subjects[i].successor);
+        write_u32(&request, subjects[i].salvager);
     }
     struct peer_info nodes[CLUSTER_NODES_MAX];
     size_t node_count = peers_list(groups->peers, nodes);
@@ -138,6 +158,53 @@ const struct replica_view *survey_leader(const struct survey *survey, size_t sub
             leader = view;
     }
     return leader;
+}
+
+static bool is_ahead(const struct replica_view *a, const struct replica_view *b) {
+    return a->last_term != b->last_term ? a->last_term > b->last_term
+                                        : a->last_index > b->last_index;
+}
+
+/* Once it is repaired, if need be. */
+static bool could_be_elected(const struct replica_view *candidate,
+                             const struct replica_view *const *views, size_t count) {
+    size_t voters = 0, grants = 0, trusted_grants = 0;
+    for (size_t i = 0; i < count; i++) {
+        bool would_grant = views[i]->is_voter && !is_ahead(views[i], candidate);
+        voters += views[i]->is_voter;
+        grants += would_grant;
+        trusted_grants += would_grant && views[i]->is_trusted;
+    }
+    return candidate->is_voter && candidate->is_trusted && !candidate->is_stranded &&
+           (grants == voters || 2 * trusted_grants > voters);
+}
+
+static uint32_t refuse(const char **why_not, const char *reason) {
+    *why_not = reason;
+    return 0;
+}
+
+uint32_t survey_salvager(const struct survey *survey, size_t subject, const struct members *members,
+                         const char **why_not) {
+    const struct replica_view *views[CLUSTER_NODES_MAX];
+    for (unsigned i = 0; i < members->count; i++) {
+        views[i] = survey_view(survey, subject, members->nodes[i]);
+        if (views[i] == NULL)
+            return refuse(why_not, "a replica does not respond, and may hold what the others have "
+                                   "lost: start its node, or forget it");
+        if (views[i]->role == REPLICA_LEADER)
+            return refuse(why_not, "the queue has a leader, and needs no salvaging");
+    }
+    const struct replica_view *best = NULL;
+    for (unsigned i = 0; i < members->count; i++) {
+        if (could_be_elected(views[i], views, members->count))
+            return refuse(why_not, "the queue can still elect a leader, and lose nothing");
+        if (best == NULL || is_ahead(views[i], best))
+            best = views[i];
+    }
+    return best != NULL && best->is_stranded
+               ? best->node
+               : refuse(why_not, "the replica that holds the most is not beyond repair");
 }
 
 bool survey_is_drained(const struct survey *survey, uint32_t node) {

@@ -7,8 +7,8 @@ struct survey;
 
 struct survey_subject {
     uint64_t log_id;
-    uint32_t
-        successor; /* if not 0, whoever leads the log is also asked to hand over to this node */
+    uint32_t successor; /* if not 0, whoever leads the log is asked to hand over to this node */
+    uint32_t salvager;  /* if not 0, this node is asked to call group_salvage */
 };
 
 /* One node's account of its replica. */
@@ -16,8 +16,10 @@ struct replica_view {
     uint32_t node;
     enum replica_role role;
     bool is_serving; /* it leads, and may append */
-    bool is_voter, is_repairing;
-    uint64_t term, last_index, synced_index, applied_index, commit_index, snapshot_index;
+    bool is_voter, is_repairing, may_lead;
+    bool is_trusted;  /* its vote counts */
+    bool is_stranded; /* it is damaged, and no other replica can repair it without leading */
+    uint64_t term, last_term, last_index, synced_index, applied_index, commit_index, snapshot_index;
 };
 
 /* Copies the subjects. `done` is called once, in a later task, when every node has answered, is
@@ -30,6 +32,11 @@ void survey_free(struct survey **survey); /* harmless if NULL */
  */
 const struct replica_view *survey_view(const struct survey *survey, size_t subject, uint32_t node);
 const struct replica_view *survey_leader(const struct survey *survey, size_t subject);
+
+/* The member whose replica has to be salvaged for the log to have a leader again. 0, with the
+ * reason in *why_not, unless every member has answered and salvaging is the only way. */
+uint32_t survey_salvager(const struct survey *survey, size_t subject, const struct members *members,
+                         const char **why_not);
 
 /* Whether the node has said that it is draining, and has handed over all that it can. */
 bool survey_is_drained(const struct survey *survey, uint32_t node);

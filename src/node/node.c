@@ -14,7 +14,7 @@
 #include <stdio.h>
 
 enum {
-    CATALOG_LOG_ID = 0,
+    CATALOG_LOG_ID = STORE_TWINNED_LOG,
     WAITING_NOTICE_MS = 5000,
     HAND_OVER_MS = 1000, /* for another node to take the lead of this one's groups */
     SETTLE_MS = 5000,    /* for the last acknowledgements to reach their queues */
@@ -206,13 +206,23 @@ static bool open_store(struct node *node, struct error *err) {
     return node->parts.store != NULL;
 }
 
+static uint64_t highest_log_id(const struct store *store) {
+    size_t count;
+    uint64_t *ids = store_list_logs(store, &count);
+    uint64_t highest = count > 0 ? ids[count - 1] : 0;
+    free(ids);
+    return highest;
+}
+
 static void open_catalog(struct node *node) {
     struct node_parts *parts = &node->parts;
     parts->groups = groups_new(node->os, parts->store, parts->peers);
+    struct group *group = group_open_catalog(parts->groups, CATALOG_LOG_ID);
     parts->catalog = catalog_open(&(struct catalog_options){
         .loop = node->loop,
-        .log = group_log(group_open_catalog(parts->groups, CATALOG_LOG_ID)),
+        .log = group_log(group),
         .peers = parts->peers,
+        .highest_log_id = highest_log_id(parts->store),
         .ready = on_catalog_ready,
         .context = node,
     });

@@ -89,6 +89,7 @@ static const struct setting general[] = {
     {"deprecated_features.permit.queue_master_locator", FIELD(topology.deny_master_locator), TYPE_CHOICE, "true", .choices = negated},
     {"deprecated_features.permit.global_qos", FIELD(amqp.permit_global_qos), TYPE_CHOICE, "true", .choices = booleans},
     {"loop.busy_poll_us", FIELD(busy_poll_us), TYPE_NUMBER, "100", .max = 1000},
+    {"storage.scrub_interval", FIELD(store.scrub_interval_ms), TYPE_NUMBER, "604800000", .max = INT64_MAX / 4},
     {"storage.sync", FIELD(sync), TYPE_CHOICE, "true", .choices = booleans},
 
     {"vm_memory_high_watermark.relative", FIELD(alarms.memory_watermark), TYPE_FRACTION, "0.6", .max = 1},

@@ -87,12 +87,16 @@ void writer_close(struct writer *writer) {
     journal_close(&writer->journal);
 }
 
+static bool holds(const struct open_file *slot, struct file_id id) {
+    return slot->file != NULL && slot->id.number == id.number && slot->id.is_twin == id.is_twin;
+}
+
 /* The slot that holds the file, or else the one that was used longest ago. */
-static struct open_file *slot_for(struct writer *writer, uint64_t number) {
+static struct open_file *slot_for(struct writer *writer, struct file_id id) {
     struct open_file *oldest = &writer->open_files[0];
     for (size_t i = 0; i < WRITER_OPEN_FILES; i++) {
         struct open_file *slot = &writer->open_files[i];
-        if (slot->file != NULL && slot->number == number)
+        if (holds(slot, id))
             return slot;
         if (slot->last_use < oldest->last_use)
             oldest = slot;
@@ -101,14 +105,14 @@ static struct open_file *slot_for(struct writer *writer, uint64_t number) {
 }
 
 static int open_for_writing(struct writer *writer, struct file_id id, struct file **file) {
-    struct open_file *slot = slot_for(writer, id.number);
+    struct open_file *slot = slot_for(writer, id);
     int result = 0;
-    if (slot->file == NULL || slot->number != id.number) {
+    if (!holds(slot, id)) {
         file_close(&slot->file);
         result = file_open(writer->journal.os, path_of_file(writer->journal.directory, id).text,
                            FILE_WRITE | FILE_CREATE, &slot->file);
     }
-    slot->number = id.number;
+    slot->id = id;
     slot->last_use = ++writer->uses;
     *file = slot->file;
     return result;
@@ -117,8 +121,8 @@ static int open_for_writing(struct writer *writer, struct file_id id, struct fil
 /* An unlinked file keeps its space for as long as it is open. */
 static void close_removed_files(struct writer *writer, const struct file_ids *removals) {
     for (size_t i = 0; i < removals->count; i++) {
-        struct open_file *slot = slot_for(writer, removals->items[i].number);
-        if (slot->number == removals->items[i].number) {
+        struct open_file *slot = slot_for(writer, removals->items[i]);
+        if (holds(slot, removals->items[i])) {
             file_close(&slot->file);
             slot->last_use = 0;
         }
@@ -180,22 +184,29 @@ static void take_over_spare(const struct journal *journal, const struct extent *
         (void)file_remove(journal->os, spare.text);
 }
 
-static bool write_extent(struct batch *batch, const struct extent *extent, struct writer *writer,
-                         struct gathering *g, struct disk_failure *failure) {
-    struct bytes *parts = g->parts + g->part_count;
-    size_t count = seal_extent(batch, extent, g->file_headers[extent->file.kind], parts);
-    if (extent->spare.number != 0)
-        take_over_spare(&writer->journal, extent);
+static bool write_to_file(struct writer *writer, struct file_id id, const struct extent *extent,
+                          const struct bytes *parts, size_t count, struct disk_failure *failure) {
     struct file *file;
-    int result = open_for_writing(writer, extent->file, &file);
+    int result = open_for_writing(writer, id, &file);
     if (result == 0)
         result = file_write_parts(file, parts, count, extent->offset);
     bool syncs = result == 0 && extent->route == ROUTE_DIRECT;
     if (syncs)
         result = file_sync(file);
-    if (result != 0)
-        return disk_failure_set(failure, result, syncs,
-                                path_of_file(writer->journal.directory, extent->file));
+    return result == 0 ||
+           disk_failure_set(failure, result, syncs, path_of_file(writer->journal.directory, id));
+}
+
+static bool write_extent(struct batch *batch, const struct extent *extent, struct writer *writer,
+                         struct gathering *g, struct disk_failure *failure) {
+    struct file_id id = extent->file;
+    struct bytes *parts = g->parts + g->part_count;
+    size_t count = seal_extent(batch, extent, g->file_headers[id.kind], parts);
+    if (extent->spare.number != 0)
+        take_over_spare(&writer->journal, extent);
+    if (!write_to_file(writer, id, extent, parts, count, failure) ||
+        (file_has_twin(id) && !write_to_file(writer, file_twin(id), extent, parts, count, failure)))
+        return false;
     if (extent->route == ROUTE_JOURNAL)
         gather(g, extent, count);
     return true;

@@ -53,7 +53,8 @@ struct writer {
     struct journal journal;
     struct open_file {
         struct file *file;
-        uint64_t number, last_use;
+        struct file_id id;
+        uint64_t last_use;
     } open_files[WRITER_OPEN_FILES];
     uint64_t uses;
 };

@@ -131,5 +131,6 @@ void checkpoint_prepare(struct store *store, struct journal_position next) {
     manifest_encode(&checkpoint->manifest, store, next);
     checkpoint->sequence = next.sequence;
     for (struct list_node *n; (n = list_pop_front(&store->journaled)) != NULL;)
-        file_ids_add(&checkpoint->files, container_of(n, struct segment, in_journaled)->id);
+        file_ids_add_with_twin(&checkpoint->files,
+                               container_of(n, struct segment, in_journaled)->id);
 }

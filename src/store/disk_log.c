@@ -32,6 +32,7 @@ void disk_log_free(struct disk_log *log) {
     free(log->marks);
     bytes_free(&log->note);
     bytes_free(&log->label.metadata);
+    list_remove(&log->in_checks);
     list_remove(&log->shares[0].in_commit);
     list_remove(&log->shares[1].in_commit);
     free(log);
@@ -140,6 +141,7 @@ static void cut_after(struct disk_log *log, uint64_t last) {
     log->face.last = last;
     log->batched = min_u64(log->batched, last);
     log->stored = min_u64(log->stored, last);
+    log->unchecked_last = min_u64(log->unchecked_last, last);
     for (size_t i = 0; i < ARRAY_LEN(log->shares); i++)
         log->shares[i].stores_through = min_u64(log->shares[i].stores_through, last);
     commit_share(log, LOG_SYNC)->records_details = true;
@@ -223,6 +225,7 @@ void disk_log_set_label(struct disk_log *log, struct disk_label label) {
 
 static void replace_snapshot(struct disk_log *log, struct disk_label label, struct bytes state) {
     segments_delete_snapshot(log);
+    log->is_snapshot_unchecked = false;
     if (label.index > 0) {
         struct slice body = snapshot_encode(label, state);
         commit_add_snapshot(segment_create(log, KIND_SNAPSHOT, SNAPSHOT_RECORD_INDEX), body,
@@ -298,11 +301,46 @@ void disk_log_install(struct disk_log *log, uint64_t kept, struct disk_log **sta
     replace_snapshot(log, label, state);
 }
 
-bool disk_log_is_damaged(const struct disk_log *log) {
-    return log->damaged;
+/* Damage */
+
+bool disk_log_has_forgotten(const struct disk_log *log) {
+    return log->has_forgotten;
 }
 
-void disk_log_clear_damage(struct disk_log *log) {
-    log->damaged = false;
-    commit_share(log, LOG_SYNC)->records_log = true;
+void disk_log_set_forgotten(struct disk_log *log, bool has_forgotten) {
+    if (has_forgotten != log->has_forgotten)
+        commit_share(log, LOG_SYNC)->records_log = true;
+    log->has_forgotten = has_forgotten;
+}
+
+bool disk_log_is_flawed(const struct disk_log *log) {
+    return log->flaw_count > 0;
+}
+
+struct disk_flaw disk_log_first_flaw(const struct disk_log *log) {
+    assert(disk_log_is_flawed(log));
+    if (log->snapshot != NULL && log->snapshot->is_flaw)
+        return (struct disk_flaw){.file = log->snapshot->id.number, .is_snapshot = true};
+    struct segment *const *at = log->segments;
+    while (!(*at)->is_flaw)
+        at++;
+    return (struct disk_flaw){.file = (*at)->id.number,
+                              .entries = {(*at)->first, (*at)->appended.last},
+                              .is_unreadable = (*at)->unreadable};
+}
+
+void disk_log_mend(struct disk_log *log, struct disk_flaw flaw, struct disk_log **staged) {
+    struct segment *segment = id_map_get(&log->store->segments, flaw.file);
+    assert((*staged)->stored == (*staged)->face.last && (*staged)->face.last <= flaw.entries.last);
+    segment_replace(segment, *staged);
+    disk_log_discard(staged);
+    log_notify(&log->face);
+}
+
+void disk_log_write_off(struct disk_log *log) {
+    for (size_t i = 0; i < log->segment_count; i++)
+        log->segments[i]->is_flaw = false;
+    if (log->snapshot != NULL)
+        log->snapshot->is_flaw = false;
+    log->flaw_count = 0;
 }

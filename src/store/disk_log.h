@@ -3,7 +3,7 @@
  * Every change shows at once in what these functions answer, and becomes durable with the node's
  * next commit. Commits are atomic: after a crash, all logs are as they were at one moment between
  * two tasks. The watching task is scheduled when a commit has covered a change to this log,
- * when a read has finished, when damage is found, and when store_is_full changes. */
+ * when a read or a check has finished, when a flaw is found, and when store_is_full changes. */
 #pragma once
 
 #include "store/store.h"
@@ -91,9 +91,30 @@ void disk_log_discard(struct disk_log **staged);
 void disk_log_install(struct disk_log *log, uint64_t kept, struct disk_log **staged,
                       struct disk_label label, struct bytes state);
 
-/* True once recovery or a read has found that something this log had synced (entries, the snapshot,
- * perhaps the vote) is corrupt or may be missing. It stays so across restarts until it is cleared,
- * after a repair. Recovery finds missing and short files; a flipped bit is found when it is read.
- */
-bool disk_log_is_damaged(const struct disk_log *log);
-void disk_log_clear_damage(struct disk_log *log);
+/* True if the log may lack entries, or a vote, without knowing which: recovery sets it when commits
+ * were lost. It is kept across restarts. */
+bool disk_log_has_forgotten(const struct disk_log *log);
+void disk_log_set_forgotten(struct disk_log *log, bool has_forgotten);
+
+/* A flaw is a file that is missing, short, corrupt or unreadable. The log still knows the index and
+ * term of every entry in it. Recovery finds the first two kinds; the others are found by a read, a
+ * check or a scrub, and anew after each start. */
+struct disk_flaw {
+    uint64_t file;
+    struct log_range entries;
+    bool is_snapshot;
+    bool is_unreadable; /* so a read of any of its entries may never end */
+};
+
+bool disk_log_is_flawed(const struct disk_log *log);
+struct disk_flaw disk_log_first_flaw(const struct disk_log *log); /* the snapshot, or the oldest */
+/* Replaces the segment of the first flaw with a staged log, which it frees. That holds the same
+ * entries, and has stored them. */
+void disk_log_mend(struct disk_log *log, struct disk_flaw flaw, struct disk_log **staged);
+/* Stops counting the flaws found so far. Reads still say LOG_DAMAGED. */
+void disk_log_write_off(struct disk_log *log);
+
+/* Looks for flaws in the files that the log had when the store opened: always in the snapshot and
+ * the entries after it, and for up to a second in the older ones. Harmless if repeated. */
+void disk_log_check(struct disk_log *log);
+bool disk_log_is_checked(const struct disk_log *log);

@@ -9,6 +9,8 @@
 
 enum { MAGIC_BYTES = 8, ID_DIGITS = 16 };
 
+static const char twin_suffix[] = ".twin";
+
 static const struct {
     const char *name, *magic;
 } kinds[] = {
@@ -21,6 +23,12 @@ static const struct {
 void file_ids_add(struct file_ids *ids, struct file_id id) {
     ids->items = array_reserve(ids->items, &ids->capacity, ids->count + 1, sizeof id);
     ids->items[ids->count++] = id;
+}
+
+void file_ids_add_with_twin(struct file_ids *ids, struct file_id id) {
+    file_ids_add(ids, id);
+    if (file_has_twin(id))
+        file_ids_add(ids, file_twin(id));
 }
 
 void file_ids_free(struct file_ids *ids) {
@@ -40,8 +48,8 @@ struct path path_of_logs(const char *directory) {
 
 struct path path_of_file(const char *directory, struct file_id id) {
     struct path path;
-    snprintf(path.text, sizeof path.text, "%s/logs/%016" PRIx64 "-%016" PRIx64 ".%s", directory,
-             id.log, id.number, kinds[id.kind].name);
+    snprintf(path.text, sizeof path.text, "%s/logs/%016" PRIx64 "-%016" PRIx64 ".%s%s", directory,
+             id.log, id.number, kinds[id.kind].name, id.is_twin ? twin_suffix : "");
     return path;
 }
 
@@ -62,8 +70,13 @@ static bool parse_id(const char **text, char separator, uint64_t *id) {
 bool file_id_parse(const char *name, struct file_id *id) {
     if (!parse_id(&name, '-', &id->log) || !parse_id(&name, '.', &id->number))
         return false;
-    id->kind = strcmp(name, kinds[KIND_SEGMENT].name) == 0 ? KIND_SEGMENT : KIND_SNAPSHOT;
-    return strcmp(name, kinds[id->kind].name) == 0;
+    bool is_segment = bytes_starts_with(bytes_of(name), bytes_of(kinds[KIND_SEGMENT].name));
+    id->kind = is_segment ? KIND_SEGMENT : KIND_SNAPSHOT;
+    size_t len = strlen(kinds[id->kind].name);
+    if (strncmp(name, kinds[id->kind].name, len) != 0)
+        return false;
+    id->is_twin = id->log == STORE_TWINNED_LOG && strcmp(name + len, twin_suffix) == 0;
+    return id->is_twin || name[len] == '\0';
 }
 
 void file_header_encode(uint8_t *out, enum file_kind kind) {

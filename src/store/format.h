@@ -11,11 +11,21 @@ enum { FORMAT_VERSION = 1 };
 
 enum file_kind { KIND_SEGMENT, KIND_SNAPSHOT, KIND_JOURNAL, KIND_MANIFEST };
 
-/* A file of a log. No two share a number, whatever their logs. */
+/* A file of a log. No two share a number, whatever their logs, unless they are twins. */
 struct file_id {
     uint64_t log, number;
     enum file_kind kind;
+    bool is_twin;
 };
+
+static inline bool file_has_twin(struct file_id id) {
+    return id.log == STORE_TWINNED_LOG && !id.is_twin;
+}
+
+static inline struct file_id file_twin(struct file_id id) {
+    id.is_twin = !id.is_twin;
+    return id;
+}
 
 struct file_ids {
     struct file_id *items;
@@ -23,7 +33,14 @@ struct file_ids {
 };
 
 void file_ids_add(struct file_ids *ids, struct file_id id);
+void file_ids_add_with_twin(struct file_ids *ids, struct file_id id); /* if it has one */
 void file_ids_free(struct file_ids *ids); /* leaves it empty and usable */
+
+/* How much of a file there is. */
+struct reach {
+    uint64_t bytes;
+    uint64_t last; /* a truncation lowers this, and leaves the records beyond it lying */
+};
 
 struct path {
     char text[PATH_MAX];

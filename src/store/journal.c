@@ -348,6 +348,25 @@ static enum finding visit_commit(struct reading *r) {
     return FOUND_COMMIT;
 }
 
+int journal_find_oldest(struct journal *journal) {
+    struct reading r = {.journal = journal};
+    bool has_found = false;
+    for (unsigned copy = 0; copy < 2; copy++) {
+        struct journal_position at = {.offset = JOURNAL_BLOCK_BYTES, .copy = copy};
+        struct cursor first = cursor_over(read_at(&r, at, HEADER_BYTES));
+        struct header header;
+        at.salt = read_u64(&first);
+        if (!read_header(&r, at, &header) ||
+            (has_found && header.sequence > journal->next.sequence))
+            continue;
+        at.sequence = header.sequence;
+        journal->next = at;
+        has_found = true;
+    }
+    buffer_free(&r.commit);
+    return r.failure;
+}
+
 int journal_read(struct journal *journal, const struct journal_visitor *visitor) {
     struct reading r = {.journal = journal, .visitor = visitor};
     for (bool more = true; more && r.failure == 0;) {

@@ -65,6 +65,10 @@ struct journal_visitor {
     void *context;
 };
 
+/* For when no manifest says where to start: sets journal->next to the oldest commit that begins a
+ * file, or leaves it if there is none. */
+int journal_find_oldest(struct journal *journal);
+
 /* Visits the commits from journal->next on, and leaves it after the last. A commit that a crash cut
  * short was never reported durable, and is passed over in silence. */
 int journal_read(struct journal *journal, const struct journal_visitor *visitor);

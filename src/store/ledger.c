@@ -19,7 +19,7 @@ void ledger_write_log(struct buffer *out, const struct disk_log *log) {
     write_varint(out, log->face.last);
     write_varint(out, log->vote.term);
     write_varint(out, log->vote.voted_for);
-    write_u8(out, log->damaged);
+    write_u8(out, log->has_forgotten);
 }
 
 void ledger_write_details(struct buffer *out, const struct disk_log *log) {
@@ -88,14 +88,14 @@ static bool apply_log(struct store *store, uint64_t id, struct cursor *c) {
     uint64_t last = read_count(c, 0);
     vote.term = read_varint(c);
     vote.voted_for = read_varint(c);
-    bool damaged = read_u8(c);
+    bool has_forgotten = read_u8(c);
     if (c->failed)
         return false;
     struct disk_log *log = recorded_log(store, id);
     log->first = first;
     log->face.last = last;
     log->vote = vote;
-    log->damaged = damaged;
+    log->has_forgotten = has_forgotten;
     return true;
 }
 

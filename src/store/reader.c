@@ -1,6 +1,5 @@
 #include "store/reader.h"
 
-#include "os/file.h"
 #include "store/scanner.h"
 #include "store/segment.h"
 #include "store/tail.h"
@@ -151,12 +150,9 @@ void reader_init(struct store *store) {
     store->load_timer.run = retry_loads;
 }
 
-/* A read that fails proves nothing about the bytes, so it is never taken for damage. */
 static void load_again_later(struct run *run) {
     struct store *store = run->load.store;
-    logger_write(&store->loop->logger, LEVEL_ERROR, "cannot read %s, and will try again: %s",
-                 path_of_file(store->options.directory, run->load.file).text,
-                 file_error_text(run->load.failure));
+    segment_report_failed_read(run->segment, run->load.failure);
     free_entries(&run->load);
     run->state = RUN_WAITING;
     run->load.next = nearest_point(run->segment, run->load.from);

@@ -1,10 +1,11 @@
 /* Opening a data directory: the better manifest, then the commits after it, then a look at the size
- * of each file. No segment is read unless the journal has lost commits. */
+ * of each file. Only the twinned log's segments are read, unless commits have been lost. */
 #include "os/file.h"
 #include "store/checkpoint.h"
 #include "store/chore.h"
 #include "store/disposal.h"
 #include "store/ledger.h"
+#include "store/scrub.h"
 #include "store/segment.h"
 
 #include <errno.h>
@@ -17,7 +18,7 @@ struct recovery {
     struct file_ids files; /* all that lie in logs/ */
     struct journal_extent *extents;
     size_t extent_count, extent_capacity;
-    bool is_new, manifests_differ, commits_lost;
+    bool is_new, has_manifest, manifests_differ, commits_lost;
     bool journal_reported[2];
 };
 
@@ -29,8 +30,10 @@ static bool check(struct recovery *r, int64_t result, const char *action, const 
 static void note_file(void *context, const char *name) {
     struct recovery *r = context;
     struct file_id id;
-    if (file_id_parse(name, &id))
-        file_ids_add(&r->files, id);
+    if (!file_id_parse(name, &id))
+        return;
+    file_ids_add(&r->files, id);
+    r->store->next_file_number = max_u64(r->store->next_file_number, id.number + 1);
 }
 
 static bool list_files(struct recovery *r) {
@@ -74,6 +77,17 @@ static bool load_manifest(struct recovery *r, unsigned number, struct manifest_c
                      copy->path.text, copy->manifest.version, FORMAT_VERSION);
 }
 
+/* The ledger is then rebuilt from what the journal still holds, and from the files themselves. */
+static bool do_without_manifests(struct recovery *r, const struct manifest_copy copies[2]) {
+    struct journal *journal = &r->store->writer.journal;
+    for (unsigned i = 0; i < 2; i++)
+        store_report_damage(r->store, copies[i].path.text,
+                            "is missing or corrupt, as is its copy; every file is read instead");
+    r->store->stats.lost_commits = r->commits_lost = true;
+    journal->next = journal_first_position(r->store->os);
+    return check(r, journal_find_oldest(journal), "read the journal in", r->directory);
+}
+
 static bool apply_better_manifest(struct recovery *r, const struct manifest_copy copies[2]) {
     struct store *store = r->store;
     unsigned better =
@@ -83,11 +97,13 @@ static bool apply_better_manifest(struct recovery *r, const struct manifest_copy
     r->is_new = !used->intact && r->files.count == 0 && !journal_was_used(&store->writer.journal);
     if (r->is_new)
         return true;
-    if (!used->intact || !ledger_apply(store, used->manifest.ledger))
+    r->has_manifest = used->intact;
+    if (!r->has_manifest)
+        return do_without_manifests(r, copies);
+    if (!ledger_apply(store, used->manifest.ledger))
         return error_set(r->err, REPLY_PLAIN,
-                         "%s and its copy are both damaged or missing: restore the data directory "
-                         "from a backup, or empty it",
-                         copies[0].path.text);
+                         "%s makes no sense: restore the data directory from a backup, or empty it",
+                         used->path.text);
     if (!other->intact)
         logger_write(
             &store->loop->logger, LEVEL_WARNING,
@@ -169,8 +185,8 @@ static int compare_extents(const void *a, const void *b) {
 }
 
 /* Copies a stretch of r->extents, all of one file. */
-static bool replay_into(struct recovery *r, struct segment *segment, size_t from, size_t to) {
-    struct path path = path_of_file(r->directory, segment->id);
+static bool replay_into(struct recovery *r, struct file_id id, size_t from, size_t to) {
+    struct path path = path_of_file(r->directory, id);
     struct buffer bytes = {0};
     struct file *file = NULL;
     int64_t result = file_open(r->store->os, path.text, FILE_WRITE | FILE_CREATE, &file);
@@ -184,7 +200,6 @@ static bool replay_into(struct recovery *r, struct segment *segment, size_t from
     }
     file_close(&file);
     buffer_free(&bytes);
-    checkpoint_owes_sync(segment);
     return check(r, result, "replay the journal into", path.text);
 }
 
@@ -201,7 +216,11 @@ static bool replay_journal(struct recovery *r) {
         while (to < r->extent_count && r->extents[to].file_number == number)
             to++;
         struct segment *segment = id_map_get(&r->store->segments, number);
-        if (segment != NULL && !replay_into(r, segment, from, to))
+        if (segment == NULL)
+            continue;
+        checkpoint_owes_sync(segment);
+        if (!replay_into(r, segment->id, from, to) ||
+            (file_has_twin(segment->id) && !replay_into(r, file_twin(segment->id), from, to)))
             return false;
     }
     return true;
@@ -220,7 +239,8 @@ static bool replace_journal(struct recovery *r) {
 static bool repair_journal(struct recovery *r) {
     struct journal *journal = &r->store->writer.journal;
     if (r->commits_lost)
-        return check(r, store_salvage(r->store, &r->files), "salvage the files in", r->directory) &&
+        return check(r, store_salvage(r->store, &r->files, r->has_manifest), "salvage the files in",
+                     r->directory) &&
                replace_journal(r);
     unsigned idle = !journal->next.copy;
     if (journal_is_whole(journal, idle))
@@ -233,19 +253,32 @@ static bool repair_journal(struct recovery *r) {
 
 /* The files */
 
-static bool check_sizes(struct recovery *r) {
+static bool check_size(struct recovery *r, struct segment *segment) {
+    struct path path = path_of_file(r->directory, segment->id);
+    struct file_status status;
+    int result = file_status(r->store->os, path.text, &status);
+    if (result == -ENOENT)
+        segment_report_damage(segment, "is missing");
+    else if (!check(r, result, "use", path.text))
+        return false;
+    else if (status.size < segment->recorded.bytes)
+        segment_report_damage(segment, "is cut short");
+    return true;
+}
+
+static bool check_twins(struct recovery *r, struct segment *segment) {
+    struct verdict verdict =
+        file_verify(r->store->os, r->directory, segment->id, segment->recorded);
+    if (verdict.failure == 0)
+        scrub_report(segment, &verdict);
+    return check(r, verdict.failure, "use", path_of_file(r->directory, segment->id).text);
+}
+
+static bool check_files(struct recovery *r) {
     size_t position = 0;
-    for (struct segment *s; (s = id_map_next(&r->store->segments, &position)) != NULL;) {
-        struct path path = path_of_file(r->directory, s->id);
-        struct file_status status;
-        int result = file_status(r->store->os, path.text, &status);
-        if (result == -ENOENT)
-            segment_report_damage(s, "is missing");
-        else if (!check(r, result, "use", path.text))
+    for (struct segment *s; (s = id_map_next(&r->store->segments, &position)) != NULL;)
+        if (!(file_has_twin(s->id) ? check_twins(r, s) : check_size(r, s)))
             return false;
-        else if (status.size < s->recorded.bytes)
-            segment_report_damage(s, "is cut short");
-    }
     return true;
 }
 
@@ -255,7 +288,6 @@ static void unlink_strays(struct recovery *r) {
     size_t count = 0;
     for (size_t i = 0; i < r->files.count; i++) {
         struct file_id id = r->files.items[i];
-        store->next_file_number = max_u64(store->next_file_number, id.number + 1);
         if (segment_of_file(store, id) == NULL)
             r->files.items[count++] = id;
     }
@@ -272,6 +304,10 @@ static void resume(struct recovery *r) {
             log->face.last =
                 max_u64(log->face.last, log->segments[log->segment_count - 1]->recorded.last);
         log->batched = log->stored = log->face.committed = log->face.last;
+        if (log->id != STORE_TWINNED_LOG) {
+            log->unchecked_last = log->face.last;
+            log->is_snapshot_unchecked = log->snapshot != NULL;
+        }
     }
     unlink_strays(r);
     if (r->manifests_differ || store->checkpoint.sequence != store->writer.journal.next.sequence) {
@@ -286,7 +322,7 @@ bool store_recover(struct store *store, struct error *err) {
     if (ok) {
         reserve_remove(store); /* recovery may need the room */
         ok =
-            r.is_new ? start_anew(&r) : replay_journal(&r) && repair_journal(&r) && check_sizes(&r);
+            r.is_new ? start_anew(&r) : replay_journal(&r) && repair_journal(&r) && check_files(&r);
     }
     if (ok)
         resume(&r);

@@ -1,6 +1,6 @@
 /* When the journal has lost commits, the ledger lags behind the files. What they hold beyond it is
- * taken in, though it may never have been committed and more may be missing; so every log counts as
- * damaged, and a replica repairs itself from its peers. */
+ * taken in, though it may never have been committed and more may be missing; so every log has
+ * forgotten, and a replica repairs itself from its peers. */
 #include "store/checkpoint.h"
 #include "store/scanner.h"
 #include "store/segment.h"
@@ -46,11 +46,12 @@ static void salvage_segment(struct store *store, struct file_id id, struct scann
     bool grew = false;
     for (struct scanned_record found; scanner_next(scanner, &found);) {
         struct disk_entry *entry = &found.record.entry;
-        if (entry->entry.index <= reach.last || !is_plausible(entry->entry.index) ||
-            !scanner_read_body(scanner, &found))
+        if (!is_plausible(entry->entry.index) || !scanner_read_body(scanner, &found))
             continue;
         note_entry(store_require_log(store, id.log), entry);
         slice_release(&entry->entry.body);
+        if (entry->entry.index <= reach.last)
+            continue;
         first = first != 0 ? first : entry->entry.index;
         reach = (struct reach){scanner->offset, entry->entry.index};
         grew = true;
@@ -76,22 +77,55 @@ static void resolve_overlaps(struct disk_log *log) {
     }
 }
 
+/* The lost commits may have deleted segments that the snapshot covers, and the marks with them. */
+static void start_from_snapshot(struct disk_log *log) {
+    struct disk_label label = log->label;
+    log->first = max_u64(log->first, label.index + 1);
+    if (disk_log_term_at(log, label.index) == label.term)
+        return;
+    struct disk_mark *marks = log->marks;
+    size_t count = log->mark_count;
+    log->marks = NULL;
+    log->mark_count = log->mark_capacity = 0;
+    disk_log_add_mark(log, (struct disk_mark){.index = label.index, .term = label.term});
+    for (size_t i = 0; i < count; i++) {
+        if (marks[i].index > label.index)
+            disk_log_add_mark(log, marks[i]);
+        slice_release(&marks[i].body);
+    }
+    free(marks);
+}
+
+/* A replica has every entry after its snapshot. A stretch that no file holds gets one that is
+ * missing, so that a reader is told of the loss and does not step over it. */
+static void account_for_gaps(struct disk_log *log) {
+    uint64_t next = log->first;
+    for (size_t i = 0; i < log->segment_count; i++) {
+        uint64_t first = log->segments[i]->first;
+        if (first > next)
+            segment_restore(
+                log, (struct file_id){log->id, log->store->next_file_number, KIND_SEGMENT, false},
+                next, (struct reach){FILE_HEADER_BYTES, first - 1});
+        next = max_u64(next, log->segments[i]->recorded.last + 1);
+    }
+}
+
 static int compare_numbers(const void *a, const void *b) {
     const struct file_id *left = a, *right = b;
     return (left->number > right->number) - (left->number < right->number);
 }
 
-int store_salvage(struct store *store, const struct file_ids *files) {
+int store_salvage(struct store *store, const struct file_ids *files, bool has_manifest) {
     if (files->count > 0)
         qsort(files->items, files->count, sizeof *files->items, compare_numbers);
     for (size_t i = 0; i < files->count; i++) {
         struct file_id id = files->items[i];
         const struct segment *known = id_map_get(&store->segments, id.number);
-        if (known != segment_of_file(store, id))
+        if (id.is_twin || known != segment_of_file(store, id))
             continue;
         struct scanner scanner;
         scanner_open(&scanner, store->os, store->options.directory, id,
-                     known != NULL ? known->recorded.bytes : 0, UINT64_MAX);
+                     known != NULL && has_manifest ? known->recorded.bytes : 0, UINT64_MAX);
         if (id.kind == KIND_SNAPSHOT)
             salvage_snapshot(store, id, &scanner);
         else
@@ -103,7 +137,10 @@ int store_salvage(struct store *store, const struct file_ids *files) {
     size_t position = 0;
     for (struct disk_log *log; (log = id_map_next(&store->logs, &position)) != NULL;) {
         resolve_overlaps(log);
-        log->damaged = true;
+        start_from_snapshot(log);
+        if (log->vote.term > 0)
+            account_for_gaps(log);
+        log->has_forgotten = true;
     }
     return 0;
 }

@@ -39,20 +39,21 @@ static struct bytes window_from(const struct scanner *s, uint64_t offset) {
 }
 
 /* At least a header's worth of the bytes at the offset, unless the file ends sooner. */
-static struct bytes peek(struct scanner *s) {
-    uint64_t left = s->end - s->offset;
-    if (window_from(s, s->offset).len < min_u64(left, RECORD_HEADER_MAX)) {
-        s->window_offset = s->offset;
-        s->window_len = read_at(s, s->window, min_u64(left, sizeof s->window), s->offset);
+static struct bytes peek(struct scanner *s, uint64_t offset) {
+    uint64_t left = s->end - offset;
+    if (window_from(s, offset).len < min_u64(left, RECORD_HEADER_MAX)) {
+        s->window_offset = offset;
+        s->window_len = read_at(s, s->window, min_u64(left, sizeof s->window), offset);
     }
-    return window_from(s, s->offset);
+    return window_from(s, offset);
 }
 
 bool scanner_next(struct scanner *s, struct scanned_record *found) {
     found->follows_damage = false;
     for (; s->failure == 0 && s->offset < s->end; s->offset++) {
         struct record *record = &found->record;
-        if (record_decode(peek(s), (struct record_place){s->file_number, s->offset}, record)) {
+        if (record_decode(peek(s, s->offset), (struct record_place){s->file_number, s->offset},
+                          record)) {
             found->offset = s->offset;
             s->offset += (uint64_t)record->header_bytes + record->body_bytes;
             return s->offset <= s->end;
@@ -81,4 +82,17 @@ bool scanner_read_body(struct scanner *s, struct scanned_record *found) {
     }
     record->entry.entry.body = (struct slice){block, body};
     return true;
+}
+
+bool scanner_check_body(struct scanner *s, const struct scanned_record *found) {
+    uint32_t sum = 0;
+    for (uint64_t offset = found->offset + found->record.header_bytes; offset < s->offset;) {
+        struct bytes part = peek(s, offset);
+        if (part.len == 0)
+            return false;
+        part.len = min_u64(part.len, s->offset - offset);
+        sum = checksum(sum, part);
+        offset += part.len;
+    }
+    return sum == found->record.body_checksum;
 }

@@ -1,8 +1,11 @@
 #include "store/segment.h"
 
+#include "os/file.h"
 #include "store/commit.h"
 #include "store/ledger.h"
 #include "store/reader.h"
+
+#include <errno.h>
 
 size_t segment_position(const struct disk_log *log, uint64_t index) {
     size_t low = 0, high = log->segment_count;
@@ -29,6 +32,7 @@ bool segment_is_full(const struct segment *segment) {
 
 static void place_in_log(struct disk_log *log, struct segment *segment) {
     segment->log = log;
+    log->flaw_count += segment->is_flaw;
     if (segment->id.kind == KIND_SNAPSHOT) {
         assert(log->snapshot == NULL);
         log->snapshot = segment;
@@ -54,7 +58,8 @@ static struct segment *segment_new(struct disk_log *log, struct file_id id, uint
 }
 
 struct segment *segment_create(struct disk_log *log, enum file_kind kind, uint64_t first) {
-    return segment_new(log, (struct file_id){log->id, log->store->next_file_number, kind}, first);
+    return segment_new(log, (struct file_id){log->id, log->store->next_file_number, kind, false},
+                       first);
 }
 
 struct segment *segment_restore(struct disk_log *log, struct file_id id, uint64_t first,
@@ -75,24 +80,29 @@ struct segment *segment_restore(struct disk_log *log, struct file_id id, uint64_
 static void segment_free(struct segment *segment) {
     struct store *store = segment->log->store;
     reader_drop_segment(segment);
+    segment->log->flaw_count -= segment->is_flaw;
     list_remove(&segment->in_journaled);
     id_map_remove(&store->segments, segment->id.number);
     store->stats.file_bytes -= segment->appended.bytes;
     free(segment);
 }
 
-void segment_forget(struct segment *segment) {
+static void take_from_log(struct segment *segment) {
     struct disk_log *log = segment->log;
     if (segment == log->snapshot) {
         log->snapshot = NULL;
-    } else {
-        size_t position = 0;
-        while (log->segments[position] != segment)
-            position++;
-        log->segment_count--;
-        memmove(&log->segments[position], &log->segments[position + 1],
-                (log->segment_count - position) * sizeof *log->segments);
+        return;
     }
+    size_t position = 0;
+    while (log->segments[position] != segment)
+        position++;
+    log->segment_count--;
+    memmove(&log->segments[position], &log->segments[position + 1],
+            (log->segment_count - position) * sizeof *log->segments);
+}
+
+void segment_forget(struct segment *segment) {
+    take_from_log(segment);
     segment_free(segment);
 }
 
@@ -101,8 +111,11 @@ static void segment_delete(struct segment *segment) {
     struct batch *batch = commit_open_batch(segment->log->store, LOG_LAZY);
     if (segment->recorded.bytes > 0)
         ledger_write_deletion(&batch->ledger, segment);
-    file_ids_add(segment_is_full(segment) && !segment->damaged ? &batch->spares : &batch->removals,
-                 segment->id);
+    if (segment_is_full(segment) && !segment->damaged && !segment->unreadable &&
+        !file_has_twin(segment->id))
+        file_ids_add(&batch->spares, segment->id);
+    else
+        file_ids_add_with_twin(&batch->removals, segment->id);
     segment_free(segment);
 }
 
@@ -179,6 +192,13 @@ void segments_adopt(struct disk_log *log, struct disk_log *staged) {
     staged->segment_count = 0;
 }
 
+void segment_replace(struct segment *segment, struct disk_log *staged) {
+    struct disk_log *log = segment->log;
+    take_from_log(segment);
+    segment_delete(segment);
+    segments_adopt(log, staged);
+}
+
 void segments_free(struct disk_log *log) {
     for (size_t i = 0; i < log->segment_count; i++)
         segment_free(log->segments[i]);
@@ -187,16 +207,28 @@ void segments_free(struct disk_log *log) {
     free(log->segments);
 }
 
+static void note_flaw(struct segment *segment, bool *kind) {
+    segment->log->flaw_count += !segment->is_flaw;
+    segment->is_flaw = *kind = true;
+    segment->closed = true; /* so that what has to be replaced stays the same */
+    log_notify(&segment->log->face);
+}
+
 void segment_report_damage(struct segment *segment, const char *finding) {
-    struct disk_log *log = segment->log;
-    if (!segment->damaged)
-        store_report_damage(log->store,
-                            path_of_file(log->store->options.directory, segment->id).text, finding);
-    segment->damaged = true;
-    if (!log->damaged && log->recorded)
-        commit_share(log, LOG_SYNC)->records_log = true;
-    log->damaged = true;
-    log_notify(&log->face);
+    struct store *store = segment->log->store;
+    if (segment->damaged)
+        return;
+    store_report_damage(store, path_of_file(store->options.directory, segment->id).text, finding);
+    note_flaw(segment, &segment->damaged);
+}
+
+void segment_report_failed_read(struct segment *segment, int failure) {
+    struct store *store = segment->log->store;
+    logger_write(&store->loop->logger, LEVEL_ERROR, "cannot read %s, and will try again: %s",
+                 path_of_file(store->options.directory, segment->id).text,
+                 file_error_text(failure));
+    if (failure == -EIO && !segment->unreadable)
+        note_flaw(segment, &segment->unreadable);
 }
 
 void seek_table_note(struct seek_table *table, struct seek_point point) {

@@ -26,10 +26,13 @@ void segments_truncate(struct disk_log *log, uint64_t index); /* from `index` on
 void segments_release(struct disk_log *log, uint64_t index, const struct log_range *keep,
                       size_t keep_count);
 void segments_delete_obsolete(struct disk_log *log);
-void segments_adopt(struct disk_log *log, struct disk_log *staged); /* all of them come last */
+void segments_adopt(struct disk_log *log, struct disk_log *staged);     /* all of them */
+void segment_replace(struct segment *segment, struct disk_log *staged); /* with all of those */
 void segments_free(struct disk_log *log);
 
 void segment_report_damage(struct segment *segment, const char *finding);
+/* A failed read proves nothing about the bytes, so it is never taken for damage. */
+void segment_report_failed_read(struct segment *segment, int failure);
 
 void seek_table_note(struct seek_table *table, struct seek_point point);
 struct seek_point seek_table_find(const struct seek_table *table, uint64_t index);

@@ -7,12 +7,7 @@
 #include "base/ring.h"
 #include "os/job.h"
 #include "store/batch.h"
-
-/* How much of a file there is. */
-struct reach {
-    uint64_t bytes;
-    uint64_t last; /* a truncation lowers this, and leaves the records beyond it lying */
-};
+#include "store/verify.h"
 
 /* A record starts at `offset`, and all before it have an index below `index`. */
 struct seek_point {
@@ -42,7 +37,8 @@ struct segment {
     bool name_is_synced;
     bool deserves_spare; /* the one before it was filled, so it is likely to be too */
     bool obsolete;       /* would have been deleted but for the pin */
-    bool damaged;
+    bool damaged, unreadable;
+    bool is_flaw; /* it is either, and has not been written off */
 };
 
 enum entry_state {
@@ -83,7 +79,13 @@ struct disk_log {
     uint64_t id;
     enum log_role role;
     bool recorded; /* the ledger knows of it */
-    bool damaged;
+    bool has_forgotten;
+    size_t flaw_count; /* of its files */
+
+    /* What it had at the start, as far as that has not been read through. See scrub.c. */
+    uint64_t unchecked_last;
+    bool is_snapshot_unchecked;
+    struct list_node in_checks;
 
     uint64_t first;
     uint64_t batched; /* entries up to here have gone to a batch, or for good */
@@ -124,6 +126,22 @@ struct chore {
     void (*finish)(struct store *store);
     bool busy; /* from chore_start until `finish` */
     struct disk_failure failure;
+};
+
+/* Reads files through, one at a time. */
+struct scrub {
+    struct job job;
+    struct timer timer; /* until the next file of a round, or the next round */
+    struct timer retry;
+    struct list tails, backlogs; /* of logs, by what is left to check of them */
+    uint64_t backlogs_until_ms;
+    struct file_ids round; /* the files that are left of it */
+    bool is_in_round, is_busy, is_check;
+
+    struct file_id file; /* these belong to the worker while it is busy */
+    struct reach reach;
+    bool drops_cache;
+    struct verdict verdict;
 };
 
 struct store {
@@ -168,6 +186,8 @@ struct store {
     uint64_t run_bytes;
     size_t load_count;
     struct timer load_timer;
+
+    struct scrub scrub;
 };
 
 static inline uint64_t entry_cost(const struct cached_entry *entry) {
@@ -204,5 +224,6 @@ void local_log_init(struct log *face, struct loop *loop);
 /* recovery.c and salvage.c */
 
 bool store_recover(struct store *store, struct error *err);
-/* After the journal has lost commits: takes in whatever intact records these files hold. */
-int store_salvage(struct store *store, const struct file_ids *files);
+/* After the journal has lost commits: takes in whatever intact records these files hold. Without a
+ * manifest, even what the ledger covers of them has to be read for its marks. */
+int store_salvage(struct store *store, const struct file_ids *files, bool has_manifest);

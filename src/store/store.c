@@ -7,6 +7,7 @@
 #include "store/commit.h"
 #include "store/disposal.h"
 #include "store/reader.h"
+#include "store/scrub.h"
 
 #include <errno.h>
 
@@ -25,6 +26,7 @@ static struct store *store_new(struct os *os, const struct store_options *option
         .volatile_bytes = or_default(options->volatile_bytes, 24 * MIB),
         .cache_bytes = or_default(options->cache_bytes, 8 * MIB),
         .reserve_bytes = or_default(options->reserve_bytes, 32 * MIB),
+        .scrub_interval_ms = options->scrub_interval_ms,
     };
     store->next_file_number = 1;
     store->writer.journal = (struct journal){
@@ -36,6 +38,7 @@ static struct store *store_new(struct os *os, const struct store_options *option
     checkpoint_init(store);
     disposal_init(store);
     reader_init(store);
+    scrub_init(store);
     return store;
 }
 
@@ -51,6 +54,7 @@ static void store_free(struct store *store) {
     for (size_t i = 0; i < ARRAY_LEN(timers); i++)
         timer_stop(store->loop, timers[i]);
     task_cancel(&store->commit_task);
+    scrub_free(store);
 
     batch_free(&store->commits[0].batch);
     batch_free(&store->commits[1].batch);

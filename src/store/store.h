@@ -13,14 +13,19 @@ struct store;
 /* The most that a store holds open at once. The node must leave it that many. */
 enum { STORE_MAX_DESCRIPTORS = 144 };
 
+/* Without this log the others mean nothing, so each of its files has a twin with the same bytes,
+ * from which it is mended. */
+enum { STORE_TWINNED_LOG = 0 };
+
 /* A size left at 0 gets its default. */
 struct store_options {
-    const char *directory;   /* created if it is missing, though not its parents; copied */
-    uint64_t segment_bytes;  /* at which a segment is closed: 8 MiB */
-    uint64_t journal_bytes;  /* after which a checkpoint starts: 16 MiB */
-    uint64_t volatile_bytes; /* of volatile entries in memory, beyond which they spill: 24 MiB */
-    uint64_t cache_bytes;    /* of entries in memory that are also in a file: 8 MiB */
-    uint64_t reserve_bytes;  /* set aside so that consumers can drain a full disk: 32 MiB */
+    const char *directory;      /* created if it is missing, though not its parents; copied */
+    uint64_t segment_bytes;     /* at which a segment is closed: 8 MiB */
+    uint64_t journal_bytes;     /* after which a checkpoint starts: 16 MiB */
+    uint64_t volatile_bytes;    /* of volatile entries in memory, beyond which they spill: 24 MiB */
+    uint64_t cache_bytes;       /* of entries in memory that are also in a file: 8 MiB */
+    uint64_t reserve_bytes;     /* set aside so that consumers can drain a full disk: 32 MiB */
+    uint64_t scrub_interval_ms; /* between two readings of every file; 0 for none */
 };
 
 /* Locks the directory and recovers it, without reading any backlog. Damage is logged with the
@@ -57,6 +62,7 @@ struct store_stats {
     bool full;              /* the disk ran out and the reserve is in use: block publishers */
     bool lost_commits;      /* at this start, so even whole logs may be missing */
     uint64_t damaged_files; /* found since the start */
+    uint64_t scrubs;        /* readings of every file that were completed since the start */
     uint64_t logs, files;
     uint64_t file_bytes;   /* in segments and snapshots */
     uint64_t memory_bytes; /* of entries: volatile, cached or on their way to a file */

@@ -2,30 +2,47 @@
 
 #include "os/file.h"
 #include "sim/run.h"
+#include "store/format.h"
 
 #include <inttypes.h>
+
+enum { USUAL_FLIP_PERCENT = 60 };
 
 /* Each file that is offered has the same chance of being the one. */
 struct lottery {
     struct sim *sim;
     const char *directory;
+    bool (*is_eligible)(const char *name);
     uint64_t offered;
     char *winner;
 };
 
+static bool is_of_a_log(const char *name) {
+    struct file_id id;
+    return file_id_parse(name, &id);
+}
+
+static bool is_of_the_catalog(const char *name) {
+    struct file_id id;
+    return file_id_parse(name, &id) && id.log == STORE_TWINNED_LOG;
+}
+
+static bool is_of_the_store(const char *name) {
+    return is_of_a_log(name) || strstr(name, "journal-") != NULL ||
+           strstr(name, "manifest-") != NULL;
+}
+
 static void offer(void *ctx, const char *name) {
     struct lottery *lottery = ctx;
-    bool is_of_store = strstr(name, ".segment") != NULL || strstr(name, ".snapshot") != NULL ||
-                       strstr(name, "journal-") != NULL || strstr(name, "manifest-") != NULL;
-    if (is_of_store && sim_random(lottery->sim, ++lottery->offered) == 0) {
+    if (lottery->is_eligible(name) && sim_random(lottery->sim, ++lottery->offered) == 0) {
         free(lottery->winner);
         lottery->winner = memory_printf("%s/%s", lottery->directory, name);
     }
 }
 
-static char *draw_file(struct sim *sim, struct os *os) {
+static char *draw_file(struct sim *sim, struct os *os, bool (*is_eligible)(const char *name)) {
     static const char *const directories[] = {SITE_DATA_DIR, SITE_DATA_DIR "/logs"};
-    struct lottery lottery = {.sim = sim};
+    struct lottery lottery = {.sim = sim, .is_eligible = is_eligible};
     for (size_t i = 0; i < ARRAY_LEN(directories); i++) {
         lottery.directory = directories[i];
         directory_list(os, lottery.directory, offer, &lottery);
@@ -33,12 +50,12 @@ static char *draw_file(struct sim *sim, struct os *os) {
     return lottery.winner;
 }
 
-static void harm(struct site *site, struct os *os, const char *path) {
+static void harm(struct site *site, struct os *os, const char *path, unsigned flip_percent) {
     struct run *run = site->run;
     struct file *file;
     file_open(os, path, FILE_WRITE, &file);
     uint64_t offset = sim_random(run->sim, (uint64_t)file_size(file) + 1);
-    if (sim_chance(run->sim, 60)) {
+    if (sim_chance(run->sim, flip_percent)) {
         run_note(run, "a bit flips at %" PRIu64 " in %s", offset, path);
         sim_flip_bit(site->host, path, offset, sim_random(run->sim, 8));
     } else if (sim_chance(run->sim, 50)) {
@@ -51,11 +68,33 @@ static void harm(struct site *site, struct os *os, const char *path) {
     file_close(&file);
 }
 
+static void harm_one(struct site *site, struct os *os, bool (*is_eligible)(const char *name),
+                     unsigned flip_percent) {
+    char *path = draw_file(site->run->sim, os, is_eligible);
+    if (path != NULL)
+        harm(site, os, path, flip_percent);
+    free(path);
+}
+
 void damage_a_file(struct site *site) {
     struct os *os = sim_boot(site->host);
-    char *path = draw_file(site->run->sim, os);
-    if (path != NULL)
-        harm(site, os, path);
-    free(path);
+    harm_one(site, os, is_of_the_store, USUAL_FLIP_PERCENT);
     os_free(&os);
+}
+
+void damage_a_catalog_file(struct site *site) {
+    struct os *os = sim_boot(site->host);
+    harm_one(site, os, is_of_the_catalog, USUAL_FLIP_PERCENT);
+    os_free(&os);
+}
+
+void damage_both_manifests(struct site *site) {
+    struct os *os = sim_boot(site->host);
+    for (unsigned copy = 0; copy < 2; copy++)
+        harm(site, os, path_of_copy(SITE_DATA_DIR, KIND_MANIFEST, copy).text, USUAL_FLIP_PERCENT);
+    os_free(&os);
+}
+
+void rot_a_file(struct site *site) {
+    harm_one(site, site->os, is_of_a_log, 100);
 }

@@ -1,7 +1,11 @@
-/* damage.h: harm to data that had been synced, which only a node's peers can make good. */
+/* damage.h: what a bad disk does to a node's files. */
 #pragma once
 
 struct site;
 
-/* Flips a bit in one of the store's files, cuts one short or removes one. The node is down. */
-void damage_a_file(struct site *site);
+/* These are for a node that is down. The first three flip a bit, cut a file short or remove it. */
+void damage_a_file(struct site *site); /* any of its store's */
+void damage_a_catalog_file(struct site *site);
+void damage_both_manifests(struct site *site);
+
+void rot_a_file(struct site *site); /* flips a bit of a segment or snapshot while the node runs */

@@ -223,6 +223,31 @@ static void damage_disk(const struct fault *fault) {
     damage_a_file(fault->victim);
 }
 
+static void rot(const struct fault *fault) {
+    if (site_parts(fault->victim) == NULL || !may_lose_data(fault->victim))
+        return;
+    for (uint64_t flips = 1 + draw(fault, 4); flips > 0; flips--)
+        rot_a_file(fault->victim);
+}
+
+/* These two cost nothing, so they may strike any node. */
+static void damage_catalog(const struct fault *fault) {
+    if (!fault->victim->is_ready)
+        return;
+    site_crash(fault->victim, sim_chance(run_of(fault)->sim, 50) ? SIM_KILL : SIM_POWER_LOSS,
+               fault->lasts_ms);
+    damage_a_catalog_file(fault->victim);
+}
+
+static void damage_manifests(const struct fault *fault) {
+    struct run *run = run_of(fault);
+    if (!fault->victim->is_ready || (run->plan.node_count > 1 && !may_lose_data(fault->victim)))
+        return;
+    fault->victim->may_log_errors = true;
+    site_crash(fault->victim, SIM_KILL, fault->lasts_ms);
+    damage_both_manifests(fault->victim);
+}
+
 static void replace_disk(const struct fault *fault) {
     if (!may_lose_data(fault->victim))
         return;
@@ -291,6 +316,9 @@ static const struct fault_kind kinds[] = {
     {"full disk", 1, 1, fill_disk, make_room},
     {"failing disk", 1, 1, break_disk, repair_disk},
     {"damaged file", 4, 3, damage_disk, NULL},
+    {"bit rot", 6, 3, rot, NULL},
+    {"damaged catalog", 1, 1, damage_catalog, NULL},
+    {"damaged manifests", 2, 1, damage_manifests, NULL},
     {"lost disk", 3, 3, replace_disk, NULL},
     {"client crash", 3, 1, crash_client, NULL},
     {"lull", 2, 1, stop_publishing, resume_publishing},

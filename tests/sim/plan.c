@@ -41,6 +41,7 @@ struct plan plan_draw(struct sim *sim) {
     plan.store.volatile_bytes = draw_size(sim, 2 * KIB);
     plan.store.cache_bytes = draw_size(sim, 2 * KIB);
     plan.store.reserve_bytes = 512 * KIB;
+    plan.store.scrub_interval_ms = sim_chance(sim, 30) ? 500 << sim_random(sim, 4) : 0;
     plan.window_bytes = draw_size(sim, 8 * KIB);
     plan.snapshot_every_bytes = draw_size(sim, 4 * KIB);
     plan.cold_read_percent = sim_random(sim, 3) * 50;

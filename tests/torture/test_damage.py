@@ -4,29 +4,12 @@ import time
 
 import pytest
 
+from harm import catalog_files, cut, flip, place_of, remove
 from support import eventually
-from traffic import KINDS, Flow, numbered
+from traffic import KINDS, Flow
 
 MESSAGES, SIZE, WINDOW = 1500, 20_000, 10
 PER_SEGMENT = (8 << 20) // SIZE + 2 * WINDOW
-
-
-def flip(path, offset):
-    with path.open("r+b") as file:
-        file.seek(offset)
-        byte = file.read(1)[0]
-        file.seek(offset)
-        file.write(bytes([byte ^ 4]))
-
-
-def cut(path, offset):
-    with path.open("r+b") as file:
-        file.truncate(offset)
-
-
-def remove(path, _offset):
-    path.unlink()
-
 
 each_harm = pytest.mark.parametrize("harm", [flip, cut, remove])
 each_kind = pytest.mark.parametrize("kind", KINDS)
@@ -36,16 +19,9 @@ def filled(nodes, kind):
     return Flow(nodes, kind, sizes=[SIZE], window=WINDOW, limit=MESSAGES).fill()
 
 
-def place_of(node, number):
-    """The segment that holds a message, and the offset."""
-    start = numbered(number, SIZE)[:100]
-    return next((path, offset) for path in (node.data_dir / "logs").glob("*.segment")
-                if (offset := path.read_bytes().find(start)) >= 0)
-
-
 def snapshot_of(node, number):
     """The snapshot of the queue that holds a message."""
-    log = place_of(node, number)[0].name.split("-")[0]
+    log = place_of(node, number, SIZE)[0].name.split("-")[0]
     return next((node.data_dir / "logs").glob(f"{log}-*.snapshot"))
 
 
@@ -55,7 +31,7 @@ def test_a_lone_node_names_a_damaged_segment_and_delivers_the_rest(start_broker,
     node = start_broker()
     flow, bystander = filled([node], kind), Flow([node], kind, sizes=[50], limit=100).fill()
     node.stop()
-    path, offset = place_of(node, MESSAGES // 2)
+    path, offset = place_of(node, MESSAGES // 2, SIZE)
     harm(path, offset)
     node.start()
     lost = flow.finish()
@@ -108,24 +84,47 @@ def test_a_replica_repairs_itself_from_its_peers(start_cluster, kind, target, ha
     hurt = cluster[0]
     flow = filled([hurt], kind)
     hurt.stop()
-    path, offset = place_of(hurt, MESSAGES // 2) if target == "segment" else (snapshot_of(hurt, 1), 50)
+    path, offset = place_of(hurt, MESSAGES // 2, SIZE) if target == "segment" else (snapshot_of(hurt, 1), 50)
     harm(path, offset)
     hurt.start()
-    if (kind, target, harm) == ("quorum", "segment", flip):  # which shows only to a replica that reads it
-        eventually(lambda: leads_or_found_damage(cluster, hurt, flow.queue))
+    eventually(lambda: f"damaged file: {path}" in hurt.log())  # with no consumer to make it read
     assert flow.finish() == []
-    assert f"damaged file: {path}" in hurt.log()
     assert_takes_part_again(hurt, cluster[1], flow.queue)
 
 
-def leads_or_found_damage(cluster, hurt, queue):
-    """Restarts the leader, so that sooner or later `hurt` is elected."""
-    leader = hurt.http.get("queues", "/", queue).get("leader")
-    if leader == hurt.name or "damaged file" in hurt.log():
-        return True
-    if leader:
-        cluster.named(leader).restart(kill=True)
-    return False
+@each_harm
+@pytest.mark.parametrize("kind", ["quorum", "stream"])
+def test_a_damaged_replica_and_a_whole_one_go_on_while_the_third_is_dead(start_cluster, kind, harm):
+    hurt, whole, dead = start_cluster()
+    flow = filled([hurt], kind)
+    eventually(lambda: holds_it_all(whole, flow.queue))
+    dead.kill()
+    hurt.stop()
+    whole.stop()
+    harm(*place_of(hurt, MESSAGES // 2, SIZE))
+    for node in [hurt.launch(), whole.launch()]:
+        node.await_serving()
+    assert flow.finish() == []
+
+
+def holds_it_all(node, queue):
+    """Whether every replica has synced the same entries."""
+    return len({row["Last Written"] for row in node.http.get("queues", "quorum", "/", queue, "status")}) == 1
+
+
+@each_harm
+@pytest.mark.parametrize("kind", ["quorum", "stream"])
+def test_replicas_that_are_all_damaged_in_different_places_lose_nothing(start_cluster, kind, harm):
+    cluster = start_cluster()
+    flow = filled([cluster[0]], kind)
+    eventually(lambda: holds_it_all(cluster[0], flow.queue))
+    for node in cluster:
+        node.stop()
+    for position, node in enumerate(cluster):
+        harm(*place_of(node, 1 + position * PER_SEGMENT, SIZE))
+    cluster.start()
+    assert flow.finish() == []
+    eventually(lambda: all("is repaired" in node.log() for node in cluster))
 
 
 @each_harm
@@ -137,7 +136,7 @@ def test_a_damaged_replica_and_a_stale_one_wait_for_the_one_that_is_whole(start_
     flow.fill()
     whole.stop()
     hurt.stop()
-    harm(*place_of(hurt, MESSAGES // 2))
+    harm(*place_of(hurt, MESSAGES // 2, SIZE))
 
     for node in [hurt.launch(), stale.launch()]:
         node.await_serving()
@@ -145,6 +144,7 @@ def test_a_damaged_replica_and_a_stale_one_wait_for_the_one_that_is_whole(start_
     eventually(lambda: "repairing it" in hurt.log())
     time.sleep(3)  # several elections' time
     assert max(flow.receiver.seen, default=0) < MESSAGES // 2
+    assert "leader" not in [row["Raft State"] for row in hurt.http.get("queues", "quorum", "/", flow.queue, "status")]
     whole.start()
     assert flow.finish() == []
 
@@ -163,15 +163,45 @@ def test_a_replica_that_lost_commits_catches_up(start_cluster, harm):
 
 
 @each_harm
-def test_a_lone_node_deletes_no_message_because_its_catalog_is_damaged(new_broker, harm):
-    node = new_broker().start()
+def test_a_lone_node_loses_nothing_with_any_file_of_its_catalog(start_broker, harm):
+    node = start_broker()
+    flows = [Flow([node], kind, limit=200).fill() for kind in KINDS]
+    node.http.put("global-parameters", "enough for a snapshot", value="x" * 300_000)
+    node.restart()
+    flows.append(Flow([node], "classic", limit=200).fill())
+    node.stop()
+    assert {path.suffix for path in catalog_files(node)} == {".segment", ".snapshot", ".twin"}
+    for path in catalog_files(node):
+        harm(path, path.stat().st_size // 2)
+        node.start().stop()
+        assert f"{path} was damaged or missing" in node.log()
+    node.start()
+    assert [flow.finish() for flow in flows] == [[]] * len(flows)
+
+
+@each_harm
+def test_a_lone_node_deletes_no_message_because_a_file_and_its_twin_are_damaged(start_broker, harm):
+    node = start_broker()
     flow = Flow([node], "classic", limit=200).fill()
     node.stop()
-    name = flow.queue.encode()
-    path, intact = next((path, content) for path in (node.data_dir / "logs").iterdir()
-                        if name in (content := path.read_bytes()) and b"message 1;" not in content)
-    harm(path, intact.index(name))
+    path, twin = catalog_files(node)
+    intact = path.read_bytes()
+    for each in path, twin:
+        harm(each, intact.index(flow.queue.encode()))
     assert f"damaged file: {path}" in node.fail_to_start()
     path.write_bytes(intact)  # as from a backup
     node.start()
     assert flow.finish() == []
+
+
+@each_harm
+@pytest.mark.parametrize("end", ["stop", "kill"])
+def test_a_lone_node_loses_nothing_with_both_manifests(start_broker, end, harm):
+    node = start_broker()
+    flows = [filled([node], kind) for kind in KINDS]
+    getattr(node, end)()
+    for path in node.data_dir.glob("manifest-*"):
+        harm(path, 30)
+    node.start()
+    assert f"damaged file: {node.data_dir}/manifest-0" in node.log()
+    assert [flow.finish() for flow in flows] == [[]] * len(flows)

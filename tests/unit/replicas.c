@@ -135,7 +135,8 @@ void replica_start(struct replica *node) {
                                   .segment_bytes = SEGMENT_BYTES,
                                   .journal_bytes = 16 * (uint64_t)SEGMENT_BYTES,
                                   .cache_bytes = SEGMENT_BYTES,
-                                  .reserve_bytes = SEGMENT_BYTES};
+                                  .reserve_bytes = SEGMENT_BYTES,
+                                  .scrub_interval_ms = rig->scrub_interval_ms};
     node->store = store_open(node->os, &store, &err);
     if (node->store == NULL)
         fail_msg("%s", err.text);
@@ -323,7 +324,7 @@ void rig_await_formed(struct rig *rig) {
 static bool holds(struct replica *node, uint64_t first, uint64_t last) {
     for (uint64_t index = max_u64(first, node->verified + 1); index <= last; index++) {
         struct log_entry entry;
-        if (node->rig->values[index] == 0)
+        if (node->rig->values[index] == 0 || index == node->rig->lost_index)
             continue;
         if (log_read(group_log(node->group), index, &entry) != LOG_FOUND)
             return false;
@@ -358,4 +359,18 @@ void rig_await_agreement(struct rig *rig) {
     for (size_t i = 0; i < rig->size; i++)
         rig->nodes[i].verified = 0;
     await(rig, all_agree, PATIENCE_MS, "agreement");
+}
+
+struct rig *rig_with_log(uint64_t seed, size_t size, size_t member_count) {
+    struct rig *rig = rig_formed(seed, size);
+    rig_declare(rig, member_count);
+    rig_commit(rig, 30);
+    rig_await_agreement(rig);
+    return rig;
+}
+
+void rig_finish(struct rig **rig) {
+    rig_commit(*rig, 5);
+    rig_await_agreement(*rig);
+    rig_free(rig);
 }

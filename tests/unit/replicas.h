@@ -42,6 +42,8 @@ struct rig {
     size_t size;
     size_t seed_count;      /* the first nodes are in everyone's configuration */
     struct members members; /* of the log; empty until it is declared */
+    uint64_t scrub_interval_ms;
+    uint64_t lost_index; /* an entry that a test has destroyed on every replica */
     uint64_t proposed;
     uint64_t committed_count; /* of the machine's entries */
     uint64_t digests[RIG_INDEX_MAX];
@@ -51,7 +53,9 @@ struct rig {
 
 struct rig *rig_new(uint64_t seed, size_t size); /* with every node stopped */
 struct rig *rig_formed(uint64_t seed, size_t size);
+struct rig *rig_with_log(uint64_t seed, size_t size, size_t member_count); /* in agreement */
 void rig_free(struct rig **rig);
+void rig_finish(struct rig **rig); /* frees it, once it has shown that it commits and agrees */
 
 void replica_start(struct replica *node);
 void replica_stop(struct replica *node);

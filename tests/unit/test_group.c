@@ -6,20 +6,6 @@
 
 enum { A, B, C };
 
-static struct rig *rig_with_log(uint64_t seed, size_t size, size_t member_count) {
-    struct rig *rig = rig_formed(seed, size);
-    rig_declare(rig, member_count);
-    rig_commit(rig, 30);
-    rig_await_agreement(rig);
-    return rig;
-}
-
-static void finish(struct rig **rig) {
-    rig_commit(*rig, 5);
-    rig_await_agreement(*rig);
-    rig_free(rig);
-}
-
 static void add_member(struct rig *rig, size_t node) {
     struct members next = rig->members;
     members_add(&next, rig->nodes[node].id);
@@ -44,7 +30,7 @@ static void a_sole_voter_leads_at_once_and_in_a_new_term_after_each_start(void *
     replica_start(node);
     assert_true(log_can_append(group_log(node->group)));
     assert_int_equal(replica_status(node).term, term + 1);
-    finish(&rig);
+    rig_finish(&rig);
 }
 
 static void a_new_group_elects_its_first_founder_at_once(void **state) {
@@ -65,7 +51,7 @@ static void a_killed_leader_is_replaced_within_a_tenth_of_a_second(void **state)
         sim_run_for(rig->sim, seed % 3);
         replica_crash(&rig->nodes[A], SIM_KILL);
         rig_await_leader(rig, 100);
-        finish(&rig);
+        rig_finish(&rig);
     }
 }
 
@@ -84,7 +70,7 @@ static void a_frozen_leader_is_replaced_within_two_seconds_and_follows_when_it_t
     sim_pause(rig->nodes[A].host, false);
     rig_await_agreement(rig);
     assert_int_equal(replica_status(&rig->nodes[A]).term, term);
-    finish(&rig);
+    rig_finish(&rig);
 }
 
 static void a_leader_that_is_cut_off_commits_nothing_and_steps_down(void **state) {
@@ -101,7 +87,7 @@ static void a_leader_that_is_cut_off_commits_nothing_and_steps_down(void **state
     replica_cut_off(old, false);
     rig_await_agreement(rig);
     assert_int_equal(rig->committed_count, 33);
-    finish(&rig);
+    rig_finish(&rig);
 }
 
 static void a_follower_that_cannot_see_the_leader_does_not_depose_it(void **state) {
@@ -126,7 +112,7 @@ static void an_idle_group_writes_nothing_and_has_no_timer(void **state) {
     assert_int_equal(sim_disk_counts(rig->nodes[A].host).writes, writes);
     for (size_t i = 0; i < rig->size; i++)
         assert_int_equal(os_loop(rig->nodes[i].os)->timer_count, 1); /* the links' heartbeat */
-    finish(&rig);
+    rig_finish(&rig);
 }
 
 static void a_replica_that_was_away_gets_a_copy_while_the_leader_goes_on(void **state) {
@@ -144,7 +130,7 @@ static void a_replica_that_was_away_gets_a_copy_while_the_leader_goes_on(void **
     }
     rig_await_agreement(rig);
     assert_int_equal(rig->nodes[C].epoch, 1);
-    finish(&rig);
+    rig_finish(&rig);
 }
 
 static void a_group_grows_from_one_voter_and_shrinks_back_to_another(void **state) {
@@ -160,7 +146,7 @@ static void a_group_grows_from_one_voter_and_shrinks_back_to_another(void **stat
     assert_int_equal(rig->members.count, 1);
     replica_stop(&rig->nodes[A]);
     replica_stop(&rig->nodes[B]);
-    finish(&rig);
+    rig_finish(&rig);
 }
 
 static bool has_an_entry(void *ctx) {
@@ -184,7 +170,7 @@ a_founder_that_is_added_again_does_not_lead_on_the_strength_of_old_entries(void 
     replica_start(founder);
     assert_int_equal(replica_status(founder).member_count, 1);
     assert_int_equal(replica_status(founder).role, REPLICA_FOLLOWER);
-    finish(&rig);
+    rig_finish(&rig);
 }
 
 static void a_draining_node_hands_over_and_is_not_chosen(void **state) {
@@ -197,7 +183,7 @@ static void a_draining_node_hands_over_and_is_not_chosen(void **state) {
     assert_true(sim_run_until(rig->sim, is_led_by_another, &rig->nodes[A], 20));
     assert_ptr_equal(rig_leader(rig), &rig->nodes[C]);
     assert_int_equal(groups_to_hand_over(rig->nodes[A].groups), 0);
-    finish(&rig);
+    rig_finish(&rig);
 }
 
 static void forget_everywhere(struct rig *rig, uint32_t gone, uint32_t heir) {
@@ -228,7 +214,7 @@ static void a_node_that_lost_its_disk_has_no_say_until_it_replaces_its_old_self(
     rig_await_formed(rig);
     rig_await_agreement(rig);
     replica_crash(&rig->nodes[A], SIM_KILL);
-    finish(&rig);
+    rig_finish(&rig);
 }
 
 static void the_last_of_two_voters_carries_on_once_the_other_is_forgotten(void **state) {
@@ -239,130 +225,7 @@ static void the_last_of_two_voters_carries_on_once_the_other_is_forgotten(void *
     assert_null(rig_leader(rig));
     forget_everywhere(rig, rig->nodes[A].id, 0);
     rig_await_formed(rig);
-    finish(&rig);
-}
-
-static void remove_file(void *ctx, const char *name) {
-    char *path = memory_printf("/data0/logs/%s", name);
-    assert_int_equal(file_remove(ctx, path), 0);
-    free(path);
-}
-
-static void lose_log_files(struct replica *node) {
-    replica_stop(node);
-    struct os *os = sim_boot(node->host);
-    assert_int_equal(directory_list(os, "/data0/logs", remove_file, os), 0);
-    os_free(&os);
-}
-
-static void a_damaged_replica_repairs_itself(void **state) {
-    (void)state;
-    struct rig *rig = rig_with_log(1, 3, 3);
-    rig_commit(rig, 300);
-    rig_await_agreement(rig);
-    lose_log_files(&rig->nodes[A]);
-    replica_start(&rig->nodes[A]);
-    assert_true(replica_status(&rig->nodes[A]).is_repairing);
-    rig_await_agreement(rig);
-    replica_crash(&rig->nodes[B], SIM_KILL);
-    finish(&rig);
-}
-
-static void flip_a_bit(void *ctx, const char *name) {
-    char *path = memory_printf("/data0/logs/%s", name);
-    sim_flip_bit(ctx, path, 200, 0);
-    free(path);
-}
-
-static void a_leader_that_reads_a_flipped_bit_steps_down_and_is_repaired(void **state) {
-    (void)state;
-    struct rig *rig = rig_with_log(1, 3, 3);
-    struct replica *leader = &rig->nodes[A];
-    rig_commit(rig, 300);
-    sim_run_for(rig->sim, 1000);
-    assert_int_equal(directory_list(leader->os, "/data0/logs", flip_a_bit, leader->host), 0);
-    rig_await_agreement(rig); /* which reads the oldest entries back */
-    assert_int_equal(leader->epoch, 1);
-    assert_ptr_not_equal(rig_leader(rig), leader);
-    finish(&rig);
-}
-
-static void a_damaged_replica_helps_elect_nobody_who_might_lack_what_it_lost(void **state) {
-    (void)state;
-    struct rig *rig = rig_with_log(1, 3, 3);
-    replica_stop(&rig->nodes[C]);
-    rig_commit(rig, 300);
-    replica_stop(&rig->nodes[A]);
-    lose_log_files(&rig->nodes[B]);
-    replica_start(&rig->nodes[B]);
-    replica_start(&rig->nodes[C]);
-    sim_run_for(rig->sim, 20000);
-    assert_null(rig_leader(rig));
-    replica_start(&rig->nodes[A]);
-    finish(&rig);
-}
-
-static void one_intact_replica_repairs_the_other_two(void **state) {
-    (void)state;
-    struct rig *rig = rig_with_log(1, 3, 3);
-    rig_commit(rig, 300);
-    rig_await_agreement(rig);
-    lose_log_files(&rig->nodes[A]);
-    lose_log_files(&rig->nodes[B]);
-    replica_start(&rig->nodes[A]);
-    replica_start(&rig->nodes[B]);
-    finish(&rig);
-}
-
-static void a_node_takes_its_id_back_from_the_catalog_if_its_identity_file_is_lost(void **state) {
-    (void)state;
-    for (size_t size = 1; size <= 3; size += 2) {
-        struct rig *rig = rig_with_log(1, size, size);
-        struct replica *node = &rig->nodes[A];
-        uint32_t id = node->id;
-        assert_int_equal(file_remove(node->os, "/data0/identity"), 0);
-        replica_stop(node);
-        replica_start(node);
-        assert_int_equal(node->id, id);
-        rig_await_formed(rig);
-        finish(&rig);
-    }
-}
-
-static void lose_all_but_identity(struct replica *node) {
-    static const char *const files[] = {"/data0/journal-0", "/data0/journal-1", "/data0/manifest-0",
-                                        "/data0/manifest-1"};
-    lose_log_files(node);
-    struct os *os = sim_boot(node->host);
-    for (size_t i = 0; i < ARRAY_LEN(files); i++)
-        assert_int_equal(file_remove(os, files[i]), 0);
-    os_free(&os);
-}
-
-static void a_node_that_lost_all_but_its_identity_helps_elect_nobody_until_repaired(void **state) {
-    (void)state;
-    struct rig *rig = rig_with_log(1, 3, 3);
-    struct replica *wiped = &rig->nodes[B];
-    replica_stop(&rig->nodes[C]);
-    rig_commit(rig, 300);
-    replica_stop(&rig->nodes[A]);
-    lose_all_but_identity(wiped);
-    replica_start(&rig->nodes[C]);
-    for (int start = 0; start < 2; start++) {
-        replica_stop(wiped);
-        replica_start(wiped);
-        groups_note_all_open(wiped->groups);
-        sim_run_for(rig->sim, 10000);
-        assert_null(rig_leader(rig));
-        assert_int_equal(log_leader(group_log(wiped->catalog)), 0);
-    }
-    replica_start(&rig->nodes[A]);
-    rig_await_formed(rig);
-    rig_await_agreement(rig);
-    replica_stop(wiped);
-    replica_start(wiped);
-    assert_false(replica_status(wiped).is_repairing);
-    finish(&rig);
+    rig_finish(&rig);
 }
 
 enum { STALL_MS = 60000 };
@@ -388,7 +251,7 @@ static void a_leader_whose_disk_stalls_hands_over(void **state) {
     assert_ptr_not_equal(rig_await_leader(rig, 100), stalled);
     rig_commit(rig, 10);
     revive_disk(stalled);
-    finish(&rig);
+    rig_finish(&rig);
 }
 
 static void a_follower_whose_disk_stalls_does_not_fill_that_of_its_leader(void **state) {
@@ -402,7 +265,7 @@ static void a_follower_whose_disk_stalls_does_not_fill_that_of_its_leader(void *
         rig_commit(rig, 100);
     assert_in_range(store_stats(leader->store).file_bytes, 1, 256 * WINDOW_BYTES);
     revive_disk(&rig->nodes[C]);
-    finish(&rig);
+    rig_finish(&rig);
 }
 
 int main(void) {
@@ -421,14 +284,8 @@ int main(void) {
         cmocka_unit_test(a_draining_node_hands_over_and_is_not_chosen),
         cmocka_unit_test(a_node_that_lost_its_disk_has_no_say_until_it_replaces_its_old_self),
         cmocka_unit_test(the_last_of_two_voters_carries_on_once_the_other_is_forgotten),
-        cmocka_unit_test(a_node_that_lost_all_but_its_identity_helps_elect_nobody_until_repaired),
         cmocka_unit_test(a_leader_whose_disk_stalls_hands_over),
         cmocka_unit_test(a_follower_whose_disk_stalls_does_not_fill_that_of_its_leader),
-        cmocka_unit_test(a_damaged_replica_repairs_itself),
-        cmocka_unit_test(a_leader_that_reads_a_flipped_bit_steps_down_and_is_repaired),
-        cmocka_unit_test(a_damaged_replica_helps_elect_nobody_who_might_lack_what_it_lost),
-        cmocka_unit_test(one_intact_replica_repairs_the_other_two),
-        cmocka_unit_test(a_node_takes_its_id_back_from_the_catalog_if_its_identity_file_is_lost),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -9,8 +9,13 @@ enum { LOGS = 2, ENTRIES = 60, ENTRIES_PER_SEGMENT = 16, SNAPSHOT_INDEX = 30 };
 
 enum harm { FLIP, CUT, REMOVE, HARM_COUNT };
 
-static struct log *open_log(struct rig *rig, uint64_t id) {
-    return store_open_log(rig->store, id, LOG_DURABLE);
+/* Of the two, number 0 has the id 1, and so no twins. */
+static struct log *open_log(struct rig *rig, uint64_t number) {
+    return store_open_log(rig->store, number + 1, LOG_DURABLE);
+}
+
+static struct disk_log *disk_of(struct rig *rig, uint64_t number) {
+    return disk_log_open(rig->store, number + 1);
 }
 
 static void populate(struct rig *rig, uint64_t seed) {
@@ -79,22 +84,107 @@ static void damage_to_a_file_of_a_log_is_named_and_costs_only_what_was_hit(void 
         struct file_ids files = rig_list_files(&rig);
         struct file_id hit = files.items[sim_random(rig.sim, files.count)];
         file_ids_free(&files);
+        uint64_t number = hit.log - 1;
         harm_file(&rig, path_of_file("/data", hit), harm);
 
         rig_boot(&rig);
-        assert_int_equal(disk_log_is_damaged(disk_log_open(rig.store, hit.log)), harm != FLIP);
-        struct survey survey = rig_survey(&rig, open_log(&rig, hit.log));
+        assert_int_equal(disk_log_is_flawed(disk_of(&rig, number)), harm != FLIP);
+        struct survey survey = rig_survey(&rig, open_log(&rig, number));
         assert_int_equal(survey.found + survey.damaged, ENTRIES);
         if (hit.kind == KIND_SEGMENT)
             assert_in_range(survey.damaged, 1, harm == FLIP ? 1 : ENTRIES_PER_SEGMENT);
         else
-            assert_int_equal(read_snapshot(&rig, hit.log), LOG_DAMAGED);
+            assert_int_equal(read_snapshot(&rig, number), LOG_DAMAGED);
         assert_true(rig_logged(&rig, path_of_file("/data", hit).text));
-        assert_whole(&rig, !hit.log);
+        assert_whole(&rig, !number);
 
         assert_still_works(&rig);
-        assert_true(disk_log_is_damaged(disk_log_open(rig.store, hit.log)));
-        assert_false(disk_log_is_damaged(disk_log_open(rig.store, !hit.log)));
+        for (uint64_t i = 0; i < LOGS; i++) {
+            disk_log_check(disk_of(&rig, i));
+            rig_settle(&rig);
+            assert_true(disk_log_is_checked(disk_of(&rig, i)));
+            assert_int_equal(disk_log_is_flawed(disk_of(&rig, i)), i == number);
+        }
+        assert_int_equal(disk_log_first_flaw(disk_of(&rig, number)).file, hit.number);
+        rig_free(&rig);
+    }
+}
+
+static void a_scrub_names_a_flipped_bit_in_any_file_and_nothing_else(void **state) {
+    (void)state;
+    for (uint64_t seed = 0; seed < 20; seed++) {
+        struct rig rig;
+        populate(&rig, seed);
+        rig.options.scrub_interval_ms = 1000;
+        rig_restart(&rig);
+        sim_run_for(rig.sim, 1500);
+        assert_int_equal(store_stats(rig.store).scrubs, 1);
+        assert_int_equal(store_stats(rig.store).damaged_files, 0);
+        struct file_ids files = rig_list_files(&rig);
+        struct path path = path_of_file("/data", files.items[seed % files.count]);
+        file_ids_free(&files);
+        harm_file(&rig, path, FLIP);
+        sim_run_for(rig.sim, 3000);
+        assert_true(rig_logged(&rig, path.text));
+        assert_int_equal(store_stats(rig.store).damaged_files, 1);
+        rig_free(&rig);
+    }
+}
+
+static bool is_checked(void *log) {
+    return disk_log_is_checked(log);
+}
+
+static void a_check_on_a_slow_disk_gives_up_on_the_backlog_but_never_on_the_tail(void **state) {
+    (void)state;
+    for (size_t segment = 0; segment < 2; segment++) {
+        struct rig rig;
+        rig_init(&rig, 1);
+        rig_boot(&rig);
+        struct log *log = open_log(&rig, 0);
+        rig_fill(log, 40 * ENTRIES_PER_SEGMENT, 1000, LOG_SYNC);
+        log_save_snapshot(log, (struct log_snapshot){.index = 20 * ENTRIES_PER_SEGMENT},
+                          &(struct log_range){1, log_last(log)}, 1);
+        rig_stop(&rig);
+        struct file_ids files = rig_list_files(&rig);
+        harm_file(&rig, path_of_file("/data", files.items[20 * segment]), FLIP);
+        file_ids_free(&files);
+        rig_boot(&rig);
+        sim_conditions(rig.host)->job_delay_us = 500000;
+        disk_log_check(disk_of(&rig, 0));
+        assert_true(sim_run_until(rig.sim, is_checked, disk_of(&rig, 0), 11000));
+        assert_int_equal(disk_log_is_flawed(disk_of(&rig, 0)), segment == 1);
+        rig_free(&rig);
+    }
+}
+
+static void any_file_of_the_twinned_log_is_mended_at_a_start_or_by_a_scrub(void **state) {
+    (void)state;
+    for (uint64_t seed = 0; seed < 48; seed++) {
+        struct rig rig;
+        rig_init(&rig, seed);
+        rig.options.scrub_interval_ms = 1000;
+        rig_boot(&rig);
+        struct log *log = store_open_log(rig.store, STORE_TWINNED_LOG, LOG_DURABLE);
+        rig_fill(log, ENTRIES, 1000, LOG_SYNC);
+        log_save_snapshot(log, (struct log_snapshot){.index = 1}, &(struct log_range){1, 1}, 1);
+        rig_restart(&rig);
+        struct file_ids files = rig_list_files(&rig);
+        struct file_id hit = files.items[sim_random(rig.sim, files.count)];
+        file_ids_free(&files);
+        for (int i = 0; i < 2; i++, hit = file_twin(hit)) {
+            harm_file(&rig, path_of_file("/data", hit), seed % HARM_COUNT);
+            if (seed % 2 == 0)
+                rig_restart(&rig);
+            else
+                sim_run_for(rig.sim, 2500);
+            assert_true(rig_logged(&rig, path_of_file("/data", hit).text));
+        }
+        rig_crash(&rig, SIM_POWER_LOSS);
+        rig_boot(&rig);
+        log = store_open_log(rig.store, STORE_TWINNED_LOG, LOG_DURABLE);
+        assert_int_equal(rig_survey(&rig, log).found, ENTRIES);
+        assert_false(rig_logged(&rig, "damaged file"));
         rig_free(&rig);
     }
 }
@@ -110,7 +200,7 @@ static void a_damaged_manifest_costs_nothing(void **state) {
         rig_boot(&rig);
         assert_true(rig_logged(&rig, path.text));
         assert_whole(&rig, 0);
-        assert_false(disk_log_is_damaged(disk_log_open(rig.store, 0)));
+        assert_false(disk_log_has_forgotten(disk_of(&rig, 0)));
         rig_stop(&rig);
         rig_remove_file(&rig,
                         path_of_copy("/data", KIND_MANIFEST, !(seed % 2))); /* it was mended */
@@ -120,18 +210,51 @@ static void a_damaged_manifest_costs_nothing(void **state) {
     }
 }
 
-static void without_a_manifest_the_store_refuses_to_start_and_deletes_nothing(void **state) {
+static void without_either_manifest_everything_is_taken_from_the_other_files(void **state) {
+    (void)state;
+    for (uint64_t seed = 0; seed < 18; seed++) {
+        struct rig rig;
+        populate(&rig, seed);
+        if (seed / HARM_COUNT % 3 == 0)
+            rig_stop(&rig);
+        else
+            rig_crash(&rig, seed / HARM_COUNT % 3 == 1 ? SIM_KILL : SIM_POWER_LOSS);
+        for (unsigned copy = 0; copy < 2; copy++)
+            harm_file(&rig, path_of_copy("/data", KIND_MANIFEST, copy), seed % HARM_COUNT);
+        rig_boot(&rig);
+        assert_true(rig_logged(&rig, "damaged file: /data/manifest-1"));
+        assert_true(disk_log_has_forgotten(disk_of(&rig, 0)));
+        assert_whole(&rig, 0);
+        assert_whole(&rig, 1);
+        assert_still_works(&rig);
+        rig_free(&rig);
+    }
+}
+
+static void a_segment_that_is_lost_with_the_ledger_is_still_missed_by_a_replica(void **state) {
     (void)state;
     struct rig rig;
-    populate(&rig, 1);
+    rig_init(&rig, 1);
+    rig_boot(&rig);
+    for (uint64_t index = 1; index <= ENTRIES; index++) {
+        struct disk_entry entry = stamped_entry(index, 1000);
+        entry.entry.index = index;
+        entry.term = 1;
+        disk_log_append(disk_of(&rig, 0), &entry, LOG_SYNC);
+        slice_release(&entry.entry.body);
+    }
     rig_stop(&rig);
-    rig_remove_file(&rig, path_of_copy("/data", KIND_MANIFEST, 0));
-    rig_remove_file(&rig, path_of_copy("/data", KIND_MANIFEST, 1));
-    assert_false(rig_try_boot(&rig));
-    assert_non_null(strstr(rig.error.text, "/data/manifest-0 and its copy are both damaged"));
     struct file_ids files = rig_list_files(&rig);
-    assert_int_equal(files.count, LOGS * (4 + 1));
+    rig_remove_file(&rig, path_of_file("/data", files.items[1]));
     file_ids_free(&files);
+    for (unsigned copy = 0; copy < 2; copy++) {
+        rig_remove_file(&rig, path_of_copy("/data", KIND_MANIFEST, copy));
+        rig_remove_file(&rig, path_of_copy("/data", KIND_JOURNAL, copy));
+    }
+    rig_boot(&rig);
+    struct survey survey = rig_survey(&rig, open_log(&rig, 0));
+    assert_int_equal(survey.damaged, ENTRIES_PER_SEGMENT);
+    assert_int_equal(survey.found, ENTRIES - ENTRIES_PER_SEGMENT);
     rig_free(&rig);
 }
 
@@ -156,7 +279,8 @@ static void damage_to_the_journal_is_never_taken_for_a_torn_write(void **state) 
         if (rig_survey(&rig, open_log(&rig, 0)).found < ENTRIES) {
             assert_true(rig_logged(&rig, path.text));
             assert_true(log_last(open_log(&rig, 0)) == 0 ||
-                        disk_log_is_damaged(disk_log_open(rig.store, 0)));
+                        disk_log_has_forgotten(disk_of(&rig, 0)) ||
+                        disk_log_is_flawed(disk_of(&rig, 0)));
         }
         assert_still_works(&rig);
         rig_free(&rig);
@@ -292,8 +416,12 @@ static void a_failed_read_is_tried_again_and_not_taken_for_damage(void **state) 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(damage_to_a_file_of_a_log_is_named_and_costs_only_what_was_hit),
+        cmocka_unit_test(a_scrub_names_a_flipped_bit_in_any_file_and_nothing_else),
+        cmocka_unit_test(a_check_on_a_slow_disk_gives_up_on_the_backlog_but_never_on_the_tail),
+        cmocka_unit_test(any_file_of_the_twinned_log_is_mended_at_a_start_or_by_a_scrub),
         cmocka_unit_test(a_damaged_manifest_costs_nothing),
-        cmocka_unit_test(without_a_manifest_the_store_refuses_to_start_and_deletes_nothing),
+        cmocka_unit_test(without_either_manifest_everything_is_taken_from_the_other_files),
+        cmocka_unit_test(a_segment_that_is_lost_with_the_ledger_is_still_missed_by_a_replica),
         cmocka_unit_test(damage_to_the_journal_is_never_taken_for_a_torn_write),
         cmocka_unit_test(a_flip_anywhere_in_the_last_commit_is_reported),
         cmocka_unit_test(a_first_start_may_be_killed_anywhere),

@@ -1,0 +1,32 @@
+"""What a bad disk does to a broker's files."""
+from traffic import numbered
+
+CATALOG = "0" * 16
+
+
+def flip(path, offset):
+    with path.open("r+b") as file:
+        file.seek(offset)
+        byte = file.read(1)[0]
+        file.seek(offset)
+        file.write(bytes([byte ^ 4]))
+
+
+def cut(path, offset):
+    with path.open("r+b") as file:
+        file.truncate(offset)
+
+
+def remove(path, _offset):
+    path.unlink()
+
+
+def place_of(node, number, size):
+    """The segment that holds a numbered message, and the offset."""
+    start = numbered(number, size)[:100]
+    return next((path, offset) for path in (node.data_dir / "logs").glob("*.segment")
+                if (offset := path.read_bytes().find(start)) >= 0)
+
+
+def catalog_files(node):
+    return sorted((node.data_dir / "logs").glob(f"{CATALOG}-*"))
