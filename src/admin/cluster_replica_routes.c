@@ -150,14 +150,19 @@ static void act_on_selection(struct request *req, struct cluster_order order,
         return;
     }
     uint64_t *ids = request_alloc(req, (catalog->queues_by_id.count + 1) * sizeof *ids);
+    struct pattern_budget budget = pattern_budget_for_names();
     catalog_for_each_linked (struct queue_def, queue, &catalog->queues, in_catalog)
-        if (is_selected(req, selection, queue) && pattern_matches(vhosts, queue->vhost->name) &&
-            pattern_matches(names, queue->name))
+        if (is_selected(req, selection, queue) &&
+            pattern_matches_within(vhosts, queue->vhost->name, &budget) &&
+            pattern_matches_within(names, queue->name, &budget))
             ids[order.queue_count++] = queue->id;
     pattern_free(&vhosts);
     pattern_free(&names);
     order.queues = ids;
-    request_act(req, order, answer);
+    if (pattern_budget_check(&budget, &err))
+        request_act(req, order, answer);
+    else
+        reply_failure(req, &err);
 }
 
 static struct selection read_patterns(struct json_reader *body) {

@@ -38,7 +38,8 @@ bool access_check(struct access *access, enum access_right right, enum resource_
 bool access_check_topic(struct access *access, enum access_right right,
                         const struct exchange *exchange, struct bytes key, struct error *err);
 
-/* The same for each key of a message that is published: its own, and those of CC and BCC. */
+/* The same for each key of a message that is published: its own, and those of CC and BCC. No
+ * user may publish one that fails route_check_cost. */
 struct message;
 bool access_check_publish(struct access *access, const struct exchange *exchange,
                           const struct message *message, struct error *err);

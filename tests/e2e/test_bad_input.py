@@ -205,6 +205,11 @@ def test_a_slow_pattern_is_refused_wherever_it_would_meet_many_names(http, vhost
     assert http.get("policies", vhost) == []
 
 
+def test_a_slow_pattern_selects_no_queues_to_rebalance(connect, http, vhost, bystander):
+    connect(vhost=vhost).queue("quorum", name="a" * 40 + "b")
+    assert "too many steps" in refusal(http.request("POST", "rebalance", "queues", json={"queue_pattern": "^(a+)+$"}))
+
+
 def test_an_import_must_replace_a_policy_that_is_too_slow_for_its_queues(http, vhost, bystander):
     http.put("policies", vhost, "p", **policy(vhost, "^(a+)+$"))
     document = {"queues": queues(vhost, "a" * 40, 2)}
