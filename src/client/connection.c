@@ -12,6 +12,9 @@ enum {
     RELEASE_PATIENCE_MS = 1000, /* for exclusive queues to go, when it is the broker that closes */
     ANSWER_PATIENCE_MS = 3000,  /* for close-ok, or for the client to hang up after ours */
     FLUSH_PATIENCE_MS = 3000,   /* for the socket to send what is left */
+    /* RabbitMQ is silent for 3 s, so a client that waits less sees a timeout. One that waits that
+     * long, as many do by default, still learns what was wrong. */
+    MALFORMED_LOGIN_SILENCE_MS = 2000,
 };
 
 static void set_deadline(struct connection *connection, void (*expired)(struct timer *),
@@ -199,7 +202,13 @@ void connection_fail(struct connection *connection, const struct error *err, enu
                        err->text);
     struct method close = close_method(METHOD_CONNECTION_CLOSE, err, cause);
     method_put(&connection->farewell, 0, &close);
-    release(connection);
+    if (connection->state == CONNECTION_STARTING && cause == METHOD_CONNECTION_START_OK &&
+        err->code == REPLY_SYNTAX_ERROR) {
+        enter(connection, CONNECTION_RELEASING);
+        set_deadline(connection, release_overdue, MALFORMED_LOGIN_SILENCE_MS);
+    } else {
+        release(connection);
+    }
 }
 
 void connection_hang_up(struct connection *connection, struct bytes last_words) {

@@ -1,6 +1,7 @@
 """Connections and channels, seen from a bare socket."""
 import os
 import struct
+import time
 from contextlib import ExitStack, closing, suppress
 from fnmatch import fnmatchcase
 from itertools import takewhile
@@ -67,6 +68,15 @@ def test_a_bad_login_is_refused(dial, mechanism, response, code, text):
     wire.greet()
     wire.send(0, spec.Connection.StartOk({"capabilities": {"authentication_failure_close": True}}, mechanism, response))
     wire.expect_close(code, text)
+
+
+def test_a_malformed_login_meets_silence_before_it_is_refused(dial):
+    wire = dial()
+    wire.greet()
+    began = time.monotonic()
+    wire.send(0, spec.Connection.StartOk({}, "PLAIN", ""))
+    wire.expect_close(502, "SYNTAX_ERROR - malformed PLAIN response")
+    assert time.monotonic() - began > 1.5
 
 
 def test_a_refusal_is_announced_only_to_a_client_that_can_hear_it(dial, broker):
