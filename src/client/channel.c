@@ -167,6 +167,7 @@ static void serve_while_closing(struct channel *channel, enum method_id id) {
 static void serve_method(struct channel *channel, struct bytes payload) {
     struct method request;
     struct call call = {.channel = channel, .request = &request};
+    connection_send_deferred(channel->connection);
     bool ok = method_decode(payload, &request, &call.error);
     if (ok && channel->state == CHANNEL_CLOSING)
         serve_while_closing(channel, request.id);
@@ -311,6 +312,11 @@ void channel_send(struct channel *channel, const struct method *method) {
     connection_send(channel->connection, channel->number, method);
 }
 
+static bool has_no_reply(enum method_id id) {
+    return id == METHOD_BASIC_PUBLISH || id == METHOD_BASIC_ACK || id == METHOD_BASIC_NACK ||
+           id == METHOD_BASIC_REJECT;
+}
+
 void channel_fail(struct channel *channel, const struct error *err, enum method_id cause) {
     struct connection *connection = channel->connection;
     if (reply_code_closes_connection(err->code)) {
@@ -321,7 +327,12 @@ void channel_fail(struct channel *channel, const struct error *err, enum method_
                    cause == METHOD_NONE ? "" : " because of ",
                    cause == METHOD_NONE ? "" : method_name(cause), err->text);
     struct method close = close_method(METHOD_CHANNEL_CLOSE, err, cause);
-    channel_send(channel, &close);
+    /* Code that was written against RabbitMQ expects the error from its next call. If the close
+     * overtakes that call, its library throws something else, such as "already closed". */
+    if (has_no_reply(cause))
+        connection_defer(connection, channel->number, &close);
+    else
+        channel_send(channel, &close);
     channel_stop(channel);
     channel->state = CHANNEL_CLOSING;
 }

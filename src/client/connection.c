@@ -56,6 +56,7 @@ static void withdraw(struct connection *connection) {
     struct amqp_server *server = connection->server;
     if (connection->vhost == NULL)
         return;
+    connection_send_deferred(connection);
     for (size_t i = 0; i < connection->channel_count; i++)
         channel_stop(connection->channels[i]);
     if (name_map_find(&server->by_name, connection->named.name) == &connection->named)

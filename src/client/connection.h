@@ -103,6 +103,9 @@ struct connection {
     uint64_t received_mark, sent_mark, written_mark;
     unsigned silent_ticks;
 
+    struct buffer deferred; /* a method's frame, or empty: see connection_defer */
+    struct timer deferred_deadline;
+
     struct task closer;
     struct buffer farewell; /* what to say once the exclusive queues are gone */
     struct topology_op *release;
@@ -145,6 +148,9 @@ bool handshake_method(struct connection *connection, const struct method *method
 /* flow.c: output, back-pressure and heartbeats */
 
 void connection_send(struct connection *connection, uint16_t channel, const struct method *method);
+/* Sends it a moment later, or at connection_send_deferred if that is sooner. */
+void connection_defer(struct connection *connection, uint16_t channel, const struct method *method);
+void connection_send_deferred(struct connection *connection);
 /* Call it after appending to the socket. `reply_bytes` is how much of that answers the client. */
 void connection_wrote(struct connection *connection, size_t reply_bytes);
 void connection_drained(void *context);

@@ -64,6 +64,27 @@ void connection_send(struct connection *connection, uint16_t channel, const stru
     connection_wrote(connection, out->len - before);
 }
 
+void connection_send_deferred(struct connection *connection) {
+    if (connection->deferred.len == 0)
+        return;
+    timer_stop(connection->server->loop, &connection->deferred_deadline);
+    socket_send(connection->socket, buffer_bytes(&connection->deferred));
+    buffer_free(&connection->deferred);
+}
+
+static void deferred_overdue(struct timer *timer) {
+    connection_send_deferred(container_of(timer, struct connection, deferred_deadline));
+}
+
+void connection_defer(struct connection *connection, uint16_t channel,
+                      const struct method *method) {
+    enum { DEFERRAL_MS = 20 };
+    connection_send_deferred(connection);
+    method_put(&connection->deferred, channel, method);
+    connection->deferred_deadline.run = deferred_overdue;
+    timer_start(connection->server->loop, &connection->deferred_deadline, DEFERRAL_MS);
+}
+
 /* An alarm is no cure for these bytes: it would keep the very frames that free them from being
  * read, and so block every publisher of the cluster for good. A client within its allowance never
  * pays for the others. */

@@ -274,6 +274,27 @@ def test_closes_that_cross_are_both_answered(wire):
     wire.expect(spec.Connection.CloseOk)
 
 
+UNANSWERED_FAULTS = {"publish": publish(1, "", b"", exchange="missing"), "ack": method(1, spec.Basic.Ack(7)),
+                     "nack": method(1, spec.Basic.Nack(7)), "reject": method(1, spec.Basic.Reject(7))}
+
+
+@pytest.mark.parametrize("name", UNANSWERED_FAULTS)
+def test_the_fault_of_a_method_without_a_reply_waits_a_moment_for_the_next_call(wire, name):
+    began = time.monotonic()
+    wire.write(UNANSWERED_FAULTS[name])
+    wire.expect(spec.Channel.Close, 1)
+    assert time.monotonic() - began > 0.01
+
+
+@pytest.mark.parametrize("channel, call, reply", [(1, spec.Channel.Close(200, "", 0, 0), spec.Channel.CloseOk),
+                                                  (2, spec.Channel.Open(), spec.Channel.OpenOk),
+                                                  (0, CLOSE, spec.Connection.CloseOk)])
+def test_no_reply_overtakes_the_fault_of_a_publish_before_it(wire, channel, call, reply):
+    wire.write(UNANSWERED_FAULTS["publish"] + method(channel, call))
+    wire.expect_close(404, "NOT_FOUND - no exchange 'missing'*", spec.Channel.Close)
+    wire.expect(reply, channel)
+
+
 def test_a_long_reply_text_is_cut_between_characters(wire):
     wire.send(1, spec.Queue.Declare(queue="a" + "é" * 127, passive=True))
     assert len(wire.expect_close(404, "NOT_FOUND - no queue 'aé*é", spec.Channel.Close).reply_text.encode()) <= 255
