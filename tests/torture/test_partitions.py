@@ -9,11 +9,13 @@ import pytest
 
 from steady_traffic import SteadyTraffic
 from support import closes_connection, eventually, unique
+from traffic import KINDS, Flow, declare
 
 CLONE_NEWNET = 0x40000000
 RULES = "flush ruleset\ntable inet partition {{\n chain input {{\n type filter hook input priority 0\n{}}}\n}}\n"
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="making network namespaces needs root")
+each_replicated_kind = pytest.mark.parametrize("kind", ["quorum", "stream"])
 
 
 def ip(command):
@@ -90,7 +92,7 @@ def terms(node, queue):
     return {row["Term"] for row in node.http.get("queues", "quorum", "/", queue, "status")}
 
 
-@pytest.mark.parametrize("kind", ["quorum", "stream"])
+@each_replicated_kind
 def test_a_leader_that_is_cut_off_confirms_nothing_while_the_majority_goes_on(network, kind):
     a, b, c = network.cluster
     stranded = SteadyTraffic(a, a.connect().queue(kind))
@@ -109,24 +111,26 @@ def test_a_leader_that_is_cut_off_confirms_nothing_while_the_majority_goes_on(ne
     stranded.finish(allow_redelivery=True)
 
 
+@each_replicated_kind
 @pytest.mark.parametrize("direction", ["deaf", "mute"])
-def test_a_leader_whose_links_work_one_way_is_replaced(network, direction):
+def test_a_leader_whose_links_work_one_way_is_replaced(network, direction, kind):
     a, b, c = network.cluster
-    traffic = SteadyTraffic(b, a.connect().queue("quorum"))
+    traffic = SteadyTraffic(b, a.connect().queue(kind))
 
     def break_one_way():
         for other in (b, c):
             network.drop(*((other, a) if direction == "deaf" else (a, other)))
 
-    print(f"\n{direction}: {traffic.measure_pause(break_one_way):.3f} s")
+    print(f"\n{direction}, {kind}: {traffic.measure_pause(break_one_way):.3f} s")
     network.heal()
     network.await_whole()
     traffic.finish()
 
 
-def test_a_node_that_sees_only_one_peer_causes_no_election(network):
+@each_replicated_kind
+def test_a_node_that_sees_only_one_peer_causes_no_election(network, kind):
     a, b, c = network.cluster
-    queue = a.connect().queue("quorum")
+    queue = a.connect().queue(kind)
     traffic = SteadyTraffic(b, queue)
     before = terms(b, queue)
     network.cut(a, c)
@@ -142,10 +146,32 @@ def test_a_node_that_sees_only_one_peer_causes_no_election(network):
 def test_flapping_links_lose_nothing(network):
     a, b, c = network.cluster
     traffic = SteadyTraffic(b, a.connect().queue("quorum"))
-    for seconds, victim, others in [(0.5, a, (b, c)), (1.3, a, (b, c)), (1.5, c, (a, b)), (2, b, (a, c)),
-                                    (1.4, a, (b,)), (1.4, c, (b,)), (3, a, (b, c))]:
-        network.cut(victim, *others)
-        time.sleep(seconds)  # the length of the fault
-        network.heal()
-        traffic.await_progress()
+    with ExitStack() as stack:
+        # Every queue type lives on, or is led from, another node than that of its clients.
+        flows = [stack.enter_context(Flow([b], kind, declare(a, kind), window=10).start()) for kind in KINDS]
+        for seconds, victim, others in [(0.5, a, (b, c)), (1.3, a, (b, c)), (1.5, c, (a, b)), (2, b, (a, c)),
+                                        (1.4, a, (b,)), (1.4, c, (b,)), (3, a, (b, c))]:
+            network.cut(victim, *others)
+            time.sleep(seconds)  # the length of the fault
+            network.heal()
+            traffic.await_progress()
+            for flow in flows:
+                flow.publisher.await_confirms(50)
+        assert [flow.finish() for flow in flows] == [[]] * len(flows)
     traffic.finish(allow_redelivery=True)
+
+
+@pytest.mark.parametrize("direction", ["deaf", "mute", "both"])
+def test_a_classic_queue_whose_node_is_cut_off_from_its_clients_loses_nothing(network, direction):
+    a, b, c = network.cluster
+    with Flow([b], "classic", declare(a, "classic")).start() as flow:
+        flow.publisher.await_confirms(200)
+        for other in b, c:
+            if direction != "mute":
+                network.drop(other, a)
+            if direction != "deaf":
+                network.drop(a, other)
+        eventually(lambda: [row["running"] for row in b.http.get("nodes")], [False, True, True])
+        network.heal()
+        flow.publisher.await_confirms(200)
+        assert flow.finish() == []
