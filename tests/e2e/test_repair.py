@@ -43,6 +43,8 @@ def test_a_message_that_every_replica_has_lost_stops_its_queue_until_it_is_salva
     c.start()
     eventually(lambda: all("salvage_queue" in node.log() for node in cluster))
     assert replicas(a, flow.queue, "Raft State") == ["repairing"] * 3
+    damaged = [finding for finding in a.http.get("doctor")["findings"] if finding["kind"] == "replica_damaged"]
+    assert sorted(finding["node"] for finding in damaged) == [node.name for node in cluster]
     b.ctl("salvage_queue", flow.queue)
     eventually(lambda: sorted(replicas(a, flow.queue, "Raft State")), ["follower", "follower", "leader"])
     eventually(lambda: replicas(a, flow.queue, "Membership"), ["voter"] * 3)

@@ -95,6 +95,11 @@ static void check_replicas(struct examination *exam, const struct queue_def *que
         return;
     struct group_status status;
     group_status(group, &status);
+    if (status.is_repairing)
+        json_set_bytes(finding_add(exam->findings, FINDING_REPLICA_DAMAGED, queue,
+                                   "The replica of queue '%.*s' on node %s is damaged.",
+                                   BYTES_ARG(queue->name), exam->node->node_name),
+                       "node", bytes_of(exam->node->node_name));
     for (size_t i = 0; status.role == REPLICA_LEADER && i < status.member_count; i++) {
         const struct member_status *member = &status.members[i];
         const char *name = peers_name(exam->node->peers, member->node);
@@ -184,9 +189,7 @@ static void examine_queues(struct request *req, void *context) {
         struct queue_report report;
         if ((queue = queue_walk_next(&exam->walk, exam->node->catalog)) == NULL)
             break;
-        if (!broker_queue_report(exam->node->broker, queue, &report))
-            continue;
-        if (queue->type != QUEUE_STREAM)
+        if (queue->type != QUEUE_STREAM && broker_queue_report(exam->node->broker, queue, &report))
             check_flow(exam, queue, &report);
         check_replicas(exam, queue);
     }

@@ -13,6 +13,10 @@ static const struct kind {
     [FINDING_ALARM] =
         {"alarm", "critical",
          "Let consumers drain the queues, free some memory or disk, or raise the limit."},
+    [FINDING_REPLICA_DAMAGED] =
+        {"replica_damaged", "critical",
+         "Check that node's disk, and keep the other replicas running so that they can repair it. "
+         "If all are damaged and none leads, see 'coneyctl help salvage_queue'."},
     [FINDING_DEAD_LETTERS_LOST] = {"dead_letters_lost", "critical",
                                    "Declare the exchange and bind a queue to it, or correct the "
                                    "queue's dead-letter settings."},
