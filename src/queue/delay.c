@@ -214,8 +214,7 @@ static void transferred(struct queue *queue, const struct mail *mail) {
         finish(queue, mail->position);
 }
 
-/* Messages leave in order, so those before the first that is waiting have all left. Returns false
- * if the page is full before the entry's end. */
+/* Messages leave in order, so those before the first that is waiting have all left. */
 static bool browse_entry(struct queue *queue, struct page *page, const struct log_entry *entry) {
     const struct delay *delay = queue->state;
     struct batch batch;
@@ -239,20 +238,11 @@ static bool browse_entry(struct queue *queue, struct page *page, const struct lo
 static bool browse(struct queue *queue, struct origin *origin, const struct mail *mail) {
     const struct delay *delay = queue->state;
     struct page page = page_start(mail);
-    bool at_end = delay->waiting.count == 0;
-    for (bool goes_on = !at_end; goes_on && page_has_room(&page, queue);) {
-        struct log_entry entry = {0};
-        enum log_read_result result =
-            log_read(queue->log, max_u64(message_index(page.next_position), 1), &entry);
-        at_end = result == LOG_END || entry.index > queue_visible_index(queue);
-        goes_on = !at_end && result != LOG_LOADING &&
-                  (result == LOG_DAMAGED || browse_entry(queue, &page, &entry));
-        if (goes_on)
-            page.next_position = message_id(entry.index + 1, 0);
-        queue_spend(queue, entry.body.bytes.len);
-        slice_release(&entry.body);
-    }
-    return page_finish(&page, queue, origin, mail, at_end);
+    page.is_at_end = delay->waiting.count == 0;
+    for (bool goes_on = !page.is_at_end; goes_on;)
+        goes_on =
+            page_read(&page, queue, max_u64(message_index(page.next_position), 1), browse_entry);
+    return page_finish(&page, queue, origin, mail);
 }
 
 static bool handle(struct queue *queue, struct origin *origin, const struct mail *mail) {

@@ -15,8 +15,8 @@ static struct heap open_entries_from(const struct backlog *backlog, uint64_t ind
     return indexes;
 }
 
-/* Returns false if the page is full before the entry's end. */
-static bool browse_entry(struct fifo *fifo, struct page *page, const struct log_entry *stored) {
+static bool browse_entry(struct queue *queue, struct page *page, const struct log_entry *stored) {
+    struct fifo *fifo = queue->state;
     struct batch batch;
     if (!batch_decode(stored, &batch) || !fifo_batch_is_alive(fifo, stored->index, &batch))
         return true;
@@ -38,7 +38,7 @@ static bool browse_entry(struct fifo *fifo, struct page *page, const struct log_
         if (message.id < page->next_position ||
             (slot.state != SLOT_READY && slot.state != SLOT_DELAYED))
             continue;
-        if (!page_has_room(page, fifo->queue))
+        if (!page_has_room(page, queue))
             return false;
         page_add(page, &message);
     }
@@ -49,26 +49,14 @@ bool fifo_browse(struct fifo *fifo, struct origin *origin, const struct mail *ma
     struct queue *queue = fifo->queue;
     struct page page = page_start(mail);
     struct heap open = open_entries_from(&fifo->backlog, message_index(mail->position));
-    bool at_end = false;
     for (bool goes_on = true; goes_on;) {
         uint64_t from = message_index(page.next_position);
         while (open.count > 0 && open.items[0].key < from)
             heap_pop(&open);
         uint64_t index = min_u64(fifo_next_unpassed(fifo, from),
                                  open.count > 0 ? open.items[0].key : UINT64_MAX);
-        struct log_entry stored = {0};
-        at_end = index > queue_visible_index(queue);
-        if (at_end || !page_has_room(&page, queue))
-            break;
-        enum log_read_result result = log_read(queue->log, index, &stored);
-        at_end = result == LOG_END || stored.index > queue_visible_index(queue);
-        goes_on = !at_end && result != LOG_LOADING &&
-                  (result == LOG_DAMAGED || browse_entry(fifo, &page, &stored));
-        if (goes_on)
-            page.next_position = message_id(stored.index + 1, 0);
-        queue_spend(queue, 0);
-        slice_release(&stored.body);
+        goes_on = page_read(&page, queue, index, browse_entry);
     }
     heap_free(&open);
-    return page_finish(&page, queue, origin, mail, at_end);
+    return page_finish(&page, queue, origin, mail);
 }

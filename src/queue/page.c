@@ -12,16 +12,32 @@ void page_add(struct page *page, const struct browsed *message) {
     page->next_position = message->id + 1;
 }
 
+bool page_read(struct page *page, struct queue *queue, uint64_t index, page_filler *fill) {
+    page->is_at_end = index > queue_visible_index(queue);
+    if (page->is_at_end || !page_has_room(page, queue))
+        return false;
+    struct log_entry entry = {0};
+    enum log_read_result result = log_read(queue->log, index, &entry);
+    page->is_at_end = result == LOG_END || entry.index > queue_visible_index(queue);
+    bool goes_on = !page->is_at_end && result != LOG_LOADING &&
+                   (result == LOG_DAMAGED || fill(queue, page, &entry));
+    if (goes_on)
+        page->next_position = message_id(entry.index + 1, 0);
+    queue_spend(queue, entry.body.bytes.len);
+    slice_release(&entry.body);
+    return goes_on;
+}
+
 bool page_finish(struct page *page, struct queue *queue, const struct origin *origin,
-                 const struct mail *question, bool at_end) {
-    if (!at_end && page->next_position == question->position)
+                 const struct mail *question) {
+    if (!page->is_at_end && page->next_position == question->position)
         return false;
     queue_spend(queue, page->bytes.len);
     struct queue_report report;
     queue_report(queue, &report);
     origin_answer(queue, origin, question,
                   (struct mail){.total = report.ready + report.delayed,
-                                .position = at_end ? 0 : page->next_position,
+                                .position = page->is_at_end ? 0 : page->next_position,
                                 .payload = buffer_take(&page->bytes)});
     return true;
 }

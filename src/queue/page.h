@@ -8,6 +8,7 @@ struct page {
     struct buffer bytes;
     uint32_t room; /* in messages */
     uint64_t next_position;
+    bool is_at_end;
 };
 
 static inline struct page page_start(const struct mail *question) {
@@ -17,6 +18,11 @@ static inline struct page page_start(const struct mail *question) {
 bool page_has_room(const struct page *page, const struct queue *queue);
 void page_add(struct page *page, const struct browsed *message); /* the next starts after it */
 
+/* Adds an entry's messages. False if the page is full before the entry's end. */
+typedef bool page_filler(struct queue *queue, struct page *page, const struct log_entry *entry);
+/* Goes through the first entry at or after `index`. False if the page ends here. */
+bool page_read(struct page *page, struct queue *queue, uint64_t index, page_filler *fill);
+
 /* Answers, unless nothing has been looked at yet, which returns false. */
 bool page_finish(struct page *page, struct queue *queue, const struct origin *origin,
-                 const struct mail *question, bool at_end);
+                 const struct mail *question);

@@ -324,7 +324,8 @@ static bool browse(struct queue *queue, struct origin *origin, const struct mail
         place.index = reading.entry.index + 1;
         slice_release(&reading.entry.body);
     }
-    return page_finish(&page, queue, origin, mail, result == LOG_END);
+    page.is_at_end = result == LOG_END;
+    return page_finish(&page, queue, origin, mail);
 }
 
 /* Not counting uncommitted batches, whose offsets the next leader may give to others. */
