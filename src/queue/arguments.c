@@ -116,7 +116,11 @@ bool queue_arguments_equivalent(const struct queue_def *queue, struct bytes argu
     return true;
 }
 
+enum { NEAR_MISS_MAX_BYTES = 64 }; /* a longer name is near none, and slow to compare with each */
+
 const char *queue_argument_near_miss(struct bytes name) {
+    if (name.len > NEAR_MISS_MAX_BYTES)
+        return NULL;
     struct spelling spelling = {.typed = name};
     for (const struct argument *a = queue_arguments; a < queue_arguments + ARG_COUNT; a++) {
         if (a->name == NULL)
