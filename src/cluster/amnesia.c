@@ -14,7 +14,7 @@ static void set_amnesia(struct peers *peers, bool has_amnesia) {
 void amnesia_detect(struct groups *groups, const struct disk_log *catalog) {
     struct peers *peers = groups->peers;
     bool lost_catalog = group_origin(catalog).owner == 0;
-    if (!peers->identity.has_catalog || !(lost_catalog || store_stats(groups->store).lost_commits))
+    if (!peers->identity.has_catalog || !(lost_catalog || disk_log_has_forgotten(catalog)))
         return;
     if (peers->identity.roster.node_count > 1) {
         logger_write(&groups->loop->logger, LEVEL_WARNING,

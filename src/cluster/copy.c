@@ -28,6 +28,8 @@ static bool send_begin(struct group *group, struct feed *feed) {
     slice_release(&snapshot.state);
     feed_enter(group, feed, FEED_COPYING, kept + 1);
     feed->copy_index = label.index;
+    feed->to_read = (struct log_range){
+        label.index + 1, feed->flags & NOTE_NEEDS_COPY ? disk_log_last(group->disk) : 0};
     feed->has_copy = kept == 0; /* a follower that finds damage meanwhile can use no other */
     feed->owed_bytes = feed->unheeded_bytes = 0;
     return true;
@@ -55,11 +57,27 @@ static bool send_entries(struct group *group, struct feed *feed) {
             feed_send_entry(group, feed, note, &entry);
         }
     }
+    feed->next = feed->copy_index + 1;
+    return true;
+}
+
+/* A damaged follower gives up its entries after the snapshot too, so ours must be readable. True
+ * once they have been read. */
+static bool read_replacements(struct group *group, struct feed *feed) {
+    while (feed->to_read.first <= feed->to_read.last) {
+        struct disk_entry entry = {0};
+        enum log_read_result result = disk_log_read(group->disk, feed->to_read.first, &entry);
+        if (result == LOG_LOADING || (result == LOG_DAMAGED && repair_take_flaws(group)))
+            return false;
+        feed->to_read.first = result == LOG_END ? UINT64_MAX : entry.entry.index + 1;
+        slice_release(&entry.entry.body);
+    }
     return true;
 }
 
 void copy_send(struct group *group, struct feed *feed) {
-    if ((feed->state == FEED_TO_COPY && !send_begin(group, feed)) || !send_entries(group, feed))
+    if ((feed->state == FEED_TO_COPY && !send_begin(group, feed)) || !send_entries(group, feed) ||
+        !read_replacements(group, feed))
         return;
     groups_send(group, feed->node,
                 (struct note){.type = NOTE_COPY_END, .term = group->reign->term});

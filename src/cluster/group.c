@@ -200,7 +200,7 @@ void group_go_alone(struct group *group) {
     struct members self = {.version =
                                max_u64(group->wanted.version, group->membership.voters.version)};
     members_add(&self, group->self);
-    repair_abandon(group);
+    repair_end(group);
     write_membership(group, &self, group->raft.current_term + 1);
 }
 

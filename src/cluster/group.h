@@ -57,9 +57,9 @@ void groups_on_released(struct groups *groups,
  * at once. False if this replica does not lead or there is no such voter. */
 bool group_transfer(struct group *group, uint32_t node);
 
-/* For when no replica can be repaired or elected: this one leads alone, without the entries that it
- * has lost, and the others get copies. Only the one with the most advanced log may, and only if the
- * others cannot elect a leader. It does nothing while the replica may yet be repaired. */
+/* For when no replica can be repaired or elected: this one leads alone, without the entries that
+ * all have lost, and the others get copies. Only the one with the most advanced log may, and only
+ * if the others cannot elect a leader. It does nothing while the replica may yet be repaired. */
 void group_salvage(struct group *group);
 
 /* While set, this node hands over the groups it leads, and stands for election only as the last

@@ -62,8 +62,9 @@ struct feed {
     unsigned flags; /* of its last ack */
     bool has_copy;  /* one was sent, so an ack that still asks for it is out of date */
     uint64_t next, match;
-    uint64_t settled;    /* what it knows to be committed, which a copy can leave out */
-    uint64_t copy_index; /* of the snapshot that is being copied */
+    uint64_t settled;         /* what it knows to be committed, which a copy can leave out */
+    uint64_t copy_index;      /* of the snapshot that is being copied */
+    struct log_range to_read; /* before the copy may end */
     uint64_t told_commit;
     struct ring flights; /* struct flight */
     uint64_t flight_bytes;
@@ -118,11 +119,11 @@ struct mend {
     struct disk_log *staged;
     uint64_t next;                 /* the entry that the staged log lacks */
     uint64_t gap_last;             /* our own file lacks those from `next` up to here */
+    uint64_t lost_first;           /* those from here up to `next` are given up; or 0 */
     uint32_t lender;               /* whose answer is awaited */
     struct members asked, refused; /* for the entry at `next` */
     unsigned timeouts;
     struct timer timer;
-    bool has_complained;
 };
 
 /* A snapshot of the machine's that waits for its entry to be committed. */
@@ -166,7 +167,8 @@ struct group {
     bool owes_ack;
     enum health health;
     uint64_t repair_index; /* what it must reach to be sound again; 0 until a leader says */
-    bool awaits_check;
+    bool awaits_check, has_complained;
+    uint64_t salvage_next; /* the next entry to salvage; 0 unless it is being salvaged */
     struct intake *intake;
     struct mend *mend;
     struct ring loans; /* struct loan */
@@ -259,14 +261,15 @@ void follower_ack(struct group *group, uint32_t to, struct note ack);
 void repair_run(struct group *group);
 bool repair_take_flaws(struct group *group); /* false unless what is damaged will be repaired */
 void repair_distrust(struct group *group);   /* the log may lack anything, or hold anything */
-void repair_abandon(struct group *group);
+void repair_end(struct group *group);        /* finished or not */
 /* No other replica can repair it, unless one leads. */
 bool repair_is_stranded(const struct group *group);
 
 /* mend.c */
-void mend_run(struct group *group); /* while the log is flawed */
+bool mend_run(struct group *group); /* true once no segment is left to mend */
 void mend_receive(struct group *group, uint32_t from, const struct note *note);
 bool mend_is_refused_by(const struct group *group, uint32_t node);
+bool mend_is_refused_by_all(const struct group *group);
 void mend_discard(struct group *group);
 
 /* loan.c */

@@ -149,7 +149,7 @@ bool group_transfer(struct group *group, uint32_t node) {
 
 static bool must_step_down(const struct group *group) {
     const struct reign *reign = group->reign;
-    if (!group_has_quorum(group, 0) || group->health != HEALTH_SOUND)
+    if (!group_has_quorum(group, 0) || (group->health != HEALTH_SOUND && reign->successor == 0))
         return true;
     const struct feed *feed = leader_feed(group, reign->successor);
     return feed != NULL && (feed->match == disk_log_last(group->disk) || !is_in_step(feed) ||
@@ -238,6 +238,9 @@ static void hand_over_if_disk_stalls(struct group *group) {
 }
 
 void leader_run(struct group *group) {
+    /* If it just left, it could be ahead of the others and refuse them its vote. */
+    if (group->health == HEALTH_MENDING)
+        group_transfer(group, 0);
     if (must_step_down(group)) {
         engine_step_down(group);
         return;

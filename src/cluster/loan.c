@@ -24,11 +24,17 @@ void loan_ask(struct group *group, uint32_t from, const struct note *note) {
     *loan_at(group, position) = (struct loan){from, {note->index, note->last}, note->index, 0};
 }
 
+static uint64_t known_commit(const struct group *group) {
+    return disk_log_has_forgotten(group->disk)
+               ? 0
+               : max_u64(group->log.committed, disk_log_label(group->disk).index);
+}
+
 static void lend(struct group *group, struct loan *loan, const struct disk_entry *entry) {
     struct note note = {.type = NOTE_LOAN,
                         .term = group->raft.current_term,
                         .index = loan->next++,
-                        .commit = max_u64(group->log.committed, disk_log_label(group->disk).index)};
+                        .commit = known_commit(group)};
     note_set_entry(&note, entry);
     groups_send(group, loan->node, note);
     loan->bytes += entry->entry.body.bytes.len + ENTRY_OVERHEAD_BYTES;
@@ -36,7 +42,7 @@ static void lend(struct group *group, struct loan *loan, const struct disk_entry
 
 /* False while it waits for a read. */
 static bool serve(struct group *group, struct loan *loan) {
-    bool has_next = !disk_log_has_forgotten(group->disk);
+    bool has_next = true;
     while (has_next && loan->next <= loan->asked.last && loan->bytes < LOAN_BYTES) {
         struct disk_entry entry = {0};
         enum log_read_result result = disk_log_read(group->disk, loan->next, &entry);

@@ -1,13 +1,11 @@
 /* A flawed segment is made anew in a staged log, from its own intact entries and borrowed ones, and
  * then replaced in one commit. The replicas are asked in turn, so it is enough that each entry is
- * intact on one of them. */
+ * intact on one of them. Only a replica that is being salvaged gives up those that none has. */
 #include "cluster/group_private.h"
 
 #include "base/numbers.h"
 
-#include <inttypes.h>
-
-enum { ANSWER_MS = 250, ANSWER_DOUBLINGS = 6 };
+enum { ANSWER_MS = 250, ANSWER_DOUBLINGS = 6, BETWEEN_ROUNDS_MS = 1000 };
 
 void mend_discard(struct group *group) {
     struct mend *mend = group->mend;
@@ -24,14 +22,10 @@ static void time_out(struct timer *timer) {
     struct mend *mend = container_of(timer, struct mend, timer);
     if (mend->lender == 0)
         mend->asked = (struct members){0};
+    else
+        mend->timeouts++;
     mend->lender = 0;
-    mend->timeouts++;
     group_wake(mend->group);
-}
-
-static void wait_a_while(struct mend *mend) {
-    timer_start(mend->group->log.loop, &mend->timer,
-                (uint64_t)ANSWER_MS << min_u64(mend->timeouts, ANSWER_DOUBLINGS));
 }
 
 static bool is_same(struct disk_flaw a, struct disk_flaw b) {
@@ -40,8 +34,7 @@ static bool is_same(struct disk_flaw a, struct disk_flaw b) {
 }
 
 /* Meanwhile the segment may have been cut back or deleted. */
-static struct mend *mend_of_first_flaw(struct group *group) {
-    struct disk_flaw flaw = disk_log_first_flaw(group->disk);
+static struct mend *mend_of(struct group *group, struct disk_flaw flaw) {
     if (group->mend != NULL && is_same(group->mend->flaw, flaw))
         return group->mend;
     mend_discard(group);
@@ -56,11 +49,28 @@ static struct mend *mend_of_first_flaw(struct group *group) {
     return mend;
 }
 
-static void take(struct mend *mend, const struct disk_entry *entry) {
-    disk_log_append(mend->staged, entry, LOG_SYNC);
-    mend->next = entry->entry.index + 1;
+static void move_on(struct mend *mend, uint64_t next) {
+    mend->next = next;
     mend->asked = mend->refused = (struct members){0};
     mend->timeouts = 0;
+}
+
+static void record_loss(struct mend *mend) {
+    if (mend->lost_first != 0)
+        disk_log_append_loss(mend->staged, (struct log_range){mend->lost_first, mend->next - 1});
+    mend->lost_first = 0;
+}
+
+static void take(struct mend *mend, const struct disk_entry *entry) {
+    record_loss(mend);
+    disk_log_append(mend->staged, entry, LOG_SYNC);
+    move_on(mend, entry->entry.index + 1);
+}
+
+static void give_up_entry(struct mend *mend) {
+    if (mend->lost_first == 0)
+        mend->lost_first = mend->next;
+    move_on(mend, mend->next + 1);
 }
 
 static void take_own_entries(struct mend *mend) {
@@ -96,52 +106,55 @@ static uint32_t next_lender(const struct mend *mend) {
 static void borrow(struct mend *mend) {
     struct group *group = mend->group;
     mend->lender = next_lender(mend);
-    if (mend->lender != 0 && members_add(&mend->asked, mend->lender))
+    if (mend->lender != 0 && members_add(&mend->asked, mend->lender)) {
         groups_send(
             group, mend->lender,
             (struct note){.type = NOTE_BORROW, .index = mend->next, .last = mend->gap_last});
-    if (mend->lender != 0 || !timer_is_running(&mend->timer))
-        wait_a_while(mend);
-}
-
-static void complain_if_stranded(struct mend *mend) {
-    struct group *group = mend->group;
-    if (mend->has_complained || mend->flaw.is_snapshot || !repair_is_stranded(group))
-        return;
-    mend->has_complained = true;
-    logger_write(&group->log.loop->logger, LEVEL_ERROR,
-                 "no replica of log %" PRIu64 " has entry %" PRIu64
-                 " intact; if its queue stays without a leader, see 'coneyctl help salvage_queue'",
-                 group->id, mend->next);
+        timer_start(group->log.loop, &mend->timer,
+                    (uint64_t)ANSWER_MS << min_u64(mend->timeouts, ANSWER_DOUBLINGS));
+    } else if (!timer_is_running(&mend->timer)) {
+        timer_start(group->log.loop, &mend->timer, BETWEEN_ROUNDS_MS);
+    }
 }
 
 static bool is_stored(const struct mend *mend) {
     return disk_log_stored(mend->staged) == disk_log_last(mend->staged);
 }
 
-void mend_run(struct group *group) {
-    while (disk_log_is_flawed(group->disk)) {
-        struct mend *mend = mend_of_first_flaw(group);
-        if (mend->flaw.is_snapshot || mend->lender != 0 || !is_stored(mend))
-            return;
+/* True once the staged log is complete. */
+static bool fill(struct mend *mend) {
+    if (mend->lender != 0 || !is_stored(mend))
+        return false;
+    take_own_entries(mend);
+    while (mend->next <= mend->gap_last && mend->group->salvage_next != 0 &&
+           mend_is_refused_by_all(mend->group)) {
+        give_up_entry(mend);
         take_own_entries(mend);
-        if (mend->next <= mend->gap_last) {
-            borrow(mend);
-            complain_if_stranded(mend);
-        }
-        if (mend->next <= mend->flaw.entries.last || !is_stored(mend))
-            return;
-        disk_log_mend(group->disk, mend->flaw, &mend->staged);
-        mend_discard(group);
     }
+    if (mend->next <= mend->gap_last)
+        borrow(mend);
+    return mend->next > mend->flaw.entries.last && is_stored(mend);
 }
 
-/* An index and a term name one entry. The terms of those that only a snapshot keeps are no longer
- * known, but those are committed, as is whatever the snapshot's own leader wrote before it. */
+bool mend_run(struct group *group) {
+    for (struct disk_flaw flaw; disk_log_find_flaw(group->disk, group->salvage_next, &flaw);) {
+        struct mend *mend = mend_of(group, flaw);
+        if (!fill(mend))
+            return false;
+        record_loss(mend);
+        disk_log_mend(group->disk, flaw, &mend->staged);
+        mend_discard(group);
+        if (group->salvage_next != 0)
+            group->salvage_next = flaw.entries.last + 1;
+    }
+    mend_discard(group);
+    return true;
+}
+
+/* An index and a term name one entry. So does an index alone, where both logs have committed it. */
 static bool is_ours(const struct disk_log *disk, const struct note *loan) {
-    if (loan->index >= disk_log_first(disk))
-        return loan->entry_term == disk_log_term_at(disk, loan->index);
-    return loan->index <= loan->commit || loan->entry_term == disk_log_label(disk).term;
+    return loan->entry_term == disk_log_term_at(disk, loan->index) ||
+           (loan->index < disk_log_first(disk) && loan->index <= loan->commit);
 }
 
 void mend_receive(struct group *group, uint32_t from, const struct note *note) {
@@ -164,7 +177,15 @@ void mend_receive(struct group *group, uint32_t from, const struct note *note) {
 }
 
 bool mend_is_refused_by(const struct group *group, uint32_t node) {
-    const struct mend *mend = group->mend;
-    /* Each replica takes its snapshots at other entries, so none can lend one. */
-    return mend != NULL && (mend->flaw.is_snapshot || members_has(&mend->refused, node));
+    return group->mend != NULL && members_has(&group->mend->refused, node);
+}
+
+bool mend_is_refused_by_all(const struct group *group) {
+    uint32_t nodes[MEMBERSHIP_MAX];
+    for (size_t i = 0, count = membership_list(&group->membership, nodes); i < count; i++) {
+        if (nodes[i] != group->self && !peers_has_forgotten(group->groups->peers, nodes[i]) &&
+            !mend_is_refused_by(group, nodes[i]))
+            return false;
+    }
+    return true;
 }

@@ -13,10 +13,16 @@
 
 #include <inttypes.h>
 
+/* A leader that has just promoted a second voter still counts: until that is committed, the other
+ * could not take over. */
 static bool is_sole_voter(const struct group *group) {
-    return group->reign != NULL
-               ? group->membership.voters.count == 1
-               : membership_is_sole(&group->membership, group->self) && group_is_trusted(group);
+    const struct membership *latest = &group->membership;
+    if (group->reign == NULL)
+        return membership_is_sole(latest, group->self) && group_is_trusted(group);
+    if (latest->voters.count == 1 || latest->index <= group->commit ||
+        disk_log_term_at(group->disk, latest->index) != group->reign->term)
+        return latest->voters.count == 1;
+    return engine_membership_at(group->disk, latest->index - 1).voters.count == 1;
 }
 
 static void fall_to(struct group *group, enum health health) {
@@ -26,6 +32,7 @@ static void fall_to(struct group *group, enum health health) {
                      " is damaged; repairing it from its peers",
                      group->id);
     mend_discard(group);
+    group->salvage_next = 0;
     group->health = health;
     group->repair_index = 0;
     group_announce(group);
@@ -35,9 +42,7 @@ static void fall_to(struct group *group, enum health health) {
 bool repair_take_flaws(struct group *group) {
     if (!disk_log_is_flawed(group->disk))
         return group->health != HEALTH_SOUND;
-    if (is_sole_voter(group))
-        repair_abandon(group);
-    else if (group->health == HEALTH_SOUND)
+    if (group->health == HEALTH_SOUND && !is_sole_voter(group))
         fall_to(group, HEALTH_MENDING);
     else if (group->health == HEALTH_CATCHING_UP)
         fall_to(group, HEALTH_NEEDS_COPY);
@@ -48,7 +53,7 @@ bool repair_take_flaws(struct group *group) {
  * nothing. */
 static bool has_no_peers(const struct group *group) {
     if (group->reign != NULL)
-        return is_sole_voter(group);
+        return group->membership.voters.count == 1;
     return group->wanted.count == 1 && (group->membership.voters.count == 0 ||
                                         membership_is_sole(&group->membership, group->self));
 }
@@ -60,20 +65,17 @@ void repair_distrust(struct group *group) {
         fall_to(group, HEALTH_NEEDS_COPY);
 }
 
-static void become_sound(struct group *group) {
+void repair_end(struct group *group) {
     mend_discard(group);
     disk_log_set_forgotten(group->disk, false);
     group->health = HEALTH_SOUND;
+    group->salvage_next = 0;
+    group->has_complained = false;
     amnesia_review(group->groups);
 }
 
-void repair_abandon(struct group *group) {
-    disk_log_write_off(group->disk);
-    become_sound(group);
-}
-
 static void finish(struct group *group) {
-    become_sound(group);
+    repair_end(group);
     logger_write(&group->log.loop->logger, LEVEL_INFO,
                  "this node's replica of log %" PRIu64 " is repaired", group->id);
     group_announce(group);
@@ -91,12 +93,36 @@ static void finish_if_caught_up(struct group *group) {
     finish(group);
 }
 
+/* Each replica takes its snapshots at other entries, so none can lend one. */
 static void go_on_mending(struct group *group) {
-    mend_run(group);
-    if (!disk_log_is_flawed(group->disk))
+    bool needs_snapshot = disk_log_snapshot_is_flawed(group->disk);
+    if (!needs_snapshot && mend_run(group))
         finish(group);
-    else if (group->reign == NULL && group->leader != 0 && mend_is_refused_by(group, group->leader))
+    else if (group->reign == NULL && group->leader != 0 &&
+             (needs_snapshot || mend_is_refused_by(group, group->leader)))
         fall_to(group, HEALTH_NEEDS_COPY);
+}
+
+static void complain_if_stranded(struct group *group) {
+    if (group->has_complained || group->mend == NULL || !repair_is_stranded(group))
+        return;
+    group->has_complained = true;
+    logger_write(&group->log.loop->logger, LEVEL_ERROR,
+                 "no replica of log %" PRIu64 " has entry %" PRIu64
+                 " intact; if its queue stays without a leader, see 'coneyctl help salvage_queue'",
+                 group->id, group->mend->next);
+}
+
+/* First it takes whatever the others still have of what it lacks. */
+static void go_on_salvaging(struct group *group) {
+    if (!mend_run(group))
+        return;
+    logger_write(&group->log.loop->logger, LEVEL_WARNING,
+                 "salvaging log %" PRIu64 ": this node's replica leads with what is left",
+                 group->id);
+    group_go_alone(group);
+    group->log.epoch++; /* the machine may know of entries that are lost */
+    log_notify(&group->log);
 }
 
 static void check_files(struct group *group) {
@@ -109,38 +135,34 @@ static void check_files(struct group *group) {
 }
 
 void repair_run(struct group *group) {
+    if (group->health == HEALTH_MENDING && is_sole_voter(group))
+        repair_end(group);
     repair_take_flaws(group);
     check_files(group);
+    if (group->leader != 0 && group->salvage_next != 0)
+        fall_to(group, HEALTH_NEEDS_COPY);
     if (group->health == HEALTH_NEEDS_COPY && group->leader == 0 &&
         !disk_log_has_forgotten(group->disk))
         group->health = HEALTH_MENDING;
-    if (group->health == HEALTH_MENDING)
+
+    if (group->salvage_next != 0)
+        go_on_salvaging(group);
+    else if (group->health == HEALTH_MENDING)
         go_on_mending(group);
     else if (group->health == HEALTH_CATCHING_UP)
         finish_if_caught_up(group);
+    complain_if_stranded(group);
 }
 
 bool repair_is_stranded(const struct group *group) {
     if (group->leader != 0 || group->health == HEALTH_SOUND)
         return false;
-    uint32_t nodes[MEMBERSHIP_MAX];
-    size_t count = group->health == HEALTH_MENDING ? membership_list(&group->membership, nodes) : 0;
-    for (size_t i = 0; i < count; i++) {
-        if (nodes[i] != group->self && !peers_has_forgotten(group->groups->peers, nodes[i]) &&
-            !mend_is_refused_by(group, nodes[i]))
-            return false;
-    }
-    return group->health == HEALTH_MENDING || disk_log_has_forgotten(group->disk);
+    return group->salvage_next != 0 || disk_log_has_forgotten(group->disk) ||
+           disk_log_snapshot_is_flawed(group->disk) || mend_is_refused_by_all(group);
 }
 
 void group_salvage(struct group *group) {
-    if (!repair_is_stranded(group))
-        return;
-    logger_write(&group->log.loop->logger, LEVEL_WARNING,
-                 "salvaging log %" PRIu64 ": this node's replica leads with what it has left",
-                 group->id);
-    group_go_alone(group);
-    group->log.epoch++; /* the machine may know of entries that are lost */
-    log_notify(&group->log);
+    if (repair_is_stranded(group) && group->salvage_next == 0)
+        group->salvage_next = 1;
     group_wake(group);
 }

@@ -1,6 +1,7 @@
 #include "store/disk_log.h"
 
 #include "store/commit.h"
+#include "store/flaw.h"
 #include "store/ledger.h"
 #include "store/reader.h"
 #include "store/segment.h"
@@ -96,10 +97,13 @@ void disk_log_drop_marks_from(struct disk_log *log, uint64_t index) {
         slice_release(&log->marks[--log->mark_count].body);
 }
 
-/* Leaves the one that gives the term of the entry before the first. */
+/* Leaves those that give the term of the entry before the first, and of every entry in a file. */
 static void drop_old_marks(struct disk_log *log) {
+    uint64_t oldest = log->first - 1;
+    if (log->segment_count > 0)
+        oldest = min_u64(oldest, log->segments[0]->first);
     size_t old = 0;
-    for (; old + 1 < log->mark_count && log->marks[old + 1].index < log->first; old++)
+    for (; old + 1 < log->mark_count && log->marks[old + 1].index <= oldest; old++)
         slice_release(&log->marks[old].body);
     if (old == 0)
         return;
@@ -291,17 +295,18 @@ void disk_log_install(struct disk_log *log, uint64_t kept, struct disk_log **sta
     cut_after(log, kept);
     segments_adopt(log, *staged);
     tail_adopt(log, *staged);
+    for (size_t i = 0; i < (*staged)->mark_count; i++)
+        disk_log_add_mark(log, (*staged)->marks[i]);
     disk_log_discard(staged);
 
-    disk_log_drop_marks_from(log, 0);
-    if (label.index > 0)
+    if (disk_log_term_at(log, label.index) != label.term) {
+        disk_log_drop_marks_from(log, label.index);
         disk_log_add_mark(log, (struct disk_mark){.index = label.index, .term = label.term});
+    }
     log->first = label.index + 1;
     log->face.last = log->batched = label.index;
     replace_snapshot(log, label, state);
 }
-
-/* Damage */
 
 bool disk_log_has_forgotten(const struct disk_log *log) {
     return log->has_forgotten;
@@ -311,36 +316,4 @@ void disk_log_set_forgotten(struct disk_log *log, bool has_forgotten) {
     if (has_forgotten != log->has_forgotten)
         commit_share(log, LOG_SYNC)->records_log = true;
     log->has_forgotten = has_forgotten;
-}
-
-bool disk_log_is_flawed(const struct disk_log *log) {
-    return log->flaw_count > 0;
-}
-
-struct disk_flaw disk_log_first_flaw(const struct disk_log *log) {
-    assert(disk_log_is_flawed(log));
-    if (log->snapshot != NULL && log->snapshot->is_flaw)
-        return (struct disk_flaw){.file = log->snapshot->id.number, .is_snapshot = true};
-    struct segment *const *at = log->segments;
-    while (!(*at)->is_flaw)
-        at++;
-    return (struct disk_flaw){.file = (*at)->id.number,
-                              .entries = {(*at)->first, (*at)->appended.last},
-                              .is_unreadable = (*at)->unreadable};
-}
-
-void disk_log_mend(struct disk_log *log, struct disk_flaw flaw, struct disk_log **staged) {
-    struct segment *segment = id_map_get(&log->store->segments, flaw.file);
-    assert((*staged)->stored == (*staged)->face.last && (*staged)->face.last <= flaw.entries.last);
-    segment_replace(segment, *staged);
-    disk_log_discard(staged);
-    log_notify(&log->face);
-}
-
-void disk_log_write_off(struct disk_log *log) {
-    for (size_t i = 0; i < log->segment_count; i++)
-        log->segments[i]->is_flaw = false;
-    if (log->snapshot != NULL)
-        log->snapshot->is_flaw = false;
-    log->flaw_count = 0;
 }

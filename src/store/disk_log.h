@@ -58,7 +58,8 @@ struct disk_mark {
 
 /* In ascending order; borrowed until the log next changes. */
 const struct disk_mark *disk_log_marks(const struct disk_log *log, size_t *count);
-/* For an index from disk_log_first - 1 to disk_log_last. 0 for index 0. */
+/* For an index from disk_log_first - 1 to disk_log_last, or that of an entry which a snapshot has
+ * kept. 0 for index 0. */
 uint64_t disk_log_term_at(const struct disk_log *log, uint64_t index);
 
 /* What is known of a snapshot without reading it. All zero if there is none. */
@@ -91,28 +92,30 @@ void disk_log_discard(struct disk_log **staged);
 void disk_log_install(struct disk_log *log, uint64_t kept, struct disk_log **staged,
                       struct disk_label label, struct bytes state);
 
-/* True if the log may lack entries, or a vote, without knowing which: recovery sets it when commits
- * were lost. It is kept across restarts. */
+/* True if the log may lack entries, or a vote, without knowing which: recovery sets it on every log
+ * when commits were lost, which may have taken whole logs too. It is kept across restarts. */
 bool disk_log_has_forgotten(const struct disk_log *log);
 void disk_log_set_forgotten(struct disk_log *log, bool has_forgotten);
 
 /* A flaw is a file that is missing, short, corrupt or unreadable. The log still knows the index and
  * term of every entry in it. Recovery finds the first two kinds; the others are found by a read, a
  * check or a scrub, and anew after each start. */
+bool disk_log_is_flawed(const struct disk_log *log);
+bool disk_log_snapshot_is_flawed(const struct disk_log *log);
+
+/* One in a segment. */
 struct disk_flaw {
     uint64_t file;
     struct log_range entries;
-    bool is_snapshot;
     bool is_unreadable; /* so a read of any of its entries may never end */
 };
 
-bool disk_log_is_flawed(const struct disk_log *log);
-struct disk_flaw disk_log_first_flaw(const struct disk_log *log); /* the snapshot, or the oldest */
-/* Replaces the segment of the first flaw with a staged log, which it frees. That holds the same
- * entries, and has stored them. */
+/* The first that has an entry at or after `index`; false if there is none. */
+bool disk_log_find_flaw(const struct disk_log *log, uint64_t index, struct disk_flaw *flaw);
+/* Replaces the segment with a staged log, which it frees. That has stored each of its entries, or
+ * has been told in their turn that they are lost, which leaves a flaw of only those. */
 void disk_log_mend(struct disk_log *log, struct disk_flaw flaw, struct disk_log **staged);
-/* Stops counting the flaws found so far. Reads still say LOG_DAMAGED. */
-void disk_log_write_off(struct disk_log *log);
+void disk_log_append_loss(struct disk_log *staged, struct log_range entries);
 
 /* Looks for flaws in the files that the log had when the store opened: always in the snapshot and
  * the entries after it, and for up to a second in the older ones. Harmless if repeated. */

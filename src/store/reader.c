@@ -1,5 +1,6 @@
 #include "store/reader.h"
 
+#include "store/flaw.h"
 #include "store/scanner.h"
 #include "store/segment.h"
 #include "store/tail.h"
@@ -30,6 +31,7 @@ struct load {
     uint64_t bytes, read_bytes;
     int failure;
     bool found_damage;
+    struct file_id mended; /* from its twin */
 };
 
 /* Every entry that a file has from load.from to just before load.next.index. */
@@ -39,7 +41,7 @@ struct run {
     enum run_state state;
     struct list_node in_log, in_store;
     uint64_t loaded_turn;
-    bool has_read_ahead;
+    bool has_read_ahead, has_mended;
 };
 
 /* On a worker */
@@ -77,8 +79,7 @@ static bool load_record(struct load *load, struct scanner *scanner) {
     return index < load->reach.last;
 }
 
-static void load_run(struct job *job) {
-    struct load *load = container_of(job, struct load, job);
+static void load_records(struct load *load) {
     struct scanner scanner;
     scanner_open(&scanner, load->store->os, load->store->options.directory, load->file,
                  load->next.offset, load->reach.bytes);
@@ -87,6 +88,17 @@ static void load_run(struct job *job) {
     load->failure = scanner.failure;
     load->read_bytes = scanner.read_bytes;
     scanner_close(&scanner);
+}
+
+static void load_run(struct job *job) {
+    struct load *load = container_of(job, struct load, job);
+    load_records(load);
+    if (!file_has_twin(load->file) || (load->failure == 0 && !load->found_damage))
+        return;
+    struct verdict verdict =
+        file_verify(load->store->os, load->store->options.directory, load->file, load->reach);
+    if (verdict.failure == 0)
+        load->mended = verdict.mended;
 }
 
 /* On the loop */
@@ -136,6 +148,7 @@ static void start_loads(struct store *store) {
         run->load.reach = run->segment->readable;
         run->load.seeks = run->segment->seeks;
         run->load.found_damage = false;
+        run->load.mended = (struct file_id){0};
         run->state = RUN_LOADING;
         store->load_count++;
         store_submit(store, JOB_DISK, &run->load.job);
@@ -150,14 +163,11 @@ void reader_init(struct store *store) {
     store->load_timer.run = retry_loads;
 }
 
-static void load_again_later(struct run *run) {
-    struct store *store = run->load.store;
-    segment_report_failed_read(run->segment, run->load.failure);
+static void load_again(struct run *run) {
     free_entries(&run->load);
     run->state = RUN_WAITING;
     run->load.next = nearest_point(run->segment, run->load.from);
-    list_push_back(&store->waiting_runs, &run->in_store);
-    timer_start(store->loop, &store->load_timer, RETRY_MS);
+    list_push_back(&run->load.store->waiting_runs, &run->in_store);
 }
 
 static void accept_run(struct run *run) {
@@ -184,8 +194,15 @@ static void load_done(struct job *job) {
     if (run->segment == NULL) {
         free_entries(&run->load);
         free(run);
+    } else if (run->load.mended.number != 0 && !run->has_mended) {
+        run->has_mended = true; /* only once, in case the disk does not keep it */
+        segment_report_verdict(run->segment,
+                               &(struct verdict){.is_intact = true, .mended = run->load.mended});
+        load_again(run);
     } else if (run->load.failure != 0) {
-        load_again_later(run);
+        segment_report_failed_read(run->segment, run->load.failure);
+        load_again(run);
+        timer_start(store->loop, &store->load_timer, RETRY_MS);
     } else {
         accept_run(run);
     }

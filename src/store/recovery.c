@@ -4,8 +4,8 @@
 #include "store/checkpoint.h"
 #include "store/chore.h"
 #include "store/disposal.h"
+#include "store/flaw.h"
 #include "store/ledger.h"
-#include "store/scrub.h"
 #include "store/segment.h"
 
 #include <errno.h>
@@ -83,7 +83,7 @@ static bool do_without_manifests(struct recovery *r, const struct manifest_copy 
     for (unsigned i = 0; i < 2; i++)
         store_report_damage(r->store, copies[i].path.text,
                             "is missing or corrupt, as is its copy; every file is read instead");
-    r->store->stats.lost_commits = r->commits_lost = true;
+    r->commits_lost = true;
     journal->next = journal_first_position(r->store->os);
     return check(r, journal_find_oldest(journal), "read the journal in", r->directory);
 }
@@ -174,7 +174,6 @@ static void visit_damage(void *context, unsigned copy, bool commits_lost) {
                                          : "holds a corrupt copy of part of a segment");
     r->journal_reported[copy] = true;
     r->commits_lost |= commits_lost;
-    r->store->stats.lost_commits = r->commits_lost;
 }
 
 static int compare_extents(const void *a, const void *b) {
@@ -270,7 +269,7 @@ static bool check_twins(struct recovery *r, struct segment *segment) {
     struct verdict verdict =
         file_verify(r->store->os, r->directory, segment->id, segment->recorded);
     if (verdict.failure == 0)
-        scrub_report(segment, &verdict);
+        segment_report_verdict(segment, &verdict);
     return check(r, verdict.failure, "use", path_of_file(r->directory, segment->id).text);
 }
 

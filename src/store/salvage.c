@@ -2,6 +2,7 @@
  * taken in, though it may never have been committed and more may be missing; so every log has
  * forgotten, and a replica repairs itself from its peers. */
 #include "store/checkpoint.h"
+#include "store/flaw.h"
 #include "store/scanner.h"
 #include "store/segment.h"
 
@@ -96,16 +97,12 @@ static void start_from_snapshot(struct disk_log *log) {
     free(marks);
 }
 
-/* A replica has every entry after its snapshot. A stretch that no file holds gets one that is
- * missing, so that a reader is told of the loss and does not step over it. */
+/* A replica has every entry after its snapshot, so a reader must not step over a gap there. */
 static void account_for_gaps(struct disk_log *log) {
     uint64_t next = log->first;
     for (size_t i = 0; i < log->segment_count; i++) {
-        uint64_t first = log->segments[i]->first;
-        if (first > next)
-            segment_restore(
-                log, (struct file_id){log->id, log->store->next_file_number, KIND_SEGMENT, false},
-                next, (struct reach){FILE_HEADER_BYTES, first - 1});
+        if (log->segments[i]->first > next)
+            segment_create_missing(log, (struct log_range){next, log->segments[i]->first - 1});
         next = max_u64(next, log->segments[i]->recorded.last + 1);
     }
 }
@@ -120,11 +117,12 @@ int store_salvage(struct store *store, const struct file_ids *files, bool has_ma
         qsort(files->items, files->count, sizeof *files->items, compare_numbers);
     for (size_t i = 0; i < files->count; i++) {
         struct file_id id = files->items[i];
+        id.is_twin = false; /* what either of two twins holds counts for both */
         const struct segment *known = id_map_get(&store->segments, id.number);
-        if (id.is_twin || known != segment_of_file(store, id))
+        if (known != segment_of_file(store, id))
             continue;
         struct scanner scanner;
-        scanner_open(&scanner, store->os, store->options.directory, id,
+        scanner_open(&scanner, store->os, store->options.directory, files->items[i],
                      known != NULL && has_manifest ? known->recorded.bytes : 0, UINT64_MAX);
         if (id.kind == KIND_SNAPSHOT)
             salvage_snapshot(store, id, &scanner);

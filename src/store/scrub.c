@@ -2,6 +2,7 @@
 
 #include "os/file.h"
 #include "store/disposal.h"
+#include "store/flaw.h"
 #include "store/segment.h"
 
 enum {
@@ -156,20 +157,9 @@ static void advance(struct store *store) {
     store_submit(store, JOB_DISK, &scrub->job);
 }
 
-void scrub_report(struct segment *segment, const struct verdict *verdict) {
-    struct store *store = segment->log->store;
-    if (verdict->mended.number != 0)
-        logger_write(&store->loop->logger, LEVEL_WARNING,
-                     "%s was damaged or missing, and has been made again from its twin, so nothing "
-                     "is lost",
-                     path_of_file(store->options.directory, verdict->mended).text);
-    if (!verdict->is_intact)
-        segment_report_damage(segment, "holds records that are corrupt or missing");
-}
-
 static void take_verdict(struct scrub *scrub, struct segment *segment) {
     if (scrub->verdict.failure == 0)
-        scrub_report(segment, &scrub->verdict);
+        segment_report_verdict(segment, &scrub->verdict);
     else
         segment_report_failed_read(segment, scrub->verdict.failure);
     if (!scrub->is_check)

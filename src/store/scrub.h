@@ -8,6 +8,3 @@
 
 void scrub_init(struct store *store);
 void scrub_free(struct store *store);
-
-/* Reports what the verdict on the segment's file says, unless that is a failure. */
-void scrub_report(struct segment *segment, const struct verdict *verdict);

@@ -1,11 +1,8 @@
 #include "store/segment.h"
 
-#include "os/file.h"
 #include "store/commit.h"
 #include "store/ledger.h"
 #include "store/reader.h"
-
-#include <errno.h>
 
 size_t segment_position(const struct disk_log *log, uint64_t index) {
     size_t low = 0, high = log->segment_count;
@@ -32,7 +29,7 @@ bool segment_is_full(const struct segment *segment) {
 
 static void place_in_log(struct disk_log *log, struct segment *segment) {
     segment->log = log;
-    log->flaw_count += segment->is_flaw;
+    log->flaw_count += segment_is_flawed(segment);
     if (segment->id.kind == KIND_SNAPSHOT) {
         assert(log->snapshot == NULL);
         log->snapshot = segment;
@@ -80,7 +77,7 @@ struct segment *segment_restore(struct disk_log *log, struct file_id id, uint64_
 static void segment_free(struct segment *segment) {
     struct store *store = segment->log->store;
     reader_drop_segment(segment);
-    segment->log->flaw_count -= segment->is_flaw;
+    segment->log->flaw_count -= segment_is_flawed(segment);
     list_remove(&segment->in_journaled);
     id_map_remove(&store->segments, segment->id.number);
     store->stats.file_bytes -= segment->appended.bytes;
@@ -111,8 +108,7 @@ static void segment_delete(struct segment *segment) {
     struct batch *batch = commit_open_batch(segment->log->store, LOG_LAZY);
     if (segment->recorded.bytes > 0)
         ledger_write_deletion(&batch->ledger, segment);
-    if (segment_is_full(segment) && !segment->damaged && !segment->unreadable &&
-        !file_has_twin(segment->id))
+    if (segment_is_full(segment) && !segment_is_flawed(segment) && !file_has_twin(segment->id))
         file_ids_add(&batch->spares, segment->id);
     else
         file_ids_add_with_twin(&batch->removals, segment->id);
@@ -205,30 +201,6 @@ void segments_free(struct disk_log *log) {
     if (log->snapshot != NULL)
         segment_free(log->snapshot);
     free(log->segments);
-}
-
-static void note_flaw(struct segment *segment, bool *kind) {
-    segment->log->flaw_count += !segment->is_flaw;
-    segment->is_flaw = *kind = true;
-    segment->closed = true; /* so that what has to be replaced stays the same */
-    log_notify(&segment->log->face);
-}
-
-void segment_report_damage(struct segment *segment, const char *finding) {
-    struct store *store = segment->log->store;
-    if (segment->damaged)
-        return;
-    store_report_damage(store, path_of_file(store->options.directory, segment->id).text, finding);
-    note_flaw(segment, &segment->damaged);
-}
-
-void segment_report_failed_read(struct segment *segment, int failure) {
-    struct store *store = segment->log->store;
-    logger_write(&store->loop->logger, LEVEL_ERROR, "cannot read %s, and will try again: %s",
-                 path_of_file(store->options.directory, segment->id).text,
-                 file_error_text(failure));
-    if (failure == -EIO && !segment->unreadable)
-        note_flaw(segment, &segment->unreadable);
 }
 
 void seek_table_note(struct seek_table *table, struct seek_point point) {

@@ -30,9 +30,9 @@ void segments_adopt(struct disk_log *log, struct disk_log *staged);     /* all o
 void segment_replace(struct segment *segment, struct disk_log *staged); /* with all of those */
 void segments_free(struct disk_log *log);
 
-void segment_report_damage(struct segment *segment, const char *finding);
-/* A failed read proves nothing about the bytes, so it is never taken for damage. */
-void segment_report_failed_read(struct segment *segment, int failure);
+static inline bool segment_is_flawed(const struct segment *segment) {
+    return segment->damaged || segment->unreadable;
+}
 
 void seek_table_note(struct seek_table *table, struct seek_point point);
 struct seek_point seek_table_find(const struct seek_table *table, uint64_t index);

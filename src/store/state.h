@@ -38,7 +38,6 @@ struct segment {
     bool deserves_spare; /* the one before it was filled, so it is likely to be too */
     bool obsolete;       /* would have been deleted but for the pin */
     bool damaged, unreadable;
-    bool is_flaw; /* it is either, and has not been written off */
 };
 
 enum entry_state {

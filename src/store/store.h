@@ -60,7 +60,6 @@ enum { STORE_SYNC_BUCKETS = 16, STORE_FIRST_BUCKET_US = 64 };
 
 struct store_stats {
     bool full;              /* the disk ran out and the reserve is in use: block publishers */
-    bool lost_commits;      /* at this start, so even whole logs may be missing */
     uint64_t damaged_files; /* found since the start */
     uint64_t scrubs;        /* readings of every file that were completed since the start */
     uint64_t logs, files;

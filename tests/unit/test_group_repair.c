@@ -2,13 +2,11 @@
 #include "unit/replicas.h"
 
 #include "os/file.h"
-#include "store/scanner.h"
+#include "unit/replica_damage.h"
 
 #include <errno.h>
 
 enum { A, B, C, EARLY = 5, LONG_MS = 20000 };
-
-static const char directory[] = "/data0";
 
 static struct rig *rig_with_history(uint64_t seed) {
     struct rig *rig = rig_with_log(seed, 3, 3);
@@ -36,58 +34,14 @@ static bool is_repairing(void *node) {
     return !is_sound(node);
 }
 
-struct search {
-    struct os *os;
-    uint64_t index;
-    struct path path;
-    uint64_t offset;
-};
-
-static void search_file(void *ctx, const char *name) {
-    struct search *search = ctx;
-    struct file_id id;
-    assert_true(file_id_parse(name, &id));
-    if (id.log != RIG_LOG_ID || id.kind != KIND_SEGMENT)
-        return;
-    struct scanner scanner;
-    scanner_open(&scanner, search->os, directory, id, 0, UINT64_MAX);
-    for (struct scanned_record found; scanner_next(&scanner, &found);) {
-        if (found.record.entry.entry.index == search->index) {
-            search->path = path_of_file(directory, id);
-            search->offset = scanner.offset - 1;
-        }
-    }
-    scanner_close(&scanner);
-}
-
-static void flip_entry(struct replica *node, uint64_t index) {
-    struct search search = {.os = node->os != NULL ? node->os : sim_boot(node->host), index};
-    assert_int_equal(directory_list(search.os, path_of_logs(directory).text, search_file, &search),
-                     0);
-    assert_true(sim_flip_bit(node->host, search.path.text, search.offset, 3));
-    if (node->os == NULL)
-        os_free(&search.os);
-}
-
-static void remove_file(void *ctx, const char *name) {
-    assert_int_equal(file_remove(ctx, path_in(path_of_logs(directory).text, name).text), 0);
-}
-
-static void lose_log_files(struct replica *node) {
-    replica_stop(node);
-    struct os *os = sim_boot(node->host);
-    assert_int_equal(directory_list(os, path_of_logs(directory).text, remove_file, os), 0);
-    os_free(&os);
-}
-
 static void a_flipped_bit_is_mended_without_a_copy(void **state) {
     (void)state;
     struct rig *rig = rig_with_history(1);
     struct replica *hurt = &rig->nodes[B];
     uint64_t last = replica_status(hurt).last_index;
     replica_stop(hurt);
-    flip_entry(hurt, EARLY);
-    flip_entry(hurt, last);
+    assert_true(flip_entry(hurt, EARLY));
+    assert_true(flip_entry(hurt, last));
     replica_start(hurt);
     assert_true(sim_run_until(rig->sim, is_repairing, hurt, 1000));
     rig_commit(rig, 5);
@@ -112,7 +66,7 @@ static void a_replica_with_a_hole_wins_no_election(void **state) {
         uint64_t term = replica_status(&rig->nodes[B]).term;
         uint64_t hole = replica_status(&rig->nodes[B]).last_index - 2 * seed;
         stop_all(rig);
-        flip_entry(&rig->nodes[B], hole);
+        assert_true(flip_entry(&rig->nodes[B], hole));
         replica_start(&rig->nodes[B]);
         replica_start(&rig->nodes[C]);
         sim_run_for(rig->sim, LONG_MS);
@@ -138,7 +92,7 @@ static void a_replica_stands_only_once_it_has_checked_and_mended_its_files(void 
         rig_commit(rig, 10);
         replica_stop(&rig->nodes[A]);
         replica_stop(hurt);
-        flip_entry(hurt, EARLY);
+        assert_true(flip_entry(hurt, EARLY));
         replica_cut_off(&rig->nodes[C], false);
         sim_run_for(rig->sim, 3000);
         sim_conditions(hurt->host)->job_delay_us = 150000;
@@ -158,7 +112,7 @@ static void a_damaged_replica_and_a_whole_one_go_on_while_the_third_is_dead(void
         if (loses_files)
             lose_log_files(&rig->nodes[B]);
         else
-            flip_entry(&rig->nodes[B], EARLY);
+            assert_true(flip_entry(&rig->nodes[B], EARLY));
         replica_start(&rig->nodes[B]);
         replica_start(&rig->nodes[C]);
         rig_finish(&rig);
@@ -172,8 +126,8 @@ static void replicas_that_are_all_damaged_in_different_entries_lose_nothing(void
         uint64_t last = replica_status(&rig->nodes[A]).last_index;
         stop_all(rig);
         for (uint64_t i = 0; i < rig->size; i++) {
-            flip_entry(&rig->nodes[i], EARLY + i);
-            flip_entry(&rig->nodes[i], last - seed - i);
+            assert_true(flip_entry(&rig->nodes[i], EARLY + i));
+            assert_true(flip_entry(&rig->nodes[i], last - seed - i));
         }
         start_all(rig);
         rig_finish(&rig);
@@ -185,7 +139,8 @@ static void an_entry_that_all_have_lost_stops_the_log_until_it_is_salvaged(void 
     struct rig *rig = rig_with_history(1);
     stop_all(rig);
     for (size_t i = 0; i < rig->size; i++)
-        flip_entry(&rig->nodes[i], EARLY);
+        assert_true(flip_entry(&rig->nodes[i], EARLY));
+    assert_true(flip_entry(&rig->nodes[B], EARLY + 3)); /* which the others have, and keep */
     start_all(rig);
     sim_run_for(rig->sim, LONG_MS);
     assert_null(rig_leader(rig));
@@ -193,9 +148,71 @@ static void an_entry_that_all_have_lost_stops_the_log_until_it_is_salvaged(void 
     group_salvage(rig->nodes[B].group);
     rig_commit(rig, 5);
     rig_await_agreement(rig);
+    assert_true(flip_entry(&rig->nodes[B], EARLY + 1)); /* and later damage is repaired as ever */
+    rig_commit(rig, 300);
+    rig_await_agreement(rig);
     replica_stop(&rig->nodes[B]);
     rig_commit(rig, 5);
     replica_start(&rig->nodes[B]);
+    rig_finish(&rig);
+}
+
+static void an_entry_of_an_old_term_is_borrowed_from_a_replica_that_is_behind(void **state) {
+    (void)state;
+    struct rig *rig = rig_with_log(1, 3, 3);
+    replica_stop(&rig->nodes[C]);
+    replica_stop(&rig->nodes[A]);
+    replica_start(&rig->nodes[A]);
+    rig_commit(rig, 300);
+    rig_await_agreement(rig);
+    stop_all(rig);
+    assert_true(flip_entry(&rig->nodes[B], EARLY));
+    replica_start(&rig->nodes[B]);
+    replica_start(&rig->nodes[C]);
+    rig_finish(&rig);
+}
+
+static void a_replica_that_has_forgotten_still_lends(void **state) {
+    (void)state;
+    struct rig *rig = rig_with_history(1);
+    replica_stop(&rig->nodes[C]);
+    rig_commit(rig, 3);
+    rig_await_agreement(rig);
+    uint64_t last = replica_status(&rig->nodes[A]).last_index;
+    stop_all(rig);
+    assert_true(flip_entry(&rig->nodes[A], last));
+    lose_ledger(&rig->nodes[B]);
+    start_all(rig);
+    rig_finish(&rig);
+}
+
+/* B needs a copy, and has the only intact one of an entry that comes after the leader's snapshot.
+ */
+static void a_copy_takes_no_entry_away_that_its_leader_cannot_give_back(void **state) {
+    (void)state;
+    struct rig *rig = rig_with_history(1);
+    struct replica *leader = &rig->nodes[A], *hurt = &rig->nodes[B], *behind = &rig->nodes[C];
+    replica_stop(behind);
+    rig_commit(rig, 45);
+    rig_await_agreement(rig);
+    rig_commit(rig, 32);
+    rig_await_agreement(rig);
+    uint64_t hole = replica_status(leader).snapshot_index + 1;
+
+    replica_start(behind); /* to keep the quorum while B restarts; its disk takes nothing */
+    sim_conditions(behind->host)->job_delay_us = 3000000000;
+    sim_run_for(rig->sim, 300);
+    rig->scrub_interval_ms = 1000;
+    replica_stop(hurt);
+    replica_start(hurt);
+    sim_run_for(rig->sim, 500);
+    replica_crash(behind, SIM_POWER_LOSS);
+    sim_conditions(behind->host)->job_delay_us = 400;
+    assert_ptr_equal(rig_leader(rig), leader);
+
+    assert_true(flip_entry(leader, hole) && flip_snapshot(hurt));
+    sim_run_for(rig->sim, 5000);
+    replica_start(behind);
     rig_finish(&rig);
 }
 
@@ -204,7 +221,7 @@ static void a_leader_that_reads_a_flipped_bit_steps_down_and_is_repaired(void **
     struct rig *rig = rig_with_history(1);
     struct replica *leader = rig_leader(rig);
     uint64_t term = replica_status(leader).term;
-    flip_entry(leader, EARLY);
+    assert_true(flip_entry(leader, EARLY));
     rig_commit(rig, 300); /* which pushes it out of the cache */
     rig_await_agreement(rig);
     assert_int_equal(store_stats(leader->store).damaged_files, 1);
@@ -220,7 +237,7 @@ static void a_scrub_finds_and_mends_what_nobody_reads(void **state) {
     replica_stop(hurt);
     replica_start(hurt);
     sim_run_for(rig->sim, 500);
-    flip_entry(hurt, EARLY);
+    assert_true(flip_entry(hurt, EARLY));
     assert_true(sim_run_until(rig->sim, is_repairing, hurt, 2000));
     assert_true(sim_run_until(rig->sim, is_sound, hurt, 100));
     sim_run_for(rig->sim, 5000);
@@ -297,16 +314,6 @@ static void a_node_takes_its_id_back_from_the_catalog_if_its_identity_file_is_lo
     }
 }
 
-static void lose_all_but_identity(struct replica *node) {
-    static const char *const files[] = {"/data0/journal-0", "/data0/journal-1", "/data0/manifest-0",
-                                        "/data0/manifest-1"};
-    lose_log_files(node);
-    struct os *os = sim_boot(node->host);
-    for (size_t i = 0; i < ARRAY_LEN(files); i++)
-        assert_int_equal(file_remove(os, files[i]), 0);
-    os_free(&os);
-}
-
 static void a_node_that_lost_all_but_its_identity_helps_elect_nobody_until_repaired(void **state) {
     (void)state;
     struct rig *rig = rig_with_log(1, 3, 3);
@@ -314,7 +321,8 @@ static void a_node_that_lost_all_but_its_identity_helps_elect_nobody_until_repai
     replica_stop(&rig->nodes[C]);
     rig_commit(rig, 300);
     replica_stop(&rig->nodes[A]);
-    lose_all_but_identity(wiped);
+    lose_log_files(wiped);
+    lose_ledger(wiped);
     replica_start(&rig->nodes[C]);
     for (int start = 0; start < 2; start++) {
         replica_stop(wiped);
@@ -333,12 +341,6 @@ static void a_node_that_lost_all_but_its_identity_helps_elect_nobody_until_repai
     rig_finish(&rig);
 }
 
-static void remove_file_of_the_log(void *ctx, const char *name) {
-    struct file_id id;
-    if (file_id_parse(name, &id) && id.log == RIG_LOG_ID)
-        remove_file(ctx, name);
-}
-
 /* As after a power loss that also ruins the journal: the node never heard of the log. */
 static void a_replica_that_went_with_lost_commits_is_not_taken_for_a_new_one(void **state) {
     (void)state;
@@ -355,16 +357,18 @@ static void a_replica_that_went_with_lost_commits_is_not_taken_for_a_new_one(voi
     rig_commit(rig, 5);
     stop_all(rig);
 
+    lose_ledger(hurt);
+    lose_files_of_log(hurt, RIG_LOG_ID);
     struct os *os = sim_boot(hurt->host);
     struct file *file;
-    assert_int_equal(file_open(os, "/data0/manifest-0", FILE_WRITE | FILE_TRUNCATE, &file), 0);
+    assert_int_equal(file_open(os, "/data0/manifest-0", FILE_WRITE | FILE_CREATE, &file), 0);
     assert_int_equal(file_write(file, buffer_bytes(&manifest), 0), 0);
     file_close(&file);
     buffer_free(&manifest);
-    assert_int_equal(file_remove(os, "/data0/manifest-1") + file_remove(os, "/data0/journal-0") +
-                         file_remove(os, "/data0/journal-1"),
-                     0);
-    assert_int_equal(directory_list(os, "/data0/logs", remove_file_of_the_log, os), 0);
+    /* A start that ends just after recovery must not be the only one to know. */
+    struct store *store =
+        store_open(os, &(struct store_options){.directory = "/data0"}, &(struct error){0});
+    store_close(&store);
     os_free(&os);
 
     replica_start(hurt);
@@ -383,6 +387,9 @@ int main(void) {
         cmocka_unit_test(a_damaged_replica_and_a_whole_one_go_on_while_the_third_is_dead),
         cmocka_unit_test(replicas_that_are_all_damaged_in_different_entries_lose_nothing),
         cmocka_unit_test(an_entry_that_all_have_lost_stops_the_log_until_it_is_salvaged),
+        cmocka_unit_test(an_entry_of_an_old_term_is_borrowed_from_a_replica_that_is_behind),
+        cmocka_unit_test(a_replica_that_has_forgotten_still_lends),
+        cmocka_unit_test(a_copy_takes_no_entry_away_that_its_leader_cannot_give_back),
         cmocka_unit_test(a_leader_that_reads_a_flipped_bit_steps_down_and_is_repaired),
         cmocka_unit_test(a_scrub_finds_and_mends_what_nobody_reads),
         cmocka_unit_test(a_segment_that_cannot_be_read_is_made_anew_from_the_peers),

@@ -1,50 +1,9 @@
 /* Damaged files and failing disks. */
-#include "unit/store_rig.h"
+#include "unit/store_damage.h"
 
 #include "base/numbers.h"
 
 #include <errno.h>
-
-enum { LOGS = 2, ENTRIES = 60, ENTRIES_PER_SEGMENT = 16, SNAPSHOT_INDEX = 30 };
-
-enum harm { FLIP, CUT, REMOVE, HARM_COUNT };
-
-/* Of the two, number 0 has the id 1, and so no twins. */
-static struct log *open_log(struct rig *rig, uint64_t number) {
-    return store_open_log(rig->store, number + 1, LOG_DURABLE);
-}
-
-static struct disk_log *disk_of(struct rig *rig, uint64_t number) {
-    return disk_log_open(rig->store, number + 1);
-}
-
-static void populate(struct rig *rig, uint64_t seed) {
-    rig_init(rig, seed);
-    rig_boot(rig);
-    struct slice state = slice_copy(BYTES("the machine's state"));
-    for (size_t count = 3; count <= ENTRIES; count += 3) {
-        for (uint64_t id = 0; id < LOGS; id++) {
-            rig_fill(open_log(rig, id), 3, 1000, LOG_SYNC);
-            if (count == SNAPSHOT_INDEX)
-                log_save_snapshot(open_log(rig, id), (struct log_snapshot){count, state},
-                                  &(struct log_range){1, count}, 1);
-        }
-        rig_settle(rig);
-    }
-    slice_release(&state);
-}
-
-static void harm_file(struct rig *rig, struct path path, enum harm harm) {
-    struct buffer content = rig_load_file(rig, path);
-    size_t offset = FILE_HEADER_BYTES + sim_random(rig->sim, content.len - FILE_HEADER_BYTES);
-    if (harm == FLIP)
-        assert_true(sim_flip_bit(rig->host, path.text, offset, sim_random(rig->sim, 8)));
-    else if (harm == CUT)
-        rig_replace_file(rig, path, (struct bytes){content.data, offset});
-    else
-        rig_remove_file(rig, path);
-    buffer_free(&content);
-}
 
 static enum log_read_result read_snapshot(struct rig *rig, uint64_t id) {
     struct log_snapshot snapshot;
@@ -105,86 +64,10 @@ static void damage_to_a_file_of_a_log_is_named_and_costs_only_what_was_hit(void 
             assert_true(disk_log_is_checked(disk_of(&rig, i)));
             assert_int_equal(disk_log_is_flawed(disk_of(&rig, i)), i == number);
         }
-        assert_int_equal(disk_log_first_flaw(disk_of(&rig, number)).file, hit.number);
-        rig_free(&rig);
-    }
-}
-
-static void a_scrub_names_a_flipped_bit_in_any_file_and_nothing_else(void **state) {
-    (void)state;
-    for (uint64_t seed = 0; seed < 20; seed++) {
-        struct rig rig;
-        populate(&rig, seed);
-        rig.options.scrub_interval_ms = 1000;
-        rig_restart(&rig);
-        sim_run_for(rig.sim, 1500);
-        assert_int_equal(store_stats(rig.store).scrubs, 1);
-        assert_int_equal(store_stats(rig.store).damaged_files, 0);
-        struct file_ids files = rig_list_files(&rig);
-        struct path path = path_of_file("/data", files.items[seed % files.count]);
-        file_ids_free(&files);
-        harm_file(&rig, path, FLIP);
-        sim_run_for(rig.sim, 3000);
-        assert_true(rig_logged(&rig, path.text));
-        assert_int_equal(store_stats(rig.store).damaged_files, 1);
-        rig_free(&rig);
-    }
-}
-
-static bool is_checked(void *log) {
-    return disk_log_is_checked(log);
-}
-
-static void a_check_on_a_slow_disk_gives_up_on_the_backlog_but_never_on_the_tail(void **state) {
-    (void)state;
-    for (size_t segment = 0; segment < 2; segment++) {
-        struct rig rig;
-        rig_init(&rig, 1);
-        rig_boot(&rig);
-        struct log *log = open_log(&rig, 0);
-        rig_fill(log, 40 * ENTRIES_PER_SEGMENT, 1000, LOG_SYNC);
-        log_save_snapshot(log, (struct log_snapshot){.index = 20 * ENTRIES_PER_SEGMENT},
-                          &(struct log_range){1, log_last(log)}, 1);
-        rig_stop(&rig);
-        struct file_ids files = rig_list_files(&rig);
-        harm_file(&rig, path_of_file("/data", files.items[20 * segment]), FLIP);
-        file_ids_free(&files);
-        rig_boot(&rig);
-        sim_conditions(rig.host)->job_delay_us = 500000;
-        disk_log_check(disk_of(&rig, 0));
-        assert_true(sim_run_until(rig.sim, is_checked, disk_of(&rig, 0), 11000));
-        assert_int_equal(disk_log_is_flawed(disk_of(&rig, 0)), segment == 1);
-        rig_free(&rig);
-    }
-}
-
-static void any_file_of_the_twinned_log_is_mended_at_a_start_or_by_a_scrub(void **state) {
-    (void)state;
-    for (uint64_t seed = 0; seed < 48; seed++) {
-        struct rig rig;
-        rig_init(&rig, seed);
-        rig.options.scrub_interval_ms = 1000;
-        rig_boot(&rig);
-        struct log *log = store_open_log(rig.store, STORE_TWINNED_LOG, LOG_DURABLE);
-        rig_fill(log, ENTRIES, 1000, LOG_SYNC);
-        log_save_snapshot(log, (struct log_snapshot){.index = 1}, &(struct log_range){1, 1}, 1);
-        rig_restart(&rig);
-        struct file_ids files = rig_list_files(&rig);
-        struct file_id hit = files.items[sim_random(rig.sim, files.count)];
-        file_ids_free(&files);
-        for (int i = 0; i < 2; i++, hit = file_twin(hit)) {
-            harm_file(&rig, path_of_file("/data", hit), seed % HARM_COUNT);
-            if (seed % 2 == 0)
-                rig_restart(&rig);
-            else
-                sim_run_for(rig.sim, 2500);
-            assert_true(rig_logged(&rig, path_of_file("/data", hit).text));
-        }
-        rig_crash(&rig, SIM_POWER_LOSS);
-        rig_boot(&rig);
-        log = store_open_log(rig.store, STORE_TWINNED_LOG, LOG_DURABLE);
-        assert_int_equal(rig_survey(&rig, log).found, ENTRIES);
-        assert_false(rig_logged(&rig, "damaged file"));
+        struct disk_flaw flaw = {0};
+        assert_int_equal(disk_log_find_flaw(disk_of(&rig, number), 0, &flaw),
+                         hit.kind == KIND_SEGMENT);
+        assert_true(flaw.file == hit.number || disk_log_snapshot_is_flawed(disk_of(&rig, number)));
         rig_free(&rig);
     }
 }
@@ -416,9 +299,6 @@ static void a_failed_read_is_tried_again_and_not_taken_for_damage(void **state) 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(damage_to_a_file_of_a_log_is_named_and_costs_only_what_was_hit),
-        cmocka_unit_test(a_scrub_names_a_flipped_bit_in_any_file_and_nothing_else),
-        cmocka_unit_test(a_check_on_a_slow_disk_gives_up_on_the_backlog_but_never_on_the_tail),
-        cmocka_unit_test(any_file_of_the_twinned_log_is_mended_at_a_start_or_by_a_scrub),
         cmocka_unit_test(a_damaged_manifest_costs_nothing),
         cmocka_unit_test(without_either_manifest_everything_is_taken_from_the_other_files),
         cmocka_unit_test(a_segment_that_is_lost_with_the_ledger_is_still_missed_by_a_replica),
