@@ -10,6 +10,7 @@ enum {
     QUEUES_PER_POLL_MS = 50, /* a survey of many queues is repeated less often */
     ELECTION_WAIT_MS = 3000,
     HANDOVER_WAIT_MS = 10000,
+    SALVAGE_WAIT_MS = 20000,
     CATCH_UP_WAIT_MS = 60000,
 };
 
@@ -119,7 +120,15 @@ static bool move_leader(struct cluster_action *action, size_t i) {
     return has_waited(action, HANDOVER_WAIT_MS) && settle(action, i, "its leader did not move");
 }
 
-/* Replicas may still be asking each other, so a refusal stands only after a while. */
+static bool are_all_up(const struct cluster_action *action, const struct members *members) {
+    for (unsigned i = 0; i < members->count; i++) {
+        if (!peers_is_up(action->node->peers, members->nodes[i]))
+            return false;
+    }
+    return true;
+}
+
+/* Nodes may still be starting, or asking each other, so a refusal stands only after a while. */
 static bool salvage(struct cluster_action *action, size_t i, const struct members *members) {
     struct errand *errand = &action->errands[i];
     uint32_t *salvager = &action->subjects[i].salvager;
@@ -130,12 +139,28 @@ static bool salvage(struct cluster_action *action, size_t i, const struct member
     bool has_leader = survey_leader(action->survey, i) != NULL;
     if (errand->progress == UNDER_WAY)
         return has_leader;
-    return (has_leader || has_waited(action, ELECTION_WAIT_MS)) && settle(action, i, why_not);
+    uint64_t wait_ms = are_all_up(action, members) ? SALVAGE_WAIT_MS : ELECTION_WAIT_MS;
+    return (has_leader || has_waited(action, wait_ms)) && settle(action, i, why_not);
+}
+
+/* The nodes that should hold a replica. False if the queue has been deleted. */
+static bool find_members(const struct cluster_action *action, size_t i, struct members *members) {
+    *members = (struct members){0};
+    if (action->order.verb == CLUSTER_SALVAGE_CATALOG) {
+        struct peer_info nodes[CLUSTER_NODES_MAX];
+        for (size_t n = 0, count = peers_list(action->node->peers, nodes); n < count; n++)
+            members_add(members, nodes[n].id);
+        return true;
+    }
+    const struct queue_def *queue = catalog_queue_by_id(action->node->catalog, action->queues[i]);
+    if (queue != NULL)
+        *members = queue->members;
+    return queue != NULL;
 }
 
 static bool step_queue(struct cluster_action *action, size_t i) {
-    const struct queue_def *queue = catalog_queue_by_id(action->node->catalog, action->queues[i]);
-    if (queue == NULL)
+    struct members members;
+    if (!find_members(action, i, &members))
         return settle(action, i, "the queue has been deleted");
     if (has_waited(action, CATCH_UP_WAIT_MS))
         return settle(action, i,
@@ -144,13 +169,14 @@ static bool step_queue(struct cluster_action *action, size_t i) {
                           : "the replica does not respond");
     switch (action->order.verb) {
     case CLUSTER_ADD_REPLICA:
-        return add_replica(action, i, queue->members);
+        return add_replica(action, i, members);
     case CLUSTER_DELETE_REPLICA:
-        return delete_replica(action, i, queue->members);
+        return delete_replica(action, i, members);
     case CLUSTER_REBALANCE:
         return move_leader(action, i);
     case CLUSTER_SALVAGE:
-        return salvage(action, i, &queue->members);
+    case CLUSTER_SALVAGE_CATALOG:
+        return salvage(action, i, &members);
     default: /* a queue that is new, or has just lost its leader, is about to have one */
         return survey_leader(action->survey, i) != NULL || has_waited(action, ELECTION_WAIT_MS / 3);
     }

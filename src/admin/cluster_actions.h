@@ -8,15 +8,16 @@
 #include "cluster/survey.h"
 
 enum cluster_verb {
-    CLUSTER_SURVEY,         /* queues: only looks */
-    CLUSTER_ADD_REPLICA,    /* queues, node */
-    CLUSTER_DELETE_REPLICA, /* queues, node */
-    CLUSTER_REBALANCE,      /* queues */
-    CLUSTER_SALVAGE,        /* queues */
-    CLUSTER_DRAIN,          /* node */
-    CLUSTER_REVIVE,         /* node */
-    CLUSTER_FORGET,         /* node, which is down */
-    CLUSTER_REPLACE,        /* node, which runs again with an empty disk */
+    CLUSTER_SURVEY,          /* queues: only looks */
+    CLUSTER_ADD_REPLICA,     /* queues, node */
+    CLUSTER_DELETE_REPLICA,  /* queues, node */
+    CLUSTER_REBALANCE,       /* queues */
+    CLUSTER_SALVAGE,         /* queues */
+    CLUSTER_SALVAGE_CATALOG, /* queues: just the catalog's log */
+    CLUSTER_DRAIN,           /* node */
+    CLUSTER_REVIVE,          /* node */
+    CLUSTER_FORGET,          /* node, which is down */
+    CLUSTER_REPLACE,         /* node, which runs again with an empty disk */
 };
 
 struct cluster_order {

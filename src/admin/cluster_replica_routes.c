@@ -22,15 +22,6 @@ static const struct queue_def *queue_of(struct request *req, const struct cluste
 
 /* One queue */
 
-static struct queue_def *request_replicated_queue(struct request *req) {
-    struct queue_def *queue = request_queue(req);
-    if (queue == NULL || queue->type != QUEUE_CLASSIC)
-        return queue;
-    reply_error(req, 400, "'%.*s' is a classic queue, which has no replicas",
-                BYTES_ARG(queue->name));
-    return NULL;
-}
-
 static json_t *replica_json(const char *node, bool is_leaving, const struct replica_view *view) {
     static const char *const roles[] = {[REPLICA_LEADER] = "leader",
                                         [REPLICA_FOLLOWER] = "follower",
@@ -75,13 +66,6 @@ static void status(struct request *req) {
         request_act(req, (struct cluster_order){CLUSTER_SURVEY, 0, &queue->id, 1}, answer_status);
 }
 
-static void answer_change(struct request *req, const struct cluster_outcome *outcome) {
-    if (outcome->problems[0] != NULL)
-        reply_error(req, 503, "%s", outcome->problems[0]);
-    else
-        reply_empty(req, 204);
-}
-
 /* False, with the reply sent, after a mistake in the body. */
 static bool check_body(struct request *req, struct json_reader *body) {
     struct bytes membership = json_read_text(body, "membership", "promotable");
@@ -110,12 +94,6 @@ static void add_replica(struct request *req) {
 
 static void delete_replica(struct request *req) {
     change_replica(req, CLUSTER_DELETE_REPLICA);
-}
-
-static void salvage(struct request *req) {
-    const struct queue_def *queue = request_replicated_queue(req);
-    if (queue != NULL)
-        request_act(req, (struct cluster_order){CLUSTER_SALVAGE, 0, &queue->id, 1}, answer_change);
 }
 
 /* Many queues */
@@ -173,15 +151,8 @@ static struct selection read_patterns(struct json_reader *body) {
 
 static void answer_each(struct request *req, const struct cluster_outcome *outcome) {
     json_t *rows = json_array();
-    for (size_t i = 0; i < outcome->queue_count; i++) {
-        const struct queue_def *queue = queue_of(req, outcome, i);
-        const char *problem = outcome->problems[i];
-        if (queue != NULL)
-            json_array_append_new(
-                rows, json_pack("{sososiss}", "vhost", json_from_bytes(queue->vhost->name), "name",
-                                json_from_bytes(queue->name), "size", (int)queue->members.count,
-                                "result", problem != NULL ? problem : "ok"));
-    }
+    for (size_t i = 0; i < outcome->queue_count; i++)
+        add_outcome_row(rows, req, outcome, i);
     reply_json(req, 200, rows);
 }
 
@@ -333,8 +304,6 @@ static const struct route routes[] = {
     {HTTP_POST, STREAM "/:vhost/:queue/replicas/add", RIGHT_ADMINISTRATOR, add_replica},
     {HTTP_DELETE, QUORUM "/:vhost/:queue/replicas/delete", RIGHT_ADMINISTRATOR, delete_replica},
     {HTTP_DELETE, STREAM "/:vhost/:queue/replicas/delete", RIGHT_ADMINISTRATOR, delete_replica},
-    {HTTP_POST, QUORUM "/:vhost/:queue/salvage", RIGHT_ADMINISTRATOR, salvage},
-    {HTTP_POST, STREAM "/:vhost/:queue/salvage", RIGHT_ADMINISTRATOR, salvage},
     {HTTP_POST, QUORUM "/replicas/on/:node/grow", RIGHT_ADMINISTRATOR, grow},
     {HTTP_DELETE, QUORUM "/replicas/on/:node/shrink", RIGHT_ADMINISTRATOR, shrink},
     {HTTP_POST, "/api/rebalance/queues", RIGHT_ADMINISTRATOR, rebalance},

@@ -46,6 +46,34 @@ uint32_t request_member(struct request *req, struct bytes name) {
     return id;
 }
 
+struct queue_def *request_replicated_queue(struct request *req) {
+    struct queue_def *queue = request_queue(req);
+    if (queue == NULL || queue->type != QUEUE_CLASSIC)
+        return queue;
+    reply_error(req, 400, "'%.*s' is a classic queue, which has no replicas",
+                BYTES_ARG(queue->name));
+    return NULL;
+}
+
+void answer_change(struct request *req, const struct cluster_outcome *outcome) {
+    if (outcome->problems[0] != NULL)
+        reply_error(req, 503, "%s", outcome->problems[0]);
+    else
+        reply_empty(req, 204);
+}
+
+void add_outcome_row(json_t *rows, struct request *req, const struct cluster_outcome *outcome,
+                     size_t i) {
+    const struct queue_def *queue =
+        catalog_queue_by_id(request_node(req)->catalog, outcome->queues[i]);
+    const char *problem = outcome->problems[i];
+    if (queue != NULL)
+        json_array_append_new(
+            rows, json_pack("{sososiss}", "vhost", json_from_bytes(queue->vhost->name), "name",
+                            json_from_bytes(queue->name), "size", (int)queue->members.count,
+                            "result", problem != NULL ? problem : "ok"));
+}
+
 static void answer_done(struct request *req, const struct cluster_outcome *outcome) {
     (void)outcome;
     reply_empty(req, 204);

@@ -22,6 +22,7 @@ const struct admin_module *const admin_modules[] = {
     &policies_module,
     &queues_module,
     &replicas_module,
+    &salvage_module,
     &users_module,
     &vhosts_module,
     NULL,

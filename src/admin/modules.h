@@ -21,5 +21,6 @@ extern const struct admin_module overview_module;
 extern const struct admin_module policies_module;
 extern const struct admin_module queues_module;
 extern const struct admin_module replicas_module;
+extern const struct admin_module salvage_module;
 extern const struct admin_module users_module;
 extern const struct admin_module vhosts_module;

@@ -35,12 +35,12 @@ uint32_t survey_salvager(const struct survey *survey, size_t subject, const stru
             return refuse(why_not, "a replica does not respond, and may hold what the others have "
                                    "lost: start its node, or forget it");
         if (views[i]->role == REPLICA_LEADER)
-            return refuse(why_not, "the queue has a leader, and needs no salvaging");
+            return refuse(why_not, "it has a leader, and needs no salvaging");
     }
     const struct replica_view *best = NULL;
     for (unsigned i = 0; i < members->count; i++) {
         if (could_be_elected(views[i], views, members->count))
-            return refuse(why_not, "the queue can still elect a leader, and lose nothing");
+            return refuse(why_not, "it can still elect a leader, and lose nothing");
         if (best == NULL || is_ahead(views[i], best) ||
             (!is_ahead(best, views[i]) && views[i]->is_trusted && !best->is_trusted))
             best = views[i];

@@ -171,9 +171,14 @@ static void on_catalog_ready(void *context, const struct error *err) {
 
 static void notice_waiting(struct timer *timer) {
     struct node *node = container_of(timer, struct node, timer);
-    if (log_leader(group_log(groups_catalog(node->parts.groups))) == 0)
+    struct group_status status;
+    group_status(groups_catalog(node->parts.groups), &status);
+    if (status.leader == 0)
         logger_write(&node->loop->logger, LEVEL_WARNING,
-                     "the ports stay closed until a majority of the cluster's nodes is running");
+                     "the ports stay closed until a majority of the cluster's nodes is running%s",
+                     status.is_repairing ? " and this one is repaired; if all are damaged, see "
+                                           "'coneyctl help salvage_cluster'"
+                                         : "");
 }
 
 /* Starting, before the loop runs: every layer exists by then, so no peer's message finds none. */

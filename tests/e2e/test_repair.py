@@ -3,7 +3,7 @@ import pytest
 
 from harm import catalog_files, flip, place_of
 from support import eventually
-from traffic import Flow
+from traffic import KINDS, Flow
 
 MESSAGES, SIZE, HIT = 30, 200, 12
 
@@ -69,3 +69,23 @@ def test_the_files_of_a_queue_whose_declaration_was_lost_are_kept_and_given_to_n
     assert amqp.drain(amqp.queue("classic")) == []
     node.restart()
     assert place_of(node, HIT, SIZE)
+
+
+def test_a_cluster_in_which_every_node_has_lost_commits_serves_again_once_it_is_salvaged(start_cluster):
+    cluster = start_cluster()
+    flows = [filled(cluster[0], kind) for kind in KINDS]
+    exchange = cluster[0].connect().exchange("x-delayed-message", {"x-delayed-type": "fanout"})
+    assert cluster[1].ctl("-s", "salvage_cluster") == ""
+    for node in cluster:
+        node.kill()
+        (node.data_dir / "journal-0").unlink()
+    for node in cluster:
+        node.launch()
+    eventually(lambda: all(node.try_ctl("ping").returncode == 0 for node in cluster))
+
+    salvaged = {row.split()[1] for row in cluster[1].ctl("-s", "salvage_cluster").splitlines()}
+    assert salvaged == {flows[1].queue, flows[2].queue, exchange}
+    for node in cluster:
+        node.await_serving()
+    assert [flow.finish() for flow in flows] == [[]] * len(flows)
+    eventually(lambda: not any("repairing" in replicas(cluster[0], flow.queue, "Raft State") for flow in flows[1:]))

@@ -1,4 +1,5 @@
 #include "cmd/ctl/listing.h"
+#include "cmd/ctl/node_commands.h"
 
 /* A table that is read by eye, and so aligned unless another form is asked for. */
 static bool run_aligned(struct call *call) {
@@ -20,6 +21,11 @@ static bool run_on_many_queues(struct call *call) {
     size_t failed = json_array_size(failures);
     json_decref(failures);
     return failed == 0 || call_fail(call, EX_UNAVAILABLE, "it failed for %zu queues", failed);
+}
+
+static bool run_salvage_cluster(struct call *call) {
+    return call_request(call, "POST /api/cluster/salvage/definitions", NULL) &&
+           node_await_ready(call) && run_on_many_queues(call);
 }
 
 #define QUORUM "/api/queues/quorum/<vhost>/<queue>"
@@ -59,6 +65,9 @@ static const struct command commands[] = {
     {"salvage_queue", "vhost", "<queue>",
      .summary = "Makes a quorum queue or stream go on without the messages that all its replicas have lost",
      .banner = "Salvaging queue <queue>...", .request = "POST " QUORUM "/salvage", .timeout_seconds = 300},
+    {"salvage_cluster", .summary = "Salvages the definitions, and every queue that needs it",
+     .banner = "Salvaging whatever has no leader and cannot be repaired...", .request = "POST /api/cluster/salvage/queues",
+     .columns = OUTCOME_COLUMNS, .run = run_salvage_cluster, .reached_node_only = true, .timeout_seconds = 300},
     {"stream_status", "vhost", "<stream>", .summary = "Shows each replica of a stream",
      .banner = "Status of stream <stream> on node <node> ...",
      .request = "GET " STREAM "/status", .columns = REPLICA_COLUMNS, .run = run_aligned},
