@@ -6,10 +6,11 @@
 
 #include <pcre2.h>
 
-/* A step is some 25 ns. One match's are ample for a name of 255 bytes. */
+/* A step is some 25 ns. A permission gets more than a policy, which is matched against every queue
+ * at a start. */
 enum {
     MATCH_STEPS = 250000,
-    MESSAGE_STEPS = 1000000,
+    PERMISSION_STEPS = 1000000,
     NAMES_STEPS = 10000000,
     STEPS_PER_NAME = 1000,
     HEAP_LIMIT_KIB = 1024,
@@ -123,27 +124,31 @@ bool pattern_matches_within(const struct pattern *pattern, struct bytes subject,
     if (budget->is_spent)
         return false;
     budget->steps_left += budget->steps_per_match;
-    struct tally tally = {.most = min_u64(budget->steps_left, MATCH_STEPS),
+    struct tally tally = {.most = min_u64(budget->steps_left, budget->most_per_match),
                           .steps_per_item = pattern->steps_per_item};
     pcre2_set_callout(pattern->limits, count_item, &tally);
-    int result = pattern->options & PCRE2_AUTO_CALLOUT ? search(pattern, subject, MATCH_STEPS)
-                                                       : search_uncounted(pattern, subject, &tally);
+    int result = pattern->options & PCRE2_AUTO_CALLOUT
+                     ? search(pattern, subject, budget->most_per_match)
+                     : search_uncounted(pattern, subject, &tally);
     budget->steps_left = subtract_saturating(budget->steps_left, tally.steps);
     budget->is_spent = result == PCRE2_ERROR_MATCHLIMIT || result == PCRE2_ERROR_HEAPLIMIT;
     return result >= 0;
 }
 
 bool pattern_matches(const struct pattern *pattern, struct bytes subject) {
-    return pattern_matches_within(pattern, subject,
-                                  &(struct pattern_budget){.steps_left = MATCH_STEPS});
+    struct pattern_budget budget = pattern_budget_for_names();
+    return pattern_matches_within(pattern, subject, &budget);
 }
 
 struct pattern_budget pattern_budget_for_names(void) {
-    return (struct pattern_budget){.steps_left = NAMES_STEPS, .steps_per_match = STEPS_PER_NAME};
+    return (struct pattern_budget){.steps_left = NAMES_STEPS,
+                                   .steps_per_match = STEPS_PER_NAME,
+                                   .most_per_match = MATCH_STEPS};
 }
 
-struct pattern_budget pattern_budget_for_message(void) {
-    return (struct pattern_budget){.steps_left = MESSAGE_STEPS};
+struct pattern_budget pattern_budget_for_permission(void) {
+    return (struct pattern_budget){.steps_left = PERMISSION_STEPS,
+                                   .most_per_match = PERMISSION_STEPS};
 }
 
 bool pattern_budget_check(const struct pattern_budget *budget, struct error *err) {

@@ -23,11 +23,12 @@ bool pattern_matches(const struct pattern *pattern, struct bytes subject);
 struct pattern_budget {
     uint64_t steps_left;
     uint64_t steps_per_match; /* added before each */
-    bool is_spent;            /* a match has given up, and no later one is tried */
+    uint32_t most_per_match;
+    bool is_spent; /* a match has given up, and no later one is tried */
 };
 
-struct pattern_budget pattern_budget_for_names(void);   /* of any number of objects */
-struct pattern_budget pattern_budget_for_message(void); /* for all the keys of one */
+struct pattern_budget pattern_budget_for_names(void);      /* of any number of objects */
+struct pattern_budget pattern_budget_for_permission(void); /* for a name, or a message's keys */
 bool pattern_matches_within(const struct pattern *pattern, struct bytes subject,
                             struct pattern_budget *budget);
 /* PRECONDITION_FAILED if it is spent. */

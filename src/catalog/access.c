@@ -57,6 +57,10 @@ bool access_check_vhost(struct access *access, struct error *err) {
                      BYTES_ARG(access->vhost), BYTES_ARG(access->user));
 }
 
+static const char *cause_of_refusal(const struct pattern_budget *budget) {
+    return budget->is_spent ? ": the permission's regular expression takes too many steps" : "";
+}
+
 bool access_check(struct access *access, enum access_right right, enum resource_kind kind,
                   struct bytes name, struct error *err) {
     if (access->unrestricted)
@@ -64,11 +68,12 @@ bool access_check(struct access *access, enum access_right right, enum resource_
     if (kind == RESOURCE_EXCHANGE && name.len == 0)
         name = BYTES("amq.default");
     const struct grant *grant = current_grant(access);
-    if (grant != NULL && pattern_matches(grant->patterns[right], name))
+    struct pattern_budget budget = pattern_budget_for_permission();
+    if (grant != NULL && pattern_matches_within(grant->patterns[right], name, &budget))
         return true;
-    return error_set(err, REPLY_ACCESS_REFUSED, "%s access to %s refused for user '%.*s'",
+    return error_set(err, REPLY_ACCESS_REFUSED, "%s access to %s refused for user '%.*s'%s",
                      right_names[right], resource_label(kind, name, access->vhost).text,
-                     BYTES_ARG(access->user));
+                     BYTES_ARG(access->user), cause_of_refusal(&budget));
 }
 
 /* NULL if nothing limits the user's keys on this exchange. */
@@ -87,13 +92,14 @@ static bool check_key(struct access *access, enum access_right right,
     if (topic == NULL || pattern_matches_within(topic->patterns[right], key, budget))
         return true;
     return error_set(err, REPLY_ACCESS_REFUSED,
-                     "%s access to topic '%.*s' in %s refused for user '%.*s'", right_names[right],
-                     BYTES_ARG(key), exchange_label(exchange).text, BYTES_ARG(access->user));
+                     "%s access to topic '%.*s' in %s refused for user '%.*s'%s",
+                     right_names[right], BYTES_ARG(key), exchange_label(exchange).text,
+                     BYTES_ARG(access->user), cause_of_refusal(budget));
 }
 
 bool access_check_topic(struct access *access, enum access_right right,
                         const struct exchange *exchange, struct bytes key, struct error *err) {
-    struct pattern_budget budget = pattern_budget_for_message();
+    struct pattern_budget budget = pattern_budget_for_permission();
     return check_key(access, right, exchange, key, &budget, err);
 }
 
@@ -109,7 +115,7 @@ static bool check_further_keys(struct access *access, const struct exchange *exc
 
 static bool check_keys(struct access *access, const struct exchange *exchange,
                        const struct message *message, struct error *err) {
-    struct pattern_budget budget = pattern_budget_for_message();
+    struct pattern_budget budget = pattern_budget_for_permission();
     struct bytes cc = table_find(message->headers, "CC").data;
     return check_key(access, ACCESS_WRITE, exchange, message->routing_key, &budget, err) &&
            check_further_keys(access, exchange, cc, &budget, err) &&

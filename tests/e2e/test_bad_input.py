@@ -236,21 +236,28 @@ def test_a_pattern_that_is_merely_clumsy_still_matches(connect, http, vhost, pat
     assert http.get("queues", vhost, name)["policy"] == "p"
 
 
-@pytest.mark.parametrize("slow", ["^(a+)+$", r"(a|a){1,12}\d", r"(a|a){1,5}\d|" + LONG_LIST],
+@pytest.mark.parametrize("slow", ["^(a+)+$", r"(a|a){1,14}\d", r"(a|a){1,14}\d|" + LONG_LIST],
                          ids=["nested", "unanchored", "long"])
 def test_a_permission_that_takes_too_long_refuses(connect, http, vhost, bystander, slow):
     http.put("permissions", vhost, "guest", configure=f"{slow}|b", write="", read="")
     channel = connect(vhost=vhost).channel
     channel.queue_declare("ab", durable=True)
-    with closes_channel(403, "*"):
-        channel.queue_declare("a" * 250 + "b", durable=True)
+    with closes_channel(403, "*takes too many steps"):
+        channel.queue_declare("a" * 100 + "b", durable=True)
+
+
+def test_a_permission_that_is_merely_clumsy_still_allows(connect, http, vhost):
+    services = "|".join(f".*service{number}.*" for number in range(50))
+    http.put("permissions", vhost, "guest", configure=rf"{services}|\.in$", write="", read="")
+    client = connect(vhost=vhost)
+    assert client.has_queue(client.queue(name="long." * 25 + "in"))
 
 
 def test_the_keys_of_a_message_share_the_steps_of_a_topic_permission(connect, http, vhost, bystander):
     http.put("topic-permissions", vhost, "guest", exchange="amq.topic", write="^(a+)+$|b", read="")
     client, key = connect(vhost=vhost), "a" * 14 + "b"
     client.publish(key, "m", exchange="amq.topic", headers={"CC": ["b"] * 2000})
-    with closes_channel(403, "*write access to topic*"):
+    with closes_channel(403, "*write access to topic*takes too many steps"):
         client.publish(key, "m", exchange="amq.topic", headers={"CC": [key] * 2000})
 
 
@@ -355,7 +362,12 @@ def test_bodies_that_never_end_cannot_fill_the_memory(start_broker, watch, dial)
     def status_of_put(size):
         return broker.http.request("PUT", "global-parameters", unique("p"), json={"value": "x" * size}).status_code
 
-    eventually(lambda: status_of_put(1_000_000), 503)
+    def status_behind_one_more():
+        """Those that arrived together may have crowded each other out."""
+        stalled.append(dial(broker, broker.http_port, unfinished))
+        return status_of_put(1_000_000)
+
+    eventually(status_behind_one_more, 503)
     assert status_of_put(50_000) == 201
     for peer in stalled:
         peer.close()
