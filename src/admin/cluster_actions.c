@@ -131,16 +131,17 @@ static bool are_all_up(const struct cluster_action *action, const struct members
 /* Nodes may still be starting, or asking each other, so a refusal stands only after a while. */
 static bool salvage(struct cluster_action *action, size_t i, const struct members *members) {
     struct errand *errand = &action->errands[i];
-    uint32_t *salvager = &action->subjects[i].salvager;
-    const char *why_not = NULL;
-    *salvager = survey_salvager(action->survey, i, members, &why_not);
-    if (*salvager != 0)
+    struct salvage_plan plan = survey_plan_salvage(action->survey, i, members);
+    action->subjects[i].salvager = plan.salvager;
+    if (plan.is_final)
+        return settle(action, i, plan.why_not);
+    if (plan.salvager != 0)
         errand->progress = UNDER_WAY;
     bool has_leader = survey_leader(action->survey, i) != NULL;
     if (errand->progress == UNDER_WAY)
         return has_leader;
     uint64_t wait_ms = are_all_up(action, members) ? SALVAGE_WAIT_MS : ELECTION_WAIT_MS;
-    return (has_leader || has_waited(action, wait_ms)) && settle(action, i, why_not);
+    return (has_leader || has_waited(action, wait_ms)) && settle(action, i, plan.why_not);
 }
 
 /* The nodes that should hold a replica. False if the queue has been deleted. */

@@ -176,8 +176,8 @@ static bool apply_next(struct catalog_driver *driver) {
 
 /* Waiting for as many bytes as the last snapshot took keeps the cost per command constant. */
 static void save_snapshot_if_due(struct catalog_driver *driver) {
-    if (driver->bytes_since_snapshot <
-        max_u64(driver->snapshot_bytes, driver->options.snapshot_every_bytes))
+    uint64_t due_bytes = max_u64(driver->snapshot_bytes, driver->options.snapshot_every_bytes);
+    if (driver->bytes_since_snapshot < due_bytes && !log_wants_snapshot(driver->log))
         return;
     struct buffer state = {0};
     snapshot_write(&state, driver->catalog);
@@ -198,7 +198,8 @@ static void run(struct task *task) {
         if (budget == 0)
             task_postpone(driver->loop, task);
         tell_waiting_peers(driver);
-        save_snapshot_if_due(driver);
+        if (!driver->is_broken)
+            save_snapshot_if_due(driver);
     }
     requests_answer(driver);
 }

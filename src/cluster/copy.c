@@ -10,10 +10,7 @@
 static bool send_begin(struct group *group, struct feed *feed) {
     struct disk_label label = disk_log_label(group->disk);
     struct log_snapshot snapshot;
-    enum log_read_result result = disk_log_snapshot(group->disk, &snapshot);
-    if (result == LOG_DAMAGED)
-        repair_take_flaws(group);
-    if (result != LOG_FOUND)
+    if (disk_log_snapshot(group->disk, &snapshot) != LOG_FOUND)
         return false;
     assert(snapshot.index == label.index);
     uint64_t kept = min_u64(feed->settled, label.index);
@@ -42,20 +39,17 @@ static bool send_entries(struct group *group, struct feed *feed) {
             return false;
         struct disk_entry entry;
         enum log_read_result result = disk_log_read(group->disk, feed->next, &entry);
-        if (result == LOG_LOADING || (result == LOG_DAMAGED && repair_take_flaws(group)))
-            return false;
         if (result == LOG_END)
             break;
-        if (result == LOG_DAMAGED) {
-            feed->next = entry.entry.index + 1;
-        } else if (entry.entry.index > feed->copy_index) {
+        if (result != LOG_FOUND)
+            return false;
+        if (entry.entry.index > feed->copy_index) {
             slice_release(&entry.entry.body);
             break;
-        } else {
-            struct note note = {
-                .type = NOTE_COPY_ENTRY, .term = group->reign->term, .index = entry.entry.index};
-            feed_send_entry(group, feed, note, &entry);
         }
+        struct note note = {
+            .type = NOTE_COPY_ENTRY, .term = group->reign->term, .index = entry.entry.index};
+        feed_send_entry(group, feed, note, &entry);
     }
     feed->next = feed->copy_index + 1;
     return true;
@@ -67,7 +61,7 @@ static bool read_replacements(struct group *group, struct feed *feed) {
     while (feed->to_read.first <= feed->to_read.last) {
         struct disk_entry entry = {0};
         enum log_read_result result = disk_log_read(group->disk, feed->to_read.first, &entry);
-        if (result == LOG_LOADING || (result == LOG_DAMAGED && repair_take_flaws(group)))
+        if (result == LOG_LOADING || result == LOG_DAMAGED)
             return false;
         feed->to_read.first = result == LOG_END ? UINT64_MAX : entry.entry.index + 1;
         slice_release(&entry.entry.body);

@@ -107,12 +107,7 @@ static void stream(struct group *group, struct feed *feed) {
     while (feed->next <= last_to_send(group) && feed_has_room(group, feed)) {
         struct disk_entry entry;
         enum log_read_result result = disk_log_read(group->disk, feed->next, &entry);
-        if (result == LOG_DAMAGED && !repair_take_flaws(group) &&
-            feed->next <= disk_log_label(group->disk).index) {
-            feed->state = FEED_TO_COPY; /* which can leave a gap */
-            return;
-        }
-        if (result != LOG_FOUND)
+        if (result != LOG_FOUND) /* damage is for repair.c, which wakes us */
             break;
         assert(entry.entry.index == feed->next);
         feed->owed_bytes = subtract_saturating(feed->owed_bytes, entry.entry.body.bytes.len);

@@ -43,6 +43,11 @@ bool group_is_trusted(const struct group *group) {
            group->membership.voters.version >= group->first_version;
 }
 
+bool group_is_sole_voter(const struct group *group) {
+    return membership_is_sole(&group->membership, group->self) &&
+           (group->reign != NULL || group_is_trusted(group));
+}
+
 bool group_may_lead(const struct group *group) {
     return group_is_trusted(group) && group->health == HEALTH_SOUND && !group->awaits_check;
 }

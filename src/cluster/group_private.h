@@ -15,6 +15,7 @@
  *   repair.c    what a damaged replica may do, and how it becomes sound again
  *   mend.c      making a flawed segment anew, with entries borrowed from other replicas
  *   loan.c      lending those entries
+ *   write_off.c what a sole voter does about damage
  *   amnesia.c   starting with an identity, but without the store that went with it
  *   copy.c      sending and receiving a snapshot with the entries that it keeps */
 #pragma once
@@ -112,16 +113,17 @@ struct intake {
     uint64_t last_index, last_term, acked; /* of its entries */
 };
 
-/* A flawed segment that is being made anew. */
+/* A stretch of the log that is being made anew. */
 struct mend {
     struct group *group;
-    struct disk_flaw flaw;
+    struct disk_stretch stretch;
     struct disk_log *staged;
     uint64_t next;                 /* the entry that the staged log lacks */
     uint64_t gap_last;             /* our own file lacks those from `next` up to here */
     uint64_t lost_first;           /* those from here up to `next` are given up; or 0 */
     uint32_t lender;               /* whose answer is awaited */
     struct members asked, refused; /* for the entry at `next` */
+    uint64_t refused_last;         /* those who refused it have none up to here either */
     unsigned timeouts;
     struct timer timer;
 };
@@ -196,6 +198,7 @@ void group_send_when_durable(struct group *group, uint32_t to, struct note note)
 void group_set_leader(struct group *group, uint32_t leader);
 void group_announce(struct group *group);
 bool group_is_trusted(const struct group *group); /* so its vote counts */
+bool group_is_sole_voter(const struct group *group);
 bool group_may_lead(const struct group *group);
 void group_go_alone(struct group *group); /* as the sole voter, with whatever it holds */
 struct origin_note group_origin(const struct disk_log *disk); /* zeros if the log is new */
@@ -264,12 +267,25 @@ void repair_distrust(struct group *group);   /* the log may lack anything, or ho
 void repair_end(struct group *group);        /* finished or not */
 /* No other replica can repair it, unless one leads. */
 bool repair_is_stranded(const struct group *group);
+bool repair_is_hopeless(const struct group *group); /* nor would salvaging help */
+
+/* write_off.c */
+void write_off_run(struct group *group);
+bool write_off_is_pending(const struct group *group); /* so the group must not grow yet */
 
 /* mend.c */
-bool mend_run(struct group *group); /* true once no segment is left to mend */
+enum mend_loss {
+    LOSE_NOTHING,
+    LOSE_WHAT_ALL_REFUSE,
+    LOSE_WITHOUT_ASKING,
+};
+
+bool mend_run(struct group *group, struct disk_stretch stretch,
+              enum mend_loss loss); /* true: done */
 void mend_receive(struct group *group, uint32_t from, const struct note *note);
 bool mend_is_refused_by(const struct group *group, uint32_t node);
 bool mend_is_refused_by_all(const struct group *group);
+bool mend_lacks_vital_entry(const struct group *group); /* which it may not give up */
 void mend_discard(struct group *group);
 
 /* loan.c */

@@ -215,7 +215,7 @@ static void govern(struct group *group) {
         return;
     if (group->wanted.leaving != 0)
         report_released(group);
-    if (!membership_matches(&group->membership, &group->wanted))
+    if (!membership_matches(&group->membership, &group->wanted) && !write_off_is_pending(group))
         change_membership(group);
 }
 

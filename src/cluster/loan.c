@@ -34,27 +34,47 @@ static void lend(struct group *group, struct loan *loan, const struct disk_entry
     struct note note = {.type = NOTE_LOAN,
                         .term = group->raft.current_term,
                         .index = loan->next++,
+                        .index_term = disk_log_term_at(group->disk, disk_log_last(group->disk)),
                         .commit = known_commit(group)};
     note_set_entry(&note, entry);
     groups_send(group, loan->node, note);
     loan->bytes += entry->entry.body.bytes.len + ENTRY_OVERHEAD_BYTES;
 }
 
+/* As disk_log_read, but a file that cannot be read does not keep the borrower waiting. */
+static enum log_read_result read_entry(struct disk_log *disk, uint64_t index,
+                                       struct disk_entry *entry) {
+    enum log_read_result result = disk_log_read(disk, index, entry);
+    struct disk_stretch stretch;
+    if (result != LOG_LOADING || !disk_log_find_stretch(disk, index, &stretch) ||
+        !stretch.is_unreadable)
+        return result;
+    entry->entry.index = stretch.entries.last;
+    return LOG_DAMAGED;
+}
+
 /* False while it waits for a read. */
 static bool serve(struct group *group, struct loan *loan) {
-    bool has_next = true;
-    while (has_next && loan->next <= loan->asked.last && loan->bytes < LOAN_BYTES) {
+    uint64_t lacking_last = 0;
+    while (lacking_last == 0 && loan->next <= loan->asked.last && loan->bytes < LOAN_BYTES) {
         struct disk_entry entry = {0};
-        enum log_read_result result = disk_log_read(group->disk, loan->next, &entry);
+        enum log_read_result result = read_entry(group->disk, loan->next, &entry);
         if (result == LOG_LOADING)
             return false;
-        has_next = result == LOG_FOUND && entry.entry.index == loan->next;
-        if (has_next)
+        if (result == LOG_END)
+            lacking_last = loan->asked.last;
+        else if (result == LOG_DAMAGED)
+            lacking_last = entry.entry.index;
+        else if (entry.entry.index > loan->next)
+            lacking_last = entry.entry.index - 1;
+        else
             lend(group, loan, &entry);
         slice_release(&entry.entry.body);
     }
     groups_send(group, loan->node,
-                (struct note){.type = NOTE_LOAN_END, .index = loan->asked.first});
+                (struct note){.type = NOTE_LOAN_END,
+                              .index = loan->asked.first,
+                              .last = loan->bytes > 0 ? loan->next - 1 : lacking_last});
     return true;
 }
 

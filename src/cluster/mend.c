@@ -1,6 +1,6 @@
-/* A flawed segment is made anew in a staged log, from its own intact entries and borrowed ones, and
- * then replaced in one commit. The replicas are asked in turn, so it is enough that each entry is
- * intact on one of them. Only a replica that is being salvaged gives up those that none has. */
+/* A stretch of a log is made anew in a staged log, from its own intact entries and borrowed ones,
+ * and then replaced in one commit. The replicas are asked in turn, so it is enough that each entry
+ * is intact on one of them. */
 #include "cluster/group_private.h"
 
 #include "base/numbers.h"
@@ -28,53 +28,68 @@ static void time_out(struct timer *timer) {
     group_wake(mend->group);
 }
 
-static bool is_same(struct disk_flaw a, struct disk_flaw b) {
+static bool is_same(struct disk_stretch a, struct disk_stretch b) {
     return a.file == b.file && a.entries.last == b.entries.last &&
            a.is_unreadable == b.is_unreadable;
-}
-
-/* Meanwhile the segment may have been cut back or deleted. */
-static struct mend *mend_of(struct group *group, struct disk_flaw flaw) {
-    if (group->mend != NULL && is_same(group->mend->flaw, flaw))
-        return group->mend;
-    mend_discard(group);
-    struct mend *mend = group->mend = memory_alloc(sizeof *mend);
-    *mend = (struct mend){.group = group,
-                          .flaw = flaw,
-                          .staged = disk_log_stage(group->disk),
-                          .next = flaw.entries.first,
-                          .gap_last = flaw.is_unreadable ? flaw.entries.last : 0,
-                          .timer.run = time_out};
-    disk_log_watch(mend->staged, &group->task);
-    return mend;
 }
 
 static void move_on(struct mend *mend, uint64_t next) {
     mend->next = next;
     mend->asked = mend->refused = (struct members){0};
+    mend->refused_last = UINT64_MAX;
     mend->timeouts = 0;
+}
+
+/* Meanwhile the segment may have been cut back or deleted. */
+static struct mend *mend_of(struct group *group, struct disk_stretch stretch) {
+    if (group->mend != NULL && is_same(group->mend->stretch, stretch))
+        return group->mend;
+    mend_discard(group);
+    struct mend *mend = group->mend = memory_alloc(sizeof *mend);
+    *mend = (struct mend){.group = group,
+                          .stretch = stretch,
+                          .staged = disk_log_stage(group->disk),
+                          .gap_last = stretch.is_unreadable ? stretch.entries.last : 0,
+                          .timer.run = time_out};
+    move_on(mend, stretch.entries.first);
+    disk_log_watch(mend->staged, &group->task);
+    return mend;
 }
 
 static void record_loss(struct mend *mend) {
     if (mend->lost_first != 0)
-        disk_log_append_loss(mend->staged, (struct log_range){mend->lost_first, mend->next - 1});
+        disk_log_note_loss(mend->group->disk, mend->staged,
+                           (struct log_range){mend->lost_first, mend->next - 1});
     mend->lost_first = 0;
 }
 
 static void take(struct mend *mend, const struct disk_entry *entry) {
     record_loss(mend);
+    if (disk_log_has_forgotten(mend->group->disk))
+        disk_log_correct_marks(mend->group->disk, entry);
     disk_log_append(mend->staged, entry, LOG_SYNC);
     move_on(mend, entry->entry.index + 1);
 }
 
-static void give_up_entry(struct mend *mend) {
+/* A catalog that skipped a change could give a queue another's messages, or bring back a deleted
+ * user. */
+static uint64_t last_dispensable(const struct group *group) {
+    return group == group->groups->catalog ? disk_log_label(group->disk).index : UINT64_MAX;
+}
+
+static bool give_up_entries(struct mend *mend, enum mend_loss loss) {
+    uint64_t last = min_u64(mend->gap_last, last_dispensable(mend->group));
+    if (loss == LOSE_NOTHING || mend->next > last ||
+        (loss == LOSE_WHAT_ALL_REFUSE && !mend_is_refused_by_all(mend->group)))
+        return false;
     if (mend->lost_first == 0)
         mend->lost_first = mend->next;
-    move_on(mend, mend->next + 1);
+    move_on(mend, min_u64(last, mend->refused_last) + 1);
+    return true;
 }
 
 static void take_own_entries(struct mend *mend) {
-    uint64_t last = mend->flaw.entries.last;
+    uint64_t last = mend->stretch.entries.last;
     while (mend->next <= last && mend->next > mend->gap_last) {
         struct disk_entry entry = {0};
         enum log_read_result result = disk_log_read(mend->group->disk, mend->next, &entry);
@@ -90,10 +105,18 @@ static void take_own_entries(struct mend *mend) {
     }
 }
 
+/* The membership in a log that has forgotten may be an old one, or none. */
+static size_t list_replicas(const struct group *group, uint32_t nodes[MEMBERSHIP_MAX]) {
+    return membership_list(disk_log_has_forgotten(group->disk)
+                               ? &(struct membership){.voters = group->wanted}
+                               : &group->membership,
+                           nodes);
+}
+
 static uint32_t next_lender(const struct mend *mend) {
     const struct group *group = mend->group;
     uint32_t nodes[MEMBERSHIP_MAX];
-    for (size_t i = 0, count = membership_list(&group->membership, nodes); i < count; i++) {
+    for (size_t i = 0, count = list_replicas(group, nodes); i < count; i++) {
         if (nodes[i] != group->self && peers_is_up(group->groups->peers, nodes[i]) &&
             !members_has(&mend->asked, nodes[i]))
             return nodes[i];
@@ -122,39 +145,36 @@ static bool is_stored(const struct mend *mend) {
 }
 
 /* True once the staged log is complete. */
-static bool fill(struct mend *mend) {
+static bool fill(struct mend *mend, enum mend_loss loss) {
     if (mend->lender != 0 || !is_stored(mend))
         return false;
-    take_own_entries(mend);
-    while (mend->next <= mend->gap_last && mend->group->salvage_next != 0 &&
-           mend_is_refused_by_all(mend->group)) {
-        give_up_entry(mend);
+    do {
         take_own_entries(mend);
-    }
+    } while (give_up_entries(mend, loss));
     if (mend->next <= mend->gap_last)
         borrow(mend);
-    return mend->next > mend->flaw.entries.last && is_stored(mend);
+    return mend->next > mend->stretch.entries.last && is_stored(mend);
 }
 
-bool mend_run(struct group *group) {
-    for (struct disk_flaw flaw; disk_log_find_flaw(group->disk, group->salvage_next, &flaw);) {
-        struct mend *mend = mend_of(group, flaw);
-        if (!fill(mend))
-            return false;
-        record_loss(mend);
-        disk_log_mend(group->disk, flaw, &mend->staged);
-        mend_discard(group);
-        if (group->salvage_next != 0)
-            group->salvage_next = flaw.entries.last + 1;
-    }
+bool mend_run(struct group *group, struct disk_stretch stretch, enum mend_loss loss) {
+    struct mend *mend = mend_of(group, stretch);
+    if (!fill(mend, loss))
+        return false;
+    record_loss(mend);
+    disk_log_mend(group->disk, stretch, &mend->staged);
     mend_discard(group);
     return true;
 }
 
-/* An index and a term name one entry. So does an index alone, where both logs have committed it. */
+/* An index and a term name one entry. So does an index alone, where both logs have committed it. A
+ * log that has forgotten does not know the terms in its gaps, but two logs that end in the same
+ * term agree wherever they overlap. */
 static bool is_ours(const struct disk_log *disk, const struct note *loan) {
+    bool is_committed = loan->index <= loan->commit;
+    if (disk_log_has_forgotten(disk))
+        return is_committed || loan->index_term == disk_log_term_at(disk, disk_log_last(disk));
     return loan->entry_term == disk_log_term_at(disk, loan->index) ||
-           (loan->index < disk_log_first(disk) && loan->index <= loan->commit);
+           (loan->index < disk_log_first(disk) && is_committed);
 }
 
 void mend_receive(struct group *group, uint32_t from, const struct note *note) {
@@ -168,8 +188,10 @@ void mend_receive(struct group *group, uint32_t from, const struct note *note) {
             take(mend, &entry);
         return;
     }
-    if (is_wanted)
+    if (is_wanted) {
         members_add(&mend->refused, from);
+        mend->refused_last = min_u64(mend->refused_last, max_u64(note->last, note->index));
+    }
     if (from == mend->lender) {
         mend->lender = 0;
         timer_stop(group->log.loop, &mend->timer);
@@ -182,10 +204,16 @@ bool mend_is_refused_by(const struct group *group, uint32_t node) {
 
 bool mend_is_refused_by_all(const struct group *group) {
     uint32_t nodes[MEMBERSHIP_MAX];
-    for (size_t i = 0, count = membership_list(&group->membership, nodes); i < count; i++) {
+    for (size_t i = 0, count = list_replicas(group, nodes); i < count; i++) {
         if (nodes[i] != group->self && !peers_has_forgotten(group->groups->peers, nodes[i]) &&
             !mend_is_refused_by(group, nodes[i]))
             return false;
     }
     return true;
+}
+
+bool mend_lacks_vital_entry(const struct group *group) {
+    const struct mend *mend = group->mend;
+    return mend != NULL && mend->next > last_dispensable(group) && mend->next <= mend->gap_last &&
+           mend_is_refused_by_all(group);
 }

@@ -47,6 +47,8 @@ static bool is_sound(const struct note *note) {
     case NOTE_COPY_BEGIN:
         return has_position && note->commit <= note->index &&
                (note->index == 0 || membership_decode(note->extra, &membership));
+    case NOTE_BORROW:
+        return note->index != 0 && note->index <= note->last;
     case NOTE_COPY_ENTRY:
     case NOTE_LOAN:
         return has_sound_entry(note);

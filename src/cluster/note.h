@@ -22,8 +22,8 @@ enum note_type {
     NOTE_COPY_END,
     /* These pass between any two replicas. */
     NOTE_BORROW,   /* the entries from index to last */
-    NOTE_LOAN,     /* index; an entry; commit */
-    NOTE_LOAN_END, /* index: the first that was asked for */
+    NOTE_LOAN,     /* index; an entry; commit; index_term, of the lender's last entry */
+    NOTE_LOAN_END, /* the entries from index to last have all been lent, or are all lacking */
     NOTE_TYPE_END
 };
 

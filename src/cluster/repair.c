@@ -8,22 +8,10 @@
  * and then all that the leader had at the time.
  *
  * Neither leads, nor does one that has yet to check its files. A sole voter has nobody to turn to,
- * and goes on with what it has. */
+ * and goes on with what it has: see write_off.c. */
 #include "cluster/group_private.h"
 
 #include <inttypes.h>
-
-/* A leader that has just promoted a second voter still counts: until that is committed, the other
- * could not take over. */
-static bool is_sole_voter(const struct group *group) {
-    const struct membership *latest = &group->membership;
-    if (group->reign == NULL)
-        return membership_is_sole(latest, group->self) && group_is_trusted(group);
-    if (latest->voters.count == 1 || latest->index <= group->commit ||
-        disk_log_term_at(group->disk, latest->index) != group->reign->term)
-        return latest->voters.count == 1;
-    return engine_membership_at(group->disk, latest->index - 1).voters.count == 1;
-}
 
 static void fall_to(struct group *group, enum health health) {
     if (group->health == HEALTH_SOUND)
@@ -42,7 +30,7 @@ static void fall_to(struct group *group, enum health health) {
 bool repair_take_flaws(struct group *group) {
     if (!disk_log_is_flawed(group->disk))
         return group->health != HEALTH_SOUND;
-    if (group->health == HEALTH_SOUND && !is_sole_voter(group))
+    if (group->health == HEALTH_SOUND && !group_is_sole_voter(group))
         fall_to(group, HEALTH_MENDING);
     else if (group->health == HEALTH_CATCHING_UP)
         fall_to(group, HEALTH_NEEDS_COPY);
@@ -93,10 +81,17 @@ static void finish_if_caught_up(struct group *group) {
     finish(group);
 }
 
+static bool mend_flaws(struct group *group) {
+    for (struct disk_stretch flaw; disk_log_find_flaw(group->disk, 0, &flaw);)
+        if (!mend_run(group, flaw, LOSE_NOTHING))
+            return false;
+    return true;
+}
+
 /* Each replica takes its snapshots at other entries, so none can lend one. */
 static void go_on_mending(struct group *group) {
     bool needs_snapshot = disk_log_snapshot_is_flawed(group->disk);
-    if (!needs_snapshot && mend_run(group))
+    if (!needs_snapshot && mend_flaws(group))
         finish(group);
     else if (group->reign == NULL && group->leader != 0 &&
              (needs_snapshot || mend_is_refused_by(group, group->leader)))
@@ -104,18 +99,26 @@ static void go_on_mending(struct group *group) {
 }
 
 static void complain_if_stranded(struct group *group) {
-    if (group->has_complained || group->mend == NULL || !repair_is_stranded(group))
+    if (group->has_complained || group->leader != 0 || group->salvage_next != 0 ||
+        group->mend == NULL || !mend_is_refused_by_all(group))
         return;
     group->has_complained = true;
     logger_write(&group->log.loop->logger, LEVEL_ERROR,
                  "no replica of log %" PRIu64 " has entry %" PRIu64
-                 " intact; if its queue stays without a leader, see 'coneyctl help salvage_queue'",
-                 group->id, group->mend->next);
+                 " intact; if the log stays without a leader, see 'coneyctl help %s'",
+                 group->id, group->mend->next,
+                 group == group->groups->catalog ? "salvage_cluster" : "salvage_queue");
 }
 
-/* First it takes whatever the others still have of what it lacks. */
+/* The other replicas will give up their files for a copy of ours, so first all of it is read, and
+ * whatever it lacks is asked of them. */
 static void go_on_salvaging(struct group *group) {
-    if (!mend_run(group))
+    for (struct disk_stretch stretch;
+         disk_log_find_stretch(group->disk, group->salvage_next, &stretch);
+         group->salvage_next = stretch.entries.last + 1)
+        if (!mend_run(group, stretch, LOSE_WHAT_ALL_REFUSE))
+            return;
+    if (repair_is_hopeless(group))
         return;
     logger_write(&group->log.loop->logger, LEVEL_WARNING,
                  "salvaging log %" PRIu64 ": this node's replica leads with what is left",
@@ -126,7 +129,7 @@ static void go_on_salvaging(struct group *group) {
 }
 
 static void check_files(struct group *group) {
-    bool awaits_check = !disk_log_is_checked(group->disk) && !is_sole_voter(group);
+    bool awaits_check = !disk_log_is_checked(group->disk) && !group_is_sole_voter(group);
     if (awaits_check)
         disk_log_check(group->disk);
     else if (group->awaits_check && group->reign == NULL)
@@ -135,7 +138,7 @@ static void check_files(struct group *group) {
 }
 
 void repair_run(struct group *group) {
-    if (group->health == HEALTH_MENDING && is_sole_voter(group))
+    if (group->health == HEALTH_MENDING && group_is_sole_voter(group))
         repair_end(group);
     repair_take_flaws(group);
     check_files(group);
@@ -151,6 +154,8 @@ void repair_run(struct group *group) {
         go_on_mending(group);
     else if (group->health == HEALTH_CATCHING_UP)
         finish_if_caught_up(group);
+    if (group->health == HEALTH_SOUND && group_is_sole_voter(group))
+        write_off_run(group);
     complain_if_stranded(group);
 }
 
@@ -159,6 +164,11 @@ bool repair_is_stranded(const struct group *group) {
         return false;
     return group->salvage_next != 0 || disk_log_has_forgotten(group->disk) ||
            disk_log_snapshot_is_flawed(group->disk) || mend_is_refused_by_all(group);
+}
+
+bool repair_is_hopeless(const struct group *group) {
+    return group == group->groups->catalog && group->leader == 0 &&
+           (disk_log_snapshot_is_flawed(group->disk) || mend_lacks_vital_entry(group));
 }
 
 void group_salvage(struct group *group) {

@@ -21,31 +21,44 @@ static bool could_be_elected(const struct replica_view *candidate,
            (grants == voters || 2 * trusted_grants > voters);
 }
 
-static uint32_t refuse(const char **why_not, const char *reason) {
-    *why_not = reason;
-    return 0;
+static bool is_better(const struct replica_view *a, const struct replica_view *b) {
+    if (is_ahead(a, b) || is_ahead(b, a))
+        return is_ahead(a, b);
+    if (a->is_hopeless != b->is_hopeless)
+        return b->is_hopeless;
+    return a->is_trusted && !b->is_trusted;
 }
 
-uint32_t survey_salvager(const struct survey *survey, size_t subject, const struct members *members,
-                         const char **why_not) {
+static struct salvage_plan refuse_for_now(const char *reason) {
+    return (struct salvage_plan){.why_not = reason};
+}
+
+static struct salvage_plan refuse(const char *reason) {
+    return (struct salvage_plan){.why_not = reason, .is_final = true};
+}
+
+struct salvage_plan survey_plan_salvage(const struct survey *survey, size_t subject,
+                                        const struct members *members) {
     const struct replica_view *views[CLUSTER_NODES_MAX];
     for (unsigned i = 0; i < members->count; i++) {
         views[i] = survey_view(survey, subject, members->nodes[i]);
         if (views[i] == NULL)
-            return refuse(why_not, "a replica does not respond, and may hold what the others have "
-                                   "lost: start its node, or forget it");
+            return refuse_for_now("a replica does not respond, and may hold what the others have "
+                                  "lost: start its node, or forget it");
         if (views[i]->role == REPLICA_LEADER)
-            return refuse(why_not, "it has a leader, and needs no salvaging");
+            return refuse_for_now("it has a leader, and needs no salvaging");
     }
     const struct replica_view *best = NULL;
     for (unsigned i = 0; i < members->count; i++) {
         if (could_be_elected(views[i], views, members->count))
-            return refuse(why_not, "it can still elect a leader, and lose nothing");
-        if (best == NULL || is_ahead(views[i], best) ||
-            (!is_ahead(best, views[i]) && views[i]->is_trusted && !best->is_trusted))
+            return refuse_for_now("it can still elect a leader, and lose nothing");
+        if (best == NULL || is_better(views[i], best))
             best = views[i];
     }
-    return best != NULL && best->is_stranded
-               ? best->node
-               : refuse(why_not, "the replica that holds the most is not beyond repair");
+    if (best == NULL || !best->is_stranded)
+        return refuse_for_now("the replica that holds the most is not beyond repair");
+    if (best->is_hopeless)
+        return refuse("no node has all of the catalog, and it cannot go on without a part: restore "
+                      "every node from a backup");
+    return (struct salvage_plan){.salvager = best->node};
 }

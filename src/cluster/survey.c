@@ -11,6 +11,7 @@ enum view_flag {
     MAY_LEAD = 1 << 4,
     IS_TRUSTED = 1 << 5,
     IS_STRANDED = 1 << 6,
+    IS_HOPELESS = 1 << 7,
 };
 
 struct answer {
@@ -36,7 +37,8 @@ static void write_view(const struct group *group, struct buffer *out) {
                       (status.is_repairing ? IS_REPAIRING : 0) |
                       (group_may_lead(group) ? MAY_LEAD : 0) |
                       (group_is_trusted(group) ? IS_TRUSTED : 0) |
-                      (repair_is_stranded(group) ? IS_STRANDED : 0));
+                      (repair_is_stranded(group) ? IS_STRANDED : 0) |
+                      (repair_is_hopeless(group) ? IS_HOPELESS : 0));
     write_u8(out, (uint8_t)status.role);
     write_varint(out, status.term);
     write_varint(out, disk_log_term_at(group->disk, status.last_index));
@@ -58,6 +60,7 @@ static void read_view(struct cursor *in, uint32_t node, struct replica_view *out
     out->may_lead = (flags & MAY_LEAD) != 0;
     out->is_trusted = (flags & IS_TRUSTED) != 0;
     out->is_stranded = (flags & IS_STRANDED) != 0;
+    out->is_hopeless = (flags & IS_HOPELESS) != 0;
     out->role = read_u8(in) % (REPLICA_CANDIDATE + 1);
     out->term = read_varint(in);
     out->last_term = read_varint(in);

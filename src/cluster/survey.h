@@ -19,6 +19,7 @@ struct replica_view {
     bool is_voter, is_repairing, may_lead;
     bool is_trusted;  /* its vote counts */
     bool is_stranded; /* it is damaged, and no other replica can repair it without leading */
+    bool is_hopeless; /* nor can it be salvaged */
     uint64_t term, last_term, last_index, synced_index, applied_index, commit_index, snapshot_index;
 };
 
@@ -33,10 +34,15 @@ void survey_free(struct survey **survey); /* harmless if NULL */
 const struct replica_view *survey_view(const struct survey *survey, size_t subject, uint32_t node);
 const struct replica_view *survey_leader(const struct survey *survey, size_t subject);
 
-/* The member whose replica has to be salvaged for the log to have a leader again. 0, with the
- * reason in *why_not, unless every member has answered and salvaging is the only way. */
-uint32_t survey_salvager(const struct survey *survey, size_t subject, const struct members *members,
-                         const char **why_not);
+struct salvage_plan {
+    uint32_t salvager;   /* whose replica has to be salvaged for the log to have a leader again */
+    const char *why_not; /* if that is 0 */
+    bool is_final;       /* a later survey would say the same */
+};
+
+/* It names a salvager only if every member has answered, and salvaging is the only way. */
+struct salvage_plan survey_plan_salvage(const struct survey *survey, size_t subject,
+                                        const struct members *members);
 
 /* Whether the node has said that it is draining, and has handed over all that it can. */
 bool survey_is_drained(const struct survey *survey, uint32_t node);

@@ -241,6 +241,8 @@ static void save_snapshot(struct queue *queue) {
 void replica_maybe_snapshot(struct queue *queue) {
     if (queue->stage != STAGE_LEADING && queue->applied < log_committed(queue->log))
         return; /* one at the end of the replay does as well as many during it */
+    if (log_wants_snapshot(queue->log))
+        replica_request_snapshot(queue);
     uint64_t every = queue->host->snapshot_every_bytes;
     uint64_t worthwhile = queue->snapshot_bytes * CHURN_PER_SNAPSHOT_BYTE;
     if (queue->churn_bytes < max_u64(worthwhile, every / IDLE_CHURN_DIVISOR))

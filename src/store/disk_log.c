@@ -73,56 +73,6 @@ uint64_t disk_log_stored(const struct disk_log *log) {
     return log->stored;
 }
 
-/* Marks */
-
-void disk_log_add_mark(struct disk_log *log, struct disk_mark mark) {
-    mark.body = mark.type == 0 ? (struct slice){0} : slice_copy(mark.body.bytes);
-    log->marks = array_reserve(log->marks, &log->mark_capacity, log->mark_count + 1, sizeof mark);
-    log->marks[log->mark_count++] = mark;
-}
-
-static bool calls_for_mark(const struct disk_log *log, const struct disk_entry *entry) {
-    uint64_t term = log->mark_count == 0 ? 0 : log->marks[log->mark_count - 1].term;
-    return entry->type != 0 || entry->term != term;
-}
-
-void disk_log_mark(struct disk_log *log, const struct disk_entry *entry) {
-    if (calls_for_mark(log, entry))
-        disk_log_add_mark(log, (struct disk_mark){entry->entry.index, entry->term, entry->type,
-                                                  entry->entry.body});
-}
-
-void disk_log_drop_marks_from(struct disk_log *log, uint64_t index) {
-    while (log->mark_count > 0 && log->marks[log->mark_count - 1].index >= index)
-        slice_release(&log->marks[--log->mark_count].body);
-}
-
-/* Leaves those that give the term of the entry before the first, and of every entry in a file. */
-static void drop_old_marks(struct disk_log *log) {
-    uint64_t oldest = log->first - 1;
-    if (log->segment_count > 0)
-        oldest = min_u64(oldest, log->segments[0]->first);
-    size_t old = 0;
-    for (; old + 1 < log->mark_count && log->marks[old + 1].index <= oldest; old++)
-        slice_release(&log->marks[old].body);
-    if (old == 0)
-        return;
-    log->mark_count -= old;
-    memmove(log->marks, log->marks + old, log->mark_count * sizeof *log->marks);
-}
-
-const struct disk_mark *disk_log_marks(const struct disk_log *log, size_t *count) {
-    *count = log->mark_count;
-    return log->marks;
-}
-
-uint64_t disk_log_term_at(const struct disk_log *log, uint64_t index) {
-    for (size_t i = log->mark_count; i > 0; i--)
-        if (log->marks[i - 1].index <= index)
-            return log->marks[i - 1].term;
-    return 0;
-}
-
 /* Entries */
 
 void disk_log_append(struct disk_log *log, const struct disk_entry *entry,
@@ -131,10 +81,8 @@ void disk_log_append(struct disk_log *log, const struct disk_entry *entry,
            (entry->entry.index > log->face.last && log->role == ROLE_STAGED));
     assert(entry->entry.head_len <= LOG_HEAD_MAX);
     log->face.last = entry->entry.index;
-    if (calls_for_mark(log, entry)) {
-        disk_log_mark(log, entry);
+    if (disk_log_mark(log, entry))
         commit_share(log, durability)->records_details = true;
-    }
     tail_append(log, entry, durability);
 }
 
@@ -247,7 +195,7 @@ void disk_log_save_snapshot(struct disk_log *log, struct disk_label label, struc
         replace_snapshot(log, label, state);
     tail_release(log, label.index, keep, keep_count);
     segments_release(log, label.index, keep, keep_count);
-    drop_old_marks(log);
+    disk_log_drop_old_marks(log);
 }
 
 enum log_read_result disk_log_snapshot(struct disk_log *log, struct log_snapshot *snapshot) {

@@ -103,19 +103,27 @@ void disk_log_set_forgotten(struct disk_log *log, bool has_forgotten);
 bool disk_log_is_flawed(const struct disk_log *log);
 bool disk_log_snapshot_is_flawed(const struct disk_log *log);
 
-/* One in a segment. */
-struct disk_flaw {
+/* The entries of one segment, or with `file` 0 those between two. */
+struct disk_stretch {
     uint64_t file;
     struct log_range entries;
     bool is_unreadable; /* so a read of any of its entries may never end */
 };
 
-/* The first that has an entry at or after `index`; false if there is none. */
-bool disk_log_find_flaw(const struct disk_log *log, uint64_t index, struct disk_flaw *flaw);
-/* Replaces the segment with a staged log, which it frees. That has stored each of its entries, or
- * has been told in their turn that they are lost, which leaves a flaw of only those. */
-void disk_log_mend(struct disk_log *log, struct disk_flaw flaw, struct disk_log **staged);
-void disk_log_append_loss(struct disk_log *staged, struct log_range entries);
+/* The first flawed segment that has an entry at or after `index`; false if there is none. */
+bool disk_log_find_flaw(const struct disk_log *log, uint64_t index, struct disk_stretch *stretch);
+/* The same, flawed or not. A log that has forgotten cannot tell what it let go of from what it
+ * lost, so its gaps are stretches too. */
+bool disk_log_find_stretch(const struct disk_log *log, uint64_t index,
+                           struct disk_stretch *stretch);
+/* Replaces a stretch with a staged log, which it frees. That has stored each of its entries, or has
+ * been told in their turn that they are lost. Those that the snapshot covers then count as let go
+ * of; the others leave a flaw. */
+void disk_log_mend(struct disk_log *log, struct disk_stretch stretch, struct disk_log **staged);
+void disk_log_note_loss(struct disk_log *log, struct disk_log *staged, struct log_range entries);
+/* The marks of a log that has forgotten come from what its files still held. This puts them right
+ * for one of its entries. */
+void disk_log_correct_marks(struct disk_log *log, const struct disk_entry *entry);
 
 /* Looks for flaws in the files that the log had when the store opened: always in the snapshot and
  * the entries after it, and for up to a second in the older ones. Harmless if repeated. */

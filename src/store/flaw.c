@@ -1,6 +1,7 @@
 #include "store/flaw.h"
 
 #include "os/file.h"
+#include "store/commit.h"
 #include "store/segment.h"
 
 #include <errno.h>
@@ -9,7 +10,7 @@ static void note_flaw(struct segment *segment, bool *kind) {
     segment->log->flaw_count += !segment_is_flawed(segment);
     *kind = true;
     segment->closed = true; /* so that what has to be replaced stays the same */
-    log_notify(&segment->log->face);
+    log_ask_for_snapshot(&segment->log->face);
 }
 
 void segment_report_damage(struct segment *segment, const char *finding) {
@@ -54,28 +55,54 @@ bool disk_log_snapshot_is_flawed(const struct disk_log *log) {
     return log->snapshot != NULL && segment_is_flawed(log->snapshot);
 }
 
-bool disk_log_find_flaw(const struct disk_log *log, uint64_t index, struct disk_flaw *flaw) {
-    for (size_t i = segment_position(log, index); i < log->segment_count; i++) {
-        const struct segment *segment = log->segments[i];
-        if (segment_is_flawed(segment)) {
-            *flaw = (struct disk_flaw){
-                segment->id.number, {segment->first, segment->appended.last}, segment->unreadable};
+static struct disk_stretch stretch_of(const struct segment *segment) {
+    return (struct disk_stretch){
+        segment->id.number, {segment->first, segment->appended.last}, segment->unreadable};
+}
+
+bool disk_log_find_flaw(const struct disk_log *log, uint64_t index, struct disk_stretch *stretch) {
+    for (size_t i = segment_position(log, index); log->flaw_count > 0 && i < log->segment_count;
+         i++) {
+        if (segment_is_flawed(log->segments[i])) {
+            *stretch = stretch_of(log->segments[i]);
             return true;
         }
     }
     return false;
 }
 
-void disk_log_append_loss(struct disk_log *staged, struct log_range entries) {
+bool disk_log_find_stretch(const struct disk_log *log, uint64_t index,
+                           struct disk_stretch *stretch) {
+    size_t position = segment_position(log, index);
+    const struct segment *segment = position < log->segment_count ? log->segments[position] : NULL;
+    struct log_range gap = {index, segment != NULL ? segment->first - 1 : log->face.last};
+    if (log->has_forgotten && gap.first <= gap.last)
+        *stretch = (struct disk_stretch){.entries = gap, .is_unreadable = true};
+    else if (segment != NULL)
+        *stretch = stretch_of(segment);
+    else
+        return false;
+    return true;
+}
+
+void disk_log_note_loss(struct disk_log *log, struct disk_log *staged, struct log_range entries) {
     assert(staged->role == ROLE_STAGED && entries.first > staged->face.last);
+    if (entries.last <= log->label.index) {
+        log->first = max_u64(log->first, entries.last + 1);
+        commit_share(log, LOG_LAZY)->records_log = true;
+        return;
+    }
     struct segment *segment = segment_create_missing(staged, entries);
     segment->recorded = (struct reach){0};
     note_flaw(segment, &segment->damaged);
 }
 
-void disk_log_mend(struct disk_log *log, struct disk_flaw flaw, struct disk_log **staged) {
-    assert((*staged)->stored == (*staged)->face.last && (*staged)->face.last <= flaw.entries.last);
-    segment_replace(id_map_get(&log->store->segments, flaw.file), *staged);
+void disk_log_mend(struct disk_log *log, struct disk_stretch stretch, struct disk_log **staged) {
+    assert((*staged)->stored == (*staged)->face.last &&
+           (*staged)->face.last <= stretch.entries.last);
+    if (stretch.file != 0)
+        segment_remove(id_map_get(&log->store->segments, stretch.file));
+    segments_adopt(log, *staged);
     disk_log_discard(staged);
     log_notify(&log->face);
 }

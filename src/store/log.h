@@ -79,11 +79,17 @@ struct log {
     uint32_t leader; /* a group's leader as far as this node knows, else 0; always 0 if local */
     bool leading;
     bool full;
+    bool wants_snapshot;
 };
 
 static inline void log_notify(struct log *log) {
     if (log->watcher != NULL)
         task_schedule(log->loop, log->watcher);
+}
+
+static inline void log_ask_for_snapshot(struct log *log) {
+    log->wants_snapshot = true;
+    log_notify(log);
 }
 
 static inline void log_watch(struct log *log, struct task *task) {
@@ -153,7 +159,14 @@ static inline void log_forget(struct log *log, uint64_t index) {
  * again at the same index is allowed, to keep less. */
 static inline void log_save_snapshot(struct log *log, struct log_snapshot snapshot,
                                      const struct log_range *keep, size_t keep_count) {
+    log->wants_snapshot = false;
     log->methods->save_snapshot(log, snapshot, keep, keep_count);
+}
+
+/* True from when a log with no other replica finds damage until the machine saves a snapshot. What
+ * the machine has in memory may be all that is left of the damaged part. */
+static inline bool log_wants_snapshot(const struct log *log) {
+    return log->wants_snapshot;
 }
 
 /* The snapshot from which the entries on this node continue: LOG_FOUND (with index 0 if there is

@@ -188,11 +188,9 @@ void segments_adopt(struct disk_log *log, struct disk_log *staged) {
     staged->segment_count = 0;
 }
 
-void segment_replace(struct segment *segment, struct disk_log *staged) {
-    struct disk_log *log = segment->log;
+void segment_remove(struct segment *segment) {
     take_from_log(segment);
     segment_delete(segment);
-    segments_adopt(log, staged);
 }
 
 void segments_free(struct disk_log *log) {

@@ -26,8 +26,8 @@ void segments_truncate(struct disk_log *log, uint64_t index); /* from `index` on
 void segments_release(struct disk_log *log, uint64_t index, const struct log_range *keep,
                       size_t keep_count);
 void segments_delete_obsolete(struct disk_log *log);
-void segments_adopt(struct disk_log *log, struct disk_log *staged);     /* all of them */
-void segment_replace(struct segment *segment, struct disk_log *staged); /* with all of those */
+void segments_adopt(struct disk_log *log, struct disk_log *staged); /* all of them */
+void segment_remove(struct segment *segment); /* from its log, and from the disk */
 void segments_free(struct disk_log *log);
 
 static inline bool segment_is_flawed(const struct segment *segment) {

@@ -212,9 +212,14 @@ struct disk_log *disk_log_new(struct store *store, uint64_t id, enum log_role ro
 void disk_log_free(struct disk_log *log); /* its memory, not its files */
 void disk_log_destroy(struct disk_log *log);
 void disk_log_set_label(struct disk_log *log, struct disk_label label);
-void disk_log_mark(struct disk_log *log, const struct disk_entry *entry); /* if it calls for one */
+
+/* marks.c */
+
+bool disk_log_mark(struct disk_log *log, const struct disk_entry *entry); /* if it calls for one */
 void disk_log_add_mark(struct disk_log *log, struct disk_mark mark);
 void disk_log_drop_marks_from(struct disk_log *log, uint64_t index);
+/* Leaves those that give the term of the entry before the first, and of every entry in a file. */
+void disk_log_drop_old_marks(struct disk_log *log);
 
 /* local_log.c */
 

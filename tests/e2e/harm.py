@@ -17,6 +17,12 @@ def cut(path, offset):
         file.truncate(offset)
 
 
+def zero(path, start, end):
+    with path.open("r+b") as file:
+        file.seek(start)
+        file.write(bytes(end - start))
+
+
 def remove(path, _offset):
     path.unlink()
 
@@ -30,3 +36,8 @@ def place_of(node, number, size):
 
 def catalog_files(node):
     return sorted((node.data_dir / "logs").glob(f"{CATALOG}-*"))
+
+
+def snapshots(node):
+    """Those of queues."""
+    return [path for path in (node.data_dir / "logs").glob("*.snapshot") if not path.name.startswith(CATALOG)]

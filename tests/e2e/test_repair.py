@@ -1,20 +1,9 @@
 """The quick cases of damaged files. tests/torture/test_damage.py has every kind of file and harm."""
 import pytest
 
-from harm import catalog_files, flip, place_of
+from damaged_queues import HIT, LARGE, SIZE, await_snapshots, await_sound, filled
+from harm import catalog_files, flip, place_of, snapshots
 from support import eventually
-from traffic import KINDS, Flow
-
-MESSAGES, SIZE, HIT = 30, 200, 12
-
-
-def filled(node, kind):
-    """Each message is an entry of its own."""
-    return Flow([node], kind, sizes=[SIZE], window=1, limit=MESSAGES).fill()
-
-
-def replicas(node, queue, column):
-    return [row[column] for row in node.http.get("queues", "quorum", "/", queue, "status")]
 
 
 def test_a_scrub_names_a_flipped_bit_that_nobody_reads(start_broker):
@@ -23,33 +12,6 @@ def test_a_scrub_names_a_flipped_bit_that_nobody_reads(start_broker):
     path, offset = place_of(node, HIT, SIZE)
     flip(path, offset)
     eventually(lambda: f"damaged file: {path}" in node.log())
-
-
-@pytest.mark.parametrize("kind", ["quorum", "stream"])
-def test_a_message_that_every_replica_has_lost_stops_its_queue_until_it_is_salvaged(start_cluster, kind):
-    cluster = start_cluster()
-    a, b, c = cluster
-    flow = filled(a, kind)
-    assert "needs no salvaging" in b.try_ctl("salvage_queue", flow.queue).stderr
-    eventually(lambda: len(set(replicas(a, flow.queue, "Last Written"))), 1)
-    for node in cluster:
-        node.stop()
-    for node in cluster:
-        flip(*place_of(node, HIT, SIZE))
-
-    for node in [a.launch(), b.launch()]:
-        node.await_serving()
-    assert "does not respond" in b.try_ctl("salvage_queue", flow.queue).stderr
-    c.start()
-    eventually(lambda: all("salvage_queue" in node.log() for node in cluster))
-    assert replicas(a, flow.queue, "Raft State") == ["repairing"] * 3
-    damaged = [finding for finding in a.http.get("doctor")["findings"] if finding["kind"] == "replica_damaged"]
-    assert sorted(finding["node"] for finding in damaged) == [node.name for node in cluster]
-    b.ctl("salvage_queue", flow.queue)
-    eventually(lambda: sorted(replicas(a, flow.queue, "Raft State")), ["follower", "follower", "leader"])
-    eventually(lambda: replicas(a, flow.queue, "Membership"), ["voter"] * 3)
-    next(node for node in cluster if "salvaging log" in node.log()).restart(kill=True)
-    assert flow.finish() == [HIT]
 
 
 def test_the_files_of_a_queue_whose_declaration_was_lost_are_kept_and_given_to_no_other(start_broker):
@@ -71,21 +33,32 @@ def test_the_files_of_a_queue_whose_declaration_was_lost_are_kept_and_given_to_n
     assert place_of(node, HIT, SIZE)
 
 
-def test_a_cluster_in_which_every_node_has_lost_commits_serves_again_once_it_is_salvaged(start_cluster):
-    cluster = start_cluster()
-    flows = [filled(cluster[0], kind) for kind in KINDS]
-    exchange = cluster[0].connect().exchange("x-delayed-message", {"x-delayed-type": "fanout"})
-    assert cluster[1].ctl("-s", "salvage_cluster") == ""
-    for node in cluster:
-        node.kill()
-        (node.data_dir / "journal-0").unlink()
-    for node in cluster:
-        node.launch()
-    eventually(lambda: all(node.try_ctl("ping").returncode == 0 for node in cluster))
+def test_a_lone_queue_that_finds_its_snapshot_damaged_saves_another(start_broker):
+    node = start_broker({"storage.scrub_interval": 50})
+    flow = filled(node, "quorum", LARGE)
+    await_snapshots([node])
+    damaged = snapshots(node)[-1]
+    flip(damaged, 60)
+    eventually(damaged.exists, False)
+    assert f"damaged file: {damaged}" in node.log()
+    node.restart(kill=True)
+    assert node.log().count("damaged file") == 1
+    assert flow.finish() == []
 
-    salvaged = {row.split()[1] for row in cluster[1].ctl("-s", "salvage_cluster").splitlines()}
-    assert salvaged == {flows[1].queue, flows[2].queue, exchange}
-    for node in cluster:
-        node.await_serving()
-    assert [flow.finish() for flow in flows] == [[]] * len(flows)
-    eventually(lambda: not any("repairing" in replicas(cluster[0], flow.queue, "Raft State") for flow in flows[1:]))
+
+@pytest.mark.parametrize("kind", ["quorum", "stream"])
+@pytest.mark.parametrize("size", [SIZE, LARGE], ids=["after the snapshot", "before the snapshot"])
+def test_a_lone_queue_that_has_lost_a_message_can_take_on_replicas(new_cluster, kind, size):
+    cluster = new_cluster(1).start()
+    a = cluster[0]
+    flow = filled(a, kind, size)
+    await_snapshots([a] if size == LARGE else [])
+    a.stop()
+    flip(*place_of(a, HIT, size))
+    a.start()
+    for _ in range(2):
+        a.ctl("add_member", flow.queue, cluster.add().start().name)
+    await_sound(a, flow.queue)
+    a.kill()
+    flow.receiver.nodes = [cluster[1]]
+    assert flow.finish() == [HIT]

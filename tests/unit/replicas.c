@@ -78,7 +78,8 @@ static void run_machine(struct task *task) {
         if (!is_committed)
             break;
     }
-    if (node->has_state && node->applied >= node->snapshot_index + SNAPSHOT_EVERY)
+    if (node->has_state &&
+        (node->applied >= node->snapshot_index + SNAPSHOT_EVERY || log_wants_snapshot(log)))
         save_state(node, log);
 }
 

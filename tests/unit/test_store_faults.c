@@ -64,7 +64,7 @@ static void damage_to_a_file_of_a_log_is_named_and_costs_only_what_was_hit(void 
             assert_true(disk_log_is_checked(disk_of(&rig, i)));
             assert_int_equal(disk_log_is_flawed(disk_of(&rig, i)), i == number);
         }
-        struct disk_flaw flaw = {0};
+        struct disk_stretch flaw = {0};
         assert_int_equal(disk_log_find_flaw(disk_of(&rig, number), 0, &flaw),
                          hit.kind == KIND_SEGMENT);
         assert_true(flaw.file == hit.number || disk_log_snapshot_is_flawed(disk_of(&rig, number)));
