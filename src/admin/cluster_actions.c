@@ -86,7 +86,7 @@ static bool add_replica(struct cluster_action *action, size_t i, struct members 
     uint32_t node = action->order.node;
     if (members_keeps(&members, node)) {
         const struct replica_view *view = survey_view(action->survey, i, node);
-        return view != NULL && view->is_voter;
+        return view != NULL && view->is_voter && view->is_trusted;
     }
     if (!members_add(&members, node))
         return settle(action, i, "the queue has as many replicas as it can");

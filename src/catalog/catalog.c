@@ -177,7 +177,8 @@ static bool apply_next(struct catalog_driver *driver) {
 /* Waiting for as many bytes as the last snapshot took keeps the cost per command constant. */
 static void save_snapshot_if_due(struct catalog_driver *driver) {
     uint64_t due_bytes = max_u64(driver->snapshot_bytes, driver->options.snapshot_every_bytes);
-    if (driver->bytes_since_snapshot < due_bytes && !log_wants_snapshot(driver->log))
+    bool is_wanted = driver->is_ready && log_wants_snapshot(driver->log);
+    if (driver->bytes_since_snapshot < due_bytes && !is_wanted)
         return;
     struct buffer state = {0};
     snapshot_write(&state, driver->catalog);

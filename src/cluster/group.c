@@ -325,6 +325,7 @@ struct group *group_new(struct groups *groups, uint64_t log_id, const struct mem
     group->wanted = *wanted;
     group->task = (struct task){.run = run, .phase = PHASE_RAFT};
     group->timer.run = time_out;
+    write_off_init(group);
     group->disk = disk_log_open(groups->store, log_id);
     disk_log_watch(group->disk, &group->task);
     id_map_put(&groups->by_id, log_id, group);
@@ -367,6 +368,7 @@ void group_close(struct group **group) {
     disk_log_watch(g->disk, NULL);
     task_cancel(&g->task);
     timer_stop(g->log.loop, &g->timer);
+    timer_stop(g->log.loop, &g->write_off_timer);
     ring_free(&g->held);
     ring_free(&g->loans);
     free(g);

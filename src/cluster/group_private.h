@@ -124,6 +124,9 @@ struct mend {
     uint32_t lender;               /* whose answer is awaited */
     struct members asked, refused; /* for the entry at `next` */
     uint64_t refused_last;         /* those who refused it have none up to here either */
+    /* Of the lenders whose entry at `next` may or may not be ours, the highest last term; or 0. */
+    uint64_t next_best_term;
+    uint64_t accepted_term, accepted_last; /* such a lender is believed, up to this entry */
     unsigned timeouts;
     struct timer timer;
 };
@@ -173,7 +176,8 @@ struct group {
     uint64_t salvage_next; /* the next entry to salvage; 0 unless it is being salvaged */
     struct intake *intake;
     struct mend *mend;
-    struct ring loans; /* struct loan */
+    struct timer write_off_timer; /* spaces out its requests for a snapshot */
+    struct ring loans;            /* struct loan */
 };
 
 /* groups.c */
@@ -270,6 +274,7 @@ bool repair_is_stranded(const struct group *group);
 bool repair_is_hopeless(const struct group *group); /* nor would salvaging help */
 
 /* write_off.c */
+void write_off_init(struct group *group);
 void write_off_run(struct group *group);
 bool write_off_is_pending(const struct group *group); /* so the group must not grow yet */
 
@@ -277,7 +282,7 @@ bool write_off_is_pending(const struct group *group); /* so the group must not g
 enum mend_loss {
     LOSE_NOTHING,
     LOSE_WHAT_ALL_REFUSE,
-    LOSE_WITHOUT_ASKING,
+    LOSE_WHAT_IS_COVERED, /* by the snapshot, and without asking */
 };
 
 bool mend_run(struct group *group, struct disk_stretch stretch,

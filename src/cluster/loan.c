@@ -41,24 +41,12 @@ static void lend(struct group *group, struct loan *loan, const struct disk_entry
     loan->bytes += entry->entry.body.bytes.len + ENTRY_OVERHEAD_BYTES;
 }
 
-/* As disk_log_read, but a file that cannot be read does not keep the borrower waiting. */
-static enum log_read_result read_entry(struct disk_log *disk, uint64_t index,
-                                       struct disk_entry *entry) {
-    enum log_read_result result = disk_log_read(disk, index, entry);
-    struct disk_stretch stretch;
-    if (result != LOG_LOADING || !disk_log_find_stretch(disk, index, &stretch) ||
-        !stretch.is_unreadable)
-        return result;
-    entry->entry.index = stretch.entries.last;
-    return LOG_DAMAGED;
-}
-
 /* False while it waits for a read. */
 static bool serve(struct group *group, struct loan *loan) {
     uint64_t lacking_last = 0;
     while (lacking_last == 0 && loan->next <= loan->asked.last && loan->bytes < LOAN_BYTES) {
         struct disk_entry entry = {0};
-        enum log_read_result result = read_entry(group->disk, loan->next, &entry);
+        enum log_read_result result = disk_log_try_read(group->disk, loan->next, &entry);
         if (result == LOG_LOADING)
             return false;
         if (result == LOG_END)

@@ -20,17 +20,18 @@ void mend_discard(struct group *group) {
 /* The lender is silent, or all have been asked and it is time to ask again. */
 static void time_out(struct timer *timer) {
     struct mend *mend = container_of(timer, struct mend, timer);
-    if (mend->lender == 0)
+    if (mend->lender == 0) {
         mend->asked = (struct members){0};
-    else
+        mend->gap_last = 0; /* our own file may have become readable */
+    } else {
         mend->timeouts++;
+    }
     mend->lender = 0;
     group_wake(mend->group);
 }
 
 static bool is_same(struct disk_stretch a, struct disk_stretch b) {
-    return a.file == b.file && a.entries.last == b.entries.last &&
-           a.is_unreadable == b.is_unreadable;
+    return a.file == b.file && a.entries.last == b.entries.last;
 }
 
 static void move_on(struct mend *mend, uint64_t next) {
@@ -38,6 +39,7 @@ static void move_on(struct mend *mend, uint64_t next) {
     mend->asked = mend->refused = (struct members){0};
     mend->refused_last = UINT64_MAX;
     mend->timeouts = 0;
+    mend->next_best_term = 0;
 }
 
 /* Meanwhile the segment may have been cut back or deleted. */
@@ -49,7 +51,6 @@ static struct mend *mend_of(struct group *group, struct disk_stretch stretch) {
     *mend = (struct mend){.group = group,
                           .stretch = stretch,
                           .staged = disk_log_stage(group->disk),
-                          .gap_last = stretch.is_unreadable ? stretch.entries.last : 0,
                           .timer.run = time_out};
     move_on(mend, stretch.entries.first);
     disk_log_watch(mend->staged, &group->task);
@@ -71,28 +72,53 @@ static void take(struct mend *mend, const struct disk_entry *entry) {
     move_on(mend, entry->entry.index + 1);
 }
 
-/* A catalog that skipped a change could give a queue another's messages, or bring back a deleted
- * user. */
+/* A catalog that skipped or guessed a change could give a queue another's messages, or bring back a
+ * deleted user. */
 static uint64_t last_dispensable(const struct group *group) {
     return group == group->groups->catalog ? disk_log_label(group->disk).index : UINT64_MAX;
 }
 
+/* Where no replica vouches for an entry, the one whose log is the most advanced has the best
+ * claim. */
+static void settle_for_next_best(struct mend *mend) {
+    mend->accepted_term = mend->next_best_term;
+    mend->accepted_last = mend->refused_last;
+    move_on(mend, mend->next);
+}
+
 static bool give_up_entries(struct mend *mend, enum mend_loss loss) {
-    uint64_t last = min_u64(mend->gap_last, last_dispensable(mend->group));
+    uint64_t last = min_u64(mend->gap_last, loss == LOSE_WHAT_IS_COVERED
+                                                ? disk_log_label(mend->group->disk).index
+                                                : last_dispensable(mend->group));
     if (loss == LOSE_NOTHING || mend->next > last ||
         (loss == LOSE_WHAT_ALL_REFUSE && !mend_is_refused_by_all(mend->group)))
         return false;
+    if (mend->next_best_term != 0) {
+        settle_for_next_best(mend);
+        return false;
+    }
     if (mend->lost_first == 0)
         mend->lost_first = mend->next;
     move_on(mend, min_u64(last, mend->refused_last) + 1);
     return true;
 }
 
-static void take_own_entries(struct mend *mend) {
+/* With nobody to borrow from, a file that cannot be read now is worth waiting for. */
+static enum log_read_result read_own(const struct mend *mend, enum mend_loss loss,
+                                     struct disk_entry *entry) {
+    if (mend->stretch.file == 0) {
+        entry->entry.index = mend->stretch.entries.last;
+        return LOG_DAMAGED;
+    }
+    return loss == LOSE_WHAT_IS_COVERED ? disk_log_read(mend->group->disk, mend->next, entry)
+                                        : disk_log_try_read(mend->group->disk, mend->next, entry);
+}
+
+static void take_own_entries(struct mend *mend, enum mend_loss loss) {
     uint64_t last = mend->stretch.entries.last;
     while (mend->next <= last && mend->next > mend->gap_last) {
         struct disk_entry entry = {0};
-        enum log_read_result result = disk_log_read(mend->group->disk, mend->next, &entry);
+        enum log_read_result result = read_own(mend, loss, &entry);
         if (result == LOG_LOADING)
             return;
         if (result == LOG_DAMAGED)
@@ -103,6 +129,17 @@ static void take_own_entries(struct mend *mend) {
             mend->next = last + 1;
         slice_release(&entry.entry.body);
     }
+}
+
+/* The group's own entries are in memory too. */
+static bool take_remembered_entry(struct mend *mend) {
+    const struct disk_log *disk = mend->group->disk;
+    struct disk_entry entry;
+    if (mend->next > mend->gap_last || disk_log_has_forgotten(disk) ||
+        !disk_log_find_typed(disk, mend->next, &entry))
+        return false;
+    take(mend, &entry);
+    return true;
 }
 
 /* The membership in a log that has forgotten may be an old one, or none. */
@@ -149,8 +186,8 @@ static bool fill(struct mend *mend, enum mend_loss loss) {
     if (mend->lender != 0 || !is_stored(mend))
         return false;
     do {
-        take_own_entries(mend);
-    } while (give_up_entries(mend, loss));
+        take_own_entries(mend, loss);
+    } while (take_remembered_entry(mend) || give_up_entries(mend, loss));
     if (mend->next <= mend->gap_last)
         borrow(mend);
     return mend->next > mend->stretch.entries.last && is_stored(mend);
@@ -166,15 +203,42 @@ bool mend_run(struct group *group, struct disk_stretch stretch, enum mend_loss l
     return true;
 }
 
-/* An index and a term name one entry. So does an index alone, where both logs have committed it. A
- * log that has forgotten does not know the terms in its gaps, but two logs that end in the same
- * term agree wherever they overlap. */
+/* An index and a term name one entry. So does an index alone, where both logs have committed it. */
 static bool is_ours(const struct disk_log *disk, const struct note *loan) {
-    bool is_committed = loan->index <= loan->commit;
-    if (disk_log_has_forgotten(disk))
-        return is_committed || loan->index_term == disk_log_term_at(disk, disk_log_last(disk));
     return loan->entry_term == disk_log_term_at(disk, loan->index) ||
-           (loan->index < disk_log_first(disk) && is_committed);
+           (loan->index < disk_log_first(disk) && loan->index <= loan->commit);
+}
+
+static uint64_t term_after_gap(const struct mend *mend) {
+    const struct disk_log *disk = mend->group->disk;
+    uint64_t index = max_u64(mend->gap_last + 1, disk_log_label(disk).index);
+    return disk_log_term_at(disk, min_u64(index, disk_log_last(disk)));
+}
+
+/* A log that has forgotten does not know the terms in its gaps. But it holds all that a term's
+ * leader wrote before any entry of that term, and two logs that end in the same term agree wherever
+ * they overlap. */
+static bool fills_gap(const struct mend *mend, const struct note *loan) {
+    const struct disk_log *disk = mend->group->disk;
+    return loan->index <= loan->commit || loan->entry_term == term_after_gap(mend) ||
+           loan->index_term == disk_log_term_at(disk, disk_log_last(disk));
+}
+
+static bool may_fill_gap(const struct mend *mend, const struct note *loan) {
+    return loan->entry_term >= disk_log_term_at(mend->group->disk, loan->index) &&
+           loan->entry_term < term_after_gap(mend);
+}
+
+static void judge_loan(struct mend *mend, const struct note *loan) {
+    const struct disk_log *disk = mend->group->disk;
+    bool is_taken = disk_log_has_forgotten(disk) ? fills_gap(mend, loan) : is_ours(disk, loan);
+    if (!is_taken && disk_log_has_forgotten(disk) && may_fill_gap(mend, loan)) {
+        is_taken = loan->index <= mend->accepted_last && loan->index_term >= mend->accepted_term;
+        mend->next_best_term = max_u64(mend->next_best_term, loan->index_term);
+    }
+    struct disk_entry entry = note_entry(loan, loan->index);
+    if (is_taken)
+        take(mend, &entry);
 }
 
 void mend_receive(struct group *group, uint32_t from, const struct note *note) {
@@ -183,9 +247,8 @@ void mend_receive(struct group *group, uint32_t from, const struct note *note) {
         return;
     bool is_wanted = note->index == mend->next && mend->next <= mend->gap_last;
     if (note->type == NOTE_LOAN) {
-        struct disk_entry entry = note_entry(note, note->index);
-        if (is_wanted && is_ours(group->disk, note))
-            take(mend, &entry);
+        if (is_wanted)
+            judge_loan(mend, note);
         return;
     }
     if (is_wanted) {

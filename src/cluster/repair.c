@@ -172,7 +172,9 @@ bool repair_is_hopeless(const struct group *group) {
 }
 
 void group_salvage(struct group *group) {
-    if (repair_is_stranded(group) && group->salvage_next == 0)
+    if (repair_is_stranded(group) && group->salvage_next == 0) {
+        mend_discard(group); /* what was refused a while ago may be had by now */
         group->salvage_next = 1;
+    }
     group_wake(group);
 }

@@ -58,6 +58,8 @@ struct disk_mark {
 
 /* In ascending order; borrowed until the log next changes. */
 const struct disk_mark *disk_log_marks(const struct disk_log *log, size_t *count);
+/* False unless the entry at `index` has a type. Its body is borrowed. */
+bool disk_log_find_typed(const struct disk_log *log, uint64_t index, struct disk_entry *entry);
 /* For an index from disk_log_first - 1 to disk_log_last, or that of an entry which a snapshot has
  * kept. 0 for index 0. */
 uint64_t disk_log_term_at(const struct disk_log *log, uint64_t index);
@@ -107,7 +109,6 @@ bool disk_log_snapshot_is_flawed(const struct disk_log *log);
 struct disk_stretch {
     uint64_t file;
     struct log_range entries;
-    bool is_unreadable; /* so a read of any of its entries may never end */
 };
 
 /* The first flawed segment that has an entry at or after `index`; false if there is none. */
@@ -116,6 +117,10 @@ bool disk_log_find_flaw(const struct disk_log *log, uint64_t index, struct disk_
  * lost, so its gaps are stretches too. */
 bool disk_log_find_stretch(const struct disk_log *log, uint64_t index,
                            struct disk_stretch *stretch);
+/* As disk_log_read, which waits for as long as a file cannot be read. This tries once, and then
+ * calls the rest of that file damaged. The next call tries again. */
+enum log_read_result disk_log_try_read(struct disk_log *log, uint64_t index,
+                                       struct disk_entry *entry);
 /* Replaces a stretch with a staged log, which it frees. That has stored each of its entries, or has
  * been told in their turn that they are lost. Those that the snapshot covers then count as let go
  * of; the others leave a flaw. */

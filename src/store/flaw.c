@@ -2,6 +2,7 @@
 
 #include "os/file.h"
 #include "store/commit.h"
+#include "store/reader.h"
 #include "store/segment.h"
 
 #include <errno.h>
@@ -21,7 +22,7 @@ void segment_report_damage(struct segment *segment, const char *finding) {
     note_flaw(segment, &segment->damaged);
 }
 
-void segment_report_failed_read(struct segment *segment, int failure) {
+bool segment_report_failed_read(struct segment *segment, int failure) {
     struct store *store = segment->log->store;
     logger_write(&store->loop->logger, LEVEL_ERROR, "cannot read %s, and will try again: %s",
                  path_of_file(store->options.directory, segment->id).text,
@@ -29,6 +30,7 @@ void segment_report_failed_read(struct segment *segment, int failure) {
     bool is_passing = failure == -EMFILE || failure == -ENFILE || failure == -ENOMEM;
     if (!is_passing && !segment->unreadable)
         note_flaw(segment, &segment->unreadable);
+    return !is_passing;
 }
 
 void segment_report_verdict(struct segment *segment, const struct verdict *verdict) {
@@ -56,8 +58,7 @@ bool disk_log_snapshot_is_flawed(const struct disk_log *log) {
 }
 
 static struct disk_stretch stretch_of(const struct segment *segment) {
-    return (struct disk_stretch){
-        segment->id.number, {segment->first, segment->appended.last}, segment->unreadable};
+    return (struct disk_stretch){segment->id.number, {segment->first, segment->appended.last}};
 }
 
 bool disk_log_find_flaw(const struct disk_log *log, uint64_t index, struct disk_stretch *stretch) {
@@ -77,12 +78,22 @@ bool disk_log_find_stretch(const struct disk_log *log, uint64_t index,
     const struct segment *segment = position < log->segment_count ? log->segments[position] : NULL;
     struct log_range gap = {index, segment != NULL ? segment->first - 1 : log->face.last};
     if (log->has_forgotten && gap.first <= gap.last)
-        *stretch = (struct disk_stretch){.entries = gap, .is_unreadable = true};
+        *stretch = (struct disk_stretch){.entries = gap};
     else if (segment != NULL)
         *stretch = stretch_of(segment);
     else
         return false;
     return true;
+}
+
+enum log_read_result disk_log_try_read(struct disk_log *log, uint64_t index,
+                                       struct disk_entry *entry) {
+    enum log_read_result result = disk_log_read(log, index, entry);
+    const struct segment *failing = result == LOG_LOADING ? reader_abandon(log, index) : NULL;
+    if (failing == NULL)
+        return result;
+    entry->entry.index = failing->readable.last;
+    return LOG_DAMAGED;
 }
 
 void disk_log_note_loss(struct disk_log *log, struct disk_log *staged, struct log_range entries) {

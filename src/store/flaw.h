@@ -4,8 +4,9 @@
 #include "store/state.h"
 
 void segment_report_damage(struct segment *segment, const char *finding);
-/* A failed read proves nothing about the bytes, so it is never taken for damage. */
-void segment_report_failed_read(struct segment *segment, int failure);
+/* A failed read proves nothing about the bytes, so it is never taken for damage. True if the fault
+ * lies with the file, and not with a shortage that passes. */
+bool segment_report_failed_read(struct segment *segment, int failure);
 void segment_report_verdict(struct segment *segment,
                             const struct verdict *verdict); /* no failure */
 

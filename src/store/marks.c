@@ -33,6 +33,15 @@ uint64_t disk_log_term_at(const struct disk_log *log, uint64_t index) {
     return count == 0 ? 0 : log->marks[count - 1].term;
 }
 
+bool disk_log_find_typed(const struct disk_log *log, uint64_t index, struct disk_entry *entry) {
+    size_t count = count_up_to(log, index);
+    const struct disk_mark *mark = count == 0 ? NULL : &log->marks[count - 1];
+    if (mark == NULL || mark->index != index || mark->type == 0)
+        return false;
+    *entry = (struct disk_entry){{.index = index, .body = mark->body}, mark->term, mark->type};
+    return true;
+}
+
 void disk_log_add_mark(struct disk_log *log, struct disk_mark mark) {
     size_t position = count_up_to(log, mark.index);
     mark.body = mark.type == 0 ? (struct slice){0} : slice_copy(mark.body.bytes);

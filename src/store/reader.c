@@ -41,7 +41,7 @@ struct run {
     enum run_state state;
     struct list_node in_log, in_store;
     uint64_t loaded_turn;
-    bool has_read_ahead, has_mended;
+    bool has_read_ahead, has_mended, has_failed;
 };
 
 /* On a worker */
@@ -200,7 +200,8 @@ static void load_done(struct job *job) {
                                &(struct verdict){.is_intact = true, .mended = run->load.mended});
         load_again(run);
     } else if (run->load.failure != 0) {
-        segment_report_failed_read(run->segment, run->load.failure);
+        run->has_failed = segment_report_failed_read(run->segment, run->load.failure);
+        log_notify(&run->segment->log->face);
         load_again(run);
         timer_start(store->loop, &store->load_timer, RETRY_MS);
     } else {
@@ -297,6 +298,19 @@ enum log_read_result reader_read(struct segment *segment, uint64_t index,
         return run->load.entries[position].state == ENTRY_DAMAGED ? LOG_DAMAGED : LOG_FOUND;
     }
     return LOG_END;
+}
+
+struct segment *reader_abandon(struct disk_log *log, uint64_t index) {
+    size_t position = segment_position(log, index);
+    if (position == log->segment_count)
+        return NULL;
+    struct segment *segment = log->segments[position];
+    struct run *run = find_run(segment, max_u64(index, segment->first));
+    if (run == NULL || run->state == RUN_LOADED || !run->has_failed)
+        return NULL;
+    drop_run(run);
+    log_notify(&log->face); /* another reader may have waited for it too */
+    return segment;
 }
 
 /* A queue forgets in about the order in which it reads, so a run goes with its last entry. */

@@ -16,6 +16,11 @@ def replicas(node, queue, column):
     return [row[column] for row in node.http.get("queues", "quorum", "/", queue, "status")]
 
 
+def leaders(node, queue):
+    rows = node.http.get("queues", "quorum", "/", queue, "status")
+    return [row["Node Name"] for row in rows if row["Raft State"] == "leader"]
+
+
 def await_replicated(node, queue):
     eventually(lambda: len(set(replicas(node, queue, "Last Written"))), 1)
 

@@ -1,4 +1,5 @@
 """What a bad disk does to a broker's files."""
+from support import eventually
 from traffic import numbered
 
 CATALOG = "0" * 16
@@ -27,6 +28,16 @@ def remove(path, _offset):
     path.unlink()
 
 
+def fail_one_scrub(node, path):
+    """The file is a directory until the node has failed to read it."""
+    aside, link = node.directory / "aside", node.directory / "link"
+    aside.hardlink_to(path)
+    link.symlink_to(node.directory)
+    link.replace(path)
+    eventually(lambda: f"cannot read {path}" in node.log())
+    aside.replace(path)
+
+
 def place_of(node, number, size):
     """The segment that holds a numbered message, and the offset."""
     start = numbered(number, size)[:100]
@@ -36,6 +47,12 @@ def place_of(node, number, size):
 
 def catalog_files(node):
     return sorted((node.data_dir / "logs").glob(f"{CATALOG}-*"))
+
+
+def declarations_of(nodes, queue):
+    """Each catalog file that names the queue, and the offset."""
+    return [(path, offset) for node in nodes for path in catalog_files(node)
+            if (offset := path.read_bytes().find(queue.encode())) >= 0]
 
 
 def snapshots(node):

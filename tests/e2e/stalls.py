@@ -1,10 +1,17 @@
-"""A disk that hangs under a running broker."""
+"""A disk that is slow, or hangs under a running broker."""
 import subprocess
 from contextlib import contextmanager
 
 import pytest
 
 from support import PATIENCE
+
+
+def slow_down_disk(broker, sync_ms):
+    """From its next start."""
+    broker.wrapper = ["strace", "--daemonize", "--seccomp-bpf", "--follow-forks", "--output=/dev/null",
+                      "--trace=fdatasync", f"--inject=fdatasync:delay_exit={sync_ms}ms"]
+    broker.env = broker.env | {"ASAN_OPTIONS": "detect_leaks=0"}  # which needs ptrace itself
 
 
 @contextmanager

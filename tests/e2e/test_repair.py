@@ -1,8 +1,8 @@
 """The quick cases of damaged files. tests/torture/test_damage.py has every kind of file and harm."""
 import pytest
 
-from damaged_queues import HIT, LARGE, SIZE, await_snapshots, await_sound, filled
-from harm import catalog_files, flip, place_of, snapshots
+from damaged_queues import HIT, LARGE, SIZE, await_snapshots, await_sound, filled, replicas
+from harm import catalog_files, declarations_of, fail_one_scrub, flip, place_of, snapshots
 from support import eventually
 
 
@@ -62,3 +62,42 @@ def test_a_lone_queue_that_has_lost_a_message_can_take_on_replicas(new_cluster, 
     a.kill()
     flow.receiver.nodes = [cluster[1]]
     assert flow.finish() == [HIT]
+
+
+@pytest.mark.parametrize("kind", ["quorum", "stream"])
+def test_a_queue_that_has_shrunk_to_one_damaged_replica_can_grow_again(start_cluster, kind):
+    a, b, c = start_cluster()
+    flow = filled(a, kind, LARGE)
+    eventually(lambda: replicas(a, flow.queue, "Snapshot Index") == replicas(a, flow.queue, "Last Written"))
+    for node in [b, c]:
+        a.ctl("delete_member", flow.queue, node.name)
+    a.stop()
+    flip(*place_of(a, HIT, LARGE))
+    a.start()
+    for node in [b, c]:
+        a.ctl("add_member", flow.queue, node.name)
+    await_sound(a, flow.queue)
+    assert flow.finish() == [HIT]
+
+
+def test_a_lone_queue_whose_damaged_segment_once_failed_a_read_can_take_on_replicas(new_cluster):
+    cluster = new_cluster(1, {"storage.scrub_interval": 50}).start()
+    a = cluster[0]
+    flow = filled(a, "quorum", LARGE)
+    await_snapshots([a])
+    a.stop()
+    path, offset = place_of(a, HIT, LARGE)
+    flip(path, offset)
+    fail_one_scrub(a.start(), path)
+    for _ in range(2):
+        a.ctl("add_member", flow.queue, cluster.add().start().name)
+    await_sound(a, flow.queue)
+    assert flow.finish() == [HIT]
+
+
+def test_a_node_can_join_one_whose_catalog_has_rotted_while_it_ran(new_cluster):
+    cluster = new_cluster(1).start()
+    queue = filled(cluster[0], "quorum").queue
+    for place in declarations_of(cluster, queue):
+        flip(*place)
+    assert cluster.add().start().connect().has_queue(queue)

@@ -2,10 +2,11 @@
 import pytest
 
 from damaged_queues import (ALL, HIT, LARGE, SIZE, await_replicated, await_snapshots, await_sound, filled,
-                            replicas)
-from harm import catalog_files, cut, flip, place_of, snapshots, zero
+                            leaders, replicas)
+from harm import cut, declarations_of, fail_one_scrub, flip, place_of, snapshots, zero
+from stalls import slow_down_disk
 from support import eventually
-from traffic import KINDS
+from traffic import KINDS, Publisher
 
 
 def stop(cluster):
@@ -29,7 +30,6 @@ def launch(cluster):
 
 
 def salvage_cluster(cluster, queue):
-    launch(cluster)
     cluster[1].ctl("salvage_cluster")
     for node in cluster:
         node.await_serving()
@@ -86,6 +86,7 @@ def test_a_backlog_that_one_replica_lacks_is_taken_from_the_others(start_cluster
     await_replicated(cluster[0], flow.queue)
     lose_commits(cluster)
     cut(*place_of(cluster[victim], HIT, LARGE))
+    launch(cluster)
     salvage_cluster(cluster, flow.queue)
     assert flow.finish() == []
 
@@ -98,6 +99,7 @@ def test_what_a_torn_page_took_from_one_replica_is_taken_from_the_others(start_c
     lose_commits(cluster)
     path, end = place_of(cluster[victim], HIT, SIZE)
     zero(path, 16, end)
+    launch(cluster)
     salvage_cluster(cluster, flow.queue)
     assert flow.finish() == []
 
@@ -140,13 +142,83 @@ def test_a_replica_that_cannot_read_its_file_does_not_hold_up_the_salvage(start_
     assert flow.finish() == [HIT]
 
 
+@pytest.mark.parametrize("size", [SIZE, LARGE], ids=["after the snapshot", "before the snapshot"])
+def test_a_message_is_taken_from_a_replica_that_ends_in_an_earlier_term(start_cluster, size):
+    cluster = start_cluster()
+    a, b, c = cluster
+    flow = filled(a, "quorum", size)
+    await_snapshots(cluster if size == LARGE else [])
+    await_replicated(a, flow.queue)
+    assert leaders(a, flow.queue) == [a.name]
+    lose_commits([a])
+    assert b.connect().ready(flow.queue) == len(ALL)  # so a new leader has committed an entry
+    lose_commits([b, c])
+    for node in [b, c]:
+        flip(*place_of(node, HIT, size))
+    launch(cluster)
+    salvage_cluster(cluster, flow.queue)
+    assert flow.finish() == []
+
+
+@pytest.mark.parametrize("holder", [0, 2])
+def test_a_file_that_failed_once_is_read_again_for_the_salvage(start_cluster, holder):
+    cluster = start_cluster(3, {"storage.scrub_interval": 50})
+    flow = filled(cluster[0], "quorum")
+    await_replicated(cluster[0], flow.queue)
+    lose_commits(cluster)
+    for node in set(cluster) - {cluster[holder]}:
+        flip(*place_of(node, HIT, SIZE))
+    launch(cluster)
+    fail_one_scrub(cluster[holder], place_of(cluster[holder], HIT, SIZE)[0])
+    salvage_cluster(cluster, flow.queue)
+    assert flow.finish() == []
+
+
+@pytest.mark.parametrize("kind", ["quorum", "stream"])
+def test_a_loss_after_the_snapshot_is_salvaged_on_a_slow_disk(start_cluster, kind):
+    cluster = start_cluster()
+    flow = filled(cluster[0], kind, LARGE)
+    await_snapshots(cluster)
+    flow.publisher = Publisher([cluster[0]], flow.queue, sizes=[SIZE], window=1, limit=ALL[-1] + 10)
+    flow.publisher.sent, hit = ALL[-1], ALL[-1] + 5
+    flow.publisher.start()
+    eventually(lambda: len(flow.publisher.confirmed), 10)
+    flow.publisher.stop()
+    await_replicated(cluster[0], flow.queue)
+    stop(cluster)
+    for node in cluster:
+        flip(*place_of(node, hit, SIZE))
+        slow_down_disk(node, sync_ms=20)
+    cluster.start()
+    cluster[1].ctl("salvage_queue", flow.queue)
+    await_sound(cluster[0], flow.queue)
+    assert flow.finish() == [hit]
+
+
+def test_a_catalog_entry_is_taken_from_a_node_that_ends_in_an_earlier_term(start_cluster):
+    cluster = start_cluster()
+    a, b, c = cluster
+    flow = filled(a, "quorum")
+    c.connect().queue("classic")  # a later entry of the same term, which shows whose the lost one was
+    await_replicated(a, flow.queue)
+    lose_commits([c])
+    stop([a, b])
+    for node in [a.launch(), b.launch()]:
+        node.await_serving()
+    lose_commits([a, b])
+    for place in declarations_of([a, b], flow.queue):
+        flip(*place)
+    launch(cluster)
+    salvage_cluster(cluster, flow.queue)
+    assert flow.finish() == []
+
+
 def test_a_catalog_that_lacks_an_entry_everywhere_is_refused_and_left_as_it_is(start_cluster):
     cluster = start_cluster()
     flow = filled(cluster[0], "quorum")
     await_replicated(cluster[0], flow.queue)
     stop(cluster)
-    places = [(path, offset) for node in cluster for path in catalog_files(node)
-              if (offset := path.read_bytes().find(flow.queue.encode())) >= 0]
+    places = declarations_of(cluster, flow.queue)
     for place in places:
         flip(*place)
     launch(cluster)

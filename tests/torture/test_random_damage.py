@@ -129,7 +129,7 @@ def test_a_delayed_exchange(start_broker, chance):
                      headers={"x-delay": chance.choice([1, 5000])})
 
     def receive(node):
-        return drain(node, queue, lambda: node.http.get("exchanges", "/", exchange)["messages_delayed"])
+        return drain(node, queue, lambda: node.http.get("exchanges", "/", exchange).get("messages_delayed", 1))
 
     make_history(node, publish)
     assert_only_what_is_hit_is_lost(node, chance, receive)
