@@ -14,8 +14,6 @@ enum {
     CATCH_UP_WAIT_MS = 60000,
 };
 
-enum progress { UNTOUCHED, UNDER_WAY, FINISHED };
-
 struct cluster_action {
     const struct admin_options *node;
     struct loop *loop;
@@ -30,11 +28,7 @@ struct cluster_action {
     /* One for each queue. */
     uint64_t *queues;
     struct survey_subject *subjects;
-    const char **problems;
-    struct errand {
-        enum progress progress;
-        uint32_t proposed_version;
-    } * errands;
+    struct cluster_errand *errands;
 };
 
 void cluster_action_cancel(struct cluster_action **action) {
@@ -46,7 +40,6 @@ void cluster_action_cancel(struct cluster_action **action) {
     survey_free(&a->survey);
     free(a->queues);
     free(a->subjects);
-    free((void *)a->problems);
     free(a->errands);
     free(a);
     *action = NULL;
@@ -54,7 +47,7 @@ void cluster_action_cancel(struct cluster_action **action) {
 
 static void finish(struct cluster_action *action, const struct error *err) {
     struct cluster_outcome outcome = {err, action->queues, action->order.queue_count,
-                                      action->problems, action->survey};
+                                      action->errands, action->survey};
     action->done(action->ctx, &outcome);
     cluster_action_cancel(&action);
 }
@@ -66,19 +59,20 @@ static bool has_waited(const struct cluster_action *action, uint64_t ms) {
 /* Replicas. Each step returns true when the queue needs nothing more, with any problem noted. */
 
 static bool settle(struct cluster_action *action, size_t i, const char *problem) {
-    action->problems[i] = problem;
+    action->errands[i].problem = problem;
     return true;
 }
 
 /* A group that has never had a leader may not exist on any disk, and only founders can make it. */
 static bool propose(struct cluster_action *action, size_t i, struct members members) {
-    struct errand *errand = &action->errands[i];
+    struct cluster_errand *errand = &action->errands[i];
     if (survey_leader(action->survey, i) == NULL)
-        return errand->progress == UNTOUCHED && has_waited(action, ELECTION_WAIT_MS) &&
+        return !errand->is_begun && has_waited(action, ELECTION_WAIT_MS) &&
                settle(action, i, "the queue has no leader");
     if (errand->proposed_version != members.version + 1)
         steward_set_members(action->node, action->queues[i], members);
-    *errand = (struct errand){UNDER_WAY, members.version + 1};
+    errand->is_begun = true;
+    errand->proposed_version = members.version + 1;
     return false;
 }
 
@@ -128,18 +122,32 @@ static bool are_all_up(const struct cluster_action *action, const struct members
     return true;
 }
 
+/* Until then a salvaged log hangs on the salvager's node alone. A replica that has nothing of the
+ * leader's term may still go by the membership from before. */
+static bool is_replicated_again(const struct cluster_action *action, size_t i,
+                                const struct members *members) {
+    const struct replica_view *leader = survey_leader(action->survey, i);
+    for (unsigned m = 0; leader != NULL && m < members->count; m++) {
+        const struct replica_view *view = survey_view(action->survey, i, members->nodes[m]);
+        bool is_whole = view != NULL && view->last_term == leader->last_term && view->is_voter &&
+                        view->is_trusted && !view->is_repairing;
+        if (!is_whole && members_keeps(members, members->nodes[m]))
+            return false;
+    }
+    return leader != NULL;
+}
+
 /* Nodes may still be starting, or asking each other, so a refusal stands only after a while. */
 static bool salvage(struct cluster_action *action, size_t i, const struct members *members) {
-    struct errand *errand = &action->errands[i];
+    struct cluster_errand *errand = &action->errands[i];
     struct salvage_plan plan = survey_plan_salvage(action->survey, i, members);
     action->subjects[i].salvager = plan.salvager;
     if (plan.is_final)
         return settle(action, i, plan.why_not);
-    if (plan.salvager != 0)
-        errand->progress = UNDER_WAY;
+    errand->is_begun |= plan.salvager != 0;
+    if (errand->is_begun)
+        return is_replicated_again(action, i, members);
     bool has_leader = survey_leader(action->survey, i) != NULL;
-    if (errand->progress == UNDER_WAY)
-        return has_leader;
     uint64_t wait_ms = are_all_up(action, members) ? SALVAGE_WAIT_MS : ELECTION_WAIT_MS;
     return (has_leader || has_waited(action, wait_ms)) && settle(action, i, plan.why_not);
 }
@@ -165,7 +173,7 @@ static bool step_queue(struct cluster_action *action, size_t i) {
         return settle(action, i, "the queue has been deleted");
     if (has_waited(action, CATCH_UP_WAIT_MS))
         return settle(action, i,
-                      action->errands[i].progress == UNDER_WAY
+                      action->errands[i].is_begun
                           ? "the change is not complete yet, and goes on by itself"
                           : "the replica does not respond");
     switch (action->order.verb) {
@@ -247,10 +255,9 @@ static bool step(struct cluster_action *action) {
                has_waited(action, HANDOVER_WAIT_MS);
     bool is_finished = true;
     for (size_t i = 0; i < action->order.queue_count; i++) {
-        if (action->errands[i].progress == FINISHED || step_queue(action, i))
-            action->errands[i].progress = FINISHED;
-        else
-            is_finished = false;
+        struct cluster_errand *errand = &action->errands[i];
+        errand->is_finished = errand->is_finished || step_queue(action, i);
+        is_finished &= errand->is_finished;
     }
     return is_finished;
 }
@@ -343,18 +350,16 @@ struct cluster_action *cluster_act(const struct admin_options *node, struct clus
     struct loop *loop = os_loop(node->os);
     size_t room = order.queue_count + 1;
     struct cluster_action *action = memory_alloc(sizeof *action);
-    *action =
-        (struct cluster_action){.node = node,
-                                .loop = loop,
-                                .order = order,
-                                .done = done,
-                                .ctx = ctx,
-                                .started_ms = loop->now_ms,
-                                .timer.run = start,
-                                .queues = memory_zalloc(room * sizeof *action->queues),
-                                .subjects = memory_zalloc(room * sizeof *action->subjects),
-                                .problems = (const char **)memory_zalloc(room * sizeof(char *)),
-                                .errands = memory_zalloc(room * sizeof *action->errands)};
+    *action = (struct cluster_action){.node = node,
+                                      .loop = loop,
+                                      .order = order,
+                                      .done = done,
+                                      .ctx = ctx,
+                                      .started_ms = loop->now_ms,
+                                      .timer.run = start,
+                                      .queues = memory_zalloc(room * sizeof *action->queues),
+                                      .subjects = memory_zalloc(room * sizeof *action->subjects),
+                                      .errands = memory_zalloc(room * sizeof *action->errands)};
     for (size_t i = 0; i < order.queue_count; i++)
         action->queues[i] = action->subjects[i].log_id = order.queues[i];
     timer_start(loop, &action->timer, 0);

@@ -27,12 +27,20 @@ struct cluster_order {
     size_t queue_count;
 };
 
+/* How an action has fared with one queue. */
+struct cluster_errand {
+    const char *problem; /* NULL where it succeeded */
+    bool is_begun;       /* a change was set going, and outlives the action */
+    bool is_finished;
+    uint32_t proposed_version;
+};
+
 /* Valid during `done`. The arrays follow the order's queues. */
 struct cluster_outcome {
     const struct error *error; /* NULL unless the whole action failed, and then the only member */
     const uint64_t *queues;
     size_t queue_count;
-    const char *const *problems; /* NULL where it succeeded */
+    const struct cluster_errand *errands;
     const struct survey *survey; /* how things stood at the end */
 };
 

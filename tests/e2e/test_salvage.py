@@ -29,6 +29,10 @@ def launch(cluster):
     eventually(lambda: all(node.try_ctl("ping").returncode == 0 for node in cluster))
 
 
+def salvager(cluster):
+    return next(node for node in cluster if "salvaging log" in node.log())
+
+
 def salvage_cluster(cluster, queue):
     cluster[1].ctl("salvage_cluster")
     for node in cluster:
@@ -57,7 +61,23 @@ def test_a_message_that_every_replica_has_lost_stops_its_queue_until_it_is_salva
     assert sorted(finding["node"] for finding in damaged) == [node.name for node in cluster]
     b.ctl("salvage_queue", flow.queue)
     await_sound(a, flow.queue)
-    next(node for node in cluster if "salvaging log" in node.log()).restart(kill=True)
+    salvager(cluster).restart(kill=True)
+    assert flow.finish() == [HIT]
+
+
+@pytest.mark.parametrize("kind", ["quorum", "stream"])
+def test_a_queue_that_is_said_to_be_salvaged_outlives_its_salvager(start_cluster, kind):
+    cluster = start_cluster()
+    flow = filled(cluster[0], kind)
+    await_replicated(cluster[0], flow.queue)
+    stop(cluster)
+    for node in cluster:
+        flip(*place_of(node, HIT, SIZE))
+        slow_down_disk(node, sync_ms=50)
+    cluster.start()
+    cluster[1].ctl("salvage_queue", flow.queue)
+    salvager(cluster).kill()
+    flow.receiver.nodes = [node for node in cluster if node.running]
     assert flow.finish() == [HIT]
 
 
