@@ -179,7 +179,7 @@ static bool has_no_clients(void *node) {
 /* With the features of a whole node, the books of libFuzzer's entropic schedule take longer to keep
  * than the inputs take to run. The flag goes first, so that the command line overrides it. */
 int LLVMFuzzerInitialize(int *argc, char ***argv) {
-    static char **arguments;
+    static char **arguments; /* NOLINT(*-global-variables): libFuzzer keeps no copy */
     arguments = memory_alloc((*argc + 2) * sizeof *arguments);
     arguments[0] = (*argv)[0];
     arguments[1] = "-entropic=0";

@@ -33,7 +33,7 @@ static void append(struct disk_log *log) {
 
 /* The host is kept for good, and each input gets a copy of its disk. */
 static struct sim_host *populated_host(void) {
-    static struct sim_host *host;
+    static struct sim_host *host; /* NOLINT(*-global-variables) */
     if (host != NULL)
         return host;
     struct sim *sim = sim_new(1);

@@ -17,7 +17,9 @@ static enum queue_id draw_queue(struct run *run) {
 /* For a classic queue, which has none, the catalog's group stands in. */
 static struct group *find_group(const struct site *site, enum queue_id queue) {
     const struct node_parts *parts = site_parts(site);
-    if (parts != NULL && (queue_bit(queue) & CLASSIC_QUEUES))
+    if (parts == NULL)
+        return NULL;
+    if (queue_bit(queue) & CLASSIC_QUEUES)
         return groups_catalog(parts->groups);
     const struct queue_def *def = site_find_queue(site, queue_kinds[queue].name);
     return def != NULL ? groups_find(parts->groups, def->id) : NULL;

@@ -3,15 +3,15 @@
 #include "base/numbers.h"
 
 const struct queue_kind queue_kinds[QUEUE_COUNT] = {
-    [Q_CLASSIC] = {"classic", "classic"},
-    [Q_QUORUM] = {"quorum", "quorum"},
-    [Q_RANKED] = {"ranked", "quorum"},
-    [Q_ORDERS] = {"orders", "quorum"},
-    [Q_WAITING] = {"waiting", "classic"},
-    [Q_PARKED] = {"parked", "quorum", .is_fed_by_transfer = true},
-    [Q_DELAYED] = {"delayed", "quorum", .is_fed_by_transfer = true},
-    [Q_STREAM] = {"stream", "stream", .is_stream = true},
-    [Q_RECENT] = {"recent", "stream", .is_stream = true},
+    [Q_CLASSIC] = {.name = "classic", .type = "classic"},
+    [Q_QUORUM] = {.name = "quorum", .type = "quorum"},
+    [Q_RANKED] = {.name = "ranked", .type = "quorum"},
+    [Q_ORDERS] = {.name = "orders", .type = "quorum"},
+    [Q_WAITING] = {.name = "waiting", .type = "classic"},
+    [Q_PARKED] = {.name = "parked", .type = "quorum", .is_fed_by_transfer = true},
+    [Q_DELAYED] = {.name = "delayed", .type = "quorum", .is_fed_by_transfer = true},
+    [Q_STREAM] = {.name = "stream", .type = "stream", .is_stream = true},
+    [Q_RECENT] = {.name = "recent", .type = "stream", .is_stream = true},
 };
 
 static queue_set draw_queues(struct sim *sim) {

@@ -62,8 +62,8 @@ static void a_file_as_people_save_it_reads_like_a_clean_one(void **state) {
         "\xef\xbb\xbfheartbeat = 7\r\ndefault_user = a b\r\n",
         "heartbeat\u00a0=\u00a07\ndefault_user = a b\u00a0\n",
         "heartbeat=7\rdefault_user=a b",
-        "\n\n  # a note in Latin-1: caf\xe9\n\theartbeat\t=\t7 # seconds\n \ndefault_user = a b  "
-        "\n\n",
+        "\n\n  # a note in Latin-1: caf\xe9\nheartbeat = 7\n \ndefault_user = a b  \n\n",
+        "\theartbeat\t=\t7 # seconds\ndefault_user = a b\n",
         "heartbeat = '7'\ndefault_user = \"a b\" # quoted\n",
         "heartbeat = 1\ndefault_user = a b\nheartbeat = 7\n",
     };

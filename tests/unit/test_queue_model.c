@@ -111,7 +111,8 @@ static size_t live_nodes(struct queue_host *host, uint32_t nodes[CLUSTER_NODES_M
 static int number_in(struct cursor *records) {
     struct message message;
     assert_true(read_message(records, &message));
-    return (int)load_u32(message.body.data);
+    struct cursor body = cursor_over(message.body);
+    return (int)read_u32(&body);
 }
 
 static void post(struct world *w, struct mail mail) {

@@ -279,7 +279,7 @@ static void restart(struct trial *t) {
         sim_crash_at_change(t->rig.host, 0, SIM_KILL);
         t->durable_step = t->step; /* a clean stop loses nothing */
     }
-    struct model seen;
+    struct model seen = {0};
     boot_until_it_holds(t, &seen);
     assert_false(rig_logged(&t->rig, "damaged file"));
 
