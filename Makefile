@@ -52,7 +52,7 @@ e2e: ## Run the end-to-end tests. SANITIZE=asan or tsan tests that build; ARGS g
 	CONEY_BUILD=build/$(SANITIZE) $(PYTEST) -q -n 4 $(or $(ARGS),tests/e2e)
 
 lint: ## Check layout, includes, types and clang-tidy's rules
-	@scripts/setup build console fuzz lint
+	@scripts/setup build console test fuzz lint
 	@scripts/lint
 
 simulate: ## Run SEEDS (10000) seeded fault simulations
