@@ -129,9 +129,7 @@ static void on_stream_end(struct link *link, const struct request *request,
         reader->position = 0;
     else if (reader->start == STREAM_LAST)
         reader->position = answer->position;
-    else if (reader->start == STREAM_OFFSET)
-        reader->position = min_u64(reader->position, answer->total);
-    else if (!reader->by_time)
+    else if (reader->start != STREAM_OFFSET && !reader->by_time)
         reader->position = answer->total;
     link_request(reader->link, subscribe_mail(reader), on_subscribed, NULL);
 }

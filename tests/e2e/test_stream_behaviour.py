@@ -60,12 +60,13 @@ def test_a_filter_passes_just_the_messages_that_match(amqp, arguments, expected)
     assert reader.is_idle()
 
 
-def test_an_offset_past_the_end_starts_at_the_next_message(amqp):
+@pytest.mark.parametrize("stored", [0, 1])
+def test_an_offset_past_the_end_waits_for_that_message(amqp, stored):
     stream = amqp.queue("stream")
-    amqp.publish(stream, "old")
-    reader = read(amqp, stream, 1000)
-    amqp.publish(stream, "new")
-    assert offsets([reader.next()]) == [1]
+    amqp.publish(stream, *["old"] * stored)
+    reader = read(amqp, stream, 4)
+    amqp.publish(stream, *["new"] * 6)
+    assert offsets(reader.take(2)) == [4, 5]
 
 
 def test_offsets_and_retention_outlive_a_crash(start_broker):
