@@ -101,7 +101,8 @@ static bool may_declare(struct topology_op *op) {
     struct error *err = &op->result.error;
     enum exchange_type type;
     if (op->exchange.passive)
-        return check_not_default(name, err) && access_check_vhost(&op->access, err);
+        return check_not_default(name, err) &&
+               access_check_any(&op->access, RESOURCE_EXCHANGE, name, err);
     return parse_type(op->exchange.type, &type, err) && check_not_default(name, err) &&
            op_may(op, ACCESS_CONFIGURE, RESOURCE_EXCHANGE, name);
 }

@@ -312,7 +312,7 @@ static bool choose_name(struct topology_op *op) {
 static bool may_declare(struct topology_op *op) {
     struct error *err = &op->result.error;
     if (op->queue.passive)
-        return access_check_vhost(&op->access, err);
+        return access_check_any(&op->access, RESOURCE_QUEUE, op->queue.name, err);
     if (op->queue.exclusive && op->caller.connection == 0)
         return error_set(err, REPLY_PRECONDITION_FAILED,
                          "only an AMQP connection can declare an exclusive queue");

@@ -76,6 +76,14 @@ bool access_check(struct access *access, enum access_right right, enum resource_
                      BYTES_ARG(access->user), cause_of_refusal(&budget));
 }
 
+bool access_check_any(struct access *access, enum resource_kind kind, struct bytes name,
+                      struct error *err) {
+    struct error unused;
+    return access_check(access, ACCESS_READ, kind, name, &unused) ||
+           access_check(access, ACCESS_WRITE, kind, name, &unused) ||
+           access_check(access, ACCESS_CONFIGURE, kind, name, err);
+}
+
 /* NULL if nothing limits the user's keys on this exchange. */
 static const struct topic_permission *find_topic(struct access *access,
                                                  const struct exchange *exchange) {

@@ -33,6 +33,11 @@ bool access_check_vhost(struct access *access, struct error *err);
 bool access_check(struct access *access, enum access_right right, enum resource_kind kind,
                   struct bytes name, struct error *err);
 
+/* For a passive declare, which any one right allows. The refusal names configure, as a real
+ * declare's does. */
+bool access_check_any(struct access *access, enum resource_kind kind, struct bytes name,
+                      struct error *err);
+
 /* Topic permissions: ACCESS_WRITE to publish with a key, ACCESS_READ to bind with it. Passes at
  * once for an exchange of another type, or one for which the user has none. */
 bool access_check_topic(struct access *access, enum access_right right,

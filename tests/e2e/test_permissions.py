@@ -5,7 +5,7 @@ import hashlib
 import pytest
 from pika.exceptions import AMQPConnectionError
 
-from support import closes_channel, closes_connection, unique
+from support import closes_channel, unique
 
 
 @pytest.fixture
@@ -36,13 +36,20 @@ def test_diverting_messages_takes_read_here_and_write_there(restricted, declare,
     declare(restricted("^mine$", "^x$", "^mine$").channel)
 
 
-def test_a_passive_declare_takes_no_right_but_a_place_in_the_vhost(connect, restricted, http, vhost):
-    connect(vhost=vhost).queue(name="q")
-    client = restricted()
-    assert client.ready("q") == 0
-    http.call("DELETE", "permissions", vhost, client.user)
-    with closes_connection(530, "NOT_ALLOWED - access to vhost * refused for user *"):
-        client.ready("q")
+@pytest.mark.parametrize("resource", ["queue", "exchange"])
+def test_a_passive_declare_takes_any_one_right(connect, restricted, vhost, resource):
+    def declare(client, name, passive=True):
+        getattr(client.channel, f"{resource}_declare")(name, passive=passive)
+
+    declare(connect(vhost=vhost), "there", passive=False)
+    for name in ["there", "missing"]:
+        with closes_channel(403, f"ACCESS_REFUSED - configure access to {resource} '{name}' in vhost * refused for *"):
+            declare(restricted("^other$", "^other$", "^other$"), name)
+    for right in ["configure", "write", "read"]:
+        client = restricted(**{right: "^(there|missing)$"})
+        declare(client, "there")
+        with closes_channel(404, "NOT_FOUND - *"):
+            declare(client, "missing")
 
 
 def test_a_topic_permission_limits_the_keys_of_bindings(restricted, http, vhost):
