@@ -4,6 +4,7 @@
 #include "admin/request.h"
 #include "admin/state.h"
 #include "base/memory.h"
+#include "base/numbers.h"
 #include "os/process.h"
 
 #include <inttypes.h>
@@ -13,6 +14,8 @@
 
 enum {
     PORT_CONNECTION_LIMIT = 512,
+    /* A connection takes three descriptors, and a port at most a quarter of all clients' budget. */
+    BUDGET_PER_CONNECTION = 12,
     HEADER_MEMORY_BYTES = 64 * 1024,
     FORM_BUFFER_BYTES = 16 * 1024,
     SMALL_BODY_BYTES = 64 * 1024,
@@ -223,9 +226,11 @@ static bool make_room(struct port *port) {
         if (quietest == NULL && !relay->is_busy)
             quietest = relay;
     }
-    if (count >= PORT_CONNECTION_LIMIT && quietest != NULL)
+    uint64_t budget = process_socket_limit(port->server->admin->node.os);
+    size_t most = min_u64(PORT_CONNECTION_LIMIT, budget / BUDGET_PER_CONNECTION + 1);
+    if (count >= most && quietest != NULL)
         relay_end(quietest);
-    return count < PORT_CONNECTION_LIMIT || quietest != NULL;
+    return count < most || quietest != NULL;
 }
 
 static void on_accepted(void *ctx, struct socket *socket) {

@@ -113,6 +113,7 @@ static void write_process(struct buffer *out, const struct admin_options *node,
         {"rabbitmq_alarms_free_disk_space_watermark", (alarms.raised & ALARM_DISK) != 0, .help = "1 while this node is low on disk"},
         {"rabbitmq_alarms_file_descriptor_limit", descriptors.sockets >= descriptors.socket_limit, .help = "1 while connections are refused for lack of descriptors"},
         {"rabbitmq_unreachable_cluster_peers_count", unreachable_peers(node->peers), .help = "Members that this node cannot reach"},
+        {"coney_log_dropped_lines_total", os_loop(node->os)->logger.dropped_lines, .help = "Log lines dropped because standard error was not being read"},
         {"coney_loop_lag_seconds", lag.recent_max_ns, "The longest recent turn of the event loop", NS},
         {"coney_loop_busy_seconds_total", lag.busy_ns, "Time in which the event loop was working", NS},
         {0}});

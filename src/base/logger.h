@@ -14,6 +14,7 @@ struct logger {
     /* Gets each line with its newline. While it is NULL, nothing is written. */
     void (*write)(void *context, struct bytes line);
     void *context;
+    uint64_t dropped_lines;  /* counted by `write` */
     const uint64_t *wall_ms; /* the loop's clock */
     struct logger_rate {
         const char *format; /* tells the messages apart */

@@ -13,8 +13,10 @@
 enum {
     IDLE_PERIOD_MS = 1000,
     RAISED_PERIOD_MS = 100, /* publishers are waiting */
-    /* A published byte may be copied to many queues, so measure well before the room is used up. */
+    /* A published byte is copied a few times, so measure well before the room is used up. */
     ROOM_SHARE = 16,
+    /* Of ulimit -v or -d. The rest is for consumers and operators, since passing it is fatal. */
+    MOST_CAP_PERCENT = 70,
     ALL_ALARMS = ALARM_MEMORY | ALARM_DISK,
 };
 
@@ -34,6 +36,8 @@ struct alarms {
     char *data_dir;
 
     struct alarm_status status;
+    uint64_t machine_memory_bytes;
+    uint64_t expected_bytes, expected_in_turn;
     uint64_t bytes_to_measure; /* that may be published before the next measurement */
     struct timer timer;
     struct task store_changed;
@@ -121,15 +125,24 @@ static uint64_t threshold_bytes(struct threshold threshold, uint64_t total_memor
     return !threshold.is_relative ? threshold.bytes : bytes < 0x1p64 ? (uint64_t)bytes : UINT64_MAX;
 }
 
-static bool measure_memory(struct alarms *alarms) {
+static void measure_memory_once(struct alarms *alarms) {
     struct alarm_status *status = &alarms->status;
-    status->memory_limit_bytes =
-        min_u64(threshold_bytes(status->options.memory_watermark, status->memory_total_bytes),
-                status->memory_total_bytes);
-    status->memory_used_bytes = process_resident_bytes(alarms->os);
+    struct memory_cap cap = process_memory_cap(alarms->os);
+    status->memory_total_bytes = min_u64(alarms->machine_memory_bytes, cap.limit_bytes);
+    uint64_t most = min_u64(status->memory_total_bytes, cap.limit_bytes / 100 * MOST_CAP_PERCENT);
+    status->memory_limit_bytes = min_u64(
+        threshold_bytes(status->options.memory_watermark, status->memory_total_bytes), most);
+    status->memory_used_bytes = max_u64(process_resident_bytes(alarms->os), cap.used_bytes);
+    if (alarms->expected_in_turn == alarms->loop->turn)
+        status->memory_used_bytes += alarms->expected_bytes;
+}
+
+static bool measure_memory(struct alarms *alarms) {
+    const struct alarm_status *status = &alarms->status;
+    measure_memory_once(alarms);
     if (status->memory_used_bytes > status->memory_limit_bytes) {
         process_trim_memory(alarms->os); /* what is free but still resident is no reason to block */
-        status->memory_used_bytes = process_resident_bytes(alarms->os);
+        measure_memory_once(alarms);
     }
     return status->memory_used_bytes > status->memory_limit_bytes;
 }
@@ -201,8 +214,8 @@ struct alarms *alarms_new(struct os *os, struct peers *peers, struct store *stor
         .peers = peers,
         .store = store,
         .data_dir = memory_strdup(data_dir),
-        .status = {.options = *options,
-                   .memory_total_bytes = total != 0 ? total : process_memory_limit_bytes(os)},
+        .status = {.options = *options},
+        .machine_memory_bytes = total != 0 ? total : process_memory_limit_bytes(os),
         .timer.run = on_timer,
         .store_changed.run = on_store_changed,
         .announce.run = run_announce,
@@ -256,6 +269,14 @@ void alarms_count_published(struct alarms *alarms, uint64_t bytes) {
         alarms->bytes_to_measure -= bytes;
     else
         measure(alarms);
+}
+
+void alarms_expect(struct alarms *alarms, uint64_t bytes) {
+    if (alarms->expected_in_turn != alarms->loop->turn)
+        alarms->expected_bytes = 0;
+    alarms->expected_in_turn = alarms->loop->turn;
+    alarms->expected_bytes += bytes;
+    alarms_count_published(alarms, bytes);
 }
 
 uint64_t alarms_memory_limit_bytes(const struct alarms *alarms) {

@@ -52,6 +52,10 @@ void alarms_watch(struct alarms *alarms, struct alarm_watcher *watcher);
  * also after so many bytes that a limit may be near, so that a fast publisher cannot overshoot. */
 void alarms_count_published(struct alarms *alarms, uint64_t bytes);
 
+/* The same for memory that has yet to be taken, later in this turn. It counts as used until then.
+ */
+void alarms_expect(struct alarms *alarms, uint64_t bytes);
+
 /* The resident size above which this node raises its memory alarm. Cheap. */
 uint64_t alarms_memory_limit_bytes(const struct alarms *alarms);
 

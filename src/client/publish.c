@@ -233,6 +233,7 @@ static void start_record(struct channel *channel, const struct message *message)
                    channel->connection->bodies_arriving == 1 ? size : prefix_size);
     message_store_prefix(buffer_extend(&arrival->record, prefix_size), message);
     arrival->body_left = message->body.len;
+    alarms_count_published(channel->connection->server->options.alarms, arrival->record.capacity);
 }
 
 static bool take_header(struct channel *channel, const struct frame *frame, struct error *err) {

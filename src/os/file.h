@@ -78,6 +78,7 @@ int directory_list(struct os *os, const char *path, void (*visit)(void *ctx, con
 /* Of the file system that holds `path`. */
 struct disk_space {
     uint64_t free_bytes, total_bytes;
+    uint64_t free_files, total_files; /* inodes; both 0 where their number has no limit */
 };
 int directory_space(struct os *os, const char *path, struct disk_space *out);
 

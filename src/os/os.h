@@ -22,6 +22,9 @@ void os_free(struct os **os);
 /* The node's loop, which the machine owns. Its clocks are set once per turn. */
 struct loop *os_loop(struct os *os);
 
+/* Sends the loop's log to standard error. Lines that its reader is too slow for are dropped. */
+void os_log_to_standard_error(struct os *os);
+
 /* Runs turns until os_stop. It may be called again afterwards. */
 void os_run(struct os *os);
 void os_stop(struct os *os);

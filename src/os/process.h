@@ -21,6 +21,13 @@ uint64_t process_resident_bytes(struct os *os);
 uint64_t process_memory_limit_bytes(struct os *os); /* the host's, or its cgroup's if lower */
 uint64_t process_cpu_ms(struct os *os);             /* user and system time of all threads */
 
+/* What ulimit -v and -d allow, or UINT64_MAX, and how much of that is taken. They count memory from
+ * when it is allocated, resident or not, and an allocation beyond them fails. */
+struct memory_cap {
+    uint64_t limit_bytes, used_bytes;
+};
+struct memory_cap process_memory_cap(struct os *os);
+
 /* Hands the allocator's free pages back to the kernel, so that the resident size can fall. */
 void process_trim_memory(struct os *os);
 
@@ -29,6 +36,10 @@ struct descriptor_usage {
     uint64_t sockets, socket_limit; /* those of socket.h; the gap to `limit` is kept for files */
 };
 struct descriptor_usage process_descriptors(struct os *os);
+
+/* How many descriptors are kept for the store, at least 24, and for the clients of all ports. */
+uint64_t process_file_limit(struct os *os);
+uint64_t process_socket_limit(struct os *os);
 
 /* How long turns take, which is how long a ready socket or timer can be kept waiting. */
 struct loop_lag {

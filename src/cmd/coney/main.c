@@ -88,11 +88,6 @@ struct run {
     enum node_event outcome;
 };
 
-static void write_log(void *context, struct bytes line) {
-    (void)context;
-    fwrite(line.data, 1, line.len, stderr);
-}
-
 static bool configure(struct run *run, const char *path) {
     struct error err;
     if ((path != NULL && !config_load(run->config, run->os, path, &err)) ||
@@ -192,7 +187,7 @@ static int run_once(const struct flags *flags) {
         return EXIT_FAILURE;
     }
     run.logger = &os_loop(run.os)->logger;
-    run.logger->write = write_log;
+    os_log_to_standard_error(run.os);
     run.config = config_new();
     char *name = full_node_name(run.os, flags->node);
     int status = run_node(&run, flags, name);

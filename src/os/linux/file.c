@@ -202,7 +202,9 @@ int directory_space(struct os *os, const char *path, struct disk_space *out) {
     struct statvfs space;
     if (statvfs(path, &space) < 0)
         return -errno;
-    *out = (struct disk_space){(uint64_t)space.f_bavail * space.f_frsize,
-                               (uint64_t)space.f_blocks * space.f_frsize};
+    *out = (struct disk_space){.free_bytes = (uint64_t)space.f_bavail * space.f_frsize,
+                               .total_bytes = (uint64_t)space.f_blocks * space.f_frsize,
+                               .free_files = space.f_favail,
+                               .total_files = space.f_files};
     return 0;
 }

@@ -1,3 +1,4 @@
+#include "base/numbers.h"
 #include "os/linux/machine.h"
 #include "os/wire.h"
 
@@ -8,7 +9,7 @@
 
 enum {
     BACKLOG = 65535, /* the kernel lowers it to net.core.somaxconn */
-    ACCEPTS_PER_TURN = 64,
+    ACCEPTS_PER_TURN = 16,
     RETRY_MS = 100,
 };
 
@@ -16,7 +17,7 @@ struct listener {
     struct os *os;
     int fd; /* -1 once closed */
     char *path;
-    bool is_essential;
+    enum socket_rank rank;
     struct tls_context *tls;
     void (*accepted)(void *ctx, struct socket *socket);
     void *ctx;
@@ -62,7 +63,7 @@ static bool accept_one(struct listener *listener) {
             recover_from_shortage(listener);
         return false;
     }
-    if (!wire_has_room(listener->os, listener->is_essential)) {
+    if (!descriptors_admit(listener->os, listener->rank)) {
         refuse(listener, fd);
         return true;
     }
@@ -76,7 +77,10 @@ static void on_incoming(uv_poll_t *poll, int status, int events) {
     (void)status, (void)events;
     struct listener *listener = poll->data;
     os_begin_turn(listener->os);
-    for (int i = 0; i < ACCEPTS_PER_TURN && listener->fd >= 0; i++)
+    /* A connection may displace another, some of whose descriptors stay open until the turn ends.
+     */
+    uint64_t most = min_u64(ACCEPTS_PER_TURN, listener->os->essential_sockets / 4);
+    for (uint64_t i = 0; i < most && listener->fd >= 0; i++)
         if (!accept_one(listener))
             break;
 }
@@ -162,7 +166,9 @@ struct listener *listener_open(struct os *os, struct endpoint where, struct tls_
         .os = os,
         .fd = fd,
         .path = where.path != NULL ? memory_strdup(where.path) : NULL,
-        .is_essential = where.is_essential,
+        .rank = !where.is_essential  ? RANK_CLIENT
+                : where.path == NULL ? RANK_PEER
+                                     : RANK_OPERATOR,
         .tls = tls,
         .accepted = accepted,
         .ctx = ctx,

@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <netdb.h>
+#include <pthread.h>
 #include <uv.h>
 
 struct wire;
@@ -29,7 +30,12 @@ struct os {
 
     struct workers *workers;
     struct socket_set *sockets;
-    uint64_t descriptor_limit, socket_limit, socket_count;
+    struct log_writer *log_writer; /* NULL if the loop writes the log itself */
+    int statm_fd;                  /* kept open, so that measuring memory needs no descriptor */
+
+    uint64_t descriptor_limit, file_limit;
+    uint64_t socket_count, socket_limit; /* in descriptors */
+    uint64_t essential_sockets;          /* that may be open beyond socket_limit */
     int spare_fd; /* given up for a moment to refuse a connection when none is left */
     char host_name[UV_MAXHOSTNAMESIZE];
 };
@@ -46,6 +52,18 @@ static inline int64_t negated_errno_if_failed(int64_t result) {
 static inline void free_handle_owner(uv_handle_t *handle) {
     free(handle->data);
 }
+
+/* Returns 0 or an errno, which thread_require logs before it halts. */
+int thread_start(pthread_t *thread, void *(*run)(void *argument), void *argument);
+void thread_require(struct os *os, int failure);
+
+/* Gives the log's last lines a moment to be written. */
+void standard_error_finish(struct os *os);
+
+enum socket_rank { RANK_CLIENT, RANK_PEER, RANK_OPERATOR };
+
+void descriptors_claim(struct os *os);
+bool descriptors_admit(const struct os *os, enum socket_rank rank); /* one more socket */
 
 struct workers *workers_new(struct os *os); /* NULL, with errno set, on failure */
 void workers_free(struct workers *workers); /* after every job has completed */
@@ -65,6 +83,5 @@ const char *address_resolve(const char *host, uint16_t port, struct addrinfo **f
 /* Binds or connects a Unix socket, however long its path. Returns 0 or a negative errno. */
 int address_use_path(int fd, const char *path, bool to_listen);
 
-bool wire_has_room(const struct os *os, bool is_essential); /* for one more socket */
 struct wire *wire_new(struct os *os);
 void wire_adopt(struct wire *wire, int fd, const union socket_address *peer);

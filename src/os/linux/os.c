@@ -7,14 +7,12 @@
 #include <malloc.h>
 #include <sched.h>
 #include <signal.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 enum {
     NS_PER_MS = 1000 * 1000,
     MOST_POLLS_SKIPPED = 64,
     LAG_WINDOW_MS = 5000,
-    RESERVED_DESCRIPTORS = 256, /* for the store's open files, peers and operators */
 };
 
 static uint64_t clock_ns(clockid_t clock) {
@@ -136,7 +134,7 @@ void os_stop(struct os *os) {
 }
 
 void os_halt(struct os *os) {
-    (void)os;
+    standard_error_finish(os);
     _exit(EXIT_FAILURE);
 }
 
@@ -146,16 +144,6 @@ struct loop *os_loop(struct os *os) {
 
 struct socket_set *os_sockets(struct os *os) {
     return os->sockets;
-}
-
-static void claim_descriptors(struct os *os) {
-    struct rlimit limit;
-    getrlimit(RLIMIT_NOFILE, &limit);
-    struct rlimit raised = {limit.rlim_max, limit.rlim_max};
-    os->descriptor_limit = setrlimit(RLIMIT_NOFILE, &raised) == 0 ? limit.rlim_max : limit.rlim_cur;
-    os->socket_limit =
-        os->descriptor_limit - min_u64(RESERVED_DESCRIPTORS, os->descriptor_limit / 4 * 3);
-    os->spare_fd = open("/", O_PATH | O_CLOEXEC);
 }
 
 /* Batches of up to some megabytes come and go in every turn. By default the allocator hands that
@@ -180,7 +168,8 @@ struct os *os_new(struct error *err) {
     (void)signal(SIGPIPE, SIG_IGN);
     (void)signal(SIGXFSZ, SIG_IGN);
     keep_freed_memory();
-    claim_descriptors(os);
+    descriptors_claim(os);
+    os->statm_fd = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
     uv_os_gethostname(os->host_name, &(size_t){sizeof os->host_name});
     uv_timer_init(&os->uv, &os->alarm);
     loop_init(&os->loop, (struct hash_key){os_random_u64(os), os_random_u64(os)});
@@ -205,6 +194,8 @@ void os_free(struct os **owner) {
     uv_run(&os->uv, UV_RUN_DEFAULT);
     uv_loop_close(&os->uv);
     close(os->spare_fd);
+    close(os->statm_fd);
+    standard_error_finish(os);
     loop_free(&os->loop);
     free(os);
     *owner = NULL;

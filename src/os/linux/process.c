@@ -5,14 +5,39 @@
 #include "os/linux/machine.h"
 
 #include <malloc.h>
+#include <sys/resource.h>
 #include <sys/un.h>
 #include <unistd.h>
 
+/* The fields of /proc/self/statm. */
+enum { STATM_SIZE, STATM_RESIDENT, STATM_DATA = 5, STATM_FIELDS };
+
+static void read_statm(const struct os *os, uint64_t bytes[STATM_FIELDS]) {
+    char text[160] = {0};
+    char *rest = pread(os->statm_fd, text, sizeof text - 1, 0) > 0 ? text : "";
+    for (size_t i = 0; i < STATM_FIELDS; i++)
+        bytes[i] = strtoull(rest, &rest, 10) * (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
 uint64_t process_resident_bytes(struct os *os) {
-    (void)os;
-    size_t bytes = 0;
-    uv_resident_set_memory(&bytes);
-    return bytes;
+    uint64_t bytes[STATM_FIELDS];
+    read_statm(os, bytes);
+    return bytes[STATM_RESIDENT];
+}
+
+struct memory_cap process_memory_cap(struct os *os) {
+    struct rlimit all, data;
+    getrlimit(RLIMIT_AS, &all);
+    getrlimit(RLIMIT_DATA, &data);
+    if (all.rlim_cur == RLIM_INFINITY && data.rlim_cur == RLIM_INFINITY)
+        return (struct memory_cap){.limit_bytes = UINT64_MAX};
+    uint64_t bytes[STATM_FIELDS];
+    read_statm(os, bytes);
+    uint64_t limit = min_u64(all.rlim_cur, data.rlim_cur);
+    uint64_t room = min_u64(subtract_saturating(all.rlim_cur, bytes[STATM_SIZE]),
+                            subtract_saturating(data.rlim_cur, bytes[STATM_DATA]));
+    /* The allocator seldom gives addresses back, but it uses them again. */
+    return (struct memory_cap){limit, subtract_saturating(limit, room + mallinfo2().fordblks)};
 }
 
 /* A file of /proc or /sys, with a NUL after it; empty if it cannot be read. */
@@ -69,22 +94,6 @@ uint64_t process_cpu_ms(struct os *os) {
 void process_trim_memory(struct os *os) {
     (void)os;
     malloc_trim(0);
-}
-
-static void count_entry(void *count, const char *name) {
-    (void)name;
-    ++*(uint64_t *)count;
-}
-
-struct descriptor_usage process_descriptors(struct os *os) {
-    struct descriptor_usage usage = {
-        .limit = os->descriptor_limit,
-        .sockets = os->socket_count,
-        .socket_limit = os->socket_limit,
-    };
-    if (directory_list(os, "/proc/self/fd", count_entry, &usage.open) == -EMFILE)
-        usage.open = usage.limit;
-    return usage;
 }
 
 const char *process_host_name(struct os *os) {

@@ -10,7 +10,8 @@ struct wire {
     struct socket *socket;
     struct dial *dial; /* while connecting */
     const char *failure;
-    int fd; /* -1 until connected; `poll` is in use from then on */
+    int fd;               /* -1 until connected; `poll` is in use from then on */
+    unsigned descriptors; /* that count for it */
     union socket_address peer;
     uv_poll_t poll;
 };
@@ -23,13 +24,9 @@ static void enable(const struct wire *wire, int level, int option) {
     setsockopt(wire->fd, level, option, &(int){1}, sizeof(int));
 }
 
-bool wire_has_room(const struct os *os, bool is_essential) {
-    return is_essential || os->socket_count < os->socket_limit;
-}
-
 struct wire *wire_new(struct os *os) {
     struct wire *wire = memory_alloc(sizeof *wire);
-    *wire = (struct wire){.os = os, .fd = -1};
+    *wire = (struct wire){.os = os, .fd = -1, .descriptors = 1};
     os->socket_count++;
     return wire;
 }
@@ -95,6 +92,8 @@ struct socket *socket_pair(struct os *os, int *other_fd, struct error *err) {
     struct wire *wire = wire_new(os);
     wire_adopt(wire, fds[0], &(union socket_address){.any.sa_family = AF_UNIX});
     *other_fd = fds[1];
+    wire->descriptors++;
+    os->socket_count++;
     return socket_accept(os, wire, NULL);
 }
 
@@ -130,7 +129,7 @@ const char *wire_failure(struct wire *wire) {
 }
 
 void wire_close(struct wire *wire) {
-    wire->os->socket_count--;
+    wire->os->socket_count -= wire->descriptors;
     if (wire->dial != NULL)
         dial_cancel(wire->dial);
     if (wire->fd < 0) {

@@ -9,7 +9,10 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-enum { MAX_THREADS = 4 };
+enum {
+    MAX_THREADS = 4,
+    STACK_BYTES = 2 * 1024 * 1024, /* all of it counts against ulimit -v and -d */
+};
 
 static const struct {
     const char *name;
@@ -83,19 +86,31 @@ static void *work(void *argument) {
 }
 
 /* Signals are the loop's, so the thread starts with all of them blocked. */
-static void add_thread(struct lane *lane) {
+int thread_start(pthread_t *thread, void *(*run)(void *argument), void *argument) {
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, &before);
-    int failure = pthread_create(&lane->threads[lane->thread_count], NULL, work, lane);
+    int failure = pthread_create(thread, &attributes, run, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (failure == 0) {
-        lane->thread_count++;
-    } else if (lane->thread_count == 0) {
-        struct os *os = lane->workers->os;
-        logger_write(&os->loop.logger, LEVEL_ERROR, "cannot start a thread: %s", strerror(failure));
-        os_halt(os);
-    }
+    pthread_attr_destroy(&attributes);
+    return failure;
+}
+
+void thread_require(struct os *os, int failure) {
+    if (failure == 0)
+        return;
+    logger_write(&os->loop.logger, LEVEL_ERROR, "cannot start a thread: %s", strerror(failure));
+    os_halt(os);
+}
+
+static void add_thread(struct lane *lane) {
+    int failure = thread_start(&lane->threads[lane->thread_count], work, lane);
+    if (lane->thread_count == 0)
+        thread_require(lane->workers->os, failure);
+    lane->thread_count += failure == 0;
 }
 
 void job_submit(struct os *os, enum job_lane which, struct job *job) {

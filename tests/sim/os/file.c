@@ -281,7 +281,8 @@ int directory_list(struct os *os, const char *path, void (*visit)(void *ctx, con
 }
 
 int directory_space(struct os *os, const char *path, struct disk_space *out) {
-    *out = (struct disk_space){free_bytes(os), conditions_of(os)->disk_bytes};
+    *out = (struct disk_space){.free_bytes = free_bytes(os),
+                               .total_bytes = conditions_of(os)->disk_bytes};
     return find_existing(os, path, &(struct entry){0});
 }
 

@@ -25,6 +25,11 @@ uint64_t process_memory_limit_bytes(struct os *os) {
     return os->host->conditions.memory_limit_bytes;
 }
 
+struct memory_cap process_memory_cap(struct os *os) {
+    (void)os;
+    return (struct memory_cap){.limit_bytes = UINT64_MAX};
+}
+
 uint64_t process_cpu_ms(struct os *os) {
     (void)os;
     return 0;
@@ -37,6 +42,16 @@ void process_trim_memory(struct os *os) {
 struct descriptor_usage process_descriptors(struct os *os) {
     (void)os;
     return (struct descriptor_usage){.limit = 1024, .socket_limit = 768};
+}
+
+/* The least that a real one has, so that a few queues are enough to use them up. */
+uint64_t process_file_limit(struct os *os) {
+    (void)os;
+    return 24;
+}
+
+uint64_t process_socket_limit(struct os *os) {
+    return process_descriptors(os).socket_limit;
 }
 
 struct loop_lag process_loop_lag(struct os *os) {
