@@ -12,7 +12,9 @@ enum catalog_op {
     /* node, name, number (its port). Adds a node, or changes its name and port. */
     CATALOG_PUT_NODE = 1,
     /* node, heir (or 0). The heir takes its place among queues' members, and as the home of its
-     * durable classic queues. Without one, the queues that lived only there are deleted. */
+     * durable classic queues. Without one, the queues that lived only there are deleted.
+     * PRECONDITION_FAILED if id is set and is not the node's latest incarnation, or with if_unused
+     * if the node holds the only copy of a durable queue. */
     CATALOG_FORGET_NODE,
     /* node, enabled */
     CATALOG_SET_DRAINING,
@@ -78,7 +80,8 @@ enum catalog_op {
     CATALOG_BIND,
     CATALOG_UNBIND,
 
-    /* id, members. PRECONDITION_FAILED unless the version is one above the queue's. */
+    /* id, members, and the queue's replica_limit as limit (the count) and heir (the node).
+     * PRECONDITION_FAILED unless the version is one above the queue's. */
     CATALOG_SET_MEMBERS,
     /* id, enabled */
     CATALOG_SET_PAUSED,

@@ -186,6 +186,12 @@ struct queue_owner {
     uint64_t incarnation, connection;
 };
 
+/* An operator has removed a replica on purpose, so the queue does not grow back by itself. */
+struct replica_limit {
+    uint32_t count; /* 0 for no limit */
+    uint32_t node;  /* whose replica was removed last; the limit ends when it is forgotten */
+};
+
 struct queue_def {
     NAMED; /* of a delay queue: its exchange's */
     uint64_t route_mark;
@@ -196,6 +202,7 @@ struct queue_def {
     bool durable, auto_delete, exclusive, paused;
     uint32_t home;          /* where a classic queue lives, or a replicated one's first leader */
     struct members members; /* `home` alone for a classic queue */
+    struct replica_limit replica_limit;
     struct queue_owner owner;
     struct bytes arguments;
     const struct policy *policies[POLICY_KIND_COUNT]; /* those in effect, or NULL */
@@ -283,6 +290,10 @@ struct node_load {
     size_t homes, replicas;
 };
 struct node_load catalog_node_load(const struct catalog *catalog, uint32_t node);
+uint64_t catalog_node_incarnation(struct catalog *catalog, uint32_t node); /* 0 if it never ran */
+
+/* Whether forgetting the node would delete messages that were meant to outlast its restart. */
+bool queue_has_only_copy_on(const struct queue_def *queue, uint32_t node);
 
 bool exchange_is_standard(struct bytes name); /* every vhost has one of that name */
 

@@ -97,10 +97,41 @@ static void bequeath(struct change *change, struct queue_def *queue) {
         queue_remove(change->catalog, queue);
 }
 
+/* The command may land long after its sender looked at the node. */
+static bool check_node_unchanged(struct change *change, const struct catalog_node *node) {
+    const struct catalog_command *command = change->command;
+    if (command->id != 0 && command->id != catalog_node_incarnation(change->catalog, node->id))
+        return error_set(change->err, REPLY_PRECONDITION_FAILED,
+                         "node %.*s has started again meanwhile", BYTES_ARG(node->name));
+    catalog_for_each_linked (struct queue_def, queue, &change->catalog->queues, in_catalog)
+        if (command->if_unused && queue_has_only_copy_on(queue, node->id))
+            return error_set(change->err, REPLY_PRECONDITION_FAILED,
+                             "node %.*s holds the only copy of %s", BYTES_ARG(node->name),
+                             queue_label(queue).text);
+    return true;
+}
+
+static void move_replica_limits(struct catalog *catalog, uint32_t gone, uint32_t heir) {
+    catalog_for_each_linked (struct queue_def, queue, &catalog->queues, in_catalog)
+        if (queue->replica_limit.node == gone)
+            queue->replica_limit =
+                (struct replica_limit){heir != 0 ? queue->replica_limit.count : 0, heir};
+}
+
+uint64_t catalog_node_incarnation(struct catalog *catalog, uint32_t node) {
+    return state_origin(catalog, node)->incarnation;
+}
+
+bool queue_has_only_copy_on(const struct queue_def *queue, uint32_t node) {
+    return queue->durable && !queue->exclusive && queue->members.count == 1 &&
+           queue->members.nodes[0] == node;
+}
+
 bool apply_forget_node(struct change *change) {
     struct catalog_node *node = require_node(change);
-    if (node == NULL)
+    if (node == NULL || !check_node_unchanged(change, node))
         return false;
+    move_replica_limits(change->catalog, node->id, change->command->heir);
     visit_queues_of(change, bequeath);
     buffer_free(&state_origin(change->catalog, node->id)->staged);
     node_remove(change->catalog, node);

@@ -48,10 +48,15 @@ static uint32_t home_of(const struct catalog_command *command) {
     return command->node != 0 ? command->node : command->members.nodes[0];
 }
 
+static struct replica_limit replica_limit_of(const struct catalog_command *command) {
+    return (struct replica_limit){command->limit, command->heir};
+}
+
 static void enrol(struct catalog *catalog, struct queue_def *queue,
                   const struct catalog_command *command) {
     queue->home = home_of(command);
     queue->members = command->members;
+    queue->replica_limit = replica_limit_of(command);
     queue->paused = command->enabled;
     count_load(catalog, queue, +1);
     id_map_put(&catalog->queues_by_id, queue->id, queue);
@@ -174,6 +179,7 @@ void queue_place(struct catalog *catalog, struct queue_def *queue, uint32_t home
 
 void queue_refresh(struct catalog *catalog, struct queue_def *queue,
                    const struct catalog_command *command) {
+    queue->replica_limit = replica_limit_of(command);
     if (queue->paused == command->enabled && queue->home == home_of(command) &&
         queue->members.version == command->members.version)
         return;
@@ -199,6 +205,7 @@ bool apply_set_members(struct change *change) {
     if (members->version != queue->members.version + 1 || members->count == 0)
         return error_set(change->err, REPLY_PRECONDITION_FAILED,
                          "the members of %s have changed meanwhile", queue_label(queue).text);
+    queue->replica_limit = replica_limit_of(change->command);
     queue_place(change->catalog, queue,
                 members_has(members, queue->home) ? queue->home : members->nodes[0], members);
     return true;

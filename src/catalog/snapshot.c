@@ -63,6 +63,8 @@ struct catalog_command queue_as_command(const struct queue_def *queue) {
                                     .arguments = queue->arguments,
                                     .node = queue->home,
                                     .members = queue->members,
+                                    .limit = queue->replica_limit.count,
+                                    .heir = queue->replica_limit.node,
                                     .enabled = queue->paused};
 }
 
@@ -79,6 +81,8 @@ struct catalog_command exchange_as_command(const struct exchange *exchange) {
     if (exchange->delay_queue != NULL) {
         command.node = exchange->delay_queue->home;
         command.members = exchange->delay_queue->members;
+        command.limit = exchange->delay_queue->replica_limit.count;
+        command.heir = exchange->delay_queue->replica_limit.node;
         command.enabled = exchange->delay_queue->paused;
     }
     return command;
