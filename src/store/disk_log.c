@@ -93,6 +93,8 @@ static void cut_after(struct disk_log *log, uint64_t last) {
     log->face.last = last;
     log->batched = min_u64(log->batched, last);
     log->stored = min_u64(log->stored, last);
+    if (log->commit.index > last)
+        log->commit = (struct disk_commit){.index = last};
     log->unchecked_last = min_u64(log->unchecked_last, last);
     for (size_t i = 0; i < ARRAY_LEN(log->shares); i++)
         log->shares[i].stores_through = min_u64(log->shares[i].stores_through, last);
@@ -161,6 +163,33 @@ bool disk_log_vote_is_stored(const struct disk_log *log) {
         if (list_is_linked(&log->shares[i].in_commit) && log->shares[i].has_vote)
             return false;
     return true;
+}
+
+void disk_log_amend_note(struct disk_log *log, struct bytes note) {
+    commit_share(log, LOG_LAZY)->records_details = true;
+    replace_bytes(&log->note, note);
+}
+
+bool disk_log_note_is_stored(const struct disk_log *log) {
+    for (size_t i = 0; i < ARRAY_LEN(log->shares); i++)
+        if (list_is_linked(&log->shares[i].in_commit) && log->shares[i].records_details)
+            return false;
+    return true;
+}
+
+struct disk_commit disk_log_commit(const struct disk_log *log) {
+    return log->commit;
+}
+
+void disk_log_set_commit(struct disk_log *log, struct disk_commit commit) {
+    log->commit = commit;
+    log->is_commit_unrecorded = true;
+}
+
+void disk_log_flush_commit(struct disk_log *log) {
+    if (log->is_commit_unrecorded)
+        commit_share(log, LOG_LAZY)->records_log = true;
+    log->is_commit_unrecorded = false;
 }
 
 /* Snapshots */

@@ -47,6 +47,21 @@ struct bytes disk_log_note(const struct disk_log *log);
 void disk_log_set_note(struct disk_log *log, struct bytes note);
 bool disk_log_vote_is_stored(const struct disk_log *log); /* the vote and the note last set */
 
+/* As disk_log_set_note, for a note that no promise depends on: it is written lazily. */
+void disk_log_amend_note(struct disk_log *log, struct bytes note);
+bool disk_log_note_is_stored(const struct disk_log *log);
+
+/* How far the replica has known its log to be committed. Truncation lowers it. */
+struct disk_commit {
+    uint64_t index;
+    uint32_t leader; /* of that entry's term, or 0 if it is not known */
+};
+
+/* Setting it writes nothing: it is recorded with the log's next change, or when flushed. */
+struct disk_commit disk_log_commit(const struct disk_log *log);
+void disk_log_set_commit(struct disk_log *log, struct disk_commit commit);
+void disk_log_flush_commit(struct disk_log *log);
+
 /* An entry that begins a term or has a type. Marks stay in memory, with the bodies of those that
  * have a type, so that Raft starts without a read. The entries between two marks have the earlier
  * one's term, and type 0. The first mark may lie before disk_log_first. */
@@ -133,4 +148,5 @@ void disk_log_correct_marks(struct disk_log *log, const struct disk_entry *entry
 /* Looks for flaws in the files that the log had when the store opened: always in the snapshot and
  * the entries after it, and for up to a second in the older ones. Harmless if repeated. */
 void disk_log_check(struct disk_log *log);
+void disk_log_check_everything(struct disk_log *log); /* all its files, anew, with no time limit */
 bool disk_log_is_checked(const struct disk_log *log);

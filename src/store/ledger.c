@@ -3,7 +3,7 @@
 #include "base/cursor.h"
 #include "store/segment.h"
 
-enum tag { TAG_LOG = 1, TAG_DETAILS, TAG_FILE, TAG_DELETION, TAG_DESTRUCTION };
+enum tag { TAG_LOG = 1, TAG_DETAILS, TAG_FILE, TAG_DELETION, TAG_DESTRUCTION, TAG_COMMIT };
 
 /* Beyond any real index, offset or file number, and far from overflowing. */
 static const uint64_t count_max = UINT64_MAX / 4;
@@ -20,6 +20,11 @@ void ledger_write_log(struct buffer *out, const struct disk_log *log) {
     write_varint(out, log->vote.term);
     write_varint(out, log->vote.voted_for);
     write_u8(out, log->has_forgotten);
+    if (log->commit.index == 0)
+        return;
+    write_tag(out, TAG_COMMIT, log->id);
+    write_varint(out, log->commit.index);
+    write_varint(out, log->commit.leader);
 }
 
 void ledger_write_details(struct buffer *out, const struct disk_log *log) {
@@ -96,7 +101,16 @@ static bool apply_log(struct store *store, uint64_t id, struct cursor *c) {
     log->face.last = last;
     log->vote = vote;
     log->has_forgotten = has_forgotten;
+    log->commit = (struct disk_commit){0};
     return true;
+}
+
+static bool apply_commit(struct store *store, uint64_t id, struct cursor *c) {
+    struct disk_commit commit = {.index = read_count(c, 1)};
+    commit.leader = (uint32_t)read_varint(c);
+    if (!c->failed)
+        recorded_log(store, id)->commit = commit;
+    return !c->failed;
 }
 
 static bool apply_details(struct store *store, uint64_t id, struct cursor *c) {
@@ -156,6 +170,8 @@ static bool apply_record(struct store *store, struct cursor *c) {
     switch (tag) {
     case TAG_LOG:
         return apply_log(store, id, c);
+    case TAG_COMMIT:
+        return apply_commit(store, id, c);
     case TAG_DETAILS:
         return apply_details(store, id, c);
     case TAG_FILE:

@@ -48,6 +48,7 @@ static struct segment *next_unchecked(const struct disk_log *log) {
 
 static void end_check(struct disk_log *log) {
     log->unchecked_last = 0;
+    log->checks_everything = false;
     list_remove(&log->in_checks);
     log_notify(&log->face);
 }
@@ -56,7 +57,8 @@ static void queue_check(struct disk_log *log) {
     struct scrub *scrub = &log->store->scrub;
     bool is_in_tail = log->is_snapshot_unchecked || log->unchecked_last > log->label.index;
     list_remove(&log->in_checks);
-    list_push_back(is_in_tail ? &scrub->tails : &scrub->backlogs, &log->in_checks);
+    list_push_back(is_in_tail || log->checks_everything ? &scrub->tails : &scrub->backlogs,
+                   &log->in_checks);
 }
 
 static struct disk_log *first_in(const struct list *logs) {
@@ -100,6 +102,18 @@ void disk_log_check(struct disk_log *log) {
     store->scrub.backlogs_until_ms = store->loop->now_ms + BACKLOG_PATIENCE_MS;
     queue_check(log);
     advance(store);
+}
+
+void disk_log_check_everything(struct disk_log *log) {
+    for (size_t i = 0; i < log->segment_count; i++)
+        if (log->segments[i]->readable.bytes > 0)
+            log->unchecked_last = log->segments[i]->readable.last;
+    log->is_snapshot_unchecked = log->snapshot != NULL && log->snapshot->readable.bytes > 0;
+    if (disk_log_is_checked(log))
+        return;
+    log->checks_everything = true;
+    queue_check(log);
+    advance(log->store);
 }
 
 /* Rounds */

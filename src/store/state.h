@@ -84,6 +84,7 @@ struct disk_log {
     /* What it had at the start, as far as that has not been read through. See scrub.c. */
     uint64_t unchecked_last;
     bool is_snapshot_unchecked;
+    bool checks_everything; /* however long the backlog takes */
     struct list_node in_checks;
 
     uint64_t first;
@@ -92,6 +93,8 @@ struct disk_log {
     struct share shares[2]; /* as in store.commits */
 
     struct disk_vote vote;
+    struct disk_commit commit;
+    bool is_commit_unrecorded;
     struct bytes note;
     struct disk_label label;
     struct disk_mark *marks;
