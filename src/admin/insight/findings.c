@@ -10,6 +10,22 @@ static const struct kind {
     [FINDING_NODE_DOWN] = {"node_down", "critical",
                            "Start it or mend the network. If it is gone for good, run 'coneyctl "
                            "forget_cluster_node'."},
+    [FINDING_NODE_WITHOUT_DATA] =
+        {"node_without_data", "critical",
+         "Give it back its data directory. If that is lost for good, run 'coneyctl "
+         "replace_cluster_node', which says what would be lost."},
+    [FINDING_OTHER_CLUSTER] =
+        {"other_cluster", "critical",
+         "If nodes started without their data directories, they have formed a new cluster: stop "
+         "them and give the directories back. Otherwise see 'coneyctl help join_cluster'."},
+    [FINDING_REPLICA_DIVERGED] =
+        {"replica_diverged", "critical",
+         "Choose the replica whose messages count with 'coneyctl salvage_queue --from'. Consume "
+         "first what the queue holds now, if that is to be replaced."},
+    [FINDING_TOO_FEW_REPLICAS] =
+        {"too_few_replicas", "warning",
+         "Start or revive the other nodes, and it grows by itself. If a replica was removed on "
+         "purpose, add one with 'coneyctl add_member' or 'coneyctl grow'."},
     [FINDING_ALARM] =
         {"alarm", "critical",
          "Let consumers drain the queues, free some memory or disk, or raise the limit."},

@@ -7,8 +7,11 @@
 /* Gravest first, which is the order that they are listed in. */
 enum finding_kind {
     FINDING_NODE_DOWN,
+    FINDING_NODE_WITHOUT_DATA,
+    FINDING_OTHER_CLUSTER,
     FINDING_ALARM,
     FINDING_REPLICA_DAMAGED,
+    FINDING_REPLICA_DIVERGED,
     FINDING_DEAD_LETTERS_LOST,
     FINDING_NO_CONSUMER,
     FINDING_QUEUE_GROWING,
@@ -19,6 +22,7 @@ enum finding_kind {
     FINDING_INEFFECTIVE_SETTING,
     FINDING_POLICY_DISPLACED,
     FINDING_REPLICA_LAGGING,
+    FINDING_TOO_FEW_REPLICAS,
     FINDING_TWO_NODE_CLUSTER,
     FINDING_DEFAULT_PASSWORD,
     FINDING_QUEUE_PAUSED,
@@ -44,8 +48,14 @@ __attribute__((format(printf, 4, 5))) json_t *finding_add(struct findings *findi
 json_t *findings_json(const struct findings *findings); /* {"findings": [], "omitted": {}} */
 void findings_merge(struct findings *findings, const json_t *other); /* from findings_json */
 
+/* doctor_members.c: the cluster's nodes, and the replicas of one queue. */
+struct admin;
+struct admin_options;
+void examine_nodes(struct findings *findings, struct admin *admin);
+void examine_size(struct findings *findings, const struct admin_options *node,
+                  const struct queue_def *queue);
+
 /* doctor_definitions.c: what the catalog alone shows of a queue. `displaced` is an object in which
  * the calls for one request remember the policies that they have reported. */
-struct admin_options;
 void examine_definition(struct findings *findings, const struct admin_options *node,
                         const struct queue_def *queue, json_t *displaced);
