@@ -12,7 +12,8 @@
 enum { PER_MILLION = 1000000 };
 
 struct queue_sample {
-    uint64_t messages, ready, unacked, persistent, delayed, bytes, ready_bytes, unacked_bytes;
+    uint64_t messages, ready, unacked, persistent, delayed, dead_letters;
+    uint64_t bytes, ready_bytes, unacked_bytes;
     uint64_t consumers, utilisation_ppm, memory_bytes, oldest_age_ms;
     uint64_t counts[COUNTER_KINDS];
 };
@@ -35,7 +36,7 @@ _Static_assert(sizeof(struct queue_sample) <= SAMPLE_FIELDS_MAX * sizeof(uint64_
 
 // clang-format off
 static const struct metric queue_table[] = {
-    {"rabbitmq_queue_messages", QUEUE(messages), .help = "Messages, ready or unacknowledged"},
+    {"rabbitmq_queue_messages", QUEUE(messages), .help = "Messages: ready, unacknowledged, delayed or waiting to be dead-lettered"},
     {"rabbitmq_queue_messages_ready", QUEUE(ready), .help = "Messages waiting for a consumer"},
     {"rabbitmq_queue_messages_unacked", QUEUE(unacked), .help = "Messages that consumers hold"},
     {"rabbitmq_queue_messages_persistent", QUEUE(persistent), .help = "Messages that outlast a restart"},
@@ -55,6 +56,7 @@ static const struct metric queue_table[] = {
     {"rabbitmq_queue_messages_redelivered_total", QUEUE(counts[COUNT_REDELIVER]), "Messages delivered again", .aggregation = AGGREGATE_NONE},
     {"rabbitmq_queue_messages_acked_total", QUEUE(counts[COUNT_ACK]), "Messages acknowledged", .aggregation = AGGREGATE_NONE},
     {"coney_queue_messages_delayed", QUEUE(delayed), .help = "Messages waiting for a retry"},
+    {"coney_queue_messages_dlx", QUEUE(dead_letters), .help = "Dead letters that their targets have yet to take"},
     {"coney_queue_oldest_message_age_seconds", QUEUE(oldest_age_ms), "How long the oldest ready message has waited", AGGREGATE_MAX, 1000},
     {0}};
 
@@ -112,11 +114,12 @@ static enum walk_step next_queue(struct metric_walk *walk, void *out, struct buf
     bool has_backlog = report.oldest_enqueued_ms != 0 && queue->type != QUEUE_STREAM;
     struct queue_sample *sample = out;
     *sample = (struct queue_sample){
-        .messages = report.ready + report.unacked,
+        .messages = report.ready + report.unacked + report.delayed + report.dead_letters,
         .ready = report.ready,
         .unacked = report.unacked,
         .persistent = report.persistent,
         .delayed = report.delayed,
+        .dead_letters = report.dead_letters,
         .bytes = report.ready_bytes + report.unacked_bytes,
         .ready_bytes = report.ready_bytes,
         .unacked_bytes = report.unacked_bytes,

@@ -47,8 +47,10 @@ void depth_add_queue(struct depth *depth, const struct loop *loop,
                      const struct queue_report *report) {
     depth->ready.now += report->ready;
     depth->unacked.now += report->unacked;
+    depth->waiting.now += report->delayed + report->dead_letters;
     series_add_past(&depth->ready, loop, report->meter, LEVEL_READY, METER_SAMPLES);
     series_add_past(&depth->unacked, loop, report->meter, LEVEL_UNACKED, METER_SAMPLES);
+    series_add_past(&depth->waiting, loop, report->meter, LEVEL_WAITING, METER_SAMPLES);
 }
 
 static json_t *per_second(uint64_t from, uint64_t to, uint64_t elapsed_ms) {
@@ -99,9 +101,10 @@ static void set_series(json_t *object, const char *name, const struct loop *loop
 
 void traffic_set_depth(json_t *object, const struct loop *loop, const struct depth *depth,
                        struct history history) {
-    struct series all = {.now = depth->ready.now + depth->unacked.now};
+    struct series all = {.now = depth->ready.now + depth->unacked.now + depth->waiting.now};
     for (unsigned age = 0; age < METER_SAMPLES; age++)
-        all.past[age] = depth->ready.past[age] + depth->unacked.past[age];
+        all.past[age] =
+            depth->ready.past[age] + depth->unacked.past[age] + depth->waiting.past[age];
     set_series(object, "messages", loop, &all, history.lengths);
     set_series(object, "messages_ready", loop, &depth->ready, history.lengths);
     set_series(object, "messages_unacknowledged", loop, &depth->unacked, history.lengths);
@@ -137,7 +140,7 @@ static bool has_traffic(const struct meter *meter) {
     unsigned moved = 0;
     for (unsigned counter = 0; counter < COUNTER_KINDS; counter++)
         moved |= (meter->counts[counter] > 0 ? 1U : 0U) << counter;
-    return (moved & ~(1U << LEVEL_READY | 1U << LEVEL_UNACKED)) != 0;
+    return (moved & ~(1U << LEVEL_READY | 1U << LEVEL_UNACKED | 1U << LEVEL_WAITING)) != 0;
 }
 
 void traffic_set_stats(json_t *object, const struct loop *loop, const struct meter *meter,

@@ -21,7 +21,7 @@ struct series {
 };
 
 struct depth {
-    struct series ready, unacked;
+    struct series ready, unacked, waiting;
 };
 
 struct queue_report;

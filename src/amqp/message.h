@@ -3,12 +3,19 @@
  *
  *     u32 body size, u32 properties size, u8 flags,
  *     short string exchange, short string routing key, properties,
- *     [u64 lifetime in ms], [long string hidden keys], body
+ *     [u64 lifetime in ms], [long string hidden keys], [u16 copies, u16 deaths before a move], body
  */
 #pragma once
 
 #include "base/buffer.h"
 #include "base/cursor.h"
+
+/* What a queue at its length limit does with a message. The numbers pass between nodes. */
+enum when_full {
+    WHEN_FULL_OVERFLOW, /* as its overflow setting says */
+    WHEN_FULL_REFUSE,   /* refuses it, and drops and dead-letters nothing */
+    WHEN_FULL_PASS_ON,  /* as the first, but one that it dead-letters counts as stored */
+};
 
 /* Every field is borrowed. */
 struct message {
@@ -20,6 +27,10 @@ struct message {
     bool has_ttl;
     bool persistent;
     bool has_died; /* so its x-death header is the broker's, not a client's */
+    /* Of a dead letter: how many there may be of it by now, or 0 for one; and how many records at
+     * the end of its x-death are from before an operator moved it. */
+    uint16_t copies, deaths_before_move;
+    uint8_t when_full; /* an enum when_full, which a record does not hold */
     /* The publisher fills in these three from the properties; a record does not hold them. */
     bool has_priority;
     uint8_t priority;
@@ -32,14 +43,19 @@ enum {
     RECORD_PERSISTENT = 1 << 0,
     RECORD_HAS_TTL = 1 << 1,
     RECORD_HAS_HIDDEN_KEYS = 1 << 2,
-    RECORD_HAS_DIED = 1 << 3
+    RECORD_HAS_DIED = 1 << 3,
+    RECORD_HAS_DEATH_COUNTS = 1 << 4
 };
 enum { RECORD_FIXED_SIZE = 4 + 4 + 1 + 1 + 1 };
+
+static inline bool message_has_death_counts(const struct message *m) {
+    return (m->copies | m->deaths_before_move) != 0;
+}
 
 static inline size_t message_record_size(const struct message *m) {
     return RECORD_FIXED_SIZE + m->exchange.len + m->routing_key.len + m->properties.len +
            (m->has_ttl ? 8 : 0) + (m->hidden_keys.len > 0 ? 4 + m->hidden_keys.len : 0) +
-           m->body.len;
+           (message_has_death_counts(m) ? 4 : 0) + m->body.len;
 }
 
 /* Stores all of a record but its body, and returns where that goes. */
@@ -48,6 +64,7 @@ static inline uint8_t *message_store_prefix(uint8_t *to, const struct message *m
     to = store_u32(to, (uint32_t)m->properties.len);
     to = store_u8(to, (m->persistent ? RECORD_PERSISTENT : 0) | (m->has_ttl ? RECORD_HAS_TTL : 0) |
                           (m->has_died ? RECORD_HAS_DIED : 0) |
+                          (message_has_death_counts(m) ? RECORD_HAS_DEATH_COUNTS : 0) |
                           (m->hidden_keys.len > 0 ? RECORD_HAS_HIDDEN_KEYS : 0));
     to = bytes_put(store_u8(to, (uint8_t)m->exchange.len), m->exchange);
     to = bytes_put(store_u8(to, (uint8_t)m->routing_key.len), m->routing_key);
@@ -56,6 +73,8 @@ static inline uint8_t *message_store_prefix(uint8_t *to, const struct message *m
         to = store_u64(to, m->ttl_ms);
     if (m->hidden_keys.len > 0)
         to = bytes_put(store_u32(to, (uint32_t)m->hidden_keys.len), m->hidden_keys);
+    if (message_has_death_counts(m))
+        to = store_u16(store_u16(to, m->copies), m->deaths_before_move);
     return to;
 }
 
@@ -79,6 +98,8 @@ __attribute__((always_inline)) static inline bool read_message(struct cursor *c,
     m->has_ttl = flags & RECORD_HAS_TTL;
     m->ttl_ms = m->has_ttl ? read_u64(&in) : 0;
     m->hidden_keys = flags & RECORD_HAS_HIDDEN_KEYS ? read_long_string(&in) : (struct bytes){0};
+    m->copies = flags & RECORD_HAS_DEATH_COUNTS ? read_u16(&in) : 0;
+    m->deaths_before_move = flags & RECORD_HAS_DEATH_COUNTS ? read_u16(&in) : 0;
     m->body = read_bytes(&in, body_len);
     *c = in;
     return !in.failed;

@@ -1,31 +1,32 @@
 #include "broker/courier.h"
 
-#include "amqp/admission.h"
-#include "broker/deaths.h"
-#include "broker/session_state.h"
+#include "broker/link.h"
+#include "broker/onward.h"
+#include "broker/outlet.h"
 
+enum { WARNING_EVERY_MS = 10000, LEADER_CHECK_MS = 1000 };
+
+/* A message that the queue has handed over, until all its targets have it. */
 struct transfer {
-    struct mail receipt; /* what the queue is told at the end */
-    bool must_arrive;
-    size_t unanswered;
-    /* The queues that have it, so that trying again does not give them more copies. */
+    struct ticket ticket;
+    uint64_t charged_bytes; /* of the queue's window, until the queue next hears of it */
+    uint32_t unfinished;    /* targets that have yet to store it... */
+    uint32_t prompt;        /* ...and those of them that should answer soon */
+    bool needs_route;       /* a target has gone, or there was none */
+    bool has_waited;        /* for a target */
+    /* The targets that have it, so that routing it again does not give them more copies. */
     uint64_t *reached;
     size_t reached_count, reached_capacity;
 };
 
-/* One publish to one target. */
-struct leg {
-    struct transfer *transfer; /* NULL once it is answered */
-    uint64_t target;
-    bool may_reject; /* else a nack means a full disk or a node that is down, which will pass */
-};
-
 struct courier {
     struct broker *broker;
-    struct session *session;
-    struct ring legs; /* by the number of their publish */
-    uint64_t first_number;
-    struct id_map unfinished; /* struct transfer, by message id: failed, but reached some */
+    struct resident *source;
+    uint64_t term;
+    struct outlets outlets;
+    struct id_map transfers; /* by message id */
+    struct timer leader_check;
+    uint64_t quiet_until_ms;
 };
 
 static void transfer_free(struct transfer *transfer) {
@@ -34,50 +35,53 @@ static void transfer_free(struct transfer *transfer) {
     free(transfer);
 }
 
-static void conclude(struct courier *courier, struct transfer *transfer) {
-    post_mail(courier->broker, &transfer->receipt);
-    if ((transfer->receipt.flags & MAIL_FAILED) && transfer->reached_count > 0) {
-        transfer_free(id_map_remove(&courier->unfinished, transfer->receipt.position));
-        id_map_put(&courier->unfinished, transfer->receipt.position, transfer);
-    } else {
-        transfer_free(transfer);
-    }
+static void tell_source(struct courier *courier, enum transfer_news news, struct mail mail) {
+    mail.kind = MAIL_TRANSFERRED;
+    mail.count = news;
+    mail.node = courier->broker->self;
+    mail.queue = courier->source->def->id;
+    mail.attachment = courier->term;
+    post_mail(courier->broker, &mail);
 }
 
-static void fail(struct transfer *transfer) {
-    transfer->receipt.flags |= transfer->must_arrive ? MAIL_FAILED : 0;
-}
-
-static void finish_leg(struct courier *courier, struct leg *leg, bool stored) {
-    struct transfer *transfer = leg->transfer;
-    if (transfer == NULL)
+/* The queue's window is for messages that are getting somewhere, so any other gives back its share.
+ */
+static void report(struct courier *courier, struct transfer *transfer) {
+    if (transfer->prompt > 0 || (transfer->unfinished > 0 && transfer->charged_bytes == 0))
         return;
-    leg->transfer = NULL;
-    if (!stored && !leg->may_reject) {
-        transfer->receipt.flags |= MAIL_FAILED;
-    } else if (!stored) {
-        fail(transfer);
-    } else if (transfer->unanswered > 1 || (transfer->receipt.flags & MAIL_FAILED)) {
+    enum transfer_news news = transfer->unfinished > 0 ? TRANSFER_HELD
+                              : transfer->needs_route  ? TRANSFER_UNROUTED
+                                                       : TRANSFER_DONE;
+    tell_source(courier, news,
+                (struct mail){.position = transfer->ticket.id, .size = transfer->charged_bytes});
+    transfer->charged_bytes = 0;
+    if (news == TRANSFER_DONE)
+        transfer_free(id_map_remove(&courier->transfers, transfer->ticket.id));
+}
+
+static void note(struct transfer *transfer, uint64_t target, enum outlet_event event) {
+    transfer->prompt += event == OUTLET_SENT;
+    transfer->has_waited |= event == OUTLET_WAITING;
+    transfer->unfinished -= event == OUTLET_STORED || event == OUTLET_GONE;
+    transfer->needs_route |= event == OUTLET_GONE;
+    if (event == OUTLET_STORED && (transfer->unfinished > 0 || transfer->needs_route)) {
         transfer->reached = array_reserve(transfer->reached, &transfer->reached_capacity,
-                                          transfer->reached_count + 1, sizeof leg->target);
-        transfer->reached[transfer->reached_count++] = leg->target;
+                                          transfer->reached_count + 1, sizeof target);
+        transfer->reached[transfer->reached_count++] = target;
     }
-    if (--transfer->unanswered == 0)
-        conclude(courier, transfer);
 }
 
-static struct leg *leg_at(const struct courier *courier, size_t position) {
-    return ring_at(&courier->legs, position, sizeof(struct leg));
-}
-
-static void on_confirmed(void *context, uint64_t number, bool multiple, bool stored) {
-    struct courier *courier = context;
-    size_t last = number - courier->first_number;
-    for (size_t i = multiple ? 0 : last; i <= last; i++)
-        finish_leg(courier, leg_at(courier, i), stored);
-    for (; courier->legs.count > 0 && leg_at(courier, 0)->transfer == NULL; courier->first_number++)
-        ring_drop_front(&courier->legs, 1);
-    ring_trim(&courier->legs, sizeof(struct leg));
+static void hear(struct outlets *outlets, uint64_t target, uint64_t id, enum outlet_event event,
+                 bool was_sent) {
+    struct courier *courier = container_of(outlets, struct courier, outlets);
+    struct transfer *transfer = id_map_get(&courier->transfers, id);
+    if (event == OUTLET_RECALLED) {
+        tell_source(courier, TRANSFER_RECALLED, (struct mail){.position = id, .consumer = target});
+    } else if (transfer != NULL) { /* otherwise it has been purged */
+        transfer->prompt -= was_sent;
+        note(transfer, target, event);
+        report(courier, transfer);
+    }
 }
 
 static bool has_reached(const struct transfer *transfer, uint64_t target) {
@@ -87,119 +91,130 @@ static bool has_reached(const struct transfer *transfer, uint64_t target) {
     return false;
 }
 
-static void send_to(struct courier *courier, struct transfer *transfer, struct queue_def *target,
-                    const struct message *message) {
-    if (has_reached(transfer, target->id))
-        return;
-    struct queue_settings settings;
-    queue_settings_resolve(&settings, target, courier->broker->parts.queue_defaults);
-    transfer->unanswered++;
-    *(struct leg *)ring_push(&courier->legs, sizeof(struct leg)) =
-        (struct leg){transfer, target->id, settings.overflow != OVERFLOW_DROP_HEAD};
-    session_enqueue(courier->session, &target, 1, message,
-                    courier->first_number + courier->legs.count - 1);
-}
-
-static void release_delayed(struct courier *courier, struct transfer *transfer,
-                            struct exchange *exchange, const struct message *message) {
-    const struct route_result *route = &courier->broker->route;
-    transfer->must_arrive = true;
-    route_published(courier->broker, exchange, message, true);
-    for (size_t i = 0; i < route->count; i++)
-        send_to(courier, transfer, route->queues[i], message);
-    if (route->count == 0)
-        unroutable_note(courier->broker, exchange, message->routing_key);
-}
-
-static void route_dead_letter(struct courier *courier, struct transfer *transfer,
-                              const struct queue_def *source, struct exchange *exchange,
-                              const struct message *letter) {
-    struct broker *broker = courier->broker;
-    route_published(broker, exchange, letter, false);
-    if (broker->route.count == 0)
-        unroutable_note(broker, exchange, letter->routing_key);
-    for (size_t i = 0; i < broker->route.count; i++) {
-        struct queue_def *target = broker->route.queues[i];
-        if (target->type == QUEUE_DELAY || !death_is_cycle(letter->headers, target->name))
-            send_to(courier, transfer, target, letter);
-        else
-            logger_write(&broker->loop->logger, LEVEL_WARNING,
-                         "a dead letter of %s was not sent back to '%.*s': it has died there "
-                         "before, and no client has rejected it since",
-                         queue_label(source).text, BYTES_ARG(target->name));
+/* Each attempt at a target that dead-letters what it refuses would make another copy. */
+static const struct message *addressed_to(struct courier *courier, struct onward *onward,
+                                          const struct queue_def *target) {
+    onward->message.when_full = WHEN_FULL_PASS_ON;
+    if (onward->must_arrive) {
+        struct queue_settings settings;
+        queue_settings_resolve(&settings, target, courier->broker->parts.queue_defaults);
+        if (settings.overflow != OVERFLOW_DROP_HEAD)
+            onward->message.when_full = WHEN_FULL_REFUSE;
     }
-    if (transfer->unanswered == 0 && transfer->reached_count == 0)
-        fail(transfer);
+    return &onward->message;
 }
 
-static void dead_letter(struct courier *courier, struct transfer *transfer,
-                        const struct queue_def *source, struct message letter,
-                        enum death_reason reason) {
-    struct broker *broker = courier->broker;
-    struct queue_settings settings;
-    queue_settings_resolve(&settings, source, broker->parts.queue_defaults);
-    if (settings.dead_letter_exchange.data == NULL) /* its policy has been removed */
-        return;
-    transfer->must_arrive = settings.dead_letter_strategy == DEAD_LETTER_AT_LEAST_ONCE;
-    struct exchange *exchange = vhost_find_exchange(source->vhost, settings.dead_letter_exchange);
-    if (exchange == NULL) {
-        fail(transfer);
-        logger_write(&broker->loop->logger, LEVEL_WARNING,
-                     "the dead-letter exchange '%.*s' of %s does not exist, so a message is %s",
-                     BYTES_ARG(settings.dead_letter_exchange), queue_label(source).text,
-                     transfer->must_arrive ? "kept until it does" : "dropped");
-        return;
+static void offer_to_all(struct courier *courier, struct transfer *transfer,
+                         struct onward *onward) {
+    if (message_record_size(&onward->message) >= SHARED_RECORD_BYTES && onward->target_count > 1) {
+        struct buffer record = {0};
+        write_message(&record, &onward->message);
+        onward->message.record = buffer_take(&record);
     }
-
-    struct death death = {source->name, reason, broker->loop->wall_ms,
-                          .replaces_keys = settings.dead_letter_routing_key.data != NULL};
-    struct buffer properties = {0};
-    death_record(&properties, &letter, &death);
-    letter.properties = buffer_bytes(&properties);
-    letter.exchange = exchange->name;
-    letter.has_ttl = false;
-    letter.has_died = true;
-    if (death.replaces_keys) {
-        letter.routing_key = settings.dead_letter_routing_key;
-        letter.hidden_keys = (struct bytes){0};
+    for (size_t i = 0; i < onward->target_count; i++) {
+        struct queue_def *target = onward->targets[i];
+        if (has_reached(transfer, target->id))
+            continue;
+        transfer->unfinished++;
+        note(transfer, target->id,
+             outlet_offer(&courier->outlets, target, transfer->ticket,
+                          addressed_to(courier, onward, target)));
     }
-    message_rescan(&letter);
-    route_dead_letter(courier, transfer, source, exchange, &letter);
-    buffer_free(&properties);
+    /* Deleting a queue that was stuck does not take the delayed messages that it kept waiting. */
+    bool is_owed =
+        onward->must_arrive || (transfer->has_waited && courier->source->def->type == QUEUE_DELAY);
+    transfer->needs_route = is_owed && transfer->unfinished == 0 && transfer->reached_count == 0;
 }
 
-static struct courier *courier_new(struct broker *broker, struct vhost *vhost) {
-    static const struct session_handler handler = {.confirmed = on_confirmed};
-    struct courier *courier = memory_alloc(sizeof *courier);
-    *courier = (struct courier){.broker = broker, .first_number = 1};
-    courier->session = session_open(broker, vhost, &handler, courier);
-    return courier;
+/* The route may have changed while the message stood in line. */
+static void resume(struct courier *courier, struct transfer *transfer, struct onward *onward,
+                   uint64_t target) {
+    const struct message *message = NULL;
+    for (size_t i = 0; i < onward->target_count && message == NULL; i++)
+        if (onward->targets[i]->id == target)
+            message = addressed_to(courier, onward, onward->targets[i]);
+    note(transfer, target, outlet_resume(&courier->outlets, target, transfer->ticket, message));
 }
 
-void courier_take(struct broker *broker, struct resident *source, const struct mail *mail) {
-    if (source->courier == NULL)
-        source->courier = courier_new(broker, source->def->vhost);
-    struct courier *courier = source->courier;
-    struct transfer *transfer = id_map_remove(&courier->unfinished, mail->position);
-    if (transfer == NULL)
-        transfer = memory_zalloc(sizeof *transfer);
-    transfer->receipt = (struct mail){.kind = MAIL_TRANSFERRED,
-                                      .node = broker->self,
-                                      .queue = mail->queue,
-                                      .attachment = mail->attachment,
-                                      .position = mail->position,
-                                      .size = mail->size};
+static void complain(struct courier *courier, const struct onward *onward) {
+    struct loop *loop = courier->broker->loop;
+    if (onward->is_unroutable)
+        unroutable_note(courier->broker, onward->exchange, onward->message.routing_key);
+    if (onward->problem == NULL || loop->now_ms < courier->quiet_until_ms)
+        return;
+    courier->quiet_until_ms = loop->now_ms + WARNING_EVERY_MS;
+    logger_write(&loop->logger, LEVEL_WARNING, "a dead letter of %s %s",
+                 queue_label(courier->source->def).text, onward->problem);
+}
+
+static void pass_on(struct courier *courier, struct transfer *transfer, const struct mail *mail) {
     struct cursor record = cursor_over(mail->payload.bytes);
     struct message message = {0};
     read_message(&record, &message);
-    if (source->def->type == QUEUE_DELAY) {
-        message_rescan(&message);
-        release_delayed(courier, transfer, source->def->delayed_exchange, &message);
-    } else {
-        dead_letter(courier, transfer, source->def, message, mail->lane);
+    struct onward onward;
+    onward_route(&onward, courier->broker, courier->source->def, message, mail->lane);
+    complain(courier, &onward);
+    if (transfer->unfinished == 0)
+        offer_to_all(courier, transfer, &onward);
+    else if (mail->consumer != 0)
+        resume(courier, transfer, &onward, mail->consumer);
+    onward_free(&onward);
+}
+
+/* Only a leader hands messages over, and the next starts afresh. */
+static void on_leader_check(struct timer *timer) {
+    struct courier *courier = container_of(timer, struct courier, leader_check);
+    struct queue_report unused;
+    if (courier->transfers.count == 0 && courier->outlets.by_target.count == 0)
+        id_map_free(&courier->transfers);
+    else if (queue_report(courier->source->queue, &unused))
+        timer_start(courier->broker->loop, timer, LEADER_CHECK_MS);
+    else
+        courier_free(&courier->source->courier);
+}
+
+static struct courier *courier_new(struct broker *broker, struct resident *source, uint64_t term) {
+    struct courier *courier = memory_alloc(sizeof *courier);
+    *courier = (struct courier){.broker = broker,
+                                .source = source,
+                                .term = term,
+                                .outlets = {broker, source->def->vhost, hear},
+                                .leader_check = {.run = on_leader_check}};
+    return courier;
+}
+
+static void withdraw(struct courier *courier, const struct mail *mail) {
+    struct transfer *transfer = id_map_remove(&courier->transfers, mail->position);
+    /* It may have been reported as held after the queue dropped it. */
+    tell_source(courier, TRANSFER_DONE,
+                (struct mail){.position = mail->position,
+                              .size = transfer != NULL ? transfer->charged_bytes : 0});
+    transfer_free(transfer);
+    if (mail->consumer != 0)
+        outlet_resume(&courier->outlets, mail->consumer, (struct ticket){0}, NULL);
+}
+
+void courier_take(struct broker *broker, struct resident *source, const struct mail *mail) {
+    if (mail->sequence == 1)
+        courier_free(&source->courier);
+    if (source->courier == NULL)
+        source->courier = courier_new(broker, source, mail->attachment);
+    struct courier *courier = source->courier;
+    if (!timer_is_running(&courier->leader_check))
+        timer_start(broker->loop, &courier->leader_check, LEADER_CHECK_MS);
+    if (mail->payload.bytes.len == 0) {
+        withdraw(courier, mail);
+        return;
     }
-    if (transfer->unanswered == 0)
-        conclude(courier, transfer);
+    struct transfer *transfer = id_map_get(&courier->transfers, mail->position);
+    if (transfer == NULL) {
+        transfer = memory_alloc(sizeof *transfer);
+        *transfer = (struct transfer){.ticket = {mail->position, mail->sequence}};
+        id_map_put(&courier->transfers, mail->position, transfer);
+    }
+    transfer->charged_bytes += mail->size;
+    pass_on(courier, transfer, mail);
+    report(courier, transfer);
 }
 
 void courier_free(struct courier **handle) {
@@ -207,16 +222,11 @@ void courier_free(struct courier **handle) {
     if (courier == NULL)
         return;
     *handle = NULL;
-    session_close(&courier->session);
-    for (size_t i = 0; i < courier->legs.count; i++) {
-        struct transfer *transfer = leg_at(courier, i)->transfer;
-        if (transfer != NULL && --transfer->unanswered == 0)
-            transfer_free(transfer);
-    }
+    timer_stop(courier->broker->loop, &courier->leader_check);
+    outlets_free(&courier->outlets);
     size_t position = 0;
-    for (struct transfer *t; (t = id_map_next(&courier->unfinished, &position)) != NULL;)
+    for (struct transfer *t; (t = id_map_next(&courier->transfers, &position)) != NULL;)
         transfer_free(t);
-    id_map_free(&courier->unfinished);
-    ring_free(&courier->legs);
+    id_map_free(&courier->transfers);
     free(courier);
 }

@@ -2,6 +2,7 @@
 
 #include "amqp/properties.h"
 #include "amqp/table.h"
+#include "base/numbers.h"
 
 #include <stdio.h>
 
@@ -48,15 +49,26 @@ static void put_once_more(struct buffer *out, struct bytes record) {
     }
 }
 
+static size_t count_records(struct bytes history) {
+    size_t count = 0;
+    for (struct field_value record; array_next(&history, &record);)
+        count++;
+    return count;
+}
+
 /* One record for each queue and reason, the latest first. */
-static void put_history(struct buffer *out, const struct message *message,
-                        const struct properties *old, const struct death *death) {
+static void put_history(struct buffer *out, struct message *message, const struct properties *old,
+                        const struct death *death) {
     struct bytes history =
         message->has_died ? table_find(old->headers, "x-death").data : (struct bytes){0};
     struct field_value record;
     bool repeats = false;
-    for (struct bytes rest = history; !repeats && array_next(&rest, &record);)
+    struct bytes older = history;
+    while (!repeats && array_next(&older, &record))
         repeats = is_like(record, death);
+    if (repeats && message->deaths_before_move > 0 &&
+        count_records(older) < message->deaths_before_move)
+        message->deaths_before_move--;
 
     size_t array = table_open(out, "x-death", FIELD_ARRAY);
     size_t latest = table_open(out, NULL, FIELD_TABLE);
@@ -86,8 +98,7 @@ static void put_summary(struct buffer *out, const char *which, const struct mess
     }
 }
 
-void death_record(struct buffer *properties, const struct message *message,
-                  const struct death *death) {
+void death_record(struct message *message, struct buffer *properties, const struct death *death) {
     static const char *const cc[] = {"CC", NULL};
     struct properties old;
     properties_scan(message->properties, &old);
@@ -101,11 +112,26 @@ void death_record(struct buffer *properties, const struct message *message,
                                                  .remove_headers = death->replaces_keys ? cc : NULL,
                                                  .remove = PROPERTY_EXPIRATION});
     buffer_free(&headers);
+    message->properties = buffer_bytes(properties);
+    message->has_ttl = false;
+    message->has_died = true;
+    if (death->reason == DEATH_REJECTED || death->reason == DEATH_DELIVERY_LIMIT)
+        message->copies = 0; /* a client has had this one */
 }
 
-bool death_is_cycle(struct bytes headers, struct bytes queue) {
-    struct field_value record;
-    for (struct bytes rest = table_find(headers, "x-death").data; array_next(&rest, &record);) {
+void death_note_move(struct message *message) {
+    struct bytes history = table_find(properties_headers(message->properties), "x-death").data;
+    message->copies = 0;
+    message->deaths_before_move =
+        message->has_died ? (uint16_t)min_u64(count_records(history), UINT16_MAX) : 0;
+}
+
+bool death_is_cycle(const struct message *letter, struct bytes queue) {
+    struct bytes rest = table_find(letter->headers, "x-death").data;
+    uint64_t recent = letter->deaths_before_move == 0
+                          ? UINT64_MAX
+                          : subtract_saturating(count_records(rest), letter->deaths_before_move);
+    for (struct field_value record; recent > 0 && array_next(&rest, &record); recent--) {
         if (says(record, "reason", bytes_of(death_reason_name(DEATH_REJECTED))))
             return false;
         if (says(record, "queue", queue))

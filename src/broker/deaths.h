@@ -11,14 +11,16 @@ struct death {
     bool replaces_keys; /* the queue names a routing key, so CC goes */
 };
 
-/* Appends the properties that the message has after this death. As in RabbitMQ 4, a history that a
- * client published is replaced, not continued. */
-void death_record(struct buffer *properties, const struct message *message,
-                  const struct death *death);
+/* Makes the message a dead letter, whose properties are in the buffer, which must be empty. As in
+ * RabbitMQ 4, a history that a client published is replaced, not continued. */
+void death_record(struct message *message, struct buffer *properties, const struct death *death);
 
-/* Whether these headers say that the message died in that queue, and no client has rejected it
- * since: then sending it there again would go on for ever. */
-bool death_is_cycle(struct bytes headers, struct bytes queue);
+/* An operator has moved the message, so its deaths so far make no cycle. */
+void death_note_move(struct message *message);
+
+/* Whether the dead letter has died in that queue, and no client has rejected it and no operator has
+ * moved it since: then sending it there again would go on for ever. */
+bool death_is_cycle(const struct message *letter, struct bytes queue);
 
 /* Appends an array of the message's routing key and CC keys. */
 void put_routing_keys(struct buffer *table, const char *name, const struct message *message);

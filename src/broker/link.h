@@ -35,7 +35,7 @@ struct open_batch {
     size_t run_count, run_capacity;
     uint32_t count, body_bytes;
     uint16_t flags;
-    uint8_t lane;
+    uint8_t lane, when_full;
 };
 
 enum link_state { LINK_DETACHED, LINK_ATTACHING, LINK_ATTACHED };

@@ -42,6 +42,7 @@ static void send_batch(struct link *link, struct open_batch *batch, struct slice
                                      .lane = batch->lane,
                                      .count = batch->count,
                                      .size = batch->body_bytes,
+                                     .limit = batch->when_full,
                                      .payload = records},
                        on_stored, batch->runs);
     *batch = (struct open_batch){.lane = batch->lane};
@@ -87,10 +88,11 @@ void link_publish(struct link *link, const struct message *message, struct bytes
     bool shared = record_bytes >= SHARED_RECORD_BYTES;
     if (shared || batch->count == BATCH_MAX_MESSAGES ||
         batch->records.len + record_bytes > BATCH_BYTES ||
-        (batch->flags & MAIL_DURABLE) != durability)
+        (batch->flags & MAIL_DURABLE) != durability || batch->when_full != message->when_full)
         seal_batch(link, batch);
 
     batch->flags |= durability | (message->has_ttl ? MAIL_HAS_TTL : 0);
+    batch->when_full = message->when_full;
     batch->count++;
     batch->body_bytes += (uint32_t)message->body.len;
     note_publisher(batch, session, number, record_bytes);

@@ -167,7 +167,7 @@ static inline uint64_t queue_visible_index(const struct queue *queue) {
 }
 
 void queue_count(struct queue *queue, enum counter counter, uint64_t amount);
-void queue_set_levels(struct queue *queue, uint64_t ready, uint64_t unacked);
+void queue_set_levels(struct queue *queue, uint64_t ready, uint64_t unacked, uint64_t waiting);
 void queue_post(struct queue *queue, uint32_t node, struct mail mail);
 
 /* replica.c */

@@ -197,7 +197,7 @@ static void send_released(struct queue *queue) {
             logger_write(&queue->loop->logger, LEVEL_ERROR,
                          "a delayed message of %s cannot be read, and is lost",
                          exchange_label(queue->def->delayed_exchange).text);
-            transfers_skip(&delay->transfers);
+            transfers_skip(&delay->transfers, queue);
             finish(queue, id);
         }
         slice_release(&entry.body);
@@ -210,7 +210,7 @@ static void work(struct queue *queue) {
 }
 
 static void transferred(struct queue *queue, const struct mail *mail) {
-    if (transfers_finish(&((struct delay *)queue->state)->transfers, queue, mail))
+    if (transfers_hear(&((struct delay *)queue->state)->transfers, queue, mail))
         finish(queue, mail->position);
 }
 
@@ -254,6 +254,7 @@ static bool handle(struct queue *queue, struct origin *origin, const struct mail
 static void report(struct queue *queue, struct queue_report *report) {
     const struct delay *delay = queue->state;
     report->delayed = report->persistent = delay->waiting.count + delay->released.count;
+    report->stuck = delay->transfers.stuck.count;
     report->memory_bytes += sizeof *delay + delay->waiting.count * sizeof(struct heap_item);
 }
 

@@ -65,6 +65,7 @@ static uint32_t store_new(struct queue *queue, struct sender sender, const struc
     struct batch batch = {.flags = (durable ? BATCH_DURABLE : 0) |
                                    (mail->flags & MAIL_HAS_TTL ? BATCH_HAS_TTL : 0),
                           .lane = mail->lane,
+                          .when_full = (uint8_t)mail->limit,
                           .count = mail->count,
                           .body_bytes = (uint32_t)mail->size,
                           .enqueued_ms = queue->loop->wall_ms,

@@ -32,6 +32,7 @@ struct sender {
 
 struct batch {
     uint8_t flags, lane;
+    uint8_t when_full; /* an enum when_full, which is not stored */
     uint32_t count;
     uint32_t body_bytes;
     uint64_t enqueued_ms;  /* the leader's wall time */

@@ -87,6 +87,7 @@ static void purge(struct fifo *fifo, struct origin *origin, const struct mail *m
     fifo_deliver(fifo); /* what a consumer had room for left before the purge came */
     struct backlog *backlog = &fifo->backlog;
     uint64_t count = backlog_ready(backlog).count + backlog->slots[SLOT_DELAYED].count;
+    count += fifo_purge_dead_letters(fifo, UINT64_MAX);
     if (backlog->unopened.count > 0)
         replica_request_snapshot(fifo->queue);
     backlog_purge(backlog);
@@ -120,18 +121,15 @@ static void work(struct queue *queue) {
     fifo_send_dead_letters(fifo);
     slice_release(&fifo->loaded.body);
     fifo->loaded.index = 0;
-    queue_set_levels(queue, backlog_ready(&fifo->backlog).count,
-                     fifo->backlog.slots[SLOT_OUT].count);
+    const struct tally *slots = fifo->backlog.slots;
+    queue_set_levels(queue, backlog_ready(&fifo->backlog).count, slots[SLOT_OUT].count,
+                     slots[SLOT_DELAYED].count + slots[SLOT_DEAD].count);
 }
 
 static void transferred(struct queue *queue, const struct mail *mail) {
     struct fifo *fifo = fifo_of(queue);
-    if (!transfers_finish(&fifo->dead_letters, queue, mail))
-        return;
-    struct open_entry *entry = backlog_find(&fifo->backlog, message_index(mail->position));
-    uint32_t place = message_place(mail->position);
-    if (entry != NULL && entry->slots[place].state == SLOT_DEAD)
-        backlog_mark(&fifo->backlog, entry, place, 1, (struct mark){.state = SLOT_SETTLED});
+    if (transfers_hear(&fifo->dead_letters, queue, mail))
+        fifo_settle_dead_letter(fifo, mail->position);
 }
 
 static bool is_gathering(struct queue *queue) {
@@ -147,14 +145,12 @@ static bool idle(struct queue *queue) {
     return true;
 }
 
-/* Those that have failed do not count: their target may never come. */
+/* Those with no route do not count: their target may never come. */
 static bool is_passing_on(struct queue *queue) {
     const struct fifo *fifo = fifo_of(queue);
-    const struct transfers *letters = &fifo->dead_letters;
     return queue->settings.dead_letter_exchange.data != NULL &&
            (!fifo->has_expired_all ||
-            (letters->failed.count == 0 &&
-             (letters->waiting.count > 0 || letters->bytes_under_way > 0)));
+            fifo->backlog.slots[SLOT_DEAD].count > fifo->dead_letters.unrouted.count);
 }
 
 static uint64_t oldest_enqueued_ms(struct backlog *backlog) {
@@ -176,6 +172,7 @@ static void report(struct queue *queue, struct queue_report *report) {
     report->unacked_bytes = backlog->slots[SLOT_OUT].bytes;
     report->delayed = backlog->slots[SLOT_DELAYED].count;
     report->dead_letters = backlog->slots[SLOT_DEAD].count;
+    report->stuck = fifo->dead_letters.stuck.count;
     report->persistent = subtract_saturating(backlog->durable.count, queue->hidden_count);
     report->persistent_bytes = subtract_saturating(backlog->durable.bytes, queue->hidden_bytes);
     report->oldest_enqueued_ms = oldest_enqueued_ms(backlog);

@@ -74,6 +74,9 @@ bool fifo_expire_head(struct fifo *fifo, struct open_entry *entry);
 bool fifo_may_expire(const struct fifo *fifo); /* false while dead letters pile up */
 void fifo_enforce_limits(struct fifo *fifo);
 void fifo_send_dead_letters(struct fifo *fifo);
+bool fifo_settle_dead_letter(struct fifo *fifo, uint64_t id); /* false if it is gone already */
+/* Drops the stuck dead letters of the entries up to that index, and returns how many they were. */
+uint64_t fifo_purge_dead_letters(struct fifo *fifo, uint64_t last_index);
 
 /* fifo_deliver.c */
 

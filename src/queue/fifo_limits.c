@@ -4,17 +4,17 @@
 #include "amqp/message.h"
 #include "base/numbers.h"
 
-/* Killing pauses while so many dead letters wait, so that it does not open a whole backlog. */
-enum { WAITING_DEAD_LETTERS = 65536 };
+/* Killing pauses while so many dead letters have yet to be sent, so that it does not open a whole
+ * backlog, or while so many are kept in all, since each takes memory. */
+enum { WAITING_DEAD_LETTERS = 65536, KEPT_DEAD_LETTERS = 250000 };
 
 bool fifo_may_expire(const struct fifo *fifo) {
     return fifo->dead_letters.waiting.count < WAITING_DEAD_LETTERS;
 }
 
-/* With no consumer waiting, those whose target is missing count too. */
+/* With no consumer waiting, those that are stuck count too. */
 static bool may_kill_unasked(const struct fifo *fifo) {
-    return fifo->dead_letters.waiting.count + fifo->dead_letters.failed.count <
-           WAITING_DEAD_LETTERS;
+    return fifo_may_expire(fifo) && fifo->backlog.slots[SLOT_DEAD].count < KEPT_DEAD_LETTERS;
 }
 
 static bool has_length_limit(const struct queue_settings *settings) {
@@ -38,12 +38,15 @@ static struct tally limited_length(const struct fifo *fifo) {
     return length;
 }
 
-/* The start of the batch that fits. Messages that a consumer is waiting for take no room. */
+/* The start of the batch that fits. Messages that a consumer is waiting for take no room,
+ * except where the head would be dropped if the consumer left before it had them. */
 static struct bytes fitting_records(struct fifo *fifo, struct bytes records, struct batch *fits) {
     fifo_deliver(fifo);
     struct tally length = limited_length(fifo);
     uint64_t ready = backlog_ready(&fifo->backlog).count;
     uint64_t credit = consumers_credit(&fifo->queue->consumers, ready + fits->count);
+    if (fifo->queue->settings.overflow == OVERFLOW_DROP_HEAD)
+        credit = 0;
     if (credit >= ready)
         tally_take(&length, backlog_ready(&fifo->backlog));
     credit = subtract_saturating(credit, ready);
@@ -63,16 +66,18 @@ static struct bytes fitting_records(struct fifo *fifo, struct bytes records, str
     return fitting;
 }
 
-static void dead_letter_refused(struct fifo *fifo, struct batch batch, struct slice records) {
+/* False if they will not be dead-lettered. */
+static bool dead_letter_refused(struct fifo *fifo, struct batch batch, struct slice records) {
     if (!may_kill_unasked(fifo)) { /* they are nacked, so their publisher still has them */
         logger_write(&fifo->queue->loop->logger, LEVEL_WARNING,
                      "%s refuses messages faster than it can dead-letter them, and drops some",
                      queue_label(fifo->queue->def).text);
-        return;
+        return false;
     }
     batch.flags |= BATCH_REFUSED;
     uint64_t index = queue_store(fifo->queue, &batch, records);
     fifo_kill(fifo, fifo_open(fifo, index, &batch, records.bytes), 0, batch.count, DEATH_MAXLEN);
+    return fifo->queue->settings.dead_letter_exchange.data != NULL;
 }
 
 uint32_t fifo_enqueue(struct queue *queue, struct batch *batch, struct slice records) {
@@ -80,7 +85,8 @@ uint32_t fifo_enqueue(struct queue *queue, struct batch *batch, struct slice rec
     const struct queue_settings *settings = &queue->settings;
     struct batch whole = *batch;
     struct slice fitting = records;
-    if (settings->overflow != OVERFLOW_DROP_HEAD && has_length_limit(settings)) {
+    bool only_refuses = batch->when_full == WHEN_FULL_REFUSE;
+    if ((settings->overflow != OVERFLOW_DROP_HEAD || only_refuses) && has_length_limit(settings)) {
         queue_refresh_budget(queue);
         fitting.bytes = fitting_records(fifo, records.bytes, batch);
     }
@@ -91,12 +97,14 @@ uint32_t fifo_enqueue(struct queue *queue, struct batch *batch, struct slice rec
     if (batch->count > 0)
         queue_store(queue, batch, fitting);
 
-    if (batch->count < whole.count && settings->overflow == OVERFLOW_REJECT_PUBLISH_DLX) {
+    if (batch->count < whole.count && settings->overflow == OVERFLOW_REJECT_PUBLISH_DLX &&
+        !only_refuses) {
         struct batch refused = *batch;
         refused.count = whole.count - batch->count;
         refused.body_bytes = whole.body_bytes - batch->body_bytes;
         records.bytes = bytes_skip(records.bytes, fitting.bytes.len);
-        dead_letter_refused(fifo, refused, records);
+        if (dead_letter_refused(fifo, refused, records) && batch->when_full == WHEN_FULL_PASS_ON)
+            return whole.count;
     }
     return batch->count;
 }
@@ -212,10 +220,34 @@ void fifo_send_dead_letters(struct fifo *fifo) {
         if (loaded == FOUND_LATER)
             return;
         if (loaded == FOUND_NOTHING)
-            transfers_skip(&fifo->dead_letters);
+            transfers_skip(&fifo->dead_letters, fifo->queue);
         else
             transfers_send(&fifo->dead_letters, fifo->queue,
                            slice_of(fifo->loaded.body.block, fifo_records(fifo, entry, place, 1)),
                            entry->slots[place].detail);
     }
+}
+
+uint64_t fifo_purge_dead_letters(struct fifo *fifo, uint64_t last_index) {
+    struct transfers *letters = &fifo->dead_letters;
+    size_t stuck_count = letters->stuck.count;
+    void **stuck = id_map_values(&letters->stuck);
+    uint64_t dropped = 0;
+    for (size_t i = 0; i < stuck_count; i++) {
+        uint64_t id = *(const uint64_t *)stuck[i];
+        if (message_index(id) > last_index)
+            continue;
+        transfers_drop(letters, fifo->queue, id);
+        dropped += fifo_settle_dead_letter(fifo, id);
+    }
+    free(stuck);
+    return dropped;
+}
+
+bool fifo_settle_dead_letter(struct fifo *fifo, uint64_t id) {
+    struct open_entry *entry = backlog_find(&fifo->backlog, message_index(id));
+    if (entry == NULL || entry->slots[message_place(id)].state != SLOT_DEAD)
+        return false;
+    backlog_mark(&fifo->backlog, entry, message_place(id), 1, (struct mark){.state = SLOT_SETTLED});
+    return true;
 }

@@ -14,7 +14,9 @@ enum mail_kind {
     /* From a link. A request has a `sequence`, which its answer repeats. */
     MAIL_ATTACH = 1, /* position: the node's incarnation */
     MAIL_ABSENT,     /* answers MAIL_SUMMON: this node has nothing to reclaim */
-    MAIL_ENQUEUE,    /* request. payload: `count` records, with `size` bytes of bodies; lane */
+    /* Request. payload: `count` records, with `size` bytes of bodies; lane; limit: an enum
+       when_full. */
+    MAIL_ENQUEUE,
     /* Request. consumer; payload: its arguments; limit, size and total as in MAIL_CREDIT; position:
      * where a stream's reader starts. */
     MAIL_SUBSCRIBE,
@@ -26,8 +28,8 @@ enum mail_kind {
     MAIL_RECLAIM, /* payload: runs of all that the node holds. Ends what follows MAIL_ATTACHED. */
     MAIL_GET,     /* request. position: a message's id, or 0 for the head */
     MAIL_ASK,     /* request. lane: an enum question_kind; position and count as in a question */
-    /* From the courier of the queue's own node: it is done with a message. attachment, position and
-     * size are those of its MAIL_TRANSFER. */
+    /* From the courier of the queue's own node: news of a message. count: an enum transfer_news;
+     * attachment and position are those of its MAIL_TRANSFER, and so is size, in the first news. */
     MAIL_TRANSFERRED,
 
     /* From a queue. */
@@ -45,7 +47,9 @@ enum mail_kind {
     MAIL_DRAINED,  /* consumer, which is on demand: its credit is void up to `limit` */
     MAIL_ACTIVITY, /* consumer: whether it is the single active one */
     /* To the courier of the queue's own node: pass on the record in the payload, whose id is in
-     * `position`. lane: an enum death_reason. */
+     * `position`. lane: an enum death_reason; sequence: counts from 1 for each leader; consumer: as
+     * in the TRANSFER_RECALLED that it answers. With no payload, the queue has the message no more.
+     */
     MAIL_TRANSFER,
     /* From a session to another, past all queues: a direct reply. queue: the vhost's id; consumer
      * and position: the session and its secret; payload: a record. */
@@ -67,7 +71,13 @@ enum mail_flag {
     MAIL_REDELIVERED = 1 << 10,
     MAIL_IF_UNUSED = 1 << 11,
     MAIL_IF_EMPTY = 1 << 12,
-    MAIL_FAILED = 1 << 13, /* a transfer that must be tried again */
+};
+
+enum transfer_news {
+    TRANSFER_DONE,
+    TRANSFER_UNROUTED, /* it has to be routed again later */
+    TRANSFER_HELD,     /* it waits for a target, and should hold up no other message */
+    TRANSFER_RECALLED, /* its turn has come at the target in `consumer`: send it again */
 };
 
 enum refusal { REFUSAL_NONE, REFUSAL_EXCLUSIVE_USE, REFUSAL_IN_USE, REFUSAL_NOT_EMPTY };

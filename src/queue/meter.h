@@ -21,6 +21,7 @@ enum counter {
     /* Not counts but a queue's depth, which goes down by wrapping around. */
     LEVEL_READY,
     LEVEL_UNACKED,
+    LEVEL_WAITING, /* for a retry, or for a dead-letter target */
     COUNTER_KINDS
 };
 

@@ -18,12 +18,14 @@ void queue_count(struct queue *queue, enum counter counter, uint64_t amount) {
     queue->active_ms = queue->loop->wall_ms;
 }
 
-void queue_set_levels(struct queue *queue, uint64_t ready, uint64_t unacked) {
+void queue_set_levels(struct queue *queue, uint64_t ready, uint64_t unacked, uint64_t waiting) {
     struct meter *meter = &queue->meter;
-    if (ready == meter->counts[LEVEL_READY] && unacked == meter->counts[LEVEL_UNACKED])
+    if (ready == meter->counts[LEVEL_READY] && unacked == meter->counts[LEVEL_UNACKED] &&
+        waiting == meter->counts[LEVEL_WAITING])
         return;
     meter_add(meter, queue->loop, LEVEL_READY, ready - meter->counts[LEVEL_READY]);
     meter_add(meter, queue->loop, LEVEL_UNACKED, unacked - meter->counts[LEVEL_UNACKED]);
+    meter_add(meter, queue->loop, LEVEL_WAITING, waiting - meter->counts[LEVEL_WAITING]);
 }
 
 void queue_post(struct queue *queue, uint32_t node, struct mail mail) {

@@ -143,6 +143,9 @@ static void apply_changes(struct queue *queue, struct cursor *changes) {
 static uint32_t enqueue(struct queue *queue, struct batch *batch, struct slice records) {
     const struct stream *stream = queue->state;
     const struct span *span = last_span(stream);
+    if (batch->when_full == WHEN_FULL_REFUSE &&
+        stream->record_bytes + records.bytes.len > (uint64_t)queue->settings.max_length_bytes)
+        return 0;
     if (span == NULL || stream->segment_bytes >= (uint64_t)queue->settings.segment_size_bytes)
         batch->flags |= BATCH_STARTS_SEGMENT | BATCH_STARTS_SPAN;
     else if (span->record_bytes >= SPAN_BYTES)
@@ -304,7 +307,7 @@ static void work(struct queue *queue) {
     const struct stream *stream = queue->state;
     if (queue->stage == STAGE_LEADING) {
         enforce_retention(queue);
-        queue_set_levels(queue, stream->next_offset - first_offset(stream), 0);
+        queue_set_levels(queue, stream->next_offset - first_offset(stream), 0, 0);
     }
     if (!queue->def->paused)
         serve_readers(queue);

@@ -6,9 +6,11 @@
 
 /* A zeroed one is empty. It exists on the leader only, and is made again from the state. */
 struct transfers {
-    struct ring waiting, failed; /* uint64_t ids */
-    uint64_t bytes_under_way;
-    uint64_t retry_ms; /* when the failed ones wait again */
+    struct ring waiting, unrouted; /* uint64_t ids */
+    struct ring recalled;          /* struct recall: these go before those that wait */
+    struct id_map stuck; /* uint64_t, by itself: the ids that are unrouted or held for a target */
+    uint64_t sent_count, bytes_under_way;
+    uint64_t retry_ms; /* when the unrouted ones wait again */
 };
 
 void transfers_add(struct transfers *transfers, uint64_t id);
@@ -19,7 +21,10 @@ bool transfers_next(struct transfers *transfers, struct queue *queue, uint64_t *
 /* Takes the reference to `record`. */
 void transfers_send(struct transfers *transfers, struct queue *queue, struct slice record,
                     enum death_reason reason);
-void transfers_skip(struct transfers *transfers);
+void transfers_skip(struct transfers *transfers, struct queue *queue);
 
-/* Takes a MAIL_TRANSFERRED. True if the message has arrived; otherwise it is tried again. */
-bool transfers_finish(struct transfers *transfers, struct queue *queue, const struct mail *mail);
+/* The queue gives up a message that is stuck. */
+void transfers_drop(struct transfers *transfers, struct queue *queue, uint64_t id);
+
+/* Takes a MAIL_TRANSFERRED. True if the message has arrived, so that the queue can let it go. */
+bool transfers_hear(struct transfers *transfers, struct queue *queue, const struct mail *mail);

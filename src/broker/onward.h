@@ -1,0 +1,27 @@
+/* onward.h: what a message that a queue hands over becomes, and which queues get it. */
+#pragma once
+
+#include "amqp/message.h"
+#include "broker/state.h"
+
+struct onward {
+    struct message message;
+    /* They last until the broker next routes a message. */
+    struct queue_def *const *targets;
+    size_t target_count;
+    bool must_arrive; /* with no target, it waits for one */
+    /* Why some queue does not get it, as the end of a sentence; or NULL. */
+    const char *problem;
+    bool is_unroutable; /* its exchange is there, and leads to no queue */
+    struct exchange *exchange;
+    struct buffer properties;
+};
+
+/* `message` is a dead letter of `source`, or a message that is due if that is a delay queue. */
+void onward_route(struct onward *onward, struct broker *broker, const struct queue_def *source,
+                  struct message message, enum death_reason reason);
+void onward_free(struct onward *onward);
+
+/* Whether a message that expired in that queue would reach another. */
+bool onward_outlives_expiry(struct broker *broker, const struct queue_def *queue,
+                            struct message message);
