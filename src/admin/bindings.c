@@ -3,6 +3,7 @@
 #include "admin/listing.h"
 #include "admin/modules.h"
 #include "admin/queue_walk.h"
+#include "admin/request.h"
 #include "admin/text.h"
 #include "admin/views.h"
 #include "amqp/table.h"
@@ -14,8 +15,12 @@
 /* What tells a binding from the others between the same two things: its key, escaped as RabbitMQ
  * does, and a digest of any arguments. Tools store it, so it must be the same on every node. */
 static void put_properties_key(struct buffer *out, struct bytes key, struct bytes arguments) {
+    /* HTTP clients remove such a segment from a path. */
+    bool is_dot_segment = arguments.len == 0 && (bytes_is(key, ".") || bytes_is(key, ".."));
     for (size_t i = 0; i < key.len; i++) {
-        if (key.data[i] == ' ')
+        if (is_dot_segment)
+            write_bytes(out, BYTES("%2E"));
+        else if (key.data[i] == ' ')
             write_u8(out, '+');
         else
             text_put_escaped(out, (struct bytes){&key.data[i], 1});
@@ -156,10 +161,64 @@ static void list_bindings(struct request *req) {
         reply_list(req, json_array()); /* as RabbitMQ does */
 }
 
-static bool is_the_one(struct request *req, struct buffer *key, struct binding_view binding) {
-    key->len = 0;
-    put_properties_key(key, binding.key, binding.arguments);
-    return bytes_equal(buffer_bytes(key), request_param(req, "properties"));
+/* Clients escape a properties_key once, twice or in part, or give the routing key in its place, so
+ * one path can fit several bindings. The closest fit wins. */
+enum fit { FIT_NONE, FIT_PLAIN_KEY, FIT_ESCAPED_KEY, FIT_AS_LISTED };
+
+struct spelling {
+    struct bytes plain, unescaped;
+};
+
+struct search {
+    struct spelling whole, before_digest;
+    struct bytes digest;
+    struct buffer *listed;
+    enum fit best;
+    struct binding_view found;
+};
+
+static struct spelling spelling_of(struct request *req, struct bytes text) {
+    struct buffer *spaced = request_buffer(req);
+    for (size_t i = 0; i < text.len; i++)
+        write_u8(spaced, text.data[i] == '+' ? ' ' : text.data[i]);
+    return (struct spelling){text, request_unescape(req, buffer_bytes(spaced))};
+}
+
+static struct search search_for(struct request *req, struct bytes given) {
+    struct search search = {.whole = spelling_of(req, given), .listed = request_buffer(req)};
+    const uint8_t *tilde = memrchr(given.data, '~', given.len);
+    if (tilde != NULL) {
+        struct bytes key = {given.data, (size_t)(tilde - given.data)};
+        search.before_digest = spelling_of(req, key);
+        search.digest = bytes_skip(given, key.len + 1);
+    }
+    return search;
+}
+
+static enum fit fit_of(const struct search *search, struct binding_view binding) {
+    search->listed->len = 0;
+    put_properties_key(search->listed, binding.key, binding.arguments);
+    struct bytes listed = buffer_bytes(search->listed);
+    if (bytes_equal(listed, search->whole.plain))
+        return FIT_AS_LISTED;
+    struct spelling key = search->whole;
+    if (binding.arguments.len > 0) {
+        text_take_until(&listed, '~');
+        if (!bytes_equal(listed, search->digest))
+            return FIT_NONE;
+        key = search->before_digest;
+    }
+    if (bytes_equal(binding.key, key.unescaped))
+        return FIT_ESCAPED_KEY;
+    return bytes_equal(binding.key, key.plain) ? FIT_PLAIN_KEY : FIT_NONE;
+}
+
+static void consider(struct search *search, struct binding_view binding) {
+    enum fit fit = fit_of(search, binding);
+    if (fit > search->best) {
+        search->best = fit;
+        search->found = binding;
+    }
 }
 
 /* False once it has replied. */
@@ -167,20 +226,17 @@ static bool require_binding(struct request *req, struct binding_view *out) {
     const struct selection *selection = require_ends(req);
     if (selection == NULL)
         return false;
-    struct buffer *key = request_buffer(req);
-    if (selection->queue != NULL && selection->source->name.len == 0) {
-        *out = implied_binding(selection->queue);
-        if (is_the_one(req, key, *out))
-            return true;
-    }
-    catalog_for_each_linked (struct binding, binding, incoming(selection), in_destination) {
-        *out = binding_view_of(binding);
-        if (binding->source == selection->source && is_the_one(req, key, *out))
-            return true;
-    }
-    reply_error(req, 404, "no binding has the properties_key '%.*s'",
-                BYTES_ARG(request_param(req, "properties")));
-    return false;
+    struct search search = search_for(req, request_param(req, "properties"));
+    if (selection->queue != NULL && selection->source->name.len == 0)
+        consider(&search, implied_binding(selection->queue));
+    catalog_for_each_linked (struct binding, binding, incoming(selection), in_destination)
+        if (binding->source == selection->source)
+            consider(&search, binding_view_of(binding));
+    *out = search.found;
+    if (search.best == FIT_NONE)
+        reply_error(req, 404, "no binding has the properties_key '%.*s'",
+                    BYTES_ARG(search.whole.plain));
+    return search.best != FIT_NONE;
 }
 
 static void get_binding(struct request *req) {
