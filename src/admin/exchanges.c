@@ -37,6 +37,8 @@ static json_t *describe_exchange(struct request *req, const struct listing_key *
                   exchange->internal, "arguments", json_from_table(exchange->arguments));
     if (exchange->policy != NULL)
         json_set_bytes(row, "policy", exchange->policy->name);
+    if (exchange->has_alternate)
+        json_set_bytes(row, "alternate_exchange", exchange->alternate);
     return row;
 }
 

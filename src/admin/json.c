@@ -332,9 +332,26 @@ static uint64_t read_number(struct json_reader *r, const char *key, int64_t most
     return (uint64_t)number;
 }
 
+static bool is_property_name(struct bytes name) {
+    for (const struct text_property *text = text_properties; text->name != NULL; text++)
+        if (bytes_is(name, text->name))
+            return true;
+    return bytes_is(name, "delivery_mode") || bytes_is(name, "priority") ||
+           bytes_is(name, "timestamp") || bytes_is(name, "headers");
+}
+
 bool json_to_properties(const json_t *object, struct buffer *out, struct error *err) {
     if (!is_object_or_nothing(object))
         return error_set(err, REPLY_PLAIN, "'properties' must be an object");
+    const char *name;
+    json_t *value;
+    json_object_foreach((json_t *)object, name, value) {
+        if (!is_property_name(bytes_of(name)))
+            return error_set(err, REPLY_PLAIN,
+                             "a message has no property '%.40s': correct the name, or send it in "
+                             "'headers'",
+                             name);
+    }
     struct json_reader r = {.object = object, .err = err};
     struct properties p = {0};
     for (const struct text_property *text = text_properties; text->name != NULL; text++) {

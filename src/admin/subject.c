@@ -1,6 +1,8 @@
 /* subject.c: the things in the catalog that a request's path names. */
 #include "admin/route.h"
 
+#include "cluster/peers.h"
+
 struct vhost *request_vhost(const struct request *req) {
     if (!request_has_param(req, "vhost"))
         return NULL;
@@ -21,13 +23,22 @@ struct queue_def *request_queue(struct request *req) {
     return queue;
 }
 
+/* AMQP words this as 404, which over HTTP would say that the queue does not exist. */
+static bool check_home(const struct peers *peers, const struct queue_def *queue,
+                       struct error *err) {
+    return queue->type != QUEUE_CLASSIC || peers_is_up(peers, queue->home) ||
+           error_set(err, REPLY_INTERNAL_ERROR, "%s is on node %s, which is down",
+                     queue_label(queue).text, peers_name(peers, queue->home));
+}
+
 struct queue_def *request_readable_queue(struct request *req) {
     struct queue_def *queue = request_queue(req);
     struct access access = request_access(req, request_param(req, "vhost"));
     struct error err;
     if (queue == NULL ||
         (access_check(&access, ACCESS_READ, RESOURCE_QUEUE, queue->name, &err) &&
-         (access.unrestricted || queue_check_owner(queue, (struct queue_owner){0}, &err))))
+         (access.unrestricted || queue_check_owner(queue, (struct queue_owner){0}, &err)) &&
+         check_home(request_node(req)->peers, queue, &err)))
         return queue;
     reply_failure(req, &err);
     return NULL;

@@ -70,11 +70,10 @@ static size_t position_of(const struct session *session, uint64_t tag) {
 }
 
 static void tell_queue(const struct held *held, enum settlement how) {
-    static const enum outcome outcomes[] = {[SETTLE_ACK] = OUTCOME_ACK,
-                                            [SETTLE_DISCARD] = OUTCOME_DISCARD,
-                                            [SETTLE_REQUEUE] = OUTCOME_REQUEUE,
-                                            [SETTLE_REQUEUE_FAILED] = OUTCOME_REQUEUE_FAILED,
-                                            [SETTLE_PUT_BACK] = OUTCOME_PUT_BACK};
+    static const enum outcome outcomes[] = {
+        [SETTLE_ACK] = OUTCOME_ACK,           [SETTLE_DISCARD] = OUTCOME_DISCARD,
+        [SETTLE_REQUEUE] = OUTCOME_REQUEUE,   [SETTLE_REQUEUE_FAILED] = OUTCOME_REQUEUE_FAILED,
+        [SETTLE_PUT_BACK] = OUTCOME_PUT_BACK, [SETTLE_SHOWN] = OUTCOME_ORPHANED};
     struct link *link = held->subscription->link;
     if (link != NULL && link->role == LINK_WRITER) /* to a stream, an ack is only credit */
         link_settle(link, held->id, outcomes[how]);

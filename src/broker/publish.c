@@ -8,11 +8,22 @@ enum {
     ALWAYS_ALLOWED_BYTES = 64 * 1024,
 };
 
+static void count_passage(struct broker *broker, struct exchange *exchange, size_t passed_to) {
+    struct meter *meter = exchange_meter(exchange);
+    meter_add(meter, broker->loop, COUNT_PUBLISH, 1);
+    meter_add(meter, broker->loop, COUNT_ROUTED, passed_to);
+}
+
 void route_published(struct broker *broker, struct exchange *exchange,
                      const struct message *message, bool released) {
     route_message(
         &broker->route, broker->parts.catalog,
         &(struct route_request){.exchange = exchange, .message = message, .released = released});
+    const struct route_result *route = &broker->route;
+    if (!released) /* it was counted when it was delayed */
+        count_passage(broker, exchange, route->count);
+    for (size_t i = 0; i < route->hop_count; i++)
+        count_passage(broker, route->hops[i].exchange, route->hops[i].passed_to);
 }
 
 void session_enqueue(struct session *session, struct queue_def *const *queues, size_t count,
@@ -65,9 +76,8 @@ bool session_publish(struct session *session, struct exchange *exchange,
         reached += reply_send(session, route->unknown_keys[i], message);
 
     count_publish(session, publish, reached);
-    struct meter *meter = exchange_meter(exchange);
-    meter_add(meter, broker->loop, COUNT_PUBLISH, 1);
-    meter_add(meter, broker->loop, COUNT_ROUTED, reached);
+    if (reached > route->count)
+        meter_add(exchange_meter(exchange), broker->loop, COUNT_ROUTED, reached - route->count);
     if (reached == 0)
         unroutable_note(broker, exchange, message->routing_key);
     if (exchange->vhost->tracing)

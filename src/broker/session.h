@@ -45,6 +45,9 @@ struct session_handler {
     /* Each numbered publish is answered exactly once. `multiple` covers every lower number that has
      * not been answered yet, as in basic.ack. */
     void (*confirmed)(void *context, uint64_t number, bool multiple, bool stored);
+    /* Optional. Names each queue that did not store a publish, before `confirmed`. `why` is NULL if
+     * the queue itself refused. It must not call the session. */
+    void (*refused)(void *context, const struct queue_def *queue, const struct error *why);
     /* Never before the consumer's session_consume is answered, nor after its session_cancel is. */
     void (*delivered)(void *context, struct bytes consumer_tag, const struct delivery_run *run);
     void (*answered)(void *context, const struct session_answer *answer);
@@ -136,6 +139,7 @@ enum settlement {
     SETTLE_REQUEUE,        /* nack with requeue, and recover */
     SETTLE_REQUEUE_FAILED, /* reject with requeue: it counts against the delivery limit */
     SETTLE_PUT_BACK,       /* undoes a session_take: the message is ready, and no count rises */
+    SETTLE_SHOWN,          /* the same, but it is marked as redelivered */
 };
 
 /* Tag 0 with `multiple` means all. An unknown tag gives 406. */

@@ -4,6 +4,7 @@
 
 #include "amqp/properties.h"
 #include "base/hash.h"
+#include "base/numbers.h"
 #include "catalog/binding_index.h"
 #include "catalog/route_cost.h"
 
@@ -17,7 +18,7 @@ struct stack {
 };
 
 struct route_scratch {
-    struct stack exchanges, branches, next_branches, conditions;
+    struct stack branches, next_branches, conditions;
     struct buffer text;
 };
 
@@ -62,7 +63,10 @@ static void reach_exchange(struct walk *walk, struct exchange *exchange) {
     if (exchange->route_mark == walk->mark)
         return;
     exchange->route_mark = walk->mark;
-    push(&walk->scratch->exchanges, exchange);
+    struct route_result *route = walk->route;
+    route->hops =
+        array_reserve(route->hops, &route->hop_capacity, route->hop_count + 1, sizeof *route->hops);
+    route->hops[route->hop_count++] = (struct route_hop){.exchange = exchange};
 }
 
 static inline void follow(struct walk *walk, const struct binding *binding) {
@@ -327,14 +331,17 @@ static inline bool route_within(struct route_result *route, struct catalog *cata
                         .cc = cc_of(request->message),
                         .mark = ++catalog->route_mark,
                         .steps_left = steps};
-    route->count = route->unknown_count = 0;
+    route->count = route->hop_count = route->unknown_count = 0;
     request->exchange->route_mark = walk.mark;
-    struct stack *waiting = &route->scratch->exchanges;
-    waiting->count = 0;
     const struct exchange *exchange = request->exchange;
     for (size_t next = 0; exchange != NULL; next++) {
+        size_t before = route->count + route->hop_count;
         pass_through(&walk, exchange);
-        exchange = next < waiting->count ? waiting->items[next] : NULL;
+        if (next >
+            0) /* a destination that another exchange had reached adds nothing to the route */
+            route->hops[next - 1].passed_to =
+                max_u64(route->count + route->hop_count - before, walk.matched);
+        exchange = next < route->hop_count ? route->hops[next].exchange : NULL;
     }
     return walk.steps_left >= 0;
 }
@@ -374,7 +381,6 @@ bool route_check_cost(struct catalog *catalog, const struct exchange *exchange,
 void route_free(struct route_result *route) {
     struct route_scratch *scratch = route->scratch;
     if (scratch != NULL) {
-        free(scratch->exchanges.items);
         free(scratch->branches.items);
         free(scratch->next_branches.items);
         free(scratch->conditions.items);
@@ -382,6 +388,7 @@ void route_free(struct route_result *route) {
         free(scratch);
     }
     free(route->queues);
+    free(route->hops);
     free(route->unknown_keys);
     *route = (struct route_result){0};
 }

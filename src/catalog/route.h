@@ -30,11 +30,20 @@ struct route_step {
     const struct queue_def *queue;
 };
 
+/* An exchange that a message reached from another. */
+struct route_hop {
+    struct exchange *exchange;
+    size_t passed_to; /* how many queues and exchanges it gave the message to */
+};
+
 /* Starts as {0}, and is reused for message after message. Results last until the next use, or the
  * next change to the catalog. */
 struct route_result {
     struct queue_def **queues; /* each at most once */
     size_t count;
+
+    struct route_hop *hops; /* each at most once */
+    size_t hop_count;
 
     /* Keys given to the default exchange that name no queue: direct reply-to looks here. They point
      * into the message. */
@@ -45,7 +54,7 @@ struct route_result {
     void (*trace)(void *context, const struct route_step *step);
     void *trace_context;
 
-    size_t capacity, unknown_capacity;
+    size_t capacity, hop_capacity, unknown_capacity;
     struct route_scratch *scratch;
 };
 

@@ -2,6 +2,7 @@
 
 #include "admin/change.h"
 #include "admin/insight/transfer.h"
+#include "admin/listing.h"
 #include "broker/broker.h"
 #include "queue/settings.h"
 
@@ -49,6 +50,22 @@ static int newest_first(const void *a, const void *b) {
     return left->index > right->index ? -1 : 1;
 }
 
+/* A listing orders its keys by vhost, and otherwise keeps their order. */
+static void collect_in_order(struct request *req, struct listing *listing, void *rows) {
+    bool is_resorted = request_query(req, "sort") != NULL;
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        const json_t *vhost = json_object_get(json_array_get(rows, i), "vhost");
+        listing_add(listing,
+                    (struct listing_key){.vhost = json_bytes(is_resorted ? vhost : NULL), .id = i});
+    }
+    listing_collected(listing);
+}
+
+static json_t *row_at(struct request *req, const struct listing_key *key, void *rows) {
+    (void)req;
+    return json_incref(json_array_get(rows, key->id));
+}
+
 void reply_newest_first(struct request *req, json_t *rows, const char *time_key) {
     struct dated_row *order = request_alloc(req, (json_array_size(rows) + 1) * sizeof *order);
     size_t count = 0, index;
@@ -64,7 +81,8 @@ void reply_newest_first(struct request *req, json_t *rows, const char *time_key)
     for (size_t i = 0; i < count; i++)
         json_array_append(sorted, json_array_get(rows, order[i].index));
     json_decref(rows);
-    reply_list(req, sorted);
+    static const struct listing_kind in_order = {.collect = collect_in_order, .describe = row_at};
+    listing_reply(req, &in_order, request_keep(req, sorted));
 }
 
 static const struct route routes[] = {
@@ -82,6 +100,7 @@ static const struct route routes[] = {
     {HTTP_DELETE, "/api/transfers/:vhost/:id", RIGHT_MANAGEMENT, cancel_transfer},
     {HTTP_POST, "/api/exchanges/:vhost/:exchange/browse", RIGHT_MANAGEMENT, browse_delayed},
     {HTTP_POST, "/api/exchanges/:vhost/:exchange/explain", RIGHT_MANAGEMENT, explain_route},
+    {HTTP_GET, "/api/exchanges/:vhost/:exchange/feeders", RIGHT_MANAGEMENT, list_feeders},
     {HTTP_GET, "/api/unroutable", RIGHT_MANAGEMENT, list_unroutable},
     {HTTP_GET, "/api/unroutable/:vhost", RIGHT_MANAGEMENT, list_unroutable},
     {0},

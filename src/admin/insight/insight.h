@@ -10,6 +10,7 @@ void browse_delayed(struct request *req);
 
 /* routing.c */
 void explain_route(struct request *req);
+void list_feeders(struct request *req);
 void list_unroutable(struct request *req);
 void report_unroutable(struct admin *admin, struct call *call, json_t *args);
 
