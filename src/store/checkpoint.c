@@ -31,7 +31,7 @@ static void manifest_encode(struct buffer *out, const struct store *store,
 
 enum manifest_finding manifest_decode(struct bytes file, struct manifest *manifest) {
     manifest->version = file_header_version(file, KIND_MANIFEST);
-    if (manifest->version != FORMAT_VERSION)
+    if (manifest->version == 0 || manifest->version > FORMAT_VERSION)
         return manifest->version == 0 ? MANIFEST_DAMAGED : MANIFEST_NEWER;
     struct cursor c = cursor_over(bytes_skip(file, FILE_HEADER_BYTES));
     manifest->next.salt = read_u64(&c);

@@ -7,7 +7,8 @@
 
 #include <limits.h>
 
-enum { FORMAT_VERSION = 1 };
+/* It covers what the logs hold too. Every earlier version is read as it is. */
+enum { FORMAT_VERSION = 2 };
 
 enum file_kind { KIND_SEGMENT, KIND_SNAPSHOT, KIND_JOURNAL, KIND_MANIFEST };
 

@@ -18,7 +18,7 @@ struct recovery {
     struct file_ids files; /* all that lie in logs/ */
     struct journal_extent *extents;
     size_t extent_count, extent_capacity;
-    bool is_new, has_manifest, manifests_differ, commits_lost;
+    bool is_new, is_older, has_manifest, manifests_differ, commits_lost;
     bool journal_reported[2];
 };
 
@@ -110,6 +110,7 @@ static bool apply_better_manifest(struct recovery *r, const struct manifest_copy
             "%s is damaged, missing or half written; its copy is intact, so nothing is lost",
             other->path.text);
     r->manifests_differ = !bytes_equal(buffer_bytes(&used->file), buffer_bytes(&other->file));
+    r->is_older = used->manifest.version < FORMAT_VERSION;
     store->checkpoint.first_copy = !better;
     store->checkpoint.sequence = used->manifest.next.sequence;
     store->writer.journal.next = used->manifest.next;
@@ -294,7 +295,7 @@ static void unlink_strays(struct recovery *r) {
     disposal_unlink(store, &r->files);
 }
 
-static void resume(struct recovery *r) {
+static bool resume(struct recovery *r) {
     struct store *store = r->store;
     size_t position = 0;
     for (struct disk_log *log; (log = id_map_next(&store->logs, &position)) != NULL;) {
@@ -309,10 +310,14 @@ static void resume(struct recovery *r) {
         }
     }
     unlink_strays(r);
+    /* An earlier release must refuse the directory before it holds anything new. */
+    if (r->is_older)
+        return checkpoint_now(r);
     if (r->manifests_differ || store->checkpoint.sequence != store->writer.journal.next.sequence) {
         checkpoint_prepare(store, store->writer.journal.next);
         chore_start(&store->checkpointing);
     }
+    return true;
 }
 
 bool store_recover(struct store *store, struct error *err) {
@@ -323,8 +328,7 @@ bool store_recover(struct store *store, struct error *err) {
         ok =
             r.is_new ? start_anew(&r) : replay_journal(&r) && repair_journal(&r) && check_files(&r);
     }
-    if (ok)
-        resume(&r);
+    ok = ok && resume(&r);
     file_ids_free(&r.files);
     free(r.extents);
     return ok;

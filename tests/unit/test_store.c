@@ -282,7 +282,7 @@ static void a_newer_format_is_refused(void **state) {
     rig_replace_file(rig, path, buffer_bytes(&manifest));
     buffer_free(&manifest);
     assert_false(rig_try_boot(rig));
-    assert_non_null(strstr(rig->error.text, "/data/manifest-1 has format version 2"));
+    assert_non_null(strstr(rig->error.text, "/data/manifest-1 has format version 3"));
 }
 
 #define RIG_TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
