@@ -6,6 +6,7 @@
 
 struct alarms;
 struct catalog;
+struct clock;
 struct groups;
 struct os;
 struct peers;
@@ -18,6 +19,7 @@ struct broker_options {
     struct os *os;
     struct store *store;
     struct peers *peers;
+    const struct clock *clock;
     struct groups *groups;
     struct catalog *catalog;
     struct alarms *alarms;

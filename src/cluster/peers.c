@@ -174,6 +174,15 @@ size_t peers_list(const struct peers *peers, struct peer_info out[CLUSTER_NODES_
     return count;
 }
 
+bool peers_have_majority(const struct peers *peers) {
+    struct peer_info members[CLUSTER_NODES_MAX];
+    size_t count = peers_list(peers, members);
+    size_t up = 0;
+    for (size_t i = 0; i < count; i++)
+        up += members[i].is_up;
+    return 2 * up > count;
+}
+
 uint32_t peers_find(const struct peers *peers, struct bytes name) {
     const struct roster *roster = &peers->identity.roster;
     if (bytes_is(name, peers->self.name))

@@ -58,6 +58,8 @@ uint32_t peers_find(const struct peers *peers, struct bytes name); /* a member's
 /* The members of the cluster, this node among them, sorted by name. Returns how many. */
 size_t peers_list(const struct peers *peers, struct peer_info out[CLUSTER_NODES_MAX]);
 
+bool peers_have_majority(const struct peers *peers); /* of the members are up */
+
 size_t peers_seed_count(const struct peers *peers); /* how many nodes are configured */
 
 /* A node that proves the secret becomes a member by itself, unless a member has its name. This is
@@ -85,6 +87,7 @@ enum peer_service {
     PEER_ALARMS = 5,
     PEER_OPERATOR = 6,     /* hears of nodes that come and go */
     PEER_CLIENT_TALLY = 7, /* connections and channels by user and vhost, for their limits */
+    PEER_CLOCK = 8,
     PEER_SERVICE_COUNT
 };
 

@@ -1,6 +1,7 @@
 #include "node/node.h"
 
 #include "broker/broker.h"
+#include "cluster/clock.h"
 #include "cluster/group.h"
 #include "cluster/peers.h"
 #include "node/home.h"
@@ -161,6 +162,7 @@ static void on_catalog_ready(void *context, const struct error *err) {
     struct node *node = context;
     if (!may_go_on(node, "cannot read the catalog", err))
         return;
+    clock_start(node->parts.clock);
     broker_start(node->parts.broker);
     if (node->config->definitions != NULL)
         admin_load_definitions(node->parts.admin, node->config->definitions, on_definitions_loaded,
@@ -236,12 +238,14 @@ static void open_catalog(struct node *node) {
 static void open_broker(struct node *node) {
     const struct config *config = node->config;
     struct node_parts *parts = &node->parts;
+    parts->clock = clock_new(node->os, parts->peers, parts->store, node->options.data_dir);
     parts->alarms =
         alarms_new(node->os, parts->peers, parts->store, node->options.data_dir, &config->alarms);
     parts->broker = broker_new(&(struct broker_options){
         .os = node->os,
         .store = parts->store,
         .peers = parts->peers,
+        .clock = parts->clock,
         .groups = parts->groups,
         .catalog = parts->catalog,
         .queue_defaults = &config->queue_defaults,
@@ -388,6 +392,7 @@ static void free_upper_layers(struct node *node) {
     amqp_server_free(&parts->amqp);
     broker_free(&parts->broker);
     alarms_free(&parts->alarms);
+    clock_free(&parts->clock);
     catalog_close(&parts->catalog);
     groups_free(&parts->groups);
 }

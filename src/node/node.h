@@ -43,6 +43,7 @@ void node_reload(struct node *node);
 struct node_parts {
     struct store *store;
     struct peers *peers;
+    struct clock *clock;
     struct groups *groups;
     struct catalog *catalog;
     struct broker *broker;

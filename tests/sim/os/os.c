@@ -107,6 +107,8 @@ struct os *sim_boot(struct sim_host *host) {
         .clock_offset_us = (1 + sim_random(host->sim, 1000000)) * US_PER_MS,
     };
     host->process = os;
+    if (host->is_off)
+        host->powered_since_us = sim_now_us(host->sim);
     host->is_off = host->has_halted = false;
     uint64_t key = os_random_u64(os);
     loop_init(&os->loop, (struct hash_key){key, ~key});

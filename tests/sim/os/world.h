@@ -33,6 +33,7 @@ struct sim_host {
     struct sim_disk_counts counts;
     unsigned changes_until_crash;
     enum sim_crash coming_crash;
+    uint64_t powered_since_us;
     uint16_t last_port;
     bool is_off, has_halted;
 };
