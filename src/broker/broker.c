@@ -137,6 +137,7 @@ struct broker *broker_new(const struct broker_options *options) {
     broker->loop = os_loop(options->os);
     broker->self = peers_self(options->peers);
     broker->host = (struct queue_host){.loop = broker->loop,
+                                       .clock = options->clock,
                                        .defaults = options->queue_defaults,
                                        .node = broker->self,
                                        .sync = options->sync,

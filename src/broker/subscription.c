@@ -1,5 +1,6 @@
 /* subscription.c: a session's consumers and gets, from their start to their end. */
 #include "broker/session_state.h"
+#include "cluster/clock.h"
 
 #include "base/numbers.h"
 #include "queue/question.h"
@@ -123,8 +124,10 @@ static void on_stream_end(struct link *link, const struct request *request,
     struct subscription *reader = if_granted(link, request, answer, failure);
     if (reader == NULL)
         return;
-    reader->by_time =
-        reader->start == STREAM_TIME && reader->position <= link->broker->loop->wall_ms;
+    const struct clock *clock = link->broker->parts.clock;
+    if (reader->start == STREAM_TIME)
+        reader->position = clock_from_date_ms(clock, reader->position);
+    reader->by_time = reader->start == STREAM_TIME && reader->position <= clock_ms(clock);
     if (reader->start == STREAM_FIRST)
         reader->position = 0;
     else if (reader->start == STREAM_LAST)
@@ -156,9 +159,9 @@ bool session_consume(struct session *session, struct queue_def *queue,
         return reply_consume(session, consume, err);
     struct broker *broker = session->broker;
     struct consumer_settings settings;
+    uint64_t date_ms = clock_to_date_ms(broker->parts.clock, clock_ms(broker->parts.clock));
     if (!check_consume(session, queue, consume, err) ||
-        !consumer_settings_parse(&settings, queue, consume->arguments,
-                                 (int64_t)broker->loop->wall_ms, err))
+        !consumer_settings_parse(&settings, queue, consume->arguments, (int64_t)date_ms, err))
         return false;
 
     bool reads = queue->type == QUEUE_STREAM;

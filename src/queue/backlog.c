@@ -15,7 +15,8 @@ static struct stretch *stretch_at(const struct lane *lane, size_t position) {
 
 void backlog_init(struct backlog *backlog, uint32_t lane_count) {
     *backlog = (struct backlog){.lanes = memory_zalloc(lane_count * sizeof(struct lane)),
-                                .lane_count = lane_count};
+                                .lane_count = lane_count,
+                                .old_ttl_ms = UINT64_MAX};
 }
 
 void backlog_free(struct backlog *backlog) {
@@ -87,6 +88,8 @@ void backlog_add(struct backlog *backlog, uint64_t index, const struct batch *ba
         backlog->delivering = batch->flags & BATCH_DELIVERING;
         backlog->ever_durable = true;
     }
+    if (!(batch->flags & BATCH_HAS_QUEUE_TTL) && backlog->old_ttl == OLD_TTL_UNNEEDED)
+        backlog->old_ttl = OLD_TTL_NEEDED;
     if ((batch->flags & BATCH_REFUSED) || batch->lane >= backlog->lane_count)
         return;
     struct lane *lane = &backlog->lanes[batch->lane];
@@ -123,6 +126,7 @@ struct open_entry *open_entry_new(uint64_t index, const struct batch *batch, siz
     struct open_entry *entry = memory_zalloc(sizeof *entry + batch->count * sizeof(struct slot));
     entry->index = index;
     entry->enqueued_ms = batch->enqueued_ms;
+    entry->queue_ttl_ms = batch->queue_ttl_ms;
     entry->count = batch->count;
     entry->record_bytes = (uint32_t)record_bytes;
     entry->lane = batch->lane;
@@ -263,6 +267,15 @@ void backlog_purge(struct backlog *backlog) {
         close_if_done(backlog, entry);
     }
     free(entries);
+}
+
+void backlog_set_old_ttl(struct backlog *backlog, uint64_t ttl_ms) {
+    if (backlog->changes != NULL) {
+        record_event(backlog->changes, EVENT_OLD_TTL);
+        write_u64(backlog->changes, ttl_ms);
+    }
+    backlog->old_ttl = OLD_TTL_KNOWN;
+    backlog->old_ttl_ms = ttl_ms;
 }
 
 void backlog_set_delivering(struct backlog *backlog, bool delivering) {

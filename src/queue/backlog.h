@@ -21,7 +21,7 @@ struct keep;
 enum slot_state {
     SLOT_READY,
     SLOT_OUT,     /* detail: the node whose consumer holds it */
-    SLOT_DELAYED, /* detail: the wall time of its retry */
+    SLOT_DELAYED, /* detail: the cluster time of its retry */
     SLOT_DEAD,    /* detail: an enum death_reason */
     SLOT_SETTLED,
     SLOT_STATES
@@ -37,7 +37,7 @@ struct slot {
 };
 
 struct open_entry {
-    uint64_t index, enqueued_ms;
+    uint64_t index, enqueued_ms, queue_ttl_ms; /* of its batch */
     uint32_t count, unsettled, ready;
     uint32_t first_ready; /* no earlier slot is ready */
     uint32_t record_bytes;
@@ -89,6 +89,11 @@ struct backlog {
      * committed changes show. While it is not, they show every delivery. */
     bool delivering;
 
+    /* A batch of format 1 does not say what the queue's TTL was. They all keep the one that the
+     * queue had when it was first led after the upgrade. */
+    enum { OLD_TTL_UNNEEDED, OLD_TTL_NEEDED, OLD_TTL_KNOWN } old_ttl;
+    uint64_t old_ttl_ms;
+
     bool ever_durable; /* false as long as its log says nothing that a change must amend */
     bool leading;
     struct buffer *changes;
@@ -120,6 +125,7 @@ void backlog_pass(struct backlog *backlog, uint32_t lane, uint64_t index, bool r
 struct open_entry *backlog_mark(struct backlog *backlog, struct open_entry *entry, uint32_t first,
                                 uint32_t count, struct mark mark);
 void backlog_purge(struct backlog *backlog); /* settles what is ready or delayed */
+void backlog_set_old_ttl(struct backlog *backlog, uint64_t ttl_ms);
 void backlog_set_delivering(struct backlog *backlog, bool delivering);
 /* For a new leader: marks what its predecessor may have delivered unrecorded. */
 void backlog_suspect(struct backlog *backlog);
@@ -129,6 +135,12 @@ struct open_entry *backlog_find(struct backlog *backlog, uint64_t index);
 struct open_entry *backlog_reached(struct backlog *backlog, uint32_t lane);
 /* The lowest index from `index` on that the lane has yet to pass, or 0. */
 uint64_t lane_next_index(const struct lane *lane, uint64_t index);
+
+/* The queue's TTL when the entry came, or UNLIMITED. */
+static inline uint64_t backlog_queue_ttl_ms(const struct backlog *backlog,
+                                            const struct open_entry *entry) {
+    return entry->flags & BATCH_HAS_QUEUE_TTL ? entry->queue_ttl_ms : backlog->old_ttl_ms;
+}
 
 static inline bool lane_is_empty(const struct lane *lane) {
     return lane->stretches.count == 0 && lane->reached.count == 0;
@@ -145,7 +157,13 @@ void record_open(struct buffer *out, const struct open_entry *entry);
 void record_pass(struct buffer *out, uint32_t lane, uint64_t index);
 void record_mark(struct buffer *out, uint64_t index, uint32_t first, uint32_t count,
                  struct mark mark);
-enum backlog_event { EVENT_PURGE = 4, EVENT_DELIVERING, EVENT_NOT_DELIVERING, EVENT_SUSPECT };
+enum backlog_event {
+    EVENT_PURGE = 4,
+    EVENT_DELIVERING,
+    EVENT_NOT_DELIVERING,
+    EVENT_SUSPECT,
+    EVENT_OLD_TTL
+};
 void record_event(struct buffer *out, enum backlog_event event);
 
 /* Bad input fails the cursor. After `damage`, when earlier changes are missing, lanes stay where
@@ -153,6 +171,6 @@ void record_event(struct buffer *out, enum backlog_event event);
 void backlog_replay(struct backlog *backlog, struct cursor *changes, bool damage);
 /* Transient messages are left out of the state, but not out of `keep`. */
 void backlog_save(const struct backlog *backlog, struct buffer *state, struct keep *keep);
-void backlog_restore(struct backlog *backlog, struct cursor *state);
+void backlog_restore(struct backlog *backlog, struct cursor *state, unsigned version);
 /* For backlog_restore: takes an entry whose slots are filled in. */
 void backlog_adopt(struct backlog *backlog, struct open_entry *entry);

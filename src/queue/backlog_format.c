@@ -16,6 +16,8 @@ static void write_entry(struct buffer *out, const struct open_entry *entry) {
     write_varint(out, entry->enqueued_ms);
     write_u8(out, entry->lane);
     write_u8(out, entry->flags);
+    if (entry->flags & BATCH_HAS_QUEUE_TTL)
+        write_varint(out, entry->queue_ttl_ms + 1); /* so that UNLIMITED takes one byte */
     write_varint(out, entry->record_bytes);
     write_varint(out, entry->count);
     /* Sizes in runs of equal ones. */
@@ -41,6 +43,7 @@ static struct open_entry *read_entry(const struct backlog *backlog, struct curso
     batch.enqueued_ms = read_varint(in);
     batch.lane = read_u8(in);
     batch.flags = read_u8(in);
+    batch.queue_ttl_ms = batch.flags & BATCH_HAS_QUEUE_TTL ? read_varint(in) - 1 : 0;
     uint64_t record_bytes = read_varint(in);
     batch.count = read_run(in, BATCH_MAX_MESSAGES);
     in->failed |= batch.lane >= backlog->lane_count;
@@ -147,6 +150,8 @@ void backlog_replay(struct backlog *backlog, struct cursor *changes, bool damage
             backlog_set_delivering(backlog, change == EVENT_DELIVERING);
         else if (change == EVENT_SUSPECT)
             backlog_suspect(backlog);
+        else if (change == EVENT_OLD_TTL)
+            backlog_set_old_ttl(backlog, read_u64(changes));
         else
             changes->failed = true;
     }
@@ -230,6 +235,8 @@ static void restore_lane(struct backlog *backlog, struct lane *lane, struct curs
 
 void backlog_save(const struct backlog *backlog, struct buffer *state, struct keep *keep) {
     write_u8(state, backlog->delivering);
+    write_u8(state, backlog->old_ttl);
+    write_u64(state, backlog->old_ttl_ms);
     size_t position = 0;
     for (struct open_entry *entry; (entry = id_map_next(&backlog->open, &position)) != NULL;) {
         keep_add(keep, entry->index, entry->index);
@@ -244,8 +251,10 @@ void backlog_save(const struct backlog *backlog, struct buffer *state, struct ke
         save_lane(state, &backlog->lanes[i], keep);
 }
 
-void backlog_restore(struct backlog *backlog, struct cursor *state) {
+void backlog_restore(struct backlog *backlog, struct cursor *state, unsigned version) {
     backlog->delivering = read_u8(state);
+    backlog->old_ttl = version == 1 ? OLD_TTL_NEEDED : read_u8(state);
+    backlog->old_ttl_ms = version == 1 ? UINT64_MAX : read_u64(state);
     backlog->ever_durable = true;
     while (read_u8(state))
         restore_entry(backlog, state);

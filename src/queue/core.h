@@ -6,6 +6,7 @@
 
 #include "base/id_map.h"
 #include "base/ring.h"
+#include "cluster/clock.h"
 #include "queue/consumers.h"
 #include "queue/entry.h"
 #include "queue/queue.h"
@@ -83,18 +84,19 @@ struct queue {
 
     struct task task;
     struct timer timer;
-    uint64_t wake_ms;     /* wall time; the earliest asked for in this run of the task */
+    uint64_t wake_ms;     /* cluster time; the earliest asked for in this run of the task */
     uint64_t budget_turn; /* the turn that `budget_bytes` is for */
     int64_t budget_bytes; /* how much more it may handle before others get their turn */
 
     /* replica.c */
     uint64_t applied, epoch, term;
     uint32_t known_leader;
-    bool damaged;           /* some entries were skipped */
-    struct buffer changes;  /* not yet appended */
-    bool changes_awaited;   /* something waits for their commit */
-    uint64_t changes_index; /* of the last that were */
-    uint64_t churn_bytes;   /* appended and freed since the last snapshot */
+    uint8_t snapshot_version; /* of the one that is being restored */
+    bool damaged;             /* some entries were skipped */
+    struct buffer changes;    /* not yet appended */
+    bool changes_awaited;     /* something waits for their commit */
+    uint64_t changes_index;   /* of the last that were */
+    uint64_t churn_bytes;     /* appended and freed since the last snapshot */
     uint64_t snapshot_index, snapshot_bytes;
 
     /* enqueue.c */
@@ -113,15 +115,15 @@ struct queue {
     struct consumers consumers;
 
     /* lifetime.c */
-    uint64_t used_ms;          /* wall time of the last declare, get or consumer */
+    uint64_t used_ms;          /* on the loop's clock: the last declare, get or consumer */
     int64_t expires_ms;        /* the setting that `used_ms` has been counting for */
-    uint64_t logged_unused_ms; /* as in the last ENTRY_UNUSED */
+    uint64_t unused_before_ms; /* as in the last ENTRY_UNUSED */
     uint64_t retired_until_ms; /* on the loop's clock; 0 unless it expects to be deleted */
     uint64_t deletion_index;   /* it asks to be deleted once this entry is committed */
     uint64_t passing_on_until_ms;
     bool retired_empty, had_consumer, is_idle;
 
-    uint64_t active_ms;
+    uint64_t active_ms; /* on the loop's clock */
     uint64_t deaths[DEATH_REASONS];
     struct meter meter;
 };
@@ -132,15 +134,19 @@ static inline void queue_wake(struct queue *queue) {
     task_schedule(queue->loop, &queue->task);
 }
 
-/* During the task: asks for another run by that wall time. */
-static inline void queue_wake_at(struct queue *queue, uint64_t wall_ms) {
-    if (wall_ms < queue->wake_ms)
-        queue->wake_ms = wall_ms;
+/* Cluster time (cluster/clock.h), which is the only time that a queue stores. */
+static inline uint64_t queue_now_ms(const struct queue *queue) {
+    return clock_ms(queue->host->clock);
 }
 
-/* The same for a time on the loop's own clock, which no one can set. */
+/* During the task: asks for another run by that cluster time. */
+static inline void queue_wake_at(struct queue *queue, uint64_t cluster_ms) {
+    if (cluster_ms < queue->wake_ms)
+        queue->wake_ms = cluster_ms;
+}
+
 static inline void queue_wake_at_loop_time(struct queue *queue, uint64_t now_ms) {
-    queue_wake_at(queue, queue->loop->wall_ms + now_ms - queue->loop->now_ms);
+    queue_wake_at(queue, queue_now_ms(queue) + now_ms - queue->loop->now_ms);
 }
 
 /* Work is counted in bytes, and a step costs at least this many. */
@@ -213,6 +219,7 @@ void lifetime_use(struct queue *queue);
 void lifetime_consumer_left(struct queue *queue);
 bool lifetime_may_end(struct queue *queue); /* if not, the task runs again when it may */
 void lifetime_retire(struct queue *queue, bool empty);
+void lifetime_stop(struct queue *queue); /* records for how long it has been unused */
 void lifetime_work(struct queue *queue);
 
 static inline bool lifetime_is_retired(const struct queue *queue) {

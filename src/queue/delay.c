@@ -12,7 +12,7 @@ enum change { CHANGE_RELEASE = 1, CHANGE_DONE };
 enum { MOST_RELEASED = 16384, KEEP_BUCKETS = 1 << 16 };
 
 struct delay {
-    struct heap waiting;    /* (wall time, id) */
+    struct heap waiting;    /* (cluster time, id) */
     struct id_map released; /* uint64_t, by itself: ids that are due and not yet passed on */
     struct transfers transfers;
 };
@@ -158,7 +158,7 @@ static void release_due(struct queue *queue) {
     while (delay->waiting.count > 0 && delay->transfers.waiting.count < MOST_RELEASED &&
            !queue->def->paused) {
         /* Clocks count whole milliseconds, and a message must not come early. */
-        if (delay->waiting.items[0].key >= queue->loop->wall_ms) {
+        if (delay->waiting.items[0].key >= queue_now_ms(queue)) {
             queue_wake_at(queue, add_saturating(delay->waiting.items[0].key, 1));
             break;
         }
@@ -230,7 +230,7 @@ static bool browse_entry(struct queue *queue, struct page *page, const struct lo
             continue;
         if (!page_has_room(page, queue))
             return false;
-        page_add(page, &message);
+        page_add(page, queue, &message);
     }
     return true;
 }

@@ -68,7 +68,7 @@ static uint32_t store_new(struct queue *queue, struct sender sender, const struc
                           .when_full = (uint8_t)mail->limit,
                           .count = mail->count,
                           .body_bytes = (uint32_t)mail->size,
-                          .enqueued_ms = queue->loop->wall_ms,
+                          .enqueued_ms = queue_now_ms(queue),
                           .sender = sender};
     bool closed = log_is_full(queue->log) || (lifetime_is_retired(queue) && queue->retired_empty);
     uint32_t stored = closed ? 0 : queue->machine->enqueue(queue, &batch, mail->payload);

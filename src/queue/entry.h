@@ -9,7 +9,9 @@ enum entry_kind {
     ENTRY_BATCH = 1, /* messages: the body is their records */
     ENTRY_CHANGES, /* what the leader did in one turn, in its machine's own terms; the head may name
                       the sender of a settlement */
-    ENTRY_UNUSED,  /* the body is the wall time since when, or 0 once it is in use again */
+    /* Only in format 1, and skipped: a date does not say for how long the queue could be used. */
+    ENTRY_UNUSED_SINCE,
+    ENTRY_UNUSED, /* the body is for how many ms at a stop, or 0 once the queue is in use again */
 };
 
 enum batch_flag {
@@ -19,6 +21,7 @@ enum batch_flag {
     BATCH_REFUSED = 1 << 3,        /* in no lane: stored only to be dead-lettered */
     BATCH_STARTS_SPAN = 1 << 4,    /* of a stream */
     BATCH_STARTS_SEGMENT = 1 << 5, /* of a stream */
+    BATCH_HAS_QUEUE_TTL = 1 << 6,  /* of a classic or quorum queue, unless it is from format 1 */
 };
 
 /* How far a node's batches and settlements have come, so that none counts twice. */
@@ -35,8 +38,12 @@ struct batch {
     uint8_t when_full; /* an enum when_full, which is not stored */
     uint32_t count;
     uint32_t body_bytes;
-    uint64_t enqueued_ms;  /* the leader's wall time */
-    uint64_t first_offset; /* of a stream */
+    uint64_t enqueued_ms; /* cluster time */
+    union {
+        uint64_t first_offset; /* of a stream */
+        uint64_t
+            queue_ttl_ms; /* with BATCH_HAS_QUEUE_TTL: the queue's at that time, or UNLIMITED */
+    };
     struct sender sender;
 };
 

@@ -32,7 +32,7 @@ static void save(struct queue *queue, struct buffer *state, struct keep *keep) {
 }
 
 static void restore(struct queue *queue, struct cursor *state) {
-    backlog_restore(&fifo_of(queue)->backlog, state);
+    backlog_restore(&fifo_of(queue)->backlog, state, queue->snapshot_version);
 }
 
 static void apply_batch(struct queue *queue, uint64_t index, const struct batch *batch,
@@ -77,6 +77,8 @@ static void take_over(struct queue *queue) {
     fifo->transient_floor = fifo->offered_index = log_last(queue->log);
     fifo->opened_committed = fifo->opened_pending = fifo->backlog.opened_count;
     backlog_lead(&fifo->backlog, &queue->changes);
+    if (fifo->backlog.old_ttl == OLD_TTL_NEEDED)
+        backlog_set_old_ttl(&fifo->backlog, (uint64_t)queue->settings.message_ttl_ms);
     if (fifo->backlog.delivering)
         backlog_suspect(&fifo->backlog);
     resume_retries_and_dead_letters(fifo);

@@ -20,7 +20,7 @@ struct fifo {
     uint64_t offer_ends_ms;   /* while those on demand are being asked about later ones; or 0 */
     bool has_expired_all;
 
-    struct heap retries; /* (wall time, id); may name slots that have moved on */
+    struct heap retries; /* (cluster time, id); may name slots that have moved on */
     struct transfers dead_letters;
 
     /* fifo_deliver.c: what must be committed before a delivery. */
@@ -64,7 +64,7 @@ bool fifo_batch_is_alive(const struct fifo *fifo, uint64_t index, const struct b
 /* fifo_limits.c */
 
 uint32_t fifo_enqueue(struct queue *queue, struct batch *batch, struct slice records);
-/* The wall time at which a slot of the loaded entry expires, or UINT64_MAX. */
+/* The cluster time at which a slot of the loaded entry expires, or UINT64_MAX. */
 uint64_t fifo_expiry_ms(const struct fifo *fifo, const struct open_entry *entry, uint32_t place);
 /* Dead-letters those slots, or drops them. Returns as backlog_mark does. */
 struct open_entry *fifo_kill(struct fifo *fifo, struct open_entry *entry, uint32_t first,

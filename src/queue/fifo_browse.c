@@ -40,7 +40,7 @@ static bool browse_entry(struct queue *queue, struct page *page, const struct lo
             continue;
         if (!page_has_room(page, queue))
             return false;
-        page_add(page, &message);
+        page_add(page, queue, &message);
     }
     return true;
 }

@@ -47,8 +47,8 @@ static bool may_deliver(struct fifo *fifo) {
 
 /* Consumers get one chance even at a message with a lifetime of zero. */
 static bool is_mortal(const struct fifo *fifo, const struct open_entry *entry) {
-    bool has_ttl =
-        (entry->flags & BATCH_HAS_TTL) || fifo->queue->settings.message_ttl_ms != UNLIMITED;
+    bool has_ttl = (entry->flags & BATCH_HAS_TTL) ||
+                   backlog_queue_ttl_ms(&fifo->backlog, entry) != (uint64_t)UNLIMITED;
     return has_ttl && entry->index <= fifo->offered_index;
 }
 
@@ -64,7 +64,7 @@ static enum finding next_to_deliver(struct fifo *fifo, struct open_entry **entry
         if (finding == FOUND_NOTHING)
             continue;
         if (!is_mortal(fifo, *entry) ||
-            fifo_expiry_ms(fifo, *entry, (*entry)->first_ready) > fifo->queue->loop->wall_ms)
+            fifo_expiry_ms(fifo, *entry, (*entry)->first_ready) > queue_now_ms(fifo->queue))
             return FOUND;
         if (!fifo_may_expire(fifo))
             return FOUND_NOTHING;
@@ -87,7 +87,7 @@ static uint32_t run_length(const struct fifo *fifo, const struct open_entry *ent
             slot->offset - first->offset >= room_bytes)
             break;
         if (check_expiry &&
-            fifo_expiry_ms(fifo, entry, entry->first_ready + count) <= fifo->queue->loop->wall_ms)
+            fifo_expiry_ms(fifo, entry, entry->first_ready + count) <= queue_now_ms(fifo->queue))
             break;
     }
     return count;

@@ -91,7 +91,8 @@ uint32_t fifo_enqueue(struct queue *queue, struct batch *batch, struct slice rec
         fitting.bytes = fitting_records(fifo, records.bytes, batch);
     }
     batch->lane = (uint8_t)min_u64(batch->lane, fifo->backlog.lane_count - 1);
-    batch->flags |= fifo->backlog.delivering ? BATCH_DELIVERING : 0;
+    batch->flags |= BATCH_HAS_QUEUE_TTL | (fifo->backlog.delivering ? BATCH_DELIVERING : 0);
+    batch->queue_ttl_ms = (uint64_t)settings->message_ttl_ms;
     if (batch->count < whole.count)
         batch->sender.refused_sequence = batch->sender.sequence;
     if (batch->count > 0)
@@ -125,7 +126,7 @@ struct open_entry *fifo_kill(struct fifo *fifo, struct open_entry *entry, uint32
 }
 
 uint64_t fifo_expiry_ms(const struct fifo *fifo, const struct open_entry *entry, uint32_t place) {
-    uint64_t ttl_ms = (uint64_t)fifo->queue->settings.message_ttl_ms;
+    uint64_t ttl_ms = backlog_queue_ttl_ms(&fifo->backlog, entry);
     if (entry->flags & BATCH_HAS_TTL) {
         struct cursor record = cursor_over(fifo_records(fifo, entry, place, 1));
         struct message message;
@@ -139,7 +140,7 @@ bool fifo_expire_head(struct fifo *fifo, struct open_entry *entry) {
     uint32_t first = entry->first_ready;
     uint32_t end = first;
     while (end < entry->count && entry->slots[end].state == SLOT_READY &&
-           fifo_expiry_ms(fifo, entry, end) <= fifo->queue->loop->wall_ms)
+           fifo_expiry_ms(fifo, entry, end) <= queue_now_ms(fifo->queue))
         end++;
     if (end > first)
         fifo_kill(fifo, entry, first, end - first, DEATH_EXPIRED);

@@ -42,8 +42,7 @@ static struct open_entry *requeue(struct fifo *fifo, struct open_entry *entry, u
     uint64_t delay_ms = retry_delay_ms(settings, failed, failures);
     if (delay_ms > 0) {
         mark.state = SLOT_DELAYED;
-        mark.detail =
-            min_u64(add_saturating(fifo->queue->loop->wall_ms, delay_ms), LATEST_RETRY_MS);
+        mark.detail = min_u64(add_saturating(queue_now_ms(fifo->queue), delay_ms), LATEST_RETRY_MS);
         for (uint32_t i = first; i < first + count; i++)
             heap_push(&fifo->retries, (struct heap_item){mark.detail, message_id(entry->index, i)});
     }
@@ -113,7 +112,7 @@ void fifo_settle(struct fifo *fifo, struct origin *origin, const struct mail *ma
 void fifo_release_retries(struct fifo *fifo) {
     struct queue *queue = fifo->queue;
     while (fifo->retries.count > 0 && queue_has_budget(queue)) {
-        if (fifo->retries.items[0].key > queue->loop->wall_ms) {
+        if (fifo->retries.items[0].key > queue_now_ms(queue)) {
             queue_wake_at(queue, fifo->retries.items[0].key);
             return;
         }

@@ -5,17 +5,18 @@
 
 enum {
     IDLE_AFTER_MS = 1000,
+    RECONNECTION_MS = 10000,
     /* The catalog deletes a retired queue at once, unless it has no majority. */
     RETIRED_FOR_MS = 10000,
     /* How long a deletion waits for dead letters that are getting nowhere. */
     PASSING_ON_PATIENCE_MS = 5000,
 };
 
-static uint64_t append_unused(struct queue *queue, uint64_t wall_ms,
+static uint64_t append_unused(struct queue *queue, uint64_t unused_ms,
                               enum log_durability durability) {
-    queue->logged_unused_ms = wall_ms;
+    queue->unused_before_ms = unused_ms;
     struct buffer body = {0};
-    write_u64(&body, wall_ms);
+    write_u64(&body, unused_ms);
     struct slice slice = buffer_take(&body);
     const uint8_t head = ENTRY_UNUSED;
     uint64_t index = log_append(queue->log, (struct bytes){&head, 1}, slice, durability);
@@ -24,22 +25,25 @@ static uint64_t append_unused(struct queue *queue, uint64_t wall_ms,
     return index;
 }
 
-static void log_unused_since(struct queue *queue, uint64_t wall_ms) {
-    if (queue->logged_unused_ms != wall_ms)
-        append_unused(queue, wall_ms, LOG_LAZY);
-}
-
 void lifetime_take_over(struct queue *queue) {
-    queue->used_ms = queue->logged_unused_ms != 0 ? queue->logged_unused_ms : queue->loop->wall_ms;
+    queue->used_ms = queue->loop->now_ms;
     queue->expires_ms = queue->settings.expires_ms;
     queue->is_idle = false;
     queue->deletion_index = queue->passing_on_until_ms = 0;
 }
 
 void lifetime_use(struct queue *queue) {
-    queue->used_ms = queue->loop->wall_ms;
+    queue->used_ms = queue->loop->now_ms;
     queue->is_idle = false;
-    log_unused_since(queue, 0);
+    if (queue->unused_before_ms != 0)
+        append_unused(queue, 0, LOG_LAZY);
+}
+
+/* Only time in which a client could have used the queue counts. After a crash, a change of leader,
+ * a stall or the loss of the majority, it is not known how much that was, so it starts again. */
+static uint64_t unused_ms(const struct queue *queue) {
+    uint64_t since_ms = max_u64(queue->used_ms, queue->host->clock->serving_since_ms);
+    return queue->unused_before_ms + subtract_saturating(queue->loop->now_ms, since_ms);
 }
 
 void lifetime_retire(struct queue *queue, bool empty) {
@@ -67,7 +71,7 @@ static void ask_for_deletion(struct queue *queue) {
     /* A leader that was frozen or cut off must not delete what its successor has in use. Only one
      * that still leads can commit an entry. */
     if (queue_is_replicated(queue))
-        queue->deletion_index = append_unused(queue, queue->used_ms, LOG_SYNC);
+        queue->deletion_index = append_unused(queue, queue->unused_before_ms, LOG_SYNC);
     else
         queue_post(queue, queue->host->node, (struct mail){.kind = MAIL_UNUSED});
 }
@@ -87,14 +91,29 @@ void lifetime_consumer_left(struct queue *queue) {
 
 static void go_idle(struct queue *queue) {
     uint64_t idle_at_ms = queue->used_ms + IDLE_AFTER_MS;
-    if (!queue->stopping && queue->loop->wall_ms < idle_at_ms) {
-        queue_wake_at(queue, idle_at_ms);
+    if (!queue->stopping && queue->loop->now_ms < idle_at_ms)
+        queue_wake_at_loop_time(queue, idle_at_ms);
+    else
+        queue->is_idle = queue->machine->idle == NULL || queue->machine->idle(queue);
+}
+
+static bool has_expired(struct queue *queue) {
+    if (queue->expires_ms == UNLIMITED)
+        return false;
+    uint64_t left_ms = subtract_saturating((uint64_t)queue->expires_ms, unused_ms(queue));
+    if (left_ms > 0)
+        queue_wake_at_loop_time(queue, add_saturating(queue->loop->now_ms, left_ms));
+    return left_ms == 0;
+}
+
+void lifetime_stop(struct queue *queue) {
+    if (queue->consumers.count > 0 || queue->expires_ms == UNLIMITED ||
+        !queue_outlives_restart(queue->def))
         return;
-    }
-    queue->is_idle = queue->machine->idle == NULL || queue->machine->idle(queue);
-    if (!queue->stopping && queue_outlives_restart(queue->def) &&
-        queue->settings.expires_ms != UNLIMITED)
-        log_unused_since(queue, queue->used_ms);
+    /* Some is left, so that clients have time to come back after the start. */
+    uint64_t most_ms = subtract_saturating((uint64_t)queue->expires_ms, RECONNECTION_MS);
+    append_unused(queue, min_u64(unused_ms(queue), most_ms), LOG_LAZY);
+    queue->used_ms = queue->loop->now_ms;
 }
 
 void lifetime_work(struct queue *queue) {
@@ -114,13 +133,8 @@ void lifetime_work(struct queue *queue) {
     if (queue->consumers.count == 0 && !lifetime_is_retired(queue)) {
         if (!queue->is_idle)
             go_idle(queue);
-        uint64_t ends_ms = queue->expires_ms == UNLIMITED
-                               ? UINT64_MAX
-                               : add_saturating(queue->used_ms, (uint64_t)queue->expires_ms);
-        if (is_abandoned(queue) || queue->loop->wall_ms >= ends_ms)
+        if (is_abandoned(queue) || (!queue->stopping && has_expired(queue)))
             ask_for_deletion(queue);
-        else
-            queue_wake_at(queue, ends_ms);
     }
     if (lifetime_is_retired(queue))
         queue_wake_at_loop_time(queue, queue->retired_until_ms);

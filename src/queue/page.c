@@ -6,8 +6,11 @@ bool page_has_room(const struct page *page, const struct queue *queue) {
     return page->room > 0 && page->bytes.len < PAGE_BYTES && queue_has_budget(queue);
 }
 
-void page_add(struct page *page, const struct browsed *message) {
-    write_browsed(&page->bytes, message);
+void page_add(struct page *page, const struct queue *queue, const struct browsed *message) {
+    struct browsed dated = *message;
+    dated.enqueued_ms = clock_to_date_ms(queue->host->clock, message->enqueued_ms);
+    dated.due_ms = clock_to_date_ms(queue->host->clock, message->due_ms);
+    write_browsed(&page->bytes, &dated);
     page->room--;
     page->next_position = message->id + 1;
 }

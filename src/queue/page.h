@@ -16,7 +16,8 @@ static inline struct page page_start(const struct mail *question) {
 }
 
 bool page_has_room(const struct page *page, const struct queue *queue);
-void page_add(struct page *page, const struct browsed *message); /* the next starts after it */
+/* The message has cluster times. The next page starts after it. */
+void page_add(struct page *page, const struct queue *queue, const struct browsed *message);
 
 /* Adds an entry's messages. False if the page is full before the entry's end. */
 typedef bool page_filler(struct queue *queue, struct page *page, const struct log_entry *entry);

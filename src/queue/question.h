@@ -27,8 +27,8 @@ struct question {
 
 struct browsed {
     uint64_t id;          /* stable while the message is in its queue; in a stream, its offset */
-    uint64_t enqueued_ms; /* wall time */
-    uint64_t due_ms;      /* wall time; 0 unless it is delayed */
+    uint64_t enqueued_ms; /* a date */
+    uint64_t due_ms;      /* a date; 0 unless it is delayed */
     uint32_t acquired_count, delivery_count;
     bool redelivered;
     struct bytes record; /* for read_message */

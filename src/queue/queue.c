@@ -15,7 +15,7 @@ bool queue_outlives_restart(const struct queue_def *def) {
 
 void queue_count(struct queue *queue, enum counter counter, uint64_t amount) {
     meter_add(&queue->meter, queue->loop, counter, amount);
-    queue->active_ms = queue->loop->wall_ms;
+    queue->active_ms = queue->loop->now_ms;
 }
 
 void queue_set_levels(struct queue *queue, uint64_t ready, uint64_t unacked, uint64_t waiting) {
@@ -45,7 +45,7 @@ static void set_timer(struct queue *queue) {
     if (queue->wake_ms == UINT64_MAX)
         return;
     /* A timer that comes early does no harm, so most runs can leave it where it is. */
-    uint64_t delay_ms = subtract_saturating(queue->wake_ms, queue->loop->wall_ms);
+    uint64_t delay_ms = subtract_saturating(queue->wake_ms, queue_now_ms(queue));
     if (!timer_is_running(&queue->timer) ||
         add_saturating(queue->loop->now_ms, delay_ms) < queue->timer.due_ms)
         timer_start(queue->loop, &queue->timer, delay_ms);
@@ -101,7 +101,7 @@ struct queue *queue_open(struct queue_host *host, const struct queue_def *def, s
                             .task = {.run = run, .phase = PHASE_QUEUE},
                             .timer = {.run = on_timer},
                             .budget_turn = UINT64_MAX,
-                            .active_ms = host->loop->wall_ms};
+                            .active_ms = host->loop->now_ms};
     queue_definition_changed(queue);
     replica_reset(queue);
     log_watch(log, &queue->task);
@@ -141,6 +141,8 @@ void queue_node_down(struct queue *queue, uint32_t node) {
 }
 
 void queue_stop(struct queue *queue) {
+    if (queue->stage == STAGE_LEADING && replica_is_current(queue))
+        lifetime_stop(queue);
     queue->stopping = true;
     queue_wake(queue);
 }
@@ -155,11 +157,13 @@ bool queue_report(struct queue *queue, struct queue_report *report) {
     *report = (struct queue_report){
         .consumers = queue->consumers.count,
         .consumer_utilisation = consumers_utilisation(&queue->consumers, queue->loop->now_ms),
-        .active_ms = queue->active_ms,
+        .active_ms = queue->loop->wall_ms - (queue->loop->now_ms - queue->active_ms),
         .memory_bytes = sizeof *queue + queue->consumers.count * sizeof(struct consumer),
         .meter = &queue->meter};
     memcpy(report->deaths, queue->deaths, sizeof report->deaths);
     queue->machine->report(queue, report);
+    if (report->oldest_enqueued_ms != 0) /* from cluster time, so that its age comes out right */
+        report->oldest_enqueued_ms += queue->loop->wall_ms - queue_now_ms(queue);
     return true;
 }
 

@@ -5,6 +5,7 @@
 #include "queue/mail.h"
 #include "queue/report.h"
 
+struct clock;
 struct log;
 struct queue;
 struct queue_def;
@@ -13,6 +14,7 @@ struct queue_defaults;
 /* What the queues of a node share. None of these calls may call a queue. */
 struct queue_host {
     struct loop *loop;
+    const struct clock *clock;
     const struct queue_defaults *defaults;
     uint32_t node;
     bool sync;                     /* storage.sync */

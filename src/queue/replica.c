@@ -5,7 +5,7 @@
 #include "base/numbers.h"
 
 enum {
-    SNAPSHOT_VERSION = 1,
+    SNAPSHOT_VERSION = 2,
     IDLE_CHURN_DIVISOR = 32, /* an idle queue takes one for less */
     IDLE_SNAPSHOT_DELAY_MS = 2000,
     /* So that a large state does not take more writing than the messages do. */
@@ -58,7 +58,7 @@ void replica_reset(struct queue *queue) {
     queue->epoch = log_epoch(queue->log);
     queue->applied = queue->changes_index = queue->last_batch_index = 0;
     queue->hidden_count = queue->hidden_bytes = 0;
-    queue->churn_bytes = queue->logged_unused_ms = queue->retired_until_ms = 0;
+    queue->churn_bytes = queue->unused_before_ms = queue->retired_until_ms = 0;
     queue->unsynced = (struct unsynced){0};
     buffer_free(&queue->changes);
     ring_free(&queue->awaited_batches);
@@ -80,9 +80,12 @@ static void note_damage(struct queue *queue) {
 
 static bool restore_from(struct queue *queue, struct bytes state) {
     struct cursor in = cursor_over(state);
-    if (read_u8(&in) != SNAPSHOT_VERSION)
+    queue->snapshot_version = read_u8(&in);
+    if (queue->snapshot_version == 0 || queue->snapshot_version > SNAPSHOT_VERSION)
         return false;
-    queue->logged_unused_ms = read_u64(&in);
+    queue->unused_before_ms = read_u64(&in);
+    if (queue->snapshot_version == 1) /* that was a date, as in ENTRY_UNUSED_SINCE */
+        queue->unused_before_ms = 0;
     for (uint64_t left = read_varint(&in); left > 0 && !in.failed; left--)
         senders_note(queue, read_sender(&in));
     queue->machine->restore(queue, &in);
@@ -121,14 +124,14 @@ static void apply(struct queue *queue, const struct log_entry *entry) {
             senders_note(queue, read_sender(&head));
         queue->machine->apply_changes(queue, &body);
     } else if (entry->head_len > 0 && entry->head[0] == ENTRY_UNUSED) {
-        queue->logged_unused_ms = read_u64(&body);
-    } else {
+        queue->unused_before_ms = read_u64(&body);
+    } else if (entry->head_len == 0 || entry->head[0] != ENTRY_UNUSED_SINCE) {
         body.failed = true;
     }
     if (body.failed)
         note_damage(queue);
     replica_count_churn(queue, entry->body.bytes.len, true);
-    queue->active_ms = queue->loop->wall_ms;
+    queue->active_ms = queue->loop->now_ms;
 }
 
 static void apply_committed(struct queue *queue) {
@@ -219,7 +222,7 @@ static void save_snapshot(struct queue *queue) {
     struct buffer state = {0};
     struct keep keep = {0};
     write_u8(&state, SNAPSHOT_VERSION);
-    write_u64(&state, queue->logged_unused_ms);
+    write_u64(&state, queue->unused_before_ms);
     write_varint(&state, queue->sender_count);
     for (size_t i = 0; i < queue->sender_count; i++)
         write_sender(&state, &queue->senders[i]);
@@ -248,9 +251,8 @@ void replica_maybe_snapshot(struct queue *queue) {
     if (queue->churn_bytes < max_u64(worthwhile, every / IDLE_CHURN_DIVISOR))
         return;
     uint64_t idle_at_ms = queue->active_ms + IDLE_SNAPSHOT_DELAY_MS;
-    if (queue->churn_bytes >= every || queue->loop->wall_ms >= idle_at_ms ||
-        log_is_full(queue->log))
+    if (queue->churn_bytes >= every || queue->loop->now_ms >= idle_at_ms || log_is_full(queue->log))
         save_snapshot(queue);
     else
-        queue_wake_at(queue, idle_at_ms);
+        queue_wake_at_loop_time(queue, idle_at_ms);
 }

@@ -164,7 +164,7 @@ static void enforce_retention(struct queue *queue) {
         uint64_t ends_ms = add_saturating(span_at(stream, stream->first_segment_spans - 1)->last_ms,
                                           (uint64_t)queue->settings.max_age_ms);
         if (stream->record_bytes <= (uint64_t)queue->settings.max_length_bytes &&
-            queue->loop->wall_ms < ends_ms) {
+            queue_now_ms(queue) < ends_ms) {
             queue_wake_at(queue, ends_ms);
             return;
         }
@@ -321,9 +321,10 @@ static bool browse(struct queue *queue, struct origin *origin, const struct mail
     while (page_has_room(&page, queue) &&
            (result = read_at(queue, &place, &reading)) == LOG_FOUND) {
         while (reading.rest.len > 0 && page_has_room(&page, queue))
-            page_add(&page, &(struct browsed){.id = place.offset++,
-                                              .enqueued_ms = reading.batch.enqueued_ms,
-                                              .record = record_take(&reading.rest)});
+            page_add(&page, queue,
+                     &(struct browsed){.id = place.offset++,
+                                       .enqueued_ms = reading.batch.enqueued_ms,
+                                       .record = record_take(&reading.rest)});
         place.index = reading.entry.index + 1;
         slice_release(&reading.entry.body);
     }

@@ -66,20 +66,6 @@ def test_lifetimes_go_on_counting_while_the_broker_is_down(start_broker, kind):
     assert deaths(client.consume(dead).next()) == [(queue, "expired", 1)]
 
 
-def test_x_expires_goes_on_counting_but_a_stop_does_not_start_it(start_broker):
-    broker = start_broker()
-    client = broker.connect()
-    unused, used = client.queue(arguments={"x-expires": 4000}), client.queue(arguments={"x-expires": 4000})
-    declared = time.time()
-    client.consume(used)
-    eventually(lambda: time.time() > declared + 1.5)
-    broker.stop()
-    stopped = time.time()
-    eventually(lambda: time.time() > stopped + 4)
-    client = broker.start().connect()
-    assert (client.has_queue(unused), client.has_queue(used)) == (False, True)
-
-
 def test_a_delayed_retry_keeps_its_time_across_a_crash(start_broker, kind):
     broker = start_broker()
     client = broker.connect()

@@ -3,6 +3,7 @@
 #include "amqp/table.h"
 #include "base/numbers.h"
 #include "base/ring.h"
+#include "cluster/clock.h"
 #include "queue/question.h"
 #include "queue/queue.h"
 #include "queue/settings.h"
@@ -29,6 +30,7 @@ struct world {
     uint64_t random;
     struct loop loop;
     struct memory_log log;
+    struct clock clock;
     struct queue_host host;
     struct queue_defaults defaults;
     struct vhost vhost;
@@ -79,11 +81,11 @@ static void model_kill(struct model_message *m, enum death_reason reason) {
 
 static void model_settle_down(struct world *w) {
     for (int i = 0; i < w->count; i++)
-        if (w->messages[i].state == DELAYED && w->messages[i].due_ms <= w->loop.wall_ms)
+        if (w->messages[i].state == DELAYED && w->messages[i].due_ms <= clock_ms(&w->clock))
             w->messages[i].state = READY;
     for (int lane = 0; lane <= w->settings.max_priority; lane++)
         for (int head; (head = model_head(w, lane)) != NONE &&
-                       w->messages[head].expires_ms <= w->loop.wall_ms;)
+                       w->messages[head].expires_ms <= clock_ms(&w->clock);)
             model_kill(&w->messages[head], DEATH_EXPIRED);
     if (w->settings.overflow == OVERFLOW_DROP_HEAD &&
         model_length(w) > (uint64_t)w->settings.max_length && model_head(w, NONE) != NONE) {
@@ -199,7 +201,7 @@ static void publish(struct world *w) {
             .lane = mail.lane,
             .durable = durable,
             .size = (uint32_t)message.body.len,
-            .expires_ms = add_saturating(w->loop.wall_ms, ttl_ms),
+            .expires_ms = add_saturating(clock_ms(&w->clock), ttl_ms),
             .death =
                 !fits && w->settings.overflow == OVERFLOW_REJECT_PUBLISH_DLX ? DEATH_MAXLEN : NONE,
             .reported_death = NONE};
@@ -301,7 +303,7 @@ static void model_requeue(struct world *w, struct model_message *m, bool failed)
     m->acquired++;
     m->failures += failed;
     m->state = w->settings.delayed_retry == RETRY_FAILED && failed ? DELAYED : READY;
-    m->due_ms = w->loop.wall_ms + min_u64(m->failures * 100ULL, 300);
+    m->due_ms = clock_ms(&w->clock) + min_u64(m->failures * 100ULL, 300);
     if (m->failures > (uint64_t)w->settings.delivery_limit)
         model_kill(m, DEATH_DELIVERY_LIMIT);
 }
@@ -335,7 +337,7 @@ static void purge(struct world *w) {
 static void pass_time(struct world *w) {
     uint64_t ms = 1 + pick(w, pick(w, 4) == 0 ? 2500 : 150);
     w->loop.now_ms += ms;
-    w->loop.wall_ms += ms;
+    w->loop.wall_ms = pick(w, 1ULL << 41); /* the date is of no account */
     run_quietly(w);
 }
 
@@ -399,9 +401,10 @@ static void play(struct world *w, uint64_t seed) {
         publish, publish, publish, get, consume, settle, settle, pass_time, browse_and_take};
     *w = (struct world){.random = seed};
     loop_init(&w->loop, (struct hash_key){0});
-    w->loop.wall_ms = 1700000000000;
+    w->clock = (struct clock){.loop = &w->loop, .offset_ms = 1700000000000};
     memory_log_init(&w->log, &w->loop, seed);
     w->host = (struct queue_host){.loop = &w->loop,
+                                  .clock = &w->clock,
                                   .defaults = &w->defaults,
                                   .node = NODE,
                                   .sync = true,
