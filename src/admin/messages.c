@@ -38,8 +38,8 @@ static void errand_close(void *ctx) {
     if (errand->session == NULL)
         return;
     struct error err;
-    /* What was never shown goes back without counting as a failed delivery. */
-    session_settle(errand->session, 0, true, SETTLE_REQUEUE, &err);
+    /* What is still held goes back at once, without counting as a failed delivery. */
+    session_settle(errand->session, 0, true, SETTLE_SHOWN, &err);
     session_close(&errand->session);
     catalog_unobserve(&errand->observer);
     timer_stop(errand->loop, &errand->patience);
@@ -97,17 +97,52 @@ static void errand_open(struct errand *errand, struct request *req,
 struct publication {
     struct errand errand;
     bool is_routed;
+    uint64_t refusals;
+    struct error first_refusal;
 };
+
+static void refused(void *ctx, const struct queue_def *queue, const struct error *why) {
+    struct publication *publication = ctx;
+    struct error *err = &publication->first_refusal;
+    if (publication->refusals++ > 0)
+        return;
+    if (why != NULL)
+        error_set(err, REPLY_INTERNAL_ERROR, "%s", error_detail(why));
+    else
+        error_set(err, REPLY_PLAIN, "%s is at its length limit, or its disk is full",
+                  queue_label(queue).text);
+}
+
+/* The other queues keep their copies, which whoever publishes again must know. */
+static void reply_refused(const struct publication *publication, uint64_t reached) {
+    struct request *req = publication->errand.req;
+    bool is_full = publication->first_refusal.code == REPLY_PLAIN;
+    const char *cause = error_detail(&publication->first_refusal);
+    uint64_t stored = reached - publication->refusals;
+    if (stored > 0)
+        reply_error(req, is_full ? 400 : 503,
+                    "The message is stored in %" PRIu64 " of the %" PRIu64 " queues that it was "
+                    "routed to, and publishing it again would repeat it there. It is not in all, "
+                    "because %s.",
+                    stored, reached, cause);
+    else if (is_full) /* it starts with RabbitMQ's words */
+        reply_error(req, 400,
+                    "Unable to publish message. Check queue limits. It was refused because %s.",
+                    cause);
+    else
+        reply_error(req, 503, "No queue confirmed the message: %s.", cause);
+}
 
 static void confirmed(void *ctx, uint64_t number, bool multiple, bool stored) {
     (void)number, (void)multiple;
     struct publication *publication = ctx;
-    struct request *req = publication->errand.req;
+    uint64_t reached = session_facts(publication->errand.session).meter->counts[COUNT_ROUTED];
     errand_close(&publication->errand);
     if (stored)
-        reply_json(req, 200, json_pack("{sb}", "routed", publication->is_routed));
+        reply_json(publication->errand.req, 200,
+                   json_pack("{sb}", "routed", publication->is_routed));
     else
-        reply_error(req, 400, "Unable to publish message. Check queue limits.");
+        reply_refused(publication, reached);
 }
 
 static bool read_publication(struct request *req, struct message *message, struct error *err) {
@@ -167,8 +202,8 @@ static bool admit(struct request *req, const struct exchange *exchange, struct m
 }
 
 static void publish_message(struct request *req) {
-    static const struct session_handler handler = {.confirmed = confirmed,
-                                                   .relieved = ignore_relief};
+    static const struct session_handler handler = {
+        .confirmed = confirmed, .refused = refused, .relieved = ignore_relief};
     struct exchange *exchange = request_exchange(req);
     if (exchange == NULL)
         return;
@@ -191,7 +226,7 @@ static const struct ack_mode {
     const char *name;
     enum settlement settlement;
 } ack_modes[] = {
-    {"ack_requeue_true", SETTLE_REQUEUE},
+    {"ack_requeue_true", SETTLE_SHOWN},
     {"ack_requeue_false", SETTLE_ACK},
     {"reject_requeue_true", SETTLE_REQUEUE_FAILED},
     {"reject_requeue_false", SETTLE_DISCARD},
@@ -204,6 +239,7 @@ struct fetch {
     uint64_t queue_id, wanted, truncate, bytes;
     enum settlement settlement;
     bool always_base64;
+    const char *limit_reached; /* which of its own limits ended it before `count`, if one did */
     struct got {
         struct delivery_run run;
         uint64_t left;
@@ -267,6 +303,8 @@ static void settle_and_reply(struct request *req, void *ctx) {
     if (!request_abandoned(req))
         session_settle(fetch->errand.session, 0, true, fetch->settlement, &err);
     errand_close(&fetch->errand);
+    if (fetch->limit_reached != NULL)
+        reply_header(req, "X-Limit-Reached", fetch->limit_reached);
     reply_bytes(req, 200, "application/json", buffer_bytes(&fetch->text));
 }
 
@@ -282,7 +320,11 @@ static void get_next(struct request *req, void *ctx) {
     struct error err;
     if (fetch->errand.session == NULL)
         return;
-    if (queue == NULL || fetch->count == fetch->wanted || fetch->bytes >= GET_MAX_BYTES)
+    if (fetch->count < fetch->wanted)
+        fetch->limit_reached = fetch->bytes >= GET_MAX_BYTES      ? "32 MiB"
+                               : fetch->count == GET_MAX_MESSAGES ? "50,000 messages"
+                                                                  : NULL;
+    if (queue == NULL || fetch->count == fetch->wanted || fetch->limit_reached != NULL)
         finish_fetch(fetch);
     else if (!session_get(fetch->errand.session, queue, false, &err))
         errand_fail(&fetch->errand, &err);
@@ -324,7 +366,7 @@ static bool read_fetch(const json_t *object, struct fetch *fetch, struct error *
     if (!bytes_is(encoding, "auto") && !bytes_is(encoding, "base64"))
         json_refuse(&body, "encoding", "auto or base64");
     fetch->settlement = mode->settlement;
-    fetch->wanted = min_u64((uint64_t)count, GET_MAX_MESSAGES);
+    fetch->wanted = (uint64_t)count;
     fetch->truncate = (uint64_t)truncate;
     fetch->always_base64 = bytes_is(encoding, "base64");
     return !body.failed;
@@ -340,6 +382,11 @@ static void get_messages(struct request *req) {
     struct error err;
     if (!read_fetch(request_json(req), fetch, &err)) {
         reply_failure(req, &err);
+        return;
+    }
+    if (queue->paused) { /* an empty answer would say that it holds no message */
+        reply_error(req, 400, "%s is paused, so it delivers nothing: resume it, or browse it",
+                    queue_label(queue).text);
         return;
     }
     fetch->queue_id = queue->id;

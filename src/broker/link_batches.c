@@ -20,7 +20,6 @@ static uint16_t durability_of(const struct link *link, const struct message *mes
 
 static void on_stored(struct link *link, const struct request *request, const struct mail *answer,
                       const struct error *failure) {
-    (void)failure;
     uint32_t left = request->mail.count;
     uint32_t stored = answer != NULL ? answer->count : link->is_deleted ? left : 0;
     struct publisher_run *runs = request->context;
@@ -29,8 +28,11 @@ static void on_stored(struct link *link, const struct request *request, const st
         stored -= stored_of_run;
         link->broker->unstored_bytes -= run->record_bytes;
         struct session *session = session_find(link->broker, run->session);
-        if (session != NULL)
-            session_note_stored(session, run, stored_of_run);
+        if (session == NULL)
+            continue;
+        if (stored_of_run < run->count && session->handler->refused != NULL)
+            session->handler->refused(session->context, link->def, failure);
+        session_note_stored(session, run, stored_of_run);
     }
     free(runs);
 }
