@@ -139,7 +139,7 @@ static void resume(struct courier *courier, struct transfer *transfer, struct on
 static void complain(struct courier *courier, const struct onward *onward) {
     struct loop *loop = courier->broker->loop;
     if (onward->is_unroutable)
-        unroutable_note(courier->broker, onward->exchange, onward->message.routing_key);
+        unroutable_note(courier->broker, onward->exchange, &onward->message);
     if (onward->problem == NULL || loop->now_ms < courier->quiet_until_ms)
         return;
     courier->quiet_until_ms = loop->now_ms + WARNING_EVERY_MS;

@@ -79,7 +79,7 @@ bool session_publish(struct session *session, struct exchange *exchange,
     if (reached > route->count)
         meter_add(exchange_meter(exchange), broker->loop, COUNT_ROUTED, reached - route->count);
     if (reached == 0)
-        unroutable_note(broker, exchange, message->routing_key);
+        unroutable_note(broker, exchange, message);
     if (exchange->vhost->tracing)
         firehose_publish(session, message);
     return reached > 0;

@@ -67,5 +67,8 @@ void post_mail(struct broker *broker, const struct mail *mail);
 struct meter *vhost_meter(struct broker *broker, struct vhost *vhost);
 struct meter *exchange_meter(struct exchange *exchange);
 void meter_detach(void **attachment);
-void unroutable_note(struct broker *broker, const struct exchange *exchange, struct bytes key);
+
+/* unroutable.c */
+void unroutable_note(struct broker *broker, const struct exchange *exchange,
+                     const struct message *message);
 void unroutable_free(struct broker *broker);

@@ -1,12 +1,5 @@
 #include "broker/state.h"
 
-#include "base/cursor.h"
-
-struct unroutable_entry {
-    struct name_node named; /* by the three names, each as a short string */
-    struct unroutable facts;
-};
-
 bool broker_queue_report(struct broker *broker, const struct queue_def *queue,
                          struct queue_report *report) {
     (void)broker;
@@ -60,57 +53,4 @@ struct broker_totals broker_totals(const struct broker *broker) {
     struct broker_totals totals = broker->totals;
     memcpy(totals.deaths, broker->host.deaths, sizeof totals.deaths);
     return totals;
-}
-
-static struct unroutable_entry *entry_of(struct name_node *node) {
-    return container_of(node, struct unroutable_entry, named);
-}
-
-static void forget_oldest(struct broker *broker) {
-    struct name_node *oldest = name_map_first(&broker->unroutable);
-    name_map_remove(&broker->unroutable, oldest);
-    bytes_free(&oldest->name);
-    free(entry_of(oldest));
-}
-
-void unroutable_note(struct broker *broker, const struct exchange *exchange, struct bytes key) {
-    const struct bytes names[] = {exchange->vhost->name, exchange->name, key};
-    uint8_t room[ARRAY_LEN(names) * (1 + NAME_MAX_BYTES)];
-    uint8_t *end = room;
-    for (size_t i = 0; i < ARRAY_LEN(names); i++)
-        end = bytes_put(store_u8(end, (uint8_t)names[i].len), names[i]);
-    struct bytes name = {room, (size_t)(end - room)};
-
-    struct name_node *node = name_map_find(&broker->unroutable, name);
-    if (node != NULL) {
-        name_map_remove(&broker->unroutable, node); /* to come last again */
-    } else {
-        if (broker->unroutable.count == UNROUTABLE_KEPT)
-            forget_oldest(broker);
-        struct unroutable_entry *entry = memory_zalloc(sizeof *entry);
-        node = &entry->named;
-        node->name = bytes_copy(name);
-        struct cursor in = cursor_over(node->name);
-        entry->facts.vhost = read_short_string(&in);
-        entry->facts.exchange = read_short_string(&in);
-        entry->facts.routing_key = read_short_string(&in);
-    }
-    name_map_insert(&broker->unroutable, node);
-    entry_of(node)->facts.count++;
-    entry_of(node)->facts.last_ms = broker->loop->wall_ms;
-}
-
-void unroutable_free(struct broker *broker) {
-    while (broker->unroutable.count > 0)
-        forget_oldest(broker);
-}
-
-const struct unroutable *broker_next_unroutable(const struct broker *broker,
-                                                const struct unroutable *previous) {
-    struct name_node *next =
-        previous == NULL
-            ? name_map_first(&broker->unroutable)
-            : name_map_next(&broker->unroutable,
-                            &container_of(previous, struct unroutable_entry, facts)->named);
-    return next == NULL ? NULL : &entry_of(next)->facts;
 }

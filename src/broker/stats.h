@@ -33,8 +33,10 @@ enum { UNROUTABLE_KEPT = 128 };
 
 struct unroutable {
     struct bytes vhost, exchange, routing_key;
-    uint64_t count;
-    uint64_t last_ms; /* wall time */
+    uint64_t vhost_id, count;
+    uint64_t last_ms, last_loop_ms; /* wall time, and the loop's */
+    bool has_headers;               /* false if the last message's were too large to keep */
+    struct bytes headers;
 };
 
 /* The first after NULL, and NULL after the last; the oldest comes first. */

@@ -85,6 +85,7 @@ static void conclude(struct request *req, void *context, json_t *results) {
         check_starved(findings, node->catalog, json_object_get(result, "starved"), results);
     }
     check_cluster(findings, node, results);
+    examine_unroutable(findings, req, results);
     if (request_has_right(req, RIGHT_ADMINISTRATOR))
         check_password(findings, node);
     reply_json(req, 200, findings_json(findings));
@@ -100,7 +101,8 @@ static void examine_definitions(struct request *req, void *context) {
                           diagnosis->findings);
             return;
         }
-        examine_definition(diagnosis->findings, node, queue, diagnosis->displaced);
+        if (findings_cover(diagnosis->findings, queue))
+            examine_definition(diagnosis->findings, node, queue, diagnosis->displaced);
     }
     request_later(req, examine_definitions, diagnosis);
 }
@@ -124,8 +126,15 @@ void diagnose(struct request *req) {
         return;
     if (!request_has_right(req, RIGHT_MONITORING))
         json_set_bytes(question, "only_user", request_user(req));
+    if (request_has_param(req, "queue")) {
+        const struct queue_def *queue = request_queue(req);
+        if (queue == NULL)
+            return;
+        json_set_count(question, "only_queue", queue->id);
+    }
     struct diagnosis *diagnosis = request_alloc(req, sizeof *diagnosis);
     *diagnosis = (struct diagnosis){
         findings_new(req), {.vhosts = vhosts}, request_keep(req, json_object()), question};
+    diagnosis->findings->only_queue = json_count(question, "only_queue");
     examine_definitions(req, diagnosis);
 }

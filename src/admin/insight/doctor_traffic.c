@@ -162,6 +162,7 @@ static void examine_connections(struct request *req, void *context) {
             json_t *result = findings_json(exam->findings);
             json_object_set(result, "starved", exam->starved);
             json_object_set(result, "full", exam->full);
+            json_object_set_new(result, "unroutable", unroutable_json(exam->node, true));
             call_return(exam->call, result);
             return;
         }
@@ -189,6 +190,8 @@ static void examine_queues(struct request *req, void *context) {
         struct queue_report report;
         if ((queue = queue_walk_next(&exam->walk, exam->node->catalog)) == NULL)
             break;
+        if (!findings_cover(exam->findings, queue))
+            continue;
         if (queue->type != QUEUE_STREAM && broker_queue_report(exam->node->broker, queue, &report))
             check_flow(exam, queue, &report);
         check_replicas(exam, queue);
@@ -211,6 +214,7 @@ void examine_node(struct admin *admin, struct call *call, json_t *args) {
         .starved = request_keep(req, json_object()),
         .full = request_keep(req, json_object()),
     };
+    exam->findings->only_queue = json_count(args, "only_queue");
     size_t index;
     json_t *name;
     json_array_foreach(exam->walk.vhosts, index, name) {

@@ -36,6 +36,9 @@ static const struct kind {
     [FINDING_DEAD_LETTERS_LOST] = {"dead_letters_lost", "critical",
                                    "Declare the exchange and bind a queue to it, or correct the "
                                    "queue's dead-letter settings."},
+    [FINDING_UNROUTABLE] = {"unroutable", "warning",
+                            "Bind a queue or correct the publisher's key: explaining the route "
+                            "shows why it ends. An alternate exchange catches such messages."},
     [FINDING_NO_CONSUMER] = {"no_consumer", "warning",
                              "Start a consumer. If nobody needs the messages, move or purge them, "
                              "or set a length limit."},
@@ -82,6 +85,10 @@ struct findings *findings_new(struct request *req) {
     return findings;
 }
 
+bool findings_cover(const struct findings *findings, const struct queue_def *queue) {
+    return findings->only_queue == 0 || (queue != NULL && queue->id == findings->only_queue);
+}
+
 static bool has_room(struct findings *findings, enum finding_kind kind) {
     bool is_full = json_array_size(findings->rows[kind]) >= MAX_OF_A_KIND;
     findings->omitted[kind] += is_full;
@@ -90,7 +97,7 @@ static bool has_room(struct findings *findings, enum finding_kind kind) {
 
 json_t *finding_add(struct findings *findings, enum finding_kind kind,
                     const struct queue_def *queue, const char *format, ...) {
-    if (!has_room(findings, kind))
+    if (!findings_cover(findings, queue) || !has_room(findings, kind))
         return NULL;
     struct buffer message = {0};
     va_list arguments;

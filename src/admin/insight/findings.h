@@ -13,6 +13,7 @@ enum finding_kind {
     FINDING_REPLICA_DAMAGED,
     FINDING_REPLICA_DIVERGED,
     FINDING_DEAD_LETTERS_LOST,
+    FINDING_UNROUTABLE,
     FINDING_NO_CONSUMER,
     FINDING_QUEUE_GROWING,
     FINDING_PREFETCH_LIMITED,
@@ -30,6 +31,7 @@ enum finding_kind {
 };
 
 struct findings {
+    uint64_t only_queue; /* unless 0, the id of the one queue whose findings are kept */
     json_t *rows[FINDING_KIND_COUNT];
     uint64_t omitted[FINDING_KIND_COUNT];
 };
@@ -37,6 +39,7 @@ struct findings {
 /* They last as long as the request. */
 struct request;
 struct findings *findings_new(struct request *req);
+bool findings_cover(const struct findings *findings, const struct queue_def *queue);
 
 /* Adds one, about `queue` unless that is NULL. Returns it for further members, borrowed; or NULL,
  * which the json_set functions ignore, if it was one too many. */

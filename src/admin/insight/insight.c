@@ -38,6 +38,11 @@ static void resume_queue(struct request *req) {
     set_paused(req, false);
 }
 
+bool request_lists_vhost(const struct request *req, struct bytes vhost) {
+    return request_has_param(req, "vhost") ? bytes_equal(vhost, request_param(req, "vhost"))
+                                           : request_covers_vhost(req, vhost);
+}
+
 struct dated_row {
     uint64_t time;
     size_t index;
@@ -71,9 +76,7 @@ void reply_newest_first(struct request *req, json_t *rows, const char *time_key)
     size_t count = 0, index;
     json_t *row;
     json_array_foreach(rows, index, row) {
-        struct bytes vhost = json_bytes(json_object_get(row, "vhost"));
-        if (request_has_param(req, "vhost") ? bytes_equal(vhost, request_param(req, "vhost"))
-                                            : request_covers_vhost(req, vhost))
+        if (request_lists_vhost(req, json_bytes(json_object_get(row, "vhost"))))
             order[count++] = (struct dated_row){json_count(row, time_key), index};
     }
     qsort(order, count, sizeof *order, newest_first);
@@ -88,6 +91,7 @@ void reply_newest_first(struct request *req, json_t *rows, const char *time_key)
 static const struct route routes[] = {
     {HTTP_GET, "/api/doctor", RIGHT_OBSERVER, diagnose},
     {HTTP_GET, "/api/doctor/:vhost", RIGHT_OBSERVER, diagnose},
+    {HTTP_GET, "/api/doctor/:vhost/:queue", RIGHT_OBSERVER, diagnose},
     {HTTP_GET, "/api/queues/:vhost/:queue/settings", RIGHT_MANAGEMENT, show_settings},
     {HTTP_POST, "/api/queues/:vhost/:queue/pause", RIGHT_MANAGEMENT, pause_queue},
     {HTTP_POST, "/api/queues/:vhost/:queue/resume", RIGHT_MANAGEMENT, resume_queue},

@@ -11,8 +11,14 @@ void browse_delayed(struct request *req);
 /* routing.c */
 void explain_route(struct request *req);
 void list_feeders(struct request *req);
+
+/* unroutable.c */
 void list_unroutable(struct request *req);
 void report_unroutable(struct admin *admin, struct call *call, json_t *args);
+/* This node's. The doctor's `results` have each node's recent ones as "unroutable". */
+json_t *unroutable_json(const struct admin_options *node, bool only_recent);
+struct findings;
+void examine_unroutable(struct findings *findings, struct request *req, json_t *results);
 
 /* transfer_routes.c */
 void start_move(struct request *req);
@@ -27,6 +33,8 @@ void cancel_local_transfer(struct admin *admin, struct call *call, json_t *args)
 void diagnose(struct request *req);
 void examine_node(struct admin *admin, struct call *call, json_t *args);
 
-/* Replies with rows that nodes have reported: those of the path's vhost, or else of the vhosts that
- * the user sees, the highest `time_key` first. Takes the reference. */
+/* Whether it is the path's vhost or, if that has none, one that the user sees. */
+bool request_lists_vhost(const struct request *req, struct bytes vhost);
+
+/* Replies with the rows of those vhosts, the highest `time_key` first. Takes the reference. */
 void reply_newest_first(struct request *req, json_t *rows, const char *time_key);

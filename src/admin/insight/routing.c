@@ -1,13 +1,11 @@
-/* Where a message would go, what sends to an exchange, and which messages went nowhere. */
+/* Where a message would go, and what sends to an exchange. */
 #include "admin/insight/insight.h"
 
 #include "admin/insight/explain.h"
 #include "admin/queue_walk.h"
 #include "amqp/properties.h"
 #include "amqp/table.h"
-#include "base/numbers.h"
 #include "broker/broker.h"
-#include "broker/stats.h"
 #include "queue/settings.h"
 
 static bool read_message_of(struct request *req, struct message *message, struct error *err) {
@@ -80,53 +78,4 @@ void list_feeders(struct request *req) {
         if (other->has_alternate && bytes_equal(other->alternate, exchange->name))
             add_feeder(feeders, "alternate", other->vhost, other->name);
     queue_walk_run(req, request_vhost_names(req), add_if_dead_lettering, reply_feeders, feeders);
-}
-
-void report_unroutable(struct admin *admin, struct call *call, json_t *args) {
-    (void)args;
-    const struct broker *broker = admin_node(admin)->broker;
-    json_t *rows = json_array();
-    for (const struct unroutable *u = NULL; (u = broker_next_unroutable(broker, u)) != NULL;) {
-        json_t *row = json_object();
-        json_set_bytes(row, "vhost", u->vhost);
-        json_set_bytes(row, "exchange", u->exchange);
-        json_set_bytes(row, "routing_key", u->routing_key);
-        json_set_count(row, "count", u->count);
-        json_set_count(row, "last_at", u->last_ms);
-        json_array_append_new(rows, row);
-    }
-    call_return(call, rows);
-}
-
-static void add_unroutable(json_t *rows, json_t *by_identity, json_t *row) {
-    struct buffer identity = {0};
-    json_append(&identity, json_object_get(row, "vhost"));
-    json_append(&identity, json_object_get(row, "exchange"));
-    json_append(&identity, json_object_get(row, "routing_key"));
-    json_t *known = json_object_getn(by_identity, (const char *)identity.data, identity.len);
-    if (known == NULL) {
-        json_object_setn(by_identity, (const char *)identity.data, identity.len, row);
-        json_array_append(rows, row);
-    } else {
-        json_set_count(known, "count", json_count(known, "count") + json_count(row, "count"));
-        json_set_count(known, "last_at",
-                       max_u64(json_count(known, "last_at"), json_count(row, "last_at")));
-    }
-    buffer_free(&identity);
-}
-
-static void merge_unroutable(struct request *req, void *context, json_t *results) {
-    (void)context;
-    json_t *rows = json_array(), *by_identity = request_keep(req, json_object());
-    const char *node;
-    json_t *of_node;
-    json_object_foreach(results, node, of_node) {
-        for (size_t i = 0; i < json_array_size(of_node); i++)
-            add_unroutable(rows, by_identity, json_array_get(of_node, i));
-    }
-    reply_newest_first(req, rows, "last_at");
-}
-
-void list_unroutable(struct request *req) {
-    remote_gather(req, "unroutable.list", NULL, merge_unroutable, NULL);
 }

@@ -59,6 +59,7 @@ export interface Finding {
   remedy: string;
   vhost?: string;
   queue?: string;
+  exchange?: string;
   policy?: string;
   channel?: string;
   user?: string;
@@ -75,6 +76,8 @@ export interface Unroutable {
   routing_key: string;
   count: number;
   last_at: number;
+  /** Of the last message; null if they were too large, or the user may not read from the exchange. */
+  headers: Fields | null;
 }
 
 export interface Named {
@@ -108,6 +111,7 @@ export interface Queue extends Named, Depths {
   consumer_utilisation?: number;
   message_bytes?: number;
   messages_delayed?: number;
+  messages_dlx?: number;
   oldest_message_age_ms?: number | null;
   first_offset?: number;
   last_offset?: number;
@@ -124,6 +128,7 @@ export interface Consumer {
   active: boolean;
   prefetch_count: number;
   messages_unacknowledged?: number;
+  offset?: number;
   offset_lag?: number;
 }
 
@@ -134,7 +139,14 @@ export interface Exchange extends Named {
   internal: boolean;
   arguments: Fields;
   policy?: string;
+  alternate_exchange?: string;
+  messages_delayed?: number;
   message_stats?: MessageStats;
+}
+
+/** A queue that dead-letters to an exchange, or an exchange that has it as its alternate. */
+export interface Feeder extends Named {
+  kind: "dead_letter" | "alternate";
 }
 
 export interface Binding {
@@ -186,6 +198,8 @@ export interface Message {
   payload_bytes: number;
   redelivered: boolean;
   delivery_count?: number;
+  /** In a stream. */
+  offset?: number;
   enqueued_at?: number;
   due_at?: number | null;
 }
@@ -219,6 +233,8 @@ export interface Step {
   exchange: string;
   destination: string | null;
   destination_type?: "queue" | "exchange";
+  routing_key?: string;
+  arguments?: Fields;
   message: string;
 }
 
