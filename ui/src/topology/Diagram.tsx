@@ -1,9 +1,11 @@
+import { useId, useMemo } from "preact/hooks";
 import { exchangeView, queueView } from "../components/links";
-import { compact, exchangeLabel } from "../lib/format";
+import { compact, count, exchangeLabel } from "../lib/format";
 import { href } from "../lib/location";
-import type { Edge, Graph, Vertex } from "./graph";
-import { arrange, BOX, connector, type Point } from "./layout";
+import type { Edge, Selection, Vertex } from "./graph";
+import { arrange, BOX, type Point } from "./layout";
 
+const KEYS_IN_TOOLTIP = 20;
 const SMALLEST_SCALE = 0.75;
 
 /** Names in a family differ at the end, so the middle goes. */
@@ -14,10 +16,15 @@ function shorten(text: string, limit: number): string {
   return `${characters.slice(0, limit - tail - 1).join("")}…${characters.slice(-tail).join("")}`;
 }
 
+function aboutBox({ kind, type, ready }: Vertex): string {
+  if (!type) return `missing ${kind}`;
+  if (kind === "exchange") return type;
+  return `${type} · ${ready === undefined ? "unavailable" : `${compact(ready)} ${type === "stream" ? "stored" : "ready"}`}`;
+}
+
 function Box({ vhost, vertex, at, lit }: { vhost: string; vertex: Vertex; at: Point; lit: boolean }) {
-  const { kind, name, type, ready } = vertex;
+  const { kind, name, type } = vertex;
   const label = exchangeLabel(name);
-  const about = !type ? `missing ${kind}` : kind === "queue" ? `${type} · ${compact(ready)} ready` : type;
   return (
     <a
       href={href((kind === "queue" ? queueView : exchangeView)({ vhost, name }))}
@@ -25,67 +32,76 @@ function Box({ vhost, vertex, at, lit }: { vhost: string; vertex: Vertex; at: Po
       aria-label={`${kind} ${label}${lit ? ", on the route" : ""}`}
     >
       <title>{label}</title>
-      <rect {...at} {...BOX} rx={kind === "queue" ? 6 : BOX.height / 2} />
-      <text x={at.x + BOX.width / 2} y={at.y + 20}>
+      <rect x={at.x - BOX.width / 2} y={at.y - BOX.height / 2} {...BOX} rx={kind === "queue" ? 6 : BOX.height / 2} />
+      <text x={at.x} y={at.y - 3}>
         {shorten(label, 21)}
       </text>
-      <text x={at.x + BOX.width / 2} y={at.y + 35} class="about-box">
-        {about}
+      <text x={at.x} y={at.y + 12} class="about-box">
+        {aboutBox(vertex)}
       </text>
     </a>
   );
 }
 
-function Line({ edge, from, to, lit }: { edge: Edge; from: Point; to: Point; lit: boolean }) {
-  const { path, label } = connector(from, to);
-  const [first = "", ...others] = edge.keys;
-  return (
-    <g class={`line ${edge.kind} ${lit ? "lit" : ""}`}>
-      <title>{[edge.kind, ...edge.keys.slice(0, 20)].join("\n")}</title>
-      <path d={path} marker-end={`url(#arrow-${lit ? "lit" : edge.kind})`} />
-      <text {...label}>{others.length > 0 ? `${shorten(first, 10)} +${others.length}` : shorten(first, 13)}</text>
-    </g>
-  );
+function labelOf({ keys: [first = "", ...others] }: Edge): string {
+  return others.length > 0 ? `${shorten(first || '""', 20)} +${others.length}` : shorten(first, 24);
 }
 
-export function Diagram({ vhost, graph, lit }: { vhost: string; graph: Graph; lit: Set<string> }) {
-  const { corners, width, height } = arrange(graph);
-  const litLast = graph.edges.toSorted((a, b) => Number(lit.has(a.id)) - Number(lit.has(b.id)));
+function tooltipOf({ kind, keys }: Edge): string {
+  const more = keys.length > KEYS_IN_TOOLTIP ? [`and ${count(keys.length - KEYS_IN_TOOLTIP)} more`] : [];
+  return [kind, ...keys.slice(0, KEYS_IN_TOOLTIP), ...more].join("\n").trimEnd();
+}
+
+/** With `lit`, the graph is the route of one message. */
+export function Diagram({ vhost, graph, lit = false }: { vhost: string; graph: Selection; lit?: boolean }) {
+  const { boxes, lines, width, height } = useMemo(
+    () => arrange(graph, new Map(graph.edges.map((edge) => [edge.id, labelOf(edge)]))),
+    [graph],
+  );
+  const arrow = useId();
+  const { omitted } = graph;
   return (
-    <div class="scrolls canvas">
-      <svg
-        class={lit.size > 0 ? "diagram explaining" : "diagram"}
-        viewBox={`0 0 ${width} ${height}`}
-        style={{ minWidth: `${width * SMALLEST_SCALE}px`, maxWidth: `${width}px` }}
-      >
-        {["binding", "alternate", "dead-letter", "lit"].map((kind) => (
-          <marker
-            id={`arrow-${kind}`}
-            class={kind}
-            markerUnits="userSpaceOnUse"
-            markerWidth={8}
-            markerHeight={8}
-            refX={7}
-            refY={4}
-            orient="auto"
-          >
-            <path d="M0 0L8 4L0 8z" />
-          </marker>
-        ))}
-        {litLast.map((edge) => (
-          <Line
-            key={edge.id}
-            edge={edge}
-            from={corners.get(edge.from)!}
-            to={corners.get(edge.to)!}
-            lit={lit.has(edge.id)}
-          />
-        ))}
-        {graph.vertices.map((vertex) => (
-          <Box key={vertex.id} vhost={vhost} vertex={vertex} at={corners.get(vertex.id)!} lit={lit.has(vertex.id)} />
-        ))}
-      </svg>
-    </div>
+    <>
+      {omitted.boxes + omitted.lines > 0 && (
+        <p class="omitted muted">
+          {omitted.boxes > 0 && `${count(omitted.boxes)} more are not drawn. `}
+          {omitted.lines > 0 && `${count(omitted.lines)} lines between these are not drawn. `}
+          {!lit && "Filter by name to see them."}
+        </p>
+      )}
+      <div class="scrolls canvas">
+        <svg
+          class="diagram"
+          viewBox={`0 0 ${width} ${height}`}
+          style={{ minWidth: `${width * SMALLEST_SCALE}px`, maxWidth: `${width}px` }}
+        >
+          {["binding", "alternate", "dead-letter", "lit"].map((kind) => (
+            <marker
+              id={`${arrow}-${kind}`}
+              class={kind}
+              markerUnits="userSpaceOnUse"
+              markerWidth={8}
+              markerHeight={8}
+              refX={8}
+              refY={4}
+              orient="auto"
+            >
+              <path d="M0 0L8 4L0 8z" />
+            </marker>
+          ))}
+          {graph.edges.map((edge) => (
+            <g key={edge.id} class={`line ${edge.kind} ${lit ? "lit" : ""}`}>
+              <title>{tooltipOf(edge)}</title>
+              <path d={lines.get(edge.id)!.path} marker-end={`url(#${arrow}-${lit ? "lit" : edge.kind})`} />
+              <text {...lines.get(edge.id)!.label}>{labelOf(edge)}</text>
+            </g>
+          ))}
+          {graph.vertices.map((vertex) => (
+            <Box key={vertex.id} vhost={vhost} vertex={vertex} at={boxes.get(vertex.id)!} lit={lit} />
+          ))}
+        </svg>
+      </div>
+    </>
   );
 }
 

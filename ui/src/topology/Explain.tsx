@@ -1,3 +1,4 @@
+import type { ComponentChildren } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import { api, exchangePath } from "../api/client";
 import type { Explanation, Fields } from "../api/types";
@@ -7,10 +8,10 @@ import { Badge } from "../components/figures";
 import { Form } from "../components/Form";
 import { Card } from "../components/layout";
 import { Problem } from "../components/states";
-import { count, parseValue, plural } from "../lib/format";
+import { parseValue, plural } from "../lib/format";
 import { place, setQuery } from "../lib/location";
 
-const STEPS_SHOWN = 50;
+const STEPS_SHOWN = 12;
 
 interface Outcome {
   route?: Explanation;
@@ -54,13 +55,20 @@ function Steps({ route }: { route: Explanation }) {
         {route.steps.slice(0, STEPS_SHOWN).map(({ message }) => (
           <li>{message}</li>
         ))}
-        {omitted > 0 && <li class="muted">And {count(omitted)} more steps.</li>}
+        {omitted > 0 && <li class="muted">And {plural(omitted, "more step")}.</li>}
       </ol>
     </div>
   );
 }
 
-export function Explain({ exchanges, outcome }: { exchanges: string[]; outcome: Outcome }) {
+interface Props {
+  exchanges: string[];
+  outcome: Outcome;
+  /** The picture of the route. */
+  children: ComponentChildren;
+}
+
+export function Explain({ exchanges, outcome, children }: Props) {
   const { exchange, key, headers } = place.use().query;
   const clear = exchange && (
     <button class="quiet" onClick={() => setQuery({ exchange: "", key: "", headers: "" })}>
@@ -79,6 +87,7 @@ export function Explain({ exchanges, outcome }: { exchanges: string[]; outcome: 
       </div>
       <Problem error={outcome.error} />
       {outcome.route && <Steps route={outcome.route} />}
+      {children}
     </Card>
   );
 }

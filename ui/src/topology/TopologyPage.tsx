@@ -6,37 +6,37 @@ import { Card, Page } from "../components/layout";
 import { Filter } from "../components/PagedList";
 import { Empty, Loaded } from "../components/states";
 import { useNames } from "../components/vhosts";
-import { count } from "../lib/format";
 import { href, place, setQuery } from "../lib/location";
 import { Diagram, Legend } from "./Diagram";
 import { Explain, useRoute } from "./Explain";
-import { buildGraph, litBy, select } from "./graph";
+import { buildGraph, limited, routeGraph, select } from "./graph";
 
-const BOXES_DRAWN = 120;
+const EXCHANGE_COLUMNS = "name,type,arguments,alternate_exchange";
 const QUEUE_COLUMNS = "name,type,messages_ready,arguments,effective_policy_definition";
 
 /** Reads the whole virtual host, so it does that once and not every few seconds. */
 function Topology({ vhost }: { vhost: string }) {
-  const exchanges = useResource<Exchange[]>(path`exchanges/${vhost}?columns=name,type,arguments`, null);
+  const exchanges = useResource<Exchange[]>(path`exchanges/${vhost}?columns=` + EXCHANGE_COLUMNS, null);
   const queues = useResource<Queue[]>(path`queues/${vhost}?columns=` + QUEUE_COLUMNS, null);
   const bindings = useResource<Binding[]>(path`bindings/${vhost}`, null);
   const outcome = useRoute(vhost);
   const { name = "" } = place.use().query;
 
   const whole = useMemo(
-    () =>
-      exchanges.data &&
-      queues.data &&
-      bindings.data &&
-      buildGraph(exchanges.data, queues.data, bindings.data, outcome.route),
-    [exchanges.data, queues.data, bindings.data, outcome.route],
+    () => exchanges.data && queues.data && bindings.data && buildGraph(exchanges.data, queues.data, bindings.data),
+    [exchanges.data, queues.data, bindings.data],
   );
-  const lit = litBy(outcome.route);
-  const drawn = whole && select(whole, lit, name, BOXES_DRAWN);
+  const drawn = useMemo(() => whole && select(whole, name), [whole, name]);
+  const passed = useMemo(
+    () => whole && outcome.route && limited(routeGraph(outcome.route, exchanges.data!, whole)),
+    [whole, outcome.route],
+  );
 
   return (
     <>
-      <Explain exchanges={exchanges.data?.map((exchange) => exchange.name) ?? []} outcome={outcome} />
+      <Explain exchanges={exchanges.data?.map((exchange) => exchange.name) ?? []} outcome={outcome}>
+        {passed && <Diagram vhost={vhost} graph={passed} lit />}
+      </Explain>
       <Card>
         <div class="toolbar">
           <Filter label="Filter by name" name="name" onChange={(text) => setQuery({ name: text }, { replace: true })} />
@@ -45,7 +45,7 @@ function Topology({ vhost }: { vhost: string }) {
         <Loaded resource={{ data: drawn, error: exchanges.error ?? queues.error ?? bindings.error }}>
           {(graph) =>
             graph.vertices.length > 0 ? (
-              <Diagram vhost={vhost} graph={graph} lit={lit} />
+              <Diagram vhost={vhost} graph={graph} />
             ) : (
               <Empty title={name ? `Nothing matches “${name}”` : "Nothing to draw yet"}>
                 {!name && "Queues, and the exchanges that lead to them, appear here."}
@@ -53,9 +53,6 @@ function Topology({ vhost }: { vhost: string }) {
             )
           }
         </Loaded>
-        {drawn && drawn.omitted > 0 && (
-          <footer class="muted">{count(drawn.omitted)} more are not drawn. Filter by name to see them.</footer>
-        )}
       </Card>
     </>
   );

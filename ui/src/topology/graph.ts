@@ -1,5 +1,6 @@
 // What leads to what in one virtual host.
-import type { Binding, Exchange, Explanation, Queue } from "../api/types";
+import type { Binding, Exchange, Explanation, Fields, Queue } from "../api/types";
+import { valueText } from "../lib/format";
 
 export interface Vertex {
   id: string;
@@ -15,6 +16,7 @@ export interface Edge {
   from: string;
   to: string;
   kind: "binding" | "alternate" | "dead-letter";
+  /** What each binding between the two asks of a message. */
   keys: string[];
 }
 
@@ -32,93 +34,115 @@ function queueSetting(queue: Queue, key: string): string | undefined {
   return typeof value === "string" ? value : undefined;
 }
 
-export function buildGraph(exchanges: Exchange[], queues: Queue[], bindings: Binding[], route?: Explanation): Graph {
-  const vertices = new Map<string, Vertex>();
-  const edges = new Map<string, Edge>();
+/** A headers exchange ignores a binding's key, and matches its arguments. */
+function conditionOf(source: Exchange | undefined, key = "", args: Fields = {}): string {
+  const type = source?.type === "x-delayed-message" ? source.arguments["x-delayed-type"] : source?.type;
+  if (type !== "headers") return key;
+  const match = String(args["x-match"] ?? "all");
+  const conditions = Object.entries(args)
+    .filter(([name]) => name !== "x-match" && (match.endsWith("-with-x") || !name.startsWith("x-")))
+    .map(([name, value]) => (value === null ? `has ${name}` : `${name}=${valueText(value)}`));
+  if (match.startsWith("any")) return conditions.join(" or ") || "no message";
+  return conditions.join(" and ") || "every message";
+}
 
-  function vertex(kind: Vertex["kind"], name: string, known?: Partial<Vertex>): string {
+class Builder {
+  private vertices = new Map<string, Vertex>();
+  private edges = new Map<string, Edge>();
+
+  vertex(kind: Vertex["kind"], name: string, known?: Partial<Vertex>): string {
     const id = vertexId(kind, name);
-    if (!vertices.has(id)) vertices.set(id, { id, kind, name, ...known });
+    if (!this.vertices.has(id)) this.vertices.set(id, { id, kind, name, ...known });
     return id;
   }
-  function connect(kind: Edge["kind"], from: string, to: string, key?: string) {
+
+  connect(kind: Edge["kind"], from: string, to: string, key = "") {
     const id = edgeId(kind, from, to);
-    if (!edges.has(id)) edges.set(id, { id, from, to, kind, keys: [] });
-    if (key) edges.get(id)!.keys.push(key);
+    if (!this.edges.has(id)) this.edges.set(id, { id, from, to, kind, keys: [] });
+    this.edges.get(id)!.keys.push(key);
   }
 
-  for (const { name, type } of exchanges) vertex("exchange", name, { type });
-  for (const { name, type, messages_ready: ready } of queues) vertex("queue", name, { type, ready });
+  finish = (): Graph => ({ vertices: [...this.vertices.values()], edges: [...this.edges.values()] });
+}
 
-  for (const { source, destination, destination_type, routing_key } of bindings)
-    if (source !== "")
-      connect("binding", vertex("exchange", source), vertex(destination_type, destination), routing_key);
+const byName = (exchanges: Exchange[]) => new Map(exchanges.map((exchange) => [exchange.name, exchange]));
 
-  for (const { name, arguments: args } of exchanges) {
-    const alternate = args?.["alternate-exchange"];
-    if (typeof alternate === "string") connect("alternate", vertex("exchange", name), vertex("exchange", alternate));
+export function buildGraph(exchanges: Exchange[], queues: Queue[], bindings: Binding[]): Graph {
+  const graph = new Builder();
+  const sources = byName(exchanges);
+  for (const { name, type } of exchanges) graph.vertex("exchange", name, { type });
+  for (const { name, type, messages_ready: ready } of queues) graph.vertex("queue", name, { type, ready });
+
+  for (const { source, destination, destination_type, routing_key, arguments: args } of bindings) {
+    if (source === "") continue;
+    const key = conditionOf(sources.get(source), routing_key, args);
+    graph.connect("binding", graph.vertex("exchange", source), graph.vertex(destination_type, destination), key);
   }
+
+  for (const { name, alternate_exchange: alternate } of exchanges)
+    if (alternate !== undefined)
+      graph.connect("alternate", graph.vertex("exchange", name), graph.vertex("exchange", alternate));
 
   for (const queue of queues) {
     const exchange = queueSetting(queue, "dead-letter-exchange");
     const key = queueSetting(queue, "dead-letter-routing-key");
-    if (exchange === undefined) continue;
-    const from = vertex("queue", queue.name);
-    if (exchange === "" && key !== undefined) connect("dead-letter", from, vertex("queue", key));
-    else connect("dead-letter", from, vertex("exchange", exchange), key);
+    if (exchange === undefined || queue.type === "stream") continue;
+    const from = graph.vertex("queue", queue.name);
+    if (exchange === "" && key !== undefined) graph.connect("dead-letter", from, graph.vertex("queue", key));
+    else graph.connect("dead-letter", from, graph.vertex("exchange", exchange), key);
   }
-
-  // A route may use what no list shows: the default exchange, or an alternate that a policy sets.
-  for (const { kind, from, to } of hops(route)) if (vertices.has(from) && vertices.has(to)) connect(kind, from, to);
-
-  return { vertices: [...vertices.values()], edges: [...edges.values()] };
+  return graph.finish();
 }
 
-function hops(route?: Explanation): Pick<Edge, "kind" | "from" | "to">[] {
-  return (route?.steps ?? []).flatMap(({ kind, exchange, destination, destination_type }) => {
-    if (destination === null) return [];
-    const to = vertexId(destination_type ?? (kind === "alternate" ? "exchange" : "queue"), destination);
-    return { kind: kind === "alternate" ? kind : "binding", from: vertexId("exchange", exchange), to };
-  });
-}
-
-/** The ids of the vertices and edges that a message passes. */
-export function litBy(route?: Explanation): Set<string> {
-  const starts = route?.steps.map(({ exchange }) => vertexId("exchange", exchange)) ?? [];
-  return new Set([...starts, ...hops(route).flatMap(({ kind, from, to }) => [to, edgeId(kind, from, to)])]);
-}
-
-export function groupBy<T>(items: T[], keyOf: (item: T) => string): Map<string, T[]> {
-  const groups = new Map<string, T[]>();
-  for (const item of items) {
-    if (!groups.has(keyOf(item))) groups.set(keyOf(item), []);
-    groups.get(keyOf(item))!.push(item);
+/** Only what one message passes, in the order that it does. */
+export function routeGraph(route: Explanation, exchanges: Exchange[], whole: Graph): Graph {
+  const graph = new Builder();
+  const sources = byName(exchanges);
+  const known = new Map(whole.vertices.map((vertex) => [vertex.id, vertex]));
+  const vertex = (kind: Vertex["kind"], name: string) => graph.vertex(kind, name, known.get(vertexId(kind, name)));
+  for (const { kind, exchange, destination, destination_type, routing_key, arguments: args } of route.steps) {
+    const from = vertex("exchange", exchange);
+    if (destination === null) continue;
+    const key = kind === "binding" ? conditionOf(sources.get(exchange), routing_key, args) : "";
+    graph.connect(kind === "alternate" ? kind : "binding", from, vertex(destination_type!, destination), key);
   }
-  return groups;
+  return graph.finish();
+}
+
+/** Laying out takes time in proportion to the lines, and more than this cannot be followed by eye. */
+const LIMITS = { boxes: 120, lines: 300 };
+
+export interface Selection extends Graph {
+  /** The boxes that were wanted but are over the limit, and the lines between the others that are. */
+  omitted: { boxes: number; lines: number };
+}
+
+export function limited(graph: Graph, wanted = new Set(graph.vertices.map(({ id }) => id))): Selection {
+  const kept = new Set([...wanted].slice(0, LIMITS.boxes));
+  const edges = graph.edges.filter(({ from, to }) => kept.has(from) && kept.has(to));
+  return {
+    vertices: graph.vertices.filter(({ id }) => kept.has(id)),
+    edges: edges.slice(0, LIMITS.lines),
+    omitted: { boxes: wanted.size - kept.size, lines: Math.max(edges.length - LIMITS.lines, 0) },
+  };
 }
 
 /**
- * What is worth drawing, most wanted first: the route, then names that contain `filter` and their neighbours. Unused
- * built-in exchanges never are. `omitted` counts what was wanted but is over the limit.
+ * What is worth drawing: the names that contain `filter`, closest first, and then their neighbours. Unused built-in
+ * exchanges are drawn only when asked for.
  */
-export function select(graph: Graph, lit: Set<string>, filter: string, limit: number): Graph & { omitted: number } {
+export function select(graph: Graph, filter = ""): Selection {
+  const text = filter.toLowerCase();
   const connected = new Set(graph.edges.flatMap(({ from, to }) => [from, to]));
   const isBuiltIn = ({ kind, name }: Vertex) => kind === "exchange" && (name === "" || name.startsWith("amq."));
   const matches = graph.vertices
-    .filter((vertex) => vertex.name.toLowerCase().includes(filter.toLowerCase()))
-    .filter((vertex) => connected.has(vertex.id) || !isBuiltIn(vertex))
+    .filter((vertex) => vertex.name.toLowerCase().includes(text))
+    .filter((vertex) => text !== "" || connected.has(vertex.id) || !isBuiltIn(vertex))
+    .sort((a, b) => (text === "" ? 0 : a.name.length - b.name.length))
     .map(({ id }) => id);
 
   const matched = new Set(matches);
-  const wanted = new Set([
-    ...graph.vertices.map(({ id }) => id).filter((id) => lit.has(id)),
-    ...graph.edges.flatMap(({ from, to }) => (matched.has(from) || matched.has(to) ? [from, to] : [])),
-    ...matches,
-  ]);
-  const kept = new Set([...wanted].slice(0, limit));
-  return {
-    vertices: graph.vertices.filter(({ id }) => kept.has(id)),
-    edges: graph.edges.filter(({ from, to }) => kept.has(from) && kept.has(to)),
-    omitted: wanted.size - kept.size,
-  };
+  const joined = graph.edges.flatMap(({ from, to }) => (matched.has(from) || matched.has(to) ? [from, to] : []));
+  const wanted = new Set(text === "" ? [...joined, ...matches] : [...matches, ...joined]);
+  return limited(graph, wanted);
 }

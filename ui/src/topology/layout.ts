@@ -1,93 +1,102 @@
-// Puts a graph on a grid, so that messages flow from left to right and no line crosses a box.
-import { groupBy, type Graph, type Vertex } from "./graph";
+// Places a graph so that messages flow from left to right. Dagre gives each line's label a place of its own.
+import { Graph as Drawing, layout, type EdgeLabel, type GraphLabel, type NodeLabel } from "@dagrejs/dagre";
+import type { Graph } from "./graph";
 
 export const BOX = { width: 164, height: 46 };
-const GAP = { x: 100, y: 26 };
-const MARGIN = 32;
+export const LABEL = { characterWidth: 6.4, height: 14 };
+const GAP = { x: 72, y: 20 };
+const MARGIN = 28;
 const LOOSE_COLUMNS = 4;
-const BEND = 8;
 
 export interface Point {
   x: number;
   y: number;
 }
 
-/** Where messages enter comes first. In a ring of retries, that is an exchange with no dead letters of its own. */
-function byLikelyStart({ vertices, edges }: Graph): Vertex[] {
-  const incoming = groupBy(edges, ({ to }) => to);
-  const rank = ({ id, kind }: Vertex) => (incoming.has(id) ? 2 : 0) + (kind === "queue" ? 1 : 0);
-  return vertices.toSorted((a, b) => rank(a) - rank(b));
+export interface Arrangement {
+  /** The centre of each box. */
+  boxes: Map<string, Point>;
+  lines: Map<string, { path: string; label: Point }>;
+  width: number;
+  height: number;
 }
 
-/** The top left corner of each box, and the size of the whole. */
-export function arrange(graph: Graph): { corners: Map<string, Point>; width: number; height: number } {
-  const outgoing = groupBy(graph.edges, ({ from }) => from);
-  const connected = new Set(graph.edges.flatMap(({ from, to }) => [from, to]));
-  const claimed = new Set<string>();
-  const corners = new Map<string, Point>();
-  let row = 0;
-
-  function put(id: string, column: number, row: number) {
-    corners.set(id, { x: MARGIN + column * (BOX.width + GAP.x), y: MARGIN + row * (BOX.height + GAP.y) });
-  }
-  // A tree: a box shares its row with its first child, and each further child starts a row.
-  function putTree(id: string, column: number) {
-    put(id, column, row);
-    const children = [...new Set(outgoing.get(id)?.map(({ to }) => to))].filter((child) => !claimed.has(child));
-    for (const child of children) claimed.add(child);
-    for (const child of children) putTree(child, column + 1);
-    if (children.length === 0) row++;
-  }
-
-  for (const { id } of byLikelyStart(graph)) {
-    if (claimed.has(id) || !connected.has(id)) continue;
-    claimed.add(id);
-    putTree(id, 0);
-  }
-  graph.vertices
-    .filter(({ id }) => !connected.has(id))
-    .forEach(({ id }, i) => put(id, i % LOOSE_COLUMNS, row + Math.floor(i / LOOSE_COLUMNS)));
-
-  const all = [...corners.values()];
-  return {
-    corners,
-    width: Math.max(0, ...all.map(({ x }) => x)) + BOX.width + MARGIN,
-    height: Math.max(0, ...all.map(({ y }) => y)) + BOX.height + MARGIN,
+/** A line is level while it passes a column, and bends only in the gaps between columns, where nothing is drawn. */
+function pathThrough(stops: Point[], columns: Map<number, number>): string {
+  const direction = Math.sign(stops.at(-1)!.x - stops[0]!.x);
+  const side = (i: number, sign: number) => {
+    const isBox = i === 0 || i === stops.length - 1;
+    return stops[i]!.x + (sign * direction * (isBox ? BOX.width : (columns.get(stops[i]!.x) ?? 0))) / 2;
   };
-}
-
-function rounded(points: Point[]): string {
-  const near = (corner: Point, other: Point) =>
-    `${corner.x + Math.sign(other.x - corner.x) * BEND},${corner.y + Math.sign(other.y - corner.y) * BEND}`;
-  return points
-    .map((point, i) => {
-      const [before, after, here] = [points[i - 1], points[i + 1], `${point.x},${point.y}`];
-      if (!before || !after) return `${before ? "L" : "M"}${here}`;
-      return `L${near(point, before)}Q${here} ${near(point, after)}`;
+  return stops
+    .map(({ y }, i) => {
+      if (i === 0) return `M${side(i, 1)},${y}`;
+      const middle = (side(i - 1, 1) + side(i, -1)) / 2;
+      const bend = `C${middle},${stops[i - 1]!.y} ${middle},${y} ${side(i, -1)},${y}`;
+      return i < stops.length - 1 ? `${bend}H${side(i, 1)}` : bend;
     })
     .join("");
 }
 
-/** The line between two boxes, and where its label ends. */
-export function connector(from: Point, to: Point): { path: string; label: Point } {
-  const start = { x: from.x + BOX.width, y: from.y + BOX.height / 2 };
-  const end = { x: to.x - 2, y: to.y + BOX.height / 2 };
-  if (to.x - start.x === GAP.x) {
-    const x = start.x + 14;
-    const path = rounded([start, { x, y: start.y }, { x, y: end.y }, end]);
-    return { path, label: { x: end.x - 9, y: end.y - 6 } };
+function loopBelow({ x, y }: Point): string {
+  return `M${x + 20},${y + BOX.height / 2}c0,20 -40,20 -40,0`;
+}
+
+export function arrange(graph: Graph, labels: Map<string, string>): Arrangement {
+  const connected = new Set(graph.edges.flatMap(({ from, to }) => [from, to]));
+  const loops = graph.edges.filter(({ from, to }) => from === to);
+  const between = graph.edges.filter(({ from, to }) => from !== to);
+
+  const drawing = new Drawing<GraphLabel, NodeLabel, EdgeLabel>({ multigraph: true });
+  drawing.setGraph({
+    rankdir: "LR",
+    align: "UL", // an exchange sits beside the first of its queues, and not halfway down them
+    ranksep: GAP.x,
+    nodesep: GAP.y + (loops.length > 0 ? 2 * LABEL.height : 0),
+    edgesep: LABEL.height / 2,
+    marginx: MARGIN,
+    marginy: MARGIN,
+  });
+  // Dagre breaks a ring where it first enters it, so where messages enter comes first.
+  const fed = new Set(graph.edges.map(({ to }) => to));
+  for (const { id } of graph.vertices.toSorted((a, b) => Number(fed.has(a.id)) - Number(fed.has(b.id))))
+    if (connected.has(id)) drawing.setNode(id, { ...BOX });
+  for (const { id, from, to } of between) {
+    const width = Math.max([...labels.get(id)!].length, 1) * LABEL.characterWidth;
+    drawing.setEdge(from, to, { width, height: LABEL.height, labelpos: "c" }, id);
   }
-  // Any other line runs in the gap below or above the row of its target, and meets it from that side.
-  const fromBelow = from.y >= to.y;
-  const edgeY = fromBelow ? to.y + BOX.height + 2 : to.y - 2;
-  const laneY = edgeY + (fromBelow ? 1 : -1) * (GAP.y / 2 + 3);
-  const [outX, inX] = [start.x + 24, to.x + BOX.width / 2];
-  const path = rounded([
-    start,
-    { x: outX, y: start.y },
-    { x: outX, y: laneY },
-    { x: inX, y: laneY },
-    { x: inX, y: edgeY },
-  ]);
-  return { path, label: { x: inX + (outX > inX ? 90 : -12), y: laneY - 3 } };
+  if (connected.size > 0) layout(drawing);
+
+  const boxes = new Map([...connected].map((id) => [id, drawing.node(id) as Point]));
+  const placed = new Map(between.map(({ id, from, to }) => [id, drawing.edge(from, to, id)]));
+  const columns = new Map<number, number>();
+  for (const { x, width } of [...drawing.nodes().map((id) => drawing.node(id)), ...placed.values()])
+    columns.set(x!, Math.max(columns.get(x!) ?? 0, width!));
+
+  const lines: Arrangement["lines"] = new Map();
+  for (const { id, from, to } of between) {
+    const { points, x, y } = placed.get(id)!;
+    const path = pathThrough([boxes.get(from)!, ...points!.slice(1, -1), boxes.get(to)!], columns);
+    lines.set(id, { path, label: { x: x!, y: y! } });
+  }
+  for (const { id, from } of loops) {
+    const box = boxes.get(from)!;
+    lines.set(id, { path: loopBelow(box), label: { x: box.x, y: box.y + BOX.height / 2 + LABEL.height * 1.7 } });
+  }
+
+  const top = connected.size > 0 ? drawing.graph().height! + GAP.y : MARGIN;
+  for (const [i, { id }] of graph.vertices.filter(({ id }) => !connected.has(id)).entries())
+    boxes.set(id, {
+      x: MARGIN + BOX.width / 2 + (i % LOOSE_COLUMNS) * (BOX.width + GAP.y),
+      y: top + BOX.height / 2 + Math.floor(i / LOOSE_COLUMNS) * (BOX.height + GAP.y),
+    });
+
+  const all = [...boxes.values()];
+  const { width = 0, height = 0 } = drawing.graph();
+  return {
+    boxes,
+    lines,
+    width: Math.max(width, ...all.map(({ x }) => x + BOX.width / 2 + MARGIN)),
+    height: Math.max(height, ...all.map(({ y }) => y + BOX.height / 2 + MARGIN)) + (loops.length > 0 ? MARGIN : 0),
+  };
 }
