@@ -80,7 +80,8 @@ static void count_queue(void *ctx, const struct queue_def *queue, size_t vhost) 
     struct queue_totals *totals = &counting->totals[counting->for_each_vhost ? vhost : 0];
     struct queue_report report;
     if (broker_queue_report(counting->node->broker, queue, &report)) {
-        depth_add_queue(&totals->depth, os_loop(counting->node->os), &report);
+        if (queue->type != QUEUE_STREAM) /* what it keeps may all have been read */
+            depth_add_queue(&totals->depth, os_loop(counting->node->os), &report);
         totals->consumers += report.consumers;
     } else if (broker_readers_report(queue, &report)) {
         totals->consumers += report.consumers;

@@ -186,7 +186,20 @@ static json_t *tag_of_consumer(const json_t *consumers, const char *flag, const 
     return json_null();
 }
 
+/* A reader's node may have no replica, and knows neither the end nor what retention has removed. */
+static void correct_lags(const json_t *stream, json_t *readers) {
+    uint64_t first = json_count(stream, "first_offset"),
+             end = json_count(stream, "last_offset") + 1;
+    for (size_t i = 0; i < json_array_size(readers); i++) {
+        json_t *reader = json_array_get(readers, i);
+        json_set_count(reader, "offset_lag",
+                       subtract_saturating(end, max_u64(json_count(reader, "offset"), first)));
+    }
+}
+
 static void add_consumers(struct request *req, void *row, json_t *consumers) {
+    if (json_object_get(row, "last_offset") != NULL)
+        correct_lags(row, consumers);
     json_object_update_new(
         row,
         json_pack("{sO so so s[] s[]}", "consumer_details", consumers, "exclusive_consumer_tag",

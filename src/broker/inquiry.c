@@ -1,6 +1,7 @@
 #include "broker/inquiry.h"
 
 #include "broker/link.h"
+#include "cluster/clock.h"
 
 struct inquiry {
     inquiry_callback *done; /* NULL once it is cancelled */
@@ -61,14 +62,18 @@ struct inquiry *inquiry_start(struct broker *broker, struct queue_def *queue,
         return inquiry;
     }
     uint32_t limit = question->limit < BATCH_MAX_MESSAGES ? question->limit : BATCH_MAX_MESSAGES;
-    link_request(link_for(broker, queue, LINK_WRITER),
-                 (struct mail){.kind = MAIL_ASK,
-                               .lane = question->kind,
-                               .flags = (question->if_unused ? MAIL_IF_UNUSED : 0) |
-                                        (question->if_empty ? MAIL_IF_EMPTY : 0),
-                               .position = question->position,
-                               .count = limit > 0 ? limit : 1},
-                 on_answer, inquiry);
+    link_request(
+        link_for(broker, queue, LINK_WRITER),
+        (struct mail){.kind = MAIL_ASK,
+                      .lane = question->kind,
+                      .flags = (question->if_unused ? MAIL_IF_UNUSED : 0) |
+                               (question->if_empty ? MAIL_IF_EMPTY : 0) |
+                               (question->by_time ? MAIL_BY_TIME : 0),
+                      .position = question->by_time
+                                      ? clock_from_date_ms(broker->parts.clock, question->position)
+                                      : question->position,
+                      .count = limit > 0 ? limit : 1},
+        on_answer, inquiry);
     return inquiry;
 }
 

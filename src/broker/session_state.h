@@ -41,6 +41,7 @@ struct subscription {
     enum stream_start start;
     bool by_time;
     uint64_t position, lag;
+    uint64_t caught_up_to; /* for display; it resumes from `position` */
 };
 
 /* An unacknowledged delivery. */

@@ -268,6 +268,9 @@ void subscription_receive(struct link *link, const struct mail *mail) {
         credit_received(subscription, subtract_saturating(mail->limit, subscription->received), 0);
     } else if (mail->kind == MAIL_ACTIVITY) {
         subscription->active = mail->flags & MAIL_ACTIVE;
+    } else if (mail->kind == MAIL_CAUGHT_UP) {
+        subscription->caught_up_to = mail->position;
+        subscription->lag = 0;
     }
 }
 
@@ -359,12 +362,15 @@ struct subscription *session_next_subscription(const struct session *session,
                                   : name_map_next(&session->consumers, &previous->named));
 }
 
+static uint64_t next_offset_of(const struct subscription *reader) {
+    return max_u64(reader->by_time ? 0 : reader->position, reader->caught_up_to);
+}
+
 static uint64_t lag_of(const struct subscription *reader) {
     const struct link *link = reader->link;
-    if (link == NULL || link->role != LINK_READER || link->resident->queue == NULL ||
-        reader->by_time)
+    if (link == NULL || link->role != LINK_READER || link->resident->queue == NULL)
         return reader->lag;
-    return subtract_saturating(queue_next_offset(link->resident->queue), reader->position);
+    return subtract_saturating(queue_next_offset(link->resident->queue), next_offset_of(reader));
 }
 
 struct subscription_facts subscription_facts(const struct subscription *subscription) {
@@ -378,6 +384,6 @@ struct subscription_facts subscription_facts(const struct subscription *subscrip
         .active = subscription->active,
         .unacked = subscription->held,
         .timeout_ms = subscription_timeout_ms(subscription),
-        .next_offset = subscription->by_time ? 0 : subscription->position,
+        .next_offset = next_offset_of(subscription),
         .offset_lag = lag_of(subscription)};
 }

@@ -21,6 +21,7 @@ struct origin {
     struct ring inbox;       /* struct letter: its mail, in order, until each can be handled */
     struct id_map consumers; /* struct consumer */
     size_t reclaimed_bytes;  /* of the MAIL_RECLAIM that waits at the head of the inbox */
+    uint64_t browsed_index;  /* how far a stream has looked for the browse that waits there */
 };
 
 struct letter {

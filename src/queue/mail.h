@@ -54,7 +54,8 @@ enum mail_kind {
     /* From a session to another, past all queues: a direct reply. queue: the vhost's id; consumer
      * and position: the session and its secret; payload: a record. */
     MAIL_REPLY,
-    MAIL_UNUSED, /* to the queue's own node: delete me */
+    MAIL_UNUSED,    /* to the queue's own node: delete me */
+    MAIL_CAUGHT_UP, /* consumer, which reads a stream: nothing before `position` is left for it */
 };
 
 enum mail_flag {

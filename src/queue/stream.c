@@ -276,6 +276,20 @@ static void wake_readers(struct consumers *readers, struct list *resting) {
         consumers_update(readers, container_of(n, struct consumer, in_turn));
 }
 
+/* Not counting uncommitted batches, whose offsets the next leader may give to others. */
+static uint64_t next_offset(struct queue *queue) {
+    return ((const struct stream *)queue->state)->next_offset - queue->hidden_count;
+}
+
+/* A reader's node counts its lag from its deliveries, which do not show what it has skipped. */
+static void tell_caught_up(struct queue *queue, const struct consumer *reader) {
+    if (reader->settings.has_filter || (reader->place.since_ms != 0 && reader->sent == 0))
+        origin_post(queue, reader->origin,
+                    (struct mail){.kind = MAIL_CAUGHT_UP,
+                                  .consumer = reader->id,
+                                  .position = next_offset(queue)});
+}
+
 /* A reader gets one entry at a time and then goes to the back, so they share the budget. One that
  * has read everything costs nothing until there is more. */
 static void serve_readers(struct queue *queue) {
@@ -298,6 +312,8 @@ static void serve_readers(struct queue *queue) {
         } else {
             list_remove(&reader->in_turn);
             list_push_back(result == LOG_END ? &readers->caught_up : &loading, &reader->in_turn);
+            if (result == LOG_END)
+                tell_caught_up(queue, reader);
         }
     }
     wake_readers(readers, &loading);
@@ -315,7 +331,11 @@ static void work(struct queue *queue) {
 
 static bool browse(struct queue *queue, struct origin *origin, const struct mail *mail) {
     struct page page = page_start(mail);
-    struct stream_place place = {.offset = mail->position};
+    struct stream_place place = {.index = origin->browsed_index};
+    if (mail->flags & MAIL_BY_TIME)
+        place.since_ms = mail->position;
+    else
+        place.offset = mail->position;
     enum log_read_result result = LOG_FOUND;
     struct reading reading;
     while (page_has_room(&page, queue) &&
@@ -329,12 +349,10 @@ static bool browse(struct queue *queue, struct origin *origin, const struct mail
         slice_release(&reading.entry.body);
     }
     page.is_at_end = result == LOG_END;
-    return page_finish(&page, queue, origin, mail);
-}
-
-/* Not counting uncommitted batches, whose offsets the next leader may give to others. */
-static uint64_t next_offset(struct queue *queue) {
-    return ((const struct stream *)queue->state)->next_offset - queue->hidden_count;
+    bool is_answered = page_finish(&page, queue, origin, mail);
+    /* A span may have more entries than one turn can pass. */
+    origin->browsed_index = is_answered ? 0 : place.index;
+    return is_answered;
 }
 
 static bool handle(struct queue *queue, struct origin *origin, const struct mail *mail) {
