@@ -1,5 +1,5 @@
 /* login.c: the console's sessions. They live in this node's memory, and end at logout, after the
- * timeout, or when the user's password changes. */
+ * timeout, or when the user's login_epoch moves on. */
 #include "admin/auth.h"
 #include "admin/json.h"
 #include "admin/modules.h"
@@ -21,8 +21,8 @@ enum { TOKEN_BYTES = 24, SESSIONS_PER_USER = 32 };
 struct login {
     struct list_node in_all; /* the oldest first */
     char token[2 * TOKEN_BYTES + 1];
-    struct bytes user, password_hash;
-    uint64_t expires_ms;
+    struct bytes user;
+    uint64_t epoch, expires_ms;
 };
 
 static struct list *all_logins(const struct request *req) {
@@ -32,7 +32,6 @@ static struct list *all_logins(const struct request *req) {
 static void login_free(struct login *login) {
     list_remove(&login->in_all);
     bytes_free(&login->user);
-    bytes_free(&login->password_hash);
     free(login);
 }
 
@@ -73,7 +72,7 @@ const struct user *login_find_user(struct request *req) {
     if (login == NULL || login->expires_ms <= req->admin->loop->now_ms)
         return NULL;
     const struct user *user = catalog_find_user(req->admin->node.catalog, login->user);
-    return user != NULL && bytes_equal(user->password_hash, login->password_hash) ? user : NULL;
+    return user != NULL && user->login_epoch == login->epoch ? user : NULL;
 }
 
 /* Drops the sessions that have expired, and the user's oldest if the user has too many. */
@@ -120,7 +119,7 @@ static void log_in(struct request *req) {
     make_room(all_logins(req), user->name, admin->loop->now_ms);
     struct login *login = memory_alloc(sizeof *login);
     *login = (struct login){.user = bytes_copy(user->name),
-                            .password_hash = bytes_copy(user->password_hash),
+                            .epoch = user->login_epoch,
                             .expires_ms = admin->loop->now_ms + admin->node.login_timeout_ms};
     uint8_t secret[TOKEN_BYTES];
     os_random(admin->node.os, secret, sizeof secret);

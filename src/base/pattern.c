@@ -1,5 +1,6 @@
 #include "base/pattern.h"
 
+#include "base/buffer.h"
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/numbers.h"
@@ -20,7 +21,8 @@ enum {
 };
 
 struct pattern {
-    pcre2_code *code; /* NULL if it matches everything */
+    pcre2_code *code; /* NULL if it matches everything or, if it is unusable, nothing */
+    bool is_unusable;
     pcre2_match_data *match;
     pcre2_match_context *limits;
     uint32_t options;
@@ -55,7 +57,43 @@ static struct pattern *pattern_new(pcre2_code *code) {
     return pattern;
 }
 
-struct pattern *pattern_compile(struct bytes source, struct error *err) {
+/* The length of the first item of `text`, and whether it is a class such as \w or [:alpha:]. */
+static size_t item_length(struct bytes text, bool *is_class) {
+    static const struct {
+        const char *start, *end;
+        bool is_class;
+    } spans[] = {
+        {"\\Q", "\\E", false}, {"\\p{", "}", true}, {"\\P{", "}", true}, {"[:", ":]", true}};
+    for (size_t i = 0; i < ARRAY_LEN(spans); i++) {
+        if (!bytes_starts_with(text, bytes_of(spans[i].start)))
+            continue;
+        const uint8_t *end = memmem(text.data, text.len, spans[i].end, strlen(spans[i].end));
+        *is_class = spans[i].is_class;
+        return end == NULL ? text.len : (size_t)(end - text.data) + strlen(spans[i].end);
+    }
+    bool is_escape = text.data[0] == '\\' && text.len > 1;
+    *is_class = is_escape && text.data[1] != '\0' && strchr("dDhHsSvVwW", text.data[1]) != NULL;
+    return is_escape ? 2 : 1;
+}
+
+static pcre2_code *compile_with_literal_hyphens(struct bytes source) {
+    struct buffer escaped = {0};
+    for (bool follows_class = false; source.len > 0;) {
+        if (follows_class && source.data[0] == '-')
+            write_u8(&escaped, '\\');
+        size_t len = item_length(source, &follows_class);
+        write_bytes(&escaped, (struct bytes){source.data, len});
+        source = bytes_skip(source, len);
+    }
+    int problem;
+    size_t offset;
+    pcre2_code *code = compile(buffer_bytes(&escaped), &problem, &offset);
+    buffer_free(&escaped);
+    return code;
+}
+
+static struct pattern *compile_as(struct bytes source, enum pattern_syntax syntax,
+                                  struct error *err) {
     if (source.len > PATTERN_MAX_BYTES) {
         error_set(err, REPLY_PRECONDITION_FAILED, "a regular expression may have at most %d bytes",
                   PATTERN_MAX_BYTES);
@@ -67,6 +105,8 @@ struct pattern *pattern_compile(struct bytes source, struct error *err) {
     int problem;
     size_t offset;
     pcre2_code *code = compile(source, &problem, &offset);
+    if (code == NULL && problem == PCRE2_ERROR_CLASS_INVALID_RANGE && syntax == PATTERN_LENIENT)
+        code = compile_with_literal_hyphens(source);
     if (code == NULL) {
         uint8_t reason[128];
         pcre2_get_error_message(problem, reason, sizeof reason);
@@ -76,6 +116,31 @@ struct pattern *pattern_compile(struct bytes source, struct error *err) {
         return NULL;
     }
     return pattern_new(code);
+}
+
+struct pattern *pattern_compile(struct bytes source, struct error *err) {
+    return compile_as(source, PATTERN_LENIENT, err);
+}
+
+struct pattern *pattern_load(struct bytes source) {
+    struct error unused;
+    struct pattern *pattern = pattern_compile(source, &unused);
+    if (pattern == NULL) {
+        pattern = memory_zalloc(sizeof *pattern);
+        pattern->is_unusable = true;
+    }
+    return pattern;
+}
+
+bool pattern_is_usable(const struct pattern *pattern) {
+    return !pattern->is_unusable;
+}
+
+bool pattern_check(struct bytes source, enum pattern_syntax syntax, struct error *err) {
+    struct pattern *pattern = compile_as(source, syntax, err);
+    bool compiles = pattern != NULL;
+    pattern_free(&pattern);
+    return compiles;
 }
 
 void pattern_free(struct pattern **pattern) {
@@ -120,7 +185,7 @@ static int search_uncounted(const struct pattern *pattern, struct bytes subject,
 bool pattern_matches_within(const struct pattern *pattern, struct bytes subject,
                             struct pattern_budget *budget) {
     if (pattern->code == NULL)
-        return true;
+        return !pattern->is_unusable;
     if (budget->is_spent)
         return false;
     budget->steps_left += budget->steps_per_match;

@@ -14,6 +14,17 @@ enum { PATTERN_MAX_BYTES = 64 * 1024 };
 
 /* NULL, with PRECONDITION_FAILED and the reason in `err`, if it does not compile. */
 struct pattern *pattern_compile(struct bytes source, struct error *err);
+
+/* For a source that was accepted before, perhaps by another version of PCRE2. If it does not
+ * compile here, the pattern matches nothing. */
+struct pattern *pattern_load(struct bytes source);
+bool pattern_is_usable(const struct pattern *pattern); /* false for such a one */
+
+/* Whether it compiles. The functions above are lenient: like the PCRE of Erlang 27, they take the
+ * hyphen of [\w-.] for a hyphen, where PCRE2 sees a bad range. */
+enum pattern_syntax { PATTERN_LENIENT, PATTERN_STRICT };
+bool pattern_check(struct bytes source, enum pattern_syntax syntax, struct error *err);
+
 void pattern_free(struct pattern **pattern);
 
 /* Whether it matches anywhere in `subject`. A match that takes too many steps is no match. */

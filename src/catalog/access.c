@@ -26,6 +26,14 @@ struct bytes password_hash(enum password_hashing hashing, uint32_t salt, struct 
     return (struct bytes){out, ok ? PASSWORD_SALT_BYTES + len : 0};
 }
 
+bool password_is_usable(enum password_hashing hashing, struct bytes hash) {
+    if (hash.len <= PASSWORD_SALT_BYTES)
+        return false;
+    uint8_t space[PASSWORD_HASH_MAX_BYTES];
+    struct bytes of_nothing = password_hash(hashing, load_u32(hash.data), BYTES(""), space);
+    return hash.len == of_nothing.len && !bytes_equal(hash, of_nothing);
+}
+
 struct user *access_login(const struct catalog *catalog, struct bytes name, struct bytes password) {
     struct user *user = catalog_find_user(catalog, name);
     bool has_hash = user != NULL && user->password_hash.len > PASSWORD_SALT_BYTES;

@@ -11,6 +11,9 @@ enum { PASSWORD_SALT_BYTES = 4, PASSWORD_HASH_MAX_BYTES = PASSWORD_SALT_BYTES + 
 struct bytes password_hash(enum password_hashing hashing, uint32_t salt, struct bytes password,
                            uint8_t out[PASSWORD_HASH_MAX_BYTES]);
 
+/* Whether some password that access_login accepts can have this hash. */
+bool password_is_usable(enum password_hashing hashing, struct bytes hash);
+
 /* The user, if the password is right. Takes as long for a wrong name as for a wrong password. */
 struct user *access_login(const struct catalog *catalog, struct bytes name, struct bytes password);
 

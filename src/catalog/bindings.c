@@ -66,12 +66,22 @@ static void binding_add(struct catalog *catalog, const struct ends *ends, struct
     catalog->binding_count++;
 }
 
+/* The proposer has decided. This node's rules only word the refusal, if they agree with it. */
+static bool refuse_as_unfit(struct change *change, const struct exchange *source) {
+    const struct catalog_command *command = change->command;
+    if (binding_check(source->routes_as, command->key, command->arguments, change->err))
+        error_set(change->err, REPLY_PRECONDITION_FAILED, "the binding does not suit %s",
+                  exchange_label(source).text);
+    return false;
+}
+
 bool apply_bind(struct change *change) {
     const struct catalog_command *command = change->command;
     struct ends ends;
-    if (!find_ends(change, &ends) || !check_ends(change, &ends) ||
-        !binding_check(ends.source->routes_as, command->key, command->arguments, change->err))
+    if (!find_ends(change, &ends) || !check_ends(change, &ends))
         return false;
+    if (command->unfit_types & 1U << ends.source->routes_as)
+        return refuse_as_unfit(change, ends.source);
     struct buffer identity = {0};
     write_identity(&identity, ends.destination_id, command->key, command->arguments);
     change->result->created =

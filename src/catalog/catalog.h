@@ -63,7 +63,12 @@ uint64_t catalog_node_down_ms(struct catalog *catalog, uint32_t node);
  * so a worker may build one. */
 struct catalog_import {
     struct buffer commands;
-    bool only_if_unseeded; /* for the defaults of a first start: do nothing if catalog->seeded */
+    bool only_if_unseeded;    /* for the defaults of a first start: do nothing if catalog->seeded */
+    bool keeps_administrator; /* as in a command, but judged once all are applied */
+
+    size_t valid_count; /* the commands before the first with a bad value */
+    bool is_refused;    /* there is such a one, and `refusal` says why */
+    struct error refusal;
 };
 
 void catalog_import_add(struct catalog_import *import, const struct catalog_command *command);

@@ -49,6 +49,9 @@ static const struct command_field {
     {AT(destination), KIND_BYTES, 0},
     {AT(key), KIND_BYTES, 0},
     {AT(to_exchange), KIND_BOOL, 0},
+    {AT(keeps_administrator), KIND_BOOL, 0},
+    {AT(is_validated), KIND_BOOL, 0},
+    {AT(unfit_types), KIND_U32, UINT32_MAX},
 };
 
 _Static_assert(sizeof(enum queue_type) == sizeof(uint32_t), "enums are coded as KIND_U32");

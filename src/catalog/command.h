@@ -1,8 +1,9 @@
 /* command.h: the changes that the catalog knows. Fill in a struct with the fields that its
  * operation lists and hand it to catalog_submit or to an import; everything in it is borrowed.
  *
- * A command that names a vhost, user or other thing that does not exist fails with NOT_FOUND, and
- * one with a bad value, such as a pattern that does not compile, with PRECONDITION_FAILED. */
+ * A command that names a vhost, user or other thing that does not exist fails with NOT_FOUND.
+ * One with a bad value, such as a pattern that does not compile, fails with PRECONDITION_FAILED
+ * before it is proposed. */
 #pragma once
 
 #include "catalog/entities.h"
@@ -31,14 +32,16 @@ enum catalog_op {
     /* vhost, enabled */
     CATALOG_SET_TRACING,
     CATALOG_SET_PROTECTED,
-    /* vhost, limit (an enum vhost_limit), number (UNLIMITED clears it) */
+    /* vhost, limit (an enum vhost_limit), number (UNLIMITED clears it), enabled (a negative number
+       is kept, to be read back) */
     CATALOG_SET_VHOST_LIMIT,
 
-    /* name, password_hash, hashing, tags. An existing user keeps permissions and limits. */
+    /* name, password_hash, hashing, tags, keeps_administrator. An existing user keeps permissions
+       and limits. */
     CATALOG_PUT_USER,
-    /* name */
+    /* name, keeps_administrator */
     CATALOG_DELETE_USER,
-    /* user, limit (an enum user_limit), number (UNLIMITED clears it) */
+    /* user, limit (an enum user_limit), number, enabled: as for a vhost */
     CATALOG_SET_USER_LIMIT,
     /* vhost, user, patterns */
     CATALOG_SET_PERMISSIONS,
@@ -89,6 +92,9 @@ enum catalog_op {
     /* The parts of an import; see catalog_import_submit. */
     CATALOG_STAGE_IMPORT,
     CATALOG_FINISH_IMPORT,
+
+    /* value: see catalog->loaded_digest */
+    CATALOG_SET_LOADED_DIGEST,
     CATALOG_OP_END,
 };
 
@@ -118,4 +124,10 @@ struct catalog_command {
 
     struct bytes destination, key;
     bool to_exchange;
+
+    bool keeps_administrator; /* fail if no administrator with a password would be left */
+
+    /* The catalog sets these before it proposes the command. */
+    bool is_validated;
+    uint32_t unfit_types; /* of a binding: a bit for each exchange_type that cannot have it */
 };

@@ -74,8 +74,13 @@ struct user {
     enum password_hashing hashing;
     struct bytes tags; /* separated by commas */
     unsigned roles;
+    bool can_administer; /* has that role, and a password to log in with */
+    /* The entry that last ended the user's sessions: it made the user, changed the password or took
+     * ROLE_MANAGEMENT away. Restoring the old values does not bring this back. */
+    uint64_t login_epoch;
     int64_t limits[USER_LIMIT_COUNT];
-    struct list grants; /* struct grant, by in_user */
+    int64_t negative_limits[USER_LIMIT_COUNT]; /* what lifted a limit, as it was set; or 0 */
+    struct list grants;                        /* struct grant, by in_user */
     void *attachment;
 };
 
@@ -140,7 +145,8 @@ struct vhost {
     bool tracing;
     bool protected_from_deletion;
     int64_t limits[VHOST_LIMIT_COUNT];
-    size_t queue_count; /* what its limit counts */
+    int64_t negative_limits[VHOST_LIMIT_COUNT]; /* as a user's */
+    size_t queue_count;                         /* what its limit counts */
     struct exchange *default_exchange;
     struct name_map exchanges;                   /* struct exchange, the default one included */
     struct name_map queues;                      /* struct queue_def, but for delay queues */
@@ -239,6 +245,7 @@ struct catalog {
     struct list queues;         /* struct queue_def, by in_catalog; delay queues included */
     size_t queue_count, exchange_count, binding_count; /* delay queues not included */
     bool seeded; /* an import has been made, so the defaults of a first start are not wanted */
+    struct bytes loaded_digest; /* of the definitions that a node last imported at its start */
 
     /* The rest is the catalog's own. */
     const struct hash_key *hash_key;
@@ -246,6 +253,7 @@ struct catalog {
     struct name_map owners;
     struct list observers, origins;
     uint64_t next_id, route_mark;
+    size_t administrator_count; /* of users with can_administer */
     struct catalog_driver *driver;
 };
 

@@ -84,10 +84,6 @@ bool apply_add_exchange(struct change *change) {
         return true;
     }
     struct label label = resource_label(RESOURCE_EXCHANGE, command->name, command->vhost);
-    if (!change_check_name(change, "an exchange", command->name) ||
-        !exchange_check_arguments(command->exchange_type, command->arguments, label.text,
-                                  change->err))
-        return false;
     if (command->number > 0 && catalog->exchange_count >= (uint64_t)command->number)
         return error_set(change->err, REPLY_PRECONDITION_FAILED,
                          "cannot declare %s: exchange limit of %" PRId64 " is reached", label.text,

@@ -20,6 +20,7 @@ bool apply_stage_import(struct change *change) {
 
 static void borrow(struct catalog *copy, struct catalog_command command) {
     struct catalog_result result;
+    command.is_validated = true;
     state_apply(copy, &command, &result);
     assert(result.ok);
 }
@@ -33,6 +34,13 @@ static void borrow_vhost(struct catalog *copy, const struct vhost *vhost) {
     memcpy(twin->limits, vhost->limits, sizeof twin->limits);
     twin->queue_count = vhost->queue_count;
     copy->exchange_count = exchange_count;
+}
+
+static void borrow_user(struct catalog *copy, const struct user *user) {
+    if (user == NULL || catalog_find_user(copy, user->name) != NULL)
+        return;
+    borrow(copy, (struct catalog_command){CATALOG_PUT_USER, .name = user->name});
+    catalog_find_user(copy, user->name)->can_administer = user->can_administer;
 }
 
 static void borrow_namesakes(struct catalog *copy, const struct vhost *vhost, struct bytes name) {
@@ -52,8 +60,8 @@ static void borrow_namesakes(struct catalog *copy, const struct vhost *vhost, st
 
 static void borrow_subjects(struct catalog *copy, const struct catalog *original,
                             const struct catalog_command *command) {
-    if (catalog_find_user(original, command->user) != NULL)
-        borrow(copy, (struct catalog_command){CATALOG_PUT_USER, .name = command->user});
+    borrow_user(copy, catalog_find_user(original, command->op == CATALOG_PUT_USER ? command->name
+                                                                                  : command->user));
     const struct vhost *vhost = catalog_find_vhost(
         original, command->op == CATALOG_PUT_VHOST ? command->name : command->vhost);
     if (vhost == NULL)
@@ -83,13 +91,16 @@ static bool apply_all(struct catalog *catalog, const struct catalog *original,
     return true;
 }
 
-static bool rehearse(const struct catalog *catalog, struct bytes commands,
-                     struct catalog_result *result) {
+static bool rehearse(const struct change *change, struct bytes commands) {
+    const struct catalog *catalog = change->catalog;
     struct catalog *copy = state_new(catalog->hash_key);
     copy->next_id = catalog->next_id;
     copy->queue_count = catalog->queue_count;
     copy->exchange_count = catalog->exchange_count;
-    bool ok = apply_all(copy, catalog, commands, result);
+    copy->administrator_count = catalog->administrator_count;
+    bool ok = apply_all(copy, catalog, commands, change->result) &&
+              (!change->command->keeps_administrator ||
+               check_administrators_left(copy->administrator_count, change->err));
     state_free(&copy);
     return ok;
 }
@@ -100,10 +111,15 @@ bool apply_finish_import(struct change *change) {
         return false;
     struct slice commands = buffer_take(&state_origin(catalog, change->command->node)->staged);
     bool unwanted = change->command->enabled && catalog->seeded;
-    bool ok = unwanted || (rehearse(catalog, commands.bytes, change->result) &&
+    bool ok = unwanted || (rehearse(change, commands.bytes) &&
                            apply_all(catalog, NULL, commands.bytes, change->result));
     catalog->seeded |= ok;
     change->result->created = ok && !unwanted;
     slice_release(&commands);
     return ok;
+}
+
+bool apply_set_loaded_digest(struct change *change) {
+    text_replace(&change->catalog->loaded_digest, change->command->value);
+    return true;
 }

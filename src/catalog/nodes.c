@@ -21,8 +21,6 @@ static void notify_changed(struct catalog *catalog, struct catalog_node *node) {
 bool apply_put_node(struct change *change) {
     struct catalog *catalog = change->catalog;
     const struct catalog_command *command = change->command;
-    if (!change_check_name(change, "a node", command->name))
-        return false;
     struct catalog_node *node = catalog_node_by_id(catalog, command->node);
     struct catalog_node *namesake = catalog_find_node(catalog, command->name);
     if (namesake != NULL && namesake != node)

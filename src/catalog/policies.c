@@ -63,14 +63,6 @@ static void reapply(struct catalog *catalog, struct vhost *vhost, enum policy_ki
 
 bool apply_put_policy(struct change *change) {
     const struct catalog_command *command = change->command;
-    if (!change_check_name(change, "a policy", command->name))
-        return false;
-    if (apply_to_name(command->apply_to) == NULL || (command->targets & ~command->apply_to) != 0)
-        return error_set(change->err, REPLY_PRECONDITION_FAILED, "apply-to is not valid");
-    struct pattern *pattern = pattern_compile(command->pattern, change->err);
-    if (pattern == NULL)
-        return false;
-
     enum policy_kind kind = command->policy_kind;
     struct policy *policy = vhost_find_policy(change->vhost, kind, command->name);
     change->result->created = policy == NULL;
@@ -80,7 +72,7 @@ bool apply_put_policy(struct change *change) {
     struct bytes old_definition = policy->definition;
     policy->definition = bytes_copy(command->arguments);
     pattern_free(&policy->pattern);
-    policy->pattern = pattern;
+    policy->pattern = pattern_load(command->pattern);
     text_replace(&policy->source, command->pattern);
     policy->priority = command->number;
     policy->apply_to = command->apply_to;

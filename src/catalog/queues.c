@@ -105,7 +105,7 @@ bool apply_add_queue(struct change *change) {
             queue_refresh(catalog, queue, command);
         return true;
     }
-    if (!change_check_name(change, "a queue", command->name) || !check_limits(change))
+    if (!check_limits(change))
         return false;
     uint64_t id = change_take_ids(change, 1);
     if (command->members.count == 0 || catalog_queue_by_id(catalog, id) != NULL)

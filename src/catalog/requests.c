@@ -56,25 +56,35 @@ static struct catalog_request *request_new(struct catalog_driver *driver, catalo
     return request;
 }
 
-static struct catalog_request *refuse_for_full_disk(struct catalog_driver *driver,
-                                                    catalog_done *done, void *context) {
+static struct catalog_request *refuse(struct catalog_driver *driver, const struct error *why,
+                                      catalog_done *done, void *context) {
     struct catalog_request *request = request_new(driver, done, context);
-    error_set(&request->result.error, REPLY_RESOURCE_ERROR,
-              "the disk is full, so nothing durable can be added");
+    request->result.error = *why;
     await_answer(driver, request, 0);
     return request;
+}
+
+static struct catalog_request *refuse_for_full_disk(struct catalog_driver *driver,
+                                                    catalog_done *done, void *context) {
+    struct error why;
+    error_set(&why, REPLY_RESOURCE_ERROR, "the disk is full, so nothing durable can be added");
+    return refuse(driver, &why, done, context);
 }
 
 struct catalog_request *catalog_submit(struct catalog *catalog,
                                        const struct catalog_command *command, catalog_done *done,
                                        void *context) {
     struct catalog_driver *driver = catalog->driver;
+    struct catalog_command valid = *command;
+    struct error why;
+    if (!command_validate(&valid, &why))
+        return refuse(driver, &why, done, context);
     bool is_transient = state_is_transient(catalog, command);
     if (log_is_full(driver->log) && command_grows_catalog(command) && !is_transient)
         return refuse_for_full_disk(driver, done, context);
 
     struct buffer encoded = {0};
-    command_encode(&encoded, command);
+    command_encode(&encoded, &valid);
     struct catalog_request *request = request_new(driver, done, context);
     request->sequence = ++driver->last_sequence;
     request->command = buffer_take(&encoded);
@@ -93,7 +103,12 @@ void catalog_cancel(struct catalog_request **request) {
 
 void catalog_import_add(struct catalog_import *import, const struct catalog_command *command) {
     assert(command_fits_import(command));
-    command_encode(&import->commands, command);
+    struct catalog_command valid = *command;
+    import->is_refused = import->is_refused || !command_validate(&valid, &import->refusal);
+    if (import->is_refused)
+        return;
+    command_encode(&import->commands, &valid);
+    import->valid_count++;
 }
 
 void catalog_import_free(struct catalog_import *import) {
@@ -106,9 +121,13 @@ struct catalog_request *catalog_import_submit(struct catalog *catalog,
     struct catalog_driver *driver = catalog->driver;
     struct bytes rest = buffer_bytes(&import->commands);
     struct catalog_command part = {CATALOG_STAGE_IMPORT, .node = driver->self,
-                                   .enabled = import->only_if_unseeded};
+                                   .enabled = import->only_if_unseeded,
+                                   .keeps_administrator = import->keeps_administrator};
     struct catalog_request *request;
-    if (log_is_full(driver->log) && !import->only_if_unseeded) {
+    if (import->is_refused) {
+        request = refuse(driver, &import->refusal, done, context);
+        request->result.failed_command = import->valid_count;
+    } else if (log_is_full(driver->log) && !import->only_if_unseeded) {
         request = refuse_for_full_disk(driver, done, context);
     } else {
         for (; rest.len > IMPORT_PART_BYTES; rest = bytes_skip(rest, IMPORT_PART_BYTES)) {

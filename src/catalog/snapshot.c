@@ -30,12 +30,20 @@ static void read_origins(struct cursor *in, struct catalog *catalog) {
     }
 }
 
+static void write_limits(struct buffer *out, struct catalog_command command, const int64_t *limits,
+                         const int64_t *negative_limits, uint32_t count) {
+    for (command.limit = 0; command.limit < count; command.limit++) {
+        command.enabled = negative_limits[command.limit] != 0;
+        command.number = command.enabled ? negative_limits[command.limit] : limits[command.limit];
+        command_encode(out, &command);
+    }
+}
+
 static void write_user(struct buffer *out, const struct user *user) {
     EMIT(out, CATALOG_PUT_USER, .name = user->name, .password_hash = user->password_hash,
-         .hashing = user->hashing, .tags = user->tags);
-    for (uint32_t limit = 0; limit < USER_LIMIT_COUNT; limit++)
-        EMIT(out, CATALOG_SET_USER_LIMIT, .user = user->name, .limit = limit,
-             .number = user->limits[limit]);
+         .hashing = user->hashing, .tags = user->tags, .id = user->login_epoch);
+    write_limits(out, (struct catalog_command){CATALOG_SET_USER_LIMIT, .user = user->name},
+                 user->limits, user->negative_limits, USER_LIMIT_COUNT);
 }
 
 static void write_grant(struct buffer *out, const struct grant *grant) {
@@ -105,9 +113,8 @@ static void write_vhost(struct buffer *out, const struct vhost *vhost) {
          .tags = vhost->tags, .default_queue_type = vhost->default_queue_type);
     EMIT(out, CATALOG_SET_TRACING, .vhost = name, .enabled = vhost->tracing);
     EMIT(out, CATALOG_SET_PROTECTED, .vhost = name, .enabled = vhost->protected_from_deletion);
-    for (uint32_t limit = 0; limit < VHOST_LIMIT_COUNT; limit++)
-        EMIT(out, CATALOG_SET_VHOST_LIMIT, .vhost = name, .limit = limit,
-             .number = vhost->limits[limit]);
+    write_limits(out, (struct catalog_command){CATALOG_SET_VHOST_LIMIT, .vhost = name},
+                 vhost->limits, vhost->negative_limits, VHOST_LIMIT_COUNT);
     catalog_for_each (struct grant, grant, &vhost->grants)
         write_grant(out, grant);
     for (int kind = 0; kind < POLICY_KIND_COUNT; kind++)
@@ -131,6 +138,7 @@ void snapshot_write(struct buffer *out, const struct catalog *catalog) {
     write_u64(out, catalog->next_id);
     write_u8(out, catalog->seeded);
     write_origins(out, catalog);
+    EMIT(out, CATALOG_SET_LOADED_DIGEST, .value = catalog->loaded_digest);
     catalog_for_each (struct catalog_node, node, &catalog->nodes) {
         EMIT(out, CATALOG_PUT_NODE, .node = node->id, .name = node->name, .number = node->port);
         EMIT(out, CATALOG_SET_DRAINING, .node = node->id, .enabled = node->draining);
@@ -157,7 +165,8 @@ static bool replay(struct catalog *catalog, struct bytes snapshot, struct error 
     struct catalog_command command;
     struct catalog_result result;
     while (cursor_has_more(&in) && command_decode(&in, &command) &&
-           command.op < CATALOG_STAGE_IMPORT) {
+           command.op != CATALOG_STAGE_IMPORT && command.op != CATALOG_FINISH_IMPORT) {
+        command.is_validated = true; /* what is stored is never judged again */
         state_apply(catalog, &command, &result);
         if (!result.ok)
             return error_set(err, REPLY_PLAIN, "the catalog's snapshot is inconsistent: %s",

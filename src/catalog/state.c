@@ -1,7 +1,5 @@
 #include "catalog/state.h"
 
-#include "amqp/table.h"
-
 enum trait {
     IN_VHOST = 1 << 0, /* the command's vhost must exist */
     OF_USER = 1 << 1,  /* and its user */
@@ -48,6 +46,7 @@ static const struct operation {
     [CATALOG_SET_PAUSED] = {apply_set_paused, 0},
     [CATALOG_STAGE_IMPORT] = {apply_stage_import, 0},
     [CATALOG_FINISH_IMPORT] = {apply_finish_import, 0},
+    [CATALOG_SET_LOADED_DIGEST] = {apply_set_loaded_digest, IMPORTED},
 };
 
 struct catalog *state_new(const struct hash_key *hash_key) {
@@ -86,6 +85,7 @@ void state_free(struct catalog **pointer) {
         free(origin);
     }
     id_map_free(&catalog->queues_by_id);
+    bytes_free(&catalog->loaded_digest);
     free(catalog);
     *pointer = NULL;
 }
@@ -150,19 +150,15 @@ static bool find_subjects(struct change *change, unsigned traits) {
     return true;
 }
 
-static bool check_arguments(struct change *change) {
-    return table_validate(change->command->arguments) == TABLE_VALID ||
-           error_set(change->err, REPLY_PRECONDITION_FAILED,
-                     "arguments are malformed, or nested more than %d deep", TABLE_MAX_DEPTH);
-}
-
 void state_apply(struct catalog *catalog, const struct catalog_command *command,
                  struct catalog_result *result) {
     const struct operation *operation = &operations[command->op];
-    struct change change = {catalog, command, .result = result, .err = &result->error};
+    struct catalog_command valid = *command;
+    struct change change = {catalog, &valid, .result = result, .err = &result->error};
     result->created = false;
     result->failed_command = SIZE_MAX;
-    result->ok = find_subjects(&change, operation->traits) && check_arguments(&change) &&
+    result->ok = find_subjects(&change, operation->traits) &&
+                 (valid.is_validated || command_validate_as_first_release(&valid, change.err)) &&
                  operation->apply(&change);
     catalog->generation++;
     if (operation->traits & ACCESS)
@@ -220,11 +216,15 @@ uint64_t change_take_ids(struct change *change, uint64_t count) {
     return change->catalog->next_id - count;
 }
 
-bool change_check_name(struct change *change, const char *what, struct bytes name) {
-    if (name.len > 0 && name.len <= NAME_MAX_BYTES && bytes_is_utf8(name))
-        return true;
-    return error_set(change->err, REPLY_PRECONDITION_FAILED,
-                     "the name of %s must be 1 to %d bytes of UTF-8", what, NAME_MAX_BYTES);
+bool change_set_limit(struct change *change, int64_t *limits, int64_t *negative_limits,
+                      size_t count) {
+    const struct catalog_command *command = change->command;
+    if (command->limit >= count)
+        return error_set(change->err, REPLY_PRECONDITION_FAILED, "there is no such limit");
+    bool is_lifted = command->number < 0;
+    limits[command->limit] = is_lifted ? UNLIMITED : command->number;
+    negative_limits[command->limit] = is_lifted && command->enabled ? command->number : 0;
+    return true;
 }
 
 void *named_new(struct name_map *map, size_t size, struct bytes name) {

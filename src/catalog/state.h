@@ -26,7 +26,8 @@ void state_free(struct catalog **catalog);
 struct origin *state_origin(struct catalog *catalog, uint32_t node); /* made if there is none */
 void state_notify(struct catalog *catalog, struct catalog_event event);
 
-/* A command that fails changes nothing. */
+/* A command that fails changes nothing. One that is marked as validated can fail only for what
+ * the catalog holds, which is the same on every node. */
 void state_apply(struct catalog *catalog, const struct catalog_command *command,
                  struct catalog_result *result);
 
@@ -38,6 +39,13 @@ bool command_grows_catalog(const struct catalog_command *command);
 
 /* Whether it removes nothing and depends only on the things that it names. */
 bool command_fits_import(const struct catalog_command *command);
+
+/* validate.c. Each checks the command's values and, if they are good, marks it as validated. */
+bool command_validate(struct catalog_command *command, struct error *err);
+
+/* Release 1.0.0 logged commands unchecked, and refused the bad ones as it applied them. Reading its
+ * log must refuse the same ones, so a rule that changes must stay as it was for this function. */
+bool command_validate_as_first_release(struct catalog_command *command, struct error *err);
 
 /* codec.c */
 void command_encode(struct buffer *out, const struct catalog_command *command);
@@ -68,7 +76,10 @@ struct change {
 
 /* Takes `count` ids in a row. A command from a snapshot brings its own. */
 uint64_t change_take_ids(struct change *change, uint64_t count);
-bool change_check_name(struct change *change, const char *what, struct bytes name);
+
+/* Sets one of a user's or a vhost's `count` limits. */
+bool change_set_limit(struct change *change, int64_t *limits, int64_t *negative_limits,
+                      size_t count);
 
 /* A zeroed struct of `size` bytes that starts with NAMED, put in the map under a copy of `name`.
  * named_delete takes it out and frees it. */
@@ -81,6 +92,7 @@ void text_replace(struct bytes *owned, struct bytes value);
 /* import.c */
 bool apply_stage_import(struct change *change);
 bool apply_finish_import(struct change *change);
+bool apply_set_loaded_digest(struct change *change);
 
 /* nodes.c */
 bool apply_put_node(struct change *change);
@@ -113,6 +125,11 @@ bool apply_clear_topic_permissions(struct change *change);
 void user_remove(struct catalog *catalog, struct user *user);
 void grant_remove(struct catalog *catalog, struct grant *grant);
 void grant_clear_topics(struct grant *grant);
+bool check_administrators_left(size_t count, struct error *err);
+
+/* The regular expression that a command's pattern for that right stands for, in `room` or not. */
+struct bytes permission_source(struct buffer *room, const struct catalog_command *command,
+                               enum access_right right);
 
 /* policies.c */
 bool apply_put_policy(struct change *change);

@@ -2,6 +2,7 @@
 #include "catalog/state.h"
 
 #include "base/pattern.h"
+#include "catalog/access.h"
 
 #include <ctype.h>
 
@@ -34,28 +35,59 @@ static bool notify_user_changed(struct catalog *catalog, struct user *user) {
     return true;
 }
 
+bool check_administrators_left(size_t count, struct error *err) {
+    return count > 0 ||
+           error_set(err, REPLY_PRECONDITION_FAILED,
+                     "this would leave no administrator who can log in: make another one first, or "
+                     "use coneyctl on a node");
+}
+
+/* `user` is NULL for one that is about to be made. */
+static bool check_administrator_stays(struct change *change, const struct user *user,
+                                      bool will_administer) {
+    size_t count = change->catalog->administrator_count + will_administer -
+                   (user != NULL && user->can_administer);
+    return !change->command->keeps_administrator || check_administrators_left(count, change->err);
+}
+
+static bool ends_sessions(const struct user *user, const struct catalog_command *command) {
+    return !bytes_equal(user->password_hash, command->password_hash) ||
+           user->hashing != command->hashing ||
+           (user->roles & ~roles_of(command->tags) & ROLE_MANAGEMENT) != 0;
+}
+
 bool apply_put_user(struct change *change) {
+    struct catalog *catalog = change->catalog;
     const struct catalog_command *command = change->command;
-    if (!change_check_name(change, "a user", command->name))
+    struct user *user = catalog_find_user(catalog, command->name);
+    bool can_administer = (roles_of(command->tags) & ROLE_ADMINISTRATOR) &&
+                          password_is_usable(command->hashing, command->password_hash);
+    if (!check_administrator_stays(change, user, can_administer))
         return false;
-    struct user *user = catalog_find_user(change->catalog, command->name);
     change->result->created = user == NULL;
     if (user == NULL) {
-        user = named_new(&change->catalog->users, sizeof *user, command->name);
+        user = named_new(&catalog->users, sizeof *user, command->name);
         for (int limit = 0; limit < USER_LIMIT_COUNT; limit++)
             user->limits[limit] = UNLIMITED;
     }
+    if (command->id != 0) /* it is from a snapshot */
+        user->login_epoch = command->id;
+    else if (change->result->created || ends_sessions(user, command))
+        user->login_epoch = catalog->applied;
     text_replace(&user->password_hash, command->password_hash);
     user->hashing = command->hashing;
     text_replace(&user->tags, command->tags);
     user->roles = roles_of(user->tags);
-    return notify_user_changed(change->catalog, user);
+    catalog->administrator_count += (size_t)can_administer - user->can_administer;
+    user->can_administer = can_administer;
+    return notify_user_changed(catalog, user);
 }
 
 void user_remove(struct catalog *catalog, struct user *user) {
     state_notify(catalog, (struct catalog_event){CATALOG_USER_REMOVING, .user = user});
     for (struct list_node *link; (link = list_pop_front(&user->grants)) != NULL;)
         grant_remove(catalog, container_of(link, struct grant, in_user));
+    catalog->administrator_count -= user->can_administer;
     bytes_free(&user->password_hash);
     bytes_free(&user->tags);
     named_delete(&catalog->users, &user->named);
@@ -63,17 +95,16 @@ void user_remove(struct catalog *catalog, struct user *user) {
 
 bool apply_delete_user(struct change *change) {
     struct user *user = catalog_require_user(change->catalog, change->command->name, change->err);
-    if (user != NULL)
-        user_remove(change->catalog, user);
-    return user != NULL;
+    if (user == NULL || !check_administrator_stays(change, user, false))
+        return false;
+    user_remove(change->catalog, user);
+    return true;
 }
 
 bool apply_set_user_limit(struct change *change) {
-    const struct catalog_command *command = change->command;
-    if (command->limit >= USER_LIMIT_COUNT)
-        return error_set(change->err, REPLY_PRECONDITION_FAILED, "there is no such limit");
-    change->user->limits[command->limit] = command->number < 0 ? UNLIMITED : command->number;
-    return notify_user_changed(change->catalog, change->user);
+    struct user *user = change->user;
+    return change_set_limit(change, user->limits, user->negative_limits, USER_LIMIT_COUNT) &&
+           notify_user_changed(change->catalog, user);
 }
 
 static void write_literal(struct buffer *out, struct bytes text) {
@@ -85,10 +116,11 @@ static void write_literal(struct buffer *out, struct bytes text) {
 }
 
 /* A topic permission may say {username} and {vhost}, which stand for just those texts. */
-static void expand_variables(struct buffer *out, struct bytes source, const struct change *change) {
+static void expand_variables(struct buffer *out, struct bytes source,
+                             const struct catalog_command *command) {
     const struct bytes variables[][2] = {
-        {BYTES("{username}"), change->user->name},
-        {BYTES("{vhost}"), change->vhost->name},
+        {BYTES("{username}"), command->user},
+        {BYTES("{vhost}"), command->vhost},
     };
     while (source.len > 0) {
         size_t i = 0;
@@ -103,41 +135,35 @@ static void expand_variables(struct buffer *out, struct bytes source, const stru
     }
 }
 
+/* An empty pattern allows only the empty name, which is to say nothing. */
+struct bytes permission_source(struct buffer *room, const struct catalog_command *command,
+                               enum access_right right) {
+    struct bytes source = command->patterns[right];
+    if (source.len == 0)
+        return BYTES("^$");
+    if (command->op != CATALOG_SET_TOPIC_PERMISSIONS)
+        return source;
+    room->len = 0;
+    expand_variables(room, source, command);
+    return buffer_bytes(room);
+}
+
 static void patterns_clear(struct pattern **patterns, struct bytes *sources) {
     for (int right = 0; right < ACCESS_RIGHT_COUNT; right++) {
         pattern_free(&patterns[right]);
-        if (sources != NULL)
-            bytes_free(&sources[right]);
+        bytes_free(&sources[right]);
     }
-}
-
-/* An empty pattern allows only the empty name, which is to say nothing. */
-static bool patterns_compile(struct pattern **patterns, struct change *change, bool for_topics) {
-    struct buffer expanded = {0};
-    bool ok = true;
-    for (int right = 0; ok && right < ACCESS_RIGHT_COUNT; right++) {
-        struct bytes source = change->command->patterns[right];
-        if (for_topics) {
-            expanded.len = 0;
-            expand_variables(&expanded, source, change);
-            source = buffer_bytes(&expanded);
-        }
-        patterns[right] = pattern_compile(source.len > 0 ? source : BYTES("^$"), change->err);
-        ok = patterns[right] != NULL;
-    }
-    buffer_free(&expanded);
-    if (!ok)
-        patterns_clear(patterns, NULL);
-    return ok;
 }
 
 static void patterns_replace(struct pattern **patterns, struct bytes *sources,
-                             struct pattern **compiled, const struct catalog_command *command) {
+                             const struct catalog_command *command) {
+    struct buffer room = {0};
     patterns_clear(patterns, sources);
-    for (int right = 0; right < ACCESS_RIGHT_COUNT; right++) {
-        patterns[right] = compiled[right];
+    for (enum access_right right = 0; right < ACCESS_RIGHT_COUNT; right++) {
+        patterns[right] = pattern_load(permission_source(&room, command, right));
         text_replace(&sources[right], command->patterns[right]);
     }
+    buffer_free(&room);
 }
 
 static struct grant *grant_for(struct change *change) {
@@ -180,13 +206,10 @@ static bool finish_grant_change(struct change *change, struct grant *grant) {
 }
 
 bool apply_set_permissions(struct change *change) {
-    struct pattern *compiled[ACCESS_RIGHT_COUNT] = {0};
-    if (!patterns_compile(compiled, change, false))
-        return false;
     struct grant *grant = grant_for(change);
     change->result->created = !grant->has_permissions;
     grant->has_permissions = true;
-    patterns_replace(grant->patterns, grant->sources, compiled, change->command);
+    patterns_replace(grant->patterns, grant->sources, change->command);
     return finish_grant_change(change, grant);
 }
 
@@ -198,18 +221,13 @@ bool apply_clear_permissions(struct change *change) {
 }
 
 bool apply_set_topic_permissions(struct change *change) {
-    struct pattern *compiled[ACCESS_RIGHT_COUNT] = {0};
     struct bytes exchange = change->command->name;
-    if (exchange.len > 0 && !change_check_name(change, "an exchange", exchange))
-        return false;
-    if (!patterns_compile(compiled, change, true))
-        return false;
     struct grant *grant = grant_for(change);
     struct topic_permission *topic = grant_find_topic(grant, exchange);
     change->result->created = topic == NULL;
     if (topic == NULL)
         topic = named_new(&grant->topics, sizeof *topic, exchange);
-    patterns_replace(topic->patterns, topic->sources, compiled, change->command);
+    patterns_replace(topic->patterns, topic->sources, change->command);
     return finish_grant_change(change, grant);
 }
 

@@ -57,15 +57,8 @@ static bool notify_changed(struct change *change) {
 
 bool apply_put_vhost(struct change *change) {
     const struct catalog_command *command = change->command;
-    if (!change_check_name(change, "a virtual host", command->name))
-        return false;
-    enum queue_type type = QUEUE_CLASSIC;
-    bool has_type = command->default_queue_type.len > 0;
-    if (has_type && !queue_type_parse(command->default_queue_type, &type))
-        return error_set(change->err, REPLY_PRECONDITION_FAILED,
-                         "default_queue_type '%.*s' is not classic, quorum or stream",
-                         BYTES_ARG(command->default_queue_type));
-
+    enum queue_type type;
+    bool has_type = queue_type_parse(command->default_queue_type, &type);
     struct vhost *vhost = catalog_find_vhost(change->catalog, command->name);
     change->result->created = vhost == NULL;
     change->vhost = vhost = vhost == NULL ? vhost_add(change) : vhost;
@@ -123,17 +116,13 @@ bool apply_set_protected(struct change *change) {
 }
 
 bool apply_set_vhost_limit(struct change *change) {
-    const struct catalog_command *command = change->command;
-    if (command->limit >= VHOST_LIMIT_COUNT)
-        return error_set(change->err, REPLY_PRECONDITION_FAILED, "there is no such limit");
-    change->vhost->limits[command->limit] = command->number < 0 ? UNLIMITED : command->number;
-    return notify_changed(change);
+    struct vhost *vhost = change->vhost;
+    return change_set_limit(change, vhost->limits, vhost->negative_limits, VHOST_LIMIT_COUNT) &&
+           notify_changed(change);
 }
 
 bool apply_put_parameter(struct change *change) {
     const struct catalog_command *command = change->command;
-    if (!change_check_name(change, "a parameter", command->name))
-        return false;
     struct global_parameter *parameter = catalog_find_parameter(change->catalog, command->name);
     change->result->created = parameter == NULL;
     if (parameter == NULL)
