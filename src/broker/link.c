@@ -288,6 +288,8 @@ bool link_refusal(const struct link *link, enum refusal refusal, struct error *e
     struct label label = queue_label(link->def);
     if (refusal == REFUSAL_EXCLUSIVE_USE)
         return error_set(err, REPLY_ACCESS_REFUSED, "%s in exclusive use", label.text);
+    if (refusal == REFUSAL_STOPPING)
+        return error_set(err, REPLY_NOT_FOUND, "the home node of %s is stopping", label.text);
     return error_set(err, REPLY_PRECONDITION_FAILED, "%s %s", label.text,
                      refusal == REFUSAL_IN_USE ? "in use" : "not empty");
 }

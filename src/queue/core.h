@@ -82,6 +82,9 @@ struct queue {
     struct queue_settings settings;
     enum queue_stage stage;
     bool stopping;
+    /* A stop waits for moves, or it would leave their messages in two queues. */
+    bool is_moved_from;      /* a move may hold some of its messages */
+    uint64_t moved_in_index; /* of the last batch that a move brought */
 
     struct task task;
     struct timer timer;
@@ -166,6 +169,11 @@ void queue_refresh_budget(struct queue *queue);
 
 static inline bool queue_is_replicated(const struct queue *queue) {
     return queue->def->type != QUEUE_CLASSIC;
+}
+
+/* A replicated queue goes on under another leader. */
+static inline bool queue_refuses_moves(const struct queue *queue) {
+    return queue->stopping && !queue_is_replicated(queue);
 }
 
 /* The last entry whose messages may leave. A classic queue's log is never cut back. */

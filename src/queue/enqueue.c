@@ -70,8 +70,12 @@ static uint32_t store_new(struct queue *queue, struct sender sender, const struc
                           .body_bytes = (uint32_t)mail->size,
                           .enqueued_ms = queue_now_ms(queue),
                           .sender = sender};
-    bool closed = log_is_full(queue->log) || (lifetime_is_retired(queue) && queue->retired_empty);
+    bool closed = log_is_full(queue->log) || (lifetime_is_retired(queue) && queue->retired_empty) ||
+                  (batch.when_full == WHEN_FULL_REFUSE &&
+                   (queue_refuses_moves(queue) || lifetime_is_retired(queue)));
     uint32_t stored = closed ? 0 : queue->machine->enqueue(queue, &batch, mail->payload);
+    if (stored > 0 && durable && batch.when_full == WHEN_FULL_REFUSE)
+        queue->moved_in_index = queue->last_batch_index;
     if (stored < mail->count)
         sender.refused_sequence = sender.sequence;
     senders_note(queue, sender);

@@ -228,6 +228,11 @@ bool fifo_get(struct fifo *fifo, struct origin *origin, const struct mail *mail)
     fifo_enforce_limits(fifo);
 
     bool by_id = mail->position != 0;
+    if (by_id && queue_refuses_moves(queue)) {
+        origin_answer(queue, origin, mail, (struct mail){.refusal = REFUSAL_STOPPING});
+        return true;
+    }
+    queue->is_moved_from |= by_id;
     struct open_entry *entry = NULL;
     enum finding finding = by_id                ? find_by_id(fifo, mail->position, &entry)
                            : queue->def->paused ? FOUND_NOTHING

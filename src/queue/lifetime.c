@@ -64,8 +64,16 @@ bool lifetime_may_end(struct queue *queue) {
     return false;
 }
 
+/* Only a deletion that someone has asked for gives up on dead letters. */
+static bool owes_dead_letters(struct queue *queue) {
+    struct queue_report report = {0};
+    queue->machine->report(queue, &report);
+    return report.dead_letters > 0 ||
+           (queue->machine->is_passing_on != NULL && queue->machine->is_passing_on(queue));
+}
+
 static void ask_for_deletion(struct queue *queue) {
-    if (!lifetime_may_end(queue))
+    if (owes_dead_letters(queue))
         return;
     lifetime_retire(queue, false);
     /* A leader that was frozen or cut off must not delete what its successor has in use. Only one

@@ -81,7 +81,13 @@ enum transfer_news {
     TRANSFER_RECALLED, /* its turn has come at the target in `consumer`: send it again */
 };
 
-enum refusal { REFUSAL_NONE, REFUSAL_EXCLUSIVE_USE, REFUSAL_IN_USE, REFUSAL_NOT_EMPTY };
+enum refusal {
+    REFUSAL_NONE,
+    REFUSAL_EXCLUSIVE_USE,
+    REFUSAL_IN_USE,
+    REFUSAL_NOT_EMPTY,
+    REFUSAL_STOPPING
+};
 
 struct mail {
     uint8_t kind, lane, refusal;

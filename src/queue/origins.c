@@ -119,7 +119,8 @@ void origins_receive(struct queue *queue, struct mail *mail) {
         if (queue->stage == STAGE_LEADING && mail->attachment == queue->term &&
             queue->machine->transferred != NULL)
             queue->machine->transferred(queue, mail);
-        queue->passing_on_until_ms = 0; /* they are getting somewhere */
+        if (mail->count == TRANSFER_DONE)
+            queue->passing_on_until_ms = 0; /* they are getting somewhere */
     } else if (origin == NULL || origin->attachment != mail->attachment) {
         return;
     } else if (mail->kind == MAIL_ENQUEUE) {

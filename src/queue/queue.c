@@ -148,7 +148,9 @@ void queue_stop(struct queue *queue) {
 }
 
 bool queue_is_stopped(const struct queue *queue) {
-    return !task_is_scheduled(&queue->task);
+    bool awaits_move = !queue_is_replicated(queue) &&
+                       (queue->is_moved_from || queue->moved_in_index > log_committed(queue->log));
+    return !task_is_scheduled(&queue->task) && !awaits_move;
 }
 
 bool queue_report(struct queue *queue, struct queue_report *report) {
