@@ -56,7 +56,7 @@ task("browsing pages through a queue and searches headers without touching it", 
   await op.button("Previous").click();
   await showsTexts(bodies, numbered(20));
 
-  await op.page.getByLabel("Header value contains").fill("acme");
+  await op.page.getByLabel("Header value is").fill("acme");
   await op.button("Search").click();
   await showsTexts(bodies, ["special"]);
   await op.sees("tenant", op.region("Headers"));

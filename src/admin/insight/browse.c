@@ -40,9 +40,9 @@ static struct bytes truncated(struct bytes body, uint64_t limit) {
 static void add_message(struct browsing *browsing, const struct browsed *found,
                         const struct message *message) {
     struct bytes payload = truncated(message->body, browsing->truncate);
-    json_t *row =
-        json_pack("{so sb so}", "id", json_from_id(found->id), "redelivered", found->redelivered,
-                  "properties", json_from_properties(message->properties));
+    json_t *row = json_pack("{so sb sb so}", "id", filter_id_of(&browsing->filter, found),
+                            "redelivered", found->redelivered, "dead_lettered", message->has_died,
+                            "properties", json_from_properties(message->properties));
     json_set_bytes(row, "exchange", message->exchange);
     json_set_bytes(row, "routing_key", message->routing_key);
     json_set_payload(row, payload, browsing->always_base64);
@@ -70,8 +70,7 @@ static uint64_t scan_page(struct browsing *browsing, const struct inquiry_answer
         struct cursor record = cursor_over(found.record);
         struct message message = {0};
         browsing->scanned++;
-        if (read_message(&record, &message) &&
-            filter_matches(&browsing->filter, found.id, &message))
+        if (read_message(&record, &message) && filter_matches(&browsing->filter, &found, &message))
             add_message(browsing, &found, &message);
         if (filter_ends_at(&browsing->filter, found.id))
             return 0;
@@ -98,7 +97,7 @@ static void on_page(void *context, const struct inquiry_answer *answer) {
     reply_json(req, 200,
                json_pack("{sO sI so?}", "messages", browsing->messages, "scanned",
                          (json_int_t)browsing->scanned, "next_position",
-                         browsing->position == 0 ? NULL : json_from_id(browsing->position)));
+                         browsing->position == 0 ? NULL : json_from_position(browsing->position)));
 }
 
 static void ask(struct request *req, void *context) {
@@ -123,14 +122,16 @@ static void end_browsing(void *context) {
     filter_free(&browsing->filter);
 }
 
-static bool read_request(struct browsing *browsing, struct error *err) {
+static bool read_request(struct browsing *browsing, const struct queue_def *queue,
+                         struct error *err) {
     struct json_reader body = {request_json(browsing->req), err, false};
     const json_t *position = json_object_get(body.object, "position");
     int64_t count = json_read_int(&body, "count", DEFAULT_COUNT);
     int64_t truncate = json_read_int(&body, "truncate", INT64_MAX);
     struct bytes encoding = json_read_text(&body, "encoding", "auto");
-    filter_read(&browsing->filter, &body);
-    if (position != NULL && !json_is_null(position) && !json_to_id(position, &browsing->position))
+    filter_read(&browsing->filter, &body, queue);
+    if (position != NULL && !json_is_null(position) &&
+        !json_to_position(position, &browsing->position))
         json_refuse(&body, "position", "a message's id, or the next_position of an answer");
     if (count < 1 || count > MAX_COUNT)
         json_refuse(&body, "count", "from 1 to 1000");
@@ -139,7 +140,7 @@ static bool read_request(struct browsing *browsing, struct error *err) {
     browsing->always_base64 = bytes_is(encoding, "base64");
     if (!browsing->always_base64 && !bytes_is(encoding, "auto"))
         json_refuse(&body, "encoding", "auto or base64");
-    browsing->position = max_u64(browsing->position, filter_first_id(&browsing->filter));
+    browsing->position = max_u64(browsing->position, filter_first_position(&browsing->filter));
     browsing->count = (uint64_t)count;
     browsing->truncate = (uint64_t)truncate;
     return !body.failed;
@@ -156,7 +157,8 @@ static void browse(struct request *req, const struct queue_def *queue) {
     struct access access = request_access(req, request_param(req, "vhost"));
     enum resource_kind kind = queue->type == QUEUE_DELAY ? RESOURCE_EXCHANGE : RESOURCE_QUEUE;
     struct error err;
-    if (access_check(&access, ACCESS_READ, kind, queue->name, &err) && read_request(browsing, &err))
+    if (access_check(&access, ACCESS_READ, kind, queue->name, &err) &&
+        read_request(browsing, queue, &err))
         ask(req, browsing);
     else
         reply_failure(req, &err);

@@ -1,10 +1,10 @@
 #include "admin/insight/transfer.h"
 
+#include "admin/insight/transfer_status.h"
 #include "admin/route.h"
-#include "amqp/properties.h"
-#include "amqp/table.h"
 #include "base/loop.h"
 #include "base/numbers.h"
+#include "broker/alarms.h"
 #include "broker/inquiry.h"
 #include "broker/session.h"
 #include "catalog/catalog.h"
@@ -18,6 +18,8 @@ struct movers {
     const struct admin_options *node;
     struct loop *loop;
     struct catalog_observer observer;
+    struct alarm_watcher alarm_watcher;
+    bool is_stopping;
     struct list all; /* oldest first */
     size_t count, running;
 };
@@ -31,11 +33,9 @@ struct unconfirmed {
 struct mover {
     struct movers *movers;
     struct list_node in_all;
-    json_t *description; /* what does not change, and in the end everything */
-    bool is_running;
-    const char *outcome; /* once it takes no more messages */
-    struct error error;
-    uint64_t total, scanned, moved, skipped;
+    json_t *description; /* the members that are not in the status */
+    struct transfer_status status;
+    struct access access; /* its names are in the description */
 
     const struct vhost *vhost;
     uint64_t source_id, destination_id, wanted;
@@ -56,20 +56,16 @@ struct mover {
 
 static json_t *describe(const struct mover *mover) {
     json_t *row = json_copy(mover->description);
-    json_object_set_new(row, "state", json_string(mover->is_running ? "running" : mover->outcome));
-    json_set_count(row, "total", mover->total);
-    json_set_count(row, "scanned", mover->scanned);
-    json_set_count(row, "moved", mover->moved);
-    json_set_count(row, "skipped", mover->skipped);
+    transfer_status_describe(&mover->status, row);
     return row;
 }
 
 /* The first reason stands, except that a failure is never hidden. */
 static void wind_down(struct mover *mover, const char *outcome, const struct error *err) {
-    if (err != NULL && mover->error.text[0] == '\0')
-        mover->error = *err;
-    if (err != NULL || mover->outcome == NULL)
-        mover->outcome = outcome;
+    if (err != NULL && mover->status.error.text[0] == '\0')
+        mover->status.error = *err;
+    if (err != NULL || mover->status.outcome == NULL)
+        mover->status.outcome = outcome;
     task_schedule(mover->movers->loop, &mover->step);
 }
 
@@ -87,18 +83,16 @@ static void finish(struct mover *mover) {
     slice_release(&mover->page);
     buffer_free(&mover->properties);
     filter_free(&mover->filter);
-    mover->is_running = false;
+    mover->status.is_running = false;
     mover->movers->running--;
 
     json_t *description = mover->description;
     json_set_count(description, "finished_at", mover->movers->loop->wall_ms);
-    if (mover->error.text[0] != '\0')
-        json_set_bytes(description, "error", bytes_of(error_detail(&mover->error)));
     logger_write(&mover->movers->loop->logger, LEVEL_INFO,
                  "transfer %s from queue '%s' %s, with %" PRIu64 " messages moved",
                  json_string_value(json_object_get(description, "id")),
-                 json_string_value(json_object_get(description, "source")), mover->outcome,
-                 mover->moved);
+                 json_string_value(json_object_get(description, "source")), mover->status.outcome,
+                 mover->status.moved);
 }
 
 static struct queue_def *find_queue(const struct mover *mover, uint64_t id) {
@@ -111,64 +105,37 @@ static void settle(struct mover *mover, uint64_t tag, enum settlement how) {
         wind_down(mover, "failed", &err);
 }
 
-/* Returns where the message goes, or NULL if nowhere. A replay gives it its old address. */
-static struct queue_def *address(const struct mover *mover, struct message *message) {
-    if (mover->destination_id != 0)
+/* Returns where the message goes, or NULL if it stays. */
+static struct queue_def *address(struct mover *mover, struct message *message) {
+    const struct queue_def *source = find_queue(mover, mover->source_id);
+    if (source == NULL || mover->destination_id != 0)
         return find_queue(mover, mover->destination_id);
-    struct field_value deaths = table_find(properties_headers(message->properties), "x-death");
-    struct field_value latest, key;
-    struct bytes queue, exchange;
-    if (deaths.type != FIELD_ARRAY || !array_next(&deaths.data, &latest) ||
-        latest.type != FIELD_TABLE || !field_get_string(table_find(latest.data, "queue"), &queue))
-        return NULL;
-    if (field_get_string(table_find(latest.data, "exchange"), &exchange) &&
-        exchange.len <= NAME_MAX_BYTES)
-        message->exchange = exchange;
-    struct field_value keys = table_find(latest.data, "routing-keys");
-    if (keys.type == FIELD_ARRAY && array_next(&keys.data, &key) && key.type == FIELD_STRING &&
-        key.data.len <= NAME_MAX_BYTES)
-        message->routing_key = key.data;
-    struct queue_def *destination = vhost_find_queue(mover->vhost, queue);
-    return destination != NULL && destination->id != mover->source_id ? destination : NULL;
+    enum skip why_not;
+    struct queue_def *destination = transfer_replay_address(source, message, &why_not);
+    mover->status.skipped[why_not] += destination == NULL;
+    return destination;
 }
 
-static void prepare(struct mover *mover, struct message *message) {
-    static const char *const history[] = {"x-death",
-                                          "x-first-death-queue",
-                                          "x-first-death-reason",
-                                          "x-first-death-exchange",
-                                          "x-last-death-queue",
-                                          "x-last-death-reason",
-                                          "x-last-death-exchange",
-                                          NULL};
-    if (mover->clear_history) {
-        mover->properties.len = 0;
-        properties_rewrite(&mover->properties, message->properties,
-                           &(struct properties_edit){.remove_headers = history});
-        message->properties = buffer_bytes(&mover->properties);
-    }
-    struct properties properties = {0};
-    properties_scan(message->properties, &properties);
-    message->has_priority = properties.present & PROPERTY_PRIORITY;
-    message->priority = properties.priority;
-    message->headers = properties.headers;
-}
-
-static void forward(struct mover *mover, const struct delivery_run *taken) {
+/* False if it stays. */
+static bool forward(struct mover *mover, const struct delivery_run *taken) {
     struct cursor record = cursor_over(taken->records.bytes);
     struct message message = {0};
     struct queue_def *destination =
         read_message(&record, &message) ? address(mover, &message) : NULL;
-    if (destination == NULL) {
-        settle(mover, taken->first_tag, SETTLE_PUT_BACK);
-        mover->skipped++;
-        return;
+    if (destination == NULL || mover->status.error.text[0] != '\0')
+        return false;
+    transfer_prepare(&message, mover->clear_history, &mover->properties);
+    struct error err;
+    if (!transfer_check_destination(mover->movers->node->broker, destination, &message, &err)) {
+        wind_down(mover, "failed", &err);
+        return false;
     }
-    prepare(mover, &message);
     uint64_t number = mover->next_number++;
     mover->window[number % WINDOW] = (struct unconfirmed){taken->first_tag, destination->id};
     mover->wanted--;
+    alarms_count_published(mover->movers->node->alarms, taken->records.bytes.len);
     session_publish_to(mover->session, destination, &(struct publish){&message, number, false});
+    return true;
 }
 
 static void on_taken(void *context, const struct session_answer *answer) {
@@ -176,8 +143,10 @@ static void on_taken(void *context, const struct session_answer *answer) {
     mover->is_taking = false;
     if (answer->error != NULL)
         wind_down(mover, "failed", answer->error);
-    else if (answer->got != NULL) /* otherwise a consumer was quicker */
-        forward(mover, answer->got);
+    else if (answer->got == NULL)
+        mover->status.skipped[SKIP_TAKEN]++;
+    else if (!forward(mover, answer->got))
+        settle(mover, answer->got->first_tag, SETTLE_PUT_BACK);
     task_schedule(mover->movers->loop, &mover->step);
 }
 
@@ -187,13 +156,13 @@ static void settle_published(struct mover *mover, struct unconfirmed *message, b
     stored = stored && destination != NULL;
     settle(mover, message->tag, stored ? SETTLE_ACK : SETTLE_PUT_BACK);
     message->tag = 0;
-    mover->moved += stored;
+    mover->status.moved += stored;
+    mover->status.remaining = subtract_saturating(mover->status.remaining, stored);
     struct error err;
     if (destination == NULL) {
         fail(mover, "the destination was deleted");
     } else if (!stored) {
-        error_set(&err, REPLY_PLAIN, "%s refused a message: it is full, or its node is down",
-                  queue_label(destination).text);
+        transfer_explain_refusal(mover->movers->node->broker, destination, &err);
         wind_down(mover, "failed", &err);
     }
 }
@@ -228,7 +197,7 @@ static void on_page(void *context, const struct inquiry_answer *answer) {
         return;
     }
     if (!mover->has_page)
-        mover->total = answer->messages;
+        mover->status.total = mover->status.remaining = answer->messages;
     mover->has_page = true;
     slice_release(&mover->page);
     mover->page = slice_copy(answer->page.bytes);
@@ -247,21 +216,20 @@ static void consider(struct mover *mover, struct queue_def *source, const struct
     struct cursor record = cursor_over(found->record);
     struct message message = {0};
     struct error err;
-    mover->scanned++;
+    mover->status.scanned++;
     if (filter_ends_at(&mover->filter, found->id))
         wind_down(mover, "done", NULL);
-    if (!read_message(&record, &message) || !filter_matches(&mover->filter, found->id, &message))
+    if (!read_message(&record, &message) || !filter_matches(&mover->filter, found, &message) ||
+        address(mover, &message) == NULL)
         return;
-    if (address(mover, &message) == NULL)
-        mover->skipped++;
-    else if (session_take(mover->session, source, found->id, &err))
+    if (session_take(mover->session, source, found->id, &err))
         mover->is_taking = true;
     else
         wind_down(mover, "failed", &err);
 }
 
 static bool must_wait(const struct mover *mover) {
-    return mover->inquiry != NULL || mover->is_taking ||
+    return mover->inquiry != NULL || mover->is_taking || mover->status.alarm != NULL ||
            mover->next_number - mover->first_unsettled >= WINDOW ||
            session_is_congested(mover->session);
 }
@@ -269,7 +237,8 @@ static bool must_wait(const struct mover *mover) {
 static void advance(struct mover *mover, struct queue_def *source) {
     struct browsed found;
     /* Looking at no more than there were at the start leaves what has failed again since. */
-    bool has_more = !mover->has_page || (mover->wanted > 0 && mover->scanned < mover->total);
+    bool has_more =
+        !mover->has_page || (mover->wanted > 0 && mover->status.scanned < mover->status.total);
     if (mover->destination_id != 0 && find_queue(mover, mover->destination_id) == NULL)
         fail(mover, "the destination was deleted");
     else if (has_more && cursor_has_more(&mover->unread) && read_browsed(&mover->unread, &found))
@@ -281,31 +250,43 @@ static void advance(struct mover *mover, struct queue_def *source) {
 }
 
 static void on_source_caught_up(void *context, const struct inquiry_answer *answer) {
-    (void)answer;
     struct mover *mover = context;
+    if (answer->error == NULL)
+        mover->status.remaining = answer->messages;
     mover->inquiry = NULL;
     finish(mover);
+}
+
+bool move_is_permitted(struct access *access, const struct queue_def *source, struct error *err) {
+    return access_check(access, ACCESS_READ, RESOURCE_QUEUE, source->name, err) &&
+           access_check(access, ACCESS_WRITE, RESOURCE_EXCHANGE, BYTES(""), err);
 }
 
 static void step(struct task *task) {
     struct mover *mover = container_of(task, struct mover, step);
     struct queue_def *source = find_queue(mover, mover->source_id);
     if (source == NULL) {
+        mover->status.remaining = 0;
         fail(mover, "the source was deleted");
         finish(mover);
         return;
     }
-    while (mover->outcome == NULL && !must_wait(mover))
+    struct error err;
+    if (mover->status.outcome == NULL && !move_is_permitted(&mover->access, source, &err))
+        wind_down(mover, "failed", &err);
+    unsigned alarms = alarms_in_cluster(mover->movers->node->alarms);
+    mover->status.alarm = alarms != 0 ? alarms_reason(alarms) : NULL;
+    while (mover->status.outcome == NULL && !must_wait(mover))
         advance(mover, source);
     /* The source answers a question only after the last acknowledgements, so that whoever sees the
      * transfer end also sees its messages gone. */
-    if (mover->outcome != NULL && mover->inquiry == NULL && !mover->is_taking &&
+    if (mover->status.outcome != NULL && mover->inquiry == NULL && !mover->is_taking &&
         mover->first_unsettled == mover->next_number)
         ask(mover, source, 1, on_source_caught_up);
 }
 
 static void forget(struct movers *movers, struct mover *mover) {
-    if (mover->is_running) {
+    if (mover->status.is_running) {
         fail(mover, "the node is stopping");
         finish(mover);
     }
@@ -317,7 +298,7 @@ static void forget(struct movers *movers, struct mover *mover) {
 
 static void forget_oldest_finished(struct movers *movers) {
     catalog_for_each_linked (struct mover, mover, &movers->all, in_all) {
-        if (!mover->is_running) {
+        if (!mover->status.is_running) {
             forget(movers, mover);
             return;
         }
@@ -326,14 +307,26 @@ static void forget_oldest_finished(struct movers *movers) {
 
 static json_t *describe_order(const struct movers *movers, const struct move_order *order) {
     const struct queue_def *destination = order->destination;
-    return json_pack("{so ss so so so? ss so sI sn sn}", "id",
+    return json_pack("{so ss so so so? ss so sI sn}", "id",
                      json_sprintf("%016" PRIx64, os_random_u64(movers->node->os)), "kind",
                      destination != NULL ? "move" : "replay", "vhost",
                      json_from_bytes(order->source->vhost->name), "source",
                      json_from_bytes(order->source->name), "destination",
                      destination != NULL ? json_from_bytes(destination->name) : NULL, "node",
-                     movers->node->node_name, "user", json_from_bytes(order->user), "started_at",
-                     (json_int_t)movers->loop->wall_ms, "finished_at", "error");
+                     movers->node->node_name, "user", json_from_bytes(order->access.user),
+                     "started_at", (json_int_t)movers->loop->wall_ms, "finished_at");
+}
+
+static bool may_start_one(const struct movers *movers, struct error *err) {
+    unsigned alarms = alarms_in_cluster(movers->node->alarms);
+    if (alarms != 0)
+        return error_set(err, REPLY_RESOURCE_ERROR, "moving is blocked: a node is %s",
+                         alarms_reason(alarms));
+    if (movers->is_stopping)
+        return error_set(err, REPLY_RESOURCE_ERROR, "this node is stopping");
+    return movers->running < MAX_RUNNING ||
+           error_set(err, REPLY_PRECONDITION_FAILED, "this node is running %d transfers already",
+                     MAX_RUNNING);
 }
 
 json_t *movers_start(struct movers *movers, struct move_order *order, struct error *err) {
@@ -341,18 +334,18 @@ json_t *movers_start(struct movers *movers, struct move_order *order, struct err
                                                    .answered = on_taken,
                                                    .cancelled = on_cancelled,
                                                    .relieved = on_relieved};
-    if (movers->running >= MAX_RUNNING) {
-        error_set(err, REPLY_PRECONDITION_FAILED, "this node is running %d transfers already",
-                  MAX_RUNNING);
+    if (!may_start_one(movers, err))
         return NULL;
-    }
     if (movers->count >= MAX_REMEMBERED)
         forget_oldest_finished(movers);
     struct mover *mover = memory_alloc(sizeof *mover);
     *mover = (struct mover){
         .movers = movers,
         .description = describe_order(movers, order),
-        .is_running = true,
+        .status = {.is_running = true,
+                   .is_filtered = order->filter.source != NULL,
+                   .is_by_id = order->filter.by_id},
+        .access = {.catalog = order->access.catalog, .unrestricted = order->access.unrestricted},
         .vhost = order->source->vhost,
         .source_id = order->source->id,
         .destination_id = order->destination != NULL ? order->destination->id : 0,
@@ -361,13 +354,18 @@ json_t *movers_start(struct movers *movers, struct move_order *order, struct err
         .clear_history = order->clear_history,
         .step = {.run = step, .phase = PHASE_CLIENT},
         .session = session_open(movers->node->broker, order->source->vhost, &handler, mover),
-        .next_position = filter_first_id(&order->filter),
+        .next_position = filter_first_position(&order->filter),
         .first_unsettled = 1,
         .next_number = 1,
     };
     order->filter = (struct filter){0};
-    if (!list_is_linked(&movers->observer.in_catalog)) /* after the broker, so it is told before */
+    mover->access.user = json_bytes(json_object_get(mover->description, "user"));
+    mover->access.vhost = json_bytes(json_object_get(mover->description, "vhost"));
+    if (!list_is_linked(
+            &movers->observer.in_catalog)) { /* after the broker, so it is told before */
         catalog_observe(movers->node->catalog, &movers->observer);
+        alarms_watch(movers->node->alarms, &movers->alarm_watcher);
+    }
     list_push_back(&movers->all, &mover->in_all);
     movers->count++;
     movers->running++;
@@ -384,7 +382,7 @@ json_t *movers_list(const struct movers *movers) {
 
 void movers_cancel(struct movers *movers, struct bytes id) {
     catalog_for_each_linked (struct mover, mover, &movers->all, in_all)
-        if (mover->is_running &&
+        if (mover->status.is_running &&
             bytes_equal(id, json_bytes(json_object_get(mover->description, "id"))))
             wind_down(mover, "cancelled", NULL);
 }
@@ -395,11 +393,27 @@ static void on_catalog_change(struct catalog_observer *observer,
     if (event->change != CATALOG_VHOST_REMOVING)
         return;
     catalog_for_each_linked (struct mover, mover, &movers->all, in_all) {
-        if (mover->is_running && mover->vhost == event->vhost) {
+        if (mover->status.is_running && mover->vhost == event->vhost) {
             fail(mover, "the virtual host was deleted");
             finish(mover);
         }
     }
+}
+
+static void on_alarms_changed(struct alarm_watcher *watcher) {
+    struct movers *movers = container_of(watcher, struct movers, alarm_watcher);
+    catalog_for_each_linked (struct mover, mover, &movers->all, in_all)
+        if (mover->status.is_running)
+            task_schedule(movers->loop, &mover->step);
+}
+
+bool movers_wind_down(void *state) {
+    struct movers *movers = state;
+    catalog_for_each_linked (struct mover, mover, &movers->all, in_all)
+        if (mover->status.is_running && mover->status.outcome == NULL)
+            fail(mover, "the node is stopping");
+    movers->is_stopping = true;
+    return movers->running == 0;
 }
 
 void *movers_new(struct admin *admin) {
@@ -407,12 +421,14 @@ void *movers_new(struct admin *admin) {
     movers->node = admin_node(admin);
     movers->loop = os_loop(movers->node->os);
     movers->observer.changed = on_catalog_change;
+    movers->alarm_watcher.changed = on_alarms_changed;
     return movers;
 }
 
 void movers_free(void *state) {
     struct movers *movers = state;
     catalog_unobserve(&movers->observer);
+    list_remove(&movers->alarm_watcher.in_alarms);
     for (struct list_node *link; (link = list_pop_front(&movers->all)) != NULL;)
         forget(movers, container_of(link, struct mover, in_all));
     free(movers);

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "admin/insight/filter.h"
+#include "catalog/access.h"
 
 struct admin;
 struct movers;
@@ -15,14 +16,19 @@ struct move_order {
     uint64_t count;
     struct filter filter; /* the mover takes it over */
     bool clear_history;
-    struct bytes user;
+    struct access access; /* of whoever asked; checked again as the transfer goes on */
 };
 
 /* The state of the module. Freeing it gives back whatever is on its way. */
 void *movers_new(struct admin *admin);
 void movers_free(void *movers);
+/* For a stop: they take no more messages. True once none is left in two queues. */
+bool movers_wind_down(void *movers);
 
-/* Returns the transfer's description, or NULL if too many are running. */
+/* The rights that a transfer from that queue needs. */
+bool move_is_permitted(struct access *access, const struct queue_def *source, struct error *err);
+
+/* Returns the transfer's description, or NULL if the node cannot run one now. */
 json_t *movers_start(struct movers *movers, struct move_order *order, struct error *err);
 
 json_t *movers_list(const struct movers *movers);

@@ -9,14 +9,27 @@ static struct movers *movers_of(struct admin *admin) {
     return admin_module_state(admin, &insight_module);
 }
 
+/* A misspelt "match" or "count" must not move everything. */
+static bool check_members(json_t *request, struct error *err) {
+    const char *name;
+    json_t *value;
+    json_object_foreach(request, name, value) {
+        if (strcmp(name, "destination") != 0 && strcmp(name, "count") != 0 &&
+            strcmp(name, "match") != 0 && strcmp(name, "clear_history") != 0)
+            return error_set(err, REPLY_PLAIN,
+                             "'%s' is none of destination, count, match and clear_history", name);
+    }
+    return true;
+}
+
 static bool read_order(struct request *req, struct move_order *order, bool is_replay,
                        struct error *err) {
-    struct json_reader body = {request_json(req), err, false};
+    struct json_reader body = {request_json(req), err, !check_members(request_json(req), err)};
     struct bytes destination = json_read_name(&body, "destination", is_replay ? "" : NULL);
     int64_t count = json_read_int(&body, "count", INT64_MAX);
     order->clear_history = json_read_bool(&body, "clear_history", false);
     order->count = (uint64_t)count;
-    filter_read(&order->filter, &body);
+    filter_read_strictly(&order->filter, &body, order->source);
     if (count < 1)
         json_refuse(&body, "count", "at least 1");
     if (is_replay && destination.len > 0)
@@ -29,9 +42,8 @@ static bool read_order(struct request *req, struct move_order *order, bool is_re
     return order->destination != NULL;
 }
 
-static bool may_start(struct request *req, const struct queue_def *source, struct error *err) {
-    struct access access = request_access(req, request_param(req, "vhost"));
-    if (!access_check(&access, ACCESS_WRITE, RESOURCE_EXCHANGE, BYTES(""), err))
+static bool may_start(struct access *access, const struct queue_def *source, struct error *err) {
+    if (!move_is_permitted(access, source, err))
         return false;
     if (source->type == QUEUE_STREAM)
         return error_set(err, REPLY_PRECONDITION_FAILED,
@@ -55,10 +67,10 @@ static void start(struct request *req, bool is_replay) {
     struct move_order order = {.source = request_readable_queue(req)};
     if (order.source == NULL)
         return;
-    order.user = request_user(req);
+    order.access = request_access(req, request_param(req, "vhost"));
     struct error err;
     json_t *transfer = NULL;
-    if (may_start(req, order.source, &err) && read_order(req, &order, is_replay, &err))
+    if (may_start(&order.access, order.source, &err) && read_order(req, &order, is_replay, &err))
         transfer = movers_start(movers_of(request_admin(req)), &order, &err);
     filter_free(&order.filter);
     if (transfer != NULL)

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #define QUEUE "/api/queues/<vhost>/<queue>"
-#define MATCH_OPTIONS "routing-key header header-value body ids"
+#define MATCH_OPTIONS "routing-key header header-value header-value-contains body ids"
 
 /* These look at every virtual host unless one is named. */
 static bool request_everywhere(struct call *call) {
@@ -61,10 +61,12 @@ static bool run_queue_settings(struct call *call) {
 
 static void gather_match(struct call *call) {
     json_t *match =
-        json_pack("{sO*sO*sO*sO*sO*}", "routing_key", call_value(call, "routing-key"), "header",
+        json_pack("{sO*sO*sO*sO*sO*sO*}", "routing_key", call_value(call, "routing-key"), "header",
                   call_value(call, "header"), "header_value", call_value(call, "header-value"),
-                  "body", call_value(call, "body"), "ids", call_value(call, "ids"));
-    call_set(call, "match", match);
+                  "header_value_contains", call_value(call, "header-value-contains"), "body",
+                  call_value(call, "body"), "ids", call_value(call, "ids"));
+    call_set(call, "match", json_object_size(match) > 0 ? json_incref(match) : NULL);
+    json_decref(match);
 }
 
 static void print_message(const json_t *message) {
@@ -143,8 +145,11 @@ static bool run_transfer(struct call *call) {
     bool waits = !json_is_false(call_value(call, "wait"));
     if (waits && !follow_transfer(call))
         return false;
-    if (!printed_as_json(call, call_value(call, "reply")))
+    if (!printed_as_json(call, call_value(call, "reply"))) {
         call_say(call, waits ? call->command->done : "Started transfer <id>");
+        if (json_is_string(call_value(call, "reply.reason")))
+            call_say(call, "<reply.reason>");
+    }
     const char *state = call_text(call, "reply.state"), *error = call_text(call, "reply.error");
     return !waits || strcmp(state, "done") == 0 ||
            call_fail(call, EX_UNAVAILABLE, "the transfer %s%s",
@@ -193,7 +198,7 @@ static const struct command commands[] = {
      .run = run_transfer, .timeout_seconds = 300},
     {"list_transfers", "vhost", .summary = "Lists running and recent moves and replays, in every virtual host or in one",
      .banner = "Listing transfers ...", .request = "GET /api/transfers/<vhost>",
-     .columns = "id kind vhost source destination state total moved skipped error", .run = run_list_everywhere},
+     .columns = "id kind vhost source destination state total moved skipped remaining error", .run = run_list_everywhere},
     {"cancel_transfer", "vhost", "<id>", .summary = "Stops a move or a replay; what has moved stays moved",
      .banner = "Cancelling transfer <id> ...", .request = "DELETE /api/transfers/<vhost>/<id>"},
     {"explain_route", "vhost headers", "<exchange> <key>",

@@ -15,7 +15,7 @@ const conditions = {
   body: "Body contains",
   routing_key: "Routing key contains",
   header: "Has header",
-  header_value: "Header value contains",
+  header_value: "Header value is",
 };
 
 function Search({ match }: { match: Match }) {

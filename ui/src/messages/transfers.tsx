@@ -30,7 +30,12 @@ function Options({ match }: Props) {
 
 function start(kind: Transfer["kind"], { source, match }: Props) {
   return async ({ text, number, flag }: Entries) => {
-    const body = { match, destination: text("to") || undefined, count: number("count"), clear_history: flag("clear") };
+    const body = {
+      match: Object.keys(match).length > 0 ? match : undefined,
+      destination: text("to") || undefined,
+      count: number("count"),
+      clear_history: flag("clear"),
+    };
     await api.post(`${queuePath(source.vhost, source.name)}/${kind}`, body);
     return `Started the ${kind}.`;
   };
