@@ -1,6 +1,8 @@
 /* enqueue.c: stores each batch once, and answers for it when the log has committed it. */
 #include "queue/core.h"
 
+#include "amqp/message.h"
+
 enum { UNSYNCED_STEP_BYTES = 4 * 1024 * 1024 };
 
 struct awaited {
