@@ -1,6 +1,7 @@
-/* A node that keeps its identity and loses its store has forgotten what it promised, and even which
- * logs it had, so an empty replica cannot be told from a new one. Every replica that it opens as it
- * starts therefore counts as damaged, at each start until all of them have been repaired. */
+/* A node that keeps its identity and loses its store, or goes back in time, has forgotten what it
+ * promised, and even which logs it had, so an empty replica cannot be told from a new one. Every
+ * replica that it opens as it starts therefore counts as damaged, at each start until all of them
+ * have been repaired. */
 #include "cluster/group_private.h"
 
 #include "cluster/peers_private.h"
@@ -30,6 +31,13 @@ void amnesia_detect(struct groups *groups, const struct disk_log *catalog) {
                      peers->data_dir);
         os_halt(groups->os);
     }
+}
+
+void amnesia_begin(struct groups *groups) {
+    set_amnesia(groups->peers, true);
+    struct group *group;
+    for (size_t at = 0; (group = id_map_next(&groups->by_id, &at)) != NULL;)
+        repair_distrust(group);
 }
 
 bool amnesia_taints_new_replicas(const struct groups *groups) {

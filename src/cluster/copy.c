@@ -141,7 +141,9 @@ static void install(struct group *group, struct intake *intake) {
 }
 
 void copy_receive(struct group *group, const struct note *note) {
-    if (note->type == NOTE_COPY_BEGIN) {
+    if (divergence_intercepts_copy(group, note)) {
+        copy_discard(group);
+    } else if (note->type == NOTE_COPY_BEGIN) {
         take_begin(group, note);
     } else if (group->intake != NULL && note->type == NOTE_COPY_ENTRY) {
         take_entry(group->intake, note);

@@ -140,7 +140,8 @@ static bool has_every_vote(const struct group *group) {
  * only if every voter agrees, so that no intact replica can know more than the winner. */
 static void count_grant(struct group *group, uint32_t from, const struct note *vote) {
     struct members *grants = &group->candidacy.grants;
-    if (!is_of_this_round(group, vote) || !members_has(&group->membership.voters, from) ||
+    if (!is_of_this_round(group, vote) || !group_is_trusted(group) ||
+        !members_has(&group->membership.voters, from) ||
         (group->candidacy.has_yielded && note_has(vote, NOTE_PRE_VOTE)))
         return;
     members_add(grants, from);

@@ -7,15 +7,11 @@ static struct note as_heartbeat(struct note note, uint64_t index, uint64_t term)
     return note;
 }
 
-/* The library checks this too, but against a commit index that may have moved backwards. */
-static bool contradicts_commit(const struct group *group, const struct note *note) {
-    return note->entry_term != 0 && note->index < group->commit &&
-           disk_log_term_at(group->disk, note->index + 1) != note->entry_term;
-}
-
 void follower_append(struct group *group, uint32_t from, struct note note) {
     if (group->reign != NULL && note.term == group->reign->term)
         return; /* a term has one leader */
+    if (divergence_intercepts_append(group, from, &note))
+        return;
     struct disk_label snapshot = disk_log_label(group->disk);
     if (group->health == HEALTH_NEEDS_COPY) {
         /* Only the term and the leader matter, until the copy comes. */
@@ -25,10 +21,6 @@ void follower_append(struct group *group, uint32_t from, struct note note) {
         /* The library cannot check what is in the snapshot, but every leader has that. */
         note = as_heartbeat(note, snapshot.index, snapshot.term);
     }
-    if (contradicts_commit(group, &note)) {
-        repair_distrust(group);
-        return;
-    }
     group->owes_ack = note_has(&note, NOTE_PROBE) || from != group->leader;
     engine_receive(group, from, &note);
     group_set_leader(group, from);
@@ -37,7 +29,8 @@ void follower_append(struct group *group, uint32_t from, struct note note) {
 }
 
 void follower_ack(struct group *group, uint32_t to, struct note ack) {
-    if (ack.rejected == 0 && ack.index <= group->acked && !group->owes_ack)
+    if (group_has_diverged(group) ||
+        (ack.rejected == 0 && ack.index <= group->acked && !group->owes_ack))
         return;
     group->owes_ack = false;
     group->acked = ack.rejected == 0 ? ack.index : 0;

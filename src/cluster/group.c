@@ -28,7 +28,7 @@ struct origin_note group_origin(const struct disk_log *disk) {
 static void record_origin(struct group *group) {
     struct origin_note origin = group_origin(group->disk);
     if (origin.owner == 0) {
-        uint8_t note[2 * sizeof(uint32_t)];
+        uint8_t note[ORIGIN_NOTE_BYTES];
         origin.first_version = group->wanted.version;
         store_u32(store_u32(note, group->self), origin.first_version);
         disk_log_set_note(group->disk, (struct bytes){note, sizeof note});
@@ -109,6 +109,8 @@ void group_publish(struct group *group) {
      * always be written again, so a new sole voter need not wait for it. */
     uint64_t stored = max_u64(disk_log_stored(group->disk), 1);
     log->committed = max_u64(log->committed, min_u64(group->commit, stored));
+    if (log->committed != was.committed)
+        divergence_record_commit(group);
     log->last = disk_log_last(group->disk);
     log->term = group->raft.current_term;
     log->leader = group->leader;
@@ -184,34 +186,13 @@ void group_found(struct group *group, const struct members *founders) {
     group_announce(group);
 }
 
-/* Whether every other voter is gone for good, and no other replica is left to think the same. */
-static bool is_last_survivor(const struct group *group) {
-    const struct membership *membership = &group->membership;
-    const struct members *wanted = &group->wanted;
-    const struct peers *peers = group->groups->peers;
-    if (wanted->version < membership->voters.version || !members_keeps(wanted, group->self))
-        return false;
-    for (unsigned i = 0; i < membership->voters.count; i++) {
-        uint32_t node = membership->voters.nodes[i];
-        if (node != group->self && (!peers_has_forgotten(peers, node) || peers_is_up(peers, node)))
-            return false;
-    }
-    return wanted->count == 1 ||
-           (group_is_trusted(group) && membership->standbys.count == 0 &&
-            members_has(&membership->voters, group->self) && membership->voters.count > 1);
-}
-
 void group_go_alone(struct group *group) {
     struct members self = {.version =
                                max_u64(group->wanted.version, group->membership.voters.version)};
     members_add(&self, group->self);
     repair_end(group);
     write_membership(group, &self, group->raft.current_term + 1);
-}
-
-static void carry_on_alone(struct group *group) {
-    if (group->leader == 0 && is_last_survivor(group))
-        group_go_alone(group);
+    group_wake(group);
 }
 
 static void run(struct task *task) {
@@ -229,7 +210,7 @@ static void run(struct task *task) {
     if (group->reign == NULL) {
         copy_acknowledge(group);
         election_run(group);
-        carry_on_alone(group);
+        regroup_run(group);
     }
     group_publish(group);
     if (group->is_machine_waiting) {
@@ -347,7 +328,7 @@ struct group *group_open(struct groups *groups, uint64_t log_id, const struct me
         group_found(group, members);
     else
         group_announce(group);
-    carry_on_alone(group);
+    regroup_run(group);
     group_publish(group);
     return group;
 }
@@ -356,8 +337,13 @@ void group_close(struct group **group) {
     struct group *g = *group;
     if (g == NULL)
         return;
-    if (g->groups->catalog == g)
+    if (g->groups->catalog == g) {
+        progress_close(g->groups);
         g->groups->catalog = NULL;
+    }
+    disk_log_flush_commit(g->disk);
+    list_remove(&g->in_active);
+    regroup_stop(g);
     id_map_remove(&g->groups->by_id, g->id);
     write_committed_snapshots(g);
     leader_free(g);
@@ -397,8 +383,10 @@ void group_set_members(struct group *group, const struct members *members) {
     if (members->version <= group->wanted.version)
         return;
     group->wanted = *members;
-    if (group->reign != NULL)
+    if (group->reign != NULL) {
         group->reign->release_due_ms = 0;
+        group->reign->has_checked_files = false;
+    }
     group_wake(group);
 }
 
@@ -409,6 +397,7 @@ void group_status(const struct group *group, struct group_status *out) {
                                                                             : REPLICA_FOLLOWER,
                               .leader = group->leader,
                               .is_repairing = group->health != HEALTH_SOUND,
+                              .has_diverged = group_has_diverged(group),
                               .is_settled = group->membership.index <= group->commit &&
                                             membership_matches(&group->membership, &group->wanted),
                               .term = group->raft.current_term,

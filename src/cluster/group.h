@@ -6,6 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/bytes.h"
 #include "cluster/members.h"
 
 struct group;
@@ -62,6 +63,13 @@ bool group_transfer(struct group *group, uint32_t node);
  * if the others cannot elect a leader. It does nothing while the replica may yet be repaired. */
 void group_salvage(struct group *group);
 
+/* For replicas that have diverged: call it on each. The winner's leads, and the others give up what
+ * they hold for a copy of it. */
+void group_overrule(struct group *group, uint32_t winner);
+
+/* Says which of the catalog's entries a diverged replica may drop without asking an operator. */
+void groups_set_dispensable(struct groups *groups, bool (*is_dispensable)(struct bytes entry));
+
 /* While set, this node hands over the groups it leads, and stands for election only as the last
  * resort. For maintenance, and before a shutdown. */
 void groups_set_draining(struct groups *groups, bool draining);
@@ -84,6 +92,7 @@ struct group_status {
     enum replica_role role;
     uint32_t leader;   /* 0 if unknown */
     bool is_repairing; /* it has lost entries, and cannot lead until it has them again */
+    bool has_diverged; /* it keeps committed entries that its leader lacks, and does not follow */
     bool is_settled;   /* the committed configuration is just what the list asks for */
     uint64_t term, last_index, synced_index, commit_index, snapshot_index;
     size_t member_count;

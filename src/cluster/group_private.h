@@ -17,6 +17,9 @@
  *   loan.c      lending those entries
  *   write_off.c what a sole voter does about damage
  *   amnesia.c   starting with an identity, but without the store that went with it
+ *   progress.c  noticing that this node's data directory has gone back in time
+ *   divergence.c  keeping committed entries that a leader lacks
+ *   regroup.c   going on after half of the voters were forgotten
  *   copy.c      sending and receiving a snapshot with the entries that it keeps */
 #pragma once
 
@@ -28,7 +31,29 @@
 #include "cluster/membership.h"
 #include "cluster/note.h"
 #include "cluster/peers.h"
+#include "cluster/survey.h"
 #include "store/disk_log.h"
+
+/* How far one run of a node has got. */
+struct node_run {
+    uint32_t node;
+    uint64_t incarnation, steps;
+};
+
+enum { OWN_RUNS_MAX = 32 };
+
+struct progress {
+    /* These are stored. */
+    uint64_t horizon; /* runs before this incarnation are not checked */
+    struct node_run own[OWN_RUNS_MAX], seen[CLUSTER_NODES_MAX];
+    size_t own_count, seen_count;
+
+    uint64_t steps, saved_steps; /* of this run */
+    bool is_unsaved, owes_word;
+    struct members greeted; /* the peers whose word on our past has been checked */
+    struct list active;     /* the groups that have committed in this interval */
+    struct timer timer;
+};
 
 struct groups {
     struct os *os;
@@ -44,6 +69,8 @@ struct groups {
     bool are_all_open;
     void (*released)(void *ctx, uint64_t log_id, uint32_t node);
     void *released_ctx;
+    bool (*is_dispensable)(struct bytes entry);
+    struct progress progress;
 };
 
 enum feed_state {
@@ -85,7 +112,8 @@ struct reign {
     /* While the others have committed more than our disk holds: where it stands, and until when
      * it may. Else 0. */
     uint64_t lag_index, lag_ends_ms;
-    uint64_t last_eager; /* the last entry that somebody waits for */
+    bool has_checked_files; /* since it was to become the only replica */
+    uint64_t last_eager;    /* the last entry that somebody waits for */
 };
 
 struct candidacy {
@@ -139,6 +167,7 @@ struct waiting_snapshot {
 };
 
 /* What is kept on disk beside the vote. */
+enum { ORIGIN_NOTE_BYTES = 2 * sizeof(uint32_t) };
 struct origin_note {
     uint32_t owner;         /* the node that made this replica */
     uint32_t first_version; /* of the list of members at the time */
@@ -178,6 +207,10 @@ struct group {
     struct mend *mend;
     struct timer write_off_timer; /* spaces out its requests for a snapshot */
     struct ring loans;            /* struct loan */
+    uint64_t diverged_term;       /* whose leader lacks entries that are committed here; or 0 */
+    struct list_node in_active;
+    struct survey *regroup;
+    struct timer regroup_timer;
 };
 
 /* groups.c */
@@ -186,8 +219,28 @@ void groups_tend_catalog(struct groups *groups);
 
 /* amnesia.c */
 void amnesia_detect(struct groups *groups, const struct disk_log *catalog); /* may halt */
+void amnesia_begin(struct groups *groups); /* when it comes to light after the start */
 bool amnesia_taints_new_replicas(const struct groups *groups);
 void amnesia_review(struct groups *groups); /* ends it, if every replica is sound */
+
+/* progress.c */
+void progress_open(struct groups *groups); /* once the catalog's group is */
+void progress_close(struct groups *groups);
+void progress_run(struct groups *groups);
+void progress_note_commit(struct group *group);
+void progress_up_or_down(struct groups *groups, uint32_t node);
+void progress_receive(struct groups *groups, uint32_t from, const struct note *note);
+
+/* divergence.c. A note that is intercepted needs nothing more. */
+void divergence_record_commit(struct group *group);
+bool divergence_intercepts_append(struct group *group, uint32_t from, const struct note *note);
+bool divergence_intercepts_copy(struct group *group, const struct note *note);
+bool group_has_diverged(const struct group *group);
+
+/* regroup.c */
+bool group_has_lost_majority(const struct group *group); /* for good */
+void regroup_run(struct group *group);
+void regroup_stop(struct group *group);
 
 /* survey.c */
 void survey_answer(void *groups, struct peer_request call, struct bytes request);

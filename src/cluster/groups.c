@@ -72,10 +72,13 @@ static void on_received(void *ctx, uint32_t from, struct bytes head, struct slic
                        peers_name(groups->peers, from));
         return;
     }
-    struct group *group = groups_find(groups, note.log_id);
+    bool is_about_node = note.type == NOTE_SEEN || note.type == NOTE_PROGRESS;
+    struct group *group = is_about_node ? groups->catalog : groups_find(groups, note.log_id);
     if (group == NULL)
         return;
-    if (is_from_leader(&note))
+    if (is_about_node)
+        progress_receive(groups, from, &note);
+    else if (is_from_leader(&note))
         receive_from_leader(group, from, &note);
     else if (is_from_lender(&note))
         mend_receive(group, from, &note);
@@ -89,6 +92,7 @@ static void on_received(void *ctx, uint32_t from, struct bytes head, struct slic
 
 static void on_up_or_down(void *ctx, uint32_t node) {
     struct groups *groups = ctx;
+    progress_up_or_down(groups, node);
     struct group *group;
     for (size_t at = 0; (group = id_map_next(&groups->by_id, &at)) != NULL;) {
         if (group->reign != NULL)
@@ -128,6 +132,7 @@ void groups_tend_catalog(struct groups *groups) {
     catalog->wanted = catalog_members(groups, &catalog->membership);
     if (disk_log_stored(catalog->disk) > 0)
         peers_note_catalog(groups->peers);
+    progress_run(groups);
 }
 
 static void on_members_changed(void *ctx) {
@@ -158,6 +163,7 @@ struct group *group_open_catalog(struct groups *groups, uint64_t log_id) {
                          membership_is_sole(&membership, owner) && membership.standbys.count == 0);
     struct members members = catalog_members(groups, &membership);
     groups->catalog = group_new(groups, log_id, &members);
+    progress_open(groups);
     groups_tend_catalog(groups);
     group_publish(groups->catalog);
     return groups->catalog;
@@ -190,6 +196,7 @@ void groups_free(struct groups **groups) {
     for (size_t i = 0; i < count; i++)
         group_close(&(struct group *){open[i]});
     free((void *)open);
+    timer_stop(g->loop, &g->progress.timer);
     peers_serve(g->peers, PEER_RAFT_CONTROL, NULL, NULL);
     peers_serve(g->peers, PEER_RAFT_BULK, NULL, NULL);
     void *bytes;
@@ -218,6 +225,10 @@ void groups_on_released(struct groups *groups,
                         void (*released)(void *ctx, uint64_t log_id, uint32_t node), void *ctx) {
     groups->released = released;
     groups->released_ctx = ctx;
+}
+
+void groups_set_dispensable(struct groups *groups, bool (*is_dispensable)(struct bytes entry)) {
+    groups->is_dispensable = is_dispensable;
 }
 
 void groups_set_draining(struct groups *groups, bool draining) {

@@ -170,12 +170,23 @@ static struct outlook survey(const struct group *group) {
     return outlook;
 }
 
+/* The replicas that are leaving may hold the only intact copy of an entry. */
+static bool may_drop_voter(struct group *group) {
+    struct reign *reign = group->reign;
+    bool is_last = members_kept(&group->wanted) == 1;
+    if (is_last && !reign->has_checked_files)
+        disk_log_check_everything(group->disk);
+    reign->has_checked_files = true;
+    return !is_last || disk_log_is_checked(group->disk);
+}
+
 /* One server at a time, and only after an entry of this term is committed: otherwise two changes by
  * two leaders can each find a majority. */
 static void change_membership(struct group *group) {
     struct outlook outlook = survey(group);
     struct membership next = group->membership;
-    if (!membership_advance(&next, &group->wanted, &outlook))
+    if (!membership_advance(&next, &group->wanted, &outlook) ||
+        (next.voters.count < group->membership.voters.count && !may_drop_voter(group)))
         return;
     if (!has_entry_of_this_term(group))
         submit_barrier(group);

@@ -20,6 +20,10 @@ bool members_keeps(const struct members *members, uint32_t node) {
     return place < members->count && (members->leaving & 1U << place) == 0;
 }
 
+unsigned members_kept(const struct members *members) {
+    return members->count - (unsigned)__builtin_popcount(members->leaving);
+}
+
 bool members_add(struct members *members, uint32_t node) {
     unsigned place = place_of(members, node);
     if (place == CLUSTER_NODES_MAX)

@@ -20,6 +20,7 @@ struct members {
 
 bool members_has(const struct members *members, uint32_t node);   /* leaving or not */
 bool members_keeps(const struct members *members, uint32_t node); /* listed and not leaving */
+unsigned members_kept(const struct members *members);
 
 /* None of these touches `version`. Adding a node that is leaving takes the mark away. */
 bool members_add(struct members *members, uint32_t node); /* false if the list is full */

@@ -15,8 +15,7 @@ bool membership_matches(const struct membership *membership, const struct member
     for (unsigned i = 0; i < membership->voters.count; i++)
         kept += members_keeps(wanted, membership->voters.nodes[i]);
     return membership->voters.version == wanted->version && membership->standbys.count == 0 &&
-           kept == membership->voters.count &&
-           kept == wanted->count - (unsigned)__builtin_popcount(wanted->leaving);
+           kept == membership->voters.count && kept == members_kept(wanted);
 }
 
 static int compare_ids(const void *a, const void *b) {

@@ -142,12 +142,17 @@ static bool take_remembered_entry(struct mend *mend) {
     return true;
 }
 
-/* The membership in a log that has forgotten may be an old one, or none. */
+/* Every node on the list has a replica, even one that the group has let go of. The membership in a
+ * log that has forgotten may be an old one. */
 static size_t list_replicas(const struct group *group, uint32_t nodes[MEMBERSHIP_MAX]) {
-    return membership_list(disk_log_has_forgotten(group->disk)
-                               ? &(struct membership){.voters = group->wanted}
-                               : &group->membership,
-                           nodes);
+    struct membership all = {.voters = group->wanted};
+    size_t count =
+        disk_log_has_forgotten(group->disk) ? 0 : membership_list(&group->membership, nodes);
+    for (size_t i = 0; i < count; i++) {
+        if (!members_has(&all.voters, nodes[i]))
+            members_add(&all.standbys, nodes[i]);
+    }
+    return membership_list(&all, nodes);
 }
 
 static uint32_t next_lender(const struct mend *mend) {

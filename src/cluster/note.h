@@ -24,6 +24,10 @@ enum note_type {
     NOTE_BORROW,   /* the entries from index to last */
     NOTE_LOAN,     /* index; an entry; commit; index_term, of the lender's last entry */
     NOTE_LOAN_END, /* the entries from index to last have all been lent, or are all lacking */
+    /* These are about a node, and travel with the catalog. term: an incarnation; index: its steps
+     */
+    NOTE_SEEN,     /* how far I have seen you get; first on every link */
+    NOTE_PROGRESS, /* how far I have got */
     NOTE_TYPE_END
 };
 

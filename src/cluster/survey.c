@@ -12,6 +12,8 @@ enum view_flag {
     IS_TRUSTED = 1 << 5,
     IS_STRANDED = 1 << 6,
     IS_HOPELESS = 1 << 7,
+    HAS_DIVERGED = 1 << 8,
+    HAS_LOST_MAJORITY = 1 << 9,
 };
 
 struct answer {
@@ -33,12 +35,14 @@ static void write_view(const struct group *group, struct buffer *out) {
     bool is_voter = members_has(&group->membership.voters, group->self);
     struct group_status status;
     group_status(group, &status);
-    write_u8(out, IS_OPEN | (group->log.leading ? IS_SERVING : 0) | (is_voter ? IS_VOTER : 0) |
-                      (status.is_repairing ? IS_REPAIRING : 0) |
-                      (group_may_lead(group) ? MAY_LEAD : 0) |
-                      (group_is_trusted(group) ? IS_TRUSTED : 0) |
-                      (repair_is_stranded(group) ? IS_STRANDED : 0) |
-                      (repair_is_hopeless(group) ? IS_HOPELESS : 0));
+    write_varint(out, IS_OPEN | (group->log.leading ? IS_SERVING : 0) | (is_voter ? IS_VOTER : 0) |
+                          (status.is_repairing ? IS_REPAIRING : 0) |
+                          (group_may_lead(group) ? MAY_LEAD : 0) |
+                          (group_is_trusted(group) ? IS_TRUSTED : 0) |
+                          (repair_is_stranded(group) ? IS_STRANDED : 0) |
+                          (repair_is_hopeless(group) ? IS_HOPELESS : 0) |
+                          (status.has_diverged ? HAS_DIVERGED : 0) |
+                          (group_has_lost_majority(group) ? HAS_LOST_MAJORITY : 0));
     write_u8(out, (uint8_t)status.role);
     write_varint(out, status.term);
     write_varint(out, disk_log_term_at(group->disk, status.last_index));
@@ -47,10 +51,12 @@ static void write_view(const struct group *group, struct buffer *out) {
     write_varint(out, group->log.committed);
     write_varint(out, status.commit_index);
     write_varint(out, status.snapshot_index);
+    write_u32(out, group->wanted.version);
+    members_encode(&group->membership.voters, out);
 }
 
 static void read_view(struct cursor *in, uint32_t node, struct replica_view *out) {
-    unsigned flags = read_u8(in);
+    uint64_t flags = read_varint(in);
     if ((flags & IS_OPEN) == 0)
         return;
     out->node = node;
@@ -61,6 +67,8 @@ static void read_view(struct cursor *in, uint32_t node, struct replica_view *out
     out->is_trusted = (flags & IS_TRUSTED) != 0;
     out->is_stranded = (flags & IS_STRANDED) != 0;
     out->is_hopeless = (flags & IS_HOPELESS) != 0;
+    out->has_diverged = (flags & HAS_DIVERGED) != 0;
+    out->has_lost_majority = (flags & HAS_LOST_MAJORITY) != 0;
     out->role = read_u8(in) % (REPLICA_CANDIDATE + 1);
     out->term = read_varint(in);
     out->last_term = read_varint(in);
@@ -69,6 +77,8 @@ static void read_view(struct cursor *in, uint32_t node, struct replica_view *out
     out->applied_index = read_varint(in);
     out->commit_index = read_varint(in);
     out->snapshot_index = read_varint(in);
+    out->list_version = read_u32(in);
+    members_decode(in, &out->voters);
 }
 
 void survey_answer(void *ctx, struct peer_request call, struct bytes request) {
@@ -79,6 +89,9 @@ void survey_answer(void *ctx, struct peer_request call, struct bytes request) {
         struct group *group = groups_find(groups, read_varint(&in));
         uint32_t successor = read_u32(&in);
         uint32_t salvager = read_u32(&in);
+        uint32_t winner = read_u32(&in);
+        if (group != NULL && winner != 0)
+            group_overrule(group, winner);
         if (group != NULL && successor != 0)
             group_transfer(group, successor);
         if (group != NULL && salvager == group->self)
@@ -114,6 +127,7 @@ struct survey *survey_start(struct groups *groups, const struct survey_subject *
         write_varint(&request, subjects[i].log_id);
         write_u32(&request, subjects[i].successor);
         write_u32(&request, subjects[i].salvager);
+        write_u32(&request, subjects[i].winner);
     }
     struct peer_info nodes[CLUSTER_NODES_MAX];
     size_t node_count = peers_list(groups->peers, nodes);

@@ -9,6 +9,7 @@ struct survey_subject {
     uint64_t log_id;
     uint32_t successor; /* if not 0, whoever leads the log is asked to hand over to this node */
     uint32_t salvager;  /* if not 0, this node is asked to call group_salvage */
+    uint32_t winner;    /* if not 0, every node is asked to call group_overrule */
 };
 
 /* One node's account of its replica. */
@@ -20,6 +21,10 @@ struct replica_view {
     bool is_trusted;  /* its vote counts */
     bool is_stranded; /* it is damaged, and no other replica can repair it without leading */
     bool is_hopeless; /* nor can it be salvaged */
+    bool has_diverged;
+    bool has_lost_majority; /* half of its voters are forgotten */
+    struct members voters;  /* by the latest membership in its log */
+    uint32_t list_version;  /* of the members that it was told to have */
     uint64_t term, last_term, last_index, synced_index, applied_index, commit_index, snapshot_index;
 };
 
@@ -43,6 +48,15 @@ struct salvage_plan {
 /* It names a salvager only if every member has answered, and salvaging is the only way. */
 struct salvage_plan survey_plan_salvage(const struct survey *survey, size_t subject,
                                         const struct members *members);
+
+/* The replica with the most advanced log, if every member has answered, knows this list and has no
+ * leader; else NULL. All nodes choose alike. */
+const struct replica_view *survey_most_advanced(const struct survey *survey, size_t subject,
+                                                const struct members *members);
+
+/* Whether the replicas that answered are sure to hold all that was committed, without `node`. */
+bool survey_can_do_without(const struct survey *survey, size_t subject,
+                           const struct members *members, uint32_t node);
 
 /* Whether the node has said that it is draining, and has handed over all that it can. */
 bool survey_is_drained(const struct survey *survey, uint32_t node);
