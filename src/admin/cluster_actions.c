@@ -1,9 +1,11 @@
 #include "admin/cluster_actions.h"
 
+#include "admin/cluster_balance.h"
 #include "admin/cluster_steward.h"
 #include "base/loop.h"
 #include "cluster/peers.h"
 #include "os/os.h"
+#include "store/store.h"
 
 enum {
     POLL_MS = 20,
@@ -12,6 +14,7 @@ enum {
     HANDOVER_WAIT_MS = 10000,
     SALVAGE_WAIT_MS = 20000,
     CATCH_UP_WAIT_MS = 60000,
+    LOSSES_NAMED_MAX = 100,
 };
 
 struct cluster_action {
@@ -24,7 +27,7 @@ struct cluster_action {
     struct timer timer;
     struct catalog_request *request;
     struct survey *survey;
-    bool has_planned;
+    bool has_planned, is_refused;
     /* One for each queue. */
     uint64_t *queues;
     struct survey_subject *subjects;
@@ -46,14 +49,22 @@ void cluster_action_cancel(struct cluster_action **action) {
 }
 
 static void finish(struct cluster_action *action, const struct error *err) {
-    struct cluster_outcome outcome = {err, action->queues, action->order.queue_count,
-                                      action->errands, action->survey};
+    struct cluster_outcome outcome = {err,
+                                      action->queues,
+                                      action->order.queue_count,
+                                      action->errands,
+                                      action->survey,
+                                      action->is_refused};
     action->done(action->ctx, &outcome);
     cluster_action_cancel(&action);
 }
 
 static bool has_waited(const struct cluster_action *action, uint64_t ms) {
     return action->loop->now_ms - action->started_ms >= ms;
+}
+
+static bool is_removal(const struct cluster_order *order) {
+    return order->verb == CLUSTER_FORGET || order->verb == CLUSTER_REPLACE;
 }
 
 /* Replicas. Each step returns true when the queue needs nothing more, with any problem noted. */
@@ -80,7 +91,9 @@ static bool add_replica(struct cluster_action *action, size_t i, struct members 
     uint32_t node = action->order.node;
     if (members_keeps(&members, node)) {
         const struct replica_view *view = survey_view(action->survey, i, node);
-        return view != NULL && view->is_voter && view->is_trusted;
+        bool is_complete = view != NULL && view->is_voter && view->is_trusted;
+        action->errands[i].is_begun |= !is_complete;
+        return is_complete;
     }
     if (!members_add(&members, node))
         return settle(action, i, "the queue has as many replicas as it can");
@@ -91,6 +104,11 @@ static bool delete_replica(struct cluster_action *action, size_t i, struct membe
     uint32_t node = action->order.node;
     if (!members_keeps(&members, node))
         return !members_has(&members, node);
+    const struct replica_view *view = survey_view(action->survey, i, node);
+    if (view != NULL && view->has_diverged && !action->order.is_forced)
+        return settle(action, i,
+                      "this replica keeps confirmed messages that the others lack: see 'coneyctl "
+                      "doctor', or use --force to lose them");
     members_mark_leaving(&members, node);
     unsigned kept = 0;
     unsigned up = 0;
@@ -152,10 +170,43 @@ static bool salvage(struct cluster_action *action, size_t i, const struct member
     return (has_leader || has_waited(action, wait_ms)) && settle(action, i, plan.why_not);
 }
 
+/* Of replicas that have diverged, the operator has chosen one. */
+static bool overrule(struct cluster_action *action, size_t i, const struct members *members) {
+    struct cluster_errand *errand = &action->errands[i];
+    uint32_t winner = action->order.node;
+    bool has_diverged = false;
+    action->subjects[i].winner = 0;
+    for (unsigned m = 0; m < members->count; m++) {
+        const struct replica_view *view = survey_view(action->survey, i, members->nodes[m]);
+        if (view == NULL)
+            return !errand->is_begun && settle(action, i, "a replica does not respond");
+        has_diverged |= view->has_diverged;
+    }
+    if (!has_diverged)
+        return errand->is_begun ? is_replicated_again(action, i, members)
+                                : settle(action, i, "no replica has diverged from the others");
+    if (!members_has(members, winner) || !survey_view(action->survey, i, winner)->may_lead)
+        return settle(action, i, "that node has no intact replica");
+    action->subjects[i].winner = winner;
+    errand->is_begun = true;
+    return false;
+}
+
+/* An election may be under way, so an operator is refused only after a while. */
+static bool assess_loss(struct cluster_action *action, size_t i, const struct members *members) {
+    const struct cluster_order *order = &action->order;
+    if (members->count == 1)
+        return settle(action, i, "the node holds its only copy");
+    if (survey_can_do_without(action->survey, i, members, order->node))
+        return true;
+    return (order->is_forced || order->is_automatic || has_waited(action, ELECTION_WAIT_MS)) &&
+           settle(action, i, "too few other replicas are running to be sure that they hold it all");
+}
+
 /* The nodes that should hold a replica. False if the queue has been deleted. */
 static bool find_members(const struct cluster_action *action, size_t i, struct members *members) {
     *members = (struct members){0};
-    if (action->order.verb == CLUSTER_SALVAGE_CATALOG) {
+    if (action->queues[i] == STORE_TWINNED_LOG) {
         struct peer_info nodes[CLUSTER_NODES_MAX];
         for (size_t n = 0, count = peers_list(action->node->peers, nodes); n < count; n++)
             members_add(members, nodes[n].id);
@@ -170,7 +221,7 @@ static bool find_members(const struct cluster_action *action, size_t i, struct m
 static bool step_queue(struct cluster_action *action, size_t i) {
     struct members members;
     if (!find_members(action, i, &members))
-        return settle(action, i, "the queue has been deleted");
+        return is_removal(&action->order) || settle(action, i, "the queue has been deleted");
     if (has_waited(action, CATCH_UP_WAIT_MS))
         return settle(action, i,
                       action->errands[i].is_begun
@@ -186,65 +237,108 @@ static bool step_queue(struct cluster_action *action, size_t i) {
     case CLUSTER_SALVAGE:
     case CLUSTER_SALVAGE_CATALOG:
         return salvage(action, i, &members);
+    case CLUSTER_OVERRULE:
+        return overrule(action, i, &members);
+    case CLUSTER_FORGET:
+    case CLUSTER_REPLACE:
+        return assess_loss(action, i, &members);
     default: /* a queue that is new, or has just lost its leader, is about to have one */
         return survey_leader(action->survey, i) != NULL || has_waited(action, ELECTION_WAIT_MS / 3);
     }
 }
 
-/* Leaders */
+/* Forgetting a node */
 
-struct load {
-    uint32_t node;
-    size_t leaders;
-    bool is_available;
-};
-
-static struct load *load_of(struct load *loads, size_t count, uint32_t node) {
-    while (count > 1 && loads[count - 1].node != node)
-        count--;
-    return &loads[count - 1];
+/* One of two nodes has no majority to decide it, and must be sure of the catalog by itself. */
+static bool is_one_of_two(const struct admin_options *node) {
+    struct peer_info nodes[CLUSTER_NODES_MAX];
+    return peers_list(node->peers, nodes) == 2;
 }
 
-/* Moves a leader if that narrows a gap. Returns whether it did. */
-static bool plan_move(struct cluster_action *action, size_t i, struct load *loads, size_t count) {
-    const struct replica_view *leader = survey_leader(action->survey, i);
-    if (leader == NULL)
-        return false;
-    uint32_t *successor = &action->subjects[i].successor;
-    struct load *from = load_of(loads, count, *successor != 0 ? *successor : leader->node);
-    struct load *to = from;
-    for (struct load *load = loads; load < loads + count; load++) {
-        const struct replica_view *view = survey_view(action->survey, i, load->node);
-        if (load->is_available && view != NULL && view->is_voter && view->may_lead &&
-            load->leaders < to->leaders)
-            to = load;
-    }
-    if (to->leaders + 1 >= from->leaders)
-        return false;
-    from->leaders--;
-    to->leaders++;
-    *successor = to->node;
+static size_t list_logs_at_stake(const struct admin_options *node, uint32_t gone, uint64_t *ids) {
+    size_t count = 0;
+    if (is_one_of_two(node))
+        ids[count++] = STORE_TWINNED_LOG;
+    catalog_for_each_linked (struct queue_def, queue, &node->catalog->queues, in_catalog)
+        if (queue->durable && !queue->exclusive && members_has(&queue->members, gone))
+            ids[count++] = queue->id;
+    return count;
+}
+
+static bool check_removable(const struct cluster_action *action, struct error *err) {
+    struct peers *peers = action->node->peers;
+    uint32_t node = action->order.node;
+    if (peers_is_up(peers, node))
+        return error_set(err, REPLY_PRECONDITION_FAILED, "node %s is running with its data",
+                         peers_name(peers, node));
+    if (action->order.verb == CLUSTER_REPLACE && peers_heir(peers, node) == 0)
+        return error_set(err, REPLY_PRECONDITION_FAILED,
+                         "start node %s with an empty data directory first",
+                         peers_name(peers, node));
+    if (!is_one_of_two(action->node) && !group_has_quorum(groups_catalog(action->node->groups), 0))
+        return error_set(err, REPLY_INTERNAL_ERROR, "a majority of the cluster's nodes is down");
     return true;
 }
 
-static void plan_rebalance(struct cluster_action *action) {
-    struct peer_info nodes[CLUSTER_NODES_MAX];
-    struct load loads[CLUSTER_NODES_MAX] = {0};
-    size_t count = peers_list(action->node->peers, nodes);
-    for (size_t n = 0; n < count; n++) {
-        const struct catalog_node *known = catalog_node_by_id(action->node->catalog, nodes[n].id);
-        loads[n] = (struct load){nodes[n].id, 0, known == NULL || !known->draining};
+void cluster_describe_losses(const struct admin_options *node,
+                             const struct cluster_outcome *outcome, struct buffer *out) {
+    size_t count = 0;
+    for (size_t i = 0; i < outcome->queue_count; i++) {
+        const struct queue_def *queue = catalog_queue_by_id(node->catalog, outcome->queues[i]);
+        if (outcome->errands[i].problem != NULL && count++ < LOSSES_NAMED_MAX)
+            buffer_printf(out, "%s%s (%s)", count > 1 ? ", " : "",
+                          queue != NULL ? queue_label(queue).text : "the definitions",
+                          outcome->errands[i].problem);
     }
+    if (count > LOSSES_NAMED_MAX)
+        buffer_printf(out, " and %zu more", count - LOSSES_NAMED_MAX);
+}
+
+/* Returns how many there are. */
+static size_t log_losses(const struct cluster_action *action) {
+    size_t count = 0;
     for (size_t i = 0; i < action->order.queue_count; i++) {
-        const struct replica_view *leader = survey_leader(action->survey, i);
-        if (leader != NULL)
-            load_of(loads, count, leader->node)->leaders++;
+        const struct queue_def *queue =
+            catalog_queue_by_id(action->node->catalog, action->queues[i]);
+        const char *problem = action->errands[i].problem;
+        count += problem != NULL;
+        if (problem != NULL && action->order.is_forced)
+            logger_write(&action->loop->logger, LEVEL_WARNING,
+                         "node %s is given up by force, at the cost of %s: %s",
+                         peers_name(action->node->peers, action->order.node),
+                         queue != NULL ? queue_label(queue).text : "the definitions", problem);
     }
-    for (bool has_moved = true; has_moved;) {
-        has_moved = false;
-        for (size_t i = 0; i < action->order.queue_count; i++)
-            has_moved |= plan_move(action, i, loads, count);
+    return count;
+}
+
+static void on_removed(void *ctx, const struct catalog_result *result) {
+    struct cluster_action *action = ctx;
+    action->request = NULL;
+    finish(action, result->ok ? NULL : &result->error);
+}
+
+static void remove_node(struct cluster_action *action) {
+    const struct admin_options *node = action->node;
+    const struct cluster_order *order = &action->order;
+    struct error err;
+    bool is_removable = check_removable(action, &err);
+    action->is_refused = is_removable && log_losses(action) > 0 && !order->is_forced;
+    if (!is_removable || action->is_refused) {
+        finish(action, is_removable ? NULL : &err);
+        return;
     }
+    struct catalog_command command = {
+        .op = CATALOG_FORGET_NODE,
+        .node = order->node,
+        .heir = order->verb == CLUSTER_REPLACE ? peers_heir(node->peers, order->node) : 0};
+    bool decides_alone = is_one_of_two(node);
+    if (!decides_alone) {
+        command.id = catalog_node_incarnation(node->catalog, order->node);
+        command.if_unused = !order->is_forced;
+    }
+    action->request = steward_submit(node, command, on_removed, action);
+    if (decides_alone)
+        peers_forget(node->peers, order->node);
 }
 
 /* Watching */
@@ -265,13 +359,15 @@ static bool step(struct cluster_action *action) {
 static void on_surveyed(void *ctx) {
     struct cluster_action *action = ctx;
     if (action->order.verb == CLUSTER_REBALANCE && !action->has_planned)
-        plan_rebalance(action);
+        plan_rebalance(action->node, action->survey, action->subjects, action->order.queue_count);
     action->has_planned = true;
-    if (step(action))
-        finish(action, NULL);
-    else
+    if (!step(action))
         timer_start(action->loop, &action->timer,
                     POLL_MS + action->order.queue_count / QUEUES_PER_POLL_MS);
+    else if (is_removal(&action->order))
+        remove_node(action);
+    else
+        finish(action, NULL);
 }
 
 static void look(struct timer *timer) {
@@ -297,25 +393,6 @@ static void record(struct cluster_action *action, struct catalog_command command
     action->request = steward_submit(action->node, command, on_recorded, action);
 }
 
-static bool forget(struct cluster_action *action, struct error *err) {
-    struct peers *peers = action->node->peers;
-    uint32_t node = action->order.node;
-    uint32_t heir = action->order.verb == CLUSTER_REPLACE ? peers_heir(peers, node) : 0;
-    if (peers_is_up(peers, node))
-        return error_set(err, REPLY_PRECONDITION_FAILED, "node %s is running with its data",
-                         peers_name(peers, node));
-    if (action->order.verb == CLUSTER_REPLACE && heir == 0)
-        return error_set(err, REPLY_PRECONDITION_FAILED,
-                         "start node %s with an empty data directory first",
-                         peers_name(peers, node));
-    record(action, (struct catalog_command){.op = CATALOG_FORGET_NODE, .heir = heir});
-    /* One of two has no majority to decide it, but holds all that was ever committed. */
-    struct peer_info nodes[CLUSTER_NODES_MAX];
-    if (peers_list(peers, nodes) == 2)
-        peers_forget(peers, node);
-    return true;
-}
-
 static bool begin(struct cluster_action *action, struct error *err) {
     const struct admin_options *node = action->node;
     enum cluster_verb verb = action->order.verb;
@@ -326,8 +403,8 @@ static bool begin(struct cluster_action *action, struct error *err) {
                          peers_name(node->peers, action->order.node));
     if (changes_replicas && !group_has_quorum(groups_catalog(node->groups), 0))
         return error_set(err, REPLY_INTERNAL_ERROR, "a majority of the cluster's nodes is down");
-    if (verb == CLUSTER_FORGET || verb == CLUSTER_REPLACE)
-        return forget(action, err);
+    if (is_removal(&action->order) && !check_removable(action, err))
+        return false;
     if (verb == CLUSTER_DRAIN || verb == CLUSTER_REVIVE)
         record(action, (struct catalog_command){.op = CATALOG_SET_DRAINING,
                                                 .enabled = verb == CLUSTER_DRAIN});
@@ -348,7 +425,7 @@ struct cluster_action *cluster_act(const struct admin_options *node, struct clus
                                    void (*done)(void *ctx, const struct cluster_outcome *outcome),
                                    void *ctx) {
     struct loop *loop = os_loop(node->os);
-    size_t room = order.queue_count + 1;
+    size_t room = (is_removal(&order) ? node->catalog->queues_by_id.count : order.queue_count) + 1;
     struct cluster_action *action = memory_alloc(sizeof *action);
     *action = (struct cluster_action){.node = node,
                                       .loop = loop,
@@ -360,8 +437,12 @@ struct cluster_action *cluster_act(const struct admin_options *node, struct clus
                                       .queues = memory_zalloc(room * sizeof *action->queues),
                                       .subjects = memory_zalloc(room * sizeof *action->subjects),
                                       .errands = memory_zalloc(room * sizeof *action->errands)};
-    for (size_t i = 0; i < order.queue_count; i++)
-        action->queues[i] = action->subjects[i].log_id = order.queues[i];
+    if (is_removal(&order)) {
+        action->order.queues = action->queues;
+        action->order.queue_count = list_logs_at_stake(node, order.node, action->queues);
+    }
+    for (size_t i = 0; i < action->order.queue_count; i++)
+        action->queues[i] = action->subjects[i].log_id = action->order.queues[i];
     timer_start(loop, &action->timer, 0);
     return action;
 }

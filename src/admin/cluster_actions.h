@@ -14,6 +14,7 @@ enum cluster_verb {
     CLUSTER_REBALANCE,       /* queues */
     CLUSTER_SALVAGE,         /* queues */
     CLUSTER_SALVAGE_CATALOG, /* queues: just the catalog's log */
+    CLUSTER_OVERRULE,        /* queues, node: whose replica replaces those that differ */
     CLUSTER_DRAIN,           /* node */
     CLUSTER_REVIVE,          /* node */
     CLUSTER_FORGET,          /* node, which is down */
@@ -25,6 +26,8 @@ struct cluster_order {
     uint32_t node;
     const uint64_t *queues; /* ids of replicated queues; copied */
     size_t queue_count;
+    bool is_forced; /* forgetting, replacing or deleting goes ahead although it may lose messages */
+    bool is_automatic; /* nobody waits for it, and it will be tried again */
 };
 
 /* How an action has fared with one queue. */
@@ -35,14 +38,21 @@ struct cluster_errand {
     uint32_t proposed_version;
 };
 
-/* Valid during `done`. The arrays follow the order's queues. */
+/* Valid during `done`. The arrays follow the order's queues, or for a node that is forgotten or
+ * replaced, the logs that it held; each that may lose something has a problem. */
 struct cluster_outcome {
     const struct error *error; /* NULL unless the whole action failed, and then the only member */
     const uint64_t *queues;
     size_t queue_count;
     const struct cluster_errand *errands;
     const struct survey *survey; /* how things stood at the end */
+    bool is_refused; /* the node was not forgotten or replaced, because of the problems */
 };
+
+/* Names what forgetting or replacing a node may lose, and why. */
+struct buffer;
+void cluster_describe_losses(const struct admin_options *node,
+                             const struct cluster_outcome *outcome, struct buffer *out);
 
 struct cluster_action;
 

@@ -31,7 +31,9 @@ static json_t *replica_json(const char *node, bool is_leaving, const struct repl
     struct replica_view seen = view != NULL ? *view : (struct replica_view){0};
     const uint64_t figures[] = {seen.last_index,   seen.synced_index,   seen.applied_index,
                                 seen.commit_index, seen.snapshot_index, seen.term};
-    const char *state = seen.is_repairing ? "repairing" : roles[seen.role];
+    const char *state = seen.is_repairing   ? "repairing"
+                        : seen.has_diverged ? "diverged"
+                                            : roles[seen.role];
     const char *membership = seen.is_voter ? "voter" : "promotable";
     json_t *row = json_pack("{sossss}", "Node Name", json_from_bytes(bytes_of(node)), "Raft State",
                             view != NULL ? state : "noproc", "Membership",
@@ -63,7 +65,9 @@ static void answer_status(struct request *req, const struct cluster_outcome *out
 static void status(struct request *req) {
     const struct queue_def *queue = request_replicated_queue(req);
     if (queue != NULL)
-        request_act(req, (struct cluster_order){CLUSTER_SURVEY, 0, &queue->id, 1}, answer_status);
+        request_act(req,
+                    (struct cluster_order){CLUSTER_SURVEY, .queues = &queue->id, .queue_count = 1},
+                    answer_status);
 }
 
 /* False, with the reply sent, after a mistake in the body. */
@@ -85,7 +89,10 @@ static void change_replica(struct request *req, enum cluster_verb verb) {
     const struct queue_def *queue = request_replicated_queue(req);
     uint32_t node = queue != NULL && check_body(req, &body) ? request_member(req, name) : 0;
     if (node != 0)
-        request_act(req, (struct cluster_order){verb, node, &queue->id, 1}, answer_change);
+        request_act(req,
+                    (struct cluster_order){verb, node, &queue->id, 1,
+                                           .is_forced = request_flag(req, "force")},
+                    answer_change);
 }
 
 static void add_replica(struct request *req) {
@@ -102,16 +109,16 @@ struct selection {
     unsigned types;
     struct bytes vhost_pattern, queue_pattern; /* empty matches all */
     const struct vhost *vhost;                 /* optional, like the rest */
-    uint32_t with_node, without_node;
-    bool is_even_only;
+    uint32_t with_node;
+    uint32_t even_or_on; /* those with an even number of replicas, or with one on this node */
 };
 
 static bool is_selected(struct request *req, const struct selection *s,
                         const struct queue_def *queue) {
     return (s->types & 1U << queue->type) != 0 && (s->vhost == NULL || queue->vhost == s->vhost) &&
            (s->with_node == 0 || members_has(&queue->members, s->with_node)) &&
-           !members_keeps(&queue->members, s->without_node) &&
-           !(s->is_even_only && queue->members.count % 2 != 0) &&
+           (s->even_or_on == 0 || queue->members.count % 2 == 0 ||
+            members_keeps(&queue->members, s->even_or_on)) &&
            request_sees_vhost(req, queue->vhost->name);
 }
 
@@ -156,29 +163,43 @@ static void answer_each(struct request *req, const struct cluster_outcome *outco
     reply_json(req, 200, rows);
 }
 
+/* A queue may have begun to grow by itself. That is waited for, and one that has grown is left out.
+ */
+static void answer_growth(struct request *req, const struct cluster_outcome *outcome) {
+    json_t *rows = json_array();
+    for (size_t i = 0; i < outcome->queue_count; i++)
+        if (outcome->errands[i].is_begun || outcome->errands[i].problem != NULL)
+            add_outcome_row(rows, req, outcome, i);
+    reply_json(req, 200, rows);
+}
+
 static void grow(struct request *req) {
     struct error err;
     struct json_reader body = {.object = request_json(req), .err = &err};
     struct bytes strategy = json_read_text(&body, "strategy", "all");
     struct selection selection = read_patterns(&body);
     selection.types = REPLICATED;
-    selection.is_even_only = bytes_is(strategy, "even");
+    bool is_even_only = bytes_is(strategy, "even");
     if (!check_body(req, &body))
         return;
-    if (!selection.is_even_only && !bytes_is(strategy, "all")) {
+    if (!is_even_only && !bytes_is(strategy, "all")) {
         reply_error(req, 400, "'strategy' must be all or even");
         return;
     }
-    selection.without_node = request_member(req, request_param(req, "node"));
-    struct cluster_order order = {.verb = CLUSTER_ADD_REPLICA, .node = selection.without_node};
+    struct cluster_order order = {.verb = CLUSTER_ADD_REPLICA,
+                                  .node = request_member(req, request_param(req, "node"))};
+    selection.even_or_on = is_even_only ? order.node : 0;
     if (order.node != 0)
-        act_on_selection(req, order, &selection, answer_each);
+        act_on_selection(req, order, &selection, answer_growth);
 }
 
 static void shrink(struct request *req) {
     uint32_t node = request_member(req, request_param(req, "node"));
     if (node != 0)
-        act_on_selection(req, (struct cluster_order){.verb = CLUSTER_DELETE_REPLICA, .node = node},
+        act_on_selection(req,
+                         (struct cluster_order){.verb = CLUSTER_DELETE_REPLICA,
+                                                .node = node,
+                                                .is_forced = request_flag(req, "force")},
                          &(struct selection){.types = REPLICATED, .with_node = node}, answer_each);
 }
 

@@ -75,14 +75,32 @@ void add_outcome_row(json_t *rows, struct request *req, const struct cluster_out
 }
 
 static void answer_done(struct request *req, const struct cluster_outcome *outcome) {
-    (void)outcome;
-    reply_empty(req, 204);
+    if (!outcome->is_refused) {
+        reply_empty(req, 204);
+        return;
+    }
+    json_t *rows = json_array();
+    for (size_t i = 0; i < outcome->queue_count; i++)
+        if (outcome->errands[i].problem != NULL)
+            add_outcome_row(rows, req, outcome, i);
+    struct buffer *reason = request_buffer(req);
+    buffer_printf(reason, "giving up node %.*s may lose confirmed messages of ",
+                  BYTES_ARG(request_param(req, "node")));
+    cluster_describe_losses(request_node(req), outcome, reason);
+    buffer_printf(reason, ". Start the missing nodes with their data, or accept the loss with "
+                          "--force (force=true in the API)");
+    reply_json(req, 400,
+               json_pack("{sssoso}", "error", "bad_request", "reason",
+                         json_from_bytes(buffer_bytes(reason)), "queues", rows));
 }
 
 static void act_on_node(struct request *req, enum cluster_verb verb) {
     uint32_t node = request_member(req, request_param(req, "node"));
     if (node != 0)
-        request_act(req, (struct cluster_order){.verb = verb, .node = node}, answer_done);
+        request_act(req,
+                    (struct cluster_order){
+                        .verb = verb, .node = node, .is_forced = request_flag(req, "force")},
+                    answer_done);
 }
 
 static void forget(struct request *req) {
@@ -132,9 +150,10 @@ static void join(struct request *req) {
         reply_failure(req, &err);
         return;
     }
-    if (node->catalog->queue_count > 0) {
+    if (node->catalog->queues_by_id.count > 0) {
         reply_error(req, 400,
-                    "joining erases this node's data, and it has queues: delete them, or let the "
+                    "joining erases this node's data, and it has queues or delayed exchanges: "
+                    "delete them, or let the "
                     "other node join this one");
         return;
     }

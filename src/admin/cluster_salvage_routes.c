@@ -15,8 +15,13 @@ static bool require_ready(struct request *req) {
 
 static void salvage_one(struct request *req) {
     const struct queue_def *queue = require_ready(req) ? request_replicated_queue(req) : NULL;
-    if (queue != NULL)
-        request_act(req, (struct cluster_order){CLUSTER_SALVAGE, 0, &queue->id, 1}, answer_change);
+    if (queue == NULL)
+        return;
+    const char *from = request_query(req, "from");
+    struct cluster_order order = {from != NULL ? CLUSTER_OVERRULE : CLUSTER_SALVAGE,
+                                  .queues = &queue->id, .queue_count = 1};
+    if (from == NULL || (order.node = request_member(req, bytes_of(from))) != 0)
+        request_act(req, order, answer_change);
 }
 
 static bool needed_nothing(const struct cluster_outcome *outcome, size_t i) {
@@ -32,7 +37,9 @@ static void answer_catalog(struct request *req, const struct cluster_outcome *ou
 
 static void salvage_catalog(struct request *req) {
     static const uint64_t id = STORE_TWINNED_LOG;
-    request_act(req, (struct cluster_order){CLUSTER_SALVAGE_CATALOG, 0, &id, 1}, answer_catalog);
+    request_act(req,
+                (struct cluster_order){CLUSTER_SALVAGE_CATALOG, .queues = &id, .queue_count = 1},
+                answer_catalog);
 }
 
 static void answer_all(struct request *req, const struct cluster_outcome *outcome) {

@@ -1,12 +1,19 @@
 #include "admin/cluster_steward.h"
 
+#include "admin/cluster_actions.h"
+#include "admin/cluster_growth.h"
 #include "admin/modules.h"
 #include "base/loop.h"
 #include "cluster/group.h"
 #include "cluster/peers.h"
 #include "os/os.h"
 
-enum { STARTING_POLL_MS = 20, RETRY_MS = 1000 };
+enum { STARTING_POLL_MS = 20, RETRY_MS = 1000, GROWTH_MS = 500 };
+
+struct wait {
+    uint32_t node;
+    char *reason;
+};
 
 struct steward {
     struct admin *admin;
@@ -17,6 +24,11 @@ struct steward {
     struct catalog_request *request; /* one at a time */
     bool has_started;                /* and is past any drain of before its start */
     bool is_drained;
+    struct timer growth_timer;
+    struct cluster_action *action; /* replaces a node */
+    uint32_t replaced;             /* the one that was tried last */
+    struct wait waits[CLUSTER_NODES_MAX];
+    size_t wait_count;
 };
 
 static struct catalog_command put_command(const struct peer_info *member) {
@@ -39,8 +51,14 @@ struct catalog_request *steward_submit(const struct admin_options *node,
 }
 
 void steward_set_members(const struct admin_options *node, uint64_t queue, struct members members) {
+    struct replica_limit limit =
+        growth_limit_after(node, catalog_queue_by_id(node->catalog, queue), &members);
     members.version++;
-    struct catalog_command command = {.op = CATALOG_SET_MEMBERS, .id = queue, .members = members};
+    struct catalog_command command = {.op = CATALOG_SET_MEMBERS,
+                                      .id = queue,
+                                      .members = members,
+                                      .limit = limit.count,
+                                      .heir = limit.node};
     catalog_submit(node->catalog, &command, NULL, NULL);
 }
 
@@ -66,33 +84,92 @@ static void on_done(void *ctx, const struct catalog_result *result) {
     timer_start(steward->loop, &steward->timer, result->ok ? 0 : RETRY_MS);
 }
 
-static bool holds_the_only_copy(const struct catalog *catalog, uint32_t node) {
-    catalog_for_each_linked (struct queue_def, queue, &catalog->queues, in_catalog)
-        if (queue->durable && !queue->exclusive && queue->members.count == 1 &&
-            queue->members.nodes[0] == node)
-            return true;
-    return false;
+/* Nodes that have come back without their data */
+
+static size_t place_of_wait(const struct steward *steward, uint32_t node) {
+    size_t place = 0;
+    while (place < steward->wait_count && steward->waits[place].node != node)
+        place++;
+    return place;
 }
 
-/* The disk may only be unmounted. So if giving up on it would lose messages, an operator decides.
- */
-static bool replace_if_lost(struct steward *steward, const struct peer_info *member) {
-    const struct admin_options *node = steward->node;
-    uint32_t heir = peers_heir(node->peers, member->id);
-    if (member->is_up || heir == 0)
-        return false;
-    if (holds_the_only_copy(node->catalog, member->id)) {
+static bool has_heir(const struct peers *peers, uint32_t node) {
+    return !peers_is_up(peers, node) && peers_heir(peers, node) != 0;
+}
+
+const char *steward_why_waiting(struct admin *admin, uint32_t node) {
+    const struct steward *steward = admin_module_state(admin, &cluster_steward_module);
+    size_t place = place_of_wait(steward, node);
+    return place < steward->wait_count ? steward->waits[place].reason : NULL;
+}
+
+/* Takes `reason`, and logs it unless it is the same as before. */
+static void note_wait(struct steward *steward, uint32_t node, char *reason) {
+    size_t place = place_of_wait(steward, node);
+    if (place == steward->wait_count)
+        steward->waits[steward->wait_count++] = (struct wait){.node = node};
+    struct wait *wait = &steward->waits[place];
+    if (wait->reason == NULL || strcmp(wait->reason, reason) != 0)
         logger_write(&steward->loop->logger, LEVEL_WARNING,
-                     "node %s has come back without its data, which held the only copy of some "
-                     "queues: restore its data directory, or run replace_cluster_node",
-                     member->name);
-        return false;
+                     "node %s has come back without its data, and waits for its data directory or "
+                     "for replace_cluster_node: %s",
+                     peers_name(steward->node->peers, node), reason);
+    free(wait->reason);
+    wait->reason = reason;
+}
+
+static void drop_ended_waits(struct steward *steward) {
+    for (size_t i = steward->wait_count; i-- > 0;) {
+        if (has_heir(steward->node->peers, steward->waits[i].node))
+            continue;
+        free(steward->waits[i].reason);
+        steward->waits[i] = steward->waits[--steward->wait_count];
     }
-    logger_write(&steward->loop->logger, LEVEL_WARNING,
-                 "node %s has come back without its data; rebuilding its replicas", member->name);
-    struct catalog_command command = {.op = CATALOG_FORGET_NODE, .node = member->id, .heir = heir};
-    steward->request = steward_submit(node, command, on_done, steward);
-    return true;
+}
+
+static void on_replaced(void *ctx, const struct cluster_outcome *outcome) {
+    struct steward *steward = ctx;
+    steward->action = NULL;
+    timer_start(steward->loop, &steward->timer, RETRY_MS);
+    if (outcome->error == NULL && !outcome->is_refused)
+        logger_write(&steward->loop->logger, LEVEL_WARNING,
+                     "a node has come back without its data, and the others hold all of it; "
+                     "rebuilding its replicas");
+    drop_ended_waits(steward);
+    if (!has_heir(steward->node->peers, steward->replaced))
+        return;
+    struct buffer reason = {0};
+    buffer_printf(&reason, "%s",
+                  outcome->error != NULL ? error_detail(outcome->error)
+                                         : "replacing it may lose messages of ");
+    if (outcome->error == NULL)
+        cluster_describe_losses(steward->node, outcome, &reason);
+    note_wait(steward, steward->replaced, memory_printf("%.*s", BYTES_ARG(buffer_bytes(&reason))));
+    buffer_free(&reason);
+}
+
+/* The disk may only be unmounted, so if giving up on it might lose messages, an operator decides.
+ * Several such nodes take turns. */
+static void replace_lost_nodes(struct steward *steward) {
+    const struct peers *peers = steward->node->peers;
+    struct peer_info members[CLUSTER_NODES_MAX];
+    uint32_t next = 0;
+    drop_ended_waits(steward);
+    for (size_t i = 0, count = peers_list(peers, members); i < count; i++) {
+        uint32_t node = members[i].id;
+        if (!has_heir(peers, node))
+            continue;
+        if (!admin_is_ready(steward->admin))
+            note_wait(steward, node, memory_strdup("no majority of the nodes runs with its data"));
+        else if (next == 0 || node - steward->replaced - 1 < next - steward->replaced - 1)
+            next = node;
+    }
+    if (next == 0 || steward->action != NULL)
+        return;
+    steward->replaced = next;
+    steward->action = cluster_act(
+        steward->node, (struct cluster_order){CLUSTER_REPLACE, next, .is_automatic = true},
+        on_replaced, steward);
 }
 
 /* Only what is up is recorded, so that a node that is behind never brings back a forgotten one. */
@@ -127,8 +204,20 @@ static void follow_draining(struct steward *steward) {
     }
 }
 
+static void grow(struct timer *timer) {
+    struct steward *steward = container_of(timer, struct steward, growth_timer);
+    if (admin_is_ready(steward->admin) && growth_advance(steward->node))
+        timer_start(steward->loop, timer, GROWTH_MS);
+}
+
+static void grow_soon(struct steward *steward) {
+    if (!timer_is_running(&steward->growth_timer) && steward->node->catalog->nodes.count > 1)
+        timer_start(steward->loop, &steward->growth_timer, GROWTH_MS);
+}
+
 static void review(struct timer *timer) {
     struct steward *steward = container_of(timer, struct steward, timer);
+    replace_lost_nodes(steward);
     if (!admin_is_ready(steward->admin)) {
         timer_start(steward->loop, timer, STARTING_POLL_MS);
         return;
@@ -137,10 +226,9 @@ static void review(struct timer *timer) {
     follow_draining(steward);
     struct peer_info members[CLUSTER_NODES_MAX];
     size_t count = peers_list(steward->node->peers, members);
-    for (size_t i = 0; i < count && steward->request == NULL; i++) {
-        if (!replace_if_lost(steward, &members[i]))
-            record_if_new(steward, &members[i], count == 1);
-    }
+    for (size_t i = 0; i < count && steward->request == NULL; i++)
+        record_if_new(steward, &members[i], count == 1);
+    grow_soon(steward);
 }
 
 static void on_catalog_change(struct catalog_observer *observer,
@@ -150,6 +238,15 @@ static void on_catalog_change(struct catalog_observer *observer,
         peers_forget(steward->node->peers, event->node->id);
     if (event->change == CATALOG_NODE_CHANGED && admin_is_ready(steward->admin))
         follow_draining(steward); /* at once, before whoever asked hears that it is done */
+    if (event->change == CATALOG_NODE_CHANGED || event->change == CATALOG_QUEUE_CHANGED ||
+        (event->change == CATALOG_QUEUE_ADDED && event->queue->type != QUEUE_CLASSIC))
+        grow_soon(steward);
+}
+
+/* A node's start, or its long absence, deletes only what does not outlast a restart. */
+static bool is_dispensable(struct bytes entry) {
+    return entry.len > 0 &&
+           (entry.data[0] == CATALOG_START_NODE || entry.data[0] == CATALOG_EXPIRE_NODE);
 }
 
 static void on_up_or_down(void *ctx, uint32_t node) {
@@ -166,10 +263,12 @@ static void *create(struct admin *admin) {
                                 .node = node,
                                 .loop = os_loop(node->os),
                                 .observer.changed = on_catalog_change,
-                                .timer.run = review};
+                                .timer.run = review,
+                                .growth_timer.run = grow};
     catalog_observe(node->catalog, &steward->observer);
     peers_serve(node->peers, PEER_OPERATOR, &events, steward);
     groups_on_released(node->groups, on_released, steward);
+    groups_set_dispensable(node->groups, is_dispensable);
     review_soon(steward);
     return steward;
 }
@@ -181,6 +280,10 @@ static void destroy(void *state) {
     catalog_unobserve(&steward->observer);
     catalog_cancel(&steward->request);
     timer_stop(steward->loop, &steward->timer);
+    timer_stop(steward->loop, &steward->growth_timer);
+    cluster_action_cancel(&steward->action);
+    for (size_t i = 0; i < steward->wait_count; i++)
+        free(steward->waits[i].reason);
     free(steward);
 }
 

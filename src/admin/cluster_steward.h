@@ -1,6 +1,7 @@
 /* cluster_steward.h: what each node does by itself to keep the catalog, its peers and its groups in
- * step. It records members in the catalog, drops replicas that a group has let go of, takes back a
- * node that lost its disk, and drains this node when the catalog says so. */
+ * step. It records members in the catalog, drops replicas that a group has let go of, grows
+ * queues, takes back a node that lost its disk if that loses nothing, and drains this node when the
+ * catalog says so. */
 #pragma once
 
 #include "admin/route.h"
@@ -12,5 +13,9 @@ struct catalog_request *steward_submit(const struct admin_options *node,
                                        struct catalog_command command, catalog_done *done,
                                        void *ctx);
 
-/* Proposes the next version of a queue's members, and does not wait. */
+/* Why a member that has come back without its data is not replaced; else NULL. Valid until the
+ * return to the loop. */
+const char *steward_why_waiting(struct admin *admin, uint32_t node);
+
+/* Proposes the next version of the members of a queue that exists, and does not wait. */
 void steward_set_members(const struct admin_options *node, uint64_t queue, struct members members);

@@ -1,4 +1,5 @@
 /* nodes.c: the routes that report on nodes, or act on one: this one, or that of ?node=. */
+#include "admin/cluster_steward.h"
 #include "admin/json.h"
 #include "admin/modules.h"
 #include "admin/node_report.h"
@@ -9,12 +10,16 @@
 #include "os/os.h"
 #include "os/process.h"
 
-static json_t *node_row(const struct admin_options *node, const char *name, json_t *report) {
-    json_t *row =
-        json_pack("{ss ss sb sb s[]}", "name", name, "type", "disc", "running",
-                  json_is_object(report), "being_drained",
-                  node_is_draining(node, peers_find(node->peers, bytes_of(name))), "partitions");
+static json_t *node_row(struct admin *admin, const char *name, json_t *report) {
+    const struct admin_options *node = admin_node(admin);
+    uint32_t id = peers_find(node->peers, bytes_of(name));
+    json_t *row = json_pack("{ss ss sb sb s[]}", "name", name, "type", "disc", "running",
+                            json_is_object(report), "being_drained", node_is_draining(node, id),
+                            "partitions");
     json_object_update(row, report);
+    const char *waiting = steward_why_waiting(admin, id);
+    if (waiting != NULL)
+        json_set_bytes(row, "waiting", bytes_of(waiting));
     return row;
 }
 
@@ -23,7 +28,7 @@ static void nodes_reported(struct request *req, void *ctx, json_t *reports) {
     json_t *rows = json_array(), *report;
     const char *name;
     json_object_foreach(reports, name, report) {
-        json_array_append_new(rows, node_row(request_node(req), name, report));
+        json_array_append_new(rows, node_row(request_admin(req), name, report));
     }
     reply_list(req, rows);
 }
@@ -37,7 +42,7 @@ static void node_reported(struct request *req, void *name, json_t *report,
     if (report == NULL && err->code == REPLY_NOT_FOUND)
         reply_failure(req, err);
     else
-        reply_json(req, 200, node_row(request_node(req), name, report));
+        reply_json(req, 200, node_row(request_admin(req), name, report));
 }
 
 static void get_node(struct request *req) {

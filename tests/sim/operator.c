@@ -84,7 +84,7 @@ void operator_change_members(struct site *site, const struct site *subject) {
     run_note(site->run, "operator: %s %s for '%s'", is_added ? "adds" : "removes",
              subject->host_name, queue_kinds[queue].name);
     act(site, (struct cluster_order){is_added ? CLUSTER_ADD_REPLICA : CLUSTER_DELETE_REPLICA,
-                                     node->id, &def->id, 1});
+                                     node->id, .queues = &def->id, .queue_count = 1});
 }
 
 void operator_order(struct site *site, enum cluster_verb verb, const struct site *subject) {
@@ -92,7 +92,7 @@ void operator_order(struct site *site, enum cluster_verb verb, const struct site
     if (node == NULL)
         return;
     uint64_t queues[QUEUE_COUNT];
-    struct cluster_order order = {verb, node->id, queues, 0};
+    struct cluster_order order = {verb, node->id, .queues = queues};
     for (enum queue_id queue = 0; queue < QUEUE_COUNT && verb == CLUSTER_REBALANCE; queue++) {
         const struct queue_def *def = site_find_queue(site, queue_kinds[queue].name);
         if (def != NULL && def->type != QUEUE_CLASSIC)

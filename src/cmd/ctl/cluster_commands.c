@@ -10,6 +10,7 @@ static const struct paragraph cluster_paragraphs[] = {
     {"Maintenance status", "running", "Node: <node>, status: <maintenance>"},
     {"Alarms", "alarms", ALARM_TEXT},
     {"Unreachable Nodes", "unreachable", "<>"},
+    {"Nodes Waiting Without Their Data", "waiting_nodes", "<name>: <waiting>"},
     {"Listeners", "all_listeners",
      "Node: <node>, interface: <interface>, port: <port>, protocol: <protocol>, purpose: <purpose>"},
     {0},
@@ -37,6 +38,8 @@ static void add_running_node(json_t *cluster, json_t *extra, json_t *status) {
 static void add_node(struct call *call, json_t *cluster, json_t *extra, const json_t *node) {
     json_t *name = json_object_get(node, "name");
     json_array_append(json_object_get(cluster, "disk_nodes"), name);
+    if (json_object_get(node, "waiting") != NULL)
+        json_array_append_new(json_object_get(cluster, "waiting_nodes"), json_deep_copy(node));
     call_set(call, "member", json_incref(name));
     if (json_is_true(json_object_get(node, "running")) &&
         call_request(call, "GET /api/status?node=<member>", NULL))
@@ -57,13 +60,13 @@ static bool run_cluster_status(struct call *call) {
     if (!fetch(call, "GET /api/cluster-name", "reply.name", "cluster_name") ||
         !fetch(call, GET_STATUS, "reply.alarms", "alarms") ||
         !fetch(call, "GET /api/feature-flags", "reply", "feature_flags") ||
-        !fetch(call, "GET /api/nodes?columns=name,running", "reply", "nodes"))
+        !fetch(call, "GET /api/nodes?columns=name,running,waiting", "reply", "nodes"))
         return false;
-    json_t *cluster =
-        json_pack("{sO?sO?sO?s[]s[]s[]s{}s{}s{}s{}}", "cluster_name",
-                  call_value(call, "cluster_name"), "alarms", call_value(call, "alarms"),
-                  "feature_flags", call_value(call, "feature_flags"), "disk_nodes", "ram_nodes",
-                  "running_nodes", "partitions", "listeners", "maintenance_status", "versions");
+    json_t *cluster = json_pack(
+        "{sO?sO?sO?s[]s[]s[]s[]s{}s{}s{}s{}}", "cluster_name", call_value(call, "cluster_name"),
+        "alarms", call_value(call, "alarms"), "feature_flags", call_value(call, "feature_flags"),
+        "disk_nodes", "ram_nodes", "running_nodes", "waiting_nodes", "partitions", "listeners",
+        "maintenance_status", "versions");
     json_t *extra = json_pack("{s[]s[]s[]}", "running", "all_listeners", "unreachable");
     const json_t *nodes = call_value(call, "nodes");
     for (size_t i = 0; i < json_array_size(nodes); i++)
@@ -119,10 +122,13 @@ static const struct command commands[] = {
      .summary = "Adds this lone node, which has no queues and drops its definitions, to the cluster of name@host[:port]",
      .banner = "Clustering node <node> with <member>", .request = "POST /api/cluster/join",
      .body = "{\"node\":<member>}", .run = run_join_cluster, .reached_node_only = true, .timeout_seconds = 300},
-    {"forget_cluster_node", NULL, "<member>", .summary = "Removes a dead node from the cluster, with its replicas",
-     .banner = "Removing node <member> from the cluster", .request = "DELETE " MEMBER, .timeout_seconds = 300},
-    {"replace_cluster_node", NULL, "<member>", .summary = "Takes back a node that runs again with an empty disk",
-     .banner = "Replacing node <member> ...", .request = "POST " MEMBER "/replace", .timeout_seconds = 300},
+    {"forget_cluster_node", "force", "<member>",
+     .summary = "Removes a dead node from the cluster, with its replicas, unless that may lose messages",
+     .banner = "Removing node <member> from the cluster", .request = "DELETE " MEMBER "?force=<force>",
+     .timeout_seconds = 300},
+    {"replace_cluster_node", "force", "<member>",
+     .summary = "Takes back a node that runs again with an empty disk, unless that may lose messages",
+     .banner = "Replacing node <member> ...", .request = "POST " MEMBER "/replace?force=<force>", .timeout_seconds = 300},
     {"drain", .summary = "Moves a node's leaders and clients away, for maintenance",
      .banner = "Will put node <node> into maintenance mode. The node will no longer serve any client traffic!",
      .request = "POST /api/cluster/nodes/<node>/drain", .timeout_seconds = 300},
