@@ -16,7 +16,12 @@ static void ask(struct declarer *declarer, struct method method) {
     client_send(&declarer->client, method);
 }
 
-static void write_arguments(struct buffer *out, enum queue_id queue) {
+static void write_limit(struct buffer *out, int64_t max_length, const char *overflow) {
+    table_put_i64(out, "x-max-length", max_length);
+    table_put_text(out, "x-overflow", overflow);
+}
+
+static void write_arguments(struct buffer *out, const struct plan *plan, enum queue_id queue) {
     const char *type = queue_kinds[queue].type;
     table_put_text(out, "x-queue-type", type);
     if (strcmp(type, "quorum") == 0) {
@@ -26,11 +31,18 @@ static void write_arguments(struct buffer *out, enum queue_id queue) {
     if (queue == Q_RANKED)
         table_put_bool(out, "x-single-active-consumer", true);
     if (queue_bit(queue) & DEAD_LETTERING_QUEUES) {
-        table_put_text(out, "x-dead-letter-exchange", "");
+        table_put_text(out, "x-dead-letter-exchange",
+                       queue == Q_ORDERS && plan->has_closed_target ? DETOUR_EXCHANGE : "");
         table_put_text(out, "x-dead-letter-routing-key", queue_kinds[Q_PARKED].name);
     }
     if (queue == Q_WAITING)
         table_put_i64(out, "x-message-ttl", 700);
+    if (queue == Q_WAITING && plan->waiting_overflow != NULL)
+        write_limit(out, WAITING_MAX_LENGTH, plan->waiting_overflow);
+    if (queue == Q_PARKED && plan->parked_is_small)
+        write_limit(out, PARKED_MAX_LENGTH, "reject-publish");
+    if (queue == Q_TRAY)
+        write_limit(out, TRAY_MAX_LENGTH, plan->tray_overflow);
     if (queue == Q_ORDERS) {
         table_put_text(out, "x-dead-letter-strategy", "at-least-once");
         table_put_text(out, "x-overflow", "reject-publish");
@@ -46,7 +58,9 @@ static void write_arguments(struct buffer *out, enum queue_id queue) {
 
 static void declare_queue(struct declarer *declarer, const char *name, enum queue_id like) {
     struct buffer arguments = {0};
-    write_arguments(&arguments, like);
+    write_arguments(&arguments, &declarer->client.run->plan, like);
+    if (strcmp(name, CLOSED_QUEUE) == 0)
+        write_limit(&arguments, 0, "reject-publish");
     ask(declarer, (struct method){.id = METHOD_QUEUE_DECLARE,
                                   .queue = bytes_of(name),
                                   .durable = true,
@@ -66,13 +80,19 @@ static void declare_delayed_exchange(struct declarer *declarer) {
 }
 
 static void declare_plan(struct declarer *declarer) {
+    if (declarer->client.run->plan.has_closed_target) {
+        declare_queue(declarer, CLOSED_QUEUE, Q_QUORUM);
+        ask(declarer, (struct method){.id = METHOD_QUEUE_BIND,
+                                      .queue = BYTES(CLOSED_QUEUE),
+                                      .exchange = BYTES(DETOUR_EXCHANGE)});
+    }
     for (enum queue_id queue = 0; queue < QUEUE_COUNT; queue++) {
         if (!plan_has(&declarer->client.run->plan, queue))
             continue;
         declare_queue(declarer, queue_kinds[queue].name, queue);
         if (queue == Q_DELAYED)
             declare_delayed_exchange(declarer);
-        if (queue != Q_PARKED && queue != Q_WAITING)
+        if (queue != Q_PARKED && !(queue_bit(queue) & UNCONSUMED_QUEUES))
             ask(declarer, (struct method){.id = METHOD_QUEUE_BIND,
                                           .queue = bytes_of(queue_kinds[queue].name),
                                           .exchange = queue == Q_DELAYED ? BYTES(DELAYED_EXCHANGE)

@@ -6,6 +6,8 @@
 
 #define FANOUT_EXCHANGE "amq.fanout"
 #define DELAYED_EXCHANGE "later"
+#define DETOUR_EXCHANGE "amq.match" /* with no arguments, a binding matches everything */
+#define CLOSED_QUEUE "closed"
 
 enum { SCRATCH_QUEUES = 6 };
 

@@ -14,7 +14,7 @@ uint64_t ledger_add(struct ledger *ledger, struct ledger_entry entry) {
         array_reserve(ledger->entries, &ledger->capacity, ledger->count + 1, sizeof entry);
     if ((entry.queues & queue_bit(Q_ORDERS)) && ledger_is_to_be_rejected(Q_ORDERS, ledger->count))
         entry.queues |= queue_bit(Q_PARKED);
-    if (entry.queues == queue_bit(Q_WAITING))
+    if (entry.queues == queue_bit(Q_WAITING) || entry.queues == queue_bit(Q_SHELF))
         entry.queues = queue_bit(Q_PARKED);
     ledger->entries[ledger->count] = entry;
     return ledger->count++;

@@ -9,6 +9,8 @@ const struct queue_kind queue_kinds[QUEUE_COUNT] = {
     [Q_ORDERS] = {.name = "orders", .type = "quorum"},
     [Q_WAITING] = {.name = "waiting", .type = "classic"},
     [Q_PARKED] = {.name = "parked", .type = "quorum", .is_fed_by_transfer = true},
+    [Q_SHELF] = {.name = "shelf", .type = "quorum"},
+    [Q_TRAY] = {.name = "tray", .type = "quorum"},
     [Q_DELAYED] = {.name = "delayed", .type = "quorum", .is_fed_by_transfer = true},
     [Q_STREAM] = {.name = "stream", .type = "stream", .is_stream = true},
     [Q_RECENT] = {.name = "recent", .type = "stream", .is_stream = true},
@@ -18,7 +20,9 @@ static queue_set draw_queues(struct sim *sim) {
     queue_set queues = 0;
     for (uint64_t draws = 1 + sim_random(sim, 4); draws > 0; draws--)
         queues |= queue_bit(sim_random(sim, QUEUE_COUNT));
-    if (queues & DEAD_LETTERING_QUEUES)
+    if (queues & MOVED_QUEUES)
+        queues |= MOVED_QUEUES;
+    if (queues & (DEAD_LETTERING_QUEUES | MOVED_QUEUES))
         return queues | queue_bit(Q_PARKED);
     return queues & queue_bit(Q_PARKED) ? queues | queue_bit(Q_ORDERS) : queues;
 }
@@ -36,6 +40,12 @@ struct plan plan_draw(struct sim *sim) {
         sim_chance(sim, 75) ? plan.node_count : 1 + sim_random(sim, plan.node_count);
     plan.classic_home = sim_random(sim, plan.founder_count);
     plan.queues = draw_queues(sim);
+    static const char *const overflows[] = {"drop-head", "reject-publish", "reject-publish-dlx",
+                                            NULL, NULL};
+    plan.waiting_overflow = overflows[sim_random(sim, ARRAY_LEN(overflows))];
+    plan.tray_overflow = overflows[sim_random(sim, 2)];
+    plan.parked_is_small = sim_chance(sim, 50);
+    plan.has_closed_target = plan_has(&plan, Q_ORDERS) && sim_chance(sim, 50);
     plan.store.segment_bytes = draw_size(sim, 4 * KIB);
     plan.store.journal_bytes = draw_size(sim, 16 * KIB);
     plan.store.volatile_bytes = draw_size(sim, 2 * KIB);

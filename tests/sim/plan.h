@@ -14,6 +14,8 @@ enum queue_id {
     Q_ORDERS,  /* whose consumers reject some messages... */
     Q_WAITING, /* a classic queue without consumers, whose messages expire... */
     Q_PARKED,  /* ...and both dead-letter them here */
+    Q_SHELF,   /* without consumers: its messages are moved to the parked queue... */
+    Q_TRAY,    /* ...some by way of this, which has a length limit */
     Q_DELAYED, /* behind a delayed exchange */
     Q_STREAM,
     Q_RECENT, /* a stream with retention */
@@ -21,6 +23,7 @@ enum queue_id {
 };
 
 enum { RECENT_MAX_BYTES = 16 * 1024, RECENT_SEGMENT_BYTES = 4 * 1024, RANKS = 4 };
+enum { WAITING_MAX_LENGTH = 60, PARKED_MAX_LENGTH = 100, TRAY_MAX_LENGTH = 80 };
 
 struct queue_kind {
     const char *name, *type;
@@ -39,6 +42,8 @@ static inline queue_set queue_bit(enum queue_id queue) {
 enum {
     CLASSIC_QUEUES = 1 << Q_CLASSIC | 1 << Q_WAITING,
     DEAD_LETTERING_QUEUES = 1 << Q_ORDERS | 1 << Q_WAITING,
+    MOVED_QUEUES = 1 << Q_SHELF | 1 << Q_TRAY,
+    UNCONSUMED_QUEUES = 1 << Q_WAITING | MOVED_QUEUES,
 };
 
 struct plan {
@@ -46,6 +51,10 @@ struct plan {
     unsigned founder_count; /* the other nodes join while the faults strike */
     unsigned classic_home;  /* the node that declares, and so holds, the classic queues */
     queue_set queues;
+    const char *waiting_overflow; /* NULL if that queue has no length limit */
+    const char *tray_overflow;
+    bool parked_is_small;   /* and refuses what it has no room for */
+    bool has_closed_target; /* the orders' dead letters first go to a queue that takes none */
     struct store_options store;
     uint64_t window_bytes; /* in flight to a replica */
     uint64_t snapshot_every_bytes;

@@ -67,6 +67,7 @@ void run_for_us(struct run *run, uint64_t us) {
         for (unsigned i = 0; i < run->plan.node_count; i++)
             site_tend(&run->sites[i]);
         replicas_check(run->replicas);
+        workload_tend(run->workload);
     }
 }
 

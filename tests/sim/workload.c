@@ -2,12 +2,14 @@
 
 #include "sim/consumer.h"
 #include "sim/declarer.h"
+#include "sim/detours.h"
 #include "sim/publisher.h"
 #include "sim/run.h"
 
 struct workload {
     struct run *run;
     struct declarer *declarer;
+    struct detours *detours; /* once it has started */
     struct publisher *publishers[QUEUE_COUNT + 1];
     size_t publisher_count;
     struct consumer *consumers[QUEUE_COUNT * MAX_NODES];
@@ -40,10 +42,10 @@ void workload_start(struct workload *workload) {
     for (enum queue_id queue = 0; queue < QUEUE_COUNT; queue++) {
         if (!plan_has(&run->plan, queue))
             continue;
-        if (queue != Q_PARKED)
+        if (queue != Q_PARKED && queue != Q_TRAY)
             add_publisher(workload, queue == Q_DELAYED ? DELAYED_EXCHANGE : "",
                           queue_kinds[queue].name, queue_bit(queue));
-        if (queue == Q_WAITING)
+        if (queue_bit(queue) & UNCONSUMED_QUEUES)
             continue;
         if (!queue_kinds[queue].is_fed_by_transfer)
             fanned_out |= queue_bit(queue);
@@ -53,6 +55,12 @@ void workload_start(struct workload *workload) {
     if (fanned_out != 0 && sim_chance(run->sim, 60))
         add_publisher(workload, FANOUT_EXCHANGE, "all", fanned_out);
     declarer_set_churning(workload->declarer, sim_chance(run->sim, 50));
+    workload->detours = detours_new(run);
+}
+
+void workload_tend(struct workload *workload) {
+    if (workload != NULL && workload->detours != NULL)
+        detours_tend(workload->detours);
 }
 
 void workload_burst(struct workload *workload) {
@@ -82,6 +90,7 @@ void workload_drop_a_client(struct workload *workload) {
 void workload_wind_down(struct workload *workload) {
     declarer_set_churning(workload->declarer, false);
     set_mood(workload, PUBLISHER_FINISHING);
+    detours_hurry(workload->detours);
     for (size_t i = 0; i < workload->consumer_count; i++)
         consumer_hurry(workload->consumers[i]);
 }
@@ -93,12 +102,13 @@ const char *workload_unconfirmed(struct run *run) {
             return memory_printf("%s gets no confirm", workload->publishers[i]->client.name);
     if (workload->declarer->client.is_open && workload->declarer->awaited > 0)
         return "the declarer gets no reply";
-    return NULL;
+    return detours_unfinished(workload->detours);
 }
 
 void workload_start_audit(struct workload *workload) {
     struct run *run = workload->run;
     client_quit(&workload->declarer->client);
+    detours_quit(workload->detours);
     for (size_t i = 0; i < workload->publisher_count; i++)
         client_quit(&workload->publishers[i]->client);
     while (workload->consumer_count > 0)
@@ -108,7 +118,7 @@ void workload_start_audit(struct workload *workload) {
             continue;
         declarer_check(workload->declarer, site);
         for (enum queue_id queue = 0; queue < QUEUE_COUNT; queue++)
-            if (plan_has(&run->plan, queue) && queue != Q_WAITING)
+            if (plan_has(&run->plan, queue) && !(queue_bit(queue) & UNCONSUMED_QUEUES))
                 add_consumer(workload, queue, site);
     }
 }

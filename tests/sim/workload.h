@@ -11,6 +11,7 @@ struct workload *workload_new(struct run *run); /* starts to declare the plan's 
 const char *workload_undeclared(struct run *run);
 
 void workload_start(struct workload *workload);
+void workload_tend(struct workload *workload);  /* between steps; harmless if it is NULL */
 void workload_burst(struct workload *workload); /* has every publisher publish now */
 void workload_set_idle(struct workload *workload, bool is_idle);
 void workload_drop_a_client(struct workload *workload);
