@@ -184,3 +184,19 @@ def test_a_dead_letter_reaches_every_queue_of_a_wide_fanout_whose_queues_have_li
             channel.queue_bind(name, exchange)
     amqp.publish(amqp.queue("classic", EXPIRING | {"x-dead-letter-exchange": exchange}), "m")
     eventually(lambda: amqp.ready(dead), 300)
+
+
+@pytest.mark.parametrize("lifetime", [{"arguments": {"x-expires": 500}}, {"auto_delete": True}], ids=str)
+def test_a_queue_does_not_delete_itself_while_its_dead_letters_wait(amqp, http, lifetime):
+    dead = amqp.queue("classic", {"x-max-length": 1, "x-overflow": "reject-publish"})
+    amqp.publish(dead, "occupant")
+    queue = amqp.queue("classic", **lifetime | {"arguments": lifetime.get("arguments", {}) | dead_letters_to(dead)})
+    consumer = amqp.consume(queue)
+    amqp.publish(queue, "letter")
+    consumer.next().reject(requeue=False)
+    consumer.cancel()
+    eventually(lambda: [row["kind"] for row in http.get("doctor")["findings"] if row.get("queue") == queue],
+               ["dead_letters_waiting"])
+    amqp.connection.sleep(1)
+    assert bodies(amqp.consume(dead).take(2)) == ["occupant", "letter"]
+    eventually(lambda: http.request("GET", "queues", "/", queue).status_code, 404)

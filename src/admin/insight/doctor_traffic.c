@@ -73,6 +73,11 @@ static void check_flow(struct examination *exam, const struct queue_def *queue,
                     "A message in queue '%.*s' has been requeued %" PRIu64
                     " times, and is still going round.",
                     BYTES_ARG(queue->name), report->most_returns);
+    if (report->stuck > 0)
+        finding_add(exam->findings, FINDING_DEAD_LETTERS_WAITING, queue,
+                    "Queue '%.*s' keeps %" PRIu64
+                    " dead letter%s for a target that is full, missing or out of reach.",
+                    BYTES_ARG(queue->name), report->stuck, plural(report->stuck));
     if (report->ready == 0 || queue->paused)
         return;
     bool is_waiting_room =

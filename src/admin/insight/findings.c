@@ -39,6 +39,10 @@ static const struct kind {
     [FINDING_UNROUTABLE] = {"unroutable", "warning",
                             "Bind a queue or correct the publisher's key: explaining the route "
                             "shows why it ends. An alternate exchange catches such messages."},
+    [FINDING_DEAD_LETTERS_WAITING] =
+        {"dead_letters_waiting", "warning",
+         "Make room in the queues that its dead-letter exchange leads to, bring their nodes back, "
+         "or bind one. A purge drops these dead letters."},
     [FINDING_NO_CONSUMER] = {"no_consumer", "warning",
                              "Start a consumer. If nobody needs the messages, move or purge them, "
                              "or set a length limit."},
