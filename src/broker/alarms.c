@@ -151,10 +151,12 @@ static bool measure_memory(struct alarms *alarms) {
 static bool measure_disk(struct alarms *alarms) {
     struct alarm_status *status = &alarms->status;
     struct disk_space space;
-    if (directory_space(alarms->os, alarms->data_dir, &space) == 0)
-        status->disk_free_bytes = space.free_bytes;
     status->disk_limit_bytes =
         threshold_bytes(status->options.disk_free_limit, status->memory_total_bytes);
+    if (directory_space(alarms->os, alarms->data_dir, &space) == 0) {
+        status->disk_free_bytes = space.free_bytes;
+        store_note_space(alarms->store, &space, space.free_bytes < status->disk_limit_bytes);
+    }
     return status->disk_free_bytes < status->disk_limit_bytes || store_is_full(alarms->store);
 }
 

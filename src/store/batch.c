@@ -64,6 +64,25 @@ void batch_free(struct batch *batch) {
     *batch = (struct batch){0};
 }
 
+uint64_t batch_journaled_bytes(const struct batch *batch) {
+    uint64_t bytes = batch->ledger.len;
+    for (size_t i = 0; i < batch->extent_count; i++)
+        if (batch->extents[i].route == ROUTE_JOURNAL)
+            bytes += batch->extents[i].len;
+    return bytes;
+}
+
+void unsynced_extents_add(struct unsynced_extents *extents, struct unsynced_extent extent) {
+    extents->items =
+        array_reserve(extents->items, &extents->capacity, extents->count + 1, sizeof extent);
+    extents->items[extents->count++] = extent;
+}
+
+void unsynced_extents_free(struct unsynced_extents *extents) {
+    free(extents->items);
+    *extents = (struct unsynced_extents){0};
+}
+
 bool disk_failure_set(struct disk_failure *failure, int code, bool in_sync, struct path path) {
     *failure = (struct disk_failure){code, in_sync, path};
     return false;
@@ -76,7 +95,7 @@ bool sync_directory(struct os *os, struct path path, struct disk_failure *failur
 }
 
 static void close_files(struct writer *writer) {
-    for (size_t i = 0; i < WRITER_OPEN_FILES; i++) {
+    for (size_t i = 0; i < writer->open_limit; i++) {
         file_close(&writer->open_files[i].file);
         writer->open_files[i].last_use = 0;
     }
@@ -85,6 +104,7 @@ static void close_files(struct writer *writer) {
 void writer_close(struct writer *writer) {
     close_files(writer);
     journal_close(&writer->journal);
+    unsynced_extents_free(&writer->unsynced);
 }
 
 static bool holds(const struct open_file *slot, struct file_id id) {
@@ -94,7 +114,7 @@ static bool holds(const struct open_file *slot, struct file_id id) {
 /* The slot that holds the file, or else the one that was used longest ago. */
 static struct open_file *slot_for(struct writer *writer, struct file_id id) {
     struct open_file *oldest = &writer->open_files[0];
-    for (size_t i = 0; i < WRITER_OPEN_FILES; i++) {
+    for (size_t i = 0; i < writer->open_limit; i++) {
         struct open_file *slot = &writer->open_files[i];
         if (holds(slot, id))
             return slot;
@@ -104,17 +124,18 @@ static struct open_file *slot_for(struct writer *writer, struct file_id id) {
     return oldest;
 }
 
-static int open_for_writing(struct writer *writer, struct file_id id, struct file **file) {
+static int open_for_writing(struct writer *writer, struct file_id id, struct open_file **opened) {
     struct open_file *slot = slot_for(writer, id);
     int result = 0;
     if (!holds(slot, id)) {
         file_close(&slot->file);
+        slot->opening = ++writer->uses;
         result = file_open(writer->journal.os, path_of_file(writer->journal.directory, id).text,
                            FILE_WRITE | FILE_CREATE, &slot->file);
     }
     slot->id = id;
     slot->last_use = ++writer->uses;
-    *file = slot->file;
+    *opened = slot;
     return result;
 }
 
@@ -186,13 +207,16 @@ static void take_over_spare(const struct journal *journal, const struct extent *
 
 static bool write_to_file(struct writer *writer, struct file_id id, const struct extent *extent,
                           const struct bytes *parts, size_t count, struct disk_failure *failure) {
-    struct file *file;
-    int result = open_for_writing(writer, id, &file);
+    struct open_file *slot;
+    int result = open_for_writing(writer, id, &slot);
     if (result == 0)
-        result = file_write_parts(file, parts, count, extent->offset);
+        result = file_write_parts(slot->file, parts, count, extent->offset);
+    if (extent->route == ROUTE_JOURNAL)
+        unsynced_extents_add(&writer->unsynced,
+                             (struct unsynced_extent){.file = id, .opening = slot->opening});
     bool syncs = result == 0 && extent->route == ROUTE_DIRECT;
     if (syncs)
-        result = file_sync(file);
+        result = file_sync(slot->file);
     return result == 0 ||
            disk_failure_set(failure, result, syncs, path_of_file(writer->journal.directory, id));
 }
@@ -229,6 +253,14 @@ static bool write_commit(const struct batch *batch, struct journal *journal,
                             path_of_copy(journal->directory, KIND_JOURNAL, journal->next.copy));
 }
 
+/* They are in the order of the commit's extents, each followed by that of its twin. */
+static void note_copies(struct unsynced_extents *unsynced, size_t from, const struct gathering *g) {
+    for (size_t i = from, next = 0; i < unsynced->count; i++) {
+        next += !unsynced->items[i].file.is_twin;
+        unsynced->items[i].copy = g->extents[next - 1];
+    }
+}
+
 bool batch_write(struct batch *batch, struct writer *writer, struct disk_failure *failure) {
     struct journal *journal = &writer->journal;
     struct gathering g = {
@@ -242,6 +274,7 @@ bool batch_write(struct batch *batch, struct writer *writer, struct disk_failure
     close_removed_files(writer, &batch->spares);
     drop_from_cache(journal, &batch->cooled);
     failure->code = 0;
+    size_t unsynced_before = writer->unsynced.count;
 
     /* The commit comes last: it must not speak of bytes that are neither in it nor synced. */
     bool ok = true;
@@ -253,8 +286,12 @@ bool batch_write(struct batch *batch, struct writer *writer, struct disk_failure
     if (ok && batch->ledger.len > 0)
         ok = write_commit(batch, journal, &g, failure);
 
-    if (!ok)
+    if (ok) {
+        note_copies(&writer->unsynced, unsynced_before, &g);
+    } else {
+        writer->unsynced.count = unsynced_before;
         close_files(writer); /* in case descriptors are what is lacking */
+    }
     free(g.parts);
     free(g.extents);
     return ok;

@@ -46,17 +46,39 @@ void batch_add_record(struct batch *batch, struct extent *extent, const struct d
 void batch_clear(struct batch *batch);
 void batch_free(struct batch *batch);
 
-enum { WRITER_OPEN_FILES = 128 };
+uint64_t batch_journaled_bytes(const struct batch *batch); /* once its extents have their routes */
+
+enum { WRITER_MOST_OPEN_FILES = 128 };
+
+struct open_file {
+    struct file *file;
+    struct file_id id;
+    uint64_t opening; /* tells this descriptor from every other; never 0 */
+    uint64_t last_use;
+};
+
+/* Bytes that were written to a file without a sync. */
+struct unsynced_extent {
+    struct file_id file;
+    uint64_t opening; /* through which; 0 in a recovery */
+    struct journal_extent copy;
+};
+
+struct unsynced_extents {
+    struct unsynced_extent *items;
+    size_t count, capacity;
+};
+
+void unsynced_extents_add(struct unsynced_extents *extents, struct unsynced_extent extent);
+void unsynced_extents_free(struct unsynced_extents *extents); /* leaves it empty and usable */
 
 /* Belongs to whichever thread is writing a batch. */
 struct writer {
     struct journal journal;
-    struct open_file {
-        struct file *file;
-        struct file_id id;
-        uint64_t last_use;
-    } open_files[WRITER_OPEN_FILES];
+    struct open_file open_files[WRITER_MOST_OPEN_FILES];
+    size_t open_limit;
     uint64_t uses;
+    struct unsynced_extents unsynced; /* since the last checkpoint began */
 };
 
 /* What went wrong on a worker, for the loop to act on. */

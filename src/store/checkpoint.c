@@ -6,8 +6,6 @@
 #include "store/commit.h"
 #include "store/ledger.h"
 
-#include <errno.h>
-
 enum {
     /* A journal may grow to this many times its size while the other is not free yet. */
     MOST_OVERRUN = 8,
@@ -46,27 +44,6 @@ enum manifest_finding manifest_decode(struct bytes file, struct manifest *manife
 
 /* On a worker */
 
-static bool flush_files(struct store *store, bool waits, struct disk_failure *failure) {
-    const struct file_ids *files = &store->checkpoint.files;
-    for (size_t i = 0; i < files->count; i++) {
-        struct path path = path_of_file(store->options.directory, files->items[i]);
-        struct file *file = NULL;
-        int result = file_open(store->os, path.text, FILE_WRITE, &file);
-        if (result == -ENOENT)
-            continue; /* a later commit has deleted it */
-        if (result != 0)
-            return disk_failure_set(failure, result, false, path);
-        if (waits)
-            result = file_sync(file);
-        else
-            file_start_writeback(file);
-        file_close(&file);
-        if (result != 0)
-            return disk_failure_set(failure, result, true, path);
-    }
-    return true;
-}
-
 /* In place, so that it seldom needs space. The other copy is intact meanwhile. */
 static bool write_manifest(struct store *store, unsigned copy, struct disk_failure *failure) {
     struct path path = path_of_copy(store->options.directory, KIND_MANIFEST, copy);
@@ -87,11 +64,15 @@ static bool write_manifest(struct store *store, unsigned copy, struct disk_failu
 }
 
 static bool write_checkpoint(struct store *store, struct disk_failure *failure) {
-    unsigned first = store->checkpoint.first_copy;
-    /* With all writes under way before the first sync, the file system commits them together. */
-    return flush_files(store, false, failure) && flush_files(store, true, failure) &&
-           sync_directory(store->os, path_of_logs(store->options.directory), failure) &&
-           write_manifest(store, first, failure) && write_manifest(store, !first, failure);
+    struct checkpoint *checkpoint = &store->checkpoint;
+    struct journal *journal = &store->writer.journal;
+    unsigned first = checkpoint->first_copy;
+    bool ok = sync_plan_run(&checkpoint->plan, journal, store->writer.open_limit, failure) &&
+              sync_directory(store->os, path_of_logs(store->options.directory), failure) &&
+              write_manifest(store, first, failure) && write_manifest(store, !first, failure);
+    if (ok)
+        journal_shrink(journal, checkpoint->idle_journal);
+    return ok;
 }
 
 /* On the loop */
@@ -99,6 +80,7 @@ static bool write_checkpoint(struct store *store, struct disk_failure *failure) 
 static void finish_checkpoint(struct store *store) {
     buffer_free(&store->checkpoint.manifest);
     file_ids_free(&store->checkpoint.files);
+    sync_plan_free(&store->checkpoint.plan);
     store->stats.checkpoints++;
     commit_poll(store);
 }
@@ -112,11 +94,11 @@ void checkpoint_owes_sync(struct segment *segment) {
         list_push_back(&segment->log->store->journaled, &segment->in_journaled);
 }
 
-bool checkpoint_is_due(const struct store *store) {
+bool checkpoint_is_due(const struct store *store, uint64_t coming_bytes) {
     uint64_t limit = store->options.journal_bytes;
     if (store->stats.full)
         limit = min_u64(limit, store->options.reserve_bytes / RESERVE_PER_FULL_JOURNAL);
-    return !store->checkpointing.busy && store->writer.journal.next.offset >= limit;
+    return !store->checkpointing.busy && store->writer.journal.next.offset + coming_bytes >= limit;
 }
 
 bool checkpoint_lags(const struct store *store) {
@@ -130,7 +112,21 @@ void checkpoint_prepare(struct store *store, struct journal_position next) {
     assert(!store->checkpointing.busy && checkpoint->manifest.len == 0);
     manifest_encode(&checkpoint->manifest, store, next);
     checkpoint->sequence = next.sequence;
+    checkpoint->idle_journal = !next.copy;
     for (struct list_node *n; (n = list_pop_front(&store->journaled)) != NULL;)
         file_ids_add_with_twin(&checkpoint->files,
                                container_of(n, struct segment, in_journaled)->id);
+}
+
+void checkpoint_start(struct store *store) {
+    sync_plan_take(&store->checkpoint.plan, &store->writer, &store->checkpoint.files);
+    chore_start(&store->checkpointing);
+}
+
+bool checkpoint_run(struct store *store, struct disk_failure *failure) {
+    sync_plan_take(&store->checkpoint.plan, &store->writer, &store->checkpoint.files);
+    if (!write_checkpoint(store, failure))
+        return false;
+    finish_checkpoint(store);
+    return true;
 }

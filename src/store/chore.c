@@ -2,78 +2,11 @@
 
 #include "os/file.h"
 #include "os/os.h"
-#include "store/disposal.h"
-#include "store/tail.h"
+#include "store/room.h"
 
 #include <errno.h>
 
-enum { RETRY_MS = 50, RESERVE_POLL_MS = 500 };
-
-/* The reserve */
-
-static struct path reserve_path(const struct store *store) {
-    return path_in(store->options.directory, "reserve");
-}
-
-void reserve_remove(struct store *store) {
-    (void)file_remove(store->os, reserve_path(store).text);
-}
-
-static bool reserve_take(struct store *store) {
-    struct file *file = NULL;
-    int result = file_open(store->os, reserve_path(store).text, FILE_WRITE | FILE_CREATE, &file);
-    if (result == 0)
-        result = file_allocate(file, 0, store->options.reserve_bytes);
-    file_close(&file);
-    if (result != 0)
-        reserve_remove(store);
-    return result == 0;
-}
-
-static void set_full(struct store *store, bool full) {
-    store->stats.full = full;
-    size_t position = 0;
-    for (struct disk_log *log; (log = id_map_next(&store->logs, &position)) != NULL;) {
-        log->face.full = full;
-        log_notify(&log->face);
-    }
-    if (store->watcher != NULL)
-        task_schedule(store->loop, store->watcher);
-}
-
-static void become_full(struct store *store) {
-    logger_write(&store->loop->logger, LEVEL_ERROR,
-                 "the disk that holds %s is full: publishing stops until there is room again",
-                 store->options.directory);
-    reserve_remove(store);
-    disposal_drop_spares(store);
-    set_full(store, true);
-    timer_start(store->loop, &store->reserve_timer, RESERVE_POLL_MS);
-}
-
-static void poll_for_room(struct timer *timer) {
-    struct store *store = container_of(timer, struct store, reserve_timer);
-    struct disk_space space;
-    /* With no room beyond the reserve, the next write would only fill the disk again. */
-    uint64_t needed = store->options.reserve_bytes + store->options.reserve_bytes / 4;
-    if (directory_space(store->os, store->options.directory, &space) != 0 ||
-        space.free_bytes < needed || !reserve_take(store)) {
-        timer_start(store->loop, timer, RESERVE_POLL_MS);
-        return;
-    }
-    logger_write(&store->loop->logger, LEVEL_INFO, "the disk that holds %s has room again",
-                 store->options.directory);
-    set_full(store, false);
-    tails_trim(store);
-}
-
-void reserve_init(struct store *store) {
-    store->reserve_timer.run = poll_for_room;
-    if (!reserve_take(store))
-        become_full(store);
-}
-
-/* Chores */
+enum { RETRY_MS = 50 };
 
 static void report(const struct chore *chore, const char *consequence) {
     const struct disk_failure *failure = &chore->failure;
@@ -100,7 +33,7 @@ static void handle_failure(struct chore *chore) {
         return;
     }
     if (lacks_space(&chore->failure) && !store->stats.full)
-        become_full(store);
+        room_run_out(store);
     else
         report(chore, "trying again");
     timer_start(store->loop, &chore->retry, RETRY_MS);

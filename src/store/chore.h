@@ -10,7 +10,3 @@ void chore_init(struct chore *chore, struct store *store, enum job_lane lane,
 void chore_start(struct chore *chore);
 /* For closing, once no job is running: does what is outstanding on this thread. */
 bool chore_complete(struct chore *chore);
-
-/* The reserve is a file that takes up space until the disk runs out. */
-void reserve_remove(struct store *store);
-void reserve_init(struct store *store); /* the store starts out full if there is no room for it */

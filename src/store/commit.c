@@ -5,13 +5,12 @@
 #include "store/chore.h"
 #include "store/disposal.h"
 #include "store/ledger.h"
+#include "store/room.h"
 #include "store/segment.h"
 #include "store/tail.h"
 
 enum {
     LAZY_DELAY_MS = 2,
-    /* From here on, writing bytes a second time costs more than a sync of their own. */
-    DIRECT_BYTES = 256 * 1024,
     LAGGING_SPILLS_PER_BUDGET = 4,
     /* A growing log gives back the cached pages of older segments, to write its new ones to. Taking
      * fresh pages for all of a backlog pushes out other files, and is slow in a virtual machine. */
@@ -59,6 +58,7 @@ static void add_record(struct segment *segment, const struct disk_entry *entry,
         segment->extent = batch_add_extent(batch, segment->id, segment->appended.bytes) + 1;
     struct extent *extent = &batch->extents[segment->extent - 1];
     batch_add_record(batch, extent, entry);
+    room_count_record(open_commit(store), segment, entry->entry.body.bytes.len);
     if (durability != LOG_VOLATILE)
         extent->route = segment->log->role == ROLE_STAGED ? ROUTE_DIRECT : ROUTE_JOURNAL;
 
@@ -68,11 +68,20 @@ static void add_record(struct segment *segment, const struct disk_entry *entry,
     seek_table_note(&segment->seeks, (struct seek_point){reach.last + 1, reach.bytes});
 }
 
+static struct segment *last_segment(const struct disk_log *log) {
+    return log->segment_count > 0 ? log->segments[log->segment_count - 1] : NULL;
+}
+
+bool commit_needs_new_segment(const struct disk_log *log) {
+    const struct segment *last = last_segment(log);
+    return last == NULL || last->closed || last->obsolete ||
+           last->appended.bytes >= log->segment_bytes;
+}
+
 void commit_add_entry(struct disk_log *log, const struct disk_entry *entry,
                       enum log_durability durability) {
-    struct segment *segment = log->segment_count > 0 ? log->segments[log->segment_count - 1] : NULL;
-    if (segment == NULL || segment->closed || segment->obsolete ||
-        segment->appended.bytes >= log->segment_bytes) {
+    struct segment *segment = last_segment(log);
+    if (commit_needs_new_segment(log)) {
         bool filled_one = segment != NULL && segment_is_full(segment);
         segment = segment_create(log, KIND_SEGMENT, entry->entry.index);
         segment->deserves_spare = filled_one;
@@ -113,7 +122,7 @@ static void route_extent(struct store *store, struct batch *batch, struct extent
         extent->spare = disposal_take_spare(store);
     if (extent->route == ROUTE_JOURNAL) {
         bool follows_spill = extent->offset > segment->recorded.bytes; /* which nothing synced */
-        if (follows_spill || extent->len >= DIRECT_BYTES)
+        if (follows_spill || extent->len >= COMMIT_DIRECT_BYTES)
             extent->route = ROUTE_DIRECT;
         else
             checkpoint_owes_sync(segment);
@@ -156,7 +165,8 @@ void commit_poll(struct store *store) {
         return;
     seal(store);
     struct batch *batch = &sealed_commit(store)->batch;
-    batch->ends_journal = batch->ledger.len > 0 && checkpoint_is_due(store);
+    batch->ends_journal =
+        batch->ledger.len > 0 && checkpoint_is_due(store, batch_journaled_bytes(batch));
     if (batch->ends_journal)
         checkpoint_prepare(store, journal_position_after_turn(store->writer.journal.next));
     chore_start(&store->committing);
@@ -212,11 +222,12 @@ static void finish_sealed(struct store *store) {
     if (batch->ledger.len > 0)
         count_sync(&store->stats, store->commit_ns / 1000);
     if (batch->ends_journal)
-        chore_start(&store->checkpointing);
+        checkpoint_start(store);
     disposal_unlink(store, &batch->removals);
     disposal_keep_spares(store, &batch->spares);
     commit->spilled_bytes = 0;
     batch_clear(batch);
+    room_commit_ended(store, commit);
     tails_trim(store);
     commit_poll(store);
 }

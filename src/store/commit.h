@@ -4,6 +4,11 @@
 
 #include "store/state.h"
 
+/* From here on, writing bytes a second time costs more than a sync of their own. */
+enum { COMMIT_DIRECT_BYTES = 256 * 1024 };
+
+bool commit_needs_new_segment(const struct disk_log *log); /* for its next entry */
+
 void commit_init(struct store *store);
 
 /* Each of these asks for the open commit to be written: soon for LOG_LAZY, else at once. */

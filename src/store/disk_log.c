@@ -20,6 +20,7 @@ struct disk_log *disk_log_new(struct store *store, uint64_t id, enum log_role ro
     };
     local_log_init(&log->face, store->loop);
     log->face.full = store->stats.full;
+    log->face.low = store->stats.low;
     return log;
 }
 
@@ -34,6 +35,7 @@ void disk_log_free(struct disk_log *log) {
     bytes_free(&log->note);
     bytes_free(&log->label.metadata);
     list_remove(&log->in_checks);
+    list_remove(&log->in_waiting_for_room);
     list_remove(&log->shares[0].in_commit);
     list_remove(&log->shares[1].in_commit);
     free(log);

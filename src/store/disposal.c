@@ -41,8 +41,10 @@ void disposal_keep_spares(struct store *store, const struct file_ids *files) {
 }
 
 struct file_id disposal_take_spare(struct store *store) {
-    return store->spares.count == 0 ? (struct file_id){0}
-                                    : store->spares.items[--store->spares.count];
+    /* A checkpoint may be writing to a spare, under the name that it had. */
+    if (store->spares.count == 0 || store->checkpoint.plan.rewrites.count > 0)
+        return (struct file_id){0};
+    return store->spares.items[--store->spares.count];
 }
 
 void disposal_drop_spares(struct store *store) {

@@ -183,8 +183,7 @@ static int make_room(struct journal *journal, uint64_t end, bool *sync_failed) {
     return result;
 }
 
-static void shrink_for_next_turn(struct journal *journal) {
-    unsigned copy = journal->next.copy;
+void journal_shrink(struct journal *journal, unsigned copy) {
     uint64_t usual = whole_blocks(journal->usual_bytes) + NEW_FILE_BYTES;
     if (journal->sizes[copy] > 2 * usual && file_truncate(journal->files[copy], usual) == 0)
         journal->sizes[copy] = usual;
@@ -201,7 +200,9 @@ static struct header encode_front(struct buffer *front, const struct journal *jo
     buffer_extend(front, HEADER_BYTES);
     write_bytes(front, commit->ledger);
     for (size_t i = 0; i < commit->extent_count; i++) {
-        const struct journal_extent *extent = &commit->extents[i];
+        struct journal_extent *extent = &commit->extents[i];
+        extent->copy = journal->next.copy;
+        extent->journal_offset = journal->next.offset + commit_bytes(&header);
         write_u64(front, extent->file_number);
         write_u64(front, extent->offset);
         write_u64(front, extent->len);
@@ -241,8 +242,6 @@ int journal_write(struct journal *journal, const struct journal_commit *commit, 
         return result;
 
     journal->next = position_after(journal->next, &header);
-    if (commit->ends_file)
-        shrink_for_next_turn(journal);
     (void)write_receipt(journal); /* the commit stands without it */
     return 0;
 }

@@ -23,7 +23,7 @@ struct journal {
     const char *directory;
     struct file *files[2]; /* NULL if missing */
     uint64_t sizes[2];
-    uint64_t usual_bytes; /* a file that grew far beyond this is cut back before its next turn */
+    uint64_t usual_bytes; /* of a file */
     struct journal_position next;
 };
 
@@ -31,13 +31,14 @@ struct journal {
 struct journal_extent {
     uint64_t file_number, offset, len;
     uint32_t checksum;
-    unsigned copy;           /* of the journal, and */
-    uint64_t journal_offset; /* where in it they lie; both are set by journal_read */
+    unsigned copy; /* of the journal, and */
+    uint64_t
+        journal_offset; /* where in it they lie; both are set by journal_read and journal_write */
 };
 
 struct journal_commit {
     struct bytes ledger;
-    const struct journal_extent *extents;
+    struct journal_extent *extents;
     size_t extent_count;
     const struct bytes *parts; /* the extents' bytes, in order */
     size_t part_count;
@@ -55,6 +56,9 @@ void journal_close(struct journal *journal);
 
 /* On failure it may be called again with the same commit, unless *sync_failed was set. */
 int journal_write(struct journal *journal, const struct journal_commit *commit, bool *sync_failed);
+
+/* Cuts back the idle file if it grew far beyond the usual. Another thread may write the other. */
+void journal_shrink(struct journal *journal, unsigned copy);
 
 struct journal_visitor {
     /* The ledger records of one commit; false if they make no sense. */

@@ -1,5 +1,6 @@
 /* A log that is on this node's disk alone, where committed means synced. */
 #include "store/commit.h"
+#include "store/room.h"
 
 static struct disk_log *disk_log_of(struct log *face) {
     return container_of(face, struct disk_log, face);
@@ -51,12 +52,19 @@ static enum log_read_result read_snapshot(struct log *face, struct log_snapshot 
     return disk_log_snapshot(disk_log_of(face), snapshot);
 }
 
+static bool has_room(struct log *face, uint64_t bytes, enum log_purpose purpose) {
+    struct disk_log *log = disk_log_of(face);
+    bool writes_nothing = purpose == FOR_SNAPSHOT && log->role == ROLE_TEMPORARY;
+    return writes_nothing || disk_log_has_room(log, bytes, purpose);
+}
+
 static const struct log_methods methods = {
     .append = append,
     .read = read_entry,
     .forget = forget,
     .save_snapshot = save_snapshot,
     .snapshot = read_snapshot,
+    .has_room = has_room,
 };
 
 void local_log_init(struct log *face, struct loop *loop) {

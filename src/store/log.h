@@ -54,6 +54,12 @@ struct log_snapshot {
     struct slice state;
 };
 
+enum log_purpose {
+    FOR_MESSAGES,    /* or anything else that only adds to what is kept */
+    FOR_REPLICATION, /* an entry that a leader has appended already */
+    FOR_SNAPSHOT,
+};
+
 struct log;
 
 /* What an implementation provides; machines use the functions below. */
@@ -65,6 +71,7 @@ struct log_methods {
     void (*save_snapshot)(struct log *log, struct log_snapshot snapshot,
                           const struct log_range *keep, size_t keep_count);
     enum log_read_result (*snapshot)(struct log *log, struct log_snapshot *snapshot);
+    bool (*has_room)(struct log *log, uint64_t bytes, enum log_purpose purpose);
 };
 
 /* An implementation embeds this, keeps it up to date, and calls log_notify after a change. */
@@ -78,7 +85,7 @@ struct log {
     uint64_t term;
     uint32_t leader; /* a group's leader as far as this node knows, else 0; always 0 if local */
     bool leading;
-    bool full;
+    bool full, low;
     bool wants_snapshot;
 };
 
@@ -128,6 +135,17 @@ static inline bool log_can_append(const struct log *log) {
 /* True while the disk has only its reserve left. Append what frees space, and nothing else. */
 static inline bool log_is_full(const struct log *log) {
     return log->full;
+}
+
+/* True while the disk is full or below its limit, so that even a little space is worth freeing. */
+static inline bool log_is_low(const struct log *log) {
+    return log->full || log->low;
+}
+
+/* Whether this node's disk can take that many bytes now, besides all that has been appended to any
+ * log. If not, ask again when the task runs. Small entries that settle messages need not ask. */
+static inline bool log_has_room(struct log *log, uint64_t bytes, enum log_purpose purpose) {
+    return log->methods->has_room(log, bytes, purpose);
 }
 
 /* Returns the entry's index. Copies the head and takes its own reference to the body. It never

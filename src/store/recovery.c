@@ -2,10 +2,10 @@
  * of each file. Only the twinned log's segments are read, unless commits have been lost. */
 #include "os/file.h"
 #include "store/checkpoint.h"
-#include "store/chore.h"
 #include "store/disposal.h"
 #include "store/flaw.h"
 #include "store/ledger.h"
+#include "store/reserve.h"
 #include "store/segment.h"
 
 #include <errno.h>
@@ -132,10 +132,7 @@ static bool checkpoint_now(struct recovery *r) {
     struct store *store = r->store;
     struct disk_failure failure;
     checkpoint_prepare(store, store->writer.journal.next);
-    if (!store->checkpointing.work(store, &failure))
-        return check(r, failure.code, "write", failure.path.text);
-    store->checkpointing.finish(store);
-    return true;
+    return checkpoint_run(store, &failure) || check(r, failure.code, "write", failure.path.text);
 }
 
 static bool create_journal(struct recovery *r) {
@@ -192,6 +189,8 @@ static bool replay_into(struct recovery *r, struct file_id id, size_t from, size
     int64_t result = file_open(r->store->os, path.text, FILE_WRITE | FILE_CREATE, &file);
     for (; result >= 0 && from < to; from++) {
         const struct journal_extent *extent = &r->extents[from];
+        unsynced_extents_add(&r->store->writer.unsynced,
+                             (struct unsynced_extent){.file = id, .copy = *extent});
         uint8_t *room = buffer_reserve(&bytes, extent->len);
         result = file_read(r->store->writer.journal.files[extent->copy], room, extent->len,
                            extent->journal_offset);
@@ -315,7 +314,7 @@ static bool resume(struct recovery *r) {
         return checkpoint_now(r);
     if (r->manifests_differ || store->checkpoint.sequence != store->writer.journal.next.sequence) {
         checkpoint_prepare(store, store->writer.journal.next);
-        chore_start(&store->checkpointing);
+        checkpoint_start(store);
     }
     return true;
 }

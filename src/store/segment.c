@@ -49,6 +49,7 @@ static struct segment *segment_new(struct disk_log *log, struct file_id id, uint
     *segment = (struct segment){.id = id, .first = first};
     segment->seeks.stride = log->segment_bytes / SEEK_POINTS + 1;
     id_map_put(&store->segments, id.number, segment);
+    store->room.segment_files += id.kind == KIND_SEGMENT;
     store->next_file_number = max_u64(store->next_file_number, id.number + 1);
     place_in_log(log, segment);
     return segment;
@@ -80,6 +81,7 @@ static void segment_free(struct segment *segment) {
     segment->log->flaw_count -= segment_is_flawed(segment);
     list_remove(&segment->in_journaled);
     id_map_remove(&store->segments, segment->id.number);
+    store->room.segment_files -= segment->id.kind == KIND_SEGMENT;
     store->stats.file_bytes -= segment->appended.bytes;
     free(segment);
 }

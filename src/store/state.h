@@ -5,8 +5,10 @@
 #include "base/id_map.h"
 #include "base/numbers.h"
 #include "base/ring.h"
+#include "os/file.h"
 #include "os/job.h"
 #include "store/batch.h"
+#include "store/unsynced.h"
 #include "store/verify.h"
 
 /* A record starts at `offset`, and all before it have an index below `index`. */
@@ -107,12 +109,30 @@ struct disk_log {
     uint64_t pin;
     uint64_t pinned_until; /* no obsolete segment can go until the pin has passed this */
 
+    struct list_node in_waiting_for_room;
+
     struct tail tail;
     struct list runs; /* loaded or loading; the last used comes first */
 };
 
+/* Of the disk. */
+struct cost {
+    uint64_t bytes, files;
+};
+
+struct room {
+    struct disk_space space; /* as it was last measured */
+    struct cost free;        /* that, less what has been committed since */
+    uint64_t measured_ms, measured_turn;
+    uint64_t segment_files; /* snapshots apart */
+    struct cost wanted;     /* by the write that found the disk full */
+    struct list waiting;    /* of logs */
+    struct timer poll;
+};
+
 struct commit {
     struct batch batch;
+    struct cost cost; /* at most */
     struct list shares;
     uint64_t spilled_bytes;
     bool wanted, urgent;
@@ -172,13 +192,16 @@ struct store {
     struct checkpoint {
         struct buffer manifest;
         struct file_ids files;
-        unsigned first_copy; /* the manifest that is written first: the other one is intact */
-        uint64_t sequence;   /* of the first commit that it does not cover */
+        struct sync_plan plan; /* for those files */
+        unsigned idle_journal; /* the one that it frees */
+        unsigned first_copy;   /* the manifest that is written first: the other one is intact */
+        uint64_t sequence;     /* of the first commit that it does not cover */
     } checkpoint;
 
     struct chore unlinking;
     struct file_ids unlink_now, unlink_next, spares;
-    struct timer spares_timer, reserve_timer;
+    struct timer spares_timer;
+    struct room room;
 
     uint64_t tail_bytes[ENTRY_GONE + 1];
     struct list volatile_logs, clean_logs; /* whichever has had such entries longest comes first */

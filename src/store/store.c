@@ -2,14 +2,19 @@
 
 #include "os/file.h"
 #include "os/os.h"
+#include "os/process.h"
 #include "store/checkpoint.h"
 #include "store/chore.h"
 #include "store/commit.h"
 #include "store/disposal.h"
 #include "store/reader.h"
+#include "store/room.h"
 #include "store/scrub.h"
 
 #include <errno.h>
+
+/* For the journals, the lock, readers, the scrub and directories. */
+enum { OTHER_DESCRIPTORS = 16 };
 
 static uint64_t or_default(uint64_t value, uint64_t otherwise) {
     return value != 0 ? value : otherwise;
@@ -34,6 +39,9 @@ static struct store *store_new(struct os *os, const struct store_options *option
         .directory = store->options.directory,
         .usual_bytes = store->options.journal_bytes,
     };
+    /* A checkpoint holds as many again. */
+    store->writer.open_limit =
+        min_u64((process_file_limit(os) - OTHER_DESCRIPTORS) / 2, WRITER_MOST_OPEN_FILES);
     commit_init(store);
     checkpoint_init(store);
     disposal_init(store);
@@ -50,7 +58,7 @@ static void store_free(struct store *store) {
     id_map_free(&store->segments);
 
     struct timer *timers[] = {&store->lazy_timer, &store->committing.retry, &store->load_timer,
-                              &store->checkpointing.retry, &store->reserve_timer};
+                              &store->checkpointing.retry, &store->room.poll};
     for (size_t i = 0; i < ARRAY_LEN(timers); i++)
         timer_stop(store->loop, timers[i]);
     task_cancel(&store->commit_task);
@@ -60,6 +68,7 @@ static void store_free(struct store *store) {
     batch_free(&store->commits[1].batch);
     buffer_free(&store->checkpoint.manifest);
     file_ids_free(&store->checkpoint.files);
+    sync_plan_free(&store->checkpoint.plan);
     file_ids_free(&store->unlink_now);
     file_ids_free(&store->unlink_next);
     writer_close(&store->writer);
@@ -88,7 +97,7 @@ static bool lock_directory(struct store *store, struct error *err) {
 struct store *store_open(struct os *os, const struct store_options *options, struct error *err) {
     struct store *store = store_new(os, options);
     if (lock_directory(store, err) && store_recover(store, err)) {
-        reserve_init(store);
+        room_init(store);
         return store;
     }
     store_free(store);
@@ -104,7 +113,7 @@ static void finish_closing(struct store *store) {
     if (flushed && chore_complete(&store->checkpointing) &&
         store->checkpoint.sequence != next.sequence) {
         checkpoint_prepare(store, next);
-        chore_start(&store->checkpointing);
+        checkpoint_start(store);
         chore_complete(&store->checkpointing);
     }
     store_free(store);

@@ -7,11 +7,9 @@
 #include "base/error.h"
 #include "store/log.h"
 
+struct disk_space;
 struct os;
 struct store;
-
-/* The most that a store holds open at once. The node must leave it that many. */
-enum { STORE_MAX_DESCRIPTORS = 144 };
 
 /* Without this log the others mean nothing, so each of its files has a twin with the same bytes,
  * from which it is mended. */
@@ -60,6 +58,7 @@ enum { STORE_SYNC_BUCKETS = 16, STORE_FIRST_BUCKET_US = 64 };
 
 struct store_stats {
     bool full;              /* the disk ran out and the reserve is in use: block publishers */
+    bool low;               /* as store_note_space was told */
     uint64_t damaged_files; /* found since the start */
     uint64_t scrubs;        /* readings of every file that were completed since the start */
     uint64_t logs, files;
@@ -75,4 +74,6 @@ struct store_stats {
 
 struct store_stats store_stats(const struct store *store);
 bool store_is_full(const struct store *store);
+/* Passes on a measurement of the disk, and whether it is below the operator's limit. */
+void store_note_space(struct store *store, const struct disk_space *space, bool is_low);
 void store_watch(struct store *store, struct task *task); /* scheduled when store_is_full changes */

@@ -2,6 +2,7 @@
 
 #include "store/commit.h"
 #include "store/reader.h"
+#include "store/room.h"
 #include "store/segment.h"
 
 enum {
@@ -121,10 +122,11 @@ static uint64_t write_volatile(struct disk_log *log, uint64_t enough) {
 
 static void spill(struct store *store) {
     /* On a full disk the reserve is for acks; publishers are blocked, so memory stops growing. */
-    while (store->tail_bytes[ENTRY_VOLATILE] > store->options.volatile_bytes &&
-           !store->stats.full) {
+    while (store->tail_bytes[ENTRY_VOLATILE] > store->options.volatile_bytes) {
         struct disk_log *log =
             container_of(list_first(&store->volatile_logs), struct disk_log, tail.in_volatile);
+        if (!room_allows_spill(log))
+            return;
         uint64_t enough = store->options.volatile_bytes / SPILLS_PER_BUDGET + 1;
         commit_note_spill(store, write_volatile(log, enough));
     }

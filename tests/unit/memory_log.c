@@ -75,9 +75,14 @@ static enum log_read_result read_snapshot(struct log *log, struct log_snapshot *
     return LOG_FOUND;
 }
 
+static bool has_room(struct log *log, uint64_t bytes, enum log_purpose purpose) {
+    (void)bytes;
+    return purpose != FOR_MESSAGES || !log->full;
+}
+
 void memory_log_init(struct memory_log *memory, struct loop *loop, uint64_t seed) {
-    static const struct log_methods methods = {append, read_entry, forget, save_snapshot,
-                                               read_snapshot};
+    static const struct log_methods methods = {append,        read_entry,    forget,
+                                               save_snapshot, read_snapshot, has_room};
     *memory = (struct memory_log){.log = {.methods = &methods, .loop = loop, .leading = true},
                                   .committing = {.run = commit, .phase = PHASE_STORE},
                                   .random = seed};
