@@ -70,7 +70,7 @@ def test_an_exchange_counts_what_other_exchanges_and_dead_letters_bring_it(amqp,
                [(4, 6), (3, 6), (1, 0), (2, 2)])
 
 
-def test_an_exchange_names_what_feeds_it_by_argument_or_policy(connect, http, vhost):
+def test_an_exchange_names_what_feeds_it_by_argument_or_policy(connect, http, ctl, vhost):
     amqp = connect(vhost=vhost)
     target, by_policy = amqp.exchange("fanout"), amqp.exchange("direct")
     by_argument = amqp.exchange("direct", {"alternate-exchange": target})
@@ -82,3 +82,4 @@ def test_an_exchange_names_what_feeds_it_by_argument_or_policy(connect, http, vh
         ("alternate", by_argument), ("alternate", by_policy), *(("dead_letter", queue) for queue in queues)}
     assert http.get("exchanges", vhost, by_policy)["alternate_exchange"] == target
     assert http.get("exchanges", vhost, by_policy, "feeders") == []
+    assert f"dead_letter\t{queues[1]}\n" in ctl("list_exchange_feeders", "-p", vhost, target)

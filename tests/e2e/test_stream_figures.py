@@ -1,4 +1,5 @@
 """Looking at a stream: browsing from any place, and how far behind its readers are."""
+import re
 import time
 from datetime import datetime, timezone
 
@@ -59,3 +60,32 @@ def test_a_stalled_reader_on_a_node_without_a_replica_falls_behind(cluster):
     client.publish(stream, *"abcd")
     eventually(lambda: places(cluster[0].http, stream), [(1, 4)])
     client.channel.queue_delete(stream)
+
+
+def test_a_stream_is_browsed_from_its_end_an_offset_or_a_time(amqp, http, ctl):
+    stream = amqp.queue("stream")
+
+    def offsets(**request):
+        return [message["offset"] for message in http.post("queues", "/", stream, "browse", **request)["messages"]]
+
+    assert offsets(position="end") == offsets(since=1) == []
+    amqp.publish(stream, *"abcd")
+    time.sleep(0.01)  # so that the two groups have different times
+    amqp.publish(stream, *"efg")
+    [fifth] = http.post("queues", "/", stream, "browse", position=4, count=1)["messages"]
+    since = fifth["enqueued_at"] - 2
+    assert offsets(position="end", count=2) == [5, 6] and offsets(position="end") == list(range(7))
+    assert offsets(since=since) == [4, 5, 6] and offsets(since=since, position="6") == [6]
+    assert offsets(since=since, match={"body": "g"}) == [6]
+    assert offsets(since=since + 3_600_000) == offsets(position="99") == []
+
+    date = datetime.fromtimestamp(since / 1000, timezone.utc).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    assert re.findall(r"Offset (\d)", ctl("browse_queue", stream, "--since", date, "--count", "2")) == ["4", "5"]
+    assert re.findall(r"Offset (\d)", ctl("browse_queue", stream, "--position", "end", "--count", "1")) == ["6"]
+
+
+def test_only_a_stream_is_browsed_by_time_or_from_its_end(broker, amqp, http):
+    queue = amqp.queue()
+    for request in [{"since": 1}, {"position": "end"}]:
+        assert http.request("POST", "queues", "/", queue, "browse", json=request).status_code == 400
+    assert "--since must be a time" in broker.try_ctl("browse_queue", queue, "--since", "yesterday").stderr

@@ -21,7 +21,8 @@ struct browsing {
     struct inquiry *inquiry;
     struct filter filter;
     uint64_t position, count, truncate, deadline_ms;
-    bool always_base64;
+    bool always_base64, is_stream;
+    enum { FROM_POSITION, FROM_DATE, FROM_END } from; /* what `position` is, until an answer */
 
     json_t *messages;
     uint64_t scanned, answer_bytes;
@@ -47,6 +48,8 @@ static void add_message(struct browsing *browsing, const struct browsed *found,
     json_set_bytes(row, "routing_key", message->routing_key);
     json_set_payload(row, payload, browsing->always_base64);
     json_set_count(row, "payload_bytes", message->body.len);
+    if (browsing->is_stream)
+        json_set_count(row, "offset", found->id);
     json_set_count(row, "delivery_count", found->delivery_count);
     json_set_count(row, "enqueued_at", found->enqueued_ms);
     json_object_set_new(row, "due_at",
@@ -88,6 +91,13 @@ static void on_page(void *context, const struct inquiry_answer *answer) {
         reply_failure(req, answer->error);
         return;
     }
+    bool has_found_end = browsing->from == FROM_END;
+    browsing->from = FROM_POSITION;
+    if (has_found_end) {
+        browsing->position = subtract_saturating(answer->messages, browsing->count);
+        request_later(req, ask, browsing);
+        return;
+    }
     browsing->position = scan_page(browsing, answer);
     if (browsing->position != 0 && !has_enough(browsing) &&
         os_loop(request_node(req)->os)->now_ms < browsing->deadline_ms) {
@@ -110,9 +120,10 @@ static void ask(struct request *req, void *context) {
     }
     /* One more than is wanted, to know whether there is a next page. */
     uint64_t wanted = browsing->count + 1 - json_array_size(browsing->messages);
-    struct question question = {ASK_BROWSE, .position = browsing->position,
-                                .limit = browsing->filter.source != NULL ? SEARCH_PAGE_MESSAGES
-                                                                         : (uint32_t)wanted};
+    struct question question = {
+        browsing->from == FROM_END ? ASK_STREAM_END : ASK_BROWSE, .position = browsing->position,
+        .by_time = browsing->from == FROM_DATE,
+        .limit = browsing->filter.source != NULL ? SEARCH_PAGE_MESSAGES : (uint32_t)wanted};
     browsing->inquiry = inquiry_start(node->broker, queue, &question, on_page, browsing);
 }
 
@@ -122,17 +133,34 @@ static void end_browsing(void *context) {
     filter_free(&browsing->filter);
 }
 
+/* A position wins over "since", so that the next page is the same request with a position. */
+static void read_start(struct browsing *browsing, struct json_reader *body) {
+    const json_t *position = json_object_get(body->object, "position");
+    int64_t since = json_read_int(body, "since", 0);
+    if (since < 0 || (since > 0 && !browsing->is_stream))
+        json_refuse(body, "since", "a time in milliseconds, and is only for streams");
+    if (position == NULL || json_is_null(position)) {
+        browsing->from = since > 0 ? FROM_DATE : FROM_POSITION;
+        browsing->position = (uint64_t)since;
+    } else if (browsing->is_stream && bytes_is(json_bytes(position), "end")) {
+        browsing->from = FROM_END;
+    } else if (!json_to_position(position, &browsing->position)) {
+        json_refuse(body, "position",
+                    browsing->is_stream ? "an offset, or \"end\""
+                                        : "a message's id, or the next_position of an answer");
+    }
+    if (browsing->from == FROM_POSITION)
+        browsing->position = max_u64(browsing->position, filter_first_position(&browsing->filter));
+}
+
 static bool read_request(struct browsing *browsing, const struct queue_def *queue,
                          struct error *err) {
     struct json_reader body = {request_json(browsing->req), err, false};
-    const json_t *position = json_object_get(body.object, "position");
     int64_t count = json_read_int(&body, "count", DEFAULT_COUNT);
     int64_t truncate = json_read_int(&body, "truncate", INT64_MAX);
     struct bytes encoding = json_read_text(&body, "encoding", "auto");
     filter_read(&browsing->filter, &body, queue);
-    if (position != NULL && !json_is_null(position) &&
-        !json_to_position(position, &browsing->position))
-        json_refuse(&body, "position", "a message's id, or the next_position of an answer");
+    read_start(browsing, &body);
     if (count < 1 || count > MAX_COUNT)
         json_refuse(&body, "count", "from 1 to 1000");
     if (truncate < 0)
@@ -140,7 +168,6 @@ static bool read_request(struct browsing *browsing, const struct queue_def *queu
     browsing->always_base64 = bytes_is(encoding, "base64");
     if (!browsing->always_base64 && !bytes_is(encoding, "auto"))
         json_refuse(&body, "encoding", "auto or base64");
-    browsing->position = max_u64(browsing->position, filter_first_position(&browsing->filter));
     browsing->count = (uint64_t)count;
     browsing->truncate = (uint64_t)truncate;
     return !body.failed;
@@ -150,6 +177,7 @@ static void browse(struct request *req, const struct queue_def *queue) {
     struct browsing *browsing = request_alloc(req, sizeof *browsing);
     browsing->req = req;
     browsing->queue_id = queue->id;
+    browsing->is_stream = queue->type == QUEUE_STREAM;
     browsing->messages = request_keep(req, json_array());
     browsing->deadline_ms = os_loop(request_node(req)->os)->now_ms + SEARCH_TIME_MS;
     request_on_end(req, end_browsing, browsing);

@@ -1,12 +1,14 @@
 #include "admin/insight/filter.h"
 
-#include "amqp/properties.h"
+#include "amqp/property_names.h"
 #include "amqp/table.h"
 #include "base/checksum.h"
 #include "base/memory.h"
 #include "catalog/entities.h"
 
 #include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
 
 enum { MAX_IDS = 1000 };
 
@@ -83,15 +85,16 @@ static void read_ids(struct filter *filter, struct json_reader *match) {
 
 /* A misspelt condition must not turn "move these" into "move everything". */
 static void refuse_unknown_conditions(json_t *source, struct json_reader *request) {
-    static const char *const known[] = {"routing_key",           "body", "header", "header_value",
-                                        "header_value_contains", "ids"};
+    static const char *const known[] = {
+        "routing_key", "body",           "header",   "header_value",   "header_value_contains",
+        "message_id",  "correlation_id", "property", "property_value", "ids"};
     size_t count = 0;
     for (size_t i = 0; i < ARRAY_LEN(known); i++)
         count += json_object_get(source, known[i]) != NULL;
     if (!json_is_object(source) || count < json_object_size(source))
-        json_refuse(
-            request, "match",
-            "an object of routing_key, body, header, header_value, header_value_contains and ids");
+        json_refuse(request, "match",
+                    "an object of routing_key, body, header, header_value, header_value_contains, "
+                    "message_id, correlation_id, property, property_value and ids");
 }
 
 /* Nor must a variable that was not set. */
@@ -116,6 +119,12 @@ void filter_read(struct filter *filter, struct json_reader *request,
     filter->header = read_condition(&match, "header");
     filter->header_value = read_condition(&match, "header_value");
     filter->header_value_contains = read_condition(&match, "header_value_contains");
+    filter->message_id = read_condition(&match, "message_id");
+    filter->correlation_id = read_condition(&match, "correlation_id");
+    filter->property_value = read_condition(&match, "property_value");
+    struct bytes property = read_condition(&match, "property");
+    if (property.len > 0 && (filter->property = property_named(property)) == NULL)
+        json_refuse(&match, "property", "the name of a property, such as type or app_id");
     read_ids(filter, &match);
     request->failed = match.failed;
 }
@@ -155,9 +164,23 @@ static bool contains(struct bytes text, struct bytes part) {
            (text.len >= part.len && memmem(text.data, text.len, part.data, part.len) != NULL);
 }
 
+typedef bool text_test(struct bytes text, struct bytes wanted);
+
+/* 19.9, 19.90 and 1.99e1 are one number. A NUL follows `wanted`, as it is a JSON string. */
+static bool fraction_matches(struct field_value value, struct bytes wanted, text_test *matches) {
+    double number;
+    if (!field_get_double(value, &number))
+        number = (int32_t)load_u32(value.data.data + 1) / pow(10, value.data.data[0]);
+    char shown[32], *end;
+    (void)snprintf(shown, sizeof shown, "%.15g", number);
+    double given = strtod((const char *)wanted.data, &end);
+    return matches(bytes_of(shown), wanted) ||
+           (end == (const char *)wanted.data + wanted.len &&
+            (value.type == FIELD_FLOAT ? (float)given == (float)number : given == number));
+}
+
 /* It recurses: headers nest at most TABLE_MAX_DEPTH deep */
-static bool value_matches(struct field_value value, struct bytes wanted,
-                          bool (*matches)(struct bytes text, struct bytes wanted)) {
+static bool value_matches(struct field_value value, struct bytes wanted, text_test *matches) {
     struct field field;
     struct bytes rest = value.data;
     if (wanted.len == 0)
@@ -166,6 +189,10 @@ static bool value_matches(struct field_value value, struct bytes wanted,
     case FIELD_STRING:
     case FIELD_BINARY:
         return matches(value.data, wanted);
+    case FIELD_DECIMAL:
+    case FIELD_FLOAT:
+    case FIELD_DOUBLE:
+        return fraction_matches(value, wanted, matches);
     case FIELD_TABLE:
     case FIELD_ARRAY:
         while (value.type == FIELD_TABLE ? table_next(&rest, &field)
@@ -188,6 +215,34 @@ static bool headers_match(const struct filter *filter, const struct message *mes
            value_matches(value, filter->header_value_contains, contains);
 }
 
+static bool property_is(struct properties *properties, const struct named_property *which,
+                        struct bytes wanted) {
+    uint64_t number;
+    if (!(properties->present & which->flag) || wanted.len == 0)
+        return properties->present & which->flag;
+    return which->is_text
+               ? bytes_equal(*property_text(properties, which), wanted)
+               : bytes_to_u64(wanted, &number) && number == property_number(properties, which);
+}
+
+static bool properties_match(const struct filter *filter, const struct message *message) {
+    bool by_value = filter->property_value.len > 0;
+    if (filter->message_id.len + filter->correlation_id.len == 0 && !by_value &&
+        filter->property == NULL)
+        return true;
+    struct properties p;
+    if (!properties_scan(message->properties, &p) ||
+        (filter->message_id.len > 0 && !bytes_equal(p.message_id, filter->message_id)) ||
+        (filter->correlation_id.len > 0 && !bytes_equal(p.correlation_id, filter->correlation_id)))
+        return false;
+    if (filter->property != NULL)
+        return property_is(&p, filter->property, filter->property_value);
+    for (const struct named_property *any = named_properties; by_value && any->name != NULL; any++)
+        if (property_is(&p, any, filter->property_value))
+            return true;
+    return !by_value;
+}
+
 static bool is_chosen(const struct filter *filter, const struct browsed *found) {
     struct chosen id = {.position = found->id};
     if (bsearch(&id, filter->ids, filter->id_count, sizeof id, by_position) == NULL)
@@ -200,5 +255,5 @@ bool filter_matches(const struct filter *filter, const struct browsed *found,
                     const struct message *message) {
     return (!filter->by_id || is_chosen(filter, found)) &&
            contains(message->routing_key, filter->routing_key) && headers_match(filter, message) &&
-           contains(message->body, filter->body);
+           properties_match(filter, message) && contains(message->body, filter->body);
 }

@@ -2,10 +2,14 @@
 #include "cmd/ctl/listing.h"
 #include "cmd/ctl/report.h"
 
+#include <math.h>
+#include <time.h>
 #include <unistd.h>
 
 #define QUEUE "/api/queues/<vhost>/<queue>"
-#define MATCH_OPTIONS "routing-key header header-value header-value-contains body ids"
+#define MATCH_OPTIONS                                                                              \
+    "routing-key header header-value header-value-contains message-id correlation-id property "    \
+    "property-value body ids"
 
 /* These look at every virtual host unless one is named. */
 static bool request_everywhere(struct call *call) {
@@ -60,24 +64,44 @@ static bool run_queue_settings(struct call *call) {
 }
 
 static void gather_match(struct call *call) {
-    json_t *match =
-        json_pack("{sO*sO*sO*sO*sO*sO*}", "routing_key", call_value(call, "routing-key"), "header",
-                  call_value(call, "header"), "header_value", call_value(call, "header-value"),
-                  "header_value_contains", call_value(call, "header-value-contains"), "body",
-                  call_value(call, "body"), "ids", call_value(call, "ids"));
+    json_t *match = json_object();
+    for (struct bytes rest = BYTES(MATCH_OPTIONS), word; word_next(&rest, ' ', &word);) {
+        char name[32];
+        (void)snprintf(name, sizeof name, "%.*s", BYTES_ARG(word));
+        json_t *value = call_value(call, name);
+        for (char *dash; (dash = strchr(name, '-')) != NULL;)
+            *dash = '_';
+        json_object_set(match, name, value);
+    }
     call_set(call, "match", json_object_size(match) > 0 ? json_incref(match) : NULL);
     json_decref(match);
 }
 
 static void print_message(const json_t *message) {
-    print_line("\nMessage <id>, from exchange '<exchange>' with routing key '<routing_key>'\n"
-               "  redelivered: <redelivered>, delivery count: <delivery_count>\n"
-               "  properties: <properties:json>",
-               message);
+    print_line(
+        json_object_get(message, "offset") != NULL
+            ? "\nOffset <offset>, from exchange '<exchange>' with routing key '<routing_key>'"
+            : "\nMessage <id>, from exchange '<exchange>' with routing key '<routing_key>'\n"
+              "  redelivered: <redelivered>, delivery count: <delivery_count>",
+        message);
+    print_line("  enqueued: <enqueued_at:time>\n  properties: <properties:json>", message);
     const json_t *deaths = value_at(message, BYTES("properties.headers.x-death"));
     for (size_t i = 0; i < json_array_size(deaths); i++)
         print_line("  died in '<queue>': <reason>, count <count>", json_array_get(deaths, i));
     print_line("  body (<payload_bytes> bytes, as <payload_encoding>): <payload>", message);
+}
+
+static bool read_since(struct call *call) {
+    if (call_value(call, "since") == NULL)
+        return true;
+    struct tm date = {0};
+    const char *rest = strptime(call_text(call, "since"), "%Y-%m-%dT%H:%M:%S", &date);
+    char *zone = (char *)rest;
+    double fraction = rest != NULL && *rest == '.' ? strtod(rest, &zone) : 0;
+    if (rest == NULL || strcmp(zone, "Z") != 0 || fraction >= 1)
+        return call_fail(call, EX_USAGE, "--since must be a time such as 2026-05-04T09:30:00Z");
+    call_set(call, "since_ms", json_integer(timegm(&date) * 1000 + llround(fraction * 1000)));
+    return true;
 }
 
 /* An answer may be short although more follow, so this asks until it has enough. */
@@ -87,13 +111,17 @@ static bool gather_messages(struct call *call, json_t *messages) {
     if (count != NULL && json_integer_value(count) < 1)
         return call_fail(call, EX_USAGE, "--count must be at least 1");
     uint64_t wanted = count != NULL ? (uint64_t)json_integer_value(count) : USUAL_COUNT;
+    if (!read_since(call))
+        return false;
+    if (wanted > LARGEST_PAGE && strcmp(call_text(call, "position"), "end") == 0)
+        return call_fail(call, EX_USAGE, "with --position end, --count may be at most 1000");
     gather_match(call);
     do {
         uint64_t page = min_u64(wanted - json_array_size(messages), LARGEST_PAGE);
         call_set(call, "page", json_integer((json_int_t)page));
         if (!call_request(call, call->command->request,
                           "{\"position\":<position>,\"count\":<page>,\"truncate\":<truncate>,"
-                          "\"match\":<match>}"))
+                          "\"since\":<since_ms>,\"match\":<match>}"))
             return false;
         json_array_extend(messages, call_value(call, "reply.messages"));
         call_set(call, "position", json_incref(call_value(call, "reply.next_position")));
@@ -181,7 +209,7 @@ static const struct command commands[] = {
     {"queue_settings", "vhost", "<queue>", .summary = "Lists a queue's settings in effect, and where each came from",
      .banner = "Listing settings of queue '<queue>' in vhost '<vhost>' ...",
      .request = "GET " QUEUE "/settings", .columns = "setting value origin policy", .run = run_queue_settings},
-    {"browse_queue", BROWSE_OPTIONS, "<queue>", .summary = "Shows or searches a queue's messages, and changes nothing",
+    {"browse_queue", BROWSE_OPTIONS " since", "<queue>", .summary = "Shows or searches a queue's messages, and changes nothing",
      .banner = "Browsing queue '<queue>' in vhost '<vhost>' ...",
      .request = "POST " QUEUE "/browse", .run = run_browse, .timeout_seconds = 300},
     {"browse_delayed", BROWSE_OPTIONS, "<exchange>", .summary = "The same for messages that wait in a delayed exchange",
@@ -205,6 +233,10 @@ static const struct command commands[] = {
      .summary = "Shows where a message with a routing key would go, without publishing it",
      .banner = "Explaining the route of '<key>' from exchange '<exchange>' in vhost '<vhost>' ...",
      .request = "POST /api/exchanges/<vhost>/<exchange>/explain", .run = run_explain_route},
+    {"list_exchange_feeders", "vhost", "<exchange>",
+     .summary = "Lists the queues that dead-letter to an exchange, and the exchanges whose alternate it is",
+     .banner = "Listing what feeds exchange '<exchange>' in vhost '<vhost>' ...",
+     .request = "GET /api/exchanges/<vhost>/<exchange>/feeders", .columns = "kind name"},
     {"list_unroutable", "vhost", .summary = "Lists recent publishes that reached no queue, in every virtual host or in one",
      .banner = "Listing unroutable messages ...", .request = "GET /api/unroutable/<vhost>",
      .columns = "vhost exchange routing_key count last_at:time", .run = run_list_everywhere},
