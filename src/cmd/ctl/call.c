@@ -100,7 +100,8 @@ static bool connect_once(struct call *call) {
 
 /* RabbitMQ's exit statuses tell a missing user from a missing virtual host, and both from the
  * absence of what the command is about. */
-static int status_for_refusal(const struct command *command, long code, struct bytes reason) {
+static int status_for_refusal(const struct command *command, long code, const char *reason_text) {
+    struct bytes reason = bytes_of(reason_text);
     if (code == 401 || code == 403)
         return EX_NOPERM;
     if (bytes_starts_with(reason, BYTES("no user ")))
@@ -109,17 +110,28 @@ static int status_for_refusal(const struct command *command, long code, struct b
         return EX_DATAERR;
     if (code != 404)
         return code == 412 || code == 500 ? EX_SOFTWARE : EX_UNAVAILABLE;
-    if (command->idempotent)
+    if (command->gone_already != NULL && strstr(reason_text, command->gone_already) != NULL)
         return EX_OK;
     return command->status_if_absent != 0 ? command->status_if_absent : EX_DATAERR;
 }
 
+static void print_line_to(FILE *file, const char *template, const json_t *values) {
+    struct buffer line = {0};
+    template_write_text(&line, template, values);
+    write_u8(&line, '\n');
+    fwrite(line.data, 1, line.len, file);
+    buffer_free(&line);
+}
+
 static bool judge_reply(struct call *call) {
     long code = call->reply.status;
-    if (code / 100 == 2)
+    if (code / 100 == 2) {
+        if (call_value(call, "reply.warning") != NULL)
+            print_line_to(stderr, "Warning: <reply.warning>", call->values);
         return true;
+    }
     const char *reason = call_text(call, "reply.reason");
-    int status = status_for_refusal(call->command, code, bytes_of(reason));
+    int status = status_for_refusal(call->command, code, reason);
     if (status == EX_OK)
         return true;
     if (reason[0] == '\0')
@@ -142,7 +154,8 @@ static bool exchange(struct call *call, struct http_request request) {
     call_set(call, "reply", reply);
     if (call->reply.message_count >= 0)
         call_set(call, "message_count", json_integer(call->reply.message_count));
-    if (reply == NULL && body->len > 0 && call->reply.status / 100 == 2)
+    bool needs_body = body->len > 0 || call->reply.status == 200;
+    if (reply == NULL && needs_body && call->reply.status / 100 == 2)
         return call_fail(call, EX_UNAVAILABLE, "%s is no management API: its answer is not JSON",
                          call->http.place);
     return judge_reply(call);
@@ -260,11 +273,7 @@ bool call_perform(struct call *call) {
 }
 
 void print_line(const char *template, const json_t *values) {
-    struct buffer line = {0};
-    template_write_text(&line, template, values);
-    write_u8(&line, '\n');
-    fwrite(line.data, 1, line.len, stdout);
-    buffer_free(&line);
+    print_line_to(stdout, template, values);
 }
 
 void print_json(const json_t *value) {

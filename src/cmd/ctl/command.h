@@ -39,10 +39,10 @@ struct command {
     const char *columns, *default_columns;
 
     bool (*run)(struct call *call); /* in place of call_perform */
-    bool idempotent;                /* it is no error if what it removes is not there */
-    bool reached_node_only;         /* --node cannot aim it at another member */
-    int status_if_absent;           /* where RabbitMQ's is not the usual one */
-    unsigned timeout_seconds;       /* where a minute is too little */
+    const char *gone_already; /* in the reason of a 404 that says so, which is then no error */
+    bool reached_node_only;   /* --node cannot aim it at another member */
+    int status_if_absent;     /* where RabbitMQ's is not the usual one */
+    unsigned timeout_seconds; /* where a minute is too little */
 };
 
 /* Headers that keep a PUT from creating what it should change, and the reverse. */

@@ -7,6 +7,7 @@
 #define CHANGES_USER .request = PUT_USER, .header = MUST_EXIST, .status_if_absent = EX_NOUSER
 #define USER_LIMIT "/api/user-limits/<username>/<limit_type>"
 #define PERMISSIONS "/api/permissions/<vhost>/<username>"
+#define NO_GRANT "has no such permissions"
 #define PATTERNS "{\"configure\":<conf>,\"write\":<write>,\"read\":<read>}"
 
 static bool read_password(struct call *call) {
@@ -132,7 +133,7 @@ static const struct command commands[] = {
      .request = "PUT " PERMISSIONS, .body = PATTERNS, .run = run_set_permissions_globally},
     {"clear_permissions", "vhost", "<username>", .summary = "Takes a virtual host away from a user",
      .banner = "Clearing permissions for user \"<username>\" in vhost \"<vhost>\" ...",
-     .request = "DELETE " PERMISSIONS, .idempotent = true},
+     .request = "DELETE " PERMISSIONS, .gone_already = NO_GRANT},
 
     {"list_topic_permissions", "vhost", .summary = "Lists the topic permissions in a virtual host",
      .banner = "Listing topic permissions for vhost \"<vhost>\" ...",
@@ -148,7 +149,7 @@ static const struct command commands[] = {
     {"clear_topic_permissions", "vhost", "<username> [<exchange>]",
      .summary = "Removes a user's topic permissions, on one exchange or all",
      .banner = "Clearing topic permissions for user \"<username>\" in vhost \"<vhost>\" ...",
-     .request = "DELETE /api/topic-permissions/<vhost>/<username>/<exchange>", .idempotent = true},
+     .request = "DELETE /api/topic-permissions/<vhost>/<username>/<exchange>", .gone_already = NO_GRANT},
 
     {"list_user_limits", "user global", .summary = "Prints a user's limits, or everyone's",
      .request = "GET /api/user-limits/<user>", .columns = "user limits=value:json", .run = run_list_user_limits},
@@ -157,7 +158,7 @@ static const struct command commands[] = {
      .request = "PUT " USER_LIMIT, .body = "{\"value\":<value>}", .run = run_set_user_limits},
     {"clear_user_limits", NULL, "<username> <limit_type>", .summary = "Removes one of a user's limits, or 'all'",
      .banner = "Clearing \"<limit_type>\" limit for user \"<username>\" ...",
-     .request = "DELETE " USER_LIMIT, .run = run_clear_user_limits, .idempotent = true},
+     .request = "DELETE " USER_LIMIT, .run = run_clear_user_limits},
     {0},
 };
 /* clang-format on */

@@ -45,7 +45,7 @@ static const struct command commands[] = {
      .banner = "Setting vhost limits to \"<definition:json>\" for vhost \"<vhost>\" ...",
      .request = "PUT " LIMITS, .body = "{\"value\":<definition>}"},
     {"clear_vhost_limits", "vhost", .summary = "Removes its limits",
-     .banner = "Clearing vhost \"<vhost>\" limits ...", .request = "DELETE " LIMITS, .idempotent = true},
+     .banner = "Clearing vhost \"<vhost>\" limits ...", .request = "DELETE " LIMITS, .gone_already = "no parameter 'limits'"},
     {0},
 };
 /* clang-format on */
