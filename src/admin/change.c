@@ -1,5 +1,6 @@
 #include "admin/change.h"
 
+#include "admin/views.h"
 #include "base/memory.h"
 #include "catalog/catalog.h"
 
@@ -12,6 +13,7 @@ struct change {
     bool may_create;
     size_t submitted, awaited;
     struct catalog_result outcome; /* the first command's, or the first failure */
+    json_t *warning;               /* for the reply, or NULL */
 };
 
 struct submission {
@@ -38,7 +40,11 @@ static void command_done(void *ctx, const struct catalog_result *result) {
         return;
     }
     request_log_action(change->req);
-    reply_empty(change->req, change->may_create && change->outcome.created ? 201 : 204);
+    bool created = change->may_create && change->outcome.created;
+    if (change->warning != NULL)
+        reply_json(change->req, created ? 201 : 200, json_pack("{sO}", "warning", change->warning));
+    else
+        reply_empty(change->req, created ? 201 : 204);
 }
 
 static void submit(struct draft *draft, const struct catalog_command *command) {
@@ -46,7 +52,14 @@ static void submit(struct draft *draft, const struct catalog_command *command) {
     struct submission *submission = request_alloc(change->req, sizeof *submission);
     *submission = (struct submission){.change = change, .is_first = change->submitted++ == 0};
     change->awaited++;
-    submission->pending = catalog_submit(draft->node->catalog, command, command_done, submission);
+    if (command->op == CATALOG_SET_TOPIC_PERMISSIONS)
+        change->warning =
+            request_keep(change->req, topic_permission_warning(draft->node->catalog, command->vhost,
+                                                               command->user, command->name));
+    struct catalog_command guarded = *command;
+    guarded.keeps_administrator =
+        draft->author.len > 0; /* on the node itself, anything can be undone */
+    submission->pending = catalog_submit(draft->node->catalog, &guarded, command_done, submission);
     request_on_end(change->req, cancel_submission, submission);
 }
 

@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "os/file.h"
 
+#include <openssl/sha.h>
 #include <stdlib.h>
 
 static const size_t FILE_MAX_BYTES = (size_t)1 << 30;
@@ -44,7 +45,9 @@ static void post_definitions(struct request *req) {
     }
     json_t *document = req->json;
     req->json = NULL;
-    import_definitions(req, document, request_param(req, "vhost"), reply_with_report, NULL);
+    import_definitions(
+        req, document,
+        (struct import_options){request_param(req, "vhost"), .done = reply_with_report});
 }
 
 static const struct route routes[] = {
@@ -64,7 +67,9 @@ const struct admin_module definitions_module = {.routes = routes};
 struct loading {
     struct os *os;
     char *path;
-    json_t *document; /* NULL if reading failed */
+    json_t *document;                     /* NULL if reading failed */
+    uint8_t digest[SHA256_DIGEST_LENGTH]; /* of the files so far */
+    bool skips_unchanged;
     struct error err;
     void (*done)(void *ctx, const struct error *err);
     void *ctx;
@@ -76,14 +81,19 @@ static bool load_file(struct loading *loading, const char *path) {
     int failure = file_load(loading->os, path, FILE_MAX_BYTES, &text);
     json_t *document =
         failure == 0 ? json_parse_document(buffer_bytes(&text), SIZE_MAX, &cause) : NULL;
+    write_bytes(&text, (struct bytes){loading->digest, sizeof loading->digest});
+    SHA256(text.data, text.len, loading->digest);
     buffer_free(&text);
-    if (document == NULL)
+    if (document == NULL || !definitions_check(document, &cause)) {
+        json_decref(document);
         return error_set(&loading->err, REPLY_PLAIN, "%s: %s", path,
                          failure != 0 ? file_error_text(failure) : cause.text);
+    }
     const char *key;
     json_t *value;
     json_object_foreach(document, key, value) {
-        if (json_array_extend(json_object_get(loading->document, key), value) != 0)
+        if (!json_is_null(value) &&
+            json_array_extend(json_object_get(loading->document, key), value) != 0)
             json_object_set(loading->document, key, value);
     }
     json_decref(document);
@@ -161,11 +171,21 @@ static void loaded(struct request *req, void *ctx, const struct import_report *r
 static void files_read(struct request *req, void *ctx) {
     struct loading *loading = ctx;
     json_t *document = loading->document;
-    loading->document = NULL;
-    if (document != NULL)
-        import_definitions(req, document, BYTES(""), loaded, loading);
-    else
+    struct bytes digest = {loading->digest, sizeof loading->digest};
+    if (document == NULL) {
         finish_loading(req, loading, false);
+    } else if (loading->skips_unchanged &&
+               bytes_equal(digest, request_node(req)->catalog->loaded_digest)) {
+        logger_write(&req->admin->loop->logger, LEVEL_INFO,
+                     "the definitions in %s are unchanged, and are not loaded again",
+                     loading->path);
+        finish_loading(req, loading, true);
+    } else {
+        loading->document = NULL;
+        import_definitions(
+            req, document,
+            (struct import_options){.digest = digest, .done = loaded, .ctx = loading});
+    }
 }
 
 static void free_loading(void *ctx) {

@@ -59,7 +59,7 @@ static struct bytes read_tags(struct draft *d, struct buffer *out, struct bytes 
 }
 
 struct limits {
-    bool is_given[2];
+    bool is_given[2], is_removed[2];
     int64_t values[2];
 };
 _Static_assert(USER_LIMIT_COUNT == 2 && VHOST_LIMIT_COUNT == 2, "struct limits holds either");
@@ -76,15 +76,15 @@ static void read_limit(struct draft *d, const char *const *names, struct bytes n
                                   BYTES_ARG(name), names[0], names[1]);
         return;
     }
-    int64_t number = json_require_int(&value, key);
     out->is_given[i] = true;
-    out->values[i] = number < 0 ? UNLIMITED : number;
+    out->values[i] = json_require_int(&value, key);
     d->in.failed = value.failed;
 }
 
-/* Limits come as an object, or as an array of {name, value}. */
+/* Limits come as an object, or as an array of {name, value} or of [name, value]. */
 static struct limits read_limits(struct draft *d, const char *key, const char *const *names) {
     struct limits out = {0};
+    json_unpair(d->in.object, key);
     json_t *limits = json_object_get(d->in.object, key), *value;
     if (has(d, key) && !json_is_object(limits) && !json_is_array(limits))
         json_refuse(&d->in, key, "an object");
@@ -103,7 +103,8 @@ static struct limits read_limits(struct draft *d, const char *key, const char *c
 
 static bool emit_limits(struct draft *d, struct catalog_command command, struct limits limits) {
     for (command.limit = 0; command.limit < 2; command.limit++) {
-        command.number = limits.values[command.limit];
+        command.enabled = !limits.is_removed[command.limit];
+        command.number = command.enabled ? limits.values[command.limit] : UNLIMITED;
         if (limits.is_given[command.limit])
             emit(d, &command);
     }
@@ -128,6 +129,22 @@ bool draft_vhost_limits(struct draft *d) {
     return emit_limits(d, vhost_limit_command(vhost), read_limits(d, "limits", vhost_limit_names));
 }
 
+static struct limits read_removals(struct draft *d, const char *const *names) {
+    struct limits limits = read_limits(d, "limits", names);
+    memcpy(limits.is_removed, limits.is_given, sizeof limits.is_removed);
+    return limits;
+}
+
+bool draft_user_limit_removal(struct draft *d) {
+    struct bytes user = json_read_name(&d->in, "user", NULL);
+    return emit_limits(d, user_limit_command(user), read_removals(d, user_limit_names));
+}
+
+bool draft_vhost_limit_removal(struct draft *d) {
+    struct bytes vhost = json_read_name(&d->in, "vhost", NULL);
+    return emit_limits(d, vhost_limit_command(vhost), read_removals(d, vhost_limit_names));
+}
+
 struct bytes hash_new_password(const struct admin_options *node, struct bytes password,
                                uint8_t *out) {
     return password_hash(node->password_hashing, (uint32_t)os_random_u64(node->os), password, out);
@@ -144,7 +161,7 @@ static void read_password(struct draft *d, struct catalog_command *user, struct 
         if (!base64_decode(hash, json_require_text(&d->in, "password_hash")))
             json_refuse(&d->in, "password_hash", "base64");
         user->password_hash = buffer_bytes(hash);
-        user->hashing = d->node->password_hashing;
+        user->hashing = password_hashing_of(user->password_hash, d->node->password_hashing);
         struct bytes algorithm = json_read_text(&d->in, "hashing_algorithm", "");
         if (algorithm.len > 0 && !password_hashing_parse(algorithm, &user->hashing))
             json_refuse(&d->in, "hashing_algorithm",
@@ -219,7 +236,7 @@ static bool draft_flat_vhost(struct draft *d) {
     buffer_free(&tags);
     emit_flag(d, CATALOG_SET_TRACING, vhost.name, "tracing");
     emit_flag(d, CATALOG_SET_PROTECTED, vhost.name, "protected_from_deletion");
-    if (present == NULL && d->author.len > 0) /* as in RabbitMQ, its maker may use it */
+    if (present == NULL && d->author.len > 0 && !d->lists_permissions) /* as in RabbitMQ */
         emit(d, &(struct catalog_command){.op = CATALOG_SET_PERMISSIONS,
                                           .vhost = vhost.name,
                                           .user = d->author,
@@ -276,10 +293,13 @@ static bool draft_policy_of_kind(struct draft *d, enum policy_kind kind) {
     if (!has(d, "definition"))
         json_refuse(&d->in, "definition", "an object");
     struct buffer definition = {0};
+    json_unpair(d->in.object, "definition");
     json_read_settings(&d->in, "definition", &definition);
     policy.arguments = buffer_bytes(&definition);
-    d->in.failed = d->in.failed || !policy_validate(&policy, d->in.err) ||
-                   !policy_try_on_catalog(d->node->catalog, &policy, d->in.err);
+    d->in.failed =
+        d->in.failed ||
+        !(d->is_import ? policy_validate_imported : policy_validate)(&policy, d->in.err) ||
+        !policy_try_on_catalog(d->node->catalog, &policy, d->in.err);
     const char *unmet = arguments_unmet_promise(policy.arguments);
     if (emit(d, &policy) && unmet != NULL)
         logger_write(&os_loop(d->node->os)->logger, LEVEL_WARNING,
@@ -308,7 +328,7 @@ bool draft_parameter(struct draft *d) {
     struct bytes vhost = json_read_name(&d->in, "vhost", NULL);
     struct limits limits = read_limits(d, "value", vhost_limit_names);
     for (size_t i = 0; i < VHOST_LIMIT_COUNT; i++) { /* the value stands for all of them */
-        limits.values[i] = limits.is_given[i] ? limits.values[i] : UNLIMITED;
+        limits.is_removed[i] = !limits.is_given[i];
         limits.is_given[i] = true;
     }
     return emit_limits(d, vhost_limit_command(vhost), limits);

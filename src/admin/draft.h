@@ -12,6 +12,8 @@ struct draft {
     struct json_reader in;
     const struct admin_options *node;
     struct bytes author; /* the user who asks, if any */
+    bool is_import;
+    bool lists_permissions; /* the file does, so the author gets none in a new vhost */
     void (*emit)(struct draft *draft, const struct catalog_command *command);
 };
 
@@ -23,10 +25,11 @@ drafter draft_permissions;       /* vhost, user, configure, write, read */
 drafter draft_topic_permissions; /* vhost, user, exchange, write, read */
 drafter draft_policy;            /* vhost, name, pattern, definition, priority, apply-to */
 drafter draft_operator_policy;
-drafter draft_parameter;        /* vhost, component, name, value */
-drafter draft_global_parameter; /* name, value */
-drafter draft_user_limits;      /* user, limits */
-drafter draft_vhost_limits;     /* vhost, limits */
+drafter draft_parameter;                                     /* vhost, component, name, value */
+drafter draft_global_parameter;                              /* name, value */
+drafter draft_user_limits;                                   /* user, limits */
+drafter draft_vhost_limits;                                  /* vhost, limits */
+drafter draft_user_limit_removal, draft_vhost_limit_removal; /* likewise, whatever the values */
 
 /* A user with the tag "protected" can be changed only on the node itself, with no author. */
 bool user_is_protected_from(const struct user *user, struct bytes author);

@@ -1,10 +1,9 @@
 /* export.c: definitions as RabbitMQ writes them. So that the file is of one moment, everything is
  * copied at once, the numerous things in a compact form, and then worded in slices. */
 #include "admin/definitions.h"
-#include "admin/json.h"
+#include "admin/exact.h"
 #include "admin/views.h"
 #include "base/cursor.h"
-#include "broker/topology.h"
 
 enum { ROWS_PER_SLICE = 200 };
 
@@ -45,26 +44,28 @@ static void copy_bindings(struct buffer *out, const struct vhost *vhost) {
     }
 }
 
-static json_t *read_common_part(struct cursor *in) {
+static json_t *read_common_part(struct cursor *in, table_reader *importer) {
     json_t *row = json_object();
     json_set_bytes(row, "vhost", read_short_string(in));
     json_set_bytes(row, "name", read_short_string(in));
     json_object_set_new(row, "durable", json_boolean(read_u8(in)));
     json_object_set_new(row, "auto_delete", json_boolean(read_u8(in)));
-    json_object_set_new(row, "arguments", json_from_table(read_long_string(in)));
+    struct bytes arguments = read_long_string(in);
+    json_object_set_new(row, "arguments", json_from_table(arguments));
+    exact_set_arguments(row, arguments, importer);
     return row;
 }
 
 /* The type is spelt out, or a broker with another default would give it another. */
 static json_t *read_queue(struct cursor *in) {
-    json_t *row = read_common_part(in);
+    json_t *row = read_common_part(in, json_read_settings);
     json_object_set_new(json_object_get(row, "arguments"), "x-queue-type",
                         json_string(queue_type_name((enum queue_type)read_u8(in))));
     return row;
 }
 
 static json_t *read_exchange(struct cursor *in) {
-    json_t *row = read_common_part(in);
+    json_t *row = read_common_part(in, json_read_table);
     json_object_set_new(row, "type",
                         json_string(exchange_type_name((enum exchange_type)read_u8(in))));
     json_object_set_new(row, "internal", json_boolean(read_u8(in)));
@@ -73,7 +74,9 @@ static json_t *read_exchange(struct cursor *in) {
 
 static json_t *read_binding(struct cursor *in) {
     struct binding_view binding = read_binding_view(in);
-    return binding_json(&binding);
+    json_t *row = binding_json(&binding);
+    exact_set_arguments(row, binding.arguments, json_read_table);
+    return row;
 }
 
 static const struct section {
@@ -128,17 +131,25 @@ static void append_policies(json_t *rows, const struct vhost *vhost) {
         json_array_append_new(rows, policy_json(vhost, policy));
 }
 
-static json_t *head_of_vhost(const struct admin_options *node, const struct vhost *vhost) {
-    json_t *about = vhost_json(vhost, node->topology->default_queue_type);
+/* With no default queue type unless it has its own, or it would stop following its broker's. */
+static json_t *vhost_entry(const struct vhost *vhost) {
+    json_t *entry = vhost_json(vhost, NULL);
+    if (vhost->tracing)
+        json_object_set_new(entry, "tracing", json_true());
+    return entry;
+}
+
+static json_t *head_of_vhost(const struct vhost *vhost) {
+    json_t *about = vhost_entry(vhost);
     json_t *parameters = json_array(), *policies = json_array();
     append_parameters(parameters, vhost);
     append_policies(policies, vhost);
     json_t *head = json_pack(
-        "{ss sO sO sO so so so}", "rabbitmq_definition_format", "single_virtual_host",
+        "{ss sO sO sO sO* so so so}", "rabbitmq_definition_format", "single_virtual_host",
         "original_vhost_name", json_object_get(about, "name"), "description",
         json_object_get(about, "description"), "metadata", json_object_get(about, "metadata"),
-        "limits", limits_json(vhost_limit_names, vhost->limits), "parameters",
-        without_vhost(parameters), "policies", without_vhost(policies));
+        "tracing", json_object_get(about, "tracing"), "limits", vhost_limits_json(vhost),
+        "parameters", without_vhost(parameters), "policies", without_vhost(policies));
     json_decref(about);
     return head;
 }
@@ -154,8 +165,7 @@ static json_t *head_of_cluster(const struct admin_options *node) {
         json_array_append_new(json_object_get(head, "global_parameters"),
                               global_parameter_json(parameter));
     catalog_for_each (struct vhost, vhost, &node->catalog->vhosts) {
-        json_array_append_new(json_object_get(head, "vhosts"),
-                              vhost_json(vhost, node->topology->default_queue_type));
+        json_array_append_new(json_object_get(head, "vhosts"), vhost_entry(vhost));
         append_parameters(json_object_get(head, "parameters"), vhost);
         append_policies(json_object_get(head, "policies"), vhost);
         catalog_for_each (struct grant, grant, &vhost->grants) {
@@ -177,9 +187,8 @@ void export_definitions(struct request *req) {
     }
     json_t *head = request_keep(req, product_json());
     json_object_set_new(head, "rabbit_version", json_string(RABBITMQ_VERSION));
-    json_object_update_new(head, request_has_param(req, "vhost")
-                                     ? head_of_vhost(node, request_vhost(req))
-                                     : head_of_cluster(node));
+    json_object_update_new(head, request_has_param(req, "vhost") ? head_of_vhost(request_vhost(req))
+                                                                 : head_of_cluster(node));
     json_append(stream_output(req), head);
     stream_output(req)->len--; /* its closing brace comes after the other sections */
     if (request_query(req, "download") != NULL)

@@ -1,49 +1,14 @@
-/* import.c: turns a definitions document into one all-or-nothing change of the catalog. As in
- * RabbitMQ, queues and exchanges that exist stay as they are, and all else is overwritten. */
-#include "admin/definitions.h"
-#include "admin/draft.h"
-#include "admin/policy_trial.h"
+/* import.c: turns a definitions document into one all-or-nothing change of the catalog. */
+#include "admin/import.h"
+
 #include "admin/views.h"
-#include "amqp/table.h"
 #include "base/memory.h"
-#include "catalog/catalog.h"
 #include "os/process.h"
-#include "queue/arguments.h"
 
 #include <stdarg.h>
 #include <stdlib.h>
 
 enum { ENTRIES_PER_SLICE = 200, MAX_SENTENCES = 1000, ENTRIES_WORTH_A_TRIM = 5000 };
-
-struct place {
-    uint32_t section, index;
-};
-
-struct import {
-    struct draft draft;
-    struct request *req;
-    json_t *document, *vhost; /* the latter is NULL unless all goes into one vhost */
-    struct place at;
-
-    struct catalog_import commands;
-    struct buffer origins; /* for each command, words for its entry and a NUL */
-    size_t command_count;
-    bool is_large;
-    struct catalog_request *pending;
-
-    json_t *queue_types; /* the default of each vhost of the document, by its name */
-    json_t *declared;    /* the document's queues and exchanges, as keys: see resource_key */
-    struct policy_trial *policies;
-    struct buffer scratch;
-
-    struct error err;
-    struct import_report report;
-    void (*done)(struct request *req, void *ctx, const struct import_report *report);
-    void *ctx;
-};
-
-static drafter import_user, import_policy, import_parameter, import_global_parameter, import_queue,
-    import_exchange, import_binding;
 
 /* In the order in which they depend on each other. */
 static const struct section {
@@ -52,7 +17,7 @@ static const struct section {
     bool is_in_vhost;
 } sections[] = {
     {"users", "user", import_user, false},
-    {"vhosts", "vhost", draft_vhost, false},
+    {"vhosts", "vhost", import_vhost, false},
     {"permissions", "permissions of", draft_permissions, false},
     {"topic_permissions", "topic permissions of", draft_topic_permissions, false},
     {"global_parameters", "global parameter", import_global_parameter, false},
@@ -65,13 +30,9 @@ static const struct section {
 
 enum { SECTION_COUNT = sizeof sections / sizeof *sections };
 
-static struct import *import_of(struct draft *draft) {
-    return container_of(draft, struct import, draft);
-}
-
 static json_t *entries_of(const struct import *import, uint32_t section) {
     if (import->vhost != NULL && !sections[section].is_in_vhost)
-        return NULL;
+        return sections[section].draft == import_vhost ? import->own_entry : NULL;
     return json_object_get(import->document, sections[section].name);
 }
 
@@ -90,9 +51,7 @@ static void describe_entry(struct buffer *out, const struct import *import) {
                       json_string_value(json_object_get(entry, "vhost")));
 }
 
-/* Adds a sentence about the current entry. Always returns true, as the import goes on. */
-__attribute__((format(printf, 3, 4))) static bool note(struct import *import, json_t *sentences,
-                                                       const char *format, ...) {
+bool import_note(struct import *import, json_t *sentences, const char *format, ...) {
     if (json_array_size(sentences) == MAX_SENTENCES)
         json_array_append_new(sentences, json_string("and more, which are not listed"));
     if (json_array_size(sentences) > MAX_SENTENCES)
@@ -124,246 +83,63 @@ static const char *origin_of(const struct import *import, size_t command) {
     return origin;
 }
 
-static bool count_command(struct import *import) {
+bool import_count_command(struct import *import) {
     put_origin(&import->origins, import);
     import->command_count++;
     return true;
 }
 
+/* A vhost may hold more queues than a limit that came later allows, and so may its export. */
+static void postpone_queue_limit(struct import *import, struct catalog_command limit) {
+    json_array_append_new(import->queue_limits, json_pack("[oIb]", json_from_bytes(limit.vhost),
+                                                          (json_int_t)limit.number, limit.enabled));
+    limit.number = UNLIMITED;
+    catalog_import_add(&import->commands, &limit);
+    import_count_command(import);
+}
+
+static void add_last_commands(struct import *import) {
+    for (size_t i = 0; i < json_array_size(import->queue_limits); i++) {
+        const json_t *limit = json_array_get(import->queue_limits, i);
+        catalog_import_add(
+            &import->commands,
+            &(struct catalog_command){
+                CATALOG_SET_VHOST_LIMIT, .vhost = json_bytes(json_array_get(limit, 0)),
+                .limit = VHOST_MAX_QUEUES, .number = json_integer_value(json_array_get(limit, 1)),
+                .enabled = json_is_true(json_array_get(limit, 2))});
+    }
+    struct bytes digest = import->options.digest;
+    if (digest.len > 0 && !bytes_equal(digest, import->draft.node->catalog->loaded_digest))
+        catalog_import_add(&import->commands,
+                           &(struct catalog_command){CATALOG_SET_LOADED_DIGEST, .value = digest});
+}
+
 static void add_command(struct draft *draft, const struct catalog_command *command) {
     struct import *import = import_of(draft);
-    if (command_replaces_something(draft->node->catalog, command))
-        note(import, import->report.differing, "differed from the file, and was replaced");
+    struct buffer difference = {0};
+    describe_difference(&difference, draft->node, command);
+    if (difference.len > 0)
+        import_note(import, import->report.differing, "%.*s", BYTES_ARG(buffer_bytes(&difference)));
+    buffer_free(&difference);
+    if (command->op == CATALOG_SET_VHOST_LIMIT && command->limit == VHOST_MAX_QUEUES) {
+        postpone_queue_limit(import, *command);
+        return;
+    }
+    if (command->op == CATALOG_SET_TOPIC_PERMISSIONS)
+        json_array_append_new(import->topic_permissions,
+                              json_pack("[ooo]", json_from_bytes(command->vhost),
+                                        json_from_bytes(command->user),
+                                        json_from_bytes(command->name)));
+    if (command->op == CATALOG_PUT_POLICY && command->targets == 0)
+        import_note(import, import->report.skipped,
+                    "kept, but it applies to nothing, as nothing supports all its keys");
     if (command->op == CATALOG_PUT_VHOST)
         json_object_setn_new(import->queue_types, (const char *)command->name.data,
                              command->name.len, json_from_bytes(command->default_queue_type));
     if (command->op == CATALOG_PUT_POLICY)
         policy_trial_add(import->policies, command);
     catalog_import_add(&import->commands, command);
-    count_command(import);
-}
-
-static bool import_user(struct draft *draft) {
-    struct import *import = import_of(draft);
-    struct bytes name = json_bytes(json_object_get(draft->in.object, "name"));
-    const struct user *present = catalog_find_user(draft->node->catalog, name);
-    if (present != NULL && user_is_protected_from(present, draft->author))
-        return note(import, import->report.skipped, "skipped, as the user is protected");
-    return draft_user(draft);
-}
-
-static bool import_global_parameter(struct draft *draft) {
-    struct bytes name = json_read_text(&draft->in, "name", "");
-    /* RabbitMQ's own records of the cluster that wrote the file. */
-    if (bytes_is(name, "internal_cluster_id") || bytes_is(name, "imported_definition_hash_value"))
-        return true;
-    return draft_global_parameter(draft);
-}
-
-static const char *missing_feature_of(const char *policy_key) {
-    if (policy_key_is_mirroring(bytes_of(policy_key)))
-        return "classic queues are not mirrored (declare quorum queues instead)";
-    if (bytes_starts_with(bytes_of(policy_key), BYTES("federation-upstream")))
-        return "there is no federation plugin";
-    if (strcmp(policy_key, "shards-per-node") == 0 || strcmp(policy_key, "routing-key") == 0)
-        return "there is no sharding plugin";
-    return NULL;
-}
-
-/* Takes out the keys of features that Coney lacks. False if that leaves nothing. */
-static bool prune_policy(struct import *import, json_t *definition) {
-    size_t size = json_object_size(definition);
-    const char *key;
-    json_t *value;
-    void *next;
-    json_object_foreach_safe(definition, next, key, value) {
-        const char *missing = missing_feature_of(key);
-        if (missing != NULL) {
-            note(import, import->report.skipped, "'%s' was left out, as %s", key, missing);
-            json_object_del(definition, key);
-        }
-    }
-    if (size == 0 || json_object_size(definition) > 0)
-        return true;
-    return !note(import, import->report.skipped, "skipped, as nothing else was in it");
-}
-
-static bool import_policy(struct draft *draft) {
-    return !prune_policy(import_of(draft), json_object_get(draft->in.object, "definition")) ||
-           draft_policy(draft);
-}
-
-static bool import_parameter(struct draft *draft) {
-    struct import *import = import_of(draft);
-    struct bytes component = json_require_text(&draft->in, "component");
-    if (draft->in.failed)
-        return false;
-    if (bytes_is(component, COMPONENT_LIMITS))
-        return draft_parameter(draft);
-    if (!bytes_is(component, COMPONENT_OPERATOR_POLICY))
-        return note(import, import->report.skipped, "skipped, as there is no plugin for '%.*s'",
-                    BYTES_ARG(component));
-    const json_t *policy = json_object_get(draft->in.object, "value");
-    return !prune_policy(import, json_object_get(policy, "definition")) || draft_parameter(draft);
-}
-
-static bool is_reserved(struct bytes name) {
-    return bytes_starts_with(name, BYTES("amq."));
-}
-
-static bool keep_existing(struct import *import, bool differs) {
-    return !differs ||
-           note(import, import->report.differing, "differs from the file, and was kept as it is");
-}
-
-struct resource_key {
-    uint8_t bytes[2 * NAME_MAX_BYTES + 2];
-    size_t len;
-};
-
-static struct resource_key resource_key(enum resource_kind kind, struct bytes vhost,
-                                        struct bytes name) {
-    struct resource_key key = {.bytes = {(uint8_t)kind, (uint8_t)vhost.len},
-                               .len = 2 + vhost.len + name.len};
-    bytes_put(bytes_put(key.bytes + 2, vhost), name);
-    return key;
-}
-
-static void note_declared(struct import *import, struct resource_key key) {
-    json_object_setn_new_nocheck(import->declared, (const char *)key.bytes, key.len, json_null());
-}
-
-static bool import_exchange(struct draft *draft) {
-    struct import *import = import_of(draft);
-    struct bytes vhost_name = json_read_name(&draft->in, "vhost", NULL);
-    struct exchange_declaration wanted =
-        read_exchange_declaration(&draft->in, true, &import->scratch);
-    if (draft->in.failed)
-        return false;
-    if (wanted.name.len == 0 || is_reserved(wanted.name)) /* every vhost has these */
-        return true;
-    const struct vhost *vhost = catalog_find_vhost(draft->node->catalog, vhost_name);
-    const struct exchange *found = vhost != NULL ? vhost_find_exchange(vhost, wanted.name) : NULL;
-    if (found != NULL)
-        return keep_existing(import, !bytes_is(wanted.type, exchange_type_name(found->type)) ||
-                                         wanted.durable != found->durable ||
-                                         wanted.auto_delete != found->auto_delete ||
-                                         wanted.internal != found->internal ||
-                                         !table_equal(wanted.arguments, found->arguments));
-    note_declared(import, resource_key(RESOURCE_EXCHANGE, vhost_name, wanted.name));
-    return policy_trial_try(import->policies, vhost_name, TARGET_EXCHANGE, wanted.name,
-                            &import->err) &&
-           topology_import_exchange(draft->node->broker, &import->commands, vhost_name, &wanted,
-                                    &import->err) &&
-           count_command(import);
-}
-
-/* `arguments` holds the wanted ones. A file that names no type is content with any. */
-static bool queue_differs(const struct queue_def *found, const struct queue_declaration *wanted,
-                          struct buffer *arguments) {
-    if (table_find(wanted->arguments, "x-queue-type").type == FIELD_ABSENT)
-        table_put_text(arguments, "x-queue-type", queue_type_name(found->type));
-    struct error ignored;
-    return wanted->durable != found->durable || wanted->auto_delete != found->auto_delete ||
-           !queue_arguments_equivalent(found, buffer_bytes(arguments), false, &ignored);
-}
-
-static const struct queue_def *find_queue(const struct draft *draft, struct bytes vhost_name,
-                                          struct bytes name) {
-    const struct vhost *vhost = catalog_find_vhost(draft->node->catalog, vhost_name);
-    return vhost != NULL ? vhost_find_queue(vhost, name) : NULL;
-}
-
-static struct bytes default_queue_type(const struct import *import, struct bytes vhost_name) {
-    const json_t *imported =
-        json_object_getn(import->queue_types, (const char *)vhost_name.data, vhost_name.len);
-    const struct vhost *vhost = catalog_find_vhost(import->draft.node->catalog, vhost_name);
-    return imported != NULL || vhost == NULL ? json_bytes(imported) : vhost->default_queue_type;
-}
-
-static bool import_queue(struct draft *draft) {
-    struct import *import = import_of(draft);
-    struct bytes vhost = json_read_name(&draft->in, "vhost", NULL);
-    struct queue_declaration wanted = read_queue_declaration(&draft->in, true, &import->scratch);
-    if (draft->in.failed)
-        return false;
-    if (is_reserved(wanted.name))
-        return note(import, import->report.skipped, "skipped, as the name is reserved");
-    const struct queue_def *found = find_queue(draft, vhost, wanted.name);
-    if (found != NULL)
-        return keep_existing(import, queue_differs(found, &wanted, &import->scratch));
-    const char *unmet = arguments_unmet_promise(wanted.arguments);
-    if (unmet != NULL)
-        note(import, import->report.skipped, "%s", unmet);
-    note_declared(import, resource_key(RESOURCE_QUEUE, vhost, wanted.name));
-    return policy_trial_try(import->policies, vhost, ~(unsigned)TARGET_EXCHANGE, wanted.name,
-                            &import->err) &&
-           topology_import_queue(draft->node->broker, &import->commands, vhost,
-                                 default_queue_type(import, vhost), &wanted, &import->err) &&
-           count_command(import);
-}
-
-static bool will_exist(const struct import *import, enum resource_kind kind,
-                       struct bytes vhost_name, struct bytes name) {
-    struct resource_key key = resource_key(kind, vhost_name, name);
-    if (json_object_getn(import->declared, (const char *)key.bytes, key.len) != NULL)
-        return true;
-    if (kind == RESOURCE_QUEUE)
-        return find_queue(&import->draft, vhost_name, name) != NULL;
-    const struct vhost *vhost = catalog_find_vhost(import->draft.node->catalog, vhost_name);
-    return exchange_is_standard(name) ||
-           (vhost != NULL && vhost_find_exchange(vhost, name) != NULL);
-}
-
-/* RabbitMQ exports the bindings of exclusive queues, of internal exchanges and of its plugins'
- * exchanges, but not those themselves. In a file that a person wrote, the same thing is a mistake.
- */
-static bool is_left_out(const struct import *import, enum resource_kind kind, struct bytes vhost,
-                        struct bytes name) {
-    bool has_vhost =
-        catalog_find_vhost(import->draft.node->catalog, vhost) != NULL ||
-        json_object_getn(import->queue_types, (const char *)vhost.data, vhost.len) != NULL;
-    bool is_export = json_object_get(import->document, "rabbitmq_version") != NULL;
-    return has_vhost && (is_export || is_reserved(name)) && !will_exist(import, kind, vhost, name);
-}
-
-/* Leaving these out makes importing the same file again, as each start may do, cheap. */
-static bool is_bound(const struct draft *draft, const struct catalog_command *binding) {
-    if (binding->name.len == 0)
-        return bytes_equal(binding->key, binding->destination);
-    const struct queue_def *queue =
-        binding->to_exchange ? NULL : find_queue(draft, binding->vhost, binding->destination);
-    const struct exchange *source =
-        queue != NULL ? vhost_find_exchange(queue->vhost, binding->name) : NULL;
-    return source != NULL &&
-           exchange_find_binding(source, queue->id, binding->key, binding->arguments) != NULL;
-}
-
-static bool import_binding(struct draft *draft) {
-    struct import *import = import_of(draft);
-    struct catalog_command binding = {.op = CATALOG_BIND};
-    binding.vhost = json_read_name(&draft->in, "vhost", NULL);
-    binding.name = json_read_name(&draft->in, "source", NULL);
-    binding.destination = json_read_name(&draft->in, "destination", NULL);
-    binding.key = json_read_name(&draft->in, "routing_key", "");
-    struct bytes type = json_require_text(&draft->in, "destination_type");
-    binding.to_exchange = bytes_is(type, "exchange");
-    if (!binding.to_exchange && !bytes_is(type, "queue"))
-        json_refuse(&draft->in, "destination_type", "queue or exchange");
-    json_read_table(&draft->in, "arguments", &import->scratch);
-    binding.arguments = buffer_bytes(&import->scratch);
-    if (draft->in.failed)
-        return false;
-    if (is_left_out(import, binding.to_exchange ? RESOURCE_EXCHANGE : RESOURCE_QUEUE, binding.vhost,
-                    binding.destination))
-        return note(import, import->report.skipped, "skipped, as there is no such %.*s",
-                    BYTES_ARG(type));
-    if (is_left_out(import, RESOURCE_EXCHANGE, binding.vhost, binding.name))
-        return note(import, import->report.skipped, "skipped, as there is no exchange '%.*s'",
-                    BYTES_ARG(binding.name));
-    if (!is_bound(draft, &binding))
-        add_command(draft, &binding);
-    return true;
+    import_count_command(import);
 }
 
 /* For a worker, as a large document takes a good part of a second to free. */
@@ -386,12 +162,32 @@ static void release_memory(void *ctx) {
 
 static void report(struct request *req, void *ctx) {
     struct import *import = ctx;
-    import->done(req, import->ctx, &import->report);
+    import->options.done(req, import->options.ctx, &import->report);
 }
 
 static void finish(struct import *import, const struct error *failure) {
     import->report.failure = failure;
     request_work(import->req, release_memory, report, import);
+}
+
+static void refuse(struct import *import, struct error cause) {
+    error_set(&import->err, REPLY_PLAIN, "nothing was imported: %s", error_detail(&cause));
+    finish(import, &import->err);
+}
+
+/* Only now is every exchange there. */
+static void note_idle_topic_permissions(struct import *import) {
+    json_t *sentences = import->report.skipped;
+    for (size_t i = 0; i < json_array_size(import->topic_permissions) &&
+                       json_array_size(sentences) < MAX_SENTENCES;
+         i++) {
+        const json_t *names = json_array_get(import->topic_permissions, i);
+        json_t *warning = topic_permission_warning(
+            import->draft.node->catalog, json_bytes(json_array_get(names, 0)),
+            json_bytes(json_array_get(names, 1)), json_bytes(json_array_get(names, 2)));
+        if (warning != NULL)
+            json_array_append_new(sentences, warning);
+    }
 }
 
 static void fail_at(struct import *import, const char *origin, struct error cause) {
@@ -404,8 +200,11 @@ static void applied(void *ctx, const struct catalog_result *result) {
     struct import *import = ctx;
     import->pending = NULL;
     import->err = result->error;
+    note_idle_topic_permissions(import);
     if (!result->ok && result->failed_command < import->command_count)
         fail_at(import, origin_of(import, result->failed_command), result->error);
+    else if (!result->ok && result->error.code == REPLY_PRECONDITION_FAILED)
+        refuse(import, result->error);
     else
         finish(import, result->ok ? NULL : &import->err);
 }
@@ -413,7 +212,8 @@ static void applied(void *ctx, const struct catalog_result *result) {
 static void submit(struct request *req, void *ctx) {
     struct import *import = ctx;
     struct catalog *catalog = request_node(req)->catalog;
-    if (import->command_count == 0 && catalog->seeded)
+    add_last_commands(import);
+    if (import->commands.valid_count == 0 && !import->commands.is_refused && catalog->seeded)
         finish(import, NULL);
     else
         import->pending = catalog_import_submit(catalog, &import->commands, applied, import);
@@ -422,7 +222,7 @@ static void submit(struct request *req, void *ctx) {
 static bool import_entry(struct import *import, json_t *entry) {
     if (!json_is_object(entry))
         return error_set(&import->err, REPLY_PLAIN, "it must be an object");
-    if (import->vhost != NULL)
+    if (import->vhost != NULL && sections[import->at.section].is_in_vhost)
         json_object_set(entry, "vhost", import->vhost);
     import->draft.in = (struct json_reader){.object = entry, .err = &import->err};
     import->scratch.len = 0;
@@ -434,12 +234,6 @@ static void import_slice(struct request *req, void *ctx) {
     struct place *at = &import->at;
     for (size_t done = 0; at->section < SECTION_COUNT; *at = (struct place){at->section + 1, 0}) {
         json_t *entries = entries_of(import, at->section);
-        if (entries != NULL && !json_is_array(entries) && !json_is_null(entries)) {
-            error_set(&import->err, REPLY_PLAIN, "nothing was imported: '%s' must be an array",
-                      sections[at->section].name);
-            finish(import, &import->err);
-            return;
-        }
         for (; at->index < json_array_size(entries); at->index++) {
             if (done++ == ENTRIES_PER_SLICE) {
                 request_later(req, import_slice, import);
@@ -456,6 +250,55 @@ static void import_slice(struct request *req, void *ctx) {
     /* The document is several times the size of its commands, so it goes before they are applied.
      */
     request_work(req, free_documents, submit, import);
+}
+
+static bool has_a_section(const json_t *document) {
+    for (size_t i = 0; i < SECTION_COUNT; i++)
+        if (json_is_array(json_object_get(document, sections[i].name)))
+            return true;
+    return false;
+}
+
+bool definitions_check(const json_t *document, struct error *err) {
+    for (size_t i = 0; i < SECTION_COUNT; i++) {
+        const json_t *entries = json_object_get(document, sections[i].name);
+        if (entries != NULL && !json_is_array(entries) && !json_is_null(entries))
+            return error_set(err, REPLY_PLAIN, "'%s' must be an array", sections[i].name);
+    }
+    const char *key;
+    json_t *value;
+    json_object_foreach((json_t *)document, key, value) {
+        if (has_a_section(value))
+            return error_set(err, REPLY_PLAIN,
+                             "this is no definitions file, but its member '%.80s' looks like one",
+                             key);
+    }
+    return has_a_section(document) || error_set(err, REPLY_PLAIN,
+                                                "this is no definitions file: it has no section "
+                                                "such as 'users', 'vhosts' or 'queues'");
+}
+
+/* The export of one vhost goes back into that vhost, unless another is named. */
+static bool choose_vhost(struct import *import) {
+    json_t *document = import->document;
+    struct bytes format = json_bytes(json_object_get(document, "rabbitmq_definition_format"));
+    if (import->options.vhost.len > 0)
+        import->vhost = request_keep(import->req, json_from_bytes(import->options.vhost));
+    if (import->vhost != NULL && json_array_size(json_object_get(document, "vhosts")) > 1)
+        return error_set(&import->err, REPLY_PLAIN,
+                         "the file holds several vhosts, which cannot all go into one");
+    if (!bytes_is(format, "single_virtual_host"))
+        return true;
+    if (import->vhost == NULL)
+        import->vhost =
+            request_keep(import->req, json_copy(json_object_get(document, "original_vhost_name")));
+    import->own_entry =
+        request_keep(import->req, json_pack("[{sO* sO* sO* sO*}]", "name", import->vhost,
+                                            "metadata", json_object_get(document, "metadata"),
+                                            "tracing", json_object_get(document, "tracing"),
+                                            "limits", json_object_get(document, "limits")));
+    json_object_del(document, "limits");
+    return true;
 }
 
 /* So that a misspelt section, or one that an import into a vhost leaves out, is not lost unseen. */
@@ -488,25 +331,31 @@ static void free_import(void *ctx) {
     buffer_free(&import->scratch);
 }
 
-void import_definitions(struct request *req, json_t *document, struct bytes vhost,
-                        void (*done)(struct request *req, void *ctx,
-                                     const struct import_report *report),
-                        void *ctx) {
+void import_definitions(struct request *req, json_t *document, struct import_options options) {
     struct import *import = request_alloc(req, sizeof *import);
     *import = (struct import){
-        .draft = {.node = request_node(req), .author = request_user(req), .emit = add_command},
+        .draft = {.node = request_node(req),
+                  .author = request_user(req),
+                  .is_import = true,
+                  .lists_permissions = json_is_array(json_object_get(document, "permissions")),
+                  .emit = add_command},
         .req = req,
         .document = document,
-        .vhost = vhost.len > 0 ? request_keep(req, json_from_bytes(vhost)) : NULL,
+        .commands.keeps_administrator = request_user(req).len > 0,
+        .queue_limits = request_keep(req, json_array()),
+        .topic_permissions = request_keep(req, json_array()),
         .queue_types = request_keep(req, json_object()),
         .declared = json_object(),
         .policies = policy_trial_new(request_node(req)->catalog),
         .report = {.skipped = request_keep(req, json_array()),
                    .differing = request_keep(req, json_array())},
-        .done = done,
-        .ctx = ctx};
+        .options = options};
     request_on_close(req, cancel_import, import);
     request_on_end(req, free_import, import);
+    if (!definitions_check(document, &import->err) || !choose_vhost(import)) {
+        refuse(import, import->err);
+        return;
+    }
     note_unread_sections(import);
     import_slice(req, import);
 }

@@ -10,9 +10,6 @@
 #include <stddef.h>
 #include <stdlib.h>
 
-/* Twice a frame of the usual size, since JSON's integers come back wider than they went. */
-enum { TABLE_MAX_BYTES = 256 * KIB };
-
 static json_t *json_from_utf8(struct bytes text) {
     return json_stringn_nocheck(text.len > 0 ? (const char *)text.data : "", text.len);
 }
@@ -165,8 +162,8 @@ static bool put_value(const json_t *value, struct buffer *out, unsigned depth, s
                 return false;
         table_close(out, opened);
     }
-    return out->len <= TABLE_MAX_BYTES ||
-           error_set(err, REPLY_PLAIN, "a table may have at most %d bytes", TABLE_MAX_BYTES);
+    return out->len <= JSON_TABLE_MAX_BYTES ||
+           error_set(err, REPLY_PLAIN, "a table may have at most %d bytes", JSON_TABLE_MAX_BYTES);
 }
 
 static bool put_fields(const json_t *object, struct buffer *out, unsigned depth,
@@ -187,6 +184,21 @@ static bool put_fields(const json_t *object, struct buffer *out, unsigned depth,
 static bool is_object_or_nothing(const json_t *value) {
     return value == NULL || json_is_null(value) || json_is_object(value) ||
            (json_is_array(value) && json_array_size(value) == 0);
+}
+
+void json_unpair(const json_t *object, const char *key) {
+    const json_t *pairs = json_object_get(object, key);
+    if (json_array_size(pairs) == 0)
+        return;
+    json_t *members = json_object(), *value;
+    const char *name;
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_array_size(pairs); i++)
+        ok = json_unpack(json_array_get(pairs, i), "[so!]", &name, &value) == 0 &&
+             json_object_set(members, name, value) == 0;
+    if (ok)
+        json_object_set((json_t *)object, key, members);
+    json_decref(members);
 }
 
 bool json_to_table(const json_t *object, struct buffer *out, struct error *err) {

@@ -8,6 +8,9 @@
 
 #include <jansson.h>
 
+/* Twice a frame of the usual size, since JSON's integers come back wider than they went. */
+enum { JSON_TABLE_MAX_BYTES = 256 * 1024 };
+
 /* A string. Bytes that are not UTF-8 become "Not UTF-8, base64 is: ...", as in RabbitMQ. */
 json_t *json_from_bytes(struct bytes text);
 json_t *json_from_base64_of(struct bytes data);
@@ -24,6 +27,9 @@ struct bytes json_bytes(const json_t *string);
  * empty table or no properties. */
 bool json_to_table(const json_t *object, struct buffer *out, struct error *err);
 bool json_to_properties(const json_t *object, struct buffer *out, struct error *err);
+
+/* Erlang writes some objects as [[name, value], ...]. If the member is such, it becomes one. */
+void json_unpair(const json_t *object, const char *key);
 
 /* Shorthands for json_object_set_new. */
 void json_set_count(json_t *object, const char *key, uint64_t count);

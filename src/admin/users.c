@@ -73,6 +73,19 @@ static bool draft_deletions(struct draft *draft) {
     return true;
 }
 
+/* Each deletion is a command of its own, so the one that fails would not undo the others. */
+static bool check_administrator_spared(struct request *req, const json_t *doomed) {
+    size_t spared = 0;
+    catalog_for_each (struct user, user, &catalog_of(req)->users)
+        spared += user->can_administer &&
+                  json_object_getn(doomed, (const char *)user->name.data, user->name.len) == NULL;
+    struct error err;
+    if (request_user(req).len == 0 || catalog_check_administrators_left(spared, &err))
+        return true;
+    reply_failure(req, &err);
+    return false;
+}
+
 static void delete_users(struct request *req) {
     json_t *names = json_object_get(request_json(req), "users");
     if (!json_is_array(names)) {
@@ -89,7 +102,8 @@ static void delete_users(struct request *req) {
             json_object_setn(existing, (const char *)name.data, name.len, json_array_get(names, i));
     }
     json_object_set(request_json(req), "users", existing);
-    reply_after_draft(req, draft_deletions);
+    if (check_administrator_spared(req, existing))
+        reply_after_draft(req, draft_deletions);
 }
 
 static void hash_password(struct request *req) {
@@ -99,7 +113,7 @@ static void hash_password(struct request *req) {
 }
 
 static void append_limits(json_t *rows, const struct user *user) {
-    json_t *limits = limits_json(user_limit_names, user->limits);
+    json_t *limits = user_limits_json(user);
     if (json_object_size(limits) > 0)
         json_array_append_new(
             rows, json_pack("{so sO}", "user", json_from_bytes(user->name), "value", limits));
@@ -143,7 +157,7 @@ static void put_limit(struct request *req) {
 }
 
 static void delete_limit(struct request *req) {
-    reply_after_limit(req, json_integer(UNLIMITED), draft_user_limits);
+    reply_after_limit(req, json_integer(UNLIMITED), draft_user_limit_removal);
 }
 
 typedef void grant_view(json_t *rows, const struct grant *grant);

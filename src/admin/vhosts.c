@@ -22,7 +22,8 @@ static json_t *describe_vhost(struct request *req, const struct listing_key *key
     const struct vhost *vhost = catalog_find_vhost(node->catalog, key->name);
     if (vhost == NULL)
         return NULL;
-    json_t *row = vhost_json(vhost, node->topology->default_queue_type), *states = json_object();
+    json_t *row = vhost_json(vhost, queue_type_name(node->topology->default_queue_type)),
+           *states = json_object();
     struct peer_info nodes[CLUSTER_NODES_MAX];
     for (size_t i = 0, count = peers_list(node->peers, nodes); i < count; i++)
         json_object_set_new(states, nodes[i].name,
@@ -112,7 +113,7 @@ static void unprotect(struct request *req) {
 static void list_limits(struct request *req) {
     json_t *rows = json_array();
     for (struct vhost *vhost = NULL; (vhost = request_next_vhost(req, vhost)) != NULL;) {
-        json_t *limits = limits_json(vhost_limit_names, vhost->limits);
+        json_t *limits = vhost_limits_json(vhost);
         if (json_object_size(limits) > 0)
             json_array_append_new(
                 rows, json_pack("{so sO}", "vhost", json_from_bytes(vhost->name), "value", limits));
@@ -127,7 +128,7 @@ static void put_limit(struct request *req) {
 }
 
 static void delete_limit(struct request *req) {
-    reply_after_limit(req, json_integer(UNLIMITED), draft_vhost_limits);
+    reply_after_limit(req, json_integer(UNLIMITED), draft_vhost_limit_removal);
 }
 
 static const struct route routes[] = {

@@ -17,27 +17,37 @@ json_t *tags_json(struct bytes separated_by_commas) {
     return tags;
 }
 
-json_t *limits_json(const char *const *names, const int64_t *limits) {
+static json_t *limits_json(const char *const *names, const int64_t *limits,
+                           const int64_t *negative) {
     json_t *object = json_object();
     for (size_t i = 0; names[i] != NULL; i++)
-        if (limits[i] != UNLIMITED)
-            json_object_set_new(object, names[i], json_integer(limits[i]));
+        if (limits[i] != UNLIMITED || negative[i] != 0)
+            json_object_set_new(object, names[i],
+                                json_integer(negative[i] != 0 ? negative[i] : limits[i]));
     return object;
+}
+
+json_t *user_limits_json(const struct user *user) {
+    return limits_json(user_limit_names, user->limits, user->negative_limits);
+}
+
+json_t *vhost_limits_json(const struct vhost *vhost) {
+    return limits_json(vhost_limit_names, vhost->limits, vhost->negative_limits);
 }
 
 json_t *user_json(const struct user *user) {
     return json_pack("{so so ss so so}", "name", json_from_bytes(user->name), "password_hash",
                      json_from_base64_of(user->password_hash), "hashing_algorithm",
                      password_hashing_name(user->hashing), "tags", tags_json(user->tags), "limits",
-                     limits_json(user_limit_names, user->limits));
+                     user_limits_json(user));
 }
 
-json_t *vhost_json(const struct vhost *vhost, enum queue_type default_type) {
-    struct bytes type = vhost->default_queue_type.len > 0 ? vhost->default_queue_type
-                                                          : bytes_of(queue_type_name(default_type));
+json_t *vhost_json(const struct vhost *vhost, const char *default_type) {
     json_t *metadata =
-        json_pack("{so so so}", "description", json_from_bytes(vhost->description), "tags",
-                  tags_json(vhost->tags), "default_queue_type", json_from_bytes(type));
+        json_pack("{so so ss*}", "description", json_from_bytes(vhost->description), "tags",
+                  tags_json(vhost->tags), "default_queue_type", default_type);
+    if (vhost->default_queue_type.len > 0)
+        json_set_bytes(metadata, "default_queue_type", vhost->default_queue_type);
     if (vhost->protected_from_deletion)
         json_object_set_new(metadata, "protected_from_deletion", json_true());
     json_t *object = json_pack("{so}", "name", json_from_bytes(vhost->name));
@@ -113,6 +123,24 @@ void append_topic_permissions(json_t *rows, const struct grant *grant) {
         json_set_bytes(append_grant(rows, grant, topic->sources), "exchange", topic->name);
 }
 
+json_t *topic_permission_warning(const struct catalog *catalog, struct bytes vhost_name,
+                                 struct bytes user, struct bytes exchange_name) {
+    const struct vhost *vhost = catalog_find_vhost(catalog, vhost_name);
+    const struct exchange *exchange =
+        vhost != NULL ? vhost_find_exchange(vhost, exchange_name) : NULL;
+    if (exchange != NULL && exchange->routes_as == EXCHANGE_TOPIC)
+        return NULL;
+    struct buffer text = {0};
+    buffer_printf(&text,
+                  "The topic permission of user '%.*s' in vhost '%.*s' restricts nothing: exchange "
+                  "'%.*s' %s.",
+                  BYTES_ARG(user), BYTES_ARG(vhost_name), BYTES_ARG(exchange_name),
+                  exchange == NULL ? "does not exist" : "is not a topic exchange");
+    json_t *warning = json_from_bytes(buffer_bytes(&text));
+    buffer_free(&text);
+    return warning;
+}
+
 static void append_parameter(json_t *rows, const struct vhost *vhost, const char *component,
                              struct bytes name, json_t *value) {
     json_array_append_new(rows, json_pack("{so ss so so}", "vhost", json_from_bytes(vhost->name),
@@ -121,7 +149,7 @@ static void append_parameter(json_t *rows, const struct vhost *vhost, const char
 }
 
 void append_parameters(json_t *rows, const struct vhost *vhost) {
-    json_t *limits = limits_json(vhost_limit_names, vhost->limits);
+    json_t *limits = vhost_limits_json(vhost);
     if (json_object_size(limits) > 0)
         append_parameter(rows, vhost, COMPONENT_LIMITS, bytes_of("limits"), json_incref(limits));
     json_decref(limits);

@@ -12,9 +12,12 @@ extern const char *const user_limit_names[];
 extern const char *const vhost_limit_names[];
 
 json_t *tags_json(struct bytes separated_by_commas);
-json_t *limits_json(const char *const *names, const int64_t *limits); /* those that are set */
+json_t *user_limits_json(const struct user *user); /* those that are set */
+json_t *vhost_limits_json(const struct vhost *vhost);
 json_t *user_json(const struct user *user);
-json_t *vhost_json(const struct vhost *vhost, enum queue_type default_type);
+
+/* `default_type` is shown for a vhost that has none of its own; if it is NULL, none is. */
+json_t *vhost_json(const struct vhost *vhost, const char *default_type);
 json_t *policy_json(const struct vhost *vhost, const struct policy *policy);
 json_t *global_parameter_json(const struct global_parameter *parameter);
 
@@ -28,6 +31,10 @@ json_t *product_json(void); /* product_name, product_version and rabbitmq_versio
 
 void append_permissions(json_t *rows, const struct grant *grant); /* one row or none */
 void append_topic_permissions(json_t *rows, const struct grant *grant);
+
+/* A sentence if a topic permission on that exchange restricts nothing, and otherwise NULL. */
+json_t *topic_permission_warning(const struct catalog *catalog, struct bytes vhost,
+                                 struct bytes user, struct bytes exchange);
 
 /* RabbitMQ keeps a vhost's limits and operator policies as parameters of these two components. */
 #define COMPONENT_LIMITS "vhost-limits"

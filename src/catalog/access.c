@@ -11,10 +11,18 @@
 
 static const char *const right_names[ACCESS_RIGHT_COUNT] = {"configure", "write", "read"};
 
+static const EVP_MD *(*const digests[])(void) = {
+    [HASHING_SHA256] = EVP_sha256, [HASHING_SHA512] = EVP_sha512, [HASHING_MD5] = EVP_md5};
+
+enum password_hashing password_hashing_of(struct bytes hash, enum password_hashing fallback) {
+    for (enum password_hashing hashing = 0; hashing < ARRAY_LEN(digests); hashing++)
+        if (hash.len == PASSWORD_SALT_BYTES + (size_t)EVP_MD_get_size(digests[hashing]()))
+            return hashing;
+    return fallback;
+}
+
 struct bytes password_hash(enum password_hashing hashing, uint32_t salt, struct bytes password,
                            uint8_t out[PASSWORD_HASH_MAX_BYTES]) {
-    static const EVP_MD *(*const digests[])(void) = {
-        [HASHING_SHA256] = EVP_sha256, [HASHING_SHA512] = EVP_sha512, [HASHING_MD5] = EVP_md5};
     uint8_t *digest = store_u32(out, salt);
     unsigned len = 0;
     EVP_MD_CTX *context = EVP_MD_CTX_new();

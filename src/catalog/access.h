@@ -11,6 +11,9 @@ enum { PASSWORD_SALT_BYTES = 4, PASSWORD_HASH_MAX_BYTES = PASSWORD_SALT_BYTES + 
 struct bytes password_hash(enum password_hashing hashing, uint32_t salt, struct bytes password,
                            uint8_t out[PASSWORD_HASH_MAX_BYTES]);
 
+/* The algorithm that gives a hash of this length, for files that name none; or else `fallback`. */
+enum password_hashing password_hashing_of(struct bytes hash, enum password_hashing fallback);
+
 /* Whether some password that access_login accepts can have this hash. */
 bool password_is_usable(enum password_hashing hashing, struct bytes hash);
 

@@ -282,6 +282,9 @@ struct exchange *vhost_require_exchange(const struct vhost *vhost, struct bytes 
 struct queue_def *vhost_require_queue(const struct vhost *vhost, struct bytes name,
                                       struct error *err);
 
+/* PRECONDITION_FAILED if `count`, of the users with can_administer that a change leaves, is 0. */
+bool catalog_check_administrators_left(size_t count, struct error *err);
+
 /* `destination` is the id of a queue or an exchange. Arguments are compared by value. */
 struct binding *exchange_find_binding(const struct exchange *source, uint64_t destination,
                                       struct bytes key, struct bytes arguments);

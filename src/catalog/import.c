@@ -100,7 +100,7 @@ static bool rehearse(const struct change *change, struct bytes commands) {
     copy->administrator_count = catalog->administrator_count;
     bool ok = apply_all(copy, catalog, commands, change->result) &&
               (!change->command->keeps_administrator ||
-               check_administrators_left(copy->administrator_count, change->err));
+               catalog_check_administrators_left(copy->administrator_count, change->err));
     state_free(&copy);
     return ok;
 }

@@ -125,7 +125,6 @@ bool apply_clear_topic_permissions(struct change *change);
 void user_remove(struct catalog *catalog, struct user *user);
 void grant_remove(struct catalog *catalog, struct grant *grant);
 void grant_clear_topics(struct grant *grant);
-bool check_administrators_left(size_t count, struct error *err);
 
 /* The regular expression that a command's pattern for that right stands for, in `room` or not. */
 struct bytes permission_source(struct buffer *room, const struct catalog_command *command,

@@ -35,7 +35,7 @@ static bool notify_user_changed(struct catalog *catalog, struct user *user) {
     return true;
 }
 
-bool check_administrators_left(size_t count, struct error *err) {
+bool catalog_check_administrators_left(size_t count, struct error *err) {
     return count > 0 ||
            error_set(err, REPLY_PRECONDITION_FAILED,
                      "this would leave no administrator who can log in: make another one first, or "
@@ -47,7 +47,8 @@ static bool check_administrator_stays(struct change *change, const struct user *
                                       bool will_administer) {
     size_t count = change->catalog->administrator_count + will_administer -
                    (user != NULL && user->can_administer);
-    return !change->command->keeps_administrator || check_administrators_left(count, change->err);
+    return !change->command->keeps_administrator ||
+           catalog_check_administrators_left(count, change->err);
 }
 
 static bool ends_sessions(const struct user *user, const struct catalog_command *command) {

@@ -209,7 +209,8 @@ static bool check_retry_keys(struct bytes definition, struct error *err) {
     return true;
 }
 
-bool policy_validate(struct catalog_command *command, struct error *err) {
+static bool validate_policy(struct catalog_command *command, bool may_fit_nothing,
+                            struct error *err) {
     if (command->arguments.len == 0)
         return error_set(err, REPLY_PRECONDITION_FAILED, "no policy provided");
     unsigned asked = command->apply_to;
@@ -223,13 +224,21 @@ bool policy_validate(struct catalog_command *command, struct error *err) {
         if (!check_policy_field(a, &field, command->policy_kind, err))
             return false;
         command->targets &= ~a->policy_skips | (names_one_type ? a->targets : 0);
-        if (command->targets == 0)
+        if (command->targets == 0 && !may_fit_nothing)
             return error_set(err, REPLY_PRECONDITION_FAILED,
                              "the policy would apply to nothing: none of '%s' supports '%s'%s",
                              apply_to_name(asked), a->key,
                              (asked & ~a->policy_skips) != 0 ? " along with its other keys" : "");
     }
     return check_retry_keys(command->arguments, err);
+}
+
+bool policy_validate(struct catalog_command *command, struct error *err) {
+    return validate_policy(command, false, err);
+}
+
+bool policy_validate_imported(struct catalog_command *command, struct error *err) {
+    return validate_policy(command, true, err);
 }
 
 const char *arguments_unmet_promise(struct bytes table) {
