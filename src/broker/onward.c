@@ -1,9 +1,11 @@
 #include "broker/onward.h"
 
 #include "amqp/admission.h"
+#include "amqp/properties.h"
 #include "base/numbers.h"
 #include "broker/deaths.h"
 #include "broker/session_state.h"
+#include "catalog/route_cost.h"
 
 /* How many copies of one message there may be in queues that pass them on by themselves. A loop
  * leads nowhere, so there the limit is low. */
@@ -62,9 +64,28 @@ static void limit_copies(struct onward *onward, struct broker *broker, bool is_i
         "too many copies of it";
 }
 
+/* A publisher is refused when its keys cost too much to route, but here there is none to refuse. */
+static void route_by_own_key(struct onward *onward, struct broker *broker, bool was_delayed) {
+    static const char *const cc[] = {"CC", NULL};
+    struct buffer properties = {0};
+    struct message plain = onward->message;
+    properties_rewrite(&properties, plain.properties,
+                       &(struct properties_edit){.remove_headers = cc});
+    plain.properties = buffer_bytes(&properties);
+    plain.hidden_keys = (struct bytes){0};
+    message_rescan(&plain);
+    route_published(broker, onward->exchange, &plain, was_delayed);
+    buffer_free(&properties);
+    onward->problem = "was routed without its CC and BCC keys, which take too many steps";
+}
+
 static void route(struct onward *onward, struct broker *broker, bool was_delayed) {
     message_rescan(&onward->message);
-    route_published(broker, onward->exchange, &onward->message, was_delayed);
+    struct error why;
+    if (route_check_cost(broker->parts.catalog, onward->exchange, &onward->message, &why))
+        route_published(broker, onward->exchange, &onward->message, was_delayed);
+    else
+        route_by_own_key(onward, broker, was_delayed);
     onward->is_unroutable = broker->route.count == 0;
     if (onward->message.has_died)
         limit_copies(onward, broker, find_cycles(onward, &broker->route, !was_delayed));

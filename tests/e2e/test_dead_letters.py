@@ -200,3 +200,14 @@ def test_a_queue_does_not_delete_itself_while_its_dead_letters_wait(amqp, http, 
     amqp.connection.sleep(1)
     assert bodies(amqp.consume(dead).take(2)) == ["occupant", "letter"]
     eventually(lambda: http.request("GET", "queues", "/", queue).status_code, 404)
+
+
+def test_a_dead_letter_whose_keys_cost_too_much_to_route_goes_by_its_own_key(amqp):
+    exchange, entrance = amqp.exchange("topic"), amqp.exchange("fanout")
+    own, copied = bound(amqp, exchange, "own"), bound(amqp, exchange, "#." * 120 + "a")
+    for number in range(20):
+        amqp.channel.queue_bind(copied, exchange, "*." * number + "#.a." * 40 + "b")
+    bound(amqp, entrance, arguments=EXPIRING | {"x-dead-letter-exchange": exchange})
+    amqp.publish("own", "m", exchange=entrance, headers={"CC": ["a." * 120 + "a"] * 400})
+    assert amqp.consume(own).next().body == b"m"
+    assert amqp.ready(copied) == 0
