@@ -157,9 +157,11 @@ void copy_receive(struct group *group, const struct note *note) {
     }
 }
 
+/* The leader answers with as much again, so this waits until there is room for that. */
 void copy_acknowledge(struct group *group) {
     struct intake *intake = group->intake;
-    if (intake == NULL || disk_log_stored(intake->staged) <= intake->acked)
+    if (intake == NULL || disk_log_stored(intake->staged) <= intake->acked ||
+        !disk_log_has_room(intake->staged, group->groups->window_bytes, FOR_REPLICATION))
         return;
     intake->acked = disk_log_stored(intake->staged);
     groups_send(group, group->leader,

@@ -7,6 +7,33 @@ static struct note as_heartbeat(struct note note, uint64_t index, uint64_t term)
     return note;
 }
 
+/* An entry that does not fit would hold up every commit of this node. It is dropped, as are those
+ * that follow it, and with no answer the leader soon stops sending. */
+static bool lacks_room(struct group *group, const struct note *note) {
+    uint64_t last = disk_log_last(group->disk);
+    if (note->index > last)
+        return group->refused_bytes > 0 && !note_has(note, NOTE_PROBE);
+    if (note->entry_term == 0 || note->index < last)
+        return false;
+    bool fits = disk_log_has_room(group->disk, note->body.bytes.len, FOR_REPLICATION);
+    group->refused_bytes = fits ? 0 : note->body.bytes.len + 1;
+    return !fits;
+}
+
+void follower_resume(struct group *group) {
+    if (group->refused_bytes == 0 || disk_log_awaits_room(group->disk) ||
+        !disk_log_has_room(group->disk, group->refused_bytes - 1, FOR_REPLICATION))
+        return;
+    group->refused_bytes = 0;
+    uint64_t last = disk_log_last(group->disk);
+    if (group->leader != 0)
+        follower_ack(group, group->leader,
+                     (struct note){.type = NOTE_ACK,
+                                   .term = group->raft.current_term,
+                                   .index = last,
+                                   .rejected = last + 1});
+}
+
 void follower_append(struct group *group, uint32_t from, struct note note) {
     if (group->reign != NULL && note.term == group->reign->term)
         return; /* a term has one leader */
@@ -21,6 +48,8 @@ void follower_append(struct group *group, uint32_t from, struct note note) {
         /* The library cannot check what is in the snapshot, but every leader has that. */
         note = as_heartbeat(note, snapshot.index, snapshot.term);
     }
+    if (lacks_room(group, &note))
+        return;
     group->owes_ack = note_has(&note, NOTE_PROBE) || from != group->leader;
     engine_receive(group, from, &note);
     group_set_leader(group, from);

@@ -116,8 +116,9 @@ void group_publish(struct group *group) {
     log->leader = group->leader;
     log->leading = reign != NULL && reign->successor == 0 && log->committed >= reign->first_index;
     log->full = store_is_full(group->groups->store);
+    log->low = store_is_low(group->groups->store);
     if (log->committed != was.committed || log->term != was.term || log->leader != was.leader ||
-        log->leading != was.leading || log->full != was.full)
+        log->leading != was.leading || log->full != was.full || log->low != was.low)
         log_notify(log);
 }
 
@@ -208,11 +209,16 @@ static void run(struct task *task) {
     if (group->reign != NULL)
         leader_run(group);
     if (group->reign == NULL) {
+        follower_resume(group);
         copy_acknowledge(group);
         election_run(group);
         regroup_run(group);
     }
     group_publish(group);
+    if (group->machine_awaits_room && !disk_log_awaits_room(group->disk)) {
+        group->machine_awaits_room = false;
+        log_notify(&group->log);
+    }
     if (group->is_machine_waiting) {
         group->is_machine_waiting = false;
         log_notify(&group->log);
@@ -290,11 +296,19 @@ static enum log_read_result read_snapshot(struct log *log, struct log_snapshot *
     return pass_on(group, disk_log_snapshot(group->disk, snapshot));
 }
 
+static bool has_room(struct log *log, uint64_t bytes, enum log_purpose purpose) {
+    struct group *group = group_of(log);
+    bool fits = disk_log_has_room(group->disk, bytes, purpose);
+    group->machine_awaits_room |= !fits;
+    return fits;
+}
+
 static const struct log_methods methods = {.append = append,
                                            .read = read_entry,
                                            .forget = forget,
                                            .save_snapshot = save_snapshot,
-                                           .snapshot = read_snapshot};
+                                           .snapshot = read_snapshot,
+                                           .has_room = has_room};
 
 struct group *group_new(struct groups *groups, uint64_t log_id, const struct members *wanted) {
     assert(groups_find(groups, log_id) == NULL);

@@ -33,6 +33,7 @@
 #include "cluster/peers.h"
 #include "cluster/survey.h"
 #include "store/disk_log.h"
+#include "store/room.h"
 
 /* How far one run of a node has got. */
 struct node_run {
@@ -198,7 +199,8 @@ struct group {
     struct reign *reign;
     struct candidacy candidacy;
     uint64_t acked; /* to the present leader */
-    bool owes_ack;
+    bool owes_ack, machine_awaits_room;
+    uint64_t refused_bytes; /* of an entry that the disk had no room for; or 0 */
     enum health health;
     uint64_t repair_index; /* what it must reach to be sound again; 0 until a leader says */
     bool awaits_check, has_complained;
@@ -315,6 +317,7 @@ uint64_t feed_pin(const struct group *group, const struct feed *feed);
 
 /* follower.c */
 void follower_append(struct group *group, uint32_t from, struct note note);
+void follower_resume(struct group *group); /* asks again for a refused entry, if it fits by now */
 void follower_ack(struct group *group, uint32_t to, struct note ack);
 
 /* repair.c */

@@ -192,6 +192,10 @@ bool store_is_full(const struct store *store) {
     return store->stats.full;
 }
 
+bool store_is_low(const struct store *store) {
+    return store->stats.low;
+}
+
 void store_watch(struct store *store, struct task *task) {
     store->watcher = task;
 }

@@ -74,6 +74,7 @@ struct store_stats {
 
 struct store_stats store_stats(const struct store *store);
 bool store_is_full(const struct store *store);
+bool store_is_low(const struct store *store);
 /* Passes on a measurement of the disk, and whether it is below the operator's limit. */
 void store_note_space(struct store *store, const struct disk_space *space, bool is_low);
 void store_watch(struct store *store, struct task *task); /* scheduled when store_is_full changes */
