@@ -9,6 +9,7 @@
 
 #include "base/numbers.h"
 #include "cluster/peers_private.h"
+#include "os/os.h"
 
 enum { STEP_MS = 200 };
 
@@ -145,6 +146,18 @@ void progress_up_or_down(struct groups *groups, uint32_t node) {
         send_run(groups, node, NOTE_SEEN, seen != NULL ? *seen : (struct node_run){0});
 }
 
+/* The cluster ignores what comes from an incarnation that is not above the last. */
+static void halt_if_behind(struct groups *groups, uint64_t seen_incarnation) {
+    struct peers *peers = groups->peers;
+    if (seen_incarnation < peers->identity.incarnation)
+        return;
+    peers->identity.incarnation = seen_incarnation;
+    peers_save(peers);
+    logger_write(&groups->loop->logger, LEVEL_ERROR,
+                 "this node's clock has gone back too: start the node once more");
+    os_halt(groups->os);
+}
+
 static void check_own_past(struct groups *groups, uint32_t from, struct node_run seen) {
     struct progress *progress = &groups->progress;
     const struct node_run *own = find_own(progress, seen.incarnation);
@@ -155,7 +168,8 @@ static void check_own_past(struct groups *groups, uint32_t from, struct node_run
                      "is as it was in the older copy",
                      groups->peers->data_dir, peers_name(groups->peers, from));
         amnesia_begin(groups);
-        progress->horizon = max_u64(peers_incarnation(groups->peers), seen.incarnation + 1);
+        halt_if_behind(groups, seen.incarnation);
+        progress->horizon = peers_incarnation(groups->peers);
         progress->saved_steps = 0;
     }
     if (progress->saved_steps == 0)

@@ -122,6 +122,7 @@ static void check_memory(const struct replica *replica, struct history *history)
     bool leads = status->role == REPLICA_LEADER;
     bool has_members_changed = replica->queue != NULL && replica->queue->members.version > 0;
     if (reign->is_known_to_others && reign->boot != site->boots && site != site->run->damaged &&
+        !site->has_lost_data &&
         (leads ? status->term <= reign->term
                : status->term < reign->term && status->last_index > 0 && !has_members_changed))
         run_fail(site->run, "%s has forgotten that it led in term %" PRIu64, name_of(replica),

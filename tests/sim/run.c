@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "sim/faults.h"
+#include "sim/members.h"
 #include "sim/operator.h"
 #include "sim/replicas.h"
 #include "sim/workload.h"
@@ -115,7 +116,7 @@ static void set_up(struct run *run) {
 static void recover(struct run *run) {
     run_note(run, "-- the faults are over: publishing must resume and the queues must drain");
     run_until_clear(run, node_not_ready);
-    run_until_clear(run, operator_revive_all);
+    run_until_clear(run, members_unsettled);
     workload_wind_down(run->workload);
     run_until_clear(run, workload_unconfirmed);
     run_until_clear(run, ledger_unsettled);
@@ -142,6 +143,7 @@ struct run_result run_seed(uint64_t seed, bool is_verbose) {
     set_up(run);
     workload_start(run->workload);
     faults_rage(run);
+    members_upset(run);
     recover(run);
     audit(run);
     run->result.messages = run->ledger.confirmed_count;

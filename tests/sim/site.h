@@ -28,7 +28,7 @@ struct site {
 
     /* What the faults excuse. */
     uint64_t disturbances; /* each may have broken its clients' connections */
-    bool is_frozen, was_drained, may_log_errors, may_halt;
+    bool is_frozen, was_drained, has_lost_data, may_log_errors, may_halt;
 };
 
 void site_init(struct site *site, struct run *run, unsigned number);

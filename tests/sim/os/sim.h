@@ -87,6 +87,10 @@ struct sim_disk_counts sim_disk_counts(const struct sim_host *host);
 void sim_replace_disk(struct sim_host *host); /* with an empty one, while no process runs */
 void sim_copy_disk(struct sim_host *to, const struct sim_host *from); /* likewise */
 
+/* A copy of the file system as it is. Restoring it, while no process runs, uses it up. */
+struct disk *sim_save_disk(const struct sim_host *host);
+void sim_restore_disk(struct sim_host *host, struct disk *saved);
+
 /* Flips a bit of a file, on the disk and in the page cache. False if there is no such byte. */
 bool sim_flip_bit(struct sim_host *host, const char *path, uint64_t offset, unsigned bit);
 

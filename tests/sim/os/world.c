@@ -66,16 +66,22 @@ struct sim_conditions *sim_conditions(struct sim_host *host) {
     return &host->conditions;
 }
 
-void sim_replace_disk(struct sim_host *host) {
+struct disk *sim_save_disk(const struct sim_host *host) {
+    return disk_copy(host->disk);
+}
+
+void sim_restore_disk(struct sim_host *host, struct disk *saved) {
     assert(host->process == NULL);
     disk_free(host->disk);
-    host->disk = disk_new();
+    host->disk = saved;
+}
+
+void sim_replace_disk(struct sim_host *host) {
+    sim_restore_disk(host, disk_new());
 }
 
 void sim_copy_disk(struct sim_host *to, const struct sim_host *from) {
-    assert(to->process == NULL);
-    disk_free(to->disk);
-    to->disk = disk_copy(from->disk);
+    sim_restore_disk(to, sim_save_disk(from));
 }
 
 /* The processes that get turns are numbered 0 to host_count; some places are empty. */
