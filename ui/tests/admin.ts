@@ -69,3 +69,19 @@ task("exported definitions bring a deleted queue back, and a broken file is expl
   await op.act(op.button("Import definitions"), {}, file(Buffer.concat([Buffer.from("\ufeff"), exported])));
   await op.holds("precious", 0);
 });
+
+task("the export of one virtual host is imported where it came from, or into another", async (op) => {
+  await op.fillQueue("precious", []);
+  const buffer = Buffer.from(JSON.stringify(await op.broker.call("GET", ["definitions", op.vhost])));
+  const file = () =>
+    op.page.getByLabel("File").setInputFiles({ name: "vhost.json", mimeType: "application/json", buffer });
+  await op.amqp.deleteQueue("precious");
+  await op.broker.call("PUT", ["vhosts", "copy"]);
+
+  await op.open(["admin", "definitions"]);
+  await op.act(op.button("Import definitions"), {}, file);
+  await op.holds("precious", 0);
+  await op.act(op.button("Import definitions"), { "Virtual host": "copy" }, file);
+  assert.equal((await op.broker.call("GET", ["queues", "copy", "precious"])).name, "precious");
+  await op.broker.call("DELETE", ["vhosts", "copy"]);
+});

@@ -1,10 +1,11 @@
 import { useState } from "preact/hooks";
-import { api, requestText } from "../../api/client";
+import { api, path, requestText } from "../../api/client";
 import { Action } from "../../components/Action";
-import { Input, type Entries } from "../../components/fields";
+import { Choice, Input, type Entries } from "../../components/fields";
 import { Badge } from "../../components/figures";
 import { Form } from "../../components/Form";
 import { Card } from "../../components/layout";
+import { useNames } from "../../components/vhosts";
 
 type Report = Record<"differing" | "skipped", string[] | undefined>;
 
@@ -34,10 +35,16 @@ function Remarks({ report }: { report: Report }) {
   );
 }
 
+function TargetField() {
+  const hint = "Leave it empty to put everything where the file says. Choose one to copy a virtual host into it.";
+  return <Choice name="vhost" label="Virtual host" hint={hint} options={["", ...(useNames("vhosts") ?? [])]} />;
+}
+
 export function Definitions() {
   const [report, setReport] = useState<Report | null>(null);
-  async function upload({ file }: Entries) {
-    setReport(await api.post<Report | null>("definitions", file("file")));
+  async function upload({ file, text }: Entries) {
+    const target = text("vhost") ? path`definitions/${text("vhost")}` : "definitions";
+    setReport(await api.post<Report | null>(target, file("file")));
     return "Imported the definitions.";
   }
   return (
@@ -56,14 +63,16 @@ export function Definitions() {
         <Card title="Import">
           <div class="prose">
             <p>
-              Takes a file from Coney, or from RabbitMQ 3 or 4. An import is all or nothing: one bad entry changes
-              nothing, and is named.
+              Takes the export of a cluster or of one virtual host, from Coney or from RabbitMQ 3 or 4. An import is all
+              or nothing: one bad entry changes nothing, and is named.
             </p>
             <Action label="Import definitions" title="Import definitions?" submit="Import" danger run={upload}>
               <p>
-                Users, virtual hosts, permissions and policies of the same name are overwritten. Nothing is deleted.
+                Users, virtual hosts, permissions and policies of the same name are overwritten, and a virtual host's
+                limits are replaced as a whole. Nothing else is deleted.
               </p>
               <Input name="file" label="File" type="file" required />
+              <TargetField />
             </Action>
           </div>
         </Card>
