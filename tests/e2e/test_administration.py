@@ -88,3 +88,5 @@ def test_a_topic_permission_that_restricts_nothing_is_saved_and_said_to(broker, 
     assert http.post("definitions", topic_permissions=[entry, entry | {"exchange": "events"}],
                      exchanges=[{"vhost": vhost, "name": "events", "type": "topic"}])["skipped"] == [warning]
     assert http.put("topic-permissions", vhost, "guest", **entry | {"exchange": "amq.topic"}) is None
+    assert [found["message"] for found in http.get("doctor", vhost)["findings"]
+            if found["kind"] == "idle_topic_permission"] == [warning]

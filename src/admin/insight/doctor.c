@@ -136,5 +136,7 @@ void diagnose(struct request *req) {
     *diagnosis = (struct diagnosis){
         findings_new(req), {.vhosts = vhosts}, request_keep(req, json_object()), question};
     diagnosis->findings->only_queue = json_count(question, "only_queue");
+    if (request_has_right(req, RIGHT_ADMINISTRATOR))
+        examine_topic_permissions(diagnosis->findings, request_node(req), vhosts);
     examine_definitions(req, diagnosis);
 }

@@ -225,5 +225,6 @@ void examine_node(struct admin *admin, struct call *call, json_t *args) {
     json_array_foreach(exam->walk.vhosts, index, name) {
         json_object_setn(exam->vhosts, json_string_value(name), json_string_length(name), name);
     }
+    examine_patterns(exam->findings, exam->node, exam->walk.vhosts, exam->only_user);
     examine_queues(req, exam);
 }

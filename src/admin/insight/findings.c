@@ -43,6 +43,9 @@ static const struct kind {
         {"dead_letters_waiting", "warning",
          "Make room in the queues that its dead-letter exchange leads to, bring their nodes back, "
          "or bind one. A purge drops these dead letters."},
+    [FINDING_UNUSABLE_PATTERN] = {"unusable_pattern", "critical",
+                                  "Another version of PCRE2 accepted it. Set it again through that "
+                                  "node, which says what is wrong with it."},
     [FINDING_NO_CONSUMER] = {"no_consumer", "warning",
                              "Start a consumer. If nobody needs the messages, move or purge them, "
                              "or set a length limit."},
@@ -79,6 +82,9 @@ static const struct kind {
     [FINDING_DEFAULT_PASSWORD] =
         {"default_password", "warning",
          "Run 'coneyctl change_password guest', or add a user of your own and delete this one."},
+    [FINDING_IDLE_TOPIC_PERMISSION] = {"idle_topic_permission", "warning",
+                                       "Set it on the topic exchange that was meant, and clear "
+                                       "this one. Until then the user may use every key there."},
     [FINDING_QUEUE_PAUSED] = {"queue_paused", "info", "Resume it when its consumers should go on."},
 };
 

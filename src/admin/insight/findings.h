@@ -13,6 +13,7 @@ enum finding_kind {
     FINDING_REPLICA_DAMAGED,
     FINDING_REPLICA_DIVERGED,
     FINDING_DEAD_LETTERS_LOST,
+    FINDING_UNUSABLE_PATTERN,
     FINDING_UNROUTABLE,
     FINDING_DEAD_LETTERS_WAITING,
     FINDING_NO_CONSUMER,
@@ -27,6 +28,7 @@ enum finding_kind {
     FINDING_TOO_FEW_REPLICAS,
     FINDING_TWO_NODE_CLUSTER,
     FINDING_DEFAULT_PASSWORD,
+    FINDING_IDLE_TOPIC_PERMISSION,
     FINDING_QUEUE_PAUSED,
     FINDING_KIND_COUNT,
 };
@@ -63,3 +65,10 @@ void examine_size(struct findings *findings, const struct admin_options *node,
  * the calls for one request remember the policies that they have reported. */
 void examine_definition(struct findings *findings, const struct admin_options *node,
                         const struct queue_def *queue, json_t *displaced);
+
+/* doctor_access.c. `vhosts` is a list of names. Patterns are compiled by each node for itself, and
+ * of permissions only those of `only_user` are looked at, unless that is NULL. */
+void examine_topic_permissions(struct findings *findings, const struct admin_options *node,
+                               const json_t *vhosts);
+void examine_patterns(struct findings *findings, const struct admin_options *node,
+                      const json_t *vhosts, const json_t *only_user);
