@@ -86,6 +86,7 @@ static void conclude(struct request *req, void *context, json_t *results) {
     }
     check_cluster(findings, node, results);
     examine_unroutable(findings, req, results);
+    examine_members(findings, req);
     if (request_has_right(req, RIGHT_ADMINISTRATOR))
         check_password(findings, node);
     reply_json(req, 200, findings_json(findings));

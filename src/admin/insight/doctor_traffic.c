@@ -105,6 +105,13 @@ static void check_replicas(struct examination *exam, const struct queue_def *que
                                    "The replica of queue '%.*s' on node %s is damaged.",
                                    BYTES_ARG(queue->name), exam->node->node_name),
                        "node", bytes_of(exam->node->node_name));
+    if (status.has_diverged)
+        json_set_bytes(finding_add(exam->findings, FINDING_REPLICA_DIVERGED, queue,
+                                   "The replica of queue '%.*s' on node %s keeps confirmed "
+                                   "messages that its leader on node %s lacks.",
+                                   BYTES_ARG(queue->name), exam->node->node_name,
+                                   peers_name(exam->node->peers, status.leader)),
+                       "node", bytes_of(exam->node->node_name));
     for (size_t i = 0; status.role == REPLICA_LEADER && i < status.member_count; i++) {
         const struct member_status *member = &status.members[i];
         const char *name = peers_name(exam->node->peers, member->node);
@@ -120,6 +127,16 @@ static void check_replicas(struct examination *exam, const struct queue_def *que
                 BYTES_ARG(queue->name), name, status.commit_index - member->match_index);
         if (row != NULL)
             json_set_bytes(row, "node", bytes_of(name));
+    }
+}
+
+/* The walk over the queues leaves these out. */
+static void check_delayed_exchanges(struct examination *exam) {
+    catalog_for_each_linked (struct queue_def, queue, &exam->node->catalog->queues, in_catalog) {
+        struct bytes vhost = queue->vhost->name;
+        if (queue->type == QUEUE_DELAY &&
+            json_object_getn(exam->vhosts, (const char *)vhost.data, vhost.len) != NULL)
+            check_replicas(exam, queue);
     }
 }
 
@@ -226,5 +243,6 @@ void examine_node(struct admin *admin, struct call *call, json_t *args) {
         json_object_setn(exam->vhosts, json_string_value(name), json_string_length(name), name);
     }
     examine_patterns(exam->findings, exam->node, exam->walk.vhosts, exam->only_user);
+    check_delayed_exchanges(exam);
     examine_queues(req, exam);
 }

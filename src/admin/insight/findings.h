@@ -54,12 +54,9 @@ __attribute__((format(printf, 4, 5))) json_t *finding_add(struct findings *findi
 json_t *findings_json(const struct findings *findings); /* {"findings": [], "omitted": {}} */
 void findings_merge(struct findings *findings, const json_t *other); /* from findings_json */
 
-/* doctor_members.c: the cluster's nodes, and the replicas of one queue. */
-struct admin;
+/* doctor_members.c: nodes that wait to be members, and queues that are short of replicas. */
 struct admin_options;
-void examine_nodes(struct findings *findings, struct admin *admin);
-void examine_size(struct findings *findings, const struct admin_options *node,
-                  const struct queue_def *queue);
+void examine_members(struct findings *findings, struct request *req);
 
 /* doctor_definitions.c: what the catalog alone shows of a queue. `displaced` is an object in which
  * the calls for one request remember the policies that they have reported. */
