@@ -132,6 +132,8 @@ static void topology_done(void *ctx, const struct topology_result *result) {
     } else if (change->tells_count) {
         reply_message_count(change->req, result->messages);
     } else {
+        if (change->is_logged)
+            request_log_action(change->req);
         if (change->location != NULL)
             reply_header(change->req, "Location", change->location);
         reply_empty(change->req, result->created || change->location != NULL ? 201 : 204);

@@ -24,6 +24,7 @@ struct topology_change {
     struct topology_caller caller;
     struct topology_op *op;
     const char *location; /* optional: the reply is 201 with this Location */
+    bool is_logged;       /* as an operator's action; one that tells a count always is */
     bool tells_count;     /* the reply has an X-Message-Count */
 };
 struct topology_change *topology_change_new(struct request *req);

@@ -89,11 +89,13 @@ static void put_vhost(struct request *req) {
 
 static void delete_vhost(struct request *req) {
     const struct vhost *vhost = request_vhost(req);
-    if (vhost->protected_from_deletion)
+    if (vhost->protected_from_deletion) {
         reply_error(req, 412, "vhost '%.*s' is protected from deletion", BYTES_ARG(vhost->name));
-    else
-        reply_after_command(
-            req, &(struct catalog_command){.op = CATALOG_DELETE_VHOST, .name = vhost->name});
+        return;
+    }
+    struct topology_change *change = topology_change_new(req);
+    change->is_logged = true;
+    change->op = topology_delete_vhost(&change->caller);
 }
 
 static void set_protected(struct request *req, bool enabled) {

@@ -6,6 +6,7 @@
 struct inquiry {
     inquiry_callback *done; /* NULL once it is cancelled */
     void *context;
+    uint64_t made_ms; /* of a purge */
     struct list_node in_broker;
     struct task failing;
     struct error error;
@@ -28,14 +29,46 @@ static void report_failure(struct task *task) {
     conclude(inquiry, &(struct inquiry_answer){.error = &inquiry->error});
 }
 
+static request_done on_answer;
+
+static void ask_to_hold(struct link *link, struct inquiry *inquiry) {
+    link_request(link,
+                 (struct mail){.kind = MAIL_ASK, .lane = ASK_HOLD, .position = inquiry->made_ms},
+                 on_answer, inquiry);
+}
+
+/* A purge has two steps (queue/removal.c). True if another has begun. */
+static bool go_on_purging(struct link *link, struct inquiry *inquiry, const struct mail *question,
+                          const struct mail *answer) {
+    if (answer->refusal == REFUSAL_OVERTAKEN)
+        ask_to_hold(link, inquiry);
+    else if (answer->refusal == REFUSAL_NONE && question->lane == ASK_HOLD)
+        link_request(link,
+                     (struct mail){.kind = MAIL_ASK,
+                                   .lane = ASK_PURGE,
+                                   .position = answer->position,
+                                   .total = answer->total},
+                     on_answer, inquiry);
+    else
+        return false;
+    return true;
+}
+
 static void on_answer(struct link *link, const struct request *request, const struct mail *answer,
                       const struct error *failure) {
     struct inquiry *inquiry = request->context;
+    if (inquiry->done == NULL) {
+        inquiry_free(inquiry);
+        return;
+    }
+    if (failure == NULL && go_on_purging(link, inquiry, &request->mail, answer))
+        return;
     if (failure == NULL && answer->refusal == REFUSAL_NONE) {
         conclude(inquiry, &(struct inquiry_answer){.messages = answer->total,
                                                    .consumers = answer->limit,
                                                    .page = answer->payload,
-                                                   .next_position = answer->position});
+                                                   .next_position = answer->position,
+                                                   .kept_index = answer->position});
         return;
     }
     if (failure != NULL)
@@ -59,6 +92,11 @@ struct inquiry *inquiry_start(struct broker *broker, struct queue_def *queue,
                   "queue.purge not supported by %s queues %s",
                   queue->type == QUEUE_STREAM ? "stream" : "delay", queue_label(queue).text);
         task_schedule(broker->loop, &inquiry->failing);
+        return inquiry;
+    }
+    if (question->kind == ASK_PURGE) {
+        inquiry->made_ms = clock_request_ms(broker->parts.clock);
+        ask_to_hold(link_for(broker, queue, LINK_WRITER), inquiry);
         return inquiry;
     }
     uint32_t limit = question->limit < BATCH_MAX_MESSAGES ? question->limit : BATCH_MAX_MESSAGES;

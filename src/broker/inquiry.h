@@ -22,6 +22,7 @@ struct inquiry_answer {
      * (0 at the end). A page may be empty although more follow. */
     struct slice page;
     uint64_t next_position;
+    uint64_t kept_index; /* of ASK_RETIRE, for CATALOG_DELETE_QUEUE */
 };
 
 typedef void inquiry_callback(void *context, const struct inquiry_answer *answer);
@@ -30,5 +31,6 @@ typedef void inquiry_callback(void *context, const struct inquiry_answer *answer
 struct inquiry *inquiry_start(struct broker *broker, struct queue_def *queue,
                               const struct question *question, inquiry_callback *done,
                               void *context);
-/* The callback will not run, though the queue may still act. Harmless if *inquiry is NULL. */
+/* The callback will not run. A purge is called off unless the queue is already holding back new
+ * messages for it. Harmless if *inquiry is NULL. */
 void inquiry_cancel(struct inquiry **inquiry);

@@ -288,6 +288,11 @@ bool link_refusal(const struct link *link, enum refusal refusal, struct error *e
     struct label label = queue_label(link->def);
     if (refusal == REFUSAL_EXCLUSIVE_USE)
         return error_set(err, REPLY_ACCESS_REFUSED, "%s in exclusive use", label.text);
+    if (refusal == REFUSAL_LATE)
+        return error_set(err, REPLY_PRECONDITION_FAILED,
+                         "the request was held up, and %s has taken messages since it was made; "
+                         "make it again if it is meant for those too",
+                         label.text);
     if (refusal == REFUSAL_STOPPING)
         return error_set(err, REPLY_NOT_FOUND, "the home node of %s is stopping", label.text);
     return error_set(err, REPLY_PRECONDITION_FAILED, "%s %s", label.text,

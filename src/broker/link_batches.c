@@ -4,7 +4,7 @@
 #include "base/numbers.h"
 #include "broker/session_state.h"
 
-enum { BATCH_BYTES = 120 * 1024, QUORUM_DEFAULT_PRIORITY = 4 };
+enum { BATCH_BYTES = 120 * 1024, QUORUM_DEFAULT_PRIORITY = 4, MEETS_DELETION_MS = 2000 };
 
 static uint8_t lane_of(const struct link *link, const struct message *message) {
     uint8_t unset = link->def->type == QUEUE_QUORUM ? QUORUM_DEFAULT_PRIORITY : 0;
@@ -18,10 +18,17 @@ static uint16_t durability_of(const struct link *link, const struct message *mes
     return durable ? MAIL_DURABLE : 0;
 }
 
+/* A publish that meets the deletion of its queue counts as unroutable, and is confirmed. One that
+ * has waited for long was made to a queue that stood, and may have outlived a failed deletion. */
+static bool met_deletion(const struct link *link, const struct request *request) {
+    return link->is_deleted && request->mail.limit != WHEN_FULL_REFUSE &&
+           link->broker->loop->now_ms - request->made_ms < MEETS_DELETION_MS;
+}
+
 static void on_stored(struct link *link, const struct request *request, const struct mail *answer,
                       const struct error *failure) {
     uint32_t left = request->mail.count;
-    uint32_t stored = answer != NULL ? answer->count : link->is_deleted ? left : 0;
+    uint32_t stored = answer != NULL ? answer->count : met_deletion(link, request) ? left : 0;
     struct publisher_run *runs = request->context;
     for (const struct publisher_run *run = runs; left > 0; left -= run->count, run++) {
         uint32_t stored_of_run = (uint32_t)min_u64(stored, run->count);

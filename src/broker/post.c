@@ -41,10 +41,8 @@ static void to_queue(struct broker *broker, struct resident *resident, struct ma
         send_back(broker, mail, MAIL_MOVED);
 }
 
-/* With no callback the catalog would try for ever, and might succeed when the queue is in use
- * again. A queue that is still unused asks again. */
-static void on_deletion_over(void *context, const struct catalog_result *result) {
-    (void)context, (void)result;
+static bool is_about_retirement(enum mail_kind kind) {
+    return kind == MAIL_UNUSED || kind == MAIL_RETIRED || kind == MAIL_KEEP;
 }
 
 static void from_queue(struct broker *broker, struct resident *resident, const struct mail *mail) {
@@ -54,10 +52,8 @@ static void from_queue(struct broker *broker, struct resident *resident, const s
     if (mail->kind == MAIL_SUMMON) {
         if (link == NULL || !link_summoned(link, mail->node))
             send_back(broker, mail, MAIL_ABSENT);
-    } else if (mail->kind == MAIL_UNUSED) {
-        catalog_submit(broker->parts.catalog,
-                       &(struct catalog_command){.op = CATALOG_DELETE_QUEUE, .id = mail->queue},
-                       on_deletion_over, NULL);
+    } else if (is_about_retirement(mail->kind)) {
+        retirement_receive(broker, mail);
     } else if (mail->kind == MAIL_TRANSFER) {
         if (resident != NULL && resident->queue != NULL)
             courier_take(broker, resident, mail);
@@ -92,7 +88,8 @@ static void run(struct task *task) {
 }
 
 static bool stays_on_its_node(enum mail_kind kind) {
-    return kind == MAIL_TRANSFER || kind == MAIL_TRANSFERRED || kind == MAIL_UNUSED;
+    return kind == MAIL_TRANSFER || kind == MAIL_TRANSFERRED || kind == MAIL_MAY_END ||
+           is_about_retirement(kind);
 }
 
 static void on_received(void *context, uint32_t from, struct bytes head, struct slice body) {
@@ -135,6 +132,7 @@ void post_start(struct broker *broker) {
 void post_stop(struct broker *broker) {
     peers_serve(broker->parts.peers, PEER_QUEUE_MAIL, NULL, NULL);
     task_cancel(&broker->mail_task);
+    retirement_stop(broker);
     for (size_t i = 0; i < broker->mail.count; i++)
         slice_release(&((struct mail *)ring_at(&broker->mail, i, sizeof(struct mail)))->payload);
     ring_free(&broker->mail);

@@ -40,6 +40,11 @@ struct broker {
     struct id_map sessions, subscriptions;
     uint64_t unstored_bytes; /* published here, and not yet answered for */
     struct list inquiries;
+    struct unused_queues { /* those that wait to hear that the node has a majority */
+        struct ring ids;
+        size_t covered; /* by the barrier that is under way */
+        struct catalog_request *barrier;
+    } unused;
     struct route_result route;
 
     struct meter meter;
@@ -62,6 +67,10 @@ void post_start(struct broker *broker);
 void post_stop(struct broker *broker);
 /* Takes the payload. Mail for a node that is down is dropped, which ends its attachments. */
 void post_mail(struct broker *broker, const struct mail *mail);
+
+/* retirement.c */
+void retirement_receive(struct broker *broker, const struct mail *mail);
+void retirement_stop(struct broker *broker);
 
 /* stats.c */
 struct meter *vhost_meter(struct broker *broker, struct vhost *vhost);

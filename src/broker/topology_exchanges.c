@@ -1,14 +1,9 @@
-/* Declaring and deleting exchanges, and binding to them. */
+/* Declaring exchanges, and binding to them. */
 #include "broker/topology_op.h"
 
 #include "broker/session.h"
 #include "cluster/peers.h"
 #include "queue/arguments.h"
-
-static bool check_not_default(struct bytes name, struct error *err) {
-    return name.len > 0 ||
-           error_set(err, REPLY_ACCESS_REFUSED, "operation not permitted on the default exchange");
-}
 
 static bool parse_type(struct bytes name, enum exchange_type *type, struct error *err) {
     return exchange_type_parse(name, type) ||
@@ -83,6 +78,8 @@ static void declare(struct topology_op *op) {
     const struct vhost *vhost = op_vhost(op);
     const struct exchange *exchange =
         vhost == NULL ? NULL : vhost_require_exchange(vhost, wanted->name, err);
+    if (exchange != NULL && !wanted->passive && !op_is_current(op, declare))
+        return;
     struct catalog_command command;
     if (vhost == NULL || wanted->passive)
         op_finish(op, exchange != NULL);
@@ -120,27 +117,6 @@ struct topology_op *topology_declare_exchange(const struct topology_caller *call
     return op;
 }
 
-struct topology_op *topology_delete_exchange(const struct topology_caller *caller,
-                                             struct bytes name, bool if_unused) {
-    struct topology_op *op = op_new(caller);
-    struct error *err = &op->result.error;
-    name = op_keep_name(op, name);
-    const struct vhost *vhost = op_vhost(op);
-    if (vhost == NULL || !check_not_default(name, err))
-        return op_finish(op, false);
-    if (bytes_starts_with(name, BYTES("amq.")))
-        return op_finish(op,
-                         error_set(err, REPLY_ACCESS_REFUSED, "deletion of system %s not allowed",
-                                   resource_label(RESOURCE_EXCHANGE, name, vhost->name).text));
-    if (!op_may(op, ACCESS_CONFIGURE, RESOURCE_EXCHANGE, name))
-        return op_finish(op, false);
-    if (vhost_find_exchange(vhost, name) == NULL)
-        return op_finish(op, true);
-    return op_commit(
-        op, (struct catalog_command){CATALOG_DELETE_EXCHANGE, .name = name, .if_unused = if_unused},
-        NULL);
-}
-
 static bool may_bind(struct topology_op *op, const struct vhost *vhost,
                      const struct catalog_command *command) {
     struct error *err = &op->result.error;
@@ -158,39 +134,55 @@ static bool may_bind(struct topology_op *op, const struct vhost *vhost,
             access_check_topic(&op->access, ACCESS_READ, source, command->key, err));
 }
 
-/* Answers from this node's catalog where that needs no change, so that clients which declare their
- * topology on every connection write nothing. */
+enum binding_work { BINDING_REFUSED, BINDING_DONE, BINDING_TO_COMMIT };
+
+static enum binding_work examine_binding(struct topology_op *op, const struct vhost *vhost) {
+    const struct catalog_command *command = &op->binding;
+    struct error *err = &op->result.error;
+    const struct exchange *source = vhost_require_exchange(vhost, command->name, err);
+    const struct exchange *exchange = NULL;
+    const struct queue_def *queue = NULL;
+    if (source != NULL && command->to_exchange)
+        exchange = vhost_require_exchange(vhost, command->destination, err);
+    else if (source != NULL)
+        queue = vhost_require_queue(vhost, command->destination, err);
+    if (exchange == NULL && queue == NULL)
+        return command->op == CATALOG_UNBIND ? BINDING_DONE : BINDING_REFUSED;
+    if (queue != NULL && !op_may_use(op, queue))
+        return BINDING_REFUSED;
+    bool exists = exchange_find_binding(source, queue != NULL ? queue->id : exchange->id,
+                                        command->key, command->arguments) != NULL;
+    return exists == (command->op == CATALOG_BIND) ? BINDING_DONE : BINDING_TO_COMMIT;
+}
+
+/* Commits only what is a change, so that clients which declare their topology on every connection
+ * write nothing. */
+static void bind_or_unbind(struct topology_op *op) {
+    const struct vhost *vhost = op_vhost(op);
+    enum binding_work work = vhost == NULL ? BINDING_REFUSED : examine_binding(op, vhost);
+    if (work == BINDING_TO_COMMIT)
+        op_commit(op, op->binding, NULL);
+    else if (op_is_current(op, bind_or_unbind))
+        op_finish(op, work == BINDING_DONE);
+}
+
 static struct topology_op *change_binding(const struct topology_caller *caller,
                                           enum catalog_op verb,
                                           const struct binding_declaration *binding) {
     struct topology_op *op = op_new(caller);
-    struct error *err = &op->result.error;
-    struct catalog_command command = {verb,
-                                      .name = op_keep_name(op, binding->source),
-                                      .destination = op_keep_name(op, binding->destination),
-                                      .to_exchange = binding->to_exchange,
-                                      .key = binding->key,
-                                      .arguments = binding->arguments,
-                                      .owner = op_owner(op),
-                                      .enabled = caller->unrestricted};
+    op->binding = (struct catalog_command){verb,
+                                           .name = op_keep_name(op, binding->source),
+                                           .destination = op_keep_name(op, binding->destination),
+                                           .to_exchange = binding->to_exchange,
+                                           .key = op_keep(op, binding->key),
+                                           .arguments = op_keep(op, binding->arguments),
+                                           .owner = op_owner(op),
+                                           .enabled = caller->unrestricted};
     const struct vhost *vhost = op_vhost(op);
-    if (vhost == NULL || !may_bind(op, vhost, &command))
+    if (vhost == NULL || !may_bind(op, vhost, &op->binding))
         return op_finish(op, false);
-
-    const struct exchange *source = vhost_require_exchange(vhost, command.name, err);
-    const struct exchange *exchange = NULL;
-    const struct queue_def *queue = NULL;
-    if (source != NULL && binding->to_exchange)
-        exchange = vhost_require_exchange(vhost, command.destination, err);
-    else if (source != NULL)
-        queue = vhost_require_queue(vhost, command.destination, err);
-    if (exchange == NULL && queue == NULL)
-        return op_finish(op, verb == CATALOG_UNBIND);
-    if (queue != NULL && !caller->unrestricted && !queue_check_owner(queue, command.owner, err))
-        return op_finish(op, false);
-    bool exists = exchange_find_binding(source, queue != NULL ? queue->id : exchange->id,
-                                        command.key, command.arguments) != NULL;
-    return exists == (verb == CATALOG_BIND) ? op_finish(op, true) : op_commit(op, command, NULL);
+    bind_or_unbind(op);
+    return op;
 }
 
 struct topology_op *topology_bind(const struct topology_caller *caller,

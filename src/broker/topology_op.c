@@ -67,6 +67,7 @@ struct topology_op *op_finish(struct topology_op *op, bool ok) {
 static void on_committed(void *context, const struct catalog_result *result) {
     struct topology_op *op = context;
     op->request = NULL;
+    op->is_current = true;
     op->result.created = result->created;
     if (!result->ok)
         op->result.error = result->error;
@@ -82,6 +83,14 @@ struct topology_op *op_commit(struct topology_op *op, struct catalog_command com
     op->after_commit = then;
     op->request = catalog_submit(op->parts->catalog, &command, on_committed, op);
     return op;
+}
+
+bool op_is_current(struct topology_op *op, topology_step *again) {
+    if (op->is_current || catalog_is_alone(op->parts->catalog))
+        return true;
+    op->after_commit = again;
+    op->request = catalog_await_current(op->parts->catalog, on_committed, op);
+    return false;
 }
 
 bool op_may_start_again(struct topology_op *op) {
@@ -101,6 +110,10 @@ bool op_may(struct topology_op *op, enum access_right right, enum resource_kind 
     return access_check(&op->access, right, kind, name, &op->result.error);
 }
 
+bool op_may_use(struct topology_op *op, const struct queue_def *queue) {
+    return op->caller.unrestricted || queue_check_owner(queue, op_owner(op), &op->result.error);
+}
+
 struct queue_owner op_owner(const struct topology_op *op) {
     const struct peers *peers = op->parts->peers;
     return (struct queue_owner){peers_self(peers), peers_incarnation(peers), op->caller.connection};
@@ -117,6 +130,11 @@ bool op_may_divert(struct topology_op *op, enum resource_kind kind, struct bytes
                          argument, resource_label(kind, name, op->caller.vhost).text);
     return op_may(op, ACCESS_READ, kind, name) &&
            op_may(op, ACCESS_WRITE, RESOURCE_EXCHANGE, value.data);
+}
+
+bool check_not_default(struct bytes name, struct error *err) {
+    return name.len > 0 ||
+           error_set(err, REPLY_ACCESS_REFUSED, "operation not permitted on the default exchange");
 }
 
 bool check_unreserved(const char *kind, struct bytes name, struct error *err) {

@@ -24,8 +24,15 @@ struct topology_op {
 
     struct queue_declaration queue;
     struct exchange_declaration exchange;
+    struct catalog_command binding;
     uint64_t queue_id;
-    bool is_conditional; /* a delete with if-unused or if-empty */
+    bool is_current; /* the catalog has caught up since the operation began */
+
+    /* Of a deletion. */
+    struct bytes name;
+    bool if_unused, if_empty;
+    uint64_t made_ms;  /* cluster time */
+    uint64_t began_ms; /* on the loop's clock */
 
     struct bytes kept[8];
     size_t kept_count;
@@ -44,6 +51,10 @@ struct topology_op *op_finish(struct topology_op *op, bool ok);
 struct topology_op *op_commit(struct topology_op *op, struct catalog_command command,
                               topology_step *then);
 
+/* Call it before answering from this node's catalog alone, which may be behind or cut off. If it
+ * returns false, `again` is called once the catalog is current, or the operation fails. */
+bool op_is_current(struct topology_op *op, topology_step *again);
+
 /* Counts a return to the first step, after a race with another client. False if there have been too
  * many, which finishes the operation. */
 bool op_may_start_again(struct topology_op *op);
@@ -51,6 +62,7 @@ bool op_may_start_again(struct topology_op *op);
 struct vhost *op_vhost(struct topology_op *op); /* NULL, with the error set, if it is gone */
 bool op_may(struct topology_op *op, enum access_right right, enum resource_kind kind,
             struct bytes name);
+bool op_may_use(struct topology_op *op, const struct queue_def *queue); /* if it is exclusive */
 struct queue_owner op_owner(const struct topology_op *op);
 
 /* Whoever makes something pass messages on to the exchange that `argument` names must be allowed to
@@ -58,6 +70,7 @@ struct queue_owner op_owner(const struct topology_op *op);
 bool op_may_divert(struct topology_op *op, enum resource_kind kind, struct bytes name,
                    struct bytes arguments, const char *argument);
 
+bool check_not_default(struct bytes name, struct error *err);
 bool check_unreserved(const char *kind, struct bytes name, struct error *err);
 bool check_same_flag(const char *name, bool received, bool current, const char *label,
                      struct error *err);

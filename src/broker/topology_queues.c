@@ -1,4 +1,4 @@
-/* Declaring and deleting queues. */
+/* Declaring queues. */
 #include "broker/topology_op.h"
 
 #include "amqp/table.h"
@@ -124,10 +124,6 @@ bool topology_import_queue(struct broker *broker, struct catalog_import *import,
     return ok;
 }
 
-static bool may_use(struct topology_op *op, const struct queue_def *queue) {
-    return op->caller.unrestricted || queue_check_owner(queue, op_owner(op), &op->result.error);
-}
-
 static bool is_equivalent(struct topology_op *op, const struct queue_def *queue,
                           const struct plan *plan) {
     struct error *err = &op->result.error;
@@ -138,7 +134,7 @@ static bool is_equivalent(struct topology_op *op, const struct queue_def *queue,
     if (wanted->exclusive != queue->exclusive)
         return queue_refuse_as_locked(queue, err);
     struct label label = queue_label(queue);
-    return may_use(op, queue) &&
+    return op_may_use(op, queue) &&
            check_same_flag("durable", wanted->durable, queue->durable, label.text, err) &&
            check_same_flag("auto_delete", wanted->auto_delete, queue->auto_delete, label.text,
                            err) &&
@@ -256,6 +252,8 @@ static void replace_stranded(struct topology_op *op, const struct queue_def *que
 
 static void declare_actively(struct topology_op *op, const struct vhost *vhost) {
     struct queue_def *queue = vhost_find_queue(vhost, op->queue.name);
+    if (queue != NULL && !op_is_current(op, declare))
+        return;
     struct plan plan;
     plan_init(&plan, op->parts, vhost->name, vhost->default_queue_type, &op->queue);
     if (queue == NULL)
@@ -271,7 +269,7 @@ static void declare_actively(struct topology_op *op, const struct vhost *vhost) 
 
 static void declare_passively(struct topology_op *op, const struct vhost *vhost) {
     struct queue_def *queue = vhost_require_queue(vhost, op->queue.name, &op->result.error);
-    if (queue != NULL && (is_stranded(op, queue) || may_use(op, queue)))
+    if (queue != NULL && (is_stranded(op, queue) || op_may_use(op, queue)))
         count(op, queue);
     else
         op_finish(op, false);
@@ -332,58 +330,4 @@ struct topology_op *topology_declare_queue(const struct topology_caller *caller,
     op->result.queue = op->queue.name;
     declare(op);
     return op;
-}
-
-/* Deleting is the way out for a queue whose node or majority is lost for good, so its silence stops
- * only a delete that has conditions. But a durable classic queue may be back with its messages, and
- * only an operator may give those up. */
-static bool may_delete_unasked(const struct topology_op *op, const struct queue_def *queue) {
-    return !op->is_conditional &&
-           (queue->type != QUEUE_CLASSIC || !queue->durable || op->caller.unrestricted);
-}
-
-static void on_retired(void *context, const struct inquiry_answer *answer) {
-    struct topology_op *op = context;
-    op->inquiry = NULL;
-    op->result.messages = answer->messages;
-    const struct queue_def *queue = catalog_queue_by_id(op->parts->catalog, op->queue_id);
-    if (queue == NULL) {
-        op_finish(op, true);
-    } else if (answer->error == NULL || may_delete_unasked(op, queue)) {
-        op_commit(op, (struct catalog_command){CATALOG_DELETE_QUEUE, .id = queue->id}, NULL);
-    } else {
-        op->result.error = *answer->error;
-        op_finish(op, false);
-    }
-}
-
-struct topology_op *topology_delete_queue(const struct topology_caller *caller, struct bytes name,
-                                          bool if_unused, bool if_empty) {
-    struct topology_op *op = op_new(caller);
-    name = op_keep_name(op, name);
-    const struct vhost *vhost = op_vhost(op);
-    if (vhost == NULL || !op_may(op, ACCESS_CONFIGURE, RESOURCE_QUEUE, name))
-        return op_finish(op, false);
-    struct queue_def *queue = vhost_find_queue(vhost, name);
-    if (queue == NULL)
-        return op_finish(op, true);
-    op->queue_id = queue->id;
-    op->is_conditional = if_unused || if_empty;
-    if (!may_use(op, queue))
-        return op_finish(op, false);
-    if (queue->type == QUEUE_QUORUM && op->is_conditional)
-        return op_finish(op,
-                         error_set(&op->result.error, REPLY_NOT_IMPLEMENTED,
-                                   "cannot delete %s. queue.delete operations with %s flag set "
-                                   "are not supported by quorum queues",
-                                   queue_label(queue).text, if_unused ? "if-unused" : "if-empty"));
-    struct question question = {ASK_RETIRE, .if_unused = if_unused, .if_empty = if_empty};
-    op->inquiry = inquiry_start(caller->broker, queue, &question, on_retired, op);
-    return op;
-}
-
-struct topology_op *topology_release_connection(const struct topology_caller *caller) {
-    struct topology_op *op = op_new(caller);
-    return op_commit(op, (struct catalog_command){CATALOG_RELEASE_OWNER, .owner = op_owner(op)},
-                     NULL);
 }

@@ -29,6 +29,10 @@ bool driver_is_alone(const struct catalog_driver *driver) {
            peers_list(driver->peers, members) == 1;
 }
 
+bool catalog_is_alone(const struct catalog *catalog) {
+    return driver_is_alone(catalog->driver);
+}
+
 /* To skip what cannot be read would make this node's definitions differ from the others'. */
 static void break_down(struct catalog_driver *driver, const struct error *err) {
     driver->is_broken = true;
@@ -167,8 +171,11 @@ static bool apply_next(struct catalog_driver *driver) {
         error_set(&err, REPLY_PLAIN, "entry %" PRIu64 " of the catalog is damaged", index);
         break_down(driver, &err);
     }
+    if (read == LOG_END)
+        driver->applied_through = log_committed(driver->log);
     if (read != LOG_FOUND)
         return false;
+    driver->applied_through = min_u64(entry.index - 1, log_committed(driver->log));
     bool applied = apply_entry(driver, &entry);
     slice_release(&entry.body);
     return applied;
@@ -199,6 +206,7 @@ static void run(struct task *task) {
         if (budget == 0)
             task_postpone(driver->loop, task);
         tell_waiting_peers(driver);
+        barrier_advance(driver);
         if (!driver->is_broken)
             save_snapshot_if_due(driver);
     }
@@ -261,6 +269,12 @@ static void on_received(void *context, uint32_t from, struct bytes head, struct 
     case MESSAGE_NOT_LEADING:
         requests_send_again_soon(driver);
         break;
+    case MESSAGE_ASK_STANDING:
+        barrier_answer(driver, from, &in);
+        break;
+    case MESSAGE_STANDING:
+        barrier_hear(driver, from, &in);
+        break;
     case MESSAGE_APPLIED:
         driver_peer(driver, from)->applied = read_u64(&in);
         task_schedule(driver->loop, &driver->run);
@@ -314,6 +328,7 @@ struct catalog *catalog_open(const struct catalog_options *options) {
     if (options->snapshot_every_bytes == 0)
         driver->options.snapshot_every_bytes = SNAPSHOT_EVERY_BYTES;
     requests_init(driver);
+    barrier_init(driver);
     log_watch(driver->log, &driver->run);
     peers_serve(driver->peers, PEER_CATALOG, &events, driver);
     catalog_submit(catalog,
@@ -332,6 +347,7 @@ void catalog_close(struct catalog **catalog) {
     peers_serve(driver->peers, PEER_CATALOG, NULL, NULL);
     task_cancel(&driver->run);
     timer_stop(driver->loop, &driver->expiry);
+    timer_stop(driver->loop, &driver->barrier.timer);
     requests_free(driver);
     size_t position = 0;
     for (struct catalog_peer *peer; (peer = id_map_next(&driver->known_peers, &position)) != NULL;)

@@ -52,6 +52,12 @@ struct catalog_request *catalog_submit(struct catalog *catalog,
                                        const struct catalog_command *command, catalog_done *done,
                                        void *context);
 
+/* Calls `done` once this node has heard from a majority, and has applied every change that was made
+ * before this call. It writes nothing, and fails as a command would. */
+struct catalog_request *catalog_await_current(struct catalog *catalog, catalog_done *done,
+                                              void *context);
+bool catalog_is_alone(const struct catalog *catalog); /* it has no peer, so it is always current */
+
 /* `done` will not be called; the change may still happen. Clears *request, which may be NULL. */
 void catalog_cancel(struct catalog_request **request);
 

@@ -27,7 +27,7 @@ enum catalog_op {
 
     /* name, description, tags, default_queue_type. A new vhost has the standard exchanges. */
     CATALOG_PUT_VHOST,
-    /* name */
+    /* name, enabled (fail unless it is closing). Use broker/topology.h. */
     CATALOG_DELETE_VHOST,
     /* vhost, enabled */
     CATALOG_SET_TRACING,
@@ -69,12 +69,13 @@ enum catalog_op {
     /* vhost, name, exchange_type, durable, auto_delete, internal, arguments, number (the cluster's
      * limit on exchanges, or 0), and members for the queue of a delayed exchange */
     CATALOG_ADD_EXCHANGE,
-    /* vhost, name, if_unused */
+    /* vhost, name, if_unused, id (unless 0: do nothing to another of that name), and for a delayed
+     * exchange enabled and index as for its queue */
     CATALOG_DELETE_EXCHANGE,
     /* vhost, name, queue_type, durable, auto_delete, owner, arguments, members (its home first),
      * number (the cluster's limit on queues, or 0) */
     CATALOG_ADD_QUEUE,
-    /* id */
+    /* id, enabled (do nothing unless the queue's kept_index is still this:) index */
     CATALOG_DELETE_QUEUE,
     /* owner. Deletes the exclusive queues of a connection. */
     CATALOG_RELEASE_OWNER,
@@ -95,6 +96,12 @@ enum catalog_op {
 
     /* value: see catalog->loaded_digest */
     CATALOG_SET_LOADED_DIGEST,
+
+    /* id, index (the queue's kept_index). Voids the deletions of the queue, and of its vhost, that
+     * have yet to land. */
+    CATALOG_KEEP_QUEUE,
+    /* vhost, enabled */
+    CATALOG_SET_CLOSING,
     CATALOG_OP_END,
 };
 
@@ -102,7 +109,7 @@ struct catalog_command {
     enum catalog_op op;
     struct bytes vhost, user, name;
     struct bytes value, arguments;
-    uint64_t id;
+    uint64_t id, index;
     int64_t number;
     uint32_t node, heir, limit;
     bool enabled;

@@ -5,6 +5,7 @@
  * origin learns the outcome by applying the entry itself. */
 #pragma once
 
+#include "base/cursor.h"
 #include "base/loop.h"
 #include "catalog/state.h"
 #include "cluster/peers.h"
@@ -20,14 +21,30 @@ enum { ENTRY_VERSION = 1, STAMP_BYTES = 1 + 4 + 3 * 8 };
 
 /* The first byte of a message between catalogs. */
 enum catalog_message {
-    MESSAGE_PROPOSE = 1, /* a stamp; the body is the command */
-    MESSAGE_NOT_LEADING, /* the proposal was dropped */
-    MESSAGE_APPLIED,     /* an index */
+    MESSAGE_PROPOSE = 1,  /* a stamp; the body is the command */
+    MESSAGE_NOT_LEADING,  /* the proposal was dropped */
+    MESSAGE_APPLIED,      /* an index */
+    MESSAGE_ASK_STANDING, /* a round of the barrier */
+    MESSAGE_STANDING,
+};
+
+/* Where a node's replica of the log stood when it was asked in that round. */
+struct standing {
+    uint64_t round, term;
+    bool leads;
+    uint64_t last_index;
+};
+
+struct barrier {
+    uint64_t wanted, started, passed; /* rounds */
+    struct standing leader;           /* in the round that is under way */
+    struct timer timer;
 };
 
 struct catalog_peer {
     uint32_t node;
     uint64_t applied;
+    struct standing standing;
     bool awaits_word; /* a command of its own has been applied here, and it has not been told */
     uint64_t down_since_ms;
     uint64_t expired_incarnation;
@@ -50,6 +67,9 @@ struct catalog_driver {
 
     /* A request moves through these in order. */
     struct list unsent, unapplied, unanswered;
+    struct list reading; /* those with no command, until the barrier has passed */
+    struct barrier barrier;
+    uint64_t applied_through; /* as catalog->applied, but past the group's own entries too */
     uint64_t last_sequence;
     uint32_t sent_to; /* the leader and term that `unapplied` went to */
     uint64_t sent_in_term;
@@ -61,7 +81,15 @@ struct catalog_driver {
 struct catalog_peer *driver_peer(struct catalog_driver *driver, uint32_t node);
 bool driver_is_alone(const struct catalog_driver *driver);
 
+/* barrier.c */
+void barrier_init(struct catalog_driver *driver);
+uint64_t barrier_join(struct catalog_driver *driver); /* returns the round that has to pass */
+void barrier_advance(struct catalog_driver *driver);
+void barrier_answer(struct catalog_driver *driver, uint32_t node, struct cursor *in);
+void barrier_hear(struct catalog_driver *driver, uint32_t node, struct cursor *in);
+
 /* requests.c */
+bool requests_are_waiting(const struct catalog_driver *driver); /* perhaps for the barrier */
 void requests_init(struct catalog_driver *driver);
 void requests_free(struct catalog_driver *driver);
 void requests_send(struct catalog_driver *driver);

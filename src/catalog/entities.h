@@ -144,6 +144,7 @@ struct vhost {
     struct bytes default_queue_type; /* a type's name, or empty for the node's default */
     bool tracing;
     bool protected_from_deletion;
+    bool is_closing; /* it is about to be deleted, so its queues take no message */
     int64_t limits[VHOST_LIMIT_COUNT];
     int64_t negative_limits[VHOST_LIMIT_COUNT]; /* as a user's */
     size_t queue_count;                         /* what its limit counts */
@@ -209,6 +210,7 @@ struct queue_def {
     uint32_t home;          /* where a classic queue lives, or a replicated one's first leader */
     struct members members; /* `home` alone for a classic queue */
     struct replica_limit replica_limit;
+    uint64_t kept_index; /* of the entry that last voided the deletions on their way; or 0 */
     struct queue_owner owner;
     struct bytes arguments;
     const struct policy *policies[POLICY_KIND_COUNT]; /* those in effect, or NULL */

@@ -127,12 +127,14 @@ void exchange_remove(struct catalog *catalog, struct exchange *exchange) {
 
 bool apply_delete_exchange(struct change *change) {
     struct exchange *exchange = vhost_find_exchange(change->vhost, change->command->name);
-    if (exchange == NULL)
+    const struct catalog_command *command = change->command;
+    if (exchange == NULL || (command->id != 0 && command->id != exchange->id) ||
+        (exchange->delay_queue != NULL && queue_was_kept(exchange->delay_queue, command)))
         return true;
     if (vhost_has_standard_exchange(change->vhost, exchange))
         return error_set(change->err, REPLY_ACCESS_REFUSED, "deletion of system %s not allowed",
                          exchange_label(exchange).text);
-    if (change->command->if_unused && exchange->bindings.count > 0)
+    if (command->if_unused && exchange->bindings.count > 0)
         return error_set(change->err, REPLY_PRECONDITION_FAILED, "%s in use",
                          exchange_label(exchange).text);
     exchange_remove(change->catalog, exchange);

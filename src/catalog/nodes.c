@@ -151,9 +151,16 @@ static void remove_transient_exchanges(struct catalog *catalog) {
     exchanges_remove_unused(catalog, &doomed);
 }
 
+/* A classic queue does not record that it has retired, so it has forgotten. */
+static void start_afresh(struct change *change, struct queue_def *queue) {
+    if (queue->type == QUEUE_CLASSIC)
+        queue->kept_index = change->catalog->applied;
+    remove_if_transient(change, queue);
+}
+
 bool apply_start_node(struct change *change) {
     struct catalog *catalog = change->catalog;
-    visit_queues_of(change, remove_if_transient);
+    visit_queues_of(change, start_afresh);
     buffer_free(&state_origin(catalog, change->command->node)->staged);
     if (catalog->nodes.count <= 1) {
         remove_transient_exchanges(catalog);

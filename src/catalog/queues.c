@@ -58,6 +58,7 @@ static void enrol(struct catalog *catalog, struct queue_def *queue,
     queue->members = command->members;
     queue->replica_limit = replica_limit_of(command);
     queue->paused = command->enabled;
+    queue->kept_index = command->index;
     count_load(catalog, queue, +1);
     id_map_put(&catalog->queues_by_id, queue->id, queue);
     list_push_back(&catalog->queues, &queue->in_catalog);
@@ -153,9 +154,23 @@ void queue_remove(struct catalog *catalog, struct queue_def *queue) {
     exchanges_remove_unused(catalog, &unused);
 }
 
+bool queue_was_kept(const struct queue_def *queue, const struct catalog_command *deletion) {
+    return deletion->enabled && deletion->index != queue->kept_index;
+}
+
+bool apply_keep_queue(struct change *change) {
+    struct queue_def *queue = catalog_queue_by_id(change->catalog, change->command->id);
+    if (queue == NULL || queue->kept_index != change->command->index)
+        return true;
+    queue->kept_index = change->catalog->applied;
+    queue->vhost->is_closing = false;
+    state_notify(change->catalog, (struct catalog_event){CATALOG_QUEUE_CHANGED, .queue = queue});
+    return true;
+}
+
 bool apply_delete_queue(struct change *change) {
     struct queue_def *queue = catalog_queue_by_id(change->catalog, change->command->id);
-    if (queue != NULL && queue->type != QUEUE_DELAY)
+    if (queue != NULL && queue->type != QUEUE_DELAY && !queue_was_kept(queue, change->command))
         queue_remove(change->catalog, queue);
     return true;
 }
@@ -181,8 +196,9 @@ void queue_refresh(struct catalog *catalog, struct queue_def *queue,
                    const struct catalog_command *command) {
     queue->replica_limit = replica_limit_of(command);
     if (queue->paused == command->enabled && queue->home == home_of(command) &&
-        queue->members.version == command->members.version)
+        queue->members.version == command->members.version && queue->kept_index == command->index)
         return;
+    queue->kept_index = command->index;
     queue->paused = command->enabled;
     queue_place(catalog, queue, home_of(command), &command->members);
 }

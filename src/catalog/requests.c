@@ -19,6 +19,7 @@ struct catalog_request {
     bool is_transient;
     bool never_gives_up;
     bool was_sent;
+    uint64_t round;    /* of the barrier, which has to pass first; or 0 */
     uint64_t since_ms; /* when it was submitted, and later when it was applied */
     uint64_t index;    /* that the live nodes must have applied before it is answered */
     catalog_done *done;
@@ -91,8 +92,24 @@ struct catalog_request *catalog_submit(struct catalog *catalog,
     request->is_transient = is_transient;
     request->never_gives_up =
         done == NULL || command->op == CATALOG_START_NODE || command->op == CATALOG_RELEASE_OWNER;
+    /* Once proposed it can land at any time, so not while the majority is silent. */
+    if (command_harms_if_late(command) && done != NULL && !driver_is_alone(driver))
+        request->round = barrier_join(driver);
     list_push_back(&driver->unsent, &request->in_stage);
     return request;
+}
+
+struct catalog_request *catalog_await_current(struct catalog *catalog, catalog_done *done,
+                                              void *context) {
+    struct catalog_driver *driver = catalog->driver;
+    struct catalog_request *request = request_new(driver, done, context);
+    request->round = barrier_join(driver);
+    list_push_back(&driver->reading, &request->in_stage);
+    return request;
+}
+
+bool requests_are_waiting(const struct catalog_driver *driver) {
+    return !list_is_empty(&driver->reading) || !list_is_empty(&driver->unsent);
 }
 
 void catalog_cancel(struct catalog_request **request) {
@@ -196,8 +213,14 @@ void requests_send(struct catalog_driver *driver) {
      * voters may be a majority although the listed nodes are not, so upkeep always goes ahead. */
     bool has_majority = is_majority(take_census(driver));
     struct catalog_request *request;
-    while ((request = request_of(list_first(&driver->unsent))) != NULL &&
-           (has_majority || request->never_gives_up) && send_one(driver, request)) {
+    while ((request = request_of(list_first(&driver->unsent))) != NULL) {
+        if (request->round != 0 && request->done == NULL) { /* its client has left */
+            request_free(request);
+            continue;
+        }
+        if (request->round > driver->barrier.passed || !(has_majority || request->never_gives_up) ||
+            !send_one(driver, request))
+            return;
         request->was_sent = true;
         list_remove(&request->in_stage);
         list_push_back(&driver->unapplied, &request->in_stage);
@@ -277,6 +300,7 @@ static void on_patience(struct timer *timer) {
     if (give_up_on_overdue(driver, &driver->unapplied))
         take_back_unapplied(driver); /* the others' stamps name those that have been given up */
     give_up_on_overdue(driver, &driver->unsent);
+    give_up_on_overdue(driver, &driver->reading);
     task_schedule(driver->loop, &driver->run);
 }
 
@@ -290,7 +314,20 @@ static uint64_t applied_by_live_peers(struct catalog_driver *driver) {
     return index;
 }
 
+/* They wait for no other node, so they go ahead of the commands that do. */
+static void answer_readers(struct catalog_driver *driver) {
+    struct catalog_request *request;
+    while ((request = request_of(list_first(&driver->reading))) != NULL &&
+           request->round <= driver->barrier.passed) {
+        request->result.ok = true;
+        if (request->done != NULL)
+            request->done(request->context, &request->result);
+        request_free(request);
+    }
+}
+
 void requests_answer(struct catalog_driver *driver) {
+    answer_readers(driver);
     uint64_t everywhere = list_is_empty(&driver->unanswered) ? 0 : applied_by_live_peers(driver);
     /* What a callback submits and is refused at once waits for the next run. */
     struct list_node *last = list_last(&driver->unanswered);
@@ -304,7 +341,8 @@ void requests_answer(struct catalog_driver *driver) {
             request->done(request->context, &request->result);
         request_free(request);
     }
-    if (oldest_pending(driver) == NULL && list_is_empty(&driver->unanswered))
+    if (oldest_pending(driver) == NULL && list_is_empty(&driver->unanswered) &&
+        list_is_empty(&driver->reading))
         timer_stop(driver->loop, &driver->patience);
     else if (!timer_is_running(&driver->patience))
         timer_start(driver->loop, &driver->patience, PATIENCE_STEP_MS);
@@ -318,7 +356,8 @@ void requests_init(struct catalog_driver *driver) {
 void requests_free(struct catalog_driver *driver) {
     timer_stop(driver->loop, &driver->patience);
     timer_stop(driver->loop, &driver->retry);
-    struct list *stages[] = {&driver->unsent, &driver->unapplied, &driver->unanswered};
+    struct list *stages[] = {&driver->unsent, &driver->unapplied, &driver->unanswered,
+                             &driver->reading};
     for (size_t i = 0; i < ARRAY_LEN(stages); i++)
         for (struct list_node *link; (link = list_pop_front(stages[i])) != NULL;)
             request_free(request_of(link));

@@ -64,6 +64,7 @@ struct catalog_command queue_as_command(const struct queue_def *queue) {
                                     .vhost = queue->vhost->name,
                                     .name = queue->name,
                                     .id = queue->id,
+                                    .index = queue->kept_index,
                                     .queue_type = queue->type,
                                     .durable = queue->durable,
                                     .auto_delete = queue->auto_delete,
@@ -88,6 +89,7 @@ struct catalog_command exchange_as_command(const struct exchange *exchange) {
                                       .arguments = exchange->arguments};
     if (exchange->delay_queue != NULL) {
         command.node = exchange->delay_queue->home;
+        command.index = exchange->delay_queue->kept_index;
         command.members = exchange->delay_queue->members;
         command.limit = exchange->delay_queue->replica_limit.count;
         command.heir = exchange->delay_queue->replica_limit.node;
@@ -112,6 +114,7 @@ static void write_vhost(struct buffer *out, const struct vhost *vhost) {
     EMIT(out, CATALOG_PUT_VHOST, .name = name, .id = vhost->id, .description = vhost->description,
          .tags = vhost->tags, .default_queue_type = vhost->default_queue_type);
     EMIT(out, CATALOG_SET_TRACING, .vhost = name, .enabled = vhost->tracing);
+    EMIT(out, CATALOG_SET_CLOSING, .vhost = name, .enabled = vhost->is_closing);
     EMIT(out, CATALOG_SET_PROTECTED, .vhost = name, .enabled = vhost->protected_from_deletion);
     write_limits(out, (struct catalog_command){CATALOG_SET_VHOST_LIMIT, .vhost = name},
                  vhost->limits, vhost->negative_limits, VHOST_LIMIT_COUNT);

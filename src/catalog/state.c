@@ -6,6 +6,7 @@ enum trait {
     ACCESS = 1 << 2,   /* it may change who can do what */
     GROWS = 1 << 3,
     IMPORTED = 1 << 4,
+    HARMS_IF_LATE = 1 << 5, /* it can cost messages that are published before it lands */
 };
 
 static const struct operation {
@@ -31,22 +32,24 @@ static const struct operation {
                                        IN_VHOST | OF_USER | ACCESS | IMPORTED},
     [CATALOG_CLEAR_TOPIC_PERMISSIONS] = {apply_clear_topic_permissions,
                                          IN_VHOST | OF_USER | ACCESS},
-    [CATALOG_PUT_POLICY] = {apply_put_policy, IN_VHOST | IMPORTED},
-    [CATALOG_DELETE_POLICY] = {apply_delete_policy, IN_VHOST},
+    [CATALOG_PUT_POLICY] = {apply_put_policy, IN_VHOST | IMPORTED | HARMS_IF_LATE},
+    [CATALOG_DELETE_POLICY] = {apply_delete_policy, IN_VHOST | HARMS_IF_LATE},
     [CATALOG_PUT_PARAMETER] = {apply_put_parameter, GROWS | IMPORTED},
     [CATALOG_DELETE_PARAMETER] = {apply_delete_parameter, 0},
     [CATALOG_ADD_EXCHANGE] = {apply_add_exchange, IN_VHOST | GROWS | IMPORTED},
-    [CATALOG_DELETE_EXCHANGE] = {apply_delete_exchange, IN_VHOST},
+    [CATALOG_DELETE_EXCHANGE] = {apply_delete_exchange, IN_VHOST | HARMS_IF_LATE},
     [CATALOG_ADD_QUEUE] = {apply_add_queue, IN_VHOST | GROWS | IMPORTED},
     [CATALOG_DELETE_QUEUE] = {apply_delete_queue, 0},
     [CATALOG_RELEASE_OWNER] = {apply_release_owner, 0},
     [CATALOG_BIND] = {apply_bind, IN_VHOST | GROWS | IMPORTED},
-    [CATALOG_UNBIND] = {apply_unbind, IN_VHOST},
+    [CATALOG_UNBIND] = {apply_unbind, IN_VHOST | HARMS_IF_LATE},
     [CATALOG_SET_MEMBERS] = {apply_set_members, 0},
     [CATALOG_SET_PAUSED] = {apply_set_paused, 0},
     [CATALOG_STAGE_IMPORT] = {apply_stage_import, 0},
     [CATALOG_FINISH_IMPORT] = {apply_finish_import, 0},
     [CATALOG_SET_LOADED_DIGEST] = {apply_set_loaded_digest, IMPORTED},
+    [CATALOG_KEEP_QUEUE] = {apply_keep_queue, 0},
+    [CATALOG_SET_CLOSING] = {apply_set_closing, IN_VHOST | HARMS_IF_LATE},
 };
 
 struct catalog *state_new(const struct hash_key *hash_key) {
@@ -167,6 +170,10 @@ void state_apply(struct catalog *catalog, const struct catalog_command *command,
 
 bool command_grows_catalog(const struct catalog_command *command) {
     return operations[command->op].traits & GROWS;
+}
+
+bool command_harms_if_late(const struct catalog_command *command) {
+    return operations[command->op].traits & HARMS_IF_LATE;
 }
 
 bool command_fits_import(const struct catalog_command *command) {

@@ -38,6 +38,7 @@ bool state_is_transient(const struct catalog *catalog, const struct catalog_comm
 bool command_grows_catalog(const struct catalog_command *command);
 
 /* Whether it removes nothing and depends only on the things that it names. */
+bool command_harms_if_late(const struct catalog_command *command);
 bool command_fits_import(const struct catalog_command *command);
 
 /* validate.c. Each checks the command's values and, if they are good, marks it as validated. */
@@ -105,6 +106,7 @@ void node_remove(struct catalog *catalog, struct catalog_node *node);
 /* vhosts.c */
 bool apply_put_vhost(struct change *change);
 bool apply_delete_vhost(struct change *change);
+bool apply_set_closing(struct change *change);
 bool apply_set_tracing(struct change *change);
 bool apply_set_protected(struct change *change);
 bool apply_set_vhost_limit(struct change *change);
@@ -147,6 +149,8 @@ void exchange_remove(struct catalog *catalog, struct exchange *exchange);
 /* queues.c */
 bool apply_add_queue(struct change *change);
 bool apply_delete_queue(struct change *change);
+bool apply_keep_queue(struct change *change);
+bool queue_was_kept(const struct queue_def *queue, const struct catalog_command *deletion);
 bool apply_release_owner(struct change *change);
 bool apply_set_members(struct change *change);
 bool apply_set_paused(struct change *change);

@@ -101,7 +101,17 @@ bool apply_delete_vhost(struct change *change) {
                          "Refusing to delete virtual host '%.*s' because it is protected from "
                          "deletion",
                          BYTES_ARG(vhost->name));
+    if (change->command->enabled && !vhost->is_closing)
+        return error_set(change->err, REPLY_PRECONDITION_FAILED,
+                         "the deletion of virtual host '%.*s' was held up, and its queues are in "
+                         "use again; nothing was deleted",
+                         BYTES_ARG(vhost->name));
     vhost_remove(change->catalog, vhost);
+    return true;
+}
+
+bool apply_set_closing(struct change *change) {
+    change->vhost->is_closing = change->command->enabled;
     return true;
 }
 

@@ -18,6 +18,7 @@ struct origin {
     uint32_t node;
     uint16_t reader_flag; /* MAIL_READER or 0 */
     uint64_t incarnation, attachment;
+    struct ring held_back;   /* struct mail: what has come while the queue holds back (removal.c) */
     struct ring inbox;       /* struct letter: its mail, in order, until each can be handled */
     struct id_map consumers; /* struct consumer */
     size_t reclaimed_bytes;  /* of the MAIL_RECLAIM that waits at the head of the inbox */
@@ -108,7 +109,8 @@ struct queue {
     size_t sender_count;
     /* struct awaited. Batches are apart, so that none waits behind a lazy change. */
     struct ring awaited_batches, awaited_changes;
-    uint64_t last_batch_index;
+    uint64_t last_batch_index; /* of those that this leader has stored */
+    uint64_t last_batch_ms;    /* cluster time, whoever stored it */
     struct unsynced {
         uint64_t bytes, awaited_index, next_index;
     } unsynced;
@@ -122,10 +124,22 @@ struct queue {
     uint64_t used_ms;          /* on the loop's clock: the last declare, get or consumer */
     int64_t expires_ms;        /* the setting that `used_ms` has been counting for */
     uint64_t unused_before_ms; /* as in the last ENTRY_UNUSED */
-    uint64_t retired_until_ms; /* on the loop's clock; 0 unless it expects to be deleted */
-    uint64_t deletion_index;   /* it asks to be deleted once this entry is committed */
+    enum ending {
+        ENDING_NOT,
+        ENDING_ASKED,   /* it has sent MAIL_UNUSED, and holds back for the answer */
+        ENDING_RETIRED, /* it sends MAIL_RETIRED once `ending_index` is committed */
+        ENDING_MISSED,  /* that came to nothing */
+    } ending;
+    uint64_t ending_index;
+    uint64_t ending_batch_index; /* its last batch when it was due to be deleted */
     uint64_t passing_on_until_ms;
-    bool retired_empty, had_consumer, is_idle;
+    bool had_consumer, is_idle;
+
+    /* removal.c. Times are on the loop's clock. */
+    uint64_t held_until_ms;
+    uint64_t retired_mark; /* one above the definition's kept_index at which it last retired */
+    uint64_t keep_asked_ms;
+    bool retired_empty; /* for an if-empty, so it refuses messages instead of holding them back */
 
     uint64_t active_ms; /* on the loop's clock */
     uint64_t deaths[DEATH_REASONS];
@@ -192,6 +206,9 @@ void replica_follow(struct queue *queue);
 bool replica_is_current(const struct queue *queue); /* false once a reset is due */
 void replica_flush(struct queue *queue);            /* appends queue->changes */
 void replica_flush_settled(struct queue *queue, const struct sender *sender); /* and says whose */
+/* Appends an entry whose body is one number, and returns its index. */
+uint64_t replica_append_number(struct queue *queue, enum entry_kind kind, uint64_t number,
+                               enum log_durability durability);
 void replica_maybe_snapshot(struct queue *queue);
 void replica_count_churn(struct queue *queue, uint64_t bytes, bool durable);
 /* The machine no longer needs that much of the entry at that index. */
@@ -212,7 +229,12 @@ void answers_release(struct queue *queue);
 /* origins.c */
 
 void origins_receive(struct queue *queue, struct mail *mail);
+void origins_resume(struct queue *queue); /* takes in what was held back, if it may */
 void origins_serve(struct queue *queue);
+/* False while the queue does not yet show all that came before the question. */
+bool queue_may_answer(struct queue *queue, const struct letter *question);
+/* As queue_report, once all that is about to leave has left. False to try again later. */
+bool queue_count_settled(struct queue *queue, struct queue_report *report);
 void origins_drop_node(struct queue *queue, uint32_t node);
 void origins_dismiss(struct queue *queue); /* tells each link to look for the leader */
 struct mail origin_address(const struct queue *queue, const struct origin *origin,
@@ -226,11 +248,25 @@ void origin_answer(struct queue *queue, const struct origin *origin, const struc
 void lifetime_take_over(struct queue *queue);
 void lifetime_use(struct queue *queue);
 void lifetime_consumer_left(struct queue *queue);
-bool lifetime_may_end(struct queue *queue); /* if not, the task runs again when it may */
-void lifetime_retire(struct queue *queue, bool empty);
-void lifetime_stop(struct queue *queue); /* records for how long it has been unused */
+bool lifetime_may_end(struct queue *queue);         /* if not, the task runs again when it may */
+void lifetime_resume(struct queue *queue);          /* it is at work, and holds nothing back */
+void lifetime_end(struct queue *queue);             /* on MAIL_MAY_END */
+bool lifetime_is_ending(const struct queue *queue); /* it expects to be deleted at once */
+void lifetime_stop(struct queue *queue);            /* records for how long it has been unused */
 void lifetime_work(struct queue *queue);
 
-static inline bool lifetime_is_retired(const struct queue *queue) {
-    return queue->retired_until_ms != 0;
-}
+/* removal.c */
+
+bool removal_is_retired(const struct queue *queue);
+/* While this is true, publishes, gets and questions wait in their origin's held_back. */
+bool removal_holds_back(const struct queue *queue);
+void removal_hold(struct queue *queue, uint64_t duration_ms);
+void removal_release(struct queue *queue);
+/* Returns the entry that must be committed before the catalog may delete it, or 0. */
+uint64_t removal_retire(struct queue *queue, bool is_empty);
+void removal_work(struct queue *queue);
+/* As ASK_HOLD or ASK_RETIRE arrives. False if it has been refused. */
+bool removal_admit(struct queue *queue, struct origin *origin, const struct mail *mail);
+/* As its turn comes. False to be asked again. */
+bool removal_prepare(struct queue *queue, struct origin *origin, const struct letter *letter);
+bool removal_purge(struct queue *queue, struct origin *origin, const struct mail *mail);

@@ -52,6 +52,7 @@ uint64_t queue_store(struct queue *queue, const struct batch *batch, struct slic
                                 : lazy   ? LOG_LAZY
                                          : LOG_SYNC);
     queue->last_batch_index = index;
+    queue->last_batch_ms = batch->enqueued_ms;
     queue->machine->apply_batch(queue, index, batch, records.bytes);
     replica_count_churn(queue, records.bytes.len, durable);
     /* What a turn brings in, it may also send out. */
@@ -72,9 +73,8 @@ static uint32_t store_new(struct queue *queue, struct sender sender, const struc
                           .body_bytes = (uint32_t)mail->size,
                           .enqueued_ms = queue_now_ms(queue),
                           .sender = sender};
-    bool closed = log_is_full(queue->log) || (lifetime_is_retired(queue) && queue->retired_empty) ||
-                  (batch.when_full == WHEN_FULL_REFUSE &&
-                   (queue_refuses_moves(queue) || lifetime_is_retired(queue)));
+    bool closed = log_is_full(queue->log) || removal_is_retired(queue) ||
+                  (batch.when_full == WHEN_FULL_REFUSE && queue_refuses_moves(queue));
     uint32_t stored = closed ? 0 : queue->machine->enqueue(queue, &batch, mail->payload);
     if (stored > 0 && durable && batch.when_full == WHEN_FULL_REFUSE)
         queue->moved_in_index = queue->last_batch_index;

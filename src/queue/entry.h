@@ -11,7 +11,8 @@ enum entry_kind {
                       the sender of a settlement */
     /* Only in format 1, and skipped: a date does not say for how long the queue could be used. */
     ENTRY_UNUSED_SINCE,
-    ENTRY_UNUSED, /* the body is for how many ms at a stop, or 0 once the queue is in use again */
+    ENTRY_UNUSED,  /* the body is for how many ms at a stop, or 0 once the queue is in use again */
+    ENTRY_RETIRED, /* the body is the queue's retired_mark */
 };
 
 enum batch_flag {

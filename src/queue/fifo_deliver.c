@@ -218,7 +218,7 @@ static enum finding find_by_id(struct fifo *fifo, uint64_t id, struct open_entry
 
 bool fifo_get(struct fifo *fifo, struct origin *origin, const struct mail *mail) {
     struct queue *queue = fifo->queue;
-    if (lifetime_is_retired(queue))
+    if (removal_is_retired(queue))
         return false;
     lifetime_use(queue);
     if (!may_deliver(fifo))

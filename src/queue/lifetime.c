@@ -3,40 +3,36 @@
 
 #include "base/numbers.h"
 
+#include <inttypes.h>
+
 enum {
     IDLE_AFTER_MS = 1000,
     RECONNECTION_MS = 10000,
-    /* The catalog deletes a retired queue at once, unless it has no majority. */
-    RETIRED_FOR_MS = 10000,
+    /* For its node to find out whether it has a majority, and the catalog to delete the queue. */
+    ENDING_MS = 4000,
+    WITHOUT_MAJORITY_POLL_MS = 1000,
     /* How long a deletion waits for dead letters that are getting nowhere. */
     PASSING_ON_PATIENCE_MS = 5000,
 };
 
-static uint64_t append_unused(struct queue *queue, uint64_t unused_ms,
-                              enum log_durability durability) {
+static void record_unused(struct queue *queue, uint64_t unused_ms) {
     queue->unused_before_ms = unused_ms;
-    struct buffer body = {0};
-    write_u64(&body, unused_ms);
-    struct slice slice = buffer_take(&body);
-    const uint8_t head = ENTRY_UNUSED;
-    uint64_t index = log_append(queue->log, (struct bytes){&head, 1}, slice, durability);
-    replica_count_churn(queue, slice.bytes.len, true);
-    slice_release(&slice);
-    return index;
+    replica_append_number(queue, ENTRY_UNUSED, unused_ms, LOG_LAZY);
 }
 
 void lifetime_take_over(struct queue *queue) {
     queue->used_ms = queue->loop->now_ms;
     queue->expires_ms = queue->settings.expires_ms;
     queue->is_idle = false;
-    queue->deletion_index = queue->passing_on_until_ms = 0;
+    queue->ending = ENDING_NOT;
+    queue->passing_on_until_ms = 0;
 }
 
 void lifetime_use(struct queue *queue) {
     queue->used_ms = queue->loop->now_ms;
     queue->is_idle = false;
     if (queue->unused_before_ms != 0)
-        append_unused(queue, 0, LOG_LAZY);
+        record_unused(queue, 0);
 }
 
 /* Only time in which a client could have used the queue counts. After a crash, a change of leader,
@@ -44,11 +40,6 @@ void lifetime_use(struct queue *queue) {
 static uint64_t unused_ms(const struct queue *queue) {
     uint64_t since_ms = max_u64(queue->used_ms, queue->host->clock->serving_since_ms);
     return queue->unused_before_ms + subtract_saturating(queue->loop->now_ms, since_ms);
-}
-
-void lifetime_retire(struct queue *queue, bool empty) {
-    queue->retired_empty = empty || (lifetime_is_retired(queue) && queue->retired_empty);
-    queue->retired_until_ms = queue->loop->now_ms + RETIRED_FOR_MS;
 }
 
 bool lifetime_may_end(struct queue *queue) {
@@ -75,13 +66,15 @@ static bool owes_dead_letters(struct queue *queue) {
 static void ask_for_deletion(struct queue *queue) {
     if (owes_dead_letters(queue))
         return;
-    lifetime_retire(queue, false);
-    /* A leader that was frozen or cut off must not delete what its successor has in use. Only one
-     * that still leads can commit an entry. */
-    if (queue_is_replicated(queue))
-        queue->deletion_index = append_unused(queue, queue->unused_before_ms, LOG_SYNC);
-    else
+    queue->ending_batch_index = queue->last_batch_index;
+    if (queue->host->clock->serving_since_ms == UINT64_MAX) {
+        queue->ending = ENDING_MISSED;
+        queue_wake_at(queue, queue_now_ms(queue) + WITHOUT_MAJORITY_POLL_MS);
+    } else if (!removal_holds_back(queue)) {
+        queue->ending = ENDING_ASKED;
+        removal_hold(queue, ENDING_MS);
         queue_post(queue, queue->host->node, (struct mail){.kind = MAIL_UNUSED});
+    }
 }
 
 /* A stop is not a disuse: the consumers did not choose to leave. */
@@ -90,10 +83,17 @@ static bool is_abandoned(const struct queue *queue) {
            !queue->stopping;
 }
 
+bool lifetime_is_ending(const struct queue *queue) {
+    return (queue->ending == ENDING_ASKED || queue->ending == ENDING_RETIRED) &&
+           queue->loop->now_ms < queue->held_until_ms;
+}
+
 void lifetime_consumer_left(struct queue *queue) {
     queue->had_consumer = true;
     lifetime_use(queue);
-    if (is_abandoned(queue) && !lifetime_is_retired(queue))
+    if (queue->ending == ENDING_MISSED)
+        queue->ending = ENDING_NOT;
+    if (is_abandoned(queue) && queue->ending == ENDING_NOT && !removal_is_retired(queue))
         ask_for_deletion(queue);
 }
 
@@ -120,8 +120,60 @@ void lifetime_stop(struct queue *queue) {
         return;
     /* Some is left, so that clients have time to come back after the start. */
     uint64_t most_ms = subtract_saturating((uint64_t)queue->expires_ms, RECONNECTION_MS);
-    append_unused(queue, min_u64(unused_ms(queue), most_ms), LOG_LAZY);
+    record_unused(queue, min_u64(unused_ms(queue), most_ms));
     queue->used_ms = queue->loop->now_ms;
+}
+
+void lifetime_end(struct queue *queue) {
+    if (queue->ending != ENDING_ASKED || !lifetime_is_ending(queue))
+        return;
+    bool is_expired = queue->consumers.count == 0 && has_expired(queue);
+    if (!is_expired && !is_abandoned(queue)) { /* a consumer has come */
+        queue->ending = ENDING_NOT;
+        removal_release(queue);
+        return;
+    }
+    struct queue_report report;
+    queue_report(queue, &report);
+    uint64_t messages = report.ready + report.unacked + report.delayed;
+    if (is_expired || messages > 0)
+        logger_write(&queue->loop->logger, LEVEL_INFO, "deleting %s with %" PRIu64 " messages: %s",
+                     queue_label(queue->def).text, messages,
+                     is_expired ? "it has been unused for as long as its x-expires"
+                                : "it is auto-delete, and its last consumer has left");
+    queue->ending = ENDING_RETIRED;
+    queue->ending_index = removal_retire(queue, false);
+}
+
+/* A deletion that has failed is tried again only for the messages that it was meant for. */
+static void review_missed_deletion(struct queue *queue) {
+    if (queue->last_batch_index == queue->ending_batch_index)
+        return;
+    if (is_abandoned(queue))
+        logger_write(&queue->loop->logger, LEVEL_WARNING,
+                     "auto-delete %s could not be deleted when its last consumer left, and has "
+                     "taken messages since: it stays until its next consumer leaves",
+                     queue_label(queue->def).text);
+    queue->ending = ENDING_NOT;
+    queue->had_consumer = false;
+}
+
+static void go_on_ending(struct queue *queue) {
+    if (queue->ending == ENDING_MISSED) {
+        review_missed_deletion(queue);
+    } else if (queue->ending == ENDING_RETIRED &&
+               queue->ending_index <= log_committed(queue->log)) {
+        queue->ending_index = UINT64_MAX; /* once is enough */
+        queue_post(queue, queue->host->node,
+                   (struct mail){.kind = MAIL_RETIRED, .position = queue->retired_mark - 1});
+    }
+}
+
+void lifetime_resume(struct queue *queue) {
+    if (queue->ending == ENDING_ASKED || queue->ending == ENDING_RETIRED) {
+        queue->ending = ENDING_MISSED;
+        lifetime_use(queue);
+    }
 }
 
 void lifetime_work(struct queue *queue) {
@@ -129,21 +181,11 @@ void lifetime_work(struct queue *queue) {
         queue->expires_ms = queue->settings.expires_ms;
         lifetime_use(queue);
     }
-    if (lifetime_is_retired(queue) && queue->loop->now_ms >= queue->retired_until_ms) {
-        queue->retired_until_ms = queue->deletion_index = 0;
-        queue_wake(queue); /* the mail that has waited goes first */
+    go_on_ending(queue);
+    if (queue->consumers.count > 0 || removal_is_retired(queue) || queue->ending == ENDING_ASKED)
         return;
-    }
-    if (queue->deletion_index != 0 && queue->deletion_index <= log_committed(queue->log)) {
-        queue->deletion_index = 0;
-        queue_post(queue, queue->host->node, (struct mail){.kind = MAIL_UNUSED});
-    }
-    if (queue->consumers.count == 0 && !lifetime_is_retired(queue)) {
-        if (!queue->is_idle)
-            go_idle(queue);
-        if (is_abandoned(queue) || (!queue->stopping && has_expired(queue)))
-            ask_for_deletion(queue);
-    }
-    if (lifetime_is_retired(queue))
-        queue_wake_at_loop_time(queue, queue->retired_until_ms);
+    if (!queue->is_idle)
+        go_idle(queue);
+    if (is_abandoned(queue) || (!queue->stopping && has_expired(queue)))
+        ask_for_deletion(queue);
 }

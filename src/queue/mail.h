@@ -27,10 +27,13 @@ enum mail_kind {
     MAIL_SETTLE,  /* payload: settled runs. A request if the queue is replicated. */
     MAIL_RECLAIM, /* payload: runs of all that the node holds. Ends what follows MAIL_ATTACHED. */
     MAIL_GET,     /* request. position: a message's id, or 0 for the head */
-    MAIL_ASK,     /* request. lane: an enum question_kind; position and count as in a question */
+    /* Request. lane: an enum question_kind; position and count as in a question. ASK_HOLD has a
+     * position as ASK_RETIRE does, and ASK_PURGE repeats the position and total of its answer. */
+    MAIL_ASK,
     /* From the courier of the queue's own node: news of a message. count: an enum transfer_news;
      * attachment and position are those of its MAIL_TRANSFER, and so is size, in the first news. */
     MAIL_TRANSFERRED,
+    MAIL_MAY_END, /* from the queue's own node, which has a majority: answers MAIL_UNUSED */
 
     /* From a queue. */
     MAIL_ATTACHED = 32, /* sequence: the last MAIL_SETTLE of this incarnation that the log has */
@@ -54,7 +57,10 @@ enum mail_kind {
     /* From a session to another, past all queues: a direct reply. queue: the vhost's id; consumer
      * and position: the session and its secret; payload: a record. */
     MAIL_REPLY,
-    MAIL_UNUSED,    /* to the queue's own node: delete me */
+    /* These three go to the queue's own node. position: its definition's kept_index. */
+    MAIL_UNUSED,    /* I am due to be deleted */
+    MAIL_RETIRED,   /* delete me now */
+    MAIL_KEEP,      /* void my deletion, so that I can go back to work */
     MAIL_CAUGHT_UP, /* consumer, which reads a stream: nothing before `position` is left for it */
 };
 
@@ -86,7 +92,9 @@ enum refusal {
     REFUSAL_EXCLUSIVE_USE,
     REFUSAL_IN_USE,
     REFUSAL_NOT_EMPTY,
-    REFUSAL_STOPPING
+    REFUSAL_STOPPING,
+    REFUSAL_LATE,      /* the queue has taken messages since the request was made */
+    REFUSAL_OVERTAKEN, /* it has stopped holding back for the purge: start again */
 };
 
 struct mail {

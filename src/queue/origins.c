@@ -54,6 +54,10 @@ static bool free_origin(struct queue *queue, struct origin *origin) {
         slice_release(
             &((struct letter *)ring_at(&origin->inbox, i, sizeof(struct letter)))->mail.payload);
     ring_free(&origin->inbox);
+    for (size_t i = 0; i < origin->held_back.count; i++)
+        slice_release(
+            &((struct mail *)ring_at(&origin->held_back, i, sizeof(struct mail)))->payload);
+    ring_free(&origin->held_back);
     list_remove(&origin->in_queue);
     free(origin);
     return had_consumers;
@@ -108,6 +112,48 @@ static void attach(struct queue *queue, const struct mail *mail) {
         (struct mail){.kind = MAIL_ATTACHED, .sequence = sender_at(queue, kept).settled_sequence});
 }
 
+static bool is_question(const struct mail *mail, enum question_kind kind) {
+    return mail->kind == MAIL_ASK && mail->lane == kind;
+}
+
+static bool begins_removal(const struct mail *mail) {
+    return is_question(mail, ASK_HOLD) || is_question(mail, ASK_RETIRE);
+}
+
+/* Whatever adds messages, and whatever must come after those that were published before it. */
+static bool may_be_held_back(const struct mail *mail) {
+    return mail->kind == MAIL_ENQUEUE || mail->kind == MAIL_GET ||
+           (mail->kind == MAIL_ASK && mail->lane != ASK_PURGE);
+}
+
+/* May take the payload. */
+static void take_in(struct queue *queue, struct origin *origin, struct mail *mail) {
+    if (mail->kind == MAIL_ENQUEUE) {
+        if (!origin->reader_flag && mail->count > 0)
+            enqueue_batch(queue, origin, mail);
+    } else if (!begins_removal(mail) || removal_admit(queue, origin, mail)) {
+        *(struct letter *)ring_push(&origin->inbox, sizeof(struct letter)) =
+            (struct letter){*mail, queue->last_batch_index};
+        mail->payload = (struct slice){0};
+    }
+}
+
+void origins_resume(struct queue *queue) {
+    if (!removal_holds_back(queue) && !removal_is_retired(queue))
+        lifetime_resume(queue);
+    for (struct list_node *n = list_first(&queue->origins); n != NULL;
+         n = list_next(&queue->origins, n)) {
+        struct ring *held_back = &origin_of(n)->held_back;
+        for (; held_back->count > 0 && !removal_holds_back(queue); ring_drop_front(held_back, 1)) {
+            struct mail *mail = ring_at(held_back, 0, sizeof *mail);
+            take_in(queue, origin_of(n), mail);
+            slice_release(&mail->payload);
+        }
+        if (held_back->count == 0)
+            ring_free(held_back);
+    }
+}
+
 void origins_receive(struct queue *queue, struct mail *mail) {
     struct origin *origin = find_origin(queue, mail->node, mail->flags & MAIL_READER);
     if (mail->kind == MAIL_ATTACH) {
@@ -121,15 +167,17 @@ void origins_receive(struct queue *queue, struct mail *mail) {
             queue->machine->transferred(queue, mail);
         if (mail->count == TRANSFER_DONE)
             queue->passing_on_until_ms = 0; /* they are getting somewhere */
+    } else if (mail->kind == MAIL_MAY_END) {
+        if (queue->stage == STAGE_LEADING)
+            lifetime_end(queue);
     } else if (origin == NULL || origin->attachment != mail->attachment) {
         return;
-    } else if (mail->kind == MAIL_ENQUEUE) {
-        if (!origin->reader_flag && mail->count > 0)
-            enqueue_batch(queue, origin, mail);
-    } else {
-        *(struct letter *)ring_push(&origin->inbox, sizeof(struct letter)) =
-            (struct letter){*mail, queue->last_batch_index};
+    } else if (may_be_held_back(mail) &&
+               (origin->held_back.count > 0 || removal_holds_back(queue))) {
+        *(struct mail *)ring_push(&origin->held_back, sizeof *mail) = *mail;
         mail->payload = (struct slice){0};
+    } else {
+        take_in(queue, origin, mail);
     }
 }
 
@@ -159,7 +207,7 @@ static struct consumer *new_consumer(struct queue *queue, struct origin *origin,
 
 static bool subscribe(struct queue *queue, struct origin *origin, const struct mail *mail) {
     struct consumers *set = &queue->consumers;
-    if (lifetime_is_retired(queue))
+    if (queue->stage == STAGE_LEADING && removal_is_retired(queue))
         return false;
     bool clashes = set->exclusive != NULL || ((mail->flags & MAIL_EXCLUSIVE) && set->count > 0);
     if (clashes && !(mail->flags & MAIL_RESUMED)) {
@@ -194,35 +242,32 @@ static bool unsubscribe(struct queue *queue, struct origin *origin, const struct
             lifetime_consumer_left(queue);
     }
     /* Whoever cancels the last consumer of an auto-delete queue expects it to be gone. */
-    if (lifetime_is_retired(queue))
+    if (lifetime_is_ending(queue))
         return false;
     origin_answer(queue, origin, mail, (struct mail){0});
     return true;
 }
 
-static bool declare_or_retire(struct queue *queue, struct origin *origin, const struct mail *mail) {
-    if (mail->lane == ASK_DECLARE && lifetime_is_retired(queue))
-        return false;
-    queue->machine->work(queue); /* the counts must not show what is about to leave */
-    if (!queue_has_budget(queue) && queue->consumers.count == 0)
-        return false;
-    if (mail->lane == ASK_RETIRE && !lifetime_may_end(queue))
-        return false;
+bool queue_may_answer(struct queue *queue, const struct letter *question) {
+    return question->after_index <= queue_visible_index(queue) &&
+           (queue->machine->is_gathering == NULL || !queue->machine->is_gathering(queue));
+}
+
+bool queue_count_settled(struct queue *queue, struct queue_report *report) {
+    queue->machine->work(queue);
+    return (queue_has_budget(queue) || queue->consumers.count > 0) && queue_report(queue, report);
+}
+
+static bool declare(struct queue *queue, struct origin *origin, const struct mail *mail) {
     struct queue_report report;
-    queue_report(queue, &report);
-    struct mail answer = {
-        .sequence = mail->sequence, .total = report.ready, .limit = report.consumers};
-    if (mail->lane == ASK_DECLARE)
-        lifetime_use(queue);
-    else if ((mail->flags & MAIL_IF_EMPTY) &&
-             report.ready + report.delayed + report.dead_letters + queue->hidden_count > 0)
-        answer.refusal = REFUSAL_NOT_EMPTY;
-    else if ((mail->flags & MAIL_IF_UNUSED) && report.consumers > 0)
-        answer.refusal = REFUSAL_IN_USE;
-    else
-        lifetime_retire(queue, mail->flags & MAIL_IF_EMPTY);
+    if (removal_is_retired(queue) || !queue_count_settled(queue, &report))
+        return false;
+    lifetime_use(queue);
     /* So a client that has seen the counts knows that the acks before them will last. */
-    answer_when_committed(queue, origin, answer, true);
+    answer_when_committed(
+        queue, origin,
+        (struct mail){.sequence = mail->sequence, .total = report.ready, .limit = report.consumers},
+        true);
     return true;
 }
 
@@ -246,15 +291,17 @@ static bool handle(struct queue *queue, struct origin *origin, const struct lett
     }
     if (origin->reader_flag)
         return true;
-    /* A question is about the queue with everything that was published before it. */
-    if ((mail->kind == MAIL_ASK || mail->kind == MAIL_GET) &&
-        letter->after_index > queue_visible_index(queue))
+    if (begins_removal(mail))
+        return removal_prepare(queue, origin, letter);
+    /* A get or a question is about the queue with everything that was published before it. */
+    if (mail->kind == MAIL_GET && letter->after_index > queue_visible_index(queue))
         return false;
-    if (mail->kind == MAIL_ASK && queue->machine->is_gathering != NULL &&
-        queue->machine->is_gathering(queue))
+    if (mail->kind == MAIL_ASK && !queue_may_answer(queue, letter))
         return false;
-    if (mail->kind == MAIL_ASK && (mail->lane == ASK_DECLARE || mail->lane == ASK_RETIRE))
-        return declare_or_retire(queue, origin, mail);
+    if (is_question(mail, ASK_DECLARE))
+        return declare(queue, origin, mail);
+    if (is_question(mail, ASK_PURGE))
+        return removal_purge(queue, origin, mail);
     return queue->machine->handle(queue, origin, mail);
 }
 

@@ -7,20 +7,21 @@ enum question_kind {
     /* The counts for declare-ok; it is a use, for x-expires. A queue that is on its way out (auto-
      * delete, x-expires, ASK_RETIRE) answers only when it has gone, with 404: declare it again. */
     ASK_DECLARE,
-    ASK_PURGE,
-    /* Before a delete: 406 if if_unused or if_empty does not hold. Otherwise the queue takes no
-     * message or consumer for some seconds, so the conditions hold until the catalog deletes it. */
+    ASK_PURGE, /* 406 if it was held up, and the queue has taken messages since it was made */
+    /* Before a delete: 406 as for a purge, or if if_unused or if_empty does not hold. Otherwise the
+     * queue takes no message or consumer until the catalog has deleted it, or has kept it. */
     ASK_RETIRE,
     /* A page of the ready and delayed messages, oldest first, without touching them. */
     ASK_BROWSE,
     /* For a stream's new reader: `messages` is its next offset, and `next_position` the first of
      * its last batch. */
     ASK_STREAM_END,
+    ASK_HOLD, /* the first step of ASK_PURGE, which broker/inquiry.h takes by itself */
 };
 
 struct question {
     enum question_kind kind;
-    bool if_unused, if_empty; /* retire */
+    bool if_unused, if_empty; /* retire, with the clock_request_ms of the deletion as position */
     uint64_t position;        /* browse: 0, a message's id, or the last answer's next_position */
     bool by_time;             /* browse of a stream: `position` is a date */
     uint32_t limit;           /* browse: at most this many, and about 256 KiB */

@@ -52,10 +52,12 @@ static void set_timer(struct queue *queue) {
 }
 
 static void lead(struct queue *queue) {
+    origins_resume(queue);
     answers_release(queue);
     origins_serve(queue);
     queue->machine->work(queue);
     lifetime_work(queue);
+    removal_work(queue);
     replica_flush(queue);
     consumers_measure(&queue->consumers, queue->loop->now_ms);
 }

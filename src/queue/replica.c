@@ -58,7 +58,9 @@ void replica_reset(struct queue *queue) {
     queue->epoch = log_epoch(queue->log);
     queue->applied = queue->changes_index = queue->last_batch_index = 0;
     queue->hidden_count = queue->hidden_bytes = 0;
-    queue->churn_bytes = queue->unused_before_ms = queue->retired_until_ms = 0;
+    queue->churn_bytes = queue->unused_before_ms = queue->last_batch_ms = 0;
+    queue->held_until_ms = queue->retired_mark = queue->keep_asked_ms = 0;
+    queue->retired_empty = false;
     queue->unsynced = (struct unsynced){0};
     buffer_free(&queue->changes);
     ring_free(&queue->awaited_batches);
@@ -84,8 +86,12 @@ static bool restore_from(struct queue *queue, struct bytes state) {
     if (queue->snapshot_version == 0 || queue->snapshot_version > SNAPSHOT_VERSION)
         return false;
     queue->unused_before_ms = read_u64(&in);
-    if (queue->snapshot_version == 1) /* that was a date, as in ENTRY_UNUSED_SINCE */
-        queue->unused_before_ms = 0;
+    if (queue->snapshot_version == 1) {
+        queue->unused_before_ms = 0; /* that was a date, as in ENTRY_UNUSED_SINCE */
+    } else {
+        queue->last_batch_ms = read_u64(&in);
+        queue->retired_mark = read_u64(&in);
+    }
     for (uint64_t left = read_varint(&in); left > 0 && !in.failed; left--)
         senders_note(queue, read_sender(&in));
     queue->machine->restore(queue, &in);
@@ -112,20 +118,24 @@ static void restore(struct queue *queue) {
 static void apply(struct queue *queue, const struct log_entry *entry) {
     struct batch batch;
     struct cursor body = cursor_over(entry->body.bytes);
+    uint8_t kind = entry->head_len > 0 ? entry->head[0] : 0;
     if (batch_decode(entry, &batch)) {
+        queue->last_batch_ms = batch.enqueued_ms;
         /* A transient batch that was spilled did not outlive its node. */
         if (batch.flags & BATCH_DURABLE) {
             senders_note(queue, batch.sender);
             queue->machine->apply_batch(queue, entry->index, &batch, entry->body.bytes);
         }
-    } else if (entry->head_len > 0 && entry->head[0] == ENTRY_CHANGES) {
+    } else if (kind == ENTRY_CHANGES) {
         struct cursor head = cursor_over((struct bytes){entry->head + 1, entry->head_len - 1U});
         if (cursor_has_more(&head))
             senders_note(queue, read_sender(&head));
         queue->machine->apply_changes(queue, &body);
-    } else if (entry->head_len > 0 && entry->head[0] == ENTRY_UNUSED) {
+    } else if (kind == ENTRY_UNUSED) {
         queue->unused_before_ms = read_u64(&body);
-    } else if (entry->head_len == 0 || entry->head[0] != ENTRY_UNUSED_SINCE) {
+    } else if (kind == ENTRY_RETIRED) {
+        queue->retired_mark = read_u64(&body);
+    } else if (kind != ENTRY_UNUSED_SINCE) {
         body.failed = true;
     }
     if (body.failed)
@@ -200,6 +210,18 @@ void replica_flush_settled(struct queue *queue, const struct sender *sender) {
     slice_release(&changes);
 }
 
+uint64_t replica_append_number(struct queue *queue, enum entry_kind kind, uint64_t number,
+                               enum log_durability durability) {
+    struct buffer body = {0};
+    write_u64(&body, number);
+    struct slice slice = buffer_take(&body);
+    const uint8_t head = kind;
+    uint64_t index = log_append(queue->log, (struct bytes){&head, 1}, slice, durability);
+    replica_count_churn(queue, slice.bytes.len, true);
+    slice_release(&slice);
+    return index;
+}
+
 void replica_count_churn(struct queue *queue, uint64_t bytes, bool durable) {
     bytes += STEP_COST_BYTES;
     queue->churn_bytes =
@@ -223,6 +245,8 @@ static void save_snapshot(struct queue *queue) {
     struct keep keep = {0};
     write_u8(&state, SNAPSHOT_VERSION);
     write_u64(&state, queue->unused_before_ms);
+    write_u64(&state, queue->last_batch_ms);
+    write_u64(&state, queue->retired_mark);
     write_varint(&state, queue->sender_count);
     for (size_t i = 0; i < queue->sender_count; i++)
         write_sender(&state, &queue->senders[i]);

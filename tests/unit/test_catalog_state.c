@@ -38,7 +38,7 @@ static struct catalog_command random_command(uint64_t *seed, const struct catalo
     static const enum catalog_op common[] = {
         CATALOG_ADD_QUEUE, CATALOG_ADD_QUEUE, CATALOG_ADD_EXCHANGE, CATALOG_BIND,
         CATALOG_BIND,      CATALOG_BIND,      CATALOG_PUT_POLICY,   CATALOG_PUT_VHOST,
-        CATALOG_PUT_USER,  CATALOG_PUT_NODE};
+        CATALOG_PUT_USER,  CATALOG_PUT_NODE,  CATALOG_KEEP_QUEUE,   CATALOG_SET_CLOSING};
     static const char *const names[] = {"/", "a", "b", "c"};
     static const char *const patterns[] = {"", "^a", ".*", "[bc]", "("};
     uint32_t node = 1 + draw(seed, 3);
@@ -110,6 +110,7 @@ static void a_replica_that_catches_up_by_snapshots_equals_one_that_saw_every_com
             for (unsigned i = draw(&seed, 40); i > 0; i--) {
                 struct catalog_command command =
                     random_command(&seed, leader, buffer_bytes(&arguments));
+                replica->applied = ++leader->applied;
                 bool ok = try_apply(leader, &command).ok;
                 if (!is_away)
                     assert_int_equal(try_apply(replica, &command).ok, ok);
@@ -183,6 +184,8 @@ static void an_import_does_what_its_commands_would_do_one_by_one_or_else_nothing
     for (int round = 0; round < 3000; round++) {
         struct catalog_command command = random_command(&seed, catalog, buffer_bytes(&arguments));
         try_apply(catalog, &command);
+        state_free(&model); /* after a failed import, it has used ids that are still free */
+        model = new_catalog();
         restore(model, catalog);
         restore(before, catalog);
         struct buffer commands = {0};

@@ -327,8 +327,11 @@ static void settle(struct world *w) {
 }
 
 static void purge(struct world *w) {
-    assert_int_equal(request(w, (struct mail){.kind = MAIL_ASK, .lane = ASK_PURGE}).total,
-                     model_length(w));
+    struct mail held = request(
+        w, (struct mail){.kind = MAIL_ASK, .lane = ASK_HOLD, .position = clock_ms(&w->clock)});
+    struct mail go = {
+        .kind = MAIL_ASK, .lane = ASK_PURGE, .position = held.position, .total = held.total};
+    assert_int_equal(request(w, go).total, model_length(w));
     for (int i = 0; i < w->count; i++)
         if (w->messages[i].state != HELD)
             w->messages[i].state = GONE;

@@ -1,0 +1,56 @@
+/* retirement.c: what a queue asks of the catalog by itself: to be deleted, because it is
+ * auto-delete or has expired, or to be kept after all. queue/removal.c explains the steps. */
+#include "broker/state.h"
+
+/* With no callback the catalog would try for ever. The queue asks again if it needs to. */
+static void on_over(void *context, const struct catalog_result *result) {
+    (void)context, (void)result;
+}
+
+static void allow_end(struct broker *broker, uint64_t queue_id) {
+    post_mail(broker,
+              &(struct mail){.kind = MAIL_MAY_END, .node = broker->self, .queue = queue_id});
+}
+
+static void check_majority(struct broker *broker);
+
+static void on_checked(void *context, const struct catalog_result *result) {
+    struct broker *broker = context;
+    struct unused_queues *unused = &broker->unused;
+    unused->barrier = NULL;
+    for (size_t i = 0; result->ok && i < unused->covered; i++)
+        allow_end(broker, *(uint64_t *)ring_at(&unused->ids, i, sizeof(uint64_t)));
+    ring_drop_front(&unused->ids, unused->covered);
+    check_majority(broker);
+}
+
+static void check_majority(struct broker *broker) {
+    struct unused_queues *unused = &broker->unused;
+    if (unused->ids.count == 0) {
+        ring_free(&unused->ids);
+    } else if (unused->barrier == NULL) {
+        unused->covered = unused->ids.count;
+        unused->barrier = catalog_await_current(broker->parts.catalog, on_checked, broker);
+    }
+}
+
+void retirement_receive(struct broker *broker, const struct mail *mail) {
+    struct catalog *catalog = broker->parts.catalog;
+    if (mail->kind != MAIL_UNUSED) {
+        struct catalog_command command = {
+            mail->kind == MAIL_RETIRED ? CATALOG_DELETE_QUEUE : CATALOG_KEEP_QUEUE,
+            .id = mail->queue, .enabled = true, .index = mail->position};
+        catalog_submit(catalog, &command, on_over, NULL);
+    } else if (catalog_is_alone(catalog)) {
+        allow_end(broker, mail->queue);
+    } else {
+        /* A queue that retired without a majority would stay closed until there is one again. */
+        *(uint64_t *)ring_push(&broker->unused.ids, sizeof(uint64_t)) = mail->queue;
+        check_majority(broker);
+    }
+}
+
+void retirement_stop(struct broker *broker) {
+    catalog_cancel(&broker->unused.barrier);
+    ring_free(&broker->unused.ids);
+}
