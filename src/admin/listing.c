@@ -29,6 +29,7 @@ struct listing {
     const char *columns; /* what the pass needs of each row, or NULL */
     void (*take_row)(struct listing *listing, struct list_entry *entry, json_t *row);
     void (*slice_done)(struct listing *listing);
+    void (*pass_done)(struct listing *listing);
 
     bool failed;
     struct error err;
@@ -39,8 +40,10 @@ struct listing {
 
 static void free_listing(void *ctx) {
     struct listing *listing = ctx;
-    for (size_t i = 0; i < listing->count; i++)
+    for (size_t i = 0; i < listing->count; i++) {
+        json_decref(listing->entries[i].texts);
         json_decref(listing->entries[i].order);
+    }
     free(listing->entries);
     json_decref(listing->fetched);
 }
@@ -179,6 +182,10 @@ static void slice_sent(struct listing *listing) {
     }
     struct buffer *out = stream_output(listing->req);
     write_u8(out, ']');
+    if (listing->query.page > 0 && remote_silent_nodes(listing->req) != NULL) {
+        write_bytes(out, bytes_of(",\"silent_nodes\":"));
+        json_append(out, remote_silent_nodes(listing->req));
+    }
     if (listing->query.page > 0)
         buffer_printf(out,
                       ",\"filtered_count\":%zu,\"item_count\":%zu,\"page\":%" PRIu64
@@ -221,17 +228,44 @@ static void sort_and_send(struct listing *listing) {
     }
 }
 
-static void keep_order(struct listing *listing, struct list_entry *entry, json_t *row) {
-    json_t *value = columns_find(bytes_of(listing->query.sort), row);
-    entry->order = json_is_object(value) || json_is_array(value) ? NULL : json_copy(value);
-    json_decref(row);
-}
-
-static void slice_ordered(struct listing *listing) {
+static void continue_pass(struct listing *listing) {
     if (listing->next < listing->end)
         request_later(listing->req, describe_slice, listing);
     else
+        listing->pass_done(listing);
+}
+
+/* Gives `take_row` these columns of every entry's row. */
+static void start_pass(struct listing *listing, const char *columns,
+                       void (*take_row)(struct listing *, struct list_entry *, json_t *),
+                       void (*done)(struct listing *)) {
+    listing->next = 0;
+    listing->end = listing->count;
+    listing->columns = columns;
+    listing->take_row = take_row;
+    listing->slice_done = continue_pass;
+    listing->pass_done = done;
+    describe_slice(listing->req, listing);
+}
+
+static void keep_order(struct listing *listing, struct list_entry *entry, json_t *row) {
+    entry->order = list_query_order(&listing->query, row);
+    json_decref(row);
+}
+
+static void order_entries(struct request *req, void *ctx) {
+    struct listing *listing = ctx;
+    if (listing->failed)
+        reply_failure(req, &listing->err);
+    else if (list_query_sorts_rows(&listing->query))
+        start_pass(listing, listing->query.sort, keep_order, sort_and_send);
+    else
         sort_and_send(listing);
+}
+
+static void keep_texts(struct listing *listing, struct list_entry *entry, json_t *row) {
+    entry->texts = list_query_texts(&listing->query, row);
+    json_decref(row);
 }
 
 static void filter_entries(void *ctx) {
@@ -240,19 +274,8 @@ static void filter_entries(void *ctx) {
         !list_query_filter(&listing->query, listing->entries, &listing->count, &listing->err);
 }
 
-static void order_entries(struct request *req, void *ctx) {
-    struct listing *listing = ctx;
-    if (listing->failed) {
-        reply_failure(req, &listing->err);
-    } else if (list_query_sorts_rows(&listing->query)) {
-        listing->end = listing->count;
-        listing->columns = listing->query.sort;
-        listing->take_row = keep_order;
-        listing->slice_done = slice_ordered;
-        describe_slice(req, listing);
-    } else {
-        sort_and_send(listing);
-    }
+static void filter_and_order(struct listing *listing) {
+    request_work(listing->req, filter_entries, order_entries, listing);
 }
 
 static void keep_row(struct listing *listing, struct list_entry *entry, json_t *row) {
@@ -260,23 +283,19 @@ static void keep_row(struct listing *listing, struct list_entry *entry, json_t *
     json_array_append_new(listing->fetched, row);
 }
 
-static void slice_fetched(struct listing *listing) {
-    if (listing->next < listing->end)
-        request_later(listing->req, describe_slice, listing);
-    else
-        listing->fetch_done(listing->req, listing->ctx, listing->fetched);
+static void all_fetched(struct listing *listing) {
+    listing->fetch_done(listing->req, listing->ctx, listing->fetched);
 }
 
 void listing_collected(struct listing *listing) {
     listing->total_count = listing->count;
     if (listing->fetch_done != NULL) {
         listing->fetched = json_array();
-        listing->end = listing->count;
-        listing->take_row = keep_row;
-        listing->slice_done = slice_fetched;
-        describe_slice(listing->req, listing);
+        start_pass(listing, NULL, keep_row, all_fetched);
+    } else if (list_query_filters_rows(&listing->query)) {
+        start_pass(listing, listing->query.name_in, keep_texts, filter_and_order);
     } else if (listing->query.name != NULL) {
-        request_work(listing->req, filter_entries, order_entries, listing);
+        filter_and_order(listing);
     } else {
         order_entries(listing->req, listing);
     }

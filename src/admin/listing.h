@@ -1,6 +1,7 @@
 /* listing.h: lists of any length, with RabbitMQ's name, use_regex, sort, sort_reverse, page,
- * page_size and columns. A listing first collects a small key for each thing, then filters and
- * sorts the keys, and describes only the rows that are wanted, a few dozen in each turn. */
+ * page_size and columns, and Coney's name_in. A listing first collects a small key for each thing,
+ * then filters and sorts the keys, and describes only the rows that are wanted, a few dozen in each
+ * turn. */
 #pragma once
 
 #include "admin/route.h"

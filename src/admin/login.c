@@ -67,9 +67,15 @@ static struct login *find_login(struct request *req) {
     return NULL;
 }
 
+/* The tabs of a browser share its cookie, so each says, percent-encoded, whose page it shows. */
+static bool is_meant(struct request *req, const struct login *login) {
+    const char *user = request_header(req, "X-Session-User");
+    return user == NULL || bytes_equal(request_unescape(req, bytes_of(user)), login->user);
+}
+
 const struct user *login_find_user(struct request *req) {
     const struct login *login = find_login(req);
-    if (login == NULL || login->expires_ms <= req->admin->loop->now_ms)
+    if (login == NULL || login->expires_ms <= req->admin->loop->now_ms || !is_meant(req, login))
         return NULL;
     const struct user *user = catalog_find_user(req->admin->node.catalog, login->user);
     return user != NULL && user->login_epoch == login->epoch ? user : NULL;
@@ -87,9 +93,9 @@ static void make_room(struct list *all, struct bytes user, uint64_t now_ms) {
     }
 }
 
-static json_t *identity_json(struct bytes name, struct bytes tags) {
-    return json_pack("{so so sb}", "name", json_from_bytes(name), "tags", tags_json(tags),
-                     "is_internal_user", true);
+static json_t *identity_json(const struct request *req, struct bytes name, struct bytes tags) {
+    return json_pack("{so so sb ss}", "name", json_from_bytes(name), "tags", tags_json(tags),
+                     "is_internal_user", true, "node", req->admin->node.node_name);
 }
 
 /* NULL once it has replied. */
@@ -126,7 +132,7 @@ static void log_in(struct request *req) {
     OPENSSL_buf2hexstr_ex(login->token, sizeof login->token, NULL, secret, sizeof secret, '\0');
     list_push_back(all_logins(req), &login->in_all);
     set_cookie(req, login->token, admin->node.login_timeout_ms);
-    reply_json(req, 200, identity_json(user->name, user->tags));
+    reply_json(req, 200, identity_json(req, user->name, user->tags));
 }
 
 static void log_out(struct request *req) {
@@ -139,8 +145,9 @@ static void log_out(struct request *req) {
 
 static void get_whoami(struct request *req) {
     const struct user *user = catalog_find_user(req->admin->node.catalog, req->user);
-    reply_json(req, 200,
-               identity_json(req->user, user != NULL ? user->tags : bytes_of("administrator")));
+    reply_json(
+        req, 200,
+        identity_json(req, req->user, user != NULL ? user->tags : bytes_of("administrator")));
 }
 
 static void check_password(struct request *req) {

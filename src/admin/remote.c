@@ -1,5 +1,6 @@
 /* remote.c: between nodes, a call is {"procedure": name, "args": ...}, and its answer either
- * {"result": ...} or {"code": reply code, "text": ...}. A call to this node skips the text. */
+ * {"result": ...} or {"code": reply code, "text": ...}, with "silent" if the node could not run it.
+ * A call to this node skips the text. */
 #include "admin/remote.h"
 
 #include "admin/json.h"
@@ -38,6 +39,14 @@ static json_t *parse(struct bytes text) {
 
 static json_t *failure(const struct error *err) {
     return json_pack("{si ss}", "code", (int)err->code, "text", error_detail(err));
+}
+
+static json_t *silence(const char *node, const char *why) {
+    struct error err;
+    error_set(&err, REPLY_INTERNAL_ERROR, "node %s %s", node, why);
+    json_t *answer = failure(&err);
+    json_object_set_new(answer, "silent", json_true());
+    return answer;
 }
 
 static void answer_later(struct question_to_node *question, json_t *answer) {
@@ -89,11 +98,11 @@ static void start_call(struct admin *admin, json_t *message, struct question_to_
         for (const struct procedure *p = (*module)->procedures; p != NULL && p->name != NULL; p++) {
             if (!bytes_is(name, p->name))
                 continue;
-            if (admin->is_ready || (*module)->serves_while_starting) {
+            if (admin->is_ready || (*module)->serves_while_starting)
                 p->run(admin, call, json_object_get(message, "args"));
-                return;
-            }
-            error_set(&err, REPLY_INTERNAL_ERROR, "node %s is starting", admin->node.node_name);
+            else
+                end_call(call, silence(admin->node.node_name, "is starting"));
+            return;
         }
     }
     call_fail(call, &err);
@@ -123,6 +132,34 @@ void remote_cancel_calls(struct request *req) {
         free_question(container_of(n, struct question_to_node, in_request));
 }
 
+json_t *remote_silent_nodes(const struct request *req) {
+    return req->silent_nodes;
+}
+
+static void note_silence(struct request *req, uint32_t node) {
+    const char *name = peers_name(req->admin->node.peers, node);
+    if (req->silent_nodes == NULL)
+        req->silent_nodes = request_keep(req, json_array());
+    for (size_t i = 0; i < json_array_size(req->silent_nodes); i++)
+        if (bytes_is(json_bytes(json_array_get(req->silent_nodes, i)), name))
+            return;
+    json_array_append_new(req->silent_nodes, json_string(name));
+    reply_header(req, "X-Silent-Nodes", name);
+}
+
+bool reply_if_nodes_silent(struct request *req, const char *consequence) {
+    size_t count = json_array_size(req->silent_nodes);
+    if (count == 0)
+        return false;
+    struct buffer *names = request_buffer(req);
+    for (size_t i = 0; i < count; i++)
+        buffer_printf(names, "%s%s", i > 0 ? ", " : "",
+                      json_string_value(json_array_get(req->silent_nodes, i)));
+    reply_error(req, 503, "%s %s %s not answer, so %s", count > 1 ? "nodes" : "node",
+                (const char *)names->data, count > 1 ? "do" : "does", consequence);
+    return true;
+}
+
 static void deliver_answer(struct task *task) {
     struct question_to_node *question = container_of(task, struct question_to_node, deliver);
     list_remove(&question->in_request); /* `done` may end the request */
@@ -131,6 +168,8 @@ static void deliver_answer(struct task *task) {
     if (result == NULL)
         error_set(&err, (enum reply_code)json_count(question->answer, "code"), "%.*s",
                   BYTES_ARG(json_bytes(json_object_get(question->answer, "text"))));
+    if (result == NULL && json_is_true(json_object_get(question->answer, "silent")))
+        note_silence(question->req, question->node);
     question->done(question->req, question->ctx, result, result == NULL ? &err : NULL);
     free_question(question);
 }
@@ -138,10 +177,8 @@ static void deliver_answer(struct task *task) {
 static void peer_answered(void *ctx, bool answered, struct bytes text) {
     struct question_to_node *question = ctx;
     question->remote = NULL;
-    struct error err;
-    error_set(&err, REPLY_INTERNAL_ERROR, "node %s is down or does not answer",
-              peers_name(question->req->admin->node.peers, question->node));
-    answer_later(question, answered ? parse(text) : failure(&err));
+    const char *node = peers_name(question->req->admin->node.peers, question->node);
+    answer_later(question, answered ? parse(text) : silence(node, "is down or does not answer"));
 }
 
 void remote_call(struct request *req, const char *node, const char *procedure, json_t *args,

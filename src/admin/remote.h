@@ -36,3 +36,11 @@ void remote_gather(struct request *req, const char *procedure, json_t *args,
 
 /* Replies with the node's result (204 if that is null), or with its failure. */
 void reply_from_node(struct request *req, const char *node, const char *procedure, json_t *args);
+
+/* The names of the nodes that have left a call of this request unanswered, or are still starting:
+ * a borrowed array, or NULL if there are none. The reply has them in X-Silent-Nodes. */
+json_t *remote_silent_nodes(const struct request *req);
+
+/* If there are such nodes, replies 503 with their names and "so <consequence>", and returns true.
+ */
+bool reply_if_nodes_silent(struct request *req, const char *consequence);

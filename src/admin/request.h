@@ -55,6 +55,7 @@ struct request {
     void *step_ctx;
 
     struct list remote_calls;
+    json_t *silent_nodes; /* see remote_silent_nodes */
     struct gathering *spare_gathering;
     struct cleanup *closers, *cleanups;
     struct allocation *allocations;

@@ -1,5 +1,6 @@
 import { useErrorBoundary } from "preact/hooks";
 import { account, hasTag } from "./api/client";
+import { loginNote } from "./api/session";
 import { Page } from "./components/layout";
 import { Shell, type Section } from "./components/Shell";
 import { Empty, Problem } from "./components/states";
@@ -57,8 +58,9 @@ function View({ path: [section = "overview", first, second, tab] }: { path: stri
 export function App() {
   const user = account.use();
   const { path } = place.use();
-  if (user === undefined) return null;
-  if (user === null) return <LoginPage />;
+  const note = loginNote.use();
+  if (user === undefined && !note) return null;
+  if (!user) return <LoginPage note={note} />;
   return (
     <Shell user={user} sections={sections.filter(({ id }) => id !== "admin" || hasTag("policymaker"))}>
       <View key={href(path.slice(0, path[0] === "admin" ? 1 : 3))} path={path} />

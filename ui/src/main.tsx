@@ -6,10 +6,10 @@ import "./styles/data.css";
 import "./styles/messages.css";
 import "./styles/topology.css";
 import { render } from "preact";
-import { checkSession } from "./api/client";
+import { watchSession } from "./api/session";
 import { App } from "./App";
 import { applyTheme } from "./components/Shell";
 
 applyTheme();
-void checkSession();
+void watchSession();
 render(<App />, document.body.appendChild(document.createElement("div")));

@@ -90,6 +90,7 @@ interface Options {
 
 /** Every task also fails on a script error, a breach of the security policy or a request to another host. */
 export function task(name: string, run: (operator: Operator) => Promise<void>, options: Options = {}) {
+  if (!name.includes(process.env.TEST_NAME!)) return;
   test(name, async () => {
     const broker = options.ownBroker === undefined ? sharedBroker : await new Broker().create(options.ownBroker);
     const vhost = `shop/${randomUUID().slice(0, 8)}`;

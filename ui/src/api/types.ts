@@ -21,11 +21,14 @@ export interface PageOf<T> {
   page_count: number;
   filtered_count: number;
   total_count: number;
+  silent_nodes?: string[];
 }
 
 export interface Account {
   name: string;
   tags: string[];
+  /** The one that serves this page. */
+  node?: string;
 }
 
 export interface Overview {

@@ -3,6 +3,7 @@ import { Store } from "../lib/store";
 import { api, type ApiError } from "./client";
 
 const POLL_MS = 3000;
+const OVERDUE_MS = 3000;
 
 /** Counts the changes made from this page, so that every view shows each at once. */
 export const revision = new Store(0);
@@ -11,6 +12,8 @@ export const refreshAll = () => revision.set(revision.value + 1);
 export interface Resource<T> {
   data?: T;
   error?: ApiError;
+  /** An answer is late, so `data` is old. */
+  overdue?: boolean;
 }
 
 /**
@@ -20,20 +23,23 @@ export interface Resource<T> {
 export function useResource<T>(url: string, everyMs: number | null = POLL_MS): Resource<T> {
   const [resource, setResource] = useState<Resource<T>>({});
   useEffect(() => {
-    let wanted = true;
+    const wanted = new AbortController();
     let timer: number | undefined;
 
     async function load() {
       let delayMs = everyMs;
+      const slow = setTimeout(() => setResource((shown) => ({ ...shown, overdue: true })), OVERDUE_MS);
       try {
-        const data = await api.get<T>(url);
-        if (wanted) setResource({ data });
+        const data = await api.get<T>(url, wanted.signal);
+        if (!wanted.signal.aborted) setResource({ data });
+        clearTimeout(slow);
       } catch (thrown) {
         const error = thrown as ApiError;
-        if (wanted) setResource(({ data }) => (error.status === 0 && data ? { data } : { error }));
+        clearTimeout(slow);
+        if (!wanted.signal.aborted) setResource(({ data }) => (error.status === 0 && data ? { data } : { error }));
         delayMs = POLL_MS;
       }
-      if (wanted && delayMs !== null) timer = window.setTimeout(loadIfSeen, delayMs);
+      if (!wanted.signal.aborted && delayMs !== null) timer = window.setTimeout(loadIfSeen, delayMs);
     }
 
     function loadIfSeen() {
@@ -43,7 +49,7 @@ export function useResource<T>(url: string, everyMs: number | null = POLL_MS): R
 
     void load();
     return () => {
-      wanted = false;
+      wanted.abort();
       clearTimeout(timer);
     };
   }, [url, everyMs, revision.use()]);

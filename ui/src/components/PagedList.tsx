@@ -5,7 +5,7 @@ import { useResource } from "../api/useResource";
 import { count } from "../lib/format";
 import { place, queryString, setQuery, type Query } from "../lib/location";
 import { Card } from "./layout";
-import { Empty, Loaded } from "./states";
+import { Empty, Loaded, SilentNodes } from "./states";
 import { Table, type TableProps } from "./Table";
 
 const PAGE_SIZE = 50;
@@ -60,10 +60,12 @@ interface Props<T> extends TableProps<T> {
   tools?: ComponentChildren;
   /** Sets this list's part of the URL apart from that of another on the same page. */
   scope?: string;
+  /** The order until another is chosen, if not by virtual host and name. */
+  sortedBy?: string;
 }
 
 /** A list that the broker filters, sorts and pages, as the URL says. */
-export function PagedList<T>({ url, title, note, actions, filter, tools, scope = "", ...table }: Props<T>) {
+export function PagedList<T>({ url, title, note, actions, filter, tools, scope = "", sortedBy, ...table }: Props<T>) {
   const { query } = place.use();
   const [name, regex, sort, reverse, page] = ["name", "regex", "sort", "reverse", "page"].map((k) => query[scope + k]);
   const change = (changes: Query, options?: { replace: boolean }) => {
@@ -71,7 +73,16 @@ export function PagedList<T>({ url, title, note, actions, filter, tools, scope =
     setQuery(Object.fromEntries(scoped), options);
   };
 
-  const asked = { name, use_regex: regex, sort, sort_reverse: reverse, page: page ?? "1", page_size: `${PAGE_SIZE}` };
+  const searched = table.columns.flatMap(({ search, sort, numeric }) => search ?? (numeric ? [] : (sort ?? [])));
+  const asked = {
+    name,
+    name_in: name && searched.join(),
+    use_regex: regex,
+    sort: sort ?? sortedBy,
+    sort_reverse: reverse,
+    page: page ?? "1",
+    page_size: `${PAGE_SIZE}`,
+  };
   const resource = useResource<PageOf<T>>(url + queryString(asked));
   // The list has shrunk, or the link is old.
   const pastTheEnd = page && (resource.error?.status === 400 || resource.data?.items.length === 0);
@@ -102,7 +113,13 @@ export function PagedList<T>({ url, title, note, actions, filter, tools, scope =
       <Loaded resource={resource}>
         {(list) => (
           <>
-            <Table {...table} rows={list.items} order={order} empty={name ? noMatch : table.empty} />
+            <SilentNodes nodes={list.silent_nodes}>What is there is missing from this list.</SilentNodes>
+            <Table
+              {...table}
+              rows={list.items}
+              order={order}
+              empty={list.silent_nodes ? null : name ? noMatch : table.empty}
+            />
             {list.page_count > 1 && <Pager list={list} turn={(to) => change({ page: `${to}` })} />}
           </>
         )}

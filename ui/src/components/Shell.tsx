@@ -1,11 +1,15 @@
-import { useEffect, useRef, useState } from "preact/hooks";
-import { account, api, lostAt } from "../api/client";
+import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { lostAt } from "../api/client";
+import { logOut } from "../api/session";
 import type { Account } from "../api/types";
-import { dateTime } from "../lib/format";
-import { href, place } from "../lib/location";
+import { keepFocusWithin } from "../lib/focus";
+import { dateTime, nameText } from "../lib/format";
+import { href, place, sectionHref } from "../lib/location";
+import { restoreScroll } from "../lib/scroll";
+import { Dialogs } from "./Action";
 import { Icon, type IconName } from "./Icon";
 import type { Parent } from "./layout";
-import { announce, Toast } from "./Toast";
+import { Toast } from "./Toast";
 
 export interface Section {
   id: IconName;
@@ -56,25 +60,19 @@ function focusSearch(event: KeyboardEvent) {
   document.querySelector<HTMLElement>("main input[type=search]")?.focus();
 }
 
-function logOut() {
-  api.delete("login").then(
-    () => account.set(null),
-    (error: Error) => announce(`You are still logged in. ${error.message}`),
-  );
-}
-
 export function Shell({ user, sections, children }: { user: Account; sections: Section[] } & Parent) {
   const main = useRef<HTMLElement>(null);
-  const { path, query } = place.use();
+  const { path } = place.use();
   const current = path[0] ?? "overview";
 
   useEffect(() => {
     addEventListener("keydown", focusSearch);
     return () => removeEventListener("keydown", focusSearch);
   }, []);
-  useEffect(() => {
+  useEffect(() => keepFocusWithin(main.current!), []);
+  useLayoutEffect(() => {
     main.current?.focus({ preventScroll: true });
-    scrollTo(0, 0);
+    return restoreScroll(main.current!);
   }, [href(path.slice(0, current === "admin" ? 1 : 3))]);
 
   return (
@@ -86,14 +84,16 @@ export function Shell({ user, sections, children }: { user: Account; sections: S
         <Brand />
         <nav aria-label="Main">
           {sections.map(({ id, label }) => (
-            <a href={href([id], { vhost: query.vhost })} aria-current={id === current ? "page" : undefined}>
+            <a href={sectionHref(id)} aria-current={id === current ? "page" : undefined}>
               <Icon name={id} />
               {label}
             </a>
           ))}
         </nav>
         <div class="account">
-          <strong class="name">{user.name}</strong>
+          <p class="name">
+            <strong>{nameText(user.name)}</strong> <small>on node {user.node}</small>
+          </p>
           <ThemeChoice />
           <button onClick={logOut}>Log out</button>
         </div>
@@ -102,6 +102,7 @@ export function Shell({ user, sections, children }: { user: Account; sections: S
         <LostConnection />
         {children}
       </main>
+      <Dialogs />
       <Toast />
     </div>
   );

@@ -4,8 +4,10 @@ export interface Column<T> {
   /** Empty for a column of buttons. */
   title: string;
   cell: (row: T) => ComponentChildren;
-  /** The member by which the broker sorts for this column. */
+  /** The members by which the broker sorts for this column, separated by commas. */
   sort?: string;
+  /** The members in which a list's filter looks. By default those of `sort`, unless the column is numeric. */
+  search?: string;
   numeric?: boolean;
   /** Left out in a narrow window. */
   minor?: boolean;

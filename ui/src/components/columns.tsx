@@ -1,6 +1,6 @@
 // Columns that several lists share.
 import type { Details, MessageStats } from "../api/types";
-import { count, rate } from "../lib/format";
+import { count, nameText, rate } from "../lib/format";
 import { State } from "./figures";
 import type { Column } from "./Table";
 
@@ -25,11 +25,20 @@ export function rateColumn(title: string, name: RateName): Column<{ message_stat
 export const rateOf = (details?: Details) => details?.rate ?? 0;
 
 export function textColumn<Member extends string>(title: string, member: Member, minor = false) {
-  return { title, sort: member, minor, cell: (row: Record<Member, string>) => <span class="name">{row[member]}</span> };
+  return {
+    title,
+    sort: member,
+    minor,
+    cell: (row: Record<Member, string>) => <span class="name">{nameText(row[member])}</span>,
+  };
 }
 
 export function codeColumn<Member extends string>(title: string, member: Member) {
-  return { title, cell: (row: Record<Member, string>) => <code class="name">{row[member] || '""'}</code> };
+  return {
+    title,
+    sort: member,
+    cell: (row: Record<Member, string>) => <code class="name">{nameText(row[member]) || '""'}</code>,
+  };
 }
 
 export const stateColumn: Column<{ state: string; paused?: boolean }> = {

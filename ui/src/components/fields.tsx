@@ -2,7 +2,7 @@
 import type { ComponentChildren } from "preact";
 import { useId, useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { Fields } from "../api/types";
-import { parseValue, valueText } from "../lib/format";
+import { nameText, parseValue, quoted, valueText } from "../lib/format";
 import { Icon } from "./Icon";
 
 export class Entries {
@@ -18,11 +18,30 @@ export class Entries {
   all = (name: string) => this.data.getAll(name).map(String);
   file = (name: string) => this.data.get(name) as File;
 
-  /** Of a `Pairs`. */
-  fields(name: string): Fields {
+  /** The name for something new. */
+  name = (field: string) => {
+    const name = this.text(field);
+    if (name.trim() === "") throw new Error("The name is blank.");
+    if (name.trim() !== name) throw new Error(`The name ${quoted(name)} begins or ends with a space.`);
+    return name;
+  };
+
+  /** The rows of a `Pairs` as they were typed, without those that are wholly empty. */
+  pairs(name: string): [name: string, value: string][] {
     const values = this.all(`${name}.value`);
-    const pairs = this.all(`${name}.name`).map((key, i) => [key.trim(), parseValue(values[i] ?? "")]);
-    return Object.fromEntries(pairs.filter(([key]) => key));
+    const rows = new Map<string, string>();
+    for (const [i, typed] of this.all(`${name}.name`).entries()) {
+      const [key, value = ""] = [typed.trim(), values[i]];
+      if (key === "" && value !== "") throw new Error(`The row with the value ${quoted(value)} has no name.`);
+      if (rows.has(key)) throw new Error(`Two rows have the name ${quoted(key)}. Remove one.`);
+      if (key !== "") rows.set(key, value);
+    }
+    return [...rows];
+  }
+
+  /** The same, with each value read as JSON if it can be. */
+  fields(name: string): Fields {
+    return Object.fromEntries(this.pairs(name).map(([key, value]) => [key, parseValue(value)]));
   }
 }
 
@@ -52,6 +71,7 @@ interface InputProps extends FieldProps {
   autofocus?: boolean;
   min?: number;
   max?: number;
+  onInput?: (event: { currentTarget: HTMLInputElement }) => void;
 }
 
 export function Input(props: InputProps) {
@@ -65,13 +85,21 @@ export function LongText(props: FieldProps) {
   return <Labelled {...props} input={(id) => <textarea id={id} name={props.name} rows={6} spellcheck={false} />} />;
 }
 
-export function Choice(props: FieldProps & { options: string[]; onChange?: (value: string) => void }) {
-  const { name, options, initial, required, onChange } = props;
+interface ChoiceProps extends FieldProps {
+  options: string[];
+  /** The label of a first option, whose value is empty. */
+  none?: string;
+  onChange?: (value: string) => void;
+}
+
+export function Choice(props: ChoiceProps) {
+  const { name, options, none, initial, required, onChange } = props;
   const select = (id: string) => (
     <select id={id} name={name} required={required} onChange={(event) => onChange?.(event.currentTarget.value)}>
+      {none && <option value="">{none}</option>}
       {options.map((option) => (
         <option key={option} value={option} selected={option === initial}>
-          {option}
+          {nameText(option)}
         </option>
       ))}
     </select>
@@ -117,6 +145,11 @@ export function Pairs({ name, label, noun, initial = {}, suggestions = [] }: Pai
     if (serial.current > initialCount.current)
       fieldset.current?.querySelector<HTMLElement>(".pair:last-of-type input")?.focus();
   }, [serial.current]);
+
+  function remove(id: number) {
+    fieldset.current?.querySelector<HTMLElement>(":scope > button")?.focus();
+    setRows(rows.filter((other) => other.id !== id));
+  }
   return (
     <fieldset class="pairs" ref={fieldset}>
       <legend>{label}</legend>
@@ -130,12 +163,7 @@ export function Pairs({ name, label, noun, initial = {}, suggestions = [] }: Pai
             defaultValue={key}
           />
           <input name={`${name}.value`} aria-label={`Value of ${noun}`} placeholder="value" defaultValue={value} />
-          <button
-            type="button"
-            class="quiet"
-            aria-label={`Remove ${noun}`}
-            onClick={() => setRows(rows.filter((other) => other.id !== id))}
-          >
+          <button type="button" class="quiet" aria-label={`Remove ${noun}`} onClick={() => remove(id)}>
             <Icon name="close" />
           </button>
         </div>

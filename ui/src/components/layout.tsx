@@ -1,6 +1,7 @@
 import type { ComponentChildren } from "preact";
-import { useEffect } from "preact/hooks";
-import { href } from "../lib/location";
+import { useLayoutEffect } from "preact/hooks";
+import { nameText } from "../lib/format";
+import { href, sectionHref } from "../lib/location";
 
 export interface Parent {
   children?: ComponentChildren;
@@ -15,17 +16,17 @@ interface PageProps extends Parent {
 }
 
 export function Page({ title, within, about, actions, children }: PageProps) {
-  useEffect(() => void (document.title = `${title} · Coney`), [title]);
+  useLayoutEffect(() => void (document.title = `${title} · Coney`), [title]);
   return (
     <>
       <header class="page-header">
         <div>
           {within && (
-            <a class="crumb" href={href([within[1]])}>
+            <a class="crumb" href={sectionHref(within[1])}>
               {within[0]}
             </a>
           )}
-          <h1>{title}</h1>
+          <h1>{nameText(title)}</h1>
           {about && <div class="about">{about}</div>}
         </div>
         <div class="row">{actions}</div>
@@ -43,7 +44,7 @@ interface CardProps extends Parent {
 
 export function Card({ title, note, actions, children }: CardProps) {
   return (
-    <section class="card" aria-label={title}>
+    <section class="card" aria-label={title} tabIndex={-1}>
       {title && (
         <header>
           <div>

@@ -1,5 +1,5 @@
 import type { Named } from "../api/types";
-import { exchangeLabel } from "../lib/format";
+import { exchangeLabel, nameText } from "../lib/format";
 import { href } from "../lib/location";
 
 export const queueView = ({ vhost, name }: Named) => ["queues", vhost, name];
@@ -11,7 +11,7 @@ export const explainHref = ({ vhost, name }: Named, routingKey?: string) =>
 export function NameLink({ to, label }: { to: string[]; label: string }) {
   return (
     <a class="name" href={href(to)}>
-      {label}
+      {nameText(label)}
     </a>
   );
 }

@@ -1,6 +1,11 @@
 import type { ComponentChildren } from "preact";
+import { useEffect } from "preact/hooks";
+import { lostAt } from "../api/client";
 import type { Resource } from "../api/useResource";
+import { quoted } from "../lib/format";
+import { place, setQuery } from "../lib/location";
 import type { Parent } from "./layout";
+import { announce } from "./Toast";
 
 export function Empty({ title, children }: { title: string } & Parent) {
   return (
@@ -19,6 +24,34 @@ export function Problem({ error }: { error?: Error }) {
   ) : null;
 }
 
+export function Caution({ children }: Parent) {
+  return (
+    <p class="caution" role="status">
+      {children}
+    </p>
+  );
+}
+
+/** Names the nodes that did not answer. Its children say what follows from that. */
+export function SilentNodes({ nodes = [], children }: { nodes?: string[] } & Parent) {
+  return nodes.length === 0 ? null : (
+    <Caution>
+      <strong>{nodes.length > 1 ? `Nodes ${nodes.join(", ")} do` : `Node ${nodes[0]} does`} not answer.</strong>{" "}
+      {children}
+    </Caution>
+  );
+}
+
+/** Drops the choice of a virtual host that is no longer there. */
+function useExistingVhost(error?: Error) {
+  useEffect(() => {
+    const { vhost } = place.value.query;
+    if (!vhost || error?.message !== `no vhost '${vhost}'`) return;
+    announce(`Virtual host ${quoted(vhost)} has been deleted, or is closed to you.`);
+    setQuery({ vhost: undefined, page: undefined }, { replace: true });
+  }, [error]);
+}
+
 interface LoadedProps<T> {
   resource: Resource<T>;
   /** What to say if the broker has no such thing. */
@@ -26,8 +59,18 @@ interface LoadedProps<T> {
   children: (data: T) => ComponentChildren;
 }
 
-export function Loaded<T>({ resource: { data, error }, missing, children }: LoadedProps<T>) {
-  if (data !== undefined) return <>{children(data)}</>;
+export function Loaded<T>({ resource: { data, error, overdue }, missing, children }: LoadedProps<T>) {
+  useExistingVhost(error);
+  const waiting = lostAt.use() === null && overdue && (
+    <Caution>The broker is slow to answer, so this may be out of date.</Caution>
+  );
+  if (data !== undefined)
+    return (
+      <>
+        {waiting}
+        {children(data)}
+      </>
+    );
   if (error?.status === 404 && missing) return <Empty title="Not found">{missing}</Empty>;
   if (error) return <Problem error={error} />;
   return <p class="empty loading">Loading…</p>;

@@ -1,5 +1,6 @@
 import { path } from "../api/client";
 import { useResource } from "../api/useResource";
+import { nameText } from "../lib/format";
 import { place, setQuery } from "../lib/location";
 import { Choice } from "./fields";
 import type { Column } from "./Table";
@@ -27,7 +28,7 @@ export function VhostFilter() {
       </option>
       {useNames("vhosts")?.map((name) => (
         <option value={name} selected={name === vhost}>
-          {name}
+          {nameText(name)}
         </option>
       ))}
     </select>
@@ -47,5 +48,5 @@ export const vhostColumn: Column<{ vhost: string }> = {
   title: "Virtual host",
   sort: "vhost",
   minor: true,
-  cell: ({ vhost }) => <span class="name muted">{vhost}</span>,
+  cell: ({ vhost }) => <span class="name muted">{nameText(vhost)}</span>,
 };

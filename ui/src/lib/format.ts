@@ -41,6 +41,15 @@ export function plural(n: number, noun: string): string {
   return `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 }
 
+/** Shows what a browser would hide, so that different names look different: "a " is "a␣". */
+export function nameText(name: string): string {
+  return name
+    .replace(/(?! )[\p{C}\p{Z}␣]/gu, (character) => `\\u{${character.codePointAt(0)!.toString(16)}}`)
+    .replace(/^ +| +$| {2,}/g, (spaces) => "␣".repeat(spaces.length));
+}
+
+export const quoted = (name: string) => `“${nameText(name)}”`;
+
 export function exchangeLabel(name: string): string {
   return name || "(default)";
 }

@@ -37,8 +37,9 @@ export function href(path: string[], query: Query = {}): string {
   return `#/${path.map(encodeURIComponent).join("/")}${queryString(query)}`;
 }
 
-export function navigate(path: string[]): void {
-  location.hash = href(path);
+export function replaceAddress(address: string): void {
+  history.replaceState(null, "", address);
+  place.set(currentPlace());
 }
 
 /** With `replace`, Back skips the change: for what changes at every keystroke. */
@@ -46,4 +47,40 @@ export function setQuery(change: Query, { replace = false } = {}): void {
   const target = href(place.value.path, { ...place.value.query, ...change });
   history[replace ? "replaceState" : "pushState"](null, "", target);
   place.set(currentPlace());
+}
+
+/** How each section's own page, which is usually a list, was last seen. */
+const lastSeen = new Map<string, { query: Query; scrollY: number }>();
+let chosenVhost: string | undefined;
+
+function remember({ path: [section = "overview", ...rest], query }: Place): void {
+  if (rest.length > 0) return;
+  chosenVhost = query.vhost;
+  const seen = lastSeen.get(section);
+  const same = seen && queryString(seen.query) === queryString(query);
+  lastSeen.set(section, { query, scrollY: same ? seen.scrollY : 0 });
+}
+remember(place.value);
+place.listen(remember);
+
+/** Of the current view, if it is a section's own page. */
+export function scrollMemory(): { scrollY: number } | undefined {
+  const [section = "overview", ...rest] = place.value.path;
+  return rest.length === 0 ? lastSeen.get(section) : undefined;
+}
+
+/** Leads to a section as it was left, in the virtual host that was chosen last. */
+export function sectionHref(section: string): string {
+  const query = lastSeen.get(section)?.query;
+  return href([section], query && query.vhost === chosenVhost ? query : { vhost: chosenVhost });
+}
+
+export function navigate(path: string[]): void {
+  location.hash = path.length === 1 ? sectionHref(path[0]!) : href(path);
+}
+
+/** Addresses hold names, which the next person at this browser must not see. */
+export function forgetPlaces(): void {
+  lastSeen.clear();
+  replaceAddress("#/");
 }

@@ -11,12 +11,17 @@ export class Store<T> {
     for (const listener of this.listeners) listener(value);
   }
 
+  /** Returns the function that stops it. */
+  listen(listener: (value: T) => void): () => void {
+    this.listeners.add(listener);
+    return () => void this.listeners.delete(listener);
+  }
+
   use(): T {
     const [, update] = useState(this.value);
     useLayoutEffect(() => {
-      this.listeners.add(update);
       update(this.value);
-      return () => void this.listeners.delete(update);
+      return this.listen(update);
     }, []);
     return this.value;
   }

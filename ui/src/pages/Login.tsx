@@ -1,20 +1,17 @@
-import { account, api } from "../api/client";
-import type { Account } from "../api/types";
-import { Input, type Entries } from "../components/fields";
+import { logIn } from "../api/session";
+import { Input } from "../components/fields";
 import { Form } from "../components/Form";
 import { Brand } from "../components/Shell";
+import { Caution } from "../components/states";
 
-async function logIn({ text }: Entries) {
-  account.set(await api.post<Account>("login", { username: text("username"), password: text("password") }));
-}
-
-export function LoginPage() {
+export function LoginPage({ note }: { note: string }) {
   return (
     <main class="login">
       <Brand />
       <div class="card">
         <h1>Log in</h1>
-        <Form submit="Log in" run={logIn}>
+        <Form submit="Log in" run={({ text }) => logIn(text("username"), text("password"))}>
+          {note && <Caution>{note}</Caution>}
           <Input name="username" label="Username" autocomplete="username" required autofocus />
           <Input name="password" label="Password" autocomplete="current-password" type="password" required />
         </Form>
