@@ -27,6 +27,7 @@ task("an administrator sets up a user, who then sees only what is theirs", async
   await op.link("secret").waitFor();
   await op.button("Log out").click();
   await op.logIn("clerk", "second");
+  await op.link("Queues and Streams").click();
   await op.sees("No queues yet");
   assert.equal(await op.link("Admin").count(), 0);
   // The broker refuses with 401, which must not be taken for the end of the session.
