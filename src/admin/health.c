@@ -8,6 +8,7 @@
 #include "client/server.h"
 #include "cluster/peers.h"
 #include "os/tls.h"
+#include "store/store.h"
 
 #include <strings.h>
 
@@ -50,8 +51,13 @@ static const char *why_not_started(const struct request *req) {
 
 static const char *why_not_in_service(const struct request *req) {
     const struct admin_options *node = request_node(req);
-    return node_is_draining(node, peers_self(node->peers)) ? "the node is drained for maintenance"
-                                                           : why_not_started(req);
+    if (node_is_draining(node, peers_self(node->peers)))
+        return "the node is drained for maintenance";
+    if (why_not_started(req) != NULL)
+        return why_not_started(req);
+    if (!peers_have_majority(node->peers))
+        return "the node cannot reach a majority of its cluster";
+    return store_is_stalled(node->store) ? "the node's disk has stalled" : NULL;
 }
 
 static const char *why_full(const struct request *req) {

@@ -1,5 +1,7 @@
 #include "cluster/group_private.h"
 
+#include "base/numbers.h"
+
 static struct note as_heartbeat(struct note note, uint64_t index, uint64_t term) {
     note.index = index;
     note.index_term = term;
@@ -34,6 +36,18 @@ void follower_resume(struct group *group) {
                                    .rejected = last + 1});
 }
 
+/* The library counts as committed only what this node has synced. Definitions need not wait for
+ * that, and every change to them would wait for the slowest disk of the cluster. */
+static void note_chosen(struct group *group, const struct note *note) {
+    bool has_entry = note->entry_term != 0;
+    uint64_t last = note->index + has_entry;
+    if (group->health != HEALTH_SOUND || last > disk_log_last(group->disk) ||
+        disk_log_term_at(group->disk, last) != (has_entry ? note->entry_term : note->index_term))
+        return;
+    group->log.chosen = max_u64(group->log.chosen, min_u64(note->commit, last));
+    log_notify(&group->log);
+}
+
 void follower_append(struct group *group, uint32_t from, struct note note) {
     if (group->reign != NULL && note.term == group->reign->term)
         return; /* a term has one leader */
@@ -53,6 +67,8 @@ void follower_append(struct group *group, uint32_t from, struct note note) {
     group->owes_ack = note_has(&note, NOTE_PROBE) || from != group->leader;
     engine_receive(group, from, &note);
     group_set_leader(group, from);
+    if (group == group->groups->catalog)
+        note_chosen(group, &note);
     if (group->health == HEALTH_CATCHING_UP && group->repair_index == 0)
         group->repair_index = note.last;
 }

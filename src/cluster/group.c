@@ -86,6 +86,7 @@ void group_set_leader(struct group *group, uint32_t leader) {
     if (leader == group->leader)
         return;
     group->leader = leader;
+    group->log.chosen = 0;
     group->repair_index = 0;
     if (leader == 0)
         group->acked = 0;
@@ -111,6 +112,8 @@ void group_publish(struct group *group) {
     log->committed = max_u64(log->committed, min_u64(group->commit, stored));
     if (log->committed != was.committed)
         divergence_record_commit(group);
+    if (reign != NULL && group == group->groups->catalog)
+        log->chosen = group->commit;
     log->last = disk_log_last(group->disk);
     log->term = group->raft.current_term;
     log->leader = group->leader;
@@ -118,7 +121,8 @@ void group_publish(struct group *group) {
     log->full = store_is_full(group->groups->store);
     log->low = store_is_low(group->groups->store);
     if (log->committed != was.committed || log->term != was.term || log->leader != was.leader ||
-        log->leading != was.leading || log->full != was.full || log->low != was.low)
+        log->leading != was.leading || log->chosen != was.chosen || log->full != was.full ||
+        log->low != was.low)
         log_notify(log);
 }
 

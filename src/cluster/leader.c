@@ -152,8 +152,11 @@ static bool must_step_down(const struct group *group) {
     if (!group_has_quorum(group, 0) || (group->health != HEALTH_SOUND && reign->successor == 0))
         return true;
     const struct feed *feed = leader_feed(group, reign->successor);
-    return feed != NULL && (feed->match == disk_log_last(group->disk) || !is_in_step(feed) ||
-                            group->log.loop->now_ms >= reign->handover_ends_ms);
+    uint64_t last = disk_log_last(group->disk);
+    /* The machine may have deliveries that wait for its last entries to commit. */
+    return feed != NULL &&
+           ((feed->match == last && group->log.committed == last) || !is_in_step(feed) ||
+            group->log.loop->now_ms >= reign->handover_ends_ms);
 }
 
 static struct outlook survey(const struct group *group) {

@@ -169,6 +169,7 @@ void commit_poll(struct store *store) {
         batch->ledger.len > 0 && checkpoint_is_due(store, batch_journaled_bytes(batch));
     if (batch->ends_journal)
         checkpoint_prepare(store, journal_position_after_turn(store->writer.journal.next));
+    store->sealed_ms = store->loop->now_ms;
     chore_start(&store->committing);
 }
 
@@ -215,6 +216,7 @@ static void finish_share(struct store *store, const struct share *share) {
 static void finish_sealed(struct store *store) {
     struct commit *commit = sealed_commit(store);
     struct batch *batch = &commit->batch;
+    store->sealed_ms = 0;
     for (size_t i = 0; i < batch->extent_count; i++)
         finish_extent(store, &batch->extents[i]);
     for (struct list_node *n; (n = list_pop_front(&commit->shares)) != NULL;)

@@ -81,6 +81,7 @@ struct log {
     struct task *watcher;
     uint64_t last; /* the highest index appended on this node, a group's own entries included */
     uint64_t committed; /* never moves back within an epoch, nor past `last` */
+    uint64_t chosen;    /* see log_chosen; it may be 0 */
     uint64_t epoch;
     uint64_t term;
     uint32_t leader; /* a group's leader as far as this node knows, else 0; always 0 if local */
@@ -109,6 +110,12 @@ static inline uint64_t log_last(const struct log *log) {
 
 static inline uint64_t log_committed(const struct log *log) {
     return log->committed;
+}
+
+/* At least log_committed. In the catalog's group it includes what a majority has synced while this
+ * node's disk has not, and this node may have to fetch again after a crash. */
+static inline uint64_t log_chosen(const struct log *log) {
+    return log->chosen > log->committed && log->chosen <= log->last ? log->chosen : log->committed;
 }
 
 /* Changes when a snapshot from a peer has replaced the log: the machine must start again from it.

@@ -186,6 +186,7 @@ struct store {
     struct chore committing;
     struct writer writer;
     uint64_t commit_ns;
+    uint64_t sealed_ms; /* when the commit that is being written began; else 0 */
 
     struct list journaled;
     struct chore checkpointing;

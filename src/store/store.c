@@ -188,6 +188,12 @@ struct store_stats store_stats(const struct store *store) {
     return stats;
 }
 
+bool store_is_stalled(const struct store *store) {
+    enum { STALLED_AFTER_MS = 5000 };
+    return store->sealed_ms != 0 && !store->stats.full &&
+           store->loop->now_ms - store->sealed_ms >= STALLED_AFTER_MS;
+}
+
 bool store_is_full(const struct store *store) {
     return store->stats.full;
 }

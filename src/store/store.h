@@ -73,6 +73,7 @@ struct store_stats {
 };
 
 struct store_stats store_stats(const struct store *store);
+bool store_is_stalled(const struct store *store); /* one sync has lasted for five seconds */
 bool store_is_full(const struct store *store);
 bool store_is_low(const struct store *store);
 /* Passes on a measurement of the disk, and whether it is below the operator's limit. */
