@@ -1,13 +1,12 @@
 #include "admin/json.h"
 
-#include "amqp/properties.h"
+#include "amqp/property_names.h"
 #include "amqp/table.h"
 #include "base/base64.h"
 #include "base/cursor.h"
 #include "base/numbers.h"
 
 #include <math.h>
-#include <stddef.h>
 #include <stdlib.h>
 
 static json_t *json_from_utf8(struct bytes text) {
@@ -78,8 +77,8 @@ static json_t *json_from_double(double number) {
     return json_real(number);
 }
 
-static json_t *json_from_timestamp(uint64_t seconds) {
-    return seconds <= INT64_MAX ? json_integer((json_int_t)seconds) : json_real((double)seconds);
+static json_t *json_from_u64(uint64_t number) {
+    return number <= INT64_MAX ? json_integer((json_int_t)number) : json_real((double)number);
 }
 
 static json_t *json_from_decimal(struct bytes data) {
@@ -96,7 +95,7 @@ static json_t *json_from_field(struct field_value value) {
     if (field_get_int(value, &integer))
         return json_integer(integer);
     if (field_get_timestamp(value, &seconds))
-        return json_from_timestamp(seconds);
+        return json_from_u64(seconds);
     if (field_get_double(value, &number))
         return json_from_double(number);
     if (field_get_bool(value, &flag))
@@ -207,42 +206,16 @@ bool json_to_table(const json_t *object, struct buffer *out, struct error *err) 
     return put_fields(object, out, 1, err);
 }
 
-static const struct text_property {
-    const char *name;
-    enum property_flag flag;
-    size_t offset;
-} text_properties[] = {
-    {"content_type", PROPERTY_CONTENT_TYPE, offsetof(struct properties, content_type)},
-    {"content_encoding", PROPERTY_CONTENT_ENCODING, offsetof(struct properties, content_encoding)},
-    {"correlation_id", PROPERTY_CORRELATION_ID, offsetof(struct properties, correlation_id)},
-    {"reply_to", PROPERTY_REPLY_TO, offsetof(struct properties, reply_to)},
-    {"expiration", PROPERTY_EXPIRATION, offsetof(struct properties, expiration)},
-    {"message_id", PROPERTY_MESSAGE_ID, offsetof(struct properties, message_id)},
-    {"type", PROPERTY_TYPE, offsetof(struct properties, type)},
-    {"user_id", PROPERTY_USER_ID, offsetof(struct properties, user_id)},
-    {"app_id", PROPERTY_APP_ID, offsetof(struct properties, app_id)},
-    {"cluster_id", PROPERTY_CLUSTER_ID, offsetof(struct properties, cluster_id)},
-    {0},
-};
-
-static struct bytes *text_of(struct properties *p, const struct text_property *which) {
-    return (struct bytes *)(void *)((char *)p + which->offset);
-}
-
 json_t *json_from_properties(struct bytes encoded) {
     json_t *object = json_object();
     struct properties p;
     if (!properties_scan(encoded, &p))
         return object;
-    for (const struct text_property *text = text_properties; text->name != NULL; text++)
-        if (p.present & text->flag)
-            json_object_set_new(object, text->name, json_from_bytes(*text_of(&p, text)));
-    if (p.present & PROPERTY_DELIVERY_MODE)
-        json_object_set_new(object, "delivery_mode", json_integer(p.delivery_mode));
-    if (p.present & PROPERTY_PRIORITY)
-        json_object_set_new(object, "priority", json_integer(p.priority));
-    if (p.present & PROPERTY_TIMESTAMP)
-        json_object_set_new(object, "timestamp", json_from_timestamp(p.timestamp));
+    for (const struct named_property *which = named_properties; which->name != NULL; which++)
+        if (p.present & which->flag)
+            json_object_set_new(object, which->name,
+                                which->is_text ? json_from_bytes(*property_text(&p, which))
+                                               : json_from_u64(property_number(&p, which)));
     if (p.present & PROPERTY_HEADERS)
         json_object_set_new(object, "headers", json_from_table(p.headers));
     return object;
@@ -344,21 +317,13 @@ static uint64_t read_number(struct json_reader *r, const char *key, int64_t most
     return (uint64_t)number;
 }
 
-static bool is_property_name(struct bytes name) {
-    for (const struct text_property *text = text_properties; text->name != NULL; text++)
-        if (bytes_is(name, text->name))
-            return true;
-    return bytes_is(name, "delivery_mode") || bytes_is(name, "priority") ||
-           bytes_is(name, "timestamp") || bytes_is(name, "headers");
-}
-
 bool json_to_properties(const json_t *object, struct buffer *out, struct error *err) {
     if (!is_object_or_nothing(object))
         return error_set(err, REPLY_PLAIN, "'properties' must be an object");
     const char *name;
     json_t *value;
     json_object_foreach((json_t *)object, name, value) {
-        if (!is_property_name(bytes_of(name)))
+        if (property_named(bytes_of(name)) == NULL && strcmp(name, "headers") != 0)
             return error_set(err, REPLY_PLAIN,
                              "a message has no property '%.40s': correct the name, or send it in "
                              "'headers'",
@@ -366,8 +331,8 @@ bool json_to_properties(const json_t *object, struct buffer *out, struct error *
     }
     struct json_reader r = {.object = object, .err = err};
     struct properties p = {0};
-    for (const struct text_property *text = text_properties; text->name != NULL; text++) {
-        *text_of(&p, text) = json_read_name(&r, text->name, "");
+    for (const struct named_property *text = named_properties; text->is_text; text++) {
+        *property_text(&p, text) = json_read_name(&r, text->name, "");
         if (member(&r, text->name) != NULL)
             p.present |= text->flag;
     }
