@@ -1,9 +1,20 @@
+/* An address that drops packets must not hide the next one, so attempts start a moment apart and
+ * run side by side until one succeeds, as in RFC 8305. */
 #include "os/linux/dial.h"
 
 #include "os/job.h"
 
 #include <arpa/inet.h>
 #include <unistd.h>
+
+enum { ATTEMPT_DELAY_MS = 250 };
+
+struct attempt {
+    struct dial *dial;
+    int fd;
+    uv_poll_t poll;
+    struct list_node in_dial;
+};
 
 struct dial {
     struct os *os;
@@ -18,27 +29,21 @@ struct dial {
     const char *failure;
 
     struct task step;
-    int fd;
-    uv_poll_t *poll; /* of the attempt under way */
+    struct timer delay;
+    struct list attempts;
 };
 
-static void stop_polling(struct dial *dial) {
-    if (dial->poll != NULL) {
-        dial->poll->data = dial->poll;
-        uv_close((uv_handle_t *)dial->poll, free_handle_owner);
-    }
-    dial->poll = NULL;
-}
-
-static void abandon_attempt(struct dial *dial) {
-    stop_polling(dial);
-    if (dial->fd >= 0)
-        close(dial->fd);
-    dial->fd = -1;
+/* Returns its descriptor, still open. */
+static int end_attempt(struct attempt *attempt) {
+    list_remove(&attempt->in_dial);
+    uv_close((uv_handle_t *)&attempt->poll, free_handle_owner);
+    return attempt->fd;
 }
 
 static void dial_free(struct dial *dial) {
-    abandon_attempt(dial);
+    for (struct list_node *n; (n = list_first(&dial->attempts)) != NULL;)
+        close(end_attempt(container_of(n, struct attempt, in_dial)));
+    timer_stop(&dial->os->loop, &dial->delay);
     task_cancel(&dial->step);
     if (dial->addresses != NULL)
         freeaddrinfo(dial->addresses);
@@ -47,52 +52,57 @@ static void dial_free(struct dial *dial) {
     free(dial);
 }
 
-static void finish(struct dial *dial) {
-    stop_polling(dial);
-    int fd = dial->fd;
-    dial->fd = -1;
+static void finish(struct dial *dial, int fd) {
     dial->done(dial->ctx, fd, dial->failure);
     dial_free(dial);
 }
 
-static void fail_attempt(struct dial *dial, int number) {
+static void note_failure(struct dial *dial, int fd, int number) {
     dial->failure = strerror(number);
-    abandon_attempt(dial);
-    task_schedule(&dial->os->loop, &dial->step);
+    if (fd >= 0)
+        close(fd);
 }
 
 static void on_attempt_ended(uv_poll_t *poll, int status, int events) {
     (void)status, (void)events;
-    struct dial *dial = poll->data;
+    struct attempt *attempt = poll->data;
+    struct dial *dial = attempt->dial;
     os_begin_turn(dial->os);
+    int fd = end_attempt(attempt);
     int number = 0;
-    getsockopt(dial->fd, SOL_SOCKET, SO_ERROR, &number, &(socklen_t){sizeof number});
-    if (number == 0)
-        finish(dial);
-    else
-        fail_attempt(dial, number);
+    getsockopt(fd, SOL_SOCKET, SO_ERROR, &number, &(socklen_t){sizeof number});
+    if (number == 0) {
+        finish(dial, fd);
+        return;
+    }
+    note_failure(dial, fd, number);
+    task_schedule(&dial->os->loop, &dial->step);
 }
 
 static void attempt_address(struct dial *dial, const struct addrinfo *address) {
-    dial->fd = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (dial->fd < 0 ||
-        (connect(dial->fd, address->ai_addr, address->ai_addrlen) < 0 && errno != EINPROGRESS)) {
-        fail_attempt(dial, errno);
+    int fd = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0 ||
+        (connect(fd, address->ai_addr, address->ai_addrlen) < 0 && errno != EINPROGRESS)) {
+        note_failure(dial, fd, errno);
+        task_schedule(&dial->os->loop, &dial->step);
         return;
     }
-    dial->poll = memory_alloc(sizeof *dial->poll);
-    uv_poll_init(&dial->os->uv, dial->poll, dial->fd);
-    dial->poll->data = dial;
-    uv_poll_start(dial->poll, UV_WRITABLE, on_attempt_ended);
+    struct attempt *attempt = memory_alloc(sizeof *attempt);
+    *attempt = (struct attempt){.dial = dial, .fd = fd};
+    list_push_back(&dial->attempts, &attempt->in_dial);
+    uv_poll_init(&dial->os->uv, &attempt->poll, fd);
+    attempt->poll.data = attempt;
+    uv_poll_start(&attempt->poll, UV_WRITABLE, on_attempt_ended);
+    timer_start(&dial->os->loop, &dial->delay, ATTEMPT_DELAY_MS);
 }
 
-static void attempt_path(struct dial *dial) { /* which succeeds or fails at once */
-    dial->fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    int failure = dial->fd < 0 ? -errno : address_use_path(dial->fd, dial->path, false);
-    if (failure != 0) {
-        dial->failure = strerror(-failure);
-        abandon_attempt(dial);
-    }
+static int connect_path(struct dial *dial) { /* which succeeds or fails at once */
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int failure = fd < 0 ? -errno : address_use_path(fd, dial->path, false);
+    if (failure == 0)
+        return fd;
+    note_failure(dial, fd, -failure);
+    return -1;
 }
 
 static void step(struct task *task) {
@@ -101,11 +111,14 @@ static void step(struct task *task) {
     if (address != NULL) {
         dial->next = address->ai_next;
         attempt_address(dial, address);
-        return;
+    } else if (list_is_empty(&dial->attempts)) {
+        finish(dial, dial->path != NULL ? connect_path(dial) : -1);
     }
-    if (dial->path != NULL)
-        attempt_path(dial);
-    finish(dial);
+}
+
+static void on_delay_over(struct timer *timer) {
+    struct dial *dial = container_of(timer, struct dial, delay);
+    task_schedule(&dial->os->loop, &dial->step);
 }
 
 static void look_up(struct job *job) {
@@ -140,7 +153,7 @@ struct dial *dial_start(struct os *os, struct endpoint where,
         .ctx = ctx,
         .lookup = {.run = look_up, .done = on_looked_up},
         .step = {.run = step, .phase = PHASE_CLIENT},
-        .fd = -1,
+        .delay = {.run = on_delay_over},
     };
     if (dial->path == NULL && !is_numeric(dial->host)) {
         dial->is_looking_up = true;
