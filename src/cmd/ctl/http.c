@@ -2,8 +2,10 @@
 
 #include "base/memory.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -22,6 +24,18 @@ static void move_login(struct http *http, CURLU *url, CURLUPart part, CURLoption
     curl_free(text);
 }
 
+static bool is_on_loopback(CURLU *url) {
+    char *host = NULL;
+    curl_url_get(url, CURLUPART_HOST, &host, 0);
+    struct in_addr address;
+    bool is_loopback = host == NULL || strcmp(host, "[::1]") == 0 ||
+                       fnmatch("localhost", host, FNM_CASEFOLD) == 0 ||
+                       fnmatch("*.localhost", host, FNM_CASEFOLD) == 0 ||
+                       (inet_aton(host, &address) && ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET);
+    curl_free(host);
+    return is_loopback;
+}
+
 static bool aim_at_url(struct http *http, const char *text, struct error *err) {
     if (strncmp(text, "http://", strlen("http://")) != 0 &&
         strncmp(text, "https://", strlen("https://")) != 0)
@@ -30,6 +44,9 @@ static bool aim_at_url(struct http *http, const char *text, struct error *err) {
     char *base = NULL;
     CURLUcode code = curl_url_set(url, CURLUPART_URL, text, 0);
     if (code == CURLUE_OK) {
+        /* A proxy would read the password of plain HTTP, and has a loopback of its own. */
+        if (strncmp(text, "http://", strlen("http://")) == 0 || is_on_loopback(url))
+            curl_easy_setopt(http->curl, CURLOPT_PROXY, "");
         move_login(http, url, CURLUPART_USER, CURLOPT_USERNAME);
         move_login(http, url, CURLUPART_PASSWORD, CURLOPT_PASSWORD);
         code = curl_url_get(url, CURLUPART_URL, &base, 0);
