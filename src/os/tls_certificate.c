@@ -7,13 +7,91 @@
 #include <openssl/x509v3.h>
 #include <time.h>
 
+/* A subject is a user's name, so it is spelt exactly as RabbitMQ spells it. Any other attribute
+ * goes by its number there, the street too. */
+static const struct {
+    int nid;
+    const char *name;
+} attributes[] = {
+    {NID_commonName, "CN"},
+    {NID_countryName, "C"},
+    {NID_domainComponent, "DC"},
+    {NID_generationQualifier, "GENERATIONQUALIFIER"},
+    {NID_givenName, "GIVENNAME"},
+    {NID_initials, "INITIALS"},
+    {NID_localityName, "L"},
+    {NID_organizationName, "O"},
+    {NID_organizationalUnitName, "OU"},
+    {NID_pkcs9_emailAddress, "EMAILADDRESS"},
+    {NID_pseudonym, "PSEUDONYM"},
+    {NID_serialNumber, "SERIALNUMBER"},
+    {NID_stateOrProvinceName, "ST"},
+    {NID_surname, "SN"},
+    {NID_title, "TITLE"},
+    {NID_userId, "UID"},
+};
+
+static void write_attribute_type(struct buffer *out, const ASN1_OBJECT *type) {
+    for (size_t i = 0; i < ARRAY_LEN(attributes); i++) {
+        if (OBJ_obj2nid(type) == attributes[i].nid) {
+            buffer_printf(out, "%s", attributes[i].name);
+            return;
+        }
+    }
+    int len = OBJ_obj2txt(NULL, 0, type, 1);
+    if (len > 0)
+        out->len +=
+            (size_t)OBJ_obj2txt((char *)buffer_reserve(out, (size_t)len + 1), len + 1, type, 1);
+}
+
+/* As in RFC 4514, with every byte from '~' up in hexadecimal too. */
+static void write_escaped(struct buffer *out, struct bytes text) {
+    for (size_t i = 0; i < text.len; i++) {
+        uint8_t c = text.data[i];
+        bool is_at_edge = (i == 0 && (c == ' ' || c == '#')) || (i + 1 == text.len && c == ' ');
+        if (c < ' ' || c >= '~')
+            buffer_printf(out, "\\%02X", c);
+        else
+            buffer_printf(out, "%s%c", is_at_edge || strchr("\"+,;<>\\", c) != NULL ? "\\" : "", c);
+    }
+}
+
+/* A value that is not text is '#' and its bytes, which no text can be taken for. */
+static void write_attribute_value(struct buffer *out, const ASN1_STRING *value) {
+    unsigned char *utf8 = NULL;
+    int len = ASN1_STRING_to_UTF8(&utf8, value);
+    if (len >= 0) {
+        write_escaped(out, (struct bytes){utf8, (size_t)len});
+        OPENSSL_free(utf8);
+        return;
+    }
+    write_u8(out, '#');
+    for (int i = 0; i < ASN1_STRING_length(value); i++)
+        buffer_printf(out, "%02X", ASN1_STRING_get0_data(value)[i]);
+}
+
+static int set_of(const X509_NAME *name, int position) {
+    return X509_NAME_ENTRY_set(X509_NAME_get_entry(name, position));
+}
+
+/* The last set of attributes comes first, but within a set they keep their order. */
 static char *name_text(const X509_NAME *name) {
-    BIO *out = BIO_new(BIO_s_mem());
-    X509_NAME_print_ex(out, name, 0, XN_FLAG_RFC2253 & ~ASN1_STRFLGS_ESC_MSB);
-    char *data = NULL;
-    long len = BIO_get_mem_data(out, &data);
-    char *text = memory_printf("%.*s", (int)len, len > 0 ? data : "");
-    BIO_free(out);
+    struct buffer out = {0};
+    for (int end = X509_NAME_entry_count(name), start; end > 0; end = start) {
+        for (start = end - 1; start > 0 && set_of(name, start - 1) == set_of(name, start);)
+            start--;
+        for (int i = start; i < end; i++) {
+            const X509_NAME_ENTRY *entry = X509_NAME_get_entry(name, i);
+            if (out.len > 0)
+                write_u8(&out, i == start ? ',' : '+');
+            write_attribute_type(&out, X509_NAME_ENTRY_get_object(entry));
+            write_u8(&out, '=');
+            write_attribute_value(&out, X509_NAME_ENTRY_get_data(entry));
+        }
+    }
+    write_u8(&out, 0);
+    char *text = memory_strdup((const char *)out.data);
+    buffer_free(&out);
     return text;
 }
 

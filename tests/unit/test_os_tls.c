@@ -70,7 +70,7 @@ static void both_ends_learn_who_the_other_is(void **state) {
     assert_true(greet(p, "127.0.0.1", strict_server, good_client));
     const struct tls_session_info *info = socket_tls(p->server.socket);
     assert_string_equal(info->protocol, "tlsv1.3");
-    assert_string_equal(info->peer->subject, "CN=Zoë,O=A\\, B");
+    assert_string_equal(info->peer->subject, "CN=Zo\\C3\\AB,O=A\\, B");
     assert_string_equal(info->peer->common_name, "Zoë");
     assert_int_equal(info->peer->alt_name_count, 2);
     assert_string_equal(info->peer->alt_names[0].value, "127.0.0.1");
