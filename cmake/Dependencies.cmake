@@ -1,8 +1,14 @@
 # The libraries, as one target. A program ends up needing only those it calls.
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
+# From Debian 12's versions on. `make debian13` runs the tests on the newest that are known to work.
 pkg_check_modules(SYSTEM REQUIRED QUIET IMPORTED_TARGET
-    libuv openssl libmicrohttpd libcurl jansson libisal libpcre2-8 smartcols)
+    libuv>=1.44 openssl>=3.0 libmicrohttpd>=0.9.75 libcurl>=7.88 jansson>=2.14 libisal>=2.30
+    libpcre2-8>=10.42 smartcols>=2.38)
+if(SYSTEM_libmicrohttpd_VERSION VERSION_GREATER_EQUAL 1.1)
+    message(FATAL_ERROR "Coney works with libmicrohttpd 0.9.75 to 1.0.x, whose callbacks it has been "
+                        "tested with, and this is ${SYSTEM_libmicrohttpd_VERSION}")
+endif()
 
 # scripts/fetch-libraft unpacks it here when the system's is too old.
 set(fetched_raft ${PROJECT_SOURCE_DIR}/build/libraft/usr)

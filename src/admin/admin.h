@@ -56,6 +56,7 @@ struct admin_options {
     const struct topology_options *topology;
     enum password_hashing password_hashing;
     bool per_object_metrics;
+    bool metrics_are_public; /* or other machines need a login for more than totals */
 
     const char *node_name;
     const char *cluster_name; /* until an operator sets one; NULL is the first node's name */

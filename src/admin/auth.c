@@ -22,6 +22,21 @@ static bool is_from_console(const struct request *req) {
     return request_header(req, CONSOLE_HEADER) != NULL;
 }
 
+/* What such a header says is anybody's to choose, so only its presence counts. */
+static bool is_forwarded(const struct request *req) {
+    static const char *const headers[] = {"Forwarded",        "X-Forwarded-For",
+                                          "X-Forwarded-Host", "X-Forwarded-Proto",
+                                          "X-Real-IP",        "Via"};
+    for (size_t i = 0; i < ARRAY_LEN(headers); i++)
+        if (request_header(req, headers[i]) != NULL)
+            return true;
+    return false;
+}
+
+bool auth_is_local(const struct request *req) {
+    return req->relay->peer.is_loopback && !is_forwarded(req);
+}
+
 static void ask_for_login(struct request *req, const char *reason) {
     if (!is_from_console(req))
         reply_header(req, "WWW-Authenticate", "Basic realm=\"Coney Management\"");
@@ -31,8 +46,8 @@ static void ask_for_login(struct request *req, const char *reason) {
 
 static void log_refusal(const struct request *req, struct bytes name, const char *reason) {
     logger_write(&req->admin->loop->logger, LEVEL_WARNING,
-                 "HTTP access denied: user '%.*s' from %s: %s", BYTES_ARG(name),
-                 req->relay->peer.host, reason);
+                 "HTTP access denied: user '%.*s' from %s%s: %s", BYTES_ARG(name),
+                 is_forwarded(req) ? "behind the proxy at " : "", req->relay->peer.host, reason);
 }
 
 static bool refuse(struct request *req, struct bytes name, const char *reason) {
@@ -43,8 +58,8 @@ static bool refuse(struct request *req, struct bytes name, const char *reason) {
 
 static bool check_may_log_in(struct request *req, const struct user *user) {
     const char *const *local = req->admin->node.loopback_users;
-    for (; !req->relay->peer.is_loopback && local != NULL && *local != NULL; local++)
-        if (bytes_is(user->name, *local))
+    for (; local != NULL && *local != NULL; local++)
+        if (bytes_is(user->name, *local) && !auth_is_local(req))
             return refuse(req, user->name, "User can only log in via localhost");
     return (user->roles & ROLE_MANAGEMENT) ||
            refuse(req, user->name, rights[RIGHT_MANAGEMENT].refusal);
@@ -103,7 +118,7 @@ static bool is_cross_site(const struct request *req) {
     return host == NULL || authority == NULL || strcasecmp(authority + strlen("://"), host) != 0;
 }
 
-static bool admit_user(struct request *req) {
+bool auth_require(struct request *req, enum right needed) {
     const struct user *user = identify(req);
     if (user == NULL)
         return false;
@@ -114,7 +129,6 @@ static bool admit_user(struct request *req) {
     for (unsigned right = RIGHT_MANAGEMENT; right <= RIGHT_ADMINISTRATOR; right++)
         if (user->roles & rights[right].role)
             req->rights |= 1U << right;
-    enum right needed = req->route->right;
     return request_has_right(req, needed) || refuse(req, req->user, rights[needed].refusal);
 }
 
@@ -147,10 +161,14 @@ bool auth_admit(struct request *req) {
         reply_error(req, 403, "a page of another site may not change anything here");
         return false;
     }
+    if (req->surface == SURFACE_LOCAL && is_forwarded(req)) {
+        reply_error(req, 403, "the control socket asks for no login, so it serves no proxy");
+        return false;
+    }
     if (req->surface == SURFACE_LOCAL) {
         req->user = bytes_of("");
         req->rights = ~0U;
-    } else if (req->route->right != RIGHT_PUBLIC && !admit_user(req)) {
+    } else if (req->route->right != RIGHT_PUBLIC && !auth_require(req, req->route->right)) {
         return false;
     }
     return !request_has_param(req, "vhost") || admit_to_vhost(req);

@@ -6,6 +6,12 @@
 /* Finds the request's user and checks the right that its route names. False once it has replied. */
 bool auth_admit(struct request *req);
 
+/* The same for a handler of a public route, where some requests need more. */
+bool auth_require(struct request *req, enum right needed);
+
+/* From this machine, and not passed on by a proxy that runs here. */
+bool auth_is_local(const struct request *req);
+
 /* The user, if the password is right and the user may use the API from where the request came.
  * Otherwise it replies 401 and returns NULL. */
 const struct user *auth_check_password(struct request *req, struct bytes name,

@@ -3,10 +3,12 @@
 #include "admin/relay.h"
 #include "admin/request.h"
 #include "admin/state.h"
+#include "base/id_map.h"
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "os/process.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <microhttpd.h>
 #include <stdlib.h>
@@ -37,7 +39,9 @@ struct http_server {
     struct MHD_Daemon *daemon;
     struct watch *watch;
     struct task run;
-    struct relay *adding; /* the relay whose descriptor MHD_add_connection is taking */
+    /* Relays by the descriptor that the library was given, until it says that it has taken it up.
+     * 0.9.75 does so inside MHD_add_connection, and 1.0 in a later MHD_run. */
+    struct id_map offered;
 };
 
 static void run_library(struct task *task) {
@@ -85,9 +89,33 @@ static void refuse_large_body(struct request *req) {
                     req->body_limit);
 }
 
+static bool has_bad_escape(const char *text) {
+    for (; text != NULL && (text = strchr(text, '%')) != NULL; text++)
+        if (!isxdigit((unsigned char)text[1]) || !isxdigit((unsigned char)text[2]))
+            return true;
+    return false;
+}
+
+static enum MHD_Result check_argument(void *is_bad, enum MHD_ValueKind kind, const char *key,
+                                      const char *value) {
+    (void)kind;
+    *(bool *)is_bad |= has_bad_escape(key) || has_bad_escape(value);
+    return MHD_YES;
+}
+
+static void admit(struct request *req, const char *method, const char *path) {
+    bool is_bad = has_bad_escape(path);
+    MHD_get_connection_values(req->http, MHD_GET_ARGUMENT_KIND, check_argument, &is_bad);
+    req->body_limit = req->admin->node.max_body_bytes;
+    if (is_bad)
+        reply_error(req, 400, "a '%%' in the URL must be followed by two hexadecimal digits");
+    else
+        router_admit(req, method, path);
+}
+
 /* A body within the limit is read even if the request was refused, to keep the connection. */
 static enum MHD_Result start_request(struct request *req, const char *method, const char *path) {
-    router_admit(req, method, path);
+    admit(req, method, path);
     const char *length = request_header(req, "Content-Length");
     uint64_t size = 0;
     if (length != NULL && (!bytes_to_u64(bytes_of(length), &size) || size > req->body_limit)) {
@@ -164,6 +192,7 @@ static enum MHD_Result on_request(void *ctx, struct MHD_Connection *http, const 
         req->http = http;
         req->relay =
             MHD_get_connection_info(http, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+        req->relay->has_request = true;
         req->surface = container_of(req->relay->all, struct port, relays)->surface;
         return start_request(req, method, path);
     }
@@ -185,11 +214,10 @@ static void on_request_ended(void *ctx, struct MHD_Connection *http, void **stat
 
 static void on_connection(void *ctx, struct MHD_Connection *http, void **relay,
                           enum MHD_ConnectionNotificationCode event) {
-    (void)http;
     struct http_server *server = ctx;
     if (event == MHD_CONNECTION_NOTIFY_STARTED) {
-        *relay = server->adding;
-        server->adding = NULL;
+        int fd = MHD_get_connection_info(http, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+        *relay = id_map_remove(&server->offered, (uint64_t)fd);
     } else {
         relay_release(*relay);
     }
@@ -233,6 +261,22 @@ static bool make_room(struct port *port) {
     return count < most || quietest != NULL;
 }
 
+/* The library closes a descriptor that it fails to take up, perhaps without a word. */
+static void withdraw_offer(struct http_server *server, int fd) {
+    struct relay *relay = id_map_remove(&server->offered, (uint64_t)fd);
+    if (relay != NULL)
+        relay_release(relay);
+}
+
+static void offer(struct http_server *server, struct relay *relay, int fd) {
+    withdraw_offer(server, fd);
+    id_map_put(&server->offered, (uint64_t)fd, relay);
+    struct sockaddr address = {.sa_family = AF_UNIX};
+    if (MHD_add_connection(server->daemon, fd, &address, sizeof address) == MHD_NO)
+        withdraw_offer(server, fd);
+    schedule_library(server);
+}
+
 static void on_accepted(void *ctx, struct socket *socket) {
     struct port *port = ctx;
     struct http_server *server = port->server;
@@ -243,15 +287,11 @@ static void on_accepted(void *ctx, struct socket *socket) {
         return;
     }
     int fd;
-    server->adding = relay_new(server->admin->node.os, &port->relays, socket, &fd);
-    if (server->adding == NULL)
+    struct relay *relay = relay_new(server->admin->node.os, &port->relays, socket, &fd);
+    if (relay == NULL)
         return;
-    server->adding->is_tls = port->is_tls;
-    struct sockaddr address = {.sa_family = AF_UNIX};
-    MHD_add_connection(server->daemon, fd, &address, sizeof address); /* closes fd if it fails */
-    if (server->adding != NULL)
-        relay_release(server->adding);
-    schedule_library(server);
+    relay->is_tls = port->is_tls;
+    offer(server, relay, fd);
 }
 
 struct http_server *http_server_new(struct admin *admin) {
@@ -282,6 +322,10 @@ void http_server_free(struct http_server **handle) {
     watch_close(&server->watch);
     if (server->daemon != NULL)
         MHD_stop_daemon(server->daemon);
+    struct relay *untaken;
+    for (size_t at = 0; (untaken = id_map_next(&server->offered, &at)) != NULL;)
+        relay_release(untaken);
+    id_map_free(&server->offered);
     for (struct port *port = server->ports, *next; port != NULL; port = next) {
         next = port->next;
         listener_close(&port->listener);

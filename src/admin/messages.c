@@ -300,6 +300,13 @@ static void settle_and_reply(struct request *req, void *ctx) {
         reply_error(req, 503, "the messages went back to their queue, or were deleted with it");
         return;
     }
+    if (request_is_half_closed(req) && fetch->settlement != SETTLE_REQUEUE) {
+        errand_close(&fetch->errand);
+        reply_error(req, 400,
+                    "the messages stay in their queue, since the client may have left: to take "
+                    "them, keep both sides of the connection open until the reply");
+        return;
+    }
     if (!request_abandoned(req))
         session_settle(fetch->errand.session, 0, true, fetch->settlement, &err);
     errand_close(&fetch->errand);

@@ -1,6 +1,7 @@
 /* The Prometheus routes. A scrape is streamed in slices, so 100,000 queues stall no message. The
  * format wants all the lines of a metric together: listing objects takes one walk for each metric,
  * while their aggregates take one walk in all. */
+#include "admin/auth.h"
 #include "admin/metrics_source.h"
 #include "admin/modules.h"
 #include "base/loop.h"
@@ -116,6 +117,9 @@ static struct metric_walk start_walk(struct request *req) {
 }
 
 static void scrape(struct request *req, bool per_object) {
+    if (per_object && !request_node(req)->metrics_are_public && !auth_is_local(req) &&
+        !auth_require(req, RIGHT_MONITORING))
+        return;
     struct scrape *s = request_alloc(req, sizeof *s);
     s->per_object = per_object;
     s->walk = s->start = start_walk(req);

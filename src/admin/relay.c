@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "os/os.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 
 enum { IDLE_TIMEOUT_MS = 60000, LINGER_MS = 30000, BACKLOG_LIMIT = 128 * 1024 };
@@ -15,15 +16,18 @@ void relay_note_progress(struct relay *relay) {
     list_push_back(relay->all, &relay->in_all);
 }
 
-void relay_end(struct relay *relay) {
-    if (relay_has_ended(relay))
-        return;
+static void end(struct relay *relay, uint64_t linger_ms) {
     timer_stop(relay->loop, &relay->idle);
     list_remove(&relay->in_all);
     socket_abort(&relay->server);
-    socket_close(&relay->client, relay->server_done ? LINGER_MS : 0);
+    socket_close(&relay->client, linger_ms);
     if (relay->server_done)
         free(relay);
+}
+
+void relay_end(struct relay *relay) {
+    if (!relay_has_ended(relay))
+        end(relay, relay->server_done ? LINGER_MS : 0);
 }
 
 void relay_release(struct relay *relay) {
@@ -42,15 +46,29 @@ static void forward(struct socket *from, struct socket *to, struct bytes data) {
     }
 }
 
+/* For bytes that are no request at all, which libmicrohttpd waits on or drops without a word. */
+static void refuse_as_not_http(struct relay *relay) {
+    socket_send(relay->client,
+                BYTES("HTTP/1.1 400 Bad Request\r\nConnection: close\r\n"
+                      "Content-Type: application/json\r\nContent-Length: 62\r\n\r\n"
+                      "{\"error\":\"bad_request\",\"reason\":\"this is not an HTTP request\"}"));
+    end(relay, LINGER_MS);
+}
+
 static size_t client_received(void *ctx, struct bytes data) {
     struct relay *relay = ctx;
-    if (!relay->server_done)
+    bool is_first = !relay->has_asked;
+    relay->has_asked = true;
+    if (is_first && !isalpha(data.data[0]) && !isspace(data.data[0]))
+        refuse_as_not_http(relay);
+    else if (!relay->server_done)
         forward(relay->client, relay->server, data);
     return data.len;
 }
 
 static size_t server_received(void *ctx, struct bytes data) {
     struct relay *relay = ctx;
+    relay->has_replied = true;
     if (relay->server_done)
         socket_send(relay->client, data);
     else
@@ -69,9 +87,25 @@ static void server_drained(void *ctx) {
     socket_resume(relay->client);
 }
 
-static void either_closed(void *ctx, const char *reason) {
+/* The library answers the requests that it has, and closes when it reads the end. */
+static void client_ended(void *ctx) {
+    struct relay *relay = ctx;
+    relay->client_ended = true;
+    socket_end(relay->server);
+}
+
+static void client_closed(void *ctx, const char *reason) {
     (void)reason;
     relay_end(ctx);
+}
+
+static void server_closed(void *ctx, const char *reason) {
+    (void)reason;
+    struct relay *relay = ctx;
+    if (relay->has_asked && !relay->has_replied && !relay->has_request)
+        refuse_as_not_http(relay);
+    else
+        relay_end(relay);
 }
 
 static void idle_expired(struct timer *timer) {
@@ -83,10 +117,12 @@ static void idle_expired(struct timer *timer) {
 }
 
 struct relay *relay_new(struct os *os, struct list *all, struct socket *client, int *server_fd) {
-    static const struct socket_events client_events = {
-        .received = client_received, .drained = client_drained, .closed = either_closed};
+    static const struct socket_events client_events = {.received = client_received,
+                                                       .drained = client_drained,
+                                                       .closed = client_closed,
+                                                       .ended = client_ended};
     static const struct socket_events server_events = {
-        .received = server_received, .drained = server_drained, .closed = either_closed};
+        .received = server_received, .drained = server_drained, .closed = server_closed};
 
     struct error err;
     struct socket *server = socket_pair(os, server_fd, &err);

@@ -12,8 +12,11 @@ struct relay {
     struct socket *client, *server; /* both NULL once the relay has ended */
     struct address local, peer;
     bool is_tls;
-    bool is_busy;     /* the client is waiting for a handler, so its silence is no fault */
-    bool server_done; /* the HTTP library has let go of its end */
+    bool is_busy;      /* the client is waiting for a handler, so its silence is no fault */
+    bool client_ended; /* it sends no more, and has left or only waits for its replies */
+    bool server_done;  /* the HTTP library has let go of its end */
+    bool has_asked, has_replied; /* any byte has come from the client, and from the library */
+    bool has_request;            /* the library has understood one */
     struct timer idle;
     struct list *all; /* its list, which has the relay that was quiet the longest first */
     struct list_node in_all;

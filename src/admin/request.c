@@ -91,6 +91,10 @@ bool request_abandoned(const struct request *req) {
     return req->has_ended || (req->relay != NULL && relay_has_ended(req->relay));
 }
 
+bool request_is_half_closed(const struct request *req) {
+    return req->relay != NULL && req->relay->client_ended;
+}
+
 /* Closing first keeps a session from answering a second time. */
 static void request_give_up(struct request *req) {
     run_cleanups(&req->closers);

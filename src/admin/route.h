@@ -111,6 +111,9 @@ void request_log_action(const struct request *req);
 /* True once nobody waits for the reply, so that long work can stop early. Reply all the same. */
 bool request_abandoned(const struct request *req);
 
+/* The client has closed its side, which looks the same whether it still reads or has left. */
+bool request_is_half_closed(const struct request *req);
+
 /* Zeroed memory, and a call to make, that last until the request ends. That can be before the
  * reply only at admin_close, so use request_on_end to cancel whatever could call back later. */
 void *request_alloc(struct request *req, size_t size);

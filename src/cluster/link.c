@@ -2,6 +2,8 @@
 
 #include "os/os.h"
 
+#include <strings.h>
+
 /* Silence is counted in this node's own ticks, not read off the clock, so that a node that was
  * itself stalled does not blame its peers. */
 enum {
@@ -13,6 +15,9 @@ enum {
     /* A node that is forgotten while it runs gets this long to hand over what it leads. */
     FAREWELL_TICKS = 20,
     GREETING_LINKS_MAX = 64,
+    /* Nodes start in any order, so for this long a peer that is missing is no news. */
+    QUIET_START_TICKS = 30,
+    UNLISTED_NOTICE_TICKS = 10,
 };
 
 static const struct line_events control_events, bulk_events;
@@ -70,7 +75,7 @@ static struct peer_link *link_new(struct peers *peers, struct peer_line *control
 
 static struct peer_line *dial(struct peers *peers, const struct contact *node) {
     struct endpoint where = {.host = contact_host(node), .port = node->port, .is_essential = true};
-    return line_dial(peers->os, where, peers->tls, peers->secret);
+    return line_dial(peers->os, where, peers->tls, &peers->secrets);
 }
 
 void peer_links_dial(struct peers *peers, const struct contact *node) {
@@ -110,7 +115,7 @@ static void on_accepted(void *ctx, struct socket *socket) {
     }
     if (greeting >= GREETING_LINKS_MAX)
         link_free(oldest);
-    link_new(peers, line_accept(peers->os, socket, peers->secret));
+    link_new(peers, line_accept(peers->os, socket, &peers->secrets));
 }
 
 static void send_bare(struct peer_line *line, enum frame_kind kind) {
@@ -300,6 +305,13 @@ static void on_bulk_drained(void *ctx) {
     raise_drained(ctx, true);
 }
 
+/* A dial that gets no hello has not reached a node, or the node would have said why. */
+static void report_unreached(struct peer_link *link, const char *reason) {
+    if (is_dialer(link) && link->state == LINK_GREETING && link->peers->ticks >= QUIET_START_TICKS)
+        peers_complain(link->peers, "cannot reach node %s on port %u: %s", link->dialed.name,
+                       link->dialed.port, reason);
+}
+
 static void on_failed(void *ctx, const char *reason, bool refused) {
     struct peer_link *link = ctx;
     if (refused && is_dialer(link))
@@ -307,6 +319,8 @@ static void on_failed(void *ctx, const char *reason, bool refused) {
     else if (refused)
         peers_complain(link->peers, "refused a cluster connection from %s: %s",
                        socket_peer_address(line_socket(link->control)).host, reason);
+    else
+        report_unreached(link, reason);
     link_drop(link, reason);
 }
 
@@ -315,10 +329,16 @@ static const struct line_events control_events = {on_control_proven, on_frame, o
 static const struct line_events bulk_events = {on_bulk_proven, on_frame, on_bulk_drained,
                                                on_failed};
 
+static bool link_prove_again(struct peer_link *link) {
+    return line_prove_again(link->control) && (link->bulk == NULL || line_prove_again(link->bulk));
+}
+
 /* Returns why the link must end, or NULL. */
 static const char *link_tick(struct peer_link *link) {
     const struct roster *roster = &link->peers->identity.roster;
     link->age_ticks++;
+    if (link->peers->secrets_changed && !link_prove_again(link))
+        return "its cluster secret differs from this node's";
     if (link->state == LINK_GREETING || link->state == LINK_ATTACHING)
         return link->age_ticks > SETUP_TICKS ? "it did not answer in time" : NULL;
     if (line_tick(link->control) > CONTROL_SILENCE_TICKS ||
@@ -332,14 +352,47 @@ static const char *link_tick(struct peer_link *link) {
     return NULL;
 }
 
+/* A blank node that its own list leaves out can join a cluster, but takes no part in founding one.
+ */
+static bool is_unlisted(const struct peers *peers) {
+    for (size_t i = 0; i < peers->seed_count; i++)
+        if (strcmp(peers->seeds[i].name, peers->self.name) == 0)
+            return false;
+    return peers->identity.roster.cluster_id == 0 && peers->identity.sponsor.name[0] == '\0';
+}
+
+/* If a listed node has its address, that is this node under another name, and it would wait for
+ * itself. */
+static bool check_name(const struct peers *peers, struct error *err) {
+    for (size_t i = 0; i < peers->seed_count && is_unlisted(peers); i++) {
+        const struct contact *seed = &peers->seeds[i];
+        if (seed->port == peers->self.port &&
+            strcasecmp(contact_host(seed), contact_host(&peers->self)) == 0)
+            return error_set(err, REPLY_PLAIN,
+                             "this node is called %s, but cluster_formation.classic_config.nodes "
+                             "lists %s at its address: start it with --node %s, or change the list",
+                             peers->self.name, seed->name, seed->name);
+    }
+    return true;
+}
+
 static void tick(struct timer *timer) {
     struct peers *peers = container_of(timer, struct peers, tick);
     for (struct peer_link *link = peer_links_first(peers), *next; link != NULL; link = next) {
         next = peer_links_next(link);
         const char *reason = link_tick(link);
-        if (reason != NULL)
+        if (reason != NULL) {
+            report_unreached(link, reason);
             link_drop(link, reason);
+        }
     }
+    peers->secrets_changed = false;
+    if (peers->ticks % UNLISTED_NOTICE_TICKS == UNLISTED_NOTICE_TICKS - 1 && is_unlisted(peers))
+        peers_complain(peers,
+                       "this node, %s, is not listed in cluster_formation.classic_config.nodes, so "
+                       "it waits to join a cluster that the listed nodes form without it: if it is "
+                       "meant to be one of them, start it with that name as --node",
+                       peers->self.name);
     if (++peers->ticks % REDIAL_TICKS == 0)
         dial_everyone(peers);
     formation_step(peers);
@@ -347,6 +400,8 @@ static void tick(struct timer *timer) {
 }
 
 bool peer_links_start(struct peers *peers, const char *host, struct error *err) {
+    if (!check_name(peers, err))
+        return false;
     struct endpoint where = {.host = host, .port = peers->self.port, .is_essential = true};
     peers->listener = listener_open(peers->os, where, peers->tls, on_accepted, peers, err);
     if (peers->listener == NULL)

@@ -27,7 +27,7 @@ static bool add_seed(struct peers *peers, const char *text, struct error *err) {
         return error_set(err, REPLY_PLAIN, "a cluster has at most %d nodes", CLUSTER_NODES_MAX);
     if (strcmp(seed.name, peers->self.name) == 0)
         peers->self.port = seed.port;
-    else if (peers->secret.len == 0)
+    else if (peers->secrets.count == 0)
         return error_set(err, REPLY_PLAIN, "a cluster needs cluster.secret_file");
     peers->seeds[peers->seed_count++] = seed;
     return true;
@@ -53,7 +53,7 @@ static bool take_identity(struct peers *peers, struct error *err) {
         return error_set(err, REPLY_PLAIN,
                          "this node has been removed from its cluster: empty %s to use it again",
                          peers->data_dir);
-    if (identity->roster.node_count > 1 && peers->secret.len == 0)
+    if (identity->roster.node_count > 1 && peers->secrets.count == 0)
         return error_set(err, REPLY_PLAIN,
                          "this node is a member of a cluster, and needs cluster.secret_file");
     while (identity->id == 0)
@@ -65,16 +65,33 @@ static bool take_identity(struct peers *peers, struct error *err) {
     return identity_save(peers->os, peers->data_dir, identity, err);
 }
 
+static void free_secrets(struct line_secrets *secrets) {
+    while (secrets->count > 0)
+        bytes_free(&secrets->items[--secrets->count]);
+}
+
+void peers_set_secrets(struct peers *peers, struct bytes secret, struct bytes next_secret) {
+    struct line_secrets *secrets = &peers->secrets;
+    peers->secrets_changed = secrets->count > 0;
+    free_secrets(secrets);
+    if (secret.len > 0)
+        secrets->items[secrets->count++] = bytes_copy(secret);
+    if (next_secret.len > 0)
+        secrets->items[secrets->count++] = bytes_copy(next_secret);
+    if (peers->tls != NULL)
+        tls_context_set_secrets(peers->tls, secrets->items, secrets->count);
+}
+
 struct peers *peers_new(struct os *os, const struct peers_options *options, struct error *err) {
     struct peers *peers = memory_zalloc(sizeof *peers);
     peers->os = os;
     peers->loop = os_loop(os);
     peers->data_dir = memory_strdup(options->data_dir);
-    peers->secret = bytes_copy(options->secret);
     peers->tls = options->tls;
+    peers_set_secrets(peers, options->secret, options->next_secret);
     peers->announce.run = announce;
     if (!configure(peers, options, err) || !take_identity(peers, err) ||
-        (peers->secret.len > 0 && !peer_links_start(peers, options->listen_host, err)))
+        (peers->secrets.count > 0 && !peer_links_start(peers, options->listen_host, err)))
         peers_free(&peers);
     return peers;
 }
@@ -91,7 +108,7 @@ void peers_free(struct peers **peers) {
         free(incarnation);
     id_map_free(&p->incarnations);
     id_map_free(&p->up);
-    bytes_free(&p->secret);
+    free_secrets(&p->secrets);
     free(p->data_dir);
     free(p);
     *peers = NULL;

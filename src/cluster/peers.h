@@ -27,16 +27,20 @@ struct peers_options {
     const char *name;         /* "name@host" */
     const char *const *seeds; /* the configured nodes, "name@host[:port]"; may include this one */
     size_t seed_count;
-    struct bytes secret;     /* empty on a lone node that does not listen */
-    const char *listen_host; /* NULL is every interface */
-    uint16_t listen_port;    /* 0 is this node's port among the seeds, or else the default */
-    struct tls_context *tls; /* optional; must outlive the peers */
+    struct bytes secret;      /* empty on a lone node that does not listen */
+    struct bytes next_secret; /* empty, but while the secret is being changed */
+    const char *listen_host;  /* NULL is every interface */
+    uint16_t listen_port;     /* 0 is this node's port among the seeds, or else the default */
+    struct tls_context *tls;  /* made for peers, and must outlive them; NULL only in simulations */
 };
 
 /* Loads or makes the identity in the data directory, which the caller has locked. Listens and
  * starts to dial, so register every service before returning to the loop. */
 struct peers *peers_new(struct os *os, const struct peers_options *options, struct error *err);
 void peers_free(struct peers **peers); /* raises no event, not even for calls under way */
+
+/* Copies both. Links go on as long as their two ends have a secret in common. */
+void peers_set_secrets(struct peers *peers, struct bytes secret, struct bytes next_secret);
 
 /* Never 0. It lasts as long as the data directory: a node that lost its disk is a new node. */
 uint32_t peers_self(const struct peers *peers);

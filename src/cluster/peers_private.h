@@ -79,7 +79,8 @@ struct peers {
     struct identity identity;
     struct contact seeds[CLUSTER_NODES_MAX];
     size_t seed_count;
-    struct bytes secret;
+    struct line_secrets secrets;
+    bool secrets_changed; /* and the links are yet to prove them */
     struct tls_context *tls;
     struct listener *listener;
 

@@ -182,19 +182,42 @@ static void put_default(struct config *config, const struct setting_use *use) {
     }
 }
 
+static const struct config_entry *written_with_prefix(const struct config *config,
+                                                      const char *prefix) {
+    for (size_t i = 0; i < config->entry_count; i++) {
+        const struct config_entry *entry = &config->entries[i];
+        if (entry->place != NULL && entry->setting != NULL &&
+            bytes_starts_with(bytes_of(entry->key), bytes_of(prefix)))
+            return entry;
+    }
+    return NULL;
+}
+
+/* As in RabbitMQ, any of a port's TLS keys turns TLS on, and leaves no plain port open beside it
+ * unless that is asked for too. */
+static void put_tls_defaults(struct config *config) {
+    if (written_with_prefix(config, "management.ssl.") != NULL) {
+        if (!WRITTEN(config, management.tls_port))
+            put_entry(config, "management.ssl.port", "15671", NULL);
+        if (!WRITTEN(config, management.port) && !WRITTEN(config, management.host))
+            put_entry(config, "management.tcp.port", "none", NULL);
+    }
+    if (written_with_prefix(config, "prometheus.ssl.") != NULL) {
+        if (!WRITTEN(config, prometheus.tls_port))
+            put_entry(config, "prometheus.ssl.port", "15691", NULL);
+        if (!WRITTEN(config, prometheus.port) && !WRITTEN(config, prometheus.host))
+            put_entry(config, "prometheus.tcp.port", "none", NULL);
+    }
+    if (!WRITTEN(config, cluster.tls.options.verify_peer))
+        put_entry(config, "cluster.ssl_options.verify", "verify_peer", NULL);
+}
+
 static void put_defaults(struct config *config) {
     struct setting_use use;
     for (size_t position = 0; settings_next(&position, &use);)
         if (use.setting->fallback != NULL && written_for(config, use.offset) == NULL)
             put_default(config, &use);
-
-    /* As in RabbitMQ, asking for TLS alone leaves no plain port open beside it. */
-    if (WRITTEN(config, management.tls_port) && !WRITTEN(config, management.port) &&
-        !WRITTEN(config, management.host))
-        put_entry(config, "management.tcp.port", "none", NULL);
-    if (WRITTEN(config, prometheus.tls_port) && !WRITTEN(config, prometheus.port) &&
-        !WRITTEN(config, prometheus.host))
-        put_entry(config, "prometheus.tcp.port", "none", NULL);
+    put_tls_defaults(config);
 }
 
 static bool store_entry(struct config *config, const struct config_entry *entry,
@@ -263,14 +286,21 @@ static bool check_tls(const struct config_entry *cause, const struct tls_config 
                      missing);
 }
 
-static const struct config_entry *written_with_prefix(const struct config *config,
-                                                      const char *prefix) {
-    for (size_t i = 0; i < config->entry_count; i++) {
-        const struct config_entry *entry = &config->entries[i];
-        if (entry->place != NULL && bytes_starts_with(bytes_of(entry->key), bytes_of(prefix)))
-            return entry;
-    }
-    return NULL;
+static bool check_peer_tls(const struct config *c, struct error *err) {
+    const struct tls_options *options = &c->cluster.tls.options;
+    const struct config_entry *weakening = NULL;
+    if (!options->verify_peer)
+        weakening = WRITTEN(c, cluster.tls.options.verify_peer);
+    else if (!options->fail_if_no_peer_cert)
+        weakening = WRITTEN(c, cluster.tls.options.fail_if_no_peer_cert);
+    else if (options->versions == TLS_1_2)
+        weakening = WRITTEN(c, cluster.tls.options.versions);
+    if (weakening != NULL)
+        return error_set(err, REPLY_PLAIN,
+                         "%s: %s cannot be %s: nodes always verify each other, over TLS 1.3",
+                         weakening->place, weakening->key, weakening->value);
+    return check_tls(written_with_prefix(c, "cluster.ssl_options."), &c->cluster.tls,
+                     "cluster.ssl_options", err);
 }
 
 static bool check_together(const struct config *c, struct error *err) {
@@ -279,12 +309,11 @@ static bool check_together(const struct config *c, struct error *err) {
                          written_with_prefix(c, "auth_mechanisms.")->place);
     return check_tls(c->tls_listeners.count > 0 ? WRITTEN(c, tls_listeners) : NULL, &c->tls,
                      "ssl_options", err) &&
-           check_tls(c->management.tls_port != 0 ? WRITTEN(c, management.tls_port) : NULL,
+           check_tls(c->management.tls_port != 0 ? written_with_prefix(c, "management.ssl.") : NULL,
                      &c->management.tls, "management.ssl", err) &&
-           check_tls(c->prometheus.tls_port != 0 ? WRITTEN(c, prometheus.tls_port) : NULL,
+           check_tls(c->prometheus.tls_port != 0 ? written_with_prefix(c, "prometheus.ssl.") : NULL,
                      &c->prometheus.tls, "prometheus.ssl", err) &&
-           check_tls(written_with_prefix(c, "cluster.ssl_options."), &c->cluster.tls,
-                     "cluster.ssl_options", err);
+           check_peer_tls(c, err);
 }
 
 bool config_finish(struct config *config, struct error *err) {

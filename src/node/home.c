@@ -5,12 +5,9 @@
 #include "os/os.h"
 #include "os/process.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <libgen.h>
 #include <stdio.h>
-
-enum { SECRET_MAX_BYTES = 4096, SECRET_ADVISED_BYTES = 16 };
 
 /* A directory is only sure to outlast a power cut once its parent has been synced. */
 static int create_durably(struct os *os, const char *path) {
@@ -55,30 +52,4 @@ struct file *home_lock(struct os *os, const char *data_dir, struct error *err) {
               failure == -EWOULDBLOCK ? "it is in use by another broker"
                                       : file_error_text(failure));
     return NULL;
-}
-
-static void warn_if_weak(struct os *os, const char *path, size_t len) {
-    struct logger *logger = &os_loop(os)->logger;
-    struct file_status status;
-    if (len < SECRET_ADVISED_BYTES)
-        logger_write(logger, LEVEL_WARNING, "the secret in %s is short enough to guess", path);
-    if (file_status(os, path, &status) == 0 && (status.permissions & 0004) != 0)
-        logger_write(logger, LEVEL_WARNING, "every user of this machine can read %s", path);
-}
-
-bool home_load_secret(struct os *os, const char *path, struct buffer *secret, struct error *err) {
-    int failure = file_load(os, path, SECRET_MAX_BYTES, secret);
-    if (failure < 0)
-        return error_set(err, REPLY_PLAIN, "cluster.secret_file: cannot read %s: %s", path,
-                         file_error_text(failure));
-    while (secret->len > 0 && isspace(secret->data[secret->len - 1]))
-        secret->len--;
-    if (secret->len == 0)
-        return error_set(err, REPLY_PLAIN, "cluster.secret_file: %s is empty", path);
-    size_t leading = 0;
-    while (isspace(secret->data[leading]))
-        leading++;
-    buffer_drop_front(secret, leading);
-    warn_if_weak(os, path, secret->len);
-    return true;
 }

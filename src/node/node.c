@@ -5,10 +5,13 @@
 #include "cluster/group.h"
 #include "cluster/peers.h"
 #include "node/home.h"
+#include "node/plugins.h"
 #include "node/ports.h"
+#include "node/secret.h"
 #include "node/seed.h"
 #include "os/file.h"
 #include "os/os.h"
+#include "os/process.h"
 #include "store/store.h"
 
 #include <inttypes.h>
@@ -129,11 +132,14 @@ static void serve(struct node *node) {
     if (!may_go_on(node, "cannot start", opened ? NULL : &err))
         return;
     node->state = STATE_SERVING;
+    bool has_waited = !timer_is_running(&node->timer);
     timer_stop(node->loop, &node->timer);
     admin_set_ready(parts->admin);
     logger_write(&node->loop->logger, LEVEL_INFO, "ready after %" PRIu64 " ms",
                  (os_clock_ns(node->os) - node->started_ns) / 1000000);
     node->options.notify(node->options.context, NODE_READY);
+    if (has_waited)
+        process_notify_supervisor(node->os, "STATUS=Serving");
 }
 
 static void on_definitions_loaded(void *context, const struct error *err) {
@@ -175,6 +181,9 @@ static void notice_waiting(struct timer *timer) {
     struct node *node = container_of(timer, struct node, timer);
     struct group_status status;
     group_status(groups_catalog(node->parts.groups), &status);
+    /* systemd holds up the boot until it hears this, and the other nodes may be down for days. */
+    if (status.leader == 0 || node->config->cluster.secret_file != NULL)
+        process_notify_supervisor(node->os, "READY=1\nSTATUS=Waiting for the cluster");
     if (status.leader == 0)
         logger_write(&node->loop->logger, LEVEL_WARNING,
                      "the ports stay closed until a majority of the cluster's nodes is running%s",
@@ -187,22 +196,23 @@ static void notice_waiting(struct timer *timer) {
 
 static bool open_peers(struct node *node, struct error *err) {
     const struct cluster_config *cluster = &node->config->cluster;
-    struct buffer secret = {0};
+    struct secrets secrets = {0};
     if (cluster->secret_file == NULL ||
-        home_load_secret(node->os, cluster->secret_file, &secret, err)) {
+        secrets_load(node->os, cluster->secret_file, &secrets, err)) {
         struct peers_options options = {
             .data_dir = node->options.data_dir,
             .name = node->options.name,
             .seeds = cluster->nodes.items,
             .seed_count = cluster->nodes.count,
-            .secret = buffer_bytes(&secret),
+            .secret = buffer_bytes(&secrets.current),
+            .next_secret = buffer_bytes(&secrets.next),
             .listen_host = cluster->listen_host,
             .listen_port = cluster->listen_port,
             .tls = node->ports.tls[TLS_FOR_PEERS],
         };
         node->parts.peers = peers_new(node->os, &options, err);
     }
-    buffer_free(&secret);
+    secrets_free(&secrets);
     return node->parts.peers != NULL;
 }
 
@@ -294,6 +304,18 @@ static void set_serving(void *context, bool serving) {
         logger_write(&node->loop->logger, LEVEL_ERROR, "cannot serve again: %s", err.text);
 }
 
+/* The port is open by default, so it shows names only to an operator who knows of it. */
+static bool metrics_are_asked_for(const struct node *node) {
+    const struct config *config = node->config;
+    for (size_t i = 0; i < config->entry_count; i++) {
+        const struct config_entry *entry = &config->entries[i];
+        if (entry->place != NULL && bytes_starts_with(bytes_of(entry->key), BYTES("prometheus.")))
+            return true;
+    }
+    return !node->options.without_http &&
+           plugin_is_enabled(node->os, node->options.config_path, "rabbitmq_prometheus");
+}
+
 static void open_admin(struct node *node) {
     const struct config *config = node->config;
     struct node_parts *parts = &node->parts;
@@ -323,6 +345,7 @@ static void open_admin(struct node *node) {
         .max_body_bytes = config->max_body_bytes,
         .login_timeout_ms = config->login_timeout_minutes * 60 * 1000,
         .per_object_metrics = config->per_object_metrics,
+        .metrics_are_public = metrics_are_asked_for(node),
     });
 }
 
@@ -369,7 +392,9 @@ struct node *node_start(struct os *os, const struct node_options *options, struc
         .loop = os_loop(os),
         .options = *options,
         .config = options->config,
-        .ports = {.os = os, .config = options->config},
+        .ports = {.os = os,
+                  .config = options->config,
+                  .without_peer_tls = options->without_peer_tls},
         .started_ns = os_clock_ns(os),
         .timer.run = notice_waiting,
     };
@@ -416,7 +441,23 @@ void node_free(struct node **node) {
     *node = NULL;
 }
 
+static void reload_secrets(struct node *node, const char *path) {
+    struct secrets secrets;
+    struct error err;
+    if (secrets_load(node->os, path, &secrets, &err)) {
+        peers_set_secrets(node->parts.peers, buffer_bytes(&secrets.current),
+                          buffer_bytes(&secrets.next));
+        logger_write(&node->loop->logger, LEVEL_INFO, "reloaded the cluster's secret%s",
+                     secrets.next.len > 0 ? ", and the next one" : "");
+    } else {
+        logger_write(&node->loop->logger, LEVEL_ERROR, "kept the old secret: %s", err.text);
+    }
+    secrets_free(&secrets);
+}
+
 void node_reload(struct node *node) {
+    if (node->config->cluster.secret_file != NULL)
+        reload_secrets(node, node->config->cluster.secret_file);
     ports_reload_certificates(&node->ports);
 }
 

@@ -21,6 +21,7 @@ struct node_options {
     const char *data_dir;        /* created if it is missing */
     const char *config_path;     /* for reports; may be NULL */
     bool without_http;           /* open no HTTP port and no control socket */
+    bool without_peer_tls;       /* for the simulator, to which it would add only time */
 
     /* Called from the loop. After any event but NODE_READY, call node_free. */
     void (*notify)(void *context, enum node_event event);
@@ -36,7 +37,7 @@ void node_stop(struct node *node);
 /* Frees the node in whatever state it is. Its last writes may go on until os_free. */
 void node_free(struct node **node);
 
-/* Reads the TLS certificates again, and logs how that went. */
+/* Reads the TLS certificates and the cluster's secret again, and logs how that went. */
 void node_reload(struct node *node);
 
 /* The layers, for tests. */

@@ -13,6 +13,7 @@ static bool load_certificate(struct ports *ports, enum tls_use use, const struct
     char *ciphers = text_list_join(&config->ciphers, ':');
     struct tls_options options = config->options;
     options.ciphers = config->ciphers.count > 0 ? ciphers : NULL;
+    options.is_for_peers = use == TLS_FOR_PEERS;
     options.chain_max = config->depth + 1;
     struct error why;
     ports->tls[use] = tls_context_new(&options, &why);
@@ -29,14 +30,15 @@ bool ports_load_certificates(struct ports *ports, struct error *err) {
            load_certificate(ports, TLS_FOR_METRICS, &c->prometheus.tls, c->prometheus.tls_port != 0,
                             err) &&
            load_certificate(ports, TLS_FOR_PEERS, &c->cluster.tls,
-                            c->cluster.tls.options.certfile != NULL, err);
+                            c->cluster.secret_file != NULL && !ports->without_peer_tls, err);
 }
 
 void ports_reload_certificates(struct ports *ports) {
     struct logger *logger = &os_loop(ports->os)->logger;
     for (enum tls_use use = 0; use < TLS_USES; use++) {
         struct error err;
-        if (ports->tls[use] == NULL)
+        if (ports->tls[use] == NULL ||
+            (use == TLS_FOR_PEERS && ports->config->cluster.tls.options.certfile == NULL))
             continue;
         if (tls_context_reload(ports->tls[use], &err))
             logger_write(logger, LEVEL_INFO, "reloaded the certificates of %s", tls_prefixes[use]);

@@ -10,6 +10,7 @@ enum tls_use { TLS_FOR_AMQP, TLS_FOR_MANAGEMENT, TLS_FOR_METRICS, TLS_FOR_PEERS,
 struct ports {
     struct os *os;
     const struct config *config;
+    bool without_peer_tls;
     struct tls_context *tls[TLS_USES]; /* NULL where TLS is off */
     struct listener *amqp[2 * TEXT_LIST_MAX];
     size_t amqp_count;

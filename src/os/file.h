@@ -64,6 +64,7 @@ struct file_status {
     uint64_t size;
     unsigned permissions; /* the low nine bits of st_mode */
     bool is_directory;
+    bool is_foreign; /* its owner is not the user that the process runs as */
 };
 int file_status(struct os *os, const char *path, struct file_status *out);
 

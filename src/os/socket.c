@@ -73,6 +73,14 @@ static void report_closed(struct socket *s) {
     events->closed(s->ctx, s->failure);
 }
 
+static void report_end(struct socket *s) {
+    s->has_told_end = s->events->ended != NULL;
+    if (s->has_told_end)
+        s->events->ended(s->ctx);
+    else
+        report_closed(s);
+}
+
 static void outwait_pause(struct socket *s) {
     if (!timer_is_running(&s->deadline))
         timer_start(s->set->loop, &s->deadline, PAUSE_AFTER_END_MS);
@@ -85,10 +93,12 @@ static void report_end_if_reached(struct socket *s) {
             task_postpone(s->set->loop, &s->notice);
         else
             report_closed(s);
-    } else if (s->input_ended && s->paused) {
+    } else if (!s->input_ended || s->has_told_end) {
+        return;
+    } else if (s->paused) {
         outwait_pause(s);
-    } else if (s->input_ended && !s->rest_is_due) {
-        report_closed(s);
+    } else if (!s->rest_is_due) {
+        report_end(s);
     }
 }
 
@@ -205,6 +215,7 @@ static struct socket *give_up(struct socket **socket) {
     if (s != NULL) {
         s->events = NULL;
         s->paused = false;
+        s->must_end_output = true;
         list_push_back(&s->set->given_up, &s->in_given_up);
     }
     return s;
@@ -223,6 +234,11 @@ void socket_abort(struct socket **socket) {
     struct socket *s = give_up(socket);
     if (s != NULL)
         disconnect(s);
+}
+
+void socket_end(struct socket *s) {
+    s->must_end_output = true;
+    task_schedule(s->set->loop, &s->flush);
 }
 
 void socket_pause(struct socket *s) {
@@ -255,6 +271,10 @@ struct address socket_peer_address(const struct socket *s) {
 
 const struct tls_session_info *socket_tls(struct socket *s) {
     return s->tls != NULL ? tls_session_describe(s->tls->session) : NULL;
+}
+
+struct tls_session *socket_tls_session(struct socket *s) {
+    return s->tls != NULL ? s->tls->session : NULL;
 }
 
 struct socket_set *socket_set_new(struct os *os) {

@@ -17,6 +17,7 @@ struct listener;
 struct os;
 struct socket;
 struct tls_context;
+struct tls_session;
 struct tls_session_info;
 
 /* Where to listen or connect. */
@@ -47,6 +48,9 @@ struct socket_events {
      * ended its stream in good order. Otherwise the connection has failed, output is discarded from
      * here on, and `reason` is valid during the call. */
     void (*closed)(void *ctx, const char *reason);
+    /* Optional, in place of `closed` when the peer ends its stream in good order. It may still be
+     * reading, so the other events go on; if it has gone, a write brings `closed`. */
+    void (*ended)(void *ctx);
 };
 
 /* `accepted` owns the socket, and calls socket_start or socket_abort before it returns. With `tls`,
@@ -63,7 +67,8 @@ struct address listener_address(const struct listener *listener);
 void socket_start(struct socket *socket, const struct socket_events *events, void *ctx);
 
 /* Never NULL: a failure comes as `closed`. The name is resolved off the loop, and each of its
- * addresses is tried. Output may be queued at once. There is no timeout but the caller's own. */
+ * addresses is tried, without waiting long for one that is silent. Output may be queued at once.
+ * There is no timeout but the caller's own. */
 struct socket *socket_connect(struct os *os, struct endpoint where, struct tls_context *tls,
                               const struct socket_events *events, void *ctx);
 
@@ -75,6 +80,9 @@ struct socket *socket_pair(struct os *os, int *other_fd, struct error *err);
  * on sending the backlog and waits for the peer to close in turn, for at most `deadline_ms`. */
 void socket_close(struct socket **socket, uint64_t deadline_ms);
 void socket_abort(struct socket **socket);
+
+/* Ends our stream once the backlog is sent, and goes on reading. Send nothing afterwards. */
+void socket_end(struct socket *socket);
 
 /* The buffer to append output to. Calling this schedules the write, so call it anew for each run of
  * appends, and do not keep the pointer across a return to the loop. Only append: its length is not
@@ -108,3 +116,4 @@ struct address socket_peer_address(const struct socket *socket);
 
 /* NULL without TLS or before its handshake has ended. Valid as long as the socket. */
 const struct tls_session_info *socket_tls(struct socket *socket);
+struct tls_session *socket_tls_session(struct socket *socket); /* NULL without TLS */

@@ -8,6 +8,7 @@
 enum {
     MIN_SHARED_SLICE = 2 * KIB, /* below this, a part of its own costs more than a copy */
     ENCRYPTED_PER_WRITE = 256 * KIB,
+    RECORD_BYTES = 16 * KIB, /* the most that TLS allows */
 };
 
 struct buffer *socket_output(struct socket *s) {
@@ -70,11 +71,28 @@ static size_t write_wire(struct socket *s, struct output *out) {
     return total;
 }
 
+/* A record costs more than copying it does, so short parts are joined to fill one. Whole records of
+ * a long part are taken where they lie. */
+static struct bytes next_records(const struct output *out, uint8_t joined[RECORD_BYTES]) {
+    struct bytes parts[2 * RECORD_BYTES / MIN_SHARED_SLICE + 2];
+    size_t count = output_gather(out, parts, ARRAY_LEN(parts));
+    size_t len = min_u64(parts[0].len, ENCRYPTED_PER_WRITE);
+    if (count == 1 || len >= RECORD_BYTES)
+        return (struct bytes){parts[0].data, count == 1 ? len : len - len % RECORD_BYTES};
+    len = 0;
+    for (size_t i = 0; i < count && len < RECORD_BYTES; i++) {
+        size_t taken = min_u64(parts[i].len, RECORD_BYTES - len);
+        memcpy(joined + len, parts[i].data, taken);
+        len += taken;
+    }
+    return (struct bytes){joined, len};
+}
+
 static void encrypt_some(struct socket *s) {
     struct buffer *ciphertext = output_buffer(&s->tls->ciphertext, &s->set->spares);
-    struct bytes part;
-    while (ciphertext->len < ENCRYPTED_PER_WRITE && output_gather(&s->output, &part, 1) > 0) {
-        part.len = min_u64(part.len, ENCRYPTED_PER_WRITE);
+    uint8_t joined[RECORD_BYTES];
+    while (ciphertext->len < ENCRYPTED_PER_WRITE && output_len(&s->output) > 0) {
+        struct bytes part = next_records(&s->output, joined);
         struct error err;
         if (!tls_session_encrypt(s->tls->session, part, &err)) {
             socket_fail(s, err.text);
@@ -112,7 +130,7 @@ void socket_write(struct socket *s) {
     if (s->failure == NULL && !s->output_ended && socket_backlog(s) > 0)
         return;
     socket_discard_output(s);
-    if (socket_is_given_up(s) && !s->output_ended && can_write(s))
+    if (s->must_end_output && !s->output_ended && can_write(s))
         end_output(s);
     if (s->awaits_drain && s->events != NULL && s->failure == NULL) {
         s->awaits_drain = false;

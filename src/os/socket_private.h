@@ -47,6 +47,7 @@ struct socket {
     bool paused;
     bool rest_is_due; /* the owner has resumed, and not seen the rest since */
     bool input_ended, output_ended;
+    bool has_told_end, must_end_output;
     bool blocked; /* until the wire is writable */
     bool awaits_drain, has_drained;
     bool may_delay_acks; /* we have written, so TCP holds acknowledgements back for a reply */

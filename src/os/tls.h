@@ -6,6 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/bytes.h"
 #include "base/error.h"
 
 struct tls_context;
@@ -25,6 +26,9 @@ struct tls_options {
     bool skip_name_check; /* ...unless this is set */
     bool fail_if_no_peer_cert; /* with verify_peer, on incoming sockets */
     bool honor_cipher_order;
+    /* Between the nodes of a cluster: TLS 1.3 alone, and each end verifies the other, by its
+     * certificate or, without a certfile, by the secrets of tls_context_set_secrets. */
+    bool is_for_peers;
 };
 
 /* One context serves both directions. NULL on failure, with the file and the cause in `err`. */
@@ -34,7 +38,12 @@ struct tls_context *tls_context_new(const struct tls_options *options, struct er
 bool tls_context_reload(struct tls_context *tls, struct error *err);
 void tls_context_free(struct tls_context **tls); /* its sockets live on; harmless if NULL */
 
-/* When the first certificate of our own chain expires, as Unix time; INT64_MAX if there is none. */
+/* For new connections between peers, which then need one secret in common. Takes 10 ms for each. */
+enum { TLS_SECRETS_MAX = 2 };
+void tls_context_set_secrets(struct tls_context *tls, const struct bytes *secrets, size_t count);
+
+/* When the first certificate of certfile and cacertfile expires, as Unix time; INT64_MAX if there
+ * is none. */
 int64_t tls_context_expiry_s(const struct tls_context *tls);
 
 enum tls_name_kind { TLS_NAME_DNS, TLS_NAME_IP, TLS_NAME_EMAIL, TLS_NAME_URI };
@@ -46,7 +55,7 @@ struct tls_alt_name {
 
 /* A certificate that was verified. A name with a NUL in it is left out. */
 struct tls_certificate {
-    char *subject, *issuer; /* as RFC 4514 writes them: "CN=alice,O=Acme" */
+    char *subject, *issuer; /* as RabbitMQ writes them: "CN=alice,O=Acme" */
     char *common_name;      /* several are joined by ','; NULL if there is none */
     char *validity;         /* "2024-01-01T00:00:00Z - 2025-01-01T00:00:00Z" */
     struct tls_alt_name *alt_names;

@@ -1,9 +1,14 @@
-#include "base/bytes.h"
+#include "base/buffer.h"
 #include "base/memory.h"
 #include "os/tls_private.h"
 
 #include <openssl/err.h>
 #include <stdio.h>
+
+/* Only key exchanges after which a stolen private key does not open recorded traffic. */
+#define DEFAULT_TLS_1_2_CIPHERS "DEFAULT:!kRSA:!PSK:!SRP"
+/* The fastest on processors with AES instructions, which servers have. */
+#define DEFAULT_PEER_CIPHER "TLS_AES_128_GCM_SHA256"
 
 const char *tls_take_failure(void) {
     unsigned long code = ERR_peek_error();
@@ -49,17 +54,32 @@ static bool load_authorities(SSL_CTX *ssl, const struct tls_options *options, st
     return true;
 }
 
-/* OpenSSL keeps a list for each version, and each setter passes over the other's names. A version
- * for which no cipher is named keeps its defaults. */
-static bool choose_ciphers(SSL_CTX *ssl, const char *ciphers, struct error *err) {
-    if (ciphers == NULL)
-        return true;
-    bool has_new = strstr(ciphers, "TLS_") != NULL && SSL_CTX_set_ciphersuites(ssl, ciphers) == 1;
-    bool has_old = SSL_CTX_set_cipher_list(ssl, ciphers) == 1;
-    if (!has_new && !has_old)
-        return cannot_use(err, "ciphers", ciphers);
-    ERR_clear_error();
-    return true;
+/* OpenSSL keeps a list for each version. The one for TLS 1.2 takes only OpenSSL's own names, not
+ * those of the standard, which for that version have "_WITH_" in them. */
+static void sort_ciphers(const char *ciphers, struct buffer *older, struct buffer *newer) {
+    char *copy = memory_strdup(ciphers);
+    for (char *rest = copy, *name; (name = strsep(&rest, ":")) != NULL;) {
+        if (strstr(name, "_WITH_") != NULL)
+            buffer_printf(older, "%s:", OPENSSL_cipher_name(name));
+        else if (name[0] != '\0')
+            buffer_printf(strncmp(name, "TLS_", strlen("TLS_")) == 0 ? newer : older, "%s:", name);
+    }
+    free(copy);
+}
+
+/* A version for which no cipher is named keeps its defaults. Names that OpenSSL lacks are passed
+ * over, as long as the version is left with one. */
+static bool choose_ciphers(SSL_CTX *ssl, const struct tls_options *options, struct error *err) {
+    const char *fallback = options->is_for_peers ? DEFAULT_PEER_CIPHER : "";
+    const char *ciphers = options->ciphers != NULL ? options->ciphers : fallback;
+    struct buffer older = {0}, newer = {0};
+    sort_ciphers(ciphers, &older, &newer);
+    const char *tls_1_2 = older.len > 0 ? (const char *)older.data : DEFAULT_TLS_1_2_CIPHERS;
+    bool ok = SSL_CTX_set_cipher_list(ssl, tls_1_2) == 1 &&
+              (newer.len == 0 || SSL_CTX_set_ciphersuites(ssl, (const char *)newer.data) == 1);
+    buffer_free(&older);
+    buffer_free(&newer);
+    return ok || cannot_use(err, "ciphers", ciphers);
 }
 
 static void set_policy(SSL_CTX *ssl, const struct tls_options *options) {
@@ -75,7 +95,8 @@ static void set_policy(SSL_CTX *ssl, const struct tls_options *options) {
     if (options->honor_cipher_order)
         SSL_CTX_set_options(ssl, SSL_OP_CIPHER_SERVER_PREFERENCE);
     SSL_CTX_set_dh_auto(ssl, 1);
-    SSL_CTX_set_mode(ssl, SSL_MODE_RELEASE_BUFFERS);
+    if (!options->is_for_peers) /* which are few, and would allocate for every record */
+        SSL_CTX_set_mode(ssl, SSL_MODE_RELEASE_BUFFERS);
 
     /* Connections are long-lived, and a resumed one would skip the check of its certificate. */
     SSL_CTX_set_options(ssl, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET);
@@ -89,8 +110,8 @@ bool tls_context_reload(struct tls_context *tls, struct error *err) {
     if (ssl == NULL)
         return error_set(err, REPLY_PLAIN, "cannot start OpenSSL: %s", tls_take_failure());
     set_policy(ssl, &tls->options);
-    if (!choose_ciphers(ssl, tls->options.ciphers, err) ||
-        !load_identity(ssl, &tls->options, err) || !load_authorities(ssl, &tls->options, err)) {
+    if (!choose_ciphers(ssl, &tls->options, err) || !load_identity(ssl, &tls->options, err) ||
+        !load_authorities(ssl, &tls->options, err)) {
         SSL_CTX_free(ssl);
         return false;
     }
@@ -111,6 +132,10 @@ struct tls_context *tls_context_new(const struct tls_options *options, struct er
     tls->options.keyfile = copy_if_set(options->keyfile);
     tls->options.password = copy_if_set(options->password);
     tls->options.ciphers = copy_if_set(options->ciphers);
+    if (options->is_for_peers) {
+        tls->options.versions = TLS_1_3;
+        tls->options.verify_peer = tls->options.fail_if_no_peer_cert = true;
+    }
     if (!tls_context_reload(tls, err))
         tls_context_free(&tls);
     return tls;
@@ -130,14 +155,20 @@ void tls_context_free(struct tls_context **tls) {
     *tls = NULL;
 }
 
+static int64_t earlier_expiry_s(int64_t first_s, const X509 *x509) {
+    int64_t expiry_s = x509 != NULL ? tls_certificate_expiry_s(x509) : INT64_MAX;
+    return expiry_s < first_s ? expiry_s : first_s;
+}
+
 int64_t tls_context_expiry_s(const struct tls_context *tls) {
-    const X509 *own = SSL_CTX_get0_certificate(tls->ssl);
-    int64_t first_s = own != NULL ? tls_certificate_expiry_s(own) : INT64_MAX;
+    int64_t first_s = earlier_expiry_s(INT64_MAX, SSL_CTX_get0_certificate(tls->ssl));
     STACK_OF(X509) *chain = NULL;
     SSL_CTX_get0_chain_certs(tls->ssl, &chain);
-    for (int i = 0; i < sk_X509_num(chain); i++) {
-        int64_t expiry_s = tls_certificate_expiry_s(sk_X509_value(chain, i));
-        first_s = expiry_s < first_s ? expiry_s : first_s;
-    }
+    for (int i = 0; i < sk_X509_num(chain); i++)
+        first_s = earlier_expiry_s(first_s, sk_X509_value(chain, i));
+    STACK_OF(X509_OBJECT) *trusted = X509_STORE_get0_objects(SSL_CTX_get_cert_store(tls->ssl));
+    for (int i = 0; i < sk_X509_OBJECT_num(trusted); i++)
+        first_s =
+            earlier_expiry_s(first_s, X509_OBJECT_get0_X509(sk_X509_OBJECT_value(trusted, i)));
     return first_s;
 }

@@ -4,7 +4,12 @@
 #include "base/numbers.h"
 #include "os/tls_private.h"
 
+#include <assert.h>
 #include <openssl/err.h>
+
+/* AES-GCM is good for 2^24 records on one key (RFC 8446, 5.5). A link between peers gets there,
+ * and OpenSSL does not count. */
+enum { WRITES_PER_KEY = 1 << 16, OPENING_SIZE = 8 };
 
 struct tls_session {
     SSL *ssl;
@@ -14,6 +19,13 @@ struct tls_session {
     bool is_ready;
     struct tls_certificate *peer;
     struct tls_session_info info;
+
+    bool is_for_peers;
+    struct tls_keys *keys; /* NULL with certificates */
+    enum tls_refusal refusal;
+    uint32_t writes;
+    uint8_t opening[OPENING_SIZE];
+    size_t opening_len;
 };
 
 /* A BIO of our own, because a memory BIO would copy each byte once more and keep its buffer. */
@@ -66,7 +78,7 @@ static void become_client(SSL *ssl, const struct tls_context *tls, const char *s
         return;
     if (!tls->options.skip_name_check)
         SSL_set1_host(ssl, server_name); /* which takes an address too */
-    if (tls->options.cacertfile == NULL) {
+    if (tls->options.cacertfile == NULL && !tls->options.is_for_peers) {
         /* On this session alone: a public authority must never vouch for a client. */
         X509_STORE *system = allocated(X509_STORE_new());
         X509_STORE_set_default_paths(system);
@@ -79,7 +91,14 @@ struct tls_session *tls_session_new(struct tls_context *tls, const char *server_
     struct tls_session *session = memory_zalloc(sizeof *session);
     session->ssl = allocated(SSL_new(tls->ssl));
     session->ciphertext = ciphertext;
+    session->is_for_peers = tls->options.is_for_peers;
     attach_bio(session);
+    if (session->is_for_peers && tls->options.certfile == NULL) {
+        assert(tls->keys.count > 0);
+        session->keys = memory_alloc(sizeof *session->keys);
+        *session->keys = tls->keys;
+        tls_keys_attach(session->ssl, session->keys);
+    }
     if (server_name != NULL)
         become_client(session->ssl, tls, server_name);
     else
@@ -91,6 +110,7 @@ void tls_session_free(struct tls_session *session) {
     SSL_free(session->ssl);
     BIO_meth_free(session->method);
     tls_certificate_free(session->peer);
+    free(session->keys);
     free(session);
 }
 
@@ -106,11 +126,29 @@ static bool verifies_peer(const SSL *ssl) {
     return SSL_get_verify_mode(ssl) & SSL_VERIFY_PEER;
 }
 
+static enum tls_refusal find_refusal(const struct tls_session *session) {
+    if (session->keys == NULL)
+        return TLS_OTHER_FAULT;
+    if (session->keys->refusal != TLS_NO_REFUSAL)
+        return session->keys->refusal;
+    switch (ERR_GET_REASON(ERR_peek_error())) {
+    case SSL_R_SSLV3_ALERT_HANDSHAKE_FAILURE:
+        return TLS_OTHER_SECRET;
+    case SSL_R_CERTIFICATE_VERIFY_FAILED:
+    case SSL_R_NO_SUITABLE_SIGNATURE_ALGORITHM:
+        return TLS_OTHER_MEANS;
+    default:
+        return TLS_OTHER_FAULT;
+    }
+}
+
 static bool fail(struct tls_session *session, struct error *err) {
     session->is_ready = false;
+    if (session->refusal == TLS_NO_REFUSAL)
+        session->refusal = find_refusal(session);
     const char *reason = tls_take_failure();
     long verdict = SSL_get_verify_result(session->ssl);
-    if (verifies_peer(session->ssl) && verdict != X509_V_OK)
+    if (session->keys == NULL && verifies_peer(session->ssl) && verdict != X509_V_OK)
         return error_set(err, REPLY_PLAIN, "TLS: the peer's certificate is refused: %s",
                          X509_verify_cert_error_string(verdict));
     return error_set(err, REPLY_PLAIN, "TLS: %s", reason);
@@ -118,6 +156,8 @@ static bool fail(struct tls_session *session, struct error *err) {
 
 enum tls_outcome tls_session_decrypt(struct tls_session *session, struct bytes received,
                                      struct buffer *plain, struct error *err) {
+    for (size_t i = 0; i < received.len && session->opening_len < OPENING_SIZE; i++)
+        session->opening[session->opening_len++] = received.data[i];
     session->received = received;
     ERR_clear_error(); /* or SSL_get_error would blame this session for another's */
     size_t len;
@@ -139,6 +179,8 @@ enum tls_outcome tls_session_decrypt(struct tls_session *session, struct bytes r
 
 bool tls_session_encrypt(struct tls_session *session, struct bytes plain, struct error *err) {
     size_t written;
+    if (session->is_for_peers && ++session->writes % WRITES_PER_KEY == 0)
+        SSL_key_update(session->ssl, SSL_KEY_UPDATE_NOT_REQUESTED);
     return SSL_write_ex(session->ssl, plain.data, plain.len, &written) == 1 || fail(session, err);
 }
 
@@ -162,4 +204,23 @@ const struct tls_session_info *tls_session_describe(struct tls_session *session)
         .peer = session->peer,
     };
     return &session->info;
+}
+
+enum tls_refusal tls_session_refusal(const struct tls_session *session) {
+    return session->refusal;
+}
+
+struct bytes tls_session_opening(const struct tls_session *session) {
+    return (struct bytes){session->opening, session->opening_len};
+}
+
+void tls_session_offer_secret(struct tls_session *session, size_t position) {
+    session->keys->offered = min_u64(position, session->keys->count - 1);
+}
+
+void tls_session_binding(const struct tls_session *session, uint8_t out[TLS_BINDING_SIZE]) {
+    static const char label[] = "EXPORTER-Channel-Binding";
+    if (SSL_export_keying_material(session->ssl, out, TLS_BINDING_SIZE, label, strlen(label), NULL,
+                                   0, 0) != 1)
+        abort(); /* out of memory */
 }

@@ -24,3 +24,25 @@ bool tls_session_encrypt(struct tls_session *session, struct bytes plain, struct
 void tls_session_end(struct tls_session *session); /* harmless to repeat */
 
 const struct tls_session_info *tls_session_describe(struct tls_session *session);
+
+/* The rest is for connections between peers. */
+
+/* Why the session has failed. */
+enum tls_refusal {
+    TLS_NO_REFUSAL,   /* it has not */
+    TLS_OTHER_SECRET, /* the server does not have the secret that the client offered */
+    TLS_WILL_RETRY,   /* the same, on a server that has the one which the client offers next */
+    TLS_OTHER_MEANS,  /* we have only secrets, and the peer used none */
+    TLS_OTHER_FAULT,
+};
+enum tls_refusal tls_session_refusal(const struct tls_session *session);
+
+/* The first few bytes from the peer, which tell what it speaks if that is not TLS. */
+struct bytes tls_session_opening(const struct tls_session *session);
+
+/* A client offers the first secret, unless it is told otherwise before it greets. */
+void tls_session_offer_secret(struct tls_session *session, size_t position);
+
+/* A value that the two ends of this session share, and no other (RFC 9266). Once it is ready. */
+enum { TLS_BINDING_SIZE = 32 };
+void tls_session_binding(const struct tls_session *session, uint8_t out[TLS_BINDING_SIZE]);

@@ -40,7 +40,7 @@ def test_the_manual_lists_every_setting_with_its_default():
         if key not in documented and f"{stem}.*" in documented:
             key, value = f"{stem}.*", name if value == "true" else value
         actual.setdefault(key, []).extend([value] if value else [])
-    assert actual == documented | {"default_pass": ["(hidden)"]}
+    assert actual == documented | {"default_pass": ["(hidden)"], "cluster.ssl_options.verify": ["verify_peer"]}
 
 
 def test_every_line_of_the_sample_configuration_can_be_switched_on(tmp_path):

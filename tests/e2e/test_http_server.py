@@ -40,7 +40,11 @@ def head(line, *headers):
     (head(b"GET /api/" + b"x" * 200000), [414]),
     (head(b"GET /api/queues/%ff"), [400]),
     (head(b"GET /api/queues/%2F/a%00b"), [404]),
-    (head(b"GET /api/queues/%"), [404]),
+    (head(b"GET /api/queues/%"), [400]),
+    (head(b"PUT /api/vhosts/100%zz"), [400]),
+    (head(b"GET /api/queues?name=%2"), [400]),
+    (b"hello\r\n\r\n", [400]),
+    (b"\x16\x03\x01\x02\x00\x01", [400]),
     (head(b"GET /api" + b"/queues" * 50), [404]),
     (head(b"GET api/overview"), [404]),
     (head(b"PATCH /api/overview"), [405]),
@@ -86,6 +90,31 @@ def test_requests_may_be_pipelined_and_head_has_no_body(broker):
     assert answer.count(b"HTTP/1.1 200") == 21 and answer.endswith(b"\r\n\r\n") and b'"guest"' not in answer
 
 
+def half_close(broker, request):
+    with dial(broker) as wire, wire.makefile("rb") as stream:
+        wire.sendall(request)
+        wire.shutdown(socket.SHUT_WR)
+        return stream.read()
+
+
+def test_a_client_that_closes_its_side_gets_every_reply(broker, vhost):
+    body = b'{"durable": true}'
+    declare = f"PUT /api/queues/{vhost}/q HTTP/1.1\r\nContent-Length: {len(body)}\r\n".encode() + LOGIN + b"\r\n" + body
+    answer = half_close(broker, declare + (b"GET /api/overview HTTP/1.1\r\n" + LOGIN + b"\r\n") * 3)
+    assert (answer.count(b"HTTP/1.1 201"), answer.count(b"HTTP/1.1 200")) == (1, 3)
+
+
+def test_a_client_that_closes_its_side_may_look_at_messages_but_takes_none(broker, connect, vhost):
+    client = connect(vhost=vhost)
+    queue = client.queue()
+    client.publish(queue, *["kept"] * 200)
+    for mode, expected in [("ack_requeue_true", b'"kept"'), ("ack_requeue_false", b"stay in their queue")]:
+        body = json.dumps({"count": 200, "ackmode": mode}).encode()
+        request = head(f"POST /api/queues/{vhost}/{queue}/get".encode(), b"Content-Length: %d" % len(body)) + body
+        assert expected in half_close(broker, request)
+        eventually(lambda: client.ready(queue), 200)
+
+
 def test_silent_clients_cannot_lock_others_out(start_broker):
     broker = start_broker()
     with ExitStack() as wires:
@@ -119,6 +148,11 @@ def test_clients_may_leave_or_stall_at_any_moment_and_the_node_still_stops(crowd
         wires.enter_context(dial(crowded)).sendall(head(b"PUT /api/users/u", b"Content-Length: 10") + b"{")
         crowded.http.get("whoami")
         crowded.stop()
+
+
+def test_a_long_reply_reaches_a_client_that_has_closed_its_side(crowded):
+    answer = half_close(crowded, b"GET /api/queues HTTP/1.0\r\n" + LOGIN + b"\r\n")
+    assert len(json.loads(answer.split(b"\r\n\r\n", 1)[1])) == 1500
 
 
 def test_a_listing_waits_for_its_reader_while_messages_flow(crowded):

@@ -97,6 +97,7 @@ static void start(struct site *site) {
         .name = site->node_name,
         .data_dir = SITE_DATA_DIR,
         .without_http = true,
+        .without_peer_tls = true,
         .notify = on_node_event,
         .context = site,
     };

@@ -31,7 +31,8 @@ static void on_closed(void *ctx, const char *reason) {
     (void)snprintf(end->reason, sizeof end->reason, "%s", reason != NULL ? reason : "");
 }
 
-static const struct socket_events events = {on_connected, on_received, on_drained, on_closed};
+static const struct socket_events events = {
+    .connected = on_connected, .received = on_received, .drained = on_drained, .closed = on_closed};
 
 static void reset(struct end *end) {
     socket_abort(&end->socket);

@@ -155,7 +155,7 @@ int file_status(struct os *os, const char *path, struct file_status *out) {
     if (stat(path, &status) < 0)
         return -errno;
     *out = (struct file_status){(uint64_t)status.st_size, status.st_mode & ACCESSPERMS,
-                                S_ISDIR(status.st_mode)};
+                                S_ISDIR(status.st_mode), status.st_uid != geteuid()};
     return 0;
 }
 

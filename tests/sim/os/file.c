@@ -240,7 +240,7 @@ int file_status(struct os *os, const char *path, struct file_status *out) {
     int failure = find_existing(os, path, &entry);
     const struct inode *inode = &os->disk->inodes[entry.inode];
     *out = (struct file_status){inode->content[CACHED].size, inode->is_directory ? 0700 : 0600,
-                                inode->is_directory};
+                                inode->is_directory, false};
     return failure;
 }
 
