@@ -77,6 +77,14 @@ void admin_then(struct admin *admin, void (*run)(void *ctx), void *ctx) {
     task_postpone(admin->loop, &admin->sequel.task);
 }
 
+bool admin_wind_down(struct admin *admin) {
+    bool have_ended = true;
+    for (size_t i = 0; admin_modules[i] != NULL; i++)
+        if (admin_modules[i]->wind_down != NULL)
+            have_ended &= admin_modules[i]->wind_down(admin->module_states[i]);
+    return have_ended;
+}
+
 void admin_close(struct admin *admin) {
     if (admin->http == NULL)
         return;

@@ -92,6 +92,10 @@ void admin_set_ready(struct admin *admin);
 void admin_load_definitions(struct admin *admin, const char *path,
                             void (*done)(void *ctx, const struct error *err), void *ctx);
 
+/* Before a shutdown, while the other layers still work: stops the jobs that must not be cut short,
+ * such as moves. Ask again until it says that they have all ended. */
+bool admin_wind_down(struct admin *admin);
+
 /* Shutdown takes two steps. admin_close comes while the other layers still exist: it closes the
  * ports and ends the requests under way. admin_free comes once no layer can call back. */
 void admin_close(struct admin *admin);

@@ -48,6 +48,7 @@ struct admin_module {
     /* Optional state, found again by admin_module_state. `destroy` is called by admin_close. */
     void *(*create)(struct admin *admin);
     void (*destroy)(void *state);
+    bool (*wind_down)(void *state); /* optional: see admin_wind_down */
 };
 
 const struct admin_options *admin_node(const struct admin *admin); /* the other layers */

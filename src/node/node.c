@@ -79,7 +79,8 @@ static void step_stop(struct timer *timer) {
     struct node *node = container_of(timer, struct node, timer);
     bool is_late = node->loop->now_ms >= node->deadline_ms;
     if (node->state == STATE_STOP_ASKED) {
-        close_clients(node);
+        if (admin_wind_down(node->parts.admin) || is_late)
+            close_clients(node);
     } else if (node->state == STATE_CLOSING_CLIENTS) {
         if (node->clients_closed && (is_late || groups_to_hand_over(node->parts.groups) == 0))
             settle(node);
@@ -103,6 +104,7 @@ static void begin_stop(struct node *node, enum node_event outcome) {
                      outcome == NODE_RESTARTING ? "restarting" : "stopping");
     node->state = STATE_STOP_ASKED;
     node->outcome = outcome;
+    node->deadline_ms = node->loop->now_ms + SETTLE_MS;
     node->timer.run = step_stop;
     timer_start(node->loop, &node->timer, 0);
 }

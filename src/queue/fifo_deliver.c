@@ -218,6 +218,11 @@ static enum finding find_by_id(struct fifo *fifo, uint64_t id, struct open_entry
 
 bool fifo_get(struct fifo *fifo, struct origin *origin, const struct mail *mail) {
     struct queue *queue = fifo->queue;
+    bool by_id = mail->position != 0;
+    if (by_id && queue_refuses_moves(queue)) {
+        origin_answer(queue, origin, mail, (struct mail){.refusal = REFUSAL_STOPPING});
+        return true;
+    }
     if (removal_is_retired(queue))
         return false;
     lifetime_use(queue);
@@ -227,11 +232,6 @@ bool fifo_get(struct fifo *fifo, struct origin *origin, const struct mail *mail)
     fifo_deliver(fifo);
     fifo_enforce_limits(fifo);
 
-    bool by_id = mail->position != 0;
-    if (by_id && queue_refuses_moves(queue)) {
-        origin_answer(queue, origin, mail, (struct mail){.refusal = REFUSAL_STOPPING});
-        return true;
-    }
     queue->is_moved_from |= by_id;
     struct open_entry *entry = NULL;
     enum finding finding = by_id                ? find_by_id(fifo, mail->position, &entry)

@@ -123,4 +123,5 @@ const struct admin_module insight_module = {
     .procedures = procedures,
     .create = movers_new,
     .destroy = movers_free,
+    .wind_down = movers_wind_down,
 };
