@@ -88,8 +88,9 @@ void admin_add_listener(struct admin *admin, struct admin_listener listener);
 void admin_set_ready(struct admin *admin);
 
 /* Imports a definitions file, or every *.json file of a directory in order of name, for
- * load_definitions. It logs what it skipped. `done` comes in a later turn, with NULL on success. */
-void admin_load_definitions(struct admin *admin, const char *path,
+ * load_definitions. `skip_if_unchanged` leaves out what the cluster last loaded, if that is the
+ * same. It logs what it skipped. `done` comes in a later turn, with NULL on success. */
+void admin_load_definitions(struct admin *admin, const char *path, bool skip_if_unchanged,
                             void (*done)(void *ctx, const struct error *err), void *ctx);
 
 /* Before a shutdown, while the other layers still work: stops the jobs that must not be cut short,

@@ -194,12 +194,15 @@ static void free_loading(void *ctx) {
     free(loading->path);
 }
 
-void admin_load_definitions(struct admin *admin, const char *path,
+void admin_load_definitions(struct admin *admin, const char *path, bool skip_if_unchanged,
                             void (*done)(void *ctx, const struct error *err), void *ctx) {
     struct request *req = request_new(admin);
     struct loading *loading = request_alloc(req, sizeof *loading);
-    *loading = (struct loading){
-        .os = admin->node.os, .path = memory_strdup(path), .done = done, .ctx = ctx};
+    *loading = (struct loading){.os = admin->node.os,
+                                .path = memory_strdup(path),
+                                .skips_unchanged = skip_if_unchanged,
+                                .done = done,
+                                .ctx = ctx};
     request_on_end(req, free_loading, loading);
     request_work(req, read_files, files_read, loading);
 }

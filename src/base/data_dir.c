@@ -22,3 +22,7 @@ char *data_dir_default(void) {
         return memory_printf("%s/coney", data_home);
     return memory_printf("%s/.local/share/coney", home);
 }
+
+bool data_dir_is_named(void) {
+    return variable("CONEY_DATA_DIR") != NULL;
+}

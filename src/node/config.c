@@ -58,6 +58,10 @@ static struct config_entry *put_entry(struct config *config, const char *key, co
     return entry;
 }
 
+void config_set(struct config *config, const char *key, const char *value, const char *place) {
+    put_entry(config, key, value, memory_strdup(place));
+}
+
 static void anchor_path(struct config_entry *entry, const char *file) {
     const char *slash = strrchr(file, '/');
     char *path = entry->value;
@@ -160,6 +164,12 @@ static const struct config_entry *written_for(const struct config *config, size_
             return entry;
     }
     return NULL;
+}
+
+bool config_has(const struct config *config, const char *key) {
+    struct setting_use use;
+    const char *name;
+    return settings_find(key, &use, &name) && written_for(config, use.offset) != NULL;
 }
 
 #define WRITTEN(c, field) written_for(c, offsetof(struct config, field))

@@ -46,7 +46,7 @@ struct cluster_config {
 /* A key and the value in force. */
 struct config_entry {
     char *key, *value;
-    char *place;                   /* "file:line", or NULL for a default */
+    char *place;                   /* "file:line", a variable, or NULL for a default */
     const struct setting *setting; /* NULL for a key of RabbitMQ's that has no meaning here */
     size_t offset;                 /* of its field in struct config */
     const char *name;              /* what stands for the setting's '*' */
@@ -63,6 +63,7 @@ struct config {
     struct seed_config seed;
     enum password_hashing password_hashing;
     const char *definitions;
+    bool skips_unchanged_definitions;
 
     struct topology_options topology;
     struct queue_defaults queue_defaults;
@@ -95,6 +96,12 @@ bool config_read(struct config *config, const char *path, struct bytes text, str
 
 /* Reads a file, or each *.conf file of a directory in order of name. */
 bool config_load(struct config *config, struct os *os, const char *path, struct error *err);
+
+/* Sets a key as a line of a file does. `place` says where it came from, for messages. */
+void config_set(struct config *config, const char *key, const char *value, const char *place);
+
+/* Whether that setting has been given a value, by this key or by another that shares its field. */
+bool config_has(const struct config *config, const char *key);
 
 /* Adds the defaults, and checks the values and that they fit together. */
 bool config_finish(struct config *config, struct error *err);

@@ -1,6 +1,6 @@
 /* The keys of RabbitMQ's that Coney does not act on. One is refused if going on without it would
- * let someone in, or make a cluster fall apart into lone nodes. The first row that matches counts.
- */
+ * let someone in, lift a limit, leave data less safe than its owner believes, or make a cluster
+ * fall apart into lone nodes. The first row that matches counts. */
 #include "node/settings.h"
 
 #include "base/memory.h"
@@ -9,7 +9,7 @@
 
 // clang-format off
 static const struct foreign_key foreign_keys[] = {
-    {"auth_backends.*",
+    {"auth_backends.* http_dispatch.auth_backends.*",
      FOREIGN_REFUSED, "Coney has only the internal backend", "internal rabbit_auth_backend_internal"},
     {"auth_ldap.* auth_oauth2.* auth_http.* auth_cache.* trust_store.* management.oauth_enabled "
      "management.disable_basic_auth",
@@ -35,6 +35,21 @@ static const struct foreign_key foreign_keys[] = {
     {"cluster_formation.peer_discovery_backend",
      FOREIGN_REFUSED, "Coney finds its peers only from cluster_formation.classic_config.nodes",
      "classic_config classic config rabbit_peer_discovery_classic_config"},
+    {"cluster_formation.classic*",
+     FOREIGN_REFUSED, "list the nodes as cluster_formation.classic_config.nodes.1 and so on", NULL},
+    {"default_policies.* default_limits.*",
+     FOREIGN_REFUSED, "put operator policies and limits in the file of load_definitions", NULL},
+    {"vhost_max", FOREIGN_REFUSED, "Coney does not limit the number of vhosts", "infinity"},
+    {"queue_types.*",
+     FOREIGN_REFUSED, "Coney cannot turn a queue type off: set default_queue_type", "true"},
+    {"message_interceptors.*",
+     FOREIGN_REFUSED, "Coney stamps no message, so consumers would see what publishers chose", NULL},
+    {"raft.data_dir stream.data_dir",
+     FOREIGN_REFUSED, "all data is kept in the directory that --data-dir names", NULL},
+    {"prevent_startup_if_node_was_reset",
+     FOREIGN_REFUSED, "a node whose data directory is empty starts as a new one", "false"},
+    {"quorum_queue.continuous_membership_reconciliation.target_group_size",
+     FOREIGN_REFUSED, "a queue has the replicas of quorum_queue.initial_cluster_size", "1 2 3"},
 
     {"log.console", FOREIGN_IGNORED, "Coney always logs to standard error", "true"},
     {"log.file log.exchange log.syslog log.journald", FOREIGN_IGNORED, "Coney logs only to standard error", "false"},
@@ -56,13 +71,14 @@ static const struct foreign_key foreign_keys[] = {
      "message_store_* mirroring_*",
      FOREIGN_IGNORED, "Coney stores and replicates queues in its own way", NULL},
     {"cluster_partition_handling* cluster_formation.* cluster_keepalive_interval net_ticktime "
-     "consumer_disconnected_timeout prevent_startup_if_node_was_reset",
+     "consumer_disconnected_timeout",
      FOREIGN_IGNORED, "a Coney cluster is formed and kept by its majority", NULL},
     {"collect_statistics* management_agent.* management.rates_mode management.sample_retention_policies.* "
      "management.disable_stats management.enable_queue_totals management.db_cache_multiplier",
      FOREIGN_IGNORED, "Coney's statistics are always on and exact", NULL},
     {"*.compress *.idle_timeout *.inactivity_timeout *.request_timeout *.shutdown_timeout *.max_keepalive "
-     "*.tcp.max_connections *.ssl.max_connections *.ssl.backlog management.http_log_dir management.cors.* "
+     "*.tcp.max_connections *.ssl.max_connections *.ssl.backlog management.http_log_dir http_dispatch.access_log_dir "
+     "management.cors.* "
      "management.csp.policy management.headers.* management.http.hide_allow_header management.oauth_* "
      "management.definitions.* management.credential_encryption_secret management.require_auth_for_api_reference "
      "prometheus.path",
@@ -70,19 +86,19 @@ static const struct foreign_key foreign_keys[] = {
     {"mqtt.* stomp.* web_mqtt.* web_stomp.* web_amqp.* amqp1_0.* amqp10_client.* amqp_client.* shovel.* "
      "federation.* session_max_per_connection link_max_per_session anonymous_login_pass",
      FOREIGN_IGNORED, "Coney speaks only AMQP 0-9-1, and has no plugins", NULL},
-    {"default_users.* default_policies.* default_limits.*",
-     FOREIGN_IGNORED, "put users, policies and limits in the file of load_definitions", NULL},
-    {"deprecated_features.permit.* definitions.* message_interceptors.* queue_types.* exchange_types.* "
-     "runtime_parameters.* cluster_tags.* node_tags.* product.* motd_file vhost_max reverse_dns_lookups",
+    {"default_users.*", FOREIGN_IGNORED, "put users in the file of load_definitions", NULL},
+    {"definitions.hashing.algorithm", FOREIGN_IGNORED, "Coney compares definitions by SHA-256", "sha256"},
+    {"deprecated_features.permit.* definitions.tls.* exchange_types.* "
+     "runtime_parameters.* cluster_tags.* node_tags.* product.* motd_file reverse_dns_lookups",
      FOREIGN_IGNORED, "Coney has no such feature", NULL},
 };
 // clang-format on
 
-static bool any_word_matches(const char *words, const char *text, int flags) {
-    char *copy = memory_strdup(words), *rest = copy;
+bool any_word_matches(const char *patterns, const char *text, int fnmatch_flags) {
+    char *copy = memory_strdup(patterns), *rest = copy;
     bool matches = false;
     for (const char *word; !matches && (word = strsep(&rest, " ")) != NULL;)
-        matches = fnmatch(word, text, flags) == 0;
+        matches = fnmatch(word, text, fnmatch_flags) == 0;
     free(copy);
     return matches;
 }

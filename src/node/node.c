@@ -173,7 +173,8 @@ static void on_catalog_ready(void *context, const struct error *err) {
     clock_start(node->parts.clock);
     broker_start(node->parts.broker);
     if (node->config->definitions != NULL)
-        admin_load_definitions(node->parts.admin, node->config->definitions, on_definitions_loaded,
+        admin_load_definitions(node->parts.admin, node->config->definitions,
+                               node->config->skips_unchanged_definitions, on_definitions_loaded,
                                node);
     else
         seed(node);

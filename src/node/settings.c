@@ -79,6 +79,7 @@ static const struct setting general[] = {
     {"default_permissions.write", FIELD(seed.permissions[ACCESS_WRITE]), TYPE_TEXT, ".*", .max = TEXT_MAX},
     {"default_permissions.read", FIELD(seed.permissions[ACCESS_READ]), TYPE_TEXT, ".*", .max = TEXT_MAX},
     {"load_definitions", FIELD(definitions), .type = TYPE_PATH},
+    {"definitions.skip_if_unchanged", FIELD(skips_unchanged_definitions), TYPE_CHOICE, "false", .choices = booleans},
 
     {"default_queue_type", FIELD(topology.default_queue_type), TYPE_CHOICE, "classic", .choices = queue_types},
     {"consumer_timeout", FIELD(queue_defaults.consumer_timeout_ms), TYPE_NUMBER, "1800000", .max = INT64_MAX / 4},

@@ -32,5 +32,7 @@ struct foreign_key {
     const char *harmless; /* values that ask for what Coney does anyway, separated by spaces */
 };
 
+bool any_word_matches(const char *patterns, const char *text, int fnmatch_flags);
+
 const struct foreign_key *foreign_key_find(const char *key); /* or NULL */
 bool foreign_key_is_harmless(const struct foreign_key *foreign, const char *value);

@@ -2,6 +2,7 @@
 #include "base/data_dir.h"
 #include "base/loop.h"
 #include "node/node.h"
+#include "node/variables.h"
 #include "os/os.h"
 #include "os/process.h"
 
@@ -9,6 +10,7 @@
 #include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
+#include <unistd.h>
 
 enum { EXIT_USAGE = 64, EXIT_CONFIG = 78 }; /* as in sysexits.h */
 enum { GO_ON = -1 };                        /* in place of an exit status */
@@ -29,7 +31,7 @@ static const char usage[] =
 
 struct flags {
     const char *config, *data_dir, *node;
-    bool check;
+    bool has_data_dir, check;
 };
 
 static int usage_error(const char *problem) {
@@ -47,7 +49,8 @@ static int parse_flags(int argc, char **argv, const char *default_data_dir, stru
                                             {"version", no_argument, NULL, 'v'},
                                             {"help", no_argument, NULL, 'h'},
                                             {0}};
-    *flags = (struct flags){.data_dir = default_data_dir, .node = "coney"};
+    *flags = (struct flags){
+        .data_dir = default_data_dir, .node = "coney", .has_data_dir = data_dir_is_named()};
     for (int option, configs = 0; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
         switch (option) {
         case 'c':
@@ -57,6 +60,7 @@ static int parse_flags(int argc, char **argv, const char *default_data_dir, stru
             break;
         case 'd':
             flags->data_dir = optarg;
+            flags->has_data_dir = true;
             break;
         case 'n':
             flags->node = optarg;
@@ -88,9 +92,11 @@ struct run {
     enum node_event outcome;
 };
 
-static bool configure(struct run *run, const char *path) {
+static bool configure(struct run *run, const struct flags *flags) {
+    struct config_sources sources = {flags->config, (const char *const *)environ,
+                                     flags->has_data_dir};
     struct error err;
-    if ((path != NULL && !config_load(run->config, run->os, path, &err)) ||
+    if (!config_load_sources(run->config, run->os, &sources, &err) ||
         !config_finish(run->config, &err)) {
         logger_write(run->logger, LEVEL_ERROR, "%s", err.text);
         return false;
@@ -98,6 +104,7 @@ static bool configure(struct run *run, const char *path) {
     run->logger->level = run->config->log_level;
     run->logger->json = run->config->log_json;
     config_warn(run->config, run->logger);
+    variables_warn(&sources, run->logger);
     return true;
 }
 
@@ -171,7 +178,7 @@ static char *full_node_name(struct os *os, const char *name) {
 static int run_node(struct run *run, const struct flags *flags, const char *name) {
     if (!node_name_is_valid(bytes_of(name)))
         return usage_error("--node takes NAME@HOST, made of letters, digits, '-', '_' and '.'");
-    if (!configure(run, flags->config))
+    if (!configure(run, flags))
         return EXIT_CONFIG;
     if (!flags->check)
         return serve(run, flags, name);
