@@ -211,6 +211,7 @@ void broker_free(struct broker **handle) {
     catalog_unobserve(&broker->observer);
     catalog_for_each_linked (struct queue_def, def, &catalog->queues, in_catalog)
         evict(broker, def, false);
+    timer_stop(broker->loop, &broker->stalls.timer);
     sessions_free(broker);
     inquiries_free(broker);
     catalog_for_each (struct vhost, vhost, &catalog->vhosts) {

@@ -36,6 +36,22 @@ struct broker *broker_new(const struct broker_options *options);
  * the logs that it does not. */
 void broker_start(struct broker *broker);
 const struct broker_options *broker_parts(const struct broker *broker);
+
+/* Published on this node and not yet stored, counting each queue's copy; and the same without what
+ * waits for queues that do not answer. */
+uint64_t broker_unstored_bytes(const struct broker *broker);
+uint64_t broker_moving_bytes(const struct broker *broker);
+
+struct queue_def;
+struct stalled_publishes {
+    uint64_t bytes, waited_ms;
+    bool has_leader;
+};
+
+/* False unless this node's publishes to the queue have gone unanswered for some seconds. */
+bool broker_stalled_publishes(const struct broker *broker, const struct queue_def *queue,
+                              struct stalled_publishes *stalled);
+
 /* For a clean stop: call this, close every session, and run the loop until broker_is_stopped. The
  * consumers that leave then count neither as failures nor towards a queue's deletion. */
 void broker_stop(struct broker *broker);

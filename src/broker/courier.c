@@ -3,6 +3,7 @@
 #include "broker/link.h"
 #include "broker/onward.h"
 #include "broker/outlet.h"
+#include "broker/session_state.h"
 
 enum { WARNING_EVERY_MS = 10000, LEADER_CHECK_MS = 1000 };
 
@@ -106,11 +107,7 @@ static const struct message *addressed_to(struct courier *courier, struct onward
 
 static void offer_to_all(struct courier *courier, struct transfer *transfer,
                          struct onward *onward) {
-    if (message_record_size(&onward->message) >= SHARED_RECORD_BYTES && onward->target_count > 1) {
-        struct buffer record = {0};
-        write_message(&record, &onward->message);
-        onward->message.record = buffer_take(&record);
-    }
+    onward->message.record = record_to_share(&onward->message, onward->target_count);
     for (size_t i = 0; i < onward->target_count; i++) {
         struct queue_def *target = onward->targets[i];
         if (has_reached(transfer, target->id))

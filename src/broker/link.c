@@ -84,6 +84,21 @@ static void take_answer(struct link *link, const struct mail *answer) {
     drop_finished(link);
 }
 
+void link_fail_requests(struct link *link,
+                        bool (*picks)(struct link *link, const struct request *request,
+                                      void *context),
+                        void *context, const struct error *why) {
+    for (size_t i = 0; i < link->requests.count; i++)
+        if (!request_at(link, i)->is_over && picks(link, request_at(link, i), context))
+            finish(link, i, NULL, why);
+    size_t count = 0; /* older ones may stay for long, so drop_finished would not get to these */
+    for (size_t i = 0; i < link->requests.count; i++)
+        if (!request_at(link, i)->is_over)
+            *request_at(link, count++) = *request_at(link, i);
+    link->requests.count = count;
+    drop_finished(link);
+}
+
 static void fail_all(struct link *link, const struct error *why) {
     link_seal(link);
     for (size_t i = 0; i < link->requests.count; i++)

@@ -60,6 +60,11 @@ struct link {
     int64_t consumer_timeout_ms;
     bool single_active_consumer;
 
+    /* stalls.c */
+    uint64_t unstored_bytes, waiting_since_ms;
+    struct list_node in_stalls;
+    bool is_stalled;
+
     /* link_batches.c */
     uint8_t max_priority;
     struct open_batch *batches; /* one for each lane in use */
@@ -88,6 +93,12 @@ void link_tell(struct link *link, struct mail mail);
 /* link_request without the sealing, which uses this. */
 void link_queue_request(struct link *link, struct mail mail, request_done *done, void *context);
 
+/* Gives up the requests that `picks` chooses, oldest first. The queue may have had them already. */
+void link_fail_requests(struct link *link,
+                        bool (*picks)(struct link *link, const struct request *request,
+                                      void *context),
+                        void *context, const struct error *why);
+
 void link_receive(struct link *link, const struct mail *mail);
 bool link_summoned(struct link *link, uint32_t leader); /* false if it has no reason to come */
 void link_reconsider(struct link *link);                /* the local replica knows more */
@@ -96,12 +107,18 @@ void link_definition_changed(struct link *link);
 /* Words a refusal in an answer. Always returns false. */
 bool link_refusal(const struct link *link, enum refusal refusal, struct error *err);
 
+/* stalls.c: each batch, when it becomes a request and when that is over. */
+
+void stalls_note_sent(struct link *link, size_t record_bytes);
+void stalls_note_ended(struct link *link, size_t record_bytes, bool was_answered);
+
 /* link_batches.c */
 
-/* From this size on, queues share a message's record instead of copying it. */
-enum { SHARED_RECORD_BYTES = 32 * 1024 };
+/* A message that has its `record` is shared from this size on, and otherwise copied. A batch of its
+ * own costs about as much. */
+enum { SHARED_RECORD_BYTES = 1024 };
 
-/* A message that large must have its `record`. `record` has the size of the message's record, and
+/* `record` has the size of the message's record, and
  * no data for its first queue; the call points it at the copy, which is quicker to copy again. */
 void link_publish(struct link *link, const struct message *message, struct bytes *record,
                   uint64_t session, uint64_t number);

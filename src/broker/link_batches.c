@@ -2,9 +2,16 @@
 #include "broker/link.h"
 
 #include "base/numbers.h"
+#include "broker/alarms.h"
 #include "broker/session_state.h"
 
-enum { BATCH_BYTES = 120 * 1024, QUORUM_DEFAULT_PRIORITY = 4, MEETS_DELETION_MS = 2000 };
+enum {
+    BATCH_BYTES = 120 * 1024,
+    QUORUM_DEFAULT_PRIORITY = 4,
+    MEETS_DELETION_MS = 2000,
+    /* What the link, the queue and the store each keep of a batch, added up. */
+    BATCH_OVERHEAD_BYTES = 1024,
+};
 
 static uint8_t lane_of(const struct link *link, const struct message *message) {
     uint8_t unset = link->def->type == QUEUE_QUORUM ? QUORUM_DEFAULT_PRIORITY : 0;
@@ -30,6 +37,7 @@ static void on_stored(struct link *link, const struct request *request, const st
     uint32_t left = request->mail.count;
     uint32_t stored = answer != NULL ? answer->count : met_deletion(link, request) ? left : 0;
     struct publisher_run *runs = request->context;
+    stalls_note_ended(link, request->mail.payload.bytes.len, answer != NULL);
     for (const struct publisher_run *run = runs; left > 0; left -= run->count, run++) {
         uint32_t stored_of_run = (uint32_t)min_u64(stored, run->count);
         stored -= stored_of_run;
@@ -45,6 +53,7 @@ static void on_stored(struct link *link, const struct request *request, const st
 }
 
 static void send_batch(struct link *link, struct open_batch *batch, struct slice records) {
+    stalls_note_sent(link, records.bytes.len);
     link_queue_request(link,
                        (struct mail){.kind = MAIL_ENQUEUE,
                                      .flags = batch->flags,
@@ -94,7 +103,7 @@ void link_publish(struct link *link, const struct message *message, struct bytes
     uint32_t record_bytes = (uint32_t)record->len;
     struct open_batch *batch = batch_for(link, lane_of(link, message));
     uint16_t durability = durability_of(link, message);
-    bool shared = record_bytes >= SHARED_RECORD_BYTES;
+    bool shared = record_bytes >= SHARED_RECORD_BYTES && message->record.block != NULL;
     if (shared || batch->count == BATCH_MAX_MESSAGES ||
         batch->records.len + record_bytes > BATCH_BYTES ||
         (batch->flags & MAIL_DURABLE) != durability || batch->when_full != message->when_full)
@@ -102,7 +111,8 @@ void link_publish(struct link *link, const struct message *message, struct bytes
 
     batch->flags |= durability | (message->has_ttl ? MAIL_HAS_TTL : 0);
     batch->when_full = message->when_full;
-    batch->count++;
+    if (batch->count++ == 0)
+        alarms_expect(link->broker->parts.alarms, BATCH_OVERHEAD_BYTES);
     batch->body_bytes += (uint32_t)message->body.len;
     note_publisher(batch, session, number, record_bytes);
     link->broker->unstored_bytes += record_bytes;

@@ -1,11 +1,16 @@
 /* publish.c: a session's publishes: routing, handing them to links, confirms and congestion. */
 #include "broker/session_state.h"
 
+#include "base/numbers.h"
+#include "broker/alarms.h"
+
 enum {
     SESSION_UNSTORED_BYTES = 8 * 1024 * 1024,
     NODE_UNSTORED_BYTES = 16 * 1024 * 1024,
     /* A light publisher is not held up for the sake of others. */
     ALWAYS_ALLOWED_BYTES = 64 * 1024,
+    /* Copying into batches is quicker, so a record that is not large is shared only beyond this. */
+    MOST_COPIED_BYTES = 1024 * 1024,
 };
 
 static void count_passage(struct broker *broker, struct exchange *exchange, size_t passed_to) {
@@ -26,25 +31,40 @@ void route_published(struct broker *broker, struct exchange *exchange,
         count_passage(broker, route->hops[i].exchange, route->hops[i].passed_to);
 }
 
+struct slice record_to_share(const struct message *message, size_t queue_count) {
+    size_t size = message_record_size(message);
+    if (queue_count == 0 || size < SHARED_RECORD_BYTES ||
+        (size < LARGE_RECORD_BYTES && size * queue_count < MOST_COPIED_BYTES))
+        return (struct slice){0};
+    struct buffer whole = {0};
+    write_message(&whole, message);
+    return buffer_take(&whole);
+}
+
+static void hand_to_links(struct session *session, struct queue_def *const *queues, size_t count,
+                          const struct message *message, size_t size, uint64_t number) {
+    struct bytes record = {.len = size};
+    for (size_t i = 0; i < count; i++) {
+        struct link *link = link_for(session->broker, queues[i], LINK_WRITER);
+        link_publish(link, message, &record, session->id, number);
+        session->feeds_stalled_queue |= link->is_stalled;
+    }
+}
+
 void session_enqueue(struct session *session, struct queue_def *const *queues, size_t count,
                      const struct message *message, uint64_t number) {
-    struct bytes record = {.len = message_record_size(message)};
-    struct message shared;
-    bool needs_record =
-        record.len >= SHARED_RECORD_BYTES && message->record.block == NULL && count > 0;
-    if (needs_record) {
-        struct buffer whole = {0};
-        write_message(&whole, message);
-        shared = *message;
-        shared.record = buffer_take(&whole);
-        message = &shared;
-    }
-    for (size_t i = 0; i < count; i++)
-        link_publish(link_for(session->broker, queues[i], LINK_WRITER), message, &record,
-                     session->id, number);
-    if (needs_record)
+    size_t size = message_record_size(message);
+    if (size < SHARED_RECORD_BYTES || message->record.block != NULL) {
+        hand_to_links(session, queues, count, message, size, number);
+    } else {
+        struct message shared = *message;
+        shared.record = record_to_share(message, count);
+        hand_to_links(session, queues, count, &shared, size, number);
         slice_release(&shared.record);
-    session->unstored_bytes += record.len * count;
+    }
+    session->unstored_bytes += size * count;
+    if (count > 1) /* one copy was counted when it arrived */
+        alarms_count_published(session->broker->parts.alarms, size * (count - 1));
 
     if (number != 0) {
         confirms_expect(&session->confirms, number, (uint32_t)count);
@@ -91,10 +111,22 @@ void session_publish_to(struct session *session, struct queue_def *queue,
     count_publish(session, publish, 1);
 }
 
+uint64_t broker_unstored_bytes(const struct broker *broker) {
+    return broker->unstored_bytes;
+}
+
+uint64_t broker_moving_bytes(const struct broker *broker) {
+    return subtract_saturating(broker->unstored_bytes, broker->stalls.bytes);
+}
+
+/* What waits for a stalled queue holds up only those who add to it. */
 static bool is_congested(const struct session *session) {
+    const struct broker *broker = session->broker;
+    if (session->unstored_bytes <= ALWAYS_ALLOWED_BYTES)
+        return false;
     return session->unstored_bytes > SESSION_UNSTORED_BYTES ||
-           (session->unstored_bytes > ALWAYS_ALLOWED_BYTES &&
-            session->broker->unstored_bytes > NODE_UNSTORED_BYTES);
+           (session->feeds_stalled_queue ? broker->unstored_bytes : broker_moving_bytes(broker)) >
+               NODE_UNSTORED_BYTES;
 }
 
 bool session_is_congested(struct session *session) {
@@ -105,6 +137,7 @@ bool session_is_congested(struct session *session) {
 void session_note_stored(struct session *session, const struct publisher_run *run,
                          uint32_t stored) {
     session->unstored_bytes -= run->record_bytes;
+    session->feeds_stalled_queue &= session->unstored_bytes > 0;
     if (run->first_number != 0) {
         confirms_note(&session->confirms, run->first_number, stored, true);
         confirms_note(&session->confirms, run->first_number + stored, run->count - stored, false);

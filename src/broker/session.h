@@ -77,6 +77,9 @@ void session_set_origin(struct session *session, struct session_origin origin);
 
 /* Publishing */
 
+/* From this size on, queues always share a message's `record`, so it saves a copy to bring one. */
+enum { LARGE_RECORD_BYTES = 32 * 1024 };
+
 struct publish {
     const struct message *message;
     /* 0, or the number to confirm it by: 1 for the session's first, and each one higher. */

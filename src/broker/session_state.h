@@ -66,7 +66,7 @@ struct session {
     /* publish.c */
     struct confirms confirms;
     uint64_t unstored_bytes;
-    bool has_published, was_congested;
+    bool has_published, was_congested, feeds_stalled_queue;
 
     /* subscription.c */
     struct name_map consumers;
@@ -116,6 +116,9 @@ void session_report_confirms(struct session *session);
 /* Fills broker->route. */
 void route_published(struct broker *broker, struct exchange *exchange,
                      const struct message *message, bool released);
+/* The `record` with which a message is best sent to that many queues, or none. The caller owns it.
+ */
+struct slice record_to_share(const struct message *message, size_t queue_count);
 void session_enqueue(struct session *session, struct queue_def *const *queues, size_t count,
                      const struct message *message, uint64_t number);
 

@@ -22,6 +22,14 @@ struct resident {
     struct courier *courier;
 };
 
+/* The links that have batches unanswered. See stalls.c. */
+struct stalls {
+    struct list waiting; /* the one that has waited longest comes first */
+    struct list stalled;
+    uint64_t bytes, bytes_when_shed; /* of the stalled */
+    struct timer timer;
+};
+
 struct broker {
     struct broker_options parts;
     struct loop *loop;
@@ -39,6 +47,7 @@ struct broker {
     uint64_t last_number;
     struct id_map sessions, subscriptions;
     uint64_t unstored_bytes; /* published here, and not yet answered for */
+    struct stalls stalls;
     struct list inquiries;
     struct unused_queues { /* those that wait to hear that the node has a majority */
         struct ring ids;

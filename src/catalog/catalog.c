@@ -44,8 +44,9 @@ static void break_down(struct catalog_driver *driver, const struct error *err) {
 }
 
 static void tell_applied(struct catalog_driver *driver, uint32_t node) {
+    const struct catalog *catalog = driver->catalog;
     uint8_t head[1 + 8];
-    store_u64(store_u8(head, MESSAGE_APPLIED), driver->catalog->applied);
+    store_u64(store_u8(head, MESSAGE_APPLIED), catalog->applied - (catalog->import != NULL));
     peers_send(driver->peers, node, PEER_CATALOG, (struct bytes){head, sizeof head},
                (struct slice){0});
 }
@@ -114,6 +115,16 @@ static bool is_own(const struct catalog_driver *driver, const struct stamp *stam
     return stamp->node == driver->self && stamp->incarnation == driver->incarnation;
 }
 
+static void conclude(struct catalog_driver *driver, const struct catalog_result *result) {
+    const struct stamp *stamp = &driver->applying;
+    if (driver->catalog->import != NULL)
+        return;
+    if (is_own(driver, stamp))
+        requests_note_applied(driver, stamp->sequence, result);
+    else if (stamp->node != driver->self)
+        driver_peer(driver, stamp->node)->awaits_word = true;
+}
+
 static void apply_once(struct catalog_driver *driver, const struct stamp *stamp,
                        const struct catalog_command *command) {
     struct origin *origin = state_origin(driver->catalog, stamp->node);
@@ -130,11 +141,9 @@ static void apply_once(struct catalog_driver *driver, const struct stamp *stamp,
     }
     origin->last_sequence = stamp->sequence;
     struct catalog_result result = {0};
+    driver->applying = *stamp;
     state_apply(driver->catalog, command, &result);
-    if (is_own(driver, stamp))
-        requests_note_applied(driver, stamp->sequence, &result);
-    else if (stamp->node != driver->self)
-        driver_peer(driver, stamp->node)->awaits_word = true;
+    conclude(driver, &result);
 }
 
 /* False if the entry has to wait, or cannot be read. On a lone node nothing but a crash can take
@@ -185,7 +194,9 @@ static bool apply_next(struct catalog_driver *driver) {
 static void save_snapshot_if_due(struct catalog_driver *driver) {
     uint64_t due_bytes = max_u64(driver->snapshot_bytes, driver->options.snapshot_every_bytes);
     bool is_wanted = driver->is_ready && log_wants_snapshot(driver->log);
-    if (driver->bytes_since_snapshot < due_bytes && !is_wanted)
+    if ((driver->bytes_since_snapshot < due_bytes && !is_wanted) ||
+        !log_has_room(driver->log, driver->snapshot_bytes + driver->bytes_since_snapshot,
+                      FOR_SNAPSHOT))
         return;
     struct buffer state = {0};
     snapshot_write(&state, driver->catalog);
@@ -198,16 +209,22 @@ static void save_snapshot_if_due(struct catalog_driver *driver) {
 
 static void run(struct task *task) {
     struct catalog_driver *driver = container_of(task, struct catalog_driver, run);
-    if (!driver->is_broken && load(driver)) {
+    struct catalog *catalog = driver->catalog;
+    if (catalog->import != NULL) {
+        struct catalog_result result = {0};
+        import_continue(catalog, &result);
+        conclude(driver, &result);
+        task_postpone(driver->loop, task);
+    } else if (!driver->is_broken && load(driver)) {
         requests_send(driver);
         int budget = ENTRIES_PER_TURN;
-        while (budget > 0 && apply_next(driver))
+        while (budget > 0 && catalog->import == NULL && apply_next(driver))
             budget--;
-        if (budget == 0)
+        if (budget == 0 || catalog->import != NULL)
             task_postpone(driver->loop, task);
         tell_waiting_peers(driver);
         barrier_advance(driver);
-        if (!driver->is_broken)
+        if (!driver->is_broken && catalog->import == NULL)
             save_snapshot_if_due(driver);
     }
     requests_answer(driver);

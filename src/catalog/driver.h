@@ -63,6 +63,7 @@ struct catalog_driver {
 
     bool is_loaded, is_ready, is_broken;
     uint64_t epoch;
+    struct stamp applying; /* of the last command */
     size_t snapshot_bytes, bytes_since_snapshot;
 
     /* A request moves through these in order. */

@@ -256,6 +256,7 @@ struct catalog {
     struct list observers, origins;
     uint64_t next_id, route_mark;
     size_t administrator_count; /* of users with can_administer */
+    struct import_job *import;  /* the one that is being applied, if it takes several turns */
     struct catalog_driver *driver;
 };
 

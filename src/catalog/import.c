@@ -1,10 +1,23 @@
 /* An import takes effect whole or not at all. It is rehearsed first on a copy, which finds every
  * failure that its commands can have with no second set of checks to keep in step, and leaves
  * nothing to undo. The copy borrows only the things that the commands name, so the cost follows the
- * import and not the catalog. */
+ * import and not the catalog.
+ *
+ * A large one runs in slices, with no other command between them. It is still one entry of the log,
+ * so a node that stops halfway applies all of it when it starts again. */
 #include "catalog/state.h"
 
 #include "base/cursor.h"
+
+enum { COMMANDS_PER_SLICE = 1024 };
+
+struct import_job {
+    struct slice commands;
+    struct cursor rest;
+    size_t position;
+    struct catalog *copy; /* NULL once the rehearsal is over */
+    bool keeps_administrator;
+};
 
 /* A part says how much came before it, so that an import with a part missing is never applied. */
 bool apply_stage_import(struct change *change) {
@@ -72,51 +85,78 @@ static void borrow_subjects(struct catalog *copy, const struct catalog *original
     borrow_namesakes(copy, vhost, command->destination);
 }
 
-/* `original` is what `catalog` is a copy of, or NULL. */
-static bool apply_all(struct catalog *catalog, const struct catalog *original,
-                      struct bytes commands, struct catalog_result *result) {
-    struct cursor in = cursor_over(commands);
-    for (size_t i = 0; cursor_has_more(&in); i++) {
+/* Applies the next slice to the copy while there is one, and otherwise to the catalog. */
+static bool apply_slice(struct catalog *catalog, struct catalog_result *result) {
+    struct import_job *job = catalog->import;
+    for (size_t i = 0; i < COMMANDS_PER_SLICE && cursor_has_more(&job->rest);
+         i++, job->position++) {
         struct catalog_command command;
-        if (!command_decode(&in, &command) || !command_fits_import(&command) || command.id != 0)
+        if (!command_decode(&job->rest, &command) || !command_fits_import(&command) ||
+            command.id != 0)
             return error_set(&result->error, REPLY_INTERNAL_ERROR, "the import is malformed");
-        if (original != NULL)
-            borrow_subjects(catalog, original, &command);
-        state_apply(catalog, &command, result);
+        if (job->copy != NULL)
+            borrow_subjects(job->copy, catalog, &command);
+        state_apply(job->copy != NULL ? job->copy : catalog, &command, result);
         if (!result->ok) {
-            result->failed_command = i;
+            result->failed_command = job->position;
             return false;
         }
     }
     return true;
 }
 
-static bool rehearse(const struct change *change, struct bytes commands) {
-    const struct catalog *catalog = change->catalog;
-    struct catalog *copy = state_new(catalog->hash_key);
-    copy->next_id = catalog->next_id;
-    copy->queue_count = catalog->queue_count;
-    copy->exchange_count = catalog->exchange_count;
-    copy->administrator_count = catalog->administrator_count;
-    bool ok = apply_all(copy, catalog, commands, change->result) &&
-              (!change->command->keeps_administrator ||
-               catalog_check_administrators_left(copy->administrator_count, change->err));
-    state_free(&copy);
+static bool end_rehearsal(struct import_job *job, struct error *err) {
+    bool ok = !job->keeps_administrator ||
+              catalog_check_administrators_left(job->copy->administrator_count, err);
+    state_free(&job->copy);
+    job->rest = cursor_over(job->commands.bytes);
+    job->position = 0;
     return ok;
+}
+
+void import_abandon(struct catalog *catalog) {
+    if (catalog->import == NULL)
+        return;
+    state_free(&catalog->import->copy);
+    slice_release(&catalog->import->commands);
+    free(catalog->import);
+    catalog->import = NULL;
+}
+
+void import_continue(struct catalog *catalog, struct catalog_result *result) {
+    struct import_job *job = catalog->import;
+    result->failed_command = SIZE_MAX;
+    bool ok = apply_slice(catalog, result);
+    if (ok && job->copy != NULL && !cursor_has_more(&job->rest))
+        ok = end_rehearsal(job, &result->error) && apply_slice(catalog, result);
+    result->ok = result->created = ok;
+    if (ok && cursor_has_more(&job->rest))
+        return;
+    catalog->seeded |= ok;
+    import_abandon(catalog);
 }
 
 bool apply_finish_import(struct change *change) {
     struct catalog *catalog = change->catalog;
     if (!apply_stage_import(change))
         return false;
-    struct slice commands = buffer_take(&state_origin(catalog, change->command->node)->staged);
-    bool unwanted = change->command->enabled && catalog->seeded;
-    bool ok = unwanted || (rehearse(change, commands.bytes) &&
-                           apply_all(catalog, NULL, commands.bytes, change->result));
-    catalog->seeded |= ok;
-    change->result->created = ok && !unwanted;
-    slice_release(&commands);
-    return ok;
+    struct buffer *staged = &state_origin(catalog, change->command->node)->staged;
+    if (change->command->enabled && catalog->seeded) {
+        buffer_free(staged);
+        return true;
+    }
+    struct catalog *copy = state_new(catalog->hash_key);
+    copy->next_id = catalog->next_id;
+    copy->queue_count = catalog->queue_count;
+    copy->exchange_count = catalog->exchange_count;
+    copy->administrator_count = catalog->administrator_count;
+    struct import_job *job = catalog->import = memory_alloc(sizeof *job);
+    *job = (struct import_job){.commands = buffer_take(staged),
+                               .copy = copy,
+                               .keeps_administrator = change->command->keeps_administrator};
+    job->rest = cursor_over(job->commands.bytes);
+    import_continue(catalog, change->result);
+    return change->result->ok;
 }
 
 bool apply_set_loaded_digest(struct change *change) {

@@ -144,7 +144,7 @@ struct catalog_request *catalog_import_submit(struct catalog *catalog,
     if (import->is_refused) {
         request = refuse(driver, &import->refusal, done, context);
         request->result.failed_command = import->valid_count;
-    } else if (log_is_full(driver->log) && !import->only_if_unseeded) {
+    } else if (!import->only_if_unseeded && !log_has_room(driver->log, rest.len, FOR_MESSAGES)) {
         request = refuse_for_full_disk(driver, done, context);
     } else {
         for (; rest.len > IMPORT_PART_BYTES; rest = bytes_skip(rest, IMPORT_PART_BYTES)) {

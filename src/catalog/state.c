@@ -72,6 +72,7 @@ void state_free(struct catalog **pointer) {
     struct catalog *catalog = *pointer;
     if (catalog == NULL)
         return;
+    import_abandon(catalog);
     while (list_pop_front(&catalog->observers) != NULL)
         continue;
     catalog_for_each_removable (struct vhost, vhost, &catalog->vhosts)

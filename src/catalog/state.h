@@ -93,6 +93,10 @@ void text_replace(struct bytes *owned, struct bytes value);
 /* import.c */
 bool apply_stage_import(struct change *change);
 bool apply_finish_import(struct change *change);
+/* While catalog->import is set, the last command is not over: call this, and apply no other. The
+ * last call gives its result. */
+void import_continue(struct catalog *catalog, struct catalog_result *result);
+void import_abandon(struct catalog *catalog);
 bool apply_set_loaded_digest(struct change *change);
 
 /* nodes.c */

@@ -216,8 +216,10 @@ static void free_if_closed(struct channel *channel) {
         channel_free(channel);
 }
 
+/* A connection that is closing does not wait for queues, which may never answer. */
 static bool may_serve_held(const struct channel *channel) {
     return channel->pending.request == METHOD_NONE &&
+           !(channel->settings.is_congested && channel->connection->state == CONNECTION_RUNNING) &&
            channel->connection->state <= CONNECTION_DRAINING &&
            !connection_is_swamped(channel->connection);
 }

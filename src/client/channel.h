@@ -34,7 +34,11 @@ struct channel_settings {
 struct transaction {
     struct buffer publishes; /* each a byte for `mandatory`, then a record */
     uint64_t count;
-    bool was_refused; /* by a queue, while being committed */
+
+    /* While it is being committed. */
+    struct cursor unrouted; /* the rest of `publishes` */
+    uint64_t vhost_id, sliced_in_turn;
+    bool was_refused; /* by a queue */
 };
 
 /* The method that a channel waits on. */
@@ -138,7 +142,8 @@ bool serve_confirm_select(struct call *call);
 bool transaction_add(struct transaction *transaction, const struct message *message, bool mandatory,
                      struct error *err);
 void transaction_clear(struct transaction *transaction);
-/* Answers tx.commit, if the channel waits on one and the queues have all that it published. */
+void transactions_drop_orphans(struct amqp_server *server);
+/* Goes on with tx.commit, if the channel waits on one, and answers it once the queues have all. */
 void transaction_poll(struct channel *channel);
 bool serve_tx_select(struct call *call);
 bool serve_tx_commit(struct call *call);

@@ -158,6 +158,8 @@ static void drain(struct connection *connection) {
     for (size_t i = 0; i < connection->channel_count; i++) {
         channel_set_room(connection->channels[i], false);
         is_busy |= channel_is_busy(connection->channels[i]);
+        if (connection->state != CONNECTION_DRAINING)
+            channel_wake(connection->channels[i]); /* congestion no longer holds it up */
     }
     if (!is_busy) {
         release(connection);

@@ -28,13 +28,15 @@ struct amqp_server {
     struct tallies tallies;
     uint64_t last_id;
     struct amqp_server_facts facts; /* its bytes are those of past connections */
-    uint64_t unrouted_bytes;        /* of all connections */
+    uint64_t unrouted_bytes;        /* of all connections and orphans */
+    struct list orphans;            /* commits that have outlived their channels */
 
     struct catalog_observer observer;
     struct alarm_watcher alarm_watcher;
 
     /* While amqp_server_close_all is under way. */
     struct timer closing_deadline;
+    uint64_t closing_since_ms;
     void (*all_closed)(void *context);
     void *all_closed_context;
 };

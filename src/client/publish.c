@@ -104,6 +104,7 @@ void publish_relieved(void *context) {
     struct channel *channel = context;
     channel->connection->congested_channels -= channel->settings.is_congested;
     channel->settings.is_congested = false;
+    channel_wake(channel);
     connection_throttle(channel->connection);
 }
 
@@ -275,7 +276,8 @@ static bool publish_arrival(struct channel *channel, struct error *err) {
     struct slice record = buffer_take(&channel->arrival->record);
     publish_abandon(channel);
 
-    struct message message = {.record = record};
+    struct message message = {.record = record.bytes.len >= LARGE_RECORD_BYTES ? record
+                                                                               : (struct slice){0}};
     struct cursor cursor = cursor_over(record.bytes);
     read_message(&cursor, &message);
     message_rescan(&message);

@@ -7,6 +7,8 @@
 /* How long clients get to answer when all connections are closed. */
 enum { CLOSE_ALL_PATIENCE_MS = 300 };
 
+enum { ORPHAN_PATIENCE_MS = 60000, ORPHAN_POLL_MS = 10 };
+
 static void fail_all(struct list *connections, size_t member_offset, const struct error *err) {
     for (struct list_node *node = list_first(connections), *next; node != NULL; node = next) {
         next = list_next(connections, node);
@@ -64,6 +66,11 @@ static void drop_connections(struct amqp_server *server) {
 static void finish_closing_all(struct timer *timer) {
     struct amqp_server *server = container_of(timer, struct amqp_server, closing_deadline);
     drop_connections(server);
+    if (!list_is_empty(&server->orphans) &&
+        server->loop->now_ms - server->closing_since_ms < ORPHAN_PATIENCE_MS) {
+        timer_start(server->loop, timer, ORPHAN_POLL_MS);
+        return;
+    }
     void (*all_closed)(void *) = server->all_closed;
     server->all_closed = NULL;
     if (all_closed != NULL)
@@ -100,6 +107,7 @@ void amqp_server_close_all(struct amqp_server *server, const char *reason, void 
     struct error err;
     error_set(&err, REPLY_CONNECTION_FORCED, "%s", reason);
     fail_all(&server->connections, offsetof(struct connection, in_server), &err);
+    server->closing_since_ms = server->loop->now_ms;
     server->all_closed = done;
     server->all_closed_context = ctx;
     if (done != NULL)
@@ -119,6 +127,7 @@ void amqp_server_free(struct amqp_server **handle) {
     if (server == NULL)
         return;
     drop_connections(server);
+    transactions_drop_orphans(server);
     list_remove(&server->alarm_watcher.in_alarms);
     catalog_unobserve(&server->observer);
     tallies_free(&server->tallies);

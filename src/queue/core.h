@@ -20,6 +20,7 @@ struct origin {
     uint64_t incarnation, attachment;
     struct ring held_back;   /* struct mail: what has come while the queue holds back (removal.c) */
     struct ring inbox;       /* struct letter: its mail, in order, until each can be handled */
+    struct ring batches;     /* struct mail: those that wait for room on the disk */
     struct id_map consumers; /* struct consumer */
     size_t reclaimed_bytes;  /* of the MAIL_RECLAIM that waits at the head of the inbox */
     uint64_t browsed_index;  /* how far a stream has looked for the browse that waits there */

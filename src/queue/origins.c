@@ -43,6 +43,12 @@ static void free_consumer(struct queue *queue, struct consumer *consumer) {
     free(consumer);
 }
 
+static void free_mail(struct ring *ring) {
+    for (size_t i = 0; i < ring->count; i++)
+        slice_release(&((struct mail *)ring_at(ring, i, sizeof(struct mail)))->payload);
+    ring_free(ring);
+}
+
 /* Returns whether it had consumers. */
 static bool free_origin(struct queue *queue, struct origin *origin) {
     bool had_consumers = origin->consumers.count > 0;
@@ -54,10 +60,8 @@ static bool free_origin(struct queue *queue, struct origin *origin) {
         slice_release(
             &((struct letter *)ring_at(&origin->inbox, i, sizeof(struct letter)))->mail.payload);
     ring_free(&origin->inbox);
-    for (size_t i = 0; i < origin->held_back.count; i++)
-        slice_release(
-            &((struct mail *)ring_at(&origin->held_back, i, sizeof(struct mail)))->payload);
-    ring_free(&origin->held_back);
+    free_mail(&origin->held_back);
+    free_mail(&origin->batches);
     list_remove(&origin->in_queue);
     free(origin);
     return had_consumers;
@@ -126,11 +130,40 @@ static bool may_be_held_back(const struct mail *mail) {
            (mail->kind == MAIL_ASK && mail->lane != ASK_PURGE);
 }
 
+/* A repeat is only answered. */
+static bool can_store(struct queue *queue, const struct origin *origin, const struct mail *batch) {
+    return batch->sequence <= sender_at(queue, origin).sequence ||
+           log_has_room(queue->log, batch->payload.bytes.len, FOR_MESSAGES);
+}
+
+/* One that does not fit waits, since a publisher without confirms would not hear of a refusal.
+ * Other mail passes it, so that consumers and purges can make room. */
+static void receive_batch(struct queue *queue, struct origin *origin, struct mail *batch) {
+    if (origin->batches.count == 0 && can_store(queue, origin, batch)) {
+        enqueue_batch(queue, origin, batch);
+        return;
+    }
+    *(struct mail *)ring_push(&origin->batches, sizeof *batch) = *batch;
+    batch->payload = (struct slice){0};
+}
+
+static void store_waiting_batches(struct queue *queue, struct origin *origin) {
+    for (; origin->batches.count > 0; ring_drop_front(&origin->batches, 1)) {
+        struct mail *batch = ring_at(&origin->batches, 0, sizeof *batch);
+        if (removal_holds_back(queue) || !can_store(queue, origin, batch))
+            return;
+        enqueue_batch(queue, origin, batch);
+        slice_release(&batch->payload);
+        queue_wake(queue); /* to answer, if it needs no commit */
+    }
+    ring_free(&origin->batches);
+}
+
 /* May take the payload. */
 static void take_in(struct queue *queue, struct origin *origin, struct mail *mail) {
     if (mail->kind == MAIL_ENQUEUE) {
         if (!origin->reader_flag && mail->count > 0)
-            enqueue_batch(queue, origin, mail);
+            receive_batch(queue, origin, mail);
     } else if (!begins_removal(mail) || removal_admit(queue, origin, mail)) {
         *(struct letter *)ring_push(&origin->inbox, sizeof(struct letter)) =
             (struct letter){*mail, queue->last_batch_index};
@@ -143,6 +176,7 @@ void origins_resume(struct queue *queue) {
         lifetime_resume(queue);
     for (struct list_node *n = list_first(&queue->origins); n != NULL;
          n = list_next(&queue->origins, n)) {
+        store_waiting_batches(queue, origin_of(n));
         struct ring *held_back = &origin_of(n)->held_back;
         for (; held_back->count > 0 && !removal_holds_back(queue); ring_drop_front(held_back, 1)) {
             struct mail *mail = ring_at(held_back, 0, sizeof *mail);
@@ -308,6 +342,8 @@ static bool handle(struct queue *queue, struct origin *origin, const struct lett
 void origins_serve(struct queue *queue) {
     for (struct list_node *n = list_first(&queue->origins); n != NULL;
          n = list_next(&queue->origins, n)) {
+        if (origin_of(n)->batches.count > 0)
+            store_waiting_batches(queue, origin_of(n));
         struct ring *inbox = &origin_of(n)->inbox;
         for (; inbox->count > 0; ring_drop_front(inbox, 1)) {
             struct letter *letter = ring_at(inbox, 0, sizeof *letter);

@@ -240,7 +240,7 @@ void replica_request_snapshot(struct queue *queue) {
     queue->churn_bytes = UINT64_MAX;
 }
 
-static void save_snapshot(struct queue *queue) {
+static void save_snapshot(struct queue *queue, bool only_if_drained) {
     struct buffer state = {0};
     struct keep keep = {0};
     write_u8(&state, SNAPSHOT_VERSION);
@@ -256,11 +256,14 @@ static void save_snapshot(struct queue *queue) {
     struct log_snapshot snapshot = {.index = queue->stage == STAGE_LEADING ? log_last(queue->log)
                                                                            : queue->applied,
                                     .state = buffer_take(&state)};
-    if (snapshot.index > 0)
-        log_save_snapshot(queue->log, snapshot, keep.ranges, keep.count);
-    queue->snapshot_index = snapshot.index;
-    queue->snapshot_bytes = snapshot.state.bytes.len;
-    queue->churn_bytes = 0;
+    if ((keep.count == 0 || !only_if_drained) &&
+        log_has_room(queue->log, snapshot.state.bytes.len, FOR_SNAPSHOT)) {
+        if (snapshot.index > 0)
+            log_save_snapshot(queue->log, snapshot, keep.ranges, keep.count);
+        queue->snapshot_index = snapshot.index;
+        queue->snapshot_bytes = snapshot.state.bytes.len;
+        queue->churn_bytes = 0;
+    }
     slice_release(&snapshot.state);
     free(keep.ranges);
 }
@@ -272,11 +275,13 @@ void replica_maybe_snapshot(struct queue *queue) {
         replica_request_snapshot(queue);
     uint64_t every = queue->host->snapshot_every_bytes;
     uint64_t worthwhile = queue->snapshot_bytes * CHURN_PER_SNAPSHOT_BYTE;
-    if (queue->churn_bytes < max_u64(worthwhile, every / IDLE_CHURN_DIVISOR))
+    bool is_due = queue->churn_bytes >= max_u64(worthwhile, every / IDLE_CHURN_DIVISOR);
+    /* A disk can be full of queues that each hold little. */
+    if (!is_due && !(log_is_low(queue->log) && queue->churn_bytes > 0 && worthwhile < every))
         return;
     uint64_t idle_at_ms = queue->active_ms + IDLE_SNAPSHOT_DELAY_MS;
     if (queue->churn_bytes >= every || queue->loop->now_ms >= idle_at_ms || log_is_full(queue->log))
-        save_snapshot(queue);
+        save_snapshot(queue, !is_due);
     else
         queue_wake_at_loop_time(queue, idle_at_ms);
 }

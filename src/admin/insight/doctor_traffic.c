@@ -140,6 +140,19 @@ static void check_delayed_exchanges(struct examination *exam) {
     }
 }
 
+static void check_publishes(struct examination *exam, const struct queue_def *queue) {
+    struct stalled_publishes stalled;
+    if (!broker_stalled_publishes(exam->node->broker, queue, &stalled))
+        return;
+    json_t *row =
+        finding_add(exam->findings, FINDING_PUBLISHES_STALLED, queue,
+                    "Queue '%.*s' %s: %" PRIu64 " bytes published on node %s have "
+                    "waited for it for %" PRIu64 " seconds.",
+                    BYTES_ARG(queue->name), stalled.has_leader ? "stores nothing" : "has no leader",
+                    stalled.bytes, exam->node->node_name, stalled.waited_ms / 1000);
+    json_set_bytes(row, "node", bytes_of(exam->node->node_name));
+}
+
 static void check_held(struct examination *exam, const struct connection_facts *connection,
                        const struct channel_facts *channel) {
     struct held_message oldest;
@@ -217,6 +230,7 @@ static void examine_queues(struct request *req, void *context) {
         if (queue->type != QUEUE_STREAM && broker_queue_report(exam->node->broker, queue, &report))
             check_flow(exam, queue, &report);
         check_replicas(exam, queue);
+        check_publishes(exam, queue);
     }
     request_later(req, queue != NULL ? examine_queues : examine_connections, exam);
 }

@@ -33,6 +33,10 @@ static const struct kind {
         {"replica_damaged", "critical",
          "Check that node's disk, and keep the other replicas running so that they can repair it. "
          "If all are damaged and none leads, see 'coneyctl help salvage_queue'."},
+    [FINDING_PUBLISHES_STALLED] =
+        {"publishes_stalled", "critical",
+         "Bring back a majority of its replicas, or make room on their disks. If the queue is not "
+         "needed, unbind or delete it."},
     [FINDING_DEAD_LETTERS_LOST] = {"dead_letters_lost", "critical",
                                    "Declare the exchange and bind a queue to it, or correct the "
                                    "queue's dead-letter settings."},

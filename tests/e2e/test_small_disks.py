@@ -1,0 +1,147 @@
+"""Work that does not fit on the disk waits, and leaves consumers, operators and a restart what they need."""
+import os
+import subprocess
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import pytest
+
+from harness import run_program
+from support import eventually
+
+MEGABYTE = "x" * 1_000_000
+
+
+@pytest.fixture
+def small_disk():
+    """Gives a node a file system of its own, which outlives its restarts, and returns our path to it."""
+    if subprocess.run(["unshare", "--map-root-user", "--mount", "true"], capture_output=True).returncode != 0:
+        pytest.skip("needs user namespaces")
+
+    def mount(node, options):
+        node.data_dir.mkdir()
+        script = f'mount -t tmpfs -o {options},mode=700 small "$0" && echo && exec cat'
+        holder = holders.enter_context(subprocess.Popen(
+            ["unshare", "--map-root-user", "--mount", "sh", "-c", script, node.data_dir],
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+        assert holder.stdout.readline()
+        node.wrapper = ["nsenter", f"--target={holder.pid}", "--user", "--mount", "--preserve-credentials"]
+        return Path(f"/proc/{holder.pid}/root{node.data_dir}")
+
+    with ExitStack() as holders:
+        yield mount
+
+
+def is_full(node):
+    log = node.log()
+    return log.rfind("is full") > log.rfind("has room again")
+
+
+def dead_letter_into_a_fan_out(client, kind, width):
+    exchange = client.exchange("fanout")
+    queues = [client.queue(kind) for _ in range(width)]
+    for queue in queues:
+        client.channel.queue_bind(queue, exchange)
+    source = client.queue("quorum", {"x-dead-letter-exchange": exchange})
+    client.publish(source, MEGABYTE, delivery_mode=2)
+    client.consume(source).next().reject(requeue=False)
+    return queues
+
+
+def collect_one_from_each(client, queues):
+    left = set(queues)
+
+    def collect():
+        left.difference_update([queue for queue in left if client.get(queue, auto_ack=True)])
+        return len(left)
+
+    eventually(collect, 0)
+
+
+@pytest.mark.parametrize("restarts", [False, True], ids=["running", "restarted"])
+def test_a_dead_letter_that_fans_out_beyond_the_disk_waits_and_arrives(small_disk, new_broker, restarts):
+    node = new_broker()
+    disk = small_disk(node, "size=300m")
+    client = node.start().connect()
+    backlog, doomed = client.queue(), client.queue()
+    client.publish(backlog, *[MEGABYTE] * 150, delivery_mode=2)
+    queues = dead_letter_into_a_fan_out(client, "classic", 200)
+    eventually(lambda: is_full(node))
+    if restarts:
+        client = node.restart(kill=True).connect()
+    client.channel.queue_delete(doomed)
+    assert backlog in run_program("coneyctl", "--data-dir", disk, "list_queues").stdout
+    assert len(client.drain(backlog)) == 150
+    collect_one_from_each(client, queues)
+    if not restarts:  # a restart sends it again to the queues that had it
+        eventually(lambda: is_full(node), False)
+
+
+def test_a_replica_with_a_smaller_disk_takes_what_fits_and_catches_up(small_disk, new_cluster):
+    cluster = new_cluster()
+    a, _, c = cluster
+    small_disk(c, "size=150m")
+    cluster.start()
+    client, local = a.connect(), c.connect()
+    backlog = local.queue()
+    local.publish(backlog, *["m"] * 10, delivery_mode=2)
+    queues = dead_letter_into_a_fan_out(client, "quorum", 160)
+    eventually(lambda: is_full(c))
+    assert local.drain(backlog) == ["m"] * 10
+    local.channel.queue_delete(backlog)
+    for queue in queues[20:]:
+        client.channel.queue_delete(queue)
+    eventually(lambda: is_full(c), False)
+    cluster[1].stop()  # now nothing is committed without the small one
+    collect_one_from_each(client, queues[:20])
+
+
+def test_a_disk_full_of_small_queues_has_room_again_once_they_are_consumed(small_disk, new_broker):
+    node = new_broker()
+    small_disk(node, "size=130m")
+    client = node.start().connect()
+    exchange = client.exchange("fanout")
+    queues = [client.bound_queue(exchange) for _ in range(300)]
+    client.publish("", "x" * 100_000, exchange=exchange, delivery_mode=2)
+    alarms = lambda: node.http.get("nodes")[0]["disk_free_alarm"]  # noqa: E731
+    eventually(alarms)
+    collect_one_from_each(client, queues)
+    eventually(alarms, False)
+
+
+def test_queues_stop_short_of_the_last_inode(small_disk, new_broker):
+    node = new_broker()
+    small_disk(node, "size=300m,nr_inodes=200")
+    client = node.start().connect()
+    queues = [client.queue() for _ in range(200)]
+    filled = []
+    while not is_full(node):
+        filled.append(queues[len(filled)])
+        client.publish(filled[-1], "m", delivery_mode=2)
+    assert "inodes" in node.log()
+    client = node.restart().connect()
+    assert [client.channel.queue_purge(queue).method.message_count for queue in filled] == [1] * len(filled)
+    eventually(lambda: is_full(node), False)
+    client.publish(queues[-1], "m", delivery_mode=2)
+
+
+def test_with_every_inode_taken_by_another_program_a_node_starts_purges_and_deletes(small_disk, new_broker):
+    node = new_broker()
+    disk = small_disk(node, "size=300m,nr_inodes=1000")
+    client = node.start().connect()
+    queues = [client.queue(kind) for kind in ["classic", "quorum"] * 50]
+    for queue in queues:
+        client.publish(queue, "one", "two", delivery_mode=2)
+    node.stop()
+    with suppress(OSError):
+        for number in range(1000):
+            (disk / f"other-{number}").touch()
+    assert os.statvfs(disk).f_favail == 0
+    client = node.start().connect()
+    assert queues[0] in run_program("coneyctl", "--data-dir", disk, "list_queues").stdout
+    for queue in queues:
+        assert client.channel.queue_purge(queue).method.message_count == 2
+    for queue in queues:
+        client.channel.queue_delete(queue)
+    eventually(lambda: is_full(node), False)
+    client.publish(client.queue(), "m", delivery_mode=2)
