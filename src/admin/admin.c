@@ -94,9 +94,12 @@ void admin_close(struct admin *admin) {
         request_end(container_of(n, struct request, in_admin));
     http_server_free(&admin->http);
     task_cancel(&admin->sequel.task);
-    for (size_t i = 0; admin_modules[i] != NULL; i++)
-        if (admin_modules[i]->destroy != NULL)
+    for (size_t i = 0; admin_modules[i] != NULL; i++) {
+        if (admin_modules[i]->destroy != NULL) {
             admin_modules[i]->destroy(admin->module_states[i]);
+            admin->module_states[i] = NULL;
+        }
+    }
 }
 
 void admin_free(struct admin **handle) {

@@ -64,11 +64,11 @@ static void move(struct site *site, enum queue_id from, enum queue_id to, uint64
         .destination = site_find_queue(site, queue_kinds[to].name),
         .count = count,
         .access = {.catalog = site_parts(site)->catalog, .unrestricted = true}};
-    if (order.source == NULL || order.destination == NULL)
+    struct movers *movers = admin_module_state(site_parts(site)->admin, &insight_module);
+    if (order.source == NULL || order.destination == NULL || movers == NULL) /* it is stopping */
         return;
     struct error err;
-    json_t *started =
-        movers_start(admin_module_state(site_parts(site)->admin, &insight_module), &order, &err);
+    json_t *started = movers_start(movers, &order, &err);
     run_note(site->run, "detours: a move from %s to %s on %s: %s", queue_kinds[from].name,
              queue_kinds[to].name, site->host_name, started != NULL ? "started" : err.text);
     json_decref(started);
