@@ -5,9 +5,11 @@
 #include "admin/route.h"
 #include "admin/views.h"
 #include "broker/alarms.h"
+#include "broker/broker.h"
 #include "broker/stats.h"
 #include "catalog/entities.h"
 #include "client/inspect.h"
+#include "cluster/clock.h"
 #include "cluster/peers.h"
 #include "os/os.h"
 #include "os/process.h"
@@ -112,6 +114,7 @@ static void write_process(struct buffer *out, const struct admin_options *node,
         {"rabbitmq_alarms_memory_used_watermark", (alarms.raised & ALARM_MEMORY) != 0, .help = "1 while this node is low on memory"},
         {"rabbitmq_alarms_free_disk_space_watermark", (alarms.raised & ALARM_DISK) != 0, .help = "1 while this node is low on disk"},
         {"rabbitmq_alarms_file_descriptor_limit", descriptors.sockets >= descriptors.socket_limit, .help = "1 while connections are refused for lack of descriptors"},
+        {"coney_clock_skew_seconds", (uint64_t)llabs(clock_skew_ms(broker_parts(node->broker)->clock, peers_self(node->peers))), "How far this node's date is from that of most nodes", MS},
         {"rabbitmq_unreachable_cluster_peers_count", unreachable_peers(node->peers), .help = "Members that this node cannot reach"},
         {"coney_log_dropped_lines_total", os_loop(node->os)->logger.dropped_lines, .help = "Log lines dropped because standard error was not being read"},
         {"coney_loop_lag_seconds", lag.recent_max_ns, "The longest recent turn of the event loop", NS},

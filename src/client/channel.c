@@ -61,6 +61,16 @@ static void end_wait(struct channel *channel) {
     connection_channel_progressed(channel->connection);
 }
 
+static bool destroys_messages(enum method_id request) {
+    return request == METHOD_QUEUE_PURGE || request == METHOD_QUEUE_DELETE ||
+           request == METHOD_EXCHANGE_DELETE;
+}
+
+void channel_call_off_destruction(struct channel *channel) {
+    if (destroys_messages(channel->pending.request))
+        end_wait(channel);
+}
+
 static void forget_arrived(struct channel *channel) {
     connection_drop_unrouted(channel->connection, channel->arrived_bytes);
     channel->arrived_bytes = 0;
@@ -169,6 +179,8 @@ static void serve_method(struct channel *channel, struct bytes payload) {
     struct call call = {.channel = channel, .request = &request};
     connection_send_deferred(channel->connection);
     bool ok = method_decode(payload, &request, &call.error);
+    if (ok && channel->connection->is_cut_off && destroys_messages(request.id))
+        return; /* as in channel_call_off_destruction */
     if (ok && channel->state == CHANNEL_CLOSING)
         serve_while_closing(channel, request.id);
     else if (!ok || !dispatch(&call))

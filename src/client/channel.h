@@ -83,6 +83,9 @@ static inline bool connection_has_room(const struct connection *connection) {
     return !connection->is_backed_up && connection->state == CONNECTION_RUNNING;
 }
 
+/* Its client has gone, and others may publish in the belief that its purge or delete has failed. */
+void channel_call_off_destruction(struct channel *channel);
+
 static inline bool channel_is_busy(const struct channel *channel) {
     return channel->pending.request != METHOD_NONE || channel->held.len > 0;
 }

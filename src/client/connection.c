@@ -217,6 +217,8 @@ void connection_fail(struct connection *connection, const struct error *err, enu
 void connection_hang_up(struct connection *connection, struct bytes last_words) {
     connection->is_cut_off = true;
     write_bytes(&connection->farewell, last_words);
+    for (size_t i = 0; i < connection->channel_count; i++)
+        channel_call_off_destruction(connection->channels[i]);
     if (connection->state <= CONNECTION_RUNNING)
         drain(connection);
     else if (connection->state == CONNECTION_CLOSED)

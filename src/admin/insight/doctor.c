@@ -5,11 +5,18 @@
 #include "admin/insight/findings.h"
 #include "admin/queue_walk.h"
 #include "broker/alarms.h"
+#include "broker/broker.h"
+#include "cluster/clock.h"
 #include "cluster/peers.h"
 
 #include <inttypes.h>
 
-enum { QUEUES_AT_A_TIME = 500, DEFAULT_WAITING_S = 5, DEFAULT_UNACKED_S = 300 };
+enum {
+    QUEUES_AT_A_TIME = 500,
+    DEFAULT_WAITING_S = 5,
+    DEFAULT_UNACKED_S = 300,
+    REPORTED_SKEW_MS = 2000
+};
 
 struct diagnosis {
     struct findings *findings;
@@ -17,6 +24,17 @@ struct diagnosis {
     json_t *displaced;
     json_t *question; /* for the nodes */
 };
+
+static void check_date(struct findings *findings, const struct admin_options *node,
+                       const struct peer_info *peer) {
+    int64_t skew_ms = clock_skew_ms(broker_parts(node->broker)->clock, peer->id);
+    if (llabs(skew_ms) >= REPORTED_SKEW_MS)
+        json_set_bytes(finding_add(findings, FINDING_CLOCK_SKEW, NULL,
+                                   "The date on node %s is %.0f s %s that of the other nodes.",
+                                   peer->name, (double)llabs(skew_ms) / 1000,
+                                   skew_ms > 0 ? "ahead of" : "behind"),
+                       "node", bytes_of(peer->name));
+}
 
 static void check_cluster(struct findings *findings, const struct admin_options *node,
                           const json_t *results) {
@@ -29,6 +47,7 @@ static void check_cluster(struct findings *findings, const struct admin_options 
             json_set_bytes(finding_add(findings, FINDING_NODE_DOWN, NULL,
                                        "Node %s is down or cannot be reached.", name),
                            "node", bytes_of(name));
+        check_date(findings, node, &peers[i]);
         if (alarms != 0)
             json_set_bytes(finding_add(findings, FINDING_ALARM, NULL,
                                        "Node %s is %s, so all publishers are blocked.", name,

@@ -83,6 +83,10 @@ static const struct kind {
         {"replica_lagging", "warning",
          "Check that node's disk and network. Stop no other node until it has caught up."},
     [FINDING_TWO_NODE_CLUSTER] = {"two_node_cluster", "warning", "Add a third node."},
+    [FINDING_CLOCK_SKEW] =
+        {"clock_skew", "warning",
+         "Synchronise its clock, as with NTP. No message or queue expires early, "
+         "but its logs and its checks of certificates have the wrong date."},
     [FINDING_DEFAULT_PASSWORD] =
         {"default_password", "warning",
          "Run 'coneyctl change_password guest', or add a user of your own and delete this one."},
