@@ -100,14 +100,11 @@ static void declare_plan(struct declarer *declarer) {
     }
 }
 
-/* A change that was cut short may still take effect at any time, so its queue is not used again.
- * A node that is cut off answers from what it last heard if it sees nothing to change, so it is not
- * asked then. */
+/* A change that was cut short may still take effect at any time, so its queue is not used again. */
 static void change_scratch_queue(struct declarer *declarer) {
     size_t which = sim_random(declarer->client.run->sim, SCRATCH_QUEUES);
     enum existence was = declarer->scratch[which];
-    bool is_known = site_find_queue(declarer->client.site, scratch_names[which]) != NULL;
-    if (was != (is_known ? PRESENT : ABSENT))
+    if (was == UNCERTAIN)
         return;
     declarer->scratch[which] = UNCERTAIN;
     declarer->changing = which;

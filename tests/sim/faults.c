@@ -5,6 +5,7 @@
 #include "sim/damage.h"
 #include "sim/operator.h"
 #include "sim/run.h"
+#include "sim/sweeper.h"
 #include "sim/workload.h"
 
 #include <errno.h>
@@ -83,8 +84,12 @@ static void thaw(const struct fault *fault) {
     sim_pause(fault->victim->host, false);
 }
 
+/* Only the date spans a power loss, so it may be far out only where the others can outvote it. */
 static void shift_clock(const struct fault *fault) {
-    conditions(fault)->wall_clock_offset_ms = (int64_t)draw(fault, 20000) - 10000;
+    const struct run *run = run_of(fault);
+    bool is_outvoted = run->plan.founder_count >= 3 && fault->victim == run->sites;
+    int64_t most_ms = is_outvoted ? 4 * SWEPT_LIFETIME_MS : 10000;
+    conditions(fault)->wall_clock_offset_ms = (int64_t)draw(fault, 2 * most_ms) - most_ms;
 }
 
 static void exhaust_memory(const struct fault *fault) {
@@ -300,7 +305,7 @@ static const struct fault_kind kinds[] = {
     {"crash while recovering", 3, 1, crash_while_recovering, disarm_crash},
     {"orderly restart", 3, 1, restart, NULL},
     {"freeze", 4, 1, freeze, thaw},
-    {"clock shift", 1, 1, shift_clock, NULL},
+    {"clock shift", 3, 1, shift_clock, NULL},
     {"memory alarm", 1, 1, exhaust_memory, free_memory},
     {"isolation", 5, 2, isolate, reconnect},
     {"no way out", 2, 2, mute, reconnect},

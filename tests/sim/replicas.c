@@ -5,6 +5,7 @@
 #include "cluster/group.h"
 #include "cluster/peers.h"
 #include "sim/run.h"
+#include "sim/sweeper.h"
 
 #include <inttypes.h>
 
@@ -206,7 +207,7 @@ static const char *find_work_left(struct run *run, const struct queue_def *queue
     if (bytes_is(queue->name, queue_kinds[Q_RECENT].name) && report.first_offset == 0 &&
         report.next_offset > RETENTION_DUE_AT_OFFSET)
         return "is not trimmed by its retention";
-    if (queue->type != QUEUE_STREAM &&
+    if (queue->type != QUEUE_STREAM && !bytes_is(queue->name, SWEPT_QUEUE) &&
         report.ready + report.unacked + report.delayed + report.dead_letters > 0)
         return memory_printf("keeps %" PRIu64 " ready, %" PRIu64 " unacknowledged, %" PRIu64
                              " delayed and %" PRIu64 " dead-lettered messages",

@@ -5,10 +5,12 @@
 #include "sim/detours.h"
 #include "sim/publisher.h"
 #include "sim/run.h"
+#include "sim/sweeper.h"
 
 struct workload {
     struct run *run;
     struct declarer *declarer;
+    struct sweeper *sweeper; /* in some runs */
     struct detours *detours; /* once it has started */
     struct publisher *publishers[QUEUE_COUNT + 1];
     size_t publisher_count;
@@ -56,6 +58,8 @@ void workload_start(struct workload *workload) {
         add_publisher(workload, FANOUT_EXCHANGE, "all", fanned_out);
     declarer_set_churning(workload->declarer, sim_chance(run->sim, 50));
     workload->detours = detours_new(run);
+    if (sim_chance(run->sim, 60))
+        workload->sweeper = sweeper_new(run);
 }
 
 void workload_tend(struct workload *workload) {
@@ -108,6 +112,7 @@ const char *workload_unconfirmed(struct run *run) {
 void workload_start_audit(struct workload *workload) {
     struct run *run = workload->run;
     client_quit(&workload->declarer->client);
+    sweeper_quit(workload->sweeper);
     detours_quit(workload->detours);
     for (size_t i = 0; i < workload->publisher_count; i++)
         client_quit(&workload->publishers[i]->client);
