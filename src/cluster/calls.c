@@ -78,9 +78,10 @@ static void send_frame(struct peers *peers, uint32_t to, enum frame_kind kind, u
                        struct bytes body) {
     uint8_t head[sizeof number];
     store_u64(head, number);
-    line_send(peers_line(peers, to, service_of(number)),
-              (struct line_frame){
-                  .kind = (uint8_t)kind, .head = {head, sizeof head}, .body = {.bytes = body}});
+    peer_link_send(id_map_get(&peers->up, to), peers_uses_bulk(service_of(number)),
+                   (struct line_frame){.kind = (uint8_t)kind,
+                                       .head = {head, sizeof head},
+                                       .body = {.bytes = body}});
 }
 
 struct peer_call *peers_call(struct peers *peers, uint32_t to, enum peer_service service,

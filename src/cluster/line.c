@@ -236,12 +236,6 @@ static size_t on_received(void *ctx, struct bytes data) {
     return used;
 }
 
-static void on_drained(void *ctx) {
-    struct peer_line *line = ctx;
-    if (line->events->drained != NULL)
-        line->events->drained(line->ctx);
-}
-
 static void dial(struct peer_line *line);
 
 static void on_handshake_failed(struct peer_line *line, const struct tls_session *session,
@@ -274,8 +268,7 @@ static void on_closed(void *ctx, const char *reason) {
         fail(line, reason, false);
 }
 
-static const struct socket_events socket_events = {
-    .received = on_received, .drained = on_drained, .closed = on_closed};
+static const struct socket_events socket_events = {.received = on_received, .closed = on_closed};
 
 static void greet(struct peer_line *line) {
     uint8_t *greeting = line->greetings[line->end];

@@ -31,7 +31,6 @@ struct peer_line;
 struct line_events {
     void (*proven)(void *ctx); /* frames may be sent from here on */
     void (*received)(void *ctx, const struct line_frame *frame); /* borrowed */
-    void (*drained)(void *ctx);
     /* The last event: call line_close. `refused` tells a wrong secret, certificate or protocol from
      * a connection that merely broke. */
     void (*failed)(void *ctx, const char *reason, bool refused);

@@ -2,12 +2,13 @@
 
 #include "os/os.h"
 
+#include <errno.h>
+
 #include <strings.h>
 
 /* Silence is counted in this node's own ticks, not read off the clock, so that a node that was
  * itself stalled does not blame its peers. */
 enum {
-    CONTROL_SILENCE_TICKS = 13,
     BULK_SILENCE_TICKS = 100,
     BULK_BEAT_TICKS = 10,
     REDIAL_TICKS = 3,
@@ -225,8 +226,19 @@ static bool receive_greeting(struct peer_link *link, const struct line_frame *fr
     return true;
 }
 
-static bool receive_when_up(struct peer_link *link, const struct line_frame *frame) {
+void peer_link_send(const struct peer_link *link, bool is_bulk, struct line_frame frame) {
+    if (link->via != 0)
+        bypass_send(link, is_bulk, frame);
+    else
+        line_send(is_bulk ? link->bulk : link->control, frame);
+}
+
+bool peer_link_receive(struct peer_link *link, const struct line_frame *frame) {
     struct peers *peers = link->peers;
+    if (frame->kind == FRAME_REPORT)
+        return presence_receive(peers, link->node.id, frame->head);
+    if (frame->kind == FRAME_RELAY)
+        return bypass_receive(link, frame);
     if (frame->kind == FRAME_CALL || frame->kind == FRAME_REPLY || frame->kind == FRAME_NO_SERVICE)
         return calls_receive(peers, link, frame);
     if (frame->kind != FRAME_MESSAGE || frame->service >= PEER_SERVICE_COUNT)
@@ -255,7 +267,7 @@ static bool receive(struct peer_link *link, const struct line_frame *frame) {
     case LINK_UP:
         break;
     }
-    return receive_when_up(link, frame);
+    return peer_link_receive(link, frame);
 }
 
 static void on_frame(void *ctx, const struct line_frame *frame) {
@@ -286,25 +298,6 @@ static void on_bulk_proven(void *ctx) {
     link->has_attached = true;
 }
 
-static void raise_drained(struct peer_link *link, bool bulk) {
-    struct peers *peers = link->peers;
-    for (enum peer_service i = 0; i < PEER_SERVICE_COUNT; i++) {
-        if (peers_uses_bulk(i) != bulk || (link->awaiting_drain & 1U << i) == 0)
-            continue;
-        link->awaiting_drain &= ~(1U << i);
-        if (peers->services[i].events.drained != NULL)
-            peers->services[i].events.drained(peers->services[i].ctx, link->node.id);
-    }
-}
-
-static void on_control_drained(void *ctx) {
-    raise_drained(ctx, false);
-}
-
-static void on_bulk_drained(void *ctx) {
-    raise_drained(ctx, true);
-}
-
 /* A dial that gets no hello has not reached a node, or the node would have said why. */
 static void report_unreached(struct peer_link *link, const char *reason) {
     if (is_dialer(link) && link->state == LINK_GREETING && link->peers->ticks >= QUIET_START_TICKS)
@@ -321,13 +314,18 @@ static void on_failed(void *ctx, const char *reason, bool refused) {
                        socket_peer_address(line_socket(link->control)).host, reason);
     else
         report_unreached(link, reason);
+    struct peer_link was = *link;
     link_drop(link, reason);
+    if (was.state == LINK_UP) {
+        presence_note_closed(was.peers, was.node.id);
+        dial_everyone(was.peers); /* which shows whether it still runs */
+    } else if (is_dialer(&was) && strcmp(reason, strerror(ECONNREFUSED)) == 0) {
+        presence_note_refused(was.peers, &was.dialed);
+    }
 }
 
-static const struct line_events control_events = {on_control_proven, on_frame, on_control_drained,
-                                                  on_failed};
-static const struct line_events bulk_events = {on_bulk_proven, on_frame, on_bulk_drained,
-                                               on_failed};
+static const struct line_events control_events = {on_control_proven, on_frame, on_failed};
+static const struct line_events bulk_events = {on_bulk_proven, on_frame, on_failed};
 
 static bool link_prove_again(struct peer_link *link) {
     return line_prove_again(link->control) && (link->bulk == NULL || line_prove_again(link->bulk));
@@ -341,7 +339,7 @@ static const char *link_tick(struct peer_link *link) {
         return "its cluster secret differs from this node's";
     if (link->state == LINK_GREETING || link->state == LINK_ATTACHING)
         return link->age_ticks > SETUP_TICKS ? "it did not answer in time" : NULL;
-    if (line_tick(link->control) > CONTROL_SILENCE_TICKS ||
+    if (line_tick(link->control) > PEERS_SILENCE_TICKS ||
         (link->bulk != NULL && line_tick(link->bulk) > BULK_SILENCE_TICKS))
         return "it has fallen silent";
     if (roster_has_forgotten(roster, link->node.id) && ++link->ticks_forgotten > FAREWELL_TICKS)
@@ -396,6 +394,8 @@ static void tick(struct timer *timer) {
     if (++peers->ticks % REDIAL_TICKS == 0)
         dial_everyone(peers);
     formation_step(peers);
+    presence_tick(peers);
+    bypasses_tick(peers);
     timer_start(peers->loop, timer, PEERS_TICK_MS);
 }
 

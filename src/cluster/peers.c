@@ -89,6 +89,9 @@ struct peers *peers_new(struct os *os, const struct peers_options *options, stru
     peers->data_dir = memory_strdup(options->data_dir);
     peers->tls = options->tls;
     peers_set_secrets(peers, options->secret, options->next_secret);
+    peers->tick_time_ms =
+        1000 * (options->tick_time_s != 0 ? options->tick_time_s : PEERS_DEFAULT_TICK_TIME_S);
+    peers->takes_bypasses = options->takes_bypasses;
     peers->announce.run = announce;
     if (!configure(peers, options, err) || !take_identity(peers, err) ||
         (peers->secrets.count > 0 && !peer_links_start(peers, options->listen_host, err)))
@@ -103,10 +106,7 @@ void peers_free(struct peers **peers) {
     peer_links_stop(p);
     calls_free(p);
     task_cancel(&p->announce);
-    void *incarnation;
-    for (size_t at = 0; (incarnation = id_map_next(&p->incarnations, &at)) != NULL;)
-        free(incarnation);
-    id_map_free(&p->incarnations);
+    presence_free(p);
     id_map_free(&p->up);
     free_secrets(&p->secrets);
     free(p->data_dir);
@@ -161,10 +161,12 @@ bool peers_info(const struct peers *peers, uint32_t node, struct peer_info *out)
                                                    : roster_find(&peers->identity.roster, node);
     if (contact == NULL)
         return false;
-    const uint64_t *incarnation = node == peers->self.id ? &peers->identity.incarnation
-                                                         : id_map_get(&peers->incarnations, node);
+    const struct presence *presence = id_map_get(&peers->presences, node);
+    uint64_t last_seen = presence != NULL ? presence->incarnation : 0;
     *out = (struct peer_info){.id = node,
-                              .incarnation = incarnation != NULL ? *incarnation : 0,
+                              .incarnation =
+                                  node == peers->self.id ? peers->identity.incarnation : last_seen,
+                              .via = link != NULL ? link->via : 0,
                               .name = contact->name,
                               .port = contact->port,
                               .is_up = peers_is_up(peers, node)};
@@ -220,10 +222,9 @@ void peers_serve(struct peers *peers, enum peer_service service, const struct pe
 
 void peers_raise_up(struct peers *peers, struct peer_link *link) {
     uint32_t node = link->node.id;
-    uint64_t *incarnation =
-        memory_realloc(id_map_get(&peers->incarnations, node), sizeof(uint64_t));
-    *incarnation = link->incarnation;
-    id_map_put(&peers->incarnations, node, incarnation);
+    if (link->via == 0)
+        bypass_end(peers, presence_of(peers, node), "it can be reached directly again");
+    presence_meet(peers, link);
     id_map_put(&peers->up, node, link);
     for (size_t i = 0; i < PEER_SERVICE_COUNT; i++) {
         if (peers->services[i].events.up != NULL)
@@ -233,41 +234,33 @@ void peers_raise_up(struct peers *peers, struct peer_link *link) {
 
 void peers_raise_down(struct peers *peers, uint32_t node) {
     id_map_remove(&peers->up, node);
+    presence_part(peers, node);
     calls_fail(peers, node);
     for (size_t i = 0; i < PEER_SERVICE_COUNT; i++) {
         if (peers->services[i].events.down != NULL)
             peers->services[i].events.down(peers->services[i].ctx, node);
     }
+    bypasses_review(peers);
 }
 
 bool peers_uses_bulk(enum peer_service service) {
     return service == PEER_RAFT_BULK || service == PEER_QUEUE_MAIL || service == PEER_ADMIN;
 }
 
-struct peer_line *peers_line(const struct peers *peers, uint32_t to, enum peer_service service) {
-    const struct peer_link *link = id_map_get(&peers->up, to);
-    if (link == NULL)
-        return NULL;
-    return peers_uses_bulk(service) ? link->bulk : link->control;
-}
-
 bool peers_send(struct peers *peers, uint32_t to, enum peer_service service, struct bytes head,
                 struct slice body) {
-    struct peer_line *line = peers_line(peers, to, service);
-    if (line != NULL)
-        line_send(line, (struct line_frame){FRAME_MESSAGE, (uint8_t)service, head, body});
-    return line != NULL;
+    const struct peer_link *link = id_map_get(&peers->up, to);
+    if (link != NULL)
+        peer_link_send(link, peers_uses_bulk(service),
+                       (struct line_frame){FRAME_MESSAGE, (uint8_t)service, head, body});
+    return link != NULL;
 }
 
 size_t peers_backlog(const struct peers *peers, uint32_t to, enum peer_service service) {
-    struct peer_line *line = peers_line(peers, to, service);
-    return line != NULL ? socket_backlog(line_socket(line)) : 0;
-}
-
-void peers_await_drain(struct peers *peers, uint32_t to, enum peer_service service) {
-    struct peer_link *link = id_map_get(&peers->up, to);
+    const struct peer_link *link = id_map_get(&peers->up, to);
     if (link == NULL)
-        return;
-    link->awaiting_drain |= 1U << service;
-    socket_await_drain(line_socket(peers_line(peers, to, service)));
+        return 0;
+    if (link->via != 0)
+        return peers_backlog(peers, link->via, service);
+    return socket_backlog(line_socket(peers_uses_bulk(service) ? link->bulk : link->control));
 }

@@ -3,7 +3,10 @@
  *
  * While a peer is up, a service's messages reach it in order, once each. Whenever a message may
  * have been lost, both ends hear `down`, and `up` before anything more arrives. No event is raised
- * from inside one of these calls. */
+ * from inside one of these calls, but for peers_check_isolation.
+ *
+ * A node that is down may be only silent, and its clients still at work. It is gone once its
+ * sockets have closed, or its tick time has passed. */
 #pragma once
 
 #include <stdbool.h>
@@ -19,7 +22,7 @@ struct os;
 struct peers;
 struct tls_context;
 
-enum { PEERS_DEFAULT_PORT = 25672, PEER_NAME_MAX = 255 };
+enum { PEERS_DEFAULT_PORT = 25672, PEERS_DEFAULT_TICK_TIME_S = 60, PEER_NAME_MAX = 255 };
 
 /* Strings are copied. */
 struct peers_options {
@@ -32,6 +35,8 @@ struct peers_options {
     const char *listen_host;  /* NULL is every interface */
     uint16_t listen_port;     /* 0 is this node's port among the seeds, or else the default */
     struct tls_context *tls;  /* made for peers, and must outlive them; NULL only in simulations */
+    uint64_t tick_time_s;     /* how long this node may be silent; 0 for the default */
+    bool takes_bypasses;      /* through a third node, to one that it cannot connect to */
 };
 
 /* Loads or makes the identity in the data directory, which the caller has locked. Listens and
@@ -50,11 +55,13 @@ struct peer_info {
     uint64_t incarnation; /* grows with each start; of another node, the last seen, or 0 */
     const char *name;     /* "name@host"; valid until the return to the loop */
     uint16_t port;
-    bool is_up; /* always true of this node */
+    bool is_up;   /* always true of this node */
+    uint32_t via; /* the node through which it is reached, or 0 */
 };
 
 uint64_t peers_incarnation(const struct peers *peers);
 bool peers_is_up(const struct peers *peers, uint32_t node);
+bool peers_is_gone(const struct peers *peers, uint32_t node);     /* or no member */
 const char *peers_name(const struct peers *peers, uint32_t node); /* "unknown" if it is */
 bool peers_info(const struct peers *peers, uint32_t node, struct peer_info *out);
 uint32_t peers_find(const struct peers *peers, struct bytes name); /* a member's id, or 0 */
@@ -63,6 +70,10 @@ uint32_t peers_find(const struct peers *peers, struct bytes name); /* a member's
 size_t peers_list(const struct peers *peers, struct peer_info out[CLUSTER_NODES_MAX]);
 
 bool peers_have_majority(const struct peers *peers); /* of the members are up */
+
+/* Raises `isolated` if it is due. It is cheap: call it before acting for a client, since the node
+ * may just have been frozen. */
+void peers_check_isolation(struct peers *peers);
 
 size_t peers_seed_count(const struct peers *peers); /* how many nodes are configured */
 
@@ -92,6 +103,7 @@ enum peer_service {
     PEER_OPERATOR = 6,     /* hears of nodes that come and go */
     PEER_CLIENT_TALLY = 7, /* connections and channels by user and vhost, for their limits */
     PEER_CLOCK = 8,
+    PEER_CLIENTS, /* hears that this node is isolated */
     PEER_SERVICE_COUNT
 };
 
@@ -109,8 +121,11 @@ struct peer_events {
     void (*called)(void *ctx, struct peer_request call, struct bytes request);
     void (*up)(void *ctx, uint32_t node);
     void (*down)(void *ctx, uint32_t node);
-    /* The backlog has emptied, after peers_await_drain. */
-    void (*drained)(void *ctx, uint32_t node);
+    /* After `down`. A node that was taken for gone may come up again all the same. */
+    void (*gone)(void *ctx, uint32_t node);
+    /* Half of the cluster, or with `is_outnumbered` a majority, may soon take this node for gone,
+     * or has. It is repeated each second while that lasts. */
+    void (*isolated)(void *ctx, bool is_outnumbered);
     /* The cluster has formed, or a node has been admitted or forgotten. */
     void (*members_changed)(void *ctx);
 };
@@ -128,7 +143,6 @@ bool peers_send(struct peers *peers, uint32_t to, enum peer_service service, str
 
 /* Bytes that wait on the connection that `service` uses. It has no bound but the callers' own. */
 size_t peers_backlog(const struct peers *peers, uint32_t to, enum peer_service service);
-void peers_await_drain(struct peers *peers, uint32_t to, enum peer_service service);
 
 /* Calls a service on any node, this one included. `done` is called once, in a later task: with the
  * reply, which is valid during the call, or with `answered` false if the node is or goes down, or

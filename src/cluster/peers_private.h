@@ -3,6 +3,8 @@
  *   peers.c      the public face: identity, services, sending
  *   link.c       dialing, meeting, heartbeats: a link's way from first byte to `up` and `down`
  *   formation.c  which cluster this node belongs to, and who else does
+ *   bypass.c     links through a third node
+ *   presence.c   whether a node that is down is silent or gone, and whether this one is isolated
  *   calls.c      requests and replies */
 #pragma once
 
@@ -12,7 +14,7 @@
 #include "cluster/line.h"
 #include "cluster/peers.h"
 
-enum { PEERS_TICK_MS = 100 };
+enum { PEERS_TICK_MS = 100, PEERS_SILENCE_TICKS = 13 };
 
 enum frame_kind {
     FRAME_HELLO = 1, /* first on a control connection, from each end: a struct hello */
@@ -24,6 +26,8 @@ enum frame_kind {
     FRAME_CALL,  /* the head is the call's number */
     FRAME_REPLY, /* likewise */
     FRAME_NO_SERVICE,
+    FRAME_REPORT, /* see presence.c */
+    FRAME_RELAY,  /* a frame of a bypass, whose head follows an envelope */
 };
 
 struct hello {
@@ -39,7 +43,8 @@ enum link_state {
     LINK_UP,
 };
 
-/* Two connections to one peer, both opened by the same end. Losing either ends the link. */
+/* Two connections to one peer, both opened by the same end. Losing either ends the link. A bypass
+ * has none of its own, and is in no list. */
 struct peer_link {
     struct peers *peers;
     struct list_node in_peers;
@@ -49,10 +54,39 @@ struct peer_link {
     struct contact node;   /* from its hello */
     uint64_t token;
     uint64_t incarnation;
-    bool has_attached; /* the dialer has sent FRAME_ATTACH */
-    unsigned age_ticks;
+    bool has_attached;  /* the dialer has sent FRAME_ATTACH */
+    unsigned age_ticks; /* of a bypass: since its last frame */
     unsigned ticks_forgotten;
-    unsigned awaiting_drain; /* a bit for each service */
+    uint32_t via; /* the node that relays a bypass; else 0 */
+};
+
+enum { SIGHTING_LINKED = 1 << 0 /* directly */, SIGHTING_GIVEN_UP = 1 << 1 };
+
+/* What one node reports of another. */
+struct sighting {
+    uint32_t node;
+    uint8_t flags;
+    uint64_t unheard_ms;
+};
+
+/* What this node knows of another, up or not. */
+struct presence {
+    uint32_t node;
+    uint64_t incarnation; /* the last seen, or 0 */
+    uint64_t tick_time_ms;
+    uint64_t stamp;        /* of its last report, on its own clock */
+    uint64_t heard_ms;     /* when that came */
+    uint64_t confirmed_ms; /* it has heard from this node since then */
+    uint64_t closed_ms;    /* when it closed a link that was sound; or 0 */
+    bool is_refusing;      /* nothing listens on its port */
+    bool is_gone;
+    bool is_given_up; /* it was gone for half of the cluster, and has not been told */
+    struct sighting sightings[CLUSTER_NODES_MAX]; /* its last report, while it is up */
+    size_t sighting_count;
+
+    struct peer_link *bypass;
+    uint64_t spent_token; /* of the last bypass */
+    unsigned relay_ticks; /* for how long some node could have relayed one */
 };
 
 struct formation {
@@ -85,8 +119,11 @@ struct peers {
     struct listener *listener;
 
     struct list links;
-    struct id_map up;           /* struct peer_link, by node */
-    struct id_map incarnations; /* uint64_t, by node */
+    struct id_map up;        /* struct peer_link, by node */
+    struct id_map presences; /* struct presence, by node */
+    uint64_t tick_time_ms;
+    uint64_t isolation_check_ms, isolated_ms; /* when the next is due; when it was last raised */
+    bool takes_bypasses;
     struct timer tick;
     uint64_t ticks;
     struct complaint complaints[CLUSTER_NODES_MAX];
@@ -103,7 +140,6 @@ struct peers {
 };
 
 /* peers.c */
-struct peer_line *peers_line(const struct peers *peers, uint32_t to, enum peer_service service);
 bool peers_uses_bulk(enum peer_service service);
 void peers_raise_up(struct peers *peers, struct peer_link *link);
 void peers_raise_down(struct peers *peers, uint32_t node);
@@ -119,6 +155,28 @@ void peer_links_restart(
 struct peer_link *peer_links_first(const struct peers *peers);
 struct peer_link *peer_links_next(const struct peer_link *link);
 void peer_links_dial(struct peers *peers, const struct contact *node);
+/* For links that are up, bypasses too. Receiving is false if the frame has no place there. */
+void peer_link_send(const struct peer_link *link, bool is_bulk, struct line_frame frame);
+bool peer_link_receive(struct peer_link *link, const struct line_frame *frame);
+
+/* bypass.c */
+void bypass_send(const struct peer_link *bypass, bool is_bulk, struct line_frame frame);
+bool bypass_receive(struct peer_link *link, const struct line_frame *frame);
+void bypass_end(struct peers *peers, struct presence *presence, const char *reason); /* if any */
+void bypasses_review(struct peers *peers); /* ends those whose relay has lost a link */
+void bypasses_tick(struct peers *peers);
+
+/* presence.c */
+struct presence *presence_of(struct peers *peers, uint32_t node);
+size_t presence_list(struct peers *peers, struct presence *out[CLUSTER_NODES_MAX]); /* members */
+const struct sighting *presence_sighting(const struct presence *witness, uint32_t node);
+bool presence_receive(struct peers *peers, uint32_t from, struct bytes report);
+void presence_meet(struct peers *peers, const struct peer_link *link); /* before it is up */
+void presence_part(struct peers *peers, uint32_t node);                /* once it is down */
+void presence_note_closed(struct peers *peers, uint32_t node);
+void presence_note_refused(struct peers *peers, const struct contact *node);
+void presence_tick(struct peers *peers);
+void presence_free(struct peers *peers);
 
 /* formation.c */
 enum verdict { MEET_STRANGER, MEET_MEMBER, MEET_REFUSED, MEET_ADOPTED };

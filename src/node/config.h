@@ -40,6 +40,7 @@ struct cluster_config {
     struct text_list nodes;
     const char *name, *secret_file, *listen_host;
     uint16_t listen_port;
+    uint64_t tick_time_s;
     struct tls_config tls;
 };
 

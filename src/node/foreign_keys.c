@@ -70,7 +70,7 @@ static const struct foreign_key foreign_keys[] = {
     {"raft.* metadata_store.* mnesia_* quorum_queue.* classic_queue.* stream.* queue_index_* "
      "message_store_* mirroring_*",
      FOREIGN_IGNORED, "Coney stores and replicates queues in its own way", NULL},
-    {"cluster_partition_handling* cluster_formation.* cluster_keepalive_interval net_ticktime "
+    {"cluster_partition_handling* cluster_formation.* cluster_keepalive_interval "
      "consumer_disconnected_timeout",
      FOREIGN_IGNORED, "a Coney cluster is formed and kept by its majority", NULL},
     {"collect_statistics* management_agent.* management.rates_mode management.sample_retention_policies.* "

@@ -211,6 +211,8 @@ static bool open_peers(struct node *node, struct error *err) {
             .next_secret = buffer_bytes(&secrets.next),
             .listen_host = cluster->listen_host,
             .listen_port = cluster->listen_port,
+            .tick_time_s = cluster->tick_time_s,
+            .takes_bypasses = true,
             .tls = node->ports.tls[TLS_FOR_PEERS],
         };
         node->parts.peers = peers_new(node->os, &options, err);

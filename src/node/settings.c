@@ -102,6 +102,7 @@ static const struct setting general[] = {
     {"cluster_name", FIELD(cluster.name), TYPE_TEXT, .min = 1, .max = NAME_MAX_BYTES},
     {"cluster_formation.classic_config.nodes.*", FIELD(cluster.nodes), .type = TYPE_NODE_LIST},
     {"cluster.secret_file", FIELD(cluster.secret_file), .type = TYPE_PATH},
+    {"net_ticktime", FIELD(cluster.tick_time_s), TYPE_NUMBER, "60", .min = 2, .max = 86400},
     {"distribution.listener.interface", FIELD(cluster.listen_host), .type = TYPE_HOST},
     {"distribution.listener.port_range.min", FIELD(cluster.listen_port), TYPE_NUMBER, .min = 1, .max = UINT16_MAX},
 
