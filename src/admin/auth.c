@@ -148,11 +148,18 @@ bool request_covers_vhost(const struct request *req, struct bytes vhost) {
     return request_has_right(req, RIGHT_ADMINISTRATOR) || has_permissions(req, vhost);
 }
 
-/* A vhost that is closed to the user gets the same answer as one that does not exist. */
+/* To a user who may not know of it, a closed vhost is the same as one that does not exist. */
 static bool admit_to_vhost(struct request *req) {
-    if (request_vhost(req) != NULL && request_covers_vhost(req, request_param(req, "vhost")))
+    struct bytes name = request_param(req, "vhost");
+    if (request_vhost(req) == NULL || !request_sees_vhost(req, name))
+        reply_error(req, 404, "no vhost '%.*s'", BYTES_ARG(name));
+    else if (!request_covers_vhost(req, name))
+        reply_error(req, 401,
+                    "user '%.*s' has no permissions in vhost '%.*s': the monitoring tag shows only "
+                    "its totals and connections",
+                    BYTES_ARG(req->user), BYTES_ARG(name));
+    else
         return true;
-    reply_error(req, 404, "no vhost '%.*s'", BYTES_ARG(request_param(req, "vhost")));
     return false;
 }
 

@@ -1,6 +1,8 @@
 #include "admin/change.h"
 
+#include "admin/versions.h"
 #include "admin/views.h"
+#include "base/cursor.h"
 #include "base/memory.h"
 #include "catalog/catalog.h"
 
@@ -13,6 +15,8 @@ struct change {
     bool may_create;
     size_t submitted, awaited;
     struct catalog_result outcome; /* the first command's, or the first failure */
+    bool is_refused;               /* and answered, before anything was submitted */
+    struct buffer *deferred;       /* the commands that wait for a conditional one to succeed */
     json_t *warning;               /* for the reply, or NULL */
 };
 
@@ -27,16 +31,20 @@ static void cancel_submission(void *ctx) {
     catalog_cancel(&submission->pending);
 }
 
+static void submit_deferred(struct change *change);
+
 static void command_done(void *ctx, const struct catalog_result *result) {
     struct submission *submission = ctx;
     struct change *change = submission->change;
     submission->pending = NULL;
     if (change->outcome.ok && (submission->is_first || !result->ok))
         change->outcome = *result;
+    if (change->outcome.ok && submission->is_first && change->deferred != NULL)
+        submit_deferred(change);
     if (--change->awaited > 0)
         return;
     if (!change->outcome.ok) {
-        reply_failure(change->req, &change->outcome.error);
+        reply_catalog_failure(change->req, &change->outcome);
         return;
     }
     request_log_action(change->req);
@@ -47,8 +55,8 @@ static void command_done(void *ctx, const struct catalog_result *result) {
         reply_empty(change->req, created ? 201 : 204);
 }
 
-static void submit(struct draft *draft, const struct catalog_command *command) {
-    struct change *change = container_of(draft, struct change, draft);
+static void submit(struct change *change, const struct catalog_command *command) {
+    const struct draft *draft = &change->draft;
     struct submission *submission = request_alloc(change->req, sizeof *submission);
     *submission = (struct submission){.change = change, .is_first = change->submitted++ == 0};
     change->awaited++;
@@ -63,10 +71,32 @@ static void submit(struct draft *draft, const struct catalog_command *command) {
     request_on_end(change->req, cancel_submission, submission);
 }
 
+static void submit_deferred(struct change *change) {
+    struct cursor in = {.rest = buffer_bytes(change->deferred)};
+    for (struct catalog_command command; in.rest.len > 0 && command_decode(&in, &command);)
+        submit(change, &command);
+}
+
+static void emit(struct draft *draft, const struct catalog_command *command) {
+    struct change *change = container_of(draft, struct change, draft);
+    if (change->is_refused)
+        return;
+    if (change->deferred != NULL) {
+        command_encode(change->deferred, command);
+        return;
+    }
+    struct catalog_command conditional = *command;
+    change->is_refused = !request_check_condition(change->req, &conditional);
+    if (conditional.expected_version != 0)
+        change->deferred = request_buffer(change->req);
+    if (!change->is_refused)
+        submit(change, &conditional);
+}
+
 static struct change *change_new(struct request *req) {
     struct change *change = request_alloc(req, sizeof *change);
     *change = (struct change){
-        .draft = {.node = request_node(req), .author = request_user(req), .emit = submit},
+        .draft = {.node = request_node(req), .author = request_user(req), .emit = emit},
         .req = req,
         .may_create = true,
         .outcome.ok = true};
@@ -74,7 +104,7 @@ static struct change *change_new(struct request *req) {
 }
 
 void reply_after_command(struct request *req, const struct catalog_command *command) {
-    submit(&change_new(req)->draft, command);
+    emit(&change_new(req)->draft, command);
 }
 
 static void draft_body(struct request *req, drafter *draft, bool may_create) {
@@ -86,7 +116,10 @@ static void draft_body(struct request *req, drafter *draft, bool may_create) {
     struct change *change = change_new(req);
     change->may_create = may_create;
     change->draft.in = (struct json_reader){.object = request_json(req), .err = &err};
-    if (!draft(&change->draft))
+    bool is_valid = draft(&change->draft);
+    if (change->is_refused)
+        return;
+    if (!is_valid)
         reply_failure(req, &err);
     else if (change->submitted == 0)
         reply_empty(req, 204);
@@ -105,15 +138,6 @@ void reply_after_limit(struct request *req, json_t *value, drafter *draft) {
                         json_pack("[{so so?}]", "name",
                                   json_from_bytes(request_param(req, "limit")), "value", value));
     reply_after_update(req, draft);
-}
-
-bool request_check_existence(struct request *req, bool exists) {
-    const char *condition = request_header(req, exists ? "If-None-Match" : "If-Match");
-    if (condition == NULL || strcmp(condition, "*") != 0)
-        return true;
-    reply_error(req, exists ? 412 : 404, "'%.*s' %s", BYTES_ARG(request_param(req, "name")),
-                exists ? "already exists" : "does not exist");
-    return false;
 }
 
 void reply_message_count(struct request *req, uint64_t count) {

@@ -1,5 +1,6 @@
 /* change.h: handlers that change the catalog. Each function replies once the change holds on every
- * live node, with 201 if it made something and otherwise 204, or with the failure. */
+ * live node, with 201 if it made something and otherwise 204, or with the failure. The first
+ * command of a request is subject to its If-Match or If-None-Match: see versions.h. */
 #pragma once
 
 #include "admin/draft.h"
@@ -14,9 +15,6 @@ void reply_after_update(struct request *req, drafter *draft); /* the same, but n
 
 /* Drafts {"limits": {<the path's :limit>: value}}. It takes the reference to `value`. */
 void reply_after_limit(struct request *req, json_t *value, drafter *draft);
-
-/* False, with the reply sent, if If-Match: * or If-None-Match: * does not hold. */
-bool request_check_existence(struct request *req, bool exists);
 
 /* For broker/topology.h: pass on `caller`, and keep the operation in `op`. */
 struct topology_change {

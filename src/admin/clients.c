@@ -6,6 +6,9 @@
 #include "admin/modules.h"
 #include "cluster/peers.h"
 
+/* A reply text has 255 bytes, which begin with the name of its code. */
+enum { REASON_MAX_BYTES = 255 - (sizeof "CONNECTION_FORCED - " - 1) };
+
 /* Asks one node after the other for its keys, a page at a time. */
 struct search {
     enum client_kind kind;
@@ -114,7 +117,8 @@ static json_t *require_first(struct request *req, json_t *rows, const char *what
     json_t *row = json_array_get(rows, 0);
     if (row != NULL)
         return check_own_or(req, json_bytes(json_object_get(row, "user")), right) ? row : NULL;
-    reply_error(req, 404, "no %s '%.*s'", what, BYTES_ARG(request_param(req, what)));
+    if (!reply_if_nodes_silent(req, "this may still be open there"))
+        reply_error(req, 404, "no %s '%.*s'", what, BYTES_ARG(request_param(req, what)));
     return NULL;
 }
 
@@ -153,27 +157,41 @@ static void list_channels_of_connection(struct request *req) {
     clients_fetch(req, CLIENT_CONNECTIONS, path_filter(req), show_channels, NULL);
 }
 
-static void closed(struct request *req, void *ctx, json_t *results) {
-    (void)ctx, (void)results;
-    request_log_action(req);
-    reply_empty(req, 204);
-}
-
-static void close_matching(struct request *req) {
+/* The arguments of "close_connections", or NULL once it has replied. */
+static json_t *closing_args(struct request *req) {
     const char *given = request_header(req, "X-Reason");
     struct bytes reason = bytes_of(given != NULL ? given : "Closed via management plugin");
+    if (reason.len > REASON_MAX_BYTES) {
+        reply_error(req, 400, "the reason has %zu bytes, but a client can be told at most %d",
+                    reason.len, REASON_MAX_BYTES);
+        return NULL;
+    }
     json_t *filter = path_filter(req);
     if (!request_has_right(req, RIGHT_ADMINISTRATOR))
         json_set_bytes(filter, "user", request_user(req));
-    remote_gather(req, "close_connections",
-                  json_pack("{so so}", "filter", filter, "reason", json_from_bytes(reason)), closed,
-                  NULL);
+    request_log_action(req);
+    return json_pack("{so so}", "filter", filter, "reason", json_from_bytes(reason));
+}
+
+static void closed(struct request *req, void *ctx, json_t *results) {
+    (void)ctx, (void)results;
+    if (!reply_if_nodes_silent(req, "connections there may still be open; the rest are closed"))
+        reply_empty(req, 204);
+}
+
+static void close_matching(struct request *req) {
+    json_t *args = closing_args(req);
+    if (args != NULL)
+        remote_gather(req, "close_connections", args, closed, NULL);
 }
 
 static void close_found(struct request *req, void *ctx, json_t *rows) {
     (void)ctx;
-    if (require_first(req, rows, "connection", RIGHT_ADMINISTRATOR) != NULL)
-        close_matching(req);
+    const json_t *row = require_first(req, rows, "connection", RIGHT_ADMINISTRATOR);
+    json_t *args = row != NULL ? closing_args(req) : NULL;
+    if (args != NULL)
+        reply_from_node(req, json_string_value(json_object_get(row, "node")), "close_connections",
+                        args);
 }
 
 static void close_connection(struct request *req) {

@@ -166,6 +166,8 @@ static void shares_reported(struct request *req, void *ctx, json_t *shares) {
     json_t *overview = constants_json(request_node(req));
     json_object_update_new(overview, sums);
     json_object_set_new(overview, "listeners", listeners);
+    if (remote_silent_nodes(req) != NULL)
+        json_object_set(overview, "silent_nodes", remote_silent_nodes(req));
     reply_json(req, 200, overview);
 }
 

@@ -1,13 +1,34 @@
 /* policies.c: the routes of policies, operator policies and parameters. */
 #include "admin/change.h"
+#include "admin/json.h"
 #include "admin/modules.h"
+#include "admin/versions.h"
 #include "admin/views.h"
+#include "queue/arguments.h"
+
+/* Its details include "skips": the types of queue that it passes over, each with the key to blame.
+ */
+static json_t *policy_row(const struct request *req, const struct vhost *vhost,
+                          const struct policy *policy, enum policy_kind kind) {
+    json_t *row = policy_json(vhost, policy);
+    if (!request_flag(req, "details"))
+        return row;
+    json_t *skips = json_object();
+    for (enum queue_type type = QUEUE_CLASSIC; type <= QUEUE_STREAM; type++) {
+        const char *key = policy_skip(policy, type).unsupported_key;
+        if (key != NULL)
+            json_set_bytes(skips, queue_type_name(type), bytes_of(key));
+    }
+    json_object_set_new(row, "skips", skips);
+    return row_with_version(
+        req, row, (struct catalog_command){.op = CATALOG_PUT_POLICY, .policy_kind = kind});
+}
 
 static void list_of_kind(struct request *req, enum policy_kind kind) {
     json_t *rows = json_array();
     for (struct vhost *vhost = NULL; (vhost = request_next_vhost(req, vhost)) != NULL;)
         catalog_for_each (struct policy, policy, &vhost->policies[kind])
-            json_array_append_new(rows, policy_json(vhost, policy));
+            json_array_append_new(rows, policy_row(req, vhost, policy, kind));
     reply_list(req, rows);
 }
 
@@ -25,7 +46,7 @@ static const struct policy *require_policy(struct request *req, enum policy_kind
 static void get_of_kind(struct request *req, enum policy_kind kind) {
     const struct policy *policy = require_policy(req, kind);
     if (policy != NULL)
-        reply_json(req, 200, policy_json(request_vhost(req), policy));
+        reply_json(req, 200, policy_row(req, request_vhost(req), policy, kind));
 }
 
 static void delete_of_kind(struct request *req, enum policy_kind kind) {
@@ -117,11 +138,13 @@ static void delete_parameter(struct request *req) {
     }
 }
 
+static const struct catalog_command any_parameter = {.op = CATALOG_PUT_PARAMETER};
+
 static void list_global_parameters(struct request *req) {
     json_t *rows = json_array();
     catalog_for_each (struct global_parameter, parameter, &request_node(req)->catalog->parameters)
         json_array_append_new(rows, global_parameter_json(parameter));
-    reply_list(req, rows);
+    reply_list(req, rows_with_versions(req, rows, any_parameter));
 }
 
 /* NULL once it has replied. */
@@ -137,7 +160,8 @@ static const struct global_parameter *require_global_parameter(struct request *r
 static void get_global_parameter(struct request *req) {
     const struct global_parameter *parameter = require_global_parameter(req);
     if (parameter != NULL)
-        reply_json(req, 200, global_parameter_json(parameter));
+        reply_json(req, 200,
+                   row_with_version(req, global_parameter_json(parameter), any_parameter));
 }
 
 static void put_global_parameter(struct request *req) {

@@ -1,7 +1,10 @@
 /* users.c: the routes of users, their limits and their permissions. */
 #include "admin/change.h"
 #include "admin/modules.h"
+#include "admin/versions.h"
 #include "admin/views.h"
+
+static const struct catalog_command any_user = {.op = CATALOG_PUT_USER};
 
 static struct catalog *catalog_of(const struct request *req) {
     return request_node(req)->catalog;
@@ -21,7 +24,7 @@ static void list_users(struct request *req) {
     json_t *rows = json_array();
     catalog_for_each (struct user, user, &catalog_of(req)->users)
         json_array_append_new(rows, user_json(user));
-    reply_list(req, rows);
+    reply_list(req, rows_with_versions(req, rows, any_user));
 }
 
 static void list_users_without_permissions(struct request *req) {
@@ -39,7 +42,7 @@ static void list_users_without_permissions(struct request *req) {
 static void get_user(struct request *req) {
     const struct user *user = require_user(req, "name");
     if (user != NULL)
-        reply_json(req, 200, user_json(user));
+        reply_json(req, 200, row_with_version(req, user_json(user), any_user));
 }
 
 static bool check_unprotected(struct request *req, const struct user *user) {
@@ -52,7 +55,7 @@ static bool check_unprotected(struct request *req, const struct user *user) {
 
 static void put_user(struct request *req) {
     const struct user *user = catalog_find_user(catalog_of(req), request_param(req, "name"));
-    if (request_check_existence(req, user != NULL) && check_unprotected(req, user))
+    if (check_unprotected(req, user))
         reply_after_draft(req, draft_user);
 }
 
@@ -120,11 +123,15 @@ static void append_limits(json_t *rows, const struct user *user) {
     json_decref(limits);
 }
 
+static void reply_limits(struct request *req, json_t *rows) {
+    reply_list(req, rows_with_limit_versions(req, rows, CATALOG_SET_USER_LIMIT, user_limit_names));
+}
+
 static void list_all_limits(struct request *req) {
     json_t *rows = json_array();
     catalog_for_each (struct user, user, &catalog_of(req)->users)
         append_limits(rows, user);
-    reply_list(req, rows);
+    reply_limits(req, rows);
 }
 
 static void list_limits(struct request *req) {
@@ -138,7 +145,7 @@ static void list_limits(struct request *req) {
         return;
     json_t *rows = json_array();
     append_limits(rows, user);
-    reply_list(req, rows);
+    reply_limits(req, rows);
 }
 
 /* False, with RabbitMQ's 400 sent, if the path's user is missing. */
@@ -162,6 +169,12 @@ static void delete_limit(struct request *req) {
 
 typedef void grant_view(json_t *rows, const struct grant *grant);
 
+static json_t *with_versions(const struct request *req, json_t *rows, grant_view *view) {
+    enum catalog_op op =
+        view == append_permissions ? CATALOG_SET_PERMISSIONS : CATALOG_SET_TOPIC_PERMISSIONS;
+    return rows_with_versions(req, rows, (struct catalog_command){.op = op});
+}
+
 /* Those of the path's user, or of its vhost, or else all. */
 static void list_grants(struct request *req, grant_view *append) {
     const struct user *user = NULL;
@@ -176,7 +189,7 @@ static void list_grants(struct request *req, grant_view *append) {
             catalog_for_each (struct grant, grant, &vhost->grants)
                 append(rows, grant);
     }
-    reply_list(req, rows);
+    reply_list(req, with_versions(req, rows, append));
 }
 
 static void list_permissions(struct request *req) {
@@ -196,7 +209,7 @@ static json_t *require_grant(struct request *req, grant_view *append) {
     if (grant != NULL)
         append(rows, grant);
     if (json_array_size(rows) > 0)
-        return rows;
+        return with_versions(req, rows, append);
     reply_error(req, 404, "user '%.*s' has no such permissions in vhost '%.*s'",
                 BYTES_ARG(request_param(req, "user")), BYTES_ARG(request_param(req, "vhost")));
     return NULL;

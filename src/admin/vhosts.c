@@ -4,6 +4,7 @@
 #include "admin/modules.h"
 #include "admin/queue_walk.h"
 #include "admin/remote.h"
+#include "admin/versions.h"
 #include "admin/views.h"
 #include "broker/stats.h"
 #include "cluster/peers.h"
@@ -31,7 +32,10 @@ static json_t *describe_vhost(struct request *req, const struct listing_key *key
     json_object_update_new(row, json_pack("{sb sb so}", "tracing", vhost->tracing,
                                           "protected_from_deletion", vhost->protected_from_deletion,
                                           "cluster_state", states));
-    return row;
+    if (request_flag(req, "details"))
+        json_object_set_new(row, "inherits_queue_type",
+                            json_boolean(vhost->default_queue_type.len == 0));
+    return row_with_version(req, row, (struct catalog_command){.op = CATALOG_PUT_VHOST});
 }
 
 struct vhost_report {
@@ -81,10 +85,7 @@ static void get_vhost(struct request *req) {
 }
 
 static void put_vhost(struct request *req) {
-    const struct catalog *catalog = request_node(req)->catalog;
-    if (request_check_existence(req,
-                                catalog_find_vhost(catalog, request_param(req, "name")) != NULL))
-        reply_after_draft(req, draft_vhost);
+    reply_after_draft(req, draft_vhost);
 }
 
 static void delete_vhost(struct request *req) {
@@ -93,6 +94,9 @@ static void delete_vhost(struct request *req) {
         reply_error(req, 412, "vhost '%.*s' is protected from deletion", BYTES_ARG(vhost->name));
         return;
     }
+    if (!request_check_condition(
+            req, &(struct catalog_command){.op = CATALOG_DELETE_VHOST, .name = vhost->name}))
+        return;
     struct topology_change *change = topology_change_new(req);
     change->is_logged = true;
     change->op = topology_delete_vhost(&change->caller);
@@ -121,7 +125,8 @@ static void list_limits(struct request *req) {
                 rows, json_pack("{so sO}", "vhost", json_from_bytes(vhost->name), "value", limits));
         json_decref(limits);
     }
-    reply_list(req, rows);
+    reply_list(req,
+               rows_with_limit_versions(req, rows, CATALOG_SET_VHOST_LIMIT, vhost_limit_names));
 }
 
 static void put_limit(struct request *req) {

@@ -34,7 +34,8 @@ void catalog_close(struct catalog **catalog);
 
 struct catalog_result {
     bool ok;
-    bool created; /* a PUT, ADD, SET_PERMISSIONS or BIND made something new */
+    bool created;     /* a PUT, ADD, SET_PERMISSIONS or BIND made something new */
+    bool is_conflict; /* it failed because of its expected_version */
     struct error error;
     size_t
         failed_command; /* of an import, counted from 0; SIZE_MAX if no one command is to blame */

@@ -53,6 +53,7 @@ static const struct command_field {
     {AT(is_validated), KIND_BOOL, 0},
     {AT(unfit_types), KIND_U32, UINT32_MAX},
     {AT(index), KIND_U64, 0},
+    {AT(expected_version), KIND_U64, 0},
 };
 
 _Static_assert(sizeof(enum queue_type) == sizeof(uint32_t), "enums are coded as KIND_U32");

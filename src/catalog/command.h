@@ -132,9 +132,15 @@ struct catalog_command {
     struct bytes destination, key;
     bool to_exchange;
 
-    bool keeps_administrator; /* fail if no administrator with a password would be left */
+    bool keeps_administrator;  /* fail if no administrator with a password would be left */
+    uint64_t expected_version; /* see version.h */
 
     /* The catalog sets these before it proposes the command. */
     bool is_validated;
     uint32_t unfit_types; /* of a binding: a bit for each exchange_type that cannot have it */
 };
+
+struct buffer;
+struct cursor;
+void command_encode(struct buffer *out, const struct catalog_command *command);
+bool command_decode(struct cursor *in, struct catalog_command *out); /* points into the input */

@@ -1,5 +1,7 @@
 #include "catalog/state.h"
 
+#include "catalog/version.h"
+
 enum trait {
     IN_VHOST = 1 << 0, /* the command's vhost must exist */
     OF_USER = 1 << 1,  /* and its user */
@@ -159,9 +161,10 @@ void state_apply(struct catalog *catalog, const struct catalog_command *command,
     const struct operation *operation = &operations[command->op];
     struct catalog_command valid = *command;
     struct change change = {catalog, &valid, .result = result, .err = &result->error};
-    result->created = false;
+    result->created = result->is_conflict = false;
     result->failed_command = SIZE_MAX;
-    result->ok = find_subjects(&change, operation->traits) &&
+    result->ok = catalog_check_version(catalog, command, result) &&
+                 find_subjects(&change, operation->traits) &&
                  (valid.is_validated || command_validate_as_first_release(&valid, change.err)) &&
                  operation->apply(&change);
     catalog->generation++;

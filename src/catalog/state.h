@@ -48,11 +48,6 @@ bool command_validate(struct catalog_command *command, struct error *err);
  * log must refuse the same ones, so a rule that changes must stay as it was for this function. */
 bool command_validate_as_first_release(struct catalog_command *command, struct error *err);
 
-/* codec.c */
-void command_encode(struct buffer *out, const struct catalog_command *command);
-struct cursor;
-bool command_decode(struct cursor *in, struct catalog_command *out); /* points into the input */
-
 /* snapshot.c */
 void snapshot_write(struct buffer *out, const struct catalog *catalog);
 

@@ -209,6 +209,15 @@ static bool check_retry_keys(struct bytes definition, struct error *err) {
     return true;
 }
 
+static bool check_kind_of_target(const struct argument *a, unsigned asked, struct error *err) {
+    bool is_for_exchanges = a->targets == TARGET_EXCHANGE;
+    if (asked & (is_for_exchanges ? TARGET_EXCHANGE : ~(unsigned)TARGET_EXCHANGE))
+        return true;
+    return error_set(err, REPLY_PRECONDITION_FAILED,
+                     "'%s' is a setting of %s, but the policy applies only to %s", a->key,
+                     is_for_exchanges ? "exchanges" : "queues", apply_to_name(asked));
+}
+
 static bool validate_policy(struct catalog_command *command, bool may_fit_nothing,
                             struct error *err) {
     if (command->arguments.len == 0)
@@ -222,6 +231,8 @@ static bool validate_policy(struct catalog_command *command, bool may_fit_nothin
         if (a == NULL)
             return refuse_unknown_key(field.name, err);
         if (!check_policy_field(a, &field, command->policy_kind, err))
+            return false;
+        if (!may_fit_nothing && !check_kind_of_target(a, asked, err))
             return false;
         command->targets &= ~a->policy_skips | (names_one_type ? a->targets : 0);
         if (command->targets == 0 && !may_fit_nothing)
@@ -239,6 +250,20 @@ bool policy_validate(struct catalog_command *command, struct error *err) {
 
 bool policy_validate_imported(struct catalog_command *command, struct error *err) {
     return validate_policy(command, true, err);
+}
+
+struct policy_skip policy_skip(const struct policy *policy, enum queue_type type) {
+    struct policy_skip skip = {0};
+    unsigned target = (1U << type) & policy->apply_to & ~policy->targets;
+    struct field field;
+    for (struct bytes rest = policy->definition; target != 0 && table_next(&rest, &field);) {
+        const struct argument *a = find_policy_key(field.name);
+        if (a != NULL && (a->policy_skips & target))
+            skip.unsupported_key = a->key;
+        else if (a != NULL && (a->targets & target))
+            skip.lost_key = a->key;
+    }
+    return skip;
 }
 
 const char *arguments_unmet_promise(struct bytes table) {

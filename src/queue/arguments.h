@@ -35,3 +35,10 @@ bool policy_validate_imported(struct catalog_command *command, struct error *err
 
 /* Whether a policy key belongs to classic queue mirroring, which an import skips. */
 bool policy_key_is_mirroring(struct bytes key);
+
+/* Why a policy passes over a type of queue that its apply-to includes; both NULL if it does not. */
+struct policy_skip {
+    const char *unsupported_key;
+    const char *lost_key; /* one that the type does support, or NULL */
+};
+struct policy_skip policy_skip(const struct policy *policy, enum queue_type type);
