@@ -80,15 +80,16 @@ def test_every_route_refuses_a_user_who_lacks_its_tag(user, vhost, tags):
     assert answers == dict.fromkeys(answers, 401) != {}
 
 
-@pytest.mark.parametrize("tags, rights", [("policymaker", ["MANAGEMENT", "OBSERVER", "POLICYMAKER"]),
-                                          ("monitoring", ["MANAGEMENT"])])
-def test_every_route_hides_a_vhost_from_a_user_without_permissions_there(http, user, vhost, tags, rights):
+@pytest.mark.parametrize("tags, rights, status", [("policymaker", ["MANAGEMENT", "OBSERVER", "POLICYMAKER"], 404),
+                                                  ("monitoring", ["MANAGEMENT"], 401)])
+def test_every_route_closes_a_vhost_to_a_user_without_permissions_there(http, user, vhost, tags, rights, status):
+    """A monitor can list the vhost, so it is told the true reason."""
     for kind in ["queues", "exchanges"]:
         http.put(kind, vhost, "thing", durable=True)
     http.put("policies", vhost, "thing", pattern="x", definition={"max-length": 1})
     api = user(tags, "/")
     answers = statuses(api.url, api.auth, [row for row in ROUTES if ":vhost" in row[1] and row[2] in rights], vhost)
-    assert answers == dict.fromkeys(answers, 404) != {}
+    assert answers == dict.fromkeys(answers, status) != {}
 
 
 def test_listings_show_a_tenant_only_its_own_vhost_and_a_monitor_no_topology(connect, http, user, vhost):
