@@ -14,7 +14,7 @@ define build
 endef
 
 .PHONY: all quick asan tsan fuzzers run cluster test unit e2e lint simulate fuzz conformance \
-	torture bench install package clean help
+	torture debian13 bench install package clean help
 
 all: ## Build the programs, optimised, in build/
 	$(call build,build,-DCONEY_LTO=$(LTO),$(T))
@@ -68,6 +68,10 @@ conformance: all ## Run the test suites of real clients (needs root)
 torture: all ## Break real brokers under load (needs root)
 	@scripts/setup test torture
 	$(PYTEST) tests/torture $(ARGS)
+
+debian13: ## Build and test on Debian 13's libraries, in a chroot (needs root)
+	@scripts/setup chroot
+	scripts/debian13 $(ARGS)
 
 bench: all ## Measure Coney beside RabbitMQ
 	bench/run $(ARGS)
