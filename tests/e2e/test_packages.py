@@ -45,7 +45,9 @@ def test_the_debian_package_holds_a_working_service(new_broker, tmp_path):
     run("dpkg-deb", "--raw-extract", package, root)
     assert {"conffiles", "postinst", "prerm", "postrm"} <= {file.name for file in (root / "DEBIAN").iterdir()}
     assert "libuv1" in run("dpkg-deb", "--field", package, "Depends")
-    assert "ExecStart=/usr/bin/coney " in (root / "usr/lib/systemd/system/coney.service").read_text()
+    unit, service = (root / "usr/lib/systemd/system/coney.service").read_text().split("[Service]")
+    assert "ExecStart=/usr/bin/coney " in service
+    assert "\nStartLimitIntervalSec=0\n" in unit
     assert {page.name for page in root.glob("usr/share/man/*/*")} == {"coney.8", "coneyctl.1", "coney-bench.1"}
     run(root / "usr/bin/coney", "--check", "--config", root / "etc/coney/coney.conf")
     assert_works(root / "usr", new_broker())

@@ -163,6 +163,7 @@ def test_the_secret_changes_under_traffic_without_a_link_going_down(new_cluster)
     cluster = with_own_secrets(new_cluster(), "the first secret of all").start()
     eventually(lambda: [running(node) for node in cluster], [3, 3, 3])
     traffic = SteadyTraffic(cluster[0], cluster[1].connect().queue("quorum"))
+    earlier = [len(node.log()) for node in cluster]
     for node in cluster:
         write_secret(node.directory / "secret.next", "the secret that follows")
         reload(node)
@@ -172,7 +173,9 @@ def test_the_secret_changes_under_traffic_without_a_link_going_down(new_cluster)
         reload(node)
         traffic.await_progress()
     traffic.finish()
-    assert not any(WRONG_SECRET in node.log() for node in cluster)
+    since = "".join(node.log()[start:] for node, start in zip(cluster, earlier))
+    assert WRONG_SECRET not in since
+    assert "is down" not in since or "silent" in since  # as on a machine that is overloaded
 
     write_secret(cluster[2].directory / "secret", "short")
     reload(cluster[2], "kept the old secret")

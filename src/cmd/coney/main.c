@@ -27,7 +27,7 @@ static const char usage[] =
     "  --version         print the version\n"
     "  --help            print this\n"
     "\n"
-    "SIGTERM or Ctrl-C stops it cleanly. SIGHUP reloads its TLS certificates.\n";
+    "SIGTERM or Ctrl-C stops it cleanly. SIGHUP reloads its certificates and secret.\n";
 
 struct flags {
     const char *config, *data_dir, *node;
