@@ -14,7 +14,7 @@ enum variable_use {
     MORE_FILES,
     OVER_FILES, /* sets `key` */
 
-    UNRELATED, /* no setting at all */
+    PASSED_OVER, /* read elsewhere, or no setting at all */
     IGNORED,
     REFUSED,
     REFUSED_WITHOUT_KEY, /* ignored if `key` is set, or definitions take its place */
@@ -52,8 +52,9 @@ static const struct variable {
     {"MNESIA_BASE MNESIA_DIR QUORUM_DIR STREAM_DIR",
      REFUSED_WITHOUT_DATA_DIR, .reason = "all data is kept in the directory that --data-dir or CONEY_DATA_DIR names"},
 
+    {"ENABLED_PLUGINS ENABLED_PLUGINS_FILE", .use = PASSED_OVER}, /* see plugins.h */
     /* Kubernetes sets these for a service named rabbitmq, and the others describe an image. */
-    {"*SERVICE_HOST *SERVICE_PORT* PORT PORT_* *_PORT_[0-9]* VERSION HOME PGP_KEY_ID", .use = UNRELATED},
+    {"*SERVICE_HOST *SERVICE_PORT* PORT PORT_* *_PORT_[0-9]* VERSION HOME PGP_KEY_ID", .use = PASSED_OVER},
     {"NODENAME USE_LONGNAME", IGNORED, .reason = "--node names the node"},
     {"ERLANG_COOKIE", IGNORED, .reason = "the cluster's secret is in cluster.secret_file"},
     {"DIST_PORT", IGNORED, .reason = "a node's port follows its name in cluster_formation.classic_config.nodes"},

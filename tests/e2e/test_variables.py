@@ -73,7 +73,8 @@ def test_a_variable_that_cannot_be_obeyed_and_guards_something_stops_the_start(n
 def test_any_other_variable_gets_one_warning_without_its_value(tmp_path):
     ignored = {"MNESIA_BASE": "/hidden", "ERLANG_COOKIE": "hidden", "PASSWORD": "hidden", "LOAD_DEFINITIONS": "no",
                "SERVER_ADDITIONAL_ERL_ARGS": "+S 2", "NEW_IN_5": "hidden"}
-    done = check("--data-dir", tmp_path, DEFAULT_PASS="x", SERVICE_HOST="h", PORT_5672_TCP="tcp://h", **ignored)
+    done = check("--data-dir", tmp_path, DEFAULT_PASS="x", SERVICE_HOST="h", PORT_5672_TCP="tcp://h",
+                 ENABLED_PLUGINS="rabbitmq_prometheus", **ignored)
     warned = [line.split("RABBITMQ_")[1].split(" is ignored: ")[0] for line in done.stderr.splitlines()]
     assert (done.returncode, sorted(warned), "hidden" in done.stderr) == (0, sorted(ignored), False)
 
