@@ -180,6 +180,15 @@ static struct bytes default_queue_type(const struct import *import, struct bytes
     return imported != NULL || vhost == NULL ? json_bytes(imported) : vhost->default_queue_type;
 }
 
+/* Like RabbitMQ, an import leaves server-named queues out, as their clients would never come for
+ * them. In Coney's own export, one that was made to last is restored. */
+static bool may_have_name(const struct import *import, const struct queue_declaration *queue) {
+    return !is_reserved(queue->name) ||
+           (bytes_starts_with(queue->name, BYTES("amq.gen-")) && queue->durable &&
+            !queue->auto_delete &&
+            bytes_is(json_bytes(json_object_get(import->document, "product_name")), "Coney"));
+}
+
 bool import_queue(struct draft *draft) {
     struct import *import = import_of(draft);
     struct bytes vhost = json_read_name(&draft->in, "vhost", NULL);
@@ -187,7 +196,7 @@ bool import_queue(struct draft *draft) {
     struct queue_declaration wanted = read_queue_declaration(&draft->in, true, &import->scratch);
     if (draft->in.failed)
         return false;
-    if (is_reserved(wanted.name))
+    if (!may_have_name(import, &wanted))
         return import_note(import, import->report.skipped, "skipped, as the name is reserved");
     const struct queue_def *found = find_queue(draft, vhost, wanted.name);
     if (found != NULL)

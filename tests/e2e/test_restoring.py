@@ -113,6 +113,8 @@ def test_an_export_imported_into_an_empty_broker_exports_and_routes_the_same(sta
         with closing(Topology(original).open(vhost)) as wire:
             probes[vhost] = draw_topology(draw, wire, queues)
         original.http.put("vhost-limits", vhost, "max-queues", value=draw.choice([-1, 0, 3]))
+    lasting = original.connect().channel
+    lasting.queue_bind(lasting.queue_declare("", durable=True).method.queue, "amq.fanout")
     original.http.put("vhosts", "closed")
     original.http.call("DELETE", "permissions", "closed", "guest")
     path = tmp_path / "definitions.json"
