@@ -40,16 +40,32 @@ static void note_entry(struct disk_log *log, const struct disk_entry *entry) {
         log->vote = (struct disk_vote){.term = entry->term};
 }
 
+/* A file that repeats entries of an older one was meant to replace it, by a mend or a copy, and may
+ * be unfinished. The older file keeps what comes after it. False if it is of no use. */
+static bool make_room_for_repeat(struct disk_log *log, struct log_range repeat) {
+    for (size_t i = segment_position(log, repeat.first); i < log->segment_count; i++) {
+        struct segment *older = log->segments[i];
+        if (older->first > repeat.last || older->recorded.last <= repeat.last)
+            continue;
+        if (older->first < repeat.first)
+            return false;
+        older->first = repeat.last + 1;
+    }
+    return true;
+}
+
 static void salvage_segment(struct store *store, struct file_id id, struct scanner *scanner) {
     const struct segment *known = id_map_get(&store->segments, id.number);
     uint64_t first = known != NULL ? known->first : 0;
     struct reach reach = known != NULL ? known->recorded : (struct reach){0};
-    bool grew = false;
+    bool grew = false, agrees = known == NULL;
     for (struct scanned_record found; scanner_next(scanner, &found);) {
         struct disk_entry *entry = &found.record.entry;
         if (!is_plausible(entry->entry.index) || !scanner_read_body(scanner, &found))
             continue;
-        note_entry(store_require_log(store, id.log), entry);
+        struct disk_log *log = store_require_log(store, id.log);
+        agrees &= entry->term != 0 && entry->term == disk_log_term_at(log, entry->entry.index);
+        note_entry(log, entry);
         slice_release(&entry->entry.body);
         if (entry->entry.index <= reach.last)
             continue;
@@ -57,7 +73,8 @@ static void salvage_segment(struct store *store, struct file_id id, struct scann
         reach = (struct reach){scanner->offset, entry->entry.index};
         grew = true;
     }
-    if (grew)
+    if (grew && (!agrees || make_room_for_repeat(store_require_log(store, id.log),
+                                                 (struct log_range){first, reach.last})))
         take_in(store, id, first, reach);
 }
 
