@@ -13,15 +13,20 @@ static bool require_ready(struct request *req) {
     return admin_is_ready(request_admin(req));
 }
 
-static void salvage_one(struct request *req) {
-    const struct queue_def *queue = require_ready(req) ? request_replicated_queue(req) : NULL;
-    if (queue == NULL)
-        return;
+/* With ?from=NODE, that node's replicas replace those that have diverged from them. */
+static void salvage(struct request *req, const uint64_t *queues, size_t count,
+                    void (*answer)(struct request *req, const struct cluster_outcome *outcome)) {
     const char *from = request_query(req, "from");
     struct cluster_order order = {from != NULL ? CLUSTER_OVERRULE : CLUSTER_SALVAGE,
-                                  .queues = &queue->id, .queue_count = 1};
+                                  .queues = queues, .queue_count = count};
     if (from == NULL || (order.node = request_member(req, bytes_of(from))) != 0)
-        request_act(req, order, answer_change);
+        request_act(req, order, answer);
+}
+
+static void salvage_one(struct request *req) {
+    const struct queue_def *queue = require_ready(req) ? request_replicated_queue(req) : NULL;
+    if (queue != NULL)
+        salvage(req, &queue->id, 1, answer_change);
 }
 
 static bool needed_nothing(const struct cluster_outcome *outcome, size_t i) {
@@ -53,12 +58,12 @@ static void answer_all(struct request *req, const struct cluster_outcome *outcom
 static void salvage_all(struct request *req) {
     const struct catalog *catalog = request_node(req)->catalog;
     uint64_t *ids = request_alloc(req, (catalog->queues_by_id.count + 1) * sizeof *ids);
-    struct cluster_order order = {CLUSTER_SALVAGE, .queues = ids};
+    size_t count = 0;
     catalog_for_each_linked (struct queue_def, queue, &catalog->queues, in_catalog)
         if (queue->type != QUEUE_CLASSIC)
-            ids[order.queue_count++] = queue->id;
+            ids[count++] = queue->id;
     if (require_ready(req))
-        request_act(req, order, answer_all);
+        salvage(req, ids, count, answer_all);
 }
 
 static const struct route routes[] = {

@@ -4,16 +4,47 @@
 #include "cluster/group_private.h"
 
 #include "base/numbers.h"
+#include "os/os.h"
 
 #include <inttypes.h>
 
+/* Such a voter may also let a term be used twice, and an index and a term then no longer name one
+ * entry. So the barrier that begins a term holds a random number. */
+struct disk_entry divergence_new_barrier(const struct group *group) {
+    struct buffer nonce = {0};
+    write_u64(&nonce, os_random_u64(group->groups->os) >> 2 | 1);
+    return (struct disk_entry){
+        .entry.body = buffer_take(&nonce), .term = group->raft.current_term, .type = ENTRY_BARRIER};
+}
+
+static uint64_t nonce_in(struct slice barrier) {
+    struct cursor in = cursor_over(barrier.bytes);
+    return read_u64(&in);
+}
+
+static struct disk_mark find_barrier(const struct disk_log *disk, uint64_t term) {
+    size_t count;
+    for (const struct disk_mark *marks = disk_log_marks(disk, &count); count > 0; count--) {
+        if (marks[count - 1].term == term && marks[count - 1].type == ENTRY_BARRIER)
+            return marks[count - 1];
+    }
+    return (struct disk_mark){0};
+}
+
+uint64_t divergence_nonce(const struct group *group, uint64_t term) {
+    return nonce_in(find_barrier(group->disk, term).body);
+}
+
+/* Where the term begins in our log, if the leader's term of that number is another; else 0. */
+static uint64_t find_rival_term(const struct disk_log *disk, uint64_t term, uint64_t nonce) {
+    struct disk_mark ours = nonce != 0 ? find_barrier(disk, term) : (struct disk_mark){0};
+    return nonce_in(ours.body) != 0 && nonce_in(ours.body) != nonce ? ours.index : 0;
+}
+
 void divergence_record_commit(struct group *group) {
-    uint64_t index = group->log.committed;
-    if (index <= disk_log_commit(group->disk).index || group->wanted.count < 2)
+    if (group->log.committed <= disk_log_commit(group->disk) || group->wanted.count < 2)
         return;
-    bool is_of_this_term = disk_log_term_at(group->disk, index) == group->raft.current_term;
-    disk_log_set_commit(group->disk,
-                        (struct disk_commit){index, is_of_this_term ? group->leader : 0});
+    disk_log_set_commit(group->disk, group->log.committed);
     progress_note_commit(group);
 }
 
@@ -24,7 +55,7 @@ bool group_has_diverged(const struct group *group) {
 static uint64_t known_commit(const struct group *group) {
     const struct disk_log *disk = group->disk;
     uint64_t index =
-        max_u64(max_u64(group->commit, disk_log_commit(disk).index), disk_log_label(disk).index);
+        max_u64(max_u64(group->commit, disk_log_commit(disk)), disk_log_label(disk).index);
     return disk_log_has_forgotten(disk) ? 0 : min_u64(index, disk_log_last(disk));
 }
 
@@ -38,35 +69,29 @@ static bool contradicts(const struct group *group, uint64_t index, uint64_t term
                                              : term > disk_log_term_at(disk, commit);
 }
 
-static uint64_t first_of_term(const struct disk_log *disk, uint64_t term) {
-    size_t count;
-    const struct disk_mark *marks = disk_log_marks(disk, &count);
-    while (count > 1 && marks[count - 2].term >= term)
-        count--;
-    return marks[count - 1].index;
-}
-
-/* A committed entry that the leader does not have. */
+/* An entry that the leader does not have, and that Raft cannot simply overwrite. */
 struct conflict {
     uint64_t index; /* 0 if this note shows none */
     bool is_first;
 };
 
-static struct conflict find_conflict(const struct group *group, uint32_t from,
-                                     const struct note *note) {
+static struct conflict find_conflict(const struct group *group, const struct note *note) {
     const struct disk_log *disk = group->disk;
-    struct disk_commit recorded = disk_log_commit(disk);
     uint64_t commit = known_commit(group);
-    if (commit == 0)
+    if (disk_log_has_forgotten(disk))
         return (struct conflict){0};
-    if (recorded.leader != 0 && recorded.leader != from &&
-        note->term == disk_log_term_at(disk, recorded.index)) /* a term with two leaders */
-        return (struct conflict){first_of_term(disk, note->term), true};
+    uint64_t rival = find_rival_term(disk, note->index_term, note->rejected);
+    if (rival != 0)
+        return (struct conflict){min_u64(rival, note->index), false};
     if (note->index <= commit && contradicts(group, note->index, note->index_term))
         return (struct conflict){note->index, false};
-    bool lacks_next = note->entry_term != 0 ? contradicts(group, note->index + 1, note->entry_term)
+    uint64_t next = note->index + 1;
+    if (note->entry_type == ENTRY_BARRIER &&
+        find_rival_term(disk, note->entry_term, nonce_in(note->body)) == next)
+        return (struct conflict){next, true};
+    bool lacks_next = note->entry_term != 0 ? contradicts(group, next, note->entry_term)
                                             : note->index == note->last && note->last != 0;
-    return (struct conflict){note->index < commit && lacks_next ? note->index + 1 : 0, true};
+    return (struct conflict){next <= commit && lacks_next ? next : 0, true};
 }
 
 /* LOG_FOUND if something would be lost with the committed entries from `index` on. A machine cannot
@@ -107,7 +132,7 @@ static void keep_entries(struct group *group) {
 
 bool divergence_intercepts_append(struct group *group, uint32_t from, const struct note *note) {
     bool was_known = group->diverged_term == note->term;
-    struct conflict conflict = find_conflict(group, from, note);
+    struct conflict conflict = find_conflict(group, note);
     if (conflict.index == 0 && !was_known)
         return false;
     /* The library takes the term and the leader, and its ack is not sent. */
@@ -128,7 +153,7 @@ bool divergence_intercepts_append(struct group *group, uint32_t from, const stru
         follower_ack(group, from,
                      (struct note){.type = NOTE_ACK,
                                    .term = note->term,
-                                   .index = note->index - 1,
+                                   .index = conflict.index - 1,
                                    .rejected = note->index});
     return true;
 }

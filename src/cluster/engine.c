@@ -128,8 +128,9 @@ static int step(struct group *group, struct raft_event event, struct offer *offe
         store_entry(group, update.entries.index, offer->entry, offer->durability);
         offer->was_taken = true;
     } else if (update.flags & RAFT_UPDATE_ENTRIES) { /* a new leader's own barrier */
-        struct disk_entry barrier = {.term = raft->current_term, .type = ENTRY_BARRIER};
+        struct disk_entry barrier = divergence_new_barrier(group);
         store_entry(group, update.entries.index, barrier, LOG_SYNC);
+        slice_release(&barrier.entry.body);
         raft_free(update.entries.batch[0].buf.base);
     }
     /* The library's commit index can move backwards. */

@@ -92,6 +92,7 @@ static void probe(struct group *group, struct feed *feed) {
     feed->next = max_u64(feed->next, disk_log_first(group->disk));
     struct note note = append_note(group, feed);
     note.flags |= NOTE_PROBE;
+    note.rejected = divergence_nonce(group, note.index_term);
     groups_send(group, feed->node, note);
     feed->state = FEED_PROBING;
 }

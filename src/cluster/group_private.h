@@ -234,6 +234,8 @@ void progress_up_or_down(struct groups *groups, uint32_t node);
 void progress_receive(struct groups *groups, uint32_t from, const struct note *note);
 
 /* divergence.c. A note that is intercepted needs nothing more. */
+struct disk_entry divergence_new_barrier(const struct group *group); /* the caller owns its body */
+uint64_t divergence_nonce(const struct group *group, uint64_t term); /* 0 if it is not known */
 void divergence_record_commit(struct group *group);
 bool divergence_intercepts_append(struct group *group, uint32_t from, const struct note *note);
 bool divergence_intercepts_copy(struct group *group, const struct note *note);

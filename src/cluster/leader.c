@@ -41,7 +41,9 @@ static bool has_entry_of_this_term(const struct group *group) {
 }
 
 static void submit_barrier(struct group *group) {
-    engine_submit(group, (struct disk_entry){.type = ENTRY_BARRIER}, LOG_SYNC);
+    struct disk_entry barrier = divergence_new_barrier(group);
+    engine_submit(group, barrier, LOG_SYNC);
+    slice_release(&barrier.entry.body);
 }
 
 void leader_begin(struct group *group) {

@@ -14,7 +14,8 @@ enum note_type {
                */
     NOTE_COPY_ACK, /* index: of the last copied entry that is synced */
     /* These come from a leader, and keep their order. */
-    NOTE_APPEND,     /* index and index_term, of the entry before; commit, last; an entry; PROBE */
+    NOTE_APPEND,     /* index and index_term, of the entry before; commit, last; an entry; PROBE,
+                      * and then in `rejected` the nonce of index_term */
     NOTE_RESIGN,     /* successor */
     NOTE_COPY_BEGIN, /* index, index_term and `extra`: a snapshot's label; the body, its state;
                       * commit: up to where the follower keeps its own entries */

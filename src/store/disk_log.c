@@ -95,8 +95,7 @@ static void cut_after(struct disk_log *log, uint64_t last) {
     log->face.last = last;
     log->batched = min_u64(log->batched, last);
     log->stored = min_u64(log->stored, last);
-    if (log->commit.index > last)
-        log->commit = (struct disk_commit){.index = last};
+    log->commit = min_u64(log->commit, last);
     log->unchecked_last = min_u64(log->unchecked_last, last);
     for (size_t i = 0; i < ARRAY_LEN(log->shares); i++)
         log->shares[i].stores_through = min_u64(log->shares[i].stores_through, last);
@@ -179,12 +178,12 @@ bool disk_log_note_is_stored(const struct disk_log *log) {
     return true;
 }
 
-struct disk_commit disk_log_commit(const struct disk_log *log) {
+uint64_t disk_log_commit(const struct disk_log *log) {
     return log->commit;
 }
 
-void disk_log_set_commit(struct disk_log *log, struct disk_commit commit) {
-    log->commit = commit;
+void disk_log_set_commit(struct disk_log *log, uint64_t index) {
+    log->commit = index;
     log->is_commit_unrecorded = true;
 }
 

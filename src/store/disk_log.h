@@ -51,15 +51,10 @@ bool disk_log_vote_is_stored(const struct disk_log *log); /* the vote and the no
 void disk_log_amend_note(struct disk_log *log, struct bytes note);
 bool disk_log_note_is_stored(const struct disk_log *log);
 
-/* How far the replica has known its log to be committed. Truncation lowers it. */
-struct disk_commit {
-    uint64_t index;
-    uint32_t leader; /* of that entry's term, or 0 if it is not known */
-};
-
-/* Setting it writes nothing: it is recorded with the log's next change, or when flushed. */
-struct disk_commit disk_log_commit(const struct disk_log *log);
-void disk_log_set_commit(struct disk_log *log, struct disk_commit commit);
+/* How far the replica has known its log to be committed; truncation lowers it. Setting it writes
+ * nothing: it is recorded with the log's next change, or when flushed. */
+uint64_t disk_log_commit(const struct disk_log *log);
+void disk_log_set_commit(struct disk_log *log, uint64_t index);
 void disk_log_flush_commit(struct disk_log *log);
 
 /* An entry that begins a term or has a type. Marks stay in memory, with the bodies of those that

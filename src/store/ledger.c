@@ -20,11 +20,10 @@ void ledger_write_log(struct buffer *out, const struct disk_log *log) {
     write_varint(out, log->vote.term);
     write_varint(out, log->vote.voted_for);
     write_u8(out, log->has_forgotten);
-    if (log->commit.index == 0)
+    if (log->commit == 0)
         return;
     write_tag(out, TAG_COMMIT, log->id);
-    write_varint(out, log->commit.index);
-    write_varint(out, log->commit.leader);
+    write_varint(out, log->commit);
 }
 
 void ledger_write_details(struct buffer *out, const struct disk_log *log) {
@@ -101,13 +100,12 @@ static bool apply_log(struct store *store, uint64_t id, struct cursor *c) {
     log->face.last = last;
     log->vote = vote;
     log->has_forgotten = has_forgotten;
-    log->commit = (struct disk_commit){0};
+    log->commit = 0;
     return true;
 }
 
 static bool apply_commit(struct store *store, uint64_t id, struct cursor *c) {
-    struct disk_commit commit = {.index = read_count(c, 1)};
-    commit.leader = (uint32_t)read_varint(c);
+    uint64_t commit = read_count(c, 1);
     if (!c->failed)
         recorded_log(store, id)->commit = commit;
     return !c->failed;

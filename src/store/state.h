@@ -95,7 +95,7 @@ struct disk_log {
     struct share shares[2]; /* as in store.commits */
 
     struct disk_vote vote;
-    struct disk_commit commit;
+    uint64_t commit;
     bool is_commit_unrecorded;
     struct bytes note;
     struct disk_label label;
