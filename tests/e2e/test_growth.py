@@ -33,7 +33,8 @@ def test_a_policy_or_a_forgotten_node_makes_a_queue_grow_but_an_operators_choice
     a.http.put("policies", "/", "wide", pattern=other, definition={"target-group-size": 4})
     eventually(lambda: voters(a, other), "abcd")
     assert len(voters(a, shrunk)) == 2
-    assert findings(a, "too_few_replicas") == [f"Queue '{shrunk}' has 2 of its 3 replicas, because an operator removed one."]
+    assert findings(a, "too_few_replicas") == [
+        f"Queue '{shrunk}' has 2 of its 3 replicas, because an operator removed one."]
 
     leaver.stop()
     eventually(lambda: nodes(a)[leaver.name[0]], False)

@@ -26,7 +26,8 @@ def queue_on(cluster, *holders):
     for node in holders[1:]:
         cluster[0].ctl("add_member", queue, node.name)
     publish(holders[0], queue, FIRST)
-    eventually(lambda: len({row["Last Written"] for row in cluster[0].http.get("queues", "quorum", "/", queue, "status")}), 1)
+    status = ("queues", "quorum", "/", queue, "status")
+    eventually(lambda: len({row["Last Written"] for row in cluster[0].http.get(*status)}), 1)
     return queue
 
 
