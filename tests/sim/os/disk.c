@@ -42,6 +42,8 @@ struct disk *disk_copy(const struct disk *disk) {
         disk_add_inode(copy, from->is_directory);
         struct inode *to = &copy->inodes[i];
         to->cut_to = from->cut_to;
+        to->lost_from = from->lost_from;
+        to->lost_to = from->lost_to;
         to->links = from->links;
         for (int view = 0; view < VIEW_COUNT; view++) {
             content_assign(&to->content[view], &from->content[view]);
@@ -125,8 +127,25 @@ uint64_t disk_used_bytes(const struct disk *disk) {
     return used;
 }
 
+uint64_t disk_used_files(const struct disk *disk) {
+    uint64_t used = 0;
+    for (size_t i = 0; i < disk->inode_count; i++)
+        used += disk->inodes[i].links > 0 || disk->inodes[i].opens > 0;
+    return used;
+}
+
+uint64_t disk_open_files(const struct disk *disk) {
+    uint64_t open = 0;
+    for (size_t i = 0; i < disk->inode_count; i++)
+        open += disk->inodes[i].opens;
+    return open;
+}
+
 void disk_sync_file(struct inode *file) {
-    content_assign(&file->content[DURABLE], &file->content[CACHED]);
+    struct content *durable = &file->content[DURABLE];
+    content_assign(durable, &file->content[CACHED]);
+    for (uint64_t at = file->lost_from; at < min_u64(file->lost_to, durable->size); at++)
+        content_write(durable, (struct bytes){&(uint8_t){0}, 1}, at);
     file->cut_to = UINT64_MAX;
 }
 
@@ -211,6 +230,7 @@ void disk_lose_power(struct disk *disk, struct sim *sim) {
         content_assign(&inode->content[CACHED], &inode->content[DURABLE]);
         assign_entries(&inode->entries[CACHED], &inode->entries[DURABLE]);
         inode->cut_to = UINT64_MAX;
+        inode->lost_from = inode->lost_to = 0;
         inode->links = 0;
     }
     count_links(disk);

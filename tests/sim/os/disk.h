@@ -23,7 +23,9 @@ struct entries {
 struct inode {
     struct content content[VIEW_COUNT];
     struct entries entries[VIEW_COUNT];
-    uint64_t cut_to;       /* the shortest that it was truncated to since its sync, or UINT64_MAX */
+    uint64_t cut_to; /* the shortest that it was truncated to since its sync, or UINT64_MAX */
+    uint64_t lost_from, lost_to; /* cached, and taken for written although they were not */
+    unsigned writeback_errors;
     unsigned links, opens; /* in the cached view */
     bool is_directory, is_locked;
 };
@@ -50,6 +52,8 @@ int disk_find(const struct disk *disk, const char *path, struct entry *found);
 size_t disk_add_inode(struct disk *disk, bool is_directory); /* moves the others */
 void disk_change(struct disk *disk, struct operation operation);
 uint64_t disk_used_bytes(const struct disk *disk);
+uint64_t disk_used_files(const struct disk *disk);
+uint64_t disk_open_files(const struct disk *disk);
 
 void disk_sync_file(struct inode *file);
 void disk_sync_directory(struct disk *disk, size_t directory);

@@ -11,6 +11,7 @@ enum { UNCOUNTED_DISK_BYTES_LOG2 = 36 }; /* no test fills a disk this big, so wr
 struct file {
     struct os *os;
     size_t inode;
+    unsigned seen_errors; /* of its inode's writeback_errors */
     bool is_writable, holds_lock;
 };
 
@@ -34,6 +35,16 @@ static uint64_t free_bytes(const struct os *os) {
     return subtract_saturating(conditions_of(os)->disk_bytes, disk_used_bytes(os->disk));
 }
 
+static int refuse(struct os *os, int error) {
+    os->host->counts.refusals++;
+    return -error;
+}
+
+static uint64_t free_files(const struct os *os) {
+    uint64_t limit = conditions_of(os)->disk_files;
+    return limit == 0 ? 0 : subtract_saturating(limit, disk_used_files(os->disk));
+}
+
 /* How far the file can grow. */
 static uint64_t largest_size(const struct file *file) {
     if (conditions_of(file->os)->disk_bytes >> UNCOUNTED_DISK_BYTES_LOG2 > 0)
@@ -55,6 +66,8 @@ static int create(struct os *os, struct entry *entry, bool is_directory) {
     before_change(os);
     if (conditions_of(os)->write_error != 0)
         return -conditions_of(os)->write_error;
+    if (conditions_of(os)->disk_files > 0 && free_files(os) == 0)
+        return refuse(os, ENOSPC);
     entry->inode = disk_add_inode(os->disk, is_directory);
     disk_change(os->disk, (struct operation){{*entry}});
     return 0;
@@ -67,6 +80,9 @@ static struct entry removal_of(struct entry entry) {
 
 int file_open(struct os *os, const char *path, unsigned mode, struct file **out) {
     *out = NULL;
+    uint64_t most_open = conditions_of(os)->open_files;
+    if (most_open > 0 && disk_open_files(os->disk) >= most_open)
+        return refuse(os, EMFILE);
     struct entry entry;
     int failure = disk_find(os->disk, path, &entry);
     if (failure != 0)
@@ -82,6 +98,7 @@ int file_open(struct os *os, const char *path, unsigned mode, struct file **out)
     *out = memory_alloc(sizeof **out);
     **out = (struct file){.os = os, .inode = entry.inode, .is_writable = mode & FILE_WRITE};
     inode_of(*out)->opens++;
+    (*out)->seen_errors = inode_of(*out)->writeback_errors;
     if (mode & FILE_TRUNCATE)
         file_truncate(*out, 0);
     return 0;
@@ -124,9 +141,11 @@ int file_write_parts(struct file *file, const struct bytes *parts, size_t count,
         size_t len = min_u64(parts[i].len, subtract_saturating(limit, offset));
         content_write(&inode_of(file)->content[CACHED], (struct bytes){parts[i].data, len}, offset);
         file->os->host->counts.written_bytes += len;
+        if (offset <= inode_of(file)->lost_from && inode_of(file)->lost_to > 0)
+            inode_of(file)->lost_from = max_u64(inode_of(file)->lost_from, offset + len);
         offset += len;
         if (len < parts[i].len)
-            failure = -ENOSPC;
+            failure = refuse(file->os, ENOSPC);
     }
     return failure;
 }
@@ -140,6 +159,10 @@ static int begin_sync(struct os *os) {
 int file_sync(struct file *file) {
     int failure = begin_sync(file->os);
     struct inode *inode = inode_of(file);
+    if (failure == 0 && file->seen_errors != inode->writeback_errors && !os_has_crashed(file->os)) {
+        file->seen_errors = inode->writeback_errors;
+        return -EIO;
+    }
     if (failure == 0)
         disk_sync_file(inode);
     else /* Linux drops the pages that it could not write */
@@ -282,12 +305,40 @@ int directory_list(struct os *os, const char *path, void (*visit)(void *ctx, con
 
 int directory_space(struct os *os, const char *path, struct disk_space *out) {
     *out = (struct disk_space){.free_bytes = free_bytes(os),
-                               .total_bytes = conditions_of(os)->disk_bytes};
+                               .total_bytes = conditions_of(os)->disk_bytes,
+                               .free_files = free_files(os),
+                               .total_files = conditions_of(os)->disk_files};
     return find_existing(os, path, &(struct entry){0});
 }
 
 struct sim_disk_counts sim_disk_counts(const struct sim_host *host) {
     return host->counts;
+}
+
+uint64_t sim_used_files(const struct sim_host *host) {
+    return disk_used_files(host->disk);
+}
+
+bool sim_fail_writeback(struct sim_host *host) {
+    struct inode *victim = NULL;
+    uint64_t candidates = 0;
+    for (size_t i = 0; i < host->disk->inode_count; i++) {
+        const struct entries *entries = &host->disk->inodes[i].entries[CACHED];
+        for (size_t j = 0; j < entries->count; j++) {
+            struct inode *file = &host->disk->inodes[entries->items[j].inode];
+            if (strstr(entries->items[j].name, ".segment") != NULL &&
+                file->lost_from >= file->lost_to &&
+                file->content[CACHED].size > file->content[DURABLE].size &&
+                sim_random(host->sim, ++candidates) == 0)
+                victim = file;
+        }
+    }
+    if (victim == NULL)
+        return false;
+    victim->lost_from = victim->content[DURABLE].size;
+    victim->lost_to = victim->content[CACHED].size;
+    victim->writeback_errors++;
+    return true;
 }
 
 bool sim_flip_bit(struct sim_host *host, const char *path, uint64_t offset, unsigned bit) {

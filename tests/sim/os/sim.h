@@ -71,6 +71,8 @@ struct sim_conditions {
     uint64_t job_delay_us;       /* a job takes up to this long; 400 at first */
     unsigned cold_read_percent;  /* of file_read_cached calls that say -EAGAIN; 0 at first */
     uint64_t disk_bytes;         /* files that would outgrow it get -ENOSPC; 1 TiB at first */
+    uint64_t disk_files;         /* likewise for inodes, unless it is 0, as at first */
+    uint64_t open_files;         /* more at once get -EMFILE, unless it is 0, as at first */
     int read_error, write_error; /* while not 0, every such call fails with this errno */
     int sync_error;              /* the same, and what was unsynced never reaches the disk */
     uint64_t resident_bytes;     /* what process.h reports */
@@ -81,6 +83,7 @@ struct sim_conditions *sim_conditions(struct sim_host *host);
 
 struct sim_disk_counts {
     uint64_t writes, written_bytes, syncs, read_bytes;
+    uint64_t refusals; /* for lack of space, inodes or descriptors */
 };
 struct sim_disk_counts sim_disk_counts(const struct sim_host *host);
 
@@ -90,6 +93,12 @@ void sim_copy_disk(struct sim_host *to, const struct sim_host *from); /* likewis
 /* A copy of the file system as it is. Restoring it, while no process runs, uses it up. */
 struct disk *sim_save_disk(const struct sim_host *host);
 void sim_restore_disk(struct sim_host *host, struct disk *saved);
+
+/* What some segment has gained since its last sync will not reach the disk unless it is written
+ * again. Each descriptor that is open on it now is told once, by a sync. False if there is none. */
+bool sim_fail_writeback(struct sim_host *host);
+
+uint64_t sim_used_files(const struct sim_host *host); /* inodes */
 
 /* Flips a bit of a file, on the disk and in the page cache. False if there is no such byte. */
 bool sim_flip_bit(struct sim_host *host, const char *path, uint64_t offset, unsigned bit);
