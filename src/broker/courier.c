@@ -172,11 +172,12 @@ static void on_leader_check(struct timer *timer) {
 
 static struct courier *courier_new(struct broker *broker, struct resident *source, uint64_t term) {
     struct courier *courier = memory_alloc(sizeof *courier);
-    *courier = (struct courier){.broker = broker,
-                                .source = source,
-                                .term = term,
-                                .outlets = {broker, source->def->vhost, hear},
-                                .leader_check = {.run = on_leader_check}};
+    *courier =
+        (struct courier){.broker = broker,
+                         .source = source,
+                         .term = term,
+                         .outlets = {.broker = broker, .vhost = source->def->vhost, .hear = hear},
+                         .leader_check = {.run = on_leader_check}};
     return courier;
 }
 

@@ -254,7 +254,6 @@ static bool handle(struct queue *queue, struct origin *origin, const struct mail
 static void report(struct queue *queue, struct queue_report *report) {
     const struct delay *delay = queue->state;
     report->delayed = report->persistent = delay->waiting.count + delay->released.count;
-    report->stuck = delay->transfers.stuck.count;
     report->memory_bytes += sizeof *delay + delay->waiting.count * sizeof(struct heap_item);
 }
 

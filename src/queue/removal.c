@@ -11,6 +11,8 @@
 
 #include "queue/question.h"
 
+#include <inttypes.h>
+
 enum {
     HOLD_MS = 1000,
     /* A request that is younger than this counts as made at the same time as any newer message. */
@@ -99,6 +101,11 @@ static bool retire(struct queue *queue, struct origin *origin, const struct mail
     if (!lifetime_may_end(queue))
         return false;
     if (answer.refusal == REFUSAL_NONE) {
+        if (report.dead_letters > 0)
+            logger_write(&queue->loop->logger, LEVEL_WARNING,
+                         "%s is being deleted with %" PRIu64
+                         " dead letters that no target has taken",
+                         queue_label(queue->def).text, report.dead_letters);
         replica_flush(queue);
         uint64_t index = removal_retire(queue, mail->flags & MAIL_IF_EMPTY);
         queue->changes_index = index != 0 ? index : queue->changes_index;

@@ -17,10 +17,9 @@ const char *death_reason_name(enum death_reason reason); /* as x-death spells it
 struct queue_report {
     uint64_t ready, ready_bytes;
     uint64_t unacked, unacked_bytes;
-    uint64_t delayed;      /* waiting for a retry, or in a delayed exchange */
-    uint64_t dead_letters; /* not yet confirmed by their targets */
-    uint64_t
-        stuck; /* dead letters, or delayed messages that are due, which a target keeps waiting */
+    uint64_t delayed;                      /* waiting for a retry, or in a delayed exchange */
+    uint64_t dead_letters;                 /* not yet confirmed by their targets */
+    uint64_t stuck;                        /* those of them that a target keeps waiting */
     uint64_t persistent, persistent_bytes; /* how many of them all */
     uint64_t consumers;
     /* The share of the last seconds in which some consumer had room for a message, 0 to 1. */

@@ -67,16 +67,16 @@ def test_dead_letters_wait_in_order_for_a_target_with_little_room(amqp, kind):
 
 @pytest.fixture
 def leaderless(start_cluster):
-    """A client of a cluster that works, and a queue of it that has no majority."""
+    """A client of a cluster that works, a queue of it that has no majority, and the node that it needs."""
     cluster = start_cluster()
     queue = cluster[2].connect().queue("quorum", {"x-quorum-initial-group-size": 1})
     client = cluster[0].connect()
     cluster[2].kill()
-    return client, queue
+    return client, queue, cluster[2]
 
 
 def test_an_at_least_once_dead_letter_outlasts_a_target_with_no_majority(leaderless):
-    client, dead = leaderless
+    client, dead, _ = leaderless
     queue = client.queue("quorum", AT_LEAST_ONCE | EXPIRING | dead_letters_to(dead))
     client.publish(queue, *numbers(5))
     client.connection.sleep(QUIET)
@@ -86,7 +86,7 @@ def test_an_at_least_once_dead_letter_outlasts_a_target_with_no_majority(leaderl
 
 @pytest.mark.parametrize("source", ["dead letters", "delayed messages"])
 def test_a_target_with_no_majority_holds_up_no_other(leaderless, source):
-    client, stuck = leaderless
+    client, stuck, node = leaderless
     if source == "dead letters":
         exchange, entrance = client.exchange("direct"), client.exchange("fanout")
         bound(client, entrance, arguments=EXPIRING | {"x-dead-letter-exchange": exchange})
@@ -96,6 +96,8 @@ def test_a_target_with_no_majority_holds_up_no_other(leaderless, source):
     healthy = bound(client, exchange, "healthy")
     publish_all(client, ["stuck"] * 10000 + ["healthy"] * 10, entrance, "m" * 100, headers={"x-delay": 1})
     eventually(lambda: client.ready(healthy), 10)
+    node.start()
+    eventually(lambda: client.ready(stuck), 10000)
 
 
 def test_a_delayed_message_outlasts_a_full_target_that_is_deleted(amqp):
@@ -211,3 +213,11 @@ def test_a_dead_letter_whose_keys_cost_too_much_to_route_goes_by_its_own_key(amq
     amqp.publish("own", "m", exchange=entrance, headers={"CC": ["a." * 120 + "a"] * 400})
     assert amqp.consume(own).next().body == b"m"
     assert amqp.ready(copied) == 0
+
+
+def test_a_delete_that_gives_up_on_dead_letters_says_so(broker, amqp):
+    queue = amqp.queue("classic", EXPIRING | dead_letters_to(amqp.queue("classic", NO_ROOM)))
+    amqp.publish(queue, *numbers(3))
+    amqp.channel.queue_delete(queue)
+    assert not amqp.has_queue(queue)
+    eventually(lambda: f"{amqp.describe(queue)} is being deleted with 3 dead letters" in broker.log())
