@@ -131,6 +131,10 @@ static size_t host_live_nodes(struct queue_host *host, uint32_t nodes[CLUSTER_NO
     return live;
 }
 
+static bool host_is_gone(struct queue_host *host, uint32_t node) {
+    return peers_is_gone(broker_of(host)->parts.peers, node);
+}
+
 struct broker *broker_new(const struct broker_options *options) {
     struct broker *broker = memory_zalloc(sizeof *broker);
     broker->parts = *options;
@@ -144,7 +148,8 @@ struct broker *broker_new(const struct broker_options *options) {
                                        .snapshot_every_bytes = options->snapshot_every_bytes,
                                        .post = host_post,
                                        .leader_changed = host_leader_changed,
-                                       .live_nodes = host_live_nodes};
+                                       .live_nodes = host_live_nodes,
+                                       .is_gone = host_is_gone};
     if (options->snapshot_every_bytes == 0)
         broker->host.snapshot_every_bytes = DEFAULT_SNAPSHOT_EVERY_BYTES;
     broker->unroutable.key = &broker->loop->hash_key;

@@ -190,7 +190,8 @@ void held_return_all(struct session *session) {
     for (size_t i = 0; i < session->held.count; i++)
         if (held_at(session, i)->subscription != NULL)
             settle(session, held_at(session, i),
-                   session->broker->stopping ? SETTLE_REQUEUE : SETTLE_REQUEUE_FAILED);
+                   session->broker->stopping || session->is_stranded ? SETTLE_REQUEUE
+                                                                     : SETTLE_REQUEUE_FAILED);
     ring_free(&session->held);
     ring_free(&session->staged);
     timer_stop(session->broker->loop, &session->timeout);

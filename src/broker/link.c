@@ -6,7 +6,10 @@
 #include "cluster/peers.h"
 #include "store/log.h"
 
-enum { SLOWEST_RETRY_MS = 256 };
+enum {
+    SLOWEST_RETRY_MS = 256,
+    HOME_PATIENCE_MS = 1000, /* enough to reconnect, or to find a bypass */
+};
 
 static struct request *request_at(const struct link *link, size_t position) {
     return ring_at(&link->requests, position, sizeof(struct request));
@@ -179,12 +182,31 @@ static void retry_later(struct link *link) {
     timer_start(link->broker->loop, &link->timer, delay_ms);
 }
 
-static void fail_with_home_down(struct link *link) {
+static struct error home_is_down(const struct link *link) {
     struct error why;
     error_set(&why, REPLY_NOT_FOUND, "home node '%s' of durable %s is down or inaccessible",
               peers_name(link->broker->parts.peers, link->def->home), queue_label(link->def).text);
+    return why;
+}
+
+static void fail_with_home_gone(struct link *link) {
+    struct error why = home_is_down(link);
     fail_all(link, &why);
     link->owes_reclaim = false;
+}
+
+static bool is_waited_for(struct link *link, const struct request *request, void *context) {
+    (void)link, (void)context;
+    return request->mail.kind != MAIL_SETTLE;
+}
+
+/* A silent home keeps our consumers and what they hold, so only what somebody waits for fails. */
+static void wait_for_silent_home(struct link *link) {
+    retry_later(link);
+    if (catalog_node_down_ms(link->broker->parts.catalog, link->def->home) < HOME_PATIENCE_MS)
+        return;
+    struct error why = home_is_down(link);
+    link_fail_requests(link, is_waited_for, NULL, &why);
 }
 
 static void detach(struct link *link) {
@@ -205,10 +227,12 @@ static void run(struct task *task) {
     uint32_t target = choose_target(link);
     if (is_up(link, target))
         attach_to(link, target);
-    else if (link->def->type == QUEUE_CLASSIC)
-        fail_with_home_down(link);
-    else
+    else if (link->def->type != QUEUE_CLASSIC)
         retry_later(link);
+    else if (peers_is_gone(link->broker->parts.peers, target))
+        fail_with_home_gone(link);
+    else
+        wait_for_silent_home(link);
 }
 
 static void on_timer(struct timer *timer) {
@@ -280,12 +304,14 @@ void link_reconsider(struct link *link) {
     }
 }
 
-void link_node_down(struct link *link, uint32_t node) {
-    if (link->state == LINK_DETACHED || link->target != node)
-        return;
-    detach(link);
-    if (link->def->type == QUEUE_CLASSIC)
-        fail_with_home_down(link);
+void link_node_changed(struct link *link, uint32_t node, enum node_change change) {
+    bool is_home = link->def->type == QUEUE_CLASSIC && link->def->home == node;
+    if (change == NODE_IS_DOWN && link->state != LINK_DETACHED && link->target == node)
+        detach(link);
+    else if (change == NODE_IS_GONE && is_home)
+        fail_with_home_gone(link);
+    else if (change == NODE_IS_UP && is_home)
+        link_reconsider(link);
 }
 
 void link_definition_changed(struct link *link) {

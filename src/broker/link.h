@@ -102,7 +102,7 @@ void link_fail_requests(struct link *link,
 void link_receive(struct link *link, const struct mail *mail);
 bool link_summoned(struct link *link, uint32_t leader); /* false if it has no reason to come */
 void link_reconsider(struct link *link);                /* the local replica knows more */
-void link_node_down(struct link *link, uint32_t node);
+void link_node_changed(struct link *link, uint32_t node, enum node_change change);
 void link_definition_changed(struct link *link);
 /* Words a refusal in an answer. Always returns false. */
 bool link_refusal(const struct link *link, enum refusal refusal, struct error *err);

@@ -137,8 +137,8 @@ static void seal_settled(struct link *link) {
     write_settled_run(&link->settled, link->settling);
     link->settling.count = 0;
     struct mail mail = {.kind = MAIL_SETTLE, .payload = buffer_take(&link->settled)};
-    /* A classic queue has no next leader that might have missed it. */
-    if (link->def->type == QUEUE_CLASSIC)
+    /* A classic queue on this node cannot miss it. */
+    if (link->def->type == QUEUE_CLASSIC && link->def->home == link->broker->self)
         link_tell(link, mail);
     else
         link_queue_request(link, mail, NULL, NULL);

@@ -108,23 +108,35 @@ static void on_received(void *context, uint32_t from, struct bytes head, struct 
     arrive(broker, &mail);
 }
 
-static void on_down(void *context, uint32_t node) {
-    struct broker *broker = context;
+static void spread(struct broker *broker, uint32_t node, enum node_change change) {
     hand_over_all(broker); /* or its last mail would attach it again */
     catalog_for_each_linked (struct queue_def, def, &broker->parts.catalog->queues, in_catalog) {
         const struct resident *resident = def->attachment;
         if (resident == NULL)
             continue;
         if (resident->queue != NULL)
-            queue_node_down(resident->queue, node);
+            queue_node_changed(resident->queue, node, change);
         for (int role = 0; role < LINK_ROLES; role++)
             if (resident->links[role] != NULL)
-                link_node_down(resident->links[role], node);
+                link_node_changed(resident->links[role], node, change);
     }
 }
 
+static void on_up(void *broker, uint32_t node) {
+    spread(broker, node, NODE_IS_UP);
+}
+
+static void on_down(void *broker, uint32_t node) {
+    spread(broker, node, NODE_IS_DOWN);
+}
+
+static void on_gone(void *broker, uint32_t node) {
+    spread(broker, node, NODE_IS_GONE);
+}
+
 void post_start(struct broker *broker) {
-    static const struct peer_events events = {.received = on_received, .down = on_down};
+    static const struct peer_events events = {
+        .received = on_received, .up = on_up, .down = on_down, .gone = on_gone};
     broker->mail_task = (struct task){.run = run, .phase = PHASE_MAIL};
     peers_serve(broker->parts.peers, PEER_QUEUE_MAIL, &events, broker);
 }

@@ -67,6 +67,11 @@ struct session *session_open(struct broker *broker, struct vhost *vhost,
  * still reaches the queues. No handler runs afterwards. */
 void session_close(struct session **session);
 
+/* For when the node is isolated (cluster/peers.h): finds the sessions that depend on other nodes.
+ * Close those at once, since what they hold is about to go to others. */
+void sessions_mark_stranded(struct broker *broker, bool is_outnumbered);
+bool session_is_stranded(const struct session *session);
+
 /* Who the firehose says is behind a session. The texts must last as long as the session does. */
 struct session_origin {
     struct bytes connection_name, user;

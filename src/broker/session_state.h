@@ -87,6 +87,8 @@ struct session {
     uint64_t listed_for; /* the attachment whose holdings it last listed */
     struct timer timeout;
 
+    bool is_stranded; /* isolation.c */
+
     /* reply.c */
     struct direct_reply *reply;
 };

@@ -229,6 +229,9 @@ static struct delivery_run accept_run(struct subscription *subscription, const s
     session->last_tag += run.count;
     if (!subscription->no_ack)
         held_add(subscription, run.first_tag, mail->position, run.count);
+    else if (link != NULL && link->def->type == QUEUE_QUORUM)
+        for (uint32_t i = 0; i < run.count; i++)
+            link_settle(subscription->link, mail->position + i, OUTCOME_CONSUMED);
     return run;
 }
 
@@ -326,6 +329,9 @@ static struct subscription *in_link(struct list_node *node) {
 void subscriptions_resume(struct link *link) {
     for (struct list_node *n = list_first(&link->subscriptions); n != NULL;
          n = list_next(&link->subscriptions, n)) {
+        /* The queue may have it already, and must not take it for its last consumer leaving. */
+        if (in_link(n)->stage == SUBSCRIPTION_STARTING && is_consumer(in_link(n)))
+            link_tell(link, (struct mail){.kind = MAIL_CREDIT, .consumer = in_link(n)->id});
         if (in_link(n)->stage != SUBSCRIPTION_RUNNING)
             continue;
         struct mail mail = subscribe_mail(in_link(n));

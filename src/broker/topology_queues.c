@@ -7,7 +7,7 @@
 #include "os/os.h"
 #include "queue/arguments.h"
 
-enum { STRANDED_GRACE_MS = 3000, STRANDED_POLL_MS = 200 };
+enum { STRANDED_GRACE_MS = 1500, STRANDED_POLL_MS = 50 };
 
 static const char queue_type_argument[] = "x-queue-type";
 
@@ -230,18 +230,21 @@ static void add(struct topology_op *op, const struct plan *plan) {
     op_commit(op, command, after_adding);
 }
 
+/* A node whose sockets have just closed is down a moment before it is known to be gone. */
 static bool is_stranded(const struct topology_op *op, const struct queue_def *queue) {
-    return !queue->durable && !peers_is_up(op->parts->peers, queue->home);
+    const struct peers *peers = op->parts->peers;
+    return !queue->durable && !peers_is_up(peers, queue->home) &&
+           (peers_is_gone(peers, queue->home) ||
+            catalog_node_down_ms(op->parts->catalog, queue->home) < STRANDED_GRACE_MS);
 }
 
 static void after_waiting(struct timer *timer) {
     declare_again(container_of(timer, struct topology_op, wait));
 }
 
-/* Its node's restart would delete it, and a client that has failed over need not wait for that. It
- * does wait for long enough that a node which only stalled keeps its queue. */
+/* The catalog is about to delete it, and a client that has failed over must not find it locked. */
 static void replace_stranded(struct topology_op *op, const struct queue_def *queue) {
-    if (catalog_node_down_ms(op->parts->catalog, queue->home) >= STRANDED_GRACE_MS) {
+    if (peers_is_gone(op->parts->peers, queue->home)) {
         op_commit(op, (struct catalog_command){CATALOG_DELETE_QUEUE, .id = queue->id},
                   declare_again);
         return;

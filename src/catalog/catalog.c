@@ -9,8 +9,7 @@
 enum {
     ENTRIES_PER_TURN = 1024,
     SNAPSHOT_EVERY_BYTES = 256 * 1024,
-    /* How long a node is down before its exclusive and transient queues are deleted. */
-    NODE_EXPIRY_MS = 30000,
+    EXPIRY_CHECK_MS = 1000, /* while a node is down, since this one may become the leader */
 };
 
 struct catalog_peer *driver_peer(struct catalog_driver *driver, uint32_t node) {
@@ -153,7 +152,7 @@ static bool apply_entry(struct catalog_driver *driver, const struct log_entry *e
     struct catalog_command command;
     bool is_readable = decode_entry((struct bytes){entry->head, entry->head_len}, entry->body.bytes,
                                     &stamp, &command);
-    if (entry->index > log_committed(driver->log) &&
+    if (entry->index > log_chosen(driver->log) &&
         !(is_readable && is_own(driver, &stamp) && state_is_transient(driver->catalog, &command) &&
           driver_is_alone(driver)))
         return false;
@@ -181,10 +180,10 @@ static bool apply_next(struct catalog_driver *driver) {
         break_down(driver, &err);
     }
     if (read == LOG_END)
-        driver->applied_through = log_committed(driver->log);
+        driver->applied_through = log_chosen(driver->log);
     if (read != LOG_FOUND)
         return false;
-    driver->applied_through = min_u64(entry.index - 1, log_committed(driver->log));
+    driver->applied_through = min_u64(entry.index - 1, log_chosen(driver->log));
     bool applied = apply_entry(driver, &entry);
     slice_release(&entry.body);
     return applied;
@@ -194,7 +193,10 @@ static bool apply_next(struct catalog_driver *driver) {
 static void save_snapshot_if_due(struct catalog_driver *driver) {
     uint64_t due_bytes = max_u64(driver->snapshot_bytes, driver->options.snapshot_every_bytes);
     bool is_wanted = driver->is_ready && log_wants_snapshot(driver->log);
-    if ((driver->bytes_since_snapshot < due_bytes && !is_wanted) ||
+    /* A follower's log would drop it. */
+    bool is_ahead_of_disk =
+        driver->catalog->applied > log_committed(driver->log) && !log_can_append(driver->log);
+    if ((driver->bytes_since_snapshot < due_bytes && !is_wanted) || is_ahead_of_disk ||
         !log_has_room(driver->log, driver->snapshot_bytes + driver->bytes_since_snapshot,
                       FOR_SNAPSHOT))
         return;
@@ -237,7 +239,7 @@ uint64_t catalog_node_down_ms(struct catalog *catalog, uint32_t node) {
                : driver->loop->now_ms - driver_peer(driver, node)->down_since_ms;
 }
 
-/* The leader deletes what belonged to the connections of a node that stays down. */
+/* The leader deletes what belonged to the connections of a node that is gone. */
 static void expire_nodes(struct timer *timer) {
     struct catalog_driver *driver = container_of(timer, struct catalog_driver, expiry);
     struct peer_info members[CLUSTER_NODES_MAX];
@@ -245,17 +247,18 @@ static void expire_nodes(struct timer *timer) {
     for (size_t i = 0; i < count; i++) {
         if (members[i].is_up)
             continue;
-        timer_start(driver->loop, timer, NODE_EXPIRY_MS / 6);
+        timer_start(driver->loop, timer, EXPIRY_CHECK_MS);
         struct catalog_peer *peer = driver_peer(driver, members[i].id);
         uint64_t incarnation = state_origin(driver->catalog, peer->node)->incarnation;
         if (!log_can_append(driver->log) || peer->expired_incarnation == incarnation ||
-            catalog_node_down_ms(driver->catalog, peer->node) < NODE_EXPIRY_MS)
+            !peers_is_gone(driver->peers, peer->node))
             continue;
         peer->expired_incarnation = incarnation;
-        catalog_submit(
-            driver->catalog,
-            &(struct catalog_command){CATALOG_EXPIRE_NODE, .node = peer->node, .id = incarnation},
-            NULL, NULL);
+        catalog_submit(driver->catalog,
+                       &(struct catalog_command){CATALOG_EXPIRE_NODE, .node = peer->node,
+                                                 .id = incarnation,
+                                                 .number = (int64_t)driver->catalog->next_id},
+                       NULL, NULL);
     }
 }
 
@@ -313,9 +316,13 @@ static void on_up(void *context, uint32_t node) {
 static void on_down(void *context, uint32_t node) {
     struct catalog_driver *driver = context;
     driver_peer(driver, node)->down_since_ms = driver->loop->now_ms;
-    if (!timer_is_running(&driver->expiry))
-        timer_start(driver->loop, &driver->expiry, NODE_EXPIRY_MS);
     task_schedule(driver->loop, &driver->run);
+}
+
+static void on_gone(void *context, uint32_t node) {
+    struct catalog_driver *driver = context;
+    (void)node;
+    timer_start(driver->loop, &driver->expiry, 0);
 }
 
 static void on_started(void *context, const struct catalog_result *result) {
@@ -328,7 +335,7 @@ static void on_started(void *context, const struct catalog_result *result) {
 
 struct catalog *catalog_open(const struct catalog_options *options) {
     static const struct peer_events events = {
-        .received = on_received, .up = on_up, .down = on_down};
+        .received = on_received, .up = on_up, .down = on_down, .gone = on_gone};
     struct catalog *catalog = state_new(&options->loop->hash_key);
     struct catalog_driver *driver = catalog->driver = memory_alloc(sizeof *driver);
     *driver = (struct catalog_driver){

@@ -20,8 +20,9 @@ enum catalog_op {
     /* node, enabled */
     CATALOG_SET_DRAINING,
     /* node, id (an incarnation). The catalog sends these itself, when it opens and when another
-     * node has long been down. They delete the node's exclusive and transient things. A start
-     * also has number (an id up to which none is free). */
+     * node is gone. They delete the node's exclusive and transient things. A start
+     * also has number (an id up to which none is free), and so has an expiry (the first id
+     * that it spares, or 0). */
     CATALOG_START_NODE,
     CATALOG_EXPIRE_NODE,
 

@@ -44,6 +44,7 @@ struct barrier {
 struct catalog_peer {
     uint32_t node;
     uint64_t applied;
+    uint64_t overdue_index; /* nothing waits for it again until it has applied this */
     struct standing standing;
     bool awaits_word; /* a command of its own has been applied here, and it has not been told */
     uint64_t down_since_ms;

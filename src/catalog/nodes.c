@@ -136,9 +136,15 @@ bool apply_forget_node(struct change *change) {
     return true;
 }
 
+/* The node may have come back, and made more, before the command landed. */
+static void remove_if_expired(struct change *change, struct queue_def *queue) {
+    if (change->command->number == 0 || queue->id < (uint64_t)change->command->number)
+        remove_if_transient(change, queue);
+}
+
 bool apply_expire_node(struct change *change) {
     if (state_origin(change->catalog, change->command->node)->incarnation == change->command->id)
-        visit_queues_of(change, remove_if_transient);
+        visit_queues_of(change, remove_if_expired);
     return true;
 }
 

@@ -304,13 +304,20 @@ static void on_patience(struct timer *timer) {
     task_schedule(driver->loop, &driver->run);
 }
 
-static uint64_t applied_by_live_peers(struct catalog_driver *driver) {
+/* A node that has not applied `overdue_index` has used up the patience of all, until it does. */
+static uint64_t applied_by_live_peers(struct catalog_driver *driver, uint64_t overdue_index) {
     struct peer_info members[CLUSTER_NODES_MAX];
     size_t count = peers_list(driver->peers, members);
     uint64_t index = UINT64_MAX;
-    for (size_t i = 0; i < count; i++)
-        if (members[i].is_up && members[i].id != driver->self)
-            index = min_u64(index, driver_peer(driver, members[i].id)->applied);
+    for (size_t i = 0; i < count; i++) {
+        if (!members[i].is_up || members[i].id == driver->self)
+            continue;
+        struct catalog_peer *peer = driver_peer(driver, members[i].id);
+        if (peer->applied < overdue_index)
+            peer->overdue_index = overdue_index;
+        if (peer->applied >= peer->overdue_index)
+            index = min_u64(index, peer->applied);
+    }
     return index;
 }
 
@@ -328,14 +335,16 @@ static void answer_readers(struct catalog_driver *driver) {
 
 void requests_answer(struct catalog_driver *driver) {
     answer_readers(driver);
-    uint64_t everywhere = list_is_empty(&driver->unanswered) ? 0 : applied_by_live_peers(driver);
+    uint64_t everywhere = list_is_empty(&driver->unanswered) ? 0 : applied_by_live_peers(driver, 0);
     /* What a callback submits and is refused at once waits for the next run. */
     struct list_node *last = list_last(&driver->unanswered);
     for (bool more = last != NULL; more;) {
         struct catalog_request *request = request_of(list_first(&driver->unanswered));
-        if (request->done != NULL && request->index > everywhere &&
-            driver->loop->now_ms - request->since_ms < PEER_PATIENCE_MS)
-            break;
+        if (request->done != NULL && request->index > everywhere) {
+            if (driver->loop->now_ms - request->since_ms < PEER_PATIENCE_MS)
+                break;
+            everywhere = applied_by_live_peers(driver, request->index);
+        }
         more = &request->in_stage != last;
         if (request->done != NULL)
             request->done(request->context, &request->result);

@@ -2,6 +2,7 @@
 #include "amqp/frame.h"
 #include "base/numbers.h"
 #include "client/channel.h"
+#include "cluster/peers.h"
 
 /* A body frame of which this much has arrived is passed on without waiting for the rest, which
  * spares the socket from copying it aside. */
@@ -126,6 +127,7 @@ static bool is_listened_to(const struct connection *connection) {
 
 size_t connection_received(void *context, struct bytes data) {
     struct connection *connection = context;
+    peers_check_isolation(connection->server->peers);
     struct bytes input = data;
     bool goes_on =
         connection->state != CONNECTION_AWAITING_HEADER || take_protocol_header(connection, &input);

@@ -2,6 +2,7 @@
 
 #include "broker/broker.h"
 #include "client/channel.h"
+#include "cluster/peers.h"
 #include "os/os.h"
 
 /* How long clients get to answer when all connections are closed. */
@@ -57,6 +58,27 @@ static void alarms_changed(struct alarm_watcher *watcher) {
             connection_unblock(connection);
 }
 
+static bool is_stranded(const struct connection *connection, bool is_outnumbered) {
+    for (size_t i = 0; i < connection->channel_count; i++) {
+        const struct session *session = connection->channels[i]->session;
+        if (session != NULL && session_is_stranded(session))
+            return true;
+    }
+    return connection->has_exclusive_queues && is_outnumbered;
+}
+
+static void close_stranded(void *context, bool is_outnumbered) {
+    struct amqp_server *server = context;
+    struct error err;
+    error_set(&err, REPLY_CONNECTION_FORCED,
+              "this node is out of touch with its cluster, which gives what this connection holds "
+              "to others after net_ticktime");
+    sessions_mark_stranded(server->broker, is_outnumbered);
+    catalog_for_each_linked (struct connection, connection, &server->connections, in_server)
+        if (is_stranded(connection, is_outnumbered))
+            connection_fail(connection, &err, METHOD_NONE);
+}
+
 static void drop_connections(struct amqp_server *server) {
     for (struct list_node *node; (node = list_first(&server->connections)) != NULL;)
         connection_free(container_of(node, struct connection, in_server));
@@ -93,6 +115,8 @@ struct amqp_server *amqp_server_new(struct os *os, struct broker *broker,
         .closing_deadline.run = finish_closing_all,
     };
     tallies_init(&server->tallies, server->loop, server->peers);
+    peers_serve(server->peers, PEER_CLIENTS, &(struct peer_events){.isolated = close_stranded},
+                server);
     catalog_observe(server->catalog, &server->observer);
     alarms_watch(options->alarms, &server->alarm_watcher);
     return server;
@@ -129,6 +153,7 @@ void amqp_server_free(struct amqp_server **handle) {
     drop_connections(server);
     transactions_drop_orphans(server);
     list_remove(&server->alarm_watcher.in_alarms);
+    peers_serve(server->peers, PEER_CLIENTS, NULL, NULL);
     catalog_unobserve(&server->observer);
     tallies_free(&server->tallies);
     name_map_free(&server->by_name);

@@ -29,6 +29,7 @@ void backlog_free(struct backlog *backlog) {
         heap_free(&backlog->lanes[i].reached);
     }
     free(backlog->lanes);
+    free(backlog->seats);
 }
 
 struct open_entry *backlog_find(struct backlog *backlog, uint64_t index) {
@@ -276,6 +277,21 @@ void backlog_set_old_ttl(struct backlog *backlog, uint64_t ttl_ms) {
     }
     backlog->old_ttl = OLD_TTL_KNOWN;
     backlog->old_ttl_ms = ttl_ms;
+}
+
+void backlog_set_seat(struct backlog *backlog, struct seat seat) {
+    size_t at = 0;
+    while (at < backlog->seat_count && backlog->seats[at].node != seat.node)
+        at++;
+    if (seat.flags == (at < backlog->seat_count ? backlog->seats[at].flags : 0))
+        return;
+    if (backlog->changes != NULL) {
+        record_event(backlog->changes, EVENT_SEAT);
+        write_seat(backlog->changes, seat);
+    }
+    if (at == backlog->seat_count)
+        backlog->seats = memory_realloc(backlog->seats, ++backlog->seat_count * sizeof seat);
+    backlog->seats[at] = seat.flags != 0 ? seat : backlog->seats[--backlog->seat_count];
 }
 
 void backlog_set_delivering(struct backlog *backlog, bool delivering) {

@@ -74,6 +74,12 @@ struct lane {
     struct heap reached; /* on the leader: the indexes of open entries with ready slots */
 };
 
+/* What the consumers of one node have at a replicated queue. */
+struct seat {
+    uint32_t node;
+    unsigned flags; /* SEAT_CONSUMES and so on */
+};
+
 struct backlog {
     struct lane *lanes;
     uint32_t lane_count;
@@ -85,8 +91,10 @@ struct backlog {
     uint64_t opened_count; /* durable messages that ever left a lane, since this was made */
     uint64_t log_bytes;
     uint64_t slot_count;
-    /* While this is set, the leader may have delivered up to DELIVERY_WINDOW more messages than its
-     * committed changes show. While it is not, they show every delivery. */
+    struct seat *seats;
+    size_t seat_count;
+    /* While this is set, a classic queue may have delivered up to DELIVERY_WINDOW more messages
+     * than its committed changes show. While it is not, they show every delivery. */
     bool delivering;
 
     /* A batch of format 1 does not say what the queue's TTL was. They all keep the one that the
@@ -126,6 +134,7 @@ struct open_entry *backlog_mark(struct backlog *backlog, struct open_entry *entr
                                 uint32_t count, struct mark mark);
 void backlog_purge(struct backlog *backlog); /* settles what is ready or delayed */
 void backlog_set_old_ttl(struct backlog *backlog, uint64_t ttl_ms);
+void backlog_set_seat(struct backlog *backlog, struct seat seat); /* no flags: it has none */
 void backlog_set_delivering(struct backlog *backlog, bool delivering);
 /* For a new leader: marks what its predecessor may have delivered unrecorded. */
 void backlog_suspect(struct backlog *backlog);
@@ -162,8 +171,10 @@ enum backlog_event {
     EVENT_DELIVERING,
     EVENT_NOT_DELIVERING,
     EVENT_SUSPECT,
-    EVENT_OLD_TTL
+    EVENT_OLD_TTL,
+    EVENT_SEAT
 };
+void write_seat(struct buffer *out, struct seat seat);
 void record_event(struct buffer *out, enum backlog_event event);
 
 /* Bad input fails the cursor. After `damage`, when earlier changes are missing, lanes stay where

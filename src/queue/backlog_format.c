@@ -88,6 +88,18 @@ void record_event(struct buffer *out, enum backlog_event event) {
     write_u8(out, event);
 }
 
+void write_seat(struct buffer *out, struct seat seat) {
+    write_u32(out, seat.node);
+    write_u8(out, (uint8_t)seat.flags);
+}
+
+static void replay_seat(struct backlog *backlog, struct cursor *in) {
+    struct seat seat = {.node = read_u32(in)};
+    seat.flags = read_u8(in);
+    if (!in->failed)
+        backlog_set_seat(backlog, seat);
+}
+
 static struct mark read_mark(struct cursor *in) {
     uint8_t bits = read_u8(in);
     struct mark mark = {.state = bits & STATE_BITS,
@@ -148,6 +160,8 @@ void backlog_replay(struct backlog *backlog, struct cursor *changes, bool damage
             backlog_purge(backlog);
         else if (change == EVENT_DELIVERING || change == EVENT_NOT_DELIVERING)
             backlog_set_delivering(backlog, change == EVENT_DELIVERING);
+        else if (change == EVENT_SEAT)
+            replay_seat(backlog, changes);
         else if (change == EVENT_SUSPECT)
             backlog_suspect(backlog);
         else if (change == EVENT_OLD_TTL)
@@ -237,6 +251,9 @@ void backlog_save(const struct backlog *backlog, struct buffer *state, struct ke
     write_u8(state, backlog->delivering);
     write_u8(state, backlog->old_ttl);
     write_u64(state, backlog->old_ttl_ms);
+    write_varint(state, backlog->seat_count);
+    for (size_t i = 0; i < backlog->seat_count; i++)
+        write_seat(state, backlog->seats[i]);
     size_t position = 0;
     for (struct open_entry *entry; (entry = id_map_next(&backlog->open, &position)) != NULL;) {
         keep_add(keep, entry->index, entry->index);
@@ -255,6 +272,8 @@ void backlog_restore(struct backlog *backlog, struct cursor *state, unsigned ver
     backlog->delivering = read_u8(state);
     backlog->old_ttl = version == 1 ? OLD_TTL_NEEDED : read_u8(state);
     backlog->old_ttl_ms = version == 1 ? UINT64_MAX : read_u64(state);
+    for (uint64_t left = version == 1 ? 0 : read_varint(state); left > 0 && !state->failed; left--)
+        replay_seat(backlog, state);
     backlog->ever_durable = true;
     while (read_u8(state))
         restore_entry(backlog, state);

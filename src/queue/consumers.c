@@ -53,7 +53,7 @@ void consumers_remove(struct consumers *set, struct consumer *consumer) {
 }
 
 void consumers_update(struct consumers *set, struct consumer *consumer) {
-    bool eligible = !set->single || set->active == consumer;
+    bool eligible = !consumer->is_away && (!set->single || set->active == consumer);
     bool has_credit = consumer->sent < consumer->limit;
     if (!eligible || !has_credit || consumer->sent_bytes >= consumer->limit_bytes)
         list_remove(&consumer->in_turn);
@@ -68,11 +68,17 @@ void consumers_update(struct consumers *set, struct consumer *consumer) {
 struct consumer *consumers_candidate(const struct consumers *set, bool by_priority) {
     if (set->was_active != NULL)
         return set->was_active;
-    const struct level *highest = level_of(list_first(&set->levels));
-    struct list_node *n = list_first(&set->all);
-    while (by_priority && container_of(n, struct consumer, in_all)->level != highest)
-        n = list_next(&set->all, n);
-    return container_of(n, struct consumer, in_all);
+    struct consumer *best = NULL;
+    for (struct list_node *n = list_first(&set->all); n != NULL; n = list_next(&set->all, n)) {
+        struct consumer *consumer = container_of(n, struct consumer, in_all);
+        if (consumer->is_away ||
+            (best != NULL && consumer->level->priority <= best->level->priority))
+            continue;
+        best = consumer;
+        if (!by_priority || &best->level->in_levels == list_first(&set->levels))
+            break;
+    }
+    return best;
 }
 
 void consumers_activate(struct consumers *set, struct consumer *consumer) {

@@ -11,6 +11,8 @@ struct consumer {
     uint64_t sent, sent_bytes;
     uint64_t limit, limit_bytes, settled; /* as its link last said */
     bool no_ack, exclusive, on_demand;
+    bool is_away;  /* like its origin: it keeps its place, and is sent nothing */
+    bool is_named; /* by the origin's present attachment */
     struct level *level;
     struct list_node in_all;
     struct list_node in_turn;   /* in its level, while it can take a message */
@@ -54,8 +56,8 @@ void consumers_add(struct consumers *set, struct consumer *consumer);
 void consumers_remove(struct consumers *set, struct consumer *consumer);
 /* Call it after a change of the consumer's credit. */
 void consumers_update(struct consumers *set, struct consumer *consumer);
-/* The one that was active before a failover; else the oldest, if need be of the highest priority.
- */
+/* The one that was active before a failover; else the oldest that is not away, if need be of the
+ * highest priority; or NULL. */
 struct consumer *consumers_candidate(const struct consumers *set, bool by_priority);
 void consumers_activate(struct consumers *set, struct consumer *consumer); /* or NULL */
 

@@ -12,12 +12,14 @@
 #include "queue/queue.h"
 #include "queue/settings.h"
 
-/* An attached link. */
+/* A link that is attached, or one that was and may come back. */
 struct origin {
     struct list_node in_queue;
     uint32_t node;
-    uint16_t reader_flag; /* MAIL_READER or 0 */
-    uint64_t incarnation, attachment;
+    uint16_t reader_flag;             /* MAIL_READER or 0 */
+    uint64_t incarnation, attachment; /* the second is 0 while it is not attached */
+    bool is_away;                     /* until its next MAIL_RECLAIM */
+    bool is_awaited;                  /* by a new leader */
     struct ring held_back;   /* struct mail: what has come while the queue holds back (removal.c) */
     struct ring inbox;       /* struct letter: its mail, in order, until each can be handled */
     struct ring batches;     /* struct mail: those that wait for room on the disk */
@@ -66,7 +68,6 @@ struct machine {
     /* It has had no consumer and no get for a while. False to be told again later. */
     bool (*idle)(struct queue *queue);
     uint64_t (*next_offset)(struct queue *queue);
-    bool (*is_gathering)(struct queue *queue);  /* it does not know yet which messages are held */
     bool (*is_passing_on)(struct queue *queue); /* a deletion now would lose dead letters */
 };
 
@@ -120,6 +121,8 @@ struct queue {
     /* origins.c */
     struct list origins;
     struct consumers consumers;
+    uint64_t gathering_ends_ms; /* absence.c */
+    struct ring outbox;         /* outbox.c */
 
     /* lifetime.c */
     uint64_t used_ms;          /* on the loop's clock: the last declare, get or consumer */
@@ -229,6 +232,13 @@ void answers_release(struct queue *queue);
 
 /* origins.c */
 
+struct origin *origin_find(const struct queue *queue, uint32_t node, uint16_t reader_flag);
+struct origin *origin_new(struct queue *queue, uint32_t node, uint16_t reader_flag);
+void origin_drop(struct queue *queue, struct origin *origin); /* harmless if NULL */
+void origin_clear_inbox(struct origin *origin);
+struct consumer *origin_add_consumer(struct queue *queue, struct origin *origin,
+                                     const struct mail *subscribe);
+void origin_remove_consumer(struct queue *queue, struct consumer *consumer);
 void origins_receive(struct queue *queue, struct mail *mail);
 void origins_resume(struct queue *queue); /* takes in what was held back, if it may */
 void origins_serve(struct queue *queue);
@@ -243,6 +253,28 @@ struct mail origin_address(const struct queue *queue, const struct origin *origi
 void origin_post(struct queue *queue, const struct origin *origin, struct mail mail);
 void origin_answer(struct queue *queue, const struct origin *origin, const struct mail *request,
                    struct mail answer);
+
+/* absence.c */
+
+/* What a node's consumers have at a queue. The numbers are written to disk. */
+enum { SEAT_CONSUMES = 1 << 0, SEAT_ACTIVE = 1 << 1, SEAT_EXCLUSIVE = 1 << 2 };
+
+void absence_begin(struct queue *queue, struct origin *origin);
+void absence_end(struct queue *queue, struct origin *origin); /* ends the consumers not named */
+unsigned absence_seat(const struct queue *queue, const struct origin *origin);
+/* For a new leader: keeps the node's place, with one consumer that stands in for all of them. */
+void absence_inherit(struct queue *queue, uint32_t node, unsigned seat);
+void absence_gather(struct queue *queue); /* then summons the live nodes, and drops the gone */
+bool absence_is_gathering(struct queue *queue); /* a live node has yet to say what it has */
+
+/* outbox.c */
+
+/* Takes the payload. With `awaits_changes`, a replicated queue sends it only once the changes of
+ * this run are committed. */
+void outbox_post(struct queue *queue, const struct mail *mail, bool awaits_changes);
+void outbox_seal(struct queue *queue); /* after the run's changes have been appended */
+void outbox_release(struct queue *queue);
+void outbox_discard(struct queue *queue);
 
 /* lifetime.c */
 

@@ -23,7 +23,6 @@ static void destroy(struct queue *queue) {
     slice_release(&fifo->loaded.body);
     heap_free(&fifo->retries);
     transfers_free(&fifo->dead_letters);
-    free(fifo->awaited_nodes);
     free(fifo);
 }
 
@@ -79,10 +78,8 @@ static void take_over(struct queue *queue) {
     backlog_lead(&fifo->backlog, &queue->changes);
     if (fifo->backlog.old_ttl == OLD_TTL_NEEDED)
         backlog_set_old_ttl(&fifo->backlog, (uint64_t)queue->settings.message_ttl_ms);
-    if (fifo->backlog.delivering)
-        backlog_suspect(&fifo->backlog);
     resume_retries_and_dead_letters(fifo);
-    fifo_await_holders(fifo);
+    fifo_inherit_holders(fifo);
 }
 
 static void purge(struct fifo *fifo, struct origin *origin, const struct mail *mail) {
@@ -115,10 +112,10 @@ static bool handle(struct queue *queue, struct origin *origin, const struct mail
 
 static void work(struct queue *queue) {
     struct fifo *fifo = fifo_of(queue);
-    fifo_check_holders(fifo);
     fifo_release_retries(fifo);
     fifo_send_dead_letters(fifo); /* before making more uses up the budget */
     fifo_deliver(fifo);
+    fifo_record_seats(fifo);
     fifo_enforce_limits(fifo);
     fifo_send_dead_letters(fifo);
     slice_release(&fifo->loaded.body);
@@ -135,14 +132,8 @@ static void transferred(struct queue *queue, const struct mail *mail) {
         fifo_settle_dead_letter(fifo, mail->position);
 }
 
-static bool is_gathering(struct queue *queue) {
-    return fifo_of(queue)->awaited_count > 0;
-}
-
 static bool idle(struct queue *queue) {
     struct fifo *fifo = fifo_of(queue);
-    if (is_gathering(queue))
-        return false;
     if (fifo->backlog.delivering)
         backlog_set_delivering(&fifo->backlog, false);
     return true;
@@ -202,6 +193,5 @@ const struct machine fifo_machine = {
     .node_left = fifo_node_left,
     .transferred = transferred,
     .idle = idle,
-    .is_gathering = is_gathering,
     .is_passing_on = is_passing_on,
 };

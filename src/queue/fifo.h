@@ -23,15 +23,9 @@ struct fifo {
     struct heap retries; /* (cluster time, id); may name slots that have moved on */
     struct transfers dead_letters;
 
-    /* fifo_deliver.c: what must be committed before a delivery. */
+    /* fifo_deliver.c: what a classic queue must commit before a delivery. */
     uint64_t delivering_index;
     uint64_t opened_committed, opened_pending, opened_pending_index;
-
-    /* fifo_settle.c: after a failover, nodes that have yet to say what they hold. */
-    uint32_t *awaited_nodes;
-    size_t awaited_count;
-    uint64_t awaited_until_ms;
-    struct tally awaited_tally; /* what the log said was held, which counts as ready meanwhile */
 
     uint32_t most_returns;
     uint64_t most_returns_ms;
@@ -45,8 +39,8 @@ enum finding { FOUND_NOTHING, FOUND, FOUND_LATER /* the task will run again */ }
 
 /* fifo_read.c */
 
-/* The entry whose `first_ready` slot is the head of the queue, among the visible ones. */
-enum finding fifo_head(struct fifo *fifo, struct open_entry **entry);
+/* The entry whose `first_ready` slot is the head of the queue, among those up to that index. */
+enum finding fifo_head(struct fifo *fifo, uint64_t last_index, struct open_entry **entry);
 enum finding fifo_lane_head(struct fifo *fifo, uint32_t lane, struct open_entry **entry);
 /* The lowest index from `index` on that some lane has yet to pass, or UINT64_MAX. */
 uint64_t fifo_next_unpassed(const struct fifo *fifo, uint64_t index);
@@ -88,8 +82,13 @@ bool fifo_get(struct fifo *fifo, struct origin *origin, const struct mail *mail)
 
 void fifo_settle(struct fifo *fifo, struct origin *origin, const struct mail *mail);
 void fifo_release_retries(struct fifo *fifo);
-void fifo_await_holders(struct fifo *fifo);
-void fifo_check_holders(struct fifo *fifo);
+enum { ANY_NODE = 0 };
+void fifo_take_back(struct fifo *fifo, uint32_t node); /* all that the node holds */
+
+/* fifo_holders.c */
+
+void fifo_record_seats(struct fifo *fifo);
+void fifo_inherit_holders(struct fifo *fifo);
 bool fifo_reclaim(struct fifo *fifo, struct origin *origin, const struct mail *mail);
 void fifo_node_left(struct queue *queue, uint32_t node);
 

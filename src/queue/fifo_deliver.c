@@ -13,6 +13,8 @@ static void append_changes_now(struct queue *queue) {
 
 bool fifo_prepare_consumer(struct queue *queue) {
     struct fifo *fifo = fifo_of(queue);
+    if (queue_is_replicated(queue)) /* it commits each delivery first */
+        return true;
     if (!fifo->backlog.delivering) {
         backlog_set_delivering(&fifo->backlog, true);
         if (fifo->backlog.durable.count > 0) {
@@ -27,7 +29,7 @@ bool fifo_prepare_consumer(struct queue *queue) {
 static bool is_within_window(struct fifo *fifo) {
     struct queue *queue = fifo->queue;
     uint64_t opened = fifo->backlog.opened_count;
-    if (opened - fifo->opened_committed < DELIVERY_WINDOW / 2)
+    if (queue_is_replicated(queue) || opened - fifo->opened_committed < DELIVERY_WINDOW / 2)
         return true;
     if (fifo->opened_pending == fifo->opened_committed) {
         append_changes_now(queue);
@@ -42,7 +44,7 @@ static bool is_within_window(struct fifo *fifo) {
 }
 
 static bool may_deliver(struct fifo *fifo) {
-    return fifo->awaited_count == 0 && fifo_prepare_consumer(fifo->queue);
+    return !absence_is_gathering(fifo->queue) && fifo_prepare_consumer(fifo->queue);
 }
 
 /* Consumers get one chance even at a message with a lifetime of zero. */
@@ -52,10 +54,11 @@ static bool is_mortal(const struct fifo *fifo, const struct open_entry *entry) {
     return has_ttl && entry->index <= fifo->offered_index;
 }
 
-/* The head, loaded and not expired. */
+/* The head, loaded and not expired. It need not be committed, since its delivery waits in the
+ * outbox: one commit then serves both. */
 static enum finding next_to_deliver(struct fifo *fifo, struct open_entry **entry) {
     while (queue_has_budget(fifo->queue)) {
-        enum finding finding = fifo_head(fifo, entry);
+        enum finding finding = fifo_head(fifo, log_last(fifo->queue->log), entry);
         if (finding != FOUND)
             return finding;
         finding = is_within_window(fifo) ? fifo_load(fifo, *entry) : FOUND_LATER;
@@ -112,9 +115,11 @@ static struct mail hand_out(struct fifo *fifo, struct open_entry *entry, uint32_
     if (slot->redelivered)
         queue_count(queue, COUNT_REDELIVER, count);
     queue_spend(queue, mail.payload.bytes.len);
+    /* The outbox may be lost, so a replicated queue waits to hear that the message has arrived. */
     backlog_mark(&fifo->backlog, entry, first, count,
-                 no_ack ? (struct mark){.state = SLOT_SETTLED}
-                        : (struct mark){.state = SLOT_OUT, .detail = origin->node});
+                 no_ack && !queue_is_replicated(queue)
+                     ? (struct mark){.state = SLOT_SETTLED}
+                     : (struct mark){.state = SLOT_OUT, .detail = origin->node});
     return mail;
 }
 
@@ -130,13 +135,14 @@ static void announce(struct queue *queue, const struct consumer *consumer, bool 
 static bool choose_active(struct queue *queue) {
     struct consumers *set = &queue->consumers;
     struct consumer *active = set->active;
-    if (active != NULL) {
-        if (!queue_is_replicated(queue) || list_first(&set->levels) == &active->level->in_levels)
-            return true;
-        if (!active->no_ack && active->settled < active->sent)
-            return false;
-    }
+    if (active != NULL && (active->is_away || !queue_is_replicated(queue) ||
+                           list_first(&set->levels) == &active->level->in_levels))
+        return true;
     struct consumer *next = consumers_candidate(set, queue_is_replicated(queue));
+    if (next == active)
+        return true;
+    if (active != NULL && !active->no_ack && active->settled < active->sent)
+        return false;
     announce(queue, active, false);
     announce(queue, next, true);
     consumers_activate(set, next);
@@ -181,7 +187,8 @@ static enum finding deliver_all(struct fifo *fifo) {
         mail.consumer = consumer->id;
         queue_count(queue, consumer->no_ack ? COUNT_DELIVER_NO_ACK : COUNT_DELIVER, mail.count);
         consumers_charge(&queue->consumers, consumer, mail.count, mail.payload.bytes.len);
-        origin_post(queue, consumer->origin, mail);
+        mail = origin_address(queue, consumer->origin, mail);
+        outbox_post(queue, &mail, true);
     }
     return FOUND;
 }
@@ -253,6 +260,9 @@ bool fifo_get(struct fifo *fifo, struct origin *origin, const struct mail *mail)
                     : no_ack         ? COUNT_GET_NO_ACK
                                      : COUNT_GET,
                     1);
-    origin_answer(queue, origin, mail, answer);
+    answer.kind = MAIL_ANSWER;
+    answer.sequence = mail->sequence;
+    answer = origin_address(queue, origin, answer);
+    outbox_post(queue, &answer, finding == FOUND);
     return true;
 }

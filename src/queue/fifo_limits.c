@@ -33,8 +33,6 @@ static struct tally limited_length(const struct fifo *fifo) {
     tally_add(&length, slots[SLOT_DELAYED]);
     if (fifo->queue->settings.dead_letter_strategy == DEAD_LETTER_AT_LEAST_ONCE)
         tally_add(&length, slots[SLOT_DEAD]);
-    if (fifo->awaited_count > 0)
-        tally_take(&length, fifo->awaited_tally);
     return length;
 }
 
@@ -184,7 +182,8 @@ static bool drop_head(struct fifo *fifo) {
     struct tally length = limited_length(fifo);
     tally_take(&length, (struct tally){queue->hidden_count, queue->hidden_bytes});
     struct open_entry *entry;
-    if (!exceeds_limit(&queue->settings, length) || fifo_head(fifo, &entry) != FOUND)
+    if (!exceeds_limit(&queue->settings, length) ||
+        fifo_head(fifo, queue_visible_index(queue), &entry) != FOUND)
         return false;
     /* With lifetimes of their own, the next may have expired and so need no dropping. */
     uint32_t most = entry->flags & BATCH_HAS_TTL ? entry->first_ready + 1 : entry->count;
@@ -199,9 +198,9 @@ static bool drop_head(struct fifo *fifo) {
 
 void fifo_enforce_limits(struct fifo *fifo) {
     const struct queue_settings *settings = &fifo->queue->settings;
-    /* Until their holders have spoken, some of the ready messages may not be. */
+    /* The consumers that are on their way back get their chance first. */
     fifo->has_expired_all = false;
-    if (fifo->awaited_count > 0)
+    if (absence_is_gathering(fifo->queue))
         return;
     bool drops = settings->overflow == OVERFLOW_DROP_HEAD && has_length_limit(settings) &&
                  fifo->offer_ends_ms == 0;

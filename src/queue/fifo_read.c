@@ -94,13 +94,12 @@ enum finding fifo_lane_head(struct fifo *fifo, uint32_t lane, struct open_entry 
     return FOUND;
 }
 
-enum finding fifo_head(struct fifo *fifo, struct open_entry **entry) {
+enum finding fifo_head(struct fifo *fifo, uint64_t last_index, struct open_entry **entry) {
     for (uint32_t lane = fifo->backlog.lane_count; lane-- > 0;) {
         if (lane_is_empty(&fifo->backlog.lanes[lane]))
             continue;
         enum finding finding = fifo_lane_head(fifo, lane, entry);
-        if (finding == FOUND_LATER ||
-            (finding == FOUND && (*entry)->index <= queue_visible_index(fifo->queue)))
+        if (finding == FOUND_LATER || (finding == FOUND && (*entry)->index <= last_index))
             return finding;
     }
     return FOUND_NOTHING;

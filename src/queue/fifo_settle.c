@@ -1,11 +1,8 @@
-/* fifo_settle.c: what becomes of messages that consumers hold: acks, returns, retries after a
- * delay, and finding their holders again after a failover. */
+/* fifo_settle.c: what becomes of messages that consumers hold: acks, returns, and retries after
+ * a delay. */
 #include "queue/fifo.h"
 
 #include "base/numbers.h"
-
-/* How long a new leader waits for a live node to say what it holds. */
-enum { HOLDERS_GRACE_MS = 3000, ANY_NODE = 0 };
 
 static const uint64_t LATEST_RETRY_MS = ((uint64_t)1 << 56) - 1; /* what a slot can hold */
 
@@ -55,6 +52,9 @@ static struct open_entry *settle_slots(struct fifo *fifo, struct open_entry *ent
     switch (outcome) {
     case OUTCOME_ACK:
         queue_count(fifo->queue, COUNT_ACK, count);
+        mark.state = SLOT_SETTLED;
+        break;
+    case OUTCOME_CONSUMED:
         mark.state = SLOT_SETTLED;
         break;
     case OUTCOME_DISCARD:
@@ -127,7 +127,7 @@ void fifo_release_retries(struct fifo *fifo) {
 }
 
 /* No consumer is to blame, so no count rises. */
-static void take_back(struct fifo *fifo, uint32_t node) {
+void fifo_take_back(struct fifo *fifo, uint32_t node) {
     if (fifo->backlog.slots[SLOT_OUT].count == 0)
         return;
     size_t count = fifo->backlog.open.count;
@@ -135,61 +135,4 @@ static void take_back(struct fifo *fifo, uint32_t node) {
     for (size_t i = 0; i < count; i++)
         settle_held(fifo, entries[i], 0, BATCH_MAX_MESSAGES, node, OUTCOME_ORPHANED);
     free(entries);
-}
-
-void fifo_await_holders(struct fifo *fifo) {
-    struct queue *queue = fifo->queue;
-    bool may_be_held = fifo->backlog.delivering || fifo->backlog.slots[SLOT_OUT].count > 0;
-    fifo->awaited_tally = fifo->backlog.slots[SLOT_OUT];
-    /* The log may not show all that is held, so each live node names it afresh. */
-    take_back(fifo, ANY_NODE);
-    if (!queue_is_replicated(queue) || !may_be_held)
-        return;
-    fifo->awaited_nodes = memory_alloc(CLUSTER_NODES_MAX * sizeof *fifo->awaited_nodes);
-    fifo->awaited_count = queue->host->live_nodes(queue->host, fifo->awaited_nodes);
-    fifo->awaited_until_ms = queue->loop->now_ms + HOLDERS_GRACE_MS;
-}
-
-void fifo_check_holders(struct fifo *fifo) {
-    if (fifo->awaited_count > 0 && fifo->queue->loop->now_ms < fifo->awaited_until_ms) {
-        queue_wake_at_loop_time(fifo->queue, fifo->awaited_until_ms);
-    } else if (fifo->awaited_nodes != NULL) {
-        free(fifo->awaited_nodes);
-        fifo->awaited_nodes = NULL;
-        fifo->awaited_count = 0;
-        queue_wake(fifo->queue); /* for the gets that have waited */
-    }
-}
-
-void fifo_node_left(struct queue *queue, uint32_t node) {
-    struct fifo *fifo = fifo_of(queue);
-    take_back(fifo, node);
-    for (size_t i = 0; i < fifo->awaited_count; i++)
-        if (fifo->awaited_nodes[i] == node)
-            fifo->awaited_nodes[i] = fifo->awaited_nodes[--fifo->awaited_count];
-}
-
-bool fifo_reclaim(struct fifo *fifo, struct origin *origin, const struct mail *mail) {
-    struct settled_run run;
-    struct open_entry *entry;
-    /* Goes on where it had to wait: entries that are read in vain may not all fit the cache. */
-    struct cursor in = cursor_over(bytes_skip(mail->payload.bytes, origin->reclaimed_bytes));
-    while (cursor_has_more(&in) && read_settled_run(&in, &run)) {
-        if (fifo_entry(fifo, message_index(run.first_id), &entry) == FOUND_LATER)
-            return false;
-        origin->reclaimed_bytes = mail->payload.bytes.len - in.rest.len;
-    }
-    origin->reclaimed_bytes = 0;
-
-    fifo_node_left(fifo->queue, origin->node);
-    struct mark held = {.state = SLOT_OUT, .detail = origin->node};
-    for (in = cursor_over(mail->payload.bytes);
-         cursor_has_more(&in) && read_settled_run(&in, &run);) {
-        entry = backlog_find(&fifo->backlog, message_index(run.first_id));
-        uint32_t first = message_place(run.first_id);
-        for (uint32_t i = first; entry != NULL && i < min_u64(first + run.count, entry->count); i++)
-            if (entry->slots[i].state == SLOT_READY)
-                backlog_mark(&fifo->backlog, entry, i, 1, held);
-    }
-    return true;
 }

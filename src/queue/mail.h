@@ -22,9 +22,10 @@ enum mail_kind {
     MAIL_SUBSCRIBE,
     MAIL_UNSUBSCRIBE, /* request. consumer */
     /* consumer. It may be sent up to `limit` messages and `size` bytes, and has settled `total`,
-     * all counted from its MAIL_SUBSCRIBE. */
+     * all counted from its MAIL_SUBSCRIBE. Before MAIL_RECLAIM, it names a consumer whose
+     * MAIL_SUBSCRIBE is to be repeated. */
     MAIL_CREDIT,
-    MAIL_SETTLE,  /* payload: settled runs. A request if the queue is replicated. */
+    MAIL_SETTLE,  /* payload: settled runs. A request, but to a local classic queue. */
     MAIL_RECLAIM, /* payload: runs of all that the node holds. Ends what follows MAIL_ATTACHED. */
     MAIL_GET,     /* request. position: a message's id, or 0 for the head */
     /* Request. lane: an enum question_kind; position and count as in a question. ASK_HOLD has a
@@ -138,6 +139,7 @@ enum outcome {
     OUTCOME_REQUEUE_FAILED,
     OUTCOME_PUT_BACK, /* nobody has seen it */
     OUTCOME_ORPHANED, /* its consumer or its node went while it was on its way */
+    OUTCOME_CONSUMED, /* of a replicated queue: it has reached a consumer that does not ack */
 };
 
 /* Messages with consecutive ids, and so of one entry. */

@@ -16,7 +16,7 @@ struct mail origin_address(const struct queue *queue, const struct origin *origi
 
 void origin_post(struct queue *queue, const struct origin *origin, struct mail mail) {
     mail = origin_address(queue, origin, mail);
-    queue->host->post(queue->host, &mail);
+    outbox_post(queue, &mail, false);
 }
 
 void origin_answer(struct queue *queue, const struct origin *origin, const struct mail *request,
@@ -30,7 +30,7 @@ static struct origin *origin_of(struct list_node *node) {
     return node == NULL ? NULL : container_of(node, struct origin, in_queue);
 }
 
-static struct origin *find_origin(const struct queue *queue, uint32_t node, uint16_t reader_flag) {
+struct origin *origin_find(const struct queue *queue, uint32_t node, uint16_t reader_flag) {
     struct origin *origin = origin_of(list_first(&queue->origins));
     while (origin != NULL && (origin->node != node || origin->reader_flag != reader_flag))
         origin = origin_of(list_next(&queue->origins, &origin->in_queue));
@@ -49,6 +49,30 @@ static void free_mail(struct ring *ring) {
     ring_free(ring);
 }
 
+struct origin *origin_new(struct queue *queue, uint32_t node, uint16_t reader_flag) {
+    struct origin *origin = memory_alloc(sizeof *origin);
+    *origin = (struct origin){.node = node, .reader_flag = reader_flag, .is_away = !reader_flag};
+    list_push_back(&queue->origins, &origin->in_queue);
+    return origin;
+}
+
+void origin_remove_consumer(struct queue *queue, struct consumer *consumer) {
+    id_map_remove(&consumer->origin->consumers, consumer->id);
+    free_consumer(queue, consumer);
+    if (queue->stage == STAGE_LEADING)
+        lifetime_consumer_left(queue);
+}
+
+void origin_clear_inbox(struct origin *origin) {
+    for (size_t i = 0; i < origin->inbox.count; i++)
+        slice_release(
+            &((struct letter *)ring_at(&origin->inbox, i, sizeof(struct letter)))->mail.payload);
+    ring_free(&origin->inbox);
+    free_mail(&origin->held_back);
+    free_mail(&origin->batches);
+    origin->reclaimed_bytes = 0;
+}
+
 /* Returns whether it had consumers. */
 static bool free_origin(struct queue *queue, struct origin *origin) {
     bool had_consumers = origin->consumers.count > 0;
@@ -56,18 +80,13 @@ static bool free_origin(struct queue *queue, struct origin *origin) {
     for (struct consumer *c; (c = id_map_next(&origin->consumers, &position)) != NULL;)
         free_consumer(queue, c);
     id_map_free(&origin->consumers);
-    for (size_t i = 0; i < origin->inbox.count; i++)
-        slice_release(
-            &((struct letter *)ring_at(&origin->inbox, i, sizeof(struct letter)))->mail.payload);
-    ring_free(&origin->inbox);
-    free_mail(&origin->held_back);
-    free_mail(&origin->batches);
+    origin_clear_inbox(origin);
     list_remove(&origin->in_queue);
     free(origin);
     return had_consumers;
 }
 
-static void drop_origin(struct queue *queue, struct origin *origin) {
+void origin_drop(struct queue *queue, struct origin *origin) {
     if (origin != NULL && free_origin(queue, origin) && queue->stage == STAGE_LEADING)
         lifetime_consumer_left(queue);
 }
@@ -78,8 +97,8 @@ static void node_left(struct queue *queue, uint32_t node) {
 }
 
 void origins_drop_node(struct queue *queue, uint32_t node) {
-    drop_origin(queue, find_origin(queue, node, 0));
-    drop_origin(queue, find_origin(queue, node, MAIL_READER));
+    origin_drop(queue, origin_find(queue, node, 0));
+    origin_drop(queue, origin_find(queue, node, MAIL_READER));
     node_left(queue, node);
 }
 
@@ -104,13 +123,15 @@ static void attach(struct queue *queue, const struct mail *mail) {
         origin_post(queue, &origin, moved(queue));
         return;
     }
-    /* Its consumers and what they hold are about to be named again. */
-    struct origin *earlier = find_origin(queue, origin.node, origin.reader_flag);
-    if (earlier != NULL && free_origin(queue, earlier) && queue->stage == STAGE_LEADING)
-        lifetime_use(queue);
-    struct origin *kept = memory_alloc(sizeof *kept);
-    *kept = origin;
-    list_push_back(&queue->origins, &kept->in_queue);
+    if (origin.reader_flag)
+        origin_drop(queue, origin_find(queue, origin.node, MAIL_READER));
+    struct origin *kept = origin_find(queue, origin.node, origin.reader_flag);
+    if (kept == NULL)
+        kept = origin_new(queue, origin.node, origin.reader_flag);
+    else /* its consumers and what they hold are about to be named again */
+        absence_begin(queue, kept);
+    kept->incarnation = origin.incarnation;
+    kept->attachment = origin.attachment;
     origin_post(
         queue, kept,
         (struct mail){.kind = MAIL_ATTACHED, .sequence = sender_at(queue, kept).settled_sequence});
@@ -189,12 +210,14 @@ void origins_resume(struct queue *queue) {
 }
 
 void origins_receive(struct queue *queue, struct mail *mail) {
-    struct origin *origin = find_origin(queue, mail->node, mail->flags & MAIL_READER);
+    struct origin *origin = origin_find(queue, mail->node, mail->flags & MAIL_READER);
     if (mail->kind == MAIL_ATTACH) {
         attach(queue, mail);
     } else if (mail->kind == MAIL_ABSENT) {
-        if (origin == NULL)
+        if (origin == NULL || origin->attachment == 0) {
+            origin_drop(queue, origin);
             node_left(queue, mail->node);
+        }
     } else if (mail->kind == MAIL_TRANSFERRED) {
         if (queue->stage == STAGE_LEADING && mail->attachment == queue->term &&
             queue->machine->transferred != NULL)
@@ -222,11 +245,13 @@ static void take_credit(struct consumer *consumer, const struct mail *mail) {
     consumer->on_demand = mail->flags & MAIL_ON_DEMAND;
 }
 
-static struct consumer *new_consumer(struct queue *queue, struct origin *origin,
+struct consumer *origin_add_consumer(struct queue *queue, struct origin *origin,
                                      const struct mail *mail) {
     struct consumer *consumer = memory_alloc(sizeof *consumer);
     *consumer = (struct consumer){.id = mail->consumer,
                                   .origin = origin,
+                                  .is_away = origin->is_away,
+                                  .is_named = true,
                                   .no_ack = mail->flags & MAIL_NO_ACK,
                                   .exclusive = mail->flags & MAIL_EXCLUSIVE,
                                   .arguments = slice_copy(mail->payload.bytes)};
@@ -236,7 +261,19 @@ static struct consumer *new_consumer(struct queue *queue, struct origin *origin,
     consumer_settings_parse(&consumer->settings, queue->def, consumer->arguments.bytes,
                             (int64_t)queue->loop->wall_ms, &checked_by_its_session);
     take_credit(consumer, mail);
+    queue->consumers.single = queue->settings.single_active_consumer;
+    id_map_put(&origin->consumers, consumer->id, consumer);
+    consumers_add(&queue->consumers, consumer);
     return consumer;
+}
+
+/* A consumer that was away counts afresh, as its link does. */
+static void restart_consumer(struct queue *queue, struct consumer *consumer,
+                             const struct mail *mail) {
+    consumer->is_named = true;
+    consumer->sent = consumer->sent_bytes = 0;
+    take_credit(consumer, mail);
+    consumers_update(&queue->consumers, consumer);
 }
 
 static bool subscribe(struct queue *queue, struct origin *origin, const struct mail *mail) {
@@ -244,7 +281,10 @@ static bool subscribe(struct queue *queue, struct origin *origin, const struct m
     if (queue->stage == STAGE_LEADING && removal_is_retired(queue))
         return false;
     bool clashes = set->exclusive != NULL || ((mail->flags & MAIL_EXCLUSIVE) && set->count > 0);
-    if (clashes && !(mail->flags & MAIL_RESUMED)) {
+    struct consumer *consumer = id_map_get(&origin->consumers, mail->consumer);
+    if (clashes && consumer == NULL && !(mail->flags & MAIL_RESUMED)) {
+        if (absence_is_gathering(queue))
+            return false;
         origin_answer(queue, origin, mail, (struct mail){.refusal = REFUSAL_EXCLUSIVE_USE});
         return true;
     }
@@ -252,16 +292,19 @@ static bool subscribe(struct queue *queue, struct origin *origin, const struct m
         lifetime_use(queue);
     if (queue->machine->prepare_consumer != NULL && !queue->machine->prepare_consumer(queue))
         return false;
-    if (id_map_get(&origin->consumers, mail->consumer) == NULL) {
-        struct consumer *consumer = new_consumer(queue, origin, mail);
-        set->single = queue->settings.single_active_consumer;
-        id_map_put(&origin->consumers, consumer->id, consumer);
-        consumers_add(set, consumer);
-        if (mail->flags & MAIL_ACTIVE)
-            set->was_active = consumer;
+    if (consumer == NULL)
+        consumer = origin_add_consumer(queue, origin, mail);
+    else
+        restart_consumer(queue, consumer, mail);
+    if ((mail->flags & MAIL_ACTIVE) && set->active != consumer &&
+        (set->active == NULL || (set->active->origin == origin && !set->active->is_named)))
+        set->was_active = consumer;
+    if (!(mail->flags & MAIL_RESUMED)) {
+        /* The next leader must know of an exclusive consumer. */
+        struct mail answer = origin_address(
+            queue, origin, (struct mail){.kind = MAIL_ANSWER, .sequence = mail->sequence});
+        outbox_post(queue, &answer, consumer->exclusive);
     }
-    if (!(mail->flags & MAIL_RESUMED))
-        origin_answer(queue, origin, mail, (struct mail){0});
     return true;
 }
 
@@ -270,10 +313,7 @@ static bool unsubscribe(struct queue *queue, struct origin *origin, const struct
     if (consumer != NULL) {
         if (!(mail->flags & MAIL_ABRUPT))
             queue->machine->work(queue);
-        id_map_remove(&origin->consumers, consumer->id);
-        free_consumer(queue, consumer);
-        if (queue->stage == STAGE_LEADING)
-            lifetime_consumer_left(queue);
+        origin_remove_consumer(queue, consumer);
     }
     /* Whoever cancels the last consumer of an auto-delete queue expects it to be gone. */
     if (lifetime_is_ending(queue))
@@ -283,8 +323,7 @@ static bool unsubscribe(struct queue *queue, struct origin *origin, const struct
 }
 
 bool queue_may_answer(struct queue *queue, const struct letter *question) {
-    return question->after_index <= queue_visible_index(queue) &&
-           (queue->machine->is_gathering == NULL || !queue->machine->is_gathering(queue));
+    return question->after_index <= queue_visible_index(queue) && !absence_is_gathering(queue);
 }
 
 bool queue_count_settled(struct queue *queue, struct queue_report *report) {
@@ -315,6 +354,7 @@ static bool handle(struct queue *queue, struct origin *origin, const struct lett
     case MAIL_CREDIT: {
         struct consumer *consumer = id_map_get(&origin->consumers, mail->consumer);
         if (consumer != NULL) {
+            consumer->is_named = true;
             take_credit(consumer, mail);
             consumers_update(&queue->consumers, consumer);
         }
@@ -336,7 +376,11 @@ static bool handle(struct queue *queue, struct origin *origin, const struct lett
         return declare(queue, origin, mail);
     if (is_question(mail, ASK_PURGE))
         return removal_purge(queue, origin, mail);
-    return queue->machine->handle(queue, origin, mail);
+    if (!queue->machine->handle(queue, origin, mail))
+        return false;
+    if (mail->kind == MAIL_RECLAIM)
+        absence_end(queue, origin);
+    return true;
 }
 
 void origins_serve(struct queue *queue) {

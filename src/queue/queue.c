@@ -59,6 +59,8 @@ static void lead(struct queue *queue) {
     lifetime_work(queue);
     removal_work(queue);
     replica_flush(queue);
+    outbox_seal(queue);
+    outbox_release(queue);
     consumers_measure(&queue->consumers, queue->loop->now_ms);
 }
 
@@ -66,6 +68,7 @@ static void run(struct task *task) {
     struct queue *queue = container_of(task, struct queue, task);
     queue_refresh_budget(queue);
     queue->wake_ms = UINT64_MAX;
+    outbox_release(queue);
     if (!replica_is_current(queue))
         replica_reset(queue);
     if (queue->stage != STAGE_LEADING)
@@ -114,6 +117,8 @@ void queue_close(struct queue **handle) {
     struct queue *queue = *handle;
     *handle = NULL;
     replica_reset(queue);
+    outbox_release(queue);
+    outbox_discard(queue);
     queue->machine->destroy(queue);
     log_watch(queue->log, NULL);
     task_cancel(&queue->task);
@@ -132,13 +137,6 @@ void queue_receive(struct queue *queue, struct mail *mail) {
 
 void queue_definition_changed(struct queue *queue) {
     queue_settings_resolve(&queue->settings, queue->def, queue->host->defaults);
-    queue_wake(queue);
-}
-
-void queue_node_down(struct queue *queue, uint32_t node) {
-    if (!replica_is_current(queue))
-        replica_reset(queue);
-    origins_drop_node(queue, node);
     queue_wake(queue);
 }
 

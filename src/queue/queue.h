@@ -26,6 +26,7 @@ struct queue_host {
     /* The replica has begun to serve, or has heard of another leader. */
     void (*leader_changed)(struct queue_host *host, const struct queue_def *def);
     size_t (*live_nodes)(struct queue_host *host, uint32_t nodes[CLUSTER_NODES_MAX]);
+    bool (*is_gone)(struct queue_host *host, uint32_t node); /* and not merely silent */
 };
 
 /* An exclusive queue ends with its connection, whatever it was declared as. */
@@ -37,7 +38,9 @@ void queue_close(struct queue **queue);
 
 void queue_receive(struct queue *queue, struct mail *mail); /* takes its payload */
 void queue_definition_changed(struct queue *queue);
-void queue_node_down(struct queue *queue, uint32_t node);
+
+enum node_change { NODE_IS_UP, NODE_IS_DOWN, NODE_IS_GONE };
+void queue_node_changed(struct queue *queue, uint32_t node, enum node_change change);
 
 /* The node is about to stop. Once its consumers have left, the queue records that deliveries have
  * ended, so that a restart marks no others as redelivered. */

@@ -170,12 +170,8 @@ static void take_over(struct queue *queue) {
     if (queue->damaged)
         replica_request_snapshot(queue);
     queue->damaged = false;
-    if (queue_is_replicated(queue)) {
-        uint32_t nodes[CLUSTER_NODES_MAX];
-        size_t count = queue->host->live_nodes(queue->host, nodes);
-        for (size_t i = 0; i < count; i++)
-            queue_post(queue, nodes[i], (struct mail){.kind = MAIL_SUMMON});
-    }
+    if (queue_is_replicated(queue))
+        absence_gather(queue);
 }
 
 void replica_follow(struct queue *queue) {

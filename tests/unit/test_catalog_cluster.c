@@ -148,10 +148,11 @@ static void the_transient_queues_of_a_node_that_stays_down_are_deleted(void **st
     world_start(&world, 4, 3);
     assert_true(perform(&world, 0, ADD_QUEUE(world.sites, "transient", .durable = false)).ok);
     assert_true(perform(&world, 0, ADD_QUEUE(world.sites, "durable", .durable = true)).ok);
-    crash(&world.sites[0]);
-    sim_run_for(world.rig->sim, 20000);
+    for (size_t i = 1; i < 3; i++)
+        sim_partition(world.sites[0].replica->host, world.sites[i].replica->host, true);
+    sim_run_for(world.rig->sim, 58000);
     assert_true(has_queue(&world.sites[1], "transient"));
-    sim_run_for(world.rig->sim, 20000);
+    sim_run_for(world.rig->sim, 4000);
     assert_true(has_queue(&world.sites[1], "durable") && !has_queue(&world.sites[1], "transient"));
     world_end(&world);
 }

@@ -110,6 +110,10 @@ static size_t live_nodes(struct queue_host *host, uint32_t nodes[CLUSTER_NODES_M
     return 1;
 }
 
+static bool is_gone(struct queue_host *host, uint32_t node) {
+    return node != host->node;
+}
+
 static int number_in(struct cursor *records) {
     struct message message;
     assert_true(read_message(records, &message));
@@ -166,6 +170,7 @@ static struct mail request(struct world *w, struct mail mail) {
 }
 
 static void start(struct world *w) {
+    w->log.log.leader = NODE;
     w->queue = queue_open(&w->host, &w->def, &w->log.log);
     run_quietly(w);
     w->incarnation++;
@@ -225,7 +230,8 @@ static void receive(struct world *w, struct mail *mail, int expected, bool no_ac
         assert_int_equal(number, expected != NONE ? expected : model_head(w, NONE));
         struct model_message *m = &w->messages[number];
         bool redelivered = mail->flags & MAIL_REDELIVERED;
-        assert_true(redelivered == m->was_delivered || (redelivered && w->has_crashed));
+        assert_true(redelivered == m->was_delivered ||
+                    (redelivered && w->has_crashed && w->def.type == QUEUE_CLASSIC));
         if (w->def.type == QUEUE_QUORUM) {
             assert_int_equal(mail->acquired, m->acquired);
             assert_int_equal(mail->failures, m->failures);
@@ -244,6 +250,11 @@ static void get(struct world *w) {
         request(w, (struct mail){.kind = MAIL_GET, .flags = no_ack ? MAIL_NO_ACK : 0});
     assert_int_equal(answer.count, model_head(w, NONE) != NONE);
     receive(w, &answer, NONE, no_ack);
+    if (no_ack && answer.count > 0 && w->def.type == QUEUE_QUORUM) {
+        struct buffer runs = {0};
+        write_settled_run(&runs, (struct settled_run){answer.position, 1, OUTCOME_CONSUMED});
+        request(w, (struct mail){.kind = MAIL_SETTLE, .payload = buffer_take(&runs)});
+    }
 }
 
 static void consume(struct world *w) {
@@ -414,7 +425,8 @@ static void play(struct world *w, uint64_t seed) {
                                   .snapshot_every_bytes = 1000 << pick(w, 8),
                                   .post = on_post,
                                   .leader_changed = on_leader_changed,
-                                  .live_nodes = live_nodes};
+                                  .live_nodes = live_nodes,
+                                  .is_gone = is_gone};
     w->def = (struct queue_def){.id = 1, .vhost = &w->vhost, .durable = true};
     w->def.type = pick(w, 2) == 0 ? QUEUE_CLASSIC : QUEUE_QUORUM;
     choose_arguments(w);
