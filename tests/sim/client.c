@@ -67,7 +67,11 @@ static void log_in(struct client *client) {
 }
 
 static void on_refusal(struct client *client, const struct method *close) {
-    bool is_shutdown = close->reply_code == REPLY_CONNECTION_FORCED && has_excuse(client);
+    bool is_isolated = bytes_starts_with(close->reply_text,
+                                         BYTES("CONNECTION_FORCED - this node is out of touch"));
+    bool is_shutdown = is_isolated
+                           ? run_may_give_up_on_nodes(client->run)
+                           : close->reply_code == REPLY_CONNECTION_FORCED && has_excuse(client);
     const struct client_role *role = client->role;
     if (!is_shutdown && (role->may_be_refused == NULL || !role->may_be_refused(client, close)))
         run_fail(client->run, "%s was refused by %s: %.*s", client->name, client->site->host_name,

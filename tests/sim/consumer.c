@@ -60,6 +60,37 @@ static void on_work(struct timer *timer) {
     plan_work(consumer);
 }
 
+/* Its node runs and has no reason to close it, and the queue has not lost its memory. */
+static bool is_entitled(const struct consumer *consumer) {
+    const struct client *client = &consumer->client;
+    const struct site *site = client->site,
+                      *home = &client->run->sites[client->run->plan.classic_home];
+    bool is_classic = queue_bit(consumer->witness.queue) & CLASSIC_QUEUES;
+    return client->is_open && site_parts(site) != NULL && site->boots == client->boots &&
+           !site->is_stopping && !site->was_drained &&
+           (!is_classic || (home->boots == consumer->home_boots && !home->is_stopping));
+}
+
+static void check_sole_holder(const struct consumer *consumer, uint64_t id) {
+    const struct run *run = consumer->client.run;
+    enum queue_id queue = consumer->witness.queue;
+    if (queue_kinds[queue].is_stream || queue_kinds[queue].is_fed_by_transfer || run->had_resets ||
+        !is_entitled(consumer))
+        return;
+    for (const struct consumer *other = run->consumers; other != NULL; other = other->earlier) {
+        /* A frozen node cannot close its clients, and the home of a classic queue that is cut off
+         * is gone for the others although it has given up on none of them. */
+        if (other->witness.queue != queue || !is_entitled(other) ||
+            (run_may_give_up_on_nodes(run) &&
+             (other->client.site->is_frozen || queue == Q_CLASSIC)))
+            continue;
+        for (size_t i = 0; i < other->held_count; i++)
+            if (other->held[i].id == id)
+                run_fail(run, "held twice: %s got message %" PRIu64 ", which %s has not settled",
+                         consumer->client.name, id, other->client.name);
+    }
+}
+
 static void on_delivered(struct client *client, const struct delivery *delivery) {
     struct consumer *consumer = consumer_of(client);
     struct run *run = client->run;
@@ -67,6 +98,7 @@ static void on_delivered(struct client *client, const struct delivery *delivery)
     held.id = ledger_witness(&run->ledger, &consumer->witness, delivery);
     run_note(run, "%s: got %" PRIu64 "%s", client->name, held.id,
              delivery->redelivered ? " again" : "");
+    check_sole_holder(consumer, held.id);
     if (consumer->first_offset == UINT64_MAX)
         consumer->first_offset = consumer->witness.next_offset - 1;
     if (sim_random(run->sim, 200) == 0)
@@ -84,6 +116,8 @@ static void on_opened(struct client *client) {
     struct consumer *consumer = consumer_of(client);
     const struct queue_kind *kind = &queue_kinds[consumer->witness.queue];
     consumer->held_count = 0;
+    consumer->prefetch = 1;
+    consumer->home_boots = client->run->sites[client->run->plan.classic_home].boots;
     consumer->is_subscribed = false;
     consumer->first_offset = UINT64_MAX;
     id_map_free(&consumer->witness.latest);
@@ -97,8 +131,9 @@ static void on_opened(struct client *client) {
     struct buffer arguments = {0};
     if (kind->is_stream)
         table_put_i64(&arguments, "x-stream-offset", (int64_t)consumer->witness.next_offset);
-    uint16_t prefetch = consumer->is_prompt ? 500 : 4 << sim_random(client->run->sim, 7);
-    client_send(client, (struct method){.id = METHOD_BASIC_QOS, .prefetch_count = prefetch});
+    consumer->prefetch = consumer->is_prompt ? 500 : 4 << sim_random(client->run->sim, 7);
+    client_send(client,
+                (struct method){.id = METHOD_BASIC_QOS, .prefetch_count = consumer->prefetch});
     client_send(client, (struct method){.id = METHOD_BASIC_CONSUME,
                                         .queue = bytes_of(kind->name),
                                         .arguments = buffer_bytes(&arguments)});
@@ -133,13 +168,23 @@ struct consumer *consumer_new(struct run *run, enum queue_id queue, struct site 
         .witness = {.name = consumer->client.name, .queue = queue},
         .is_prompt = only_site != NULL,
         .work = {.run = on_work},
+        .earlier = run->consumers,
     };
+    run->consumers = consumer;
     client_start(&consumer->client, run, &role, "consumer %" PRIu64 " of %s",
                  sim_random(run->sim, 1000), queue_kinds[queue].name);
     if (only_site == NULL && sim_chance(run->sim, 40))
         timer_start(os_loop(run->client_os), &consumer->client.pulse,
                     sim_random(run->sim, MAX_START_MS));
     return consumer;
+}
+
+uint64_t consumers_prefetch(const struct run *run, enum queue_id queue) {
+    uint64_t sum = 0;
+    for (const struct consumer *consumer = run->consumers; consumer != NULL;
+         consumer = consumer->earlier)
+        sum += consumer->witness.queue == queue ? consumer->prefetch : 0;
+    return sum;
 }
 
 void consumer_hurry(struct consumer *consumer) {

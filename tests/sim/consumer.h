@@ -22,8 +22,13 @@ struct consumer {
     struct held *held;
     size_t held_count, held_capacity;
     struct timer work;
+
+    uint16_t prefetch;
+    uint64_t home_boots; /* of the classic queues' node, when it subscribed */
+    struct consumer *earlier;
 };
 
 /* It starts after a while, to let a backlog grow, unless it is given a site to use. */
 struct consumer *consumer_new(struct run *run, enum queue_id queue, struct site *only_site);
 void consumer_hurry(struct consumer *consumer);
+uint64_t consumers_prefetch(const struct run *run, enum queue_id queue); /* of them all */

@@ -151,6 +151,7 @@ static void flap(const struct fault *fault) {
 }
 
 static void reset_link(const struct fault *fault) {
+    run_of(fault)->had_resets = true;
     sim_reset_connections(fault->victim->host, fault->other->host);
 }
 

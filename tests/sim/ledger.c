@@ -76,6 +76,10 @@ static void check_from_queue(struct ledger *ledger, struct witness *witness, uin
         ledger->run->plan.node_count == 1 ? entry->delivered : entry->delivered_unmarked;
     if (!redelivered && (earlier & queue_bit(witness->queue)))
         accuse(ledger, witness, id, "a repeat that is not marked as redelivered");
+    if (redelivered && !(entry->delivered & queue_bit(witness->queue)) &&
+        !(queue_bit(witness->queue) & CLASSIC_QUEUES) &&
+        ledger->needless_marks_left[witness->queue]-- == 0)
+        accuse(ledger, witness, id, "needlessly marked as redelivered");
     entry->delivered_unmarked |= redelivered ? 0 : queue_bit(witness->queue);
     check_order(ledger, witness, id, !redelivered);
 }

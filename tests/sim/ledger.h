@@ -37,6 +37,8 @@ struct ledger {
     uint32_t channel_count;
     uint64_t confirmed_count;
     struct stream_record streams[QUEUE_COUNT];
+    /* How many more first deliveries of a quorum queue may be marked as redelivered. */
+    uint64_t needless_marks_left[QUEUE_COUNT];
     bool is_closed;
 };
 

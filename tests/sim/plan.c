@@ -60,5 +60,6 @@ struct plan plan_draw(struct sim *sim) {
     plan.may_lose_a_node = plan.founder_count >= 3 && sim_chance(sim, 80);
     plan.leaves_a_node_dead = plan.may_lose_a_node && sim_chance(sim, 45);
     plan.compares_entries = sim_chance(sim, 50);
+    plan.tick_time_s = sim_chance(sim, 50) ? 60 : 6 << sim_random(sim, 2);
     return plan;
 }

@@ -59,6 +59,7 @@ struct plan {
     uint64_t window_bytes; /* in flight to a replica */
     uint64_t snapshot_every_bytes;
     unsigned cold_read_percent;
+    unsigned tick_time_s; /* net_ticktime */
     unsigned fault_count;
     uint64_t fault_kinds;    /* bit i favours row i of the table in faults.c */
     bool may_lose_a_node;    /* or its data, so every queue keeps three replicas */

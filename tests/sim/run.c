@@ -4,6 +4,7 @@
 #include "sim/faults.h"
 #include "sim/members.h"
 #include "sim/operator.h"
+#include "sim/prelude.h"
 #include "sim/replicas.h"
 #include "sim/workload.h"
 
@@ -19,6 +20,12 @@ enum {
 
 uint64_t run_now_ms(const struct run *run) {
     return sim_now_us(run->sim) / 1000;
+}
+
+bool run_may_give_up_on_nodes(const struct run *run) {
+    return run->had_resets ||
+           (run->faults_began_ms != 0 &&
+            run_now_ms(run) - run->faults_began_ms >= run->plan.tick_time_s * 700ULL);
 }
 
 struct site *run_any_site(struct run *run) {
@@ -142,6 +149,8 @@ struct run_result run_seed(uint64_t seed, bool is_verbose) {
     run->plan = plan_draw(run->sim);
     set_up(run);
     workload_start(run->workload);
+    prelude_play(run);
+    run->faults_began_ms = run_now_ms(run);
     faults_rage(run);
     members_upset(run);
     recover(run);

@@ -13,6 +13,7 @@ struct run_result {
 
 struct run {
     uint64_t seed;
+    uint64_t faults_began_ms; /* 0 until they have */
     bool is_verbose;
     struct sim *sim;
     struct plan plan;
@@ -24,6 +25,8 @@ struct run {
     struct replicas *replicas;
     struct site *damaged; /* the one node that has lost synced data, if any */
     bool may_refuse;      /* a disk has been full, so a publish may be nacked */
+    bool had_resets;      /* a reset connection that cannot be made again looks like a crash */
+    struct consumer *consumers; /* the latest, of all that there have been */
     struct run_result result;
 };
 
@@ -36,6 +39,8 @@ __attribute__((format(printf, 2, 3))) _Noreturn void run_fail(const struct run *
 __attribute__((format(printf, 2, 3))) void run_note(const struct run *run, const char *format, ...);
 
 uint64_t run_now_ms(const struct run *run);
+/* Whether a node that runs may by now have been taken for gone, or have had to expect that. */
+bool run_may_give_up_on_nodes(const struct run *run);
 struct site *run_any_site(struct run *run);
 
 /* These let time pass, restarting nodes when they are due and checking the replicas. */

@@ -29,6 +29,7 @@ static struct config *configure(const struct run *run, unsigned number) {
     if (!config_read(config, "/coney.conf", buffer_bytes(&text), &err) ||
         !config_finish(config, &err))
         run_fail(run, "%s", err.text);
+    config->cluster.tick_time_s = run->plan.tick_time_s;
     config->store = run->plan.store;
     config->snapshot_every_bytes = run->plan.snapshot_every_bytes;
     buffer_free(&text);
@@ -127,7 +128,7 @@ static void clear_up(struct site *site) {
     }
     site->node = NULL;
     site->action = NULL;
-    site->is_ready = site->has_stopped = false;
+    site->is_ready = site->is_stopping = site->has_stopped = false;
     site->disturbances++;
     site->restart_ms = run_now_ms(site->run) + site->down_for_ms;
 }
@@ -154,6 +155,7 @@ void site_wipe(struct site *site) {
 void site_stop(struct site *site, uint64_t down_for_ms) {
     site->down_for_ms = down_for_ms;
     site->disturbances++;
+    site->is_stopping = site->node != NULL;
     if (site->node != NULL)
         node_stop(site->node);
 }

@@ -18,7 +18,7 @@ struct site {
 
     struct os *os; /* NULL while it is down, like the node */
     struct node *node;
-    bool is_ready, has_stopped;
+    bool is_ready, is_stopping, has_stopped;
     uint64_t boots;
     struct cluster_action *action; /* an operator's, under way */
 

@@ -3,6 +3,7 @@
 #include "sim/consumer.h"
 #include "sim/declarer.h"
 #include "sim/detours.h"
+#include "sim/keeper.h"
 #include "sim/publisher.h"
 #include "sim/run.h"
 #include "sim/sweeper.h"
@@ -10,6 +11,7 @@
 struct workload {
     struct run *run;
     struct declarer *declarer;
+    struct keeper *keeper;
     struct sweeper *sweeper; /* in some runs */
     struct detours *detours; /* once it has started */
     struct publisher *publishers[QUEUE_COUNT + 1];
@@ -56,6 +58,7 @@ void workload_start(struct workload *workload) {
     }
     if (fanned_out != 0 && sim_chance(run->sim, 60))
         add_publisher(workload, FANOUT_EXCHANGE, "all", fanned_out);
+    workload->keeper = keeper_new(run);
     declarer_set_churning(workload->declarer, sim_chance(run->sim, 50));
     workload->detours = detours_new(run);
     if (sim_chance(run->sim, 60))
@@ -93,6 +96,7 @@ void workload_drop_a_client(struct workload *workload) {
 
 void workload_wind_down(struct workload *workload) {
     declarer_set_churning(workload->declarer, false);
+    client_quit(&workload->keeper->client);
     set_mood(workload, PUBLISHER_FINISHING);
     detours_hurry(workload->detours);
     for (size_t i = 0; i < workload->consumer_count; i++)
