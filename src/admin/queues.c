@@ -5,6 +5,7 @@
 #include "admin/modules.h"
 #include "admin/queue_walk.h"
 #include "admin/remote.h"
+#include "amqp/table.h"
 #include "base/numbers.h"
 #include "broker/broker.h"
 #include "broker/inquiry.h"
@@ -238,6 +239,9 @@ static void put_queue(struct request *req) {
     struct bytes node = json_read_text(&body, "node", "");
     if (node.len > 0 && (queue.node = peers_find(request_node(req)->peers, node)) == 0)
         json_refuse(&body, "node", "a member of the cluster");
+    struct bytes type = json_read_text(&body, "type", "");
+    if (type.len > 0 && !bytes_equal(type, table_find(queue.arguments, "x-queue-type").data))
+        json_refuse(&body, "type", "the same as the argument x-queue-type, if both are given");
     if (json_read_bool(&body, "exclusive", false))
         json_refuse(&body, "exclusive", "false: only an AMQP connection can own a queue");
     if (body.failed) {

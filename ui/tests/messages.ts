@@ -4,7 +4,7 @@ import { pair, showsTexts, task } from "./operator";
 
 const numbered = (count: number) => Array.from({ length: count }, (_, i) => `order ${i}`);
 
-task("a payment that failed twice is found in the parking lot with its history, and replayed", async (op) => {
+task("a payment that failed twice is found in the parking lot with its history, and moved back", async (op) => {
   const { amqp, page } = op;
   await amqp.assertQueue("payments", { deadLetterExchange: "", deadLetterRoutingKey: "payments.retry" });
   await amqp.assertQueue("payments.retry", {
@@ -37,7 +37,8 @@ task("a payment that failed twice is found in the parking lot with its history, 
   await op.sees("Rejected by a consumer of payments, twice", history.last());
 
   bankIsUp = true;
-  await op.act(op.button("Replay this message"));
+  assert.equal(await op.button("Replay this message").count(), 0); // a consumer published it, not the broker
+  await op.act(op.button("Move this message"), { "To queue": "payments" });
   await op.sees("1 moved", op.region("Moves and replays"));
   await op.sees("No message matches");
   await eventually(async () => assert.deepEqual(paid, ['{"payment":4711}']));
@@ -105,7 +106,7 @@ task("each of the four ways to get a message does what it says", async (op) => {
     ["Acknowledge them", "order 1", 1, 1],
   ] as const) {
     await op.act(op.button("Get messages"), { [mode]: true });
-    await showsTexts(op.region("Body").locator("pre"), [body]);
+    await showsTexts(op.region("Body").locator("pre").first(), [body]);
     await op.holds("work", ready);
     await op.holds("dead", dead);
   }

@@ -200,6 +200,8 @@ export interface Message {
   payload_encoding: "string" | "base64";
   payload_bytes: number;
   redelivered: boolean;
+  /** By the broker, so that it can be replayed. */
+  dead_lettered?: boolean;
   delivery_count?: number;
   /** In a stream. */
   offset?: number;
@@ -211,6 +213,11 @@ export interface Match {
   routing_key?: string;
   header?: string;
   header_value?: string;
+  header_value_contains?: string;
+  message_id?: string;
+  correlation_id?: string;
+  property?: string;
+  property_value?: string;
   body?: string;
   ids?: string[];
 }
@@ -226,7 +233,8 @@ export interface Transfer {
   scanned: number;
   moved: number;
   skipped: number;
-  error: string | null;
+  /** Why it moved nothing, skipped some, waits or stopped. */
+  reason: string | null;
   user: string;
   started_at: number;
 }

@@ -1,3 +1,4 @@
+import type { ComponentChildren } from "preact";
 import { useEffect, useId, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { account, api } from "../api/client";
 import { refreshAll } from "../api/useResource";
@@ -92,9 +93,11 @@ interface DeleteProps extends Parent {
   then?: string[];
   /** As it was read: see `api`. */
   version?: string;
+  /** Of what else it will affect. */
+  warnings?: ComponentChildren;
 }
 
-export function Delete({ what, url, then, version, children }: DeleteProps) {
+export function Delete({ what, url, then, version, warnings, children }: DeleteProps) {
   async function run() {
     const from = place.value;
     await api.delete(url, version);
@@ -104,6 +107,7 @@ export function Delete({ what, url, then, version, children }: DeleteProps) {
   return (
     <Action label="Delete" title={`Delete ${what}?`} look={then ? undefined : "quiet"} danger live={!version} run={run}>
       <p>{children}</p>
+      {warnings}
     </Action>
   );
 }

@@ -1,10 +1,11 @@
-import { api, path } from "../api/client";
+import { api, path, send } from "../api/client";
 import type { Binding, Named } from "../api/types";
-import { exchangeLabel } from "../lib/format";
+import { exchangeLabel, nameText, quoted } from "../lib/format";
 import { Action } from "./Action";
 import { codeColumn } from "./columns";
+import { LastBindings } from "./consequences";
 import { Choice, Input, Pairs, type Entries } from "./fields";
-import { Badge, FieldChips } from "./figures";
+import { Badge, Facts, FieldChips } from "./figures";
 import { ExchangeLink, QueueLink } from "./links";
 import { PagedList } from "./PagedList";
 import { Empty } from "./states";
@@ -23,9 +24,16 @@ function Unbind({ binding }: { binding: Binding }) {
   return (
     <Action label="Unbind" title="Remove this binding?" look="quiet" danger run={run}>
       <p>
-        Messages that “{binding.source}” routes by <code>{binding.routing_key || '""'}</code> will no longer reach “
-        {binding.destination}”.
+        Exchange {quoted(binding.source)} will no longer route to {binding.destination_type}{" "}
+        {quoted(binding.destination)} by this binding.
       </p>
+      <Facts
+        facts={{
+          "Routing key": <code class="name">{nameText(binding.routing_key) || '""'}</code>,
+          Arguments: Object.keys(binding.arguments).length > 0 ? <FieldChips fields={binding.arguments} /> : "None",
+        }}
+      />
+      <LastBindings vhost={binding.vhost} source={binding.source} going={1} />
     </Action>
   );
 }
@@ -35,8 +43,13 @@ function Bind({ known }: { known: Partial<Ends> & { vhost: string } }) {
   async function run({ text }: Entries, args: unknown) {
     const destination_type = text("type") as Ends["destination_type"];
     const ends = { source: text("source"), destination: text("destination"), destination_type, ...known };
-    await api.post(bindingsPath(ends), { routing_key: text("key"), arguments: args });
-    return `Bound “${ends.destination}” to “${ends.source}”.`;
+    // As in RabbitMQ, the answer is 201 whether or not the binding is new.
+    const before = await api.get<Binding[]>(`${bindingsPath(ends)}?columns=properties_key`);
+    const { headers } = await send("POST", bindingsPath(ends), { body: { routing_key: text("key"), arguments: args } });
+    const key = decodeURIComponent(headers.get("Location")!.split("/").at(-1)!);
+    if (before.some(({ properties_key }) => properties_key === key))
+      return "That binding already exists. Nothing changed.";
+    return `Bound ${quoted(ends.destination)} to ${quoted(ends.source)}.`;
   }
   return (
     <Action label="Add binding" title="Add a binding" run={(entries) => run(entries, entries.fields("arguments"))}>
@@ -56,7 +69,7 @@ function Bind({ known }: { known: Partial<Ends> & { vhost: string } }) {
 
 const sharedColumns: Column<Binding>[] = [
   codeColumn("Routing key", "routing_key"),
-  { title: "Arguments", minor: true, cell: (binding) => <FieldChips fields={binding.arguments} /> },
+  { title: "Arguments", sort: "arguments", minor: true, cell: (binding) => <FieldChips fields={binding.arguments} /> },
   { title: "", cell: (binding) => binding.source !== "" && <Unbind binding={binding} /> },
 ];
 
@@ -67,11 +80,15 @@ export function BindingsTo({ to, type, url }: { to: Named; type: Ends["destinati
     <PagedList<Binding>
       title={`Bindings to this ${type}`}
       scope="in-"
+      filter="Filter bindings to it"
       url={url}
       actions={<Bind known={{ vhost: to.vhost, destination: to.name, destination_type: type }} />}
-      columns={[{ title: "From", cell: (b) => <ExchangeLink vhost={b.vhost} name={b.source} /> }, ...sharedColumns]}
+      columns={[
+        { title: "From", sort: "source", cell: (b) => <ExchangeLink vhost={b.vhost} name={b.source} /> },
+        ...sharedColumns,
+      ]}
       identify={identify}
-      empty={<Empty title="No exchange routes here" />}
+      empty={<Empty title="No exchange is bound to this one" />}
     />
   );
 }
@@ -89,11 +106,13 @@ export function BindingsFrom({ from, url }: { from: Named; url: string }) {
   return (
     <PagedList<Binding>
       title="Bindings from this exchange"
+      filter="Filter bindings"
+      sortedBy="destination,routing_key"
       url={url}
       actions={<Bind known={{ vhost: from.vhost, source: from.name }} />}
-      columns={[{ title: "To", cell: destination }, ...sharedColumns]}
+      columns={[{ title: "To", sort: "destination", cell: destination }, ...sharedColumns]}
       identify={identify}
-      empty={<Empty title="No bindings">Nothing is bound to “{exchangeLabel(from.name)}” yet.</Empty>}
+      empty={<Empty title="No bindings">Nothing is bound to {quoted(exchangeLabel(from.name))} yet.</Empty>}
     />
   );
 }

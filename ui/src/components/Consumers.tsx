@@ -31,7 +31,10 @@ export function Consumers({ of, consumers = [] }: { of: keyof typeof places; con
     { title: "Prefetch in use", numeric: true, cell: held },
   ];
   if (consumers.some(({ offset_lag }) => offset_lag !== undefined))
-    columns.push({ title: "Behind by", numeric: true, cell: ({ offset_lag }) => count(offset_lag) });
+    columns.push(
+      { title: "Next offset", numeric: true, minor: true, cell: ({ offset }) => offset },
+      { title: "Behind by", numeric: true, cell: ({ offset_lag }) => count(offset_lag) },
+    );
   return (
     <Card title="Consumers" note={consumers.length > SHOWN ? `The first ${SHOWN} of ${count(consumers.length)}` : ""}>
       <Table

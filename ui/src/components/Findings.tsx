@@ -2,12 +2,14 @@ import { useState } from "preact/hooks";
 import type { Finding } from "../api/types";
 import { href } from "../lib/location";
 import { Badge } from "./figures";
+import { exchangeView } from "./links";
 
 const SHOWN_AT_FIRST = 4;
 
-function subject({ vhost, queue, channel, policy, user }: Finding): [string, string[]] | undefined {
+function subject({ vhost, queue, exchange, channel, policy, user }: Finding): [string, string[]] | undefined {
   if (channel) return ["Open channel", ["channels", channel]];
   if (vhost && queue) return ["Open queue", ["queues", vhost, queue]];
+  if (vhost && exchange !== undefined) return ["Open exchange", exchangeView({ vhost, name: exchange })];
   if (policy) return ["Open policies", ["admin", "policies"]];
   return user ? ["Open users", ["admin", "users"]] : undefined;
 }

@@ -65,12 +65,13 @@ function Labelled({ label, hint, input }: FieldProps & { input: (id: string) => 
 }
 
 interface InputProps extends FieldProps {
-  type?: "text" | "number" | "password" | "file";
+  type?: "text" | "number" | "password" | "file" | "datetime-local";
   placeholder?: string;
   autocomplete?: string;
   autofocus?: boolean;
   min?: number;
   max?: number;
+  step?: number;
   onInput?: (event: { currentTarget: HTMLInputElement }) => void;
 }
 
@@ -130,10 +131,12 @@ interface PairsProps extends Pick<FieldProps, "name" | "label"> {
   noun: string;
   initial?: Fields;
   suggestions?: string[];
+  /** Its values are read with `Entries.pairs`, and so never as JSON. */
+  verbatim?: boolean;
 }
 
 /** Any number of names with values: arguments, headers or a policy's definition. */
-export function Pairs({ name, label, noun, initial = {}, suggestions = [] }: PairsProps) {
+export function Pairs({ name, label, noun, initial = {}, suggestions = [], verbatim }: PairsProps) {
   const listId = useId();
   const serial = useRef(0);
   const row = (key = "", value = "") => ({ id: serial.current++, key, value });
@@ -168,7 +171,9 @@ export function Pairs({ name, label, noun, initial = {}, suggestions = [] }: Pai
           </button>
         </div>
       ))}
-      {rows.length > 0 && <small>A value is read as JSON if it can be: 5 is a number, and "5" is text.</small>}
+      {rows.length > 0 && !verbatim && (
+        <small>A value is read as JSON if it can be: 5 is a number, and "5" is text.</small>
+      )}
       <button type="button" class="link" onClick={() => setRows([...rows, row()])}>
         Add {noun}
       </button>

@@ -60,3 +60,13 @@ export function DepthChart({ depths }: { depths?: Depths }) {
     </Card>
   );
 }
+
+/** What a stream keeps is no backlog: it may all have been read. */
+export function StoredChart({ stream }: { stream: Depths }) {
+  const series = [{ label: "Stored", points: endingAt(stream.messages_ready, stream.messages_ready_details) }];
+  return (
+    <Card title="Stored messages">
+      <Chart series={series} format={count} />
+    </Card>
+  );
+}

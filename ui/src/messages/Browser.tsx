@@ -1,91 +1,121 @@
-import type { Match, Message, Named } from "../api/types";
+import { useEffect, useState } from "preact/hooks";
+import type { Match, Message, Queue } from "../api/types";
 import { refreshAll } from "../api/useResource";
-import { Input, type Entries } from "../components/fields";
-import { Form } from "../components/Form";
 import { Card } from "../components/layout";
 import { Empty, Problem } from "../components/states";
-import { count, plural } from "../lib/format";
+import { count, dateTime, plural } from "../lib/format";
 import { place, setQuery } from "../lib/location";
-import { deathsOf } from "./Deaths";
 import { MessageList } from "./MessageList";
+import { isFiltered, matchOf, Search } from "./Search";
 import { Move, Replay } from "./transfers";
-import { useBrowse } from "./useBrowse";
-
-const conditions = {
-  body: "Body contains",
-  routing_key: "Routing key contains",
-  header: "Has header",
-  header_value: "Header value is",
-};
-
-function Search({ match }: { match: Match }) {
-  function search({ text }: Entries) {
-    setQuery({ ...Object.fromEntries(Object.keys(conditions).map((name) => [name, text(name)])), from: undefined });
-    refreshAll();
-  }
-  return (
-    <div class="toolbar-form">
-      <Form submit="Search" run={search}>
-        {Object.entries(conditions).map(([name, label]) => {
-          const initial = match[name as keyof typeof conditions];
-          return <Input key={`${name}=${initial}`} name={name} label={label} initial={initial} />;
-        })}
-      </Form>
-    </div>
-  );
-}
+import { PAGE_SIZE, useBrowse, wholeMessage } from "./useBrowse";
 
 interface Props {
   title: string;
   vhost: string;
   /** Of a queue or a delayed exchange. */
   url: string;
-  /** The queue, if messages can be moved out of it. */
-  source?: Named;
+  queue?: Queue;
 }
 
-export function Browser({ title, vhost, url, source }: Props) {
+/** A quorum queue always has priorities, which matter only once a message uses one. */
+function hasPriorities(queue: Queue | undefined, messages: Message[]): boolean {
+  if (queue?.type === "quorum") return messages.some(({ properties }) => properties.priority !== undefined);
+  return queue?.type === "classic" && Number(queue.arguments["x-max-priority"]) > 0;
+}
+
+function Nothing({ filtered, isFirstPage, isStream }: Record<"filtered" | "isFirstPage" | "isStream", boolean>) {
+  const hint = [
+    filtered && "Searches are case-sensitive.",
+    !isStream && "Messages that a consumer holds are not shown.",
+  ]
+    .filter(Boolean)
+    .join(" ");
+  if (isFirstPage)
+    return (
+      <Empty title={filtered ? "No message matches" : isStream ? "The stream is empty" : "No messages are waiting"}>
+        {hint}
+      </Empty>
+    );
+  return (
+    <Empty title={filtered ? "No message matches from here on" : "No messages from here on"}>
+      There may be earlier ones.{" "}
+      <button class="link" onClick={() => setQuery({ from: undefined, offset: undefined, since: undefined })}>
+        Go to the first page
+      </button>
+    </Empty>
+  );
+}
+
+export function Browser({ title, vhost, url, queue }: Props) {
   const { query } = place.use();
-  const match: Match = Object.fromEntries(Object.entries(query).filter(([name]) => Object.hasOwn(conditions, name)));
-  const filtered = Object.keys(match).length > 0;
+  const isStream = queue?.type === "stream";
+  const source = isStream || queue?.exclusive ? undefined : queue;
+  const match = matchOf((name) => query[name]);
+  const filtered = isFiltered(match);
+  const [typed, setTyped] = useState(match);
+  useEffect(() => setTyped(match), [JSON.stringify(match)]);
+
   // Where each page so far began: the broker can only go forwards.
   const starts = query.from?.split(",") ?? [];
   const turnTo = (positions: string[]) => setQuery({ from: positions.join(",") });
-  const { messages, scanned, next_position: next, searching, error } = useBrowse(url, match, starts.at(-1));
+  const position = starts.at(-1) ?? query.offset;
+  const since = query.since ? Number(query.since) : undefined;
+  const [reading, setReading] = useState(false);
+  const {
+    messages,
+    scanned,
+    next_position: next,
+    searching,
+    error,
+    frozenAt,
+  } = useBrowse(url, { match, position, since }, reading);
+
+  // A stream's offsets have no gaps, so the page before any other can be worked out.
+  const top = messages[0]?.offset;
+  const oldest = queue?.first_offset ?? 0;
+  const earlier = !filtered && top !== undefined && top > oldest && Math.max(top - PAGE_SIZE, oldest);
+  const turnBack = () =>
+    starts.length > 0 ? turnTo(starts.slice(0, -1)) : setQuery({ offset: String(earlier), since: undefined });
 
   const transfers = (among: Message[], which: string, match: Match) =>
     source && (
       <>
-        {among.some((message) => deathsOf(message).length > 0) && <Replay {...{ source, which, match }} />}
+        {among.some((message) => message.dead_lettered) && <Replay {...{ source, which, match }} />}
         <Move {...{ source, which, match }} />
       </>
     );
 
+  const byPriority = hasPriorities(queue, messages);
+  const order = byPriority ? "In the order stored. Consumers get higher priorities first." : "Oldest first.";
   return (
     <Card
       title={title}
-      note="Oldest first. Looking changes nothing."
-      actions={messages.length > 0 && transfers(messages, filtered ? "matches" : "all", match)}
+      note={`${order} Looking changes nothing.`}
+      actions={messages.length > 0 && transfers(messages, isFiltered(typed) ? "matches" : "all", typed)}
     >
-      <Search match={match} />
+      <Search query={query} isStream={isStream} onType={setTyped} />
       <Problem error={error} />
       <MessageList
         vhost={vhost}
         messages={messages}
+        showPriority={byPriority}
+        loadWhole={(message) => wholeMessage(url, message)}
+        onReading={setReading}
         actions={source && ((message) => transfers([message], "this message", { ids: [message.id!] }))}
       />
       {messages.length === 0 && !searching && !error && (
-        <Empty title={filtered ? "No message matches" : "No messages are waiting"}>
-          {filtered && "Searches are case-sensitive. "}Messages that a consumer holds are not shown.
-        </Empty>
+        <Nothing filtered={filtered} isStream={isStream} isFirstPage={!since && (!position || position === "end")} />
       )}
       <footer>
         <span class="muted">
-          {searching ? "Searching…" : plural(messages.length, "message")}
-          {filtered && ` among ${count(scanned)} looked at`}
+          {!error && (searching ? "Searching…" : plural(messages.length, "message"))}
+          {!error && filtered && ` among ${count(scanned)} looked at`}
+          {frozenAt && `, as of ${dateTime(frozenAt)}`}
         </span>
         <div class="row">
-          <button disabled={starts.length === 0} onClick={() => turnTo(starts.slice(0, -1))}>
+          {frozenAt && <button onClick={refreshAll}>Refresh</button>}
+          <button disabled={starts.length === 0 && earlier === false} onClick={turnBack}>
             Previous
           </button>
           <button disabled={searching || next === null} onClick={() => turnTo([...starts, next!])}>

@@ -1,10 +1,10 @@
 import type { ComponentChildren } from "preact";
-import { useState } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
 import type { Message } from "../api/types";
 import { Badge, Facts, FieldList } from "../components/figures";
 import { Icon } from "../components/Icon";
 import { ExchangeLink } from "../components/links";
-import { bytes, dateTime } from "../lib/format";
+import { bytes, dateTime, nameText } from "../lib/format";
 import { Body, isBinary } from "./Body";
 import { Deaths, deathsOf } from "./Deaths";
 
@@ -14,15 +14,18 @@ const TOLD_BY_HISTORY = /^x-(death$|first-death-|last-death-)/;
 interface Props {
   vhost: string;
   actions?: (message: Message) => ComponentChildren;
+  loadWhole?: (message: Message) => Promise<Message>;
+  showPriority?: boolean;
 }
 
-function Detail({ vhost, message, actions }: Props & { message: Message }) {
+function Detail({ vhost, message, actions, loadWhole }: Props & { message: Message }) {
   const { headers = {}, ...properties } = message.properties;
   const deaths = deathsOf(message);
   const ownHeaders = Object.entries(headers).filter(([name]) => deaths.length === 0 || !TOLD_BY_HISTORY.test(name));
   const delivery = {
+    Offset: message.offset?.toString(),
     Exchange: <ExchangeLink vhost={vhost} name={message.exchange} />,
-    "Routing key": <code>{message.routing_key || '""'}</code>,
+    "Routing key": <code class="name">{nameText(message.routing_key) || '""'}</code>,
     Enqueued: message.enqueued_at ? dateTime(message.enqueued_at) : null,
     Due: message.due_at ? dateTime(message.due_at) : null,
     "Delivery count": message.delivery_count || null,
@@ -30,7 +33,7 @@ function Detail({ vhost, message, actions }: Props & { message: Message }) {
   return (
     <div class="message-detail">
       <div class="stack">
-        <Body message={message} />
+        <Body message={message} loadWhole={loadWhole} />
         {deaths.length > 0 && <Deaths vhost={vhost} deaths={deaths} />}
         {actions && <div class="row">{actions(message)}</div>}
       </div>
@@ -52,18 +55,19 @@ function Detail({ vhost, message, actions }: Props & { message: Message }) {
   );
 }
 
-function Item({ alone, ...props }: Props & { message: Message; alone: boolean }) {
-  const { message } = props;
-  const [chosen, setOpen] = useState<boolean>();
-  const open = chosen ?? alone;
+function Item({ open, toggle, ...props }: Props & { message: Message; open: boolean; toggle: () => void }) {
+  const { message, showPriority } = props;
+  const { priority } = message.properties;
   const [lastDeath] = deathsOf(message);
   return (
     <li>
-      <button class="message-summary" aria-expanded={open} onClick={() => setOpen(!open)}>
+      <button class="message-summary" aria-expanded={open} onClick={toggle}>
         <Icon name="chevron" />
-        <strong>{message.routing_key || "(no key)"}</strong>
+        {message.offset !== undefined && <span class="muted offset">{message.offset}</span>}
+        <strong>{nameText(message.routing_key) || "(no key)"}</strong>
         <code class="muted">{isBinary(message) ? "binary data" : message.payload.slice(0, PREVIEW_CHARACTERS)}</code>
         {lastDeath && <Badge tone="warning">{lastDeath.reason}</Badge>}
+        {showPriority && priority !== undefined && <Badge>priority {String(priority)}</Badge>}
         {message.redelivered && <Badge>redelivered</Badge>}
         {message.due_at != null && <Badge tone="info">delayed</Badge>}
         <span class="muted size">{bytes(message.payload_bytes)}</span>
@@ -73,12 +77,24 @@ function Item({ alone, ...props }: Props & { message: Message; alone: boolean })
   );
 }
 
-export function MessageList({ messages, ...props }: Props & { messages: Message[] }) {
+interface ListProps extends Props {
+  messages: Message[];
+  /** Told whether somebody has opened one of them, and would not want it to move away. */
+  onReading?: (reading: boolean) => void;
+}
+
+export function MessageList({ messages, onReading, ...props }: ListProps) {
+  const [chosen, setChosen] = useState(new Map<string | Message, boolean>());
+  const keyOf = (message: Message) => message.id ?? message;
+  const reading = messages.some((message) => chosen.get(keyOf(message)));
+  useEffect(() => onReading?.(reading), [reading]);
   return (
     <ol class="messages" aria-label="Messages">
-      {messages.map((message) => (
-        <Item key={message.id ?? message} message={message} alone={messages.length === 1} {...props} />
-      ))}
+      {messages.map((message) => {
+        const open = chosen.get(keyOf(message)) ?? messages.length === 1;
+        const toggle = () => setChosen(new Map(chosen).set(keyOf(message), !open));
+        return <Item key={keyOf(message)} {...{ message, open, toggle, ...props }} />;
+      })}
     </ol>
   );
 }

@@ -1,19 +1,22 @@
 import { useEffect, useRef } from "preact/hooks";
 import { api, path, queuePath } from "../api/client";
-import type { Match, Named, Transfer } from "../api/types";
+import type { Match, Named, Queue, Transfer } from "../api/types";
 import { refreshAll, useResource } from "../api/useResource";
 import { Action } from "../components/Action";
 import { Check, Input, type Entries } from "../components/fields";
 import { Meter, State } from "../components/figures";
 import { Card } from "../components/layout";
 import { Table, type Column } from "../components/Table";
-import { count, dateTime } from "../lib/format";
+import { count, dateTime, nameText, plural, quoted } from "../lib/format";
+import { isFiltered } from "./Search";
+import { Selection } from "./Selection";
 
 const PROGRESS_MS = 1000;
-const FINISHED_SHOWN = 2;
+const FOLLOWED_MS = 2000;
+const FINISHED_SHOWN = 3;
 
 interface Props {
-  source: Named;
+  source: Queue;
   /** What `match` selects, in words that follow "Move" or "Replay". */
   which: string;
   match: Match;
@@ -28,25 +31,48 @@ function Options({ match }: Props) {
   );
 }
 
+const pastTense = { move: "Moved", replay: "Replayed" };
+
+/** Most end at once, and their dialog can then tell how. */
+async function followBriefly(transfer: Transfer): Promise<Transfer> {
+  for (const until = Date.now() + FOLLOWED_MS; transfer.state === "running" && Date.now() < until;) {
+    await new Promise((resolve) => setTimeout(resolve, FOLLOWED_MS / 20));
+    transfer = await api.get<Transfer>(path`transfers/${transfer.vhost}/${transfer.id}`).catch(() => transfer);
+  }
+  return transfer;
+}
+
+function outcomeOf({ kind, moved, reason }: Transfer): string {
+  return [`${pastTense[kind]} ${plural(moved, "message")}.`, reason].filter(Boolean).join(" ");
+}
+
 function start(kind: Transfer["kind"], { source, match }: Props) {
   return async ({ text, number, flag }: Entries) => {
-    const body = {
-      match: Object.keys(match).length > 0 ? match : undefined,
+    const started = await api.post<Transfer>(`${queuePath(source.vhost, source.name)}/${kind}`, {
+      match: isFiltered(match) ? match : undefined,
       destination: text("to") || undefined,
       count: number("count"),
       clear_history: flag("clear"),
-    };
-    await api.post(`${queuePath(source.vhost, source.name)}/${kind}`, body);
-    return `Started the ${kind}.`;
+    });
+    const transfer = await followBriefly(started);
+    if (transfer.state === "running") return `The ${kind} is under way. “Moves and replays” shows how it ends.`;
+    if (transfer.state === "failed" || transfer.moved === 0) throw new Error(outcomeOf(transfer));
+    return outcomeOf(transfer);
   };
 }
 
 export function Move(props: Props) {
   const label = `Move ${props.which}`;
+  const title = `${label} out of ${quoted(props.source.name)}?`;
   return (
-    <Action label={label} title={`${label} out of “${props.source.name}”?`} submit="Move" run={start("move", props)}>
-      <p>A message leaves this queue only once the other has confirmed it.</p>
-      <Input name="to" label="To queue" required />
+    <Action label={label} title={title} submit="Move" live={!isFiltered(props.match)} run={start("move", props)}>
+      <Selection {...props} />
+      <Input
+        name="to"
+        label="To queue"
+        hint="A message leaves this queue only once the other has confirmed it."
+        required
+      />
       <Options {...props} />
     </Action>
   );
@@ -54,8 +80,10 @@ export function Move(props: Props) {
 
 export function Replay(props: Props) {
   const label = `Replay ${props.which}`;
+  const title = `${label} from ${quoted(props.source.name)}?`;
   return (
-    <Action label={label} title={`${label} from “${props.source.name}”?`} submit="Replay" run={start("replay", props)}>
+    <Action label={label} title={title} submit="Replay" live={!isFiltered(props.match)} run={start("replay", props)}>
+      <Selection {...props} />
       <p>A dead letter goes back to the queue that it last died in, and to no other. Other messages stay.</p>
       <Options {...props} />
     </Action>
@@ -74,17 +102,22 @@ function Stop({ transfer }: { transfer: Transfer }) {
   );
 }
 
-function progress({ state, scanned, total, moved, skipped, error }: Transfer) {
+function progress({ state, scanned, total, moved, skipped, reason }: Transfer) {
   return (
-    <Meter used={scanned} limit={state === "running" ? total : 0}>
-      {count(moved)} moved{skipped > 0 && `, ${count(skipped)} skipped`}
-      {error && `: ${error}`}
-    </Meter>
+    <>
+      <Meter used={scanned} limit={state === "running" ? total : 0}>
+        {count(moved)} moved{skipped > 0 && `, ${count(skipped)} skipped`}
+      </Meter>
+      {reason && <small class="reason">{reason}</small>}
+    </>
   );
 }
 
 const columns: Column<Transfer>[] = [
-  { title: "Transfer", cell: ({ destination }) => (destination === null ? "Replay" : `Move to ${destination}`) },
+  {
+    title: "Transfer",
+    cell: ({ destination }) => (destination === null ? "Replay" : `Move to ${nameText(destination)}`),
+  },
   { title: "State", cell: ({ state }) => <State state={state} /> },
   { title: "Progress", cell: progress },
   { title: "Started", minor: true, cell: ({ started_at, user }) => dateTime(started_at) + (user && ` by ${user}`) },

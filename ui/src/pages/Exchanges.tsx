@@ -1,35 +1,39 @@
-import { api, exchangePath } from "../api/client";
-import type { Exchange, Named, Overview } from "../api/types";
+import { exchangePath, send } from "../api/client";
+import type { Exchange, Feeder, Named, Overview, PageOf } from "../api/types";
 import { useResource } from "../api/useResource";
 import { Action, Delete } from "../components/Action";
 import { BindingsFrom, BindingsTo } from "../components/Bindings";
 import { byName, rateColumn } from "../components/columns";
+import { Dependants, SourcesOf } from "../components/consequences";
 import { Check, Choice, Input, Pairs, type Entries } from "../components/fields";
 import { Badge, FieldList, Flags } from "../components/figures";
 import { RateChart, WITH_HISTORY } from "../components/history";
 import { Card, Page, Tabs } from "../components/layout";
-import { ExchangeLink, exchangeView, explainHref } from "../components/links";
+import { ExchangeLink, exchangeView, explainHref, QueueLink } from "../components/links";
 import { PagedList } from "../components/PagedList";
 import { Empty, Loaded } from "../components/states";
 import type { Column } from "../components/Table";
 import { useListPath, vhostColumn, VhostField, VhostFilter } from "../components/vhosts";
-import { exchangeLabel } from "../lib/format";
+import { count, exchangeLabel, nameText, quoted } from "../lib/format";
 import { navigate } from "../lib/location";
 import { Browser } from "../messages/Browser";
 import { Publish } from "../messages/Publish";
 import { exchangeArguments } from "./settingNames";
 
 async function declare(entries: Entries) {
-  const exchange = { vhost: entries.text("vhost"), name: entries.text("name") };
-  await api.put(exchangePath(exchange.vhost, exchange.name), {
+  const exchange = { vhost: entries.text("vhost"), name: entries.name("name") };
+  const body = {
     type: entries.text("type"),
     durable: entries.flag("durable"),
     auto_delete: entries.flag("auto_delete"),
     internal: entries.flag("internal"),
     arguments: entries.fields("arguments"),
-  });
+  };
+  const { status } = await send("PUT", exchangePath(exchange.vhost, exchange.name), { body });
   navigate(exchangeView(exchange));
-  return `Declared exchange “${exchange.name}”.`;
+  return status === 201
+    ? `Declared exchange ${quoted(exchange.name)}.`
+    : `Exchange ${quoted(exchange.name)} already exists. Nothing changed.`;
 }
 
 function TypeField() {
@@ -61,7 +65,7 @@ const columns: Column<Exchange>[] = [
   { title: "Name", sort: "name", cell: (exchange) => <ExchangeLink {...exchange} /> },
   vhostColumn,
   { title: "Type", sort: "type", cell: ({ type }) => <Badge>{type}</Badge> },
-  { title: "Features", minor: true, cell: features },
+  { title: "Features", search: "auto_delete,internal,policy", minor: true, cell: features },
   rateColumn("In", "publish_in"),
   rateColumn("Out", "publish_out"),
 ];
@@ -81,6 +85,35 @@ export function ExchangesPage() {
   );
 }
 
+const feederColumns: Column<Feeder>[] = [
+  {
+    title: "From",
+    sort: "name",
+    cell: (feeder) => (feeder.kind === "alternate" ? <ExchangeLink {...feeder} /> : <QueueLink {...feeder} />),
+  },
+  {
+    title: "Sends",
+    sort: "kind",
+    cell: ({ kind }) => (kind === "alternate" ? "what it cannot route" : "its dead letters"),
+  },
+];
+
+function Feeders({ url }: { url: string }) {
+  const { data } = useResource<PageOf<Feeder>>(`${url}?page=1&page_size=1`);
+  return !data?.total_count ? null : (
+    <PagedList
+      title="Also fed by"
+      note="These send here by an argument or a policy, without a binding."
+      scope="fed-"
+      filter="Filter by name"
+      url={url}
+      columns={feederColumns}
+      identify={({ kind, name }) => [kind, name]}
+      empty={null}
+    />
+  );
+}
+
 function Summary({ exchange, url }: { exchange: Exchange; url: string }) {
   return (
     <>
@@ -92,6 +125,7 @@ function Summary({ exchange, url }: { exchange: Exchange; url: string }) {
           </Card>
         )}
       </div>
+      <Feeders url={`${url}/feeders`} />
       {exchange.name === "" ? (
         <Card title="Bindings">
           <Empty title="Every queue, by its name">The default exchange takes no other bindings.</Empty>
@@ -108,6 +142,12 @@ function Summary({ exchange, url }: { exchange: Exchange; url: string }) {
 
 function Actions({ exchange, url }: { exchange: Exchange; url: string }) {
   const builtIn = exchange.name === "" || exchange.name.startsWith("amq.");
+  const warnings = (
+    <>
+      <Dependants url={url} />
+      <SourcesOf vhost={exchange.vhost} url={`${url}/bindings/destination`} />
+    </>
+  );
   return (
     <>
       <a class="button" href={explainHref(exchange)}>
@@ -115,8 +155,11 @@ function Actions({ exchange, url }: { exchange: Exchange; url: string }) {
       </a>
       {!exchange.internal && <Publish to={exchange} kind="exchange" />}
       {!builtIn && (
-        <Delete what={`exchange “${exchange.name}”`} url={url} then={["exchanges"]}>
-          Its bindings go with it, as does any message that it is delaying. This cannot be undone.
+        <Delete what={`exchange ${quoted(exchange.name)}`} url={url} then={["exchanges"]} warnings={warnings}>
+          Its bindings go with it
+          {exchange.type === "x-delayed-message" &&
+            `, as do the messages that it is delaying (${count(exchange.messages_delayed)} now)`}
+          . This cannot be undone.
         </Delete>
       )}
     </>
@@ -129,7 +172,7 @@ export function ExchangePage({ vhost, name, tab }: Named & { tab?: string }) {
   const { data } = resource;
   const about = data && (
     <>
-      <Badge>{data.type}</Badge> {features(data)} in virtual host {vhost}
+      <Badge>{data.type}</Badge> {features(data)} in virtual host {nameText(vhost)}
     </>
   );
   return (
@@ -139,7 +182,7 @@ export function ExchangePage({ vhost, name, tab }: Named & { tab?: string }) {
       about={about}
       actions={data && <Actions exchange={data} url={url} />}
     >
-      <Loaded resource={resource} missing={`Virtual host “${vhost}” has no exchange of this name.`}>
+      <Loaded resource={resource} missing={`Virtual host ${quoted(vhost)} has no exchange of this name.`}>
         {(exchange) => {
           const summary = <Summary exchange={exchange} url={url} />;
           if (exchange.type !== "x-delayed-message") return summary;

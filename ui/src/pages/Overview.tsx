@@ -1,17 +1,16 @@
 import { hasTag } from "../api/client";
-import type { ClusterNode, Diagnosis, Overview, Unroutable } from "../api/types";
+import type { ClusterNode, Diagnosis, Overview } from "../api/types";
 import { useResource } from "../api/useResource";
-import { codeColumn, countColumn, rateOf, textColumn } from "../components/columns";
+import { rateOf, textColumn } from "../components/columns";
 import { Badge, Meter, Stat, State, Stats } from "../components/figures";
 import { Findings } from "../components/Findings";
 import { DepthChart, RateChart, WITH_HISTORY } from "../components/history";
 import { Icon } from "../components/Icon";
 import { Card, Page } from "../components/layout";
-import { ExchangeLink, explainHref } from "../components/links";
 import { Loaded } from "../components/states";
 import { Table, type Column } from "../components/Table";
-import { vhostColumn } from "../components/vhosts";
-import { bytes, count, dateTime, duration, plural, rate } from "../lib/format";
+import { bytes, count, duration, plural, rate } from "../lib/format";
+import { UnroutableMessages } from "../messages/Unroutable";
 
 const DIAGNOSIS_MS = 10_000; // it looks at every queue
 
@@ -68,29 +67,6 @@ function Nodes() {
       <Loaded resource={useResource<ClusterNode[]>("nodes")}>
         {(nodes) => <Table columns={nodeColumns} rows={nodes} identify={({ name }) => name} empty={null} />}
       </Loaded>
-    </Card>
-  );
-}
-
-const unroutableColumns: Column<Unroutable>[] = [
-  { title: "Exchange", cell: ({ vhost, exchange }) => <ExchangeLink vhost={vhost} name={exchange} /> },
-  codeColumn("Routing key", "routing_key"),
-  vhostColumn,
-  countColumn("Messages", "count"),
-  { title: "Last seen", numeric: true, minor: true, cell: ({ last_at }) => dateTime(last_at) },
-  { title: "", cell: (u) => <a href={explainHref({ vhost: u.vhost, name: u.exchange }, u.routing_key)}>Explain</a> },
-];
-
-function UnroutableMessages() {
-  const { data: rows = [] } = useResource<Unroutable[]>("unroutable");
-  return rows.length === 0 ? null : (
-    <Card title="Unroutable messages" note="These were published lately and reached no queue.">
-      <Table
-        columns={unroutableColumns}
-        rows={rows}
-        identify={(u) => [u.vhost, u.exchange, u.routing_key]}
-        empty={null}
-      />
     </Card>
   );
 }

@@ -1,4 +1,4 @@
-import { api, queuePath } from "../api/client";
+import { queuePath, send } from "../api/client";
 import type { Queue } from "../api/types";
 import { Action } from "../components/Action";
 import { byName, countColumn, rateColumn, stateColumn } from "../components/columns";
@@ -10,21 +10,23 @@ import { PagedList } from "../components/PagedList";
 import { Empty } from "../components/states";
 import type { Column } from "../components/Table";
 import { useListPath, vhostColumn, VhostField, VhostFilter } from "../components/vhosts";
+import { count, quoted } from "../lib/format";
 import { navigate } from "../lib/location";
 import { queueArguments } from "./settingNames";
 
-const VHOST_DEFAULT = "as the virtual host says";
-
 async function declare(entries: Entries) {
-  const queue = { vhost: entries.text("vhost"), name: entries.text("name") };
-  const type = entries.text("type") === VHOST_DEFAULT ? undefined : entries.text("type");
-  await api.put(queuePath(queue.vhost, queue.name), {
+  const queue = { vhost: entries.text("vhost"), name: entries.name("name") };
+  const body = {
+    type: entries.text("type") || undefined,
     durable: true,
     auto_delete: entries.flag("auto_delete"),
-    arguments: { "x-queue-type": type, ...entries.fields("arguments") },
-  });
+    arguments: entries.fields("arguments"),
+  };
+  const { status } = await send("PUT", queuePath(queue.vhost, queue.name), { body });
   navigate(queueView(queue));
-  return `Declared queue “${queue.name}”.`;
+  return status === 201
+    ? `Declared queue ${quoted(queue.name)}.`
+    : `Queue ${quoted(queue.name)} already exists. Nothing changed.`;
 }
 
 function AddQueue() {
@@ -33,7 +35,7 @@ function AddQueue() {
       <Input name="name" label="Name" required />
       <div class="side-by-side">
         <VhostField />
-        <Choice name="type" label="Type" options={[VHOST_DEFAULT, "classic", "quorum", "stream"]} />
+        <Choice name="type" label="Type" none="as the virtual host says" options={["classic", "quorum", "stream"]} />
       </div>
       <Check name="auto_delete" label="Delete it when its last consumer leaves" hint="For classic queues only." />
       <Pairs name="arguments" label="Arguments" noun="argument" suggestions={queueArguments} />
@@ -41,12 +43,17 @@ function AddQueue() {
   );
 }
 
+/** A stream keeps what has been read. */
+function ready({ type, messages_ready: n }: Queue) {
+  return type === "stream" && n !== undefined ? <span class="muted">{count(n)} stored</span> : count(n);
+}
+
 const columns: Column<Queue>[] = [
   { title: "Name", sort: "name", cell: (queue) => <QueueLink {...queue} /> },
   vhostColumn,
   { title: "Type", sort: "type", minor: true, cell: ({ type }) => <Badge>{type}</Badge> },
   stateColumn,
-  countColumn("Ready", "messages_ready"),
+  { ...countColumn("Ready", "messages_ready"), cell: ready },
   countColumn("Unacked", "messages_unacknowledged", true),
   countColumn("Consumers", "consumers", true),
   rateColumn("In", "publish"),

@@ -1,6 +1,6 @@
 import { useId, useMemo } from "preact/hooks";
 import { exchangeView, queueView } from "../components/links";
-import { compact, count, exchangeLabel } from "../lib/format";
+import { compact, count, exchangeLabel, nameText } from "../lib/format";
 import { href } from "../lib/location";
 import type { Edge, Selection, Vertex } from "./graph";
 import { arrange, BOX, type Point } from "./layout";
@@ -24,7 +24,7 @@ function aboutBox({ kind, type, ready }: Vertex): string {
 
 function Box({ vhost, vertex, at, lit }: { vhost: string; vertex: Vertex; at: Point; lit: boolean }) {
   const { kind, name, type } = vertex;
-  const label = exchangeLabel(name);
+  const label = nameText(exchangeLabel(name));
   return (
     <a
       href={href((kind === "queue" ? queueView : exchangeView)({ vhost, name }))}
@@ -44,7 +44,7 @@ function Box({ vhost, vertex, at, lit }: { vhost: string; vertex: Vertex; at: Po
 }
 
 function labelOf({ keys: [first = "", ...others] }: Edge): string {
-  return others.length > 0 ? `${shorten(first || '""', 20)} +${others.length}` : shorten(first, 24);
+  return others.length > 0 ? `${shorten(nameText(first) || '""', 20)} +${others.length}` : shorten(nameText(first), 24);
 }
 
 function tooltipOf({ kind, keys }: Edge): string {

@@ -6,6 +6,7 @@ import { Card, Page } from "../components/layout";
 import { Filter } from "../components/PagedList";
 import { Empty, Loaded } from "../components/states";
 import { useNames } from "../components/vhosts";
+import { nameText } from "../lib/format";
 import { href, place, setQuery } from "../lib/location";
 import { Diagram, Legend } from "./Diagram";
 import { Explain, useRoute } from "./Explain";
@@ -68,7 +69,7 @@ export function TopologyPage() {
         <select onChange={(event) => (location.hash = href(["topology"], { vhost: event.currentTarget.value }))}>
           {vhosts?.map((name) => (
             <option value={name} selected={name === vhost}>
-              {name}
+              {nameText(name)}
             </option>
           ))}
         </select>

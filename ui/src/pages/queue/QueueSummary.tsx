@@ -4,15 +4,13 @@ import { useResource } from "../../api/useResource";
 import { Consumers } from "../../components/Consumers";
 import { Badge, State } from "../../components/figures";
 import { Findings } from "../../components/Findings";
-import { DepthChart, RateChart } from "../../components/history";
+import { DepthChart, RateChart, StoredChart } from "../../components/history";
 import { Card } from "../../components/layout";
 import { Table, type Column } from "../../components/Table";
 
-const DIAGNOSIS_MS = 15_000; // it looks at every queue of the virtual host
-
 function QueueFindings({ queue }: { queue: Queue }) {
-  const { data } = useResource<Diagnosis>(path`doctor/${queue.vhost}`, DIAGNOSIS_MS);
-  const findings = data?.findings.filter((finding) => finding.queue === queue.name) ?? [];
+  const { data } = useResource<Diagnosis>(path`doctor/${queue.vhost}/${queue.name}`);
+  const findings = data?.findings ?? [];
   return findings.length === 0 ? null : (
     <Card title="Findings">
       <Findings findings={findings} />
@@ -43,7 +41,7 @@ export function QueueSummary({ queue }: { queue: Queue }) {
       <QueueFindings queue={queue} />
       <div class="halves">
         <RateChart stats={queue.message_stats} />
-        <DepthChart depths={queue} />
+        {queue.type === "stream" ? <StoredChart stream={queue} /> : <DepthChart depths={queue} />}
       </div>
       <Consumers of="queue" consumers={queue.consumer_details} />
       <Replicas queue={queue} />

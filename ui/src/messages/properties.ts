@@ -1,0 +1,15 @@
+export const propertyNames = [
+  "app_id",
+  "cluster_id",
+  "content_encoding",
+  "content_type",
+  "correlation_id",
+  "delivery_mode",
+  "expiration",
+  "message_id",
+  "priority",
+  "reply_to",
+  "timestamp",
+  "type",
+  "user_id",
+];
