@@ -300,7 +300,8 @@ static void settle_and_reply(struct request *req, void *ctx) {
         reply_error(req, 503, "the messages went back to their queue, or were deleted with it");
         return;
     }
-    if (request_is_half_closed(req) && fetch->settlement != SETTLE_REQUEUE) {
+    if (request_is_half_closed(req) && fetch->settlement != SETTLE_SHOWN) {
+        session_settle(fetch->errand.session, 0, true, SETTLE_SHOWN, &err);
         errand_close(&fetch->errand);
         reply_error(req, 400,
                     "the messages stay in their queue, since the client may have left: to take "

@@ -25,7 +25,7 @@ static const struct foreign_key foreign_keys[] = {
     {"proxy_protocol",
      FOREIGN_REFUSED, "Coney does not speak the proxy protocol, so every client would seem to be the proxy", "false"},
     {"prometheus.authentication.enabled",
-     FOREIGN_REFUSED, "the metrics port has no login: restrict it with prometheus.tcp.ip or client certificates", "false"},
+     FOREIGN_REFUSED, "a prometheus key opens the port to all: set none, or restrict it with prometheus.tcp.ip or client certificates", "false"},
     {"prometheus.filter_aggregated_queue_metrics_pattern management_agent.filter_aggregated_queue_metrics_pattern "
      "management.restrictions.* management.hsts.policy",
      FOREIGN_REFUSED, "Coney cannot enforce it", "false"},

@@ -13,7 +13,7 @@ class Identity(NamedTuple):
 class Authority:
     def __init__(self, directory, name="ca"):
         self.directory = Path(directory)
-        self.own = self._make(name, f"/CN={name}")
+        self.own = self._make(name, f"/CN={name}", "-addext", "keyUsage=keyCertSign")
         self.cacertfile = self.own.certfile
 
     def issue(self, name, subject=None, alt_names="DNS:localhost,IP:127.0.0.1"):

@@ -92,8 +92,10 @@ def test_requests_may_be_pipelined_and_head_has_no_body(broker):
 
 def half_close(broker, request):
     with dial(broker) as wire, wire.makefile("rb") as stream:
+        broker.freeze()  # so that the end is there before the reply can be
         wire.sendall(request)
         wire.shutdown(socket.SHUT_WR)
+        broker.thaw()
         return stream.read()
 
 
