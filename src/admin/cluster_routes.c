@@ -124,12 +124,23 @@ struct joining {
     struct peers *peers; /* NULL once it has ended */
 };
 
+static bool require_no_queues(struct request *req) {
+    bool has_queues = request_node(req)->catalog->queues_by_id.count > 0;
+    if (has_queues)
+        reply_error(req, 400,
+                    "joining erases this node's data, and it has queues or delayed exchanges: "
+                    "delete them, or let the other node join this one");
+    return !has_queues;
+}
+
 static void on_joined(void *ctx, const struct error *err) {
     struct joining *joining = ctx;
     const struct admin_host *host = &request_node(joining->req)->host;
     joining->peers = NULL;
     if (err != NULL)
         reply_failure(joining->req, err);
+    else if (!require_no_queues(joining->req)) /* declared while the other node was asked */
+        peers_undo_join(request_node(joining->req)->peers);
     else
         reply_json_then(joining->req, json_pack("{ss}", "status", "restarting"), host->restart,
                         host->ctx);
@@ -150,13 +161,8 @@ static void join(struct request *req) {
         reply_failure(req, &err);
         return;
     }
-    if (node->catalog->queues_by_id.count > 0) {
-        reply_error(req, 400,
-                    "joining erases this node's data, and it has queues or delayed exchanges: "
-                    "delete them, or let the "
-                    "other node join this one");
+    if (!require_no_queues(req))
         return;
-    }
     struct joining *joining = request_alloc(req, sizeof *joining);
     if (!peers_join(node->peers, (const char *)sponsor.data, on_joined, joining, &err)) {
         reply_error(req, 400, "%s", error_detail(&err));

@@ -14,6 +14,7 @@ static bool send_begin(struct group *group, struct feed *feed) {
         return false;
     assert(snapshot.index == label.index);
     uint64_t kept = min_u64(feed->settled, label.index);
+    divergence_send_terms(group, feed->node);
     groups_send(group, feed->node,
                 (struct note){.type = NOTE_COPY_BEGIN,
                               .term = group->reign->term,
@@ -147,7 +148,7 @@ void copy_receive(struct group *group, const struct note *note) {
         take_begin(group, note);
     } else if (group->intake != NULL && note->type == NOTE_COPY_ENTRY) {
         take_entry(group->intake, note);
-    } else if (group->intake != NULL) {
+    } else if (group->intake != NULL && note->type == NOTE_COPY_END) {
         struct intake *intake = group->intake;
         group->intake = NULL; /* or restarting the engine would discard it under us */
         if (is_needed(group, intake))

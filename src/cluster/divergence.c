@@ -158,10 +158,26 @@ bool divergence_intercepts_append(struct group *group, uint32_t from, const stru
     return true;
 }
 
+/* The entries on which the two logs differ may be gone from ours, so a copy would not show it. */
+void divergence_send_terms(struct group *group, uint32_t to) {
+    size_t count;
+    const struct disk_mark *marks = disk_log_marks(group->disk, &count);
+    for (size_t i = 0; i < count; i++) {
+        if (marks[i].type == ENTRY_BARRIER)
+            groups_send(group, to,
+                        (struct note){.type = NOTE_TERM_START,
+                                      .term = group->reign->term,
+                                      .index = marks[i].index,
+                                      .index_term = marks[i].term,
+                                      .rejected = nonce_in(marks[i].body)});
+    }
+}
+
 bool divergence_intercepts_copy(struct group *group, const struct note *note) {
-    uint64_t term = note->type == NOTE_COPY_BEGIN ? note->index_term : note->entry_term;
+    uint64_t term = note->type == NOTE_COPY_ENTRY ? note->entry_term : note->index_term;
+    uint64_t rival = find_rival_term(group->disk, term, note->rejected);
     if (!group_has_diverged(group) && note->type != NOTE_COPY_END &&
-        contradicts(group, note->index, term))
+        (contradicts(group, note->index, term) || (rival != 0 && rival <= known_commit(group))))
         keep_entries(group);
     return group_has_diverged(group);
 }

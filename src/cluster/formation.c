@@ -10,6 +10,7 @@
 enum {
     STRAGGLER_WAIT_MS = 2000, /* how long a majority waits for the rest, or for word of a cluster */
     PROPOSAL_MS = 2000,
+    OUTSIDER_MS = 5000, /* one that still runs is met again well within this */
 };
 
 static struct roster *roster_of(struct peers *peers) {
@@ -236,6 +237,8 @@ enum verdict formation_meet(struct peers *peers, const struct peer_link *link,
         return MEET_ADOPTED;
     }
     if (ours->cluster_id != theirs->cluster_id) {
+        peers->formation.outsider = hello->node;
+        peers->formation.outsider_met_ms = peers->loop->now_ms;
         peers_complain(peers,
                        "node %s belongs to another cluster: a node that has run on its own joins "
                        "only by join_cluster, or with an empty data directory",
@@ -268,6 +271,16 @@ bool peers_join(struct peers *peers, const char *node,
 
 void peers_cancel_join(struct peers *peers) {
     peers->join = (struct join){0};
+}
+
+void peers_undo_join(struct peers *peers) {
+    peers_save(peers);
+}
+
+const char *peers_outsider(const struct peers *peers) {
+    const struct formation *formation = &peers->formation;
+    bool is_recent = peers->loop->now_ms - formation->outsider_met_ms < OUTSIDER_MS;
+    return formation->outsider.id != 0 && is_recent ? formation->outsider.name : NULL;
 }
 
 void peers_note_catalog(struct peers *peers) {

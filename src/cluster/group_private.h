@@ -238,6 +238,7 @@ struct disk_entry divergence_new_barrier(const struct group *group); /* the call
 uint64_t divergence_nonce(const struct group *group, uint64_t term); /* 0 if it is not known */
 void divergence_record_commit(struct group *group);
 bool divergence_intercepts_append(struct group *group, uint32_t from, const struct note *note);
+void divergence_send_terms(struct group *group, uint32_t to); /* ahead of a copy */
 bool divergence_intercepts_copy(struct group *group, const struct note *note);
 bool group_has_diverged(const struct group *group);
 

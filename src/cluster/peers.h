@@ -91,6 +91,10 @@ bool peers_has_forgotten(const struct peers *peers, uint32_t node);
 bool peers_join(struct peers *peers, const char *node,
                 void (*done)(void *ctx, const struct error *err), void *ctx, struct error *err);
 void peers_cancel_join(struct peers *peers);
+void peers_undo_join(struct peers *peers); /* after `done` has reported success */
+
+/* The name of a node that has lately proved the secret, but belongs to another cluster; or NULL. */
+const char *peers_outsider(const struct peers *peers);
 
 /* The numbers are part of the protocol. Order holds within a service, not between two. */
 enum peer_service {

@@ -92,6 +92,8 @@ struct presence {
 struct formation {
     uint64_t wait_ends_ms; /* for the seeds that are missing; 0 without a majority */
     uint64_t proposal_ends_ms;
+    struct contact outsider; /* the last node of another cluster that it met */
+    uint64_t outsider_met_ms;
 };
 
 struct join {

@@ -2,6 +2,8 @@
 #include "store/commit.h"
 #include "store/disk_log.h"
 
+enum { OLD_MARKS_KEPT = 16 };
+
 static size_t count_up_to(const struct disk_log *log, uint64_t index) {
     size_t low = 0, high = log->mark_count;
     while (low < high) {
@@ -79,5 +81,8 @@ void disk_log_drop_old_marks(struct disk_log *log) {
     uint64_t oldest = log->first - 1;
     if (log->segment_count > 0)
         oldest = min_u64(oldest, log->segments[0]->first);
-    remove_marks(log, 0, subtract_saturating(count_up_to(log, oldest), 1));
+    size_t old = subtract_saturating(count_up_to(log, oldest), 1);
+    /* The latest terms stay known, so that a replica that was away can compare them with its own.
+     */
+    remove_marks(log, 0, subtract_saturating(old, OLD_MARKS_KEPT));
 }

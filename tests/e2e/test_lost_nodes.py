@@ -1,12 +1,13 @@
 """Nodes that are forgotten, that come back without their data, or with an earlier copy of it."""
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from harness import is_listening
 from support import eventually
-from test_membership import drained, nodes, refusal, replicas, voters
+from test_membership import drained, filled_queue, nodes, refusal, replicas, voters
 
 FIRST = [f"first {number}" for number in range(10)]
 LATER = [f"later {number}" for number in range(100)]
@@ -153,11 +154,9 @@ def test_a_node_that_has_gone_back_in_time_helps_elect_nobody(start_cluster):
     assert c.log().count("has gone back in time") == 1 and "back in time" not in a.log() + b.log()
 
 
-@pytest.mark.parametrize("end, chosen, left", [("stop", "a", FIRST + LATER), ("kill", "b", FIRST + ["since"])])
-def test_a_replica_keeps_what_a_leader_lacks_if_nobody_saw_the_node_go_back(start_cluster, end, chosen, left):
-    cluster = start_cluster()
+def go_back_unseen(cluster, queue, end):
+    """Only a, which is down, holds LATER and has seen c since its copy was made."""
     a, b, c = cluster
-    queue = queue_on(cluster, a, b, c)
     b.stop()
     c.stop()
     copy = copy_of(c)
@@ -169,7 +168,16 @@ def test_a_replica_keeps_what_a_leader_lacks_if_nobody_saw_the_node_go_back(star
     put_back(c, copy)
     b.launch()
     c.start()
-    publish(b.await_serving(), queue, ["since"])
+    b.await_serving()
+
+
+@pytest.mark.parametrize("end, chosen, left", [("stop", "a", FIRST + LATER), ("kill", "b", FIRST + ["since"])])
+def test_a_replica_keeps_what_a_leader_lacks_if_nobody_saw_the_node_go_back(start_cluster, end, chosen, left):
+    cluster = start_cluster()
+    a, b, c = cluster
+    queue = queue_on(cluster, a, b, c)
+    go_back_unseen(cluster, queue, end)
+    publish(b, queue, ["since"])
     a.start()
     eventually(lambda: "This node keeps them" in a.log() + b.log())
     eventually(lambda: {queue in message for message in findings(b, "replica_diverged")}, {True})
@@ -178,6 +186,25 @@ def test_a_replica_keeps_what_a_leader_lacks_if_nobody_saw_the_node_go_back(star
     c.ctl("salvage_queue", queue, "--from", f"{chosen}@localhost")
     assert drained(c, queue) == left
     assert findings(b, "replica_diverged") == []
+
+
+def test_a_replica_keeps_its_messages_when_the_leader_has_only_a_snapshot_to_send(start_cluster):
+    cluster = start_cluster()
+    a, b, c = cluster
+    queue = queue_on(cluster, a, b, c)
+    go_back_unseen(cluster, queue, "stop")
+    for number in range(3):  # a term that a has never seen
+        publish(b.restart(), queue, [str(number)])
+    client = b.connect()
+    for _ in range(2):  # the segments from before, and then those in which the new term began
+        files = [path for node in (b, c) for path in node.data_dir.glob("logs/*.segment") if path.name[:16] != "0" * 16]
+        while any(path.exists() for path in files):
+            client.publish(queue, *["x" * 1_000_000] * 3)
+            client.drain(queue)
+    a.start()
+    eventually(lambda: "This node keeps them" in a.log() + b.log())
+    c.ctl("salvage_cluster", "--from", a.name)
+    assert drained(c, queue) == FIRST + LATER
 
 
 def test_a_node_keeps_definitions_that_the_others_lack_and_can_be_made_to_count(start_cluster):
@@ -212,3 +239,37 @@ def test_joining_a_cluster_does_not_erase_delayed_messages(new_cluster):
     a = new_cluster(1)[0].start()
     a.connect().exchange("x-delayed-message", {"x-delayed-type": "direct"})
     assert "delayed exchanges" in refusal(a, "join_cluster", f"b@localhost:{a.ports.take()}")
+
+
+def test_joining_a_cluster_does_not_erase_a_queue_that_is_declared_meanwhile(new_cluster):
+    cluster = new_cluster(1)
+    a, b = cluster[0].start(), cluster.add()
+    b.conf = {key: value for key, value in b.conf.items() if not key.startswith("cluster_formation")}
+    b.conf["distribution.listener.port_range.min"] = b.peer_port
+    b.start()
+    a.freeze()
+    with ThreadPoolExecutor() as pool:
+        said = pool.submit(refusal, b, "join_cluster", f"{a.name}:{a.peer_port}")
+        eventually(lambda: "/api/cluster/join" in b.log())
+        queue = filled_queue(b)
+        a.thaw()
+        assert "has queues" in said.result()
+    assert drained(b.restart(), queue) == ["one", "two"]
+
+
+def test_the_doctor_names_a_node_of_the_cluster_that_empty_nodes_have_replaced(start_cluster):
+    cluster = start_cluster()
+    a, b, c = cluster
+    queue = filled_queue(c)
+    for node in cluster:
+        node.stop()
+    disks = {node: set_aside(node) for node in (a, b)}
+    a.launch()
+    b.start()
+    c.launch()
+    eventually(lambda: [c.name in message for message in findings(b, "other_cluster")], [True])
+    for node, disk in disks.items():
+        node.stop()
+        put_back(node, disk)
+    cluster.start()
+    assert drained(a, queue) == ["one", "two"]

@@ -17,6 +17,13 @@ static void examine_nodes(struct findings *findings, struct admin *admin) {
                                        nodes[i].name, reason),
                            "node", bytes_of(nodes[i].name));
     }
+    const char *outsider = peers_outsider(peers);
+    if (outsider != NULL)
+        json_set_bytes(finding_add(findings, FINDING_OTHER_CLUSTER, NULL,
+                                   "Node %s has this cluster's secret, but belongs to another "
+                                   "cluster and keeps that one's data.",
+                                   outsider),
+                       "node", bytes_of(outsider));
 }
 
 /* A cluster that is meant to be small is no fault of its queues. */
