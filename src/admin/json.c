@@ -352,7 +352,7 @@ bool json_to_properties(const json_t *object, struct buffer *out, struct error *
 }
 
 /* Stops counting at the first value too many. */
-static bool has_too_many_values(struct bytes text, size_t most) {
+bool json_has_more_values(struct bytes text, size_t most) {
     size_t count = 0;
     bool in_string = false;
     for (size_t i = 0; i < text.len && count <= most; i++) {
@@ -371,7 +371,7 @@ json_t *json_parse_document(struct bytes text, size_t max_values, struct error *
     struct bytes byte_order_mark = bytes_of("\xef\xbb\xbf");
     if (bytes_starts_with(text, byte_order_mark))
         text = bytes_skip(text, byte_order_mark.len);
-    if (has_too_many_values(text, max_values)) {
+    if (json_has_more_values(text, max_values)) {
         error_set(err, REPLY_PLAIN, "the JSON holds more than %zu values", max_values);
         return NULL;
     }

@@ -67,3 +67,5 @@ struct bytes json_read_name(struct json_reader *r, const char *key, const char *
 
 /* Records a mistake that the caller found: "'<key>' must be <expected>". */
 void json_refuse(struct json_reader *r, const char *key, const char *expected);
+
+bool json_has_more_values(struct bytes text, size_t most); /* without parsing it */

@@ -6,6 +6,7 @@
 #include "admin/state.h"
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "broker/alarms.h"
 
 #include <stdlib.h>
 
@@ -170,6 +171,7 @@ struct bytes request_param(const struct request *req, const char *name) {
 
 struct parsing {
     struct request *req;
+    size_t affordable_values;
     struct error err;
 };
 
@@ -181,9 +183,26 @@ static size_t value_limit(const struct request *req) {
     return max_u64(BODY_VALUE_LIMIT, req->body.len / DEFINITIONS_BYTES_PER_VALUE);
 }
 
+/* Until an import is over, each value takes far more than its text: parsed, drafted and applied. */
+static size_t affordable_values(const struct request *req) {
+    enum { IMPORT_BYTES_PER_VALUE = 768 };
+    if (req->module != &definitions_module || req->body.len <= BODY_BYTES_PARSED_ON_LOOP)
+        return SIZE_MAX;
+    struct alarm_status memory = alarms_status(req->admin->node.alarms);
+    return subtract_saturating(memory.memory_total_bytes, memory.memory_used_bytes) /
+           IMPORT_BYTES_PER_VALUE;
+}
+
 static void parse_body(void *ctx) {
     struct parsing *parsing = ctx;
     struct request *req = parsing->req;
+    if (parsing->affordable_values < req->body.len &&
+        json_has_more_values(buffer_bytes(&req->body), parsing->affordable_values)) {
+        error_set(&parsing->err, REPLY_RESOURCE_ERROR,
+                  "this node has too little memory for so many definitions at once: import them in "
+                  "parts");
+        return;
+    }
     req->json = req->body.len == 0 ? json_object()
                                    : json_parse_document(buffer_bytes(&req->body), value_limit(req),
                                                          &parsing->err);
@@ -201,6 +220,7 @@ static void run_handler(struct request *req, void *ctx) {
 void router_dispatch(struct request *req) {
     struct parsing *parsing = request_alloc(req, sizeof *parsing);
     parsing->req = req;
+    parsing->affordable_values = affordable_values(req);
     if (req->body.len > BODY_BYTES_PARSED_ON_LOOP) {
         request_work(req, parse_body, run_handler, parsing);
     } else {

@@ -65,6 +65,15 @@ def test_a_limit_on_addresses_bounds_the_watermark(start_broker, limit, conf):
     eventually(lambda: metric(broker, "rabbitmq_alarms_memory_used_watermark"), 0)
 
 
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer maps terabytes")
+def test_an_import_that_would_not_fit_in_memory_is_refused(start_broker):
+    broker = start_broker(wrapper=["prlimit", "--as=200000000"])
+    queues = [{"vhost": "/", "name": f"q{number}", "durable": True} for number in range(200_000)]
+    refusal = broker.http.request("POST", "definitions", json={"queues": queues})
+    assert (refusal.status_code, "too little memory" in refusal.text) == (503, True)
+    broker.http.post("definitions", queues=queues[:20_000])
+
+
 def test_a_log_that_nobody_reads_is_dropped_and_counted(new_broker):
     broker = new_broker()
     pipe = broker.directory / "pipe"
