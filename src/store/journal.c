@@ -11,7 +11,7 @@ enum {
     HEADER_BYTES = 41,
     EXTENT_BYTES = 28,
     NEW_FILE_BYTES = 2 * JOURNAL_BLOCK_BYTES,
-    MOST_GROWTH_BYTES = 1024 * 1024,
+    GROWTH_STEPS = 16, /* up to its usual size */
 };
 
 enum header_kind {
@@ -169,7 +169,7 @@ static int make_room(struct journal *journal, uint64_t end, bool *sync_failed) {
         return 0;
 
     uint64_t from = *size / JOURNAL_BLOCK_BYTES * JOURNAL_BLOCK_BYTES;
-    uint64_t to = end + min_u64(end, MOST_GROWTH_BYTES);
+    uint64_t to = end + min_u64(end, whole_blocks(journal->usual_bytes / GROWTH_STEPS));
     /* One block at a time: a larger write gets a larger page in the cache, all of which would be
      * handled again by every small commit. */
     for (; from < to; from += sizeof zeros) {

@@ -5,6 +5,7 @@
 #include "sim/damage.h"
 #include "sim/operator.h"
 #include "sim/run.h"
+#include "sim/shortage.h"
 #include "sim/sweeper.h"
 #include "sim/workload.h"
 
@@ -185,6 +186,35 @@ static void make_room(const struct fault *fault) {
     conditions(fault)->disk_bytes = 1024 * GIB;
 }
 
+static void take_inodes(const struct fault *fault) {
+    conditions(fault)->disk_files = sim_used_files(fault->victim->host) + draw(fault, 4);
+    fault->victim->may_log_errors = fault->victim->may_halt = run_of(fault)->may_refuse = true;
+}
+
+static void free_inodes(const struct fault *fault) {
+    conditions(fault)->disk_files = 0;
+}
+
+static void take_descriptors(const struct fault *fault) {
+    conditions(fault)->open_files = 1 + draw(fault, 8);
+    fault->victim->may_log_errors = fault->victim->may_halt = true;
+}
+
+static void free_descriptors(const struct fault *fault) {
+    conditions(fault)->open_files = 0;
+}
+
+static void fan_out_widely(const struct fault *fault) {
+    struct run *run = run_of(fault);
+    shortage_fan_out(&run->sites[run->plan.classic_home]);
+}
+
+/* The node may halt once it learns of it, but must lose nothing. */
+static void fail_writeback(const struct fault *fault) {
+    if (sim_fail_writeback(fault->victim->host))
+        fault->victim->may_log_errors = fault->victim->may_halt = true;
+}
+
 static void break_disk(const struct fault *fault) {
     *(draw(fault, 2) == 0 ? &conditions(fault)->sync_error : &conditions(fault)->write_error) = EIO;
     fault->victim->down_for_ms = fault->lasts_ms;
@@ -320,6 +350,10 @@ static const struct fault_kind kinds[] = {
     {"slow disk", 4, 1, slow_disk, quicken_disk},
     {"power loss in an election", 3, 2, disrupt_election, NULL},
     {"full disk", 1, 1, fill_disk, make_room},
+    {"no inodes", 1, 1, take_inodes, free_inodes},
+    {"no descriptors", 1, 1, take_descriptors, free_descriptors},
+    {"wide fan-out", 2, 1, fan_out_widely, NULL},
+    {"failed write-back", 3, 1, fail_writeback, NULL},
     {"failing disk", 1, 1, break_disk, repair_disk},
     {"damaged file", 4, 3, damage_disk, NULL},
     {"bit rot", 6, 3, rot, NULL},
