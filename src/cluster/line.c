@@ -142,7 +142,7 @@ static size_t take_proofs(struct peer_line *line, struct bytes data) {
 
 static void take_proofs_again(struct peer_line *line, struct bytes proofs) {
     if (proofs.len == PROOFS_SIZE)
-        memcpy(line->their_proofs, proofs.data, PROOFS_SIZE);
+        bytes_put(line->their_proofs, proofs);
     if (proofs.len != PROOFS_SIZE || !shares_a_secret(line))
         fail(line, OTHER_SECRET, true);
 }
