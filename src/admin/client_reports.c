@@ -3,11 +3,8 @@
 #include "admin/clients.h"
 #include "admin/json.h"
 #include "admin/listing.h"
-#include "admin/modules.h"
 #include "admin/traffic.h"
 #include "base/base64.h"
-#include "base/id_map.h"
-#include "base/memory.h"
 #include "base/numbers.h"
 #include "broker/broker.h"
 #include "broker/session.h"
@@ -17,9 +14,7 @@
 #include "os/tls.h"
 #include "queue/settings.h"
 
-#include <stdlib.h>
-
-enum { VISITS_PER_PAGE = 500, SIGHTINGS_KEPT_MS = 10 * 60 * 1000 };
+enum { VISITS_PER_PAGE = 500 };
 
 struct connection *connection_by_id(struct amqp_server *server, uint64_t id) {
     struct connection *connection = id > 0 ? connection_after(server, id - 1) : NULL;
@@ -141,54 +136,9 @@ static void close_connections(struct admin *admin, struct call *call, json_t *ar
     call_return(call, NULL);
 }
 
-/* Sockets count bytes but keep no history, so rates come from what earlier listings saw. */
-struct byte_counts {
-    struct loop *loop;
-    struct id_map by_connection; /* struct connection_sightings */
-    struct timer forget;
-};
-
-struct connection_sightings {
-    struct sightings received, sent;
-};
-
-static void forget_sightings(struct timer *timer) {
-    struct byte_counts *counts = container_of(timer, struct byte_counts, forget);
-    size_t position = 0;
-    for (void *seen; (seen = id_map_next(&counts->by_connection, &position)) != NULL;)
-        free(seen);
-    id_map_free(&counts->by_connection);
-}
-
-void *client_reports_create(struct admin *admin) {
-    struct byte_counts *counts = memory_alloc(sizeof *counts);
-    *counts = (struct byte_counts){.loop = os_loop(admin_node(admin)->os),
-                                   .forget.run = forget_sightings};
-    return counts;
-}
-
-void client_reports_destroy(void *state) {
-    struct byte_counts *counts = state;
-    timer_stop(counts->loop, &counts->forget);
-    forget_sightings(&counts->forget);
-    free(counts);
-}
-
 static void set_byte_counts(json_t *row, struct admin *admin, const struct connection_facts *f) {
-    struct byte_counts *counts = admin_module_state(admin, &clients_module);
-    struct loop *loop = counts->loop;
-    struct connection_sightings *seen = id_map_get(&counts->by_connection, f->id);
-    if (seen == NULL) {
-        uint64_t age_ms = subtract_saturating(loop->wall_ms, f->connected_at_ms);
-        struct sighting start = {.at_ms = subtract_saturating(loop->now_ms, age_ms)};
-        seen = memory_alloc(sizeof *seen);
-        *seen = (struct connection_sightings){{start, start}, {start, start}};
-        id_map_put(&counts->by_connection, f->id, seen);
-    }
-    if (!timer_is_running(&counts->forget))
-        timer_start(loop, &counts->forget, SIGHTINGS_KEPT_MS);
-    traffic_set_sighted(row, "recv_oct", f->traffic.received_bytes, &seen->received, loop->now_ms);
-    traffic_set_sighted(row, "send_oct", f->traffic.sent_bytes, &seen->sent, loop->now_ms);
+    traffic_set_pace(row, "recv_oct", f->traffic.received, os_loop(admin_node(admin)->os));
+    traffic_set_pace(row, "send_oct", f->traffic.sent, os_loop(admin_node(admin)->os));
     json_set_count(row, "recv_cnt", f->traffic.reads);
     json_set_count(row, "send_cnt", f->traffic.writes);
     json_set_count(row, "send_pend", f->send_pending_bytes);
@@ -335,6 +285,11 @@ static json_t *report_consumer(struct admin *admin, const struct listing_key *ke
     json_set_count(row, "prefetch_count", f.consume.prefetch);
     json_set_count(row, "consumer_timeout", f.timeout_ms);
     json_set_count(row, "messages_unacknowledged", f.unacked);
+    if (channel.global_prefetch_count > 0 && !f.consume.no_ack) {
+        json_set_count(row, "global_prefetch_count", channel.global_prefetch_count);
+        json_set_count(row, "channel_messages_unacknowledged",
+                       session_facts((struct session *)channel.session).unacked);
+    }
     if (f.queue != NULL && f.queue->type == QUEUE_STREAM) {
         json_set_count(row, "offset", f.next_offset);
         json_set_count(row, "offset_lag", f.offset_lag);

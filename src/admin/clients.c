@@ -254,7 +254,4 @@ static const struct route routes[] = {
     {0},
 };
 
-const struct admin_module clients_module = {.routes = routes,
-                                            .procedures = client_procedures,
-                                            .create = client_reports_create,
-                                            .destroy = client_reports_destroy};
+const struct admin_module clients_module = {.routes = routes, .procedures = client_procedures};

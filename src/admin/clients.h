@@ -17,5 +17,3 @@ struct connection *connection_by_id(struct amqp_server *server, uint64_t id); /*
 json_t *connection_details_json(const struct connection *connection);
 
 extern const struct procedure client_procedures[];
-void *client_reports_create(struct admin *admin);
-void client_reports_destroy(void *state);

@@ -118,8 +118,9 @@ static json_t *make_row(struct listing *listing, size_t index, json_t *answers) 
     json_t *live = NULL, *answer;
     const char *node;
     json_object_foreach(answers, node, answer) {
-        if (live == NULL || !key->takes_one_answer)
-            live = traffic_add(live, json_array_get(answer, index));
+        json_t *share = json_array_get(answer, index);
+        if (json_object_get(live, "state") == NULL || json_object_get(share, "state") == NULL)
+            live = traffic_add(live, share);
     }
     if (listing->kind->describe == NULL)
         return live;

@@ -13,7 +13,6 @@ struct listing_key {
     struct bytes vhost, name, data;
     uint64_t id;
     uint32_t node, number;
-    bool takes_one_answer; /* not the sum, as a deposed leader may answer beside the new one */
 };
 
 struct listing_kind {
@@ -24,7 +23,8 @@ struct listing_kind {
     json_t *(*describe)(struct request *req, const struct listing_key *key, void *ctx);
 
     /* Optional. A procedure with which every node describes the things: see listing_answer. Their
-     * answers are added up and laid over the row, or are the row if there is no `describe`. */
+     * answers are added up and laid over the row, or are the row if there is no `describe`. Only
+     * one of those with a "state" counts, as a deposed leader may answer beside the new one. */
     const char *procedure;
 };
 

@@ -139,8 +139,8 @@ static enum walk_step next_connection(struct metric_walk *walk, void *out, struc
     struct connection_facts facts = connection_facts(connection);
     walk->position = facts.id;
     *(struct connection_sample *)out = (struct connection_sample){
-        .received_bytes = facts.traffic.received_bytes,
-        .sent_bytes = facts.traffic.sent_bytes,
+        .received_bytes = facts.traffic.received.total,
+        .sent_bytes = facts.traffic.sent.total,
         .pending_bytes = facts.send_pending_bytes,
         .channels = facts.channels,
     };

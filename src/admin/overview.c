@@ -15,13 +15,10 @@
 
 #include <stdlib.h>
 
-enum { CHURN_COUNTERS = 7 };
-
 struct churn {
     struct catalog_observer observer;
     struct admin *admin;
-    uint64_t queues_created, queues_deleted; /* of those whose home is this node */
-    struct sightings sightings[CHURN_COUNTERS];
+    struct pace queues_created, queues_deleted; /* of those whose home is this node */
 };
 
 static void count_queues(struct catalog_observer *observer, const struct catalog_event *event) {
@@ -30,16 +27,14 @@ static void count_queues(struct catalog_observer *observer, const struct catalog
         event->queue->type == QUEUE_DELAY ||
         event->queue->home != peers_self(admin_node(churn->admin)->peers))
         return;
-    churn->queues_created += event->change == CATALOG_QUEUE_ADDED;
-    churn->queues_deleted += event->change == CATALOG_QUEUE_REMOVING;
+    uint64_t now_ms = os_loop(admin_node(churn->admin)->os)->now_ms;
+    pace_add(&churn->queues_created, now_ms, event->change == CATALOG_QUEUE_ADDED);
+    pace_add(&churn->queues_deleted, now_ms, event->change == CATALOG_QUEUE_REMOVING);
 }
 
 static void *create(struct admin *admin) {
     struct churn *churn = memory_alloc(sizeof *churn);
     *churn = (struct churn){.observer.changed = count_queues, .admin = admin};
-    struct sighting start = {.at_ms = os_loop(admin_node(admin)->os)->now_ms};
-    for (size_t i = 0; i < CHURN_COUNTERS; i++)
-        churn->sightings[i] = (struct sightings){start, start};
     catalog_observe(admin_node(admin)->catalog, &churn->observer);
     return churn;
 }
@@ -55,8 +50,8 @@ json_t *churn_json(struct admin *admin) {
     struct amqp_server_facts amqp = amqp_server_facts(admin_node(admin)->amqp);
     const struct {
         const char *name;
-        uint64_t value;
-    } counters[CHURN_COUNTERS] = {
+        struct pace pace;
+    } counters[] = {
         {"connection_created", amqp.connections_opened},
         {"connection_closed", amqp.connections_closed},
         {"channel_created", amqp.channels_opened},
@@ -66,9 +61,8 @@ json_t *churn_json(struct admin *admin) {
         {"queue_deleted", churn->queues_deleted},
     };
     json_t *rates = json_object();
-    for (size_t i = 0; i < CHURN_COUNTERS; i++)
-        traffic_set_sighted(rates, counters[i].name, counters[i].value, &churn->sightings[i],
-                            os_loop(admin_node(admin)->os)->now_ms);
+    for (size_t i = 0; i < ARRAY_LEN(counters); i++)
+        traffic_set_pace(rates, counters[i].name, counters[i].pace, os_loop(admin_node(admin)->os));
     return rates;
 }
 
@@ -91,8 +85,9 @@ static json_t *client_totals(const struct admin_options *node, const json_t *use
                      (json_int_t)channels);
 }
 
-static json_t *add_stats(json_t *sum, const struct admin_options *node, const struct meter *meter,
-                         struct history history) {
+static json_t *add_meter(json_t *sum, struct depth *depth, const struct admin_options *node,
+                         const struct meter *meter, struct history history) {
+    depth_add_past(depth, os_loop(node->os), meter);
     json_t *part = json_object();
     traffic_set_stats(part, os_loop(node->os), meter, TRAFFIC_SESSIONS, history);
     sum = traffic_add(sum, part);
@@ -107,15 +102,17 @@ static void share_counted(struct request *req, void *ctx, const struct queue_tot
     const json_t *vhosts = json_object_get(share->args, "vhosts");
     struct history history = history_from_args(share->args);
 
-    json_t *sums = add_stats(NULL, node, user == NULL ? broker_meter(node->broker) : NULL, history);
+    struct depth all = queues->depth;
+    json_t *sums =
+        add_meter(NULL, &all, node, user == NULL ? broker_meter(node->broker) : NULL, history);
     for (size_t i = 0; user != NULL && i < json_array_size(vhosts); i++) {
         const struct vhost *vhost =
             catalog_find_vhost(node->catalog, json_bytes(json_array_get(vhosts, i)));
         if (vhost != NULL)
-            sums = add_stats(sums, node, broker_vhost_meter(node->broker, vhost), history);
+            sums = add_meter(sums, &all, node, broker_vhost_meter(node->broker, vhost), history);
     }
     json_t *depth = json_object(), *objects = client_totals(node, user);
-    traffic_set_depth(depth, os_loop(node->os), &queues->depth, history);
+    traffic_set_depth(depth, os_loop(node->os), &all, history);
     json_set_count(objects, "consumers", queues->consumers);
     json_object_update_new(sums, json_pack("{so so so}", "queue_totals", depth, "object_totals",
                                            objects, "churn_rates", churn_json(request_admin(req))));

@@ -23,7 +23,8 @@ void queue_walk_run(struct request *req, json_t *vhosts,
 /* The names of the vhosts that request_next_vhost gives. The array lasts as long as the request. */
 json_t *request_vhost_names(struct request *req);
 
-/* Adds up, in slices, the queues that this node leads: one total for each vhost, or one for all. */
+/* Adds up, in slices, the queues that this node leads: one total for each vhost, or one for all.
+ * The past of queues that have left the node is in the meters of their vhosts. */
 struct queue_totals {
     struct depth depth;
     uint64_t consumers;

@@ -16,10 +16,7 @@
 #include "queue/settings.h"
 
 static struct listing_key key_of(const struct queue_def *queue) {
-    return (struct listing_key){.vhost = queue->vhost->name,
-                                .name = queue->name,
-                                .id = queue->id,
-                                .takes_one_answer = queue->type != QUEUE_STREAM};
+    return (struct listing_key){.vhost = queue->vhost->name, .name = queue->name, .id = queue->id};
 }
 
 static void add_queue(void *listing, const struct queue_def *queue, size_t vhost) {
@@ -99,6 +96,7 @@ static json_t *describe_queue(struct request *req, const struct listing_key *key
                   "internal", false, "internal_owner", false, "paused", queue->paused, "arguments",
                   json_from_table(queue->arguments));
     set_placement(row, node, queue);
+    json_object_set(row, "status", json_object_get(row, "state"));
     set_policies(row, node, queue);
     return row;
 }
@@ -122,15 +120,20 @@ static void set_counts(json_t *row, const struct queue_def *queue, const struct 
     }
 }
 
-/* Each replica of a stream serves the readers on its own node. */
-static json_t *report_readers(const struct loop *loop, const struct queue_def *queue,
-                              struct history history) {
-    struct queue_report report;
-    if (!broker_readers_report(queue, &report))
+/* A replica that does not lead has the figures of the time when it did, and a stream's serves the
+ * readers on its own node. */
+static json_t *report_follower(const struct loop *loop, const struct queue_def *queue,
+                               struct history history) {
+    const struct meter *meter = broker_queue_meter(queue);
+    if (meter == NULL)
         return NULL;
     json_t *row = json_object();
-    json_set_count(row, "consumers", report.consumers);
-    traffic_set_stats(row, loop, report.meter, TRAFFIC_QUEUE, history);
+    struct queue_report report;
+    if (broker_readers_report(queue, &report))
+        json_set_count(row, "consumers", report.consumers);
+    traffic_set_stats(row, loop, meter, TRAFFIC_QUEUE, history);
+    if (meter->samples != NULL)
+        traffic_set_past_depth(row, loop, meter, history);
     return row;
 }
 
@@ -143,13 +146,15 @@ static json_t *report_queue(struct admin *admin, const struct listing_key *key,
     if (queue == NULL)
         return NULL;
     if (!broker_queue_report(node->broker, queue, &report))
-        return report_readers(loop, queue, history);
-    json_t *row = json_pack("{ss so}", "state", "running", "node",
-                            node_name_json(node, peers_self(node->peers)));
+        return report_follower(loop, queue, history);
+    json_t *row =
+        json_pack("{ss ss so}", "state", "running", "status", queue->paused ? "paused" : "running",
+                  "node", node_name_json(node, peers_self(node->peers)));
     if (queue->type != QUEUE_CLASSIC)
         json_object_set(row, "leader", json_object_get(row, "node"));
     struct depth depth = {0};
-    depth_add_queue(&depth, loop, &report);
+    depth_add_present(&depth, &report);
+    depth_add_past(&depth, loop, report.meter);
     traffic_set_depth(row, loop, &depth, history);
     traffic_set_stats(row, loop, report.meter, TRAFFIC_QUEUE, history);
     set_counts(row, queue, &report);

@@ -2,6 +2,7 @@
 
 #include "admin/json.h"
 #include "base/numbers.h"
+#include "os/os.h"
 #include "queue/report.h"
 
 #include <math.h>
@@ -19,7 +20,10 @@ static uint64_t read_seconds(const struct request *req, const char *name) {
 static json_t *window_json(const struct request *req, const char *age, const char *step) {
     uint64_t periods = min_u64(read_seconds(req, age) / PERIOD_S, METER_SAMPLES - 1);
     uint64_t apart = min_u64(max_u64(read_seconds(req, step) / PERIOD_S, 1), METER_SAMPLES - 1);
-    return json_pack("[ii]", periods == 0 ? 0 : (int)max_u64(periods / apart, 1) + 1, (int)apart);
+    const struct loop *loop = os_loop(request_node(req)->os);
+    uint64_t age_ms = loop->now_ms % METER_PERIOD_MS;
+    return json_pack("[iiII]", periods == 0 ? 0 : (int)max_u64(periods / apart, 1) + 1, (int)apart,
+                     (json_int_t)(loop->wall_ms - age_ms), (json_int_t)age_ms);
 }
 
 json_t *history_args(const struct request *req) {
@@ -29,7 +33,9 @@ json_t *history_args(const struct request *req) {
 
 static struct window window_from_json(const json_t *json) {
     return (struct window){(unsigned)json_integer_value(json_array_get(json, 0)),
-                           (unsigned)json_integer_value(json_array_get(json, 1))};
+                           (unsigned)json_integer_value(json_array_get(json, 1)),
+                           (uint64_t)json_integer_value(json_array_get(json, 2)),
+                           (uint64_t)json_integer_value(json_array_get(json, 3))};
 }
 
 struct history history_from_args(const json_t *args) {
@@ -43,38 +49,54 @@ static void series_add_past(struct series *series, const struct loop *loop,
         series->past[age] += meter_sample(meter, loop, counter, age);
 }
 
-void depth_add_queue(struct depth *depth, const struct loop *loop,
-                     const struct queue_report *report) {
+void depth_add_present(struct depth *depth, const struct queue_report *report) {
     depth->ready.now += report->ready;
     depth->unacked.now += report->unacked;
     depth->waiting.now += report->delayed + report->dead_letters;
-    series_add_past(&depth->ready, loop, report->meter, LEVEL_READY, METER_SAMPLES);
-    series_add_past(&depth->unacked, loop, report->meter, LEVEL_UNACKED, METER_SAMPLES);
-    series_add_past(&depth->waiting, loop, report->meter, LEVEL_WAITING, METER_SAMPLES);
+}
+
+void depth_add_past(struct depth *depth, const struct loop *loop, const struct meter *meter) {
+    if (meter == NULL)
+        return;
+    series_add_past(&depth->ready, loop, meter, LEVEL_READY, METER_SAMPLES);
+    series_add_past(&depth->unacked, loop, meter, LEVEL_UNACKED, METER_SAMPLES);
+    series_add_past(&depth->waiting, loop, meter, LEVEL_WAITING, METER_SAMPLES);
+}
+
+static json_t *rate_json(double rate) {
+    return json_real(round(rate * 100) / 100);
 }
 
 static json_t *per_second(uint64_t from, uint64_t to, uint64_t elapsed_ms) {
-    double rate = (double)(int64_t)(to - from) * 1000 / (double)max_u64(elapsed_ms, 1);
-    return json_real(round(rate * 100) / 100);
+    return rate_json((double)(int64_t)(to - from) * 1000 / (double)max_u64(elapsed_ms, 1));
+}
+
+/* The periods of two machines begin at different moments. This is the value when this node's period
+ * began that is nearest to the asking node's of that age, so a sample stays with its timestamp. */
+static uint64_t sample_at(const struct series *series, const struct loop *loop,
+                          struct window window, unsigned age) {
+    int64_t lead_ms = (int64_t)(loop->now_ms % METER_PERIOD_MS) - (int64_t)window.latest_age_ms;
+    if (lead_ms > METER_PERIOD_MS / 2)
+        return age == 0 ? series->now : series->past[age - 1];
+    return series->past[min_u64(age + (lead_ms <= -METER_PERIOD_MS / 2), METER_SAMPLES - 1)];
 }
 
 static void add_samples(json_t *details, const struct loop *loop, const struct series *series,
                         struct window window) {
-    uint64_t latest_ms = loop->wall_ms - loop->now_ms % METER_PERIOD_MS, total = 0;
+    uint64_t sample = 0, total = 0, age_ms = 0;
     json_t *samples = json_array();
-    unsigned age = 0;
     for (unsigned i = 0; i < window.samples && i * window.periods_apart < METER_SAMPLES; i++) {
-        age = i * window.periods_apart;
-        total += series->past[age];
-        json_array_append_new(
-            samples, json_pack("{sI sI}", "sample", (json_int_t)series->past[age], "timestamp",
-                               (json_int_t)(latest_ms - (uint64_t)age * METER_PERIOD_MS)));
+        age_ms = (uint64_t)i * window.periods_apart * METER_PERIOD_MS;
+        sample = sample_at(series, loop, window, i * window.periods_apart);
+        total += sample;
+        json_array_append_new(samples,
+                              json_pack("{sI sI}", "sample", (json_int_t)sample, "timestamp",
+                                        (json_int_t)(window.latest_ms - age_ms)));
     }
     json_object_set_new(details, "avg",
                         json_real((double)total / (double)json_array_size(samples)));
-    json_object_set_new(
-        details, "avg_rate",
-        per_second(series->past[age], series->past[0], (uint64_t)age * METER_PERIOD_MS));
+    json_object_set_new(details, "avg_rate",
+                        per_second(sample, sample_at(series, loop, window, 0), age_ms));
     json_object_set_new(details, "samples", samples);
 }
 
@@ -108,6 +130,16 @@ void traffic_set_depth(json_t *object, const struct loop *loop, const struct dep
     set_series(object, "messages", loop, &all, history.lengths);
     set_series(object, "messages_ready", loop, &depth->ready, history.lengths);
     set_series(object, "messages_unacknowledged", loop, &depth->unacked, history.lengths);
+}
+
+void traffic_set_past_depth(json_t *object, const struct loop *loop, const struct meter *meter,
+                            struct history history) {
+    struct depth depth = {0};
+    depth_add_past(&depth, loop, meter);
+    traffic_set_depth(object, loop, &depth, history);
+    json_object_del(object, "messages");
+    json_object_del(object, "messages_ready");
+    json_object_del(object, "messages_unacknowledged");
 }
 
 enum { QUEUE_OR_SESSIONS = TRAFFIC_QUEUE | TRAFFIC_SESSIONS };
@@ -167,14 +199,8 @@ void traffic_set_stats(json_t *object, const struct loop *loop, const struct met
     json_object_set_new(object, "message_stats", stats);
 }
 
-void traffic_set_sighted(json_t *object, const char *name, uint64_t value,
-                         struct sightings *sightings, uint64_t now_ms) {
-    if (now_ms - sightings->newer.at_ms >= METER_PERIOD_MS) {
-        sightings->older = sightings->newer;
-        sightings->newer = (struct sighting){value, now_ms};
-    }
-    uint64_t elapsed_ms = max_u64(now_ms - sightings->older.at_ms, METER_PERIOD_MS);
-    set_with_rate(object, name, value, per_second(sightings->older.value, value, elapsed_ms));
+void traffic_set_pace(json_t *object, const char *name, struct pace pace, const struct loop *loop) {
+    set_with_rate(object, name, pace.total, rate_json(pace_rate(pace, loop->now_ms)));
 }
 
 json_t *traffic_add(json_t *sum, json_t *share) {

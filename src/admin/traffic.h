@@ -3,12 +3,15 @@
 #pragma once
 
 #include "admin/route.h"
+#include "base/pace.h"
 #include "queue/meter.h"
 
 /* Which past values a request wants, from msg_rates_age and _incr, and lengths_age and _incr. */
 struct history {
     struct window {
         unsigned samples, periods_apart;
+        /* The asking node's clock stamps every share: when its period began, and how long ago. */
+        uint64_t latest_ms, latest_age_ms;
     } rates, lengths;
 };
 
@@ -25,12 +28,17 @@ struct depth {
 };
 
 struct queue_report;
-void depth_add_queue(struct depth *depth, const struct loop *loop,
-                     const struct queue_report *report);
+void depth_add_present(struct depth *depth, const struct queue_report *report);
+void depth_add_past(struct depth *depth, const struct loop *loop, const struct meter *meter);
 
 /* Sets messages, messages_ready and messages_unacknowledged, with their details. */
 void traffic_set_depth(json_t *object, const struct loop *loop, const struct depth *depth,
                        struct history history);
+
+/* The same without the three values, for a node that has the past of a queue but not its present.
+ */
+void traffic_set_past_depth(json_t *object, const struct loop *loop, const struct meter *meter,
+                            struct history history);
 
 /* Sets message_stats. An exchange or a queue that has had no traffic gets none. */
 enum traffic_subject {
@@ -41,17 +49,8 @@ enum traffic_subject {
 void traffic_set_stats(json_t *object, const struct loop *loop, const struct meter *meter,
                        enum traffic_subject subject, struct history history);
 
-/* For a counter that keeps no history: the values that earlier requests saw. Start it with the time
- * at which the counter was 0. */
-struct sightings {
-    struct sighting {
-        uint64_t value, at_ms;
-    } older, newer;
-};
-
-/* Sets the counter, with its rate since a sighting that is at least a period old, or its start. */
-void traffic_set_sighted(json_t *object, const char *name, uint64_t value,
-                         struct sightings *sightings, uint64_t now_ms);
+/* Sets a counter that has a rate but no samples. */
+void traffic_set_pace(json_t *object, const char *name, struct pace pace, const struct loop *loop);
 
 /* Adds `share` to `sum` and returns the result. It takes the reference to `sum`, which may be NULL.
  * Where values are not counts, the first one stays. Null adds nothing. */

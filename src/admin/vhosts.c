@@ -52,10 +52,11 @@ static void vhosts_counted(struct request *req, void *ctx, const struct queue_to
         const struct vhost *vhost =
             catalog_find_vhost(node->catalog, json_bytes(json_array_get(report->names, i)));
         json_t *row = json_object();
-        traffic_set_depth(row, os_loop(node->os), &totals[i].depth, report->history);
-        traffic_set_stats(row, os_loop(node->os),
-                          vhost != NULL ? broker_vhost_meter(node->broker, vhost) : NULL,
-                          TRAFFIC_SESSIONS, report->history);
+        const struct meter *meter = vhost != NULL ? broker_vhost_meter(node->broker, vhost) : NULL;
+        struct depth depth = totals[i].depth;
+        depth_add_past(&depth, os_loop(node->os), meter);
+        traffic_set_depth(row, os_loop(node->os), &depth, report->history);
+        traffic_set_stats(row, os_loop(node->os), meter, TRAFFIC_SESSIONS, report->history);
         json_array_append_new(rows, row);
     }
     call_return(report->call, rows);

@@ -37,12 +37,22 @@ static void open_replica(struct broker *broker, struct resident *resident) {
         resident->log = group_log(resident->group);
     }
     resident->queue = queue_open(&broker->host, def, resident->log);
+    vhost_meter(broker, def->vhost);
+}
+
+/* The totals of the last minute go on counting it. A vhost that is being deleted has no meter. */
+static void keep_past_depth(struct broker *broker, const struct resident *resident) {
+    struct meter *heir = resident->def->vhost->attachment;
+    if (resident->def->type == QUEUE_CLASSIC || resident->def->type == QUEUE_QUORUM)
+        meter_keep_past_levels(heir != NULL ? heir : &broker->meter, queue_meter(resident->queue),
+                               broker->loop);
 }
 
 static void close_replica(struct broker *broker, struct resident *resident, bool destroy) {
     if (resident->queue == NULL)
         return;
     courier_free(&resident->courier);
+    keep_past_depth(broker, resident);
     queue_close(&resident->queue);
     resident->log = NULL;
     if (resident->group != NULL)

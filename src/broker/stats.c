@@ -13,6 +13,11 @@ bool broker_readers_report(const struct queue_def *queue, struct queue_report *r
            queue_readers_report(resident->queue, report);
 }
 
+const struct meter *broker_queue_meter(const struct queue_def *queue) {
+    const struct resident *resident = queue->attachment;
+    return resident != NULL && resident->queue != NULL ? queue_meter(resident->queue) : NULL;
+}
+
 static struct meter *meter_attach(void **attachment) {
     if (*attachment == NULL)
         *attachment = memory_zalloc(sizeof(struct meter));

@@ -15,8 +15,12 @@ bool broker_queue_report(struct broker *broker, const struct queue_def *queue,
  * readers that it serves, to be added to the leader's. */
 bool broker_readers_report(const struct queue_def *queue, struct queue_report *report);
 
-/* The traffic of this node's sessions. A vhost or an exchange that has had none gives NULL. An
- * exchange has COUNT_PUBLISH (in) and COUNT_ROUTED (out). */
+/* Of this node's replica, with what it counted and held whenever it led; or NULL. */
+const struct meter *broker_queue_meter(const struct queue_def *queue);
+
+/* The traffic of this node's sessions, and the past levels of the queues that have left the node. A
+ * vhost or an exchange that has had none gives NULL. An exchange has COUNT_PUBLISH (in) and
+ * COUNT_ROUTED (out). */
 const struct meter *broker_meter(const struct broker *broker);
 const struct meter *broker_vhost_meter(const struct broker *broker, const struct vhost *vhost);
 const struct meter *broker_exchange_meter(const struct exchange *exchange);

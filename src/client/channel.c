@@ -48,7 +48,7 @@ static bool serve_open(struct call *call) {
     channel_set_room(channel, connection_has_room(connection));
     tally_add(&server->tallies, connection->user_tally, TALLY_CHANNELS, +1);
     server->facts.channels++;
-    server->facts.channels_opened++;
+    pace_add(&server->facts.channels_opened, server->loop->now_ms, 1);
     return true;
 }
 
@@ -91,7 +91,7 @@ void channel_stop(struct channel *channel) {
     session_close(&channel->session);
     tally_add(&server->tallies, connection->user_tally, TALLY_CHANNELS, -1);
     server->facts.channels--;
-    server->facts.channels_closed++;
+    pace_add(&server->facts.channels_closed, server->loop->now_ms, 1);
     server->facts.publishers -= channel->settings.has_published;
     bytes_free(&channel->settings.last_queue);
     channel->settings = (struct channel_settings){0};

@@ -39,7 +39,7 @@ void connection_open(struct connection *connection, struct vhost *vhost) {
     tally_add(&server->tallies, connection->user_tally, TALLY_CONNECTIONS, +1);
     tally_add(&server->tallies, connection->vhost_tally, TALLY_CONNECTIONS, +1);
     server->facts.connections++;
-    server->facts.connections_opened++;
+    pace_add(&server->facts.connections_opened, server->loop->now_ms, 1);
 
     /* The same pair of addresses can come again before its last user is known to be dead. */
     struct name_node *namesake = name_map_find(&server->by_name, connection->named.name);
@@ -66,7 +66,7 @@ static void withdraw(struct connection *connection) {
     tally_add(&server->tallies, connection->user_tally, TALLY_CONNECTIONS, -1);
     tally_add(&server->tallies, connection->vhost_tally, TALLY_CONNECTIONS, -1);
     server->facts.connections--;
-    server->facts.connections_closed++;
+    pace_add(&server->facts.connections_closed, server->loop->now_ms, 1);
     connection->user_tally = connection->vhost_tally = NULL;
     connection->vhost = NULL;
 }
@@ -85,8 +85,8 @@ void connection_free(struct connection *connection) {
     server_forget(server, connection);
 
     struct socket_traffic traffic = socket_traffic(connection->socket);
-    server->facts.received_bytes += traffic.received_bytes;
-    server->facts.sent_bytes += traffic.sent_bytes;
+    server->facts.received_bytes += traffic.received.total;
+    server->facts.sent_bytes += traffic.sent.total;
     socket_close(&connection->socket, FLUSH_PATIENCE_MS);
 
     buffer_free(&connection->farewell);
@@ -251,7 +251,7 @@ static void socket_closed(void *context, const char *reason) {
     struct connection *connection = context;
     /* Load balancers connect and leave without a word, which is no news. */
     bool is_probe = connection->state == CONNECTION_AWAITING_HEADER &&
-                    socket_traffic(connection->socket).received_bytes == 0;
+                    socket_traffic(connection->socket).received.total == 0;
     if (connection->state <= CONNECTION_RUNNING && !is_probe)
         log_departure(connection, LEVEL_WARNING,
                       reason != NULL ? reason : "client unexpectedly closed TCP connection");

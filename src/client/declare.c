@@ -115,7 +115,8 @@ bool serve_queue_declare(struct call *call) {
     const struct method *request = call->request;
     if (bytes_starts_with(request->queue, BYTES(DIRECT_REPLY_QUEUE)))
         return declare_reply_address(call);
-    call->channel->connection->server->facts.queues_declared += !request->passive;
+    struct amqp_server *server = call->channel->connection->server;
+    pace_add(&server->facts.queues_declared, server->loop->now_ms, !request->passive);
     call->channel->connection->has_exclusive_queues |= request->exclusive;
     struct topology_caller caller = caller_of(call);
     struct queue_declaration queue = {.name = request->queue,

@@ -133,8 +133,8 @@ enum { TICK_MS_PER_SECOND = 500, FATAL_SILENT_TICKS = 4 };
  * reading: then it must at least be seen to read. */
 static bool shows_life(const struct connection *connection, struct socket_traffic traffic) {
     if (connection_is_swamped(connection))
-        return traffic.sent_bytes != connection->sent_mark;
-    return connection->is_paused || traffic.received_bytes != connection->received_mark;
+        return traffic.sent.total != connection->sent_mark;
+    return connection->is_paused || traffic.received.total != connection->received_mark;
 }
 
 static void heartbeat_tick(struct timer *timer) {
@@ -150,11 +150,11 @@ static void heartbeat_tick(struct timer *timer) {
         connection_drained(connection);
         return;
     }
-    if (traffic.sent_bytes == connection->written_mark && socket_backlog(socket) == 0)
+    if (traffic.sent.total == connection->written_mark && socket_backlog(socket) == 0)
         frame_put(socket_output(socket), FRAME_HEARTBEAT, 0, (struct bytes){0});
-    connection->received_mark = traffic.received_bytes;
-    connection->sent_mark = traffic.sent_bytes;
-    connection->written_mark = traffic.sent_bytes + socket_backlog(socket);
+    connection->received_mark = traffic.received.total;
+    connection->sent_mark = traffic.sent.total;
+    connection->written_mark = traffic.sent.total + socket_backlog(socket);
     heartbeat_start(connection);
 }
 

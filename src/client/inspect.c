@@ -7,8 +7,8 @@ struct amqp_server_facts amqp_server_facts(const struct amqp_server *server) {
     struct amqp_server_facts facts = server->facts;
     catalog_for_each_linked (struct connection, connection, &server->connections, in_server) {
         struct socket_traffic traffic = socket_traffic(connection->socket);
-        facts.received_bytes += traffic.received_bytes;
-        facts.sent_bytes += traffic.sent_bytes;
+        facts.received_bytes += traffic.received.total;
+        facts.sent_bytes += traffic.sent.total;
     }
     return facts;
 }

@@ -24,9 +24,9 @@ static const uint64_t SIZE_BUCKET_BOUNDS[SIZE_BUCKETS - 1] = {
 struct amqp_server_facts {
     uint64_t connections, channels; /* now */
     uint64_t publishers;            /* channels that have published */
-    uint64_t connections_opened, connections_closed, channels_opened, channels_closed;
+    struct pace connections_opened, connections_closed, channels_opened, channels_closed;
     uint64_t logins_succeeded, logins_failed;
-    uint64_t queues_declared; /* passive declarations aside */
+    struct pace queues_declared; /* passive declarations aside */
     uint64_t size_buckets[SIZE_BUCKETS], size_total_bytes;
     uint64_t received_bytes, sent_bytes; /* of connections past and present */
 };

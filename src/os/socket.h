@@ -11,6 +11,7 @@
 #include "base/buffer.h"
 #include "base/bytes.h"
 #include "base/error.h"
+#include "base/pace.h"
 #include "base/slice.h"
 
 struct listener;
@@ -107,7 +108,7 @@ void socket_pause(struct socket *socket);
 void socket_resume(struct socket *socket);
 
 struct socket_traffic {
-    uint64_t received_bytes, sent_bytes; /* before encryption */
+    struct pace received, sent; /* bytes, before encryption */
     uint64_t reads, writes;
 };
 struct socket_traffic socket_traffic(const struct socket *socket);

@@ -86,7 +86,7 @@ bool socket_read(struct socket *s) {
     struct buffer *input = choose_input(s);
     size_t before = input->len;
     bool came = s->tls != NULL ? read_encrypted(s, input) : read_wire(s, input);
-    s->traffic.received_bytes += input->len - before;
+    pace_add(&s->traffic.received, s->set->loop->now_ms, input->len - before);
     if (came && s->may_delay_acks && !list_is_linked(&s->in_unanswered))
         list_push_back(&s->set->unanswered, &s->in_unanswered);
     if (input->len > before)

@@ -98,7 +98,7 @@ static void encrypt_some(struct socket *s) {
             socket_fail(s, err.text);
             return;
         }
-        s->traffic.sent_bytes += part.len;
+        pace_add(&s->traffic.sent, s->set->loop->now_ms, part.len);
         output_advance(&s->output, part.len, &s->set->spares);
     }
 }
@@ -126,7 +126,7 @@ void socket_write(struct socket *s) {
     if (s->tls != NULL)
         write_encrypted(s);
     else
-        s->traffic.sent_bytes += write_wire(s, &s->output);
+        pace_add(&s->traffic.sent, s->set->loop->now_ms, write_wire(s, &s->output));
     if (s->failure == NULL && !s->output_ended && socket_backlog(s) > 0)
         return;
     socket_discard_output(s);

@@ -37,3 +37,30 @@ double meter_rate(const struct meter *meter, const struct loop *loop, enum count
     uint64_t elapsed_ms = METER_PERIOD_MS + loop->now_ms % METER_PERIOD_MS;
     return (double)added * 1000 / (double)elapsed_ms;
 }
+
+void meter_clear_levels(struct meter *meter, const struct loop *loop) {
+    for (enum counter level = LEVEL_READY; level < COUNTER_KINDS; level++)
+        if (meter->counts[level] != 0)
+            meter_add(meter, loop, level, -meter->counts[level]);
+}
+
+static void add_to_past(struct meter *meter, const struct loop *loop, enum counter level,
+                        unsigned age, uint64_t amount) {
+    meter_add(meter, loop, level, 0); /* which brings the samples up to date, the parents' too */
+    for (; meter != NULL; meter = meter->parent) {
+        if (meter->samples == NULL)
+            meter->samples = memory_zalloc(METER_SAMPLES * sizeof *meter->samples);
+        meter->samples[(loop->now_ms / METER_PERIOD_MS - age) % METER_SAMPLES][level] += amount;
+    }
+}
+
+void meter_keep_past_levels(struct meter *heir, const struct meter *meter,
+                            const struct loop *loop) {
+    for (enum counter level = LEVEL_READY; level < COUNTER_KINDS; level++) {
+        for (unsigned age = 0; age < METER_SAMPLES; age++) {
+            uint64_t sample = meter_sample(meter, loop, level, age);
+            if (sample != 0)
+                add_to_past(heir, loop, level, age, sample);
+        }
+    }
+}

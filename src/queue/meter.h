@@ -52,3 +52,8 @@ uint64_t meter_sample(const struct meter *meter, const struct loop *loop, enum c
                       unsigned age);
 /* Additions a second, over the previous period and the current one so far. */
 double meter_rate(const struct meter *meter, const struct loop *loop, enum counter counter);
+
+/* Sets the levels to 0 from now on. Their past stays. */
+void meter_clear_levels(struct meter *meter, const struct loop *loop);
+/* Adds the past levels of a meter that is about to be freed to `heir` and its parents. */
+void meter_keep_past_levels(struct meter *heir, const struct meter *meter, const struct loop *loop);

@@ -169,6 +169,10 @@ bool queue_report(struct queue *queue, struct queue_report *report) {
     return true;
 }
 
+const struct meter *queue_meter(const struct queue *queue) {
+    return &queue->meter;
+}
+
 bool queue_readers_report(struct queue *queue, struct queue_report *report) {
     *report = (struct queue_report){.consumers = queue->consumers.count, .meter = &queue->meter};
     return queue->def->type == QUEUE_STREAM && queue->stage == STAGE_FOLLOWING;

@@ -51,4 +51,5 @@ bool queue_is_stopped(const struct queue *queue);
 bool queue_report(struct queue *queue, struct queue_report *report);
 /* False unless this is a stream's replica that follows. */
 bool queue_readers_report(struct queue *queue, struct queue_report *report);
-uint64_t queue_next_offset(struct queue *stream); /* as far as this replica knows */
+const struct meter *queue_meter(const struct queue *queue); /* whether or not it leads */
+uint64_t queue_next_offset(struct queue *stream);           /* as far as this replica knows */

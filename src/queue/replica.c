@@ -49,8 +49,7 @@ bool replica_is_current(const struct queue *queue) {
 
 void replica_reset(struct queue *queue) {
     origins_dismiss(queue);
-    meter_free(&queue->meter);
-    queue->meter = (struct meter){0};
+    meter_clear_levels(&queue->meter, queue->loop); /* the next leader counts them from now on */
     if (queue->state != NULL)
         queue->machine->destroy(queue);
     queue->stage = STAGE_RESTORING;

@@ -129,8 +129,8 @@ void check_a_large_mixed_transfer(struct pair *p) {
     RUN_UNTIL(p, p->client.is_drained && p->server.received.len >= whole.bytes.len);
     assert_true(bytes_equal(buffer_bytes(&p->server.received), whole.bytes));
     assert_int_equal(socket_backlog(p->client.socket), 0);
-    assert_int_equal(socket_traffic(p->client.socket).sent_bytes, whole.bytes.len);
-    assert_int_equal(socket_traffic(p->server.socket).received_bytes, whole.bytes.len);
+    assert_int_equal(socket_traffic(p->client.socket).sent.total, whole.bytes.len);
+    assert_int_equal(socket_traffic(p->server.socket).received.total, whole.bytes.len);
     assert_int_equal(whole.block->references, 1);
     slice_release(&whole);
 }

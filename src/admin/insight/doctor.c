@@ -39,9 +39,10 @@ static void check_date(struct findings *findings, const struct admin_options *no
 static void check_cluster(struct findings *findings, const struct admin_options *node,
                           const json_t *results) {
     struct peer_info peers[CLUSTER_NODES_MAX];
-    size_t count = peers_list(node->peers, peers);
+    size_t count = peers_list(node->peers, peers), reached = 0;
     for (size_t i = 0; i < count; i++) {
         const char *name = peers[i].name;
+        reached += peers[i].is_up;
         unsigned alarms = alarms_on_node(node->alarms, peers[i].id);
         if (!json_is_object(json_object_get(results, name)))
             json_set_bytes(finding_add(findings, FINDING_NODE_DOWN, NULL,
@@ -54,6 +55,11 @@ static void check_cluster(struct findings *findings, const struct admin_options 
                                        alarms_reason(alarms)),
                            "node", bytes_of(name));
     }
+    if (reached <= count / 2)
+        finding_add(findings, FINDING_MAJORITY_LOST, NULL,
+                    "Node %s reaches %zu of the %zu nodes, itself included, which is no majority: "
+                    "nothing can be declared, deleted or changed through it.",
+                    node->node_name, reached, count);
     if (count == 2)
         finding_add(findings, FINDING_TWO_NODE_CLUSTER, NULL,
                     "A majority of two nodes is both, so this cluster tolerates no failure: if "

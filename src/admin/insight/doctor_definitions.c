@@ -2,8 +2,10 @@
 #include "admin/insight/findings.h"
 
 #include "admin/admin.h"
+#include "base/pattern.h"
 #include "broker/broker.h"
 #include "catalog/route.h"
+#include "cluster/peers.h"
 #include "queue/arguments.h"
 #include "queue/settings.h"
 
@@ -109,12 +111,58 @@ static void check_policies(struct findings *findings, const struct queue_def *qu
     }
 }
 
+/* Each policy is reported once for each type of queue. */
+static void check_skips(struct findings *findings, const struct queue_def *queue,
+                        enum policy_kind kind, json_t *reported) {
+    const struct policy *winner = queue->policies[kind];
+    catalog_for_each (struct policy, policy, &queue->vhost->policies[kind]) {
+        const uintptr_t pair[] = {(uintptr_t)policy, queue->type};
+        struct policy_skip skip = policy_skip(policy, queue->type);
+        if (skip.unsupported_key == NULL || skip.lost_key == NULL ||
+            (winner != NULL &&
+             table_find(winner->definition, skip.lost_key).type != FIELD_ABSENT) ||
+            json_object_getn(reported, (const char *)pair, sizeof pair) != NULL ||
+            !pattern_matches(policy->pattern, queue->name))
+            continue;
+        json_object_setn_new_nocheck(reported, (const char *)pair, sizeof pair, json_true());
+        json_t *row = finding_add(
+            findings, FINDING_POLICY_SKIPS_QUEUE, queue,
+            "%s '%.*s' matches queue '%.*s' but does not give it '%s': a policy with '%s' passes "
+            "over every %s queue.",
+            kind == POLICY_OPERATOR ? "Operator policy" : "Policy", BYTES_ARG(policy->name),
+            BYTES_ARG(queue->name), skip.lost_key, skip.unsupported_key,
+            queue_type_name(queue->type));
+        json_set_bytes(row, "policy", policy->name);
+    }
+}
+
+static void check_availability(struct findings *findings, const struct peers *peers,
+                               const struct queue_def *queue) {
+    bool is_classic = queue->type == QUEUE_CLASSIC;
+    const uint32_t *nodes = is_classic ? &queue->home : queue->members.nodes;
+    size_t count = is_classic ? 1 : queue->members.count, down = 0;
+    struct buffer names = {0};
+    for (size_t i = 0; i < count; i++)
+        if (!peers_is_up(peers, nodes[i]))
+            buffer_printf(&names, "%s%s", down++ > 0 ? ", " : "", peers_name(peers, nodes[i]));
+    if (down > 0 && count - down <= count / 2)
+        finding_add(findings, FINDING_QUEUE_UNAVAILABLE, queue,
+                    "Queue '%.*s' is unavailable: %s cannot be reached, on %s.",
+                    BYTES_ARG(queue->name),
+                    count == 1 ? "its only copy" : "half or more of its replicas",
+                    (const char *)names.data);
+    buffer_free(&names);
+}
+
 void examine_definition(struct findings *findings, const struct admin_options *node,
                         const struct queue_def *queue, json_t *displaced) {
     check_spelling(findings, queue);
     check_dead_letters(findings, node, queue);
-    for (int kind = 0; kind < POLICY_KIND_COUNT; kind++)
+    for (int kind = 0; kind < POLICY_KIND_COUNT; kind++) {
         check_policies(findings, queue, kind, displaced);
+        check_skips(findings, queue, kind, displaced);
+    }
+    check_availability(findings, node->peers, queue);
     const char *idle = queue_setting_without_effect(queue);
     if (idle != NULL)
         finding_add(findings, FINDING_INEFFECTIVE_SETTING, queue,

@@ -7,6 +7,12 @@ enum { MAX_OF_A_KIND = 50 };
 static const struct kind {
     const char *name, *severity, *remedy;
 } kinds[FINDING_KIND_COUNT] = {
+    [FINDING_MAJORITY_LOST] = {"majority_lost", "critical",
+                               "Start the other nodes or mend the network. If they are running, "
+                               "they may have the majority: send clients to them."},
+    [FINDING_QUEUE_UNAVAILABLE] = {"queue_unavailable", "critical",
+                                   "Start those nodes or mend the network. Until then nothing can "
+                                   "be published to it or taken from it through this node."},
     [FINDING_NODE_DOWN] = {"node_down", "critical",
                            "Start it or mend the network. If it is gone for good, run 'coneyctl "
                            "forget_cluster_node'."},
@@ -79,6 +85,9 @@ static const struct kind {
         {"policy_displaced", "warning",
          "Only one policy applies to a queue. Copy the key into the one that wins, or narrow a "
          "pattern."},
+    [FINDING_POLICY_SKIPS_QUEUE] =
+        {"policy_skips_queue", "warning",
+         "Give that type of queue a policy of its own, without the key that it does not support."},
     [FINDING_REPLICA_LAGGING] =
         {"replica_lagging", "warning",
          "Check that node's disk and network. Stop no other node until it has caught up."},
