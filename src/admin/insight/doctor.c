@@ -49,6 +49,11 @@ static void check_cluster(struct findings *findings, const struct admin_options 
                                        "Node %s is down or cannot be reached.", name),
                            "node", bytes_of(name));
         check_date(findings, node, &peers[i]);
+        if (peers[i].via != 0)
+            json_set_bytes(finding_add(findings, FINDING_LINK_CUT, NULL,
+                                       "Node %s reaches %s only through %s.", node->node_name, name,
+                                       peers_name(node->peers, peers[i].via)),
+                           "node", bytes_of(name));
         if (alarms != 0)
             json_set_bytes(finding_add(findings, FINDING_ALARM, NULL,
                                        "Node %s is %s, so all publishers are blocked.", name,

@@ -16,6 +16,8 @@ static const struct kind {
     [FINDING_NODE_DOWN] = {"node_down", "critical",
                            "Start it or mend the network. If it is gone for good, run 'coneyctl "
                            "forget_cluster_node'."},
+    [FINDING_LINK_CUT] = {"link_cut", "warning",
+                          "Mend the network, the firewall or the name between the two nodes."},
     [FINDING_NODE_WITHOUT_DATA] =
         {"node_without_data", "critical",
          "Give it back its data directory. If that is lost for good, run 'coneyctl "
