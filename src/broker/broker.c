@@ -208,10 +208,22 @@ void broker_stop(struct broker *broker) {
     }
 }
 
+/* What is not settled before the node stops is delivered again. */
+static bool has_settlements_under_way(const struct link *link) {
+    for (size_t i = 0; link != NULL && i < link->requests.count; i++) {
+        const struct request *request = ring_at(&link->requests, i, sizeof *request);
+        if (request->mail.kind == MAIL_SETTLE)
+            return peers_have_majority(link->broker->parts.peers);
+    }
+    return false;
+}
+
 bool broker_is_stopped(const struct broker *broker) {
     catalog_for_each_linked (struct queue_def, def, &broker->parts.catalog->queues, in_catalog) {
         const struct resident *resident = def->attachment;
         if (resident != NULL && resident->queue != NULL && !queue_is_stopped(resident->queue))
+            return false;
+        if (resident != NULL && has_settlements_under_way(resident->links[LINK_WRITER]))
             return false;
     }
     return broker->mail.count == 0 && broker->unstored_bytes == 0;

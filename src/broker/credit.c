@@ -40,6 +40,10 @@ static struct credit credit_due(const struct subscription *subscription) {
     credit.limit = credit.on_demand ? subscription->granted : own_limit(subscription);
     if (shares && !credit.on_demand)
         credit.limit = min_u64(credit.limit, shared_limit(subscription));
+    if (session->is_paused) {
+        credit.limit = 0;
+        credit.on_demand = false;
+    }
     if (!subscription->no_ack)
         credit.settled = subtract_saturating(subscription->received, subscription->held);
     if (session->has_room && needs_window(subscription))

@@ -67,6 +67,10 @@ struct session *session_open(struct broker *broker, struct vhost *vhost,
  * still reaches the queues. No handler runs afterwards. */
 void session_close(struct session **session);
 
+/* For sessions that are about to be closed: their consumers are sent nothing more, for good. Call
+ * it until it says that what was on its way has been delivered. */
+bool sessions_pause(struct broker *broker);
+
 /* For when the node is isolated (cluster/peers.h): finds the sessions that depend on other nodes.
  * Close those at once, since what they hold is about to go to others. */
 void sessions_mark_stranded(struct broker *broker, bool is_outnumbered);

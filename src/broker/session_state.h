@@ -89,6 +89,10 @@ struct session {
 
     bool is_stranded; /* isolation.c */
 
+    /* pause.c */
+    bool is_paused;
+    size_t awaited_flushes;
+
     /* reply.c */
     struct direct_reply *reply;
 };

@@ -35,6 +35,8 @@ struct amqp_server {
     struct alarm_watcher alarm_watcher;
 
     /* While amqp_server_close_all is under way. */
+    struct error closing_reason;
+    struct timer pausing;
     struct timer closing_deadline;
     uint64_t closing_since_ms;
     void (*all_closed)(void *context);

@@ -10,6 +10,9 @@ enum { CLOSE_ALL_PATIENCE_MS = 300 };
 
 enum { ORPHAN_PATIENCE_MS = 60000, ORPHAN_POLL_MS = 10 };
 
+/* Before that, how long the deliveries that are on their way get to arrive. */
+enum { PAUSE_PATIENCE_MS = 500, PAUSE_POLL_MS = 2 };
+
 static void fail_all(struct list *connections, size_t member_offset, const struct error *err) {
     for (struct list_node *node = list_first(connections), *next; node != NULL; node = next) {
         next = list_next(connections, node);
@@ -126,17 +129,28 @@ void amqp_server_accept(void *context, struct socket *socket) {
     connection_new(context, socket);
 }
 
+static void close_all_when_paused(struct timer *timer) {
+    struct amqp_server *server = container_of(timer, struct amqp_server, pausing);
+    if (!sessions_pause(server->broker) &&
+        server->loop->now_ms - server->closing_since_ms < PAUSE_PATIENCE_MS) {
+        timer_start(server->loop, timer, PAUSE_POLL_MS);
+        return;
+    }
+    fail_all(&server->connections, offsetof(struct connection, in_server), &server->closing_reason);
+    if (server->all_closed != NULL)
+        timer_start(server->loop, &server->closing_deadline,
+                    list_is_empty(&server->connections) ? 0 : CLOSE_ALL_PATIENCE_MS);
+}
+
 void amqp_server_close_all(struct amqp_server *server, const char *reason, void (*done)(void *ctx),
                            void *ctx) {
-    struct error err;
-    error_set(&err, REPLY_CONNECTION_FORCED, "%s", reason);
-    fail_all(&server->connections, offsetof(struct connection, in_server), &err);
+    error_set(&server->closing_reason, REPLY_CONNECTION_FORCED, "%s", reason);
     server->closing_since_ms = server->loop->now_ms;
     server->all_closed = done;
     server->all_closed_context = ctx;
-    if (done != NULL)
-        timer_start(server->loop, &server->closing_deadline,
-                    list_is_empty(&server->connections) ? 0 : CLOSE_ALL_PATIENCE_MS);
+    timer_stop(server->loop, &server->pausing);
+    server->pausing.run = close_all_when_paused;
+    close_all_when_paused(&server->pausing);
 }
 
 void server_forget(struct amqp_server *server, struct connection *connection) {
@@ -152,6 +166,7 @@ void amqp_server_free(struct amqp_server **handle) {
         return;
     drop_connections(server);
     transactions_drop_orphans(server);
+    timer_stop(server->loop, &server->pausing);
     list_remove(&server->alarm_watcher.in_alarms);
     peers_serve(server->peers, PEER_CLIENTS, NULL, NULL);
     catalog_unobserve(&server->observer);

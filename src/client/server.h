@@ -56,7 +56,7 @@ struct amqp_server *amqp_server_new(struct os *os, struct broker *broker,
 void amqp_server_accept(void *server, struct socket *socket);
 
 /* Closes every connection with 320 and `reason`, as for a shutdown or a drain. `done`, which may be
- * NULL, is called from a later task, once all are gone: within a third of a second, even if their
+ * NULL, is called from a later task, once all are gone: within a second, even if their
  * clients do not answer, or a minute if a commit is under way. Close the listeners first. */
 void amqp_server_close_all(struct amqp_server *server, const char *reason, void (*done)(void *ctx),
                            void *ctx);

@@ -2,6 +2,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from pika.exceptions import ConnectionClosedByBroker
 
 from support import bodies, eventually
 
@@ -69,3 +70,35 @@ def test_a_planned_change_amid_deliveries_marks_and_repeats_nothing(start_cluste
     assert leader_of(c, queue) == c.name
     assert bodies(received) == [str(number) for number in range(sent)]
     assert not any(message.method.redelivered for message in received)
+
+
+@pytest.mark.parametrize("home", [0, 1])
+@pytest.mark.parametrize("auto_ack", [False, True])
+def test_a_node_that_stops_amid_deliveries_marks_only_what_it_sent(start_cluster, home, auto_ack):
+    cluster = start_cluster()
+    a, b, _ = cluster
+    queue = cluster[home].connect().queue("quorum")
+    publisher, client, sent = b.connect(), a.connect(), []
+    count = 0
+
+    def take(channel, method, properties, body):
+        sent.append(body.decode())
+
+    def receive():
+        with pytest.raises(ConnectionClosedByBroker):
+            while True:
+                client.connection.process_data_events(0.05)
+
+    # Below pika's blocking layer, which drops what arrives together with a close.
+    client.channel._impl.basic_consume(queue, take, auto_ack)
+    with ThreadPoolExecutor() as pool:
+        receiving, stopping = pool.submit(receive), None
+        while not receiving.done():
+            publisher.publish(queue, str(count))
+            count += 1
+            stopping = stopping or (count >= 100 and pool.submit(a.stop))
+        receiving.result(), stopping.result()
+    seen = set(sent)
+    rest = publisher.consume(queue).take(count - len(seen) if auto_ack else count)
+    assert set(bodies(message for message in rest if message.method.redelivered)) == (set() if auto_ack else seen)
+    assert len(seen | set(bodies(rest))) == count

@@ -1,0 +1,39 @@
+/* pause.c: stops deliveries before a node closes its clients on purpose. A message that was on its
+ * way to a closed session would go back marked as redelivered, though no client had seen it. */
+#include "broker/session_state.h"
+
+static void on_flushed(struct link *link, const struct request *request, const struct mail *answer,
+                       const struct error *failure) {
+    (void)answer, (void)failure;
+    struct session *session = session_find(link->broker, request->mail.position);
+    if (session != NULL)
+        session->awaited_flushes--;
+}
+
+static void pause_session(struct session *session) {
+    session->is_paused = true;
+    for (struct subscription *s = NULL; (s = session_next_subscription(session, s)) != NULL;)
+        credit_changed(s);
+    session_flush_credit(session);
+    for (struct subscription *s = NULL; (s = session_next_subscription(session, s)) != NULL;) {
+        if (s->link == NULL || s->link->role != LINK_WRITER)
+            continue;
+        /* It names no consumer, so it only brings an answer, behind all deliveries so far. */
+        session->awaited_flushes++;
+        link_request(s->link, (struct mail){.kind = MAIL_UNSUBSCRIBE, .position = session->id},
+                     on_flushed, NULL);
+    }
+}
+
+bool sessions_pause(struct broker *broker) {
+    bool is_quiet = true;
+    size_t position = 0;
+    for (struct session *session; (session = id_map_next(&broker->sessions, &position)) != NULL;) {
+        if (session->handler == NULL || session->consumers.count == 0)
+            continue;
+        if (!session->is_paused)
+            pause_session(session);
+        is_quiet &= session->awaited_flushes == 0;
+    }
+    return is_quiet;
+}
