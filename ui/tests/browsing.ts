@@ -20,9 +20,11 @@ task("the Messages tab follows the queue, except under a reader, and says when a
   await op.button("Next").click();
   await op.page.getByRole("button", { name: "order 21" }).click();
   await op.sees(/2 messages, as of/);
-  await op.fillQueue("elsewhere", []);
-  for (const body of numbered(2, 20))
-    await op.broker.call("POST", ["queues", op.vhost, "orders", "move"], { destination: "elsewhere", match: { body } });
+  for (let i = 0; i < 22; i++) {
+    const message = await op.amqp.get("orders");
+    if (message && i >= 20) op.amqp.ack(message);
+  }
+  op.amqp.nackAll();
   await op.holds("orders", 20);
   await op.page.clock.fastForward(3000);
   await op.sees("order 21", op.region("Body"));

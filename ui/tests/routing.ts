@@ -37,7 +37,7 @@ task("an exchange shows what feeds it without a binding, and so does its Delete 
   await op.amqp.assertExchange("orders", "direct", { alternateExchange: "fallen" });
   await op.fillQueue("billing", [], { "x-dead-letter-exchange": "fallen" });
   await op.open(["exchanges", op.vhost, "fallen"]);
-  await showsTexts(op.region("Also fed by").getByRole("cell"), [
+  await showsTexts(op.region("Also fed by").locator("td"), [
     "billing",
     "its dead letters",
     "orders",
@@ -60,8 +60,7 @@ task("4,500 bindings are filtered and sorted, and keys of dots are removed", asy
   await op.sees("1–50 of 4,500", list);
   await list.getByRole("searchbox").fill("key.432");
   await showsTexts(list.locator("td code"), keys.slice(4320, 4330));
-  await op.button("Routing key", list).click();
-  await op.button("Routing key", list).click();
+  await list.getByRole("button", { name: "Routing key" }).dblclick({ delay: 50 });
   await showsTexts(list.locator("td code"), keys.slice(4320, 4330).reverse());
 
   await list.getByRole("searchbox").fill("dots");

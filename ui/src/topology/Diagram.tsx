@@ -1,9 +1,9 @@
-import { useId, useMemo } from "preact/hooks";
+import { useId, useMemo, useState } from "preact/hooks";
 import { exchangeView, queueView } from "../components/links";
 import { compact, count, exchangeLabel, nameText } from "../lib/format";
 import { href } from "../lib/location";
 import type { Edge, Selection, Vertex } from "./graph";
-import { arrange, BOX, type Point } from "./layout";
+import { arrange, BOX, LABEL, labelWidth, type Point } from "./layout";
 
 const KEYS_IN_TOOLTIP = 20;
 const SMALLEST_SCALE = 0.75;
@@ -22,13 +22,26 @@ function aboutBox({ kind, type, ready }: Vertex): string {
   return `${type} · ${ready === undefined ? "unavailable" : `${compact(ready)} ${type === "stream" ? "stored" : "ready"}`}`;
 }
 
-function Box({ vhost, vertex, at, lit }: { vhost: string; vertex: Vertex; at: Point; lit: boolean }) {
+interface BoxProps {
+  vhost: string;
+  vertex: Vertex;
+  at: Point;
+  lit: boolean;
+  /** Told its id while it has the pointer or the focus. */
+  onPoint: (id: string) => void;
+}
+
+function Box({ vhost, vertex, at, lit, onPoint }: BoxProps) {
   const { kind, name, type } = vertex;
   const label = nameText(exchangeLabel(name));
   return (
     <a
       href={href((kind === "queue" ? queueView : exchangeView)({ vhost, name }))}
       class={`box ${kind} ${type ? "" : "missing"} ${lit ? "lit" : ""}`}
+      onPointerEnter={() => onPoint(vertex.id)}
+      onPointerLeave={() => onPoint("")}
+      onFocus={() => onPoint(vertex.id)}
+      onBlur={() => onPoint("")}
       aria-label={`${kind} ${label}${lit ? ", on the route" : ""}`}
     >
       <title>{label}</title>
@@ -47,9 +60,19 @@ function labelOf({ keys: [first = "", ...others] }: Edge): string {
   return others.length > 0 ? `${shorten(nameText(first) || '""', 20)} +${others.length}` : shorten(nameText(first), 24);
 }
 
-function tooltipOf({ kind, keys }: Edge): string {
+function Label({ text, at }: { text: string; at: Point }) {
+  const [width, height] = [labelWidth(text) + 4, LABEL.height];
+  return text === "" ? null : (
+    <>
+      <rect x={at.x - width / 2} y={at.y - height / 2} width={width} height={height} />
+      <text {...at}>{text}</text>
+    </>
+  );
+}
+
+function tooltipOf({ kind, from, to, keys }: Edge): string {
   const more = keys.length > KEYS_IN_TOOLTIP ? [`and ${count(keys.length - KEYS_IN_TOOLTIP)} more`] : [];
-  return [kind, ...keys.slice(0, KEYS_IN_TOOLTIP), ...more].join("\n").trimEnd();
+  return [`${kind} from ${from} to ${to}`, ...keys.slice(0, KEYS_IN_TOOLTIP), ...more].join("\n").trimEnd();
 }
 
 /** With `lit`, the graph is the route of one message. */
@@ -59,6 +82,8 @@ export function Diagram({ vhost, graph, lit = false }: { vhost: string; graph: S
     [graph],
   );
   const arrow = useId();
+  const [pointed, setPointed] = useState("");
+  const isFaint = ({ from, to }: Edge) => pointed !== "" && from !== pointed && to !== pointed;
   const { omitted } = graph;
   return (
     <>
@@ -90,14 +115,21 @@ export function Diagram({ vhost, graph, lit = false }: { vhost: string; graph: S
             </marker>
           ))}
           {graph.edges.map((edge) => (
-            <g key={edge.id} class={`line ${edge.kind} ${lit ? "lit" : ""}`}>
+            <g key={edge.id} class={`line ${edge.kind} ${lit ? "lit" : ""} ${isFaint(edge) ? "faint" : ""}`}>
               <title>{tooltipOf(edge)}</title>
               <path d={lines.get(edge.id)!.path} marker-end={`url(#${arrow}-${lit ? "lit" : edge.kind})`} />
-              <text {...lines.get(edge.id)!.label}>{labelOf(edge)}</text>
+              <Label text={labelOf(edge)} at={lines.get(edge.id)!.label} />
             </g>
           ))}
           {graph.vertices.map((vertex) => (
-            <Box key={vertex.id} vhost={vhost} vertex={vertex} at={boxes.get(vertex.id)!} lit={lit} />
+            <Box
+              key={vertex.id}
+              vhost={vhost}
+              vertex={vertex}
+              at={boxes.get(vertex.id)!}
+              lit={lit}
+              onPoint={setPointed}
+            />
           ))}
         </svg>
       </div>

@@ -4,9 +4,10 @@ import type { Graph } from "./graph";
 
 export const BOX = { width: 164, height: 46 };
 export const LABEL = { characterWidth: 6.4, height: 14 };
-const GAP = { x: 72, y: 20 };
+const GAP = { x: 84, y: 20 };
 const MARGIN = 28;
 const LOOSE_COLUMNS = 4;
+const MOST_CENTRED = 8;
 
 export interface Point {
   x: number;
@@ -42,6 +43,14 @@ function loopBelow({ x, y }: Point): string {
   return `M${x + 20},${y + BOX.height / 2}c0,20 -40,20 -40,0`;
 }
 
+function mostLinesFromOne({ edges }: Graph): number {
+  const counts = new Map<string, number>();
+  for (const { from } of edges) counts.set(from, (counts.get(from) ?? 0) + 1);
+  return Math.max(0, ...counts.values());
+}
+
+export const labelWidth = (label: string) => [...label].length * LABEL.characterWidth;
+
 export function arrange(graph: Graph, labels: Map<string, string>): Arrangement {
   const connected = new Set(graph.edges.flatMap(({ from, to }) => [from, to]));
   const loops = graph.edges.filter(({ from, to }) => from === to);
@@ -50,9 +59,10 @@ export function arrange(graph: Graph, labels: Map<string, string>): Arrangement 
   const drawing = new Drawing<GraphLabel, NodeLabel, EdgeLabel>({ multigraph: true });
   drawing.setGraph({
     rankdir: "LR",
-    align: "UL", // an exchange sits beside the first of its queues, and not halfway down them
+    // In a tall picture an exchange sits beside the first of its queues, and not out of sight halfway down them.
+    align: mostLinesFromOne(graph) > MOST_CENTRED ? "UL" : undefined,
     ranksep: GAP.x,
-    nodesep: GAP.y + (loops.length > 0 ? 2 * LABEL.height : 0),
+    nodesep: GAP.y + (loops.length > 0 ? LABEL.height : 0),
     edgesep: LABEL.height / 2,
     marginx: MARGIN,
     marginy: MARGIN,
@@ -62,7 +72,7 @@ export function arrange(graph: Graph, labels: Map<string, string>): Arrangement 
   for (const { id } of graph.vertices.toSorted((a, b) => Number(fed.has(a.id)) - Number(fed.has(b.id))))
     if (connected.has(id)) drawing.setNode(id, { ...BOX });
   for (const { id, from, to } of between) {
-    const width = Math.max([...labels.get(id)!].length, 1) * LABEL.characterWidth;
+    const width = Math.max(labelWidth(labels.get(id)!), 1); // dagre places no label without a width
     drawing.setEdge(from, to, { width, height: LABEL.height, labelpos: "c" }, id);
   }
   if (connected.size > 0) layout(drawing);
