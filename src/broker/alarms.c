@@ -22,6 +22,7 @@ enum {
 
 #define LEAST_STRIDE_BYTES (256 * KIB)
 #define MOST_STRIDE_BYTES (64 * MIB)
+#define TURN_BYTES (8 * MIB)
 
 struct remote_alarms {
     uint32_t node;
@@ -279,6 +280,10 @@ void alarms_expect(struct alarms *alarms, uint64_t bytes) {
     alarms->expected_in_turn = alarms->loop->turn;
     alarms->expected_bytes += bytes;
     alarms_count_published(alarms, bytes);
+}
+
+bool alarms_turn_is_spent(const struct alarms *alarms) {
+    return alarms->expected_bytes > TURN_BYTES && alarms->expected_in_turn == alarms->loop->turn;
 }
 
 uint64_t alarms_memory_limit_bytes(const struct alarms *alarms) {

@@ -56,6 +56,9 @@ void alarms_count_published(struct alarms *alarms, uint64_t bytes);
  */
 void alarms_expect(struct alarms *alarms, uint64_t bytes);
 
+/* True once so much is expected that further publishes should wait for the next turn. Cheap. */
+bool alarms_turn_is_spent(const struct alarms *alarms);
+
 /* The resident size above which this node raises its memory alarm. Cheap. */
 uint64_t alarms_memory_limit_bytes(const struct alarms *alarms);
 

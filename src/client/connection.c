@@ -82,6 +82,7 @@ void connection_free(struct connection *connection) {
     assert(connection->unrouted_bytes == 0);
     topology_cancel(&connection->release);
     task_cancel(&connection->closer);
+    task_cancel(&connection->yield);
     server_forget(server, connection);
 
     struct socket_traffic traffic = socket_traffic(connection->socket);

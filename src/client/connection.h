@@ -110,6 +110,8 @@ struct connection {
     struct buffer deferred; /* a method's frame, or empty: see connection_defer */
     struct timer deferred_deadline;
 
+    uint64_t published_in_turn;
+    struct task yield; /* scheduled while its input waits for the next turn */
     struct task closer;
     struct buffer farewell; /* what to say once the exclusive queues are gone */
     struct topology_op *release;
@@ -165,6 +167,7 @@ void connection_throttle(struct connection *connection);
 /* Counts bytes that only more input from the client can free. False if they are too many. */
 bool connection_add_unrouted(struct connection *connection, size_t bytes, struct error *err);
 void connection_drop_unrouted(struct connection *connection, size_t bytes);
+void connection_yield(struct connection *connection); /* stops reading until the next turn */
 void connection_block(struct connection *connection);
 void connection_unblock(struct connection *connection);
 void heartbeat_start(struct connection *connection);

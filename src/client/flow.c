@@ -18,8 +18,9 @@ bool connection_is_swamped(const struct connection *connection) {
 void connection_throttle(struct connection *connection) {
     bool should_pause =
         connection->state == CONNECTION_RUNNING &&
-        (connection->is_blocked || connection->congested_channels > 0 ||
-         connection->held_bytes > HELD_FRAMES_LIMIT || connection_is_swamped(connection));
+        (connection->is_blocked || task_is_scheduled(&connection->yield) ||
+         connection->congested_channels > 0 || connection->held_bytes > HELD_FRAMES_LIMIT ||
+         connection_is_swamped(connection));
     if (should_pause == connection->is_paused)
         return;
     connection->is_paused = should_pause;
@@ -27,6 +28,16 @@ void connection_throttle(struct connection *connection) {
         socket_pause(connection->socket);
     else
         socket_resume(connection->socket);
+}
+
+static void end_yield(struct task *task) {
+    connection_throttle(container_of(task, struct connection, yield));
+}
+
+void connection_yield(struct connection *connection) {
+    connection->yield.run = end_yield;
+    task_postpone(connection->server->loop, &connection->yield);
+    connection_throttle(connection);
 }
 
 static void set_backed_up(struct connection *connection, bool is_backed_up) {

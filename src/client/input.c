@@ -39,6 +39,16 @@ static bool is_publish(const struct frame *frame) {
            load_u32(frame->payload.data) == METHOD_BASIC_PUBLISH;
 }
 
+/* One that has begun goes on, or its messages would not share batches. */
+static bool has_turn(struct connection *connection) {
+    const struct amqp_server *server = connection->server;
+    if (connection->published_in_turn != server->loop->turn &&
+        alarms_turn_is_spent(server->options.alarms))
+        return false;
+    connection->published_in_turn = server->loop->turn;
+    return true;
+}
+
 /* Returns false to leave the frame for later. A channel may take further frames off *rest. */
 static bool receive_frame(struct connection *connection, const struct frame *frame,
                           struct bytes *rest) {
@@ -46,6 +56,10 @@ static bool receive_frame(struct connection *connection, const struct frame *fra
         frame->type >= FRAME_METHOD && frame->type <= FRAME_BODY) {
         if (is_publish(frame) && alarms_in_cluster(connection->server->options.alarms) != 0) {
             connection_block(connection);
+            return false;
+        }
+        if (is_publish(frame) && !has_turn(connection)) {
+            connection_yield(connection);
             return false;
         }
         channel_receive(connection, frame, rest);

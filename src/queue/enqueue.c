@@ -73,7 +73,7 @@ static uint32_t store_new(struct queue *queue, struct sender sender, const struc
                           .body_bytes = (uint32_t)mail->size,
                           .enqueued_ms = queue_now_ms(queue),
                           .sender = sender};
-    bool closed = log_is_full(queue->log) || removal_is_retired(queue) ||
+    bool closed = removal_is_retired(queue) ||
                   (batch.when_full == WHEN_FULL_REFUSE && queue_refuses_moves(queue));
     uint32_t stored = closed ? 0 : queue->machine->enqueue(queue, &batch, mail->payload);
     if (stored > 0 && durable && batch.when_full == WHEN_FULL_REFUSE)

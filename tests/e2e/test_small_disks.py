@@ -96,6 +96,21 @@ def test_a_replica_with_a_smaller_disk_takes_what_fits_and_catches_up(small_disk
     collect_one_from_each(client, queues[:20])
 
 
+def test_quorum_queues_that_fill_every_disk_can_be_purged_deleted_and_drained(small_disk, new_cluster):
+    cluster = new_cluster(conf={"queue_leader_locator": "balanced"})
+    for node in cluster:
+        small_disk(node, "size=170m")
+    client = cluster.start()[0].connect()
+    backlog = client.queue("quorum")
+    client.publish(backlog, *[MEGABYTE] * 60, delivery_mode=2)
+    queues = dead_letter_into_a_fan_out(client, "quorum", 110)
+    eventually(lambda: any(map(is_full, cluster)))
+    client.channel.queue_purge(queues[0])
+    client.channel.queue_delete(queues[-1])
+    assert len(client.drain(backlog)) == 60
+    collect_one_from_each(client, queues[1:-1])
+
+
 def test_a_disk_full_of_small_queues_has_room_again_once_they_are_consumed(small_disk, new_broker):
     node = new_broker()
     small_disk(node, "size=130m")
