@@ -3,9 +3,13 @@
 #include "node/settings.h"
 #include "os/file.h"
 
+#include <ctype.h>
+#include <errno.h>
 #include <fnmatch.h>
 
 #define PREFIX "RABBITMQ_"
+
+enum { ADVANCED_MAX_BYTES = 1024 * 1024 };
 
 /* The first four are in RabbitMQ's order: each wins over those before it. */
 enum variable_use {
@@ -40,14 +44,16 @@ static const struct variable {
     {"DEFAULT_PASS", OVER_FILES, .key = "default_pass"},
     {"DEFAULT_VHOST", OVER_FILES, .key = "default_vhost"},
 
-    {"DEFAULT_*", REFUSED, .reason = "use " PREFIX "DEFAULT_USER, " PREFIX "DEFAULT_PASS and " PREFIX "DEFAULT_VHOST"},
+    {"DEFAULT_USER* DEFAULT_PASS* DEFAULT_VHOST*", REFUSED, .reason = "use " PREFIX "DEFAULT_USER, " PREFIX "DEFAULT_PASS and " PREFIX "DEFAULT_VHOST"},
+    {"USERNAME PASSWORD", IGNORED, .reason = "Coney has no use for it", .only_values = "guest"},
     {"USERNAME", REFUSED_WITHOUT_KEY, "default_user", .reason = "the first user is named by " PREFIX "DEFAULT_USER"},
     {"PASSWORD PASSWORD_FILE", REFUSED_WITHOUT_KEY, "default_pass", .reason = "the first user's password is " PREFIX "DEFAULT_PASS"},
     {"ADVANCED_CONFIG_FILE CONF_ENV_FILE", REFUSED, .reason = "Coney cannot read such a file: move its settings to rabbitmq.conf"},
     {"SERVER_*ARGS", REFUSED, .reason = "it holds settings of the broker: move them to rabbitmq.conf",
      .only_values = "*-rabbit* *-config* *inet_dist_use_interface*"},
     {"LOAD_DEFINITIONS ENABLE_LDAP", IGNORED, .reason = "Coney has no use for it", .only_values = "no false 0"},
-    {"SSL_* MANAGEMENT_SSL_* MANAGEMENT_BIND_IP LOAD_DEFINITIONS ENABLE_LDAP VM_MEMORY_HIGH_WATERMARK DISK_FREE_*",
+    {"SSL_CERTFILE SSL_KEYFILE SSL_CACERTFILE SSL_*_FILE SSL_VERIFY SSL_DEPTH SSL_FAIL_IF_NO_PEER_CERT "
+     "MANAGEMENT_SSL_* MANAGEMENT_BIND_IP LOAD_DEFINITIONS ENABLE_LDAP VM_MEMORY_HIGH_WATERMARK DISK_FREE_*",
      REFUSED, .reason = "Coney takes this setting only from rabbitmq.conf"},
     {"MNESIA_BASE MNESIA_DIR QUORUM_DIR STREAM_DIR",
      REFUSED_WITHOUT_DATA_DIR, .reason = "all data is kept in the directory that --data-dir or CONEY_DATA_DIR names"},
@@ -110,6 +116,56 @@ static void set_key(struct config *config, const struct config_sources *sources,
     free(value);
 }
 
+/* Whether Erlang terms are more than comments and an empty list, which some charts always mount. */
+static bool holds_settings(struct bytes text) {
+    bool is_comment = false;
+    for (size_t i = 0; i < text.len; i++) {
+        is_comment = text.data[i] == '%' || (is_comment && text.data[i] != '\n');
+        if (!is_comment && isalnum(text.data[i]))
+            return true;
+    }
+    return false;
+}
+
+/* RabbitMQ would read it unasked, and it can restrict logins and TLS. */
+static bool check_advanced_config(struct os *os, struct bytes directory, struct error *err) {
+    char *path = memory_printf("%.*sadvanced.config", BYTES_ARG(directory));
+    struct buffer text = {0};
+    int result = file_load(os, path, ADVANCED_MAX_BYTES, &text);
+    bool ok = result == -ENOENT || (result >= 0 && !holds_settings(buffer_bytes(&text))) ||
+              error_set(err, REPLY_PLAIN,
+                        "%s is not supported, and not safe to ignore: move its settings to "
+                        "rabbitmq.conf, and remove it",
+                        path);
+    buffer_free(&text);
+    free(path);
+    return ok;
+}
+
+/* With its last slash, or empty for the working directory. */
+static struct bytes parent_of(const char *path) {
+    struct bytes parent = bytes_of(path);
+    while (parent.len > 0 && path[parent.len - 1] == '/')
+        parent.len--;
+    while (parent.len > 0 && path[parent.len - 1] != '/')
+        parent.len--;
+    return parent;
+}
+
+static bool load_path(struct config *config, struct os *os, const char *path, struct error *err) {
+    if (!config_load(config, os, path, err))
+        return false;
+    struct file_status status;
+    if (file_status(os, path, &status) < 0 || !status.is_directory)
+        return check_advanced_config(os, parent_of(path), err);
+    char *inside = memory_printf("%s/", path);
+    bool ok =
+        check_advanced_config(os, bytes_of(inside), err) &&
+        (fnmatch("*conf.d/*", inside, 0) != 0 || check_advanced_config(os, parent_of(path), err));
+    free(inside);
+    return ok;
+}
+
 /* As in RabbitMQ, the main file may be named without its extension. */
 static bool load_files(struct config *config, struct os *os, const struct assignment *a,
                        struct error *err) {
@@ -118,7 +174,7 @@ static bool load_files(struct config *config, struct os *os, const struct assign
                    file_status(os, a->value, &status) < 0;
     char *path = memory_printf("%s%s", a->value, is_bare ? ".conf" : "");
     struct error cause;
-    bool ok = config_load(config, os, path, &cause) ||
+    bool ok = load_path(config, os, path, &cause) ||
               error_set(err, REPLY_PLAIN, "%s: %s", a->name, cause.text);
     free(path);
     return ok;
@@ -163,7 +219,7 @@ bool config_load_sources(struct config *config, struct os *os, const struct conf
                                               REFUSED,
                                               REFUSED_WITHOUT_KEY,
                                               REFUSED_WITHOUT_DATA_DIR};
-    if (sources->path != NULL && !config_load(config, os, sources->path, err))
+    if (sources->path != NULL && !load_path(config, os, sources->path, err))
         return false;
     struct assignment a;
     for (size_t i = 0; i < ARRAY_LEN(order); i++)

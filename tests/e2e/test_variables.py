@@ -79,6 +79,29 @@ def test_any_other_variable_gets_one_warning_without_its_value(tmp_path):
     assert (done.returncode, sorted(warned), "hidden" in done.stderr) == (0, sorted(ignored), False)
 
 
+@pytest.mark.parametrize("variables", [
+    {"VERSION": "4.3.5", "HOME": "/opt/rabbitmq", "LOGS": "-", "DATA_DIR": "/var/lib/rabbitmq", "ERLANG_COOKIE": "c",
+     "NODENAME": "rabbit@a", "USE_LONGNAME": "true", "FORCE_BOOT": "no", "LOAD_DEFINITIONS": "no"},
+    {"HOST": "localhost", "PORT": 5672, "URL": "amqp://localhost", "USERNAME": "guest", "PASSWORD": "guest",
+     "DEFAULT_QUEUE": "jobs", "DEFAULT_EXCHANGE": "events", "SSL_CAFILE": "/etc/a", "SSL_VERIFY_PEER": "true"},
+], ids=["image", "client"])
+def test_the_variables_of_an_image_or_a_client_do_not_stop_the_start(variables):
+    assert in_force(check(**variables), "default_user ") == ["default_user = guest"]
+
+
+@pytest.mark.parametrize("named", ["rabbitmq.conf", "conf.d", "conf.d/", ""])
+def test_an_advanced_config_stops_the_start_unless_it_is_empty(tmp_path, named):
+    (tmp_path / "conf.d").mkdir()
+    (tmp_path / "rabbitmq.conf").write_text("")
+    path = f"{tmp_path}/{named}"
+    (tmp_path / "advanced.config").write_text("% logins\n[{rabbit, [{auth_backends, [hidden]}]}].")
+    for done in check("--config", path), check(CONFIG_FILES=path):
+        assert (done.returncode, "advanced.config" in done.stderr, "hidden" in done.stderr) == (78, True, False)
+    (tmp_path / "advanced.config").write_text("\ufeff%% nothing yet\r\n[\r\n].\r\n")
+    done = check("--config", path)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 @pytest.mark.parametrize("key, unsafe, harmless", [
     ("default_policies.operator.a.max_length", 10, None),
     ("default_limits.vhosts.a.max_queues", 10, None),
