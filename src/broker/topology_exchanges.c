@@ -40,6 +40,7 @@ bool topology_import_exchange(struct broker *broker, struct catalog_import *impo
     struct catalog_command command;
     if (!make_command(&command, broker_parts(broker), vhost, exchange, err))
         return false;
+    command.number = 0; /* an export may hold more than a limit that came later allows */
     catalog_import_add(import, &command);
     return true;
 }

@@ -118,6 +118,7 @@ bool topology_import_queue(struct broker *broker, struct catalog_import *import,
     bool ok = plan_check(&plan, parts->topology, err);
     if (ok) {
         struct catalog_command command = plan_command(&plan, parts, true);
+        command.number = 0; /* an export may hold more than a limit that came later allows */
         catalog_import_add(import, &command);
     }
     buffer_free(&plan.arguments);
