@@ -129,6 +129,8 @@ bool session_consume(struct session *session, struct queue_def *queue,
                      const struct consume *consume, struct error *err);
 void session_cancel(struct session *session, struct subscription *subscription);
 bool session_get(struct session *session, struct queue_def *queue, bool no_ack, struct error *err);
+/* True if a get was on its way. It is not answered, and what it brings goes back. */
+bool session_call_off_get(struct session *session);
 /* Gets the one ready or delayed message that a browse found (inquiry.h), to be settled by its tag.
  * It does not count as a delivery. */
 bool session_take(struct session *session, struct queue_def *queue, uint64_t message_id,

@@ -214,6 +214,12 @@ static void put_back(struct link *link, const struct mail *mail) {
         link_settle(link, mail->position + i, OUTCOME_ORPHANED);
 }
 
+/* Whether the queue keeps a message that needs no ack until it hears that it has arrived. */
+static bool awaits_arrival(const struct link *link, const struct subscription *subscription) {
+    return link->def->type == QUEUE_QUORUM ||
+           (!is_consumer(subscription) && link->def->home != link->broker->self);
+}
+
 /* Gives the messages of the mail their tags. */
 static struct delivery_run accept_run(struct subscription *subscription, const struct mail *mail) {
     struct session *session = subscription->session;
@@ -229,7 +235,7 @@ static struct delivery_run accept_run(struct subscription *subscription, const s
     session->last_tag += run.count;
     if (!subscription->no_ack)
         held_add(subscription, run.first_tag, mail->position, run.count);
-    else if (link != NULL && link->def->type == QUEUE_QUORUM)
+    else if (link != NULL && awaits_arrival(link, subscription))
         for (uint32_t i = 0; i < run.count; i++)
             link_settle(subscription->link, mail->position + i, OUTCOME_CONSUMED);
     return run;
@@ -315,6 +321,18 @@ static bool get(struct session *session, struct queue_def *queue, uint64_t messa
 
 bool session_get(struct session *session, struct queue_def *queue, bool no_ack, struct error *err) {
     return get(session, queue, 0, no_ack, err);
+}
+
+bool session_call_off_get(struct session *session) {
+    for (struct list_node *n = list_first(&session->subscriptions); n != NULL;
+         n = list_next(&session->subscriptions, n)) {
+        struct subscription *subscription = container_of(n, struct subscription, in_session);
+        if (!is_consumer(subscription) && subscription->stage != SUBSCRIPTION_ENDED) {
+            subscription_end(subscription);
+            return true;
+        }
+    }
+    return false;
 }
 
 bool session_take(struct session *session, struct queue_def *queue, uint64_t message_id,

@@ -156,6 +156,9 @@ struct catalog_request *catalog_import_submit(struct catalog *catalog,
         part.value = rest;
         request = catalog_submit(catalog, &part, done, context);
         request->never_gives_up |= import->only_if_unseeded;
+        /* It may hold a policy, which harms if it lands late. */
+        if (!request->never_gives_up && !driver_is_alone(driver))
+            request->round = barrier_join(driver);
     }
     catalog_import_free(import);
     return request;

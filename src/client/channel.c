@@ -67,7 +67,9 @@ static bool destroys_messages(enum method_id request) {
 }
 
 void channel_call_off_destruction(struct channel *channel) {
-    if (destroys_messages(channel->pending.request))
+    enum method_id request = channel->pending.request;
+    if (destroys_messages(request) ||
+        (request == METHOD_BASIC_GET && session_call_off_get(channel->session)))
         end_wait(channel);
 }
 

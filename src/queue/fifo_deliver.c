@@ -250,7 +250,9 @@ bool fifo_get(struct fifo *fifo, struct origin *origin, const struct mail *mail)
     struct mail answer = {0};
     if (finding == FOUND) {
         uint32_t place = by_id ? message_place(mail->position) : entry->first_ready;
-        answer = hand_out(fifo, entry, place, 1, origin, no_ack);
+        /* Another node says when it has passed the message on, since its client may have left. */
+        answer =
+            hand_out(fifo, entry, place, 1, origin, no_ack && origin->node == queue->host->node);
         answer.total =
             subtract_saturating(backlog_ready(&fifo->backlog).count, queue->hidden_count);
     }

@@ -100,6 +100,37 @@ def test_a_request_that_lay_in_a_frozen_node_spares_what_came_meanwhile(start_cl
     assert c.connect().drain(queue) == TEN
 
 
+@pytest.mark.parametrize("kind", ["classic", "quorum"])
+def test_a_get_without_ack_whose_client_has_left_takes_nothing(start_cluster, kind):
+    a, _, c = cluster = start_cluster()
+    client = a.connect()
+    queue = client.queue(kind)
+    with closing(Wire(c).open()) as wire:
+        wire.call(1, spec.Basic.Get(queue=queue, no_ack=True), spec.Basic.GetEmpty)
+        with frozen(c):
+            wire.send(1, spec.Basic.Get(queue=queue, no_ack=True))
+            wire.close()
+            client.publish(queue, *TEN, **PERSISTENT)
+    await_whole(cluster)
+    eventually(lambda: client.channel.queue_declare(queue, passive=True).method.message_count, 10)
+    with closing(c.connect()) as reader:
+        assert reader.channel.basic_get(queue, auto_ack=True)[0] is not None
+    eventually(lambda: a.http.get("queues", "/", queue).get("messages"), 9)
+
+
+def test_an_import_that_failed_for_want_of_a_majority_does_not_land_later(start_cluster):
+    a, b, c = cluster = start_cluster()
+    for node in a, c:  # one of them leads the catalog
+        queue = node.connect().queue()
+        policy = {"name": queue, "pattern": queue, "definition": {"max-length": 1}}
+        with frozen(*[other for other in cluster if other is not node]):
+            refused = node.http.request("POST", "definitions", "/", json={"policies": [policy]})
+            assert "nothing was changed" in refused.json()["reason"]
+            node.connect().publish(queue, *TEN, **PERSISTENT)
+        await_whole(cluster)
+        assert b.connect().drain(queue) == TEN
+
+
 def test_an_http_request_that_lay_in_a_frozen_node_spares_what_came_meanwhile(start_cluster):
     a, _, c = cluster = start_cluster()
     a.http.put("vhosts", "shop")
