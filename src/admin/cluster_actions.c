@@ -185,8 +185,9 @@ static bool overrule(struct cluster_action *action, size_t i, const struct membe
     if (!has_diverged)
         return errand->is_begun ? is_replicated_again(action, i, members)
                                 : settle(action, i, "no replica has diverged from the others");
-    if (!members_has(members, winner) || !survey_view(action->survey, i, winner)->may_lead)
-        return settle(action, i, "that node has no intact replica");
+    const struct replica_view *chosen = survey_view(action->survey, i, winner);
+    if (chosen == NULL || !(chosen->may_lead || chosen->has_diverged))
+        return !errand->is_begun && settle(action, i, "that node has no intact replica");
     action->subjects[i].winner = winner;
     errand->is_begun = true;
     return false;

@@ -31,8 +31,8 @@ static json_t *replica_json(const char *node, bool is_leaving, const struct repl
     struct replica_view seen = view != NULL ? *view : (struct replica_view){0};
     const uint64_t figures[] = {seen.last_index,   seen.synced_index,   seen.applied_index,
                                 seen.commit_index, seen.snapshot_index, seen.term};
-    const char *state = seen.is_repairing   ? "repairing"
-                        : seen.has_diverged ? "diverged"
+    const char *state = seen.has_diverged   ? "diverged"
+                        : seen.is_repairing ? "repairing"
                                             : roles[seen.role];
     const char *membership = seen.is_voter ? "voter" : "promotable";
     json_t *row = json_pack("{sossss}", "Node Name", json_from_bytes(bytes_of(node)), "Raft State",

@@ -268,7 +268,8 @@ static void *create(struct admin *admin) {
     catalog_observe(node->catalog, &steward->observer);
     peers_serve(node->peers, PEER_OPERATOR, &events, steward);
     groups_on_released(node->groups, on_released, steward);
-    groups_set_dispensable(node->groups, is_dispensable);
+    groups_on_divergence(node->groups, (struct divergence_hooks){is_dispensable, node->host.restart,
+                                                                 node->host.ctx});
     review_soon(steward);
     return steward;
 }

@@ -42,7 +42,8 @@ static uint64_t find_rival_term(const struct disk_log *disk, uint64_t term, uint
 }
 
 void divergence_record_commit(struct group *group) {
-    if (group->log.committed <= disk_log_commit(group->disk) || group->wanted.count < 2)
+    if (group->log.committed <= disk_log_commit(group->disk) || group->wanted.count < 2 ||
+        group->health == HEALTH_NEEDS_COPY)
         return;
     disk_log_set_commit(group->disk, group->log.committed);
     progress_note_commit(group);
@@ -52,11 +53,13 @@ bool group_has_diverged(const struct group *group) {
     return group->diverged_term != 0 && group->diverged_term == group->raft.current_term;
 }
 
+/* A log that has gone back in time has forgotten much, but what it records as committed was so. */
 static uint64_t known_commit(const struct group *group) {
     const struct disk_log *disk = group->disk;
-    uint64_t index =
-        max_u64(max_u64(group->commit, disk_log_commit(disk)), disk_log_label(disk).index);
-    return disk_log_has_forgotten(disk) ? 0 : min_u64(index, disk_log_last(disk));
+    uint64_t index = disk_log_commit(disk);
+    if (!disk_log_has_forgotten(disk))
+        index = max_u64(index, max_u64(group->commit, disk_log_label(disk).index));
+    return min_u64(index, disk_log_last(disk));
 }
 
 /* Whether a log with this entry must lack one that is committed here. */
@@ -94,31 +97,49 @@ static struct conflict find_conflict(const struct group *group, const struct not
     return (struct conflict){next <= commit && lacks_next ? next : 0, true};
 }
 
-/* LOG_FOUND if something would be lost with the committed entries from `index` on. A machine cannot
- * take back what it has applied. */
-static enum log_read_result find_value(struct group *group, uint64_t index) {
-    const struct groups *groups = group->groups;
+/* What it would mean to drop committed entries. */
+enum worth { WORTH_NOTHING, WORTH_A_RESTART, WORTH_KEEPING, WORTH_UNREAD };
+
+static enum worth judge_entries_from(struct group *group, uint64_t index) {
+    const struct divergence_hooks *hooks = &group->groups->divergence;
+    enum worth worth = WORTH_NOTHING;
     if (index <= disk_log_label(group->disk).index)
-        return LOG_FOUND;
+        return WORTH_KEEPING;
     for (struct disk_entry entry; index <= known_commit(group); index++) {
         if (disk_log_find_typed(group->disk, index, &entry))
             continue;
-        if (group != groups->catalog || groups->is_dispensable == NULL ||
-            index <= group->log.committed)
-            return LOG_FOUND;
+        if (group != group->groups->catalog || hooks->is_dispensable == NULL)
+            return WORTH_KEEPING;
         enum log_read_result result = disk_log_read(group->disk, index, &entry);
         if (result != LOG_FOUND)
-            return result == LOG_LOADING ? LOG_LOADING : LOG_FOUND;
-        bool is_dispensable = groups->is_dispensable(entry.entry.body.bytes);
+            return result == LOG_LOADING ? WORTH_UNREAD : WORTH_KEEPING;
+        bool is_dispensable = hooks->is_dispensable(entry.entry.body.bytes);
         slice_release(&entry.entry.body);
         if (!is_dispensable)
-            return LOG_FOUND;
+            return WORTH_KEEPING;
+        if (index <= group->log.committed) /* the catalog cannot take back what it has applied */
+            worth = WORTH_A_RESTART;
     }
-    return LOG_END;
+    return worth;
 }
 
-static void keep_entries(struct group *group) {
+static void give_up_entries(struct group *group) {
+    disk_log_set_commit(group->disk, 0);
+    group->diverged_term = 0;
+    repair_distrust(group);
+    group_announce(group); /* its leader may have sent a copy already, in vain */
+}
+
+static void keep_entries(struct group *group, enum worth worth) {
+    const struct divergence_hooks *hooks = &group->groups->divergence;
     group->diverged_term = group->raft.current_term;
+    if (worth == WORTH_A_RESTART) {
+        logger_write(&group->log.loop->logger, LEVEL_WARNING,
+                     "the cluster has overruled this node's record of which nodes started; "
+                     "restarting, to read the definitions anew");
+        hooks->restart(hooks->ctx);
+        return;
+    }
     logger_write(&group->log.loop->logger, LEVEL_ERROR,
                  "node %s leads log %" PRIu64 " without entries that are committed here, as when "
                  "a data directory was put back to an earlier copy. This node keeps them, and "
@@ -142,13 +163,13 @@ bool divergence_intercepts_append(struct group *group, uint32_t from, const stru
     if (was_known)
         return true;
     group->diverged_term = 0;
-    enum log_read_result value = find_value(group, conflict.index);
-    if (value == LOG_FOUND)
-        keep_entries(group);
-    else if (value == LOG_LOADING)
+    enum worth worth = judge_entries_from(group, conflict.index);
+    if (worth == WORTH_KEEPING || worth == WORTH_A_RESTART)
+        keep_entries(group, worth);
+    else if (worth == WORTH_UNREAD)
         group_announce(group); /* so that the leader asks again */
     else if (conflict.is_first)
-        repair_distrust(group);
+        give_up_entries(group);
     else
         follower_ack(group, from,
                      (struct note){.type = NOTE_ACK,
@@ -160,32 +181,53 @@ bool divergence_intercepts_append(struct group *group, uint32_t from, const stru
 
 /* The entries on which the two logs differ may be gone from ours, so a copy would not show it. */
 void divergence_send_terms(struct group *group, uint32_t to) {
+    struct note note = {.type = NOTE_TERM_START, .term = group->reign->term};
     size_t count;
     const struct disk_mark *marks = disk_log_marks(group->disk, &count);
     for (size_t i = 0; i < count; i++) {
-        if (marks[i].type == ENTRY_BARRIER)
-            groups_send(group, to,
-                        (struct note){.type = NOTE_TERM_START,
-                                      .term = group->reign->term,
-                                      .index = marks[i].index,
-                                      .index_term = marks[i].term,
-                                      .rejected = nonce_in(marks[i].body)});
+        if (marks[i].type != ENTRY_BARRIER)
+            continue;
+        note.last = note.index_term;
+        note.index = marks[i].index;
+        note.index_term = marks[i].term;
+        note.rejected = nonce_in(marks[i].body);
+        groups_send(group, to, note);
     }
+}
+
+/* The logs agree on the start of the leader's term before, and on nothing that we began later. */
+static uint64_t first_in_doubt(const struct disk_log *disk, const struct note *note) {
+    size_t count;
+    const struct disk_mark *marks = disk_log_marks(disk, &count);
+    uint64_t first = note->index;
+    for (; count > 0 && marks[count - 1].term > note->last; count--)
+        first = min_u64(first, marks[count - 1].index);
+    return first;
 }
 
 bool divergence_intercepts_copy(struct group *group, const struct note *note) {
     uint64_t term = note->type == NOTE_COPY_ENTRY ? note->entry_term : note->index_term;
     uint64_t rival = find_rival_term(group->disk, term, note->rejected);
-    if (!group_has_diverged(group) && note->type != NOTE_COPY_END &&
-        (contradicts(group, note->index, term) || (rival != 0 && rival <= known_commit(group))))
-        keep_entries(group);
-    return group_has_diverged(group);
+    if (group_has_diverged(group) || note->type == NOTE_COPY_END ||
+        !(contradicts(group, note->index, term) || (rival != 0 && rival <= known_commit(group))))
+        return group_has_diverged(group);
+    enum worth worth = judge_entries_from(group, first_in_doubt(group->disk, note));
+    if (worth == WORTH_KEEPING || worth == WORTH_A_RESTART) {
+        keep_entries(group, worth);
+        return true;
+    }
+    if (worth == WORTH_NOTHING)
+        give_up_entries(group);
+    group_set_leader(group, 0); /* so that the rest of this copy is ignored, and another begins */
+    group_announce(group);
+    return true;
 }
 
 void group_overrule(struct group *group, uint32_t winner) {
     if (winner != group->self && (group_has_diverged(group) || group->leader != winner)) {
-        repair_distrust(group);
-    } else if (winner == group->self && group->reign == NULL && group->health == HEALTH_SOUND) {
+        give_up_entries(group);
+    } else if (winner == group->self && group->reign == NULL &&
+               (group->health == HEALTH_SOUND || group_has_diverged(group))) {
         logger_write(&group->log.loop->logger, LEVEL_WARNING,
                      "this node's replica of log %" PRIu64 " replaces the others", group->id);
         group_go_alone(group);

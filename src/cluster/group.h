@@ -67,8 +67,13 @@ void group_salvage(struct group *group);
  * they hold for a copy of it. */
 void group_overrule(struct group *group, uint32_t winner);
 
-/* Says which of the catalog's entries a diverged replica may drop without asking an operator. */
-void groups_set_dispensable(struct groups *groups, bool (*is_dispensable)(struct bytes entry));
+/* For a replica of the catalog that has diverged. */
+struct divergence_hooks {
+    bool (*is_dispensable)(struct bytes entry); /* it may be dropped without asking an operator */
+    void (*restart)(void *ctx);                 /* the node, which has applied such an entry */
+    void *ctx;
+};
+void groups_on_divergence(struct groups *groups, struct divergence_hooks hooks);
 
 /* While set, this node hands over the groups it leads, and stands for election only as the last
  * resort. For maintenance, and before a shutdown. */

@@ -70,7 +70,7 @@ struct groups {
     bool are_all_open;
     void (*released)(void *ctx, uint64_t log_id, uint32_t node);
     void *released_ctx;
-    bool (*is_dispensable)(struct bytes entry);
+    struct divergence_hooks divergence;
     struct progress progress;
 };
 

@@ -227,8 +227,8 @@ void groups_on_released(struct groups *groups,
     groups->released_ctx = ctx;
 }
 
-void groups_set_dispensable(struct groups *groups, bool (*is_dispensable)(struct bytes entry)) {
-    groups->is_dispensable = is_dispensable;
+void groups_on_divergence(struct groups *groups, struct divergence_hooks hooks) {
+    groups->divergence = hooks;
 }
 
 void groups_set_draining(struct groups *groups, bool draining) {

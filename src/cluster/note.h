@@ -17,7 +17,8 @@ enum note_type {
     NOTE_APPEND,     /* index and index_term, of the entry before; commit, last; an entry; PROBE,
                       * and then in `rejected` the nonce of index_term */
     NOTE_RESIGN,     /* successor */
-    NOTE_TERM_START, /* before a copy: index and index_term of a barrier; its nonce in `rejected` */
+    NOTE_TERM_START, /* before a copy: index and index_term of a barrier; its nonce in `rejected`;
+                        the term of the one before in `last` */
     NOTE_COPY_BEGIN, /* index, index_term and `extra`: a snapshot's label; the body, its state;
                       * commit: up to where the follower keeps its own entries */
     NOTE_COPY_ENTRY, /* index; an entry */

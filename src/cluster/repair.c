@@ -49,8 +49,6 @@ static bool has_no_peers(const struct group *group) {
 void repair_distrust(struct group *group) {
     bool is_distrusted = !has_no_peers(group);
     disk_log_set_forgotten(group->disk, is_distrusted);
-    disk_log_set_commit(group->disk, 0);
-    group->diverged_term = 0;
     if (is_distrusted && group->health != HEALTH_NEEDS_COPY)
         fall_to(group, HEALTH_NEEDS_COPY);
 }

@@ -156,6 +156,7 @@ int store_salvage(struct store *store, const struct file_ids *files, bool has_ma
         if (log->vote.term > 0)
             account_for_gaps(log);
         log->has_forgotten = true;
+        log->commit = 0; /* its marks may be wrong now */
     }
     return 0;
 }

@@ -4,6 +4,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import requests
 
 from harness import is_listening
 from support import eventually
@@ -59,7 +60,12 @@ def copy_of(node):
 
 
 def findings(node, kind):
-    return [row["message"] for row in node.http.get("doctor")["findings"] if row["kind"] == kind]
+    """None while the node restarts, as it does if its catalog is overruled."""
+    try:
+        report = node.http.request("GET", "doctor")
+    except requests.ConnectionError:
+        return None
+    return [row["message"] for row in report.json()["findings"] if row["kind"] == kind] if report.ok else None
 
 
 def waiting(node):
@@ -171,6 +177,11 @@ def go_back_unseen(cluster, queue, end):
     b.await_serving()
 
 
+def await_divergence(cluster, queue):
+    for node in cluster:
+        eventually(lambda: {queue in message for message in findings(node, "replica_diverged") or []}, {True})
+
+
 @pytest.mark.parametrize("end, chosen, left", [("stop", "a", FIRST + LATER), ("kill", "b", FIRST + ["since"])])
 def test_a_replica_keeps_what_a_leader_lacks_if_nobody_saw_the_node_go_back(start_cluster, end, chosen, left):
     cluster = start_cluster()
@@ -180,7 +191,7 @@ def test_a_replica_keeps_what_a_leader_lacks_if_nobody_saw_the_node_go_back(star
     publish(b, queue, ["since"])
     a.start()
     eventually(lambda: "This node keeps them" in a.log() + b.log())
-    eventually(lambda: {queue in message for message in findings(b, "replica_diverged")}, {True})
+    await_divergence(cluster, queue)
     keeper = next(name for name, (state, _) in replicas(b, queue).items() if state == "diverged")
     assert "--force" in refusal(b, "delete_member", queue, f"{keeper}@localhost")
     c.ctl("salvage_queue", queue, "--from", f"{chosen}@localhost")
@@ -202,9 +213,36 @@ def test_a_replica_keeps_its_messages_when_the_leader_has_only_a_snapshot_to_sen
             client.publish(queue, *["x" * 1_000_000] * 3)
             client.drain(queue)
     a.start()
-    eventually(lambda: "This node keeps them" in a.log() + b.log())
+    await_divergence(cluster, queue)
     c.ctl("salvage_cluster", "--from", a.name)
     assert drained(c, queue) == FIRST + LATER
+
+
+def test_a_node_that_gets_its_true_directory_back_keeps_what_only_that_holds(start_cluster):
+    cluster = start_cluster()
+    a, b, c = cluster
+    queue = queue_on(cluster, a, b, c)
+    b.stop()
+    c.stop()
+    copy = copy_of(c)
+    c.start()
+    publish(a, queue, LATER)
+    a.stop()
+    c.stop()
+    true = set_aside(c)
+    copy.rename(c.data_dir)
+    b.launch()
+    publish(c.start(), queue, ["since"])
+    c.stop()
+    put_back(c, true)
+    c.launch()
+    a.launch()
+    await_divergence(cluster, queue)
+    assert "has gone back in time" in c.log()
+    eventually(lambda: sorted(name for name, (state, _) in replicas(b, queue).items() if state == "diverged")
+               in (["a", "c"], ["b"]))
+    b.ctl("salvage_queue", queue, "--from", c.name)
+    assert drained(b, queue) == FIRST + LATER
 
 
 def test_a_node_keeps_definitions_that_the_others_lack_and_can_be_made_to_count(start_cluster):
@@ -221,7 +259,7 @@ def test_a_node_keeps_definitions_that_the_others_lack_and_can_be_made_to_count(
     put_back(c, copy)
     b.launch()
     c.start()
-    b.await_serving()
+    b.await_serving().connect().queue()
     a.launch()
     eventually(lambda: "This node keeps them" in a.log() + b.log())
     for node in cluster:
