@@ -96,6 +96,11 @@ static bool load(struct catalog_driver *driver) {
     return ok;
 }
 
+/* A node whose disk has stalled goes on following, but does not become ready. */
+static uint64_t last_to_apply(const struct catalog_driver *driver) {
+    return driver->is_ready ? log_chosen(driver->log) : log_committed(driver->log);
+}
+
 static bool decode_entry(struct bytes head, struct bytes body, struct stamp *stamp,
                          struct catalog_command *command) {
     struct cursor in = cursor_over(head);
@@ -152,7 +157,7 @@ static bool apply_entry(struct catalog_driver *driver, const struct log_entry *e
     struct catalog_command command;
     bool is_readable = decode_entry((struct bytes){entry->head, entry->head_len}, entry->body.bytes,
                                     &stamp, &command);
-    if (entry->index > log_chosen(driver->log) &&
+    if (entry->index > last_to_apply(driver) &&
         !(is_readable && is_own(driver, &stamp) && state_is_transient(driver->catalog, &command) &&
           driver_is_alone(driver)))
         return false;
@@ -180,10 +185,10 @@ static bool apply_next(struct catalog_driver *driver) {
         break_down(driver, &err);
     }
     if (read == LOG_END)
-        driver->applied_through = log_chosen(driver->log);
+        driver->applied_through = last_to_apply(driver);
     if (read != LOG_FOUND)
         return false;
-    driver->applied_through = min_u64(entry.index - 1, log_chosen(driver->log));
+    driver->applied_through = min_u64(entry.index - 1, last_to_apply(driver));
     bool applied = apply_entry(driver, &entry);
     slice_release(&entry.body);
     return applied;

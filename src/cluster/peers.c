@@ -62,6 +62,7 @@ static bool take_identity(struct peers *peers, struct error *err) {
     identity->incarnation = max_u64(identity->incarnation + 1, peers->loop->wall_ms);
     peers->self.id = identity->id;
     formation_start(peers);
+    presence_admit(peers);
     return identity_save(peers->os, peers->data_dir, identity, err);
 }
 
@@ -120,6 +121,7 @@ void peers_save(struct peers *peers) {
         logger_write(&peers->loop->logger, LEVEL_ERROR, "%s", err.text);
         os_halt(peers->os);
     }
+    presence_admit(peers);
     task_schedule(peers->loop, &peers->announce);
 }
 

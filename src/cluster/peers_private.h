@@ -171,6 +171,7 @@ void bypasses_tick(struct peers *peers);
 /* presence.c */
 struct presence *presence_of(struct peers *peers, uint32_t node);
 size_t presence_list(struct peers *peers, struct presence *out[CLUSTER_NODES_MAX]); /* members */
+void presence_admit(struct peers *peers); /* every member: one may be forgotten before it is met */
 const struct sighting *presence_sighting(const struct presence *witness, uint32_t node);
 bool presence_receive(struct peers *peers, uint32_t from, struct bytes report);
 void presence_meet(struct peers *peers, const struct peer_link *link); /* before it is up */

@@ -38,6 +38,11 @@ size_t presence_list(struct peers *peers, struct presence *out[CLUSTER_NODES_MAX
     return count;
 }
 
+void presence_admit(struct peers *peers) {
+    struct presence *members[CLUSTER_NODES_MAX];
+    presence_list(peers, members);
+}
+
 const struct sighting *presence_sighting(const struct presence *witness, uint32_t node) {
     for (size_t i = 0; i < witness->sighting_count; i++)
         if (witness->sightings[i].node == node)
@@ -117,7 +122,8 @@ static void judge(struct peers *peers, struct presence *subject) {
     }
     bool has_timed_out = is_half(peers, testimony.long_silences);
     bool went_before_our_start = subject->incarnation == 0 && testimony.is_given_up;
-    bool has_ended = has_closed || subject->is_refusing || went_before_our_start || !is_member;
+    bool has_ended = has_closed || subject->is_refusing || went_before_our_start || !is_member ||
+                     peers_heir(peers, subject->node) != 0;
     if (subject->is_gone || !(has_ended || has_timed_out))
         return;
     subject->is_gone = true;

@@ -53,7 +53,7 @@ def test_a_majority_forms_the_cluster_and_the_last_node_joins_it_later(new_clust
     queue = filled_queue(b)
     assert b.http.request("GET", "health", "checks", "reached-target-cluster-size").status_code == 503
     a.start()
-    assert nodes(a) == {"a": True, "b": True, "c": True}
+    eventually(lambda: nodes(a), {"a": True, "b": True, "c": True})  # it serves once it has met a majority
     assert a.http.get("health", "checks", "reached-target-cluster-size") == {"status": "ok"}
     assert drained(a, queue) == ["one", "two"]
 
