@@ -8,6 +8,7 @@
 #include "admin/state.h"
 #include "admin/views.h"
 #include "base/memory.h"
+#include "cluster/peers.h"
 #include "os/os.h"
 
 #include <inttypes.h>
@@ -93,9 +94,18 @@ static void make_room(struct list *all, struct bytes user, uint64_t now_ms) {
     }
 }
 
+/* The console asks for this all the time, so it also says how this node stands in its cluster. */
 static json_t *identity_json(const struct request *req, struct bytes name, struct bytes tags) {
-    return json_pack("{so so sb ss}", "name", json_from_bytes(name), "tags", tags_json(tags),
-                     "is_internal_user", true, "node", req->admin->node.node_name);
+    struct peer_info nodes[CLUSTER_NODES_MAX];
+    size_t count = peers_list(req->admin->node.peers, nodes);
+    json_t *unreachable = json_array();
+    for (size_t i = 0; i < count; i++)
+        if (!nodes[i].is_up)
+            json_array_append_new(unreachable, json_string(nodes[i].name));
+    bool has_majority = count - json_array_size(unreachable) > count / 2;
+    return json_pack("{so so sb ss so sb}", "name", json_from_bytes(name), "tags", tags_json(tags),
+                     "is_internal_user", true, "node", req->admin->node.node_name,
+                     "unreachable_nodes", unreachable, "has_majority", has_majority);
 }
 
 /* NULL once it has replied. */

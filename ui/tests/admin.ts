@@ -86,3 +86,77 @@ task("the export of one virtual host is imported where it came from, or into ano
   assert.equal((await op.broker.call("GET", ["queues", "copy", "precious"])).name, "precious");
   await op.broker.call("DELETE", ["vhosts", "copy"]);
 });
+
+task("setting a permission starts from no user, and from the grant that the chosen one has", async (op) => {
+  const user = await op.addUser("", false);
+  const grant = () => op.broker.call("GET", ["permissions", op.vhost, user]);
+  await op.broker.call("PUT", ["permissions", op.vhost, user], { configure: "", write: "^mine", read: "^mine" });
+  await op.open(["admin", "permissions"]);
+  await op.button("Set permission").click();
+  assert.equal(await op.page.getByLabel("User").inputValue(), "");
+  await op.page.keyboard.press("Escape");
+  await op.act(op.button("Set permission"), { User: user, "Virtual host": op.vhost, Read: "^all" });
+  assert.deepEqual(await grant(), { user, vhost: op.vhost, configure: "", write: "^mine", read: "^all" });
+});
+
+task("an edit does not undo another administrator's, nor bring back what was deleted", async (op) => {
+  const { broker, page } = op;
+  const policy = ["policies", op.vhost, "contested"];
+  const theirs = { "max-length": 1, "dead-letter-exchange": "dead" };
+  await broker.call("PUT", policy, { pattern: "^a", definition: { "max-length": 1 } });
+  await op.open(["admin", "policies"]);
+  const dialog = await op.submit(op.button("Edit", op.row("contested")), { Priority: "3" }, async () => {
+    await broker.call("PUT", policy, { pattern: "^a", definition: theirs });
+    await op.sees("dead-letter-exchange", page.locator("tbody"));
+  });
+  await op.sees("has been changed", dialog);
+  assert.deepEqual((await broker.call("GET", policy)).definition, theirs);
+  await page.keyboard.press("Escape");
+  await op.button("Delete", op.row("contested")).click();
+  await op.sees(op.vhost, dialog.getByRole("heading"));
+
+  const user = await op.addUser("");
+  await op.open(["admin", "users"], { name: user });
+  await op.submit(op.button("Edit", op.row(user)), {}, async () => {
+    await broker.call("DELETE", ["users", user]);
+    await op.sees("Nothing matches");
+  });
+  await op.sees("has been deleted", dialog);
+  await assert.rejects(broker.call("GET", ["users", user]));
+});
+
+task("a new policy needs a pattern, replaces no other, and says which queues it skips", async (op) => {
+  await op.broker.call("PUT", ["operator-policies", op.vhost, "taken"], { pattern: "x", definition: { expires: 9 } });
+  await op.open(["admin", "policies"]);
+  const values = { Name$: "taken", "Virtual host": op.vhost };
+  const dialog = await op.submit(op.button("Set operator policy"), values, pair("setting", "delivery-limit", "3"));
+  assert.equal(await dialog.locator("input:invalid").getAttribute("name"), "pattern");
+  await dialog.getByLabel("Pattern").fill(".*");
+  await op.button("Save").click();
+  await op.sees("already exists", dialog);
+  await dialog.getByLabel("Name", { exact: true }).fill("retries");
+  await op.button("Save").click();
+  await op.sees("Skips classic queues", op.row("retries"));
+});
+
+task(
+  "a virtual host follows the broker's default queue type until one is chosen",
+  async (op) => {
+    await op.open(["admin", "vhosts"]);
+    await op.act(op.button("Add virtual host"), { Name: "team" });
+    await op.act(op.button("Edit", op.row("team")), { Description: "Ours" });
+    await op.broker.stop();
+    await op.broker.create("", ["default_queue_type = quorum"]);
+    assert.equal((await op.broker.call("GET", ["vhosts", "team"])).default_queue_type, "quorum");
+  },
+  { ownBroker: "" },
+);
+
+task("a limit of 64 bits is saved and shown with every digit", async (op) => {
+  const huge = "9223372036854775807";
+  await op.open(["admin", "limits"]);
+  await op.act(op.button("Set limit").first(), { "Virtual host": op.vhost, Limit: "max-queues", Value: huge });
+  await op.sees(huge, op.row(op.vhost));
+  await op.act(op.button("Edit", op.row(op.vhost)), { Value: "5" });
+  assert.deepEqual((await op.broker.call("GET", ["vhost-limits", op.vhost]))[0].value, { "max-queues": 5 });
+});

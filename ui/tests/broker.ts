@@ -1,6 +1,7 @@
 // A real broker on free loopback ports. CONEY_BUILD names the build to test, as for tests/e2e.
 import assert from "node:assert/strict";
 import { spawn, type ChildProcess } from "node:child_process";
+import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { createServer, type AddressInfo } from "node:net";
@@ -36,8 +37,24 @@ export class Broker {
   url = "";
   amqpUrl = "";
 
-  async create(pathPrefix = ""): Promise<this> {
-    const [amqp, http, metrics] = await freePorts(3);
+  constructor(readonly name = "coney@localhost") {}
+
+  /** Nodes a@localhost, b@localhost and c@localhost. */
+  static async cluster(): Promise<Broker[]> {
+    const nodes = ["a", "b", "c"].map((letter) => new Broker(`${letter}@localhost`));
+    const ports = await freePorts(4 * nodes.length);
+    const secret = randomUUID();
+    const settings = [
+      "cluster.secret_file = secret",
+      "distribution.listener.interface = 127.0.0.1",
+      ...nodes.map(({ name }, i) => `cluster_formation.classic_config.nodes.${i + 1} = ${name}:${ports.pop()}`),
+    ];
+    for (const { directory } of nodes) writeFileSync(join(directory, "secret"), secret, { mode: 0o600 });
+    return Promise.all(nodes.map((node) => node.create("", settings, ports.splice(0, 3))));
+  }
+
+  async create(pathPrefix = "", more: string[] = [], ports?: number[]): Promise<this> {
+    const [amqp, http, metrics] = ports ?? (await freePorts(3));
     this.url = `http://127.0.0.1:${http}${pathPrefix}/`;
     this.amqpUrl = `amqp://127.0.0.1:${amqp}/`;
     const settings = [
@@ -48,6 +65,7 @@ export class Broker {
       "prometheus.tcp.ip = 127.0.0.1",
       `prometheus.tcp.port = ${metrics}`,
       "log.console.level = error",
+      ...more,
     ];
     writeFileSync(join(this.directory, "conf"), settings.join("\n"));
     return this.start();
@@ -55,7 +73,7 @@ export class Broker {
 
   async start(): Promise<this> {
     const program = resolve("..", process.env.CONEY_BUILD ?? "build", "coney");
-    this.process = spawn(program, ["--config", "conf", "--data-dir", "data"], {
+    this.process = spawn(program, ["--config", "conf", "--data-dir", "data", "--node", this.name], {
       cwd: this.directory,
       stdio: "inherit",
     });
@@ -68,7 +86,11 @@ export class Broker {
     assert.deepEqual(await once(this.process!, "exit"), [0, null]);
   }
 
+  freeze = () => this.process!.kill("SIGSTOP");
+  thaw = () => this.process!.kill("SIGCONT");
+
   async close(): Promise<void> {
+    this.thaw();
     await this.stop();
     rmSync(this.directory, { recursive: true });
   }

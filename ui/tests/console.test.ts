@@ -1,9 +1,13 @@
 // One program, so that the tasks share a browser and a broker.
 import "./admin";
 import "./browsing";
+import "./dialogs";
+import "./failures";
+import "./lists";
 import "./messages";
 import "./objects";
 import "./queues";
 import "./routing";
 import "./safety";
+import "./sessions";
 import "./shell";

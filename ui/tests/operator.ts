@@ -21,6 +21,8 @@ export class Operator {
     readonly vhost: string,
     readonly connection: ChannelModel,
     readonly amqp: ConfirmChannel,
+    /** The other nodes, if the task has a cluster. */
+    readonly peers: Broker[],
   ) {}
 
   async open(path: string[], query: Record<string, string> = {}) {
@@ -34,6 +36,15 @@ export class Operator {
   link = (name: string) => this.page.getByRole("link", { name, exact: true });
   sees = (text: string | RegExp, within: Locator | Page = this.page) => within.getByText(text).first().waitFor();
   queue = (name: string) => this.broker.call("GET", ["queues", this.vhost, name]);
+
+  /** A new user with every permission in the task's virtual host, if `permitted`. */
+  async addUser(tags: string, permitted = true) {
+    const name = `user-${randomUUID().slice(0, 8)}`;
+    await this.broker.call("PUT", ["users", name], { password: name, tags });
+    const all = { configure: ".*", write: ".*", read: ".*" };
+    if (permitted) await this.broker.call("PUT", ["permissions", this.vhost, name], all);
+    return name;
+  }
 
   async logIn(username: string, password: string) {
     await this.page.getByLabel("Username").fill(username);
@@ -86,13 +97,20 @@ interface Options {
   loggedIn?: boolean;
   /** The path prefix, perhaps empty, of a broker for this task alone. */
   ownBroker?: string;
+  ownCluster?: boolean;
+}
+
+async function ownNodes({ ownBroker, ownCluster }: Options): Promise<Broker[]> {
+  if (ownCluster) return Broker.cluster();
+  return ownBroker === undefined ? [] : [await new Broker().create(ownBroker)];
 }
 
 /** Every task also fails on a script error, a breach of the security policy or a request to another host. */
 export function task(name: string, run: (operator: Operator) => Promise<void>, options: Options = {}) {
   if (!name.includes(process.env.TEST_NAME!)) return;
   test(name, async () => {
-    const broker = options.ownBroker === undefined ? sharedBroker : await new Broker().create(options.ownBroker);
+    const own = await ownNodes(options);
+    const [broker = sharedBroker, ...peers] = own;
     const vhost = `shop/${randomUUID().slice(0, 8)}`;
     await broker.call("PUT", ["vhosts", vhost], {});
     const connection = await connect(broker.amqpUrl + encodeURIComponent(vhost), {
@@ -111,15 +129,17 @@ export function task(name: string, run: (operator: Operator) => Promise<void>, o
     try {
       if (options.loggedIn ?? true)
         await context.request.post(`${broker.url}api/login`, { data: { username: "guest", password: "guest" } });
-      await run(new Operator(page, broker, vhost, connection, await connection.createConfirmChannel()));
+      await run(new Operator(page, broker, vhost, connection, await connection.createConfirmChannel(), peers));
       assert.deepEqual(faults, []);
     } catch (error) {
       console.error(faults, await page.locator("body").innerText());
       throw error;
     } finally {
       await context.close();
+      for (const node of own) node.thaw();
       await connection.close().catch(() => {});
-      await (broker === sharedBroker ? broker.call("DELETE", ["vhosts", vhost]) : broker.close());
+      if (broker === sharedBroker) await broker.call("DELETE", ["vhosts", vhost]);
+      await Promise.all(own.map((node) => node.close()));
     }
   });
 }

@@ -45,3 +45,24 @@ task("no page is wider than a narrow window", async (op) => {
     assert.equal(await op.page.evaluate(() => document.documentElement.scrollWidth), 375, path.join("/"));
   }
 });
+
+task("with large text on a phone, every tab, menu entry and button is within reach", async (op) => {
+  const { page } = op;
+  await op.broker.call("PUT", ["policies", op.vhost, "cap"], { pattern: "^jobs", definition: { "max-length": 1 } });
+  await op.broker.call("PUT", ["vhost-limits", op.vhost, "max-queues"], { value: 9 });
+  await op.fillQueue("jobs", []);
+  await page.setViewportSize({ width: 375, height: 700 });
+  const browser = await page.context().newCDPSession(page);
+  await browser.send("Page.setFontSizes", { fontSizes: { standard: 24 } });
+  const admin = ["users", "vhosts", "permissions", "policies", "limits"].map((tab) => ["admin", tab]);
+  for (const path of [...admin, ["queues", op.vhost, "jobs"]]) {
+    await op.open(path);
+    await page.locator(".tabs [aria-current]").waitFor();
+    await page.locator("tbody").first().waitFor();
+    assert.equal(await page.evaluate(() => getComputedStyle(document.body).fontSize), "21px");
+    const outside = await page
+      .locator("aside a, aside button, .tabs a, td button, header button")
+      .evaluateAll((all) => all.filter((e) => e.getBoundingClientRect().right > 375).map((e) => e.textContent));
+    assert.deepEqual(outside, [], path.join("/"));
+  }
+});

@@ -1,5 +1,6 @@
 import { parseJson } from "../lib/json";
 import { Store } from "../lib/store";
+import { plainReason } from "./reasons";
 import type { Account } from "./types";
 
 const TIMEOUT_MS = 40_000; // the broker gives up on another node after 30 s
@@ -88,7 +89,9 @@ export async function send(method: string, url: string, options: Options = {}): 
   // 401 also stands for a missing permission, which must not end the session.
   if (status === 401 && url !== "whoami" && url !== "login") refusals.set(refusals.value + 1);
   const body = headers.get("Content-Type")?.startsWith("application/json") ? JSON.parse(text) : {};
-  throw new ApiError(status, body.reason ?? `The answer was ${status} ${statusText}.`, body);
+  if (status === 412 && options.headers?.["If-Match"])
+    throw new ApiError(status, `Nothing was changed: ${body.reason}. Look at it again first.`);
+  throw new ApiError(status, plainReason(body.reason ?? `The answer was ${status} ${statusText}.`), body);
 }
 
 async function request<T>(method: string, url: string, options?: Options): Promise<T> {
@@ -101,9 +104,9 @@ const ifMatch = (version?: string): Options["headers"] => (version ? { "If-Match
 export const api = {
   get: <T>(url: string, signal?: AbortSignal) => request<T>("GET", url, { signal }),
   post: <T = null>(url: string, body: unknown = {}) => request<T>("POST", url, { body }),
-  put: (url: string, body: unknown, version?: string) => request<null>("PUT", url, { body, headers: ifMatch(version) }),
-  /** A PUT that refuses to overwrite. */
-  create: (url: string, body: unknown) => request<null>("PUT", url, { body, headers: { "If-None-Match": "*" } }),
+  /** Without a version it only creates. */
+  put: <T = null>(url: string, body: unknown, version?: string) =>
+    request<T>("PUT", url, { body, headers: version ? ifMatch(version) : { "If-None-Match": "*" } }),
   delete: (url: string, version?: string) => request<null>("DELETE", url, { headers: ifMatch(version) }),
 };
 

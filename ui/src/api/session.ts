@@ -4,6 +4,7 @@ import { forgetPlaces, replaceAddress } from "../lib/location";
 import { Store } from "../lib/store";
 import { account, api, noteSilenceSince, refusals, type ApiError } from "./client";
 import type { Account } from "./types";
+import { refreshAll } from "./useResource";
 
 const CHECK_MS = 2000;
 const SILENCE_MS = 3000;
@@ -90,6 +91,7 @@ async function check(): Promise<void> {
     interrupt(user, "Another tab has logged in as a different user, which ended the session here.");
   } else if (JSON.stringify(user) !== JSON.stringify(answer)) {
     enter(answer);
+    refreshAll(); // rights have changed, or nodes have come or gone
   }
 }
 

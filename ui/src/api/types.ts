@@ -24,11 +24,21 @@ export interface PageOf<T> {
   silent_nodes?: string[];
 }
 
-export interface Account {
+/** A row of a listing with `details=true`. */
+export interface Versioned {
+  version: string;
+}
+
+export interface User extends Versioned {
   name: string;
   tags: string[];
+}
+
+export interface Account extends Omit<User, "version"> {
   /** The one that serves this page. */
-  node?: string;
+  node: string;
+  unreachable_nodes: string[];
+  has_majority: boolean;
 }
 
 export interface Overview {
@@ -38,6 +48,7 @@ export interface Overview {
   exchange_types: { name: string }[];
   message_stats?: MessageStats;
   queue_totals?: Depths;
+  silent_nodes?: string[];
   object_totals: Record<"connections" | "channels" | "consumers" | "queues" | "exchanges", number>;
 }
 
@@ -64,7 +75,9 @@ export interface Finding {
   queue?: string;
   exchange?: string;
   policy?: string;
-  channel?: string;
+  connection?: string;
+  /** Its number in that connection. */
+  channel?: number;
   user?: string;
 }
 
@@ -130,6 +143,9 @@ export interface Consumer {
   ack_required: boolean;
   active: boolean;
   prefetch_count: number;
+  /** A limit on what all the consumers of its channel hold together, and how much that is. */
+  global_prefetch_count?: number;
+  channel_messages_unacknowledged?: number;
   messages_unacknowledged?: number;
   offset?: number;
   offset_lag?: number;
@@ -183,6 +199,7 @@ export interface Channel extends Named {
   transactional: boolean;
   connection_details: { name: string };
   consumer_count: number;
+  global_prefetch_count: number;
   prefetch_count: number;
   messages_unacknowledged: number;
   messages_unconfirmed: number;
@@ -256,14 +273,15 @@ export interface Explanation {
   steps_omitted?: number;
 }
 
-export interface Vhost extends Depths {
+export interface Vhost extends Depths, Versioned {
   name: string;
   description: string;
   default_queue_type: string;
+  inherits_queue_type: boolean;
   protected_from_deletion: boolean;
 }
 
-export interface Permission {
+export interface Permission extends Versioned {
   vhost: string;
   user: string;
   configure: string;
@@ -275,9 +293,11 @@ export interface TopicPermission extends Omit<Permission, "configure"> {
   exchange: string;
 }
 
-export interface Policy extends Named {
+export interface Policy extends Named, Versioned {
   pattern: string;
   "apply-to": string;
   priority: number;
   definition: Fields;
+  /** The types of queue that it passes over, each with a key that the type does not support. */
+  skips: Record<string, string>;
 }

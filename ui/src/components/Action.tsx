@@ -2,7 +2,7 @@ import type { ComponentChildren } from "preact";
 import { useEffect, useId, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { account, api } from "../api/client";
 import { refreshAll } from "../api/useResource";
-import { navigate, place } from "../lib/location";
+import { forgetPlaces, navigate, place } from "../lib/location";
 import { Store } from "../lib/store";
 import type { Entries } from "./fields";
 import { Form } from "./Form";
@@ -38,6 +38,7 @@ function Dialog({ label, title, submit = label, danger, run, children }: Props) 
     try {
       const outcome = await run(entries);
       if (account.value?.name === user) announce(outcome);
+      else if (!account.value) forgetPlaces(); // `run` may have gone to what it made
       close();
     } catch (error) {
       if (dialog.current?.open) throw error;

@@ -1,48 +1,63 @@
 import type { Consumer } from "../api/types";
 import { count } from "../lib/format";
-import { codeColumn } from "./columns";
-import { Meter, State } from "./figures";
-import { Card } from "./layout";
+import { place } from "../lib/location";
+import { codeColumn, stateColumn } from "./columns";
+import { Meter } from "./figures";
 import { ChannelLink, QueueLink } from "./links";
+import { LocalList } from "./PagedList";
 import { Empty } from "./states";
-import { Table, type Column } from "./Table";
+import type { Column } from "./Table";
 
-const SHOWN = 200;
+const SEEN_AT_A_GLANCE = 10;
 
-function held({ ack_required, messages_unacknowledged: unacked, prefetch_count: prefetch }: Consumer) {
-  if (!ack_required) return <span class="muted">acks automatically</span>;
+function held(consumer: Consumer) {
+  const { messages_unacknowledged: unacked, prefetch_count: own } = consumer;
+  const { channel_messages_unacknowledged: together, global_prefetch_count: shared } = consumer;
+  if (!consumer.ack_required) return <span class="muted">acks automatically</span>;
   return (
-    <Meter used={unacked} limit={prefetch}>
-      {count(unacked)} of {prefetch > 0 ? count(prefetch) : "unlimited"}
-    </Meter>
+    <>
+      <Meter used={unacked} limit={own}>
+        {count(unacked)} {own > 0 ? `of ${count(own)}` : !shared && "of unlimited"}
+      </Meter>
+      {shared && (
+        <small>
+          <Meter used={together} limit={shared}>
+            {count(together)} of {count(shared)} for the channel
+          </Meter>
+        </small>
+      )}
+    </>
   );
 }
 
 const places = {
-  queue: { title: "Channel", cell: (consumer) => <ChannelLink name={consumer.channel_details.name} /> },
-  channel: { title: "Queue", cell: (consumer) => <QueueLink {...consumer.queue} /> },
+  queue: { title: "Channel", sort: "channel_details.name", cell: (c) => <ChannelLink name={c.channel_details.name} /> },
+  channel: { title: "Queue", sort: "queue.name", cell: (consumer) => <QueueLink {...consumer.queue} /> },
 } satisfies Record<string, Column<Consumer>>;
 
 export function Consumers({ of, consumers = [] }: { of: keyof typeof places; consumers?: Consumer[] }) {
-  const columns: Column<Consumer>[] = [
+  const rows = consumers.map((consumer) => ({ ...consumer, state: consumer.active ? "active" : "waiting" }));
+  const columns: Column<(typeof rows)[number]>[] = [
     places[of],
     { ...codeColumn("Tag", "consumer_tag"), minor: true },
-    { title: "State", cell: ({ active }) => <State state={active ? "active" : "waiting"} /> },
-    { title: "Prefetch in use", numeric: true, cell: held },
+    stateColumn,
+    { title: "Prefetch in use", sort: "messages_unacknowledged", numeric: true, cell: held },
   ];
   if (consumers.some(({ offset_lag }) => offset_lag !== undefined))
     columns.push(
-      { title: "Next offset", numeric: true, minor: true, cell: ({ offset }) => offset },
-      { title: "Behind by", numeric: true, cell: ({ offset_lag }) => count(offset_lag) },
+      { title: "Next offset", sort: "offset", numeric: true, minor: true, cell: ({ offset }) => offset },
+      { title: "Behind by", sort: "offset_lag", numeric: true, cell: ({ offset_lag }) => count(offset_lag) },
     );
+  const needsFilter = rows.length > SEEN_AT_A_GLANCE || place.value.query["consumers-name"];
   return (
-    <Card title="Consumers" note={consumers.length > SHOWN ? `The first ${SHOWN} of ${count(consumers.length)}` : ""}>
-      <Table
-        columns={columns}
-        rows={consumers.slice(0, SHOWN)}
-        identify={(consumer) => [consumer.channel_details.name, consumer.consumer_tag]}
-        empty={<Empty title="No consumers" />}
-      />
-    </Card>
+    <LocalList
+      title="Consumers"
+      rows={{ data: rows }}
+      scope="consumers-"
+      filter={needsFilter ? "Filter consumers" : undefined}
+      columns={columns}
+      identify={(consumer) => [consumer.channel_details.name, consumer.consumer_tag]}
+      empty={<Empty title="No consumers" />}
+    />
   );
 }

@@ -1,13 +1,21 @@
 import { useState } from "preact/hooks";
 import type { Finding } from "../api/types";
-import { href } from "../lib/location";
+import { href, place } from "../lib/location";
 import { Badge } from "./figures";
 import { exchangeView } from "./links";
 
 const SHOWN_AT_FIRST = 4;
 
-function subject({ vhost, queue, exchange, channel, policy, user }: Finding): [string, string[]] | undefined {
-  if (channel) return ["Open channel", ["channels", channel]];
+function subject({
+  vhost,
+  queue,
+  exchange,
+  connection,
+  channel,
+  policy,
+  user,
+}: Finding): [string, string[]] | undefined {
+  if (channel) return ["Open channel", ["channels", `${connection} (${channel})`]];
   if (vhost && queue) return ["Open queue", ["queues", vhost, queue]];
   if (vhost && exchange !== undefined) return ["Open exchange", exchangeView({ vhost, name: exchange })];
   if (policy) return ["Open policies", ["admin", "policies"]];
@@ -23,7 +31,7 @@ function Item({ finding }: { finding: Finding }) {
         <strong>{finding.message}</strong>
         <p class="muted">{finding.remedy}</p>
       </div>
-      {path && !location.hash.startsWith(href(path)) && <a href={href(path)}>{label}</a>}
+      {path && href(place.value.path.slice(0, path.length)) !== href(path) && <a href={href(path)}>{label}</a>}
     </li>
   );
 }

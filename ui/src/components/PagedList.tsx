@@ -1,8 +1,10 @@
 import type { ComponentChildren } from "preact";
 import { useEffect, useRef } from "preact/hooks";
+import { ApiError } from "../api/client";
+import { pageOf, type ListQuery } from "../api/listing";
 import type { PageOf } from "../api/types";
-import { useResource } from "../api/useResource";
-import { count } from "../lib/format";
+import { useResource, type Resource } from "../api/useResource";
+import { count, quoted } from "../lib/format";
 import { place, queryString, setQuery, type Query } from "../lib/location";
 import { Card } from "./layout";
 import { Empty, Loaded, SilentNodes } from "./states";
@@ -51,7 +53,6 @@ function Pager({ list, turn }: { list: PageOf<unknown>; turn: (page: number) => 
 }
 
 interface Props<T> extends TableProps<T> {
-  url: string;
   title?: string;
   note?: string;
   actions?: ComponentChildren;
@@ -64,17 +65,12 @@ interface Props<T> extends TableProps<T> {
   sortedBy?: string;
 }
 
-/** A list that the broker filters, sorts and pages, as the URL says. */
-export function PagedList<T>({ url, title, note, actions, filter, tools, scope = "", sortedBy, ...table }: Props<T>) {
+/** What the URL asks of a list, in the broker's words. */
+function useListQuery<T>({ scope = "", columns, sortedBy }: Props<T>): ListQuery {
   const { query } = place.use();
   const [name, regex, sort, reverse, page] = ["name", "regex", "sort", "reverse", "page"].map((k) => query[scope + k]);
-  const change = (changes: Query, options?: { replace: boolean }) => {
-    const scoped = Object.entries({ page: undefined, ...changes }).map(([key, value]) => [scope + key, value]);
-    setQuery(Object.fromEntries(scoped), options);
-  };
-
-  const searched = table.columns.flatMap(({ search, sort, numeric }) => search ?? (numeric ? [] : (sort ?? [])));
-  const asked = {
+  const searched = columns.flatMap(({ search, sort, numeric }) => search ?? (numeric ? [] : (sort ?? [])));
+  return {
     name,
     name_in: name && searched.join(),
     use_regex: regex,
@@ -83,17 +79,34 @@ export function PagedList<T>({ url, title, note, actions, filter, tools, scope =
     page: page ?? "1",
     page_size: `${PAGE_SIZE}`,
   };
-  const resource = useResource<PageOf<T>>(url + queryString(asked));
+}
+
+function List<T>(props: Props<T> & { asked: ListQuery; resource: Resource<PageOf<T>> }) {
+  const { title, note, actions, filter, tools, scope = "", asked, resource, ...table } = props;
+  const change = (changes: Query, options?: { replace: boolean }) => {
+    const scoped = Object.entries({ page: undefined, ...changes }).map(([key, value]) => [scope + key, value]);
+    setQuery(Object.fromEntries(scoped), options);
+  };
+
   // The list has shrunk, or the link is old.
-  const pastTheEnd = page && (resource.error?.status === 400 || resource.data?.items.length === 0);
+  const pastTheEnd = asked.page !== "1" && (resource.error?.status === 400 || resource.data?.items.length === 0);
   useEffect(() => void (pastTheEnd && change({}, { replace: true })), [pastTheEnd]);
 
   const order = {
-    by: sort,
-    reversed: reverse === "true",
+    by: asked.sort,
+    reversed: asked.sort_reverse === "true",
     change: (by: string, reversed: boolean) => change({ sort: by, reverse: reversed ? "true" : undefined }),
   };
-  const noMatch = <Empty title={`Nothing matches “${name}”`}>Try a shorter filter.</Empty>;
+
+  function empty({ silent_nodes }: PageOf<T>) {
+    if (silent_nodes) return <Empty title="Nothing was found on the nodes that answer" />;
+    return asked.name ? (
+      <Empty title={`Nothing matches ${quoted(asked.name)}`}>Try a shorter filter.</Empty>
+    ) : (
+      table.empty
+    );
+  }
+
   return (
     <Card title={title} note={note} actions={actions}>
       {filter && (
@@ -102,7 +115,7 @@ export function PagedList<T>({ url, title, note, actions, filter, tools, scope =
           <label class="check">
             <input
               type="checkbox"
-              checked={regex === "true"}
+              checked={asked.use_regex === "true"}
               onChange={(event) => change({ regex: event.currentTarget.checked ? "true" : undefined })}
             />
             Regex
@@ -113,17 +126,31 @@ export function PagedList<T>({ url, title, note, actions, filter, tools, scope =
       <Loaded resource={resource}>
         {(list) => (
           <>
-            <SilentNodes nodes={list.silent_nodes}>What is there is missing from this list.</SilentNodes>
-            <Table
-              {...table}
-              rows={list.items}
-              order={order}
-              empty={list.silent_nodes ? null : name ? noMatch : table.empty}
-            />
+            <SilentNodes nodes={list.silent_nodes} />
+            <Table {...table} rows={list.items} order={order} empty={empty(list)} />
             {list.page_count > 1 && <Pager list={list} turn={(to) => change({ page: `${to}` })} />}
           </>
         )}
       </Loaded>
     </Card>
   );
+}
+
+/** A list that the broker filters, sorts and pages, as the URL says. With `details` its rows have versions. */
+export function PagedList<T>({ url, details, ...props }: Props<T> & { url: string; details?: boolean }) {
+  const asked = useListQuery(props);
+  const resource = useResource<PageOf<T>>(url + queryString({ ...asked, details: details ? "true" : undefined }));
+  return <List {...props} asked={asked} resource={resource} />;
+}
+
+/** The same for rows that the page has already, or is loading. */
+export function LocalList<T>({ rows, ...props }: Props<T> & { rows: Resource<T[]> }) {
+  const asked = useListQuery(props);
+  let resource: Resource<PageOf<T>>;
+  try {
+    resource = { ...rows, data: rows.data && pageOf(rows.data, asked) };
+  } catch (error) {
+    resource = { error: new ApiError(400, (error as Error).message) };
+  }
+  return <List {...props} asked={asked} resource={resource} />;
 }

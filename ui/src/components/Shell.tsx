@@ -9,6 +9,7 @@ import { restoreScroll } from "../lib/scroll";
 import { Dialogs } from "./Action";
 import { Icon, type IconName } from "./Icon";
 import type { Parent } from "./layout";
+import { Caution, silenceOf } from "./states";
 import { Toast } from "./Toast";
 
 export interface Section {
@@ -51,6 +52,16 @@ function LostConnection() {
     <p class="lost" role="alert">
       <strong>The broker is not answering.</strong> What you see is from before {dateTime(since)}. Trying again…
     </p>
+  );
+}
+
+function ClusterTrouble({ node, unreachable_nodes: nodes, has_majority }: Account) {
+  return nodes.length === 0 ? null : (
+    <Caution>
+      <strong>{silenceOf(nodes)}</strong> The clients and messages there are left out of all lists, totals and charts,
+      their past included.
+      {!has_majority && <strong> Node {node} is without a majority, so nothing can be changed through it.</strong>}
+    </Caution>
   );
 }
 
@@ -100,6 +111,7 @@ export function Shell({ user, sections, children }: { user: Account; sections: S
       </aside>
       <main ref={main} tabIndex={-1} class="stack">
         <LostConnection />
+        <ClusterTrouble {...user} />
         {children}
       </main>
       <Dialogs />

@@ -45,7 +45,7 @@ export function Table<T>({ columns, rows, identify, empty, order }: TableProps<T
   if (rows.length === 0) return <>{empty}</>;
   return (
     <div class="scrolls">
-      <table>
+      <table class={columns.some(({ title }) => !title) ? "with-buttons" : undefined}>
         <thead>
           <tr>
             {columns.map((column) => (
@@ -57,7 +57,9 @@ export function Table<T>({ columns, rows, identify, empty, order }: TableProps<T
           {rows.map((row) => (
             <tr key={JSON.stringify(identify(row))}>
               {columns.map((column) => (
-                <td class={classOf(column)}>{column.cell(row)}</td>
+                <td class={classOf(column)} data-title={column.title}>
+                  {column.cell(row)}
+                </td>
               ))}
             </tr>
           ))}

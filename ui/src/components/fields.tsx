@@ -14,6 +14,9 @@ export class Entries {
 
   text = (name: string) => String(this.data.get(name) ?? "");
   number = (name: string) => (this.text(name) === "" ? undefined : Number(this.text(name)));
+  /** For a request's body, with every digit kept. */
+  exactNumber = (name: string) =>
+    /^-?\d+$/.test(this.text(name)) ? JSON.rawJSON(`${BigInt(this.text(name))}`) : this.number(name);
   flag = (name: string) => this.data.has(name);
   all = (name: string) => this.data.getAll(name).map(String);
   file = (name: string) => this.data.get(name) as File;

@@ -1,6 +1,6 @@
 import type { ComponentChildren } from "preact";
 import { useEffect } from "preact/hooks";
-import { lostAt } from "../api/client";
+import { account, lostAt } from "../api/client";
 import type { Resource } from "../api/useResource";
 import { quoted } from "../lib/format";
 import { place, setQuery } from "../lib/location";
@@ -32,14 +32,15 @@ export function Caution({ children }: Parent) {
   );
 }
 
-/** Names the nodes that did not answer. Its children say what follows from that. */
-export function SilentNodes({ nodes = [], children }: { nodes?: string[] } & Parent) {
-  return nodes.length === 0 ? null : (
-    <Caution>
-      <strong>{nodes.length > 1 ? `Nodes ${nodes.join(", ")} do` : `Node ${nodes[0]} does`} not answer.</strong>{" "}
-      {children}
-    </Caution>
-  );
+export function silenceOf(nodes: string[]): string {
+  return `${nodes.length > 1 ? `Nodes ${nodes.join(", ")} do` : `Node ${nodes[0]} does`} not answer.`;
+}
+
+/** The nodes that were missing from an answer, but for those that the top of every page names. */
+export function SilentNodes({ nodes = [] }: { nodes?: string[] }) {
+  const named = account.use()?.unreachable_nodes ?? [];
+  const others = nodes.filter((node) => !named.includes(node));
+  return others.length > 0 ? <Caution>{silenceOf(others)} What you see here is incomplete.</Caution> : null;
 }
 
 /** Drops the choice of a virtual host that is no longer there. */

@@ -1,3 +1,4 @@
+import { useEffect } from "preact/hooks";
 import { path } from "../api/client";
 import { useResource } from "../api/useResource";
 import { nameText } from "../lib/format";
@@ -35,13 +36,23 @@ export function VhostFilter() {
   );
 }
 
-export function VhostField() {
-  const options = useNames("vhosts") ?? [];
-  return <Choice name="vhost" label="Virtual host" options={options} initial={place.value.query.vhost} required />;
+interface FieldProps {
+  onChange?: (name: string) => void;
 }
 
-export function UserField() {
-  return <Choice name="user" label="User" options={useNames("users") ?? []} required />;
+/** Where there is a choice, and the page has not made it, none is made for the user. */
+export function VhostField({ onChange }: FieldProps) {
+  const options = useNames("vhosts") ?? [];
+  const initial = options.length === 1 ? options[0] : options.find((name) => name === place.value.query.vhost);
+  useEffect(() => void (initial && onChange?.(initial)), [initial]);
+  const none = initial ? undefined : "Choose…";
+  return <Choice name="vhost" label="Virtual host" {...{ options, initial, none, onChange }} required />;
+}
+
+export function UserField({ onChange }: FieldProps) {
+  return (
+    <Choice name="user" label="User" options={useNames("users") ?? []} none="Choose…" onChange={onChange} required />
+  );
 }
 
 export const vhostColumn: Column<{ vhost: string }> = {

@@ -4,8 +4,12 @@ const NO_FIGURE = "–";
 
 type Figure = number | null | undefined;
 
+/** Wherever a number is expected, `parseJson` may have kept one that is too large for that. */
 function figure(format: (value: number) => string): (value: Figure) => string {
-  return (value) => (value == null ? NO_FIGURE : format(value));
+  return (value) => {
+    if (value == null) return NO_FIGURE;
+    return typeof value === "number" ? format(value) : JSON.stringify(value);
+  };
 }
 
 const whole = new Intl.NumberFormat(undefined, { maximumFractionDigits: 0 });

@@ -1,4 +1,4 @@
-import { path } from "../api/client";
+import { hasTag, path } from "../api/client";
 import type { Channel } from "../api/types";
 import { useResource } from "../api/useResource";
 import { byName, countColumn, rateColumn, stateColumn, textColumn } from "../components/columns";
@@ -11,15 +11,25 @@ import { PagedList } from "../components/PagedList";
 import { Empty, Loaded } from "../components/states";
 import type { Column } from "../components/Table";
 import { useListPath, VhostFilter } from "../components/vhosts";
-import { count } from "../lib/format";
+import { count, nameText } from "../lib/format";
 import { href } from "../lib/location";
 
+export const BY_NUMBER = "connection_details.name,number";
+
+export const ownOnly = () =>
+  !hasTag("monitoring") && "Only your own. It takes the monitoring tag to see those of other users.";
+
+function prefetch({ prefetch_count: own, global_prefetch_count: shared }: Channel): string {
+  return [own > 0 && count(own), shared > 0 && `${count(shared)} global`].filter(Boolean).join(", ") || "Unlimited";
+}
+
 export const channelColumns: Column<Channel>[] = [
-  { title: "Channel", sort: "name", cell: ({ name }) => <ChannelLink name={name} /> },
+  { title: "Channel", sort: BY_NUMBER, search: "name", cell: ({ name }) => <ChannelLink name={name} /> },
   textColumn("User", "user", true),
   stateColumn,
-  countColumn("Prefetch", "prefetch_count", true),
-  countColumn("Unacked", "messages_unacknowledged"),
+  countColumn("Consumers", "consumer_count"),
+  { title: "Prefetch", sort: "prefetch_count,global_prefetch_count", numeric: true, minor: true, cell: prefetch },
+  countColumn("Unacked", "messages_unacknowledged", true),
   countColumn("Unconfirmed", "messages_unconfirmed", true),
   rateColumn("Published", "publish"),
   rateColumn("Delivered", "deliver_get"),
@@ -27,14 +37,19 @@ export const channelColumns: Column<Channel>[] = [
 
 export function ChannelsPage() {
   return (
-    <Page title="Channels">
+    <Page title="Channels" about={ownOnly()}>
       <PagedList
         url={useListPath("channels")}
-        filter="Filter by address"
+        filter="Filter channels"
+        sortedBy={BY_NUMBER}
         tools={<VhostFilter />}
         columns={channelColumns}
         identify={byName}
-        empty={<Empty title="No channels">They appear here as soon as clients open them.</Empty>}
+        empty={
+          <Empty title={ownOnly() ? "You have no channels" : "No channels"}>
+            They appear here as soon as clients open them.
+          </Empty>
+        }
       />
     </Page>
   );
@@ -46,7 +61,7 @@ export function ChannelPage({ name }: { name: string }) {
   const about = data && (
     <>
       <State state={data.state} /> <Flags flags={{ confirms: data.confirm, transactional: data.transactional }} />
-      {data.user} in virtual host {data.vhost}
+      {nameText(data.user)} in virtual host {nameText(data.vhost)}
     </>
   );
   const actions = data && (
@@ -62,7 +77,7 @@ export function ChannelPage({ name }: { name: string }) {
             <Stats>
               <Stat label="Unacked" value={count(channel.messages_unacknowledged)} />
               <Stat label="Unconfirmed" value={count(channel.messages_unconfirmed)} />
-              <Stat label="Prefetch" value={channel.prefetch_count > 0 ? count(channel.prefetch_count) : "Unlimited"} />
+              <Stat label="Prefetch" value={prefetch(channel)} />
               <Stat label="Consumers" value={count(channel.consumer_count)} />
             </Stats>
             <RateChart stats={channel.message_stats} />

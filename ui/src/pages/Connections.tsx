@@ -1,4 +1,4 @@
-import { path, requestText } from "../api/client";
+import { account, hasTag, path, send } from "../api/client";
 import type { Connection, Details } from "../api/types";
 import { useResource } from "../api/useResource";
 import { Action } from "../components/Action";
@@ -11,9 +11,9 @@ import { PagedList } from "../components/PagedList";
 import { Empty, Loaded } from "../components/states";
 import type { Column } from "../components/Table";
 import { useListPath, vhostColumn, VhostFilter } from "../components/vhosts";
-import { bytes, count, dateTime } from "../lib/format";
+import { bytes, count, dateTime, nameText } from "../lib/format";
 import { navigate } from "../lib/location";
-import { channelColumns } from "./Channels";
+import { BY_NUMBER, channelColumns, ownOnly } from "./Channels";
 
 const flow = (details?: Details) => `${bytes(rateOf(details))}/s`;
 
@@ -26,8 +26,10 @@ function identity({ name, user_provided_name: label }: Connection) {
   );
 }
 
+const BY_LABEL = "user_provided_name,name";
+
 const columns: Column<Connection>[] = [
-  { title: "Connection", sort: "name", cell: identity },
+  { title: "Connection", sort: BY_LABEL, cell: identity },
   vhostColumn,
   textColumn("User", "user", true),
   stateColumn,
@@ -50,14 +52,19 @@ const columns: Column<Connection>[] = [
 
 export function ConnectionsPage() {
   return (
-    <Page title="Connections">
+    <Page title="Connections" about={ownOnly()}>
       <PagedList
         url={useListPath("connections")}
-        filter="Filter by address"
+        filter="Filter connections"
+        sortedBy={BY_LABEL}
         tools={<VhostFilter />}
         columns={columns}
         identify={byName}
-        empty={<Empty title="No connections">Clients appear here as soon as they connect.</Empty>}
+        empty={
+          <Empty title={ownOnly() ? "You have no connections" : "No connections"}>
+            Clients appear here as soon as they connect.
+          </Empty>
+        }
       />
     </Page>
   );
@@ -67,14 +74,20 @@ function Close({ url }: { url: string }) {
   async function run({ text }: Entries) {
     // A header's value is bytes, which fetch takes as Latin-1 characters.
     const reason = String.fromCharCode(...new TextEncoder().encode(text("reason")));
-    await requestText("DELETE", url, { headers: { "X-Reason": reason } });
+    await send("DELETE", url, { headers: { "X-Reason": reason } });
     navigate(["connections"]);
     return "Closed the connection.";
   }
   return (
     <Action label="Close connection" title="Close this connection?" danger run={run}>
       <p>Messages that it has not acknowledged go back to their queues, and its exclusive queues are deleted.</p>
-      <Input name="reason" label="Reason, for the client" initial="Closed by an operator" required />
+      <Input
+        name="reason"
+        label="Reason, for the client"
+        hint="At most 235 bytes."
+        initial="Closed by an operator"
+        required
+      />
     </Action>
   );
 }
@@ -106,6 +119,7 @@ function Summary({ connection, url }: { connection: Connection; url: string }) {
       <PagedList
         title="Channels"
         url={`${url}/channels`}
+        sortedBy={BY_NUMBER}
         columns={channelColumns}
         identify={byName}
         empty={<Empty title="No channel is open" />}
@@ -129,7 +143,7 @@ export function ConnectionPage({ name }: { name: string }) {
   const about = data && (
     <>
       <State state={data.state} /> {data.user_provided_name && `${name} · `}
-      {data.user} in virtual host {data.vhost}
+      {nameText(data.user)} in virtual host {nameText(data.vhost)}
     </>
   );
   return (
@@ -137,7 +151,7 @@ export function ConnectionPage({ name }: { name: string }) {
       title={data?.user_provided_name || name}
       within={["Connections", "connections"]}
       about={about}
-      actions={data && <Close url={url} />}
+      actions={data && (hasTag("administrator") || data.user === account.value?.name) && <Close url={url} />}
     >
       <Loaded resource={resource} missing="This connection has closed.">
         {(connection) => <Summary connection={connection} url={url} />}

@@ -1,18 +1,19 @@
+import { useEffect, useRef } from "preact/hooks";
 import { hasTag } from "../api/client";
 import type { ClusterNode, Diagnosis, Overview } from "../api/types";
-import { useResource } from "../api/useResource";
+import { refreshAll, useResource } from "../api/useResource";
 import { rateOf, textColumn } from "../components/columns";
 import { Badge, Meter, Stat, State, Stats } from "../components/figures";
 import { Findings } from "../components/Findings";
 import { DepthChart, RateChart, WITH_HISTORY } from "../components/history";
 import { Icon } from "../components/Icon";
 import { Card, Page } from "../components/layout";
-import { Loaded } from "../components/states";
+import { Loaded, SilentNodes } from "../components/states";
 import { Table, type Column } from "../components/Table";
 import { bytes, count, duration, plural, rate } from "../lib/format";
 import { UnroutableMessages } from "../messages/Unroutable";
 
-const DIAGNOSIS_MS = 10_000; // it looks at every queue
+const DIAGNOSIS_MS = 5000; // it looks at every queue
 
 function Health() {
   const resource = useResource<Diagnosis>("doctor", DIAGNOSIS_MS);
@@ -62,9 +63,17 @@ const nodeColumns: Column<ClusterNode>[] = [
 ];
 
 function Nodes() {
+  const resource = useResource<ClusterNode[]>("nodes");
+  // Findings are read less often, and must not contradict this table meanwhile.
+  const health = resource.data?.map((node) => [node.running, node.mem_alarm, node.disk_free_alarm]).join();
+  const before = useRef(health);
+  useEffect(() => {
+    if (before.current !== undefined && health !== undefined) refreshAll();
+    before.current = health;
+  }, [health]);
   return (
     <Card title="Nodes">
-      <Loaded resource={useResource<ClusterNode[]>("nodes")}>
+      <Loaded resource={resource}>
         {(nodes) => <Table columns={nodeColumns} rows={nodes} identify={({ name }) => name} empty={null} />}
       </Loaded>
     </Card>
@@ -91,7 +100,11 @@ function Totals({ queue_totals: depths, message_stats: stats, object_totals: tot
           value={rate(rateOf(stats?.deliver_get_details))}
           note={`${rate(rateOf(stats?.ack_details))} acked`}
         />
-        <Stat label="Connections" value={count(totals.connections)} note={plural(totals.channels, "channel")} />
+        <Stat
+          label={hasTag("monitoring") ? "Connections" : "Your connections"}
+          value={count(totals.connections)}
+          note={plural(totals.channels, "channel")}
+        />
       </Stats>
       <div class="halves">
         <RateChart stats={stats} />
@@ -109,6 +122,7 @@ export function OverviewPage() {
       <Loaded resource={resource}>
         {(overview) => (
           <>
+            <SilentNodes nodes={overview.silent_nodes} />
             <Totals {...overview} />
             <Health />
             {hasTag("monitoring") && <Nodes />}

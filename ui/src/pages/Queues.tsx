@@ -1,4 +1,4 @@
-import { queuePath, send } from "../api/client";
+import { hasTag, queuePath, send } from "../api/client";
 import type { Queue } from "../api/types";
 import { Action } from "../components/Action";
 import { byName, countColumn, rateColumn, stateColumn } from "../components/columns";
@@ -52,7 +52,7 @@ const columns: Column<Queue>[] = [
   { title: "Name", sort: "name", cell: (queue) => <QueueLink {...queue} /> },
   vhostColumn,
   { title: "Type", sort: "type", minor: true, cell: ({ type }) => <Badge>{type}</Badge> },
-  stateColumn,
+  { ...stateColumn, sort: "status" },
   { ...countColumn("Ready", "messages_ready"), cell: ready },
   countColumn("Unacked", "messages_unacknowledged", true),
   countColumn("Consumers", "consumers", true),
@@ -61,15 +61,24 @@ const columns: Column<Queue>[] = [
 ];
 
 export function QueuesPage() {
+  // The overview counts the queues of every virtual host for such a user.
+  const about =
+    hasTag("monitoring") && !hasTag("administrator") && "Only in the virtual hosts where you have permissions.";
   return (
-    <Page title="Queues and Streams" actions={<AddQueue />}>
+    <Page title="Queues and Streams" about={about} actions={<AddQueue />}>
       <PagedList
         url={useListPath("queues")}
         filter="Filter queues"
         tools={<VhostFilter />}
         columns={columns}
         identify={byName}
-        empty={<Empty title="No queues yet">They appear here when a client declares them, or when you add one.</Empty>}
+        empty={
+          about ? (
+            <Empty title="No queues that you may see" />
+          ) : (
+            <Empty title="No queues yet">They appear here when a client declares them, or when you add one.</Empty>
+          )
+        }
       />
     </Page>
   );

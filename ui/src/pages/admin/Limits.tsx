@@ -1,13 +1,14 @@
 import { api, path } from "../../api/client";
+import type { Versioned } from "../../api/types";
 import { useResource } from "../../api/useResource";
 import { Action, Delete } from "../../components/Action";
 import { textColumn } from "../../components/columns";
 import { Choice, Input, type Entries } from "../../components/fields";
-import { Card } from "../../components/layout";
-import { Empty, Loaded } from "../../components/states";
-import { Table, type Column } from "../../components/Table";
+import { LocalList } from "../../components/PagedList";
+import { Empty } from "../../components/states";
+import type { Column } from "../../components/Table";
 import { UserField, VhostField } from "../../components/vhosts";
-import { count } from "../../lib/format";
+import { count, quoted, valueText } from "../../lib/format";
 
 interface Kind {
   label: string;
@@ -15,18 +16,20 @@ interface Kind {
   names: string[];
 }
 
-interface Limit {
+interface Limit extends Versioned {
   owner: string;
   name: string;
   value: number;
 }
 
-type Answer = Record<Kind["owner"], string> & { value: Record<string, number> };
+type Answer = Record<Kind["owner"], string> & { value: Record<string, number>; versions: Record<string, string> };
+
+const urlOf = (kind: Kind, owner: string, name: string) => path`${kind.owner}-limits/${owner}/${name}`;
 
 function SetLimit({ kind }: { kind: Kind }) {
-  async function run({ text, number }: Entries) {
-    await api.put(path`${kind.owner}-limits/${text(kind.owner)}/${text("limit")}`, { value: number("value") });
-    return `Set ${text("limit")}.`;
+  async function run({ text, exactNumber }: Entries) {
+    await api.put(urlOf(kind, text(kind.owner), text("limit")), { value: exactNumber("value") });
+    return `Set ${text("limit")} of ${quoted(text(kind.owner))}.`;
   }
   return (
     <Action label="Set limit" title={`Limit a ${kind.label.toLowerCase()}`} submit="Save" run={run}>
@@ -39,33 +42,50 @@ function SetLimit({ kind }: { kind: Kind }) {
   );
 }
 
-function LimitList(kind: Kind) {
-  const remove = ({ owner, name }: Limit) => (
-    <Delete what={`${name} of “${owner}”`} url={path`${kind.owner}-limits/${owner}/${name}`}>
-      There will be no such limit any more.
-    </Delete>
+function LimitActions({ kind, limit: { owner, name, value, version } }: { kind: Kind; limit: Limit }) {
+  const [what, url] = [`${name} of ${quoted(owner)}`, urlOf(kind, owner, name)];
+  async function save({ exactNumber }: Entries) {
+    await api.put(url, { value: exactNumber("value") }, version);
+    return `Saved ${what}.`;
+  }
+  return (
+    <>
+      <Action label="Edit" title={`Edit ${what}`} submit="Save" look="quiet" run={save}>
+        <Input name="value" label="Value" type="number" min={0} initial={valueText(value)} required />
+      </Action>
+      <Delete what={what} url={url} version={version}>
+        There will be no such limit any more.
+      </Delete>
+    </>
   );
+}
+
+function LimitList(kind: Kind) {
+  const resource = useResource<Answer[]>(`${kind.owner}-limits?details=true`);
+  const limitsOf = ({ value, versions, [kind.owner]: owner }: Answer) =>
+    Object.entries(value).map(([name, value]) => ({ owner, name, value, version: versions[name]! }));
   const columns: Column<Limit>[] = [
     textColumn(kind.label, "owner"),
     textColumn("Limit", "name"),
-    { title: "Value", numeric: true, cell: ({ value }) => (value < 0 ? "unlimited" : count(value)) },
-    { title: "", cell: remove },
+    {
+      title: "Value",
+      sort: "value",
+      numeric: true,
+      cell: ({ value }) => (valueText(value).startsWith("-") ? "unlimited" : count(value)),
+    },
+    { title: "", cell: (limit) => <LimitActions kind={kind} limit={limit} /> },
   ];
-  const limitsOf = (answer: Answer) =>
-    Object.entries(answer.value).map(([name, value]) => ({ owner: answer[kind.owner], name, value }));
   return (
-    <Card title={`${kind.label} limits`} actions={<SetLimit kind={kind} />}>
-      <Loaded resource={useResource<Answer[]>(`${kind.owner}-limits`)}>
-        {(answers) => (
-          <Table
-            columns={columns}
-            rows={answers.flatMap(limitsOf)}
-            identify={({ owner, name }) => [owner, name]}
-            empty={<Empty title="No limits" />}
-          />
-        )}
-      </Loaded>
-    </Card>
+    <LocalList
+      title={`${kind.label} limits`}
+      actions={<SetLimit kind={kind} />}
+      rows={{ ...resource, data: resource.data?.flatMap(limitsOf) }}
+      scope={`${kind.owner}-`}
+      filter={`Filter ${kind.label.toLowerCase()} limits`}
+      columns={columns}
+      identify={({ owner, name }) => [owner, name]}
+      empty={<Empty title="No limits" />}
+    />
   );
 }
 

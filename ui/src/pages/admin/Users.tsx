@@ -1,5 +1,5 @@
 import { api, path } from "../../api/client";
-import type { Account } from "../../api/types";
+import type { User } from "../../api/types";
 import { Action, Delete } from "../../components/Action";
 import { byName, textColumn } from "../../components/columns";
 import { Check, Input, type Entries } from "../../components/fields";
@@ -7,6 +7,7 @@ import { Flags } from "../../components/figures";
 import { PagedList } from "../../components/PagedList";
 import { Empty } from "../../components/states";
 import type { Column } from "../../components/Table";
+import { quoted } from "../../lib/format";
 
 const tagHints = new Map([
   ["management", "Uses the console, in its own virtual hosts."],
@@ -27,9 +28,9 @@ function TagFields({ held = [] }: { held?: string[] }) {
 }
 
 function AddUser() {
-  async function run({ text, all }: Entries) {
-    await api.create(path`users/${text("name")}`, { password: text("password"), tags: all("tags") });
-    return `Added user “${text("name")}”. Give it permissions next.`;
+  async function run({ name, text, all }: Entries) {
+    await api.put(path`users/${name("name")}`, { password: text("password"), tags: all("tags") });
+    return `Added user ${quoted(name("name"))}. Give it permissions next.`;
   }
   return (
     <Action label="Add user" title="Add a user" look="primary" run={run}>
@@ -40,15 +41,15 @@ function AddUser() {
   );
 }
 
-function UserActions({ name, tags }: Account) {
+function UserActions({ name, tags, version }: User) {
   const url = path`users/${name}`;
   async function save({ text, all }: Entries) {
-    await api.put(url, { password: text("password") || undefined, tags: all("tags") });
-    return `Saved user “${name}”.`;
+    await api.put(url, { password: text("password") || undefined, tags: all("tags") }, version);
+    return `Saved user ${quoted(name)}.`;
   }
   return (
     <>
-      <Action label="Edit" title={`Edit user “${name}”`} submit="Save" look="quiet" run={save}>
+      <Action label="Edit" title={`Edit user ${quoted(name)}`} submit="Save" look="quiet" run={save}>
         <Input
           name="password"
           label="New password"
@@ -58,16 +59,20 @@ function UserActions({ name, tags }: Account) {
         />
         <TagFields held={tags} />
       </Action>
-      <Delete what={`user “${name}”`} url={url}>
+      <Delete what={`user ${quoted(name)}`} url={url} version={version}>
         Its permissions will be removed and its connections closed.
       </Delete>
     </>
   );
 }
 
-const columns: Column<Account>[] = [
+const columns: Column<User>[] = [
   textColumn("Name", "name"),
-  { title: "Tags", cell: ({ tags }) => <Flags flags={Object.fromEntries(tags.map((tag) => [tag, true]))} /> },
+  {
+    title: "Tags",
+    sort: "tags",
+    cell: ({ tags }) => <Flags flags={Object.fromEntries(tags.map((tag) => [tag, true]))} />,
+  },
   { title: "", cell: (user) => <UserActions {...user} /> },
 ];
 
@@ -78,6 +83,7 @@ export function Users() {
       note="Tags open the console and the HTTP API. Permissions open virtual hosts."
       actions={<AddUser />}
       url="users"
+      details
       filter="Filter users"
       columns={columns}
       identify={byName}

@@ -1,5 +1,6 @@
 import { api, path } from "../../api/client";
-import type { Vhost } from "../../api/types";
+import type { Overview, Vhost } from "../../api/types";
+import { useResource } from "../../api/useResource";
 import { Action, Delete } from "../../components/Action";
 import { byName, countColumn, textColumn } from "../../components/columns";
 import { Choice, Input, type Entries } from "../../components/fields";
@@ -7,23 +8,31 @@ import { Badge } from "../../components/figures";
 import { PagedList } from "../../components/PagedList";
 import { Empty } from "../../components/states";
 import type { Column } from "../../components/Table";
+import { quoted } from "../../lib/format";
 
 const settingsOf = ({ text }: Entries) => ({ description: text("description"), default_queue_type: text("type") });
 
 function SettingFields({ vhost }: { vhost?: Vhost }) {
+  const inherited = useResource<Overview>("overview?columns=default_queue_type", null).data?.default_queue_type;
   const types = ["classic", "quorum", "stream"];
   return (
     <>
       <Input name="description" label="Description" initial={vhost?.description} />
-      <Choice name="type" label="Default queue type" options={types} initial={vhost?.default_queue_type} />
+      <Choice
+        name="type"
+        label="Default queue type"
+        none={`as the broker says${inherited ? `: ${inherited}` : ""}`}
+        options={types}
+        initial={vhost?.inherits_queue_type ? "" : vhost?.default_queue_type}
+      />
     </>
   );
 }
 
 function AddVhost() {
   async function run(entries: Entries) {
-    await api.create(path`vhosts/${entries.text("name")}`, settingsOf(entries));
-    return `Added virtual host “${entries.text("name")}”.`;
+    await api.put(path`vhosts/${entries.name("name")}`, settingsOf(entries));
+    return `Added virtual host ${quoted(entries.name("name"))}.`;
   }
   return (
     <Action label="Add virtual host" title="Add a virtual host" look="primary" run={run}>
@@ -36,18 +45,18 @@ function AddVhost() {
 function VhostActions({ vhost }: { vhost: Vhost }) {
   const url = path`vhosts/${vhost.name}`;
   async function save(entries: Entries) {
-    await api.put(url, settingsOf(entries));
-    return `Saved virtual host “${vhost.name}”.`;
+    await api.put(url, settingsOf(entries), vhost.version);
+    return `Saved virtual host ${quoted(vhost.name)}.`;
   }
   return (
     <>
-      <Action label="Edit" title={`Edit virtual host “${vhost.name}”`} submit="Save" look="quiet" run={save}>
+      <Action label="Edit" title={`Edit virtual host ${quoted(vhost.name)}`} submit="Save" look="quiet" run={save}>
         <SettingFields vhost={vhost} />
       </Action>
       {vhost.protected_from_deletion ? (
         <Badge>protected</Badge>
       ) : (
-        <Delete what={`virtual host “${vhost.name}”`} url={url}>
+        <Delete what={`virtual host ${quoted(vhost.name)}`} url={url} version={vhost.version}>
           All its queues, messages, exchanges, policies and permissions will be deleted. This cannot be undone.
         </Delete>
       )}
@@ -57,7 +66,12 @@ function VhostActions({ vhost }: { vhost: Vhost }) {
 
 const columns: Column<Vhost>[] = [
   textColumn("Name", "name"),
-  textColumn("Description", "description", true),
+  {
+    title: "Description",
+    sort: "description",
+    minor: true,
+    cell: ({ description }) => <span class="name">{description}</span>,
+  },
   textColumn("Default queue type", "default_queue_type", true),
   countColumn("Ready", "messages_ready"),
   countColumn("Unacked", "messages_unacknowledged", true),
@@ -71,6 +85,7 @@ export function Vhosts() {
       note="Each has its own queues, exchanges, policies and permissions."
       actions={<AddVhost />}
       url="vhosts"
+      details
       filter="Filter virtual hosts"
       columns={columns}
       identify={byName}
