@@ -85,7 +85,7 @@ task(
     await op.openQueue("jobs");
     await op.logIn(monitor, monitor);
     await op.sees("has no permissions in vhost");
-    await op.link("Queues and Streams").click();
+    await op.link("Queues and Streams").first().click();
     await op.sees("No queues that you may see");
     await op.button("Log out").click();
     await op.logIn(tenant, tenant);
