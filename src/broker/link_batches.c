@@ -11,6 +11,7 @@ enum {
     MEETS_DELETION_MS = 2000,
     /* What the link, the queue and the store each keep of a batch, added up. */
     BATCH_OVERHEAD_BYTES = 1024,
+    WIDE_FAN_OUT = 8, /* references to a record, of which each queue takes one or two */
 };
 
 static uint8_t lane_of(const struct link *link, const struct message *message) {
@@ -117,6 +118,7 @@ void link_publish(struct link *link, const struct message *message, struct bytes
     note_publisher(batch, session, number, record_bytes);
     link->broker->unstored_bytes += record_bytes;
     if (shared) {
+        batch->flags |= message->record.block->references > WIDE_FAN_OUT ? MAIL_FANNED_OUT : 0;
         send_batch(link, batch, slice_retain(message->record));
         return;
     }

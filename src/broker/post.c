@@ -105,6 +105,8 @@ static void on_received(void *context, uint32_t from, struct bytes head, struct 
     bool pins_much = body.block != NULL && body.bytes.len < body.block->capacity / 4;
     mail.payload =
         mail.kind == MAIL_ENQUEUE && pins_much ? slice_copy(body.bytes) : slice_retain(body);
+    if (mail.flags & MAIL_FANNED_OUT)
+        recent_records_share(broker, &mail.payload);
     arrive(broker, &mail);
 }
 
@@ -149,4 +151,5 @@ void post_stop(struct broker *broker) {
         slice_release(&((struct mail *)ring_at(&broker->mail, i, sizeof(struct mail)))->payload);
     ring_free(&broker->mail);
     buffer_free(&broker->mail_head);
+    recent_records_clear(broker);
 }

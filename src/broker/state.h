@@ -30,6 +30,11 @@ struct stalls {
     struct timer timer;
 };
 
+struct recent_records {
+    struct slice slots[256];
+    struct timer expiry;
+};
+
 struct broker {
     struct broker_options parts;
     struct loop *loop;
@@ -41,6 +46,7 @@ struct broker {
     struct ring mail; /* struct mail, that has arrived */
     struct task mail_task;
     struct buffer mail_head;
+    struct recent_records recent_records;
 
     /* Numbers sessions, consumers, attachments and requests, so none is ever mistaken for another.
      */
@@ -80,6 +86,11 @@ void post_mail(struct broker *broker, const struct mail *mail);
 /* retirement.c */
 void retirement_receive(struct broker *broker, const struct mail *mail);
 void retirement_stop(struct broker *broker);
+
+/* recent_records.c */
+/* Exchanges the record for an equal one that has just arrived, if there is one. */
+void recent_records_share(struct broker *broker, struct slice *record);
+void recent_records_clear(struct broker *broker);
 
 /* stats.c */
 struct meter *vhost_meter(struct broker *broker, struct vhost *vhost);

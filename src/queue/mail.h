@@ -79,6 +79,7 @@ enum mail_flag {
     MAIL_REDELIVERED = 1 << 10,
     MAIL_IF_UNUSED = 1 << 11,
     MAIL_IF_EMPTY = 1 << 12,
+    MAIL_FANNED_OUT = 1 << 13, /* several other queues are being sent the same payload */
 };
 
 enum transfer_news {

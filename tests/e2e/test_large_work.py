@@ -43,6 +43,23 @@ def test_a_wide_fan_out_stays_near_the_watermark(start_broker, size, publishers)
         eventually(lambda: client.ready("q1999"), publishers)
 
 
+def test_a_wide_fan_out_takes_little_memory_on_the_node_that_has_the_queues(start_cluster):
+    a, b, _ = start_cluster()
+    document = definitions(2000, "amq.fanout")
+    for queue in document["queues"]:
+        queue["arguments"] = {"x-queue-leader-locator": "client-local"}
+    b.http.post("definitions", **document)
+    messages = [letter * 31 * 1024 for letter in "abcde"]
+    with ExitStack() as stack:
+        for message in messages:
+            wire = stack.enter_context(closing(Wire(a))).open()
+            wire.write(publish(1, "", message.encode(), PERSISTENT, exchange="amq.fanout"))
+        client = b.connect()
+        eventually(lambda: client.ready("q1999"), len(messages))
+    assert sorted(client.drain("q1000")) == messages
+    assert SANITIZED or peak_mb(b) < 90
+
+
 def test_publishes_abandoned_at_a_queue_without_a_majority_block_no_other(start_cluster):
     a, b, c = start_cluster(conf={"vm_memory_high_watermark.absolute": "2GB" if SANITIZED else "150MB"})
     client = a.connect()
