@@ -76,6 +76,8 @@ static void cast(struct run *run, struct site *sites[MAX_NODES]) {
     catalog_for_each_linked (struct queue_def, queue, &catalog->queues, in_catalog)
         if (queue->type != QUEUE_CLASSIC && sim_random(run->sim, ++offered) == 0)
             holders = queue->members;
+    for (unsigned i = 0; i < MAX_NODES; i++)
+        sites[i] = &run->sites[i];
     unsigned count = run->plan.node_count, first = 0, last = count;
     for (unsigned i = 0, start = sim_random(run->sim, count); i < count; i++) {
         struct site *site = &run->sites[(start + i) % count];
