@@ -23,6 +23,12 @@ def test_a_misspelt_property_is_refused_by_name(amqp, http, name):
     assert amqp.ready(queue) == 0
 
 
+def test_a_queue_is_not_declared_with_two_types(http):
+    answer = http.request("PUT", "queues", "/", "two-types",
+                          json={"type": "quorum", "durable": True, "arguments": {"x-queue-type": "classic"}})
+    assert answer.status_code == 400 and "x-queue-type" in answer.json()["reason"]
+
+
 def test_a_publish_that_only_some_queues_take_says_so(amqp, http):
     exchange, full = amqp.exchange("fanout"), amqp.queue(arguments=FULL)
     amqp.channel.queue_bind(full, exchange)
@@ -40,14 +46,16 @@ def test_a_queue_on_a_dead_node_is_neither_full_nor_missing(start_cluster):
     a, _, c = start_cluster()
     a.http.put("queues", "/", "stranded", durable=True, node=c.name, arguments={"x-queue-type": "classic"})
     a.http.put("queues", "/", "other", durable=True, node=a.name)
+    transfer = c.http.post("queues", "/", "stranded", "move", destination="other")
     c.kill()
     eventually(lambda: a.http.get("queues", "/", "stranded")["state"], "down")
     queue = ["queues", "/", "stranded"]
     for answer in [publish(a.http, "amq.default", "stranded"), get(a.http, "stranded"),
                    a.http.request("POST", *queue, "browse"), a.http.request("DELETE", *queue, "contents"),
+                   a.http.request("GET", "transfers", "/", transfer["id"]),
                    a.http.request("POST", *queue, "move", json={"destination": "other"})]:
         reason = answer.json()["reason"]
-        assert answer.status_code == 503 and c.name in reason and "down" in reason, answer.url
+        assert answer.status_code == 503 and c.name in reason and "limit" not in reason, answer.url
 
 
 @pytest.mark.parametrize("retry", ["all", "returned"])

@@ -148,3 +148,14 @@ task("a stream is browsed from its end, an offset or a time, and is no backlog o
   await op.open(["queues"], { vhost: op.vhost });
   await op.sees("50 stored", op.row("log"));
 });
+
+task("a running move does not just vanish when its node does", async (op) => {
+  await op.fillQueue("from", []);
+  let transfers = [{ id: "1", kind: "move", source: "from", destination: "to", state: "running", moved: 7 }];
+  await op.page.route(/api\/transfers/, (route) => route.fulfill({ json: transfers }));
+  await op.openQueue("from", "messages");
+  await op.sees("running", op.row("Move to to"));
+  transfers = [];
+  await op.sees(/Its node has stopped.*unknown.*7 moved/, op.region("Moves and replays"));
+  await op.page.unrouteAll({ behavior: "wait" });
+});

@@ -119,7 +119,8 @@ static json_t *find_transfer(struct request *req, json_t *results) {
             bytes_equal(json_bytes(json_object_get(row, "vhost")), request_param(req, "vhost")))
             return row;
     }
-    reply_error(req, 404, "no such transfer: it is too old, or its node has stopped since");
+    if (!reply_if_nodes_silent(req, "what became of this transfer is not known"))
+        reply_error(req, 404, "no such transfer: it is too old, or its node has stopped since");
     return NULL;
 }
 

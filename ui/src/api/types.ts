@@ -245,7 +245,8 @@ export interface Transfer {
   vhost: string;
   source: string;
   destination: string | null;
-  state: "running" | "done" | "cancelled" | "failed";
+  /** The last is the console's own, for one whose node has gone. */
+  state: "running" | "done" | "cancelled" | "failed" | "unknown";
   total: number;
   scanned: number;
   moved: number;

@@ -69,7 +69,7 @@ function Bind({ known }: { known: Partial<Ends> & { vhost: string } }) {
 
 const sharedColumns: Column<Binding>[] = [
   codeColumn("Routing key", "routing_key"),
-  { title: "Arguments", sort: "arguments", minor: true, cell: (binding) => <FieldChips fields={binding.arguments} /> },
+  { title: "Arguments", sort: "arguments", cell: (binding) => <FieldChips fields={binding.arguments} /> },
   { title: "", cell: (binding) => binding.source !== "" && <Unbind binding={binding} /> },
 ];
 

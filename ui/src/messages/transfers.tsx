@@ -102,32 +102,47 @@ function Stop({ transfer }: { transfer: Transfer }) {
   );
 }
 
-function progress({ state, scanned, total, moved, skipped, reason }: Transfer) {
+function progress({ state, scanned, total, moved, skipped }: Transfer) {
+  return (
+    <Meter used={scanned} limit={state === "running" ? total : 0}>
+      {count(moved)} moved{skipped > 0 && `, ${count(skipped)} skipped`}
+    </Meter>
+  );
+}
+
+function description({ destination, reason }: Transfer) {
   return (
     <>
-      <Meter used={scanned} limit={state === "running" ? total : 0}>
-        {count(moved)} moved{skipped > 0 && `, ${count(skipped)} skipped`}
-      </Meter>
+      {destination === null ? "Replay" : `Move to ${nameText(destination)}`}
       {reason && <small class="reason">{reason}</small>}
     </>
   );
 }
 
 const columns: Column<Transfer>[] = [
-  {
-    title: "Transfer",
-    cell: ({ destination }) => (destination === null ? "Replay" : `Move to ${nameText(destination)}`),
-  },
+  { title: "Transfer", cell: description },
   { title: "State", cell: ({ state }) => <State state={state} /> },
   { title: "Progress", cell: progress },
   { title: "Started", minor: true, cell: ({ started_at, user }) => dateTime(started_at) + (user && ` by ${user}`) },
   { title: "", cell: (transfer) => transfer.state === "running" && <Stop transfer={transfer} /> },
 ];
 
+const LOST = "Its node has stopped or does not answer, so this is the last that was heard of it. No message is lost.";
+
+/** A node forgets its transfers when it stops, and one that was running must not just vanish. */
+function useTransfers(source: Named) {
+  const { data } = useResource<Transfer[]>(path`transfers/${source.vhost}`, PROGRESS_MS);
+  const seen = useRef(new Map<string, Transfer>()).current;
+  if (!data) return undefined;
+  for (const [id, transfer] of seen)
+    if (transfer.state === "running") seen.set(id, { ...transfer, state: "unknown", reason: LOST });
+  for (const transfer of data) if (transfer.source === source.name) seen.set(transfer.id, transfer);
+  return [...seen.values()].sort((a, b) => b.started_at - a.started_at);
+}
+
 /** The moves and replays out of a queue: those that run, and the last few. */
 export function Transfers({ source }: { source: Named }) {
-  const { data } = useResource<Transfer[]>(path`transfers/${source.vhost}`, PROGRESS_MS);
-  const own = data?.filter((transfer) => transfer.source === source.name).sort((a, b) => b.started_at - a.started_at);
+  const own = useTransfers(source);
 
   const finished = own?.flatMap(({ id, state }) => (state === "running" ? [] : id)).join();
   const finishedBefore = useRef(finished);

@@ -173,6 +173,11 @@ export function ExchangePage({ vhost, name, tab }: Named & { tab?: string }) {
   const about = data && (
     <>
       <Badge>{data.type}</Badge> {features(data)} in virtual host {nameText(vhost)}
+      {data.alternate_exchange !== undefined && (
+        <span>
+          with the alternate exchange <ExchangeLink vhost={vhost} name={data.alternate_exchange} />
+        </span>
+      )}
     </>
   );
   return (

@@ -48,13 +48,18 @@ function ready({ type, messages_ready: n }: Queue) {
   return type === "stream" && n !== undefined ? <span class="muted">{count(n)} stored</span> : count(n);
 }
 
+/** A stream does not know what its readers hold. */
+function unacked({ type, messages_unacknowledged: n }: Queue) {
+  return count(type === "stream" ? null : n);
+}
+
 const columns: Column<Queue>[] = [
   { title: "Name", sort: "name", cell: (queue) => <QueueLink {...queue} /> },
   vhostColumn,
   { title: "Type", sort: "type", minor: true, cell: ({ type }) => <Badge>{type}</Badge> },
   { ...stateColumn, sort: "status" },
   { ...countColumn("Ready", "messages_ready"), cell: ready },
-  countColumn("Unacked", "messages_unacknowledged", true),
+  { ...countColumn("Unacked", "messages_unacknowledged", true), cell: unacked },
   countColumn("Consumers", "consumers", true),
   rateColumn("In", "publish"),
   rateColumn("Out", "deliver_get"),

@@ -36,14 +36,16 @@ function Replicas({ queue }: { queue: Queue }) {
 }
 
 export function QueueSummary({ queue }: { queue: Queue }) {
+  const isStream = queue.type === "stream";
   return (
     <>
       <QueueFindings queue={queue} />
       <div class="halves">
-        <RateChart stats={queue.message_stats} />
-        {queue.type === "stream" ? <StoredChart stream={queue} /> : <DepthChart depths={queue} />}
+        {/* A stream's acknowledgements only make room for more, and never reach it. */}
+        <RateChart stats={queue.message_stats} of={isStream ? ["publish", "deliver_get"] : undefined} />
+        {isStream ? <StoredChart stream={queue} /> : <DepthChart depths={queue} />}
       </div>
-      <Consumers of="queue" consumers={queue.consumer_details} />
+      {queue.consumers !== undefined && <Consumers of="queue" consumers={queue.consumer_details} />}
       <Replicas queue={queue} />
     </>
   );
