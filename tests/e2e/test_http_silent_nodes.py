@@ -25,6 +25,7 @@ def test_the_clients_of_a_frozen_node_are_not_reported_closed(start_cluster):
     for listing in ["connections", "channels", "consumers", "overview"]:
         assert a.http.request("GET", listing).headers["X-Silent-Nodes"] == b.name
     assert a.http.get("overview")["silent_nodes"] == [b.name]
+    assert f"leaves out {b.name}" in a.try_ctl("list_connections").stderr
     assert a.http.request("DELETE", "connections", healthy).status_code == 204
 
     b.thaw()

@@ -19,6 +19,7 @@ void call_free(struct call *call) {
     json_decref(call->values);
     http_close(&call->http);
     buffer_free(&call->reply.body);
+    buffer_free(&call->reply.silent_nodes);
 }
 
 bool call_fail(struct call *call, int status, const char *format, ...) {
@@ -128,6 +129,13 @@ static bool judge_reply(struct call *call) {
     if (code / 100 == 2) {
         if (call_value(call, "reply.warning") != NULL)
             print_line_to(stderr, "Warning: <reply.warning>", call->values);
+        const struct buffer *silent = &call->reply.silent_nodes;
+        if (silent->len > 0 && call->command->columns != NULL) {
+            call_set(call, "silent_nodes", json_stringn((const char *)silent->data, silent->len));
+            print_line_to(stderr,
+                          "Warning: this list leaves out <silent_nodes>, which did not answer",
+                          call->values);
+        }
         return true;
     }
     const char *reason = call_text(call, "reply.reason");

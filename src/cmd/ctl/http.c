@@ -151,15 +151,20 @@ static void identify_listener(struct http *http) {
 }
 
 static void read_head(struct http *http, struct http_reply *reply) {
-    struct curl_header *count;
+    struct curl_header *count, *node;
     curl_easy_getinfo(http->curl, CURLINFO_RESPONSE_CODE, &reply->status);
     if (curl_easy_header(http->curl, "X-Message-Count", 0, CURLH_HEADER, -1, &count) == CURLHE_OK)
         reply->message_count = strtoll(count->value, NULL, 10);
+    for (size_t i = 0;
+         curl_easy_header(http->curl, "X-Silent-Nodes", i, CURLH_HEADER, -1, &node) == CURLHE_OK;
+         i++)
+        buffer_printf(&reply->silent_nodes, "%s%s", i > 0 ? ", " : "", node->value);
 }
 
 enum http_outcome http_send(struct http *http, struct http_request request,
                             struct http_reply *reply, struct error *err) {
     reply->status = 0;
+    reply->silent_nodes.len = 0;
     reply->body.len = 0;
     reply->message_count = -1;
     if (http->data_dir != NULL && !aim_at_socket(http))

@@ -25,7 +25,8 @@ struct http_request {
 struct http_reply {
     long status;
     struct buffer body;
-    int64_t message_count; /* from X-Message-Count, or -1 */
+    int64_t message_count;      /* from X-Message-Count, or -1 */
+    struct buffer silent_nodes; /* from X-Silent-Nodes, separated by commas */
 };
 
 enum http_outcome { HTTP_ANSWERED, HTTP_NO_BROKER, HTTP_FORBIDDEN, HTTP_TIMED_OUT, HTTP_FAILED };

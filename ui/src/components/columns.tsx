@@ -16,8 +16,17 @@ export function countColumn<Member extends string>(title: string, member: Member
 
 type RateName = "publish" | "deliver_get" | "ack" | "publish_in" | "publish_out";
 
-export function rateColumn(title: string, name: RateName): Column<{ message_stats?: MessageStats }> {
-  const cell = (row: { message_stats?: MessageStats }) => figure(rateOf(row.message_stats?.[`${name}_details`]), rate);
+interface Busy {
+  message_stats?: MessageStats;
+  state?: string;
+}
+
+/** The states of a queue for which no node gives figures. */
+const UNREPORTED = ["down", "minority", "electing"];
+
+export function rateColumn(title: string, name: RateName): Column<Busy> {
+  const cell = ({ message_stats: stats, state = "" }: Busy) =>
+    figure(UNREPORTED.includes(state) ? undefined : rateOf(stats?.[`${name}_details`]), rate);
   return { title, sort: `message_stats.${name}_details.rate`, numeric: true, minor: true, cell };
 }
 

@@ -71,7 +71,6 @@ interface InputProps extends FieldProps {
   type?: "text" | "number" | "password" | "file" | "datetime-local";
   placeholder?: string;
   autocomplete?: string;
-  autofocus?: boolean;
   min?: number;
   max?: number;
   step?: number;

@@ -21,6 +21,7 @@ function endingAt(now: number | undefined, details?: Details): Series["points"] 
 function gains(details?: Details): Series["points"] {
   const points = levels(details);
   return points.slice(1).map(([time, total], i) => {
+    if (details && i === points.length - 2) return [time, details.rate]; // as in `endingAt`
     const [earlier, before] = points[i]!;
     return [time, Math.max(total - before, 0) / (time - earlier)];
   });

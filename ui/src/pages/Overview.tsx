@@ -35,12 +35,13 @@ function Health() {
   );
 }
 
-function nodeState(node: ClusterNode) {
+function nodeState(node: ClusterNode & { waiting?: string }) {
   return (
     <span class="row tight">
       <State state={!node.running ? "down" : node.being_drained ? "drained" : "running"} />
       {node.mem_alarm && <Badge tone="critical">memory alarm</Badge>}
       {node.disk_free_alarm && <Badge tone="critical">disk alarm</Badge>}
+      {node.waiting && <small>{node.waiting}</small>}
     </span>
   );
 }
@@ -80,7 +81,7 @@ function Nodes() {
   );
 }
 
-function Totals({ queue_totals: depths, message_stats: stats, object_totals: totals }: Overview) {
+function Summary({ queue_totals: depths, message_stats: stats, object_totals: totals }: Overview) {
   return (
     <>
       <Stats>
@@ -106,6 +107,7 @@ function Totals({ queue_totals: depths, message_stats: stats, object_totals: tot
           note={plural(totals.channels, "channel")}
         />
       </Stats>
+      <Health />
       <div class="halves">
         <RateChart stats={stats} />
         <DepthChart depths={depths} />
@@ -123,8 +125,7 @@ export function OverviewPage() {
         {(overview) => (
           <>
             <SilentNodes nodes={overview.silent_nodes} />
-            <Totals {...overview} />
-            <Health />
+            <Summary {...overview} />
             {hasTag("monitoring") && <Nodes />}
             <UnroutableMessages />
           </>
