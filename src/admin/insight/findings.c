@@ -89,7 +89,7 @@ static const struct kind {
          "pattern."},
     [FINDING_POLICY_SKIPS_QUEUE] =
         {"policy_skips_queue", "warning",
-         "Give that type of queue a policy of its own, without the key that it does not support."},
+         "Add a policy whose apply-to names just that type, with the keys that the type supports."},
     [FINDING_REPLICA_LAGGING] =
         {"replica_lagging", "warning",
          "Check that node's disk and network. Stop no other node until it has caught up."},

@@ -87,7 +87,7 @@ function definition({ definition, skips }: Policy) {
       <FieldChips fields={definition} />
       {Object.entries(skips).map(([type, key]) => (
         <small>
-          Skips {type === "stream" ? "streams" : `${type} queues`}, which have no {key}.
+          Skips {type === "stream" ? "streams" : `${type} queues`}, because of {key}.
         </small>
       ))}
     </>
