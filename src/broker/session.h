@@ -132,7 +132,8 @@ bool session_get(struct session *session, struct queue_def *queue, bool no_ack, 
 /* True if a get was on its way. It is not answered, and what it brings goes back. */
 bool session_call_off_get(struct session *session);
 /* Gets the one ready or delayed message that a browse found (inquiry.h), to be settled by its tag.
- * It does not count as a delivery. */
+ * It does not count as a delivery. Several takes may be under way, and get their messages in order.
+ */
 bool session_take(struct session *session, struct queue_def *queue, uint64_t message_id,
                   struct error *err);
 

@@ -71,6 +71,7 @@ void origin_clear_inbox(struct origin *origin) {
     free_mail(&origin->held_back);
     free_mail(&origin->batches);
     origin->reclaimed_bytes = 0;
+    origin->browsed_index = 0;
 }
 
 /* Returns whether it had consumers. */

@@ -45,7 +45,10 @@ struct mover {
     struct task step;
     struct session *session;
     struct inquiry *inquiry;
-    bool has_page, is_taking;
+    bool has_page;
+    /* Takes that are under way, all of one page. A quorum queue commits each before it answers, so
+     * taking one at a time would cost a sync for every message. */
+    uint64_t taking;
     struct slice page;
     struct cursor unread;
     uint64_t next_position;
@@ -140,7 +143,7 @@ static bool forward(struct mover *mover, const struct delivery_run *taken) {
 
 static void on_taken(void *context, const struct session_answer *answer) {
     struct mover *mover = context;
-    mover->is_taking = false;
+    mover->taking--;
     if (answer->error != NULL)
         wind_down(mover, "failed", answer->error);
     else if (answer->got == NULL)
@@ -223,14 +226,16 @@ static void consider(struct mover *mover, struct queue_def *source, const struct
         address(mover, &message) == NULL)
         return;
     if (session_take(mover->session, source, found->id, &err))
-        mover->is_taking = true;
+        mover->taking++;
     else
         wind_down(mover, "failed", &err);
 }
 
 static bool must_wait(const struct mover *mover) {
-    return mover->inquiry != NULL || mover->is_taking || mover->status.alarm != NULL ||
-           mover->next_number - mover->first_unsettled >= WINDOW ||
+    return mover->inquiry != NULL || mover->status.alarm != NULL ||
+           (mover->taking > 0 &&
+            (mover->taking >= mover->wanted || !cursor_has_more(&mover->unread))) ||
+           mover->taking + mover->next_number - mover->first_unsettled >= WINDOW ||
            session_is_congested(mover->session);
 }
 
@@ -280,7 +285,7 @@ static void step(struct task *task) {
         advance(mover, source);
     /* The source answers a question only after the last acknowledgements, so that whoever sees the
      * transfer end also sees its messages gone. */
-    if (mover->status.outcome != NULL && mover->inquiry == NULL && !mover->is_taking &&
+    if (mover->status.outcome != NULL && mover->inquiry == NULL && mover->taking == 0 &&
         mover->first_unsettled == mover->next_number)
         ask(mover, source, 1, on_source_caught_up);
 }
