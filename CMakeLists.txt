@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(coney VERSION 1.0.0 LANGUAGES C)
+project(coney VERSION 1.1.0 LANGUAGES C)
 
 option(CONEY_LTO "Optimise across files" ON)
 option(CONEY_CONSOLE "Build the web console into the broker (needs npm)" ON)

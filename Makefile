@@ -14,7 +14,7 @@ define build
 endef
 
 .PHONY: all quick asan tsan fuzzers run cluster test unit e2e lint simulate fuzz conformance \
-	torture debian13 bench install package clean help
+	torture debian13 bench install package image clean help
 
 all: ## Build the programs, optimised, in build/
 	$(call build,build,-DCONEY_LTO=$(LTO),$(T))
@@ -81,7 +81,13 @@ install: all ## Install under PREFIX (/usr/local)
 
 package: all ## Make a Debian package in build/
 	@scripts/setup package
+	rm -f build/coney_*.deb
 	cd build && cpack
+
+image: package ## Build the container image as build/coney-image.tar, and check it (needs root)
+	@scripts/setup test image
+	scripts/image build/coney_*.deb
+	$(PYTEST) -q tests/image $(ARGS)
 
 clean: ## Remove everything built
 	rm -rf build

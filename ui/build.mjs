@@ -24,8 +24,9 @@ const { outputFiles } = buildSync({
 });
 
 // The licences of what is bundled ask to travel with it.
-const licences = Object.keys(JSON.parse(readFileSync("package.json")).dependencies)
-  .map((name) => `${name}\n\n${readFileSync(`node_modules/${name}/LICENSE`)}`)
+const licences = Object.entries(JSON.parse(readFileSync("package-lock.json")).packages)
+  .filter(([path, { dev }]) => path !== "" && !dev)
+  .map(([path]) => `${path.replace("node_modules/", "")}\n\n${readFileSync(`${path}/LICENSE`)}`)
   .join("\n\n");
 
 const files = [
