@@ -53,7 +53,11 @@ static char *draw_file(struct sim *sim, struct os *os, bool (*is_eligible)(const
 static void harm(struct site *site, struct os *os, const char *path, unsigned flip_percent) {
     struct run *run = site->run;
     struct file *file;
+    struct sim_conditions *conditions = sim_conditions(site->host);
+    uint64_t limit = conditions->open_files; /* which binds the node, not what befalls its disk */
+    conditions->open_files = 0;
     file_open(os, path, FILE_WRITE, &file);
+    conditions->open_files = limit;
     uint64_t offset = sim_random(run->sim, (uint64_t)file_size(file) + 1);
     if (sim_chance(run->sim, flip_percent)) {
         run_note(run, "a bit flips at %" PRIu64 " in %s", offset, path);
