@@ -1,6 +1,6 @@
 # One static library, coney_<folder>, per folder of src/. A folder includes only those after it in
 # this list, which scripts/check-includes reads too.
-set(CONEY_LAYERS node admin client broker queue catalog cluster store amqp os base)
+set(CONEY_LAYERS node admin protocol client auth broker queue catalog cluster store message codec os base)
 
 function(coney_library name directory)
     file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${directory}/*.c)

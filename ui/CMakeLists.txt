@@ -1,4 +1,4 @@
-# Defines console_assets, which src/admin/console.c serves.
+# Defines console_assets, which src/admin/http/console.c serves.
 if(CONEY_CONSOLE)
     set(assets ${CMAKE_CURRENT_BINARY_DIR}/console_assets.c)
     file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/* static/*)

@@ -1,4 +1,4 @@
-// Bundles the console and writes its files as the C table of src/admin/console_assets.h.
+// Bundles the console and writes its files as the C table of src/admin/http/console_assets.h.
 // usage: node build.mjs OUTPUT.c
 import { createHash } from "node:crypto";
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
@@ -44,7 +44,7 @@ const rows = files.map(([name, bytes], i) => {
 
 writeFileSync(
   process.argv[2],
-  `#include "admin/console_assets.h"
+  `#include "admin/http/console_assets.h"
 ${arrays.join("\n")}
 const struct console_asset console_assets[] = {
 ${rows.join("\n")}

@@ -1,5 +1,5 @@
 /* left_out.c: what stands at / in a build without the console. */
-#include "admin/console_assets.h"
+#include "admin/http/console_assets.h"
 
 static const char page[] =
     "<!doctype html><html lang=\"en\"><title>Coney</title>"

@@ -1,10 +1,10 @@
 #include "admin/admin.h"
 
-#include "admin/http.h"
-#include "admin/request.h"
+#include "admin/http/request.h"
+#include "admin/http/server.h"
 #include "admin/state.h"
 #include "base/memory.h"
-#include "cluster/peers.h"
+#include "cluster/peers/peers.h"
 #include "os/os.h"
 
 #include <stdlib.h>

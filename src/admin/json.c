@@ -1,10 +1,10 @@
 #include "admin/json.h"
 
-#include "amqp/property_names.h"
-#include "amqp/table.h"
 #include "base/base64.h"
 #include "base/cursor.h"
 #include "base/numbers.h"
+#include "codec/amqp091/property_names.h"
+#include "codec/amqp091/table.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* modules.h: the groups of routes. Each is listed in modules.c. */
 #pragma once
 
-#include "admin/route.h"
+#include "admin/http/route.h"
 
 extern const struct admin_module bindings_module;
 extern const struct admin_module clients_module;

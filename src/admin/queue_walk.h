@@ -2,8 +2,8 @@
  * declared or deleted meanwhile. */
 #pragma once
 
-#include "admin/route.h"
-#include "admin/traffic.h"
+#include "admin/api/traffic.h"
+#include "admin/http/route.h"
 
 enum { QUEUES_PER_SLICE = 1000 };
 

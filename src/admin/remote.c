@@ -3,11 +3,11 @@
  * A call to this node skips the text. */
 #include "admin/remote.h"
 
+#include "admin/http/request.h"
 #include "admin/json.h"
-#include "admin/request.h"
 #include "admin/state.h"
 #include "base/memory.h"
-#include "cluster/peers.h"
+#include "cluster/peers/peers.h"
 
 #include <stdlib.h>
 

@@ -3,7 +3,7 @@
  * user's rights; a procedure trusts its caller. */
 #pragma once
 
-#include "admin/route.h"
+#include "admin/http/route.h"
 
 struct call;
 

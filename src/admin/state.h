@@ -1,7 +1,7 @@
 /* state.h: what the parts of the management API share. */
 #pragma once
 
-#include "admin/route.h"
+#include "admin/http/route.h"
 #include "base/list.h"
 #include "base/loop.h"
 

@@ -2,7 +2,7 @@
 
 #include "base/loop.h"
 #include "base/numbers.h"
-#include "cluster/peers.h"
+#include "cluster/peers/peers.h"
 #include "os/file.h"
 #include "os/os.h"
 #include "os/process.h"

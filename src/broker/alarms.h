@@ -34,7 +34,7 @@ void alarms_free(struct alarms **alarms);
 
 /* The alarms of all running nodes. Cheap enough to ask for each publish. */
 unsigned alarms_in_cluster(const struct alarms *alarms);
-/* Those of one member, by its id in cluster/peers.h. None while it is down. */
+/* Those of one member, by its id in cluster/peers/peers.h. None while it is down. */
 unsigned alarms_on_node(const struct alarms *alarms, uint32_t node);
 
 /* For connection.blocked: "low on memory", "low on disk" or "low on disk & memory". */

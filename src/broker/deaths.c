@@ -1,8 +1,8 @@
 #include "broker/deaths.h"
 
-#include "amqp/properties.h"
-#include "amqp/table.h"
 #include "base/numbers.h"
+#include "codec/amqp091/properties.h"
+#include "codec/amqp091/table.h"
 
 #include <stdio.h>
 

@@ -1,7 +1,7 @@
 /* deaths.h: the history that a dead letter carries in its headers. */
 #pragma once
 
-#include "amqp/message.h"
+#include "message/message.h"
 #include "queue/report.h"
 
 struct death {

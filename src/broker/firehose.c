@@ -1,11 +1,11 @@
 /* firehose.c: copies of a traced vhost's publishes and deliveries, for amq.rabbitmq.trace. */
 #include "broker/session_state.h"
 
-#include "amqp/properties.h"
-#include "amqp/table.h"
 #include "base/numbers.h"
 #include "broker/deaths.h"
-#include "cluster/peers.h"
+#include "cluster/peers/peers.h"
+#include "codec/amqp091/properties.h"
+#include "codec/amqp091/table.h"
 
 #define TRACE_EXCHANGE "amq.rabbitmq.trace"
 

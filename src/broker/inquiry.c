@@ -1,6 +1,6 @@
 #include "broker/inquiry.h"
 
-#include "broker/link.h"
+#include "broker/proxy.h"
 #include "cluster/clock.h"
 
 struct inquiry {
@@ -37,7 +37,7 @@ static void ask_to_hold(struct link *link, struct inquiry *inquiry) {
                  on_answer, inquiry);
 }
 
-/* A purge has two steps (queue/removal.c). True if another has begun. */
+/* A purge has two steps (queue/core/removal.c). True if another has begun. */
 static bool go_on_purging(struct link *link, struct inquiry *inquiry, const struct mail *question,
                           const struct mail *answer) {
     if (answer->refusal == REFUSAL_OVERTAKEN)

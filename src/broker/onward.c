@@ -1,11 +1,11 @@
 #include "broker/onward.h"
 
-#include "amqp/admission.h"
-#include "amqp/properties.h"
 #include "base/numbers.h"
 #include "broker/deaths.h"
 #include "broker/session_state.h"
 #include "catalog/route_cost.h"
+#include "codec/amqp091/properties.h"
+#include "message/admission.h"
 
 /* How many copies of one message there may be in queues that pass them on by themselves. A loop
  * leads nowhere, so there the limit is low. */

@@ -1,8 +1,8 @@
 /* onward.h: what a message that a queue hands over becomes, and which queues get it. */
 #pragma once
 
-#include "amqp/message.h"
 #include "broker/state.h"
+#include "message/message.h"
 
 struct onward {
     struct message message;

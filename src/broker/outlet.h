@@ -6,9 +6,9 @@
  * in order and in rounds: one at first, and twice as many after each round that was stored. */
 #pragma once
 
-#include "amqp/message.h"
 #include "base/heap.h"
 #include "broker/state.h"
+#include "message/message.h"
 
 struct outlet;
 

@@ -1,10 +1,10 @@
 /* post.c: carries mail to its node, and there to its queue, link, courier or session. */
 #include "broker/state.h"
 
-#include "broker/courier.h"
-#include "broker/link.h"
+#include "broker/forwarder.h"
+#include "broker/proxy.h"
 #include "broker/session_state.h"
-#include "cluster/peers.h"
+#include "cluster/peers/peers.h"
 
 enum { KEPT_MAIL_CAPACITY = 4096 };
 

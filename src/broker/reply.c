@@ -2,7 +2,7 @@
  * is dropped if its caller has gone or has long stopped reading. */
 #include "broker/session_state.h"
 
-#include "cluster/peers.h"
+#include "cluster/peers/peers.h"
 #include "os/os.h"
 
 #include <inttypes.h>

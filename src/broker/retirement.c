@@ -1,5 +1,5 @@
 /* retirement.c: what a queue asks of the catalog by itself: to be deleted, because it is
- * auto-delete or has expired, or to be kept after all. queue/removal.c explains the steps. */
+ * auto-delete or has expired, or to be kept after all. queue/core/removal.c explains the steps. */
 #include "broker/state.h"
 
 /* With no callback the catalog would try for ever. The queue asks again if it needs to. */

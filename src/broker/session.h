@@ -6,8 +6,8 @@
  * it. Definitions and exchanges are borrowed for the call only. */
 #pragma once
 
-#include "amqp/message.h"
 #include "base/error.h"
+#include "message/message.h"
 #include "queue/meter.h"
 
 struct broker;
@@ -71,8 +71,8 @@ void session_close(struct session **session);
  * it until it says that what was on its way has been delivered. */
 bool sessions_pause(struct broker *broker);
 
-/* For when the node is isolated (cluster/peers.h): finds the sessions that depend on other nodes.
- * Close those at once, since what they hold is about to go to others. */
+/* For when the node is isolated (cluster/peers/peers.h): finds the sessions that depend on other
+ * nodes. Close those at once, since what they hold is about to go to others. */
 void sessions_mark_stranded(struct broker *broker, bool is_outnumbered);
 bool session_is_stranded(const struct session *session);
 

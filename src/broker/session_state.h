@@ -2,7 +2,7 @@
 #pragma once
 
 #include "broker/confirms.h"
-#include "broker/link.h"
+#include "broker/proxy.h"
 #include "broker/session.h"
 
 enum subscription_stage {

@@ -1,7 +1,7 @@
 /* stalls.c: bounds the publishes that wait for queues which do not answer, such as one without a
  * majority. Left alone they would raise the memory alarm, and so block every other queue. None of
  * them has been confirmed. */
-#include "broker/link.h"
+#include "broker/proxy.h"
 
 #include "base/numbers.h"
 #include "broker/alarms.h"

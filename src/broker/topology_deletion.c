@@ -1,11 +1,11 @@
 /* Deleting what holds messages: queues, delayed exchanges and vhosts. Each is first made to hold
- * back new messages (queue/removal.c), so a deletion that lands late takes none that was confirmed
- * meanwhile. */
+ * back new messages (queue/core/removal.c), so a deletion that lands late takes none that was
+ * confirmed meanwhile. */
 #include "broker/topology_op.h"
 
 #include "broker/inquiry.h"
 #include "cluster/clock.h"
-#include "cluster/peers.h"
+#include "cluster/peers/peers.h"
 
 static void retire_again(struct topology_op *op);
 

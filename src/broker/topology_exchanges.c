@@ -2,8 +2,8 @@
 #include "broker/topology_op.h"
 
 #include "broker/session.h"
-#include "cluster/peers.h"
-#include "queue/arguments.h"
+#include "cluster/peers/peers.h"
+#include "queue/settings/arguments.h"
 
 static bool parse_type(struct bytes name, enum exchange_type *type, struct error *err) {
     return exchange_type_parse(name, type) ||

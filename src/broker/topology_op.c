@@ -1,10 +1,10 @@
 #include "broker/topology_op.h"
 
-#include "amqp/table.h"
 #include "broker/inquiry.h"
-#include "cluster/peers.h"
+#include "cluster/peers/peers.h"
+#include "codec/amqp091/table.h"
 #include "os/os.h"
-#include "queue/arguments.h"
+#include "queue/settings/arguments.h"
 
 enum { MAX_ATTEMPTS = 100 };
 

@@ -4,7 +4,7 @@
 
 #include "broker/broker.h"
 #include "broker/topology.h"
-#include "queue/settings.h"
+#include "queue/settings/settings.h"
 
 struct inquiry;
 

@@ -1,7 +1,7 @@
 /* Which nodes a new queue goes to. */
 #include "broker/topology_op.h"
 
-#include "cluster/peers.h"
+#include "cluster/peers/peers.h"
 #include "os/os.h"
 
 struct candidate {

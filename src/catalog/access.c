@@ -1,10 +1,10 @@
 #include "catalog/access.h"
 
-#include "amqp/message.h"
-#include "amqp/table.h"
 #include "base/endian.h"
 #include "base/pattern.h"
 #include "catalog/route_cost.h"
+#include "codec/amqp091/table.h"
+#include "message/message.h"
 
 #include <openssl/crypto.h>
 #include <openssl/evp.h>

@@ -9,9 +9,9 @@
  * The hash types keep an array instead, made again after a change when a message needs it. */
 #pragma once
 
-#include "amqp/table.h"
 #include "base/error.h"
 #include "catalog/entities.h"
+#include "codec/amqp091/table.h"
 
 /* That a header is present, or that it has a value. Bindings share them. */
 struct condition {

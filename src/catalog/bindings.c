@@ -1,7 +1,7 @@
 #include "catalog/state.h"
 
-#include "amqp/table.h"
 #include "catalog/binding_index.h"
+#include "codec/amqp091/table.h"
 
 enum { IDENTITY_KEY_OFFSET = 8 + 4 };
 

@@ -54,7 +54,7 @@ enum catalog_op {
     CATALOG_CLEAR_TOPIC_PERMISSIONS,
 
     /* vhost, name, policy_kind, pattern, arguments (the definition), number (the priority),
-     * apply_to, targets. Pass it to policy_validate (queue/arguments.h) first, which sets
+     * apply_to, targets. Pass it to policy_validate (queue/settings/arguments.h) first, which sets
      * `targets`. */
     CATALOG_PUT_POLICY,
     /* vhost, name, policy_kind */

@@ -8,7 +8,7 @@
 #include "base/cursor.h"
 #include "base/loop.h"
 #include "catalog/state.h"
-#include "cluster/peers.h"
+#include "cluster/peers/peers.h"
 #include "store/log.h"
 
 struct stamp {

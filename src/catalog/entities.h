@@ -3,7 +3,7 @@
  *
  * A pointer is good until the catalog next changes, which is never during a call of yours. To keep
  * one longer, observe the catalog or compare its generation (catalog.h), or keep an id or a name.
- * Maps and lists are in order of creation. Tables are as in amqp/table.h. */
+ * Maps and lists are in order of creation. Tables are as in codec/amqp091/table.h. */
 #pragma once
 
 #include "base/bytes.h"

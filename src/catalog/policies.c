@@ -1,8 +1,8 @@
-/* Which policy is in effect where. What a policy's keys mean is in queue/arguments.c. */
+/* Which policy is in effect where. What a policy's keys mean is in queue/settings/arguments.c. */
 #include "catalog/state.h"
 
-#include "amqp/table.h"
 #include "base/pattern.h"
+#include "codec/amqp091/table.h"
 
 bool policy_matches(const struct policy *policy, enum target target, struct bytes name) {
     return (policy->targets & target) != 0 && pattern_matches(policy->pattern, name);

@@ -2,11 +2,11 @@
  * reaches, so that none is reached twice and nothing has to be cleared afterwards. */
 #include "catalog/route.h"
 
-#include "amqp/properties.h"
 #include "base/hash.h"
 #include "base/numbers.h"
 #include "catalog/binding_index.h"
 #include "catalog/route_cost.h"
+#include "codec/amqp091/properties.h"
 
 /* A step is a key looked up, a pattern tried on a word or a binding followed: some 20 ns. A key of
  * few words can meet each binding only a few times, and is not worth a trial. */

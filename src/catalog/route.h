@@ -2,8 +2,8 @@
  * not with those that do not, and nothing is allocated once a route's arrays have grown. */
 #pragma once
 
-#include "amqp/message.h"
 #include "catalog/entities.h"
+#include "message/message.h"
 
 struct route_request {
     struct exchange *exchange;

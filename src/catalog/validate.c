@@ -3,9 +3,9 @@
  * might judge otherwise, and then hold other definitions than the rest or refuse its own. */
 #include "catalog/state.h"
 
-#include "amqp/table.h"
 #include "base/pattern.h"
 #include "catalog/binding_index.h"
+#include "codec/amqp091/table.h"
 
 static bool check_name(const char *what, struct bytes name, struct error *err) {
     if (name.len > 0 && name.len <= NAME_MAX_BYTES && bytes_is_utf8(name))

@@ -7,7 +7,7 @@
 #include "base/cursor.h"
 #include "base/numbers.h"
 #include "cluster/clock_file.h"
-#include "cluster/peers.h"
+#include "cluster/peers/peers.h"
 #include "os/job.h"
 #include "os/os.h"
 #include "store/store.h"

@@ -9,10 +9,10 @@
 #include "base/logger.h"
 #include "broker/alarms.h"
 #include "broker/topology.h"
-#include "client/server.h"
 #include "node/setting_types.h"
 #include "os/tls.h"
-#include "queue/settings.h"
+#include "protocol/amqp091/server.h"
+#include "queue/settings/settings.h"
 #include "store/store.h"
 
 struct os;

@@ -2,8 +2,8 @@
 
 #include "broker/broker.h"
 #include "cluster/clock.h"
-#include "cluster/group.h"
-#include "cluster/peers.h"
+#include "cluster/peers/peers.h"
+#include "cluster/raft/group.h"
 #include "node/home.h"
 #include "node/plugins.h"
 #include "node/ports.h"

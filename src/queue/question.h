@@ -1,7 +1,7 @@
 /* question.h: what can be asked of a queue apart from consuming from it. */
 #pragma once
 
-#include "amqp/message.h"
+#include "message/message.h"
 
 enum question_kind {
     /* The counts for declare-ok; it is a use, for x-expires. A queue that is on its way out (auto-

@@ -1,4 +1,4 @@
-#include "queue/core.h"
+#include "queue/core/core.h"
 
 #include "base/numbers.h"
 

@@ -2,8 +2,8 @@
 
 #include "base/cursor.h"
 #include "os/file.h"
-#include "store/chore.h"
 #include "store/commit.h"
+#include "store/disk_job.h"
 #include "store/ledger.h"
 
 enum {

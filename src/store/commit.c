@@ -2,7 +2,7 @@
 
 #include "os/os.h"
 #include "store/checkpoint.h"
-#include "store/chore.h"
+#include "store/disk_job.h"
 #include "store/disposal.h"
 #include "store/ledger.h"
 #include "store/room.h"

@@ -1,7 +1,7 @@
 #include "store/disposal.h"
 
 #include "os/file.h"
-#include "store/chore.h"
+#include "store/disk_job.h"
 
 enum { MOST_SPARES = 4, SPARE_LIFETIME_MS = 500 };
 

@@ -1,9 +1,9 @@
 /* Any valid table becomes JSON that parses again, and any JSON object becomes a valid table and
  * valid properties, or is refused. */
-#include "admin/columns.h"
+#include "admin/api/columns.h"
 #include "admin/json.h"
-#include "amqp/admission.h"
-#include "amqp/table.h"
+#include "codec/amqp091/table.h"
+#include "message/admission.h"
 
 #include <assert.h>
 

@@ -1,13 +1,13 @@
 /* Two clients talk to a whole node on a simulated machine. The input is a script: most steps send a
  * well-formed method on a few names, so that runs reach deep states, and some send any bytes.
  * Whatever they do, the node answers in valid frames and forgets them once they have left. */
-#include "amqp/frame.h"
-#include "amqp/method.h"
-#include "amqp/properties.h"
-#include "amqp/table.h"
 #include "base/cursor.h"
 #include "base/memory.h"
-#include "client/inspect.h"
+#include "codec/amqp091/frame.h"
+#include "codec/amqp091/method.h"
+#include "codec/amqp091/properties.h"
+#include "codec/amqp091/table.h"
+#include "protocol/amqp091/inspect.h"
 #include "unit/node_rig.h"
 
 #include <assert.h>

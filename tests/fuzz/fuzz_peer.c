@@ -2,8 +2,8 @@
  * cluster of two. The input is a script of Raft notes with small numbers, so that runs reach deep
  * states, of frames of any kind, and of raw bytes. The member may be misled, but must not crash. */
 #include "base/numbers.h"
-#include "cluster/group_private.h"
-#include "cluster/peers_private.h"
+#include "cluster/peers/peers_private.h"
+#include "cluster/raft/group_private.h"
 #include "sim/os/sim.h"
 
 enum { TARGET, SENDER, STEPS_MAX = 64 };

@@ -1,6 +1,6 @@
 /* Any bytes as a message's properties. Those that are let in keep their bytes, but for BCC. */
-#include "amqp/admission.h"
-#include "amqp/table.h"
+#include "codec/amqp091/table.h"
+#include "message/admission.h"
 
 #include <assert.h>
 

@@ -1,6 +1,6 @@
 /* Any bytes as a field table. A valid one has a canonical form that is valid, equal to it and
  * stable. */
-#include "amqp/table.h"
+#include "codec/amqp091/table.h"
 
 #include <assert.h>
 

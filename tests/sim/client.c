@@ -1,7 +1,7 @@
 #include "sim/client.h"
 
-#include "amqp/frame.h"
-#include "amqp/table.h"
+#include "codec/amqp091/frame.h"
+#include "codec/amqp091/table.h"
 #include "sim/run.h"
 
 #include <stdio.h>

@@ -2,8 +2,8 @@
  * connection ends. The run fails if a node that nothing has disturbed ends it. */
 #pragma once
 
-#include "amqp/method.h"
 #include "base/loop.h"
+#include "codec/amqp091/method.h"
 #include "os/socket.h"
 
 struct client;

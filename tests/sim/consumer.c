@@ -1,6 +1,6 @@
 #include "sim/consumer.h"
 
-#include "amqp/table.h"
+#include "codec/amqp091/table.h"
 #include "sim/run.h"
 
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 #include "sim/declarer.h"
 
-#include "amqp/table.h"
+#include "codec/amqp091/table.h"
 #include "sim/run.h"
 
 enum { MAX_GAP_MS = 1200 };

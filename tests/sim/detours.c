@@ -1,7 +1,7 @@
 #include "sim/detours.h"
 
-#include "admin/insight/insight.h"
-#include "admin/insight/transfer.h"
+#include "admin/diagnostics/routes.h"
+#include "admin/transfers/transfer.h"
 #include "broker/stats.h"
 #include "sim/client.h"
 #include "sim/declarer.h"

@@ -1,9 +1,9 @@
 #include "sim/members.h"
 
-#include "admin/cluster_growth.h"
-#include "admin/route.h"
+#include "admin/cluster/growth.h"
+#include "admin/http/route.h"
 #include "base/numbers.h"
-#include "cluster/peers.h"
+#include "cluster/peers/peers.h"
 #include "sim/operator.h"
 #include "sim/run.h"
 #include "sim/workload.h"

@@ -1,9 +1,9 @@
 #include "sim/operator.h"
 
-#include "admin/cluster_steward.h"
-#include "admin/route.h"
+#include "admin/cluster/steward.h"
+#include "admin/http/route.h"
 #include "catalog/entities.h"
-#include "cluster/group.h"
+#include "cluster/raft/group.h"
 #include "sim/run.h"
 
 static enum queue_id draw_queue(struct run *run) {

@@ -2,7 +2,7 @@
  * may be refused, or cut short by a fault; nobody waits for the outcome. */
 #pragma once
 
-#include "admin/cluster_actions.h"
+#include "admin/cluster/actions.h"
 
 struct run;
 struct site;

@@ -2,8 +2,8 @@
 
 #include "broker/stats.h"
 #include "catalog/entities.h"
-#include "cluster/group.h"
-#include "cluster/peers.h"
+#include "cluster/peers/peers.h"
+#include "cluster/raft/group.h"
 #include "sim/run.h"
 #include "sim/sweeper.h"
 

@@ -1,8 +1,8 @@
 #include "sim/site.h"
 
-#include "admin/cluster_actions.h"
+#include "admin/cluster/actions.h"
 #include "catalog/entities.h"
-#include "cluster/group.h"
+#include "cluster/raft/group.h"
 #include "os/file.h"
 #include "sim/run.h"
 

@@ -1,7 +1,7 @@
 #include "sim/sweeper.h"
 
-#include "amqp/properties.h"
-#include "amqp/table.h"
+#include "codec/amqp091/properties.h"
+#include "codec/amqp091/table.h"
 #include "sim/client.h"
 #include "sim/run.h"
 

@@ -8,8 +8,8 @@
 
 #include <cmocka.h>
 
-#include "amqp/table.h"
 #include "catalog/state.h"
+#include "codec/amqp091/table.h"
 
 #define COMMAND(...) (&(struct catalog_command){__VA_ARGS__})
 #define ROOT .vhost = BYTES("/")

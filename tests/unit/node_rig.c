@@ -1,7 +1,7 @@
 #include "unit/node_rig.h"
 
-#include "amqp/frame.h"
-#include "amqp/method.h"
+#include "codec/amqp091/frame.h"
+#include "codec/amqp091/method.h"
 
 #include <assert.h>
 

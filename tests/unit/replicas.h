@@ -10,8 +10,8 @@
 
 #include <cmocka.h>
 
-#include "cluster/group.h"
-#include "cluster/peers.h"
+#include "cluster/peers/peers.h"
+#include "cluster/raft/group.h"
 #include "sim/os/sim.h"
 #include "store/store.h"
 

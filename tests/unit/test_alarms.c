@@ -1,7 +1,7 @@
 #include "base/loop.h"
 #include "base/numbers.h"
 #include "broker/alarms.h"
-#include "cluster/peers.h"
+#include "cluster/peers/peers.h"
 #include "os/file.h"
 #include "sim/os/sim.h"
 #include "store/store.h"

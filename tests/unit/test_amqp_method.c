@@ -1,6 +1,6 @@
-#include "amqp/method.h"
+#include "codec/amqp091/method.h"
 
-#include "amqp/frame.h"
+#include "codec/amqp091/frame.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,7 +1,7 @@
-#include "amqp/admission.h"
+#include "message/admission.h"
 
-#include "amqp/table.h"
 #include "base/memory.h"
+#include "codec/amqp091/table.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

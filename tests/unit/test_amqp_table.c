@@ -1,4 +1,4 @@
-#include "amqp/table.h"
+#include "codec/amqp091/table.h"
 
 #include "base/memory.h"
 

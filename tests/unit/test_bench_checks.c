@@ -1,7 +1,7 @@
 /* The checks that coney-bench's figures and verdicts rest on. */
 #include "base/memory.h"
 #include "cmd/bench/confirm_window.h"
-#include "cmd/bench/tally.h"
+#include "cmd/bench/results.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

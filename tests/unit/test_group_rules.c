@@ -2,8 +2,8 @@
  * need. Node A has a real replica; the test speaks for B and C. */
 #include "unit/replicas.h"
 
-#include "cluster/membership.h"
-#include "cluster/note.h"
+#include "cluster/raft/membership.h"
+#include "cluster/raft/message.h"
 
 enum { A, B, C, SLOW_SYNC_US = 20000000, SLOW_SYNC_MS = SLOW_SYNC_US / 1000 };
 

@@ -1,5 +1,5 @@
 /* This takes a client on another host, which the simulator has. */
-#include "client/inspect.h"
+#include "protocol/amqp091/inspect.h"
 #include "unit/node_rig.h"
 
 #include <setjmp.h>

@@ -2,7 +2,7 @@
 #include "unit/replicas.h"
 
 #include "base/buffer.h"
-#include "cluster/roster.h"
+#include "cluster/peers/roster.h"
 #include "os/file.h"
 
 enum { A, B, C };

@@ -1,9 +1,9 @@
 /* Arguments and policies: their checks, and the settings that they add up to. */
 #include "unit/catalog_rig.h"
 
-#include "queue/argument_table.h"
-#include "queue/arguments.h"
-#include "queue/settings.h"
+#include "queue/settings/argument_table.h"
+#include "queue/settings/arguments.h"
+#include "queue/settings/settings.h"
 
 #include <stdio.h>
 

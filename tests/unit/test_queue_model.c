@@ -1,12 +1,12 @@
 /* Drives the core of classic and quorum queues by mail, with random settings and operations, and
  * compares every answer with a list of messages that does the same the obvious way. */
-#include "amqp/table.h"
 #include "base/numbers.h"
 #include "base/ring.h"
 #include "cluster/clock.h"
+#include "codec/amqp091/table.h"
 #include "queue/question.h"
 #include "queue/queue.h"
-#include "queue/settings.h"
+#include "queue/settings/settings.h"
 #include "unit/memory_log.h"
 
 #include <inttypes.h>

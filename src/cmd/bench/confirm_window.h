@@ -2,7 +2,7 @@
  * singly, in ranges and in any order. */
 #pragma once
 
-#include "amqp/method.h"
+#include "codec/amqp091/method.h"
 
 struct confirm_window {
     uint64_t limit, waiting;

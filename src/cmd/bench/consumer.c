@@ -1,7 +1,7 @@
 #include "cmd/bench/consumer.h"
 
-#include "amqp/table.h"
 #include "base/memory.h"
+#include "codec/amqp091/table.h"
 #include "os/socket.h"
 
 /* False until the body is whole. A damaged one is counted, and ends the run unacknowledged: it may

@@ -1,7 +1,7 @@
 /* load.h: what the parts of one run share. */
 #pragma once
 
-#include "cmd/bench/tally.h"
+#include "cmd/bench/results.h"
 #include "cmd/bench/topology.h"
 
 struct load {

@@ -1,8 +1,8 @@
 #include "cmd/bench/peer.h"
 
-#include "amqp/frame.h"
-#include "amqp/table.h"
 #include "base/numbers.h"
+#include "codec/amqp091/frame.h"
+#include "codec/amqp091/table.h"
 #include "os/os.h"
 #include "os/socket.h"
 

@@ -2,9 +2,9 @@
  * deliveries come as events. Whatever goes wrong fails the driver. */
 #pragma once
 
-#include "amqp/method.h"
 #include "cmd/bench/driver.h"
 #include "cmd/bench/target.h"
+#include "codec/amqp091/method.h"
 
 enum { PEER_CHANNEL = 1 };
 

@@ -1,9 +1,9 @@
 #include "cmd/bench/producer.h"
 
-#include "amqp/frame.h"
-#include "amqp/properties.h"
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "codec/amqp091/frame.h"
+#include "codec/amqp091/properties.h"
 #include "os/socket.h"
 
 /* One write is large enough to be cheap, and small enough that the broker works meanwhile. */

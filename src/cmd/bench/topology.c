@@ -1,6 +1,6 @@
 #include "cmd/bench/topology.h"
 
-#include "amqp/table.h"
+#include "codec/amqp091/table.h"
 
 __attribute__((format(printf, 1, 2))) static struct name name_printf(const char *format, ...) {
     struct name name;

@@ -1,0 +1,20 @@
+/* cluster_request.h: what the routes over actions.h share. */
+#pragma once
+
+#include "admin/cluster/actions.h"
+#include "admin/http/route.h"
+
+/* The member with this name, or this node for "self". Otherwise it replies 404 and returns 0. */
+uint32_t request_member(struct request *req, struct bytes name);
+
+/* As request_queue, but a classic queue gets 400. */
+struct queue_def *request_replicated_queue(struct request *req);
+
+/* Runs the action, and then `answer`, or replies with its failure. It ends with the request. */
+void request_act(struct request *req, struct cluster_order order,
+                 void (*answer)(struct request *req, const struct cluster_outcome *outcome));
+/* An `answer` for one queue: 204, or 503 with its problem. */
+void answer_change(struct request *req, const struct cluster_outcome *outcome);
+/* For an answer about many: how it went for one, unless that has been deleted. */
+void add_outcome_row(json_t *rows, struct request *req, const struct cluster_outcome *outcome,
+                     size_t i);

@@ -1,0 +1,57 @@
+/* traffic.h: counters in RabbitMQ's form, "x": 12 beside "x_details": {"rate": 0.4}. Each node
+ * words its own share, and the shares add up member by member. */
+#pragma once
+
+#include "admin/http/route.h"
+#include "base/pace.h"
+#include "queue/meter.h"
+
+/* Which past values a request wants, from msg_rates_age and _incr, and lengths_age and _incr. */
+struct history {
+    struct window {
+        unsigned samples, periods_apart;
+        /* The asking node's clock stamps every share: when its period began, and how long ago. */
+        uint64_t latest_ms, latest_age_ms;
+    } rates, lengths;
+};
+
+json_t *history_args(const struct request *req); /* a new object, to pass to a procedure */
+struct history history_from_args(const json_t *args);
+
+/* A value now and at the start of each of the last periods, the latest first. */
+struct series {
+    uint64_t now, past[METER_SAMPLES];
+};
+
+struct depth {
+    struct series ready, unacked, waiting;
+};
+
+struct queue_report;
+void depth_add_present(struct depth *depth, const struct queue_report *report);
+void depth_add_past(struct depth *depth, const struct loop *loop, const struct meter *meter);
+
+/* Sets messages, messages_ready and messages_unacknowledged, with their details. */
+void traffic_set_depth(json_t *object, const struct loop *loop, const struct depth *depth,
+                       struct history history);
+
+/* The same without the three values, for a node that has the past of a queue but not its present.
+ */
+void traffic_set_past_depth(json_t *object, const struct loop *loop, const struct meter *meter,
+                            struct history history);
+
+/* Sets message_stats. An exchange or a queue that has had no traffic gets none. */
+enum traffic_subject {
+    TRAFFIC_QUEUE = 1 << 0,
+    TRAFFIC_EXCHANGE = 1 << 1,
+    TRAFFIC_SESSIONS = 1 << 2, /* a channel, a vhost or a node */
+};
+void traffic_set_stats(json_t *object, const struct loop *loop, const struct meter *meter,
+                       enum traffic_subject subject, struct history history);
+
+/* Sets a counter that has a rate but no samples. */
+void traffic_set_pace(json_t *object, const char *name, struct pace pace, const struct loop *loop);
+
+/* Adds `share` to `sum` and returns the result. It takes the reference to `sum`, which may be NULL.
+ * Where values are not counts, the first one stays. Null adds nothing. */
+json_t *traffic_add(json_t *sum, json_t *share);

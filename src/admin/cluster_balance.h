@@ -1,9 +1,0 @@
-/* cluster_balance.h: which leaders should move, so that every node leads about as many queues. */
-#pragma once
-
-#include "admin/admin.h"
-#include "cluster/survey.h"
-
-/* Sets the `successor` of those of the survey's subjects whose leader should move. */
-void plan_rebalance(const struct admin_options *node, const struct survey *survey,
-                    struct survey_subject *subjects, size_t subject_count);

@@ -1,0 +1,50 @@
+/* What the doctor finds in the cluster's nodes, and in where queues have their replicas. */
+#include "admin/diagnostics/findings.h"
+
+#include "admin/cluster/growth.h"
+#include "admin/cluster/steward.h"
+#include "base/numbers.h"
+#include "cluster/peers/peers.h"
+
+static void examine_nodes(struct findings *findings, struct admin *admin) {
+    const struct peers *peers = admin_node(admin)->peers;
+    struct peer_info nodes[CLUSTER_NODES_MAX];
+    for (size_t i = 0, count = peers_list(peers, nodes); i < count; i++) {
+        const char *reason = steward_why_waiting(admin, nodes[i].id);
+        if (reason != NULL)
+            json_set_bytes(finding_add(findings, FINDING_NODE_WITHOUT_DATA, NULL,
+                                       "Node %s has come back without its data, and waits: %s.",
+                                       nodes[i].name, reason),
+                           "node", bytes_of(nodes[i].name));
+    }
+    const char *outsider = peers_outsider(peers);
+    if (outsider != NULL)
+        json_set_bytes(finding_add(findings, FINDING_OTHER_CLUSTER, NULL,
+                                   "Node %s has this cluster's secret, but belongs to another "
+                                   "cluster and keeps that one's data.",
+                                   outsider),
+                       "node", bytes_of(outsider));
+}
+
+/* A cluster that is meant to be small is no fault of its queues. */
+static void examine_size(struct findings *findings, const struct admin_options *node,
+                         const struct queue_def *queue) {
+    size_t room = max_u64(node->catalog->nodes.count, peers_seed_count(node->peers));
+    unsigned kept = members_kept(&queue->members);
+    if (kept >= room)
+        return;
+    unsigned intended = growth_intended_size(node, queue);
+    if (kept < intended)
+        finding_add(
+            findings, FINDING_TOO_FEW_REPLICAS, queue, "%s '%.*s' has %u of its %u replicas%s.",
+            queue->type == QUEUE_DELAY ? "Delayed exchange" : "Queue", BYTES_ARG(queue->name), kept,
+            intended, queue->replica_limit.count != 0 ? ", because an operator removed one" : "");
+}
+
+void examine_members(struct findings *findings, struct request *req) {
+    const struct admin_options *node = request_node(req);
+    examine_nodes(findings, request_admin(req));
+    catalog_for_each_linked (struct queue_def, queue, &node->catalog->queues, in_catalog)
+        if (queue->type != QUEUE_CLASSIC && request_covers_vhost(req, queue->vhost->name))
+            examine_size(findings, node, queue);
+}

@@ -1,0 +1,169 @@
+#include "admin/diagnostics/findings.h"
+
+#include "admin/http/route.h"
+
+enum { MAX_OF_A_KIND = 50 };
+
+static const struct kind {
+    const char *name, *severity, *remedy;
+} kinds[FINDING_KIND_COUNT] = {
+    [FINDING_MAJORITY_LOST] = {"majority_lost", "critical",
+                               "Start the other nodes or mend the network. If they are running, "
+                               "they may have the majority: send clients to them."},
+    [FINDING_QUEUE_UNAVAILABLE] = {"queue_unavailable", "critical",
+                                   "Start those nodes or mend the network. Until then nothing can "
+                                   "be published to it or taken from it through this node."},
+    [FINDING_NODE_DOWN] = {"node_down", "critical",
+                           "Start it or mend the network. If it is gone for good, run 'coneyctl "
+                           "forget_cluster_node'."},
+    [FINDING_LINK_CUT] = {"link_cut", "warning",
+                          "Mend the network, the firewall or the name between the two nodes."},
+    [FINDING_NODE_WITHOUT_DATA] =
+        {"node_without_data", "critical",
+         "Give it back its data directory. If that is lost for good, run 'coneyctl "
+         "replace_cluster_node', which says what would be lost."},
+    [FINDING_OTHER_CLUSTER] =
+        {"other_cluster", "critical",
+         "If nodes started without their data directories, they have formed a new cluster: stop "
+         "them and give the directories back. Otherwise see 'coneyctl help join_cluster'."},
+    [FINDING_REPLICA_DIVERGED] =
+        {"replica_diverged", "critical",
+         "Choose the replica whose messages count with 'coneyctl salvage_queue --from'. Consume "
+         "first what the queue holds now, if that is to be replaced."},
+    [FINDING_TOO_FEW_REPLICAS] =
+        {"too_few_replicas", "warning",
+         "Start or revive the other nodes, and it grows by itself. If a replica was removed on "
+         "purpose, add one with 'coneyctl add_member' or 'coneyctl grow'."},
+    [FINDING_ALARM] =
+        {"alarm", "critical",
+         "Let consumers drain the queues, free some memory or disk, or raise the limit."},
+    [FINDING_REPLICA_DAMAGED] =
+        {"replica_damaged", "critical",
+         "Check that node's disk, and keep the other replicas running so that they can repair it. "
+         "If all are damaged and none leads, see 'coneyctl help salvage_queue'."},
+    [FINDING_PUBLISHES_STALLED] =
+        {"publishes_stalled", "critical",
+         "Bring back a majority of its replicas, or make room on their disks. If the queue is not "
+         "needed, unbind or delete it."},
+    [FINDING_DEAD_LETTERS_LOST] = {"dead_letters_lost", "critical",
+                                   "Declare the exchange and bind a queue to it, or correct the "
+                                   "queue's dead-letter settings."},
+    [FINDING_UNROUTABLE] = {"unroutable", "warning",
+                            "Bind a queue or correct the publisher's key: explaining the route "
+                            "shows why it ends. An alternate exchange catches such messages."},
+    [FINDING_DEAD_LETTERS_WAITING] =
+        {"dead_letters_waiting", "warning",
+         "Make room in the queues that its dead-letter exchange leads to, bring their nodes back, "
+         "or bind one. A purge drops these dead letters."},
+    [FINDING_UNUSABLE_PATTERN] = {"unusable_pattern", "critical",
+                                  "Another version of PCRE2 accepted it. Set it again through that "
+                                  "node, which says what is wrong with it."},
+    [FINDING_NO_CONSUMER] = {"no_consumer", "warning",
+                             "Start a consumer. If nobody needs the messages, move or purge them, "
+                             "or set a length limit."},
+    [FINDING_QUEUE_GROWING] =
+        {"queue_growing", "warning",
+         "Add consumers or make them faster, or slow the publishers with a length limit and "
+         "overflow 'reject-publish'."},
+    [FINDING_PREFETCH_LIMITED] =
+        {"prefetch_limited", "warning",
+         "Check that the consumers acknowledge. If they are idle between messages, raise their "
+         "prefetch; if they are busy, add more of them."},
+    [FINDING_REQUEUE_LOOP] =
+        {"requeue_loop", "warning",
+         "Reject it without requeueing, set a delivery limit with a dead-letter exchange, or slow "
+         "the loop with delayed retry."},
+    [FINDING_OLD_UNACKED] =
+        {"old_unacked", "warning",
+         "See whether the consumer is stuck or forgets to acknowledge. Closing its connection "
+         "returns its messages, and a consumer timeout does so by itself."},
+    [FINDING_MISSPELT_ARGUMENT] =
+        {"misspelt_argument", "warning",
+         "Correct the client and declare the queue anew, or give the setting by a policy."},
+    [FINDING_INEFFECTIVE_SETTING] =
+        {"ineffective_setting", "warning",
+         "Complete or correct the queue's settings, by a policy if the queue has to stay."},
+    [FINDING_POLICY_DISPLACED] =
+        {"policy_displaced", "warning",
+         "Only one policy applies to a queue. Copy the key into the one that wins, or narrow a "
+         "pattern."},
+    [FINDING_POLICY_SKIPS_QUEUE] =
+        {"policy_skips_queue", "warning",
+         "Add a policy whose apply-to names just that type, with the keys that the type supports."},
+    [FINDING_REPLICA_LAGGING] =
+        {"replica_lagging", "warning",
+         "Check that node's disk and network. Stop no other node until it has caught up."},
+    [FINDING_TWO_NODE_CLUSTER] = {"two_node_cluster", "warning", "Add a third node."},
+    [FINDING_CLOCK_SKEW] =
+        {"clock_skew", "warning",
+         "Synchronise its clock, as with NTP. No message or queue expires early, "
+         "but its logs and its checks of certificates have the wrong date."},
+    [FINDING_DEFAULT_PASSWORD] =
+        {"default_password", "warning",
+         "Run 'coneyctl change_password guest', or add a user of your own and delete this one."},
+    [FINDING_IDLE_TOPIC_PERMISSION] = {"idle_topic_permission", "warning",
+                                       "Set it on the topic exchange that was meant, and clear "
+                                       "this one. Until then the user may use every key there."},
+    [FINDING_QUEUE_PAUSED] = {"queue_paused", "info", "Resume it when its consumers should go on."},
+};
+
+struct findings *findings_new(struct request *req) {
+    struct findings *findings = request_alloc(req, sizeof *findings);
+    for (int kind = 0; kind < FINDING_KIND_COUNT; kind++)
+        findings->rows[kind] = request_keep(req, json_array());
+    return findings;
+}
+
+bool findings_cover(const struct findings *findings, const struct queue_def *queue) {
+    return findings->only_queue == 0 || (queue != NULL && queue->id == findings->only_queue);
+}
+
+static bool has_room(struct findings *findings, enum finding_kind kind) {
+    bool is_full = json_array_size(findings->rows[kind]) >= MAX_OF_A_KIND;
+    findings->omitted[kind] += is_full;
+    return !is_full;
+}
+
+json_t *finding_add(struct findings *findings, enum finding_kind kind,
+                    const struct queue_def *queue, const char *format, ...) {
+    if (!findings_cover(findings, queue) || !has_room(findings, kind))
+        return NULL;
+    struct buffer message = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    buffer_vprintf(&message, format, arguments);
+    va_end(arguments);
+    json_t *row =
+        json_pack("{ss ss so ss}", "kind", kinds[kind].name, "severity", kinds[kind].severity,
+                  "message", json_from_bytes(buffer_bytes(&message)), "remedy", kinds[kind].remedy);
+    buffer_free(&message);
+    if (queue != NULL) {
+        json_set_bytes(row, "vhost", queue->vhost->name);
+        json_set_bytes(row, "queue", queue->name);
+    }
+    json_array_append_new(findings->rows[kind], row);
+    return row;
+}
+
+json_t *findings_json(const struct findings *findings) {
+    json_t *rows = json_array(), *omitted = json_object();
+    for (int kind = 0; kind < FINDING_KIND_COUNT; kind++) {
+        json_array_extend(rows, findings->rows[kind]);
+        if (findings->omitted[kind] > 0)
+            json_set_count(omitted, kinds[kind].name, findings->omitted[kind]);
+    }
+    return json_pack("{so so}", "findings", rows, "omitted", omitted);
+}
+
+void findings_merge(struct findings *findings, const json_t *other) {
+    for (enum finding_kind kind = 0; kind < FINDING_KIND_COUNT; kind++) {
+        findings->omitted[kind] += json_count(json_object_get(other, "omitted"), kinds[kind].name);
+        size_t index;
+        json_t *row;
+        json_array_foreach(json_object_get(other, "findings"), index, row) {
+            if (bytes_is(json_bytes(json_object_get(row, "kind")), kinds[kind].name) &&
+                has_room(findings, kind))
+                json_array_append(findings->rows[kind], row);
+        }
+    }
+}

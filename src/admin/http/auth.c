@@ -1,0 +1,189 @@
+#include "admin/http/auth.h"
+
+#include "admin/http/relay.h"
+#include "admin/http/request.h"
+#include "admin/state.h"
+#include "base/base64.h"
+
+#include <strings.h>
+
+static const struct {
+    unsigned role;
+    const char *refusal;
+} rights[] = {
+    [RIGHT_MANAGEMENT] = {ROLE_MANAGEMENT, "Not management user"},
+    [RIGHT_OBSERVER] = {ROLE_MANAGEMENT, "Not management user"},
+    [RIGHT_POLICYMAKER] = {ROLE_POLICYMAKER, "Not policymaker user"},
+    [RIGHT_MONITORING] = {ROLE_MONITORING, "Not monitor user"},
+    [RIGHT_ADMINISTRATOR] = {ROLE_ADMINISTRATOR, "Not administrator user"},
+};
+
+static bool is_from_console(const struct request *req) {
+    return request_header(req, CONSOLE_HEADER) != NULL;
+}
+
+/* What such a header says is anybody's to choose, so only its presence counts. */
+static bool is_forwarded(const struct request *req) {
+    static const char *const headers[] = {"Forwarded",        "X-Forwarded-For",
+                                          "X-Forwarded-Host", "X-Forwarded-Proto",
+                                          "X-Real-IP",        "Via"};
+    for (size_t i = 0; i < ARRAY_LEN(headers); i++)
+        if (request_header(req, headers[i]) != NULL)
+            return true;
+    return false;
+}
+
+bool auth_is_local(const struct request *req) {
+    return req->relay->peer.is_loopback && !is_forwarded(req);
+}
+
+static void ask_for_login(struct request *req, const char *reason) {
+    if (!is_from_console(req))
+        reply_header(req, "WWW-Authenticate", "Basic realm=\"Coney Management\"");
+    /* RabbitMQ spells the word this way for a failed login, and the other for a missing right. */
+    reply_json(req, 401, json_pack("{ss ss}", "error", "not_authorized", "reason", reason));
+}
+
+static void log_refusal(const struct request *req, struct bytes name, const char *reason) {
+    logger_write(&req->admin->loop->logger, LEVEL_WARNING,
+                 "HTTP access denied: user '%.*s' from %s%s: %s", BYTES_ARG(name),
+                 is_forwarded(req) ? "behind the proxy at " : "", req->relay->peer.host, reason);
+}
+
+static bool refuse(struct request *req, struct bytes name, const char *reason) {
+    log_refusal(req, name, reason);
+    reply_error(req, 401, "%s", reason);
+    return false;
+}
+
+static bool check_may_log_in(struct request *req, const struct user *user) {
+    const char *const *local = req->admin->node.loopback_users;
+    for (; local != NULL && *local != NULL; local++)
+        if (bytes_is(user->name, *local) && !auth_is_local(req))
+            return refuse(req, user->name, "User can only log in via localhost");
+    return (user->roles & ROLE_MANAGEMENT) ||
+           refuse(req, user->name, rights[RIGHT_MANAGEMENT].refusal);
+}
+
+const struct user *auth_check_password(struct request *req, struct bytes name,
+                                       struct bytes password) {
+    const struct user *user = access_login(req->admin->node.catalog, name, password);
+    if (user != NULL)
+        return check_may_log_in(req, user) ? user : NULL;
+    log_refusal(req, name, "invalid credentials");
+    ask_for_login(req, "Login failed");
+    return NULL;
+}
+
+static const struct user *check_basic(struct request *req, const char *header) {
+    static const char scheme[] = "Basic ";
+    struct buffer pair = {0};
+    const uint8_t *colon = NULL;
+    if (strncasecmp(header, scheme, strlen(scheme)) == 0 &&
+        base64_decode(&pair, bytes_of(header + strlen(scheme))) && pair.len > 0)
+        colon = memchr(pair.data, ':', pair.len);
+    const struct user *user = NULL;
+    if (colon != NULL) {
+        struct bytes name = {pair.data, (size_t)(colon - pair.data)};
+        user = auth_check_password(req, name, bytes_skip(buffer_bytes(&pair), name.len + 1));
+    } else {
+        ask_for_login(req, "the Authorization header must be Basic, with a name and a password");
+    }
+    buffer_free(&pair);
+    return user;
+}
+
+/* NULL once it has replied. */
+static const struct user *identify(struct request *req) {
+    const struct user *user = is_from_console(req) ? login_find_user(req) : NULL;
+    if (user != NULL)
+        return check_may_log_in(req, user) ? user : NULL;
+    const char *header = request_header(req, "Authorization");
+    if (header != NULL)
+        return check_basic(req, header);
+    ask_for_login(req, "Not logged in");
+    return NULL;
+}
+
+/* Browsers add remembered Basic credentials to a form that any site posts, but also say where it
+ * came from. Other clients send neither header. */
+static bool is_cross_site(const struct request *req) {
+    const char *site = request_header(req, "Sec-Fetch-Site");
+    if (site != NULL)
+        return strcmp(site, "same-origin") != 0 && strcmp(site, "none") != 0;
+    const char *origin = request_header(req, "Origin");
+    if (origin == NULL || is_from_console(req))
+        return false;
+    const char *host = request_header(req, "Host"), *authority = strstr(origin, "://");
+    return host == NULL || authority == NULL || strcasecmp(authority + strlen("://"), host) != 0;
+}
+
+bool auth_require(struct request *req, enum right needed) {
+    const struct user *user = identify(req);
+    if (user == NULL)
+        return false;
+    uint8_t *name = request_alloc(req, user->name.len + 1);
+    bytes_put(name, user->name);
+    req->user = (struct bytes){name, user->name.len};
+    req->rights = 0;
+    for (unsigned right = RIGHT_MANAGEMENT; right <= RIGHT_ADMINISTRATOR; right++)
+        if (user->roles & rights[right].role)
+            req->rights |= 1U << right;
+    return request_has_right(req, needed) || refuse(req, req->user, rights[needed].refusal);
+}
+
+static bool has_permissions(const struct request *req, struct bytes name) {
+    const struct vhost *vhost = catalog_find_vhost(req->admin->node.catalog, name);
+    const struct grant *grant = vhost != NULL ? vhost_find_grant(vhost, req->user) : NULL;
+    return grant != NULL && grant->has_permissions;
+}
+
+bool request_sees_vhost(const struct request *req, struct bytes vhost) {
+    return request_has_right(req, RIGHT_MONITORING) || has_permissions(req, vhost);
+}
+
+bool request_covers_vhost(const struct request *req, struct bytes vhost) {
+    if (req->route->right == RIGHT_OBSERVER || req->route->right == RIGHT_MONITORING)
+        return request_sees_vhost(req, vhost);
+    return request_has_right(req, RIGHT_ADMINISTRATOR) || has_permissions(req, vhost);
+}
+
+/* To a user who may not know of it, a closed vhost is the same as one that does not exist. */
+static bool admit_to_vhost(struct request *req) {
+    struct bytes name = request_param(req, "vhost");
+    if (request_vhost(req) == NULL || !request_sees_vhost(req, name))
+        reply_error(req, 404, "no vhost '%.*s'", BYTES_ARG(name));
+    else if (!request_covers_vhost(req, name))
+        reply_error(req, 401,
+                    "user '%.*s' has no permissions in vhost '%.*s': the monitoring tag shows only "
+                    "its totals and connections",
+                    BYTES_ARG(req->user), BYTES_ARG(name));
+    else
+        return true;
+    return false;
+}
+
+bool auth_admit(struct request *req) {
+    if (req->route->method != HTTP_GET && is_cross_site(req)) {
+        reply_error(req, 403, "a page of another site may not change anything here");
+        return false;
+    }
+    if (req->surface == SURFACE_LOCAL && is_forwarded(req)) {
+        reply_error(req, 403, "the control socket asks for no login, so it serves no proxy");
+        return false;
+    }
+    if (req->surface == SURFACE_LOCAL) {
+        req->user = bytes_of("");
+        req->rights = ~0U;
+    } else if (req->route->right != RIGHT_PUBLIC && !auth_require(req, req->route->right)) {
+        return false;
+    }
+    return !request_has_param(req, "vhost") || admit_to_vhost(req);
+}
+
+struct access request_access(const struct request *req, struct bytes vhost) {
+    return (struct access){.catalog = req->admin->node.catalog,
+                           .user = req->user,
+                           .vhost = vhost,
+                           .unrestricted = req->surface == SURFACE_LOCAL};
+}

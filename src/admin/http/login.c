@@ -1,0 +1,187 @@
+/* login.c: the console's sessions. They live in this node's memory, and end at logout, after the
+ * timeout, or when the user's login_epoch moves on. */
+#include "admin/api/views.h"
+#include "admin/http/auth.h"
+#include "admin/http/relay.h"
+#include "admin/http/request.h"
+#include "admin/json.h"
+#include "admin/modules.h"
+#include "admin/state.h"
+#include "base/memory.h"
+#include "cluster/peers/peers.h"
+#include "os/os.h"
+
+#include <inttypes.h>
+#include <microhttpd.h>
+#include <openssl/crypto.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { TOKEN_BYTES = 24, SESSIONS_PER_USER = 32 };
+
+struct login {
+    struct list_node in_all; /* the oldest first */
+    char token[2 * TOKEN_BYTES + 1];
+    struct bytes user;
+    uint64_t epoch, expires_ms;
+};
+
+static struct list *all_logins(const struct request *req) {
+    return admin_module_state(req->admin, &login_module);
+}
+
+static void login_free(struct login *login) {
+    list_remove(&login->in_all);
+    bytes_free(&login->user);
+    free(login);
+}
+
+/* Browsers share cookies between the ports of a host, so each port needs a name of its own. */
+struct cookie_name {
+    char text[32];
+};
+
+static struct cookie_name cookie_name(const struct request *req) {
+    struct cookie_name name;
+    (void)snprintf(name.text, sizeof name.text, "coney_session_%u", req->relay->local.port);
+    return name;
+}
+
+static void set_cookie(struct request *req, const char *token, uint64_t lifetime_ms) {
+    const char *prefix = req->admin->node.path_prefix;
+    char *cookie =
+        memory_printf("%s=%s; Path=%s/api; Max-Age=%" PRIu64 "; HttpOnly; SameSite=Strict%s",
+                      cookie_name(req).text, token, prefix != NULL ? prefix : "",
+                      lifetime_ms / 1000, req->relay->is_tls ? "; Secure" : "");
+    reply_header(req, "Set-Cookie", cookie);
+    free(cookie);
+}
+
+static struct login *find_login(struct request *req) {
+    const char *token =
+        MHD_lookup_connection_value(req->http, MHD_COOKIE_KIND, cookie_name(req).text);
+    if (token == NULL || strlen(token) != (size_t)2 * TOKEN_BYTES)
+        return NULL;
+    catalog_for_each_linked (struct login, login, all_logins(req), in_all)
+        if (CRYPTO_memcmp(login->token, token, sizeof login->token) == 0)
+            return login;
+    return NULL;
+}
+
+/* The tabs of a browser share its cookie, so each says, percent-encoded, whose page it shows. */
+static bool is_meant(struct request *req, const struct login *login) {
+    const char *user = request_header(req, "X-Session-User");
+    return user == NULL || bytes_equal(request_unescape(req, bytes_of(user)), login->user);
+}
+
+const struct user *login_find_user(struct request *req) {
+    const struct login *login = find_login(req);
+    if (login == NULL || login->expires_ms <= req->admin->loop->now_ms || !is_meant(req, login))
+        return NULL;
+    const struct user *user = catalog_find_user(req->admin->node.catalog, login->user);
+    return user != NULL && user->login_epoch == login->epoch ? user : NULL;
+}
+
+/* Drops the sessions that have expired, and the user's oldest if the user has too many. */
+static void make_room(struct list *all, struct bytes user, uint64_t now_ms) {
+    size_t count = 0;
+    for (struct list_node *n = list_last(all), *older; n != NULL; n = older) {
+        older = list_previous(all, n);
+        struct login *login = container_of(n, struct login, in_all);
+        if (login->expires_ms <= now_ms ||
+            (bytes_equal(login->user, user) && ++count >= SESSIONS_PER_USER))
+            login_free(login);
+    }
+}
+
+/* The console asks for this all the time, so it also says how this node stands in its cluster. */
+static json_t *identity_json(const struct request *req, struct bytes name, struct bytes tags) {
+    struct peer_info nodes[CLUSTER_NODES_MAX];
+    size_t count = peers_list(req->admin->node.peers, nodes);
+    json_t *unreachable = json_array();
+    for (size_t i = 0; i < count; i++)
+        if (!nodes[i].is_up)
+            json_array_append_new(unreachable, json_string(nodes[i].name));
+    bool has_majority = count - json_array_size(unreachable) > count / 2;
+    return json_pack("{so so sb ss so sb}", "name", json_from_bytes(name), "tags", tags_json(tags),
+                     "is_internal_user", true, "node", req->admin->node.node_name,
+                     "unreachable_nodes", unreachable, "has_majority", has_majority);
+}
+
+/* NULL once it has replied. */
+static const struct user *read_credentials(struct request *req, bool for_the_api) {
+    struct error err;
+    struct json_reader body = {.object = request_json(req), .err = &err};
+    struct bytes name = json_read_name(&body, "username", NULL);
+    struct bytes password = json_require_text(&body, "password");
+    if (body.failed) {
+        reply_failure(req, &err);
+        return NULL;
+    }
+    if (for_the_api)
+        return auth_check_password(req, name, password);
+    const struct user *user = access_login(req->admin->node.catalog, name, password);
+    if (user == NULL)
+        reply_error(req, 400, "failed to authenticate user '%.*s': invalid credentials",
+                    BYTES_ARG(name));
+    return user;
+}
+
+static void log_in(struct request *req) {
+    const struct user *user = read_credentials(req, true);
+    if (user == NULL)
+        return;
+    struct admin *admin = req->admin;
+    make_room(all_logins(req), user->name, admin->loop->now_ms);
+    struct login *login = memory_alloc(sizeof *login);
+    *login = (struct login){.user = bytes_copy(user->name),
+                            .epoch = user->login_epoch,
+                            .expires_ms = admin->loop->now_ms + admin->node.login_timeout_ms};
+    uint8_t secret[TOKEN_BYTES];
+    os_random(admin->node.os, secret, sizeof secret);
+    OPENSSL_buf2hexstr_ex(login->token, sizeof login->token, NULL, secret, sizeof secret, '\0');
+    list_push_back(all_logins(req), &login->in_all);
+    set_cookie(req, login->token, admin->node.login_timeout_ms);
+    reply_json(req, 200, identity_json(req, user->name, user->tags));
+}
+
+static void log_out(struct request *req) {
+    struct login *login = find_login(req);
+    if (login != NULL)
+        login_free(login);
+    set_cookie(req, "", 0);
+    reply_empty(req, 204);
+}
+
+static void get_whoami(struct request *req) {
+    const struct user *user = catalog_find_user(req->admin->node.catalog, req->user);
+    reply_json(
+        req, 200,
+        identity_json(req, req->user, user != NULL ? user->tags : bytes_of("administrator")));
+}
+
+static void check_password(struct request *req) {
+    if (read_credentials(req, false) != NULL)
+        reply_empty(req, 204);
+}
+
+static void *create(struct admin *admin) {
+    (void)admin;
+    return memory_zalloc(sizeof(struct list));
+}
+
+static void destroy(void *all) {
+    for (struct list_node *n; (n = list_pop_front(all)) != NULL;)
+        login_free(container_of(n, struct login, in_all));
+    free(all);
+}
+
+static const struct route routes[] = {
+    {HTTP_POST, "/api/login", RIGHT_PUBLIC, log_in},
+    {HTTP_DELETE, "/api/login", RIGHT_PUBLIC, log_out},
+    {HTTP_GET, "/api/whoami", RIGHT_MANAGEMENT, get_whoami},
+    {HTTP_POST, "/api/auth/check", RIGHT_ADMINISTRATOR, check_password},
+    {0},
+};
+
+const struct admin_module login_module = {.routes = routes, .create = create, .destroy = destroy};

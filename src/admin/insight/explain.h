@@ -1,9 +1,0 @@
-/* explain.h: the way that a message would take, step by step and in words. */
-#pragma once
-
-#include "admin/json.h"
-#include "amqp/message.h"
-#include "catalog/entities.h"
-
-json_t *explain_json(struct catalog *catalog, struct exchange *exchange,
-                     const struct message *message);

@@ -1,0 +1,19 @@
+/* status.h: how far a move or a replay has come, and the words for it. */
+#pragma once
+
+#include "admin/transfers/message.h"
+
+#include <jansson.h>
+
+struct transfer_status {
+    bool is_running;
+    const char *outcome; /* "done", "cancelled" or "failed", once it takes no more messages */
+    struct error error;
+    const char *alarm; /* the reason of the alarm that it waits for, or NULL */
+    bool is_filtered, is_by_id;
+    uint64_t total, scanned, moved, skipped[SKIP_KINDS];
+    uint64_t remaining; /* in the source */
+};
+
+/* Sets the members of a transfer's description that change. */
+void transfer_status_describe(const struct transfer_status *status, json_t *row);

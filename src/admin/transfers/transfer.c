@@ -1,0 +1,440 @@
+#include "admin/transfers/transfer.h"
+
+#include "admin/http/route.h"
+#include "admin/transfers/status.h"
+#include "base/loop.h"
+#include "base/numbers.h"
+#include "broker/alarms.h"
+#include "broker/inquiry.h"
+#include "broker/session.h"
+#include "catalog/catalog.h"
+#include "os/os.h"
+
+#include <inttypes.h>
+
+enum { MAX_RUNNING = 16, MAX_REMEMBERED = 64, WINDOW = 256, PAGE_MESSAGES = 1024 };
+
+struct movers {
+    const struct admin_options *node;
+    struct loop *loop;
+    struct catalog_observer observer;
+    struct alarm_watcher alarm_watcher;
+    bool is_stopping;
+    struct list all; /* oldest first */
+    size_t count, running;
+};
+
+/* A message that has been published, and whose source still holds it. */
+struct unconfirmed {
+    uint64_t tag; /* 0 once it is settled */
+    uint64_t destination_id;
+};
+
+struct mover {
+    struct movers *movers;
+    struct list_node in_all;
+    json_t *description; /* the members that are not in the status */
+    struct transfer_status status;
+    struct access access; /* its names are in the description */
+
+    const struct vhost *vhost;
+    uint64_t source_id, destination_id, wanted;
+    struct filter filter;
+    bool clear_history;
+
+    struct task step;
+    struct session *session;
+    struct inquiry *inquiry;
+    bool has_page;
+    /* Takes that are under way, all of one page. A quorum queue commits each before it answers, so
+     * taking one at a time would cost a sync for every message. */
+    uint64_t taking;
+    struct slice page;
+    struct cursor unread;
+    uint64_t next_position;
+    struct buffer properties;
+    struct unconfirmed window[WINDOW]; /* by publish number */
+    uint64_t first_unsettled, next_number;
+};
+
+static json_t *describe(const struct mover *mover) {
+    json_t *row = json_copy(mover->description);
+    transfer_status_describe(&mover->status, row);
+    return row;
+}
+
+/* The first reason stands, except that a failure is never hidden. */
+static void wind_down(struct mover *mover, const char *outcome, const struct error *err) {
+    if (err != NULL && mover->status.error.text[0] == '\0')
+        mover->status.error = *err;
+    if (err != NULL || mover->status.outcome == NULL)
+        mover->status.outcome = outcome;
+    task_schedule(mover->movers->loop, &mover->step);
+}
+
+static void fail(struct mover *mover, const char *reason) {
+    struct error err;
+    error_set(&err, REPLY_PLAIN, "%s", reason);
+    wind_down(mover, "failed", &err);
+}
+
+static void finish(struct mover *mover) {
+    task_cancel(&mover->step);
+    inquiry_cancel(&mover->inquiry);
+    if (mover->session != NULL)
+        session_close(&mover->session);
+    slice_release(&mover->page);
+    buffer_free(&mover->properties);
+    filter_free(&mover->filter);
+    mover->status.is_running = false;
+    mover->movers->running--;
+
+    json_t *description = mover->description;
+    json_set_count(description, "finished_at", mover->movers->loop->wall_ms);
+    logger_write(&mover->movers->loop->logger, LEVEL_INFO,
+                 "transfer %s from queue '%s' %s, with %" PRIu64 " messages moved",
+                 json_string_value(json_object_get(description, "id")),
+                 json_string_value(json_object_get(description, "source")), mover->status.outcome,
+                 mover->status.moved);
+}
+
+static struct queue_def *find_queue(const struct mover *mover, uint64_t id) {
+    return catalog_queue_by_id(mover->movers->node->catalog, id);
+}
+
+static void settle(struct mover *mover, uint64_t tag, enum settlement how) {
+    struct error err;
+    if (!session_settle(mover->session, tag, false, how, &err))
+        wind_down(mover, "failed", &err);
+}
+
+/* Returns where the message goes, or NULL if it stays. */
+static struct queue_def *address(struct mover *mover, struct message *message) {
+    const struct queue_def *source = find_queue(mover, mover->source_id);
+    if (source == NULL || mover->destination_id != 0)
+        return find_queue(mover, mover->destination_id);
+    enum skip why_not;
+    struct queue_def *destination = transfer_replay_address(source, message, &why_not);
+    mover->status.skipped[why_not] += destination == NULL;
+    return destination;
+}
+
+/* False if it stays. */
+static bool forward(struct mover *mover, const struct delivery_run *taken) {
+    struct cursor record = cursor_over(taken->records.bytes);
+    struct message message = {0};
+    struct queue_def *destination =
+        read_message(&record, &message) ? address(mover, &message) : NULL;
+    if (destination == NULL || mover->status.error.text[0] != '\0')
+        return false;
+    transfer_prepare(&message, mover->clear_history, &mover->properties);
+    struct error err;
+    if (!transfer_check_destination(mover->movers->node->broker, destination, &message, &err)) {
+        wind_down(mover, "failed", &err);
+        return false;
+    }
+    uint64_t number = mover->next_number++;
+    mover->window[number % WINDOW] = (struct unconfirmed){taken->first_tag, destination->id};
+    mover->wanted--;
+    alarms_count_published(mover->movers->node->alarms, taken->records.bytes.len);
+    session_publish_to(mover->session, destination, &(struct publish){&message, number, false});
+    return true;
+}
+
+static void on_taken(void *context, const struct session_answer *answer) {
+    struct mover *mover = context;
+    mover->taking--;
+    if (answer->error != NULL)
+        wind_down(mover, "failed", answer->error);
+    else if (answer->got == NULL)
+        mover->status.skipped[SKIP_TAKEN]++;
+    else if (!forward(mover, answer->got))
+        settle(mover, answer->got->first_tag, SETTLE_PUT_BACK);
+    task_schedule(mover->movers->loop, &mover->step);
+}
+
+static void settle_published(struct mover *mover, struct unconfirmed *message, bool stored) {
+    /* A publish to a queue that is deleted meanwhile is confirmed, but the message is not there. */
+    const struct queue_def *destination = find_queue(mover, message->destination_id);
+    stored = stored && destination != NULL;
+    settle(mover, message->tag, stored ? SETTLE_ACK : SETTLE_PUT_BACK);
+    message->tag = 0;
+    mover->status.moved += stored;
+    mover->status.remaining = subtract_saturating(mover->status.remaining, stored);
+    struct error err;
+    if (destination == NULL) {
+        fail(mover, "the destination was deleted");
+    } else if (!stored) {
+        transfer_explain_refusal(mover->movers->node->broker, destination, &err);
+        wind_down(mover, "failed", &err);
+    }
+}
+
+static void on_confirmed(void *context, uint64_t number, bool multiple, bool stored) {
+    struct mover *mover = context;
+    for (uint64_t n = multiple ? mover->first_unsettled : number; n <= number; n++)
+        if (mover->window[n % WINDOW].tag != 0)
+            settle_published(mover, &mover->window[n % WINDOW], stored);
+    while (mover->first_unsettled < mover->next_number &&
+           mover->window[mover->first_unsettled % WINDOW].tag == 0)
+        mover->first_unsettled++;
+    task_schedule(mover->movers->loop, &mover->step);
+}
+
+static void on_cancelled(void *context, struct bytes tag, enum cancel_cause cause,
+                         const struct error *why) {
+    (void)tag, (void)cause, (void)why;
+    fail(context, "the source took its messages back before the destination had confirmed them");
+}
+
+static void on_relieved(void *context) {
+    struct mover *mover = context;
+    task_schedule(mover->movers->loop, &mover->step);
+}
+
+static void on_page(void *context, const struct inquiry_answer *answer) {
+    struct mover *mover = context;
+    mover->inquiry = NULL;
+    if (answer->error != NULL) {
+        wind_down(mover, "failed", answer->error);
+        return;
+    }
+    if (!mover->has_page)
+        mover->status.total = mover->status.remaining = answer->messages;
+    mover->has_page = true;
+    slice_release(&mover->page);
+    mover->page = slice_copy(answer->page.bytes);
+    mover->unread = cursor_over(mover->page.bytes);
+    mover->next_position = answer->next_position;
+    task_postpone(mover->movers->loop, &mover->step);
+}
+
+static void ask(struct mover *mover, struct queue_def *source, uint32_t limit,
+                inquiry_callback *done) {
+    struct question question = {ASK_BROWSE, .position = mover->next_position, .limit = limit};
+    mover->inquiry = inquiry_start(mover->movers->node->broker, source, &question, done, mover);
+}
+
+static void consider(struct mover *mover, struct queue_def *source, const struct browsed *found) {
+    struct cursor record = cursor_over(found->record);
+    struct message message = {0};
+    struct error err;
+    mover->status.scanned++;
+    if (filter_ends_at(&mover->filter, found->id))
+        wind_down(mover, "done", NULL);
+    if (!read_message(&record, &message) || !filter_matches(&mover->filter, found, &message) ||
+        address(mover, &message) == NULL)
+        return;
+    if (session_take(mover->session, source, found->id, &err))
+        mover->taking++;
+    else
+        wind_down(mover, "failed", &err);
+}
+
+static bool must_wait(const struct mover *mover) {
+    return mover->inquiry != NULL || mover->status.alarm != NULL ||
+           (mover->taking > 0 &&
+            (mover->taking >= mover->wanted || !cursor_has_more(&mover->unread))) ||
+           mover->taking + mover->next_number - mover->first_unsettled >= WINDOW ||
+           session_is_congested(mover->session);
+}
+
+static void advance(struct mover *mover, struct queue_def *source) {
+    struct browsed found;
+    /* Looking at no more than there were at the start leaves what has failed again since. */
+    bool has_more =
+        !mover->has_page || (mover->wanted > 0 && mover->status.scanned < mover->status.total);
+    if (mover->destination_id != 0 && find_queue(mover, mover->destination_id) == NULL)
+        fail(mover, "the destination was deleted");
+    else if (has_more && cursor_has_more(&mover->unread) && read_browsed(&mover->unread, &found))
+        consider(mover, source, &found);
+    else if (has_more && (!mover->has_page || mover->next_position != 0))
+        ask(mover, source, PAGE_MESSAGES, on_page);
+    else
+        wind_down(mover, "done", NULL);
+}
+
+static void on_source_caught_up(void *context, const struct inquiry_answer *answer) {
+    struct mover *mover = context;
+    if (answer->error == NULL)
+        mover->status.remaining = answer->messages;
+    mover->inquiry = NULL;
+    finish(mover);
+}
+
+bool move_is_permitted(struct access *access, const struct queue_def *source, struct error *err) {
+    return access_check(access, ACCESS_READ, RESOURCE_QUEUE, source->name, err) &&
+           access_check(access, ACCESS_WRITE, RESOURCE_EXCHANGE, BYTES(""), err);
+}
+
+static void step(struct task *task) {
+    struct mover *mover = container_of(task, struct mover, step);
+    struct queue_def *source = find_queue(mover, mover->source_id);
+    if (source == NULL) {
+        mover->status.remaining = 0;
+        fail(mover, "the source was deleted");
+        finish(mover);
+        return;
+    }
+    struct error err;
+    if (mover->status.outcome == NULL && !move_is_permitted(&mover->access, source, &err))
+        wind_down(mover, "failed", &err);
+    unsigned alarms = alarms_in_cluster(mover->movers->node->alarms);
+    mover->status.alarm = alarms != 0 ? alarms_reason(alarms) : NULL;
+    while (mover->status.outcome == NULL && !must_wait(mover))
+        advance(mover, source);
+    /* The source answers a question only after the last acknowledgements, so that whoever sees the
+     * transfer end also sees its messages gone. */
+    if (mover->status.outcome != NULL && mover->inquiry == NULL && mover->taking == 0 &&
+        mover->first_unsettled == mover->next_number)
+        ask(mover, source, 1, on_source_caught_up);
+}
+
+static void forget(struct movers *movers, struct mover *mover) {
+    if (mover->status.is_running) {
+        fail(mover, "the node is stopping");
+        finish(mover);
+    }
+    list_remove(&mover->in_all);
+    movers->count--;
+    json_decref(mover->description);
+    free(mover);
+}
+
+static void forget_oldest_finished(struct movers *movers) {
+    catalog_for_each_linked (struct mover, mover, &movers->all, in_all) {
+        if (!mover->status.is_running) {
+            forget(movers, mover);
+            return;
+        }
+    }
+}
+
+static json_t *describe_order(const struct movers *movers, const struct move_order *order) {
+    const struct queue_def *destination = order->destination;
+    return json_pack("{so ss so so so? ss so sI sn}", "id",
+                     json_sprintf("%016" PRIx64, os_random_u64(movers->node->os)), "kind",
+                     destination != NULL ? "move" : "replay", "vhost",
+                     json_from_bytes(order->source->vhost->name), "source",
+                     json_from_bytes(order->source->name), "destination",
+                     destination != NULL ? json_from_bytes(destination->name) : NULL, "node",
+                     movers->node->node_name, "user", json_from_bytes(order->access.user),
+                     "started_at", (json_int_t)movers->loop->wall_ms, "finished_at");
+}
+
+static bool may_start_one(const struct movers *movers, struct error *err) {
+    unsigned alarms = alarms_in_cluster(movers->node->alarms);
+    if (alarms != 0)
+        return error_set(err, REPLY_RESOURCE_ERROR, "moving is blocked: a node is %s",
+                         alarms_reason(alarms));
+    if (movers->is_stopping)
+        return error_set(err, REPLY_RESOURCE_ERROR, "this node is stopping");
+    return movers->running < MAX_RUNNING ||
+           error_set(err, REPLY_PRECONDITION_FAILED, "this node is running %d transfers already",
+                     MAX_RUNNING);
+}
+
+json_t *movers_start(struct movers *movers, struct move_order *order, struct error *err) {
+    static const struct session_handler handler = {.confirmed = on_confirmed,
+                                                   .answered = on_taken,
+                                                   .cancelled = on_cancelled,
+                                                   .relieved = on_relieved};
+    if (!may_start_one(movers, err))
+        return NULL;
+    if (movers->count >= MAX_REMEMBERED)
+        forget_oldest_finished(movers);
+    struct mover *mover = memory_alloc(sizeof *mover);
+    *mover = (struct mover){
+        .movers = movers,
+        .description = describe_order(movers, order),
+        .status = {.is_running = true,
+                   .is_filtered = order->filter.source != NULL,
+                   .is_by_id = order->filter.by_id},
+        .access = {.catalog = order->access.catalog, .unrestricted = order->access.unrestricted},
+        .vhost = order->source->vhost,
+        .source_id = order->source->id,
+        .destination_id = order->destination != NULL ? order->destination->id : 0,
+        .wanted = order->count,
+        .filter = order->filter,
+        .clear_history = order->clear_history,
+        .step = {.run = step, .phase = PHASE_CLIENT},
+        .session = session_open(movers->node->broker, order->source->vhost, &handler, mover),
+        .next_position = filter_first_position(&order->filter),
+        .first_unsettled = 1,
+        .next_number = 1,
+    };
+    order->filter = (struct filter){0};
+    mover->access.user = json_bytes(json_object_get(mover->description, "user"));
+    mover->access.vhost = json_bytes(json_object_get(mover->description, "vhost"));
+    if (!list_is_linked(
+            &movers->observer.in_catalog)) { /* after the broker, so it is told before */
+        catalog_observe(movers->node->catalog, &movers->observer);
+        alarms_watch(movers->node->alarms, &movers->alarm_watcher);
+    }
+    list_push_back(&movers->all, &mover->in_all);
+    movers->count++;
+    movers->running++;
+    task_schedule(movers->loop, &mover->step);
+    return describe(mover);
+}
+
+json_t *movers_list(const struct movers *movers) {
+    json_t *rows = json_array();
+    catalog_for_each_linked (struct mover, mover, &movers->all, in_all)
+        json_array_append_new(rows, describe(mover));
+    return rows;
+}
+
+void movers_cancel(struct movers *movers, struct bytes id) {
+    catalog_for_each_linked (struct mover, mover, &movers->all, in_all)
+        if (mover->status.is_running &&
+            bytes_equal(id, json_bytes(json_object_get(mover->description, "id"))))
+            wind_down(mover, "cancelled", NULL);
+}
+
+static void on_catalog_change(struct catalog_observer *observer,
+                              const struct catalog_event *event) {
+    struct movers *movers = container_of(observer, struct movers, observer);
+    if (event->change != CATALOG_VHOST_REMOVING)
+        return;
+    catalog_for_each_linked (struct mover, mover, &movers->all, in_all) {
+        if (mover->status.is_running && mover->vhost == event->vhost) {
+            fail(mover, "the virtual host was deleted");
+            finish(mover);
+        }
+    }
+}
+
+static void on_alarms_changed(struct alarm_watcher *watcher) {
+    struct movers *movers = container_of(watcher, struct movers, alarm_watcher);
+    catalog_for_each_linked (struct mover, mover, &movers->all, in_all)
+        if (mover->status.is_running)
+            task_schedule(movers->loop, &mover->step);
+}
+
+bool movers_wind_down(void *state) {
+    struct movers *movers = state;
+    catalog_for_each_linked (struct mover, mover, &movers->all, in_all)
+        if (mover->status.is_running && mover->status.outcome == NULL)
+            fail(mover, "the node is stopping");
+    movers->is_stopping = true;
+    return movers->running == 0;
+}
+
+void *movers_new(struct admin *admin) {
+    struct movers *movers = memory_zalloc(sizeof *movers);
+    movers->node = admin_node(admin);
+    movers->loop = os_loop(movers->node->os);
+    movers->observer.changed = on_catalog_change;
+    movers->alarm_watcher.changed = on_alarms_changed;
+    return movers;
+}
+
+void movers_free(void *state) {
+    struct movers *movers = state;
+    catalog_unobserve(&movers->observer);
+    list_remove(&movers->alarm_watcher.in_alarms);
+    for (struct list_node *link; (link = list_pop_front(&movers->all)) != NULL;)
+        forget(movers, container_of(link, struct mover, in_all));
+    free(movers);
+}

@@ -1,0 +1,35 @@
+/* transfer.h: moves and replays that run on this node. A mover browses its source, takes each
+ * message that it wants as a consumer would, publishes it, and acknowledges it once the destination
+ * has confirmed. So at every moment one of the two queues answers for the message. */
+#pragma once
+
+#include "admin/diagnostics/filter.h"
+#include "catalog/access.h"
+
+struct admin;
+struct movers;
+struct queue_def;
+
+struct move_order {
+    const struct queue_def *source;
+    const struct queue_def *destination; /* NULL for a replay */
+    uint64_t count;
+    struct filter filter; /* the mover takes it over */
+    bool clear_history;
+    struct access access; /* of whoever asked; checked again as the transfer goes on */
+};
+
+/* The state of the module. Freeing it gives back whatever is on its way. */
+void *movers_new(struct admin *admin);
+void movers_free(void *movers);
+/* For a stop: they take no more messages. True once none is left in two queues. */
+bool movers_wind_down(void *movers);
+
+/* The rights that a transfer from that queue needs. */
+bool move_is_permitted(struct access *access, const struct queue_def *source, struct error *err);
+
+/* Returns the transfer's description, or NULL if the node cannot run one now. */
+json_t *movers_start(struct movers *movers, struct move_order *order, struct error *err);
+
+json_t *movers_list(const struct movers *movers);
+void movers_cancel(struct movers *movers, struct bytes id); /* harmless if it is not running */

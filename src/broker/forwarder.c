@@ -1,0 +1,230 @@
+#include "broker/forwarder.h"
+
+#include "broker/onward.h"
+#include "broker/outlet.h"
+#include "broker/proxy.h"
+#include "broker/session_state.h"
+
+enum { WARNING_EVERY_MS = 10000, LEADER_CHECK_MS = 1000 };
+
+/* A message that the queue has handed over, until all its targets have it. */
+struct transfer {
+    struct ticket ticket;
+    uint64_t charged_bytes; /* of the queue's window, until the queue next hears of it */
+    uint32_t unfinished;    /* targets that have yet to store it... */
+    uint32_t prompt;        /* ...and those of them that should answer soon */
+    bool needs_route;       /* a target has gone, or there was none */
+    bool has_waited;        /* for a target */
+    /* The targets that have it, so that routing it again does not give them more copies. */
+    uint64_t *reached;
+    size_t reached_count, reached_capacity;
+};
+
+struct courier {
+    struct broker *broker;
+    struct resident *source;
+    uint64_t term;
+    struct outlets outlets;
+    struct id_map transfers; /* by message id */
+    struct timer leader_check;
+    uint64_t quiet_until_ms;
+};
+
+static void transfer_free(struct transfer *transfer) {
+    if (transfer != NULL)
+        free(transfer->reached);
+    free(transfer);
+}
+
+static void tell_source(struct courier *courier, enum transfer_news news, struct mail mail) {
+    mail.kind = MAIL_TRANSFERRED;
+    mail.count = news;
+    mail.node = courier->broker->self;
+    mail.queue = courier->source->def->id;
+    mail.attachment = courier->term;
+    post_mail(courier->broker, &mail);
+}
+
+/* The queue's window is for messages that are getting somewhere, so any other gives back its share.
+ */
+static void report(struct courier *courier, struct transfer *transfer) {
+    if (transfer->prompt > 0 || (transfer->unfinished > 0 && transfer->charged_bytes == 0))
+        return;
+    enum transfer_news news = transfer->unfinished > 0 ? TRANSFER_HELD
+                              : transfer->needs_route  ? TRANSFER_UNROUTED
+                                                       : TRANSFER_DONE;
+    tell_source(courier, news,
+                (struct mail){.position = transfer->ticket.id, .size = transfer->charged_bytes});
+    transfer->charged_bytes = 0;
+    if (news == TRANSFER_DONE)
+        transfer_free(id_map_remove(&courier->transfers, transfer->ticket.id));
+}
+
+static void note(struct transfer *transfer, uint64_t target, enum outlet_event event) {
+    transfer->prompt += event == OUTLET_SENT;
+    transfer->has_waited |= event == OUTLET_WAITING;
+    transfer->unfinished -= event == OUTLET_STORED || event == OUTLET_GONE;
+    transfer->needs_route |= event == OUTLET_GONE;
+    if (event == OUTLET_STORED && (transfer->unfinished > 0 || transfer->needs_route)) {
+        transfer->reached = array_reserve(transfer->reached, &transfer->reached_capacity,
+                                          transfer->reached_count + 1, sizeof target);
+        transfer->reached[transfer->reached_count++] = target;
+    }
+}
+
+static void hear(struct outlets *outlets, uint64_t target, uint64_t id, enum outlet_event event,
+                 bool was_sent) {
+    struct courier *courier = container_of(outlets, struct courier, outlets);
+    struct transfer *transfer = id_map_get(&courier->transfers, id);
+    if (event == OUTLET_RECALLED) {
+        tell_source(courier, TRANSFER_RECALLED, (struct mail){.position = id, .consumer = target});
+    } else if (transfer != NULL) { /* otherwise it has been purged */
+        transfer->prompt -= was_sent;
+        note(transfer, target, event);
+        report(courier, transfer);
+    }
+}
+
+static bool has_reached(const struct transfer *transfer, uint64_t target) {
+    for (size_t i = 0; i < transfer->reached_count; i++)
+        if (transfer->reached[i] == target)
+            return true;
+    return false;
+}
+
+/* Each attempt at a target that dead-letters what it refuses would make another copy. */
+static const struct message *addressed_to(struct courier *courier, struct onward *onward,
+                                          const struct queue_def *target) {
+    onward->message.when_full = WHEN_FULL_PASS_ON;
+    if (onward->must_arrive) {
+        struct queue_settings settings;
+        queue_settings_resolve(&settings, target, courier->broker->parts.queue_defaults);
+        if (settings.overflow != OVERFLOW_DROP_HEAD)
+            onward->message.when_full = WHEN_FULL_REFUSE;
+    }
+    return &onward->message;
+}
+
+static void offer_to_all(struct courier *courier, struct transfer *transfer,
+                         struct onward *onward) {
+    onward->message.record = record_to_share(&onward->message, onward->target_count);
+    for (size_t i = 0; i < onward->target_count; i++) {
+        struct queue_def *target = onward->targets[i];
+        if (has_reached(transfer, target->id))
+            continue;
+        transfer->unfinished++;
+        note(transfer, target->id,
+             outlet_offer(&courier->outlets, target, transfer->ticket,
+                          addressed_to(courier, onward, target)));
+    }
+    /* Deleting a queue that was stuck does not take the delayed messages that it kept waiting. */
+    bool is_owed =
+        onward->must_arrive || (transfer->has_waited && courier->source->def->type == QUEUE_DELAY);
+    transfer->needs_route = is_owed && transfer->unfinished == 0 && transfer->reached_count == 0;
+}
+
+/* The route may have changed while the message stood in line. */
+static void resume(struct courier *courier, struct transfer *transfer, struct onward *onward,
+                   uint64_t target) {
+    const struct message *message = NULL;
+    for (size_t i = 0; i < onward->target_count && message == NULL; i++)
+        if (onward->targets[i]->id == target)
+            message = addressed_to(courier, onward, onward->targets[i]);
+    note(transfer, target, outlet_resume(&courier->outlets, target, transfer->ticket, message));
+}
+
+static void complain(struct courier *courier, const struct onward *onward) {
+    struct loop *loop = courier->broker->loop;
+    if (onward->is_unroutable)
+        unroutable_note(courier->broker, onward->exchange, &onward->message);
+    if (onward->problem == NULL || loop->now_ms < courier->quiet_until_ms)
+        return;
+    courier->quiet_until_ms = loop->now_ms + WARNING_EVERY_MS;
+    logger_write(&loop->logger, LEVEL_WARNING, "a dead letter of %s %s",
+                 queue_label(courier->source->def).text, onward->problem);
+}
+
+static void pass_on(struct courier *courier, struct transfer *transfer, const struct mail *mail) {
+    struct cursor record = cursor_over(mail->payload.bytes);
+    struct message message = {0};
+    read_message(&record, &message);
+    struct onward onward;
+    onward_route(&onward, courier->broker, courier->source->def, message, mail->lane);
+    complain(courier, &onward);
+    if (transfer->unfinished == 0)
+        offer_to_all(courier, transfer, &onward);
+    else if (mail->consumer != 0)
+        resume(courier, transfer, &onward, mail->consumer);
+    onward_free(&onward);
+}
+
+/* Only a leader hands messages over, and the next starts afresh. */
+static void on_leader_check(struct timer *timer) {
+    struct courier *courier = container_of(timer, struct courier, leader_check);
+    struct queue_report unused;
+    if (courier->transfers.count == 0 && courier->outlets.by_target.count == 0)
+        id_map_free(&courier->transfers);
+    else if (queue_report(courier->source->queue, &unused))
+        timer_start(courier->broker->loop, timer, LEADER_CHECK_MS);
+    else
+        courier_free(&courier->source->courier);
+}
+
+static struct courier *courier_new(struct broker *broker, struct resident *source, uint64_t term) {
+    struct courier *courier = memory_alloc(sizeof *courier);
+    *courier =
+        (struct courier){.broker = broker,
+                         .source = source,
+                         .term = term,
+                         .outlets = {.broker = broker, .vhost = source->def->vhost, .hear = hear},
+                         .leader_check = {.run = on_leader_check}};
+    return courier;
+}
+
+static void withdraw(struct courier *courier, const struct mail *mail) {
+    struct transfer *transfer = id_map_remove(&courier->transfers, mail->position);
+    /* It may have been reported as held after the queue dropped it. */
+    tell_source(courier, TRANSFER_DONE,
+                (struct mail){.position = mail->position,
+                              .size = transfer != NULL ? transfer->charged_bytes : 0});
+    transfer_free(transfer);
+    if (mail->consumer != 0)
+        outlet_resume(&courier->outlets, mail->consumer, (struct ticket){0}, NULL);
+}
+
+void courier_take(struct broker *broker, struct resident *source, const struct mail *mail) {
+    if (mail->sequence == 1)
+        courier_free(&source->courier);
+    if (source->courier == NULL)
+        source->courier = courier_new(broker, source, mail->attachment);
+    struct courier *courier = source->courier;
+    if (!timer_is_running(&courier->leader_check))
+        timer_start(broker->loop, &courier->leader_check, LEADER_CHECK_MS);
+    if (mail->payload.bytes.len == 0) {
+        withdraw(courier, mail);
+        return;
+    }
+    struct transfer *transfer = id_map_get(&courier->transfers, mail->position);
+    if (transfer == NULL) {
+        transfer = memory_alloc(sizeof *transfer);
+        *transfer = (struct transfer){.ticket = {mail->position, mail->sequence}};
+        id_map_put(&courier->transfers, mail->position, transfer);
+    }
+    transfer->charged_bytes += mail->size;
+    pass_on(courier, transfer, mail);
+    report(courier, transfer);
+}
+
+void courier_free(struct courier **handle) {
+    struct courier *courier = *handle;
+    if (courier == NULL)
+        return;
+    *handle = NULL;
+    timer_stop(courier->broker->loop, &courier->leader_check);
+    outlets_free(&courier->outlets);
+    size_t position = 0;
+    for (struct transfer *t; (t = id_map_next(&courier->transfers, &position)) != NULL;)
+        transfer_free(t);
+    id_map_free(&courier->transfers);
+    free(courier);
+}

@@ -1,0 +1,137 @@
+/* proxy.h: this node's way to one queue. It batches what the node's sessions publish and settle,
+ * finds the node that leads the queue, and keeps every request until it is answered, so that a
+ * change of leader is only a pause. */
+#pragma once
+
+#include "broker/state.h"
+#include "message/message.h"
+#include "queue/settings/settings.h"
+
+struct link;
+struct request;
+
+/* Exactly one of `answer` and `failure` is set. With a failure this may be deep inside anything, so
+ * it must not call a session's handler. */
+typedef void request_done(struct link *link, const struct request *request,
+                          const struct mail *answer, const struct error *failure);
+
+struct request {
+    struct mail mail;
+    request_done *done; /* may be NULL */
+    void *context;
+    uint64_t made_ms;
+    bool is_over;
+};
+
+/* Consecutive messages of a batch that one session published. */
+struct publisher_run {
+    uint64_t session, first_number; /* the number is 0 without confirms */
+    uint32_t count, record_bytes;
+};
+
+struct open_batch {
+    struct buffer records;
+    struct publisher_run *runs;
+    size_t run_count, run_capacity;
+    uint32_t count, body_bytes;
+    uint16_t flags;
+    uint8_t lane, when_full;
+};
+
+enum link_state { LINK_DETACHED, LINK_ATTACHING, LINK_ATTACHED };
+
+struct link {
+    struct broker *broker;
+    struct resident *resident;
+    struct queue_def *def;
+    enum link_role role;
+    enum link_state state;
+    uint32_t target, hint;
+    uint64_t attachment;
+    unsigned attempts;
+    bool owes_reclaim;  /* some replica may still count on consumers or holdings of this node */
+    bool had_consumers; /* or gets */
+    bool is_deleted;
+    struct task task;
+    struct timer timer;
+
+    struct ring requests;      /* struct request, by sequence */
+    struct list subscriptions; /* also those that have ended and still hold messages */
+    int64_t consumer_timeout_ms;
+    bool single_active_consumer;
+
+    /* stalls.c */
+    uint64_t unstored_bytes, waiting_since_ms;
+    struct list_node in_stalls;
+    bool is_stalled;
+
+    /* proxy_batches.c */
+    uint8_t max_priority;
+    struct open_batch *batches; /* one for each lane in use */
+    size_t batch_count, batch_capacity;
+    size_t usual_batch_bytes;
+    struct buffer settled;
+    struct settled_run settling;
+};
+
+struct link *link_new(struct broker *broker, struct queue_def *def, enum link_role role);
+
+static inline struct link *link_for(struct broker *broker, struct queue_def *def,
+                                    enum link_role role) {
+    const struct resident *resident = def->attachment;
+    bool exists = resident != NULL && resident->links[role] != NULL;
+    return exists ? resident->links[role] : link_new(broker, def, role);
+}
+
+/* Ends its requests and subscriptions. Publishes count as stored if the queue was deleted. */
+void link_free(struct link **link, bool deleted);
+
+/* Takes the payload. It goes after all that was published and settled before. */
+void link_request(struct link *link, struct mail mail, request_done *done, void *context);
+/* Likewise, but it is dropped unless the link is attached, and gets no answer. */
+void link_tell(struct link *link, struct mail mail);
+/* link_request without the sealing, which uses this. */
+void link_queue_request(struct link *link, struct mail mail, request_done *done, void *context);
+
+/* Gives up the requests that `picks` chooses, oldest first. The queue may have had them already. */
+void link_fail_requests(struct link *link,
+                        bool (*picks)(struct link *link, const struct request *request,
+                                      void *context),
+                        void *context, const struct error *why);
+
+void link_receive(struct link *link, const struct mail *mail);
+bool link_summoned(struct link *link, uint32_t leader); /* false if it has no reason to come */
+void link_reconsider(struct link *link);                /* the local replica knows more */
+void link_node_changed(struct link *link, uint32_t node, enum node_change change);
+void link_definition_changed(struct link *link);
+/* Words a refusal in an answer. Always returns false. */
+bool link_refusal(const struct link *link, enum refusal refusal, struct error *err);
+
+/* stalls.c: each batch, when it becomes a request and when that is over. */
+
+void stalls_note_sent(struct link *link, size_t record_bytes);
+void stalls_note_ended(struct link *link, size_t record_bytes, bool was_answered);
+
+/* proxy_batches.c */
+
+/* A message that has its `record` is shared from this size on, and otherwise copied. A batch of its
+ * own costs about as much. */
+enum { SHARED_RECORD_BYTES = 1024 };
+
+/* `record` has the size of the message's record, and
+ * no data for its first queue; the call points it at the copy, which is quicker to copy again. */
+void link_publish(struct link *link, const struct message *message, struct bytes *record,
+                  uint64_t session, uint64_t number);
+void link_seal(struct link *link); /* turns all that is open into requests */
+
+static inline void link_settle(struct link *link, uint64_t id, enum outcome outcome) {
+    struct settled_run *run = &link->settling;
+    if (run->count > 0 && run->first_id + run->count == id && run->outcome == outcome) {
+        run->count++;
+        return;
+    }
+    if (run->count > 0)
+        write_settled_run(&link->settled, *run);
+    *run = (struct settled_run){.first_id = id, .count = 1, .outcome = outcome};
+    task_schedule(link->broker->loop, &link->task);
+}

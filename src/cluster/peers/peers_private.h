@@ -1,0 +1,201 @@
+/* peers_private.h: what the files behind peers.h share, and what groups need beyond it.
+ *
+ *   peers.c      the public face: identity, services, sending
+ *   peering.c       dialing, meeting, heartbeats: a link's way from first byte to `up` and `down`
+ *   formation.c  which cluster this node belongs to, and who else does
+ *   bypass.c     links through a third node
+ *   presence.c   whether a node that is down is silent or gone, and whether this one is isolated
+ *   calls.c      requests and replies */
+#pragma once
+
+#include "base/id_map.h"
+#include "base/loop.h"
+#include "cluster/peers/identity.h"
+#include "cluster/peers/line.h"
+#include "cluster/peers/peers.h"
+
+enum { PEERS_TICK_MS = 100, PEERS_SILENCE_TICKS = 13 };
+
+enum frame_kind {
+    FRAME_HELLO = 1, /* first on a control connection, from each end: a struct hello */
+    FRAME_ATTACH,    /* first on a bulk connection: the token of its link */
+    FRAME_READY,     /* from the accepting end, on both connections */
+    FRAME_PROPOSE,   /* between nodes that have no cluster: the roster of a new one */
+    FRAME_BEAT,
+    FRAME_MESSAGE,
+    FRAME_CALL,  /* the head is the call's number */
+    FRAME_REPLY, /* likewise */
+    FRAME_NO_SERVICE,
+    FRAME_REPORT, /* see presence.c */
+    FRAME_RELAY,  /* a frame of a bypass, whose head follows an envelope */
+};
+
+struct hello {
+    struct contact node;
+    uint64_t incarnation, token;
+    struct roster roster;
+};
+
+enum link_state {
+    LINK_GREETING,  /* no hello yet */
+    LINK_STRANGER,  /* neither end has a cluster */
+    LINK_ATTACHING, /* the bulk connection is on its way */
+    LINK_UP,
+};
+
+/* Two connections to one peer, both opened by the same end. Losing either ends the link. A bypass
+ * has none of its own, and is in no list. */
+struct peer_link {
+    struct peers *peers;
+    struct list_node in_peers;
+    enum link_state state;
+    struct peer_line *control, *bulk;
+    struct contact dialed; /* has no name if the peer dialed */
+    struct contact node;   /* from its hello */
+    uint64_t token;
+    uint64_t incarnation;
+    bool has_attached;  /* the dialer has sent FRAME_ATTACH */
+    unsigned age_ticks; /* of a bypass: since its last frame */
+    unsigned ticks_forgotten;
+    uint32_t via; /* the node that relays a bypass; else 0 */
+};
+
+enum { SIGHTING_LINKED = 1 << 0 /* directly */, SIGHTING_GIVEN_UP = 1 << 1 };
+
+/* What one node reports of another. */
+struct sighting {
+    uint32_t node;
+    uint8_t flags;
+    uint64_t unheard_ms;
+};
+
+/* What this node knows of another, up or not. */
+struct presence {
+    uint32_t node;
+    uint64_t incarnation; /* the last seen, or 0 */
+    uint64_t tick_time_ms;
+    uint64_t stamp;        /* of its last report, on its own clock */
+    uint64_t heard_ms;     /* when that came */
+    uint64_t confirmed_ms; /* it has heard from this node since then */
+    uint64_t closed_ms;    /* when it closed a link that was sound; or 0 */
+    bool is_refusing;      /* nothing listens on its port */
+    bool is_gone;
+    bool is_given_up; /* it was gone for half of the cluster, and has not been told */
+    struct sighting sightings[CLUSTER_NODES_MAX]; /* its last report, while it is up */
+    size_t sighting_count;
+
+    struct peer_link *bypass;
+    uint64_t spent_token; /* of the last bypass */
+    unsigned relay_ticks; /* for how long some node could have relayed one */
+};
+
+struct formation {
+    uint64_t wait_ends_ms; /* for the seeds that are missing; 0 without a majority */
+    uint64_t proposal_ends_ms;
+    struct contact outsider; /* the last node of another cluster that it met */
+    uint64_t outsider_met_ms;
+};
+
+struct join {
+    struct contact sponsor;
+    void (*done)(void *ctx, const struct error *err); /* NULL if no join is under way */
+    void *ctx;
+};
+
+/* The last complaint about a node, so that a lasting fault is logged once and not on every dial. */
+struct complaint {
+    uint64_t digest, at_ms;
+};
+
+struct peers {
+    struct os *os;
+    struct loop *loop;
+    char *data_dir;
+    struct contact self;
+    struct identity identity;
+    struct contact seeds[CLUSTER_NODES_MAX];
+    size_t seed_count;
+    struct line_secrets secrets;
+    bool secrets_changed; /* and the links are yet to prove them */
+    struct tls_context *tls;
+    struct listener *listener;
+
+    struct list links;
+    struct id_map up;        /* struct peer_link, by node */
+    struct id_map presences; /* struct presence, by node */
+    uint64_t tick_time_ms;
+    uint64_t isolation_check_ms, isolated_ms; /* when the next is due; when it was last raised */
+    bool takes_bypasses;
+    struct timer tick;
+    uint64_t ticks;
+    struct complaint complaints[CLUSTER_NODES_MAX];
+    struct formation formation;
+    struct join join;
+    struct task announce; /* raises members_changed */
+
+    struct {
+        struct peer_events events;
+        void *ctx;
+    } services[PEER_SERVICE_COUNT];
+    struct id_map calls; /* struct peer_call, by number */
+    uint64_t last_call;
+};
+
+/* peers.c */
+bool peers_uses_bulk(enum peer_service service);
+void peers_raise_up(struct peers *peers, struct peer_link *link);
+void peers_raise_down(struct peers *peers, uint32_t node);
+void peers_save(struct peers *peers); /* and announces the change; halts the node on failure */
+__attribute__((format(printf, 2, 3))) void peers_complain(struct peers *peers, const char *format,
+                                                          ...);
+
+/* peering.c */
+bool peer_links_start(struct peers *peers, const char *host, struct error *err);
+void peer_links_stop(struct peers *peers);
+void peer_links_restart(
+    struct peers *peers); /* after adopting a cluster, which each hello must say */
+struct peer_link *peer_links_first(const struct peers *peers);
+struct peer_link *peer_links_next(const struct peer_link *link);
+void peer_links_dial(struct peers *peers, const struct contact *node);
+/* For links that are up, bypasses too. Receiving is false if the frame has no place there. */
+void peer_link_send(const struct peer_link *link, bool is_bulk, struct line_frame frame);
+bool peer_link_receive(struct peer_link *link, const struct line_frame *frame);
+
+/* bypass.c */
+void bypass_send(const struct peer_link *bypass, bool is_bulk, struct line_frame frame);
+bool bypass_receive(struct peer_link *link, const struct line_frame *frame);
+void bypass_end(struct peers *peers, struct presence *presence, const char *reason); /* if any */
+void bypasses_review(struct peers *peers); /* ends those whose relay has lost a link */
+void bypasses_tick(struct peers *peers);
+
+/* presence.c */
+struct presence *presence_of(struct peers *peers, uint32_t node);
+size_t presence_list(struct peers *peers, struct presence *out[CLUSTER_NODES_MAX]); /* members */
+void presence_admit(struct peers *peers); /* every member: one may be forgotten before it is met */
+const struct sighting *presence_sighting(const struct presence *witness, uint32_t node);
+bool presence_receive(struct peers *peers, uint32_t from, struct bytes report);
+void presence_meet(struct peers *peers, const struct peer_link *link); /* before it is up */
+void presence_part(struct peers *peers, uint32_t node);                /* once it is down */
+void presence_note_closed(struct peers *peers, uint32_t node);
+void presence_note_refused(struct peers *peers, const struct contact *node);
+void presence_tick(struct peers *peers);
+void presence_free(struct peers *peers);
+
+/* formation.c */
+enum verdict { MEET_STRANGER, MEET_MEMBER, MEET_REFUSED, MEET_ADOPTED };
+void formation_start(struct peers *peers);
+void formation_step(struct peers *peers);
+enum verdict formation_meet(struct peers *peers, const struct peer_link *link,
+                            const struct hello *hello);
+bool formation_consider(struct peers *peers, struct bytes proposal); /* true if it is adopted */
+void formation_dial_failed(struct peers *peers, const struct contact *node, const char *reason);
+
+/* calls.c */
+bool calls_receive(struct peers *peers, const struct peer_link *link,
+                   const struct line_frame *frame);
+void calls_fail(struct peers *peers, uint32_t node);
+void calls_free(struct peers *peers);
+
+/* For groups. A node whose identity file was lost takes back the id that its logs bear. */
+void peers_reclaim_id(struct peers *peers, uint32_t id, bool is_alone);
+void peers_note_catalog(struct peers *peers); /* the store has synced an entry of it */

@@ -1,0 +1,172 @@
+/* A follower that the log cannot bring up to date gets a copy: the snapshot, and the entries before
+ * it that are still there and that the follower lacks. The leader reads them no faster than the
+ * follower syncs them, and goes on working meanwhile. The follower keeps what it had until the copy
+ * replaces it, in one commit.
+ */
+#include "cluster/raft/group_private.h"
+
+#include "base/numbers.h"
+
+static bool send_begin(struct group *group, struct feed *feed) {
+    struct disk_label label = disk_log_label(group->disk);
+    struct log_snapshot snapshot;
+    if (disk_log_snapshot(group->disk, &snapshot) != LOG_FOUND)
+        return false;
+    assert(snapshot.index == label.index);
+    uint64_t kept = min_u64(feed->settled, label.index);
+    divergence_send_terms(group, feed->node);
+    groups_send(group, feed->node,
+                (struct note){.type = NOTE_COPY_BEGIN,
+                              .term = group->reign->term,
+                              .index = label.index,
+                              .index_term = label.term,
+                              .commit = kept,
+                              .extra = label.metadata,
+                              .body = snapshot.state});
+    slice_release(&snapshot.state);
+    feed_enter(group, feed, FEED_COPYING, kept + 1);
+    feed->copy_index = label.index;
+    feed->to_read = (struct log_range){
+        label.index + 1, feed->flags & NOTE_NEEDS_COPY ? disk_log_last(group->disk) : 0};
+    feed->has_copy = kept == 0; /* a follower that finds damage meanwhile can use no other */
+    feed->owed_bytes = feed->unheeded_bytes = 0;
+    return true;
+}
+
+/* True once there is none left. */
+static bool send_entries(struct group *group, struct feed *feed) {
+    while (feed->next <= feed->copy_index) {
+        if (!feed_has_room(group, feed))
+            return false;
+        struct disk_entry entry;
+        enum log_read_result result = disk_log_read(group->disk, feed->next, &entry);
+        if (result == LOG_END)
+            break;
+        if (result != LOG_FOUND)
+            return false;
+        if (entry.entry.index > feed->copy_index) {
+            slice_release(&entry.entry.body);
+            break;
+        }
+        struct note note = {
+            .type = NOTE_COPY_ENTRY, .term = group->reign->term, .index = entry.entry.index};
+        feed_send_entry(group, feed, note, &entry);
+    }
+    feed->next = feed->copy_index + 1;
+    return true;
+}
+
+/* A damaged follower gives up its entries after the snapshot too, so ours must be readable. True
+ * once they have been read. */
+static bool read_replacements(struct group *group, struct feed *feed) {
+    while (feed->to_read.first <= feed->to_read.last) {
+        struct disk_entry entry = {0};
+        enum log_read_result result = disk_log_read(group->disk, feed->to_read.first, &entry);
+        if (result == LOG_LOADING || result == LOG_DAMAGED)
+            return false;
+        feed->to_read.first = result == LOG_END ? UINT64_MAX : entry.entry.index + 1;
+        slice_release(&entry.entry.body);
+    }
+    return true;
+}
+
+void copy_send(struct group *group, struct feed *feed) {
+    if ((feed->state == FEED_TO_COPY && !send_begin(group, feed)) || !send_entries(group, feed) ||
+        !read_replacements(group, feed))
+        return;
+    groups_send(group, feed->node,
+                (struct note){.type = NOTE_COPY_END, .term = group->reign->term});
+    feed_enter(group, feed, FEED_TO_PROBE, feed->copy_index + 1);
+    feed->match = 0;
+}
+
+void copy_discard(struct group *group) {
+    struct intake *intake = group->intake;
+    if (intake == NULL)
+        return;
+    if (intake->staged != NULL)
+        disk_log_discard(&intake->staged);
+    bytes_free(&intake->metadata);
+    slice_release(&intake->state);
+    free(intake);
+    group->intake = NULL;
+}
+
+static void take_begin(struct group *group, const struct note *note) {
+    copy_discard(group);
+    group->intake = memory_alloc(sizeof *group->intake);
+    *group->intake = (struct intake){.staged = disk_log_stage(group->disk),
+                                     .index = note->index,
+                                     .term = note->index_term,
+                                     .kept = note->commit,
+                                     .last_index = note->commit,
+                                     .metadata = bytes_copy(note->extra),
+                                     .state = slice_retain(note->body)};
+    disk_log_watch(group->intake->staged, &group->task);
+}
+
+static void take_entry(struct intake *intake, const struct note *note) {
+    if (note->index <= intake->last_index || note->index > intake->index ||
+        note->entry_term < intake->last_term || note->entry_term > intake->term)
+        return;
+    struct disk_entry entry = note_entry(note, note->index);
+    disk_log_append(intake->staged, &entry, LOG_SYNC);
+    intake->last_index = note->index;
+    intake->last_term = note->entry_term;
+}
+
+/* A sound log that reaches the snapshot may hold later entries, which it has promised to keep. */
+static bool is_needed(const struct group *group, const struct intake *intake) {
+    if (group->health == HEALTH_NEEDS_COPY)
+        return intake->kept == 0;
+    return intake->kept <= group->commit && intake->index > group->commit &&
+           (intake->index > disk_log_last(group->disk) ||
+            disk_log_term_at(group->disk, intake->index) != intake->term);
+}
+
+static void install(struct group *group, struct intake *intake) {
+    uint32_t leader = group->leader;
+    group_drop_snapshots(group);
+    disk_log_install(group->disk, intake->kept, &intake->staged,
+                     (struct disk_label){intake->index, intake->term, intake->metadata},
+                     intake->state.bytes);
+    if (group->health == HEALTH_NEEDS_COPY) {
+        disk_log_set_forgotten(group->disk, true); /* the entries after the copy */
+        group->health = HEALTH_CATCHING_UP;
+    }
+    group->commit = group->log.committed = intake->index;
+    group->log.epoch++;
+    log_notify(&group->log);
+    engine_restart(group);
+    group_set_leader(group, leader);
+}
+
+void copy_receive(struct group *group, const struct note *note) {
+    if (divergence_intercepts_copy(group, note)) {
+        copy_discard(group);
+    } else if (note->type == NOTE_COPY_BEGIN) {
+        take_begin(group, note);
+    } else if (group->intake != NULL && note->type == NOTE_COPY_ENTRY) {
+        take_entry(group->intake, note);
+    } else if (group->intake != NULL && note->type == NOTE_COPY_END) {
+        struct intake *intake = group->intake;
+        group->intake = NULL; /* or restarting the engine would discard it under us */
+        if (is_needed(group, intake))
+            install(group, intake);
+        group->intake = intake;
+        copy_discard(group);
+    }
+}
+
+/* The leader answers with as much again, so this waits until there is room for that. */
+void copy_acknowledge(struct group *group) {
+    struct intake *intake = group->intake;
+    if (intake == NULL || disk_log_stored(intake->staged) <= intake->acked ||
+        !disk_log_has_room(intake->staged, group->groups->window_bytes, FOR_REPLICATION))
+        return;
+    intake->acked = disk_log_stored(intake->staged);
+    groups_send(group, group->leader,
+                (struct note){.type = NOTE_COPY_ACK,
+                              .term = group->raft.current_term,
+                              .index = intake->acked});
+}

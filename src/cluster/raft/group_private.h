@@ -1,0 +1,363 @@
+/* group_private.h: what the files behind group.h share.
+ *
+ * libraft decides: who may vote for whom, which entries a follower accepts, what is committed. The
+ * driver says when. Links are ordered and report every loss, and peers.h watches whole nodes, so a
+ * group needs no heartbeat and an idle one has no timer. The library's clock stands still, and is
+ * moved on only to make it start an election or step down.
+ *
+ *   groups.c    a node's groups; notes and node events on their way to them
+ *   group.c     the `struct log`, and a group's one task
+ *   engine.c    libraft, and every workaround for it
+ *   election.c  when to stand, and for whom to vote
+ *   leader.c    handing over, and changing the membership
+ *   replication.c      sending one follower the entries that it lacks
+ *   follower.c  taking entries
+ *   repair.c    what a damaged replica may do, and how it becomes sound again
+ *   mend.c      making a flawed segment anew, with entries borrowed from other replicas
+ *   fetch.c      lending those entries
+ *   write_off.c what a sole voter does about damage
+ *   amnesia.c   starting with an identity, but without the store that went with it
+ *   progress.c  noticing that this node's data directory has gone back in time
+ *   divergence.c  keeping committed entries that a leader lacks
+ *   regroup.c   going on after half of the voters were forgotten
+ *   copy.c      sending and receiving a snapshot with the entries that it keeps */
+#pragma once
+
+#include <raft.h>
+
+#include "base/id_map.h"
+#include "base/ring.h"
+#include "cluster/peers/peers.h"
+#include "cluster/raft/group.h"
+#include "cluster/raft/membership.h"
+#include "cluster/raft/message.h"
+#include "cluster/repair/survey.h"
+#include "store/disk_log.h"
+#include "store/room.h"
+
+/* How far one run of a node has got. */
+struct node_run {
+    uint32_t node;
+    uint64_t incarnation, steps;
+};
+
+enum { OWN_RUNS_MAX = 32 };
+
+struct progress {
+    /* These are stored. */
+    uint64_t horizon; /* runs before this incarnation are not checked */
+    struct node_run own[OWN_RUNS_MAX], seen[CLUSTER_NODES_MAX];
+    size_t own_count, seen_count;
+
+    uint64_t steps, saved_steps; /* of this run */
+    bool is_unsaved, owes_word;
+    struct members greeted; /* the peers whose word on our past has been checked */
+    struct list active;     /* the groups that have committed in this interval */
+    struct timer timer;
+};
+
+struct groups {
+    struct os *os;
+    struct loop *loop;
+    struct store *store;
+    struct peers *peers;
+    struct id_map by_id; /* struct group */
+    struct group *catalog;
+    struct id_map in_flight; /* uint64_t, by node: bytes sent by all groups and not acknowledged */
+    uint64_t window_bytes;
+    struct buffer scratch;
+    bool is_draining;
+    bool are_all_open;
+    void (*released)(void *ctx, uint64_t log_id, uint32_t node);
+    void *released_ctx;
+    struct divergence_hooks divergence;
+    struct progress progress;
+};
+
+enum feed_state {
+    FEED_DOWN,
+    FEED_TO_PROBE, /* where the two logs agree is not known */
+    FEED_PROBING,
+    FEED_STREAMING,
+    FEED_TO_COPY,
+    FEED_COPYING,
+    FEED_STALLED, /* a copy was given up; the follower's next sync starts another */
+};
+
+/* A leader's dealings with one follower. */
+struct feed {
+    uint32_t node;
+    enum feed_state state;
+    unsigned flags; /* of its last ack */
+    bool has_copy;  /* one was sent, so an ack that still asks for it is out of date */
+    uint64_t next, match;
+    uint64_t settled;         /* what it knows to be committed, which a copy can leave out */
+    uint64_t copy_index;      /* of the snapshot that is being copied */
+    struct log_range to_read; /* before the copy may end */
+    uint64_t told_commit;
+    struct ring flights; /* struct flight */
+    uint64_t flight_bytes;
+    uint64_t owed_bytes;     /* appended since it was last heard to be down, and not yet sent */
+    uint64_t unheeded_bytes; /* appended since the copy began, or was last acknowledged */
+};
+
+/* What exists only while this replica leads. */
+struct reign {
+    uint64_t term;
+    uint64_t first_index; /* once this is committed, so is all that was inherited */
+    struct feed *feeds;
+    size_t feed_count;
+    uint32_t successor; /* to whom it is handing over */
+    uint64_t handover_ends_ms;
+    uint64_t release_due_ms;
+    /* While the others have committed more than our disk holds: where it stands, and until when
+     * it may. Else 0. */
+    uint64_t lag_index, lag_ends_ms;
+    bool has_checked_files; /* since it was to become the only replica */
+    uint64_t last_eager;    /* the last entry that somebody waits for */
+};
+
+struct candidacy {
+    unsigned attempts;
+    uint64_t patience_ms; /* to wait before the next attempt, beyond this node's turn */
+    bool is_urgent;
+    bool has_yielded;
+    struct members grants; /* in this round */
+};
+
+enum health {
+    HEALTH_SOUND,
+    HEALTH_MENDING, /* follows and votes as usual */
+    HEALTH_NEEDS_COPY,
+    HEALTH_CATCHING_UP, /* has the copy, but may once have promised to hold more */
+};
+
+/* A snapshot on its way in. */
+struct intake {
+    struct disk_log *staged;
+    uint64_t index, term;
+    uint64_t kept; /* our own entries stay, up to here */
+    struct bytes metadata;
+    struct slice state;
+    uint64_t last_index, last_term, acked; /* of its entries */
+};
+
+/* A stretch of the log that is being made anew. */
+struct mend {
+    struct group *group;
+    struct disk_stretch stretch;
+    struct disk_log *staged;
+    uint64_t next;                 /* the entry that the staged log lacks */
+    uint64_t gap_last;             /* our own file lacks those from `next` up to here */
+    uint64_t lost_first;           /* those from here up to `next` are given up; or 0 */
+    uint32_t lender;               /* whose answer is awaited */
+    struct members asked, refused; /* for the entry at `next` */
+    uint64_t refused_last;         /* those who refused it have none up to here either */
+    /* Of the lenders whose entry at `next` may or may not be ours, the highest last term; or 0. */
+    uint64_t next_best_term;
+    uint64_t accepted_term, accepted_last; /* such a lender is believed, up to this entry */
+    unsigned timeouts;
+    struct timer timer;
+};
+
+/* A snapshot of the machine's that waits for its entry to be committed. */
+struct waiting_snapshot {
+    struct log_snapshot snapshot;
+    size_t keep_count;
+    struct log_range keep[];
+};
+
+/* What is kept on disk beside the vote. */
+enum { ORIGIN_NOTE_BYTES = 2 * sizeof(uint32_t) };
+struct origin_note {
+    uint32_t owner;         /* the node that made this replica */
+    uint32_t first_version; /* of the list of members at the time */
+};
+
+struct group {
+    struct log log;
+    struct groups *groups;
+    uint64_t id;
+    uint32_t self;
+    struct disk_log *disk;
+    struct raft raft;
+    uint64_t clock;
+    uint64_t commit; /* the highest that the library has reported */
+    uint32_t first_version;
+    struct members wanted;
+    struct membership membership; /* the latest in the log, committed or not */
+    struct task task;
+    struct timer timer;                    /* an election's, or on a leader a retry's */
+    struct ring held;                      /* struct held_note */
+    struct waiting_snapshot *snapshots[2]; /* the oldest and the newest */
+    bool is_machine_waiting;               /* for a read */
+    /* Our own entries before the one that it waits for. Loading that may push them out of the
+     * cache, and loading them again would push that out, for ever. */
+    struct log_range passed;
+
+    uint32_t leader;
+    struct reign *reign;
+    struct candidacy candidacy;
+    uint64_t acked; /* to the present leader */
+    bool owes_ack, machine_awaits_room;
+    uint64_t refused_bytes; /* of an entry that the disk had no room for; or 0 */
+    enum health health;
+    uint64_t repair_index; /* what it must reach to be sound again; 0 until a leader says */
+    bool awaits_check, has_complained;
+    uint64_t salvage_next; /* the next entry to salvage; 0 unless it is being salvaged */
+    struct intake *intake;
+    struct mend *mend;
+    struct timer write_off_timer; /* spaces out its requests for a snapshot */
+    struct ring loans;            /* struct loan */
+    uint64_t diverged_term;       /* whose leader lacks entries that are committed here; or 0 */
+    struct list_node in_active;
+    struct survey *regroup;
+    struct timer regroup_timer;
+};
+
+/* groups.c */
+void groups_send(struct group *group, uint32_t to, struct note note);
+void groups_tend_catalog(struct groups *groups);
+
+/* amnesia.c */
+void amnesia_detect(struct groups *groups, const struct disk_log *catalog); /* may halt */
+void amnesia_begin(struct groups *groups); /* when it comes to light after the start */
+bool amnesia_taints_new_replicas(const struct groups *groups);
+void amnesia_review(struct groups *groups); /* ends it, if every replica is sound */
+
+/* progress.c */
+void progress_open(struct groups *groups); /* once the catalog's group is */
+void progress_close(struct groups *groups);
+void progress_run(struct groups *groups);
+void progress_note_commit(struct group *group);
+void progress_up_or_down(struct groups *groups, uint32_t node);
+void progress_receive(struct groups *groups, uint32_t from, const struct note *note);
+
+/* divergence.c. A note that is intercepted needs nothing more. */
+struct disk_entry divergence_new_barrier(const struct group *group); /* the caller owns its body */
+uint64_t divergence_nonce(const struct group *group, uint64_t term); /* 0 if it is not known */
+void divergence_record_commit(struct group *group);
+bool divergence_intercepts_append(struct group *group, uint32_t from, const struct note *note);
+void divergence_send_terms(struct group *group, uint32_t to); /* ahead of a copy */
+bool divergence_intercepts_copy(struct group *group, const struct note *note);
+bool group_has_diverged(const struct group *group);
+
+/* regroup.c */
+bool group_has_lost_majority(const struct group *group); /* for good */
+void regroup_run(struct group *group);
+void regroup_stop(struct group *group);
+
+/* survey.c */
+void survey_answer(void *groups, struct peer_request call, struct bytes request);
+
+/* group.c */
+struct group *group_new(struct groups *groups, uint64_t log_id, const struct members *wanted);
+void group_found(struct group *group, const struct members *founders);
+void group_wake(struct group *group);
+void group_publish(struct group *group); /* brings `log` up to date */
+bool group_is_durable(const struct group *group);
+void group_send_when_durable(struct group *group, uint32_t to, struct note note);
+void group_set_leader(struct group *group, uint32_t leader);
+void group_announce(struct group *group);
+bool group_is_trusted(const struct group *group); /* so its vote counts */
+bool group_is_sole_voter(const struct group *group);
+bool group_may_lead(const struct group *group);
+void group_go_alone(struct group *group); /* as the sole voter, with whatever it holds */
+struct origin_note group_origin(const struct disk_log *disk); /* zeros if the log is new */
+unsigned group_flags(const struct group *group);
+void group_drop_snapshots(struct group *group);
+
+/* engine.c */
+void engine_start(struct group *group);
+void engine_stop(struct group *group);
+void engine_restart(struct group *group); /* after the log was changed behind its back */
+void engine_sync(struct group *group);    /* reports what has been stored and committed */
+void engine_submit(struct group *group, struct disk_entry entry, enum log_durability durability);
+void engine_receive(struct group *group, uint32_t from, const struct note *note);
+void engine_campaign(struct group *group);
+void engine_step_down(struct group *group);
+void engine_note_snapshot(struct group *group, const struct membership *membership);
+void engine_set_vote(struct group *group, uint64_t term, uint32_t voted_for);
+
+bool engine_is_in_pre_vote(const struct group *group);
+struct membership engine_membership_at(const struct disk_log *disk, uint64_t index);
+
+/* election.c */
+
+uint64_t election_rank(const struct group *group, uint32_t node); /* the lowest goes first */
+void election_reset(struct group *group, uint64_t patience_ms);
+void election_hurry(struct group *group);
+void election_run(struct group *group);
+void election_timeout(struct group *group);
+void election_asked(struct group *group, uint32_t from, const struct note *note);
+void election_answered(struct group *group, struct note answer, uint32_t to);
+void election_count(struct group *group, uint32_t from, const struct note *note);
+
+/* leader.c */
+void leader_begin(struct group *group);
+void leader_end(struct group *group); /* tells the followers */
+void leader_free(struct group *group);
+void leader_run(struct group *group);
+void leader_timeout(struct group *group);
+void leader_appended(struct group *group, size_t bytes, enum log_durability durability);
+void leader_restart_feed(struct group *group, uint32_t node);
+void leader_acked(struct group *group, uint32_t from, const struct note *note);
+struct feed *leader_feed(const struct group *group, uint32_t node);
+uint32_t leader_pick_successor(const struct group *group);
+
+/* replication.c */
+void feed_restart(struct group *group, struct feed *feed);
+void feed_enter(struct group *group, struct feed *feed, enum feed_state state, uint64_t next);
+void feed_free(struct group *group, struct feed *feed);
+void feed_run(struct group *group, struct feed *feed);
+void feed_acked(struct group *group, struct feed *feed, const struct note *ack);
+void feed_copy_acked(struct group *group, struct feed *feed, uint64_t index);
+void feed_land(struct group *group, struct feed *feed, uint64_t index);
+bool feed_has_room(struct group *group, const struct feed *feed);
+void feed_send_entry(struct group *group, struct feed *feed, struct note note,
+                     struct disk_entry *entry);
+uint64_t feed_pin(const struct group *group, const struct feed *feed);
+
+/* follower.c */
+void follower_append(struct group *group, uint32_t from, struct note note);
+void follower_resume(struct group *group); /* asks again for a refused entry, if it fits by now */
+void follower_ack(struct group *group, uint32_t to, struct note ack);
+
+/* repair.c */
+void repair_run(struct group *group);
+bool repair_take_flaws(struct group *group); /* false unless what is damaged will be repaired */
+void repair_distrust(struct group *group);   /* the log may lack anything, or hold anything */
+void repair_end(struct group *group);        /* finished or not */
+/* No other replica can repair it, unless one leads. */
+bool repair_is_stranded(const struct group *group);
+bool repair_is_hopeless(const struct group *group); /* nor would salvaging help */
+
+/* write_off.c */
+void write_off_init(struct group *group);
+void write_off_run(struct group *group);
+bool write_off_is_pending(const struct group *group); /* so the group must not grow yet */
+
+/* mend.c */
+enum mend_loss {
+    LOSE_NOTHING,
+    LOSE_WHAT_ALL_REFUSE,
+    LOSE_WHAT_IS_COVERED, /* by the snapshot, and without asking */
+};
+
+bool mend_run(struct group *group, struct disk_stretch stretch,
+              enum mend_loss loss); /* true: done */
+void mend_receive(struct group *group, uint32_t from, const struct note *note);
+bool mend_is_refused_by(const struct group *group, uint32_t node);
+bool mend_is_refused_by_all(const struct group *group);
+bool mend_lacks_vital_entry(const struct group *group); /* which it may not give up */
+void mend_discard(struct group *group);
+
+/* fetch.c */
+void loan_ask(struct group *group, uint32_t from, const struct note *note);
+void loans_run(struct group *group);
+
+/* copy.c */
+void copy_send(struct group *group, struct feed *feed);
+void copy_receive(struct group *group, const struct note *note);
+void copy_acknowledge(struct group *group);
+void copy_discard(struct group *group);

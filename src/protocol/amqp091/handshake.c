@@ -1,0 +1,229 @@
+/* The methods of channel 0: start, tune and open, in that order. */
+#include "base/numbers.h"
+#include "codec/amqp091/frame.h"
+#include "codec/amqp091/table.h"
+#include "protocol/amqp091/login.h"
+
+#include <inttypes.h>
+#include <jansson.h>
+
+/* Clients switch features on by RabbitMQ's version, so this names the one whose behaviour they get.
+ */
+static const char COMPATIBLE_VERSION[] = "4.3.0";
+
+static const char *const capabilities[] = {
+    "publisher_confirms",           "exchange_exchange_bindings", "basic.nack",
+    "consumer_cancel_notify",       "connection.blocked",         "consumer_priorities",
+    "authentication_failure_close", "per_consumer_qos",           "direct_reply_to",
+};
+
+static void put_cluster_name(struct buffer *out, const struct amqp_server *server) {
+    const struct global_parameter *parameter =
+        catalog_find_parameter(server->catalog, BYTES("cluster_name"));
+    json_t *json = parameter == NULL ? NULL
+                                     : json_loadb((const char *)parameter->value.data,
+                                                  parameter->value.len, JSON_DECODE_ANY, NULL);
+    const char *name =
+        json_is_string(json) ? json_string_value(json) : server->options.cluster_name;
+    table_put_text(out, "cluster_name", name != NULL ? name : server->options.node_name);
+    json_decref(json);
+}
+
+static void put_server_properties(struct buffer *out, const struct amqp_server *server) {
+    size_t opened = table_open(out, "capabilities", FIELD_TABLE);
+    for (size_t i = 0; i < ARRAY_LEN(capabilities); i++)
+        table_put_bool(out, capabilities[i], true);
+    table_close(out, opened);
+    put_cluster_name(out, server);
+    table_put_text(out, "coney_version", server->options.version);
+    table_put_text(out, "copyright", "Copyright the Coney authors");
+    table_put_text(out, "information", "Licensed under the Apache License 2.0");
+    table_put_text(out, "platform", "C");
+    table_put_text(out, "product", "Coney");
+    table_put_text(out, "version", COMPATIBLE_VERSION);
+}
+
+static const char *describe_stranger(struct bytes header) {
+    if (bytes_starts_with(header, BYTES("AMQP")))
+        return "the client wants another version of AMQP than 0-9-1";
+    if (bytes_starts_with(header, BYTES("\x16\x03")))
+        return "the client speaks TLS, and this port does not";
+    if (bytes_starts_with(header, BYTES("GET ")))
+        return "the client speaks HTTP, and this port is for AMQP";
+    return "the client does not speak AMQP";
+}
+
+void handshake_header(struct connection *connection, struct bytes header) {
+    /* AMQP 0-9 is a subset in practice, and py-amqp long asked for it. */
+    if (!bytes_equal(header, BYTES(PROTOCOL_HEADER)) &&
+        !bytes_equal(header, BYTES("AMQP\x01\x01\x00\x09"))) {
+        connection_log(connection, LEVEL_ERROR, "refused: %s", describe_stranger(header));
+        connection_hang_up(connection, BYTES(PROTOCOL_HEADER));
+        return;
+    }
+    struct buffer properties = {0};
+    struct buffer mechanisms = {0};
+    put_server_properties(&properties, connection->server);
+    login_put_mechanisms(&mechanisms, connection);
+    connection_send(connection, 0,
+                    &(struct method){.id = METHOD_CONNECTION_START,
+                                     .version_minor = 9,
+                                     .peer_properties = buffer_bytes(&properties),
+                                     .mechanisms = buffer_bytes(&mechanisms),
+                                     .locales = BYTES("en_US")});
+    buffer_free(&properties);
+    buffer_free(&mechanisms);
+    connection->state = CONNECTION_STARTING;
+}
+
+static unsigned read_traits(struct bytes properties) {
+    static const struct {
+        const char *capability;
+        enum client_trait trait;
+    } known[] = {
+        {"authentication_failure_close", TRAIT_HEARS_REFUSAL},
+        {"connection.blocked", TRAIT_HEARS_BLOCKED},
+        {"consumer_cancel_notify", TRAIT_HEARS_CANCEL},
+    };
+    unsigned traits = 0;
+    struct field_value claimed = table_find(properties, "capabilities");
+    for (size_t i = 0; claimed.type == FIELD_TABLE && i < ARRAY_LEN(known); i++) {
+        bool has = false;
+        if (field_get_bool(table_find(claimed.data, known[i].capability), &has) && has)
+            traits |= known[i].trait;
+    }
+    if (bytes_is(table_find(properties, "product").data, "py-amqp"))
+        traits |= TRAIT_ADJUSTS_PREFETCH;
+    return traits;
+}
+
+static bool start_ok(struct connection *connection, const struct method *method,
+                     struct error *err) {
+    struct amqp_server *server = connection->server;
+    connection->traits = read_traits(method->peer_properties);
+    if (!login(connection, method->mechanism, method->response, err)) {
+        server->facts.logins_failed++;
+        if (err->code == REPLY_ACCESS_REFUSED && !(connection->traits & TRAIT_HEARS_REFUSAL))
+            connection_hang_up(connection, (struct bytes){0});
+        return false;
+    }
+    server->facts.logins_succeeded++;
+    connection->client_properties = bytes_copy(method->peer_properties);
+    connection_send(connection, 0,
+                    &(struct method){.id = METHOD_CONNECTION_TUNE,
+                                     .channel_max = (uint16_t)server->options.channel_max,
+                                     .frame_max = server->options.frame_max,
+                                     .heartbeat = (uint16_t)server->options.heartbeat_s});
+    connection->state = CONNECTION_TUNING;
+    return true;
+}
+
+/* On either side, 0 means no limit. */
+static bool check_tuned(const char *name, uint32_t asked, uint32_t lowest, uint32_t highest,
+                        struct error *err) {
+    if (asked != 0 && asked < lowest)
+        return error_set(err, REPLY_NOT_ALLOWED,
+                         "negotiated %s = %u is lower than the minimum allowed value (%u)", name,
+                         asked, lowest);
+    if (highest != 0 && (asked == 0 || asked > highest))
+        return error_set(err, REPLY_NOT_ALLOWED,
+                         "negotiated %s = %u%s is higher than the maximum allowed value (%u)", name,
+                         asked, asked == 0 ? " (no limit)" : "", highest);
+    return true;
+}
+
+static bool tune_ok(struct connection *connection, const struct method *method, struct error *err) {
+    const struct amqp_options *options = &connection->server->options;
+    if (!check_tuned("frame_max", method->frame_max, FRAME_MAX_LOWEST, options->frame_max, err) ||
+        !check_tuned("channel_max", method->channel_max, 1, options->channel_max, err))
+        return false;
+    /* Even without a limit, no frame needs to be larger than the largest message. */
+    uint64_t largest = max_u64(options->max_message_size + FRAME_OVERHEAD, MIB);
+    connection->frame_max =
+        (uint32_t)min_u64(method->frame_max == 0 ? UINT32_MAX : method->frame_max, largest);
+    connection->channel_max = method->channel_max;
+    connection->heartbeat_s = method->heartbeat;
+    connection->state = CONNECTION_OPENING;
+    return true;
+}
+
+static bool check_connection_limits(const struct connection *connection, const struct vhost *vhost,
+                                    struct error *err) {
+    const struct amqp_server *server = connection->server;
+    if (server->facts.connections >= server->options.connection_max)
+        return error_set(err, REPLY_NOT_ALLOWED,
+                         "connection refused: node connection limit (%" PRIu64 ") is reached",
+                         server->options.connection_max);
+
+    int64_t limit = vhost->limits[VHOST_MAX_CONNECTIONS];
+    if (tally_has_reached(tally_find(&server->tallies, TALLY_VHOST, vhost->name), TALLY_CONNECTIONS,
+                          limit))
+        return error_set(
+            err, REPLY_NOT_ALLOWED,
+            "access to vhost '%.*s' refused for user '%.*s': connection limit (%" PRId64
+            ") is reached",
+            BYTES_ARG(vhost->name), BYTES_ARG(connection->user), limit);
+
+    limit = catalog_find_user(server->catalog, connection->user)->limits[USER_MAX_CONNECTIONS];
+    if (tally_has_reached(tally_find(&server->tallies, TALLY_USER, connection->user),
+                          TALLY_CONNECTIONS, limit))
+        return error_set(err, REPLY_NOT_ALLOWED,
+                         "connection refused for user '%.*s': user connection limit (%" PRId64
+                         ") is reached",
+                         BYTES_ARG(connection->user), limit);
+    return true;
+}
+
+static bool open_vhost(struct connection *connection, const struct method *method,
+                       struct error *err) {
+    struct catalog *catalog = connection->server->catalog;
+    connection->vhost_name = bytes_copy(method->virtual_host);
+    connection->access = (struct access){
+        .catalog = catalog, .user = connection->user, .vhost = connection->vhost_name};
+    if (!access_check_vhost(&connection->access, err))
+        return false;
+    struct vhost *vhost = catalog_find_vhost(catalog, connection->vhost_name);
+    if (!check_connection_limits(connection, vhost, err))
+        return false;
+    connection_open(connection, vhost);
+    connection_send(connection, 0, &(struct method){.id = METHOD_CONNECTION_OPEN_OK});
+
+    struct bytes name = connection_facts(connection).user_provided_name;
+    connection_log(connection, LEVEL_INFO,
+                   "user '%.*s' authenticated and granted access to vhost '%.*s'%s%.*s",
+                   BYTES_ARG(connection->user), BYTES_ARG(vhost->name), name.len > 0 ? " as " : "",
+                   BYTES_ARG(name));
+    return true;
+}
+
+/* Only tokens expire, and there are none: as with RabbitMQ's own users, a new secret changes
+ * nothing. */
+static bool update_secret(struct connection *connection, const struct method *method,
+                          struct error *err) {
+    if (!access_check_vhost(&connection->access, err))
+        return false;
+    connection_log(connection, LEVEL_INFO, "user '%.*s' updated secret, reason: %.*s",
+                   BYTES_ARG(connection->user), BYTES_ARG(method->reason));
+    connection_send(connection, 0, &(struct method){.id = METHOD_CONNECTION_UPDATE_SECRET_OK});
+    return true;
+}
+
+bool handshake_method(struct connection *connection, const struct method *method,
+                      struct error *err) {
+    static const struct {
+        const char *state;
+        enum method_id expected;
+        bool (*handle)(struct connection *connection, const struct method *method,
+                       struct error *err);
+    } steps[] = {
+        [CONNECTION_STARTING] = {"starting", METHOD_CONNECTION_START_OK, start_ok},
+        [CONNECTION_TUNING] = {"tuning", METHOD_CONNECTION_TUNE_OK, tune_ok},
+        [CONNECTION_OPENING] = {"opening", METHOD_CONNECTION_OPEN, open_vhost},
+        [CONNECTION_RUNNING] = {"running", METHOD_CONNECTION_UPDATE_SECRET, update_secret},
+    };
+    assert(connection->state < ARRAY_LEN(steps) && steps[connection->state].handle != NULL);
+    if (method->id != steps[connection->state].expected)
+        return error_set(err, REPLY_CHANNEL_ERROR, "unexpected method in connection state %s",
+                         steps[connection->state].state);
+    return steps[connection->state].handle(connection, method, err);
+}

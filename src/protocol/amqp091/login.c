@@ -1,0 +1,144 @@
+#include "protocol/amqp091/login.h"
+
+#include "codec/amqp091/table.h"
+#include "os/tls.h"
+
+struct credentials {
+    struct bytes user, password;
+};
+
+/* RFC 4616: an identity to act as, the user and the password, with a NUL between each. */
+static bool parse_plain(struct connection *connection, struct bytes response,
+                        struct credentials *out) {
+    (void)connection;
+    const uint8_t *first = memchr(response.data, 0, response.len);
+    if (first == NULL)
+        return false;
+    struct bytes acting_as = {response.data, (size_t)(first - response.data)};
+    struct bytes rest = bytes_skip(response, acting_as.len + 1);
+    const uint8_t *second = memchr(rest.data, 0, rest.len);
+    if (second == NULL)
+        return false;
+    out->user = (struct bytes){rest.data, (size_t)(second - rest.data)};
+    out->password = bytes_skip(rest, out->user.len + 1);
+    return acting_as.len == 0 || bytes_equal(acting_as, out->user);
+}
+
+static bool find_text(struct bytes table, const char *name, struct bytes *out) {
+    struct field_value value = table_find(table, name);
+    *out = value.data;
+    return value.type == FIELD_STRING || value.type == FIELD_BINARY;
+}
+
+static bool parse_amqplain(struct connection *connection, struct bytes response,
+                           struct credentials *out) {
+    (void)connection;
+    return find_text(response, "LOGIN", &out->user) &&
+           find_text(response, "PASSWORD", &out->password);
+}
+
+static const struct tls_certificate *peer_certificate(struct connection *connection) {
+    const struct tls_session_info *tls = socket_tls(connection->socket);
+    return tls == NULL ? NULL : tls->peer;
+}
+
+static const char *certified_name(const struct tls_certificate *certificate,
+                                  const struct amqp_options *options) {
+    static const enum tls_name_kind kinds[] = {
+        [CERT_LOGIN_SAN_DNS] = TLS_NAME_DNS,
+        [CERT_LOGIN_SAN_IP] = TLS_NAME_IP,
+        [CERT_LOGIN_SAN_EMAIL] = TLS_NAME_EMAIL,
+        [CERT_LOGIN_SAN_URI] = TLS_NAME_URI,
+    };
+    if (options->cert_login_from == CERT_LOGIN_DISTINGUISHED_NAME)
+        return certificate->subject;
+    if (options->cert_login_from == CERT_LOGIN_COMMON_NAME)
+        return certificate->common_name;
+    uint32_t index = 0;
+    for (size_t i = 0; i < certificate->alt_name_count; i++)
+        if (certificate->alt_names[i].kind == kinds[options->cert_login_from] &&
+            index++ == options->cert_login_san_index)
+            return certificate->alt_names[i].value;
+    return NULL;
+}
+
+/* A certificate without the name that is asked for gives an empty user, who does not exist. */
+static bool parse_external(struct connection *connection, struct bytes response,
+                           struct credentials *out) {
+    (void)response;
+    const char *name = certified_name(peer_certificate(connection), &connection->server->options);
+    out->user = bytes_of(name == NULL ? "" : name);
+    return true;
+}
+
+static const struct mechanism {
+    const char *name;
+    enum auth_mechanism flag;
+    bool (*parse)(struct connection *connection, struct bytes response, struct credentials *out);
+} mechanisms[] = {
+    {"PLAIN", AUTH_PLAIN, parse_plain},
+    {"AMQPLAIN", AUTH_AMQPLAIN, parse_amqplain},
+    {"EXTERNAL", AUTH_EXTERNAL, parse_external},
+};
+
+static bool is_offered(const struct mechanism *mechanism, struct connection *connection) {
+    return (connection->server->options.auth_mechanisms & mechanism->flag) &&
+           (mechanism->flag != AUTH_EXTERNAL || peer_certificate(connection) != NULL);
+}
+
+void login_put_mechanisms(struct buffer *out, struct connection *connection) {
+    size_t start = out->len;
+    for (size_t i = 0; i < ARRAY_LEN(mechanisms); i++)
+        if (is_offered(&mechanisms[i], connection))
+            buffer_printf(out, "%s%s", out->len > start ? " " : "", mechanisms[i].name);
+}
+
+static bool is_loopback_user(const struct amqp_options *options, struct bytes user) {
+    for (const char *const *name = options->loopback_users; name != NULL && *name != NULL; name++)
+        if (bytes_is(user, *name))
+            return true;
+    return false;
+}
+
+/* Why these credentials are no good, or NULL. */
+static const char *find_fault(struct connection *connection, const struct mechanism *mechanism,
+                              struct credentials credentials) {
+    struct amqp_server *server = connection->server;
+    if (mechanism->flag == AUTH_EXTERNAL) {
+        if (catalog_find_user(server->catalog, credentials.user) == NULL)
+            return "is named by the certificate but does not exist";
+    } else if (access_login(server->catalog, credentials.user, credentials.password) == NULL) {
+        return "- invalid credentials";
+    }
+    if (is_loopback_user(&server->options, credentials.user) &&
+        !socket_peer_address(connection->socket).is_loopback)
+        return "can only connect via localhost (see loopback_users)";
+    return NULL;
+}
+
+bool login(struct connection *connection, struct bytes name, struct bytes response,
+           struct error *err) {
+    const struct mechanism *mechanism = NULL;
+    for (size_t i = 0; i < ARRAY_LEN(mechanisms); i++)
+        if (bytes_is(name, mechanisms[i].name) && is_offered(&mechanisms[i], connection))
+            mechanism = &mechanisms[i];
+    if (mechanism == NULL)
+        return error_set(err, REPLY_COMMAND_INVALID, "unknown authentication mechanism '%.*s'",
+                         BYTES_ARG(name));
+
+    struct credentials credentials = {0};
+    if (!mechanism->parse(connection, response, &credentials))
+        return error_set(err, REPLY_SYNTAX_ERROR, "malformed %s response", mechanism->name);
+    const char *fault = find_fault(connection, mechanism, credentials);
+    if (fault != NULL) {
+        connection_log(connection, LEVEL_ERROR, "%s login refused: user '%.*s' %s", mechanism->name,
+                       BYTES_ARG(credentials.user), fault);
+        return error_set(err, REPLY_ACCESS_REFUSED,
+                         "Login was refused using authentication mechanism %s. For details see the "
+                         "broker logfile.",
+                         mechanism->name);
+    }
+    connection->mechanism = mechanism->name;
+    connection->user = bytes_copy(credentials.user);
+    return true;
+}

@@ -1,0 +1,178 @@
+#include "protocol/amqp091/server.h"
+
+#include "broker/broker.h"
+#include "cluster/peers/peers.h"
+#include "os/os.h"
+#include "protocol/amqp091/channel.h"
+
+/* How long clients get to answer when all connections are closed. */
+enum { CLOSE_ALL_PATIENCE_MS = 300 };
+
+enum { ORPHAN_PATIENCE_MS = 60000, ORPHAN_POLL_MS = 10 };
+
+/* Before that, how long the deliveries that are on their way get to arrive. */
+enum { PAUSE_PATIENCE_MS = 500, PAUSE_POLL_MS = 2 };
+
+static void fail_all(struct list *connections, size_t member_offset, const struct error *err) {
+    for (struct list_node *node = list_first(connections), *next; node != NULL; node = next) {
+        next = list_next(connections, node);
+        connection_fail((void *)((char *)node - member_offset), err, METHOD_NONE);
+    }
+}
+
+static void close_tenant(struct amqp_server *server, enum tally_kind kind, struct bytes name) {
+    struct tally *tally = tally_find(&server->tallies, kind, name);
+    if (tally == NULL)
+        return;
+    bool is_user = kind == TALLY_USER;
+    struct error err;
+    error_set(&err, REPLY_CONNECTION_FORCED, "%s '%.*s' is deleted", is_user ? "user" : "vhost",
+              BYTES_ARG(name));
+    fail_all(&tally->connections,
+             is_user ? offsetof(struct connection, in_user) : offsetof(struct connection, in_vhost),
+             &err);
+}
+
+/* Every operation checks its permissions, but a running consumer makes none. */
+static void recheck_consumers(struct amqp_server *server, const struct user *user,
+                              const struct vhost *vhost) {
+    struct tally *tally = tally_find(&server->tallies, TALLY_USER, user->name);
+    if (tally == NULL)
+        return;
+    catalog_for_each_linked (struct connection, connection, &tally->connections, in_user)
+        for (size_t i = 0; connection->vhost == vhost && i < connection->channel_count; i++)
+            channel_recheck_consumers(connection->channels[i]);
+}
+
+static void catalog_changed(struct catalog_observer *observer, const struct catalog_event *event) {
+    struct amqp_server *server = container_of(observer, struct amqp_server, observer);
+    if (event->change == CATALOG_USER_REMOVING)
+        close_tenant(server, TALLY_USER, event->user->name);
+    else if (event->change == CATALOG_VHOST_REMOVING)
+        close_tenant(server, TALLY_VHOST, event->vhost->name);
+    else if (event->change == CATALOG_PERMISSIONS_CHANGED)
+        recheck_consumers(server, event->user, event->vhost);
+}
+
+static void alarms_changed(struct alarm_watcher *watcher) {
+    struct amqp_server *server = container_of(watcher, struct amqp_server, alarm_watcher);
+    if (alarms_in_cluster(server->options.alarms) == 0)
+        catalog_for_each_linked (struct connection, connection, &server->connections, in_server)
+            connection_unblock(connection);
+}
+
+static bool is_stranded(const struct connection *connection, bool is_outnumbered) {
+    for (size_t i = 0; i < connection->channel_count; i++) {
+        const struct session *session = connection->channels[i]->session;
+        if (session != NULL && session_is_stranded(session))
+            return true;
+    }
+    return connection->has_exclusive_queues && is_outnumbered;
+}
+
+static void close_stranded(void *context, bool is_outnumbered) {
+    struct amqp_server *server = context;
+    struct error err;
+    error_set(&err, REPLY_CONNECTION_FORCED,
+              "this node is out of touch with its cluster, which gives what this connection holds "
+              "to others after net_ticktime");
+    sessions_mark_stranded(server->broker, is_outnumbered);
+    catalog_for_each_linked (struct connection, connection, &server->connections, in_server)
+        if (is_stranded(connection, is_outnumbered))
+            connection_fail(connection, &err, METHOD_NONE);
+}
+
+static void drop_connections(struct amqp_server *server) {
+    for (struct list_node *node; (node = list_first(&server->connections)) != NULL;)
+        connection_free(container_of(node, struct connection, in_server));
+    timer_stop(server->loop, &server->closing_deadline);
+}
+
+static void finish_closing_all(struct timer *timer) {
+    struct amqp_server *server = container_of(timer, struct amqp_server, closing_deadline);
+    drop_connections(server);
+    if (!list_is_empty(&server->orphans) &&
+        server->loop->now_ms - server->closing_since_ms < ORPHAN_PATIENCE_MS) {
+        timer_start(server->loop, timer, ORPHAN_POLL_MS);
+        return;
+    }
+    void (*all_closed)(void *) = server->all_closed;
+    server->all_closed = NULL;
+    if (all_closed != NULL)
+        all_closed(server->all_closed_context);
+}
+
+struct amqp_server *amqp_server_new(struct os *os, struct broker *broker,
+                                    const struct amqp_options *options) {
+    struct amqp_server *server = memory_alloc(sizeof *server);
+    *server = (struct amqp_server){
+        .os = os,
+        .loop = os_loop(os),
+        .broker = broker,
+        .catalog = broker_parts(broker)->catalog,
+        .peers = broker_parts(broker)->peers,
+        .options = *options,
+        .by_name.key = &os_loop(os)->hash_key,
+        .observer.changed = catalog_changed,
+        .alarm_watcher.changed = alarms_changed,
+        .closing_deadline.run = finish_closing_all,
+    };
+    tallies_init(&server->tallies, server->loop, server->peers);
+    peers_serve(server->peers, PEER_CLIENTS, &(struct peer_events){.isolated = close_stranded},
+                server);
+    catalog_observe(server->catalog, &server->observer);
+    alarms_watch(options->alarms, &server->alarm_watcher);
+    return server;
+}
+
+void amqp_server_accept(void *context, struct socket *socket) {
+    connection_new(context, socket);
+}
+
+static void close_all_when_paused(struct timer *timer) {
+    struct amqp_server *server = container_of(timer, struct amqp_server, pausing);
+    if (!sessions_pause(server->broker) &&
+        server->loop->now_ms - server->closing_since_ms < PAUSE_PATIENCE_MS) {
+        timer_start(server->loop, timer, PAUSE_POLL_MS);
+        return;
+    }
+    fail_all(&server->connections, offsetof(struct connection, in_server), &server->closing_reason);
+    if (server->all_closed != NULL)
+        timer_start(server->loop, &server->closing_deadline,
+                    list_is_empty(&server->connections) ? 0 : CLOSE_ALL_PATIENCE_MS);
+}
+
+void amqp_server_close_all(struct amqp_server *server, const char *reason, void (*done)(void *ctx),
+                           void *ctx) {
+    error_set(&server->closing_reason, REPLY_CONNECTION_FORCED, "%s", reason);
+    server->closing_since_ms = server->loop->now_ms;
+    server->all_closed = done;
+    server->all_closed_context = ctx;
+    timer_stop(server->loop, &server->pausing);
+    server->pausing.run = close_all_when_paused;
+    close_all_when_paused(&server->pausing);
+}
+
+void server_forget(struct amqp_server *server, struct connection *connection) {
+    list_remove(&connection->in_server);
+    id_map_remove(&server->by_id, connection->id);
+    if (list_is_empty(&server->connections) && timer_is_running(&server->closing_deadline))
+        timer_start(server->loop, &server->closing_deadline, 0);
+}
+
+void amqp_server_free(struct amqp_server **handle) {
+    struct amqp_server *server = *handle;
+    if (server == NULL)
+        return;
+    drop_connections(server);
+    transactions_drop_orphans(server);
+    timer_stop(server->loop, &server->pausing);
+    list_remove(&server->alarm_watcher.in_alarms);
+    peers_serve(server->peers, PEER_CLIENTS, NULL, NULL);
+    catalog_unobserve(&server->observer);
+    tallies_free(&server->tallies);
+    name_map_free(&server->by_name);
+    id_map_free(&server->by_id);
+    free(server);
+    *handle = NULL;
+}

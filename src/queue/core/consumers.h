@@ -1,0 +1,75 @@
+/* consumers.h: a queue's consumers, their credit, and whose turn it is. */
+#pragma once
+
+#include "base/list.h"
+#include "base/slice.h"
+#include "queue/settings/settings.h"
+
+struct consumer {
+    uint64_t id;
+    struct origin *origin;
+    uint64_t sent, sent_bytes;
+    uint64_t limit, limit_bytes, settled; /* as its link last said */
+    bool no_ack, exclusive, on_demand;
+    bool is_away;  /* like its origin: it keeps its place, and is sent nothing */
+    bool is_named; /* by the origin's present attachment */
+    struct level *level;
+    struct list_node in_all;
+    struct list_node in_turn;   /* in its level, while it can take a message */
+    struct list_node in_demand; /* while on demand: in `unasked` or `granted`, or in neither */
+
+    struct slice arguments;
+    struct consumer_settings settings; /* points into `arguments` */
+    struct stream_place {
+        uint64_t index; /* the next entry to read; 0 until it has been looked up */
+        uint64_t offset, since_ms;
+    } place;
+};
+
+/* The consumers of one priority. */
+struct level {
+    int64_t priority;
+    size_t count;
+    struct list turn;
+    struct list_node in_levels;
+};
+
+/* A zeroed set is empty. */
+struct consumers {
+    size_t count;
+    struct list all;    /* oldest first */
+    struct list levels; /* highest first */
+    struct list unasked, granted;
+    struct list caught_up; /* a stream's readers at its end, by in_turn */
+    bool single;           /* only `active` gets messages */
+    struct consumer *active;
+    struct consumer *was_active; /* under the previous leader, until one is chosen */
+    struct consumer *exclusive;
+
+    bool had_room;
+    uint64_t measured_ms;
+    double utilisation;
+};
+
+/* The consumer's settings must be filled in. */
+void consumers_add(struct consumers *set, struct consumer *consumer);
+void consumers_remove(struct consumers *set, struct consumer *consumer);
+/* Call it after a change of the consumer's credit. */
+void consumers_update(struct consumers *set, struct consumer *consumer);
+/* The one that was active before a failover; else the oldest that is not away, if need be of the
+ * highest priority; or NULL. */
+struct consumer *consumers_candidate(const struct consumers *set, bool by_priority);
+void consumers_activate(struct consumers *set, struct consumer *consumer); /* or NULL */
+
+/* Whose turn it is, or NULL. */
+struct consumer *consumers_next(const struct consumers *set);
+/* How many messages it may have in a row: one, while others wait for their turn. */
+uint64_t consumer_share(const struct consumer *consumer);
+/* Takes that from its credit, and gives the next its turn. */
+void consumers_charge(struct consumers *set, struct consumer *consumer, uint64_t count,
+                      uint64_t bytes);
+/* How many messages they could take now, counted up to about `enough`. */
+uint64_t consumers_credit(const struct consumers *set, uint64_t enough);
+
+void consumers_measure(struct consumers *set, uint64_t now_ms);
+double consumers_utilisation(const struct consumers *set, uint64_t now_ms);

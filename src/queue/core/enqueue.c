@@ -1,0 +1,150 @@
+/* enqueue.c: stores each batch once, and answers for it when the log has committed it. */
+#include "queue/core/core.h"
+
+#include "message/message.h"
+
+enum { UNSYNCED_STEP_BYTES = 4 * 1024 * 1024 };
+
+struct awaited {
+    uint64_t index;
+    uint64_t hidden_count, hidden_bytes;
+    struct mail answer; /* has no payload */
+};
+
+static struct sender *find_sender(const struct queue *queue, uint32_t node) {
+    for (size_t i = 0; i < queue->sender_count; i++)
+        if (queue->senders[i].node == node)
+            return &queue->senders[i];
+    return NULL;
+}
+
+struct sender sender_at(struct queue *queue, const struct origin *origin) {
+    const struct sender *known = find_sender(queue, origin->node);
+    if (known != NULL && known->incarnation == origin->incarnation)
+        return *known;
+    return (struct sender){.node = origin->node, .incarnation = origin->incarnation};
+}
+
+void senders_note(struct queue *queue, struct sender sender) {
+    struct sender *known = find_sender(queue, sender.node);
+    if (known == NULL) {
+        queue->senders = memory_realloc(queue->senders, ++queue->sender_count * sizeof sender);
+        known = &queue->senders[queue->sender_count - 1];
+    }
+    *known = sender;
+}
+
+/* With storage.sync off, a confirm does not wait for the disk. It still waits for other nodes, or
+ * a mere change of leader would lose confirmed messages. */
+static bool confirms_unsynced(const struct queue *queue) {
+    const struct queue_def *def = queue->def;
+    return !queue->host->sync &&
+           (def->type == QUEUE_CLASSIC || (def->type == QUEUE_STREAM && def->members.count == 1));
+}
+
+uint64_t queue_store(struct queue *queue, const struct batch *batch, struct slice records) {
+    bool durable = batch->flags & BATCH_DURABLE;
+    bool lazy = confirms_unsynced(queue) && !queue_is_replicated(queue);
+    replica_flush(queue); /* the log must have things in the order that the state saw them */
+    uint8_t head[LOG_HEAD_MAX];
+    uint64_t index = log_append(queue->log, batch_encode(batch, head), records,
+                                !durable ? LOG_VOLATILE
+                                : lazy   ? LOG_LAZY
+                                         : LOG_SYNC);
+    queue->last_batch_index = index;
+    queue->last_batch_ms = batch->enqueued_ms;
+    queue->machine->apply_batch(queue, index, batch, records.bytes);
+    replica_count_churn(queue, records.bytes.len, durable);
+    /* What a turn brings in, it may also send out. */
+    queue_refresh_budget(queue);
+    queue->budget_bytes += (int64_t)records.bytes.len;
+    return index;
+}
+
+static uint32_t store_new(struct queue *queue, struct sender sender, const struct mail *mail,
+                          struct awaited *awaited) {
+    sender.sequence = mail->sequence;
+    bool durable = (mail->flags & MAIL_DURABLE) || queue_is_replicated(queue);
+    struct batch batch = {.flags = (durable ? BATCH_DURABLE : 0) |
+                                   (mail->flags & MAIL_HAS_TTL ? BATCH_HAS_TTL : 0),
+                          .lane = mail->lane,
+                          .when_full = (uint8_t)mail->limit,
+                          .count = mail->count,
+                          .body_bytes = (uint32_t)mail->size,
+                          .enqueued_ms = queue_now_ms(queue),
+                          .sender = sender};
+    bool closed = removal_is_retired(queue) ||
+                  (batch.when_full == WHEN_FULL_REFUSE && queue_refuses_moves(queue));
+    uint32_t stored = closed ? 0 : queue->machine->enqueue(queue, &batch, mail->payload);
+    if (stored > 0 && durable && batch.when_full == WHEN_FULL_REFUSE)
+        queue->moved_in_index = queue->last_batch_index;
+    if (stored < mail->count)
+        sender.refused_sequence = sender.sequence;
+    senders_note(queue, sender);
+    queue_count(queue, COUNT_PUBLISH, stored);
+    if (stored > 0 && queue_is_replicated(queue) && !confirms_unsynced(queue)) {
+        awaited->hidden_count = stored;
+        awaited->hidden_bytes = batch.body_bytes;
+    }
+    return stored;
+}
+
+/* Unsynced confirms run ahead of the disk, but only so far: they are also the publishers' credit.
+ */
+static uint64_t index_to_await(struct queue *queue, size_t batch_bytes) {
+    if (!confirms_unsynced(queue))
+        return queue->last_batch_index;
+    queue->unsynced.bytes += batch_bytes;
+    if (queue->unsynced.bytes >= UNSYNCED_STEP_BYTES)
+        queue->unsynced = (struct unsynced){.awaited_index = queue->unsynced.next_index,
+                                            .next_index = queue->last_batch_index};
+    return queue->unsynced.awaited_index;
+}
+
+void enqueue_batch(struct queue *queue, struct origin *origin, const struct mail *mail) {
+    struct sender sender = sender_at(queue, origin);
+    struct awaited awaited = {0};
+    struct mail answer = {.kind = MAIL_ANSWER, .sequence = mail->sequence};
+    if (mail->sequence > sender.sequence) {
+        answer.count = store_new(queue, sender, mail, &awaited);
+    } else {
+        /* A repeat. Where it may have been refused, say so: a nack promises nothing. */
+        answer.count = mail->sequence > sender.refused_sequence ? mail->count : 0;
+    }
+    awaited.index = index_to_await(queue, mail->payload.bytes.len);
+    awaited.answer = origin_address(queue, origin, answer);
+    queue->hidden_count += awaited.hidden_count;
+    queue->hidden_bytes += awaited.hidden_bytes;
+    *(struct awaited *)ring_push(&queue->awaited_batches, sizeof awaited) = awaited;
+}
+
+void answer_when_committed(struct queue *queue, const struct origin *origin, struct mail answer,
+                           bool urgent) {
+    answer.kind = MAIL_ANSWER;
+    queue->changes_awaited |= urgent && queue->changes.len > 0;
+    replica_flush(queue);
+    if (queue->changes_index <= log_committed(queue->log)) {
+        origin_post(queue, origin, answer);
+        return;
+    }
+    *(struct awaited *)ring_push(&queue->awaited_changes, sizeof(struct awaited)) =
+        (struct awaited){.index = queue->changes_index,
+                         .answer = origin_address(queue, origin, answer)};
+}
+
+static void release_from(struct queue *queue, struct ring *ring) {
+    for (; ring->count > 0; ring_drop_front(ring, 1)) {
+        const struct awaited *awaited = ring_at(ring, 0, sizeof *awaited);
+        if (awaited->index > log_committed(queue->log))
+            return;
+        queue->hidden_count -= awaited->hidden_count;
+        queue->hidden_bytes -= awaited->hidden_bytes;
+        queue->host->post(queue->host, &awaited->answer);
+    }
+    ring_free(ring);
+}
+
+void answers_release(struct queue *queue) {
+    release_from(queue, &queue->awaited_batches);
+    release_from(queue, &queue->awaited_changes);
+}

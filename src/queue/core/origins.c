@@ -1,0 +1,402 @@
+/* origins.c: the links that are attached to a queue, and the mail of theirs that every type of
+ * queue handles alike. */
+#include "queue/core/core.h"
+
+#include "base/error.h"
+#include "queue/question.h"
+
+struct mail origin_address(const struct queue *queue, const struct origin *origin,
+                           struct mail mail) {
+    mail.node = origin->node;
+    mail.queue = queue->def->id;
+    mail.attachment = origin->attachment;
+    mail.flags |= origin->reader_flag;
+    return mail;
+}
+
+void origin_post(struct queue *queue, const struct origin *origin, struct mail mail) {
+    mail = origin_address(queue, origin, mail);
+    outbox_post(queue, &mail, false);
+}
+
+void origin_answer(struct queue *queue, const struct origin *origin, const struct mail *request,
+                   struct mail answer) {
+    answer.kind = MAIL_ANSWER;
+    answer.sequence = request->sequence;
+    origin_post(queue, origin, answer);
+}
+
+static struct origin *origin_of(struct list_node *node) {
+    return node == NULL ? NULL : container_of(node, struct origin, in_queue);
+}
+
+struct origin *origin_find(const struct queue *queue, uint32_t node, uint16_t reader_flag) {
+    struct origin *origin = origin_of(list_first(&queue->origins));
+    while (origin != NULL && (origin->node != node || origin->reader_flag != reader_flag))
+        origin = origin_of(list_next(&queue->origins, &origin->in_queue));
+    return origin;
+}
+
+static void free_consumer(struct queue *queue, struct consumer *consumer) {
+    consumers_remove(&queue->consumers, consumer);
+    slice_release(&consumer->arguments);
+    free(consumer);
+}
+
+static void free_mail(struct ring *ring) {
+    for (size_t i = 0; i < ring->count; i++)
+        slice_release(&((struct mail *)ring_at(ring, i, sizeof(struct mail)))->payload);
+    ring_free(ring);
+}
+
+struct origin *origin_new(struct queue *queue, uint32_t node, uint16_t reader_flag) {
+    struct origin *origin = memory_alloc(sizeof *origin);
+    *origin = (struct origin){.node = node, .reader_flag = reader_flag, .is_away = !reader_flag};
+    list_push_back(&queue->origins, &origin->in_queue);
+    return origin;
+}
+
+void origin_remove_consumer(struct queue *queue, struct consumer *consumer) {
+    id_map_remove(&consumer->origin->consumers, consumer->id);
+    free_consumer(queue, consumer);
+    if (queue->stage == STAGE_LEADING)
+        lifetime_consumer_left(queue);
+}
+
+void origin_clear_inbox(struct origin *origin) {
+    for (size_t i = 0; i < origin->inbox.count; i++)
+        slice_release(
+            &((struct letter *)ring_at(&origin->inbox, i, sizeof(struct letter)))->mail.payload);
+    ring_free(&origin->inbox);
+    free_mail(&origin->held_back);
+    free_mail(&origin->batches);
+    origin->reclaimed_bytes = 0;
+    origin->browsed_index = 0;
+}
+
+/* Returns whether it had consumers. */
+static bool free_origin(struct queue *queue, struct origin *origin) {
+    bool had_consumers = origin->consumers.count > 0;
+    size_t position = 0;
+    for (struct consumer *c; (c = id_map_next(&origin->consumers, &position)) != NULL;)
+        free_consumer(queue, c);
+    id_map_free(&origin->consumers);
+    origin_clear_inbox(origin);
+    list_remove(&origin->in_queue);
+    free(origin);
+    return had_consumers;
+}
+
+void origin_drop(struct queue *queue, struct origin *origin) {
+    if (origin != NULL && free_origin(queue, origin) && queue->stage == STAGE_LEADING)
+        lifetime_consumer_left(queue);
+}
+
+static void node_left(struct queue *queue, uint32_t node) {
+    if (queue->stage == STAGE_LEADING && queue->machine->node_left != NULL)
+        queue->machine->node_left(queue, node);
+}
+
+void origins_drop_node(struct queue *queue, uint32_t node) {
+    origin_drop(queue, origin_find(queue, node, 0));
+    origin_drop(queue, origin_find(queue, node, MAIL_READER));
+    node_left(queue, node);
+}
+
+static struct mail moved(const struct queue *queue) {
+    return (struct mail){.kind = MAIL_MOVED, .position = log_leader(queue->log)};
+}
+
+void origins_dismiss(struct queue *queue) {
+    for (struct origin *origin; (origin = origin_of(list_first(&queue->origins))) != NULL;) {
+        origin_post(queue, origin, moved(queue));
+        free_origin(queue, origin);
+    }
+}
+
+static void attach(struct queue *queue, const struct mail *mail) {
+    struct origin origin = {.node = mail->node,
+                            .reader_flag = mail->flags & MAIL_READER,
+                            .incarnation = mail->position,
+                            .attachment = mail->attachment};
+    bool may_read = queue->def->type == QUEUE_STREAM && queue->stage != STAGE_RESTORING;
+    if (origin.reader_flag ? !may_read : queue->stage != STAGE_LEADING) {
+        origin_post(queue, &origin, moved(queue));
+        return;
+    }
+    if (origin.reader_flag)
+        origin_drop(queue, origin_find(queue, origin.node, MAIL_READER));
+    struct origin *kept = origin_find(queue, origin.node, origin.reader_flag);
+    if (kept == NULL)
+        kept = origin_new(queue, origin.node, origin.reader_flag);
+    else /* its consumers and what they hold are about to be named again */
+        absence_begin(queue, kept);
+    kept->incarnation = origin.incarnation;
+    kept->attachment = origin.attachment;
+    origin_post(
+        queue, kept,
+        (struct mail){.kind = MAIL_ATTACHED, .sequence = sender_at(queue, kept).settled_sequence});
+}
+
+static bool is_question(const struct mail *mail, enum question_kind kind) {
+    return mail->kind == MAIL_ASK && mail->lane == kind;
+}
+
+static bool begins_removal(const struct mail *mail) {
+    return is_question(mail, ASK_HOLD) || is_question(mail, ASK_RETIRE);
+}
+
+/* Whatever adds messages, and whatever must come after those that were published before it. */
+static bool may_be_held_back(const struct mail *mail) {
+    return mail->kind == MAIL_ENQUEUE || mail->kind == MAIL_GET ||
+           (mail->kind == MAIL_ASK && mail->lane != ASK_PURGE);
+}
+
+/* A repeat is only answered. */
+static bool can_store(struct queue *queue, const struct origin *origin, const struct mail *batch) {
+    return batch->sequence <= sender_at(queue, origin).sequence ||
+           log_has_room(queue->log, batch->payload.bytes.len, FOR_MESSAGES);
+}
+
+/* One that does not fit waits, since a publisher without confirms would not hear of a refusal.
+ * Other mail passes it, so that consumers and purges can make room. */
+static void receive_batch(struct queue *queue, struct origin *origin, struct mail *batch) {
+    if (origin->batches.count == 0 && can_store(queue, origin, batch)) {
+        enqueue_batch(queue, origin, batch);
+        return;
+    }
+    *(struct mail *)ring_push(&origin->batches, sizeof *batch) = *batch;
+    batch->payload = (struct slice){0};
+}
+
+static void store_waiting_batches(struct queue *queue, struct origin *origin) {
+    for (; origin->batches.count > 0; ring_drop_front(&origin->batches, 1)) {
+        struct mail *batch = ring_at(&origin->batches, 0, sizeof *batch);
+        if (removal_holds_back(queue) || !can_store(queue, origin, batch))
+            return;
+        enqueue_batch(queue, origin, batch);
+        slice_release(&batch->payload);
+        queue_wake(queue); /* to answer, if it needs no commit */
+    }
+    ring_free(&origin->batches);
+}
+
+/* May take the payload. */
+static void take_in(struct queue *queue, struct origin *origin, struct mail *mail) {
+    if (mail->kind == MAIL_ENQUEUE) {
+        if (!origin->reader_flag && mail->count > 0)
+            receive_batch(queue, origin, mail);
+    } else if (!begins_removal(mail) || removal_admit(queue, origin, mail)) {
+        *(struct letter *)ring_push(&origin->inbox, sizeof(struct letter)) =
+            (struct letter){*mail, queue->last_batch_index};
+        mail->payload = (struct slice){0};
+    }
+}
+
+void origins_resume(struct queue *queue) {
+    if (!removal_holds_back(queue) && !removal_is_retired(queue))
+        lifetime_resume(queue);
+    for (struct list_node *n = list_first(&queue->origins); n != NULL;
+         n = list_next(&queue->origins, n)) {
+        store_waiting_batches(queue, origin_of(n));
+        struct ring *held_back = &origin_of(n)->held_back;
+        for (; held_back->count > 0 && !removal_holds_back(queue); ring_drop_front(held_back, 1)) {
+            struct mail *mail = ring_at(held_back, 0, sizeof *mail);
+            take_in(queue, origin_of(n), mail);
+            slice_release(&mail->payload);
+        }
+        if (held_back->count == 0)
+            ring_free(held_back);
+    }
+}
+
+void origins_receive(struct queue *queue, struct mail *mail) {
+    struct origin *origin = origin_find(queue, mail->node, mail->flags & MAIL_READER);
+    if (mail->kind == MAIL_ATTACH) {
+        attach(queue, mail);
+    } else if (mail->kind == MAIL_ABSENT) {
+        if (origin == NULL || origin->attachment == 0) {
+            origin_drop(queue, origin);
+            node_left(queue, mail->node);
+        }
+    } else if (mail->kind == MAIL_TRANSFERRED) {
+        if (queue->stage == STAGE_LEADING && mail->attachment == queue->term &&
+            queue->machine->transferred != NULL)
+            queue->machine->transferred(queue, mail);
+        if (mail->count == TRANSFER_DONE)
+            queue->passing_on_until_ms = 0; /* they are getting somewhere */
+    } else if (mail->kind == MAIL_MAY_END) {
+        if (queue->stage == STAGE_LEADING)
+            lifetime_end(queue);
+    } else if (origin == NULL || origin->attachment != mail->attachment) {
+        return;
+    } else if (may_be_held_back(mail) &&
+               (origin->held_back.count > 0 || removal_holds_back(queue))) {
+        *(struct mail *)ring_push(&origin->held_back, sizeof *mail) = *mail;
+        mail->payload = (struct slice){0};
+    } else {
+        take_in(queue, origin, mail);
+    }
+}
+
+static void take_credit(struct consumer *consumer, const struct mail *mail) {
+    consumer->limit = mail->limit;
+    consumer->limit_bytes = mail->size;
+    consumer->settled = mail->total;
+    consumer->on_demand = mail->flags & MAIL_ON_DEMAND;
+}
+
+struct consumer *origin_add_consumer(struct queue *queue, struct origin *origin,
+                                     const struct mail *mail) {
+    struct consumer *consumer = memory_alloc(sizeof *consumer);
+    *consumer = (struct consumer){.id = mail->consumer,
+                                  .origin = origin,
+                                  .is_away = origin->is_away,
+                                  .is_named = true,
+                                  .no_ack = mail->flags & MAIL_NO_ACK,
+                                  .exclusive = mail->flags & MAIL_EXCLUSIVE,
+                                  .arguments = slice_copy(mail->payload.bytes)};
+    *(mail->flags & MAIL_BY_TIME ? &consumer->place.since_ms : &consumer->place.offset) =
+        mail->position;
+    struct error checked_by_its_session;
+    consumer_settings_parse(&consumer->settings, queue->def, consumer->arguments.bytes,
+                            (int64_t)queue->loop->wall_ms, &checked_by_its_session);
+    take_credit(consumer, mail);
+    queue->consumers.single = queue->settings.single_active_consumer;
+    id_map_put(&origin->consumers, consumer->id, consumer);
+    consumers_add(&queue->consumers, consumer);
+    return consumer;
+}
+
+/* A consumer that was away counts afresh, as its link does. */
+static void restart_consumer(struct queue *queue, struct consumer *consumer,
+                             const struct mail *mail) {
+    consumer->is_named = true;
+    consumer->sent = consumer->sent_bytes = 0;
+    take_credit(consumer, mail);
+    consumers_update(&queue->consumers, consumer);
+}
+
+static bool subscribe(struct queue *queue, struct origin *origin, const struct mail *mail) {
+    struct consumers *set = &queue->consumers;
+    if (queue->stage == STAGE_LEADING && removal_is_retired(queue))
+        return false;
+    bool clashes = set->exclusive != NULL || ((mail->flags & MAIL_EXCLUSIVE) && set->count > 0);
+    struct consumer *consumer = id_map_get(&origin->consumers, mail->consumer);
+    if (clashes && consumer == NULL && !(mail->flags & MAIL_RESUMED)) {
+        if (absence_is_gathering(queue))
+            return false;
+        origin_answer(queue, origin, mail, (struct mail){.refusal = REFUSAL_EXCLUSIVE_USE});
+        return true;
+    }
+    if (queue->stage == STAGE_LEADING)
+        lifetime_use(queue);
+    if (queue->machine->prepare_consumer != NULL && !queue->machine->prepare_consumer(queue))
+        return false;
+    if (consumer == NULL)
+        consumer = origin_add_consumer(queue, origin, mail);
+    else
+        restart_consumer(queue, consumer, mail);
+    if ((mail->flags & MAIL_ACTIVE) && set->active != consumer &&
+        (set->active == NULL || (set->active->origin == origin && !set->active->is_named)))
+        set->was_active = consumer;
+    if (!(mail->flags & MAIL_RESUMED)) {
+        /* The next leader must know of an exclusive consumer. */
+        struct mail answer = origin_address(
+            queue, origin, (struct mail){.kind = MAIL_ANSWER, .sequence = mail->sequence});
+        outbox_post(queue, &answer, consumer->exclusive);
+    }
+    return true;
+}
+
+static bool unsubscribe(struct queue *queue, struct origin *origin, const struct mail *mail) {
+    struct consumer *consumer = id_map_get(&origin->consumers, mail->consumer);
+    if (consumer != NULL) {
+        if (!(mail->flags & MAIL_ABRUPT))
+            queue->machine->work(queue);
+        origin_remove_consumer(queue, consumer);
+    }
+    /* Whoever cancels the last consumer of an auto-delete queue expects it to be gone. */
+    if (lifetime_is_ending(queue))
+        return false;
+    origin_answer(queue, origin, mail, (struct mail){0});
+    return true;
+}
+
+bool queue_may_answer(struct queue *queue, const struct letter *question) {
+    return question->after_index <= queue_visible_index(queue) && !absence_is_gathering(queue);
+}
+
+bool queue_count_settled(struct queue *queue, struct queue_report *report) {
+    queue->machine->work(queue);
+    return (queue_has_budget(queue) || queue->consumers.count > 0) && queue_report(queue, report);
+}
+
+static bool declare(struct queue *queue, struct origin *origin, const struct mail *mail) {
+    struct queue_report report;
+    if (removal_is_retired(queue) || !queue_count_settled(queue, &report))
+        return false;
+    lifetime_use(queue);
+    /* So a client that has seen the counts knows that the acks before them will last. */
+    answer_when_committed(
+        queue, origin,
+        (struct mail){.sequence = mail->sequence, .total = report.ready, .limit = report.consumers},
+        true);
+    return true;
+}
+
+static bool handle(struct queue *queue, struct origin *origin, const struct letter *letter) {
+    const struct mail *mail = &letter->mail;
+    switch (mail->kind) {
+    case MAIL_SUBSCRIBE:
+        return subscribe(queue, origin, mail);
+    case MAIL_UNSUBSCRIBE:
+        return unsubscribe(queue, origin, mail);
+    case MAIL_CREDIT: {
+        struct consumer *consumer = id_map_get(&origin->consumers, mail->consumer);
+        if (consumer != NULL) {
+            consumer->is_named = true;
+            take_credit(consumer, mail);
+            consumers_update(&queue->consumers, consumer);
+        }
+        return true;
+    }
+    default:
+        break;
+    }
+    if (origin->reader_flag)
+        return true;
+    if (begins_removal(mail))
+        return removal_prepare(queue, origin, letter);
+    /* A get or a question is about the queue with everything that was published before it. */
+    if (mail->kind == MAIL_GET && letter->after_index > queue_visible_index(queue))
+        return false;
+    if (mail->kind == MAIL_ASK && !queue_may_answer(queue, letter))
+        return false;
+    if (is_question(mail, ASK_DECLARE))
+        return declare(queue, origin, mail);
+    if (is_question(mail, ASK_PURGE))
+        return removal_purge(queue, origin, mail);
+    if (!queue->machine->handle(queue, origin, mail))
+        return false;
+    if (mail->kind == MAIL_RECLAIM)
+        absence_end(queue, origin);
+    return true;
+}
+
+void origins_serve(struct queue *queue) {
+    for (struct list_node *n = list_first(&queue->origins); n != NULL;
+         n = list_next(&queue->origins, n)) {
+        if (origin_of(n)->batches.count > 0)
+            store_waiting_batches(queue, origin_of(n));
+        struct ring *inbox = &origin_of(n)->inbox;
+        for (; inbox->count > 0; ring_drop_front(inbox, 1)) {
+            struct letter *letter = ring_at(inbox, 0, sizeof *letter);
+            if (!handle(queue, origin_of(n), letter))
+                break;
+            slice_release(&letter->mail.payload);
+        }
+        if (inbox->count == 0)
+            ring_free(inbox);
+    }
+}

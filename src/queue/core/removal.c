@@ -1,0 +1,141 @@
+/* removal.c: lets a purge or a deletion take only what the queue held when it was asked for.
+ *
+ * Either request can be held up on its way, for longer than its client waits. So its first step
+ * destroys nothing: it makes the queue hold back new messages. The second is sent only if the
+ * client is still there, and is void if the queue has gone back to work meanwhile.
+ *
+ * For a purge the queue holds back briefly, and is itself the judge of the second step. For a
+ * deletion the catalog is, so the queue retires: it holds back until the catalog has either deleted
+ * it, or recorded that it is kept, which voids every deletion that is still on its way. */
+#include "queue/core/core.h"
+
+#include "queue/question.h"
+
+#include <inttypes.h>
+
+enum {
+    HOLD_MS = 1000,
+    /* A request that is younger than this counts as made at the same time as any newer message. */
+    LATE_MS = 1000,
+    /* A retired queue that is still there after this long asks to be kept. */
+    RETIRED_MS = 3000,
+};
+
+bool removal_is_retired(const struct queue *queue) {
+    return queue->retired_mark > queue->def->kept_index || queue->def->vhost->is_closing;
+}
+
+bool removal_holds_back(const struct queue *queue) {
+    return queue->stage == STAGE_LEADING && (queue->loop->now_ms < queue->held_until_ms ||
+                                             (removal_is_retired(queue) && !queue->retired_empty));
+}
+
+void removal_hold(struct queue *queue, uint64_t duration_ms) {
+    queue->held_until_ms = queue->loop->now_ms + duration_ms;
+    queue_wake_at_loop_time(queue, queue->held_until_ms);
+}
+
+void removal_release(struct queue *queue) {
+    queue->held_until_ms = 0;
+    queue_wake(queue);
+}
+
+uint64_t removal_retire(struct queue *queue, bool is_empty) {
+    queue->retired_empty = is_empty;
+    queue->retired_mark = queue->def->kept_index + 1;
+    queue->keep_asked_ms = queue->loop->now_ms;
+    /* A classic queue needs no record: the catalog keeps it whenever its node starts. */
+    if (!queue_is_replicated(queue))
+        return 0;
+    /* The next leader must hold back too. And only one that still leads can commit an entry, so one
+     * that was frozen or cut off cannot have deleted what its successor has in use. */
+    return replica_append_number(queue, ENTRY_RETIRED, queue->retired_mark, LOG_SYNC);
+}
+
+void removal_work(struct queue *queue) {
+    uint64_t now_ms = queue->loop->now_ms;
+    if (now_ms < queue->held_until_ms)
+        queue_wake_at_loop_time(queue, queue->held_until_ms);
+    if (!removal_is_retired(queue)) {
+        queue->keep_asked_ms = 0;
+        queue->retired_empty = false;
+        return;
+    }
+    if (queue->keep_asked_ms == 0) {
+        queue->keep_asked_ms = now_ms;
+    } else if (now_ms >= queue->keep_asked_ms + RETIRED_MS) {
+        queue->keep_asked_ms = now_ms;
+        queue_post(queue, queue->host->node,
+                   (struct mail){.kind = MAIL_KEEP, .position = queue->def->kept_index});
+    }
+    queue_wake_at_loop_time(queue, queue->keep_asked_ms + RETIRED_MS);
+}
+
+bool removal_admit(struct queue *queue, struct origin *origin, const struct mail *mail) {
+    uint64_t made_ms = mail->position;
+    if (queue->last_batch_ms >= made_ms && queue_now_ms(queue) >= made_ms + LATE_MS) {
+        origin_answer(queue, origin, mail, (struct mail){.refusal = REFUSAL_LATE});
+        return false;
+    }
+    removal_hold(queue, HOLD_MS);
+    return true;
+}
+
+static enum refusal check_conditions(const struct queue *queue, const struct mail *mail,
+                                     const struct queue_report *report) {
+    if ((mail->flags & MAIL_IF_EMPTY) &&
+        report->ready + report->delayed + report->dead_letters + queue->hidden_count > 0)
+        return REFUSAL_NOT_EMPTY;
+    return (mail->flags & MAIL_IF_UNUSED) && report->consumers > 0 ? REFUSAL_IN_USE : REFUSAL_NONE;
+}
+
+static bool retire(struct queue *queue, struct origin *origin, const struct mail *mail) {
+    struct queue_report report;
+    if (!queue_count_settled(queue, &report))
+        return false;
+    struct mail answer = {.sequence = mail->sequence,
+                          .refusal = check_conditions(queue, mail, &report),
+                          .total = report.ready,
+                          .limit = report.consumers,
+                          .position = queue->def->kept_index};
+    if (!lifetime_may_end(queue))
+        return false;
+    if (answer.refusal == REFUSAL_NONE) {
+        if (report.dead_letters > 0)
+            logger_write(&queue->loop->logger, LEVEL_WARNING,
+                         "%s is being deleted with %" PRIu64
+                         " dead letters that no target has taken",
+                         queue_label(queue->def).text, report.dead_letters);
+        replica_flush(queue);
+        uint64_t index = removal_retire(queue, mail->flags & MAIL_IF_EMPTY);
+        queue->changes_index = index != 0 ? index : queue->changes_index;
+    }
+    removal_release(queue);
+    answer_when_committed(queue, origin, answer, true);
+    return true;
+}
+
+bool removal_prepare(struct queue *queue, struct origin *origin, const struct letter *letter) {
+    const struct mail *mail = &letter->mail;
+    if (queue->last_batch_index != letter->after_index) { /* other mail kept it waiting too long */
+        origin_answer(queue, origin, mail, (struct mail){.refusal = REFUSAL_LATE});
+        return true;
+    }
+    removal_hold(queue, HOLD_MS);
+    if (!queue_may_answer(queue, letter))
+        return false;
+    if (mail->lane == ASK_RETIRE)
+        return retire(queue, origin, mail);
+    origin_answer(queue, origin, mail,
+                  (struct mail){.position = queue->last_batch_index, .total = queue->term});
+    return true;
+}
+
+bool removal_purge(struct queue *queue, struct origin *origin, const struct mail *mail) {
+    if (mail->position != queue->last_batch_index || mail->total != queue->term) {
+        origin_answer(queue, origin, mail, (struct mail){.refusal = REFUSAL_OVERTAKEN});
+        return true;
+    }
+    removal_release(queue);
+    return queue->machine->handle(queue, origin, mail);
+}

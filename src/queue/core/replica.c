@@ -1,0 +1,282 @@
+/* replica.c: keeps a queue's state and its log in step: restoring, following, taking over,
+ * appending the leader's changes, and snapshots. */
+#include "queue/core/core.h"
+
+#include "base/numbers.h"
+
+enum {
+    SNAPSHOT_VERSION = 2,
+    IDLE_CHURN_DIVISOR = 32, /* an idle queue takes one for less */
+    IDLE_SNAPSHOT_DELAY_MS = 2000,
+    /* So that a large state does not take more writing than the messages do. */
+    CHURN_PER_SNAPSHOT_BYTE = 4,
+    /* Most transient messages never reach the disk. */
+    TRANSIENT_CHURN_DIVISOR = 16,
+};
+
+void keep_add(struct keep *keep, uint64_t first, uint64_t last) {
+    keep->ranges =
+        array_reserve(keep->ranges, &keep->capacity, keep->count + 1, sizeof *keep->ranges);
+    keep->ranges[keep->count++] = (struct log_range){first, last};
+}
+
+static int compare_ranges(const void *left, const void *right) {
+    const struct log_range *a = left;
+    const struct log_range *b = right;
+    return (a->first > b->first) - (a->first < b->first);
+}
+
+static void keep_merge(struct keep *keep) {
+    if (keep->count == 0)
+        return;
+    qsort(keep->ranges, keep->count, sizeof *keep->ranges, compare_ranges);
+    struct log_range *merged = keep->ranges;
+    for (size_t i = 1; i < keep->count; i++) {
+        if (keep->ranges[i].first <= merged->last + 1)
+            merged->last = max_u64(merged->last, keep->ranges[i].last);
+        else
+            *++merged = keep->ranges[i];
+    }
+    keep->count = (size_t)(merged - keep->ranges) + 1;
+}
+
+bool replica_is_current(const struct queue *queue) {
+    if (queue->epoch != log_epoch(queue->log))
+        return false;
+    return queue->stage != STAGE_LEADING ||
+           (log_can_append(queue->log) && queue->term == log_term(queue->log));
+}
+
+void replica_reset(struct queue *queue) {
+    origins_dismiss(queue);
+    meter_clear_levels(&queue->meter, queue->loop); /* the next leader counts them from now on */
+    if (queue->state != NULL)
+        queue->machine->destroy(queue);
+    queue->stage = STAGE_RESTORING;
+    queue->damaged = false;
+    queue->epoch = log_epoch(queue->log);
+    queue->applied = queue->changes_index = queue->last_batch_index = 0;
+    queue->hidden_count = queue->hidden_bytes = 0;
+    queue->churn_bytes = queue->unused_before_ms = queue->last_batch_ms = 0;
+    queue->held_until_ms = queue->retired_mark = queue->keep_asked_ms = 0;
+    queue->retired_empty = false;
+    queue->unsynced = (struct unsynced){0};
+    buffer_free(&queue->changes);
+    ring_free(&queue->awaited_batches);
+    ring_free(&queue->awaited_changes);
+    free(queue->senders);
+    queue->senders = NULL;
+    queue->sender_count = 0;
+    queue->machine->create(queue);
+}
+
+static void note_damage(struct queue *queue) {
+    if (!queue->damaged)
+        logger_write(&queue->loop->logger, LEVEL_ERROR,
+                     "part of the stored state of %s is damaged: messages may come again, and "
+                     "counts may be off until it has drained",
+                     queue_label(queue->def).text);
+    queue->damaged = true;
+}
+
+static bool restore_from(struct queue *queue, struct bytes state) {
+    struct cursor in = cursor_over(state);
+    queue->snapshot_version = read_u8(&in);
+    if (queue->snapshot_version == 0 || queue->snapshot_version > SNAPSHOT_VERSION)
+        return false;
+    queue->unused_before_ms = read_u64(&in);
+    if (queue->snapshot_version == 1) {
+        queue->unused_before_ms = 0; /* that was a date, as in ENTRY_UNUSED_SINCE */
+    } else {
+        queue->last_batch_ms = read_u64(&in);
+        queue->retired_mark = read_u64(&in);
+    }
+    for (uint64_t left = read_varint(&in); left > 0 && !in.failed; left--)
+        senders_note(queue, read_sender(&in));
+    queue->machine->restore(queue, &in);
+    return cursor_is_done(&in);
+}
+
+static void restore(struct queue *queue) {
+    struct log_snapshot snapshot = {0};
+    enum log_read_result result = log_snapshot(queue->log, &snapshot);
+    if (result == LOG_LOADING)
+        return;
+    if (result == LOG_FOUND && (snapshot.index == 0 || restore_from(queue, snapshot.state.bytes))) {
+        queue->applied = queue->snapshot_index = snapshot.index;
+        queue->snapshot_bytes = snapshot.state.bytes.len;
+    } else {
+        /* Whatever entries are left still say which messages there are. */
+        replica_reset(queue);
+        note_damage(queue);
+    }
+    slice_release(&snapshot.state);
+    queue->stage = STAGE_FOLLOWING;
+}
+
+static void apply(struct queue *queue, const struct log_entry *entry) {
+    struct batch batch;
+    struct cursor body = cursor_over(entry->body.bytes);
+    uint8_t kind = entry->head_len > 0 ? entry->head[0] : 0;
+    if (batch_decode(entry, &batch)) {
+        queue->last_batch_ms = batch.enqueued_ms;
+        /* A transient batch that was spilled did not outlive its node. */
+        if (batch.flags & BATCH_DURABLE) {
+            senders_note(queue, batch.sender);
+            queue->machine->apply_batch(queue, entry->index, &batch, entry->body.bytes);
+        }
+    } else if (kind == ENTRY_CHANGES) {
+        struct cursor head = cursor_over((struct bytes){entry->head + 1, entry->head_len - 1U});
+        if (cursor_has_more(&head))
+            senders_note(queue, read_sender(&head));
+        queue->machine->apply_changes(queue, &body);
+    } else if (kind == ENTRY_UNUSED) {
+        queue->unused_before_ms = read_u64(&body);
+    } else if (kind == ENTRY_RETIRED) {
+        queue->retired_mark = read_u64(&body);
+    } else if (kind != ENTRY_UNUSED_SINCE) {
+        body.failed = true;
+    }
+    if (body.failed)
+        note_damage(queue);
+    replica_count_churn(queue, entry->body.bytes.len, true);
+    queue->active_ms = queue->loop->now_ms;
+}
+
+static void apply_committed(struct queue *queue) {
+    uint64_t committed = log_committed(queue->log);
+    while (queue->applied < committed && queue_has_budget(queue)) {
+        struct log_entry entry = {0};
+        enum log_read_result result = log_read(queue->log, queue->applied + 1, &entry);
+        if (result == LOG_LOADING)
+            return;
+        if (result == LOG_DAMAGED)
+            note_damage(queue);
+        else if (result == LOG_FOUND && entry.index <= committed)
+            apply(queue, &entry);
+        queue->applied = result == LOG_END ? committed : min_u64(entry.index, committed);
+        queue_spend(queue, entry.body.bytes.len / 8); /* applying hardly looks at a body */
+        slice_release(&entry.body);
+    }
+}
+
+static void take_over(struct queue *queue) {
+    queue->stage = STAGE_LEADING;
+    queue->term = log_term(queue->log);
+    if (queue->machine->take_over != NULL)
+        queue->machine->take_over(queue);
+    lifetime_take_over(queue);
+    if (queue->damaged)
+        replica_request_snapshot(queue);
+    queue->damaged = false;
+    if (queue_is_replicated(queue))
+        absence_gather(queue);
+}
+
+void replica_follow(struct queue *queue) {
+    enum queue_stage before = queue->stage;
+    if (queue->stage == STAGE_RESTORING)
+        restore(queue);
+    if (queue->stage == STAGE_RESTORING)
+        return;
+    apply_committed(queue);
+    if (log_can_append(queue->log) && queue->applied >= log_last(queue->log))
+        take_over(queue);
+    if (queue->stage != before || queue->known_leader != log_leader(queue->log)) {
+        queue->known_leader = log_leader(queue->log);
+        queue->host->leader_changed(queue->host, queue->def);
+    }
+}
+
+void replica_flush(struct queue *queue) {
+    replica_flush_settled(queue, NULL);
+}
+
+void replica_flush_settled(struct queue *queue, const struct sender *sender) {
+    if (queue->changes.len == 0)
+        return;
+    enum log_durability durability = queue->changes_awaited ? LOG_SYNC : LOG_LAZY;
+    queue->changes_awaited = false;
+    struct slice changes = buffer_take(&queue->changes);
+    uint8_t head[LOG_HEAD_MAX];
+    queue->changes_index =
+        log_append(queue->log, changes_encode(sender, head), changes, durability);
+    replica_count_churn(queue, changes.bytes.len, true);
+    slice_release(&changes);
+}
+
+uint64_t replica_append_number(struct queue *queue, enum entry_kind kind, uint64_t number,
+                               enum log_durability durability) {
+    struct buffer body = {0};
+    write_u64(&body, number);
+    struct slice slice = buffer_take(&body);
+    const uint8_t head = kind;
+    uint64_t index = log_append(queue->log, (struct bytes){&head, 1}, slice, durability);
+    replica_count_churn(queue, slice.bytes.len, true);
+    slice_release(&slice);
+    return index;
+}
+
+void replica_count_churn(struct queue *queue, uint64_t bytes, bool durable) {
+    bytes += STEP_COST_BYTES;
+    queue->churn_bytes =
+        add_saturating(queue->churn_bytes, durable ? bytes : bytes / TRANSIENT_CHURN_DIVISOR);
+}
+
+void replica_count_freed(struct queue *queue, uint64_t index, uint64_t bytes, bool durable) {
+    replica_count_churn(queue, bytes, durable);
+    /* However small it is, the last snapshot may be keeping a whole segment for its sake. */
+    if (index <= queue->snapshot_index)
+        queue->churn_bytes =
+            max_u64(queue->churn_bytes, queue->host->snapshot_every_bytes / IDLE_CHURN_DIVISOR);
+}
+
+void replica_request_snapshot(struct queue *queue) {
+    queue->churn_bytes = UINT64_MAX;
+}
+
+static void save_snapshot(struct queue *queue, bool only_if_drained) {
+    struct buffer state = {0};
+    struct keep keep = {0};
+    write_u8(&state, SNAPSHOT_VERSION);
+    write_u64(&state, queue->unused_before_ms);
+    write_u64(&state, queue->last_batch_ms);
+    write_u64(&state, queue->retired_mark);
+    write_varint(&state, queue->sender_count);
+    for (size_t i = 0; i < queue->sender_count; i++)
+        write_sender(&state, &queue->senders[i]);
+    queue->machine->save(queue, &state, &keep);
+    keep_merge(&keep);
+
+    struct log_snapshot snapshot = {.index = queue->stage == STAGE_LEADING ? log_last(queue->log)
+                                                                           : queue->applied,
+                                    .state = buffer_take(&state)};
+    if ((keep.count == 0 || !only_if_drained) &&
+        log_has_room(queue->log, snapshot.state.bytes.len, FOR_SNAPSHOT)) {
+        if (snapshot.index > 0)
+            log_save_snapshot(queue->log, snapshot, keep.ranges, keep.count);
+        queue->snapshot_index = snapshot.index;
+        queue->snapshot_bytes = snapshot.state.bytes.len;
+        queue->churn_bytes = 0;
+    }
+    slice_release(&snapshot.state);
+    free(keep.ranges);
+}
+
+void replica_maybe_snapshot(struct queue *queue) {
+    if (queue->stage != STAGE_LEADING && queue->applied < log_committed(queue->log))
+        return; /* one at the end of the replay does as well as many during it */
+    if (log_wants_snapshot(queue->log))
+        replica_request_snapshot(queue);
+    uint64_t every = queue->host->snapshot_every_bytes;
+    uint64_t worthwhile = queue->snapshot_bytes * CHURN_PER_SNAPSHOT_BYTE;
+    bool is_due = queue->churn_bytes >= max_u64(worthwhile, every / IDLE_CHURN_DIVISOR);
+    /* A disk can be full of queues that each hold little. */
+    if (!is_due && !(log_is_low(queue->log) && queue->churn_bytes > 0 && worthwhile < every))
+        return;
+    uint64_t idle_at_ms = queue->active_ms + IDLE_SNAPSHOT_DELAY_MS;
+    if (queue->churn_bytes >= every || queue->loop->now_ms >= idle_at_ms || log_is_full(queue->log))
+        save_snapshot(queue, !is_due);
+    else
+        queue_wake_at_loop_time(queue, idle_at_ms);
+}

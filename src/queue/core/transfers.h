@@ -1,0 +1,30 @@
+/* transfers.h: the messages that a queue hands to its node's courier: dead letters, and delayed
+ * messages that are due. The queue keeps each until the courier says that its targets have it. */
+#pragma once
+
+#include "queue/core/core.h"
+
+/* A zeroed one is empty. It exists on the leader only, and is made again from the state. */
+struct transfers {
+    struct ring waiting, unrouted; /* uint64_t ids */
+    struct ring recalled;          /* struct recall: these go before those that wait */
+    struct id_map stuck; /* uint64_t, by itself: the ids that are unrouted or held for a target */
+    uint64_t sent_count, bytes_under_way;
+    uint64_t retry_ms; /* when the unrouted ones wait again */
+};
+
+void transfers_add(struct transfers *transfers, uint64_t id);
+void transfers_free(struct transfers *transfers);
+
+/* The id that should go now, if any. Follow it with transfers_send or transfers_skip. */
+bool transfers_next(struct transfers *transfers, struct queue *queue, uint64_t *id);
+/* Takes the reference to `record`. */
+void transfers_send(struct transfers *transfers, struct queue *queue, struct slice record,
+                    enum death_reason reason);
+void transfers_skip(struct transfers *transfers, struct queue *queue);
+
+/* The queue gives up a message that is stuck. */
+void transfers_drop(struct transfers *transfers, struct queue *queue, uint64_t id);
+
+/* Takes a MAIL_TRANSFERRED. True if the message has arrived, so that the queue can let it go. */
+bool transfers_hear(struct transfers *transfers, struct queue *queue, const struct mail *mail);

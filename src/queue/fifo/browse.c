@@ -1,0 +1,62 @@
+/* browse.c: lists a queue's ready and delayed messages without opening an entry. */
+#include "queue/fifo/fifo.h"
+
+#include "base/numbers.h"
+#include "queue/core/page.h"
+
+/* The open entries from that index on that have something to show. */
+static struct heap open_entries_from(const struct backlog *backlog, uint64_t index) {
+    struct heap indexes = {0};
+    bool any_delayed = backlog->slots[SLOT_DELAYED].count > 0;
+    size_t position = 0;
+    for (struct open_entry *entry; (entry = id_map_next(&backlog->open, &position)) != NULL;)
+        if (entry->index >= index && (entry->ready > 0 || any_delayed))
+            heap_push(&indexes, (struct heap_item){entry->index, 0});
+    return indexes;
+}
+
+static bool browse_entry(struct queue *queue, struct page *page, const struct log_entry *stored) {
+    struct fifo *fifo = queue->state;
+    struct batch batch;
+    if (!batch_decode(stored, &batch) || !fifo_batch_is_alive(fifo, stored->index, &batch))
+        return true;
+    const struct open_entry *open = backlog_find(&fifo->backlog, stored->index);
+    if (open == NULL &&
+        lane_next_index(&fifo->backlog.lanes[batch.lane], stored->index) != stored->index)
+        return true;
+
+    struct bytes rest = stored->body.bytes;
+    for (uint32_t place = 0; place < batch.count; place++) {
+        struct slot slot = open != NULL ? open->slots[place] : (struct slot){.state = SLOT_READY};
+        struct browsed message = {.id = message_id(stored->index, place),
+                                  .enqueued_ms = batch.enqueued_ms,
+                                  .due_ms = slot.state == SLOT_DELAYED ? slot.detail : 0,
+                                  .acquired_count = slot.acquired,
+                                  .delivery_count = slot.failures,
+                                  .redelivered = slot.redelivered,
+                                  .record = record_take(&rest)};
+        if (message.id < page->next_position ||
+            (slot.state != SLOT_READY && slot.state != SLOT_DELAYED))
+            continue;
+        if (!page_has_room(page, queue))
+            return false;
+        page_add(page, queue, &message);
+    }
+    return true;
+}
+
+bool fifo_browse(struct fifo *fifo, struct origin *origin, const struct mail *mail) {
+    struct queue *queue = fifo->queue;
+    struct page page = page_start(mail);
+    struct heap open = open_entries_from(&fifo->backlog, message_index(mail->position));
+    for (bool goes_on = true; goes_on;) {
+        uint64_t from = message_index(page.next_position);
+        while (open.count > 0 && open.items[0].key < from)
+            heap_pop(&open);
+        uint64_t index = min_u64(fifo_next_unpassed(fifo, from),
+                                 open.count > 0 ? open.items[0].key : UINT64_MAX);
+        goes_on = page_read(&page, queue, index, browse_entry);
+    }
+    heap_free(&open);
+    return page_finish(&page, queue, origin, mail);
+}

@@ -1,0 +1,270 @@
+/* deliver.c: hands the head of the queue to consumers, and to gets. */
+#include "queue/fifo/fifo.h"
+
+#include "base/numbers.h"
+
+/* How long consumers on demand have to answer, before new messages meet the queue's limits. */
+enum { OFFER_MS = 2 };
+
+static void append_changes_now(struct queue *queue) {
+    queue->changes_awaited = queue->changes.len > 0;
+    replica_flush(queue);
+}
+
+bool fifo_prepare_consumer(struct queue *queue) {
+    struct fifo *fifo = fifo_of(queue);
+    if (queue_is_replicated(queue)) /* it commits each delivery first */
+        return true;
+    if (!fifo->backlog.delivering) {
+        backlog_set_delivering(&fifo->backlog, true);
+        if (fifo->backlog.durable.count > 0) {
+            append_changes_now(queue);
+            fifo->delivering_index = queue->changes_index;
+        }
+    }
+    return fifo->delivering_index <= log_committed(queue->log);
+}
+
+/* Keeps the promise of backlog.delivering: the log is never more than a window behind. */
+static bool is_within_window(struct fifo *fifo) {
+    struct queue *queue = fifo->queue;
+    uint64_t opened = fifo->backlog.opened_count;
+    if (queue_is_replicated(queue) || opened - fifo->opened_committed < DELIVERY_WINDOW / 2)
+        return true;
+    if (fifo->opened_pending == fifo->opened_committed) {
+        append_changes_now(queue);
+        fifo->opened_pending = opened;
+        fifo->opened_pending_index = queue->changes_index;
+    }
+    if (fifo->opened_pending_index <= log_committed(queue->log)) {
+        fifo->opened_committed = fifo->opened_pending;
+        return is_within_window(fifo);
+    }
+    return opened - fifo->opened_committed < DELIVERY_WINDOW;
+}
+
+static bool may_deliver(struct fifo *fifo) {
+    return !absence_is_gathering(fifo->queue) && fifo_prepare_consumer(fifo->queue);
+}
+
+/* Consumers get one chance even at a message with a lifetime of zero. */
+static bool is_mortal(const struct fifo *fifo, const struct open_entry *entry) {
+    bool has_ttl = (entry->flags & BATCH_HAS_TTL) ||
+                   backlog_queue_ttl_ms(&fifo->backlog, entry) != (uint64_t)UNLIMITED;
+    return has_ttl && entry->index <= fifo->offered_index;
+}
+
+/* The head, loaded and not expired. It need not be committed, since its delivery waits in the
+ * outbox: one commit then serves both. */
+static enum finding next_to_deliver(struct fifo *fifo, struct open_entry **entry) {
+    while (queue_has_budget(fifo->queue)) {
+        enum finding finding = fifo_head(fifo, log_last(fifo->queue->log), entry);
+        if (finding != FOUND)
+            return finding;
+        finding = is_within_window(fifo) ? fifo_load(fifo, *entry) : FOUND_LATER;
+        if (finding == FOUND_LATER)
+            return finding;
+        if (finding == FOUND_NOTHING)
+            continue;
+        if (!is_mortal(fifo, *entry) ||
+            fifo_expiry_ms(fifo, *entry, (*entry)->first_ready) > queue_now_ms(fifo->queue))
+            return FOUND;
+        if (!fifo_may_expire(fifo))
+            return FOUND_NOTHING;
+        fifo_expire_head(fifo, *entry);
+    }
+    return FOUND_LATER;
+}
+
+/* How many slots from the head can go in one mail, which says the same of them all. */
+static uint32_t run_length(const struct fifo *fifo, const struct open_entry *entry,
+                           const struct consumer *consumer) {
+    const struct slot *first = &entry->slots[entry->first_ready];
+    uint64_t most = min_u64(consumer_share(consumer), entry->count - entry->first_ready);
+    uint64_t room_bytes = consumer->limit_bytes - consumer->sent_bytes;
+    bool check_expiry = (entry->flags & BATCH_HAS_TTL) && is_mortal(fifo, entry);
+    uint32_t count = 1;
+    for (const struct slot *slot = first + 1; count < most; slot++, count++) {
+        if (slot->state != SLOT_READY || slot->redelivered != first->redelivered ||
+            slot->acquired != first->acquired || slot->failures != first->failures ||
+            slot->offset - first->offset >= room_bytes)
+            break;
+        if (check_expiry &&
+            fifo_expiry_ms(fifo, entry, entry->first_ready + count) <= queue_now_ms(fifo->queue))
+            break;
+    }
+    return count;
+}
+
+/* Takes slots of the loaded entry out of the queue, and returns the mail that carries them. */
+static struct mail hand_out(struct fifo *fifo, struct open_entry *entry, uint32_t first,
+                            uint32_t count, const struct origin *origin, bool no_ack) {
+    struct queue *queue = fifo->queue;
+    const struct slot *slot = &entry->slots[first];
+    struct mail mail = {
+        .flags = slot->redelivered ? MAIL_REDELIVERED : 0,
+        .count = count,
+        .position = message_id(entry->index, first),
+        .payload = slice_of(fifo->loaded.body.block, fifo_records(fifo, entry, first, count))};
+    /* A classic queue counts returns for whoever has asked for a feature that depends on them. */
+    if (queue_is_replicated(queue) || queue->settings.delivery_limit != UNLIMITED ||
+        queue->settings.delayed_retry != RETRY_DISABLED) {
+        mail.acquired = slot->acquired;
+        mail.failures = slot->failures;
+    }
+    if (slot->redelivered)
+        queue_count(queue, COUNT_REDELIVER, count);
+    queue_spend(queue, mail.payload.bytes.len);
+    /* The outbox may be lost, so a replicated queue waits to hear that the message has arrived. */
+    backlog_mark(&fifo->backlog, entry, first, count,
+                 no_ack && !queue_is_replicated(queue)
+                     ? (struct mark){.state = SLOT_SETTLED}
+                     : (struct mark){.state = SLOT_OUT, .detail = origin->node});
+    return mail;
+}
+
+static void announce(struct queue *queue, const struct consumer *consumer, bool active) {
+    if (consumer != NULL)
+        origin_post(queue, consumer->origin,
+                    (struct mail){.kind = MAIL_ACTIVITY,
+                                  .consumer = consumer->id,
+                                  .flags = active ? MAIL_ACTIVE : 0});
+}
+
+/* False while the active consumer finishes what it holds, to make way for a better one. */
+static bool choose_active(struct queue *queue) {
+    struct consumers *set = &queue->consumers;
+    struct consumer *active = set->active;
+    if (active != NULL && (active->is_away || !queue_is_replicated(queue) ||
+                           list_first(&set->levels) == &active->level->in_levels))
+        return true;
+    struct consumer *next = consumers_candidate(set, queue_is_replicated(queue));
+    if (next == active)
+        return true;
+    if (active != NULL && !active->no_ack && active->settled < active->sent)
+        return false;
+    announce(queue, active, false);
+    announce(queue, next, true);
+    consumers_activate(set, next);
+    return true;
+}
+
+static void ask_for_credit(struct fifo *fifo) {
+    struct queue *queue = fifo->queue;
+    if (!list_is_empty(&queue->consumers.unasked) && fifo->offer_ends_ms == 0 &&
+        fifo->offered_index < queue_visible_index(queue))
+        fifo->offer_ends_ms = queue->loop->now_ms + OFFER_MS;
+    for (struct list_node *n; (n = list_pop_front(&queue->consumers.unasked)) != NULL;) {
+        const struct consumer *consumer = container_of(n, struct consumer, in_demand);
+        origin_post(queue, consumer->origin,
+                    (struct mail){.kind = MAIL_WANT, .consumer = consumer->id});
+    }
+}
+
+static void give_back_credit(struct queue *queue) {
+    for (struct list_node *n; (n = list_first(&queue->consumers.granted)) != NULL;) {
+        struct consumer *consumer = container_of(n, struct consumer, in_demand);
+        consumer->sent = consumer->limit;
+        consumers_update(&queue->consumers, consumer);
+        origin_post(queue, consumer->origin,
+                    (struct mail){
+                        .kind = MAIL_DRAINED, .consumer = consumer->id, .limit = consumer->limit});
+    }
+}
+
+/* Returns what stopped it: FOUND if that is the consumers. */
+static enum finding deliver_all(struct fifo *fifo) {
+    struct queue *queue = fifo->queue;
+    for (struct consumer *consumer; (consumer = consumers_next(&queue->consumers)) != NULL;) {
+        struct open_entry *entry;
+        enum finding finding = next_to_deliver(fifo, &entry);
+        if (finding != FOUND)
+            return finding;
+        struct mail mail =
+            hand_out(fifo, entry, entry->first_ready, run_length(fifo, entry, consumer),
+                     consumer->origin, consumer->no_ack);
+        mail.kind = MAIL_DELIVER;
+        mail.consumer = consumer->id;
+        queue_count(queue, consumer->no_ack ? COUNT_DELIVER_NO_ACK : COUNT_DELIVER, mail.count);
+        consumers_charge(&queue->consumers, consumer, mail.count, mail.payload.bytes.len);
+        mail = origin_address(queue, consumer->origin, mail);
+        outbox_post(queue, &mail, true);
+    }
+    return FOUND;
+}
+
+void fifo_deliver(struct fifo *fifo) {
+    struct queue *queue = fifo->queue;
+    struct consumers *set = &queue->consumers;
+    enum finding stopped_by = FOUND;
+    if (set->count > 0 && !queue->def->paused && may_deliver(fifo) &&
+        (!set->single || choose_active(queue)))
+        stopped_by = deliver_all(fifo);
+    if (stopped_by == FOUND_NOTHING)
+        give_back_credit(queue);
+    else if (backlog_ready(&fifo->backlog).count > 0)
+        ask_for_credit(fifo);
+
+    if (stopped_by == FOUND_NOTHING || queue->loop->now_ms >= fifo->offer_ends_ms)
+        fifo->offer_ends_ms = 0;
+    if (fifo->offer_ends_ms != 0)
+        queue_wake_at_loop_time(queue, fifo->offer_ends_ms);
+    else if (stopped_by != FOUND_LATER || !queue_has_budget(queue))
+        fifo->offered_index = queue_visible_index(queue);
+}
+
+static enum finding find_by_id(struct fifo *fifo, uint64_t id, struct open_entry **entry) {
+    enum finding finding = fifo_entry(fifo, message_index(id), entry);
+    if (finding != FOUND)
+        return finding;
+    if (message_place(id) >= (*entry)->count || (*entry)->index > queue_visible_index(fifo->queue))
+        return FOUND_NOTHING;
+    enum slot_state state = (*entry)->slots[message_place(id)].state;
+    return state == SLOT_READY || state == SLOT_DELAYED ? fifo_load(fifo, *entry) : FOUND_NOTHING;
+}
+
+bool fifo_get(struct fifo *fifo, struct origin *origin, const struct mail *mail) {
+    struct queue *queue = fifo->queue;
+    bool by_id = mail->position != 0;
+    if (by_id && queue_refuses_moves(queue)) {
+        origin_answer(queue, origin, mail, (struct mail){.refusal = REFUSAL_STOPPING});
+        return true;
+    }
+    if (removal_is_retired(queue))
+        return false;
+    lifetime_use(queue);
+    if (!may_deliver(fifo))
+        return false;
+    /* What was published before the get went to the consumers, or met the limits, before it. */
+    fifo_deliver(fifo);
+    fifo_enforce_limits(fifo);
+
+    queue->is_moved_from |= by_id;
+    struct open_entry *entry = NULL;
+    enum finding finding = by_id                ? find_by_id(fifo, mail->position, &entry)
+                           : queue->def->paused ? FOUND_NOTHING
+                                                : next_to_deliver(fifo, &entry);
+    if (finding == FOUND_LATER)
+        return false;
+    bool no_ack = mail->flags & MAIL_NO_ACK;
+    struct mail answer = {0};
+    if (finding == FOUND) {
+        uint32_t place = by_id ? message_place(mail->position) : entry->first_ready;
+        /* Another node says when it has passed the message on, since its client may have left. */
+        answer =
+            hand_out(fifo, entry, place, 1, origin, no_ack && origin->node == queue->host->node);
+        answer.total =
+            subtract_saturating(backlog_ready(&fifo->backlog).count, queue->hidden_count);
+    }
+    if (!by_id)
+        queue_count(queue,
+                    finding != FOUND ? COUNT_GET_EMPTY
+                    : no_ack         ? COUNT_GET_NO_ACK
+                                     : COUNT_GET,
+                    1);
+    answer.kind = MAIL_ANSWER;
+    answer.sequence = mail->sequence;
+    answer = origin_address(queue, origin, answer);
+    outbox_post(queue, &answer, finding == FOUND);
+    return true;
+}

@@ -1,0 +1,197 @@
+#include "queue/fifo/fifo.h"
+
+#include "base/numbers.h"
+#include "queue/question.h"
+
+static void on_released(struct backlog *backlog, const struct open_entry *entry) {
+    struct queue *queue = container_of(backlog, struct fifo, backlog)->queue;
+    log_forget(queue->log, entry->index);
+    replica_count_freed(queue, entry->index, entry->record_bytes, entry->flags & BATCH_DURABLE);
+}
+
+static void create(struct queue *queue) {
+    struct fifo *fifo = memory_zalloc(sizeof *fifo);
+    backlog_init(&fifo->backlog, (uint32_t)queue->settings.max_priority + 1);
+    fifo->backlog.released = on_released;
+    fifo->queue = queue;
+    queue->state = fifo;
+}
+
+static void destroy(struct queue *queue) {
+    struct fifo *fifo = fifo_of(queue);
+    backlog_free(&fifo->backlog);
+    slice_release(&fifo->loaded.body);
+    heap_free(&fifo->retries);
+    transfers_free(&fifo->dead_letters);
+    free(fifo);
+}
+
+static void save(struct queue *queue, struct buffer *state, struct keep *keep) {
+    backlog_save(&fifo_of(queue)->backlog, state, keep);
+}
+
+static void restore(struct queue *queue, struct cursor *state) {
+    backlog_restore(&fifo_of(queue)->backlog, state, queue->snapshot_version);
+}
+
+static void apply_batch(struct queue *queue, uint64_t index, const struct batch *batch,
+                        struct bytes records) {
+    backlog_add(&fifo_of(queue)->backlog, index, batch, records.len);
+    if (queue->stage != STAGE_LEADING)
+        log_forget(queue->log, index);
+}
+
+static void apply_changes(struct queue *queue, struct cursor *changes) {
+    struct backlog *backlog = &fifo_of(queue)->backlog;
+    uint64_t opened = backlog->opened_count;
+    backlog_replay(backlog, changes, queue->damaged);
+    if (backlog->opened_count - opened > DELIVERY_WINDOW) /* a purge has freed the disk */
+        replica_request_snapshot(queue);
+}
+
+static int compare_ids(const void *left, const void *right) {
+    uint64_t a = *(const uint64_t *)left;
+    uint64_t b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
+}
+
+static void resume_retries_and_dead_letters(struct fifo *fifo) {
+    size_t position = 0;
+    for (struct open_entry *e; (e = id_map_next(&fifo->backlog.open, &position)) != NULL;) {
+        for (uint32_t i = 0; i < e->count; i++) {
+            uint64_t id = message_id(e->index, i);
+            if (e->slots[i].state == SLOT_DELAYED)
+                heap_push(&fifo->retries, (struct heap_item){e->slots[i].detail, id});
+            else if (e->slots[i].state == SLOT_DEAD)
+                transfers_add(&fifo->dead_letters, id);
+        }
+    }
+    struct ring *ids = &fifo->dead_letters.waiting; /* new, so it has not wrapped around */
+    if (ids->count > 0)
+        qsort(ids->items, ids->count, sizeof(uint64_t), compare_ids);
+}
+
+static void take_over(struct queue *queue) {
+    struct fifo *fifo = fifo_of(queue);
+    fifo->transient_floor = fifo->offered_index = log_last(queue->log);
+    fifo->opened_committed = fifo->opened_pending = fifo->backlog.opened_count;
+    backlog_lead(&fifo->backlog, &queue->changes);
+    if (fifo->backlog.old_ttl == OLD_TTL_NEEDED)
+        backlog_set_old_ttl(&fifo->backlog, (uint64_t)queue->settings.message_ttl_ms);
+    resume_retries_and_dead_letters(fifo);
+    fifo_inherit_holders(fifo);
+}
+
+static void purge(struct fifo *fifo, struct origin *origin, const struct mail *mail) {
+    fifo_deliver(fifo); /* what a consumer had room for left before the purge came */
+    struct backlog *backlog = &fifo->backlog;
+    uint64_t count = backlog_ready(backlog).count + backlog->slots[SLOT_DELAYED].count;
+    count += fifo_purge_dead_letters(fifo, UINT64_MAX);
+    if (backlog->unopened.count > 0)
+        replica_request_snapshot(fifo->queue);
+    backlog_purge(backlog);
+    heap_free(&fifo->retries);
+    answer_when_committed(fifo->queue, origin,
+                          (struct mail){.sequence = mail->sequence, .total = count}, true);
+}
+
+static bool handle(struct queue *queue, struct origin *origin, const struct mail *mail) {
+    struct fifo *fifo = fifo_of(queue);
+    if (mail->kind == MAIL_SETTLE)
+        fifo_settle(fifo, origin, mail);
+    else if (mail->kind == MAIL_RECLAIM)
+        return fifo_reclaim(fifo, origin, mail);
+    else if (mail->kind == MAIL_GET)
+        return fifo_get(fifo, origin, mail);
+    else if (mail->kind == MAIL_ASK && mail->lane == ASK_BROWSE)
+        return fifo_browse(fifo, origin, mail);
+    else if (mail->kind == MAIL_ASK && mail->lane == ASK_PURGE)
+        purge(fifo, origin, mail);
+    return true;
+}
+
+static void work(struct queue *queue) {
+    struct fifo *fifo = fifo_of(queue);
+    fifo_release_retries(fifo);
+    fifo_send_dead_letters(fifo); /* before making more uses up the budget */
+    fifo_deliver(fifo);
+    fifo_record_seats(fifo);
+    fifo_enforce_limits(fifo);
+    fifo_send_dead_letters(fifo);
+    slice_release(&fifo->loaded.body);
+    fifo->loaded.index = 0;
+    const struct tally *slots = fifo->backlog.slots;
+    queue->is_moved_from &= slots[SLOT_OUT].count > 0;
+    queue_set_levels(queue, backlog_ready(&fifo->backlog).count, slots[SLOT_OUT].count,
+                     slots[SLOT_DELAYED].count + slots[SLOT_DEAD].count);
+}
+
+static void transferred(struct queue *queue, const struct mail *mail) {
+    struct fifo *fifo = fifo_of(queue);
+    if (transfers_hear(&fifo->dead_letters, queue, mail))
+        fifo_settle_dead_letter(fifo, mail->position);
+}
+
+static bool idle(struct queue *queue) {
+    struct fifo *fifo = fifo_of(queue);
+    if (fifo->backlog.delivering)
+        backlog_set_delivering(&fifo->backlog, false);
+    return true;
+}
+
+/* Those with no route do not count: their target may never come. */
+static bool is_passing_on(struct queue *queue) {
+    const struct fifo *fifo = fifo_of(queue);
+    return queue->settings.dead_letter_exchange.data != NULL &&
+           (!fifo->has_expired_all ||
+            fifo->backlog.slots[SLOT_DEAD].count > fifo->dead_letters.unrouted.count);
+}
+
+static uint64_t oldest_enqueued_ms(struct backlog *backlog) {
+    uint64_t oldest = UINT64_MAX;
+    for (uint32_t lane = 0; lane < backlog->lane_count; lane++) {
+        const struct open_entry *entry = backlog_reached(backlog, lane);
+        if (entry != NULL)
+            oldest = min_u64(oldest, entry->enqueued_ms);
+    }
+    return oldest == UINT64_MAX ? 0 : oldest;
+}
+
+static void report(struct queue *queue, struct queue_report *report) {
+    struct fifo *fifo = fifo_of(queue);
+    struct backlog *backlog = &fifo->backlog;
+    report->ready = subtract_saturating(backlog_ready(backlog).count, queue->hidden_count);
+    report->ready_bytes = subtract_saturating(backlog_ready(backlog).bytes, queue->hidden_bytes);
+    report->unacked = backlog->slots[SLOT_OUT].count;
+    report->unacked_bytes = backlog->slots[SLOT_OUT].bytes;
+    report->delayed = backlog->slots[SLOT_DELAYED].count;
+    report->dead_letters = backlog->slots[SLOT_DEAD].count;
+    report->stuck = fifo->dead_letters.stuck.count;
+    report->persistent = subtract_saturating(backlog->durable.count, queue->hidden_count);
+    report->persistent_bytes = subtract_saturating(backlog->durable.bytes, queue->hidden_bytes);
+    report->oldest_enqueued_ms = oldest_enqueued_ms(backlog);
+    if (queue->loop->now_ms < fifo->most_returns_ms + MOST_RETURNS_KEPT_MS)
+        report->most_returns = fifo->most_returns;
+    report->memory_bytes += sizeof *fifo + backlog->lane_count * sizeof(struct lane) +
+                            backlog->open.count * sizeof(struct open_entry) +
+                            backlog->slot_count * sizeof(struct slot);
+}
+
+const struct machine fifo_machine = {
+    .create = create,
+    .destroy = destroy,
+    .save = save,
+    .restore = restore,
+    .apply_batch = apply_batch,
+    .apply_changes = apply_changes,
+    .take_over = take_over,
+    .enqueue = fifo_enqueue,
+    .handle = handle,
+    .work = work,
+    .report = report,
+    .prepare_consumer = fifo_prepare_consumer,
+    .node_left = fifo_node_left,
+    .transferred = transferred,
+    .idle = idle,
+    .is_passing_on = is_passing_on,
+};
