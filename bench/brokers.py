@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 RABBITMQ_VERSION = "4.2.5"
-PATIENCE_SECONDS = 900
+TIMEOUT_SECONDS = 900
 
 
 class BenchError(Exception):
@@ -30,8 +30,8 @@ def wait_until(condition: Callable[[], bool], what: str, pause_seconds: float = 
     began = time.monotonic()
     while not condition():
         waited = time.monotonic() - began
-        if waited > PATIENCE_SECONDS:
-            raise BenchError(f"waited {PATIENCE_SECONDS} s for {what}")
+        if waited > TIMEOUT_SECONDS:
+            raise BenchError(f"waited {TIMEOUT_SECONDS} s for {what}")
         time.sleep(max(pause_seconds, waited / 100))
 
 

@@ -29,7 +29,7 @@ struct pattern {
     uint64_t steps_per_item;
 };
 
-struct tally {
+struct step_count {
     uint64_t steps, most, steps_per_item;
     size_t position;
 };
@@ -154,11 +154,11 @@ void pattern_free(struct pattern **pattern) {
 }
 
 static int count_item(pcre2_callout_block *item, void *context) {
-    struct tally *tally = context;
-    size_t scanned = subtract_saturating(item->current_position, tally->position);
-    tally->position = item->current_position;
-    tally->steps += tally->steps_per_item + scanned / SCANNED_BYTES_PER_STEP;
-    return tally->steps > tally->most ? PCRE2_ERROR_MATCHLIMIT : 0;
+    struct step_count *step_count = context;
+    size_t scanned = subtract_saturating(item->current_position, step_count->position);
+    step_count->position = item->current_position;
+    step_count->steps += step_count->steps_per_item + scanned / SCANNED_BYTES_PER_STEP;
+    return step_count->steps > step_count->most ? PCRE2_ERROR_MATCHLIMIT : 0;
 }
 
 static int search(const struct pattern *pattern, struct bytes subject, uint32_t limit_per_start) {
@@ -170,12 +170,12 @@ static int search(const struct pattern *pattern, struct bytes subject, uint32_t 
 /* A pattern too large for callouts pays in advance for the most that it may use, doubling that
  * until it is enough. */
 static int search_uncounted(const struct pattern *pattern, struct bytes subject,
-                            struct tally *tally) {
+                            struct step_count *step_count) {
     uint64_t starts = pattern->options & PCRE2_ANCHORED ? 1 : subject.len + 1;
     int result = PCRE2_ERROR_MATCHLIMIT;
     for (uint32_t limit = 16; result == PCRE2_ERROR_MATCHLIMIT; limit *= 2) {
-        tally->steps = limit * starts * tally->steps_per_item;
-        if (tally->steps > tally->most)
+        step_count->steps = limit * starts * step_count->steps_per_item;
+        if (step_count->steps > step_count->most)
             break;
         result = search(pattern, subject, limit);
     }
@@ -189,13 +189,13 @@ bool pattern_matches_within(const struct pattern *pattern, struct bytes subject,
     if (budget->is_spent)
         return false;
     budget->steps_left += budget->steps_per_match;
-    struct tally tally = {.most = min_u64(budget->steps_left, budget->most_per_match),
-                          .steps_per_item = pattern->steps_per_item};
-    pcre2_set_callout(pattern->limits, count_item, &tally);
+    struct step_count step_count = {.most = min_u64(budget->steps_left, budget->most_per_match),
+                                    .steps_per_item = pattern->steps_per_item};
+    pcre2_set_callout(pattern->limits, count_item, &step_count);
     int result = pattern->options & PCRE2_AUTO_CALLOUT
                      ? search(pattern, subject, budget->most_per_match)
-                     : search_uncounted(pattern, subject, &tally);
-    budget->steps_left = subtract_saturating(budget->steps_left, tally.steps);
+                     : search_uncounted(pattern, subject, &step_count);
+    budget->steps_left = subtract_saturating(budget->steps_left, step_count.steps);
     budget->is_spent = result == PCRE2_ERROR_MATCHLIMIT || result == PCRE2_ERROR_HEAPLIMIT;
     return result >= 0;
 }

@@ -51,7 +51,7 @@ static void keep_past_depth(struct broker *broker, const struct resident *reside
 static void close_replica(struct broker *broker, struct resident *resident, bool destroy) {
     if (resident->queue == NULL)
         return;
-    courier_free(&resident->courier);
+    forwarder_free(&resident->forwarder);
     keep_past_depth(broker, resident);
     queue_close(&resident->queue);
     resident->log = NULL;
@@ -83,9 +83,9 @@ static void follow_definition(struct broker *broker, struct queue_def *def) {
     }
     if (resident->group != NULL && def->type == QUEUE_STREAM)
         size_files(broker, resident);
-    for (int role = 0; role < LINK_ROLES; role++)
-        if (resident->links[role] != NULL)
-            link_definition_changed(resident->links[role]);
+    for (int role = 0; role < PROXY_ROLES; role++)
+        if (resident->proxies[role] != NULL)
+            proxy_definition_changed(resident->proxies[role]);
 }
 
 static void evict(struct broker *broker, struct queue_def *def, bool deleted) {
@@ -93,8 +93,8 @@ static void evict(struct broker *broker, struct queue_def *def, bool deleted) {
     if (resident == NULL)
         return;
     close_replica(broker, resident, deleted);
-    for (int role = 0; role < LINK_ROLES; role++)
-        link_free(&resident->links[role], deleted);
+    for (int role = 0; role < PROXY_ROLES; role++)
+        proxy_free(&resident->proxies[role], deleted);
     free(resident);
     def->attachment = NULL;
 }
@@ -126,9 +126,9 @@ static void host_post(struct queue_host *host, const struct mail *mail) {
 static void host_leader_changed(struct queue_host *host, const struct queue_def *def) {
     (void)host;
     const struct resident *resident = def->attachment;
-    for (int role = 0; role < LINK_ROLES; role++)
-        if (resident->links[role] != NULL)
-            link_reconsider(resident->links[role]);
+    for (int role = 0; role < PROXY_ROLES; role++)
+        if (resident->proxies[role] != NULL)
+            proxy_reconsider(resident->proxies[role]);
 }
 
 static size_t host_live_nodes(struct queue_host *host, uint32_t nodes[CLUSTER_NODES_MAX]) {
@@ -209,11 +209,11 @@ void broker_stop(struct broker *broker) {
 }
 
 /* What is not settled before the node stops is delivered again. */
-static bool has_settlements_under_way(const struct link *link) {
-    for (size_t i = 0; link != NULL && i < link->requests.count; i++) {
-        const struct request *request = ring_at(&link->requests, i, sizeof *request);
+static bool has_settlements_under_way(const struct proxy *proxy) {
+    for (size_t i = 0; proxy != NULL && i < proxy->requests.count; i++) {
+        const struct request *request = ring_at(&proxy->requests, i, sizeof *request);
         if (request->mail.kind == MAIL_SETTLE)
-            return peers_have_majority(link->broker->parts.peers);
+            return peers_have_majority(proxy->broker->parts.peers);
     }
     return false;
 }
@@ -223,7 +223,7 @@ bool broker_is_stopped(const struct broker *broker) {
         const struct resident *resident = def->attachment;
         if (resident != NULL && resident->queue != NULL && !queue_is_stopped(resident->queue))
             return false;
-        if (resident != NULL && has_settlements_under_way(resident->links[LINK_WRITER]))
+        if (resident != NULL && has_settlements_under_way(resident->proxies[PROXY_WRITER]))
             return false;
     }
     return broker->mail.count == 0 && broker->unstored_bytes == 0;

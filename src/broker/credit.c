@@ -35,7 +35,7 @@ static uint64_t shared_limit(const struct subscription *subscription) {
 static struct credit credit_due(const struct subscription *subscription) {
     const struct session *session = subscription->session;
     struct credit credit = subscription->told;
-    bool shares = session->shared_prefetch > 0 && subscription->link->def->type == QUEUE_CLASSIC;
+    bool shares = session->shared_prefetch > 0 && subscription->proxy->def->type == QUEUE_CLASSIC;
     credit.on_demand = shares && session->consumers.count > 1;
     credit.limit = credit.on_demand ? subscription->granted : own_limit(subscription);
     if (shares && !credit.on_demand)
@@ -70,7 +70,7 @@ static void set_counts(struct subscription *subscription, uint64_t received, uin
 }
 
 void credit_changed(struct subscription *subscription) {
-    if (subscription->stage != SUBSCRIPTION_RUNNING || subscription->link == NULL ||
+    if (subscription->stage != SUBSCRIPTION_RUNNING || subscription->proxy == NULL ||
         list_is_linked(&subscription->in_changed))
         return;
     list_push_back(&subscription->session->changed, &subscription->in_changed);
@@ -143,7 +143,7 @@ void session_flush_credit(struct session *session) {
             continue;
         struct mail mail = {.kind = MAIL_CREDIT, .consumer = subscription->id};
         put_credit(&mail, due);
-        link_tell(subscription->link, mail);
+        proxy_tell(subscription->proxy, mail);
     }
 }
 

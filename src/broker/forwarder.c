@@ -20,7 +20,7 @@ struct transfer {
     size_t reached_count, reached_capacity;
 };
 
-struct courier {
+struct forwarder {
     struct broker *broker;
     struct resident *source;
     uint64_t term;
@@ -36,28 +36,28 @@ static void transfer_free(struct transfer *transfer) {
     free(transfer);
 }
 
-static void tell_source(struct courier *courier, enum transfer_news news, struct mail mail) {
+static void tell_source(struct forwarder *forwarder, enum transfer_news news, struct mail mail) {
     mail.kind = MAIL_TRANSFERRED;
     mail.count = news;
-    mail.node = courier->broker->self;
-    mail.queue = courier->source->def->id;
-    mail.attachment = courier->term;
-    post_mail(courier->broker, &mail);
+    mail.node = forwarder->broker->self;
+    mail.queue = forwarder->source->def->id;
+    mail.attachment = forwarder->term;
+    post_mail(forwarder->broker, &mail);
 }
 
 /* The queue's window is for messages that are getting somewhere, so any other gives back its share.
  */
-static void report(struct courier *courier, struct transfer *transfer) {
+static void report(struct forwarder *forwarder, struct transfer *transfer) {
     if (transfer->prompt > 0 || (transfer->unfinished > 0 && transfer->charged_bytes == 0))
         return;
     enum transfer_news news = transfer->unfinished > 0 ? TRANSFER_HELD
                               : transfer->needs_route  ? TRANSFER_UNROUTED
                                                        : TRANSFER_DONE;
-    tell_source(courier, news,
+    tell_source(forwarder, news,
                 (struct mail){.position = transfer->ticket.id, .size = transfer->charged_bytes});
     transfer->charged_bytes = 0;
     if (news == TRANSFER_DONE)
-        transfer_free(id_map_remove(&courier->transfers, transfer->ticket.id));
+        transfer_free(id_map_remove(&forwarder->transfers, transfer->ticket.id));
 }
 
 static void note(struct transfer *transfer, uint64_t target, enum outlet_event event) {
@@ -74,14 +74,15 @@ static void note(struct transfer *transfer, uint64_t target, enum outlet_event e
 
 static void hear(struct outlets *outlets, uint64_t target, uint64_t id, enum outlet_event event,
                  bool was_sent) {
-    struct courier *courier = container_of(outlets, struct courier, outlets);
-    struct transfer *transfer = id_map_get(&courier->transfers, id);
+    struct forwarder *forwarder = container_of(outlets, struct forwarder, outlets);
+    struct transfer *transfer = id_map_get(&forwarder->transfers, id);
     if (event == OUTLET_RECALLED) {
-        tell_source(courier, TRANSFER_RECALLED, (struct mail){.position = id, .consumer = target});
+        tell_source(forwarder, TRANSFER_RECALLED,
+                    (struct mail){.position = id, .consumer = target});
     } else if (transfer != NULL) { /* otherwise it has been purged */
         transfer->prompt -= was_sent;
         note(transfer, target, event);
-        report(courier, transfer);
+        report(forwarder, transfer);
     }
 }
 
@@ -93,19 +94,19 @@ static bool has_reached(const struct transfer *transfer, uint64_t target) {
 }
 
 /* Each attempt at a target that dead-letters what it refuses would make another copy. */
-static const struct message *addressed_to(struct courier *courier, struct onward *onward,
+static const struct message *addressed_to(struct forwarder *forwarder, struct onward *onward,
                                           const struct queue_def *target) {
     onward->message.when_full = WHEN_FULL_PASS_ON;
     if (onward->must_arrive) {
         struct queue_settings settings;
-        queue_settings_resolve(&settings, target, courier->broker->parts.queue_defaults);
+        queue_settings_resolve(&settings, target, forwarder->broker->parts.queue_defaults);
         if (settings.overflow != OVERFLOW_DROP_HEAD)
             onward->message.when_full = WHEN_FULL_REFUSE;
     }
     return &onward->message;
 }
 
-static void offer_to_all(struct courier *courier, struct transfer *transfer,
+static void offer_to_all(struct forwarder *forwarder, struct transfer *transfer,
                          struct onward *onward) {
     onward->message.record = record_to_share(&onward->message, onward->target_count);
     for (size_t i = 0; i < onward->target_count; i++) {
@@ -114,117 +115,119 @@ static void offer_to_all(struct courier *courier, struct transfer *transfer,
             continue;
         transfer->unfinished++;
         note(transfer, target->id,
-             outlet_offer(&courier->outlets, target, transfer->ticket,
-                          addressed_to(courier, onward, target)));
+             outlet_offer(&forwarder->outlets, target, transfer->ticket,
+                          addressed_to(forwarder, onward, target)));
     }
     /* Deleting a queue that was stuck does not take the delayed messages that it kept waiting. */
-    bool is_owed =
-        onward->must_arrive || (transfer->has_waited && courier->source->def->type == QUEUE_DELAY);
+    bool is_owed = onward->must_arrive ||
+                   (transfer->has_waited && forwarder->source->def->type == QUEUE_DELAY);
     transfer->needs_route = is_owed && transfer->unfinished == 0 && transfer->reached_count == 0;
 }
 
 /* The route may have changed while the message stood in line. */
-static void resume(struct courier *courier, struct transfer *transfer, struct onward *onward,
+static void resume(struct forwarder *forwarder, struct transfer *transfer, struct onward *onward,
                    uint64_t target) {
     const struct message *message = NULL;
     for (size_t i = 0; i < onward->target_count && message == NULL; i++)
         if (onward->targets[i]->id == target)
-            message = addressed_to(courier, onward, onward->targets[i]);
-    note(transfer, target, outlet_resume(&courier->outlets, target, transfer->ticket, message));
+            message = addressed_to(forwarder, onward, onward->targets[i]);
+    note(transfer, target, outlet_resume(&forwarder->outlets, target, transfer->ticket, message));
 }
 
-static void complain(struct courier *courier, const struct onward *onward) {
-    struct loop *loop = courier->broker->loop;
+static void complain(struct forwarder *forwarder, const struct onward *onward) {
+    struct loop *loop = forwarder->broker->loop;
     if (onward->is_unroutable)
-        unroutable_note(courier->broker, onward->exchange, &onward->message);
-    if (onward->problem == NULL || loop->now_ms < courier->quiet_until_ms)
+        unroutable_note(forwarder->broker, onward->exchange, &onward->message);
+    if (onward->problem == NULL || loop->now_ms < forwarder->quiet_until_ms)
         return;
-    courier->quiet_until_ms = loop->now_ms + WARNING_EVERY_MS;
+    forwarder->quiet_until_ms = loop->now_ms + WARNING_EVERY_MS;
     logger_write(&loop->logger, LEVEL_WARNING, "a dead letter of %s %s",
-                 queue_label(courier->source->def).text, onward->problem);
+                 queue_label(forwarder->source->def).text, onward->problem);
 }
 
-static void pass_on(struct courier *courier, struct transfer *transfer, const struct mail *mail) {
+static void pass_on(struct forwarder *forwarder, struct transfer *transfer,
+                    const struct mail *mail) {
     struct cursor record = cursor_over(mail->payload.bytes);
     struct message message = {0};
     read_message(&record, &message);
     struct onward onward;
-    onward_route(&onward, courier->broker, courier->source->def, message, mail->lane);
-    complain(courier, &onward);
+    onward_route(&onward, forwarder->broker, forwarder->source->def, message, mail->lane);
+    complain(forwarder, &onward);
     if (transfer->unfinished == 0)
-        offer_to_all(courier, transfer, &onward);
+        offer_to_all(forwarder, transfer, &onward);
     else if (mail->consumer != 0)
-        resume(courier, transfer, &onward, mail->consumer);
+        resume(forwarder, transfer, &onward, mail->consumer);
     onward_free(&onward);
 }
 
 /* Only a leader hands messages over, and the next starts afresh. */
 static void on_leader_check(struct timer *timer) {
-    struct courier *courier = container_of(timer, struct courier, leader_check);
+    struct forwarder *forwarder = container_of(timer, struct forwarder, leader_check);
     struct queue_report unused;
-    if (courier->transfers.count == 0 && courier->outlets.by_target.count == 0)
-        id_map_free(&courier->transfers);
-    else if (queue_report(courier->source->queue, &unused))
-        timer_start(courier->broker->loop, timer, LEADER_CHECK_MS);
+    if (forwarder->transfers.count == 0 && forwarder->outlets.by_target.count == 0)
+        id_map_free(&forwarder->transfers);
+    else if (queue_report(forwarder->source->queue, &unused))
+        timer_start(forwarder->broker->loop, timer, LEADER_CHECK_MS);
     else
-        courier_free(&courier->source->courier);
+        forwarder_free(&forwarder->source->forwarder);
 }
 
-static struct courier *courier_new(struct broker *broker, struct resident *source, uint64_t term) {
-    struct courier *courier = memory_alloc(sizeof *courier);
-    *courier =
-        (struct courier){.broker = broker,
-                         .source = source,
-                         .term = term,
-                         .outlets = {.broker = broker, .vhost = source->def->vhost, .hear = hear},
-                         .leader_check = {.run = on_leader_check}};
-    return courier;
+static struct forwarder *forwarder_new(struct broker *broker, struct resident *source,
+                                       uint64_t term) {
+    struct forwarder *forwarder = memory_alloc(sizeof *forwarder);
+    *forwarder =
+        (struct forwarder){.broker = broker,
+                           .source = source,
+                           .term = term,
+                           .outlets = {.broker = broker, .vhost = source->def->vhost, .hear = hear},
+                           .leader_check = {.run = on_leader_check}};
+    return forwarder;
 }
 
-static void withdraw(struct courier *courier, const struct mail *mail) {
-    struct transfer *transfer = id_map_remove(&courier->transfers, mail->position);
+static void withdraw(struct forwarder *forwarder, const struct mail *mail) {
+    struct transfer *transfer = id_map_remove(&forwarder->transfers, mail->position);
     /* It may have been reported as held after the queue dropped it. */
-    tell_source(courier, TRANSFER_DONE,
+    tell_source(forwarder, TRANSFER_DONE,
                 (struct mail){.position = mail->position,
                               .size = transfer != NULL ? transfer->charged_bytes : 0});
     transfer_free(transfer);
     if (mail->consumer != 0)
-        outlet_resume(&courier->outlets, mail->consumer, (struct ticket){0}, NULL);
+        outlet_resume(&forwarder->outlets, mail->consumer, (struct ticket){0}, NULL);
 }
 
-void courier_take(struct broker *broker, struct resident *source, const struct mail *mail) {
+void forwarder_take(struct broker *broker, struct resident *source, const struct mail *mail) {
     if (mail->sequence == 1)
-        courier_free(&source->courier);
-    if (source->courier == NULL)
-        source->courier = courier_new(broker, source, mail->attachment);
-    struct courier *courier = source->courier;
-    if (!timer_is_running(&courier->leader_check))
-        timer_start(broker->loop, &courier->leader_check, LEADER_CHECK_MS);
+        forwarder_free(&source->forwarder);
+    if (source->forwarder == NULL)
+        source->forwarder = forwarder_new(broker, source, mail->attachment);
+    struct forwarder *forwarder = source->forwarder;
+    if (!timer_is_running(&forwarder->leader_check))
+        timer_start(broker->loop, &forwarder->leader_check, LEADER_CHECK_MS);
     if (mail->payload.bytes.len == 0) {
-        withdraw(courier, mail);
+        withdraw(forwarder, mail);
         return;
     }
-    struct transfer *transfer = id_map_get(&courier->transfers, mail->position);
+    struct transfer *transfer = id_map_get(&forwarder->transfers, mail->position);
     if (transfer == NULL) {
         transfer = memory_alloc(sizeof *transfer);
         *transfer = (struct transfer){.ticket = {mail->position, mail->sequence}};
-        id_map_put(&courier->transfers, mail->position, transfer);
+        id_map_put(&forwarder->transfers, mail->position, transfer);
     }
     transfer->charged_bytes += mail->size;
-    pass_on(courier, transfer, mail);
-    report(courier, transfer);
+    pass_on(forwarder, transfer, mail);
+    report(forwarder, transfer);
 }
 
-void courier_free(struct courier **handle) {
-    struct courier *courier = *handle;
-    if (courier == NULL)
+void forwarder_free(struct forwarder **handle) {
+    struct forwarder *forwarder = *handle;
+    if (forwarder == NULL)
         return;
     *handle = NULL;
-    timer_stop(courier->broker->loop, &courier->leader_check);
-    outlets_free(&courier->outlets);
+    timer_stop(forwarder->broker->loop, &forwarder->leader_check);
+    outlets_free(&forwarder->outlets);
     size_t position = 0;
-    for (struct transfer *t; (t = id_map_next(&courier->transfers, &position)) != NULL;)
+    for (struct transfer *t; (t = id_map_next(&forwarder->transfers, &position)) != NULL;)
         transfer_free(t);
-    id_map_free(&courier->transfers);
-    free(courier);
+    id_map_free(&forwarder->transfers);
+    free(forwarder);
 }

@@ -18,10 +18,10 @@ static struct held *held_at(const struct session *session, size_t position) {
 }
 
 uint64_t subscription_timeout_ms(const struct subscription *subscription) {
-    if (subscription->link == NULL)
+    if (subscription->proxy == NULL)
         return 0;
     int64_t timeout_ms = subscription->has_own_timeout ? subscription->own_timeout_ms
-                                                       : subscription->link->consumer_timeout_ms;
+                                                       : subscription->proxy->consumer_timeout_ms;
     return timeout_ms > 0 ? (uint64_t)timeout_ms : 0;
 }
 
@@ -74,9 +74,9 @@ static void tell_queue(const struct held *held, enum settlement how) {
         [SETTLE_ACK] = OUTCOME_ACK,           [SETTLE_DISCARD] = OUTCOME_DISCARD,
         [SETTLE_REQUEUE] = OUTCOME_REQUEUE,   [SETTLE_REQUEUE_FAILED] = OUTCOME_REQUEUE_FAILED,
         [SETTLE_PUT_BACK] = OUTCOME_PUT_BACK, [SETTLE_SHOWN] = OUTCOME_ORPHANED};
-    struct link *link = held->subscription->link;
-    if (link != NULL && link->role == LINK_WRITER) /* to a stream, an ack is only credit */
-        link_settle(link, held->id, outcomes[how]);
+    struct proxy *proxy = held->subscription->proxy;
+    if (proxy != NULL && proxy->role == PROXY_WRITER) /* to a stream, an ack is only credit */
+        proxy_settle(proxy, held->id, outcomes[how]);
 }
 
 static void settle(struct session *session, struct held *held, enum settlement how) {
@@ -200,11 +200,11 @@ void held_return_all(struct session *session) {
 bool session_oldest_held(const struct session *session, struct held_message *oldest) {
     for (size_t i = 0; i < session->held.count; i++) {
         const struct held *held = held_at(session, i);
-        if (held->subscription != NULL && held->subscription->link != NULL) {
+        if (held->subscription != NULL && held->subscription->proxy != NULL) {
             *oldest =
                 (struct held_message){.tag = held->tag,
                                       .age_ms = session->broker->loop->now_ms - held->delivered_ms,
-                                      .queue = held->subscription->link->def,
+                                      .queue = held->subscription->proxy->def,
                                       .consumer_tag = held->subscription->named.name};
             return true;
         }
@@ -218,7 +218,7 @@ static void time_out(struct subscription *subscription) {
     logger_write(&session->broker->loop->logger, LEVEL_WARNING,
                  "consumer '%.*s' of %s on %.*s did not acknowledge a delivery within %" PRIu64
                  " ms, so its messages go back",
-                 BYTES_ARG(subscription->named.name), queue_label(subscription->link->def).text,
+                 BYTES_ARG(subscription->named.name), queue_label(subscription->proxy->def).text,
                  BYTES_ARG(session->origin.connection_name), timeout_ms);
     struct error why;
     error_set(&why, REPLY_PRECONDITION_FAILED,
@@ -254,24 +254,24 @@ void held_on_timeout(struct timer *timer) {
          n = list_next(&session->subscriptions, n)) {
         struct subscription *subscription = container_of(n, struct subscription, in_session);
         if (subscription->timed_out) {
-            list_remove(&subscription->in_link);
-            subscription->link = NULL;
+            list_remove(&subscription->in_proxy);
+            subscription->proxy = NULL;
         }
     }
 }
 
-void subscriptions_retime(struct link *link) {
-    for (struct list_node *n = list_first(&link->subscriptions); n != NULL;
-         n = list_next(&link->subscriptions, n))
-        check_timeouts_within(container_of(n, struct subscription, in_link)->session, 0);
+void subscriptions_retime(struct proxy *proxy) {
+    for (struct list_node *n = list_first(&proxy->subscriptions); n != NULL;
+         n = list_next(&proxy->subscriptions, n))
+        check_timeouts_within(container_of(n, struct subscription, in_proxy)->session, 0);
 }
 
-static void list_held_of(const struct session *session, const struct link *link,
+static void list_held_of(const struct session *session, const struct proxy *proxy,
                          struct buffer *runs) {
     struct settled_run run = {0};
     for (size_t i = 0; i < session->held.count; i++) {
         const struct held *held = held_at(session, i);
-        if (held->subscription == NULL || held->subscription->link != link)
+        if (held->subscription == NULL || held->subscription->proxy != proxy)
             continue;
         if (run.count > 0 && run.first_id + run.count != held->id) {
             write_settled_run(runs, run);
@@ -283,13 +283,13 @@ static void list_held_of(const struct session *session, const struct link *link,
         write_settled_run(runs, run);
 }
 
-void subscriptions_list_held(struct link *link, struct buffer *runs) {
-    for (struct list_node *n = list_first(&link->subscriptions); n != NULL;
-         n = list_next(&link->subscriptions, n)) {
-        const struct subscription *subscription = container_of(n, struct subscription, in_link);
-        if (subscription->held > 0 && subscription->session->listed_for != link->attachment) {
-            subscription->session->listed_for = link->attachment;
-            list_held_of(subscription->session, link, runs);
+void subscriptions_list_held(struct proxy *proxy, struct buffer *runs) {
+    for (struct list_node *n = list_first(&proxy->subscriptions); n != NULL;
+         n = list_next(&proxy->subscriptions, n)) {
+        const struct subscription *subscription = container_of(n, struct subscription, in_proxy);
+        if (subscription->held > 0 && subscription->session->listed_for != proxy->attachment) {
+            subscription->session->listed_for = proxy->attachment;
+            list_held_of(subscription->session, proxy, runs);
         }
     }
 }

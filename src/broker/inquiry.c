@@ -31,37 +31,37 @@ static void report_failure(struct task *task) {
 
 static request_done on_answer;
 
-static void ask_to_hold(struct link *link, struct inquiry *inquiry) {
-    link_request(link,
-                 (struct mail){.kind = MAIL_ASK, .lane = ASK_HOLD, .position = inquiry->made_ms},
-                 on_answer, inquiry);
+static void ask_to_hold(struct proxy *proxy, struct inquiry *inquiry) {
+    proxy_request(proxy,
+                  (struct mail){.kind = MAIL_ASK, .lane = ASK_HOLD, .position = inquiry->made_ms},
+                  on_answer, inquiry);
 }
 
 /* A purge has two steps (queue/core/removal.c). True if another has begun. */
-static bool go_on_purging(struct link *link, struct inquiry *inquiry, const struct mail *question,
+static bool go_on_purging(struct proxy *proxy, struct inquiry *inquiry, const struct mail *question,
                           const struct mail *answer) {
     if (answer->refusal == REFUSAL_OVERTAKEN)
-        ask_to_hold(link, inquiry);
+        ask_to_hold(proxy, inquiry);
     else if (answer->refusal == REFUSAL_NONE && question->lane == ASK_HOLD)
-        link_request(link,
-                     (struct mail){.kind = MAIL_ASK,
-                                   .lane = ASK_PURGE,
-                                   .position = answer->position,
-                                   .total = answer->total},
-                     on_answer, inquiry);
+        proxy_request(proxy,
+                      (struct mail){.kind = MAIL_ASK,
+                                    .lane = ASK_PURGE,
+                                    .position = answer->position,
+                                    .total = answer->total},
+                      on_answer, inquiry);
     else
         return false;
     return true;
 }
 
-static void on_answer(struct link *link, const struct request *request, const struct mail *answer,
+static void on_answer(struct proxy *proxy, const struct request *request, const struct mail *answer,
                       const struct error *failure) {
     struct inquiry *inquiry = request->context;
     if (inquiry->done == NULL) {
         inquiry_free(inquiry);
         return;
     }
-    if (failure == NULL && go_on_purging(link, inquiry, &request->mail, answer))
+    if (failure == NULL && go_on_purging(proxy, inquiry, &request->mail, answer))
         return;
     if (failure == NULL && answer->refusal == REFUSAL_NONE) {
         conclude(inquiry, &(struct inquiry_answer){.messages = answer->total,
@@ -74,8 +74,8 @@ static void on_answer(struct link *link, const struct request *request, const st
     if (failure != NULL)
         inquiry->error = *failure;
     else
-        link_refusal(link, answer->refusal, &inquiry->error);
-    task_schedule(link->broker->loop, &inquiry->failing);
+        proxy_refusal(proxy, answer->refusal, &inquiry->error);
+    task_schedule(proxy->broker->loop, &inquiry->failing);
 }
 
 struct inquiry *inquiry_start(struct broker *broker, struct queue_def *queue,
@@ -96,12 +96,12 @@ struct inquiry *inquiry_start(struct broker *broker, struct queue_def *queue,
     }
     if (question->kind == ASK_PURGE) {
         inquiry->made_ms = clock_request_ms(broker->parts.clock);
-        ask_to_hold(link_for(broker, queue, LINK_WRITER), inquiry);
+        ask_to_hold(proxy_for(broker, queue, PROXY_WRITER), inquiry);
         return inquiry;
     }
     uint32_t limit = question->limit < BATCH_MAX_MESSAGES ? question->limit : BATCH_MAX_MESSAGES;
-    link_request(
-        link_for(broker, queue, LINK_WRITER),
+    proxy_request(
+        proxy_for(broker, queue, PROXY_WRITER),
         (struct mail){.kind = MAIL_ASK,
                       .lane = question->kind,
                       .flags = (question->if_unused ? MAIL_IF_UNUSED : 0) |

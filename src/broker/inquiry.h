@@ -1,7 +1,7 @@
 /* inquiry.h: one question to a queue, on whichever node leads it. The queue hears it after all that
  * this node has published to it and settled before. The answer comes from the loop, never inside
  * inquiry_start: 404 if the queue is deleted meanwhile or its home node is down, and 541 if it has
- * no leader for INQUIRY_PATIENCE_MS. */
+ * no leader for INQUIRY_TIMEOUT_MS. */
 #pragma once
 
 #include "base/error.h"
@@ -12,7 +12,7 @@ struct broker;
 struct inquiry;
 struct queue_def;
 
-enum { INQUIRY_PATIENCE_MS = 30000 };
+enum { INQUIRY_TIMEOUT_MS = 30000 };
 
 struct inquiry_answer {
     const struct error *error; /* NULL if it worked */

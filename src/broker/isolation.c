@@ -3,14 +3,14 @@
  * another node. */
 #include "broker/session_state.h"
 
-static void mark_publishers(const struct link *link) {
-    for (size_t i = 0; i < link->requests.count; i++) {
-        const struct request *request = ring_at(&link->requests, i, sizeof *request);
+static void mark_publishers(const struct proxy *proxy) {
+    for (size_t i = 0; i < proxy->requests.count; i++) {
+        const struct request *request = ring_at(&proxy->requests, i, sizeof *request);
         if (request->mail.kind != MAIL_ENQUEUE)
             continue;
         const struct publisher_run *run = request->context;
         for (uint32_t left = request->mail.count; left > 0; left -= run->count, run++) {
-            struct session *session = session_find(link->broker, run->session);
+            struct session *session = session_find(proxy->broker, run->session);
             if (session != NULL)
                 session->is_stranded = true;
         }
@@ -24,13 +24,13 @@ void sessions_mark_stranded(struct broker *broker, bool is_outnumbered) {
         /* Only a majority can delete a transient queue. */
         if (resident == NULL || (is_ours_alone && (def->durable || !is_outnumbered)))
             continue;
-        for (int role = 0; role < LINK_ROLES; role++) {
-            struct link *link = resident->links[role];
-            if (link == NULL)
+        for (int role = 0; role < PROXY_ROLES; role++) {
+            struct proxy *proxy = resident->proxies[role];
+            if (proxy == NULL)
                 continue;
-            link_seal(link);
-            mark_publishers(link);
-            catalog_for_each_linked (struct subscription, held, &link->subscriptions, in_link)
+            proxy_seal(proxy);
+            mark_publishers(proxy);
+            catalog_for_each_linked (struct subscription, held, &proxy->subscriptions, in_proxy)
                 held->session->is_stranded = true;
         }
     }

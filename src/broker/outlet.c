@@ -186,7 +186,7 @@ enum outlet_event outlet_offer(struct outlets *outlets, struct queue_def *target
 enum outlet_event outlet_resume(struct outlets *outlets, uint64_t target, struct ticket ticket,
                                 const struct message *message) {
     struct outlet *outlet = id_map_get(&outlets->by_target, target);
-    if (outlet == NULL || outlet->recalled == 0) /* an earlier courier recalled it */
+    if (outlet == NULL || outlet->recalled == 0) /* an earlier forwarder recalled it */
         return OUTLET_GONE;
     outlet->recalled--;
     struct queue_def *queue = find_target(outlet);

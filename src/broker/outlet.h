@@ -1,5 +1,5 @@
-/* outlet.h: a courier's way to one target, with a window of its own, so that a target that is full
- * or does not answer holds up no other.
+/* outlet.h: a forwarder's way to one target, with a window of its own, so that a target that is
+ * full or does not answer holds up no other.
  *
  * While the target keeps up, the outlet takes all that it is offered. Once the target has refused a
  * message or fallen silent, messages stand in line, by their ids only. The outlet then recalls them
@@ -25,7 +25,7 @@ struct ticket {
     uint64_t id, order;
 };
 
-/* The outlets of one courier. Set the first three fields and zero the rest. */
+/* The outlets of one forwarder. Set the first three fields and zero the rest. */
 struct outlets {
     struct broker *broker;
     struct vhost *vhost;

@@ -2,10 +2,10 @@
  * way to a closed session would go back marked as redelivered, though no client had seen it. */
 #include "broker/session_state.h"
 
-static void on_flushed(struct link *link, const struct request *request, const struct mail *answer,
-                       const struct error *failure) {
+static void on_flushed(struct proxy *proxy, const struct request *request,
+                       const struct mail *answer, const struct error *failure) {
     (void)answer, (void)failure;
-    struct session *session = session_find(link->broker, request->mail.position);
+    struct session *session = session_find(proxy->broker, request->mail.position);
     if (session != NULL)
         session->awaited_flushes--;
 }
@@ -16,12 +16,12 @@ static void pause_session(struct session *session) {
         credit_changed(s);
     session_flush_credit(session);
     for (struct subscription *s = NULL; (s = session_next_subscription(session, s)) != NULL;) {
-        if (s->link == NULL || s->link->role != LINK_WRITER)
+        if (s->proxy == NULL || s->proxy->role != PROXY_WRITER)
             continue;
         /* It names no consumer, so it only brings an answer, behind all deliveries so far. */
         session->awaited_flushes++;
-        link_request(s->link, (struct mail){.kind = MAIL_UNSUBSCRIBE, .position = session->id},
-                     on_flushed, NULL);
+        proxy_request(s->proxy, (struct mail){.kind = MAIL_UNSUBSCRIBE, .position = session->id},
+                      on_flushed, NULL);
     }
 }
 

@@ -1,4 +1,4 @@
-/* post.c: carries mail to its node, and there to its queue, link, courier or session. */
+/* post.c: carries mail to its node, and there to its queue, proxy, forwarder or session. */
 #include "broker/state.h"
 
 #include "broker/forwarder.h"
@@ -46,19 +46,20 @@ static bool is_about_retirement(enum mail_kind kind) {
 }
 
 static void from_queue(struct broker *broker, struct resident *resident, const struct mail *mail) {
-    struct link *link =
-        resident == NULL ? NULL
-                         : resident->links[mail->flags & MAIL_READER ? LINK_READER : LINK_WRITER];
+    struct proxy *proxy =
+        resident == NULL
+            ? NULL
+            : resident->proxies[mail->flags & MAIL_READER ? PROXY_READER : PROXY_WRITER];
     if (mail->kind == MAIL_SUMMON) {
-        if (link == NULL || !link_summoned(link, mail->node))
+        if (proxy == NULL || !proxy_summoned(proxy, mail->node))
             send_back(broker, mail, MAIL_ABSENT);
     } else if (is_about_retirement(mail->kind)) {
         retirement_receive(broker, mail);
     } else if (mail->kind == MAIL_TRANSFER) {
         if (resident != NULL && resident->queue != NULL)
-            courier_take(broker, resident, mail);
-    } else if (link != NULL) {
-        link_receive(link, mail);
+            forwarder_take(broker, resident, mail);
+    } else if (proxy != NULL) {
+        proxy_receive(proxy, mail);
     }
 }
 
@@ -118,9 +119,9 @@ static void spread(struct broker *broker, uint32_t node, enum node_change change
             continue;
         if (resident->queue != NULL)
             queue_node_changed(resident->queue, node, change);
-        for (int role = 0; role < LINK_ROLES; role++)
-            if (resident->links[role] != NULL)
-                link_node_changed(resident->links[role], node, change);
+        for (int role = 0; role < PROXY_ROLES; role++)
+            if (resident->proxies[role] != NULL)
+                proxy_node_changed(resident->proxies[role], node, change);
     }
 }
 

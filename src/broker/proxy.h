@@ -7,12 +7,12 @@
 #include "message/message.h"
 #include "queue/settings/settings.h"
 
-struct link;
+struct proxy;
 struct request;
 
 /* Exactly one of `answer` and `failure` is set. With a failure this may be deep inside anything, so
  * it must not call a session's handler. */
-typedef void request_done(struct link *link, const struct request *request,
+typedef void request_done(struct proxy *proxy, const struct request *request,
                           const struct mail *answer, const struct error *failure);
 
 struct request {
@@ -38,14 +38,14 @@ struct open_batch {
     uint8_t lane, when_full;
 };
 
-enum link_state { LINK_DETACHED, LINK_ATTACHING, LINK_ATTACHED };
+enum proxy_state { PROXY_DETACHED, PROXY_ATTACHING, PROXY_ATTACHED };
 
-struct link {
+struct proxy {
     struct broker *broker;
     struct resident *resident;
     struct queue_def *def;
-    enum link_role role;
-    enum link_state state;
+    enum proxy_role role;
+    enum proxy_state state;
     uint32_t target, hint;
     uint64_t attachment;
     unsigned attempts;
@@ -74,43 +74,43 @@ struct link {
     struct settled_run settling;
 };
 
-struct link *link_new(struct broker *broker, struct queue_def *def, enum link_role role);
+struct proxy *proxy_new(struct broker *broker, struct queue_def *def, enum proxy_role role);
 
-static inline struct link *link_for(struct broker *broker, struct queue_def *def,
-                                    enum link_role role) {
+static inline struct proxy *proxy_for(struct broker *broker, struct queue_def *def,
+                                      enum proxy_role role) {
     const struct resident *resident = def->attachment;
-    bool exists = resident != NULL && resident->links[role] != NULL;
-    return exists ? resident->links[role] : link_new(broker, def, role);
+    bool exists = resident != NULL && resident->proxies[role] != NULL;
+    return exists ? resident->proxies[role] : proxy_new(broker, def, role);
 }
 
 /* Ends its requests and subscriptions. Publishes count as stored if the queue was deleted. */
-void link_free(struct link **link, bool deleted);
+void proxy_free(struct proxy **proxy, bool deleted);
 
 /* Takes the payload. It goes after all that was published and settled before. */
-void link_request(struct link *link, struct mail mail, request_done *done, void *context);
-/* Likewise, but it is dropped unless the link is attached, and gets no answer. */
-void link_tell(struct link *link, struct mail mail);
-/* link_request without the sealing, which uses this. */
-void link_queue_request(struct link *link, struct mail mail, request_done *done, void *context);
+void proxy_request(struct proxy *proxy, struct mail mail, request_done *done, void *context);
+/* Likewise, but it is dropped unless the proxy is attached, and gets no answer. */
+void proxy_tell(struct proxy *proxy, struct mail mail);
+/* proxy_request without the sealing, which uses this. */
+void proxy_queue_request(struct proxy *proxy, struct mail mail, request_done *done, void *context);
 
 /* Gives up the requests that `picks` chooses, oldest first. The queue may have had them already. */
-void link_fail_requests(struct link *link,
-                        bool (*picks)(struct link *link, const struct request *request,
-                                      void *context),
-                        void *context, const struct error *why);
+void proxy_fail_requests(struct proxy *proxy,
+                         bool (*picks)(struct proxy *proxy, const struct request *request,
+                                       void *context),
+                         void *context, const struct error *why);
 
-void link_receive(struct link *link, const struct mail *mail);
-bool link_summoned(struct link *link, uint32_t leader); /* false if it has no reason to come */
-void link_reconsider(struct link *link);                /* the local replica knows more */
-void link_node_changed(struct link *link, uint32_t node, enum node_change change);
-void link_definition_changed(struct link *link);
+void proxy_receive(struct proxy *proxy, const struct mail *mail);
+bool proxy_summoned(struct proxy *proxy, uint32_t leader); /* false if it has no reason to come */
+void proxy_reconsider(struct proxy *proxy);                /* the local replica knows more */
+void proxy_node_changed(struct proxy *proxy, uint32_t node, enum node_change change);
+void proxy_definition_changed(struct proxy *proxy);
 /* Words a refusal in an answer. Always returns false. */
-bool link_refusal(const struct link *link, enum refusal refusal, struct error *err);
+bool proxy_refusal(const struct proxy *proxy, enum refusal refusal, struct error *err);
 
 /* stalls.c: each batch, when it becomes a request and when that is over. */
 
-void stalls_note_sent(struct link *link, size_t record_bytes);
-void stalls_note_ended(struct link *link, size_t record_bytes, bool was_answered);
+void stalls_note_sent(struct proxy *proxy, size_t record_bytes);
+void stalls_note_ended(struct proxy *proxy, size_t record_bytes, bool was_answered);
 
 /* proxy_batches.c */
 
@@ -120,18 +120,18 @@ enum { SHARED_RECORD_BYTES = 1024 };
 
 /* `record` has the size of the message's record, and
  * no data for its first queue; the call points it at the copy, which is quicker to copy again. */
-void link_publish(struct link *link, const struct message *message, struct bytes *record,
-                  uint64_t session, uint64_t number);
-void link_seal(struct link *link); /* turns all that is open into requests */
+void proxy_publish(struct proxy *proxy, const struct message *message, struct bytes *record,
+                   uint64_t session, uint64_t number);
+void proxy_seal(struct proxy *proxy); /* turns all that is open into requests */
 
-static inline void link_settle(struct link *link, uint64_t id, enum outcome outcome) {
-    struct settled_run *run = &link->settling;
+static inline void proxy_settle(struct proxy *proxy, uint64_t id, enum outcome outcome) {
+    struct settled_run *run = &proxy->settling;
     if (run->count > 0 && run->first_id + run->count == id && run->outcome == outcome) {
         run->count++;
         return;
     }
     if (run->count > 0)
-        write_settled_run(&link->settled, *run);
+        write_settled_run(&proxy->settled, *run);
     *run = (struct settled_run){.first_id = id, .count = 1, .outcome = outcome};
-    task_schedule(link->broker->loop, &link->task);
+    task_schedule(proxy->broker->loop, &proxy->task);
 }

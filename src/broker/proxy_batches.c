@@ -9,18 +9,18 @@ enum {
     BATCH_BYTES = 120 * 1024,
     QUORUM_DEFAULT_PRIORITY = 4,
     MEETS_DELETION_MS = 2000,
-    /* What the link, the queue and the store each keep of a batch, added up. */
+    /* What the proxy, the queue and the store each keep of a batch, added up. */
     BATCH_OVERHEAD_BYTES = 1024,
     WIDE_FAN_OUT = 8, /* references to a record, of which each queue takes one or two */
 };
 
-static uint8_t lane_of(const struct link *link, const struct message *message) {
-    uint8_t unset = link->def->type == QUEUE_QUORUM ? QUORUM_DEFAULT_PRIORITY : 0;
-    return (uint8_t)min_u64(message->has_priority ? message->priority : unset, link->max_priority);
+static uint8_t lane_of(const struct proxy *proxy, const struct message *message) {
+    uint8_t unset = proxy->def->type == QUEUE_QUORUM ? QUORUM_DEFAULT_PRIORITY : 0;
+    return (uint8_t)min_u64(message->has_priority ? message->priority : unset, proxy->max_priority);
 }
 
-static uint16_t durability_of(const struct link *link, const struct message *message) {
-    const struct queue_def *def = link->def;
+static uint16_t durability_of(const struct proxy *proxy, const struct message *message) {
+    const struct queue_def *def = proxy->def;
     bool durable =
         def->type != QUEUE_CLASSIC || (message->persistent && queue_outlives_restart(def));
     return durable ? MAIL_DURABLE : 0;
@@ -28,61 +28,61 @@ static uint16_t durability_of(const struct link *link, const struct message *mes
 
 /* A publish that meets the deletion of its queue counts as unroutable, and is confirmed. One that
  * has waited for long was made to a queue that stood, and may have outlived a failed deletion. */
-static bool met_deletion(const struct link *link, const struct request *request) {
-    return link->is_deleted && request->mail.limit != WHEN_FULL_REFUSE &&
-           link->broker->loop->now_ms - request->made_ms < MEETS_DELETION_MS;
+static bool met_deletion(const struct proxy *proxy, const struct request *request) {
+    return proxy->is_deleted && request->mail.limit != WHEN_FULL_REFUSE &&
+           proxy->broker->loop->now_ms - request->made_ms < MEETS_DELETION_MS;
 }
 
-static void on_stored(struct link *link, const struct request *request, const struct mail *answer,
+static void on_stored(struct proxy *proxy, const struct request *request, const struct mail *answer,
                       const struct error *failure) {
     uint32_t left = request->mail.count;
-    uint32_t stored = answer != NULL ? answer->count : met_deletion(link, request) ? left : 0;
+    uint32_t stored = answer != NULL ? answer->count : met_deletion(proxy, request) ? left : 0;
     struct publisher_run *runs = request->context;
-    stalls_note_ended(link, request->mail.payload.bytes.len, answer != NULL);
+    stalls_note_ended(proxy, request->mail.payload.bytes.len, answer != NULL);
     for (const struct publisher_run *run = runs; left > 0; left -= run->count, run++) {
         uint32_t stored_of_run = (uint32_t)min_u64(stored, run->count);
         stored -= stored_of_run;
-        link->broker->unstored_bytes -= run->record_bytes;
-        struct session *session = session_find(link->broker, run->session);
+        proxy->broker->unstored_bytes -= run->record_bytes;
+        struct session *session = session_find(proxy->broker, run->session);
         if (session == NULL)
             continue;
         if (stored_of_run < run->count && session->handler->refused != NULL)
-            session->handler->refused(session->context, link->def, failure);
+            session->handler->refused(session->context, proxy->def, failure);
         session_note_stored(session, run, stored_of_run);
     }
     free(runs);
 }
 
-static void send_batch(struct link *link, struct open_batch *batch, struct slice records) {
-    stalls_note_sent(link, records.bytes.len);
-    link_queue_request(link,
-                       (struct mail){.kind = MAIL_ENQUEUE,
-                                     .flags = batch->flags,
-                                     .lane = batch->lane,
-                                     .count = batch->count,
-                                     .size = batch->body_bytes,
-                                     .limit = batch->when_full,
-                                     .payload = records},
-                       on_stored, batch->runs);
+static void send_batch(struct proxy *proxy, struct open_batch *batch, struct slice records) {
+    stalls_note_sent(proxy, records.bytes.len);
+    proxy_queue_request(proxy,
+                        (struct mail){.kind = MAIL_ENQUEUE,
+                                      .flags = batch->flags,
+                                      .lane = batch->lane,
+                                      .count = batch->count,
+                                      .size = batch->body_bytes,
+                                      .limit = batch->when_full,
+                                      .payload = records},
+                        on_stored, batch->runs);
     *batch = (struct open_batch){.lane = batch->lane};
 }
 
-static void seal_batch(struct link *link, struct open_batch *batch) {
+static void seal_batch(struct proxy *proxy, struct open_batch *batch) {
     if (batch->count == 0)
         return;
-    link->usual_batch_bytes = batch->records.len;
-    send_batch(link, batch, buffer_take(&batch->records));
+    proxy->usual_batch_bytes = batch->records.len;
+    send_batch(proxy, batch, buffer_take(&batch->records));
 }
 
-static struct open_batch *batch_for(struct link *link, uint8_t lane) {
-    for (size_t i = 0; i < link->batch_count; i++)
-        if (link->batches[i].lane == lane)
-            return &link->batches[i];
-    link->batches = array_reserve(link->batches, &link->batch_capacity, link->batch_count + 1,
-                                  sizeof *link->batches);
-    link->batches[link->batch_count] = (struct open_batch){.lane = lane};
-    task_schedule(link->broker->loop, &link->task);
-    return &link->batches[link->batch_count++];
+static struct open_batch *batch_for(struct proxy *proxy, uint8_t lane) {
+    for (size_t i = 0; i < proxy->batch_count; i++)
+        if (proxy->batches[i].lane == lane)
+            return &proxy->batches[i];
+    proxy->batches = array_reserve(proxy->batches, &proxy->batch_capacity, proxy->batch_count + 1,
+                                   sizeof *proxy->batches);
+    proxy->batches[proxy->batch_count] = (struct open_batch){.lane = lane};
+    task_schedule(proxy->broker->loop, &proxy->task);
+    return &proxy->batches[proxy->batch_count++];
 }
 
 static void note_publisher(struct open_batch *batch, uint64_t session, uint64_t number,
@@ -99,32 +99,32 @@ static void note_publisher(struct open_batch *batch, uint64_t session, uint64_t 
     run->record_bytes += record_bytes;
 }
 
-void link_publish(struct link *link, const struct message *message, struct bytes *record,
-                  uint64_t session, uint64_t number) {
+void proxy_publish(struct proxy *proxy, const struct message *message, struct bytes *record,
+                   uint64_t session, uint64_t number) {
     uint32_t record_bytes = (uint32_t)record->len;
-    struct open_batch *batch = batch_for(link, lane_of(link, message));
-    uint16_t durability = durability_of(link, message);
+    struct open_batch *batch = batch_for(proxy, lane_of(proxy, message));
+    uint16_t durability = durability_of(proxy, message);
     bool shared = record_bytes >= SHARED_RECORD_BYTES && message->record.block != NULL;
     if (shared || batch->count == BATCH_MAX_MESSAGES ||
         batch->records.len + record_bytes > BATCH_BYTES ||
         (batch->flags & MAIL_DURABLE) != durability || batch->when_full != message->when_full)
-        seal_batch(link, batch);
+        seal_batch(proxy, batch);
 
     batch->flags |= durability | (message->has_ttl ? MAIL_HAS_TTL : 0);
     batch->when_full = message->when_full;
     if (batch->count++ == 0)
-        alarms_expect(link->broker->parts.alarms, BATCH_OVERHEAD_BYTES);
+        alarms_expect(proxy->broker->parts.alarms, BATCH_OVERHEAD_BYTES);
     batch->body_bytes += (uint32_t)message->body.len;
     note_publisher(batch, session, number, record_bytes);
-    link->broker->unstored_bytes += record_bytes;
+    proxy->broker->unstored_bytes += record_bytes;
     if (shared) {
         batch->flags |= message->record.block->references > WIDE_FAN_OUT ? MAIL_FANNED_OUT : 0;
-        send_batch(link, batch, slice_retain(message->record));
+        send_batch(proxy, batch, slice_retain(message->record));
         return;
     }
     /* A second message means a burst, which is likely to be as long as the last. */
     if (batch->count == 2)
-        buffer_reserve(&batch->records, link->usual_batch_bytes);
+        buffer_reserve(&batch->records, proxy->usual_batch_bytes);
     uint8_t *copy = buffer_extend(&batch->records, record_bytes);
     if (record->data != NULL)
         memcpy(copy, record->data, record_bytes);
@@ -133,23 +133,23 @@ void link_publish(struct link *link, const struct message *message, struct bytes
     record->data = copy;
 }
 
-static void seal_settled(struct link *link) {
-    if (link->settling.count == 0)
+static void seal_settled(struct proxy *proxy) {
+    if (proxy->settling.count == 0)
         return;
-    write_settled_run(&link->settled, link->settling);
-    link->settling.count = 0;
-    struct mail mail = {.kind = MAIL_SETTLE, .payload = buffer_take(&link->settled)};
+    write_settled_run(&proxy->settled, proxy->settling);
+    proxy->settling.count = 0;
+    struct mail mail = {.kind = MAIL_SETTLE, .payload = buffer_take(&proxy->settled)};
     /* A classic queue on this node cannot miss it. */
-    if (link->def->type == QUEUE_CLASSIC && link->def->home == link->broker->self)
-        link_tell(link, mail);
+    if (proxy->def->type == QUEUE_CLASSIC && proxy->def->home == proxy->broker->self)
+        proxy_tell(proxy, mail);
     else
-        link_queue_request(link, mail, NULL, NULL);
+        proxy_queue_request(proxy, mail, NULL, NULL);
 }
 
-void link_seal(struct link *link) {
-    size_t count = link->batch_count;
-    link->batch_count = 0;
+void proxy_seal(struct proxy *proxy) {
+    size_t count = proxy->batch_count;
+    proxy->batch_count = 0;
     for (size_t i = 0; i < count; i++)
-        seal_batch(link, &link->batches[i]);
-    seal_settled(link);
+        seal_batch(proxy, &proxy->batches[i]);
+    seal_settled(proxy);
 }

@@ -1,4 +1,4 @@
-/* publish.c: a session's publishes: routing, handing them to links, confirms and congestion. */
+/* publish.c: a session's publishes: routing, handing them to proxies, confirms and congestion. */
 #include "broker/session_state.h"
 
 #include "base/numbers.h"
@@ -41,13 +41,13 @@ struct slice record_to_share(const struct message *message, size_t queue_count) 
     return buffer_take(&whole);
 }
 
-static void hand_to_links(struct session *session, struct queue_def *const *queues, size_t count,
-                          const struct message *message, size_t size, uint64_t number) {
+static void hand_to_proxies(struct session *session, struct queue_def *const *queues, size_t count,
+                            const struct message *message, size_t size, uint64_t number) {
     struct bytes record = {.len = size};
     for (size_t i = 0; i < count; i++) {
-        struct link *link = link_for(session->broker, queues[i], LINK_WRITER);
-        link_publish(link, message, &record, session->id, number);
-        session->feeds_stalled_queue |= link->is_stalled;
+        struct proxy *proxy = proxy_for(session->broker, queues[i], PROXY_WRITER);
+        proxy_publish(proxy, message, &record, session->id, number);
+        session->feeds_stalled_queue |= proxy->is_stalled;
     }
 }
 
@@ -55,11 +55,11 @@ void session_enqueue(struct session *session, struct queue_def *const *queues, s
                      const struct message *message, uint64_t number) {
     size_t size = message_record_size(message);
     if (size < SHARED_RECORD_BYTES || message->record.block != NULL) {
-        hand_to_links(session, queues, count, message, size, number);
+        hand_to_proxies(session, queues, count, message, size, number);
     } else {
         struct message shared = *message;
         shared.record = record_to_share(message, count);
-        hand_to_links(session, queues, count, &shared, size, number);
+        hand_to_proxies(session, queues, count, &shared, size, number);
         slice_release(&shared.record);
     }
     session->unstored_bytes += size * count;

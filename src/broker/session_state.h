@@ -17,8 +17,8 @@ struct subscription {
     struct name_node named; /* by its tag, which a get lacks; in its session until it has ended */
     uint64_t id;
     struct session *session;
-    struct link *link; /* NULL once its messages are no longer the queue's concern */
-    struct list_node in_link, in_session;
+    struct proxy *proxy; /* NULL once its messages are no longer the queue's concern */
+    struct list_node in_proxy, in_session;
     enum subscription_stage stage;
     bool no_ack, exclusive, active, is_direct_reply;
     uint32_t prefetch;
@@ -130,15 +130,15 @@ void session_enqueue(struct session *session, struct queue_def *const *queues, s
 
 /* subscription.c */
 
-struct subscription *subscription_new(struct session *session, struct link *link,
+struct subscription *subscription_new(struct session *session, struct proxy *proxy,
                                       const struct consume *consume);
 void subscription_end(struct subscription *subscription);
 void subscription_release(struct subscription *subscription); /* frees it if nothing needs it */
 void subscription_abandon(struct subscription *subscription); /* ends it at its queue too */
 void subscription_deliver(struct subscription *subscription, const struct mail *mail);
-void subscription_receive(struct link *link, const struct mail *mail);
-void subscriptions_resume(struct link *link);
-void subscriptions_sever(struct link *link, const struct error *why);
+void subscription_receive(struct proxy *proxy, const struct mail *mail);
+void subscriptions_resume(struct proxy *proxy);
+void subscriptions_sever(struct proxy *proxy, const struct error *why);
 
 /* credit.c */
 
@@ -157,8 +157,8 @@ void held_add(struct subscription *subscription, uint64_t first_tag, uint64_t fi
 void held_return_all(struct session *session);
 void held_on_timeout(struct timer *timer);
 uint64_t subscription_timeout_ms(const struct subscription *subscription); /* 0 for none */
-void subscriptions_retime(struct link *link);
-void subscriptions_list_held(struct link *link, struct buffer *runs);
+void subscriptions_retime(struct proxy *proxy);
+void subscriptions_list_held(struct proxy *proxy, struct buffer *runs);
 
 /* reply.c */
 

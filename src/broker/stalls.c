@@ -19,8 +19,8 @@ enum {
     MOST_ABANDONED_BYTES = 32 * 1024 * 1024,
 };
 
-static struct link *link_of(struct list_node *node) {
-    return node == NULL ? NULL : container_of(node, struct link, in_stalls);
+static struct proxy *proxy_of(struct list_node *node) {
+    return node == NULL ? NULL : container_of(node, struct proxy, in_stalls);
 }
 
 static uint64_t abandoned_budget(const struct broker *broker) {
@@ -48,15 +48,15 @@ struct budgets {
 
 /* The oldest stay. A queue that has a leader is only slow, so its live publishers are left to wait.
  */
-static bool is_excess(struct link *link, const struct request *request, void *context) {
+static bool is_excess(struct proxy *proxy, const struct request *request, void *context) {
     struct budgets *budgets = context;
     if (request->mail.kind != MAIL_ENQUEUE)
         return false;
     const struct slice *records = &request->mail.payload;
     uint64_t bytes = REQUEST_BYTES + records->bytes.len / records->block->references;
-    if (is_abandoned(link->broker, request))
+    if (is_abandoned(proxy->broker, request))
         return !spend(&budgets->abandoned, bytes) || !spend(&budgets->total, bytes);
-    return link->state != LINK_ATTACHED && !spend(&budgets->total, bytes);
+    return proxy->state != PROXY_ATTACHED && !spend(&budgets->total, bytes);
 }
 
 static void shed(struct broker *broker) {
@@ -65,18 +65,18 @@ static void shed(struct broker *broker) {
                               alarms_memory_limit_bytes(broker->parts.alarms) / TOTAL_SHARE};
     if (stalls->bytes <= budgets.abandoned)
         return;
-    for (struct link *link = link_of(list_first(&stalls->stalled)), *next; link != NULL;
-         link = next) {
-        next = link_of(list_next(&stalls->stalled, &link->in_stalls));
+    for (struct proxy *proxy = proxy_of(list_first(&stalls->stalled)), *next; proxy != NULL;
+         proxy = next) {
+        next = proxy_of(list_next(&stalls->stalled, &proxy->in_stalls));
         struct error why;
         error_set(&why, REPLY_RESOURCE_ERROR, "%s does not answer, and too much is waiting for it",
-                  queue_label(link->def).text);
-        uint64_t before = link->unstored_bytes;
-        link_fail_requests(link, is_excess, &budgets, &why);
-        if (link->unstored_bytes < before)
+                  queue_label(proxy->def).text);
+        uint64_t before = proxy->unstored_bytes;
+        proxy_fail_requests(proxy, is_excess, &budgets, &why);
+        if (proxy->unstored_bytes < before)
             logger_write(&broker->loop->logger, LEVEL_WARNING,
                          "gave up on %" PRIu64 " bytes of unconfirmed publishes: %s",
-                         before - link->unstored_bytes, error_detail(&why));
+                         before - proxy->unstored_bytes, error_detail(&why));
     }
     stalls->bytes_when_shed = stalls->bytes;
 }
@@ -84,65 +84,65 @@ static void shed(struct broker *broker) {
 static void check(struct timer *timer) {
     struct broker *broker = container_of(timer, struct broker, stalls.timer);
     struct stalls *stalls = &broker->stalls;
-    for (struct link *link; (link = link_of(list_first(&stalls->waiting))) != NULL &&
-                            broker->loop->now_ms - link->waiting_since_ms >= STALL_MS;) {
-        list_remove(&link->in_stalls);
-        list_push_back(&stalls->stalled, &link->in_stalls);
-        link->is_stalled = true;
-        stalls->bytes += link->unstored_bytes;
+    for (struct proxy *proxy; (proxy = proxy_of(list_first(&stalls->waiting))) != NULL &&
+                              broker->loop->now_ms - proxy->waiting_since_ms >= STALL_MS;) {
+        list_remove(&proxy->in_stalls);
+        list_push_back(&stalls->stalled, &proxy->in_stalls);
+        proxy->is_stalled = true;
+        stalls->bytes += proxy->unstored_bytes;
     }
     shed(broker);
     if (!list_is_empty(&stalls->waiting) || !list_is_empty(&stalls->stalled))
         timer_start(broker->loop, timer, CHECK_EVERY_MS);
 }
 
-static void start_waiting(struct link *link) {
-    struct broker *broker = link->broker;
-    link->waiting_since_ms = broker->loop->now_ms;
-    list_push_back(&broker->stalls.waiting, &link->in_stalls);
+static void start_waiting(struct proxy *proxy) {
+    struct broker *broker = proxy->broker;
+    proxy->waiting_since_ms = broker->loop->now_ms;
+    list_push_back(&broker->stalls.waiting, &proxy->in_stalls);
     broker->stalls.timer.run = check;
     if (!timer_is_running(&broker->stalls.timer))
         timer_start(broker->loop, &broker->stalls.timer, STALL_MS);
 }
 
-void stalls_note_sent(struct link *link, size_t record_bytes) {
-    struct broker *broker = link->broker;
+void stalls_note_sent(struct proxy *proxy, size_t record_bytes) {
+    struct broker *broker = proxy->broker;
     struct stalls *stalls = &broker->stalls;
-    if (link->unstored_bytes == 0)
-        start_waiting(link);
-    link->unstored_bytes += REQUEST_BYTES + record_bytes;
-    if (!link->is_stalled)
+    if (proxy->unstored_bytes == 0)
+        start_waiting(proxy);
+    proxy->unstored_bytes += REQUEST_BYTES + record_bytes;
+    if (!proxy->is_stalled)
         return;
     stalls->bytes += REQUEST_BYTES + record_bytes;
     if (stalls->bytes > stalls->bytes_when_shed + abandoned_budget(broker) / 2)
         timer_start(broker->loop, &stalls->timer, 0);
 }
 
-void stalls_note_ended(struct link *link, size_t record_bytes, bool was_answered) {
-    struct stalls *stalls = &link->broker->stalls;
-    link->unstored_bytes -= REQUEST_BYTES + record_bytes;
-    if (link->is_stalled)
+void stalls_note_ended(struct proxy *proxy, size_t record_bytes, bool was_answered) {
+    struct stalls *stalls = &proxy->broker->stalls;
+    proxy->unstored_bytes -= REQUEST_BYTES + record_bytes;
+    if (proxy->is_stalled)
         stalls->bytes -= REQUEST_BYTES + record_bytes;
-    if (!was_answered && link->unstored_bytes > 0)
+    if (!was_answered && proxy->unstored_bytes > 0)
         return;
-    if (link->is_stalled)
-        stalls->bytes -= link->unstored_bytes;
+    if (proxy->is_stalled)
+        stalls->bytes -= proxy->unstored_bytes;
     stalls->bytes_when_shed = min_u64(stalls->bytes_when_shed, stalls->bytes);
-    link->is_stalled = false;
-    list_remove(&link->in_stalls);
-    if (link->unstored_bytes > 0)
-        start_waiting(link);
+    proxy->is_stalled = false;
+    list_remove(&proxy->in_stalls);
+    if (proxy->unstored_bytes > 0)
+        start_waiting(proxy);
 }
 
 bool broker_stalled_publishes(const struct broker *broker, const struct queue_def *queue,
                               struct stalled_publishes *stalled) {
     const struct resident *resident = queue->attachment;
-    const struct link *link = resident == NULL ? NULL : resident->links[LINK_WRITER];
-    if (link == NULL || !link->is_stalled)
+    const struct proxy *proxy = resident == NULL ? NULL : resident->proxies[PROXY_WRITER];
+    if (proxy == NULL || !proxy->is_stalled)
         return false;
     *stalled =
-        (struct stalled_publishes){.bytes = link->unstored_bytes,
-                                   .waited_ms = broker->loop->now_ms - link->waiting_since_ms,
-                                   .has_leader = link->state == LINK_ATTACHED};
+        (struct stalled_publishes){.bytes = proxy->unstored_bytes,
+                                   .waited_ms = broker->loop->now_ms - proxy->waiting_since_ms,
+                                   .has_leader = proxy->state == PROXY_ATTACHED};
     return true;
 }

@@ -9,20 +9,20 @@
 #include "catalog/route.h"
 #include "queue/queue.h"
 
-enum link_role { LINK_WRITER, LINK_READER, LINK_ROLES };
+enum proxy_role { PROXY_WRITER, PROXY_READER, PROXY_ROLES };
 
 /* What this node has of one queue: the attachment of its definition. */
 struct resident {
     struct queue_def *def;
-    struct link *links[LINK_ROLES]; /* each from its first use */
+    struct proxy *proxies[PROXY_ROLES]; /* each from its first use */
     /* These only where the node has a replica. */
     struct group *group; /* NULL for a classic queue */
     struct log *log;
     struct queue *queue;
-    struct courier *courier;
+    struct forwarder *forwarder;
 };
 
-/* The links that have batches unanswered. See stalls.c. */
+/* The proxies that have batches unanswered. See stalls.c. */
 struct stalls {
     struct list waiting; /* the one that has waited longest comes first */
     struct list stalled;

@@ -5,13 +5,13 @@
 #include "base/numbers.h"
 #include "queue/question.h"
 
-struct subscription *subscription_new(struct session *session, struct link *link,
+struct subscription *subscription_new(struct session *session, struct proxy *proxy,
                                       const struct consume *consume) {
     struct broker *broker = session->broker;
     struct subscription *subscription = memory_alloc(sizeof *subscription);
     *subscription = (struct subscription){.id = broker_next_number(broker),
                                           .session = session,
-                                          .link = link,
+                                          .proxy = proxy,
                                           .no_ack = consume->no_ack,
                                           .exclusive = consume->exclusive,
                                           .active = true,
@@ -23,9 +23,9 @@ struct subscription *subscription_new(struct session *session, struct link *link
         name_map_insert(&session->consumers, &subscription->named);
         broker->totals.consumers++;
     }
-    if (link != NULL) {
-        link->had_consumers = true;
-        list_push_back(&link->subscriptions, &subscription->in_link);
+    if (proxy != NULL) {
+        proxy->had_consumers = true;
+        list_push_back(&proxy->subscriptions, &subscription->in_proxy);
     }
     list_push_back(&session->subscriptions, &subscription->in_session);
     id_map_put(&broker->subscriptions, subscription->id, subscription);
@@ -39,7 +39,7 @@ static bool is_consumer(const struct subscription *subscription) {
 void subscription_release(struct subscription *subscription) {
     if (subscription->stage != SUBSCRIPTION_ENDED || subscription->held > 0)
         return;
-    list_remove(&subscription->in_link);
+    list_remove(&subscription->in_proxy);
     list_remove(&subscription->in_session);
     bytes_free(&subscription->named.name);
     slice_release(&subscription->arguments);
@@ -63,19 +63,19 @@ void subscription_end(struct subscription *subscription) {
 }
 
 void subscription_abandon(struct subscription *subscription) {
-    if (subscription->link != NULL && is_consumer(subscription) &&
+    if (subscription->proxy != NULL && is_consumer(subscription) &&
         subscription->stage < SUBSCRIPTION_CANCELLING)
-        link_request(subscription->link,
-                     (struct mail){.kind = MAIL_UNSUBSCRIBE,
-                                   .flags = MAIL_ABRUPT,
-                                   .consumer = subscription->id},
-                     NULL, NULL);
+        proxy_request(subscription->proxy,
+                      (struct mail){.kind = MAIL_UNSUBSCRIBE,
+                                    .flags = MAIL_ABRUPT,
+                                    .consumer = subscription->id},
+                      NULL, NULL);
     subscription_end(subscription);
 }
 
 /* Whose mail this is; NULL if it has ended. */
-static struct subscription *subscription_of(const struct link *link, const struct mail *mail) {
-    return id_map_get(&link->broker->subscriptions, mail->consumer);
+static struct subscription *subscription_of(const struct proxy *proxy, const struct mail *mail) {
+    return id_map_get(&proxy->broker->subscriptions, mail->consumer);
 }
 
 static void answer_now(struct session *session, struct session_answer answer) {
@@ -83,14 +83,14 @@ static void answer_now(struct session *session, struct session_answer answer) {
 }
 
 /* Returns the subscription if its request has worked. Otherwise that is the end of it. */
-static struct subscription *if_granted(struct link *link, const struct request *request,
+static struct subscription *if_granted(struct proxy *proxy, const struct request *request,
                                        const struct mail *answer, const struct error *failure) {
-    struct subscription *subscription = subscription_of(link, &request->mail);
+    struct subscription *subscription = subscription_of(proxy, &request->mail);
     if (subscription == NULL || (failure == NULL && answer->refusal == REFUSAL_NONE))
         return subscription;
     struct error refusal;
     if (failure == NULL)
-        link_refusal(link, answer->refusal, &refusal);
+        proxy_refusal(proxy, answer->refusal, &refusal);
     session_answer_later(subscription->session, failure != NULL ? failure : &refusal);
     subscription_end(subscription);
     return NULL;
@@ -108,9 +108,9 @@ static struct mail subscribe_mail(struct subscription *subscription) {
     return mail;
 }
 
-static void on_subscribed(struct link *link, const struct request *request,
+static void on_subscribed(struct proxy *proxy, const struct request *request,
                           const struct mail *answer, const struct error *failure) {
-    struct subscription *subscription = if_granted(link, request, answer, failure);
+    struct subscription *subscription = if_granted(proxy, request, answer, failure);
     if (subscription == NULL)
         return;
     subscription->stage = SUBSCRIPTION_RUNNING;
@@ -119,12 +119,12 @@ static void on_subscribed(struct link *link, const struct request *request,
 }
 
 /* The leader says where a stream ends, since the replica that serves the reader may be behind. */
-static void on_stream_end(struct link *link, const struct request *request,
+static void on_stream_end(struct proxy *proxy, const struct request *request,
                           const struct mail *answer, const struct error *failure) {
-    struct subscription *reader = if_granted(link, request, answer, failure);
+    struct subscription *reader = if_granted(proxy, request, answer, failure);
     if (reader == NULL)
         return;
-    const struct clock *clock = link->broker->parts.clock;
+    const struct clock *clock = proxy->broker->parts.clock;
     if (reader->start == STREAM_TIME)
         reader->position = clock_from_date_ms(clock, reader->position);
     reader->by_time = reader->start == STREAM_TIME && reader->position <= clock_ms(clock);
@@ -134,7 +134,7 @@ static void on_stream_end(struct link *link, const struct request *request,
         reader->position = answer->position;
     else if (reader->start != STREAM_OFFSET && !reader->by_time)
         reader->position = answer->total;
-    link_request(reader->link, subscribe_mail(reader), on_subscribed, NULL);
+    proxy_request(reader->proxy, subscribe_mail(reader), on_subscribed, NULL);
 }
 
 static bool check_consume(const struct session *session, const struct queue_def *queue,
@@ -165,9 +165,9 @@ bool session_consume(struct session *session, struct queue_def *queue,
         return false;
 
     bool reads = queue->type == QUEUE_STREAM;
-    struct link *writer = link_for(broker, queue, LINK_WRITER);
+    struct proxy *writer = proxy_for(broker, queue, PROXY_WRITER);
     struct subscription *subscription =
-        subscription_new(session, reads ? link_for(broker, queue, LINK_READER) : writer, consume);
+        subscription_new(session, reads ? proxy_for(broker, queue, PROXY_READER) : writer, consume);
     subscription->active = !writer->single_active_consumer;
     subscription->has_own_timeout = settings.has_timeout;
     subscription->own_timeout_ms = settings.timeout_ms;
@@ -175,21 +175,21 @@ bool session_consume(struct session *session, struct queue_def *queue,
         subscription->exclusive = false; /* readers take nothing from each other */
         subscription->start = settings.start;
         subscription->position = settings.start_at > 0 ? (uint64_t)settings.start_at : 0;
-        link_request(
+        proxy_request(
             writer,
             (struct mail){.kind = MAIL_ASK, .lane = ASK_STREAM_END, .consumer = subscription->id},
             on_stream_end, NULL);
     } else {
-        link_request(writer, subscribe_mail(subscription), on_subscribed, NULL);
+        proxy_request(writer, subscribe_mail(subscription), on_subscribed, NULL);
     }
     return true;
 }
 
 /* With or without an answer from the queue, the consumer is gone. */
-static void on_unsubscribed(struct link *link, const struct request *request,
+static void on_unsubscribed(struct proxy *proxy, const struct request *request,
                             const struct mail *answer, const struct error *failure) {
     (void)answer, (void)failure;
-    struct subscription *subscription = subscription_of(link, &request->mail);
+    struct subscription *subscription = subscription_of(proxy, &request->mail);
     if (subscription != NULL) {
         session_answer_later(subscription->session, NULL);
         subscription_end(subscription);
@@ -197,47 +197,47 @@ static void on_unsubscribed(struct link *link, const struct request *request,
 }
 
 void session_cancel(struct session *session, struct subscription *subscription) {
-    if (subscription->link == NULL) {
+    if (subscription->proxy == NULL) {
         subscription_end(subscription);
         session_answer_later(session, NULL);
         return;
     }
     subscription->stage = SUBSCRIPTION_CANCELLING;
-    link_request(subscription->link,
-                 (struct mail){.kind = MAIL_UNSUBSCRIBE, .consumer = subscription->id},
-                 on_unsubscribed, NULL);
+    proxy_request(subscription->proxy,
+                  (struct mail){.kind = MAIL_UNSUBSCRIBE, .consumer = subscription->id},
+                  on_unsubscribed, NULL);
 }
 
 /* Nobody has seen them, but later messages may have overtaken them, so they come back marked. */
-static void put_back(struct link *link, const struct mail *mail) {
-    for (uint32_t i = 0; i < mail->count && link->role == LINK_WRITER; i++)
-        link_settle(link, mail->position + i, OUTCOME_ORPHANED);
+static void put_back(struct proxy *proxy, const struct mail *mail) {
+    for (uint32_t i = 0; i < mail->count && proxy->role == PROXY_WRITER; i++)
+        proxy_settle(proxy, mail->position + i, OUTCOME_ORPHANED);
 }
 
 /* Whether the queue keeps a message that needs no ack until it hears that it has arrived. */
-static bool awaits_arrival(const struct link *link, const struct subscription *subscription) {
-    return link->def->type == QUEUE_QUORUM ||
-           (!is_consumer(subscription) && link->def->home != link->broker->self);
+static bool awaits_arrival(const struct proxy *proxy, const struct subscription *subscription) {
+    return proxy->def->type == QUEUE_QUORUM ||
+           (!is_consumer(subscription) && proxy->def->home != proxy->broker->self);
 }
 
 /* Gives the messages of the mail their tags. */
 static struct delivery_run accept_run(struct subscription *subscription, const struct mail *mail) {
     struct session *session = subscription->session;
-    const struct link *link = subscription->link;
+    const struct proxy *proxy = subscription->proxy;
     struct delivery_run run = {.records = mail->payload,
                                .count = mail->count,
                                .first_tag = session->last_tag + 1,
                                .redelivered = mail->flags & MAIL_REDELIVERED,
                                .acquired_count = mail->acquired,
                                .delivery_count = mail->failures,
-                               .from_stream = link != NULL && link->role == LINK_READER,
+                               .from_stream = proxy != NULL && proxy->role == PROXY_READER,
                                .first_offset = mail->position};
     session->last_tag += run.count;
     if (!subscription->no_ack)
         held_add(subscription, run.first_tag, mail->position, run.count);
-    else if (link != NULL && awaits_arrival(link, subscription))
+    else if (proxy != NULL && awaits_arrival(proxy, subscription))
         for (uint32_t i = 0; i < run.count; i++)
-            link_settle(subscription->link, mail->position + i, OUTCOME_CONSUMED);
+            proxy_settle(subscription->proxy, mail->position + i, OUTCOME_CONSUMED);
     return run;
 }
 
@@ -247,8 +247,8 @@ static void count_run(struct subscription *subscription, const struct delivery_r
     session_count(session, counter, run->count);
     if (run->redelivered)
         session_count(session, COUNT_REDELIVER, run->count);
-    if (session->vhost != NULL && session->vhost->tracing && subscription->link != NULL)
-        firehose_deliver(session, subscription->link->def->name, run);
+    if (session->vhost != NULL && session->vhost->tracing && subscription->proxy != NULL)
+        firehose_deliver(session, subscription->proxy->def->name, run);
 }
 
 void subscription_deliver(struct subscription *subscription, const struct mail *mail) {
@@ -264,11 +264,11 @@ void subscription_deliver(struct subscription *subscription, const struct mail *
     session->handler->delivered(session->context, subscription->named.name, &run);
 }
 
-void subscription_receive(struct link *link, const struct mail *mail) {
-    struct subscription *subscription = subscription_of(link, mail);
-    if (subscription == NULL || subscription->link != link || !is_consumer(subscription)) {
+void subscription_receive(struct proxy *proxy, const struct mail *mail) {
+    struct subscription *subscription = subscription_of(proxy, mail);
+    if (subscription == NULL || subscription->proxy != proxy || !is_consumer(subscription)) {
         if (mail->kind == MAIL_DELIVER)
-            put_back(link, mail);
+            put_back(proxy, mail);
     } else if (mail->kind == MAIL_DELIVER) {
         subscription_deliver(subscription, mail);
     } else if (mail->kind == MAIL_WANT) {
@@ -283,12 +283,12 @@ void subscription_receive(struct link *link, const struct mail *mail) {
     }
 }
 
-static void on_got(struct link *link, const struct request *request, const struct mail *answer,
+static void on_got(struct proxy *proxy, const struct request *request, const struct mail *answer,
                    const struct error *failure) {
-    struct subscription *get = if_granted(link, request, answer, failure);
+    struct subscription *get = if_granted(proxy, request, answer, failure);
     if (get == NULL) {
         if (answer != NULL)
-            put_back(link, answer);
+            put_back(proxy, answer);
         return;
     }
     struct session *session = get->session;
@@ -308,14 +308,15 @@ static bool get(struct session *session, struct queue_def *queue, uint64_t messa
     if (queue->type == QUEUE_STREAM || queue->type == QUEUE_DELAY)
         return error_set(err, REPLY_NOT_IMPLEMENTED, "basic.get not supported by %s queues %s",
                          queue->type == QUEUE_STREAM ? "stream" : "delay", queue_label(queue).text);
-    struct link *link = link_for(session->broker, queue, LINK_WRITER);
-    struct subscription *get = subscription_new(session, link, &(struct consume){.no_ack = no_ack});
-    link_request(link,
-                 (struct mail){.kind = MAIL_GET,
-                               .flags = no_ack ? MAIL_NO_ACK : 0,
-                               .consumer = get->id,
-                               .position = message_id},
-                 on_got, NULL);
+    struct proxy *proxy = proxy_for(session->broker, queue, PROXY_WRITER);
+    struct subscription *get =
+        subscription_new(session, proxy, &(struct consume){.no_ack = no_ack});
+    proxy_request(proxy,
+                  (struct mail){.kind = MAIL_GET,
+                                .flags = no_ack ? MAIL_NO_ACK : 0,
+                                .consumer = get->id,
+                                .position = message_id},
+                  on_got, NULL);
     return true;
 }
 
@@ -340,29 +341,29 @@ bool session_take(struct session *session, struct queue_def *queue, uint64_t mes
     return get(session, queue, max_u64(message_id, 1), false, err);
 }
 
-static struct subscription *in_link(struct list_node *node) {
-    return container_of(node, struct subscription, in_link);
+static struct subscription *in_proxy(struct list_node *node) {
+    return container_of(node, struct subscription, in_proxy);
 }
 
-void subscriptions_resume(struct link *link) {
-    for (struct list_node *n = list_first(&link->subscriptions); n != NULL;
-         n = list_next(&link->subscriptions, n)) {
+void subscriptions_resume(struct proxy *proxy) {
+    for (struct list_node *n = list_first(&proxy->subscriptions); n != NULL;
+         n = list_next(&proxy->subscriptions, n)) {
         /* The queue may have it already, and must not take it for its last consumer leaving. */
-        if (in_link(n)->stage == SUBSCRIPTION_STARTING && is_consumer(in_link(n)))
-            link_tell(link, (struct mail){.kind = MAIL_CREDIT, .consumer = in_link(n)->id});
-        if (in_link(n)->stage != SUBSCRIPTION_RUNNING)
+        if (in_proxy(n)->stage == SUBSCRIPTION_STARTING && is_consumer(in_proxy(n)))
+            proxy_tell(proxy, (struct mail){.kind = MAIL_CREDIT, .consumer = in_proxy(n)->id});
+        if (in_proxy(n)->stage != SUBSCRIPTION_RUNNING)
             continue;
-        struct mail mail = subscribe_mail(in_link(n));
+        struct mail mail = subscribe_mail(in_proxy(n));
         mail.flags |= MAIL_RESUMED;
-        mail.flags |= link->single_active_consumer && in_link(n)->active ? MAIL_ACTIVE : 0;
-        link_tell(link, mail);
+        mail.flags |= proxy->single_active_consumer && in_proxy(n)->active ? MAIL_ACTIVE : 0;
+        proxy_tell(proxy, mail);
     }
 }
 
-void subscriptions_sever(struct link *link, const struct error *why) {
-    for (struct list_node *n; (n = list_pop_front(&link->subscriptions)) != NULL;) {
-        struct subscription *subscription = in_link(n);
-        subscription->link = NULL;
+void subscriptions_sever(struct proxy *proxy, const struct error *why) {
+    for (struct list_node *n; (n = list_pop_front(&proxy->subscriptions)) != NULL;) {
+        struct subscription *subscription = in_proxy(n);
+        subscription->proxy = NULL;
         if (subscription->stage == SUBSCRIPTION_STARTING)
             session_answer_later(subscription->session, why);
         else if (subscription->stage == SUBSCRIPTION_RUNNING)
@@ -391,10 +392,10 @@ static uint64_t next_offset_of(const struct subscription *reader) {
 }
 
 static uint64_t lag_of(const struct subscription *reader) {
-    const struct link *link = reader->link;
-    if (link == NULL || link->role != LINK_READER || link->resident->queue == NULL)
+    const struct proxy *proxy = reader->proxy;
+    if (proxy == NULL || proxy->role != PROXY_READER || proxy->resident->queue == NULL)
         return reader->lag;
-    return subtract_saturating(queue_next_offset(link->resident->queue), next_offset_of(reader));
+    return subtract_saturating(queue_next_offset(proxy->resident->queue), next_offset_of(reader));
 }
 
 struct subscription_facts subscription_facts(const struct subscription *subscription) {
@@ -404,7 +405,7 @@ struct subscription_facts subscription_facts(const struct subscription *subscrip
                     .exclusive = subscription->exclusive,
                     .prefetch = subscription->prefetch,
                     .arguments = subscription->arguments.bytes},
-        .queue = subscription->link == NULL ? NULL : subscription->link->def,
+        .queue = subscription->proxy == NULL ? NULL : subscription->proxy->def,
         .active = subscription->active,
         .unacked = subscription->held,
         .timeout_ms = subscription_timeout_ms(subscription),

@@ -60,7 +60,7 @@ struct catalog_driver {
     uint32_t self;
     uint64_t incarnation;
     struct task run;
-    struct timer patience, retry, expiry;
+    struct timer timeout, retry, expiry;
 
     bool is_loaded, is_ready, is_broken;
     uint64_t epoch;

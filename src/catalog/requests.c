@@ -5,10 +5,10 @@
 
 enum {
     RETRY_MS = 20,
-    PATIENCE_STEP_MS = 250,
-    MINORITY_PATIENCE_MS = 3000, /* enough to ride out a peer's reconnection */
-    COMMIT_PATIENCE_MS = 60000,
-    PEER_PATIENCE_MS = 2000, /* for a live node that lags */
+    TIMEOUT_POLL_MS = 250,
+    MINORITY_TIMEOUT_MS = 3000, /* enough to ride out a peer's reconnection */
+    COMMIT_TIMEOUT_MS = 60000,
+    PEER_TIMEOUT_MS = 2000, /* for a live node that lags */
     IMPORT_PART_BYTES = 512 * 1024,
 };
 
@@ -273,12 +273,12 @@ static bool has_failed(const struct catalog_driver *driver, struct catalog_reque
     if (driver->is_broken)
         return !error_set(err, REPLY_INTERNAL_ERROR, "this node cannot read its definitions; %s",
                           outcome);
-    if (!is_majority(census) && waited_ms >= MINORITY_PATIENCE_MS)
+    if (!is_majority(census) && waited_ms >= MINORITY_TIMEOUT_MS)
         return !error_set(err, REPLY_INTERNAL_ERROR,
                           "this node is in a minority: it reaches %zu of the cluster's %zu nodes, "
                           "and changing definitions takes a majority; %s",
                           census.up, census.all, outcome);
-    if (waited_ms >= COMMIT_PATIENCE_MS)
+    if (waited_ms >= COMMIT_TIMEOUT_MS)
         return !error_set(err, REPLY_INTERNAL_ERROR,
                           "timed out waiting for a majority of nodes to store the change; %s",
                           outcome);
@@ -298,8 +298,8 @@ static bool give_up_on_overdue(struct catalog_driver *driver, struct list *stage
     return any;
 }
 
-static void on_patience(struct timer *timer) {
-    struct catalog_driver *driver = container_of(timer, struct catalog_driver, patience);
+static void on_timeout(struct timer *timer) {
+    struct catalog_driver *driver = container_of(timer, struct catalog_driver, timeout);
     if (give_up_on_overdue(driver, &driver->unapplied))
         take_back_unapplied(driver); /* the others' stamps name those that have been given up */
     give_up_on_overdue(driver, &driver->unsent);
@@ -344,7 +344,7 @@ void requests_answer(struct catalog_driver *driver) {
     for (bool more = last != NULL; more;) {
         struct catalog_request *request = request_of(list_first(&driver->unanswered));
         if (request->done != NULL && request->index > everywhere) {
-            if (driver->loop->now_ms - request->since_ms < PEER_PATIENCE_MS)
+            if (driver->loop->now_ms - request->since_ms < PEER_TIMEOUT_MS)
                 break;
             everywhere = applied_by_live_peers(driver, request->index);
         }
@@ -355,18 +355,18 @@ void requests_answer(struct catalog_driver *driver) {
     }
     if (oldest_pending(driver) == NULL && list_is_empty(&driver->unanswered) &&
         list_is_empty(&driver->reading))
-        timer_stop(driver->loop, &driver->patience);
-    else if (!timer_is_running(&driver->patience))
-        timer_start(driver->loop, &driver->patience, PATIENCE_STEP_MS);
+        timer_stop(driver->loop, &driver->timeout);
+    else if (!timer_is_running(&driver->timeout))
+        timer_start(driver->loop, &driver->timeout, TIMEOUT_POLL_MS);
 }
 
 void requests_init(struct catalog_driver *driver) {
-    driver->patience.run = on_patience;
+    driver->timeout.run = on_timeout;
     driver->retry.run = on_retry;
 }
 
 void requests_free(struct catalog_driver *driver) {
-    timer_stop(driver->loop, &driver->patience);
+    timer_stop(driver->loop, &driver->timeout);
     timer_stop(driver->loop, &driver->retry);
     struct list *stages[] = {&driver->unsent, &driver->unapplied, &driver->unanswered,
                              &driver->reading};

@@ -8,35 +8,35 @@
 
 struct peers;
 
-enum tally_kind { TALLY_USER, TALLY_VHOST, TALLY_KINDS };
-enum tally_unit { TALLY_CONNECTIONS, TALLY_CHANNELS, TALLY_UNITS };
+enum quota_kind { QUOTA_USER, QUOTA_VHOST, QUOTA_KINDS };
+enum quota_unit { QUOTA_CONNECTIONS, QUOTA_CHANNELS, QUOTA_UNITS };
 
-struct tally {
+struct quota {
     struct name_node named;
-    enum tally_kind kind;
-    uint32_t here[TALLY_UNITS];
-    struct tally_share *shares; /* of other nodes */
+    enum quota_kind kind;
+    uint32_t here[QUOTA_UNITS];
+    struct quota_share *shares; /* of other nodes */
     size_t share_count;
     struct list connections; /* this node's, kept by the caller */
     struct list_node in_changed;
 };
 
-struct tallies {
+struct quotas {
     struct loop *loop;
     struct peers *peers;
-    struct name_map by_name[TALLY_KINDS];
+    struct name_map by_name[QUOTA_KINDS];
     struct list changed;
     struct task announce;
 };
 
-void tallies_init(struct tallies *tallies, struct loop *loop, struct peers *peers);
-void tallies_free(struct tallies *tallies);
+void quotas_init(struct quotas *quotas, struct loop *loop, struct peers *peers);
+void quotas_free(struct quotas *quotas);
 
 /* NULL if nothing of that name is connected. */
-struct tally *tally_find(const struct tallies *tallies, enum tally_kind kind, struct bytes name);
-/* Makes one if need be. A tally lasts while it counts something, and until the return to the loop.
+struct quota *quota_find(const struct quotas *quotas, enum quota_kind kind, struct bytes name);
+/* Makes one if need be. A quota lasts while it counts something, and until the return to the loop.
  */
-struct tally *tally_of(struct tallies *tallies, enum tally_kind kind, struct bytes name);
-void tally_add(struct tallies *tallies, struct tally *tally, enum tally_unit unit, int change);
-/* True if there is no room for one more. `tally` may be NULL, and a negative limit is none. */
-bool tally_has_reached(const struct tally *tally, enum tally_unit unit, int64_t limit);
+struct quota *quota_of(struct quotas *quotas, enum quota_kind kind, struct bytes name);
+void quota_add(struct quotas *quotas, struct quota *quota, enum quota_unit unit, int change);
+/* True if there is no room for one more. `quota` may be NULL, and a negative limit is none. */
+bool quota_has_reached(const struct quota *quota, enum quota_unit unit, int64_t limit);

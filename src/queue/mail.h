@@ -1,8 +1,8 @@
-/* mail.h: all that passes between a node's link to a queue and the queue, whether they share a node
- * or not.
+/* mail.h: all that passes between a node's proxy to a queue and the queue, whether they share a
+ * node or not.
  *
- * A link attaches before anything else. Mail of one attachment arrives in order and whole; when
- * that cannot be kept up, the attachment ends, and mail that names it is dropped. The link then
+ * A proxy attaches before anything else. Mail of one attachment arrives in order and whole; when
+ * that cannot be kept up, the attachment ends, and mail that names it is dropped. The proxy then
  * attaches again, says what it has, and resends every request that was not answered. */
 #pragma once
 
@@ -11,7 +11,7 @@
 
 /* The numbers are part of the protocol between nodes. */
 enum mail_kind {
-    /* From a link. A request has a `sequence`, which its answer repeats. */
+    /* From a proxy. A request has a `sequence`, which its answer repeats. */
     MAIL_ATTACH = 1, /* position: the node's incarnation */
     MAIL_ABSENT,     /* answers MAIL_SUMMON: this node has nothing to reclaim */
     /* Request. payload: `count` records, with `size` bytes of bodies; lane; limit: an enum
@@ -31,7 +31,7 @@ enum mail_kind {
     /* Request. lane: an enum question_kind; position and count as in a question. ASK_HOLD has a
      * position as ASK_RETIRE does, and ASK_PURGE repeats the position and total of its answer. */
     MAIL_ASK,
-    /* From the courier of the queue's own node: news of a message. count: an enum transfer_news;
+    /* From the forwarder of the queue's own node: news of a message. count: an enum transfer_news;
      * attachment and position are those of its MAIL_TRANSFER, and so is size, in the first news. */
     MAIL_TRANSFERRED,
     MAIL_MAY_END, /* from the queue's own node, which has a majority: answers MAIL_UNUSED */
@@ -50,7 +50,7 @@ enum mail_kind {
     MAIL_WANT,     /* consumer, which is on demand: there are messages for it */
     MAIL_DRAINED,  /* consumer, which is on demand: its credit is void up to `limit` */
     MAIL_ACTIVITY, /* consumer: whether it is the single active one */
-    /* To the courier of the queue's own node: pass on the record in the payload, whose id is in
+    /* To the forwarder of the queue's own node: pass on the record in the payload, whose id is in
      * `position`. lane: an enum death_reason; sequence: counts from 1 for each leader; consumer: as
      * in the TRANSFER_RECALLED that it answers. With no payload, the queue has the message no more.
      */
@@ -66,7 +66,7 @@ enum mail_kind {
 };
 
 enum mail_flag {
-    MAIL_READER = 1 << 0, /* of the link that reads a stream, which any replica serves */
+    MAIL_READER = 1 << 0, /* of the proxy that reads a stream, which any replica serves */
     MAIL_DURABLE = 1 << 1,
     MAIL_HAS_TTL = 1 << 2, /* some message of the batch has a lifetime of its own */
     MAIL_NO_ACK = 1 << 3,
@@ -114,7 +114,7 @@ static inline bool mail_is_for_queue(const struct mail *mail) {
     return mail->kind < MAIL_ATTACHED;
 }
 
-/* Everything but `node` and `payload`, which the peer link carries. */
+/* Everything but `node` and `payload`, which the peering carries. */
 void write_mail(struct buffer *out, const struct mail *mail);
 bool read_mail(struct cursor *in, struct mail *mail);
 

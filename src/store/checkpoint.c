@@ -86,7 +86,7 @@ static void finish_checkpoint(struct store *store) {
 }
 
 void checkpoint_init(struct store *store) {
-    chore_init(&store->checkpointing, store, JOB_DISK, write_checkpoint, finish_checkpoint);
+    disk_job_init(&store->checkpointing, store, JOB_DISK, write_checkpoint, finish_checkpoint);
 }
 
 void checkpoint_owes_sync(struct segment *segment) {
@@ -120,7 +120,7 @@ void checkpoint_prepare(struct store *store, struct journal_position next) {
 
 void checkpoint_start(struct store *store) {
     sync_plan_take(&store->checkpoint.plan, &store->writer, &store->checkpoint.files);
-    chore_start(&store->checkpointing);
+    disk_job_start(&store->checkpointing);
 }
 
 bool checkpoint_run(struct store *store, struct disk_failure *failure) {

@@ -170,7 +170,7 @@ void commit_poll(struct store *store) {
     if (batch->ends_journal)
         checkpoint_prepare(store, journal_position_after_turn(store->writer.journal.next));
     store->sealed_ms = store->loop->now_ms;
-    chore_start(&store->committing);
+    disk_job_start(&store->committing);
 }
 
 /* Writing */
@@ -235,13 +235,13 @@ static void finish_sealed(struct store *store) {
 }
 
 bool commit_flush(struct store *store) {
-    if (!chore_complete(&store->committing))
+    if (!disk_job_complete(&store->committing))
         return false;
     if (open_commit(store)->wanted) {
         seal(store);
-        chore_start(&store->committing);
+        disk_job_start(&store->committing);
     }
-    return chore_complete(&store->committing);
+    return disk_job_complete(&store->committing);
 }
 
 static void run_commit_task(struct task *task) {
@@ -255,5 +255,5 @@ static void stop_being_lazy(struct timer *timer) {
 void commit_init(struct store *store) {
     store->commit_task = (struct task){.run = run_commit_task, .phase = PHASE_STORE};
     store->lazy_timer.run = stop_being_lazy;
-    chore_init(&store->committing, store, JOB_JOURNAL, write_sealed, finish_sealed);
+    disk_job_init(&store->committing, store, JOB_JOURNAL, write_sealed, finish_sealed);
 }

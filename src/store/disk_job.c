@@ -8,9 +8,9 @@
 
 enum { RETRY_MS = 50 };
 
-static void report(const struct chore *chore, const char *consequence) {
-    const struct disk_failure *failure = &chore->failure;
-    logger_write(&chore->store->loop->logger, LEVEL_ERROR, "cannot %s %s: %s; %s",
+static void report(const struct disk_job *disk_job, const char *consequence) {
+    const struct disk_failure *failure = &disk_job->failure;
+    logger_write(&disk_job->store->loop->logger, LEVEL_ERROR, "cannot %s %s: %s; %s",
                  failure->in_sync ? "sync" : "write", failure->path.text,
                  file_error_text(failure->code), consequence);
 }
@@ -23,72 +23,72 @@ static bool lacks_descriptors(const struct disk_failure *failure) {
     return !failure->in_sync && (failure->code == -EMFILE || failure->code == -ENFILE);
 }
 
-static void handle_failure(struct chore *chore) {
-    struct store *store = chore->store;
+static void handle_failure(struct disk_job *disk_job) {
+    struct store *store = disk_job->store;
     /* After a failed sync the kernel may have dropped the bytes, and a second sync would lie. */
-    if (!lacks_space(&chore->failure) && !lacks_descriptors(&chore->failure)) {
-        report(chore, "stopping, so that nothing is confirmed that may not be on disk");
+    if (!lacks_space(&disk_job->failure) && !lacks_descriptors(&disk_job->failure)) {
+        report(disk_job, "stopping, so that nothing is confirmed that may not be on disk");
         if (!store->closing)
             os_halt(store->os);
         return;
     }
-    if (lacks_space(&chore->failure) && !store->stats.full)
+    if (lacks_space(&disk_job->failure) && !store->stats.full)
         room_run_out(store);
     else
-        report(chore, "trying again");
-    timer_start(store->loop, &chore->retry, RETRY_MS);
+        report(disk_job, "trying again");
+    timer_start(store->loop, &disk_job->retry, RETRY_MS);
 }
 
 static void run_on_worker(struct job *job) {
-    struct chore *chore = container_of(job, struct chore, job);
-    chore->failure.code = 0;
-    chore->work(chore->store, &chore->failure);
+    struct disk_job *disk_job = container_of(job, struct disk_job, job);
+    disk_job->failure.code = 0;
+    disk_job->work(disk_job->store, &disk_job->failure);
 }
 
-static void conclude(struct chore *chore) {
-    if (chore->failure.code != 0) {
-        handle_failure(chore);
+static void conclude(struct disk_job *disk_job) {
+    if (disk_job->failure.code != 0) {
+        handle_failure(disk_job);
         return;
     }
-    chore->busy = false;
-    chore->finish(chore->store);
+    disk_job->busy = false;
+    disk_job->finish(disk_job->store);
 }
 
 static void on_done(struct job *job) {
-    struct chore *chore = container_of(job, struct chore, job);
-    conclude(chore);
-    store_job_ended(chore->store);
+    struct disk_job *disk_job = container_of(job, struct disk_job, job);
+    conclude(disk_job);
+    store_job_ended(disk_job->store);
 }
 
 static void on_retry(struct timer *timer) {
-    chore_start(container_of(timer, struct chore, retry));
+    disk_job_start(container_of(timer, struct disk_job, retry));
 }
 
-void chore_init(struct chore *chore, struct store *store, enum job_lane lane,
-                bool (*work)(struct store *store, struct disk_failure *failure),
-                void (*finish)(struct store *store)) {
-    chore->job = (struct job){.run = run_on_worker, .done = on_done};
-    chore->retry.run = on_retry;
-    chore->store = store;
-    chore->lane = lane;
-    chore->work = work;
-    chore->finish = finish;
+void disk_job_init(struct disk_job *disk_job, struct store *store, enum job_lane lane,
+                   bool (*work)(struct store *store, struct disk_failure *failure),
+                   void (*finish)(struct store *store)) {
+    disk_job->job = (struct job){.run = run_on_worker, .done = on_done};
+    disk_job->retry.run = on_retry;
+    disk_job->store = store;
+    disk_job->lane = lane;
+    disk_job->work = work;
+    disk_job->finish = finish;
 }
 
-void chore_start(struct chore *chore) {
-    chore->busy = true;
-    if (!chore->store->closing)
-        store_submit(chore->store, chore->lane, &chore->job);
+void disk_job_start(struct disk_job *disk_job) {
+    disk_job->busy = true;
+    if (!disk_job->store->closing)
+        store_submit(disk_job->store, disk_job->lane, &disk_job->job);
 }
 
-bool chore_complete(struct chore *chore) {
+bool disk_job_complete(struct disk_job *disk_job) {
     /* A second failure in a row is final; the first may have freed the reserve. */
-    for (unsigned failures = 0; chore->busy && failures < 2;) {
-        if (chore->failure.code != 0 && chore->failure.in_sync)
+    for (unsigned failures = 0; disk_job->busy && failures < 2;) {
+        if (disk_job->failure.code != 0 && disk_job->failure.in_sync)
             return false;
-        run_on_worker(&chore->job);
-        failures += chore->failure.code != 0;
-        conclude(chore);
+        run_on_worker(&disk_job->job);
+        failures += disk_job->failure.code != 0;
+        conclude(disk_job);
     }
-    return !chore->busy;
+    return !disk_job->busy;
 }

@@ -3,10 +3,10 @@
 
 #include "store/state.h"
 
-void chore_init(struct chore *chore, struct store *store, enum job_lane lane,
-                bool (*work)(struct store *store, struct disk_failure *failure),
-                void (*finish)(struct store *store));
-/* While the store is closing, the work is left for chore_complete. */
-void chore_start(struct chore *chore);
+void disk_job_init(struct disk_job *disk_job, struct store *store, enum job_lane lane,
+                   bool (*work)(struct store *store, struct disk_failure *failure),
+                   void (*finish)(struct store *store));
+/* While the store is closing, the work is left for disk_job_complete. */
+void disk_job_start(struct disk_job *disk_job);
 /* For closing, once no job is running: does what is outstanding on this thread. */
-bool chore_complete(struct chore *chore);
+bool disk_job_complete(struct disk_job *disk_job);

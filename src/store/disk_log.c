@@ -32,7 +32,7 @@ void disk_log_free(struct disk_log *log) {
     segments_free(log);
     disk_log_drop_marks_from(log, 0);
     free(log->marks);
-    bytes_free(&log->note);
+    bytes_free(&log->metadata);
     bytes_free(&log->label.metadata);
     list_remove(&log->in_checks);
     list_remove(&log->in_waiting_for_room);
@@ -143,8 +143,8 @@ void disk_log_set_vote(struct disk_log *log, struct disk_vote vote) {
     log->vote = vote;
 }
 
-struct bytes disk_log_note(const struct disk_log *log) {
-    return log->note;
+struct bytes disk_log_metadata(const struct disk_log *log) {
+    return log->metadata;
 }
 
 static void replace_bytes(struct bytes *owned, struct bytes value) {
@@ -153,10 +153,10 @@ static void replace_bytes(struct bytes *owned, struct bytes value) {
     *owned = copy;
 }
 
-void disk_log_set_note(struct disk_log *log, struct bytes note) {
+void disk_log_set_metadata(struct disk_log *log, struct bytes metadata) {
     struct share *share = commit_share(log, LOG_SYNC);
     share->records_details = share->has_vote = true;
-    replace_bytes(&log->note, note);
+    replace_bytes(&log->metadata, metadata);
 }
 
 bool disk_log_vote_is_stored(const struct disk_log *log) {
@@ -166,12 +166,12 @@ bool disk_log_vote_is_stored(const struct disk_log *log) {
     return true;
 }
 
-void disk_log_amend_note(struct disk_log *log, struct bytes note) {
+void disk_log_amend_metadata(struct disk_log *log, struct bytes metadata) {
     commit_share(log, LOG_LAZY)->records_details = true;
-    replace_bytes(&log->note, note);
+    replace_bytes(&log->metadata, metadata);
 }
 
-bool disk_log_note_is_stored(const struct disk_log *log) {
+bool disk_log_metadata_is_stored(const struct disk_log *log) {
     for (size_t i = 0; i < ARRAY_LEN(log->shares); i++)
         if (list_is_linked(&log->shares[i].in_commit) && log->shares[i].records_details)
             return false;

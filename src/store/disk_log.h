@@ -43,13 +43,13 @@ struct disk_vote {
 struct disk_vote disk_log_vote(const struct disk_log *log);
 void disk_log_set_vote(struct disk_log *log, struct disk_vote vote);
 /* A few opaque bytes that are kept with the vote. Copied in; borrowed out until next set. */
-struct bytes disk_log_note(const struct disk_log *log);
-void disk_log_set_note(struct disk_log *log, struct bytes note);
-bool disk_log_vote_is_stored(const struct disk_log *log); /* the vote and the note last set */
+struct bytes disk_log_metadata(const struct disk_log *log);
+void disk_log_set_metadata(struct disk_log *log, struct bytes metadata);
+bool disk_log_vote_is_stored(const struct disk_log *log); /* the vote and the metadata last set */
 
-/* As disk_log_set_note, for a note that no promise depends on: it is written lazily. */
-void disk_log_amend_note(struct disk_log *log, struct bytes note);
-bool disk_log_note_is_stored(const struct disk_log *log);
+/* As disk_log_set_note, for metadata that no promise depends on: it is written lazily. */
+void disk_log_amend_metadata(struct disk_log *log, struct bytes metadata);
+bool disk_log_metadata_is_stored(const struct disk_log *log);
 
 /* How far the replica has known its log to be committed; truncation lowers it. Setting it writes
  * nothing: it is recorded with the log's next change, or when flushed. */
@@ -95,7 +95,7 @@ void disk_log_pin(struct disk_log *log, uint64_t index);
 /* Receiving a snapshot. Append the entries that come with it to a staged log, which is invisible
  * and gone after a crash; watch its disk_log_stored to pace the sender. Then either discard it, or
  * install it: in one commit, its entries and the snapshot replace all that `log` held but the vote,
- * the note and the entries up to `kept`. Staged entries lie after `kept`, and both at or before
+ * the metadata and the entries up to `kept`. Staged entries lie after `kept`, and both at or before
  * label.index. It is durable when disk_log_stored, which drops to `kept` or below, reaches
  * label.index. An empty staged log and a zero label wipe `log`. Both calls free the staged log, and
  * one of them must come before `log` is destroyed or the store closed. */

@@ -18,7 +18,7 @@ static void unlink_more(struct store *store) {
     store->unlink_now = store->unlink_next;
     store->unlink_next = (struct file_ids){0};
     if (store->unlink_now.count > 0)
-        chore_start(&store->unlinking);
+        disk_job_start(&store->unlinking);
 }
 
 void disposal_unlink(struct store *store, const struct file_ids *files) {
@@ -58,6 +58,6 @@ static void on_spares_unused(struct timer *timer) {
 }
 
 void disposal_init(struct store *store) {
-    chore_init(&store->unlinking, store, JOB_DISK, unlink_on_worker, unlink_more);
+    disk_job_init(&store->unlinking, store, JOB_DISK, unlink_on_worker, unlink_more);
     store->spares_timer.run = on_spares_unused;
 }

@@ -28,7 +28,7 @@ void ledger_write_log(struct buffer *out, const struct disk_log *log) {
 
 void ledger_write_details(struct buffer *out, const struct disk_log *log) {
     write_tag(out, TAG_DETAILS, log->id);
-    write_long_string(out, log->note);
+    write_long_string(out, log->metadata);
     write_varint(out, log->label.index);
     write_varint(out, log->label.term);
     write_long_string(out, log->label.metadata);
@@ -113,7 +113,7 @@ static bool apply_commit(struct store *store, uint64_t id, struct cursor *c) {
 
 static bool apply_details(struct store *store, uint64_t id, struct cursor *c) {
     struct disk_label label;
-    struct bytes note = read_long_string(c);
+    struct bytes metadata = read_long_string(c);
     label.index = read_count(c, 0);
     label.term = read_varint(c);
     label.metadata = read_long_string(c);
@@ -121,9 +121,9 @@ static bool apply_details(struct store *store, uint64_t id, struct cursor *c) {
     if (c->failed)
         return false;
     struct disk_log *log = recorded_log(store, id);
-    bytes_free(&log->note);
-    if (note.len > 0)
-        log->note = bytes_copy(note);
+    bytes_free(&log->metadata);
+    if (metadata.len > 0)
+        log->metadata = bytes_copy(metadata);
     disk_log_set_label(log, label);
 
     disk_log_drop_marks_from(log, 0);

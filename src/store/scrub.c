@@ -7,7 +7,7 @@
 
 enum {
     /* A backlog may take minutes to read, and its queue must not go that long without a leader. */
-    BACKLOG_PATIENCE_MS = 1000,
+    BACKLOG_TIMEOUT_MS = 1000,
     RETRY_MS = 250,
     FIRST_ROUND_AFTER_MS = 60 * 1000,
     ROUND_BYTES_PER_MS = 8 * 1024,
@@ -99,7 +99,7 @@ void disk_log_check(struct disk_log *log) {
     struct store *store = log->store;
     if (disk_log_is_checked(log) || list_is_linked(&log->in_checks))
         return;
-    store->scrub.backlogs_until_ms = store->loop->now_ms + BACKLOG_PATIENCE_MS;
+    store->scrub.backlogs_until_ms = store->loop->now_ms + BACKLOG_TIMEOUT_MS;
     queue_check(log);
     advance(store);
 }

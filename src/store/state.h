@@ -97,7 +97,7 @@ struct disk_log {
     struct disk_vote vote;
     uint64_t commit;
     bool is_commit_unrecorded;
-    struct bytes note;
+    struct bytes metadata;
     struct disk_label label;
     struct disk_mark *marks;
     size_t mark_count, mark_capacity;
@@ -139,14 +139,14 @@ struct commit {
 };
 
 /* Work that is done on a worker, and tried again while space or descriptors are lacking. */
-struct chore {
+struct disk_job {
     struct job job;
     struct timer retry;
     struct store *store;
     enum job_lane lane;
     bool (*work)(struct store *store, struct disk_failure *failure); /* on the worker */
     void (*finish)(struct store *store);
-    bool busy; /* from chore_start until `finish` */
+    bool busy; /* from disk_job_start until `finish` */
     struct disk_failure failure;
 };
 
@@ -183,13 +183,13 @@ struct store {
     unsigned open_commit;
     struct task commit_task;
     struct timer lazy_timer;
-    struct chore committing;
+    struct disk_job committing;
     struct writer writer;
     uint64_t commit_ns;
     uint64_t sealed_ms; /* when the commit that is being written began; else 0 */
 
     struct list journaled;
-    struct chore checkpointing;
+    struct disk_job checkpointing;
     struct checkpoint {
         struct buffer manifest;
         struct file_ids files;
@@ -199,7 +199,7 @@ struct store {
         uint64_t sequence;     /* of the first commit that it does not cover */
     } checkpoint;
 
-    struct chore unlinking;
+    struct disk_job unlinking;
     struct file_ids unlink_now, unlink_next, spares;
     struct timer spares_timer;
     struct room room;

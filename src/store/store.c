@@ -108,13 +108,13 @@ struct store *store_open(struct os *os, const struct store_options *options, str
 static void finish_closing(struct store *store) {
     bool flushed = commit_flush(store);
     disposal_drop_spares(store);
-    chore_complete(&store->unlinking);
+    disk_job_complete(&store->unlinking);
     struct journal_position next = store->writer.journal.next;
-    if (flushed && chore_complete(&store->checkpointing) &&
+    if (flushed && disk_job_complete(&store->checkpointing) &&
         store->checkpoint.sequence != next.sequence) {
         checkpoint_prepare(store, next);
         checkpoint_start(store);
-        chore_complete(&store->checkpointing);
+        disk_job_complete(&store->checkpointing);
     }
     store_free(store);
 }

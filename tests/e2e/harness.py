@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pika
 
-from support import PATIENCE, Api, Client
+from support import TIMEOUT, Api, Client
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("CONEY_BUILD", "build")
@@ -49,7 +49,7 @@ def is_listening(port, host="127.0.0.1"):
 
 def run_program(name, *arguments, **options):
     """Runs one of the built programs to its end."""
-    options = {"capture_output": True, "text": True, "timeout": 2 * PATIENCE} | options
+    options = {"capture_output": True, "text": True, "timeout": 2 * TIMEOUT} | options
     done = subprocess.run([BUILD / name, *map(str, arguments)], **options)
     assert not SANITIZER_REPORT.search(str(done.stderr)), done.stderr
     return done
@@ -139,7 +139,7 @@ class Broker:
         return self
 
     def await_serving(self):
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while not is_listening(self.port, self.host):
             assert self.running and time.monotonic() < deadline, f"{self.name} did not start:\n{self.log_tail()}"
             time.sleep(0.005)
@@ -151,7 +151,7 @@ class Broker:
     def await_exit(self):
         """Waits for an exit that the test expects, and returns its status."""
         try:
-            status = self.process.wait(PATIENCE)
+            status = self.process.wait(TIMEOUT)
         except subprocess.TimeoutExpired:
             self.kill()
             raise AssertionError(f"{self.name} did not exit:\n{self.log_tail()}") from None

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from support import PATIENCE
+from support import TIMEOUT
 
 
 def slow_down_disk(broker, sync_ms):
@@ -18,7 +18,7 @@ def slow_down_disk(broker, sync_ms):
 def stalled_disk(broker):
     """No sync of the broker's returns inside this block."""
     command = ["strace", "--follow-forks", "--output=/dev/null", f"--attach={broker.process.pid}",
-               "--trace=fdatasync,fsync", f"--inject=fdatasync,fsync:delay_enter={4 * PATIENCE}s"]
+               "--trace=fdatasync,fsync", f"--inject=fdatasync,fsync:delay_enter={4 * TIMEOUT}s"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as tracer:
         try:
             said = tracer.stderr.readline()

@@ -4,7 +4,7 @@ import time
 
 import pika
 
-from support import PATIENCE, eventually
+from support import TIMEOUT, eventually
 
 WINDOW = 50
 
@@ -45,7 +45,7 @@ class SteadyTraffic:
         self.publishing = False
         eventually(lambda: self.errors or not self.unconfirmed and len(self._firsts()) == self.published)
         self.connection.ioloop.add_callback_threadsafe(self.connection.close)
-        self.thread.join(PATIENCE)
+        self.thread.join(TIMEOUT)
         seen, fresh = set(), []
         for number, redelivered in self.deliveries:
             if not (allow_redelivery and redelivered and number in seen):

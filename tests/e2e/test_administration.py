@@ -5,13 +5,13 @@ import pytest
 import requests
 
 from harness import run_program
-from support import PATIENCE, Api, unique
+from support import TIMEOUT, Api, unique
 
 CONSOLE = {"X-Requested-With": "coney"}
 
 
 def whoami(node, session):
-    return session.get(f"{node.http_url}/api/whoami", headers=CONSOLE, timeout=PATIENCE).status_code
+    return session.get(f"{node.http_url}/api/whoami", headers=CONSOLE, timeout=TIMEOUT).status_code
 
 
 @pytest.mark.parametrize("method, change", [("DELETE", None), ("PUT", {"password": "other"}), ("PUT", {"tags": ""})])
@@ -21,7 +21,7 @@ def test_an_ended_session_stays_ended_on_every_node_when_its_user_is_restored(cl
     saved = http.get("users", name)
     sessions = {node: requests.Session() for node in cluster}
     for node, session in sessions.items():
-        session.post(f"{node.http_url}/api/login", json={"username": name, "password": "secret"}, timeout=PATIENCE)
+        session.post(f"{node.http_url}/api/login", json={"username": name, "password": "secret"}, timeout=TIMEOUT)
     http.post("definitions", users=[saved | {"tags": "monitoring"}])
     assert [whoami(*each) for each in sessions.items()] == [200] * 3
     http.call(method, "users", name, json=change)

@@ -17,7 +17,7 @@ import pytest
 from pika import spec
 
 from harness import SANITIZED
-from support import PATIENCE, closes_channel, eventually, unique
+from support import TIMEOUT, closes_channel, eventually, unique
 from wire import METHOD, PROTOCOL_HEADER, Wire, frame, header, method, publish
 
 LOGIN = b"Host: localhost\r\nAuthorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\n"
@@ -83,7 +83,7 @@ def bystander(broker, watch):
 def dial():
     with ExitStack() as stack:
         def open_socket(node, port, sent=b""):
-            peer = stack.enter_context(socket.create_connection((node.host, port), PATIENCE))
+            peer = stack.enter_context(socket.create_connection((node.host, port), TIMEOUT))
             peer.sendall(sent)
             return peer
 
@@ -314,9 +314,9 @@ def secure(new_broker, authority):
 
 
 def drip(peer):
-    """Sends a byte at a time, of something that is longer than our patience, until it is hung up on."""
+    """Sends a byte at a time, of something that is longer than our timeout, until it is hung up on."""
     with pytest.raises(ConnectionError):
-        for _ in range(PATIENCE * 20):
+        for _ in range(TIMEOUT * 20):
             peer.sendall(b"\0")
             if select([peer], [], [], 0.05)[0] and not peer.recv(65536):
                 raise ConnectionError

@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 import pytest
 from harness import BUILD, Ports, run_program
-from support import PATIENCE, eventually, unique
+from support import TIMEOUT, eventually, unique
 
 HARNESS = Path(__file__).resolve().parents[2] / "bench"
 CLEAN = {"lost": 0, "duplicated": 0, "out_of_order": 0, "damaged": 0}
@@ -86,7 +86,7 @@ def test_an_interrupt_ends_a_run_in_good_order(url, http, vhost):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as running:
         assert "published" in running.stderr.readline()
         running.send_signal(signal.SIGINT)
-        output, _ = running.communicate(timeout=PATIENCE)
+        output, _ = running.communicate(timeout=TIMEOUT)
     assert (running.returncode, verdict(json.loads(output)), http.get("queues", vhost)) == (0, CLEAN, [])
 
 
@@ -185,7 +185,7 @@ def test_a_wrong_option_is_explained(broker, flags, complaint):
 
 def test_the_harness_measures_and_saves_a_row(tmp_path):
     done = subprocess.run([sys.executable, HARNESS / "run", "--only", "coney", "--quick", "--build", BUILD,
-                           "--results", tmp_path, "backlog"], capture_output=True, text=True, timeout=4 * PATIENCE)
+                           "--results", tmp_path, "backlog"], capture_output=True, text=True, timeout=4 * TIMEOUT)
     assert done.returncode == 0, done.stderr
     [saved] = tmp_path.iterdir()
     figures = json.loads(saved.read_text())["rows"]["backlog"]["coney"]

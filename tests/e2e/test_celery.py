@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from celery_tasks import make_app
-from support import PATIENCE, eventually
+from support import TIMEOUT, eventually
 
 
 @pytest.fixture
@@ -46,17 +46,17 @@ def test_priorities_retries_countdowns_inspection_and_a_killed_worker(app, start
 
     waiting = [note("low", priority=1), note("high", priority=9), note("middle", priority=5)]
     worker = start_worker()
-    assert [result.get(PATIENCE) for result in waiting] == ["low", "high", "middle"]
+    assert [result.get(TIMEOUT) for result in waiting] == ["low", "high", "middle"]
     assert journal.read_text().split() == ["high", "middle", "low"]
 
     # The worker holds a task that is not due, and raises its prefetch of 1 to get others meanwhile.
     note("next week", countdown=7 * 24 * 3600)
-    assert note("soon", countdown=0.2).get(PATIENCE) == "soon"
-    assert app.send_task("succeed_at_third_try").get(PATIENCE) == 3
+    assert note("soon", countdown=0.2).get(TIMEOUT) == "soon"
+    assert app.send_task("succeed_at_third_try").get(TIMEOUT) == 3
     eventually(lambda: app.control.inspect(["worker0@localhost"]).ping(), {"worker0@localhost": {"ok": "pong"}})
 
     interrupted = app.send_task("wait_at_gate", [str(gate)])
     eventually(gate.exists)
     worker.send_signal(signal.SIGKILL)
     start_worker()
-    assert interrupted.get(PATIENCE) == {"redelivered": True}
+    assert interrupted.get(TIMEOUT) == {"redelivered": True}

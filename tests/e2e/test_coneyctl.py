@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from harness import BUILD, run_program
 from pika.exceptions import ConnectionClosedByBroker
-from support import PATIENCE, eventually, unique
+from support import TIMEOUT, eventually, unique
 
 PAGE = Path(__file__).resolve().parents[2] / "docs/coneyctl.md"
 
@@ -175,7 +175,7 @@ def test_a_closed_connection_is_told_why(broker, ctl, listed, vhost, user, comma
     ctl(command, "-p", vhost, *{"close_connection": [pid], "close_all_user_connections": [user]}.get(command, []),
         "time to go")
     with pytest.raises(ConnectionClosedByBroker, match="time to go"):
-        victim.connection.sleep(PATIENCE)
+        victim.connection.sleep(TIMEOUT)
     assert bystander.has_queue(bystander.queue(exclusive=True, durable=False))
     bystander.close()
 

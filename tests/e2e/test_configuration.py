@@ -10,7 +10,7 @@ import pytest
 from pika.exceptions import ProbableAuthenticationError
 
 from harness import BUILD, ROOT, is_listening, run_program
-from support import PATIENCE, closes_connection, eventually
+from support import TIMEOUT, closes_connection, eventually
 
 TLS_PREFIXES = ["ssl_options", "management.ssl", "prometheus.ssl", "cluster.ssl_options"]
 
@@ -161,7 +161,7 @@ def test_a_stop_tells_clients_and_keeps_what_they_held(start_broker, stop):
     client.ready(queue)  # a round trip, so the ack has arrived
     broker.signal(stop)
     with closes_connection(320, "CONNECTION_FORCED - *shutdown*"):
-        client.connection.sleep(PATIENCE)
+        client.connection.sleep(TIMEOUT)
     assert broker.await_exit() == 0
     assert broker.start().connect().drain(queue) == ["held"]
 
@@ -178,7 +178,7 @@ def test_systemd_hears_when_the_broker_is_ready_and_when_it_stops(new_broker):
     broker.env = {"NOTIFY_SOCKET": str(broker.directory / "notify")}
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind(broker.env["NOTIFY_SOCKET"])
-        systemd.settimeout(PATIENCE)
+        systemd.settimeout(TIMEOUT)
         broker.launch()
         assert (systemd.recv(100), is_listening(broker.port)) == (b"READY=1", True)
         broker.stop()
@@ -193,6 +193,6 @@ def test_the_broker_and_coneyctl_agree_on_the_default_data_directory(new_broker)
         try:
             assert run_program("coneyctl", "await_startup", env=env).returncode == 0
             assert run_program("coneyctl", "shutdown", env=env).returncode == 0
-            assert process.wait(PATIENCE) == 0
+            assert process.wait(TIMEOUT) == 0
         finally:
             process.kill()

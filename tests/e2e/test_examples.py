@@ -7,14 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import ROOT
-from support import PATIENCE, deaths
+from support import TIMEOUT, deaths
 
 
 @pytest.fixture
 def example(broker, vhost):
     def run(name, *arguments):
         done = subprocess.run([sys.executable, ROOT / "examples" / name, *arguments], capture_output=True, text=True,
-                              env=os.environ | {"AMQP_URL": broker.url + vhost}, timeout=2 * PATIENCE)
+                              env=os.environ | {"AMQP_URL": broker.url + vhost}, timeout=2 * TIMEOUT)
         assert (done.returncode, done.stderr) == (0, "")
         return done.stdout.splitlines()
 

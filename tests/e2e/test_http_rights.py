@@ -7,7 +7,7 @@ import pytest
 import requests
 
 from harness import ROOT
-from support import PATIENCE, Api, unique
+from support import TIMEOUT, Api, unique
 
 ROW = re.compile(r'\{HTTP_(\w+),\s*"(/api/[^"]*)",\s*RIGHT_(\w+),')
 ROUTES = sorted(row for path in (ROOT / "src/admin").rglob("*.c") for row in ROW.findall(path.read_text()))
@@ -49,7 +49,7 @@ def statuses(url, auth, routes, vhost):
     with requests.Session() as session:
         return {f"{method} {path}": session.request(
             method, url + re.sub(r":\w+", "thing", path.replace(":vhost", vhost)), auth=auth, json={},
-            timeout=PATIENCE).status_code for method, path, _ in routes}
+            timeout=TIMEOUT).status_code for method, path, _ in routes}
 
 
 def matches(path, patterns):
@@ -169,7 +169,7 @@ CONSOLE = {"X-Requested-With": "coney"}
 def log_in(api):
     session = requests.Session()
     response = session.post(f"{api.url}/api/login", json=dict(zip(["username", "password"], api.auth)),
-                            headers=CONSOLE, timeout=PATIENCE)
+                            headers=CONSOLE, timeout=TIMEOUT)
     return session, response
 
 
@@ -181,7 +181,7 @@ def test_a_session_cookie_counts_only_with_the_consoles_header_and_until_logout(
     assert session.get(whoami, headers=CONSOLE).json() == response.json()
     assert session.get(whoami).status_code == 401
     assert session.delete(f"{api.url}/api/login", headers=CONSOLE).status_code == 204
-    refused = requests.get(whoami, headers=CONSOLE, cookies=cookies, timeout=PATIENCE)
+    refused = requests.get(whoami, headers=CONSOLE, cookies=cookies, timeout=TIMEOUT)
     assert (refused.status_code, refused.headers.get("WWW-Authenticate")) == (401, None)
 
 

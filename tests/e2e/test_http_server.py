@@ -10,13 +10,13 @@ import pytest
 import requests
 
 from harness import BUILD, run_program
-from support import PATIENCE, Api, eventually
+from support import TIMEOUT, Api, eventually
 
 LOGIN = b"Host: localhost\r\nAuthorization: Basic " + base64.b64encode(b"guest:guest") + b"\r\n"
 
 
 def dial(broker):
-    return socket.create_connection((broker.host, broker.http_port), timeout=PATIENCE)
+    return socket.create_connection((broker.host, broker.http_port), timeout=TIMEOUT)
 
 
 def exchange(broker, request):
@@ -189,7 +189,7 @@ def test_the_api_is_served_over_tls_under_a_prefix(new_broker, authority):
     login = api.request("POST", "login", json={"username": "guest", "password": "guest"}, **trust)
     assert {"Secure", "Path=/mq/api"} <= set(login.headers["Set-Cookie"].split("; "))
     assert Api(root, api.auth).request("GET", "overview", **trust).status_code == 404
-    assert requests.get(root, allow_redirects=False, timeout=PATIENCE, **trust).headers["Location"] == "/mq/"
+    assert requests.get(root, allow_redirects=False, timeout=TIMEOUT, **trust).headers["Location"] == "/mq/"
     expiry = [api.request("GET", "health", "checks", "certificate-expiration", "1", unit, **trust).status_code
               for unit in ["days", "weeks", "eons"]]
     assert expiry == [200, 503, 400]
@@ -218,7 +218,7 @@ def test_a_loopback_user_is_refused_from_another_address(new_broker):
     def list_users(login, host):
         return subprocess.run(["nsenter", f"--target={broker.process.pid}", "--user", "--net", "--preserve-credentials",
                                BUILD / "coneyctl", "--url", f"http://{login}@{host}:{broker.http_port}", "list_users"],
-                              capture_output=True, text=True, timeout=PATIENCE, env=os.environ | {"no_proxy": "*"})
+                              capture_output=True, text=True, timeout=TIMEOUT, env=os.environ | {"no_proxy": "*"})
 
     assert list_users("guest:guest", "127.0.0.1").returncode == list_users("remote:secret", address).returncode == 0
     assert "can only log in via localhost" in list_users("guest:guest", address).stderr

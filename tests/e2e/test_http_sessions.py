@@ -6,7 +6,7 @@ import pytest
 import requests
 
 from harness import GUEST
-from support import PATIENCE, Api, closes_connection, unique
+from support import TIMEOUT, Api, closes_connection, unique
 
 
 class Browser(requests.Session):
@@ -16,12 +16,12 @@ class Browser(requests.Session):
         self.trust_env, self.verify = False, verify
 
     def log_in(self, url, login=GUEST):
-        answer = self.post(f"{url}/api/login", json=dict(zip(["username", "password"], login)), timeout=PATIENCE)
+        answer = self.post(f"{url}/api/login", json=dict(zip(["username", "password"], login)), timeout=TIMEOUT)
         assert answer.ok, answer.text
         return answer
 
     def whoami(self, url, **options):
-        answer = self.get(f"{url}/api/whoami", timeout=PATIENCE, **options)
+        answer = self.get(f"{url}/api/whoami", timeout=TIMEOUT, **options)
         return (answer.json()["name"], answer.json()["node"]) if answer.ok else answer.status_code
 
 

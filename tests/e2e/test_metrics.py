@@ -6,7 +6,7 @@ import pytest
 import requests
 
 from harness import ROOT
-from support import PATIENCE, eventually
+from support import TIMEOUT, eventually
 
 PROMTOOL = ROOT / "build/promtool/usr/bin/promtool"
 
@@ -28,7 +28,7 @@ DASHBOARD = """
 
 
 def fetch(node, path=""):
-    response = requests.get(node.metrics_url + path, timeout=PATIENCE)
+    response = requests.get(node.metrics_url + path, timeout=TIMEOUT)
     assert response.headers["content-type"].startswith("text/plain; version=0.0.4")
     return response.content.decode()
 
@@ -87,7 +87,7 @@ def test_the_figures_are_exact_and_counters_outlast_their_objects(start_broker):
     series = scrape(broker)
     assert {name: series[name] for name in counters | gauges} == counters | gauges
     assert series["coney_sync_duration_seconds_count"] >= 3
-    eventually(lambda: 0 < scrape(broker)["coney_queue_oldest_message_age_seconds"] < PATIENCE)
+    eventually(lambda: 0 < scrape(broker)["coney_queue_oldest_message_age_seconds"] < TIMEOUT)
 
     client.close()
     eventually(lambda: scrape(broker)["rabbitmq_connections"], 0)
@@ -116,4 +116,4 @@ def test_in_a_cluster_each_queue_is_reported_by_one_node(cluster, connect, kind)
 def test_the_metrics_port_serves_nothing_else(broker):
     for path in ["/api/overview", "/"]:
         url = f"http://{broker.host}:{broker.metrics_port}{path}"
-        assert requests.get(url, auth=("guest", "guest"), timeout=PATIENCE).status_code == 404
+        assert requests.get(url, auth=("guest", "guest"), timeout=TIMEOUT).status_code == 404

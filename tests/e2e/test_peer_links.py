@@ -12,7 +12,7 @@ import pytest
 
 from certificates import Authority
 from steady_traffic import SteadyTraffic
-from support import PATIENCE, eventually
+from support import TIMEOUT, eventually
 
 WRONG_SECRET = "its cluster secret differs"
 GREETING_OF_1_0_0 = b"CONEY\n\x00\x01" + bytes(32)
@@ -106,7 +106,7 @@ def test_nothing_crosses_between_nodes_in_clear(new_cluster, server, authority, 
 def test_without_the_secret_there_is_no_handshake(cluster):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    with socket.create_connection((cluster[0].host, cluster[0].peer_port), PATIENCE) as wire:
+    with socket.create_connection((cluster[0].host, cluster[0].peer_port), TIMEOUT) as wire:
         with pytest.raises(ssl.SSLError, match="HANDSHAKE_FAILURE"):
             context.wrap_socket(wire)
 
@@ -248,7 +248,7 @@ def test_systemd_is_not_kept_waiting_for_a_majority(new_cluster):
     a.env = {"NOTIFY_SOCKET": str(a.directory / "notify")}
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind(a.env["NOTIFY_SOCKET"])
-        systemd.settimeout(PATIENCE)
+        systemd.settimeout(TIMEOUT)
         a.launch()
         assert systemd.recv(100) == b"READY=1\nSTATUS=Waiting for the cluster"
         b.start()

@@ -12,7 +12,7 @@ import pytest
 import requests
 
 from harness import GUEST, ROOT, is_listening, run_program
-from support import PATIENCE, Api, Client
+from support import TIMEOUT, Api, Client
 
 ELSEWHERE = "192.0.2.1"
 WATCHER = ("watcher", "a password")
@@ -39,7 +39,7 @@ def in_own_network(work):
 def get(url, **options):
     with requests.Session() as session:
         session.trust_env = False
-        return session.get(url, timeout=PATIENCE, **options)
+        return session.get(url, timeout=TIMEOUT, **options)
 
 
 def add_watcher(broker):

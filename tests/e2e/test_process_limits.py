@@ -10,12 +10,12 @@ import requests
 from pika import spec
 
 from harness import SANITIZED
-from support import PATIENCE, eventually
+from support import TIMEOUT, eventually
 from wire import Wire, header, method
 
 
 def metric(broker, name):
-    return float(re.search(rf"^{name} (\S+)$", requests.get(broker.metrics_url, timeout=PATIENCE).text, re.M)[1])
+    return float(re.search(rf"^{name} (\S+)$", requests.get(broker.metrics_url, timeout=TIMEOUT).text, re.M)[1])
 
 
 def memory_used(broker):

@@ -2,7 +2,7 @@
 import pytest
 import requests
 
-from support import PATIENCE, bodies, eventually
+from support import TIMEOUT, bodies, eventually
 
 SMALL_SEGMENTS = {"x-stream-max-segment-size-bytes": 1000}
 
@@ -107,7 +107,7 @@ def test_offsets_and_the_lag_of_a_stalled_reader_are_shown_everywhere(connect, c
     eventually(lambda: {row["consumer_tag"]: row["offset_lag"] for row in http.get("consumers", vhost)
                         if "offset_lag" in row}, {"stalled": 8, "quick": 0})
     assert f"{stream}\t0\t9" in ctl("list_queues", "-p", vhost, "name", "first_offset", "last_offset")
-    metrics = requests.get(f"{metrics_url}/per-object", timeout=PATIENCE).text
+    metrics = requests.get(f"{metrics_url}/per-object", timeout=TIMEOUT).text
     labels = f'vhost="{vhost}",queue="{stream}"'
     for line in [f"coney_stream_first_offset{{{labels}}} 0", f"coney_stream_last_offset{{{labels}}} 9",
                  f'{labels},consumer_tag="stalled"}} 8', f'{labels},consumer_tag="quick"}} 0']:

@@ -12,7 +12,7 @@ from pika.exceptions import AMQPConnectionError
 
 from certificates import Authority
 from harness import GUEST, is_listening
-from support import PATIENCE, eventually
+from support import TIMEOUT, eventually
 
 REFUSED = (AMQPConnectionError, ssl.SSLError, ConnectionError)
 
@@ -130,7 +130,7 @@ def test_the_api_and_metrics_can_be_served_by_tls_alone(new_broker, authority):
 
     def get(surface, path):
         return requests.get(f"https://localhost:{ports[surface]}{path}", auth=GUEST, verify=authority.cacertfile,
-                            timeout=PATIENCE)
+                            timeout=TIMEOUT)
 
     assert get("management", "/api/whoami").json()["name"] == "guest"
     assert "rabbitmq_identity_info" in get("prometheus", "/metrics").text

@@ -8,7 +8,7 @@ from contextlib import suppress
 import pika
 from pika.exceptions import AMQPError
 
-from support import PATIENCE, eventually
+from support import TIMEOUT, eventually
 
 KINDS = ["classic", "quorum", "stream"]
 PERSISTENT = pika.BasicProperties(delivery_mode=2)
@@ -59,7 +59,7 @@ class Worker(threading.Thread):
 
     def stop(self):
         self.stopping = True
-        self.join(PATIENCE)
+        self.join(TIMEOUT)
         if self.failure:
             raise self.failure
         assert not self.is_alive()

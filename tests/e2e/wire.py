@@ -7,7 +7,7 @@ import pika
 from pika import spec
 
 from harness import GUEST
-from support import PATIENCE
+from support import TIMEOUT
 
 PROTOCOL_HEADER = b"AMQP\0\0\x09\x01"
 METHOD, HEADER, BODY, HEARTBEAT = 1, 2, 3, 8
@@ -35,7 +35,7 @@ def publish(channel, key, body, properties=b"\0\0", frame_max=131072, **options)
 
 class Wire:
     def __init__(self, broker):
-        self.socket = socket.create_connection((broker.host, broker.port), PATIENCE)
+        self.socket = socket.create_connection((broker.host, broker.port), TIMEOUT)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.stream = self.socket.makefile("rb")
         self.write = self.socket.sendall

@@ -201,7 +201,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         if (world.clients[i].socket != NULL)
             socket_abort(&world.clients[i].socket);
     bool are_forgotten =
-        sim_run_until(world.rig.sim, has_no_clients, world.rig.node, RIG_PATIENCE_MS);
+        sim_run_until(world.rig.sim, has_no_clients, world.rig.node, RIG_TIMEOUT_MS);
     assert(are_forgotten);
     node_rig_stop(&world.rig);
     return 0;

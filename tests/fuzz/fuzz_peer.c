@@ -1,6 +1,7 @@
 /* A node that knows the secret, and one that does not, send whatever they like to a member of a
- * cluster of two. The input is a script of Raft notes with small numbers, so that runs reach deep
- * states, of frames of any kind, and of raw bytes. The member may be misled, but must not crash. */
+ * cluster of two. The input is a script of Raft messages with small numbers, so that runs reach
+ * deep states, of frames of any kind, and of raw bytes. The member may be misled, but must not
+ * crash. */
 #include "base/numbers.h"
 #include "cluster/peers/peers_private.h"
 #include "cluster/raft/group_private.h"
@@ -56,27 +57,27 @@ static struct slice read_membership(struct cursor *script, const struct member *
     return buffer_take(&encoded);
 }
 
-static void send_note(struct cursor *script, const struct member *members) {
-    struct note note = {.type = read_u8(script) % NOTE_TYPE_END};
-    note.flags = read_u8(script);
-    uint64_t *numbers[] = {&note.term,   &note.index, &note.index_term, &note.rejected,
-                           &note.commit, &note.last,  &note.entry_term};
+static void send_message(struct cursor *script, const struct member *members) {
+    struct group_message msg = {.type = read_u8(script) % GROUP_TYPE_END};
+    msg.flags = read_u8(script);
+    uint64_t *numbers[] = {&msg.term,   &msg.index, &msg.index_term, &msg.rejected,
+                           &msg.commit, &msg.last,  &msg.entry_term};
     for (size_t i = 0; i < ARRAY_LEN(numbers); i++)
         *numbers[i] = read_u8(script) % 8;
     if (read_u8(script) % 8 != 0) { /* or most would be refused as malformed */
-        note.index_term = note.index == 0 ? 0 : max_u64(note.index_term, 1);
-        note.entry_term = note.entry_term == 0 ? 0 : max_u64(note.entry_term, note.index_term);
-        note.term = max_u64(note.term, max_u64(note.index_term, note.entry_term));
+        msg.index_term = msg.index == 0 ? 0 : max_u64(msg.index_term, 1);
+        msg.entry_term = msg.entry_term == 0 ? 0 : max_u64(msg.entry_term, msg.index_term);
+        msg.term = max_u64(msg.term, max_u64(msg.index_term, msg.entry_term));
     }
-    note.entry_type = read_u8(script) % ENTRY_TYPE_END;
-    note.body = read_membership(script, members);
-    note.extra = note.body.bytes;
+    msg.entry_type = read_u8(script) % ENTRY_TYPE_END;
+    msg.body = read_membership(script, members);
+    msg.extra = msg.body.bytes;
     struct buffer head = {0};
-    note_encode(&note, &head);
+    group_message_encode(&msg, &head);
     peers_send(members[SENDER].peers, peers_self(members[TARGET].peers), PEER_RAFT_CONTROL,
-               buffer_bytes(&head), note.body);
+               buffer_bytes(&head), msg.body);
     buffer_free(&head);
-    slice_release(&note.body);
+    slice_release(&msg.body);
 }
 
 static size_t ignore(void *ctx, struct bytes data) {
@@ -109,7 +110,7 @@ static void take_step(struct cursor *script, const struct member *members) {
         peers_line(members[SENDER].peers, peers_self(members[TARGET].peers), PEER_RAFT_CONTROL);
     struct line_frame frame = {.kind = kind == 0 ? read_u8(script) % 16 : 0};
     if (kind > 3) {
-        send_note(script, members);
+        send_message(script, members);
         return;
     }
     frame.head = read_short_string(script);

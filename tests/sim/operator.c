@@ -47,7 +47,7 @@ static void note_outcome(void *ctx, const struct cluster_outcome *outcome) {
     struct site *site = ctx;
     site->action = NULL;
     const char *problem = outcome->error != NULL     ? outcome->error->text
-                          : outcome->queue_count > 0 ? outcome->errands[0].problem
+                          : outcome->queue_count > 0 ? outcome->steps[0].problem
                                                      : NULL;
     run_note(site->run, "operator on %s: %s", site->host_name, problem != NULL ? problem : "done");
 }

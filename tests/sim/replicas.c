@@ -24,10 +24,10 @@ struct history {
     struct {
         uint64_t boot, index; /* a restarted node's entries are read from its disk again */
     } compared[MAX_NODES];
-    struct reign_seen {
+    struct leadership_seen {
         uint64_t boot, term, inherited_index;
         bool is_known_to_others; /* or to its own disk: it has been elected, or has committed */
-    } reigns[MAX_NODES];         /* the last of each node */
+    } leaderships[MAX_NODES];    /* the last of each node */
 };
 
 struct replicas {
@@ -119,23 +119,25 @@ static void check_leader(const struct replica *replica, struct history *history)
 static void check_memory(const struct replica *replica, struct history *history) {
     const struct group_status *status = &replica->status;
     struct site *site = replica->site;
-    struct reign_seen *reign = &history->reigns[site - site->run->sites];
+    struct leadership_seen *leadership = &history->leaderships[site - site->run->sites];
     bool leads = status->role == REPLICA_LEADER;
     bool has_members_changed = replica->queue != NULL && replica->queue->members.version > 0;
-    if (reign->is_known_to_others && reign->boot != site->boots && site != site->run->damaged &&
-        !site->has_lost_data &&
-        (leads ? status->term <= reign->term
-               : status->term < reign->term && status->last_index > 0 && !has_members_changed))
+    if (leadership->is_known_to_others && leadership->boot != site->boots &&
+        site != site->run->damaged && !site->has_lost_data &&
+        (leads ? status->term <= leadership->term
+               : status->term < leadership->term && status->last_index > 0 && !has_members_changed))
         run_fail(site->run, "%s has forgotten that it led in term %" PRIu64, name_of(replica),
-                 reign->term);
+                 leadership->term);
     if (!leads)
         return;
-    if (reign->boot != site->boots || reign->term != status->term)
-        *reign = (struct reign_seen){site->boots, status->term, status->last_index, false};
+    if (leadership->boot != site->boots || leadership->term != status->term)
+        *leadership =
+            (struct leadership_seen){site->boots, status->term, status->last_index, false};
     unsigned voters = 0;
     for (size_t i = 0; i < status->member_count; i++)
         voters += status->members[i].is_voter;
-    reign->is_known_to_others |= voters > 1 || status->commit_index > reign->inherited_index;
+    leadership->is_known_to_others |=
+        voters > 1 || status->commit_index > leadership->inherited_index;
 }
 
 static void compare_entries(const struct replica *replica, struct history *history) {

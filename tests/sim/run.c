@@ -14,7 +14,7 @@
 
 enum {
     CHECK_EVERY_MS = 50,
-    PATIENCE_MS = 90 * 1000,
+    TIMEOUT_MS = 90 * 1000,
     LAZY_SYNC_MS = 500, /* by when an acknowledgement is sure to be on disk */
 };
 
@@ -84,7 +84,7 @@ void run_for(struct run *run, uint64_t ms) {
 }
 
 void run_until_clear(struct run *run, const char *(*obstacle)(struct run *run)) {
-    uint64_t limit_ms = run_now_ms(run) + PATIENCE_MS;
+    uint64_t limit_ms = run_now_ms(run) + TIMEOUT_MS;
     for (const char *missing; (missing = obstacle(run)) != NULL; run_for(run, CHECK_EVERY_MS))
         if (run_now_ms(run) > limit_ms)
             run_fail(run, "no progress: %s", missing);

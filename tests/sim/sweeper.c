@@ -6,7 +6,7 @@
 #include "sim/run.h"
 
 enum {
-    MAX_PATIENCE_MS = 4000,
+    MAX_TIMEOUT_MS = 4000,
     MAX_KEEPING_MS = 5000,
     HANG_UP_MS = 100, /* for the node to learn that its client has left */
 };
@@ -62,7 +62,7 @@ static void sweep(struct sweeper *sweeper) {
     enum method_id id = sim_chance(run->sim, 50) ? METHOD_QUEUE_PURGE : METHOD_QUEUE_DELETE;
     run_note(run, "sweeper: asks for %s", method_name(id));
     client_send(&sweeper->client, (struct method){.id = id, .queue = BYTES(SWEPT_QUEUE)});
-    wait_in(sweeper, STEP_LEAVE, sim_random(run->sim, MAX_PATIENCE_MS));
+    wait_in(sweeper, STEP_LEAVE, sim_random(run->sim, MAX_TIMEOUT_MS));
 }
 
 static void take_step(struct sweeper *sweeper) {

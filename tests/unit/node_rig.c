@@ -16,7 +16,7 @@ static bool has_event(void *context) {
 }
 
 static void await_event(struct node_rig *rig, enum node_event event) {
-    bool came = sim_run_until(rig->sim, has_event, rig, RIG_PATIENCE_MS);
+    bool came = sim_run_until(rig->sim, has_event, rig, RIG_TIMEOUT_MS);
     assert(came && rig->event == event);
     rig->has_event = false;
 }

@@ -5,7 +5,7 @@
 #include "sim/os/sim.h"
 
 #define RIG_HOST "host"
-enum { RIG_PORT = 5672, RIG_FRAME_MAX = 4096, RIG_PATIENCE_MS = 60000 };
+enum { RIG_PORT = 5672, RIG_FRAME_MAX = 4096, RIG_TIMEOUT_MS = 60000 };
 
 struct node_rig {
     struct sim *sim;

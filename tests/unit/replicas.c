@@ -7,7 +7,7 @@
 #include "base/numbers.h"
 
 /* Small enough that a few hundred entries fill segments, windows and snapshots. */
-enum { SEGMENT_BYTES = 4096, WINDOW_BYTES = 8192, SNAPSHOT_EVERY = 40, PATIENCE_MS = 30000 };
+enum { SEGMENT_BYTES = 4096, WINDOW_BYTES = 8192, SNAPSHOT_EVERY = 40, TIMEOUT_MS = 30000 };
 /* A snapshot keeps the log's first entries and its latest, with a hole between them. */
 enum { KEPT_EARLY = 12, KEPT_LATE = 25 };
 
@@ -288,8 +288,8 @@ static bool has_applied_all(void *ctx) {
 
 void rig_commit(struct rig *rig, unsigned count) {
     uint64_t before = rig->committed_count;
-    replica_append(rig_await_leader(rig, PATIENCE_MS), count);
-    await(rig, has_applied_all, PATIENCE_MS, "commit");
+    replica_append(rig_await_leader(rig, TIMEOUT_MS), count);
+    await(rig, has_applied_all, TIMEOUT_MS, "commit");
     assert_true(rig->committed_count >= before + count);
 }
 
@@ -319,7 +319,7 @@ static bool is_formed(void *ctx) {
 }
 
 void rig_await_formed(struct rig *rig) {
-    await(rig, is_formed, PATIENCE_MS, "cluster");
+    await(rig, is_formed, TIMEOUT_MS, "cluster");
 }
 
 static bool holds(struct replica *node, uint64_t first, uint64_t last) {
@@ -359,7 +359,7 @@ static bool all_agree(void *ctx) {
 void rig_await_agreement(struct rig *rig) {
     for (size_t i = 0; i < rig->size; i++)
         rig->nodes[i].verified = 0;
-    await(rig, all_agree, PATIENCE_MS, "agreement");
+    await(rig, all_agree, TIMEOUT_MS, "agreement");
 }
 
 struct rig *rig_with_log(uint64_t seed, size_t size, size_t member_count) {

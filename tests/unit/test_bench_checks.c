@@ -10,16 +10,16 @@
 
 /* The verdict when 1..published were sent and `seen`, ended by 0, arrived. */
 static struct verdict verdict_of(uint64_t published, const uint64_t *seen) {
-    struct tally *tally = memory_zalloc(sizeof *tally);
+    struct results *results = memory_zalloc(sizeof *results);
     struct trail trail = {.alone = true};
-    tally->counts.published = published;
+    results->counts.published = published;
     for (uint64_t i = 1; i <= published; i++)
-        tally->published_digest += stamp_digest(stamp_id(3, i));
+        results->published_digest += stamp_digest(stamp_id(3, i));
     for (; *seen != 0; seen++)
-        tally_delivery(tally, &trail, (struct stamp){stamp_id(3, *seen), 100}, 200);
-    struct verdict verdict = tally_verdict(tally, 1);
+        results_delivery(results, &trail, (struct stamp){stamp_id(3, *seen), 100}, 200);
+    struct verdict verdict = results_verdict(results, 1);
     trail_free(&trail);
-    free(tally);
+    free(results);
     return verdict;
 }
 

@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-enum { PATIENCE_MS = 90000, ANSWERS_MAX = 1024 };
+enum { TIMEOUT_MS = 90000, ANSWERS_MAX = 1024 };
 
 struct site {
     struct replica *replica;
@@ -39,7 +39,7 @@ static bool is_true(void *flag) {
 }
 
 static void await(struct world *world, bool *flag) {
-    assert_true(sim_run_until(world->rig->sim, is_true, flag, PATIENCE_MS));
+    assert_true(sim_run_until(world->rig->sim, is_true, flag, TIMEOUT_MS));
 }
 
 static void open_site(struct site *site) {

@@ -9,8 +9,8 @@ enum { A, B, C, SLOW_SYNC_US = 20000000, SLOW_SYNC_MS = SLOW_SYNC_US / 1000 };
 
 struct puppet {
     struct replica *node;
-    struct note last[NOTE_TYPE_END]; /* that it heard from A, without their bytes */
-    unsigned memberships;            /* entries that it was sent */
+    struct group_message last[GROUP_TYPE_END]; /* that it heard from A, without their bytes */
+    unsigned memberships;                      /* entries that it was sent */
 };
 
 struct stage {
@@ -22,12 +22,12 @@ struct stage {
 static void hear(void *ctx, uint32_t from, struct bytes head, struct slice body) {
     (void)from;
     struct puppet *puppet = ctx;
-    struct note note;
-    assert_true(note_decode(head, body, &note));
-    if (note.log_id != RIG_LOG_ID)
+    struct group_message msg;
+    assert_true(group_message_decode(head, body, &msg));
+    if (msg.log_id != RIG_LOG_ID)
         return;
-    puppet->last[note.type] = note;
-    puppet->memberships += note.entry_type == ENTRY_MEMBERSHIP;
+    puppet->last[msg.type] = msg;
+    puppet->memberships += msg.entry_type == ENTRY_MEMBERSHIP;
 }
 
 static void take_over(struct puppet *puppet, struct replica *node) {
@@ -68,27 +68,27 @@ static void declare(struct stage *s, const char *founders) {
     sim_run_for(s->rig->sim, 10);
 }
 
-static void say(struct puppet *puppet, struct note note) {
+static void say(struct puppet *puppet, struct group_message msg) {
     struct rig *rig = puppet->node->rig;
     struct buffer head = {0};
-    note.log_id = RIG_LOG_ID;
-    note_encode(&note, &head);
+    msg.log_id = RIG_LOG_ID;
+    group_message_encode(&msg, &head);
     assert_true(peers_send(puppet->node->peers, rig->nodes[A].id, PEER_RAFT_CONTROL,
-                           buffer_bytes(&head), note.body));
+                           buffer_bytes(&head), msg.body));
     buffer_free(&head);
     sim_run_for(rig->sim, 10);
 }
 
-static struct note append_after(uint64_t index, uint64_t index_term, uint64_t term) {
-    return (struct note){.type = NOTE_APPEND,
-                         .term = term,
-                         .index = index,
-                         .index_term = index_term,
-                         .entry_term = term,
-                         .entry_type = ENTRY_BARRIER};
+static struct group_message append_after(uint64_t index, uint64_t index_term, uint64_t term) {
+    return (struct group_message){.type = GROUP_APPEND,
+                                  .term = term,
+                                  .index = index,
+                                  .index_term = index_term,
+                                  .entry_term = term,
+                                  .entry_type = ENTRY_BARRIER};
 }
 
-static void say_membership(struct puppet *puppet, struct note append,
+static void say_membership(struct puppet *puppet, struct group_message append,
                            struct membership membership) {
     struct buffer encoded = {0};
     membership_encode(&membership, &encoded);
@@ -98,13 +98,13 @@ static void say_membership(struct puppet *puppet, struct note append,
     slice_release(&append.body);
 }
 
-static struct note ask(uint64_t term, unsigned flags) {
-    return (struct note){
-        .type = NOTE_ASK_VOTE, .flags = flags, .term = term, .index = 9, .index_term = 2};
+static struct group_message ask(uint64_t term, unsigned flags) {
+    return (struct group_message){
+        .type = GROUP_ASK_VOTE, .flags = flags, .term = term, .index = 9, .index_term = 2};
 }
 
-static struct note grant(unsigned flags) {
-    return (struct note){.type = NOTE_VOTE, .flags = flags | NOTE_GRANTED, .term = 2};
+static struct group_message grant(unsigned flags) {
+    return (struct group_message){.type = GROUP_VOTE, .flags = flags | GROUP_GRANTED, .term = 2};
 }
 
 static void slow_down_disk(struct stage *s) {
@@ -120,8 +120,8 @@ static void a_refused_pre_vote_tells_the_candidate_of_a_higher_term(void **state
     struct stage *s = *state;
     declare(s, "bac");
     say(&s->b, append_after(1, 1, 5));
-    say(&s->c, ask(3, NOTE_PRE_VOTE));
-    assert_int_equal(s->c.last[NOTE_VOTE].term, 5);
+    say(&s->c, ask(3, GROUP_PRE_VOTE));
+    assert_int_equal(s->c.last[GROUP_VOTE].term, 5);
 }
 
 static void a_standby_votes_when_asked_once_its_leader_is_down(void **state) {
@@ -129,12 +129,12 @@ static void a_standby_votes_when_asked_once_its_leader_is_down(void **state) {
     declare(s, "bac");
     say_membership(&s->b, append_after(1, 1, 2),
                    (struct membership){.voters = named(s, "bc"), .standbys = named(s, "a")});
-    say(&s->c, ask(3, NOTE_PRE_VOTE));
-    assert_false(note_has(&s->c.last[NOTE_VOTE], NOTE_GRANTED));
+    say(&s->c, ask(3, GROUP_PRE_VOTE));
+    assert_false(group_message_has(&s->c.last[GROUP_VOTE], GROUP_GRANTED));
     replica_crash(s->b.node, SIM_KILL);
     sim_run_for(s->rig->sim, 10);
-    say(&s->c, ask(3, NOTE_PRE_VOTE));
-    assert_true(note_has(&s->c.last[NOTE_VOTE], NOTE_GRANTED));
+    say(&s->c, ask(3, GROUP_PRE_VOTE));
+    assert_true(group_message_has(&s->c.last[GROUP_VOTE], GROUP_GRANTED));
 }
 
 static void a_vote_leaves_only_once_it_is_on_disk(void **state) {
@@ -142,9 +142,9 @@ static void a_vote_leaves_only_once_it_is_on_disk(void **state) {
     declare(s, "bac");
     slow_down_disk(s);
     say(&s->b, ask(3, 0));
-    assert_false(note_has(&s->b.last[NOTE_VOTE], NOTE_GRANTED));
+    assert_false(group_message_has(&s->b.last[GROUP_VOTE], GROUP_GRANTED));
     await_disk(s);
-    assert_true(note_has(&s->b.last[NOTE_VOTE], NOTE_GRANTED));
+    assert_true(group_message_has(&s->b.last[GROUP_VOTE], GROUP_GRANTED));
 }
 
 static void an_entry_is_acknowledged_only_once_it_is_on_disk(void **state) {
@@ -153,19 +153,19 @@ static void an_entry_is_acknowledged_only_once_it_is_on_disk(void **state) {
     say(&s->b, append_after(1, 1, 2));
     slow_down_disk(s);
     say(&s->b, append_after(2, 2, 2));
-    assert_int_equal(s->b.last[NOTE_ACK].index, 2);
+    assert_int_equal(s->b.last[GROUP_ACK].index, 2);
     await_disk(s);
-    assert_int_equal(s->b.last[NOTE_ACK].index, 3);
+    assert_int_equal(s->b.last[GROUP_ACK].index, 3);
 }
 
 static void the_commit_index_never_moves_back(void **state) {
     struct stage *s = *state;
     declare(s, "bac");
-    struct note append = append_after(1, 1, 2);
+    struct group_message append = append_after(1, 1, 2);
     append.commit = 2;
     say(&s->b, append);
-    say(&s->c,
-        (struct note){.type = NOTE_APPEND, .term = 3, .index = 1, .index_term = 1, .commit = 5});
+    say(&s->c, (struct group_message){
+                   .type = GROUP_APPEND, .term = 3, .index = 1, .index_term = 1, .commit = 5});
     assert_int_equal(replica_status(s->a).commit_index, 2);
 }
 
@@ -175,15 +175,15 @@ static void a_membership_that_is_overwritten_gives_way_to_the_one_just_before_it
     say_membership(&s->b, append_after(1, 1, 2), (struct membership){.voters = named(s, "ab")});
     say_membership(&s->b, append_after(2, 2, 2), (struct membership){.voters = named(s, "abc")});
     say(&s->b, append_after(2, 2, 3));
-    say(&s->b, (struct note){.type = NOTE_RESIGN, .term = 3, .successor = s->a->id});
-    assert_int_equal(s->b.last[NOTE_ASK_VOTE].term, 4);
-    assert_int_equal(s->c.last[NOTE_ASK_VOTE].term, 0);
+    say(&s->b, (struct group_message){.type = GROUP_RESIGN, .term = 3, .successor = s->a->id});
+    assert_int_equal(s->b.last[GROUP_ASK_VOTE].term, 4);
+    assert_int_equal(s->c.last[GROUP_ASK_VOTE].term, 0);
 }
 
 static void a_candidate_that_gets_no_answer_does_not_raise_its_term_again(void **state) {
     struct stage *s = *state;
     declare(s, "abc");
-    say(&s->b, grant(NOTE_PRE_VOTE));
+    say(&s->b, grant(GROUP_PRE_VOTE));
     sim_run_for(s->rig->sim, 10000);
     assert_int_equal(replica_status(s->a).term, 2);
 }
@@ -191,10 +191,10 @@ static void a_candidate_that_gets_no_answer_does_not_raise_its_term_again(void *
 static void the_vote_of_a_damaged_replica_counts_only_if_all_agree(void **state) {
     struct stage *s = *state;
     declare(s, "abc");
-    say(&s->b, grant(NOTE_PRE_VOTE));
-    say(&s->b, grant(NOTE_REPAIRING));
+    say(&s->b, grant(GROUP_PRE_VOTE));
+    say(&s->b, grant(GROUP_REPAIRING));
     assert_int_equal(replica_status(s->a).role, REPLICA_CANDIDATE);
-    say(&s->c, grant(NOTE_REPAIRING));
+    say(&s->c, grant(GROUP_REPAIRING));
     assert_int_equal(replica_status(s->a).role, REPLICA_LEADER);
 }
 
@@ -211,9 +211,9 @@ static void a_leader_commits_in_its_own_term_before_it_changes_the_membership(vo
 static void a_change_of_membership_leaves_only_once_the_leader_has_it_on_disk(void **state) {
     struct stage *s = *state;
     declare(s, "abc");
-    say(&s->b, grant(NOTE_PRE_VOTE));
+    say(&s->b, grant(GROUP_PRE_VOTE));
     say(&s->b, grant(0));
-    say(&s->b, (struct note){.type = NOTE_ACK, .term = 2, .index = 2});
+    say(&s->b, (struct group_message){.type = GROUP_ACK, .term = 2, .index = 2});
     slow_down_disk(s);
     declare(s, "ab");
     assert_int_equal(replica_status(s->a).member_count, 2);

@@ -229,7 +229,7 @@ static void a_replica_starts_without_a_read(void **state) {
     disk_log_truncate(log, 3);
     append_at_term(log, 4, 0);
     disk_log_set_vote(log, (struct disk_vote){5, 77});
-    disk_log_set_note(log, BYTES("note"));
+    disk_log_set_metadata(log, BYTES("note"));
     rig_settle(rig);
     assert_true(disk_log_vote_is_stored(log));
     rig_crash(rig, SIM_POWER_LOSS);
@@ -244,7 +244,7 @@ static void a_replica_starts_without_a_read(void **state) {
     assert_int_equal(disk_log_term_at(log, 2), 1);
     assert_int_equal(disk_log_term_at(log, 3), 4);
     assert_int_equal(disk_log_vote(log).voted_for, 77);
-    assert_true(bytes_is(disk_log_note(log), "note"));
+    assert_true(bytes_is(disk_log_metadata(log), "note"));
     assert_int_equal(store_stats(rig->store).read_bytes, 0);
 }
 

@@ -5,7 +5,7 @@ import { randomUUID } from "node:crypto";
 import { after, test } from "node:test";
 import { connect, type ChannelModel, type ConfirmChannel } from "amqplib";
 import { chromium, type Locator, type Page } from "playwright-core";
-import { Broker, eventually, PATIENCE_MS } from "./broker";
+import { Broker, eventually, TIMEOUT_MS } from "./broker";
 
 const browser = await chromium.launch({
   executablePath: execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim(),
@@ -119,7 +119,7 @@ export function task(name: string, run: (operator: Operator) => Promise<void>, o
     connection.on("error", () => {}); // some tasks close it from the broker's side
 
     const context = await browser.newContext({ locale: "en-GB" });
-    context.setDefaultTimeout(PATIENCE_MS);
+    context.setDefaultTimeout(TIMEOUT_MS);
     const page = await context.newPage();
     const faults: string[] = [];
     page.on("pageerror", (error) => faults.push(String(error.stack)));

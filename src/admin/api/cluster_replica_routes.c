@@ -168,7 +168,7 @@ static void answer_each(struct request *req, const struct cluster_outcome *outco
 static void answer_growth(struct request *req, const struct cluster_outcome *outcome) {
     json_t *rows = json_array();
     for (size_t i = 0; i < outcome->queue_count; i++)
-        if (outcome->errands[i].is_begun || outcome->errands[i].problem != NULL)
+        if (outcome->steps[i].is_begun || outcome->steps[i].problem != NULL)
             add_outcome_row(rows, req, outcome, i);
     reply_json(req, 200, rows);
 }

@@ -56,8 +56,8 @@ struct queue_def *request_replicated_queue(struct request *req) {
 }
 
 void answer_change(struct request *req, const struct cluster_outcome *outcome) {
-    if (outcome->errands[0].problem != NULL)
-        reply_error(req, 503, "%s", outcome->errands[0].problem);
+    if (outcome->steps[0].problem != NULL)
+        reply_error(req, 503, "%s", outcome->steps[0].problem);
     else
         reply_empty(req, 204);
 }
@@ -66,7 +66,7 @@ void add_outcome_row(json_t *rows, struct request *req, const struct cluster_out
                      size_t i) {
     const struct queue_def *queue =
         catalog_queue_by_id(request_node(req)->catalog, outcome->queues[i]);
-    const char *problem = outcome->errands[i].problem;
+    const char *problem = outcome->steps[i].problem;
     if (queue != NULL)
         json_array_append_new(
             rows, json_pack("{sososiss}", "vhost", json_from_bytes(queue->vhost->name), "name",
@@ -81,7 +81,7 @@ static void answer_done(struct request *req, const struct cluster_outcome *outco
     }
     json_t *rows = json_array();
     for (size_t i = 0; i < outcome->queue_count; i++)
-        if (outcome->errands[i].problem != NULL)
+        if (outcome->steps[i].problem != NULL)
             add_outcome_row(rows, req, outcome, i);
     struct buffer *reason = request_buffer(req);
     buffer_printf(reason, "giving up node %.*s may lose confirmed messages of ",

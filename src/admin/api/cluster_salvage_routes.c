@@ -30,7 +30,7 @@ static void salvage_one(struct request *req) {
 }
 
 static bool needed_nothing(const struct cluster_outcome *outcome, size_t i) {
-    return !outcome->errands[i].is_begun && survey_leader(outcome->survey, i) != NULL;
+    return !outcome->steps[i].is_begun && survey_leader(outcome->survey, i) != NULL;
 }
 
 static void answer_catalog(struct request *req, const struct cluster_outcome *outcome) {

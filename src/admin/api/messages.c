@@ -16,55 +16,55 @@
 
 enum {
     CONTENT_HEADER_OVERHEAD = 20,
-    PATIENCE_MS = 30000,
+    TIMEOUT_MS = 30000,
     GET_MAX_BYTES = 32 * 1024 * 1024,
     GET_MAX_MESSAGES = 50000
 };
 
 /* A session that fails its request if its vhost is deleted or its queue stays silent. */
-struct errand {
+struct api_session {
     struct request *req;
     struct loop *loop;
     struct vhost *vhost;
     struct session *session;
     struct catalog_observer observer;
-    struct timer patience;
+    struct timer timeout;
     const char *silence; /* what to say then */
     bool is_formatting;  /* a worker has the request, and will end it */
 };
 
-static void errand_close(void *ctx) {
-    struct errand *errand = ctx;
-    if (errand->session == NULL)
+static void api_session_close(void *ctx) {
+    struct api_session *api_session = ctx;
+    if (api_session->session == NULL)
         return;
     struct error err;
     /* What is still held goes back at once, without counting as a failed delivery. */
-    session_settle(errand->session, 0, true, SETTLE_SHOWN, &err);
-    session_close(&errand->session);
-    catalog_unobserve(&errand->observer);
-    timer_stop(errand->loop, &errand->patience);
+    session_settle(api_session->session, 0, true, SETTLE_SHOWN, &err);
+    session_close(&api_session->session);
+    catalog_unobserve(&api_session->observer);
+    timer_stop(api_session->loop, &api_session->timeout);
 }
 
-static void errand_fail(struct errand *errand, const struct error *err) {
-    errand_close(errand);
-    if (!errand->is_formatting)
-        reply_failure(errand->req, err);
+static void api_session_fail(struct api_session *api_session, const struct error *err) {
+    api_session_close(api_session);
+    if (!api_session->is_formatting)
+        reply_failure(api_session->req, err);
 }
 
-static void errand_timed_out(struct timer *timer) {
-    struct errand *errand = container_of(timer, struct errand, patience);
+static void api_session_timed_out(struct timer *timer) {
+    struct api_session *api_session = container_of(timer, struct api_session, timeout);
     struct error err;
-    error_set(&err, REPLY_INTERNAL_ERROR, "%s", errand->silence);
-    errand_fail(errand, &err);
+    error_set(&err, REPLY_INTERNAL_ERROR, "%s", api_session->silence);
+    api_session_fail(api_session, &err);
 }
 
 static void catalog_changed(struct catalog_observer *observer, const struct catalog_event *event) {
-    struct errand *errand = container_of(observer, struct errand, observer);
-    if (event->change != CATALOG_VHOST_REMOVING || event->vhost != errand->vhost)
+    struct api_session *api_session = container_of(observer, struct api_session, observer);
+    if (event->change != CATALOG_VHOST_REMOVING || event->vhost != api_session->vhost)
         return;
     struct error err;
     error_set(&err, REPLY_NOT_FOUND, "vhost '%.*s' was deleted", BYTES_ARG(event->vhost->name));
-    errand_fail(errand, &err);
+    api_session_fail(api_session, &err);
 }
 
 static void ignore_relief(void *ctx) {
@@ -74,28 +74,28 @@ static void ignore_relief(void *ctx) {
 static void held_too_long(void *ctx, struct bytes tag, enum cancel_cause cause,
                           const struct error *why) {
     (void)tag, (void)cause;
-    errand_fail(ctx, why);
+    api_session_fail(ctx, why);
 }
 
-static void errand_open(struct errand *errand, struct request *req,
-                        const struct session_handler *handler, const char *silence) {
+static void api_session_open(struct api_session *api_session, struct request *req,
+                             const struct session_handler *handler, const char *silence) {
     const struct admin_options *node = request_node(req);
-    *errand = (struct errand){.req = req,
-                              .loop = os_loop(node->os),
-                              .vhost = request_vhost(req),
-                              .observer.changed = catalog_changed,
-                              .patience.run = errand_timed_out,
-                              .silence = silence};
-    errand->session = session_open(node->broker, errand->vhost, handler, errand);
-    session_set_origin(errand->session,
+    *api_session = (struct api_session){.req = req,
+                                        .loop = os_loop(node->os),
+                                        .vhost = request_vhost(req),
+                                        .observer.changed = catalog_changed,
+                                        .timeout.run = api_session_timed_out,
+                                        .silence = silence};
+    api_session->session = session_open(node->broker, api_session->vhost, handler, api_session);
+    session_set_origin(api_session->session,
                        (struct session_origin){BYTES("HTTP API"), request_user(req), 1});
-    catalog_observe(node->catalog, &errand->observer);
-    timer_start(errand->loop, &errand->patience, PATIENCE_MS);
-    request_on_close(req, errand_close, errand);
+    catalog_observe(node->catalog, &api_session->observer);
+    timer_start(api_session->loop, &api_session->timeout, TIMEOUT_MS);
+    request_on_close(req, api_session_close, api_session);
 }
 
 struct publication {
-    struct errand errand;
+    struct api_session api_session;
     bool is_routed;
     uint64_t refusals;
     struct error first_refusal;
@@ -115,7 +115,7 @@ static void refused(void *ctx, const struct queue_def *queue, const struct error
 
 /* The other queues keep their copies, which whoever publishes again must know. */
 static void reply_refused(const struct publication *publication, uint64_t reached) {
-    struct request *req = publication->errand.req;
+    struct request *req = publication->api_session.req;
     bool is_full = publication->first_refusal.code == REPLY_PLAIN;
     const char *cause = error_detail(&publication->first_refusal);
     uint64_t stored = reached - publication->refusals;
@@ -136,10 +136,10 @@ static void reply_refused(const struct publication *publication, uint64_t reache
 static void confirmed(void *ctx, uint64_t number, bool multiple, bool stored) {
     (void)number, (void)multiple;
     struct publication *publication = ctx;
-    uint64_t reached = session_facts(publication->errand.session).meter->counts[COUNT_ROUTED];
-    errand_close(&publication->errand);
+    uint64_t reached = session_facts(publication->api_session.session).meter->counts[COUNT_ROUTED];
+    api_session_close(&publication->api_session);
     if (stored)
-        reply_json(publication->errand.req, 200,
+        reply_json(publication->api_session.req, 200,
                    json_pack("{sb}", "routed", publication->is_routed));
     else
         reply_refused(publication, reached);
@@ -214,11 +214,11 @@ static void publish_message(struct request *req) {
         return;
     }
     struct publication *publication = request_alloc(req, sizeof *publication);
-    errand_open(&publication->errand, req, &handler,
-                "no confirm came in time, though the message may yet be stored");
+    api_session_open(&publication->api_session, req, &handler,
+                     "no confirm came in time, though the message may yet be stored");
     alarms_count_published(request_node(req)->alarms, message.body.len);
     publication->is_routed =
-        session_publish(publication->errand.session, exchange,
+        session_publish(publication->api_session.session, exchange,
                         &(struct publish){.message = &message, .number = 1, .mandatory = true});
 }
 
@@ -235,7 +235,7 @@ static const struct ack_mode {
 
 /* Messages are held until the reply is ready, so that a client that leaves early takes none. */
 struct fetch {
-    struct errand errand;
+    struct api_session api_session;
     uint64_t queue_id, wanted, truncate, bytes;
     enum settlement settlement;
     bool always_base64;
@@ -296,37 +296,37 @@ static void format_messages(void *ctx) {
 static void settle_and_reply(struct request *req, void *ctx) {
     struct fetch *fetch = ctx;
     struct error err;
-    if (fetch->errand.session == NULL) {
+    if (fetch->api_session.session == NULL) {
         reply_error(req, 503, "the messages went back to their queue, or were deleted with it");
         return;
     }
     if (request_is_half_closed(req) && fetch->settlement != SETTLE_SHOWN) {
-        session_settle(fetch->errand.session, 0, true, SETTLE_SHOWN, &err);
-        errand_close(&fetch->errand);
+        session_settle(fetch->api_session.session, 0, true, SETTLE_SHOWN, &err);
+        api_session_close(&fetch->api_session);
         reply_error(req, 400,
                     "the messages stay in their queue, since the client may have left: to take "
                     "them, keep both sides of the connection open until the reply");
         return;
     }
     if (!request_abandoned(req))
-        session_settle(fetch->errand.session, 0, true, fetch->settlement, &err);
-    errand_close(&fetch->errand);
+        session_settle(fetch->api_session.session, 0, true, fetch->settlement, &err);
+    api_session_close(&fetch->api_session);
     if (fetch->limit_reached != NULL)
         reply_header(req, "X-Limit-Reached", fetch->limit_reached);
     reply_bytes(req, 200, "application/json", buffer_bytes(&fetch->text));
 }
 
 static void finish_fetch(struct fetch *fetch) {
-    timer_stop(fetch->errand.loop, &fetch->errand.patience);
-    fetch->errand.is_formatting = true;
-    request_work(fetch->errand.req, format_messages, settle_and_reply, fetch);
+    timer_stop(fetch->api_session.loop, &fetch->api_session.timeout);
+    fetch->api_session.is_formatting = true;
+    request_work(fetch->api_session.req, format_messages, settle_and_reply, fetch);
 }
 
 static void get_next(struct request *req, void *ctx) {
     struct fetch *fetch = ctx;
     struct queue_def *queue = catalog_queue_by_id(request_node(req)->catalog, fetch->queue_id);
     struct error err;
-    if (fetch->errand.session == NULL)
+    if (fetch->api_session.session == NULL)
         return;
     if (fetch->count < fetch->wanted)
         fetch->limit_reached = fetch->bytes >= GET_MAX_BYTES      ? "32 MiB"
@@ -334,14 +334,14 @@ static void get_next(struct request *req, void *ctx) {
                                                                   : NULL;
     if (queue == NULL || fetch->count == fetch->wanted || fetch->limit_reached != NULL)
         finish_fetch(fetch);
-    else if (!session_get(fetch->errand.session, queue, false, &err))
-        errand_fail(&fetch->errand, &err);
+    else if (!session_get(fetch->api_session.session, queue, false, &err))
+        api_session_fail(&fetch->api_session, &err);
 }
 
 static void answered(void *ctx, const struct session_answer *answer) {
     struct fetch *fetch = ctx;
     if (answer->error != NULL) {
-        errand_fail(&fetch->errand, answer->error);
+        api_session_fail(&fetch->api_session, answer->error);
     } else if (answer->got == NULL) {
         finish_fetch(fetch);
     } else {
@@ -351,8 +351,8 @@ static void answered(void *ctx, const struct session_answer *answer) {
         *got = (struct got){*answer->got, answer->messages_left};
         got->run.records = slice_retain(answer->got->records);
         fetch->bytes += got->run.records.bytes.len;
-        timer_start(fetch->errand.loop, &fetch->errand.patience, PATIENCE_MS);
-        request_later(fetch->errand.req, get_next, fetch);
+        timer_start(fetch->api_session.loop, &fetch->api_session.timeout, TIMEOUT_MS);
+        request_later(fetch->api_session.req, get_next, fetch);
     }
 }
 
@@ -399,7 +399,7 @@ static void get_messages(struct request *req) {
     }
     fetch->queue_id = queue->id;
     request_on_end(req, free_fetch, fetch);
-    errand_open(&fetch->errand, req, &handler, "the queue did not answer in time");
+    api_session_open(&fetch->api_session, req, &handler, "the queue did not answer in time");
     get_next(req, fetch);
 }
 

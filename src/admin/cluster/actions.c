@@ -31,7 +31,7 @@ struct cluster_action {
     /* One for each queue. */
     uint64_t *queues;
     struct survey_subject *subjects;
-    struct cluster_errand *errands;
+    struct cluster_step *steps;
 };
 
 void cluster_action_cancel(struct cluster_action **action) {
@@ -43,18 +43,14 @@ void cluster_action_cancel(struct cluster_action **action) {
     survey_free(&a->survey);
     free(a->queues);
     free(a->subjects);
-    free(a->errands);
+    free(a->steps);
     free(a);
     *action = NULL;
 }
 
 static void finish(struct cluster_action *action, const struct error *err) {
-    struct cluster_outcome outcome = {err,
-                                      action->queues,
-                                      action->order.queue_count,
-                                      action->errands,
-                                      action->survey,
-                                      action->is_refused};
+    struct cluster_outcome outcome = {err,           action->queues, action->order.queue_count,
+                                      action->steps, action->survey, action->is_refused};
     action->done(action->ctx, &outcome);
     cluster_action_cancel(&action);
 }
@@ -70,20 +66,20 @@ static bool is_removal(const struct cluster_order *order) {
 /* Replicas. Each step returns true when the queue needs nothing more, with any problem noted. */
 
 static bool settle(struct cluster_action *action, size_t i, const char *problem) {
-    action->errands[i].problem = problem;
+    action->steps[i].problem = problem;
     return true;
 }
 
 /* A group that has never had a leader may not exist on any disk, and only founders can make it. */
 static bool propose(struct cluster_action *action, size_t i, struct members members) {
-    struct cluster_errand *errand = &action->errands[i];
+    struct cluster_step *step = &action->steps[i];
     if (survey_leader(action->survey, i) == NULL)
-        return !errand->is_begun && has_waited(action, ELECTION_WAIT_MS) &&
+        return !step->is_begun && has_waited(action, ELECTION_WAIT_MS) &&
                settle(action, i, "the queue has no leader");
-    if (errand->proposed_version != members.version + 1)
+    if (step->proposed_version != members.version + 1)
         steward_set_members(action->node, action->queues[i], members);
-    errand->is_begun = true;
-    errand->proposed_version = members.version + 1;
+    step->is_begun = true;
+    step->proposed_version = members.version + 1;
     return false;
 }
 
@@ -92,7 +88,7 @@ static bool add_replica(struct cluster_action *action, size_t i, struct members 
     if (members_keeps(&members, node)) {
         const struct replica_view *view = survey_view(action->survey, i, node);
         bool is_complete = view != NULL && view->is_voter && view->is_trusted;
-        action->errands[i].is_begun |= !is_complete;
+        action->steps[i].is_begun |= !is_complete;
         return is_complete;
     }
     if (!members_add(&members, node))
@@ -157,13 +153,13 @@ static bool is_replicated_again(const struct cluster_action *action, size_t i,
 
 /* Nodes may still be starting, or asking each other, so a refusal stands only after a while. */
 static bool salvage(struct cluster_action *action, size_t i, const struct members *members) {
-    struct cluster_errand *errand = &action->errands[i];
+    struct cluster_step *step = &action->steps[i];
     struct salvage_plan plan = survey_plan_salvage(action->survey, i, members);
     action->subjects[i].salvager = plan.salvager;
     if (plan.is_final)
         return settle(action, i, plan.why_not);
-    errand->is_begun |= plan.salvager != 0;
-    if (errand->is_begun)
+    step->is_begun |= plan.salvager != 0;
+    if (step->is_begun)
         return is_replicated_again(action, i, members);
     bool has_leader = survey_leader(action->survey, i) != NULL;
     uint64_t wait_ms = are_all_up(action, members) ? SALVAGE_WAIT_MS : ELECTION_WAIT_MS;
@@ -172,24 +168,24 @@ static bool salvage(struct cluster_action *action, size_t i, const struct member
 
 /* Of replicas that have diverged, the operator has chosen one. */
 static bool overrule(struct cluster_action *action, size_t i, const struct members *members) {
-    struct cluster_errand *errand = &action->errands[i];
+    struct cluster_step *step = &action->steps[i];
     uint32_t winner = action->order.node;
     bool has_diverged = false;
     action->subjects[i].winner = 0;
     for (unsigned m = 0; m < members->count; m++) {
         const struct replica_view *view = survey_view(action->survey, i, members->nodes[m]);
         if (view == NULL)
-            return !errand->is_begun && settle(action, i, "a replica does not respond");
+            return !step->is_begun && settle(action, i, "a replica does not respond");
         has_diverged |= view->has_diverged;
     }
     if (!has_diverged)
-        return errand->is_begun ? is_replicated_again(action, i, members)
-                                : settle(action, i, "no replica has diverged from the others");
+        return step->is_begun ? is_replicated_again(action, i, members)
+                              : settle(action, i, "no replica has diverged from the others");
     const struct replica_view *chosen = survey_view(action->survey, i, winner);
     if (chosen == NULL || !(chosen->may_lead || chosen->has_diverged))
-        return !errand->is_begun && settle(action, i, "that node has no intact replica");
+        return !step->is_begun && settle(action, i, "that node has no intact replica");
     action->subjects[i].winner = winner;
-    errand->is_begun = true;
+    step->is_begun = true;
     return false;
 }
 
@@ -225,7 +221,7 @@ static bool step_queue(struct cluster_action *action, size_t i) {
         return is_removal(&action->order) || settle(action, i, "the queue has been deleted");
     if (has_waited(action, CATCH_UP_WAIT_MS))
         return settle(action, i,
-                      action->errands[i].is_begun
+                      action->steps[i].is_begun
                           ? "the change is not complete yet, and goes on by itself"
                           : "the replica does not respond");
     switch (action->order.verb) {
@@ -286,10 +282,10 @@ void cluster_describe_losses(const struct admin_options *node,
     size_t count = 0;
     for (size_t i = 0; i < outcome->queue_count; i++) {
         const struct queue_def *queue = catalog_queue_by_id(node->catalog, outcome->queues[i]);
-        if (outcome->errands[i].problem != NULL && count++ < LOSSES_NAMED_MAX)
+        if (outcome->steps[i].problem != NULL && count++ < LOSSES_NAMED_MAX)
             buffer_printf(out, "%s%s (%s)", count > 1 ? ", " : "",
                           queue != NULL ? queue_label(queue).text : "the definitions",
-                          outcome->errands[i].problem);
+                          outcome->steps[i].problem);
     }
     if (count > LOSSES_NAMED_MAX)
         buffer_printf(out, " and %zu more", count - LOSSES_NAMED_MAX);
@@ -301,7 +297,7 @@ static size_t log_losses(const struct cluster_action *action) {
     for (size_t i = 0; i < action->order.queue_count; i++) {
         const struct queue_def *queue =
             catalog_queue_by_id(action->node->catalog, action->queues[i]);
-        const char *problem = action->errands[i].problem;
+        const char *problem = action->steps[i].problem;
         count += problem != NULL;
         if (problem != NULL && action->order.is_forced)
             logger_write(&action->loop->logger, LEVEL_WARNING,
@@ -350,9 +346,9 @@ static bool step(struct cluster_action *action) {
                has_waited(action, HANDOVER_WAIT_MS);
     bool is_finished = true;
     for (size_t i = 0; i < action->order.queue_count; i++) {
-        struct cluster_errand *errand = &action->errands[i];
-        errand->is_finished = errand->is_finished || step_queue(action, i);
-        is_finished &= errand->is_finished;
+        struct cluster_step *step = &action->steps[i];
+        step->is_finished = step->is_finished || step_queue(action, i);
+        is_finished &= step->is_finished;
     }
     return is_finished;
 }
@@ -437,7 +433,7 @@ struct cluster_action *cluster_act(const struct admin_options *node, struct clus
                                       .timer.run = start,
                                       .queues = memory_zalloc(room * sizeof *action->queues),
                                       .subjects = memory_zalloc(room * sizeof *action->subjects),
-                                      .errands = memory_zalloc(room * sizeof *action->errands)};
+                                      .steps = memory_zalloc(room * sizeof *action->steps)};
     if (is_removal(&order)) {
         action->order.queues = action->queues;
         action->order.queue_count = list_logs_at_stake(node, order.node, action->queues);

@@ -31,7 +31,7 @@ struct cluster_order {
 };
 
 /* How an action has fared with one queue. */
-struct cluster_errand {
+struct cluster_step {
     const char *problem; /* NULL where it succeeded */
     bool is_begun;       /* a change was set going, and outlives the action */
     bool is_finished;
@@ -44,7 +44,7 @@ struct cluster_outcome {
     const struct error *error; /* NULL unless the whole action failed, and then the only member */
     const uint64_t *queues;
     size_t queue_count;
-    const struct cluster_errand *errands;
+    const struct cluster_step *steps;
     const struct survey *survey; /* how things stood at the end */
     bool is_refused; /* the node was not forgotten or replaced, because of the problems */
 };

@@ -1,9 +1,9 @@
 /* Links two nodes that cannot connect to each other through a third that is linked to both.
  *
  * The node with the lower id offers a bypass, and the other accepts it. The third node passes
- * frames on and keeps no state. A frame is lost only with one of its two links, and the node at the
- * far end of that link then ends the bypass and ignores its token. So each end receives an unbroken
- * start of what the other sent, as on a link of their own. */
+ * frames on and keeps no state. A frame is lost only with one of its two peerings, and the node at
+ * the far end of that peering then ends the bypass and ignores its token. So each end receives an
+ * unbroken start of what the other sent, as on a peering of their own. */
 #include "cluster/peers/peers_private.h"
 
 #include "os/os.h"
@@ -17,13 +17,13 @@ struct envelope {
     bool is_bulk;
 };
 
-static struct peer_link *direct_link(const struct peers *peers, uint32_t node) {
-    struct peer_link *link = id_map_get(&peers->up, node);
-    return link != NULL && link->via == 0 ? link : NULL;
+static struct peering *direct_peering(const struct peers *peers, uint32_t node) {
+    struct peering *peering = id_map_get(&peers->up, node);
+    return peering != NULL && peering->via == 0 ? peering : NULL;
 }
 
-void bypass_send(const struct peer_link *bypass, bool is_bulk, struct line_frame frame) {
-    const struct peer_link *relay = direct_link(bypass->peers, bypass->via);
+void bypass_send(const struct peering *bypass, bool is_bulk, struct line_frame frame) {
+    const struct peering *relay = direct_peering(bypass->peers, bypass->via);
     if (relay == NULL) /* the bypass is about to end */
         return;
     struct buffer head = {0};
@@ -33,17 +33,16 @@ void bypass_send(const struct peer_link *bypass, bool is_bulk, struct line_frame
     write_u8(&head, is_bulk);
     write_u8(&head, frame.kind);
     write_bytes(&head, frame.head);
-    peer_link_send(
-        relay, is_bulk,
-        (struct line_frame){FRAME_RELAY, frame.service, buffer_bytes(&head), frame.body});
+    peering_send(relay, is_bulk,
+                 (struct line_frame){FRAME_RELAY, frame.service, buffer_bytes(&head), frame.body});
     buffer_free(&head);
 }
 
 void bypass_end(struct peers *peers, struct presence *presence, const char *reason) {
-    struct peer_link *bypass = presence->bypass;
+    struct peering *bypass = presence->bypass;
     if (bypass == NULL)
         return;
-    bool was_up = bypass->state == LINK_UP;
+    bool was_up = bypass->state == PEERING_UP;
     presence->spent_token = bypass->token;
     presence->bypass = NULL;
     if (was_up) {
@@ -59,35 +58,35 @@ void bypass_end(struct peers *peers, struct presence *presence, const char *reas
 static void begin(struct peers *peers, struct presence *presence, uint32_t via, uint64_t token) {
     presence->bypass = memory_alloc(sizeof *presence->bypass);
     *presence->bypass =
-        (struct peer_link){.peers = peers,
-                           .state = LINK_ATTACHING,
-                           .node = *roster_find(&peers->identity.roster, presence->node),
-                           .via = via,
-                           .token = token};
+        (struct peering){.peers = peers,
+                         .state = PEERING_ATTACHING,
+                         .node = *roster_find(&peers->identity.roster, presence->node),
+                         .via = via,
+                         .token = token};
 }
 
-static void greet(const struct peer_link *bypass, enum frame_kind kind, bool is_bulk) {
+static void greet(const struct peering *bypass, enum frame_kind kind, bool is_bulk) {
     uint8_t head[sizeof(uint64_t)];
     store_u64(head, peers_incarnation(bypass->peers));
     bypass_send(bypass, is_bulk,
                 (struct line_frame){.kind = (uint8_t)kind, .head = {head, sizeof head}});
 }
 
-static void go_up(struct peer_link *bypass, struct bytes greeting) {
+static void go_up(struct peering *bypass, struct bytes greeting) {
     struct peers *peers = bypass->peers;
     struct cursor in = cursor_over(greeting);
     bypass->incarnation = read_u64(&in);
-    bypass->state = LINK_UP;
+    bypass->state = PEERING_UP;
     logger_write(&peers->loop->logger, LEVEL_WARNING,
                  "node %s cannot be reached directly, so its traffic goes through %s",
                  bypass->node.name, peers_name(peers, bypass->via));
     peers_raise_up(peers, bypass);
 }
 
-static void accept_offer(struct peer_link *relay, struct envelope envelope, struct bytes greeting) {
+static void accept_offer(struct peering *relay, struct envelope envelope, struct bytes greeting) {
     struct peers *peers = relay->peers;
     struct presence *presence = presence_of(peers, envelope.from);
-    if (direct_link(peers, envelope.from) != NULL || envelope.token == presence->spent_token)
+    if (direct_peering(peers, envelope.from) != NULL || envelope.token == presence->spent_token)
         return;
     bypass_end(peers, presence, "it has connected anew");
     begin(peers, presence, relay->node.id, envelope.token);
@@ -97,28 +96,28 @@ static void accept_offer(struct peer_link *relay, struct envelope envelope, stru
     go_up(presence->bypass, greeting);
 }
 
-static void arrive(struct peer_link *relay, struct envelope envelope,
+static void arrive(struct peering *relay, struct envelope envelope,
                    const struct line_frame *frame) {
     struct peers *peers = relay->peers;
     if (envelope.from == peers->self.id ||
         roster_find(&peers->identity.roster, envelope.from) == NULL)
         return;
     struct presence *presence = presence_of(peers, envelope.from);
-    struct peer_link *bypass = presence->bypass;
+    struct peering *bypass = presence->bypass;
     if (bypass == NULL || bypass->token != envelope.token) {
         if (frame->kind == FRAME_ATTACH)
             accept_offer(relay, envelope, frame->head);
         return;
     }
     bypass->age_ticks = 0;
-    if (bypass->state != LINK_UP && frame->kind == FRAME_READY)
+    if (bypass->state != PEERING_UP && frame->kind == FRAME_READY)
         go_up(bypass, frame->head);
-    else if (bypass->state == LINK_UP && frame->kind != FRAME_ATTACH &&
-             (frame->kind == FRAME_RELAY || !peer_link_receive(bypass, frame)))
+    else if (bypass->state == PEERING_UP && frame->kind != FRAME_ATTACH &&
+             (frame->kind == FRAME_RELAY || !peering_receive(bypass, frame)))
         bypass_end(peers, presence, "it broke the cluster protocol");
 }
 
-bool bypass_receive(struct peer_link *link, const struct line_frame *frame) {
+bool bypass_receive(struct peering *peering, const struct line_frame *frame) {
     struct cursor in = cursor_over(frame->head);
     struct envelope envelope = {.from = read_u32(&in)};
     envelope.to = read_u32(&in);
@@ -127,24 +126,24 @@ bool bypass_receive(struct peer_link *link, const struct line_frame *frame) {
     uint8_t kind = read_u8(&in);
     if (in.failed)
         return false;
-    const struct peer_link *onward = direct_link(link->peers, envelope.to);
-    if (envelope.to == link->peers->self.id)
-        arrive(link, envelope, &(struct line_frame){kind, frame->service, in.rest, frame->body});
+    const struct peering *onward = direct_peering(peering->peers, envelope.to);
+    if (envelope.to == peering->peers->self.id)
+        arrive(peering, envelope, &(struct line_frame){kind, frame->service, in.rest, frame->body});
     else if (onward != NULL)
-        peer_link_send(onward, envelope.is_bulk, *frame);
+        peering_send(onward, envelope.is_bulk, *frame);
     return true;
 }
 
 static bool can_relay(struct peers *peers, uint32_t via, uint32_t to) {
     const struct sighting *sighting = presence_sighting(presence_of(peers, via), to);
-    return direct_link(peers, via) != NULL && sighting != NULL &&
+    return direct_peering(peers, via) != NULL && sighting != NULL &&
            (sighting->flags & SIGHTING_LINKED);
 }
 
 void bypasses_review(struct peers *peers) {
     struct presence *others[CLUSTER_NODES_MAX];
     for (size_t i = 0, count = presence_list(peers, others); i < count; i++) {
-        const struct peer_link *bypass = others[i]->bypass;
+        const struct peering *bypass = others[i]->bypass;
         if (bypass != NULL && !can_relay(peers, bypass->via, bypass->node.id))
             bypass_end(peers, others[i], "one of its two links is down");
     }
@@ -166,8 +165,8 @@ static void tick(struct peers *peers, struct presence *presence) {
     if (presence->bypass == NULL && peers->self.id < presence->node &&
         !peers_is_up(peers, presence->node) && presence->relay_ticks > RELAY_STEADY_TICKS)
         begin(peers, presence, via, os_random_u64(peers->os));
-    /* The other end ignores the offer until it has found that the direct link is down. */
-    if (presence->bypass != NULL && presence->bypass->state != LINK_UP)
+    /* The other end ignores the offer until it has found that the direct peering is down. */
+    if (presence->bypass != NULL && presence->bypass->state != PEERING_UP)
         greet(presence->bypass, FRAME_ATTACH, false);
 }
 

@@ -78,10 +78,9 @@ static void send_frame(struct peers *peers, uint32_t to, enum frame_kind kind, u
                        struct bytes body) {
     uint8_t head[sizeof number];
     store_u64(head, number);
-    peer_link_send(id_map_get(&peers->up, to), peers_uses_bulk(service_of(number)),
-                   (struct line_frame){.kind = (uint8_t)kind,
-                                       .head = {head, sizeof head},
-                                       .body = {.bytes = body}});
+    peering_send(id_map_get(&peers->up, to), peers_uses_bulk(service_of(number)),
+                 (struct line_frame){
+                     .kind = (uint8_t)kind, .head = {head, sizeof head}, .body = {.bytes = body}});
 }
 
 struct peer_call *peers_call(struct peers *peers, uint32_t to, enum peer_service service,
@@ -111,18 +110,18 @@ struct peer_call *peers_call(struct peers *peers, uint32_t to, enum peer_service
 }
 
 void peers_reply(struct peers *peers, struct peer_request call, struct bytes reply) {
-    const struct peer_link *link = id_map_get(&peers->up, call.node);
+    const struct peering *peering = id_map_get(&peers->up, call.node);
     struct peer_call *own = id_map_get(&peers->calls, call.number);
-    if (link != NULL && link->token == call.session)
+    if (peering != NULL && peering->token == call.session)
         send_frame(peers, call.node, FRAME_REPLY, call.number, reply);
     else if (call.node == peers->self.id && own != NULL)
         finish_later(own, true, reply);
 }
 
-bool calls_receive(struct peers *peers, const struct peer_link *link,
+bool calls_receive(struct peers *peers, const struct peering *peering,
                    const struct line_frame *frame) {
     struct cursor head = cursor_over(frame->head);
-    struct peer_request request = {link->node.id, link->token, read_u64(&head)};
+    struct peer_request request = {peering->node.id, peering->token, read_u64(&head)};
     if (!cursor_is_done(&head))
         return false;
     if (frame->kind == FRAME_CALL) {

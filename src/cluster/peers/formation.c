@@ -61,10 +61,10 @@ static void propose(struct peers *peers, struct roster *roster) {
     struct buffer head = {0};
     roster_encode(roster, &head);
     struct line_frame frame = {.kind = FRAME_PROPOSE, .head = buffer_bytes(&head)};
-    for (struct peer_link *link = peer_links_first(peers); link != NULL;
-         link = peer_links_next(link)) {
-        if (link->state == LINK_STRANGER)
-            line_send(link->control, frame);
+    for (struct peering *peering = peerings_first(peers); peering != NULL;
+         peering = peerings_next(peering)) {
+        if (peering->state == PEERING_STRANGER)
+            line_send(peering->control, frame);
     }
     buffer_free(&head);
     peers->formation.proposal_ends_ms = peers->loop->now_ms + PROPOSAL_MS;
@@ -79,11 +79,11 @@ void formation_step(struct peers *peers) {
     struct roster roster;
     begin_roster(peers, &roster);
     bool is_first = true;
-    for (struct peer_link *link = peer_links_first(peers); link != NULL;
-         link = peer_links_next(link)) {
-        if (link->state == LINK_STRANGER && is_seed(peers, link->node.name)) {
-            add_founder(&roster, &link->node);
-            is_first &= strcmp(peers->self.name, link->node.name) < 0;
+    for (struct peering *peering = peerings_first(peers); peering != NULL;
+         peering = peerings_next(peering)) {
+        if (peering->state == PEERING_STRANGER && is_seed(peers, peering->node.name)) {
+            add_founder(&roster, &peering->node);
+            is_first &= strcmp(peers->self.name, peering->node.name) < 0;
         }
     }
     if (!is_first || roster.node_count * 2 <= peers->seed_count)
@@ -109,10 +109,10 @@ static bool forget(struct peers *peers, uint32_t node) {
                      "this node has been removed from its cluster: stop it, and empty its data "
                      "directory to use it again");
     admit(peers, &peers->self);
-    for (struct peer_link *link = peer_links_first(peers); link != NULL;
-         link = peer_links_next(link)) {
-        if (link->state == LINK_ATTACHING || link->state == LINK_UP)
-            admit(peers, &link->node);
+    for (struct peering *peering = peerings_first(peers); peering != NULL;
+         peering = peerings_next(peering)) {
+        if (peering->state == PEERING_ATTACHING || peering->state == PEERING_UP)
+            admit(peers, &peering->node);
     }
     return true;
 }
@@ -128,11 +128,11 @@ bool peers_has_forgotten(const struct peers *peers, uint32_t node) {
 
 uint32_t peers_heir(const struct peers *peers, uint32_t member) {
     const struct contact *old = roster_find(&peers->identity.roster, member);
-    for (struct peer_link *link = peer_links_first(peers); link != NULL && old != NULL;
-         link = peer_links_next(link)) {
-        if (link->state == LINK_UP && link->node.id != member &&
-            strcmp(link->node.name, old->name) == 0)
-            return link->node.id;
+    for (struct peering *peering = peerings_first(peers); peering != NULL && old != NULL;
+         peering = peerings_next(peering)) {
+        if (peering->state == PEERING_UP && peering->node.id != member &&
+            strcmp(peering->node.name, old->name) == 0)
+            return peering->node.id;
     }
     return 0;
 }
@@ -217,11 +217,11 @@ static void prepare_join(struct peers *peers, const struct hello *sponsor) {
     end_join(peers, identity_save(peers->os, peers->data_dir, &next, &err) ? NULL : &err);
 }
 
-enum verdict formation_meet(struct peers *peers, const struct peer_link *link,
+enum verdict formation_meet(struct peers *peers, const struct peering *peering,
                             const struct hello *hello) {
     const struct roster *ours = roster_of(peers);
     const struct roster *theirs = &hello->roster;
-    if (is_joining(peers, &link->dialed)) {
+    if (is_joining(peers, &peering->dialed)) {
         prepare_join(peers, hello);
         return MEET_REFUSED;
     }
@@ -265,7 +265,7 @@ bool peers_join(struct peers *peers, const char *node,
         return error_set(err, REPLY_PRECONDITION_FAILED,
                          "only a lone node can join a cluster, and only through another node");
     peers->join = (struct join){sponsor, done, ctx};
-    peer_links_dial(peers, &sponsor);
+    peerings_dial(peers, &sponsor);
     return true;
 }
 

@@ -15,7 +15,7 @@ enum {
     SETUP_TICKS = 50,
     /* A node that is forgotten while it runs gets this long to hand over what it leads. */
     FAREWELL_TICKS = 20,
-    GREETING_LINKS_MAX = 64,
+    GREETING_PEERINGS_MAX = 64,
     /* Nodes start in any order, so for this long a peer that is missing is no news. */
     QUIET_START_TICKS = 30,
     UNLISTED_NOTICE_TICKS = 10,
@@ -23,40 +23,40 @@ enum {
 
 static const struct line_events control_events, bulk_events;
 
-static struct peer_link *link_at(struct list_node *node) {
-    return node != NULL ? container_of(node, struct peer_link, in_peers) : NULL;
+static struct peering *peering_at(struct list_node *node) {
+    return node != NULL ? container_of(node, struct peering, in_peers) : NULL;
 }
 
-struct peer_link *peer_links_first(const struct peers *peers) {
-    return link_at(list_first(&peers->links));
+struct peering *peerings_first(const struct peers *peers) {
+    return peering_at(list_first(&peers->peerings));
 }
 
-struct peer_link *peer_links_next(const struct peer_link *link) {
-    return link_at(list_next(&link->peers->links, &link->in_peers));
+struct peering *peerings_next(const struct peering *peering) {
+    return peering_at(list_next(&peering->peers->peerings, &peering->in_peers));
 }
 
-static bool is_dialer(const struct peer_link *link) {
-    return link->dialed.name[0] != '\0';
+static bool is_dialer(const struct peering *peering) {
+    return peering->dialed.name[0] != '\0';
 }
 
-static void link_free(struct peer_link *link) {
-    list_remove(&link->in_peers);
-    line_close(&link->control);
-    line_close(&link->bulk);
-    free(link);
+static void peering_free(struct peering *peering) {
+    list_remove(&peering->in_peers);
+    line_close(&peering->control);
+    line_close(&peering->bulk);
+    free(peering);
 }
 
 /* Lets the peer read our hello first, from which it learns why. */
-static void link_decline(struct peer_link *link) {
-    line_close_after_sending(&link->control);
-    link_free(link);
+static void peering_decline(struct peering *peering) {
+    line_close_after_sending(&peering->control);
+    peering_free(peering);
 }
 
-static void link_drop(struct peer_link *link, const char *reason) {
-    struct peers *peers = link->peers;
-    struct peer_link was = *link;
-    link_free(link);
-    if (was.state == LINK_UP) {
+static void peering_drop(struct peering *peering, const char *reason) {
+    struct peers *peers = peering->peers;
+    struct peering was = *peering;
+    peering_free(peering);
+    if (was.state == PEERING_UP) {
         logger_write(&peers->loop->logger, LEVEL_WARNING, "node %s is down: %s", was.node.name,
                      reason);
         peers_raise_down(peers, was.node.id);
@@ -65,13 +65,13 @@ static void link_drop(struct peer_link *link, const char *reason) {
     }
 }
 
-static struct peer_link *link_new(struct peers *peers, struct peer_line *control) {
-    struct peer_link *link = memory_zalloc(sizeof *link);
-    link->peers = peers;
-    link->control = control;
-    line_watch(control, &control_events, link);
-    list_push_back(&peers->links, &link->in_peers);
-    return link;
+static struct peering *peering_new(struct peers *peers, struct peer_line *control) {
+    struct peering *peering = memory_zalloc(sizeof *peering);
+    peering->peers = peers;
+    peering->control = control;
+    line_watch(control, &control_events, peering);
+    list_push_back(&peers->peerings, &peering->in_peers);
+    return peering;
 }
 
 static struct peer_line *dial(struct peers *peers, const struct contact *node) {
@@ -79,17 +79,18 @@ static struct peer_line *dial(struct peers *peers, const struct contact *node) {
     return line_dial(peers->os, where, peers->tls, &peers->secrets);
 }
 
-void peer_links_dial(struct peers *peers, const struct contact *node) {
+void peerings_dial(struct peers *peers, const struct contact *node) {
     if (node->name[0] == '\0' || strcmp(node->name, peers->self.name) == 0)
         return;
-    for (struct peer_link *link = peer_links_first(peers); link != NULL;
-         link = peer_links_next(link)) {
-        if (strcmp(link->dialed.name, node->name) == 0 || strcmp(link->node.name, node->name) == 0)
+    for (struct peering *peering = peerings_first(peers); peering != NULL;
+         peering = peerings_next(peering)) {
+        if (strcmp(peering->dialed.name, node->name) == 0 ||
+            strcmp(peering->node.name, node->name) == 0)
             return;
     }
-    struct peer_link *link = link_new(peers, dial(peers, node));
-    link->dialed = *node;
-    link->token = os_random_u64(peers->os);
+    struct peering *peering = peering_new(peers, dial(peers, node));
+    peering->dialed = *node;
+    peering->token = os_random_u64(peers->os);
 }
 
 /* The configuration comes first, since an operator may have moved a node to another port. */
@@ -98,39 +99,40 @@ static void dial_everyone(struct peers *peers) {
     if (roster_has_forgotten(roster, peers->self.id))
         return;
     for (size_t i = 0; i < peers->seed_count; i++)
-        peer_links_dial(peers, &peers->seeds[i]);
+        peerings_dial(peers, &peers->seeds[i]);
     for (size_t i = 0; i < roster->node_count; i++)
-        peer_links_dial(peers, &roster->nodes[i]);
-    peer_links_dial(peers, &peers->identity.sponsor);
-    peer_links_dial(peers, &peers->join.sponsor);
+        peerings_dial(peers, &roster->nodes[i]);
+    peerings_dial(peers, &peers->identity.sponsor);
+    peerings_dial(peers, &peers->join.sponsor);
 }
 
 static void on_accepted(void *ctx, struct socket *socket) {
     struct peers *peers = ctx;
-    struct peer_link *oldest = NULL;
+    struct peering *oldest = NULL;
     size_t greeting = 0;
-    for (struct peer_link *link = peer_links_first(peers); link != NULL;
-         link = peer_links_next(link)) {
-        if (link->state == LINK_GREETING && !is_dialer(link) && greeting++ == 0)
-            oldest = link;
+    for (struct peering *peering = peerings_first(peers); peering != NULL;
+         peering = peerings_next(peering)) {
+        if (peering->state == PEERING_GREETING && !is_dialer(peering) && greeting++ == 0)
+            oldest = peering;
     }
-    if (greeting >= GREETING_LINKS_MAX)
-        link_free(oldest);
-    link_new(peers, line_accept(peers->os, socket, &peers->secrets));
+    if (greeting >= GREETING_PEERINGS_MAX)
+        peering_free(oldest);
+    peering_new(peers, line_accept(peers->os, socket, &peers->secrets));
 }
 
 static void send_bare(struct peer_line *line, enum frame_kind kind) {
     line_send(line, (struct line_frame){.kind = (uint8_t)kind});
 }
 
-static void send_hello(struct peer_link *link) {
-    struct peers *peers = link->peers;
+static void send_hello(struct peering *peering) {
+    struct peers *peers = peering->peers;
     struct buffer head = {0};
     contact_encode(&peers->self, &head);
     write_u64(&head, peers->identity.incarnation);
-    write_u64(&head, link->token);
+    write_u64(&head, peering->token);
     roster_encode(&peers->identity.roster, &head);
-    line_send(link->control, (struct line_frame){.kind = FRAME_HELLO, .head = buffer_bytes(&head)});
+    line_send(peering->control,
+              (struct line_frame){.kind = FRAME_HELLO, .head = buffer_bytes(&head)});
     buffer_free(&head);
 }
 
@@ -143,180 +145,183 @@ static bool decode_hello(struct bytes head, struct hello *out) {
     return cursor_is_done(&in) && out->node.id != 0 && out->node.name[0] != '\0';
 }
 
-static bool is_dialed_by_lower_id(const struct peer_link *link) {
-    return is_dialer(link) == (link->peers->self.id < link->node.id);
+static bool is_dialed_by_lower_id(const struct peering *peering) {
+    return is_dialer(peering) == (peering->peers->self.id < peering->node.id);
 }
 
-/* When both ends dial at once, both keep the link that the lower id opened. In every other case the
- * newer link stands, since the peer would not have dialed if the older one still worked. */
-static bool displace_rival(struct peer_link *link) {
-    for (struct peer_link *rival = peer_links_first(link->peers); rival != NULL;
-         rival = peer_links_next(rival)) {
-        if (rival == link || rival->node.id != link->node.id)
+/* When both ends dial at once, both keep the peering that the lower id opened. In every other case
+ * the newer peering stands, since the peer would not have dialed if the older one still worked. */
+static bool displace_rival(struct peering *peering) {
+    for (struct peering *rival = peerings_first(peering->peers); rival != NULL;
+         rival = peerings_next(rival)) {
+        if (rival == peering || rival->node.id != peering->node.id)
             continue;
-        if (rival->incarnation == link->incarnation && is_dialed_by_lower_id(rival) &&
-            !is_dialed_by_lower_id(link))
+        if (rival->incarnation == peering->incarnation && is_dialed_by_lower_id(rival) &&
+            !is_dialed_by_lower_id(peering))
             return false;
-        link_drop(rival, "it has connected anew");
+        peering_drop(rival, "it has connected anew");
         break;
     }
     return true;
 }
 
-static void meet(struct peer_link *link, const struct hello *hello) {
-    struct peers *peers = link->peers;
-    link->node = hello->node;
-    link->incarnation = hello->incarnation;
-    if (!is_dialer(link)) {
-        link->token = hello->token;
-        send_hello(link);
+static void meet(struct peering *peering, const struct hello *hello) {
+    struct peers *peers = peering->peers;
+    peering->node = hello->node;
+    peering->incarnation = hello->incarnation;
+    if (!is_dialer(peering)) {
+        peering->token = hello->token;
+        send_hello(peering);
     }
-    enum verdict verdict = formation_meet(peers, link, hello);
+    enum verdict verdict = formation_meet(peers, peering, hello);
     if (verdict == MEET_ADOPTED) {
-        link_decline(link);
-        peer_links_restart(peers);
-    } else if (verdict == MEET_REFUSED || !displace_rival(link)) {
-        link_decline(link);
+        peering_decline(peering);
+        peerings_restart(peers);
+    } else if (verdict == MEET_REFUSED || !displace_rival(peering)) {
+        peering_decline(peering);
     } else if (verdict == MEET_STRANGER) {
-        link->state = LINK_STRANGER;
+        peering->state = PEERING_STRANGER;
         formation_step(peers);
     } else {
-        link->state = LINK_ATTACHING;
-        if (is_dialer(link)) {
-            link->bulk = dial(peers, &link->dialed);
-            line_watch(link->bulk, &bulk_events, link);
+        peering->state = PEERING_ATTACHING;
+        if (is_dialer(peering)) {
+            peering->bulk = dial(peers, &peering->dialed);
+            line_watch(peering->bulk, &bulk_events, peering);
         }
     }
 }
 
-static void go_up(struct peer_link *link) {
-    link->state = LINK_UP;
-    logger_write(&link->peers->loop->logger, LEVEL_INFO, "node %s is up", link->node.name);
-    peers_raise_up(link->peers, link);
+static void go_up(struct peering *peering) {
+    peering->state = PEERING_UP;
+    logger_write(&peering->peers->loop->logger, LEVEL_INFO, "node %s is up", peering->node.name);
+    peers_raise_up(peering->peers, peering);
 }
 
-/* What looked like a new link is the bulk connection of one that waits for it. */
-static bool attach(struct peer_link *carrier, struct bytes head) {
+/* What looked like a new peering is the bulk connection of one that waits for it. */
+static bool attach(struct peering *carrier, struct bytes head) {
     struct cursor in = cursor_over(head);
     uint64_t token = read_u64(&in);
-    struct peer_link *link = peer_links_first(carrier->peers);
-    while (link != NULL &&
-           (link->state != LINK_ATTACHING || is_dialer(link) || link->token != token))
-        link = peer_links_next(link);
-    if (link == NULL || !cursor_is_done(&in))
+    struct peering *peering = peerings_first(carrier->peers);
+    while (peering != NULL &&
+           (peering->state != PEERING_ATTACHING || is_dialer(peering) || peering->token != token))
+        peering = peerings_next(peering);
+    if (peering == NULL || !cursor_is_done(&in))
         return false;
-    link->bulk = carrier->control;
-    line_watch(link->bulk, &bulk_events, link);
+    peering->bulk = carrier->control;
+    line_watch(peering->bulk, &bulk_events, peering);
     carrier->control = NULL;
-    link_free(carrier);
+    peering_free(carrier);
     /* On both, so that neither connection's first message overtakes the news. */
-    send_bare(link->control, FRAME_READY);
-    send_bare(link->bulk, FRAME_READY);
-    go_up(link);
+    send_bare(peering->control, FRAME_READY);
+    send_bare(peering->bulk, FRAME_READY);
+    go_up(peering);
     return true;
 }
 
-static bool receive_greeting(struct peer_link *link, const struct line_frame *frame) {
-    if (frame->kind == FRAME_ATTACH && !is_dialer(link))
-        return attach(link, frame->head);
+static bool receive_greeting(struct peering *peering, const struct line_frame *frame) {
+    if (frame->kind == FRAME_ATTACH && !is_dialer(peering))
+        return attach(peering, frame->head);
     struct hello hello;
     if (frame->kind != FRAME_HELLO || !decode_hello(frame->head, &hello))
         return false;
-    meet(link, &hello);
+    meet(peering, &hello);
     return true;
 }
 
-void peer_link_send(const struct peer_link *link, bool is_bulk, struct line_frame frame) {
-    if (link->via != 0)
-        bypass_send(link, is_bulk, frame);
+void peering_send(const struct peering *peering, bool is_bulk, struct line_frame frame) {
+    if (peering->via != 0)
+        bypass_send(peering, is_bulk, frame);
     else
-        line_send(is_bulk ? link->bulk : link->control, frame);
+        line_send(is_bulk ? peering->bulk : peering->control, frame);
 }
 
-bool peer_link_receive(struct peer_link *link, const struct line_frame *frame) {
-    struct peers *peers = link->peers;
+bool peering_receive(struct peering *peering, const struct line_frame *frame) {
+    struct peers *peers = peering->peers;
     if (frame->kind == FRAME_REPORT)
-        return presence_receive(peers, link->node.id, frame->head);
+        return presence_receive(peers, peering->node.id, frame->head);
     if (frame->kind == FRAME_RELAY)
-        return bypass_receive(link, frame);
+        return bypass_receive(peering, frame);
     if (frame->kind == FRAME_CALL || frame->kind == FRAME_REPLY || frame->kind == FRAME_NO_SERVICE)
-        return calls_receive(peers, link, frame);
+        return calls_receive(peers, peering, frame);
     if (frame->kind != FRAME_MESSAGE || frame->service >= PEER_SERVICE_COUNT)
         return frame->kind == FRAME_READY;
     const struct peer_events *events = &peers->services[frame->service].events;
     if (events->received != NULL)
-        events->received(peers->services[frame->service].ctx, link->node.id, frame->head,
+        events->received(peers->services[frame->service].ctx, peering->node.id, frame->head,
                          frame->body);
     return true;
 }
 
-/* False if the frame has no place here, in which case the link has not been touched. */
-static bool receive(struct peer_link *link, const struct line_frame *frame) {
-    switch (link->state) {
-    case LINK_GREETING:
-        return receive_greeting(link, frame);
-    case LINK_STRANGER:
-        if (frame->kind == FRAME_PROPOSE && formation_consider(link->peers, frame->head))
-            peer_links_restart(link->peers);
+/* False if the frame has no place here, in which case the peering has not been touched. */
+static bool receive(struct peering *peering, const struct line_frame *frame) {
+    switch (peering->state) {
+    case PEERING_GREETING:
+        return receive_greeting(peering, frame);
+    case PEERING_STRANGER:
+        if (frame->kind == FRAME_PROPOSE && formation_consider(peering->peers, frame->head))
+            peerings_restart(peering->peers);
         return frame->kind == FRAME_PROPOSE;
-    case LINK_ATTACHING:
-        if (frame->kind != FRAME_READY || !link->has_attached)
+    case PEERING_ATTACHING:
+        if (frame->kind != FRAME_READY || !peering->has_attached)
             return false;
-        go_up(link);
+        go_up(peering);
         return true;
-    case LINK_UP:
+    case PEERING_UP:
         break;
     }
-    return peer_link_receive(link, frame);
+    return peering_receive(peering, frame);
 }
 
 static void on_frame(void *ctx, const struct line_frame *frame) {
     if (frame->kind != FRAME_BEAT && !receive(ctx, frame))
-        link_drop(ctx, "it broke the cluster protocol");
+        peering_drop(ctx, "it broke the cluster protocol");
 }
 
 /* While we were getting through, as after a partition, the peer may have reached us. */
 static void on_control_proven(void *ctx) {
-    struct peer_link *link = ctx;
-    if (!is_dialer(link))
+    struct peering *peering = ctx;
+    if (!is_dialer(peering))
         return;
-    for (struct peer_link *other = peer_links_first(link->peers); other != NULL;
-         other = peer_links_next(other)) {
-        if (strcmp(other->node.name, link->dialed.name) == 0) {
-            link_free(link);
+    for (struct peering *other = peerings_first(peering->peers); other != NULL;
+         other = peerings_next(other)) {
+        if (strcmp(other->node.name, peering->dialed.name) == 0) {
+            peering_free(peering);
             return;
         }
     }
-    send_hello(link);
+    send_hello(peering);
 }
 
 static void on_bulk_proven(void *ctx) {
-    struct peer_link *link = ctx;
-    uint8_t token[sizeof link->token];
-    store_u64(token, link->token);
-    line_send(link->bulk, (struct line_frame){.kind = FRAME_ATTACH, .head = {token, sizeof token}});
-    link->has_attached = true;
+    struct peering *peering = ctx;
+    uint8_t token[sizeof peering->token];
+    store_u64(token, peering->token);
+    line_send(peering->bulk,
+              (struct line_frame){.kind = FRAME_ATTACH, .head = {token, sizeof token}});
+    peering->has_attached = true;
 }
 
 /* A dial that gets no hello has not reached a node, or the node would have said why. */
-static void report_unreached(struct peer_link *link, const char *reason) {
-    if (is_dialer(link) && link->state == LINK_GREETING && link->peers->ticks >= QUIET_START_TICKS)
-        peers_complain(link->peers, "cannot reach node %s on port %u: %s", link->dialed.name,
-                       link->dialed.port, reason);
+static void report_unreached(struct peering *peering, const char *reason) {
+    if (is_dialer(peering) && peering->state == PEERING_GREETING &&
+        peering->peers->ticks >= QUIET_START_TICKS)
+        peers_complain(peering->peers, "cannot reach node %s on port %u: %s", peering->dialed.name,
+                       peering->dialed.port, reason);
 }
 
 static void on_failed(void *ctx, const char *reason, bool refused) {
-    struct peer_link *link = ctx;
-    if (refused && is_dialer(link))
-        peers_complain(link->peers, "cannot connect to node %s: %s", link->dialed.name, reason);
+    struct peering *peering = ctx;
+    if (refused && is_dialer(peering))
+        peers_complain(peering->peers, "cannot connect to node %s: %s", peering->dialed.name,
+                       reason);
     else if (refused)
-        peers_complain(link->peers, "refused a cluster connection from %s: %s",
-                       socket_peer_address(line_socket(link->control)).host, reason);
+        peers_complain(peering->peers, "refused a cluster connection from %s: %s",
+                       socket_peer_address(line_socket(peering->control)).host, reason);
     else
-        report_unreached(link, reason);
-    struct peer_link was = *link;
-    link_drop(link, reason);
-    if (was.state == LINK_UP) {
+        report_unreached(peering, reason);
+    struct peering was = *peering;
+    peering_drop(peering, reason);
+    if (was.state == PEERING_UP) {
         presence_note_closed(was.peers, was.node.id);
         dial_everyone(was.peers); /* which shows whether it still runs */
     } else if (is_dialer(&was) && strcmp(reason, strerror(ECONNREFUSED)) == 0) {
@@ -327,26 +332,28 @@ static void on_failed(void *ctx, const char *reason, bool refused) {
 static const struct line_events control_events = {on_control_proven, on_frame, on_failed};
 static const struct line_events bulk_events = {on_bulk_proven, on_frame, on_failed};
 
-static bool link_prove_again(struct peer_link *link) {
-    return line_prove_again(link->control) && (link->bulk == NULL || line_prove_again(link->bulk));
+static bool peering_prove_again(struct peering *peering) {
+    return line_prove_again(peering->control) &&
+           (peering->bulk == NULL || line_prove_again(peering->bulk));
 }
 
-/* Returns why the link must end, or NULL. */
-static const char *link_tick(struct peer_link *link) {
-    const struct roster *roster = &link->peers->identity.roster;
-    link->age_ticks++;
-    if (link->peers->secrets_changed && !link_prove_again(link))
+/* Returns why the peering must end, or NULL. */
+static const char *peering_tick(struct peering *peering) {
+    const struct roster *roster = &peering->peers->identity.roster;
+    peering->age_ticks++;
+    if (peering->peers->secrets_changed && !peering_prove_again(peering))
         return "its cluster secret differs from this node's";
-    if (link->state == LINK_GREETING || link->state == LINK_ATTACHING)
-        return link->age_ticks > SETUP_TICKS ? "it did not answer in time" : NULL;
-    if (line_tick(link->control) > PEERS_SILENCE_TICKS ||
-        (link->bulk != NULL && line_tick(link->bulk) > BULK_SILENCE_TICKS))
+    if (peering->state == PEERING_GREETING || peering->state == PEERING_ATTACHING)
+        return peering->age_ticks > SETUP_TICKS ? "it did not answer in time" : NULL;
+    if (line_tick(peering->control) > PEERS_SILENCE_TICKS ||
+        (peering->bulk != NULL && line_tick(peering->bulk) > BULK_SILENCE_TICKS))
         return "it has fallen silent";
-    if (roster_has_forgotten(roster, link->node.id) && ++link->ticks_forgotten > FAREWELL_TICKS)
+    if (roster_has_forgotten(roster, peering->node.id) &&
+        ++peering->ticks_forgotten > FAREWELL_TICKS)
         return "it has been removed from the cluster";
-    send_bare(link->control, FRAME_BEAT);
-    if (link->bulk != NULL && link->age_ticks % BULK_BEAT_TICKS == 0)
-        send_bare(link->bulk, FRAME_BEAT);
+    send_bare(peering->control, FRAME_BEAT);
+    if (peering->bulk != NULL && peering->age_ticks % BULK_BEAT_TICKS == 0)
+        send_bare(peering->bulk, FRAME_BEAT);
     return NULL;
 }
 
@@ -376,12 +383,12 @@ static bool check_name(const struct peers *peers, struct error *err) {
 
 static void tick(struct timer *timer) {
     struct peers *peers = container_of(timer, struct peers, tick);
-    for (struct peer_link *link = peer_links_first(peers), *next; link != NULL; link = next) {
-        next = peer_links_next(link);
-        const char *reason = link_tick(link);
+    for (struct peering *peering = peerings_first(peers), *next; peering != NULL; peering = next) {
+        next = peerings_next(peering);
+        const char *reason = peering_tick(peering);
         if (reason != NULL) {
-            report_unreached(link, reason);
-            link_drop(link, reason);
+            report_unreached(peering, reason);
+            peering_drop(peering, reason);
         }
     }
     peers->secrets_changed = false;
@@ -399,7 +406,7 @@ static void tick(struct timer *timer) {
     timer_start(peers->loop, timer, PEERS_TICK_MS);
 }
 
-bool peer_links_start(struct peers *peers, const char *host, struct error *err) {
+bool peerings_start(struct peers *peers, const char *host, struct error *err) {
     if (!check_name(peers, err))
         return false;
     struct endpoint where = {.host = host, .port = peers->self.port, .is_essential = true};
@@ -412,21 +419,21 @@ bool peer_links_start(struct peers *peers, const char *host, struct error *err) 
     return true;
 }
 
-static void free_links(struct peers *peers) {
-    for (struct peer_link *link = peer_links_first(peers), *next; link != NULL; link = next) {
-        next = peer_links_next(link);
-        link_free(link);
+static void free_peerings(struct peers *peers) {
+    for (struct peering *peering = peerings_first(peers), *next; peering != NULL; peering = next) {
+        next = peerings_next(peering);
+        peering_free(peering);
     }
 }
 
-void peer_links_restart(struct peers *peers) {
+void peerings_restart(struct peers *peers) {
     assert(peers->up.count == 0);
-    free_links(peers);
+    free_peerings(peers);
     dial_everyone(peers);
 }
 
-void peer_links_stop(struct peers *peers) {
-    free_links(peers);
+void peerings_stop(struct peers *peers) {
+    free_peerings(peers);
     listener_close(&peers->listener);
     timer_stop(peers->loop, &peers->tick);
 }

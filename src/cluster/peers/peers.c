@@ -95,7 +95,7 @@ struct peers *peers_new(struct os *os, const struct peers_options *options, stru
     peers->takes_bypasses = options->takes_bypasses;
     peers->announce.run = announce;
     if (!configure(peers, options, err) || !take_identity(peers, err) ||
-        (peers->secrets.count > 0 && !peer_links_start(peers, options->listen_host, err)))
+        (peers->secrets.count > 0 && !peerings_start(peers, options->listen_host, err)))
         peers_free(&peers);
     return peers;
 }
@@ -104,7 +104,7 @@ void peers_free(struct peers **peers) {
     struct peers *p = *peers;
     if (p == NULL)
         return;
-    peer_links_stop(p);
+    peerings_stop(p);
     calls_free(p);
     task_cancel(&p->announce);
     presence_free(p);
@@ -157,10 +157,10 @@ bool peers_is_up(const struct peers *peers, uint32_t node) {
 }
 
 bool peers_info(const struct peers *peers, uint32_t node, struct peer_info *out) {
-    const struct peer_link *link = id_map_get(&peers->up, node);
+    const struct peering *peering = id_map_get(&peers->up, node);
     const struct contact *contact = node == peers->self.id ? &peers->self
-                                    : link != NULL         ? &link->node
-                                                   : roster_find(&peers->identity.roster, node);
+                                    : peering != NULL      ? &peering->node
+                                                      : roster_find(&peers->identity.roster, node);
     if (contact == NULL)
         return false;
     const struct presence *presence = id_map_get(&peers->presences, node);
@@ -168,7 +168,7 @@ bool peers_info(const struct peers *peers, uint32_t node, struct peer_info *out)
     *out = (struct peer_info){.id = node,
                               .incarnation =
                                   node == peers->self.id ? peers->identity.incarnation : last_seen,
-                              .via = link != NULL ? link->via : 0,
+                              .via = peering != NULL ? peering->via : 0,
                               .name = contact->name,
                               .port = contact->port,
                               .is_up = peers_is_up(peers, node)};
@@ -222,12 +222,12 @@ void peers_serve(struct peers *peers, enum peer_service service, const struct pe
     peers->services[service].ctx = ctx;
 }
 
-void peers_raise_up(struct peers *peers, struct peer_link *link) {
-    uint32_t node = link->node.id;
-    if (link->via == 0)
+void peers_raise_up(struct peers *peers, struct peering *peering) {
+    uint32_t node = peering->node.id;
+    if (peering->via == 0)
         bypass_end(peers, presence_of(peers, node), "it can be reached directly again");
-    presence_meet(peers, link);
-    id_map_put(&peers->up, node, link);
+    presence_meet(peers, peering);
+    id_map_put(&peers->up, node, peering);
     for (size_t i = 0; i < PEER_SERVICE_COUNT; i++) {
         if (peers->services[i].events.up != NULL)
             peers->services[i].events.up(peers->services[i].ctx, node);
@@ -251,18 +251,18 @@ bool peers_uses_bulk(enum peer_service service) {
 
 bool peers_send(struct peers *peers, uint32_t to, enum peer_service service, struct bytes head,
                 struct slice body) {
-    const struct peer_link *link = id_map_get(&peers->up, to);
-    if (link != NULL)
-        peer_link_send(link, peers_uses_bulk(service),
-                       (struct line_frame){FRAME_MESSAGE, (uint8_t)service, head, body});
-    return link != NULL;
+    const struct peering *peering = id_map_get(&peers->up, to);
+    if (peering != NULL)
+        peering_send(peering, peers_uses_bulk(service),
+                     (struct line_frame){FRAME_MESSAGE, (uint8_t)service, head, body});
+    return peering != NULL;
 }
 
 size_t peers_backlog(const struct peers *peers, uint32_t to, enum peer_service service) {
-    const struct peer_link *link = id_map_get(&peers->up, to);
-    if (link == NULL)
+    const struct peering *peering = id_map_get(&peers->up, to);
+    if (peering == NULL)
         return 0;
-    if (link->via != 0)
-        return peers_backlog(peers, link->via, service);
-    return socket_backlog(line_socket(peers_uses_bulk(service) ? link->bulk : link->control));
+    if (peering->via != 0)
+        return peers_backlog(peers, peering->via, service);
+    return socket_backlog(line_socket(peers_uses_bulk(service) ? peering->bulk : peering->control));
 }

@@ -1,5 +1,5 @@
-/* peers.h: this node's identity, and its links to the other nodes of its cluster. A lone node has
- * peers too: it is the only one, and nothing listens.
+/* peers.h: this node's identity, and its peerings to the other nodes of its cluster. A lone node
+ * has peers too: it is the only one, and nothing listens.
  *
  * While a peer is up, a service's messages reach it in order, once each. Whenever a message may
  * have been lost, both ends hear `down`, and `up` before anything more arrives. No event is raised
@@ -105,7 +105,7 @@ enum peer_service {
     PEER_ADMIN = 4,
     PEER_ALARMS = 5,
     PEER_OPERATOR = 6,     /* hears of nodes that come and go */
-    PEER_CLIENT_TALLY = 7, /* connections and channels by user and vhost, for their limits */
+    PEER_CLIENT_QUOTA = 7, /* connections and channels by user and vhost, for their limits */
     PEER_CLOCK = 8,
     PEER_CLIENTS, /* hears that this node is isolated */
     PEER_SERVICE_COUNT

@@ -1,11 +1,10 @@
 /* peers_private.h: what the files behind peers.h share, and what groups need beyond it.
  *
  *   peers.c      the public face: identity, services, sending
- *   peering.c       dialing, meeting, heartbeats: a link's way from first byte to `up` and `down`
- *   formation.c  which cluster this node belongs to, and who else does
- *   bypass.c     links through a third node
- *   presence.c   whether a node that is down is silent or gone, and whether this one is isolated
- *   calls.c      requests and replies */
+ *   peering.c       dialing, meeting, heartbeats: a peering's way from first byte to `up` and
+ * `down` formation.c  which cluster this node belongs to, and who else does bypass.c     peerings
+ * through a third node presence.c   whether a node that is down is silent or gone, and whether this
+ * one is isolated calls.c      requests and replies */
 #pragma once
 
 #include "base/id_map.h"
@@ -18,7 +17,7 @@ enum { PEERS_TICK_MS = 100, PEERS_SILENCE_TICKS = 13 };
 
 enum frame_kind {
     FRAME_HELLO = 1, /* first on a control connection, from each end: a struct hello */
-    FRAME_ATTACH,    /* first on a bulk connection: the token of its link */
+    FRAME_ATTACH,    /* first on a bulk connection: the token of its peering */
     FRAME_READY,     /* from the accepting end, on both connections */
     FRAME_PROPOSE,   /* between nodes that have no cluster: the roster of a new one */
     FRAME_BEAT,
@@ -36,19 +35,19 @@ struct hello {
     struct roster roster;
 };
 
-enum link_state {
-    LINK_GREETING,  /* no hello yet */
-    LINK_STRANGER,  /* neither end has a cluster */
-    LINK_ATTACHING, /* the bulk connection is on its way */
-    LINK_UP,
+enum peering_state {
+    PEERING_GREETING,  /* no hello yet */
+    PEERING_STRANGER,  /* neither end has a cluster */
+    PEERING_ATTACHING, /* the bulk connection is on its way */
+    PEERING_UP,
 };
 
-/* Two connections to one peer, both opened by the same end. Losing either ends the link. A bypass
- * has none of its own, and is in no list. */
-struct peer_link {
+/* Two connections to one peer, both opened by the same end. Losing either ends the peering. A
+ * bypass has none of its own, and is in no list. */
+struct peering {
     struct peers *peers;
     struct list_node in_peers;
-    enum link_state state;
+    enum peering_state state;
     struct peer_line *control, *bulk;
     struct contact dialed; /* has no name if the peer dialed */
     struct contact node;   /* from its hello */
@@ -77,14 +76,14 @@ struct presence {
     uint64_t stamp;        /* of its last report, on its own clock */
     uint64_t heard_ms;     /* when that came */
     uint64_t confirmed_ms; /* it has heard from this node since then */
-    uint64_t closed_ms;    /* when it closed a link that was sound; or 0 */
+    uint64_t closed_ms;    /* when it closed a peering that was sound; or 0 */
     bool is_refusing;      /* nothing listens on its port */
     bool is_gone;
     bool is_given_up; /* it was gone for half of the cluster, and has not been told */
     struct sighting sightings[CLUSTER_NODES_MAX]; /* its last report, while it is up */
     size_t sighting_count;
 
-    struct peer_link *bypass;
+    struct peering *bypass;
     uint64_t spent_token; /* of the last bypass */
     unsigned relay_ticks; /* for how long some node could have relayed one */
 };
@@ -116,12 +115,12 @@ struct peers {
     struct contact seeds[CLUSTER_NODES_MAX];
     size_t seed_count;
     struct line_secrets secrets;
-    bool secrets_changed; /* and the links are yet to prove them */
+    bool secrets_changed; /* and the peerings are yet to prove them */
     struct tls_context *tls;
     struct listener *listener;
 
-    struct list links;
-    struct id_map up;        /* struct peer_link, by node */
+    struct list peerings;
+    struct id_map up;        /* struct peering, by node */
     struct id_map presences; /* struct presence, by node */
     uint64_t tick_time_ms;
     uint64_t isolation_check_ms, isolated_ms; /* when the next is due; when it was last raised */
@@ -143,29 +142,29 @@ struct peers {
 
 /* peers.c */
 bool peers_uses_bulk(enum peer_service service);
-void peers_raise_up(struct peers *peers, struct peer_link *link);
+void peers_raise_up(struct peers *peers, struct peering *peering);
 void peers_raise_down(struct peers *peers, uint32_t node);
 void peers_save(struct peers *peers); /* and announces the change; halts the node on failure */
 __attribute__((format(printf, 2, 3))) void peers_complain(struct peers *peers, const char *format,
                                                           ...);
 
 /* peering.c */
-bool peer_links_start(struct peers *peers, const char *host, struct error *err);
-void peer_links_stop(struct peers *peers);
-void peer_links_restart(
+bool peerings_start(struct peers *peers, const char *host, struct error *err);
+void peerings_stop(struct peers *peers);
+void peerings_restart(
     struct peers *peers); /* after adopting a cluster, which each hello must say */
-struct peer_link *peer_links_first(const struct peers *peers);
-struct peer_link *peer_links_next(const struct peer_link *link);
-void peer_links_dial(struct peers *peers, const struct contact *node);
-/* For links that are up, bypasses too. Receiving is false if the frame has no place there. */
-void peer_link_send(const struct peer_link *link, bool is_bulk, struct line_frame frame);
-bool peer_link_receive(struct peer_link *link, const struct line_frame *frame);
+struct peering *peerings_first(const struct peers *peers);
+struct peering *peerings_next(const struct peering *peering);
+void peerings_dial(struct peers *peers, const struct contact *node);
+/* For peerings that are up, bypasses too. Receiving is false if the frame has no place there. */
+void peering_send(const struct peering *peering, bool is_bulk, struct line_frame frame);
+bool peering_receive(struct peering *peering, const struct line_frame *frame);
 
 /* bypass.c */
-void bypass_send(const struct peer_link *bypass, bool is_bulk, struct line_frame frame);
-bool bypass_receive(struct peer_link *link, const struct line_frame *frame);
+void bypass_send(const struct peering *bypass, bool is_bulk, struct line_frame frame);
+bool bypass_receive(struct peering *peering, const struct line_frame *frame);
 void bypass_end(struct peers *peers, struct presence *presence, const char *reason); /* if any */
-void bypasses_review(struct peers *peers); /* ends those whose relay has lost a link */
+void bypasses_review(struct peers *peers); /* ends those whose relay has lost a peering */
 void bypasses_tick(struct peers *peers);
 
 /* presence.c */
@@ -174,8 +173,8 @@ size_t presence_list(struct peers *peers, struct presence *out[CLUSTER_NODES_MAX
 void presence_admit(struct peers *peers); /* every member: one may be forgotten before it is met */
 const struct sighting *presence_sighting(const struct presence *witness, uint32_t node);
 bool presence_receive(struct peers *peers, uint32_t from, struct bytes report);
-void presence_meet(struct peers *peers, const struct peer_link *link); /* before it is up */
-void presence_part(struct peers *peers, uint32_t node);                /* once it is down */
+void presence_meet(struct peers *peers, const struct peering *peering); /* before it is up */
+void presence_part(struct peers *peers, uint32_t node);                 /* once it is down */
 void presence_note_closed(struct peers *peers, uint32_t node);
 void presence_note_refused(struct peers *peers, const struct contact *node);
 void presence_tick(struct peers *peers);
@@ -185,13 +184,13 @@ void presence_free(struct peers *peers);
 enum verdict { MEET_STRANGER, MEET_MEMBER, MEET_REFUSED, MEET_ADOPTED };
 void formation_start(struct peers *peers);
 void formation_step(struct peers *peers);
-enum verdict formation_meet(struct peers *peers, const struct peer_link *link,
+enum verdict formation_meet(struct peers *peers, const struct peering *peering,
                             const struct hello *hello);
 bool formation_consider(struct peers *peers, struct bytes proposal); /* true if it is adopted */
 void formation_dial_failed(struct peers *peers, const struct contact *node, const char *reason);
 
 /* calls.c */
-bool calls_receive(struct peers *peers, const struct peer_link *link,
+bool calls_receive(struct peers *peers, const struct peering *peering,
                    const struct line_frame *frame);
 void calls_fail(struct peers *peers, uint32_t node);
 void calls_free(struct peers *peers);

@@ -10,7 +10,7 @@
 #include "base/numbers.h"
 
 enum {
-    /* A peer that heard us this recently has not closed its link because of our silence. */
+    /* A peer that heard us this recently has not closed its peering because of our silence. */
     RECENTLY_MS = 1000,
     RECONNECT_MS = 1000, /* for a node whose connection was merely reset */
     ISOLATED_EVERY_MS = 1000,
@@ -60,22 +60,22 @@ static void send_reports(struct peers *peers) {
     size_t count = presence_list(peers, others);
     struct buffer head = {0};
     for (size_t to = 0; to < count; to++) {
-        const struct peer_link *link = id_map_get(&peers->up, others[to]->node);
-        if (link == NULL)
+        const struct peering *peering = id_map_get(&peers->up, others[to]->node);
+        if (peering == NULL)
             continue;
         head.len = 0;
         write_u64(&head, now_ms);
         write_u64(&head, others[to]->stamp);
         write_varint(&head, peers->tick_time_ms);
         for (size_t i = 0; i < count; i++) {
-            const struct peer_link *seen = id_map_get(&peers->up, others[i]->node);
+            const struct peering *seen = id_map_get(&peers->up, others[i]->node);
             write_u32(&head, others[i]->node);
             write_u8(&head, (seen != NULL && seen->via == 0 ? SIGHTING_LINKED : 0) |
                                 (others[i]->is_given_up ? SIGHTING_GIVEN_UP : 0));
             write_varint(&head, now_ms - others[i]->heard_ms);
         }
-        peer_link_send(link, false,
-                       (struct line_frame){.kind = FRAME_REPORT, .head = buffer_bytes(&head)});
+        peering_send(peering, false,
+                     (struct line_frame){.kind = FRAME_REPORT, .head = buffer_bytes(&head)});
         others[to]->is_given_up = false; /* it has been told */
     }
     buffer_free(&head);
@@ -201,15 +201,15 @@ bool presence_receive(struct peers *peers, uint32_t from, struct bytes report) {
     return true;
 }
 
-void presence_meet(struct peers *peers, const struct peer_link *link) {
-    struct presence *presence = presence_of(peers, link->node.id);
-    if (presence->incarnation != link->incarnation) {
+void presence_meet(struct peers *peers, const struct peering *peering) {
+    struct presence *presence = presence_of(peers, peering->node.id);
+    if (presence->incarnation != peering->incarnation) {
         if (presence->incarnation != 0 && !presence->is_gone)
             raise_gone(peers, presence->node);
         presence->is_given_up = false;
         presence->stamp = 0;
     }
-    presence->incarnation = link->incarnation;
+    presence->incarnation = peering->incarnation;
     presence->heard_ms = peers->loop->now_ms;
     presence->closed_ms = 0;
     presence->is_gone = presence->is_refusing = false;

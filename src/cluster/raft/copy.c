@@ -7,77 +7,78 @@
 
 #include "base/numbers.h"
 
-static bool send_begin(struct group *group, struct feed *feed) {
+static bool send_begin(struct group *group, struct replication *replication) {
     struct disk_label label = disk_log_label(group->disk);
     struct log_snapshot snapshot;
     if (disk_log_snapshot(group->disk, &snapshot) != LOG_FOUND)
         return false;
     assert(snapshot.index == label.index);
-    uint64_t kept = min_u64(feed->settled, label.index);
-    divergence_send_terms(group, feed->node);
-    groups_send(group, feed->node,
-                (struct note){.type = NOTE_COPY_BEGIN,
-                              .term = group->reign->term,
-                              .index = label.index,
-                              .index_term = label.term,
-                              .commit = kept,
-                              .extra = label.metadata,
-                              .body = snapshot.state});
+    uint64_t kept = min_u64(replication->settled, label.index);
+    divergence_send_terms(group, replication->node);
+    groups_send(group, replication->node,
+                (struct group_message){.type = GROUP_COPY_BEGIN,
+                                       .term = group->leadership->term,
+                                       .index = label.index,
+                                       .index_term = label.term,
+                                       .commit = kept,
+                                       .extra = label.metadata,
+                                       .body = snapshot.state});
     slice_release(&snapshot.state);
-    feed_enter(group, feed, FEED_COPYING, kept + 1);
-    feed->copy_index = label.index;
-    feed->to_read = (struct log_range){
-        label.index + 1, feed->flags & NOTE_NEEDS_COPY ? disk_log_last(group->disk) : 0};
-    feed->has_copy = kept == 0; /* a follower that finds damage meanwhile can use no other */
-    feed->owed_bytes = feed->unheeded_bytes = 0;
+    replication_enter(group, replication, REPLICATION_COPYING, kept + 1);
+    replication->copy_index = label.index;
+    replication->to_read = (struct log_range){
+        label.index + 1, replication->flags & GROUP_NEEDS_COPY ? disk_log_last(group->disk) : 0};
+    replication->has_copy = kept == 0; /* a follower that finds damage meanwhile can use no other */
+    replication->owed_bytes = replication->unheeded_bytes = 0;
     return true;
 }
 
 /* True once there is none left. */
-static bool send_entries(struct group *group, struct feed *feed) {
-    while (feed->next <= feed->copy_index) {
-        if (!feed_has_room(group, feed))
+static bool send_entries(struct group *group, struct replication *replication) {
+    while (replication->next <= replication->copy_index) {
+        if (!replication_has_room(group, replication))
             return false;
         struct disk_entry entry;
-        enum log_read_result result = disk_log_read(group->disk, feed->next, &entry);
+        enum log_read_result result = disk_log_read(group->disk, replication->next, &entry);
         if (result == LOG_END)
             break;
         if (result != LOG_FOUND)
             return false;
-        if (entry.entry.index > feed->copy_index) {
+        if (entry.entry.index > replication->copy_index) {
             slice_release(&entry.entry.body);
             break;
         }
-        struct note note = {
-            .type = NOTE_COPY_ENTRY, .term = group->reign->term, .index = entry.entry.index};
-        feed_send_entry(group, feed, note, &entry);
+        struct group_message msg = {
+            .type = GROUP_COPY_ENTRY, .term = group->leadership->term, .index = entry.entry.index};
+        replication_send_entry(group, replication, msg, &entry);
     }
-    feed->next = feed->copy_index + 1;
+    replication->next = replication->copy_index + 1;
     return true;
 }
 
 /* A damaged follower gives up its entries after the snapshot too, so ours must be readable. True
  * once they have been read. */
-static bool read_replacements(struct group *group, struct feed *feed) {
-    while (feed->to_read.first <= feed->to_read.last) {
+static bool read_replacements(struct group *group, struct replication *replication) {
+    while (replication->to_read.first <= replication->to_read.last) {
         struct disk_entry entry = {0};
-        enum log_read_result result = disk_log_read(group->disk, feed->to_read.first, &entry);
+        enum log_read_result result =
+            disk_log_read(group->disk, replication->to_read.first, &entry);
         if (result == LOG_LOADING || result == LOG_DAMAGED)
             return false;
-        feed->to_read.first = result == LOG_END ? UINT64_MAX : entry.entry.index + 1;
+        replication->to_read.first = result == LOG_END ? UINT64_MAX : entry.entry.index + 1;
         slice_release(&entry.entry.body);
     }
     return true;
 }
 
-void copy_send(struct group *group, struct feed *feed) {
-    if ((feed->state == FEED_TO_COPY && !send_begin(group, feed)) || !send_entries(group, feed) ||
-        !read_replacements(group, feed))
+void copy_send(struct group *group, struct replication *replication) {
+    if ((replication->state == REPLICATION_TO_COPY && !send_begin(group, replication)) ||
+        !send_entries(group, replication) || !read_replacements(group, replication))
         return;
-    groups_send(group, feed->node,
-                (struct note){.type = NOTE_COPY_END, .term = group->reign->term});
-    feed_enter(group, feed, FEED_TO_PROBE, feed->copy_index + 1);
-    feed->match = 0;
+    groups_send(group, replication->node,
+                (struct group_message){.type = GROUP_COPY_END, .term = group->leadership->term});
+    replication_enter(group, replication, REPLICATION_TO_PROBE, replication->copy_index + 1);
+    replication->match = 0;
 }
 
 void copy_discard(struct group *group) {
@@ -92,27 +93,27 @@ void copy_discard(struct group *group) {
     group->intake = NULL;
 }
 
-static void take_begin(struct group *group, const struct note *note) {
+static void take_begin(struct group *group, const struct group_message *msg) {
     copy_discard(group);
     group->intake = memory_alloc(sizeof *group->intake);
     *group->intake = (struct intake){.staged = disk_log_stage(group->disk),
-                                     .index = note->index,
-                                     .term = note->index_term,
-                                     .kept = note->commit,
-                                     .last_index = note->commit,
-                                     .metadata = bytes_copy(note->extra),
-                                     .state = slice_retain(note->body)};
+                                     .index = msg->index,
+                                     .term = msg->index_term,
+                                     .kept = msg->commit,
+                                     .last_index = msg->commit,
+                                     .metadata = bytes_copy(msg->extra),
+                                     .state = slice_retain(msg->body)};
     disk_log_watch(group->intake->staged, &group->task);
 }
 
-static void take_entry(struct intake *intake, const struct note *note) {
-    if (note->index <= intake->last_index || note->index > intake->index ||
-        note->entry_term < intake->last_term || note->entry_term > intake->term)
+static void take_entry(struct intake *intake, const struct group_message *msg) {
+    if (msg->index <= intake->last_index || msg->index > intake->index ||
+        msg->entry_term < intake->last_term || msg->entry_term > intake->term)
         return;
-    struct disk_entry entry = note_entry(note, note->index);
+    struct disk_entry entry = group_message_entry(msg, msg->index);
     disk_log_append(intake->staged, &entry, LOG_SYNC);
-    intake->last_index = note->index;
-    intake->last_term = note->entry_term;
+    intake->last_index = msg->index;
+    intake->last_term = msg->entry_term;
 }
 
 /* A sound log that reaches the snapshot may hold later entries, which it has promised to keep. */
@@ -141,14 +142,14 @@ static void install(struct group *group, struct intake *intake) {
     group_set_leader(group, leader);
 }
 
-void copy_receive(struct group *group, const struct note *note) {
-    if (divergence_intercepts_copy(group, note)) {
+void copy_receive(struct group *group, const struct group_message *msg) {
+    if (divergence_intercepts_copy(group, msg)) {
         copy_discard(group);
-    } else if (note->type == NOTE_COPY_BEGIN) {
-        take_begin(group, note);
-    } else if (group->intake != NULL && note->type == NOTE_COPY_ENTRY) {
-        take_entry(group->intake, note);
-    } else if (group->intake != NULL && note->type == NOTE_COPY_END) {
+    } else if (msg->type == GROUP_COPY_BEGIN) {
+        take_begin(group, msg);
+    } else if (group->intake != NULL && msg->type == GROUP_COPY_ENTRY) {
+        take_entry(group->intake, msg);
+    } else if (group->intake != NULL && msg->type == GROUP_COPY_END) {
         struct intake *intake = group->intake;
         group->intake = NULL; /* or restarting the engine would discard it under us */
         if (is_needed(group, intake))
@@ -166,7 +167,7 @@ void copy_acknowledge(struct group *group) {
         return;
     intake->acked = disk_log_stored(intake->staged);
     groups_send(group, group->leader,
-                (struct note){.type = NOTE_COPY_ACK,
-                              .term = group->raft.current_term,
-                              .index = intake->acked});
+                (struct group_message){.type = GROUP_COPY_ACK,
+                                       .term = group->raft.current_term,
+                                       .index = intake->acked});
 }

@@ -36,7 +36,7 @@ uint64_t election_rank(const struct group *group, uint32_t node) {
 
 static uint64_t delay_ms(const struct group *group) {
     const struct candidacy *candidacy = &group->candidacy;
-    uint64_t delay = candidacy->patience_ms + (group->groups->is_draining ? DRAINING_MS : 0);
+    uint64_t delay = candidacy->timeout_ms + (group->groups->is_draining ? DRAINING_MS : 0);
     if (candidacy->attempts > 0) {
         uint64_t retry = (uint64_t)RETRY_MS << min_u64(candidacy->attempts - 1, RETRY_DOUBLINGS);
         return delay + retry + os_random_u64(group->groups->os) % retry;
@@ -50,16 +50,16 @@ static uint64_t delay_ms(const struct group *group) {
     return delay;
 }
 
-static void postpone(struct group *group, uint64_t patience_ms) {
-    group->candidacy.patience_ms = patience_ms;
+static void postpone(struct group *group, uint64_t timeout_ms) {
+    group->candidacy.timeout_ms = timeout_ms;
     group->candidacy.is_urgent = false;
     timer_stop(group->log.loop, &group->timer);
     group_wake(group);
 }
 
-void election_reset(struct group *group, uint64_t patience_ms) {
+void election_reset(struct group *group, uint64_t timeout_ms) {
     group->candidacy.attempts = 0;
-    postpone(group, patience_ms);
+    postpone(group, timeout_ms);
 }
 
 void election_hurry(struct group *group) {
@@ -90,37 +90,37 @@ void election_run(struct group *group) {
         timer_stop(group->log.loop, timer);
         engine_campaign(group);
     }
-    if (group->reign == NULL && !timer_is_running(timer))
+    if (group->leadership == NULL && !timer_is_running(timer))
         timer_start(group->log.loop, timer, delay_ms(group));
 }
 
-void election_asked(struct group *group, uint32_t from, const struct note *note) {
-    if (from == group->leader && note->term > group->raft.current_term)
+void election_asked(struct group *group, uint32_t from, const struct group_message *msg) {
+    if (from == group->leader && msg->term > group->raft.current_term)
         group_set_leader(group, 0);
-    engine_receive(group, from, note);
-    if (group->reign != NULL) /* it has not heard of us, or has a term of which we must hear */
-        leader_restart_feed(group, from);
+    engine_receive(group, from, msg);
+    if (group->leadership != NULL) /* it has not heard of us, or has a term of which we must hear */
+        leader_restart_replication(group, from);
 }
 
-void election_answered(struct group *group, struct note answer, uint32_t to) {
-    answer.flags |= group_is_trusted(group) ? 0 : NOTE_REPAIRING;
+void election_answered(struct group *group, struct group_message answer, uint32_t to) {
+    answer.flags |= group_is_trusted(group) ? 0 : GROUP_REPAIRING;
     group_send_when_durable(group, to, answer);
     if (group->leader != 0)
         return;
-    if (!note_has(&answer, NOTE_GRANTED)) {
-        if (note_has(&answer, NOTE_PRE_VOTE))
+    if (!group_message_has(&answer, GROUP_GRANTED)) {
+        if (group_message_has(&answer, GROUP_PRE_VOTE))
             election_hurry(group); /* we know more than it does */
         return;
     }
     /* Of two that ask each other at once, one gives way. */
-    if (!note_has(&answer, NOTE_PRE_VOTE) ||
+    if (!group_message_has(&answer, GROUP_PRE_VOTE) ||
         election_rank(group, to) < election_rank(group, group->self))
         group->candidacy.has_yielded = true;
     postpone(group, AFTER_VOTING_MS);
 }
 
-static bool is_of_this_round(const struct group *group, const struct note *vote) {
-    bool is_pre_vote = note_has(vote, NOTE_PRE_VOTE);
+static bool is_of_this_round(const struct group *group, const struct group_message *vote) {
+    bool is_pre_vote = group_message_has(vote, GROUP_PRE_VOTE);
     return group->raft.state == RAFT_CANDIDATE && is_pre_vote == engine_is_in_pre_vote(group) &&
            vote->term == group->raft.current_term + is_pre_vote;
 }
@@ -138,14 +138,14 @@ static bool has_every_vote(const struct group *group) {
 
 /* A replica that has forgotten entries may be voting for a log that lacks them. Its vote counts
  * only if every voter agrees, so that no intact replica can know more than the winner. */
-static void count_grant(struct group *group, uint32_t from, const struct note *vote) {
+static void count_grant(struct group *group, uint32_t from, const struct group_message *vote) {
     struct members *grants = &group->candidacy.grants;
     if (!is_of_this_round(group, vote) || !group_is_trusted(group) ||
         !members_has(&group->membership.voters, from) ||
-        (group->candidacy.has_yielded && note_has(vote, NOTE_PRE_VOTE)))
+        (group->candidacy.has_yielded && group_message_has(vote, GROUP_PRE_VOTE)))
         return;
     members_add(grants, from);
-    if (!note_has(vote, NOTE_REPAIRING))
+    if (!group_message_has(vote, GROUP_REPAIRING))
         engine_receive(group, from, vote);
     bool is_unanimous = has_every_vote(group);
     for (unsigned i = 0; is_unanimous && i < grants->count && is_of_this_round(group, vote); i++)
@@ -154,9 +154,9 @@ static void count_grant(struct group *group, uint32_t from, const struct note *v
         *grants = (struct members){0};
 }
 
-void election_count(struct group *group, uint32_t from, const struct note *note) {
-    if (note_has(note, NOTE_GRANTED))
-        count_grant(group, from, note);
+void election_count(struct group *group, uint32_t from, const struct group_message *msg) {
+    if (group_message_has(msg, GROUP_GRANTED))
+        count_grant(group, from, msg);
     else if (group->raft.state == RAFT_CANDIDATE)
-        engine_receive(group, from, note);
+        engine_receive(group, from, msg);
 }

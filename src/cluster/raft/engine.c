@@ -71,28 +71,29 @@ static void send_message(struct group *group, const struct raft_message *message
     if (message->type == RAFT_REQUEST_VOTE) {
         const struct raft_request_vote *ask = &message->request_vote;
         group_send_when_durable(group, to,
-                                (struct note){.type = NOTE_ASK_VOTE,
-                                              .flags = ask->pre_vote ? NOTE_PRE_VOTE : 0,
-                                              .term = ask->term,
-                                              .index = ask->last_log_index,
-                                              .index_term = ask->last_log_term});
+                                (struct group_message){.type = GROUP_ASK_VOTE,
+                                                       .flags = ask->pre_vote ? GROUP_PRE_VOTE : 0,
+                                                       .term = ask->term,
+                                                       .index = ask->last_log_index,
+                                                       .index_term = ask->last_log_term});
     } else if (message->type == RAFT_REQUEST_VOTE_RESULT) {
         const struct raft_request_vote_result *vote = &message->request_vote_result;
         /* A pre-vote's answer echoes the request's term. If ours is higher the candidate must learn
          * it, or two survivors can refuse each other for good. */
-        election_answered(group,
-                          (struct note){.type = NOTE_VOTE,
-                                        .flags = (vote->pre_vote ? NOTE_PRE_VOTE : 0) |
-                                                 (vote->vote_granted ? NOTE_GRANTED : 0),
-                                        .term = max_u64(vote->term, group->raft.current_term)},
-                          to);
+        election_answered(
+            group,
+            (struct group_message){.type = GROUP_VOTE,
+                                   .flags = (vote->pre_vote ? GROUP_PRE_VOTE : 0) |
+                                            (vote->vote_granted ? GROUP_GRANTED : 0),
+                                   .term = max_u64(vote->term, group->raft.current_term)},
+            to);
     } else if (message->type == RAFT_APPEND_ENTRIES_RESULT) {
         const struct raft_append_entries_result *ack = &message->append_entries_result;
         follower_ack(group, to,
-                     (struct note){.type = NOTE_ACK,
-                                   .term = ack->term,
-                                   .index = ack->last_log_index,
-                                   .rejected = ack->rejected});
+                     (struct group_message){.type = GROUP_ACK,
+                                            .term = ack->term,
+                                            .index = ack->last_log_index,
+                                            .rejected = ack->rejected});
     }
     /* The library also suggests what a leader should send. It limits only the number of entries,
      * and repeats itself on a timer, so replication.c paces the sending instead. */
@@ -136,13 +137,13 @@ static int step(struct group *group, struct raft_event event, struct offer *offe
     /* The library's commit index can move backwards. */
     group->commit = max_u64(group->commit, raft->commit_index);
 
-    if (group->reign != NULL && raft->state != RAFT_LEADER)
+    if (group->leadership != NULL && raft->state != RAFT_LEADER)
         leader_end(group);
     if (raft->current_term != term || raft->state == RAFT_CANDIDATE)
         group_set_leader(group, 0);
     for (unsigned i = 0; i < update.messages.n; i++)
         send_message(group, &update.messages.batch[i]);
-    if (group->reign == NULL && raft->state == RAFT_LEADER)
+    if (group->leadership == NULL && raft->state == RAFT_LEADER)
         leader_begin(group);
     return result;
 }
@@ -221,7 +222,7 @@ void engine_stop(struct group *group) {
 }
 
 void engine_restart(struct group *group) {
-    assert(group->reign == NULL);
+    assert(group->leadership == NULL);
     engine_stop(group);
     engine_start(group);
 }
@@ -266,27 +267,27 @@ static int receive(struct group *group, uint32_t from, struct raft_message messa
 
 /* One entry at a time, since the library takes a batch's first index for that of any configuration
  * in it, and the change then never commits. */
-static void receive_append(struct group *group, uint32_t from, const struct note *note) {
+static void receive_append(struct group *group, uint32_t from, const struct group_message *msg) {
     struct raft_message message = {.type = RAFT_APPEND_ENTRIES};
     struct raft_append_entries *append = &message.append_entries;
-    *append = (struct raft_append_entries){.term = note->term,
-                                           .prev_log_index = note->index,
-                                           .prev_log_term = note->index_term,
-                                           .leader_commit = note->commit};
+    *append = (struct raft_append_entries){.term = msg->term,
+                                           .prev_log_index = msg->index,
+                                           .prev_log_term = msg->index_term,
+                                           .leader_commit = msg->commit};
     struct raft_entry entry = {0};
-    struct offer offer = {.durability = note_has(note, NOTE_LAZY) ? LOG_LAZY : LOG_SYNC};
-    if (note->entry_term != 0) {
-        entry = to_raft_entry(note->entry_term, note->entry_type, note->body.bytes);
+    struct offer offer = {.durability = group_message_has(msg, GROUP_LAZY) ? LOG_LAZY : LOG_SYNC};
+    if (msg->entry_term != 0) {
+        entry = to_raft_entry(msg->entry_term, msg->entry_type, msg->body.bytes);
         entry.batch = raft_malloc(1); /* the library frees it unless it takes the entry */
         append->entries = &entry;
         append->n_entries = 1;
-        offer.entry = note_entry(note, note->index + 1);
+        offer.entry = group_message_entry(msg, msg->index + 1);
     }
     /* A new configuration proves the one before it committed. The library must know, because that
      * is the one to which it rolls back. */
-    if (entry.type == RAFT_CHANGE && note->index >= group->membership.index &&
-        note->index <= disk_log_last(group->disk) &&
-        disk_log_term_at(group->disk, note->index) == note->index_term)
+    if (entry.type == RAFT_CHANGE && msg->index >= group->membership.index &&
+        msg->index <= disk_log_last(group->disk) &&
+        disk_log_term_at(group->disk, msg->index) == msg->index_term)
         commit_membership(group);
     int result = receive(group, from, message, &offer);
     if (offer.was_taken)
@@ -300,15 +301,16 @@ static void receive_append(struct group *group, uint32_t from, const struct note
 
 /* A node that has not heard of its promotion would not vote, and a growing group could deadlock. So
  * whoever is asked counts as a voter. The library also refuses while it remembers any leader. */
-static void receive_ask(struct group *group, uint32_t from, const struct note *note) {
+static void receive_ask(struct group *group, uint32_t from, const struct group_message *msg) {
     struct raft_message message = {.type = RAFT_REQUEST_VOTE};
-    message.request_vote = (struct raft_request_vote){.version = MESSAGE_VERSION,
-                                                      .term = note->term,
-                                                      .candidate_id = from,
-                                                      .last_log_index = note->index,
-                                                      .last_log_term = note->index_term,
-                                                      .disrupt_leader = group->leader == 0,
-                                                      .pre_vote = note_has(note, NOTE_PRE_VOTE)};
+    message.request_vote =
+        (struct raft_request_vote){.version = MESSAGE_VERSION,
+                                   .term = msg->term,
+                                   .candidate_id = from,
+                                   .last_log_index = msg->index,
+                                   .last_log_term = msg->index_term,
+                                   .disrupt_leader = group->leader == 0,
+                                   .pre_vote = group_message_has(msg, GROUP_PRE_VOTE)};
     struct raft_configuration real = group->raft.configuration;
     struct raft_server self = {.id = group->self, .role = RAFT_VOTER};
     group->raft.configuration = (struct raft_configuration){&self, 1};
@@ -316,26 +318,26 @@ static void receive_ask(struct group *group, uint32_t from, const struct note *n
     group->raft.configuration = real;
 }
 
-void engine_receive(struct group *group, uint32_t from, const struct note *note) {
+void engine_receive(struct group *group, uint32_t from, const struct group_message *msg) {
     struct raft_message message = {0};
-    if (note->type == NOTE_APPEND) {
-        receive_append(group, from, note);
-    } else if (note->type == NOTE_ASK_VOTE) {
-        receive_ask(group, from, note);
-    } else if (note->type == NOTE_VOTE) {
+    if (msg->type == GROUP_APPEND) {
+        receive_append(group, from, msg);
+    } else if (msg->type == GROUP_ASK_VOTE) {
+        receive_ask(group, from, msg);
+    } else if (msg->type == GROUP_VOTE) {
         assert(group->raft.state == RAFT_CANDIDATE); /* it reads a candidate's state unchecked */
         message.type = RAFT_REQUEST_VOTE_RESULT;
         message.request_vote_result =
             (struct raft_request_vote_result){.version = MESSAGE_VERSION,
-                                              .term = note->term,
-                                              .vote_granted = note_has(note, NOTE_GRANTED),
-                                              .pre_vote = note_has(note, NOTE_PRE_VOTE)};
+                                              .term = msg->term,
+                                              .vote_granted = group_message_has(msg, GROUP_GRANTED),
+                                              .pre_vote = group_message_has(msg, GROUP_PRE_VOTE)};
         check(receive(group, from, message, NULL));
     } else {
-        /* A rejection is the feed's business, and says nothing about what is stored. */
+        /* A rejection is the business of replication.c, and says nothing about what is stored. */
         message.type = RAFT_APPEND_ENTRIES_RESULT;
         message.append_entries_result = (struct raft_append_entries_result){
-            .term = note->term, .last_log_index = note->rejected == 0 ? note->index : 0};
+            .term = msg->term, .last_log_index = msg->rejected == 0 ? msg->index : 0};
         check(receive(group, from, message, NULL));
     }
 }

@@ -3,11 +3,11 @@
 #include "base/numbers.h"
 
 /* The other founders give the preferred leader this long to open its replica and stand. */
-enum { FOUNDER_PATIENCE_MS = 500 };
+enum { FOUNDER_TIMEOUT_MS = 500 };
 
-struct held_note {
+struct held_message {
     uint32_t to;
-    struct note note;
+    struct group_message msg;
 };
 
 static struct group *group_of(struct log *log) {
@@ -18,20 +18,20 @@ void group_wake(struct group *group) {
     task_schedule(group->log.loop, &group->task);
 }
 
-struct origin_note group_origin(const struct disk_log *disk) {
-    struct cursor in = cursor_over(disk_log_note(disk));
-    struct origin_note origin = {.owner = read_u32(&in)};
+struct origin_metadata group_origin(const struct disk_log *disk) {
+    struct cursor in = cursor_over(disk_log_metadata(disk));
+    struct origin_metadata origin = {.owner = read_u32(&in)};
     origin.first_version = read_u32(&in);
     return origin;
 }
 
 static void record_origin(struct group *group) {
-    struct origin_note origin = group_origin(group->disk);
+    struct origin_metadata origin = group_origin(group->disk);
     if (origin.owner == 0) {
-        uint8_t note[ORIGIN_NOTE_BYTES];
+        uint8_t msg[ORIGIN_METADATA_BYTES];
         origin.first_version = group->wanted.version;
-        store_u32(store_u32(note, group->self), origin.first_version);
-        disk_log_set_note(group->disk, (struct bytes){note, sizeof note});
+        store_u32(store_u32(msg, group->self), origin.first_version);
+        disk_log_set_metadata(group->disk, (struct bytes){msg, sizeof msg});
     }
     group->first_version = origin.first_version;
 }
@@ -45,7 +45,7 @@ bool group_is_trusted(const struct group *group) {
 
 bool group_is_sole_voter(const struct group *group) {
     return membership_is_sole(&group->membership, group->self) &&
-           (group->reign != NULL || group_is_trusted(group));
+           (group->leadership != NULL || group_is_trusted(group));
 }
 
 bool group_may_lead(const struct group *group) {
@@ -53,9 +53,9 @@ bool group_may_lead(const struct group *group) {
 }
 
 unsigned group_flags(const struct group *group) {
-    return (group_may_lead(group) ? 0 : NOTE_REPAIRING) |
-           (group->health == HEALTH_NEEDS_COPY ? NOTE_NEEDS_COPY : 0) |
-           (group->groups->is_draining ? NOTE_DRAINING : 0);
+    return (group_may_lead(group) ? 0 : GROUP_REPAIRING) |
+           (group->health == HEALTH_NEEDS_COPY ? GROUP_NEEDS_COPY : 0) |
+           (group->groups->is_draining ? GROUP_DRAINING : 0);
 }
 
 /* Until the term, the vote and an installed copy are on disk, nothing may be promised. */
@@ -64,20 +64,20 @@ bool group_is_durable(const struct group *group) {
            disk_log_stored(group->disk) >= disk_log_label(group->disk).index;
 }
 
-void group_send_when_durable(struct group *group, uint32_t to, struct note note) {
+void group_send_when_durable(struct group *group, uint32_t to, struct group_message msg) {
     if (group->held.count == 0 && group_is_durable(group))
-        groups_send(group, to, note);
+        groups_send(group, to, msg);
     else
-        *(struct held_note *)ring_push(&group->held, sizeof(struct held_note)) =
-            (struct held_note){to, note};
+        *(struct held_message *)ring_push(&group->held, sizeof(struct held_message)) =
+            (struct held_message){to, msg};
 }
 
 static void send_held(struct group *group) {
     if (group->held.count == 0 || !group_is_durable(group))
         return;
     for (size_t i = 0; i < group->held.count; i++) {
-        const struct held_note *held = ring_at(&group->held, i, sizeof *held);
-        groups_send(group, held->to, held->note);
+        const struct held_message *held = ring_at(&group->held, i, sizeof *held);
+        groups_send(group, held->to, held->msg);
     }
     ring_free(&group->held);
 }
@@ -95,16 +95,16 @@ void group_set_leader(struct group *group, uint32_t leader) {
 }
 
 void group_announce(struct group *group) {
-    struct note note = {.type = NOTE_PRESENT};
+    struct group_message msg = {.type = GROUP_PRESENT};
     if (group->leader != 0)
-        groups_send(group, group->leader, note);
+        groups_send(group, group->leader, msg);
     for (unsigned i = 0; group->leader == 0 && i < group->wanted.count; i++)
-        groups_send(group, group->wanted.nodes[i], note);
+        groups_send(group, group->wanted.nodes[i], msg);
 }
 
 void group_publish(struct group *group) {
     struct log *log = &group->log;
-    const struct reign *reign = group->reign;
+    const struct leadership *leadership = group->leadership;
     struct log was = *log;
     /* Waiting for our own disk too holds publishers back if that is the slowest. A first entry can
      * always be written again, so a new sole voter need not wait for it. */
@@ -112,12 +112,13 @@ void group_publish(struct group *group) {
     log->committed = max_u64(log->committed, min_u64(group->commit, stored));
     if (log->committed != was.committed)
         divergence_record_commit(group);
-    if (reign != NULL && group == group->groups->catalog)
+    if (leadership != NULL && group == group->groups->catalog)
         log->chosen = group->commit;
     log->last = disk_log_last(group->disk);
     log->term = group->raft.current_term;
     log->leader = group->leader;
-    log->leading = reign != NULL && reign->successor == 0 && log->committed >= reign->first_index;
+    log->leading = leadership != NULL && leadership->successor == 0 &&
+                   log->committed >= leadership->first_index;
     log->full = store_is_full(group->groups->store);
     log->low = store_is_low(group->groups->store);
     if (log->committed != was.committed || log->term != was.term || log->leader != was.leader ||
@@ -186,8 +187,8 @@ void group_found(struct group *group, const struct members *founders) {
         !members_has(founders, group->self))
         return;
     write_membership(group, founders, 1);
-    if (group->reign == NULL)
-        election_reset(group, founders->nodes[0] == group->self ? 0 : FOUNDER_PATIENCE_MS);
+    if (group->leadership == NULL)
+        election_reset(group, founders->nodes[0] == group->self ? 0 : FOUNDER_TIMEOUT_MS);
     group_announce(group);
 }
 
@@ -208,11 +209,11 @@ static void run(struct task *task) {
     send_held(group);
     group_publish(group);
     write_committed_snapshots(group);
-    loans_run(group);
+    fetches_serve(group);
     repair_run(group);
-    if (group->reign != NULL)
+    if (group->leadership != NULL)
         leader_run(group);
-    if (group->reign == NULL) {
+    if (group->leadership == NULL) {
         follower_resume(group);
         copy_acknowledge(group);
         election_run(group);
@@ -231,7 +232,7 @@ static void run(struct task *task) {
 
 static void time_out(struct timer *timer) {
     struct group *group = container_of(timer, struct group, timer);
-    if (group->reign != NULL)
+    if (group->leadership != NULL)
         leader_timeout(group);
     else
         election_timeout(group);
@@ -374,7 +375,7 @@ void group_close(struct group **group) {
     timer_stop(g->log.loop, &g->timer);
     timer_stop(g->log.loop, &g->write_off_timer);
     ring_free(&g->held);
-    ring_free(&g->loans);
+    ring_free(&g->fetches);
     free(g);
     *group = NULL;
 }
@@ -401,16 +402,16 @@ void group_set_members(struct group *group, const struct members *members) {
     if (members->version <= group->wanted.version)
         return;
     group->wanted = *members;
-    if (group->reign != NULL) {
-        group->reign->release_due_ms = 0;
-        group->reign->has_checked_files = false;
+    if (group->leadership != NULL) {
+        group->leadership->release_due_ms = 0;
+        group->leadership->has_checked_files = false;
     }
     group_wake(group);
 }
 
 void group_status(const struct group *group, struct group_status *out) {
     *out =
-        (struct group_status){.role = group->reign != NULL                  ? REPLICA_LEADER
+        (struct group_status){.role = group->leadership != NULL             ? REPLICA_LEADER
                                       : group->raft.state == RAFT_CANDIDATE ? REPLICA_CANDIDATE
                                                                             : REPLICA_FOLLOWER,
                               .leader = group->leader,
@@ -426,12 +427,12 @@ void group_status(const struct group *group, struct group_status *out) {
     uint32_t nodes[MEMBERSHIP_MAX];
     out->member_count = membership_list(&group->membership, nodes);
     for (size_t i = 0; i < out->member_count; i++) {
-        const struct feed *feed = leader_feed(group, nodes[i]);
+        const struct replication *replication = leader_replication(group, nodes[i]);
         uint64_t own = nodes[i] == group->self ? out->synced_index : 0;
         out->members[i] =
             (struct member_status){.node = nodes[i],
                                    .is_voter = members_has(&group->membership.voters, nodes[i]),
                                    .is_up = peers_is_up(group->groups->peers, nodes[i]),
-                                   .match_index = feed != NULL ? feed->match : own};
+                                   .match_index = replication != NULL ? replication->match : own};
     }
 }

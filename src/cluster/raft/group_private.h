@@ -5,7 +5,7 @@
  * group needs no heartbeat and an idle one has no timer. The library's clock stands still, and is
  * moved on only to make it start an election or step down.
  *
- *   groups.c    a node's groups; notes and node events on their way to them
+ *   groups.c    a node's groups; messages and node events on their way to them
  *   group.c     the `struct log`, and a group's one task
  *   engine.c    libraft, and every workaround for it
  *   election.c  when to stand, and for whom to vote
@@ -13,8 +13,8 @@
  *   replication.c      sending one follower the entries that it lacks
  *   follower.c  taking entries
  *   repair.c    what a damaged replica may do, and how it becomes sound again
- *   mend.c      making a flawed segment anew, with entries borrowed from other replicas
- *   fetch.c      lending those entries
+ *   mend.c      making a flawed segment anew, with entries fetched from other replicas
+ *   fetch.c      sending those entries
  *   write_off.c what a sole voter does about damage
  *   amnesia.c   starting with an identity, but without the store that went with it
  *   progress.c  noticing that this node's data directory has gone back in time
@@ -74,20 +74,20 @@ struct groups {
     struct progress progress;
 };
 
-enum feed_state {
-    FEED_DOWN,
-    FEED_TO_PROBE, /* where the two logs agree is not known */
-    FEED_PROBING,
-    FEED_STREAMING,
-    FEED_TO_COPY,
-    FEED_COPYING,
-    FEED_STALLED, /* a copy was given up; the follower's next sync starts another */
+enum replication_state {
+    REPLICATION_DOWN,
+    REPLICATION_TO_PROBE, /* where the two logs agree is not known */
+    REPLICATION_PROBING,
+    REPLICATION_STREAMING,
+    REPLICATION_TO_COPY,
+    REPLICATION_COPYING,
+    REPLICATION_STALLED, /* a copy was given up; the follower's next sync starts another */
 };
 
 /* A leader's dealings with one follower. */
-struct feed {
+struct replication {
     uint32_t node;
-    enum feed_state state;
+    enum replication_state state;
     unsigned flags; /* of its last ack */
     bool has_copy;  /* one was sent, so an ack that still asks for it is out of date */
     uint64_t next, match;
@@ -102,11 +102,11 @@ struct feed {
 };
 
 /* What exists only while this replica leads. */
-struct reign {
+struct leadership {
     uint64_t term;
     uint64_t first_index; /* once this is committed, so is all that was inherited */
-    struct feed *feeds;
-    size_t feed_count;
+    struct replication *replications;
+    size_t replication_count;
     uint32_t successor; /* to whom it is handing over */
     uint64_t handover_ends_ms;
     uint64_t release_due_ms;
@@ -119,7 +119,7 @@ struct reign {
 
 struct candidacy {
     unsigned attempts;
-    uint64_t patience_ms; /* to wait before the next attempt, beyond this node's turn */
+    uint64_t timeout_ms; /* to wait before the next attempt, beyond this node's turn */
     bool is_urgent;
     bool has_yielded;
     struct members grants; /* in this round */
@@ -150,12 +150,12 @@ struct mend {
     uint64_t next;                 /* the entry that the staged log lacks */
     uint64_t gap_last;             /* our own file lacks those from `next` up to here */
     uint64_t lost_first;           /* those from here up to `next` are given up; or 0 */
-    uint32_t lender;               /* whose answer is awaited */
+    uint32_t donor;                /* whose answer is awaited */
     struct members asked, refused; /* for the entry at `next` */
     uint64_t refused_last;         /* those who refused it have none up to here either */
-    /* Of the lenders whose entry at `next` may or may not be ours, the highest last term; or 0. */
+    /* Of the donors whose entry at `next` may or may not be ours, the highest last term; or 0. */
     uint64_t next_best_term;
-    uint64_t accepted_term, accepted_last; /* such a lender is believed, up to this entry */
+    uint64_t accepted_term, accepted_last; /* such a donor is believed, up to this entry */
     unsigned timeouts;
     struct timer timer;
 };
@@ -168,8 +168,8 @@ struct waiting_snapshot {
 };
 
 /* What is kept on disk beside the vote. */
-enum { ORIGIN_NOTE_BYTES = 2 * sizeof(uint32_t) };
-struct origin_note {
+enum { ORIGIN_METADATA_BYTES = 2 * sizeof(uint32_t) };
+struct origin_metadata {
     uint32_t owner;         /* the node that made this replica */
     uint32_t first_version; /* of the list of members at the time */
 };
@@ -196,7 +196,7 @@ struct group {
     struct log_range passed;
 
     uint32_t leader;
-    struct reign *reign;
+    struct leadership *leadership;
     struct candidacy candidacy;
     uint64_t acked; /* to the present leader */
     bool owes_ack, machine_awaits_room;
@@ -208,7 +208,7 @@ struct group {
     struct intake *intake;
     struct mend *mend;
     struct timer write_off_timer; /* spaces out its requests for a snapshot */
-    struct ring loans;            /* struct loan */
+    struct ring fetches;          /* struct fetch */
     uint64_t diverged_term;       /* whose leader lacks entries that are committed here; or 0 */
     struct list_node in_active;
     struct survey *regroup;
@@ -216,7 +216,7 @@ struct group {
 };
 
 /* groups.c */
-void groups_send(struct group *group, uint32_t to, struct note note);
+void groups_send(struct group *group, uint32_t to, struct group_message msg);
 void groups_tend_catalog(struct groups *groups);
 
 /* amnesia.c */
@@ -231,15 +231,16 @@ void progress_close(struct groups *groups);
 void progress_run(struct groups *groups);
 void progress_note_commit(struct group *group);
 void progress_up_or_down(struct groups *groups, uint32_t node);
-void progress_receive(struct groups *groups, uint32_t from, const struct note *note);
+void progress_receive(struct groups *groups, uint32_t from, const struct group_message *msg);
 
 /* divergence.c. A note that is intercepted needs nothing more. */
 struct disk_entry divergence_new_barrier(const struct group *group); /* the caller owns its body */
 uint64_t divergence_nonce(const struct group *group, uint64_t term); /* 0 if it is not known */
 void divergence_record_commit(struct group *group);
-bool divergence_intercepts_append(struct group *group, uint32_t from, const struct note *note);
+bool divergence_intercepts_append(struct group *group, uint32_t from,
+                                  const struct group_message *msg);
 void divergence_send_terms(struct group *group, uint32_t to); /* ahead of a copy */
-bool divergence_intercepts_copy(struct group *group, const struct note *note);
+bool divergence_intercepts_copy(struct group *group, const struct group_message *msg);
 bool group_has_diverged(const struct group *group);
 
 /* regroup.c */
@@ -256,14 +257,14 @@ void group_found(struct group *group, const struct members *founders);
 void group_wake(struct group *group);
 void group_publish(struct group *group); /* brings `log` up to date */
 bool group_is_durable(const struct group *group);
-void group_send_when_durable(struct group *group, uint32_t to, struct note note);
+void group_send_when_durable(struct group *group, uint32_t to, struct group_message msg);
 void group_set_leader(struct group *group, uint32_t leader);
 void group_announce(struct group *group);
 bool group_is_trusted(const struct group *group); /* so its vote counts */
 bool group_is_sole_voter(const struct group *group);
 bool group_may_lead(const struct group *group);
 void group_go_alone(struct group *group); /* as the sole voter, with whatever it holds */
-struct origin_note group_origin(const struct disk_log *disk); /* zeros if the log is new */
+struct origin_metadata group_origin(const struct disk_log *disk); /* zeros if the log is new */
 unsigned group_flags(const struct group *group);
 void group_drop_snapshots(struct group *group);
 
@@ -273,7 +274,7 @@ void engine_stop(struct group *group);
 void engine_restart(struct group *group); /* after the log was changed behind its back */
 void engine_sync(struct group *group);    /* reports what has been stored and committed */
 void engine_submit(struct group *group, struct disk_entry entry, enum log_durability durability);
-void engine_receive(struct group *group, uint32_t from, const struct note *note);
+void engine_receive(struct group *group, uint32_t from, const struct group_message *msg);
 void engine_campaign(struct group *group);
 void engine_step_down(struct group *group);
 void engine_note_snapshot(struct group *group, const struct membership *membership);
@@ -285,13 +286,13 @@ struct membership engine_membership_at(const struct disk_log *disk, uint64_t ind
 /* election.c */
 
 uint64_t election_rank(const struct group *group, uint32_t node); /* the lowest goes first */
-void election_reset(struct group *group, uint64_t patience_ms);
+void election_reset(struct group *group, uint64_t timeout_ms);
 void election_hurry(struct group *group);
 void election_run(struct group *group);
 void election_timeout(struct group *group);
-void election_asked(struct group *group, uint32_t from, const struct note *note);
-void election_answered(struct group *group, struct note answer, uint32_t to);
-void election_count(struct group *group, uint32_t from, const struct note *note);
+void election_asked(struct group *group, uint32_t from, const struct group_message *msg);
+void election_answered(struct group *group, struct group_message answer, uint32_t to);
+void election_count(struct group *group, uint32_t from, const struct group_message *msg);
 
 /* leader.c */
 void leader_begin(struct group *group);
@@ -300,28 +301,30 @@ void leader_free(struct group *group);
 void leader_run(struct group *group);
 void leader_timeout(struct group *group);
 void leader_appended(struct group *group, size_t bytes, enum log_durability durability);
-void leader_restart_feed(struct group *group, uint32_t node);
-void leader_acked(struct group *group, uint32_t from, const struct note *note);
-struct feed *leader_feed(const struct group *group, uint32_t node);
+void leader_restart_replication(struct group *group, uint32_t node);
+void leader_acked(struct group *group, uint32_t from, const struct group_message *msg);
+struct replication *leader_replication(const struct group *group, uint32_t node);
 uint32_t leader_pick_successor(const struct group *group);
 
 /* replication.c */
-void feed_restart(struct group *group, struct feed *feed);
-void feed_enter(struct group *group, struct feed *feed, enum feed_state state, uint64_t next);
-void feed_free(struct group *group, struct feed *feed);
-void feed_run(struct group *group, struct feed *feed);
-void feed_acked(struct group *group, struct feed *feed, const struct note *ack);
-void feed_copy_acked(struct group *group, struct feed *feed, uint64_t index);
-void feed_land(struct group *group, struct feed *feed, uint64_t index);
-bool feed_has_room(struct group *group, const struct feed *feed);
-void feed_send_entry(struct group *group, struct feed *feed, struct note note,
-                     struct disk_entry *entry);
-uint64_t feed_pin(const struct group *group, const struct feed *feed);
+void replication_restart(struct group *group, struct replication *replication);
+void replication_enter(struct group *group, struct replication *replication,
+                       enum replication_state state, uint64_t next);
+void replication_free(struct group *group, struct replication *replication);
+void replication_run(struct group *group, struct replication *replication);
+void replication_acked(struct group *group, struct replication *replication,
+                       const struct group_message *ack);
+void replication_copy_acked(struct group *group, struct replication *replication, uint64_t index);
+void replication_release(struct group *group, struct replication *replication, uint64_t index);
+bool replication_has_room(struct group *group, const struct replication *replication);
+void replication_send_entry(struct group *group, struct replication *replication,
+                            struct group_message msg, struct disk_entry *entry);
+uint64_t replication_pin(const struct group *group, const struct replication *replication);
 
 /* follower.c */
-void follower_append(struct group *group, uint32_t from, struct note note);
+void follower_append(struct group *group, uint32_t from, struct group_message msg);
 void follower_resume(struct group *group); /* asks again for a refused entry, if it fits by now */
-void follower_ack(struct group *group, uint32_t to, struct note ack);
+void follower_ack(struct group *group, uint32_t to, struct group_message ack);
 
 /* repair.c */
 void repair_run(struct group *group);
@@ -346,18 +349,18 @@ enum mend_loss {
 
 bool mend_run(struct group *group, struct disk_stretch stretch,
               enum mend_loss loss); /* true: done */
-void mend_receive(struct group *group, uint32_t from, const struct note *note);
+void mend_receive(struct group *group, uint32_t from, const struct group_message *msg);
 bool mend_is_refused_by(const struct group *group, uint32_t node);
 bool mend_is_refused_by_all(const struct group *group);
 bool mend_lacks_vital_entry(const struct group *group); /* which it may not give up */
 void mend_discard(struct group *group);
 
 /* fetch.c */
-void loan_ask(struct group *group, uint32_t from, const struct note *note);
-void loans_run(struct group *group);
+void fetch_receive(struct group *group, uint32_t from, const struct group_message *msg);
+void fetches_serve(struct group *group);
 
 /* copy.c */
-void copy_send(struct group *group, struct feed *feed);
-void copy_receive(struct group *group, const struct note *note);
+void copy_send(struct group *group, struct replication *replication);
+void copy_receive(struct group *group, const struct group_message *msg);
 void copy_acknowledge(struct group *group);
 void copy_discard(struct group *group);

@@ -4,88 +4,90 @@
 #include "os/os.h"
 
 /* Followers that are not the successor wait this long before they stand themselves. */
-enum { SUCCESSION_PATIENCE_MS = 300 };
-enum { FEED_WINDOW_BYTES = 4 << 20 };
+enum { SUCCESSION_TIMEOUT_MS = 300 };
+enum { REPLICATION_WINDOW_BYTES = 4 << 20 };
 
-static bool is_from_leader(const struct note *note) {
-    return note->type >= NOTE_APPEND && note->type <= NOTE_COPY_END;
+static bool is_from_leader(const struct group_message *msg) {
+    return msg->type >= GROUP_APPEND && msg->type <= GROUP_COPY_END;
 }
 
-static bool is_from_lender(const struct note *note) {
-    return note->type == NOTE_LOAN || note->type == NOTE_LOAN_END;
+static bool answers_fetch(const struct group_message *msg) {
+    return msg->type == GROUP_FETCHED || msg->type == GROUP_FETCH_END;
 }
 
 /* Entries take the bulk connection, so that they delay no vote, ack or change to the catalog. */
-void groups_send(struct group *group, uint32_t to, struct note note) {
+void groups_send(struct group *group, uint32_t to, struct group_message msg) {
     struct groups *groups = group->groups;
-    bool is_bulk = (is_from_leader(&note) || is_from_lender(&note)) && group != groups->catalog;
-    note.log_id = group->id;
+    bool is_bulk = (is_from_leader(&msg) || answers_fetch(&msg)) && group != groups->catalog;
+    msg.log_id = group->id;
     groups->scratch.len = 0;
-    note_encode(&note, &groups->scratch);
+    group_message_encode(&msg, &groups->scratch);
     peers_send(groups->peers, to, is_bulk ? PEER_RAFT_BULK : PEER_RAFT_CONTROL,
-               buffer_bytes(&groups->scratch), note.body);
+               buffer_bytes(&groups->scratch), msg.body);
 }
 
-static void take_resignation(struct group *group, const struct note *note) {
+static void take_resignation(struct group *group, const struct group_message *msg) {
     group_set_leader(group, 0);
-    if (note->successor == group->self)
+    if (msg->successor == group->self)
         election_hurry(group);
-    else if (note->successor != 0)
-        election_reset(group, SUCCESSION_PATIENCE_MS);
+    else if (msg->successor != 0)
+        election_reset(group, SUCCESSION_TIMEOUT_MS);
 }
 
-static void receive_from_leader(struct group *group, uint32_t from, const struct note *note) {
+static void receive_from_leader(struct group *group, uint32_t from,
+                                const struct group_message *msg) {
     uint64_t term = group->raft.current_term;
-    bool is_ours = from == group->leader && note->term == term;
-    if (note->term < term) /* it is deposed, and may not know */
-        group_send_when_durable(group, from,
-                                (struct note){.type = NOTE_ACK, .term = term, .rejected = 1});
-    else if (note->type == NOTE_APPEND)
-        follower_append(group, from, *note);
-    else if (is_ours && note->type == NOTE_RESIGN)
-        take_resignation(group, note);
+    bool is_ours = from == group->leader && msg->term == term;
+    if (msg->term < term) /* it is deposed, and may not know */
+        group_send_when_durable(
+            group, from, (struct group_message){.type = GROUP_ACK, .term = term, .rejected = 1});
+    else if (msg->type == GROUP_APPEND)
+        follower_append(group, from, *msg);
+    else if (is_ours && msg->type == GROUP_RESIGN)
+        take_resignation(group, msg);
     else if (is_ours)
-        copy_receive(group, note);
-    else if (note->type ==
-             NOTE_COPY_BEGIN) /* it must probe first, or would wait for acks in vain */
-        groups_send(group, from, (struct note){.type = NOTE_PRESENT});
+        copy_receive(group, msg);
+    else if (msg->type ==
+             GROUP_COPY_BEGIN) /* it must probe first, or would wait for acks in vain */
+        groups_send(group, from, (struct group_message){.type = GROUP_PRESENT});
 }
 
-static void receive_from_follower(struct group *group, uint32_t from, const struct note *note) {
-    if (note->type == NOTE_ASK_VOTE)
-        election_asked(group, from, note);
-    else if (note->type == NOTE_VOTE)
-        election_count(group, from, note);
-    else if (note->type != NOTE_PRESENT)
-        leader_acked(group, from, note);
-    else if (group->reign != NULL)
-        leader_restart_feed(group, from);
+static void receive_from_follower(struct group *group, uint32_t from,
+                                  const struct group_message *msg) {
+    if (msg->type == GROUP_ASK_VOTE)
+        election_asked(group, from, msg);
+    else if (msg->type == GROUP_VOTE)
+        election_count(group, from, msg);
+    else if (msg->type != GROUP_PRESENT)
+        leader_acked(group, from, msg);
+    else if (group->leadership != NULL)
+        leader_restart_replication(group, from);
     else if (engine_is_in_pre_vote(group) && !group->candidacy.has_yielded)
         election_hurry(group); /* it was not there to hear us */
 }
 
 static void on_received(void *ctx, uint32_t from, struct bytes head, struct slice body) {
     struct groups *groups = ctx;
-    struct note note;
-    if (!note_decode(head, body, &note)) {
+    struct group_message msg;
+    if (!group_message_decode(head, body, &msg)) {
         peers_complain(groups->peers, "node %s sent a malformed Raft message",
                        peers_name(groups->peers, from));
         return;
     }
-    bool is_about_node = note.type == NOTE_SEEN || note.type == NOTE_PROGRESS;
-    struct group *group = is_about_node ? groups->catalog : groups_find(groups, note.log_id);
+    bool is_about_node = msg.type == GROUP_SEEN || msg.type == GROUP_PROGRESS;
+    struct group *group = is_about_node ? groups->catalog : groups_find(groups, msg.log_id);
     if (group == NULL)
         return;
     if (is_about_node)
-        progress_receive(groups, from, &note);
-    else if (is_from_leader(&note))
-        receive_from_leader(group, from, &note);
-    else if (is_from_lender(&note))
-        mend_receive(group, from, &note);
-    else if (note.type == NOTE_BORROW)
-        loan_ask(group, from, &note);
+        progress_receive(groups, from, &msg);
+    else if (is_from_leader(&msg))
+        receive_from_leader(group, from, &msg);
+    else if (answers_fetch(&msg))
+        mend_receive(group, from, &msg);
+    else if (msg.type == GROUP_FETCH)
+        fetch_receive(group, from, &msg);
     else
-        receive_from_follower(group, from, &note);
+        receive_from_follower(group, from, &msg);
     group_publish(group);
     group_wake(group);
 }
@@ -95,8 +97,8 @@ static void on_up_or_down(void *ctx, uint32_t node) {
     progress_up_or_down(groups, node);
     struct group *group;
     for (size_t at = 0; (group = id_map_next(&groups->by_id, &at)) != NULL;) {
-        if (group->reign != NULL)
-            leader_restart_feed(group, node);
+        if (group->leadership != NULL)
+            leader_restart_replication(group, node);
         else if (group->leader == node)
             group_set_leader(group, 0);
         else if (group->leader == 0 && group->candidacy.attempts > 0)
@@ -181,7 +183,7 @@ struct groups *groups_new(struct os *os, struct store *store, struct peers *peer
                               .loop = os_loop(os),
                               .store = store,
                               .peers = peers,
-                              .window_bytes = FEED_WINDOW_BYTES};
+                              .window_bytes = REPLICATION_WINDOW_BYTES};
     peers_serve(peers, PEER_RAFT_CONTROL, &control, groups);
     peers_serve(peers, PEER_RAFT_BULK, &bulk, groups);
     return groups;
@@ -246,7 +248,7 @@ size_t groups_to_hand_over(const struct groups *groups) {
     size_t count = 0;
     const struct group *group;
     for (size_t at = 0; (group = id_map_next(&groups->by_id, &at)) != NULL;)
-        count += group->reign != NULL &&
-                 (group->reign->successor != 0 || leader_pick_successor(group) != 0);
+        count += group->leadership != NULL &&
+                 (group->leadership->successor != 0 || leader_pick_successor(group) != 0);
     return count;
 }

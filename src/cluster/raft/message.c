@@ -5,20 +5,20 @@
 /* Far beyond any real index or term, and leaves room to count on without overflow. */
 #define NUMBER_MAX ((uint64_t)1 << 62)
 
-void note_encode(const struct note *note, struct buffer *head) {
-    write_u8(head, (uint8_t)note->type);
-    write_u8(head, (uint8_t)note->flags);
-    write_varint(head, note->log_id);
-    write_varint(head, note->term);
-    write_varint(head, note->index);
-    write_varint(head, note->index_term);
-    write_varint(head, note->rejected);
-    write_varint(head, note->commit);
-    write_varint(head, note->last);
-    write_varint(head, note->successor);
-    write_varint(head, note->entry_term);
-    write_u8(head, (uint8_t)note->entry_type);
-    write_bytes(head, note->extra);
+void group_message_encode(const struct group_message *msg, struct buffer *head) {
+    write_u8(head, (uint8_t)msg->type);
+    write_u8(head, (uint8_t)msg->flags);
+    write_varint(head, msg->log_id);
+    write_varint(head, msg->term);
+    write_varint(head, msg->index);
+    write_varint(head, msg->index_term);
+    write_varint(head, msg->rejected);
+    write_varint(head, msg->commit);
+    write_varint(head, msg->last);
+    write_varint(head, msg->successor);
+    write_varint(head, msg->entry_term);
+    write_u8(head, (uint8_t)msg->entry_type);
+    write_bytes(head, msg->extra);
 }
 
 static uint64_t read_number(struct cursor *in) {
@@ -27,37 +27,35 @@ static uint64_t read_number(struct cursor *in) {
     return value;
 }
 
-static bool has_sound_entry(const struct note *note) {
+static bool has_sound_entry(const struct group_message *msg) {
     struct membership membership;
-    return note->entry_term != 0 && note->entry_term <= note->term &&
-           note->entry_type < ENTRY_TYPE_END && note->extra.len <= LOG_HEAD_MAX &&
-           (note->entry_type != ENTRY_MEMBERSHIP ||
-            membership_decode(note->body.bytes, &membership));
+    return msg->entry_term != 0 && msg->entry_term <= msg->term &&
+           msg->entry_type < ENTRY_TYPE_END && msg->extra.len <= LOG_HEAD_MAX &&
+           (msg->entry_type != ENTRY_MEMBERSHIP || membership_decode(msg->body.bytes, &membership));
 }
 
-static bool is_sound(const struct note *note) {
-    bool has_position =
-        (note->index == 0) == (note->index_term == 0) && note->index_term <= note->term;
+static bool is_sound(const struct group_message *msg) {
+    bool has_position = (msg->index == 0) == (msg->index_term == 0) && msg->index_term <= msg->term;
     struct membership membership;
-    switch (note->type) {
-    case NOTE_APPEND:
-        return has_position && note->term != 0 &&
-               (note->entry_term == 0 ||
-                (note->entry_term >= note->index_term && has_sound_entry(note)));
-    case NOTE_COPY_BEGIN:
-        return has_position && note->commit <= note->index &&
-               (note->index == 0 || membership_decode(note->extra, &membership));
-    case NOTE_BORROW:
-        return note->index != 0 && note->index <= note->last;
-    case NOTE_COPY_ENTRY:
-    case NOTE_LOAN:
-        return has_sound_entry(note);
+    switch (msg->type) {
+    case GROUP_APPEND:
+        return has_position && msg->term != 0 &&
+               (msg->entry_term == 0 ||
+                (msg->entry_term >= msg->index_term && has_sound_entry(msg)));
+    case GROUP_COPY_BEGIN:
+        return has_position && msg->commit <= msg->index &&
+               (msg->index == 0 || membership_decode(msg->extra, &membership));
+    case GROUP_FETCH:
+        return msg->index != 0 && msg->index <= msg->last;
+    case GROUP_COPY_ENTRY:
+    case GROUP_FETCHED:
+        return has_sound_entry(msg);
     default:
-        return note->type >= NOTE_PRESENT && note->type < NOTE_TYPE_END;
+        return msg->type >= GROUP_PRESENT && msg->type < GROUP_TYPE_END;
     }
 }
 
-bool note_decode(struct bytes head, struct slice body, struct note *out) {
+bool group_message_decode(struct bytes head, struct slice body, struct group_message *out) {
     struct cursor in = cursor_over(head);
     out->type = read_u8(&in);
     out->flags = read_u8(&in);
@@ -76,18 +74,18 @@ bool note_decode(struct bytes head, struct slice body, struct note *out) {
     return !in.failed && is_sound(out);
 }
 
-struct disk_entry note_entry(const struct note *note, uint64_t index) {
+struct disk_entry group_message_entry(const struct group_message *msg, uint64_t index) {
     struct disk_entry entry = {
-        .entry = {.index = index, .head_len = (uint8_t)note->extra.len, .body = note->body},
-        .term = note->entry_term,
-        .type = (uint8_t)note->entry_type};
-    bytes_put(entry.entry.head, note->extra);
+        .entry = {.index = index, .head_len = (uint8_t)msg->extra.len, .body = msg->body},
+        .term = msg->entry_term,
+        .type = (uint8_t)msg->entry_type};
+    bytes_put(entry.entry.head, msg->extra);
     return entry;
 }
 
-void note_set_entry(struct note *note, const struct disk_entry *entry) {
-    note->entry_term = entry->term;
-    note->entry_type = entry->type;
-    note->extra = (struct bytes){entry->entry.head, entry->entry.head_len};
-    note->body = entry->entry.body;
+void group_message_set_entry(struct group_message *msg, const struct disk_entry *entry) {
+    msg->entry_term = entry->term;
+    msg->entry_type = entry->type;
+    msg->extra = (struct bytes){entry->entry.head, entry->entry.head_len};
+    msg->body = entry->entry.body;
 }

@@ -6,49 +6,49 @@
 #include "store/disk_log.h"
 
 /* The numbers are part of the protocol. */
-enum note_type {
-    NOTE_PRESENT = 1, /* I have opened, or my state has changed: if you lead, probe me */
-    NOTE_ASK_VOTE,    /* index and index_term, of the candidate's last entry; PRE_VOTE */
-    NOTE_VOTE,        /* PRE_VOTE, GRANTED, REPAIRING */
-    NOTE_ACK, /* index: synced, or with `rejected` a hint; commit; REPAIRING, NEEDS_COPY, DRAINING
-               */
-    NOTE_COPY_ACK, /* index: of the last copied entry that is synced */
+enum group_message_type {
+    GROUP_PRESENT = 1, /* I have opened, or my state has changed: if you lead, probe me */
+    GROUP_ASK_VOTE,    /* index and index_term, of the candidate's last entry; PRE_VOTE */
+    GROUP_VOTE,        /* PRE_VOTE, GRANTED, REPAIRING */
+    GROUP_ACK, /* index: synced, or with `rejected` a hint; commit; REPAIRING, NEEDS_COPY, DRAINING
+                */
+    GROUP_COPY_ACK, /* index: of the last copied entry that is synced */
     /* These come from a leader, and keep their order. */
-    NOTE_APPEND,     /* index and index_term, of the entry before; commit, last; an entry; PROBE,
-                      * and then in `rejected` the nonce of index_term */
-    NOTE_RESIGN,     /* successor */
-    NOTE_TERM_START, /* before a copy: index and index_term of a barrier; its nonce in `rejected`;
+    GROUP_APPEND,     /* index and index_term, of the entry before; commit, last; an entry; PROBE,
+                       * and then in `rejected` the nonce of index_term */
+    GROUP_RESIGN,     /* successor */
+    GROUP_TERM_START, /* before a copy: index and index_term of a barrier; its nonce in `rejected`;
                         the term of the one before in `last` */
-    NOTE_COPY_BEGIN, /* index, index_term and `extra`: a snapshot's label; the body, its state;
-                      * commit: up to where the follower keeps its own entries */
-    NOTE_COPY_ENTRY, /* index; an entry */
-    NOTE_COPY_END,
+    GROUP_COPY_BEGIN, /* index, index_term and `extra`: a snapshot's label; the body, its state;
+                       * commit: up to where the follower keeps its own entries */
+    GROUP_COPY_ENTRY, /* index; an entry */
+    GROUP_COPY_END,
     /* These pass between any two replicas. */
-    NOTE_BORROW,   /* the entries from index to last */
-    NOTE_LOAN,     /* index; an entry; commit; index_term, of the lender's last entry */
-    NOTE_LOAN_END, /* the entries from index to last have all been lent, or are all lacking */
+    GROUP_FETCH,     /* the entries from index to last */
+    GROUP_FETCHED,   /* index; an entry; commit; index_term, of the donor's last entry */
+    GROUP_FETCH_END, /* the entries from index to last have all been sent, or are all lacking */
     /* These are about a node, and travel with the catalog. term: an incarnation; index: its steps
      */
-    NOTE_SEEN,     /* how far I have seen you get; first on every link */
-    NOTE_PROGRESS, /* how far I have got */
-    NOTE_TYPE_END
+    GROUP_SEEN,     /* how far I have seen you get; first on every peering */
+    GROUP_PROGRESS, /* how far I have got */
+    GROUP_TYPE_END
 };
 
-enum note_flag {
-    NOTE_PRE_VOTE = 1 << 0,
-    NOTE_GRANTED = 1 << 1,
-    NOTE_REPAIRING =
+enum group_message_flag {
+    GROUP_PRE_VOTE = 1 << 0,
+    GROUP_GRANTED = 1 << 1,
+    GROUP_REPAIRING =
         1 << 2, /* in a vote: I may have forgotten something; in an ack: I cannot lead */
-    NOTE_NEEDS_COPY = 1 << 3,
-    NOTE_DRAINING = 1 << 4,
-    NOTE_PROBE = 1 << 5, /* asks for an ack even if it says nothing new */
-    NOTE_LAZY = 1 << 6,  /* the entry is LOG_LAZY */
+    GROUP_NEEDS_COPY = 1 << 3,
+    GROUP_DRAINING = 1 << 4,
+    GROUP_PROBE = 1 << 5, /* asks for an ack even if it says nothing new */
+    GROUP_LAZY = 1 << 6,  /* the entry is LOG_LAZY */
 };
 
 enum entry_type { ENTRY_COMMAND = 0, ENTRY_BARRIER, ENTRY_MEMBERSHIP, ENTRY_TYPE_END };
 
-struct note {
-    enum note_type type;
+struct group_message {
+    enum group_message_type type;
     unsigned flags;
     uint64_t log_id, term;
     uint64_t index, index_term;
@@ -62,15 +62,16 @@ struct note {
     struct slice body;
 };
 
-static inline bool note_has(const struct note *note, enum note_flag flag) {
-    return (note->flags & flag) != 0;
+static inline bool group_message_has(const struct group_message *msg,
+                                     enum group_message_flag flag) {
+    return (msg->flags & flag) != 0;
 }
 
-void note_encode(const struct note *note, struct buffer *head);
+void group_message_encode(const struct group_message *msg, struct buffer *head);
 
-/* The note borrows from `head` and `body`. False if it is malformed or contradicts itself. */
-bool note_decode(struct bytes head, struct slice body, struct note *out);
+/* The message borrows from `head` and `body`. False if it is malformed or contradicts itself. */
+bool group_message_decode(struct bytes head, struct slice body, struct group_message *out);
 
 /* Each borrows from the other. */
-struct disk_entry note_entry(const struct note *note, uint64_t index);
-void note_set_entry(struct note *note, const struct disk_entry *entry);
+struct disk_entry group_message_entry(const struct group_message *msg, uint64_t index);
+void group_message_set_entry(struct group_message *msg, const struct disk_entry *entry);

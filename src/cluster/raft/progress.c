@@ -3,7 +3,7 @@
  *
  * Each run of a node counts steps: one when it first meets a peer, and one for every interval in
  * which a replicated log has committed something. Once a step is on its disk it tells its peers,
- * who store the latest. When a link comes up, each end first says how far it has seen the other
+ * who store the latest. When a peering comes up, each end first says how far it has seen the other
  * get. A node that does not remember getting so far has gone back in time. */
 #include "cluster/raft/group_private.h"
 
@@ -29,21 +29,21 @@ static size_t read_runs(struct cursor *in, struct node_run *runs, size_t most) {
     return count;
 }
 
-/* It follows the origin in the catalog's note, and so goes back in time with the logs. */
+/* It follows the origin in the catalog's metadata, and so goes back in time with the logs. */
 static void save(struct groups *groups) {
     struct progress *progress = &groups->progress;
     struct disk_log *disk = groups->catalog->disk;
-    struct buffer note = {0};
-    write_bytes(&note, (struct bytes){disk_log_note(disk).data, ORIGIN_NOTE_BYTES});
-    write_varint(&note, progress->horizon);
-    write_u8(&note, (uint8_t)progress->own_count);
+    struct buffer msg = {0};
+    write_bytes(&msg, (struct bytes){disk_log_metadata(disk).data, ORIGIN_METADATA_BYTES});
+    write_varint(&msg, progress->horizon);
+    write_u8(&msg, (uint8_t)progress->own_count);
     for (size_t i = 0; i < progress->own_count; i++)
-        write_run(&note, progress->own[i]);
-    write_u8(&note, (uint8_t)progress->seen_count);
+        write_run(&msg, progress->own[i]);
+    write_u8(&msg, (uint8_t)progress->seen_count);
     for (size_t i = 0; i < progress->seen_count; i++)
-        write_run(&note, progress->seen[i]);
-    disk_log_amend_note(disk, buffer_bytes(&note));
-    buffer_free(&note);
+        write_run(&msg, progress->seen[i]);
+    disk_log_amend_metadata(disk, buffer_bytes(&msg));
+    buffer_free(&msg);
     progress->is_unsaved = false;
 }
 
@@ -104,7 +104,7 @@ void progress_note_commit(struct group *group) {
 void progress_open(struct groups *groups) {
     struct progress *progress = &groups->progress;
     struct cursor in =
-        cursor_over(bytes_skip(disk_log_note(groups->catalog->disk), ORIGIN_NOTE_BYTES));
+        cursor_over(bytes_skip(disk_log_metadata(groups->catalog->disk), ORIGIN_METADATA_BYTES));
     progress->horizon = read_varint(&in);
     progress->own_count = read_runs(&in, progress->own, ARRAY_LEN(progress->own));
     progress->seen_count = read_runs(&in, progress->seen, ARRAY_LEN(progress->seen));
@@ -117,19 +117,20 @@ void progress_close(struct groups *groups) {
         save(groups);
 }
 
-static void send_run(struct groups *groups, uint32_t to, enum note_type type, struct node_run run) {
+static void send_run(struct groups *groups, uint32_t to, enum group_message_type type,
+                     struct node_run run) {
     groups_send(groups->catalog, to,
-                (struct note){.type = type, .term = run.incarnation, .index = run.steps});
+                (struct group_message){.type = type, .term = run.incarnation, .index = run.steps});
 }
 
 void progress_run(struct groups *groups) {
     struct progress *progress = &groups->progress;
-    if (!disk_log_note_is_stored(groups->catalog->disk))
+    if (!disk_log_metadata_is_stored(groups->catalog->disk))
         return;
     if (progress->owes_word && progress->saved_steps > 0) {
         struct node_run run = {0, peers_incarnation(groups->peers), progress->saved_steps};
         for (unsigned i = 0; i < progress->greeted.count; i++)
-            send_run(groups, progress->greeted.nodes[i], NOTE_PROGRESS, run);
+            send_run(groups, progress->greeted.nodes[i], GROUP_PROGRESS, run);
         progress->owes_word = false;
     }
     if (progress->is_unsaved) {
@@ -143,7 +144,7 @@ void progress_up_or_down(struct groups *groups, uint32_t node) {
     const struct node_run *seen = find_seen(&groups->progress, node);
     members_drop(&groups->progress.greeted, node);
     if (groups->catalog != NULL && peers_is_up(groups->peers, node))
-        send_run(groups, node, NOTE_SEEN, seen != NULL ? *seen : (struct node_run){0});
+        send_run(groups, node, GROUP_SEEN, seen != NULL ? *seen : (struct node_run){0});
 }
 
 /* The cluster ignores what comes from an incarnation that is not above the last. */
@@ -190,9 +191,9 @@ static void record_seen(struct groups *groups, struct node_run run) {
     progress->is_unsaved = true;
 }
 
-void progress_receive(struct groups *groups, uint32_t from, const struct note *note) {
-    struct node_run run = {from, note->term, note->index};
-    if (note->type == NOTE_SEEN)
+void progress_receive(struct groups *groups, uint32_t from, const struct group_message *msg) {
+    struct node_run run = {from, msg->term, msg->index};
+    if (msg->type == GROUP_SEEN)
         check_own_past(groups, from, run);
     else
         record_seen(groups, run);

@@ -74,26 +74,26 @@ static bool contradicts(const struct group *group, uint64_t index, uint64_t term
 
 /* An entry that the leader does not have, and that Raft cannot simply overwrite. */
 struct conflict {
-    uint64_t index; /* 0 if this note shows none */
+    uint64_t index; /* 0 if this message shows none */
     bool is_first;
 };
 
-static struct conflict find_conflict(const struct group *group, const struct note *note) {
+static struct conflict find_conflict(const struct group *group, const struct group_message *msg) {
     const struct disk_log *disk = group->disk;
     uint64_t commit = known_commit(group);
     if (disk_log_has_forgotten(disk))
         return (struct conflict){0};
-    uint64_t rival = find_rival_term(disk, note->index_term, note->rejected);
+    uint64_t rival = find_rival_term(disk, msg->index_term, msg->rejected);
     if (rival != 0)
-        return (struct conflict){min_u64(rival, note->index), false};
-    if (note->index <= commit && contradicts(group, note->index, note->index_term))
-        return (struct conflict){note->index, false};
-    uint64_t next = note->index + 1;
-    if (note->entry_type == ENTRY_BARRIER &&
-        find_rival_term(disk, note->entry_term, nonce_in(note->body)) == next)
+        return (struct conflict){min_u64(rival, msg->index), false};
+    if (msg->index <= commit && contradicts(group, msg->index, msg->index_term))
+        return (struct conflict){msg->index, false};
+    uint64_t next = msg->index + 1;
+    if (msg->entry_type == ENTRY_BARRIER &&
+        find_rival_term(disk, msg->entry_term, nonce_in(msg->body)) == next)
         return (struct conflict){next, true};
-    bool lacks_next = note->entry_term != 0 ? contradicts(group, next, note->entry_term)
-                                            : note->index == note->last && note->last != 0;
+    bool lacks_next = msg->entry_term != 0 ? contradicts(group, next, msg->entry_term)
+                                           : msg->index == msg->last && msg->last != 0;
     return (struct conflict){next <= commit && lacks_next ? next : 0, true};
 }
 
@@ -151,14 +151,15 @@ static void keep_entries(struct group *group, enum worth worth) {
                      : "see 'coneyctl doctor'");
 }
 
-bool divergence_intercepts_append(struct group *group, uint32_t from, const struct note *note) {
-    bool was_known = group->diverged_term == note->term;
-    struct conflict conflict = find_conflict(group, note);
+bool divergence_intercepts_append(struct group *group, uint32_t from,
+                                  const struct group_message *msg) {
+    bool was_known = group->diverged_term == msg->term;
+    struct conflict conflict = find_conflict(group, msg);
     if (conflict.index == 0 && !was_known)
         return false;
     /* The library takes the term and the leader, and its ack is not sent. */
-    group->diverged_term = note->term;
-    engine_receive(group, from, &(struct note){.type = NOTE_APPEND, .term = note->term});
+    group->diverged_term = msg->term;
+    engine_receive(group, from, &(struct group_message){.type = GROUP_APPEND, .term = msg->term});
     group_set_leader(group, from);
     if (was_known)
         return true;
@@ -172,46 +173,46 @@ bool divergence_intercepts_append(struct group *group, uint32_t from, const stru
         give_up_entries(group);
     else
         follower_ack(group, from,
-                     (struct note){.type = NOTE_ACK,
-                                   .term = note->term,
-                                   .index = conflict.index - 1,
-                                   .rejected = note->index});
+                     (struct group_message){.type = GROUP_ACK,
+                                            .term = msg->term,
+                                            .index = conflict.index - 1,
+                                            .rejected = msg->index});
     return true;
 }
 
 /* The entries on which the two logs differ may be gone from ours, so a copy would not show it. */
 void divergence_send_terms(struct group *group, uint32_t to) {
-    struct note note = {.type = NOTE_TERM_START, .term = group->reign->term};
+    struct group_message msg = {.type = GROUP_TERM_START, .term = group->leadership->term};
     size_t count;
     const struct disk_mark *marks = disk_log_marks(group->disk, &count);
     for (size_t i = 0; i < count; i++) {
         if (marks[i].type != ENTRY_BARRIER)
             continue;
-        note.last = note.index_term;
-        note.index = marks[i].index;
-        note.index_term = marks[i].term;
-        note.rejected = nonce_in(marks[i].body);
-        groups_send(group, to, note);
+        msg.last = msg.index_term;
+        msg.index = marks[i].index;
+        msg.index_term = marks[i].term;
+        msg.rejected = nonce_in(marks[i].body);
+        groups_send(group, to, msg);
     }
 }
 
 /* The logs agree on the start of the leader's term before, and on nothing that we began later. */
-static uint64_t first_in_doubt(const struct disk_log *disk, const struct note *note) {
+static uint64_t first_in_doubt(const struct disk_log *disk, const struct group_message *msg) {
     size_t count;
     const struct disk_mark *marks = disk_log_marks(disk, &count);
-    uint64_t first = note->index;
-    for (; count > 0 && marks[count - 1].term > note->last; count--)
+    uint64_t first = msg->index;
+    for (; count > 0 && marks[count - 1].term > msg->last; count--)
         first = min_u64(first, marks[count - 1].index);
     return first;
 }
 
-bool divergence_intercepts_copy(struct group *group, const struct note *note) {
-    uint64_t term = note->type == NOTE_COPY_ENTRY ? note->entry_term : note->index_term;
-    uint64_t rival = find_rival_term(group->disk, term, note->rejected);
-    if (group_has_diverged(group) || note->type == NOTE_COPY_END ||
-        !(contradicts(group, note->index, term) || (rival != 0 && rival <= known_commit(group))))
+bool divergence_intercepts_copy(struct group *group, const struct group_message *msg) {
+    uint64_t term = msg->type == GROUP_COPY_ENTRY ? msg->entry_term : msg->index_term;
+    uint64_t rival = find_rival_term(group->disk, term, msg->rejected);
+    if (group_has_diverged(group) || msg->type == GROUP_COPY_END ||
+        !(contradicts(group, msg->index, term) || (rival != 0 && rival <= known_commit(group))))
         return group_has_diverged(group);
-    enum worth worth = judge_entries_from(group, first_in_doubt(group->disk, note));
+    enum worth worth = judge_entries_from(group, first_in_doubt(group->disk, msg));
     if (worth == WORTH_KEEPING || worth == WORTH_A_RESTART) {
         keep_entries(group, worth);
         return true;
@@ -226,7 +227,7 @@ bool divergence_intercepts_copy(struct group *group, const struct note *note) {
 void group_overrule(struct group *group, uint32_t winner) {
     if (winner != group->self && (group_has_diverged(group) || group->leader != winner)) {
         give_up_entries(group);
-    } else if (winner == group->self && group->reign == NULL &&
+    } else if (winner == group->self && group->leadership == NULL &&
                (group->health == HEALTH_SOUND || group_has_diverged(group))) {
         logger_write(&group->log.loop->logger, LEVEL_WARNING,
                      "this node's replica of log %" PRIu64 " replaces the others", group->id);

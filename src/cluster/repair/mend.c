@@ -1,4 +1,4 @@
-/* A stretch of a log is made anew in a staged log, from its own intact entries and borrowed ones,
+/* A stretch of a log is made anew in a staged log, from its own intact entries and fetched ones,
  * and then replaced in one commit. The replicas are asked in turn, so it is enough that each entry
  * is intact on one of them. */
 #include "cluster/raft/group_private.h"
@@ -17,16 +17,16 @@ void mend_discard(struct group *group) {
     group->mend = NULL;
 }
 
-/* The lender is silent, or all have been asked and it is time to ask again. */
+/* The donor is silent, or all have been asked and it is time to ask again. */
 static void time_out(struct timer *timer) {
     struct mend *mend = container_of(timer, struct mend, timer);
-    if (mend->lender == 0) {
+    if (mend->donor == 0) {
         mend->asked = (struct members){0};
         mend->gap_last = 0; /* our own file may have become readable */
     } else {
         mend->timeouts++;
     }
-    mend->lender = 0;
+    mend->donor = 0;
     group_wake(mend->group);
 }
 
@@ -103,7 +103,7 @@ static bool give_up_entries(struct mend *mend, enum mend_loss loss) {
     return true;
 }
 
-/* With nobody to borrow from, a file that cannot be read now is worth waiting for. */
+/* With nobody to fetch from, a file that cannot be read now is worth waiting for. */
 static enum log_read_result read_own(const struct mend *mend, enum mend_loss loss,
                                      struct disk_entry *entry) {
     if (mend->stretch.file == 0) {
@@ -155,7 +155,7 @@ static size_t list_replicas(const struct group *group, uint32_t nodes[MEMBERSHIP
     return membership_list(&all, nodes);
 }
 
-static uint32_t next_lender(const struct mend *mend) {
+static uint32_t next_donor(const struct mend *mend) {
     const struct group *group = mend->group;
     uint32_t nodes[MEMBERSHIP_MAX];
     for (size_t i = 0, count = list_replicas(group, nodes); i < count; i++) {
@@ -168,13 +168,13 @@ static uint32_t next_lender(const struct mend *mend) {
                                                                                      : 0;
 }
 
-static void borrow(struct mend *mend) {
+static void fetch(struct mend *mend) {
     struct group *group = mend->group;
-    mend->lender = next_lender(mend);
-    if (mend->lender != 0 && members_add(&mend->asked, mend->lender)) {
-        groups_send(
-            group, mend->lender,
-            (struct note){.type = NOTE_BORROW, .index = mend->next, .last = mend->gap_last});
+    mend->donor = next_donor(mend);
+    if (mend->donor != 0 && members_add(&mend->asked, mend->donor)) {
+        groups_send(group, mend->donor,
+                    (struct group_message){
+                        .type = GROUP_FETCH, .index = mend->next, .last = mend->gap_last});
         timer_start(group->log.loop, &mend->timer,
                     (uint64_t)ANSWER_MS << min_u64(mend->timeouts, ANSWER_DOUBLINGS));
     } else if (!timer_is_running(&mend->timer)) {
@@ -188,13 +188,13 @@ static bool is_stored(const struct mend *mend) {
 
 /* True once the staged log is complete. */
 static bool fill(struct mend *mend, enum mend_loss loss) {
-    if (mend->lender != 0 || !is_stored(mend))
+    if (mend->donor != 0 || !is_stored(mend))
         return false;
     do {
         take_own_entries(mend, loss);
     } while (take_remembered_entry(mend) || give_up_entries(mend, loss));
     if (mend->next <= mend->gap_last)
-        borrow(mend);
+        fetch(mend);
     return mend->next > mend->stretch.entries.last && is_stored(mend);
 }
 
@@ -209,9 +209,9 @@ bool mend_run(struct group *group, struct disk_stretch stretch, enum mend_loss l
 }
 
 /* An index and a term name one entry. So does an index alone, where both logs have committed it. */
-static bool is_ours(const struct disk_log *disk, const struct note *loan) {
-    return loan->entry_term == disk_log_term_at(disk, loan->index) ||
-           (loan->index < disk_log_first(disk) && loan->index <= loan->commit);
+static bool is_ours(const struct disk_log *disk, const struct group_message *fetched) {
+    return fetched->entry_term == disk_log_term_at(disk, fetched->index) ||
+           (fetched->index < disk_log_first(disk) && fetched->index <= fetched->commit);
 }
 
 static uint64_t term_after_gap(const struct mend *mend) {
@@ -223,45 +223,47 @@ static uint64_t term_after_gap(const struct mend *mend) {
 /* A log that has forgotten does not know the terms in its gaps. But it holds all that a term's
  * leader wrote before any entry of that term, and two logs that end in the same term agree wherever
  * they overlap. */
-static bool fills_gap(const struct mend *mend, const struct note *loan) {
+static bool fills_gap(const struct mend *mend, const struct group_message *fetched) {
     const struct disk_log *disk = mend->group->disk;
-    return loan->index <= loan->commit || loan->entry_term == term_after_gap(mend) ||
-           loan->index_term == disk_log_term_at(disk, disk_log_last(disk));
+    return fetched->index <= fetched->commit || fetched->entry_term == term_after_gap(mend) ||
+           fetched->index_term == disk_log_term_at(disk, disk_log_last(disk));
 }
 
-static bool may_fill_gap(const struct mend *mend, const struct note *loan) {
-    return loan->entry_term >= disk_log_term_at(mend->group->disk, loan->index) &&
-           loan->entry_term < term_after_gap(mend);
+static bool may_fill_gap(const struct mend *mend, const struct group_message *fetched) {
+    return fetched->entry_term >= disk_log_term_at(mend->group->disk, fetched->index) &&
+           fetched->entry_term < term_after_gap(mend);
 }
 
-static void judge_loan(struct mend *mend, const struct note *loan) {
+static void judge_fetched(struct mend *mend, const struct group_message *fetched) {
     const struct disk_log *disk = mend->group->disk;
-    bool is_taken = disk_log_has_forgotten(disk) ? fills_gap(mend, loan) : is_ours(disk, loan);
-    if (!is_taken && disk_log_has_forgotten(disk) && may_fill_gap(mend, loan)) {
-        is_taken = loan->index <= mend->accepted_last && loan->index_term >= mend->accepted_term;
-        mend->next_best_term = max_u64(mend->next_best_term, loan->index_term);
+    bool is_taken =
+        disk_log_has_forgotten(disk) ? fills_gap(mend, fetched) : is_ours(disk, fetched);
+    if (!is_taken && disk_log_has_forgotten(disk) && may_fill_gap(mend, fetched)) {
+        is_taken =
+            fetched->index <= mend->accepted_last && fetched->index_term >= mend->accepted_term;
+        mend->next_best_term = max_u64(mend->next_best_term, fetched->index_term);
     }
-    struct disk_entry entry = note_entry(loan, loan->index);
+    struct disk_entry entry = group_message_entry(fetched, fetched->index);
     if (is_taken)
         take(mend, &entry);
 }
 
-void mend_receive(struct group *group, uint32_t from, const struct note *note) {
+void mend_receive(struct group *group, uint32_t from, const struct group_message *msg) {
     struct mend *mend = group->mend;
     if (mend == NULL)
         return;
-    bool is_wanted = note->index == mend->next && mend->next <= mend->gap_last;
-    if (note->type == NOTE_LOAN) {
+    bool is_wanted = msg->index == mend->next && mend->next <= mend->gap_last;
+    if (msg->type == GROUP_FETCHED) {
         if (is_wanted)
-            judge_loan(mend, note);
+            judge_fetched(mend, msg);
         return;
     }
     if (is_wanted) {
         members_add(&mend->refused, from);
-        mend->refused_last = min_u64(mend->refused_last, max_u64(note->last, note->index));
+        mend->refused_last = min_u64(mend->refused_last, max_u64(msg->last, msg->index));
     }
-    if (from == mend->lender) {
-        mend->lender = 0;
+    if (from == mend->donor) {
+        mend->donor = 0;
         timer_stop(group->log.loop, &mend->timer);
     }
 }

@@ -1,8 +1,8 @@
 /* A replica can be damaged in two ways.
  *
  * With a flaw in a file it still knows what its log holds, so it follows and votes as before. It
- * borrows the entries from any replica that has them, and needs no leader for that. What the leader
- * cannot lend, it replaces with a copy.
+ * fetches the entries from any replica that has them, and needs no leader for that. What the leader
+ * cannot send, it replaces with a copy.
  *
  * One that has forgotten knows nothing for sure, and gives no full vote until it has had a copy,
  * and then all that the leader had at the time.
@@ -40,7 +40,7 @@ bool repair_take_flaws(struct group *group) {
 /* A log that has forgotten may end at some earlier time when it was alone, so that alone proves
  * nothing. */
 static bool has_no_peers(const struct group *group) {
-    if (group->reign != NULL)
+    if (group->leadership != NULL)
         return group->membership.voters.count == 1;
     return group->wanted.count == 1 && (group->membership.voters.count == 0 ||
                                         membership_is_sole(&group->membership, group->self));
@@ -88,12 +88,12 @@ static bool mend_flaws(struct group *group) {
     return true;
 }
 
-/* Each replica takes its snapshots at other entries, so none can lend one. */
+/* Each replica takes its snapshots at other entries, so none can send one. */
 static void go_on_mending(struct group *group) {
     bool needs_snapshot = disk_log_snapshot_is_flawed(group->disk);
     if (!needs_snapshot && mend_flaws(group))
         finish(group);
-    else if (group->reign == NULL && group->leader != 0 &&
+    else if (group->leadership == NULL && group->leader != 0 &&
              (needs_snapshot || mend_is_refused_by(group, group->leader)))
         fall_to(group, HEALTH_NEEDS_COPY);
 }
@@ -132,7 +132,7 @@ static void check_files(struct group *group) {
     bool awaits_check = !disk_log_is_checked(group->disk) && !group_is_sole_voter(group);
     if (awaits_check)
         disk_log_check(group->disk);
-    else if (group->awaits_check && group->reign == NULL)
+    else if (group->awaits_check && group->leadership == NULL)
         group_announce(group); /* so that its leader may hand over to it */
     group->awaits_check = awaits_check;
 }

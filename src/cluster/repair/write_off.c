@@ -1,4 +1,4 @@
-/* A sole voter cannot borrow what is damaged. It has its machine save a snapshot while that still
+/* A sole voter cannot fetch what is damaged. It has its machine save a snapshot while that still
  * knows the state. Before it takes on replicas it also lets go of what it has lost, so that it is
  * as sound as they will be. */
 #include "cluster/raft/group_private.h"

@@ -21,7 +21,7 @@ static bool read_body(struct consumer *consumer, struct bytes piece, struct stam
         consumer->body = (struct payload_reader){0};
     }
     damaged |= load->options->producers > 0 && delivery->size != load->options->size;
-    load->tally.damaged += damaged;
+    load->results.damaged += damaged;
     return !damaged;
 }
 
@@ -29,14 +29,14 @@ static void on_delivered(struct peer *peer, struct bytes piece) {
     struct consumer *consumer = container_of(peer, struct consumer, peer);
     struct load *load = consumer->load;
     struct stamp stamp;
-    if (load->tally.counts.delivered >= consumer->quota || !read_body(consumer, piece, &stamp))
+    if (load->results.counts.delivered >= consumer->quota || !read_body(consumer, piece, &stamp))
         return;
     if (peer->delivery.subscription >= consumer->trail_count) {
         driver_fail(peer->driver, "the broker delivered to a consumer that does not exist");
         return;
     }
-    tally_delivery(&load->tally, &consumer->trails[peer->delivery.subscription], stamp,
-                   peer->read_ns);
+    results_delivery(&load->results, &consumer->trails[peer->delivery.subscription], stamp,
+                     peer->read_ns);
     if (load->options->prefetch > 0)
         method_put_ack(socket_output(peer->socket), PEER_CHANNEL,
                        (struct basic_ack){.delivery_tag = peer->delivery.tag});

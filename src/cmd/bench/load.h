@@ -10,7 +10,7 @@ struct load {
     struct target target, consumer_target;
     struct topology topology;
     struct pattern pattern;
-    struct tally tally;
+    struct results results;
     struct traffic *traffic;
     struct task advance; /* scheduled whenever counts have changed or a socket has room */
 };

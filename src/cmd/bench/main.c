@@ -62,7 +62,7 @@ static void clean_up(struct load *load) {
 }
 
 static void print_json(const struct run *run, json_t *summary, struct verdict verdict) {
-    struct counts counts = run->load.tally.counts;
+    struct counts counts = run->load.results.counts;
     const struct {
         const char *name;
         uint64_t value;
@@ -80,7 +80,7 @@ static void print_json(const struct run *run, json_t *summary, struct verdict ve
 
 static void print_text(const struct run *run, const json_t *summary, struct verdict verdict) {
     const struct bench_options *options = run->load.options;
-    struct counts counts = run->load.tally.counts;
+    struct counts counts = run->load.results.counts;
     if (options->idle_connections > 0)
         printf("Opened %ju connections in %.3f s.\n", (uintmax_t)options->idle_connections,
                run->connect_seconds);
@@ -99,7 +99,7 @@ static void print_text(const struct run *run, const json_t *summary, struct verd
 
 static int report(const struct run *run) {
     const struct load *load = &run->load;
-    struct verdict verdict = tally_verdict(&load->tally, bench_copies(load->options));
+    struct verdict verdict = results_verdict(&load->results, bench_copies(load->options));
     json_t *summary = meter_summary(&run->meter);
     if (load->options->json)
         print_json(run, summary, verdict);

@@ -10,7 +10,7 @@ static const struct {
 } percentiles[] = {{"p50", 0.5}, {"p90", 0.9}, {"p99", 0.99}, {"p99.9", 0.999}, {"max", 1}};
 
 static struct mark mark_now(const struct load *load) {
-    return (struct mark){os_clock_ns(load->driver.os), load->tally.counts};
+    return (struct mark){os_clock_ns(load->driver.os), load->results.counts};
 }
 
 static void set_rate(json_t *figures, const char *name, uint64_t count, double seconds) {
@@ -61,11 +61,11 @@ void meter_print(FILE *to, const char *label, const json_t *figures) {
 static void close_interval(struct meter *meter) {
     struct load *load = meter->load;
     struct mark now = mark_now(load);
-    json_t *figures = figures_between(load->options, meter->last, now, &load->tally.latency_ns);
+    json_t *figures = figures_between(load->options, meter->last, now, &load->results.latency_ns);
     char label[32] = "warm-up";
     if (meter->state == METER_MEASURING) {
         snprintf(label, sizeof label, "%.1f s", (double)(now.time_ns - meter->first.time_ns) / 1e9);
-        histogram_merge(&meter->latency_ns, &load->tally.latency_ns);
+        histogram_merge(&meter->latency_ns, &load->results.latency_ns);
         json_array_append(meter->intervals, figures);
     } else {
         meter->first = now;
@@ -73,7 +73,7 @@ static void close_interval(struct meter *meter) {
     if (!load->options->quiet)
         meter_print(stderr, label, figures);
     json_decref(figures);
-    memset(&load->tally.latency_ns, 0, sizeof load->tally.latency_ns);
+    memset(&load->results.latency_ns, 0, sizeof load->results.latency_ns);
     meter->last = now;
 }
 

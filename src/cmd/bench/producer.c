@@ -57,7 +57,7 @@ static void on_confirmed(struct peer *peer, struct basic_ack ack) {
     if (producer->load->options->confirms == 0 || !confirm_window_ack(&producer->window, ack))
         driver_fail(peer->driver, "the broker confirmed publish %ju, which was not waiting",
                     (uintmax_t)ack.delivery_tag);
-    producer->load->tally.counts.confirmed += before - producer->window.waiting;
+    producer->load->results.counts.confirmed += before - producer->window.waiting;
 }
 
 static void on_room(struct peer *peer) {
@@ -101,7 +101,7 @@ static void put_publishes(struct producer *producer, const struct encoding *enco
     out->len = (size_t)(at - out->data);
     producer->route = route;
     producer->sequence = sequence;
-    producer->load->tally.published_digest += digest;
+    producer->load->results.published_digest += digest;
 }
 
 uint64_t producer_publish(struct producer *producer, const struct encoding *encoding,
@@ -126,6 +126,6 @@ uint64_t producer_publish(struct producer *producer, const struct encoding *enco
     }
     if (confirming)
         confirm_window_sent(&producer->window, count);
-    producer->load->tally.counts.published += count;
+    producer->load->results.counts.published += count;
     return count;
 }

@@ -14,16 +14,16 @@ void trail_free(struct trail *trail) {
     *trail = (struct trail){0};
 }
 
-struct verdict tally_verdict(const struct tally *tally, uint64_t copies) {
-    struct verdict verdict = {.out_of_order = tally->out_of_order, .damaged = tally->damaged};
-    if (tally->counts.published == 0) {
-        verdict.lost = subtract_saturating(tally->skipped, tally->out_of_order);
+struct verdict results_verdict(const struct results *results, uint64_t copies) {
+    struct verdict verdict = {.out_of_order = results->out_of_order, .damaged = results->damaged};
+    if (results->counts.published == 0) {
+        verdict.lost = subtract_saturating(results->skipped, results->out_of_order);
         return verdict;
     }
-    uint64_t expected = tally->counts.published * copies, delivered = tally->counts.delivered;
+    uint64_t expected = results->counts.published * copies, delivered = results->counts.delivered;
     verdict.lost = subtract_saturating(expected, delivered);
     verdict.duplicated = subtract_saturating(delivered, expected);
-    if (delivered == expected && tally->delivered_digest != tally->published_digest * copies)
+    if (delivered == expected && results->delivered_digest != results->published_digest * copies)
         verdict.lost = verdict.duplicated = 1; /* at least */
     return verdict;
 }

@@ -8,7 +8,7 @@ struct counts {
     uint64_t published, confirmed, delivered;
 };
 
-struct tally {
+struct results {
     struct counts counts;
     uint64_t published_digest, delivered_digest;
     uint64_t out_of_order; /* deliveries that were not after the one before, so repeats too */
@@ -27,23 +27,23 @@ struct trail {
 void trail_grow(struct trail *trail, size_t producers);
 void trail_free(struct trail *trail);
 
-static inline void tally_delivery(struct tally *tally, struct trail *trail, struct stamp stamp,
-                                  uint64_t now_ns) {
+static inline void results_delivery(struct results *results, struct trail *trail,
+                                    struct stamp stamp, uint64_t now_ns) {
     size_t producer = stamp_producer(stamp);
     if (producer >= trail->producers)
         trail_grow(trail, producer + 1);
     struct stamp *last = &trail->last[producer];
     /* A backlog may hold several runs: numbers start again where the time has gone on. */
     if (stamp.id <= last->id && stamp.sent_ns <= last->sent_ns) {
-        tally->out_of_order++;
+        results->out_of_order++;
     } else {
         if (stamp.id > last->id + 1 && last->id != 0 && trail->alone)
-            tally->skipped += stamp.id - last->id - 1;
+            results->skipped += stamp.id - last->id - 1;
         *last = stamp;
     }
-    tally->counts.delivered++;
-    tally->delivered_digest += stamp_digest(stamp.id);
-    histogram_add(&tally->latency_ns, now_ns - stamp.sent_ns);
+    results->counts.delivered++;
+    results->delivered_digest += stamp_digest(stamp.id);
+    histogram_add(&results->latency_ns, now_ns - stamp.sent_ns);
 }
 
 struct verdict {
@@ -52,5 +52,5 @@ struct verdict {
 
 /* `copies` is how often each publish should have been delivered. If nothing was published, only
  * gaps in the numbers count as losses. */
-struct verdict tally_verdict(const struct tally *tally, uint64_t copies);
+struct verdict results_verdict(const struct results *results, uint64_t copies);
 bool verdict_is_clean(struct verdict verdict);

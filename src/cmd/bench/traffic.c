@@ -22,24 +22,24 @@ struct traffic {
 static bool is_publishing(const struct traffic *traffic) {
     const struct bench_options *options = traffic->load->options;
     return options->producers > 0 && traffic->started && traffic->meter->state != METER_ENDED &&
-           (options->messages == 0 || traffic->load->tally.counts.published < options->messages);
+           (options->messages == 0 || traffic->load->results.counts.published < options->messages);
 }
 
 static bool is_finished(const struct traffic *traffic) {
     const struct bench_options *options = traffic->load->options;
-    const struct tally *tally = &traffic->load->tally;
-    struct counts counts = tally->counts;
+    const struct results *results = &traffic->load->results;
+    struct counts counts = results->counts;
     if (options->producers == 0)
-        return traffic->meter->state == METER_ENDED || tally->damaged > 0 ||
+        return traffic->meter->state == METER_ENDED || results->damaged > 0 ||
                (options->messages > 0 && counts.delivered >= options->messages);
-    return tally->damaged > 0 ||
+    return results->damaged > 0 ||
            (!is_publishing(traffic) && counts.delivered >= counts.published * traffic->copies &&
             (options->confirms == 0 || counts.confirmed == counts.published));
 }
 
 static uint64_t allowance(const struct traffic *traffic) {
     const struct bench_options *options = traffic->load->options;
-    struct counts counts = traffic->load->tally.counts;
+    struct counts counts = traffic->load->results.counts;
     uint64_t left = options->messages > 0 ? options->messages - counts.published : UINT64_MAX;
     if (traffic->copies == 0)
         return left;
@@ -63,20 +63,20 @@ static uint64_t publish_in_turn(struct traffic *traffic, uint64_t wanted, uint64
 static void publish_what_is_due(struct traffic *traffic, uint64_t now_ns) {
     uint64_t due_ns;
     do
-        due_ns = pacer_due_ns(&traffic->pacer, traffic->load->tally.counts.published);
+        due_ns = pacer_due_ns(&traffic->pacer, traffic->load->results.counts.published);
     while (due_ns <= now_ns && allowance(traffic) > 0 && publish_in_turn(traffic, 1, due_ns) > 0);
     pacer_wake_at(&traffic->pacer, due_ns > now_ns ? due_ns : 0);
 }
 
 static void publish(struct traffic *traffic) {
     struct load *load = traffic->load;
-    uint64_t now_ns = os_clock_ns(load->driver.os), before = load->tally.counts.published;
+    uint64_t now_ns = os_clock_ns(load->driver.os), before = load->results.counts.published;
     if (load->options->rate > 0)
         publish_what_is_due(traffic, now_ns);
     else
         while (publish_in_turn(traffic, allowance(traffic), now_ns) > 0)
             continue;
-    if (load->tally.counts.published > before)
+    if (load->results.counts.published > before)
         driver_note_progress(&load->driver);
 }
 
@@ -129,7 +129,7 @@ static bool start(struct traffic *traffic) {
 static bool explain_stall(struct traffic *traffic) {
     struct load *load = traffic->load;
     const struct bench_options *options = load->options;
-    struct counts counts = load->tally.counts;
+    struct counts counts = load->results.counts;
     double seconds = (double)options->timeout_ms / 1000;
     if (options->producers == 0)
         return driver_fail(&load->driver, "%ju of %ju messages came, then none for %g s",

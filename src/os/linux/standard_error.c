@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { MOST_WAITING_BYTES = 256 * 1024, LAST_LINES_PATIENCE_S = 1 };
+enum { MOST_WAITING_BYTES = 256 * 1024, LAST_LINES_TIMEOUT_S = 1 };
 
 struct log_writer {
     struct logger *logger;
@@ -87,7 +87,7 @@ void standard_error_finish(struct os *os) {
 
     struct timespec deadline;
     clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec += LAST_LINES_PATIENCE_S;
+    deadline.tv_sec += LAST_LINES_TIMEOUT_S;
     if (pthread_timedjoin_np(writer->thread, NULL, &deadline) == 0)
         free(writer);
     else

@@ -12,7 +12,7 @@ static bool check_channel_limits(const struct connection *connection, struct err
             "number of channels opened (%zu) has reached the negotiated channel_max (%u)",
             connection->channel_count - 1, connection->channel_max);
     int64_t limit = catalog_find_user(server->catalog, connection->user)->limits[USER_MAX_CHANNELS];
-    if (tally_has_reached(connection->user_tally, TALLY_CHANNELS, limit))
+    if (quota_has_reached(connection->user_quota, QUOTA_CHANNELS, limit))
         return error_set(err, REPLY_NOT_ALLOWED,
                          "number of channels opened for user '%.*s' has reached the maximum "
                          "allowed user limit of %" PRId64,
@@ -46,7 +46,7 @@ static bool serve_open(struct call *call) {
         channel->session,
         (struct session_origin){connection->named.name, connection->user, channel->number});
     channel_set_room(channel, connection_has_room(connection));
-    tally_add(&server->tallies, connection->user_tally, TALLY_CHANNELS, +1);
+    quota_add(&server->quotas, connection->user_quota, QUOTA_CHANNELS, +1);
     server->facts.channels++;
     pace_add(&server->facts.channels_opened, server->loop->now_ms, 1);
     return true;
@@ -91,7 +91,7 @@ void channel_stop(struct channel *channel) {
     publish_relieved(channel);
     transaction_clear(&channel->transaction);
     session_close(&channel->session);
-    tally_add(&server->tallies, connection->user_tally, TALLY_CHANNELS, -1);
+    quota_add(&server->quotas, connection->user_quota, QUOTA_CHANNELS, -1);
     server->facts.channels--;
     pace_add(&server->facts.channels_closed, server->loop->now_ms, 1);
     server->facts.publishers -= channel->settings.has_published;

@@ -8,10 +8,10 @@
 #include "protocol/amqp091/channel.h"
 
 enum {
-    DRAIN_PATIENCE_MS = 5000,   /* for a channel's operation, once its client has left */
-    RELEASE_PATIENCE_MS = 1000, /* for exclusive queues to go, when it is the broker that closes */
-    ANSWER_PATIENCE_MS = 3000,  /* for close-ok, or for the client to hang up after ours */
-    FLUSH_PATIENCE_MS = 3000,   /* for the socket to send what is left */
+    DRAIN_TIMEOUT_MS = 5000,   /* for a channel's operation, once its client has left */
+    RELEASE_TIMEOUT_MS = 1000, /* for exclusive queues to go, when it is the broker that closes */
+    ANSWER_TIMEOUT_MS = 3000,  /* for close-ok, or for the client to hang up after ours */
+    FLUSH_TIMEOUT_MS = 3000,   /* for the socket to send what is left */
     /* RabbitMQ is silent for 3 s, so a client that waits less sees a timeout. One that waits that
      * long, as many do by default, still learns what was wrong. */
     MALFORMED_LOGIN_SILENCE_MS = 2000,
@@ -32,12 +32,12 @@ static void enter(struct connection *connection, enum connection_state state) {
 void connection_open(struct connection *connection, struct vhost *vhost) {
     struct amqp_server *server = connection->server;
     connection->vhost = vhost;
-    connection->user_tally = tally_of(&server->tallies, TALLY_USER, connection->user);
-    connection->vhost_tally = tally_of(&server->tallies, TALLY_VHOST, vhost->name);
-    list_push_back(&connection->user_tally->connections, &connection->in_user);
-    list_push_back(&connection->vhost_tally->connections, &connection->in_vhost);
-    tally_add(&server->tallies, connection->user_tally, TALLY_CONNECTIONS, +1);
-    tally_add(&server->tallies, connection->vhost_tally, TALLY_CONNECTIONS, +1);
+    connection->user_quota = quota_of(&server->quotas, QUOTA_USER, connection->user);
+    connection->vhost_quota = quota_of(&server->quotas, QUOTA_VHOST, vhost->name);
+    list_push_back(&connection->user_quota->connections, &connection->in_user);
+    list_push_back(&connection->vhost_quota->connections, &connection->in_vhost);
+    quota_add(&server->quotas, connection->user_quota, QUOTA_CONNECTIONS, +1);
+    quota_add(&server->quotas, connection->vhost_quota, QUOTA_CONNECTIONS, +1);
     server->facts.connections++;
     pace_add(&server->facts.connections_opened, server->loop->now_ms, 1);
 
@@ -63,11 +63,11 @@ static void withdraw(struct connection *connection) {
         name_map_remove(&server->by_name, &connection->named);
     list_remove(&connection->in_user);
     list_remove(&connection->in_vhost);
-    tally_add(&server->tallies, connection->user_tally, TALLY_CONNECTIONS, -1);
-    tally_add(&server->tallies, connection->vhost_tally, TALLY_CONNECTIONS, -1);
+    quota_add(&server->quotas, connection->user_quota, QUOTA_CONNECTIONS, -1);
+    quota_add(&server->quotas, connection->vhost_quota, QUOTA_CONNECTIONS, -1);
     server->facts.connections--;
     pace_add(&server->facts.connections_closed, server->loop->now_ms, 1);
-    connection->user_tally = connection->vhost_tally = NULL;
+    connection->user_quota = connection->vhost_quota = NULL;
     connection->vhost = NULL;
 }
 
@@ -88,7 +88,7 @@ void connection_free(struct connection *connection) {
     struct socket_traffic traffic = socket_traffic(connection->socket);
     server->facts.received_bytes += traffic.received.total;
     server->facts.sent_bytes += traffic.sent.total;
-    socket_close(&connection->socket, FLUSH_PATIENCE_MS);
+    socket_close(&connection->socket, FLUSH_TIMEOUT_MS);
 
     buffer_free(&connection->farewell);
     bytes_free(&connection->named.name);
@@ -120,7 +120,7 @@ static void say_farewell(struct connection *connection) {
         discard(connection);
     } else {
         enter(connection, CONNECTION_CLOSED);
-        set_deadline(connection, answer_overdue, ANSWER_PATIENCE_MS);
+        set_deadline(connection, answer_overdue, ANSWER_TIMEOUT_MS);
     }
 }
 
@@ -146,7 +146,7 @@ static void release(struct connection *connection) {
     struct topology_caller caller = connection_caller(connection, released, connection);
     connection->release = topology_release_connection(&caller);
     if (connection->farewell.len > 0)
-        set_deadline(connection, release_overdue, RELEASE_PATIENCE_MS);
+        set_deadline(connection, release_overdue, RELEASE_TIMEOUT_MS);
 }
 
 static void drain_overdue(struct timer *timer) {
@@ -167,7 +167,7 @@ static void drain(struct connection *connection) {
         return;
     }
     enter(connection, CONNECTION_DRAINING);
-    set_deadline(connection, drain_overdue, DRAIN_PATIENCE_MS);
+    set_deadline(connection, drain_overdue, DRAIN_TIMEOUT_MS);
 }
 
 static void go_on_closing(struct task *task) {

@@ -25,7 +25,7 @@ struct amqp_server {
     struct list connections; /* by in_server, in the order of their ids */
     struct id_map by_id;
     struct name_map by_name; /* the open ones */
-    struct tallies tallies;
+    struct quotas quotas;
     uint64_t last_id;
     struct amqp_server_facts facts; /* its bytes are those of past connections */
     uint64_t unrouted_bytes;        /* of all connections and orphans */
@@ -80,7 +80,7 @@ struct connection {
     uint16_t channel_max, heartbeat_s;
     uint64_t connected_at_ms;
     struct access access;
-    struct tally *user_tally, *vhost_tally; /* set while it counts as open */
+    struct quota *user_quota, *vhost_quota; /* set while it counts as open */
     struct list_node in_user, in_vhost;
     struct vhost *vhost; /* likewise */
 

@@ -156,7 +156,7 @@ static bool check_connection_limits(const struct connection *connection, const s
                          server->options.connection_max);
 
     int64_t limit = vhost->limits[VHOST_MAX_CONNECTIONS];
-    if (tally_has_reached(tally_find(&server->tallies, TALLY_VHOST, vhost->name), TALLY_CONNECTIONS,
+    if (quota_has_reached(quota_find(&server->quotas, QUOTA_VHOST, vhost->name), QUOTA_CONNECTIONS,
                           limit))
         return error_set(
             err, REPLY_NOT_ALLOWED,
@@ -165,8 +165,8 @@ static bool check_connection_limits(const struct connection *connection, const s
             BYTES_ARG(vhost->name), BYTES_ARG(connection->user), limit);
 
     limit = catalog_find_user(server->catalog, connection->user)->limits[USER_MAX_CONNECTIONS];
-    if (tally_has_reached(tally_find(&server->tallies, TALLY_USER, connection->user),
-                          TALLY_CONNECTIONS, limit))
+    if (quota_has_reached(quota_find(&server->quotas, QUOTA_USER, connection->user),
+                          QUOTA_CONNECTIONS, limit))
         return error_set(err, REPLY_NOT_ALLOWED,
                          "connection refused for user '%.*s': user connection limit (%" PRId64
                          ") is reached",

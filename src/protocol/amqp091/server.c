@@ -6,12 +6,12 @@
 #include "protocol/amqp091/channel.h"
 
 /* How long clients get to answer when all connections are closed. */
-enum { CLOSE_ALL_PATIENCE_MS = 300 };
+enum { CLOSE_ALL_TIMEOUT_MS = 300 };
 
-enum { ORPHAN_PATIENCE_MS = 60000, ORPHAN_POLL_MS = 10 };
+enum { ORPHAN_TIMEOUT_MS = 60000, ORPHAN_POLL_MS = 10 };
 
 /* Before that, how long the deliveries that are on their way get to arrive. */
-enum { PAUSE_PATIENCE_MS = 500, PAUSE_POLL_MS = 2 };
+enum { PAUSE_TIMEOUT_MS = 500, PAUSE_POLL_MS = 2 };
 
 static void fail_all(struct list *connections, size_t member_offset, const struct error *err) {
     for (struct list_node *node = list_first(connections), *next; node != NULL; node = next) {
@@ -20,15 +20,15 @@ static void fail_all(struct list *connections, size_t member_offset, const struc
     }
 }
 
-static void close_tenant(struct amqp_server *server, enum tally_kind kind, struct bytes name) {
-    struct tally *tally = tally_find(&server->tallies, kind, name);
-    if (tally == NULL)
+static void close_tenant(struct amqp_server *server, enum quota_kind kind, struct bytes name) {
+    struct quota *quota = quota_find(&server->quotas, kind, name);
+    if (quota == NULL)
         return;
-    bool is_user = kind == TALLY_USER;
+    bool is_user = kind == QUOTA_USER;
     struct error err;
     error_set(&err, REPLY_CONNECTION_FORCED, "%s '%.*s' is deleted", is_user ? "user" : "vhost",
               BYTES_ARG(name));
-    fail_all(&tally->connections,
+    fail_all(&quota->connections,
              is_user ? offsetof(struct connection, in_user) : offsetof(struct connection, in_vhost),
              &err);
 }
@@ -36,10 +36,10 @@ static void close_tenant(struct amqp_server *server, enum tally_kind kind, struc
 /* Every operation checks its permissions, but a running consumer makes none. */
 static void recheck_consumers(struct amqp_server *server, const struct user *user,
                               const struct vhost *vhost) {
-    struct tally *tally = tally_find(&server->tallies, TALLY_USER, user->name);
-    if (tally == NULL)
+    struct quota *quota = quota_find(&server->quotas, QUOTA_USER, user->name);
+    if (quota == NULL)
         return;
-    catalog_for_each_linked (struct connection, connection, &tally->connections, in_user)
+    catalog_for_each_linked (struct connection, connection, &quota->connections, in_user)
         for (size_t i = 0; connection->vhost == vhost && i < connection->channel_count; i++)
             channel_recheck_consumers(connection->channels[i]);
 }
@@ -47,9 +47,9 @@ static void recheck_consumers(struct amqp_server *server, const struct user *use
 static void catalog_changed(struct catalog_observer *observer, const struct catalog_event *event) {
     struct amqp_server *server = container_of(observer, struct amqp_server, observer);
     if (event->change == CATALOG_USER_REMOVING)
-        close_tenant(server, TALLY_USER, event->user->name);
+        close_tenant(server, QUOTA_USER, event->user->name);
     else if (event->change == CATALOG_VHOST_REMOVING)
-        close_tenant(server, TALLY_VHOST, event->vhost->name);
+        close_tenant(server, QUOTA_VHOST, event->vhost->name);
     else if (event->change == CATALOG_PERMISSIONS_CHANGED)
         recheck_consumers(server, event->user, event->vhost);
 }
@@ -92,7 +92,7 @@ static void finish_closing_all(struct timer *timer) {
     struct amqp_server *server = container_of(timer, struct amqp_server, closing_deadline);
     drop_connections(server);
     if (!list_is_empty(&server->orphans) &&
-        server->loop->now_ms - server->closing_since_ms < ORPHAN_PATIENCE_MS) {
+        server->loop->now_ms - server->closing_since_ms < ORPHAN_TIMEOUT_MS) {
         timer_start(server->loop, timer, ORPHAN_POLL_MS);
         return;
     }
@@ -117,7 +117,7 @@ struct amqp_server *amqp_server_new(struct os *os, struct broker *broker,
         .alarm_watcher.changed = alarms_changed,
         .closing_deadline.run = finish_closing_all,
     };
-    tallies_init(&server->tallies, server->loop, server->peers);
+    quotas_init(&server->quotas, server->loop, server->peers);
     peers_serve(server->peers, PEER_CLIENTS, &(struct peer_events){.isolated = close_stranded},
                 server);
     catalog_observe(server->catalog, &server->observer);
@@ -132,14 +132,14 @@ void amqp_server_accept(void *context, struct socket *socket) {
 static void close_all_when_paused(struct timer *timer) {
     struct amqp_server *server = container_of(timer, struct amqp_server, pausing);
     if (!sessions_pause(server->broker) &&
-        server->loop->now_ms - server->closing_since_ms < PAUSE_PATIENCE_MS) {
+        server->loop->now_ms - server->closing_since_ms < PAUSE_TIMEOUT_MS) {
         timer_start(server->loop, timer, PAUSE_POLL_MS);
         return;
     }
     fail_all(&server->connections, offsetof(struct connection, in_server), &server->closing_reason);
     if (server->all_closed != NULL)
         timer_start(server->loop, &server->closing_deadline,
-                    list_is_empty(&server->connections) ? 0 : CLOSE_ALL_PATIENCE_MS);
+                    list_is_empty(&server->connections) ? 0 : CLOSE_ALL_TIMEOUT_MS);
 }
 
 void amqp_server_close_all(struct amqp_server *server, const char *reason, void (*done)(void *ctx),
@@ -170,7 +170,7 @@ void amqp_server_free(struct amqp_server **handle) {
     list_remove(&server->alarm_watcher.in_alarms);
     peers_serve(server->peers, PEER_CLIENTS, NULL, NULL);
     catalog_unobserve(&server->observer);
-    tallies_free(&server->tallies);
+    quotas_free(&server->quotas);
     name_map_free(&server->by_name);
     id_map_free(&server->by_id);
     free(server);

@@ -1,4 +1,4 @@
-/* absence.c: what a node keeps at a queue while its link is not attached. Its consumers stay, and
+/* absence.c: what a node keeps at a queue while its proxy is not attached. Its consumers stay, and
  * are sent nothing, and its messages stay held, until it says what it still has or is gone. */
 #include "queue/core/core.h"
 

@@ -9,7 +9,7 @@ struct consumer {
     uint64_t id;
     struct origin *origin;
     uint64_t sent, sent_bytes;
-    uint64_t limit, limit_bytes, settled; /* as its link last said */
+    uint64_t limit, limit_bytes, settled; /* as its proxy last said */
     bool no_ack, exclusive, on_demand;
     bool is_away;  /* like its origin: it keeps its place, and is sent nothing */
     bool is_named; /* by the origin's present attachment */

@@ -1,7 +1,7 @@
 /* core.h: what the types of queue have in common, for the files of this folder.
  *
- * The core follows the log, stores batches, answers links and keeps the consumers. What becomes of
- * the messages is up to a machine: fifo (classic and quorum queues), stream or delay. */
+ * The core follows the log, stores batches, answers proxies and keeps the consumers. What becomes
+ * of the messages is up to a machine: fifo (classic and quorum queues), stream or delay. */
 #pragma once
 
 #include "base/id_map.h"
@@ -12,7 +12,7 @@
 #include "queue/queue.h"
 #include "queue/settings/settings.h"
 
-/* A link that is attached, or one that was and may come back. */
+/* A proxy that is attached, or one that was and may come back. */
 struct origin {
     struct list_node in_queue;
     uint32_t node;
@@ -247,7 +247,7 @@ bool queue_may_answer(struct queue *queue, const struct letter *question);
 /* As queue_report, once all that is about to leave has left. False to try again later. */
 bool queue_count_settled(struct queue *queue, struct queue_report *report);
 void origins_drop_node(struct queue *queue, uint32_t node);
-void origins_dismiss(struct queue *queue); /* tells each link to look for the leader */
+void origins_dismiss(struct queue *queue); /* tells each proxy to look for the leader */
 struct mail origin_address(const struct queue *queue, const struct origin *origin,
                            struct mail mail);
 void origin_post(struct queue *queue, const struct origin *origin, struct mail mail);

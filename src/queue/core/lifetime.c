@@ -12,7 +12,7 @@ enum {
     ENDING_MS = 4000,
     WITHOUT_MAJORITY_POLL_MS = 1000,
     /* How long a deletion waits for dead letters that are getting nowhere. */
-    PASSING_ON_PATIENCE_MS = 5000,
+    PASSING_ON_TIMEOUT_MS = 5000,
 };
 
 static void record_unused(struct queue *queue, uint64_t unused_ms) {
@@ -48,7 +48,7 @@ bool lifetime_may_end(struct queue *queue) {
         return true;
     }
     if (queue->passing_on_until_ms == 0)
-        queue->passing_on_until_ms = queue->loop->now_ms + PASSING_ON_PATIENCE_MS;
+        queue->passing_on_until_ms = queue->loop->now_ms + PASSING_ON_TIMEOUT_MS;
     if (queue->loop->now_ms >= queue->passing_on_until_ms)
         return true;
     queue_wake_at_loop_time(queue, queue->passing_on_until_ms);

@@ -1,4 +1,4 @@
-/* origins.c: the links that are attached to a queue, and the mail of theirs that every type of
+/* origins.c: the proxies that are attached to a queue, and the mail of theirs that every type of
  * queue handles alike. */
 #include "queue/core/core.h"
 
@@ -268,7 +268,7 @@ struct consumer *origin_add_consumer(struct queue *queue, struct origin *origin,
     return consumer;
 }
 
-/* A consumer that was away counts afresh, as its link does. */
+/* A consumer that was away counts afresh, as its proxy does. */
 static void restart_consumer(struct queue *queue, struct consumer *consumer,
                              const struct mail *mail) {
     consumer->is_named = true;

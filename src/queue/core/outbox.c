@@ -1,6 +1,6 @@
 /* outbox.c: holds back a replicated queue's deliveries until the log has committed who gets them.
  * The next leader then knows every holder, even one that is silent, and marks no other message as
- * redelivered. All later mail to links waits behind them, to keep its order. */
+ * redelivered. All later mail to proxies waits behind them, to keep its order. */
 #include "queue/core/core.h"
 
 static const uint64_t UNSEALED = UINT64_MAX;

@@ -1,5 +1,5 @@
-/* transfers.h: the messages that a queue hands to its node's courier: dead letters, and delayed
- * messages that are due. The queue keeps each until the courier says that its targets have it. */
+/* transfers.h: the messages that a queue hands to its node's forwarder: dead letters, and delayed
+ * messages that are due. The queue keeps each until the forwarder says that its targets have it. */
 #pragma once
 
 #include "queue/core/core.h"

@@ -1,5 +1,5 @@
 /* delay.c: the machine of a delayed exchange's hidden queue. It keeps the due time and the id of
- * each waiting message, 16 bytes, and hands those that are due to the courier. */
+ * each waiting message, 16 bytes, and hands those that are due to the forwarder. */
 #include "queue/core/page.h"
 
 #include "base/heap.h"

@@ -101,25 +101,25 @@ void backlog_add(struct backlog *backlog, uint64_t index, const struct batch *ba
             (struct stretch){index, index};
     lane->log_bytes = backlog->log_bytes += record_bytes;
 
-    struct tally added = {batch->count, batch->body_bytes};
-    tally_add(&lane->unopened, added);
-    tally_add(&backlog->unopened, added);
+    struct amount added = {batch->count, batch->body_bytes};
+    amount_add(&lane->unopened, added);
+    amount_add(&backlog->unopened, added);
     if (durable) {
-        tally_add(&lane->durable, added);
-        tally_add(&backlog->durable, added);
+        amount_add(&lane->durable, added);
+        amount_add(&backlog->durable, added);
     }
 }
 
-static void take_from_lane(struct backlog *backlog, struct lane *lane, struct tally taken,
-                           struct tally durable) {
-    taken = (struct tally){min_u64(taken.count, lane->unopened.count),
-                           min_u64(taken.bytes, lane->unopened.bytes)};
-    durable = (struct tally){min_u64(durable.count, lane->durable.count),
-                             min_u64(durable.bytes, lane->durable.bytes)};
-    tally_take(&lane->unopened, taken);
-    tally_take(&backlog->unopened, taken);
-    tally_take(&lane->durable, durable);
-    tally_take(&backlog->durable, durable);
+static void take_from_lane(struct backlog *backlog, struct lane *lane, struct amount taken,
+                           struct amount durable) {
+    taken = (struct amount){min_u64(taken.count, lane->unopened.count),
+                            min_u64(taken.bytes, lane->unopened.bytes)};
+    durable = (struct amount){min_u64(durable.count, lane->durable.count),
+                              min_u64(durable.bytes, lane->durable.bytes)};
+    amount_take(&lane->unopened, taken);
+    amount_take(&backlog->unopened, taken);
+    amount_take(&lane->durable, durable);
+    amount_take(&backlog->durable, durable);
     backlog->opened_count += durable.count;
 }
 
@@ -138,14 +138,14 @@ struct open_entry *open_entry_new(uint64_t index, const struct batch *batch, siz
 void backlog_adopt(struct backlog *backlog, struct open_entry *entry) {
     for (const struct slot *slot = entry->slots, *end = slot + entry->count; slot < end;) {
         enum slot_state state = slot->state;
-        struct tally alike = {0};
+        struct amount alike = {0};
         for (; slot < end && slot->state == state; slot++)
-            tally_add(&alike, (struct tally){1, slot->body_bytes});
-        tally_add(&backlog->slots[state], alike);
+            amount_add(&alike, (struct amount){1, slot->body_bytes});
+        amount_add(&backlog->slots[state], alike);
         entry->ready += state == SLOT_READY ? (uint32_t)alike.count : 0;
         entry->unsettled += state != SLOT_SETTLED ? (uint32_t)alike.count : 0;
         if (state != SLOT_SETTLED && is_durable(entry))
-            tally_add(&backlog->durable, alike);
+            amount_add(&backlog->durable, alike);
     }
     backlog->slot_count += entry->count;
     id_map_put(&backlog->open, entry->index, entry);
@@ -155,13 +155,13 @@ void backlog_adopt(struct backlog *backlog, struct open_entry *entry) {
 void backlog_open(struct backlog *backlog, struct open_entry *entry) {
     if (backlog->changes != NULL && is_durable(entry))
         record_open(backlog->changes, entry);
-    struct tally before = backlog->slots[SLOT_READY];
+    struct amount before = backlog->slots[SLOT_READY];
     backlog_adopt(backlog, entry);
     if (entry->flags & BATCH_REFUSED)
         return;
     struct lane *lane = &backlog->lanes[entry->lane];
-    struct tally opened = {entry->count, backlog->slots[SLOT_READY].bytes - before.bytes};
-    take_from_lane(backlog, lane, opened, is_durable(entry) ? opened : (struct tally){0});
+    struct amount opened = {entry->count, backlog->slots[SLOT_READY].bytes - before.bytes};
+    take_from_lane(backlog, lane, opened, is_durable(entry) ? opened : (struct amount){0});
     entry->ahead = true;
     for (uint32_t i = 0; i < entry->count && is_durable(entry) && lane->suspects > 0; i++)
         entry->slots[i].redelivered = true;
@@ -211,9 +211,9 @@ static uint32_t mark_alike(struct backlog *backlog, struct open_entry *entry, ui
                            uint32_t most, struct mark mark) {
     struct slot *slots = &entry->slots[first];
     enum slot_state from = slots[0].state;
-    struct tally moved = {0};
+    struct amount moved = {0};
     for (struct slot *slot = slots; moved.count < most && slot->state == from; slot++) {
-        tally_add(&moved, (struct tally){1, slot->body_bytes});
+        amount_add(&moved, (struct amount){1, slot->body_bytes});
         slot->state = mark.state;
         slot->detail = mark.detail;
         slot->redelivered |= mark.redelivered;
@@ -222,8 +222,8 @@ static uint32_t mark_alike(struct backlog *backlog, struct open_entry *entry, ui
             slot->failures += mark.failed && slot->failures < UINT32_MAX;
         }
     }
-    tally_take(&backlog->slots[from], moved);
-    tally_add(&backlog->slots[mark.state], moved);
+    amount_take(&backlog->slots[from], moved);
+    amount_add(&backlog->slots[mark.state], moved);
 
     uint32_t count = (uint32_t)moved.count;
     entry->ready -= from == SLOT_READY ? count : 0;
@@ -237,7 +237,7 @@ static uint32_t mark_alike(struct backlog *backlog, struct open_entry *entry, ui
     if (mark.state == SLOT_SETTLED) {
         entry->unsettled -= count;
         if (is_durable(entry))
-            tally_take(&backlog->durable, moved);
+            amount_take(&backlog->durable, moved);
     }
     return count;
 }

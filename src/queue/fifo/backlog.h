@@ -47,19 +47,19 @@ struct open_entry {
     struct slot slots[];
 };
 
-struct tally {
+struct amount {
     uint64_t count, bytes;
 };
 
-static inline void tally_add(struct tally *tally, struct tally more) {
-    tally->count += more.count;
-    tally->bytes += more.bytes;
+static inline void amount_add(struct amount *amount, struct amount more) {
+    amount->count += more.count;
+    amount->bytes += more.bytes;
 }
 
-/* After damage, a tally may never have had what is taken from it. */
-static inline void tally_take(struct tally *tally, struct tally less) {
-    tally->count = subtract_saturating(tally->count, less.count);
-    tally->bytes = subtract_saturating(tally->bytes, less.bytes);
+/* After damage, an amount may never have had what is taken from it. */
+static inline void amount_take(struct amount *amount, struct amount less) {
+    amount->count = subtract_saturating(amount->count, less.count);
+    amount->bytes = subtract_saturating(amount->bytes, less.bytes);
 }
 
 struct stretch {
@@ -67,8 +67,8 @@ struct stretch {
 };
 
 struct lane {
-    struct ring stretches;          /* ascending; may hold other entries too */
-    struct tally unopened, durable; /* the second is part of the first */
+    struct ring stretches;           /* ascending; may hold other entries too */
+    struct amount unopened, durable; /* the second is part of the first */
     uint64_t suspects;   /* so many of the next may have been delivered by an earlier leader */
     uint64_t log_bytes;  /* backlog.log_bytes at its last batch */
     struct heap reached; /* on the leader: the indexes of open entries with ready slots */
@@ -85,9 +85,9 @@ struct backlog {
     uint32_t lane_count;
     struct id_map open; /* struct open_entry, by index */
     struct open_entry *recent;
-    struct tally slots[SLOT_STATES];
-    struct tally unopened;
-    struct tally durable;  /* of the messages that are not settled */
+    struct amount slots[SLOT_STATES];
+    struct amount unopened;
+    struct amount durable; /* of the messages that are not settled */
     uint64_t opened_count; /* durable messages that ever left a lane, since this was made */
     uint64_t log_bytes;
     uint64_t slot_count;
@@ -155,9 +155,9 @@ static inline bool lane_is_empty(const struct lane *lane) {
     return lane->stretches.count == 0 && lane->reached.count == 0;
 }
 
-static inline struct tally backlog_ready(const struct backlog *backlog) {
-    return (struct tally){backlog->slots[SLOT_READY].count + backlog->unopened.count,
-                          backlog->slots[SLOT_READY].bytes + backlog->unopened.bytes};
+static inline struct amount backlog_ready(const struct backlog *backlog) {
+    return (struct amount){backlog->slots[SLOT_READY].count + backlog->unopened.count,
+                           backlog->slots[SLOT_READY].bytes + backlog->unopened.bytes};
 }
 
 /* backlog_format.c */

@@ -120,7 +120,7 @@ static void work(struct queue *queue) {
     fifo_send_dead_letters(fifo);
     slice_release(&fifo->loaded.body);
     fifo->loaded.index = 0;
-    const struct tally *slots = fifo->backlog.slots;
+    const struct amount *slots = fifo->backlog.slots;
     queue->is_moved_from &= slots[SLOT_OUT].count > 0;
     queue_set_levels(queue, backlog_ready(&fifo->backlog).count, slots[SLOT_OUT].count,
                      slots[SLOT_DELAYED].count + slots[SLOT_DEAD].count);

@@ -21,18 +21,18 @@ static bool has_length_limit(const struct queue_settings *settings) {
     return settings->max_length != UNLIMITED || settings->max_length_bytes != UNLIMITED;
 }
 
-static bool exceeds_limit(const struct queue_settings *settings, struct tally length) {
+static bool exceeds_limit(const struct queue_settings *settings, struct amount length) {
     /* UNLIMITED is the largest of unsigned numbers. */
     return length.count > (uint64_t)settings->max_length ||
            length.bytes > (uint64_t)settings->max_length_bytes;
 }
 
-static struct tally limited_length(const struct fifo *fifo) {
-    const struct tally *slots = fifo->backlog.slots;
-    struct tally length = backlog_ready(&fifo->backlog);
-    tally_add(&length, slots[SLOT_DELAYED]);
+static struct amount limited_length(const struct fifo *fifo) {
+    const struct amount *slots = fifo->backlog.slots;
+    struct amount length = backlog_ready(&fifo->backlog);
+    amount_add(&length, slots[SLOT_DELAYED]);
     if (fifo->queue->settings.dead_letter_strategy == DEAD_LETTER_AT_LEAST_ONCE)
-        tally_add(&length, slots[SLOT_DEAD]);
+        amount_add(&length, slots[SLOT_DEAD]);
     return length;
 }
 
@@ -40,20 +40,20 @@ static struct tally limited_length(const struct fifo *fifo) {
  * except where the head would be dropped if the consumer left before it had them. */
 static struct bytes fitting_records(struct fifo *fifo, struct bytes records, struct batch *fits) {
     fifo_deliver(fifo);
-    struct tally length = limited_length(fifo);
+    struct amount length = limited_length(fifo);
     uint64_t ready = backlog_ready(&fifo->backlog).count;
     uint64_t credit = consumers_credit(&fifo->queue->consumers, ready + fits->count);
     if (fifo->queue->settings.overflow == OVERFLOW_DROP_HEAD)
         credit = 0;
     if (credit >= ready)
-        tally_take(&length, backlog_ready(&fifo->backlog));
+        amount_take(&length, backlog_ready(&fifo->backlog));
     credit = subtract_saturating(credit, ready);
 
     struct cursor in = cursor_over(records);
     struct bytes fitting = {records.data, 0};
     struct message message;
     for (fits->count = fits->body_bytes = 0; cursor_has_more(&in) && read_message(&in, &message);) {
-        struct tally longer = {length.count + 1, length.bytes + message.body.len};
+        struct amount longer = {length.count + 1, length.bytes + message.body.len};
         if (exceeds_limit(&fifo->queue->settings, longer))
             break;
         if (fits->count++ >= credit)
@@ -179,8 +179,8 @@ static bool expire_heads(struct fifo *fifo) {
 /* Drops messages from the head entry while the queue is too long. False if there were none. */
 static bool drop_head(struct fifo *fifo) {
     struct queue *queue = fifo->queue;
-    struct tally length = limited_length(fifo);
-    tally_take(&length, (struct tally){queue->hidden_count, queue->hidden_bytes});
+    struct amount length = limited_length(fifo);
+    amount_take(&length, (struct amount){queue->hidden_count, queue->hidden_bytes});
     struct open_entry *entry;
     if (!exceeds_limit(&queue->settings, length) ||
         fifo_head(fifo, queue_visible_index(queue), &entry) != FOUND)
@@ -191,7 +191,7 @@ static bool drop_head(struct fifo *fifo) {
     for (; end < most && entry->slots[end].state == SLOT_READY &&
            exceeds_limit(&queue->settings, length);
          end++)
-        tally_take(&length, (struct tally){1, entry->slots[end].body_bytes});
+        amount_take(&length, (struct amount){1, entry->slots[end].body_bytes});
     fifo_kill(fifo, entry, entry->first_ready, end - entry->first_ready, DEATH_MAXLEN);
     return true;
 }

@@ -12,7 +12,7 @@ import requests
 from pika import spec
 
 from harness import GUEST
-from support import PATIENCE
+from support import TIMEOUT
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def api(broker):
 
 def take(channel, name, auto_ack=True):
     """The next message of a queue, as (method, properties, body), waiting for it if need be."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while (message := channel.basic_get(name, auto_ack))[0] is None:
         assert time.monotonic() < deadline, f"nothing reached {name}"
         time.sleep(0.02)
