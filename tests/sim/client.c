@@ -32,7 +32,8 @@ void client_drop(struct client *client) {
 
 static bool has_excuse(const struct client *client) {
     return !client->is_open || client->site->disturbances != client->disturbances ||
-           client->site->is_frozen || client->site->was_drained || site_parts(client->site) == NULL;
+           client->site->is_frozen || client->site->is_stopping || client->site->was_drained ||
+           site_parts(client->site) == NULL;
 }
 
 static void lose_connection(struct client *client, const char *reason) {

@@ -37,7 +37,9 @@ static void check_cancel(struct keeper *keeper, struct bytes tag) {
     struct run *run = keeper->client.run;
     const struct site *home = home_of(run);
     bool has_home_ended = site_parts(home) == NULL || home->boots != keeper->home_boots;
-    if (!run_may_give_up_on_nodes(run) && !(bytes_is(tag, "auto-delete") && has_home_ended))
+    /* A node that is drained puts its new queues elsewhere. */
+    bool is_excused = bytes_is(tag, "auto-delete") && (has_home_ended || home->was_drained);
+    if (!run_may_give_up_on_nodes(run) && !is_excused)
         run_fail(run, "a short silence has cost the keeper its %.*s queue", BYTES_ARG(tag));
     client_drop(&keeper->client);
 }
