@@ -1,4 +1,5 @@
 #include "base/numbers.h"
+#include "os/linux/cgroup.h"
 #include "os/linux/machine.h"
 #include "os/process.h"
 #include "os/wire.h"
@@ -98,6 +99,13 @@ static void sleep_for(struct os *os, int64_t timeout_ms) {
 }
 
 void os_set_busy_poll(struct os *os, uint64_t limit_us) {
+    /* Polling can take a whole processor, and a group that has spent its quota is stopped. */
+    if (limit_us > 0 && cgroup_millicores(os) < 2000) {
+        logger_write(&os->loop.logger, LEVEL_INFO,
+                     "the loop does not poll (loop.busy_poll_us), because the cgroup's quota is "
+                     "less than two processors");
+        limit_us = 0;
+    }
     os->polling = (struct polling){.limit_ns = limit_us * 1000};
 }
 

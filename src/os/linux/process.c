@@ -1,7 +1,7 @@
 #include "os/process.h"
 
 #include "base/numbers.h"
-#include "os/file.h"
+#include "os/linux/cgroup.h"
 #include "os/linux/machine.h"
 
 #include <malloc.h>
@@ -40,50 +40,8 @@ struct memory_cap process_memory_cap(struct os *os) {
     return (struct memory_cap){limit, subtract_saturating(limit, room + mallinfo2().fordblks)};
 }
 
-/* A file of /proc or /sys, with a NUL after it; empty if it cannot be read. */
-static struct buffer load_text(struct os *os, const char *path) {
-    struct buffer text = {0};
-    if (file_load(os, path, MIB, &text) != 0)
-        text.len = 0;
-    write_u8(&text, 0);
-    return text;
-}
-
-/* The lowest limit of a group and those above it. A container often sees its own group as the root,
- * whatever its path is called. "max", or no file, is no limit. */
-static uint64_t group_limit(struct os *os, const char *root, char *group, const char *file) {
-    uint64_t lowest = UINT64_MAX;
-    for (char *end = group + strlen(group); end != NULL; end = strrchr(group, '/')) {
-        *end = '\0';
-        char *path = memory_printf("%s%s/%s", root, group, file);
-        struct buffer text = load_text(os, path);
-        uint64_t limit = strtoull((const char *)text.data, NULL, 10);
-        if (limit > 0)
-            lowest = min_u64(lowest, limit);
-        buffer_free(&text);
-        free(path);
-    }
-    return lowest;
-}
-
-/* libuv's uv_get_constrained_memory knows nothing of cgroup v2 before 1.45. */
 uint64_t process_memory_limit_bytes(struct os *os) {
-    uint64_t limit = uv_get_total_memory();
-    struct buffer groups = load_text(os, "/proc/self/cgroup");
-    char *rest = (char *)groups.data;
-    for (char *line = strsep(&rest, "\n"); line != NULL; line = strsep(&rest, "\n")) {
-        strsep(&line, ":"); /* a line is "id:controllers:path" */
-        const char *controllers = strsep(&line, ":");
-        if (line == NULL)
-            continue;
-        if (*controllers == '\0')
-            limit = min_u64(limit, group_limit(os, "/sys/fs/cgroup", line, "memory.max"));
-        else if (strcmp(controllers, "memory") == 0)
-            limit = min_u64(
-                limit, group_limit(os, "/sys/fs/cgroup/memory", line, "memory.limit_in_bytes"));
-    }
-    buffer_free(&groups);
-    return limit;
+    return min_u64(uv_get_total_memory(), cgroup_memory_bytes(os));
 }
 
 uint64_t process_cpu_ms(struct os *os) {
@@ -101,8 +59,7 @@ const char *process_host_name(struct os *os) {
 }
 
 unsigned process_processor_count(struct os *os) {
-    (void)os;
-    return uv_available_parallelism();
+    return (unsigned)min_u64(uv_available_parallelism(), (cgroup_millicores(os) - 1) / 1000 + 1);
 }
 
 int process_id(struct os *os) {
