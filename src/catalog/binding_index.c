@@ -45,6 +45,9 @@ bool binding_check(enum exchange_type type, struct bytes key, struct bytes argum
                          NAME_MAX_BYTES);
     if (type == EXCHANGE_HEADERS)
         return parse_rule(arguments, &rule, err);
+    if (type == EXCHANGE_LOCAL_RANDOM && key.len > 0)
+        return error_set(err, REPLY_PRECONDITION_FAILED,
+                         "Non empty binding '%.*s' key not permitted", BYTES_ARG(key));
     return type != EXCHANGE_CONSISTENT_HASH || check_weight(key, err);
 }
 
@@ -193,6 +196,7 @@ void binding_index_add(struct binding *binding) {
     struct binding_index *index = exchange->index;
     switch (exchange->routes_as) {
     case EXCHANGE_FANOUT:
+    case EXCHANGE_RECENT_HISTORY:
         place_once(binding, &index->root);
         break;
     case EXCHANGE_DIRECT:

@@ -356,6 +356,7 @@ struct catalog *catalog_open(const struct catalog_options *options) {
     };
     if (options->snapshot_every_bytes == 0)
         driver->options.snapshot_every_bytes = SNAPSHOT_EVERY_BYTES;
+    catalog->self = peers_self(options->peers);
     requests_init(driver);
     barrier_init(driver);
     log_watch(driver->log, &driver->run);

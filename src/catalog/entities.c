@@ -111,6 +111,9 @@ static const char *const exchange_types[EXCHANGE_TYPE_COUNT] = {
     "x-consistent-hash",
     "x-modulus-hash",
     "x-delayed-message",
+    "x-random",
+    "x-local-random",
+    "x-recent-history",
 };
 
 static const char *const hashings[] = {

@@ -164,6 +164,9 @@ enum exchange_type {
     EXCHANGE_CONSISTENT_HASH,
     EXCHANGE_MODULUS_HASH,
     EXCHANGE_DELAYED,
+    EXCHANGE_RANDOM,
+    EXCHANGE_LOCAL_RANDOM,
+    EXCHANGE_RECENT_HISTORY,
     EXCHANGE_TYPE_COUNT,
 };
 
@@ -250,6 +253,7 @@ struct catalog {
     struct bytes loaded_digest; /* of the definitions that a node last imported at its start */
 
     /* The rest is the catalog's own. */
+    uint32_t self; /* this node, for routing alone: no change may depend on it */
     const struct hash_key *hash_key;
     struct id_map queues_by_id;
     struct name_map owners;
@@ -314,6 +318,9 @@ bool exchange_is_standard(struct bytes name); /* every vhost has one of that nam
 /* Checks the arguments that an exchange's type gives a meaning to. */
 bool exchange_check_arguments(enum exchange_type type, struct bytes arguments, const char *label,
                               struct error *err);
+
+/* How many messages an x-recent-history exchange with these arguments keeps. */
+uint32_t exchange_history_length(struct bytes arguments);
 
 /* RESOURCE_LOCKED if the queue is exclusive to a connection other than `asker`. */
 bool queue_check_owner(const struct queue_def *queue, struct queue_owner asker, struct error *err);

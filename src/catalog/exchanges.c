@@ -5,6 +5,10 @@
 
 #include <inttypes.h>
 
+enum { HISTORY_DEFAULT_LENGTH = 20, HISTORY_MAX_LENGTH = 10000 };
+
+static const char history_length_argument[] = "x-recent-history-length";
+
 static bool check_string(struct bytes arguments, const char *name, const char *label,
                          struct error *err) {
     enum field_type type = table_find(arguments, name).type;
@@ -28,6 +32,25 @@ static bool check_hash_arguments(struct bytes arguments, const char *label, stru
                      BYTES_ARG(property));
 }
 
+static bool check_history_arguments(struct bytes arguments, struct error *err) {
+    struct field_value value = table_find(arguments, history_length_argument);
+    int64_t length = HISTORY_DEFAULT_LENGTH;
+    if (value.type != FIELD_ABSENT && (!field_get_int(value, &length) || length <= 0))
+        return error_set(err, REPLY_PRECONDITION_FAILED,
+                         "Invalid argument %s, '%s' must be a positive integer",
+                         field_format(value).text, history_length_argument);
+    return length <= HISTORY_MAX_LENGTH ||
+           error_set(err, REPLY_PRECONDITION_FAILED,
+                     "Invalid argument %" PRId64 ", '%s' may be at most %d", length,
+                     history_length_argument, HISTORY_MAX_LENGTH);
+}
+
+uint32_t exchange_history_length(struct bytes arguments) {
+    int64_t length;
+    bool is_given = field_get_int(table_find(arguments, history_length_argument), &length);
+    return is_given ? (uint32_t)length : HISTORY_DEFAULT_LENGTH;
+}
+
 /* EXCHANGE_DELAYED if the arguments name no other type. */
 static enum exchange_type routing_type(enum exchange_type type, struct bytes arguments) {
     struct bytes name;
@@ -47,6 +70,8 @@ bool exchange_check_arguments(enum exchange_type type, struct bytes arguments, c
                          "Invalid argument, 'x-delayed-type' must be an existing exchange type");
     case EXCHANGE_CONSISTENT_HASH:
         return check_hash_arguments(arguments, label, err);
+    case EXCHANGE_RECENT_HISTORY:
+        return check_history_arguments(arguments, err);
     default:
         return true;
     }

@@ -250,13 +250,40 @@ static size_t share_of_bucket(const struct binding_index *index, uint64_t bucket
     return low;
 }
 
+static const struct binding_index *with_shares(const struct exchange *exchange) {
+    if (exchange->index->shares == NULL)
+        binding_index_make_shares(exchange);
+    assert(exchange->index->shares != NULL);
+    return exchange->index;
+}
+
+/* The catalog's key is random and a mark is never used again, so their hash is a random number. */
+static size_t random_below(struct walk *walk, size_t count) {
+    uint64_t mark = ++walk->catalog->route_mark;
+    return hash_bytes(walk->catalog->hash_key, (struct bytes){(uint8_t *)&mark, sizeof mark}) %
+           count;
+}
+
+static void match_random(struct walk *walk, const struct exchange *exchange) {
+    const struct binding_index *index = with_shares(exchange);
+    follow(walk, index->shares[random_below(walk, index->share_count)].binding);
+}
+
+static void match_local_random(struct walk *walk, const struct exchange *exchange) {
+    struct stack *local = &walk->scratch->branches;
+    local->count = 0;
+    walk->steps_left -= (int64_t)exchange->bindings.count;
+    catalog_for_each (struct binding, binding, &exchange->bindings)
+        if (binding->queue->home == walk->catalog->self)
+            push(local, binding);
+    if (local->count > 0)
+        follow(walk, local->items[random_below(walk, local->count)]);
+}
+
 static void match_hash(struct walk *walk, const struct exchange *exchange) {
     /* Fixed for good: a key must reach the same queue from every node and every release. */
     static const struct hash_key key = {0, 0};
-    struct binding_index *index = exchange->index;
-    if (index->shares == NULL)
-        binding_index_make_shares(exchange);
-    assert(index->shares != NULL);
+    const struct binding_index *index = with_shares(exchange);
     size_t share;
     if (exchange->routes_as == EXCHANGE_MODULUS_HASH)
         share = hash_bytes(&key, walk->message->routing_key) % index->share_count;
@@ -272,6 +299,7 @@ static inline void match_bindings(struct walk *walk, const struct exchange *exch
         match_keys(walk, exchange, match_direct);
         break;
     case EXCHANGE_FANOUT:
+    case EXCHANGE_RECENT_HISTORY:
         follow_all(walk, &exchange->index->root);
         break;
     case EXCHANGE_TOPIC:
@@ -279,6 +307,12 @@ static inline void match_bindings(struct walk *walk, const struct exchange *exch
         break;
     case EXCHANGE_HEADERS:
         match_headers(walk, exchange->index);
+        break;
+    case EXCHANGE_RANDOM:
+        match_random(walk, exchange);
+        break;
+    case EXCHANGE_LOCAL_RANDOM:
+        match_local_random(walk, exchange);
         break;
     default:
         match_hash(walk, exchange);

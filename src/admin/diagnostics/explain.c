@@ -25,10 +25,17 @@ static void describe_binding(json_t *row, struct buffer *text, const struct bind
         buffer_printf(text, " by the binding '%.*s'.", BYTES_ARG(binding->key));
         break;
     case EXCHANGE_FANOUT:
+    case EXCHANGE_RECENT_HISTORY:
         buffer_printf(text, ", as it does every message.");
         break;
     case EXCHANGE_HEADERS:
         buffer_printf(text, ", whose binding the headers match.");
+        break;
+    case EXCHANGE_RANDOM:
+        buffer_printf(text, ", chosen at random.");
+        break;
+    case EXCHANGE_LOCAL_RANDOM:
+        buffer_printf(text, ", chosen at random among those on this node.");
         break;
     default:
         buffer_printf(text, ", which the hash selects.");
@@ -44,6 +51,8 @@ static void describe_miss(struct buffer *text, const struct exchange *exchange, 
         buffer_printf(text, "finds no queue named '%.*s'", BYTES_ARG(key));
     else if (exchange->bindings.count == 0)
         buffer_printf(text, "has no bindings");
+    else if (exchange->routes_as == EXCHANGE_LOCAL_RANDOM)
+        buffer_printf(text, "has no binding to a queue on this node");
     else if (exchange->routes_as == EXCHANGE_HEADERS)
         buffer_printf(text, "has no binding that the headers match");
     else
