@@ -1,9 +1,11 @@
 """Installed outside the checkout, by `make install` or from the Debian package, Coney does its job."""
+import json
+import re
 import subprocess
 
 import pytest
 
-from harness import BUILD, SANITIZED
+from harness import BUILD, ROOT, SANITIZED
 
 pytestmark = pytest.mark.skipif(SANITIZED, reason="only the optimised build is packaged")
 
@@ -48,6 +50,24 @@ def test_the_debian_package_holds_a_working_service(new_broker, tmp_path):
     unit, service = (root / "usr/lib/systemd/system/coney.service").read_text().split("[Service]")
     assert "ExecStart=/usr/bin/coney " in service
     assert "\nStartLimitIntervalSec=0\n" in unit
-    assert {page.name for page in root.glob("usr/share/man/*/*")} == {"coney.8", "coneyctl.1", "coney-bench.1"}
+    pages = {page.name for page in root.glob("usr/share/man/*/*")}
+    assert pages == {"coney.8.gz", "coneyctl.1.gz", "coney-bench.1.gz"}
     run(root / "usr/bin/coney", "--check", "--config", root / "etc/coney/coney.conf")
     assert_works(root / "usr", new_broker())
+    run("lintian", "--fail-on", "error,warning", package)
+
+
+def test_the_documents_that_are_installed_are_whole(tmp_path):
+    run("cmake", "--install", BUILD, "--prefix", tmp_path)
+    documents = tmp_path / "share/doc/coney"
+    links = re.findall(r"\]\(([^)#:]+)[)#]", (documents / "README.md").read_text())
+    assert len(links) > 10 and [link for link in links if not (documents / link).exists()] == []
+
+    notices = (documents / "copyright").read_text()
+    packages = json.loads((ROOT / "ui/package-lock.json").read_text())["packages"]
+    bundled = [f"ui/{path}/*" for path, package in packages.items() if path and not package.get("dev")]
+    assert [name for name in ["libraft", "LGPL-3", "/GPL-3", *bundled] if name not in notices] == []
+
+    page = run("zcat", tmp_path / "share/man/man1/coney-bench.1.gz").replace("\\-", "-")
+    options = re.findall(r"^  (--\S+)", run(BUILD / "coney-bench", "--help"), re.MULTILINE)
+    assert options and re.findall(r"^\.B (--\S+)", page, re.MULTILINE) == options
