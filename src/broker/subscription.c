@@ -321,6 +321,13 @@ static bool get(struct session *session, struct queue_def *queue, uint64_t messa
 }
 
 bool session_get(struct session *session, struct queue_def *queue, bool no_ack, struct error *err) {
+    if (queue->type == QUEUE_QUORUM &&
+        proxy_for(session->broker, queue, PROXY_WRITER)->single_active_consumer)
+        return error_set(
+            err, REPLY_RESOURCE_LOCKED,
+            "cannot obtain access to locked %s. basic.get operations are not supported "
+            "by quorum queues with single active consumer",
+            queue_label(queue).text);
     return get(session, queue, 0, no_ack, err);
 }
 

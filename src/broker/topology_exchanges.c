@@ -3,7 +3,13 @@
 
 #include "broker/session.h"
 #include "cluster/peers/peers.h"
+#include "os/os.h"
 #include "queue/settings/arguments.h"
+
+enum {
+    LONGEST_CHAIN = 64, /* of auto-delete exchanges, which may form a circle */
+    MOST_WAITS = 80,    /* of STRANDED_POLL_MS each */
+};
 
 static bool parse_type(struct bytes name, enum exchange_type *type, struct error *err) {
     return exchange_type_parse(name, type) ||
@@ -64,7 +70,32 @@ static bool is_equivalent(const struct exchange *exchange,
                                                             wanted->arguments, label.text, err));
 }
 
+/* Whether the exchange may be about to go with the queues of a node that has gone. One binding is
+ * enough to look at: if that stays, so does the exchange. */
+static bool awaits_deletion(const struct topology_op *op, const struct exchange *exchange) {
+    for (int i = 0; i < LONGEST_CHAIN && exchange->auto_delete && exchange->bindings.count > 0;
+         i++) {
+        const struct binding *binding = (void *)name_map_first(&exchange->bindings);
+        if (binding->queue != NULL)
+            return op_is_stranded(op, binding->queue);
+        exchange = binding->exchange;
+    }
+    return false;
+}
+
 static void declare(struct topology_op *op);
+
+static void after_waiting(struct timer *timer) {
+    declare(container_of(timer, struct topology_op, wait));
+}
+
+/* A client that has failed over binds to it next, so it must be made anew, and not go after this.
+ */
+static void wait_for_deletion(struct topology_op *op) {
+    op->wait.run = after_waiting;
+    op->is_current = false;
+    timer_start(os_loop(op->parts->os), &op->wait, STRANDED_POLL_MS);
+}
 
 static void after_adding(struct topology_op *op) {
     if (op->result.created)
@@ -84,6 +115,8 @@ static void declare(struct topology_op *op) {
     struct catalog_command command;
     if (vhost == NULL || wanted->passive)
         op_finish(op, exchange != NULL);
+    else if (exchange != NULL && awaits_deletion(op, exchange) && op->attempts++ < MOST_WAITS)
+        wait_for_deletion(op);
     else if (exchange != NULL)
         op_finish(op, is_equivalent(exchange, wanted, err));
     else if (make_command(&command, op->parts, vhost->name, wanted, err) &&

@@ -6,7 +6,7 @@
 #include "os/os.h"
 #include "queue/settings/arguments.h"
 
-enum { MAX_ATTEMPTS = 100 };
+enum { MAX_ATTEMPTS = 100, STRANDED_GRACE_MS = 1500 };
 
 static void op_free(struct topology_op *op) {
     task_cancel(&op->answer);
@@ -112,6 +112,14 @@ bool op_may(struct topology_op *op, enum access_right right, enum resource_kind 
 
 bool op_may_use(struct topology_op *op, const struct queue_def *queue) {
     return op->caller.unrestricted || queue_check_owner(queue, op_owner(op), &op->result.error);
+}
+
+/* A node whose sockets have just closed is down a moment before it is known to be gone. */
+bool op_is_stranded(const struct topology_op *op, const struct queue_def *queue) {
+    const struct peers *peers = op->parts->peers;
+    return !queue->durable && !peers_is_up(peers, queue->home) &&
+           (peers_is_gone(peers, queue->home) ||
+            catalog_node_down_ms(op->parts->catalog, queue->home) < STRANDED_GRACE_MS);
 }
 
 struct queue_owner op_owner(const struct topology_op *op) {

@@ -63,6 +63,9 @@ struct vhost *op_vhost(struct topology_op *op); /* NULL, with the error set, if 
 bool op_may(struct topology_op *op, enum access_right right, enum resource_kind kind,
             struct bytes name);
 bool op_may_use(struct topology_op *op, const struct queue_def *queue); /* if it is exclusive */
+/* Whether the queue is about to be deleted, with all that its node's clients had. */
+bool op_is_stranded(const struct topology_op *op, const struct queue_def *queue);
+enum { STRANDED_POLL_MS = 50 };
 struct queue_owner op_owner(const struct topology_op *op);
 
 /* Whoever makes something pass messages on to the exchange that `argument` names must be allowed to

@@ -7,8 +7,6 @@
 #include "os/os.h"
 #include "queue/settings/arguments.h"
 
-enum { STRANDED_GRACE_MS = 1500, STRANDED_POLL_MS = 50 };
-
 static const char queue_type_argument[] = "x-queue-type";
 
 /* A declaration as the catalog will keep it: with a type, which its arguments name. */
@@ -231,14 +229,6 @@ static void add(struct topology_op *op, const struct plan *plan) {
     op_commit(op, command, after_adding);
 }
 
-/* A node whose sockets have just closed is down a moment before it is known to be gone. */
-static bool is_stranded(const struct topology_op *op, const struct queue_def *queue) {
-    const struct peers *peers = op->parts->peers;
-    return !queue->durable && !peers_is_up(peers, queue->home) &&
-           (peers_is_gone(peers, queue->home) ||
-            catalog_node_down_ms(op->parts->catalog, queue->home) < STRANDED_GRACE_MS);
-}
-
 static void after_waiting(struct timer *timer) {
     declare_again(container_of(timer, struct topology_op, wait));
 }
@@ -262,7 +252,7 @@ static void declare_actively(struct topology_op *op, const struct vhost *vhost) 
     plan_init(&plan, op->parts, vhost->name, vhost->default_queue_type, &op->queue);
     if (queue == NULL)
         add(op, &plan);
-    else if (is_stranded(op, queue))
+    else if (op_is_stranded(op, queue))
         replace_stranded(op, queue);
     else if (is_equivalent(op, queue, &plan))
         count(op, queue);
@@ -273,7 +263,7 @@ static void declare_actively(struct topology_op *op, const struct vhost *vhost) 
 
 static void declare_passively(struct topology_op *op, const struct vhost *vhost) {
     struct queue_def *queue = vhost_require_queue(vhost, op->queue.name, &op->result.error);
-    if (queue != NULL && (is_stranded(op, queue) || op_may_use(op, queue)))
+    if (queue != NULL && (op_is_stranded(op, queue) || op_may_use(op, queue)))
         count(op, queue);
     else
         op_finish(op, false);

@@ -22,10 +22,13 @@ static void receive_control(struct connection *connection, struct bytes payload)
         connection_fail(connection, &err, method.id);
 }
 
+static bool is_heartbeat(const struct frame *frame) {
+    return frame->type == FRAME_HEARTBEAT && frame->payload.len == 0;
+}
+
 static void refuse_frame(struct connection *connection, const struct frame *frame) {
     struct error err;
-    if (frame->type == FRAME_HEARTBEAT ||
-        (frame->type >= FRAME_METHOD && frame->type <= FRAME_BODY))
+    if (is_heartbeat(frame) || (frame->type >= FRAME_METHOD && frame->type <= FRAME_BODY))
         error_set(&err, REPLY_UNEXPECTED_FRAME, "type %u on channel %u", frame->type,
                   frame->channel);
     else
@@ -66,7 +69,7 @@ static bool receive_frame(struct connection *connection, const struct frame *fra
     } else if (frame->channel == 0 && frame->type == FRAME_METHOD) {
         receive_control(connection, frame->payload);
     } else if (connection->state <= CONNECTION_RUNNING &&
-               !(frame->channel == 0 && frame->type == FRAME_HEARTBEAT)) {
+               !(frame->channel == 0 && is_heartbeat(frame))) {
         refuse_frame(connection, frame);
     }
     return true;

@@ -264,7 +264,7 @@ static bool take_body(struct arrival *arrival, const struct frame *frame, struct
         return error_set(err, REPLY_UNEXPECTED_FRAME,
                          "expected content body, got non content body frame instead");
     if (frame->payload.len > arrival->body_left)
-        return error_set(err, REPLY_FRAME_ERROR,
+        return error_set(err, REPLY_UNEXPECTED_FRAME,
                          "content body frame exceeds remaining content size");
     write_bytes(&arrival->record, frame->payload);
     arrival->body_left -= frame->payload.len;

@@ -18,6 +18,12 @@ static const struct argument consumer_arguments[CONSUMER_ARGUMENT_COUNT] = {
                           .kind = VALUE_BOOL},
 };
 
+/* Clients whose strings are bytes, such as .NET's and Python's, send them as byte arrays. */
+static bool get_text(struct field_value value, struct bytes *text) {
+    *text = value.data;
+    return value.type == FIELD_STRING || value.type == FIELD_BINARY;
+}
+
 static bool parse_start(struct consumer_settings *out, struct field_value value, int64_t now_ms) {
     static const char *const places[] = {
         [STREAM_NEXT] = "next", [STREAM_FIRST] = "first", [STREAM_LAST] = "last"};
@@ -35,7 +41,7 @@ static bool parse_start(struct consumer_settings *out, struct field_value value,
             out->start_at = INT64_MAX;
         return true;
     }
-    if (!field_get_string(value, &text))
+    if (!get_text(value, &text))
         return false;
     if (parse_age_ms(text, &number)) {
         out->start_at = number < now_ms ? now_ms - number : 0;
@@ -52,9 +58,9 @@ static bool parse_filter(struct consumer_settings *out, struct field_value value
     out->filter = value.data;
     out->filter_is_list = value.type == FIELD_ARRAY;
     if (!out->filter_is_list)
-        return value.type == FIELD_STRING;
-    for (struct bytes rest = out->filter; array_next(&rest, &value);)
-        if (value.type != FIELD_STRING)
+        return get_text(value, &out->filter);
+    for (struct bytes rest = out->filter, text; array_next(&rest, &value);)
+        if (!get_text(value, &text))
             return false;
     return true;
 }
@@ -108,7 +114,7 @@ bool consumer_filter_matches(const struct consumer_settings *settings, struct by
     struct bytes value;
     if (!settings->has_filter)
         return true;
-    if (!field_get_string(table_find(headers, "x-stream-filter-value"), &value))
+    if (!get_text(table_find(headers, "x-stream-filter-value"), &value))
         return settings->match_unfiltered;
     if (!settings->filter_is_list)
         return bytes_equal(value, settings->filter);
