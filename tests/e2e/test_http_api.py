@@ -96,7 +96,7 @@ def test_lists_are_filtered_sorted_paged_and_cut_to_columns(amqp, http, vhost):
     assert query(http, "queues", vhost, page=8, page_size=7, name="mail", columns="name,messages_details.rate,no") == {
         "items": [{"name": "mail.49", "messages_details": {"rate": 0}}],
         "page": 8, "page_size": 7, "page_count": 8, "item_count": 1, "filtered_count": 50, "total_count": 100}
-    assert http.request("GET", "queues", vhost, params={"page": 2}).json()["reason"] == "page_out_of_range"
+    assert http.request("GET", "queues", vhost, params={"page": 2}).json()["error"] == "page_out_of_range"
 
 
 def test_a_binding_is_found_again_by_its_location_and_properties_key(http, vhost):

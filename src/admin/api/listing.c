@@ -196,13 +196,16 @@ static void slice_sent(struct listing *listing) {
     stream_finish(listing->req);
 }
 
+/* Clients tell by the name whether to go back a page. */
+static void reply_paging_error(struct request *req, const char *name, const char *reason) {
+    reply_json(req, 400, json_pack("{ss ss}", "error", name, "reason", reason));
+}
+
 static void send_rows(struct request *req, void *ctx) {
     struct listing *listing = ctx;
     const struct list_query *query = &listing->query;
     if (query->page > max_u64(page_count(listing), 1)) {
-        reply_json(req, 400,
-                   json_pack("{ss so}", "error", "bad_request", "reason",
-                             json_string("page_out_of_range")));
+        reply_paging_error(req, "page_out_of_range", "Page out of range: the list has fewer pages");
         return;
     }
     listing->next = query->page > 0 ? (query->page - 1) * query->page_size : 0;
@@ -307,7 +310,7 @@ void listing_reply(struct request *req, const struct listing_kind *kind, void *c
     if (list_query_read(&listing->query, req, &listing->err))
         kind->collect(req, listing, ctx);
     else
-        reply_failure(req, &listing->err);
+        reply_paging_error(req, "invalid_pagination_parameters", error_detail(&listing->err));
 }
 
 void listing_fetch(struct request *req, const struct listing_kind *kind, void *ctx,

@@ -88,12 +88,16 @@ static const char *error_word(unsigned status) {
         return "Object Not Found";
     case 405:
         return "method_not_allowed";
+    case 409:
+        return "conflict";
     case 412:
         return "precondition_failed";
     case 413:
         return "payload_too_large";
     case 500:
         return "internal_error";
+    case 501:
+        return "not_implemented";
     case 503:
         return "unavailable";
     default:

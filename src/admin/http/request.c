@@ -176,6 +176,29 @@ const char *request_query(const struct request *req, const char *name) {
     return (const char *)request_unescape((struct request *)req, bytes_of(value)).data;
 }
 
+struct query_visit {
+    struct request *req;
+    const char *name;
+    void (*visit)(void *ctx, struct bytes value);
+    void *ctx;
+};
+
+static enum MHD_Result visit_pair(void *ctx, enum MHD_ValueKind kind, const char *name,
+                                  const char *value) {
+    (void)kind;
+    const struct query_visit *query = ctx;
+    if (value != NULL && strcmp(name, query->name) == 0)
+        query->visit(query->ctx, request_unescape(query->req, bytes_of(value)));
+    return MHD_YES;
+}
+
+void request_query_each(struct request *req, const char *name,
+                        void (*visit)(void *ctx, struct bytes value), void *ctx) {
+    if (req->http != NULL)
+        MHD_get_connection_values(req->http, MHD_GET_ARGUMENT_KIND, visit_pair,
+                                  &(struct query_visit){req, name, visit, ctx});
+}
+
 bool request_flag(const struct request *req, const char *name) {
     const char *value = look_up(req, MHD_GET_ARGUMENT_KIND, name);
     return value != NULL && strcmp(value, "true") == 0;

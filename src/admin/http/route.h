@@ -67,6 +67,10 @@ const struct admin_options *request_node(const struct request *req);
 struct bytes request_param(const struct request *req, const char *name);
 bool request_has_param(const struct request *req, const char *name);
 
+/* Calls `visit` with each value of a parameter that the query may repeat. */
+void request_query_each(struct request *req, const char *name,
+                        void (*visit)(void *ctx, struct bytes value), void *ctx);
+
 const char *request_query(const struct request *req, const char *name);  /* decoded, or NULL */
 bool request_flag(const struct request *req, const char *name);          /* ?name=true */
 const char *request_header(const struct request *req, const char *name); /* or NULL */

@@ -66,13 +66,12 @@ static void write_histogram(struct buffer *out, const struct histogram *h) {
     metric_write_value(out, name, bytes_of(h->labels), h->count, 1);
 }
 
-static void write_identity(struct buffer *out, struct admin *admin, bool per_object) {
+static void write_identity(struct buffer *out, struct admin *admin, const char *endpoint) {
     struct buffer labels = {0};
     json_t *cluster = cluster_name_json(admin_node(admin));
     metric_write_label(&labels, "rabbitmq_node", bytes_of(admin_node(admin)->node_name));
     metric_write_label(&labels, "rabbitmq_cluster", bytes_of(json_string_value(cluster)));
-    metric_write_label(&labels, "rabbitmq_endpoint",
-                       bytes_of(per_object ? "per-object" : "aggregated"));
+    metric_write_label(&labels, "rabbitmq_endpoint", bytes_of(endpoint));
     write_readings(
         out, buffer_bytes(&labels),
         (struct reading[]){
@@ -223,11 +222,11 @@ static void write_sync_times(struct buffer *out, const struct store_stats *store
 }
 
 void metrics_write_node(struct buffer *out, struct admin *admin, uint64_t started_ms,
-                        uint64_t queues_led, bool per_object) {
+                        uint64_t queues_led, const char *endpoint) {
     const struct admin_options *node = admin_node(admin);
     struct amqp_server_facts amqp = amqp_server_facts(node->amqp);
     struct store_stats store = store_stats(node->store);
-    write_identity(out, admin, per_object);
+    write_identity(out, admin, endpoint);
     write_process(out, node, started_ms);
     write_objects(out, admin, &amqp, queues_led);
     write_traffic(out, node, &amqp);

@@ -13,7 +13,7 @@ enum { PER_MILLION = 1000000 };
 
 struct queue_sample {
     uint64_t messages, ready, unacked, persistent, delayed, dead_letters;
-    uint64_t bytes, ready_bytes, unacked_bytes;
+    uint64_t bytes, ready_bytes, unacked_bytes, persistent_bytes;
     uint64_t consumers, utilisation_ppm, memory_bytes, oldest_age_ms;
     uint64_t counts[COUNTER_KINDS];
 };
@@ -40,6 +40,7 @@ static const struct metric queue_table[] = {
     {"rabbitmq_queue_messages_ready", QUEUE(ready), .help = "Messages waiting for a consumer"},
     {"rabbitmq_queue_messages_unacked", QUEUE(unacked), .help = "Messages that consumers hold"},
     {"rabbitmq_queue_messages_persistent", QUEUE(persistent), .help = "Messages that outlast a restart"},
+    {"rabbitmq_queue_messages_persistent_bytes", QUEUE(persistent_bytes), .help = "Size of their bodies"},
     {"rabbitmq_queue_messages_bytes", QUEUE(bytes), .help = "Size of the bodies, ready or unacknowledged"},
     {"rabbitmq_queue_messages_ready_bytes", QUEUE(ready_bytes), .help = "Size of the ready bodies"},
     {"rabbitmq_queue_messages_unacked_bytes", QUEUE(unacked_bytes), .help = "Size of the unacknowledged bodies"},
@@ -48,6 +49,7 @@ static const struct metric queue_table[] = {
     {"rabbitmq_queue_consumer_utilisation", QUEUE(utilisation_ppm), "Share of the time in which a consumer had room", AGGREGATE_NONE, PER_MILLION},
     {"rabbitmq_queue_consumer_capacity", QUEUE(utilisation_ppm), "The same as consumer utilisation", AGGREGATE_NONE, PER_MILLION},
     {"rabbitmq_queue_messages_published_total", QUEUE(counts[COUNT_PUBLISH]), "Messages taken in", .aggregation = AGGREGATE_NONE},
+    {"rabbitmq_queue_exchange_messages_published_total", QUEUE(counts[COUNT_PUBLISH]), "The same, from all exchanges", .aggregation = AGGREGATE_NONE},
     {"rabbitmq_queue_messages_delivered_ack_total", QUEUE(counts[COUNT_DELIVER]), "Deliveries that need an acknowledgement", .aggregation = AGGREGATE_NONE},
     {"rabbitmq_queue_messages_delivered_total", QUEUE(counts[COUNT_DELIVER_NO_ACK]), "Deliveries that need no acknowledgement", .aggregation = AGGREGATE_NONE},
     {"rabbitmq_queue_get_ack_total", QUEUE(counts[COUNT_GET]), "Gets that need an acknowledgement", .aggregation = AGGREGATE_NONE},
@@ -123,6 +125,7 @@ static enum walk_step next_queue(struct metric_walk *walk, void *out, struct buf
         .bytes = report.ready_bytes + report.unacked_bytes,
         .ready_bytes = report.ready_bytes,
         .unacked_bytes = report.unacked_bytes,
+        .persistent_bytes = report.persistent_bytes,
         .consumers = report.consumers,
         .utilisation_ppm = (uint64_t)(report.consumer_utilisation * PER_MILLION),
         .memory_bytes = report.memory_bytes,

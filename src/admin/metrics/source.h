@@ -27,6 +27,7 @@ struct metric_walk {
     const struct admin_options *node;
     const uint64_t *queue_ids;
     size_t queue_count;
+    struct bytes exchange_names; /* from metric_walk_add_names */
     uint64_t position;
     uint16_t channel;
     uint8_t tag_len; /* of the last consumer done, if its channel is not */
@@ -47,6 +48,11 @@ struct metric_source {
 
 extern const struct metric_source queue_metrics, connection_metrics, channel_metrics;
 extern const struct metric_source stream_metrics, reader_metrics;
+extern const struct metric_source vhost_metrics, exchange_metrics, exchange_traffic_metrics,
+    replica_metrics; /* these have no aggregates */
+
+struct vhost;
+void metric_walk_add_names(struct buffer *names, const struct vhost *vhost); /* of its exchanges */
 
 /* Steps that sources share: to the next queue that is led here, and to the next open channel. */
 struct channel_facts;
@@ -59,7 +65,7 @@ enum walk_step metric_walk_channel(struct metric_walk *walk, struct channel_fact
 
 /* Appends all the metrics of the node as a whole. `started_ms` is on the loop's now_ms. */
 void metrics_write_node(struct buffer *out, struct admin *admin, uint64_t started_ms,
-                        uint64_t queues_led, bool per_object);
+                        uint64_t queues_led, const char *endpoint);
 
 /* The text format (text.c) */
 
