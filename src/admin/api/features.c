@@ -6,7 +6,9 @@
 #include "codec/amqp091/table.h"
 #include "protocol/amqp091/server.h"
 
-/* The flags that stand for something a client can use. None can be switched off. */
+#define INTERNAL "Concerns RabbitMQ's internals: in Coney there is nothing to enable"
+
+/* None can be switched off. Roles and upgrade scripts fail on a flag that is not listed. */
 static const char *const flags[][2] = {
     {"detailed_queues_endpoint", "GET /api/queues/detailed"},
     {"drop_unroutable_metric", "Counts of unroutable messages that were dropped"},
@@ -18,6 +20,27 @@ static const char *const flags[][2] = {
     {"stream_queue", "Queues of type stream"},
     {"user_limits", "Limits on a user's connections and channels"},
     {"virtual_host_metadata", "A vhost's description, tags and default queue type"},
+    {"classic_mirrored_queue_version", INTERNAL},
+    {"classic_queue_type_delivery_support", INTERNAL},
+    {"direct_exchange_routing_v2", INTERNAL},
+    {"feature_flags_v2", INTERNAL},
+    {"khepri_db", INTERNAL},
+    {"listener_records_in_ets", INTERNAL},
+    {"message_containers", INTERNAL},
+    {"message_containers_deaths_v2", INTERNAL},
+    {"quorum_queue_non_voters", INTERNAL},
+    {"rabbitmq_4.0.0", INTERNAL},
+    {"rabbitmq_4.1.0", INTERNAL},
+    {"rabbitmq_4.2.0", INTERNAL},
+    {"rabbitmq_4.3.0", INTERNAL},
+    {"restart_streams", INTERNAL},
+    {"stream_sac_coordinator_unblock_group", INTERNAL},
+    {"stream_update_config_command", INTERNAL},
+    {"tie_binding_to_dest_with_keep_while_cond", INTERNAL},
+    {"topic_binding_projection_v4", INTERNAL},
+    {"topic_binding_projection_v5", INTERNAL},
+    {"track_qq_members_uids", INTERNAL},
+    {"tracking_records_in_ets", INTERNAL},
 };
 
 enum { FLAG_COUNT = sizeof flags / sizeof *flags };
@@ -35,7 +58,8 @@ static void list_flags(struct request *req) {
 
 static void enable_flag(struct request *req) {
     for (size_t i = 0; i < FLAG_COUNT; i++) {
-        if (bytes_is(request_param(req, "name"), flags[i][0])) {
+        if (bytes_is(request_param(req, "name"), flags[i][0]) ||
+            bytes_is(request_param(req, "name"), "all")) {
             reply_empty(req, 204);
             return;
         }

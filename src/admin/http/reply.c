@@ -78,14 +78,18 @@ void reply_json_then(struct request *req, json_t *document, void (*then)(void *c
     reply_json(req, 200, document);
 }
 
-static const char *error_word(unsigned status) {
+/* RabbitMQ has one word for a path that names nothing, and another for a change that needs
+ * something missing. */
+static const char *error_word(const struct request *req, unsigned status) {
+    bool is_change =
+        req->route != NULL && (req->route->method == HTTP_PUT || req->route->method == HTTP_POST);
     switch (status) {
     case 401:
         return "not_authorised";
     case 403:
         return "forbidden";
     case 404:
-        return "Object Not Found";
+        return is_change ? "not_found" : "Object Not Found";
     case 405:
         return "method_not_allowed";
     case 409:
@@ -95,7 +99,7 @@ static const char *error_word(unsigned status) {
     case 413:
         return "payload_too_large";
     case 500:
-        return "internal_error";
+        return "internal_server_error";
     case 501:
         return "not_implemented";
     case 503:
@@ -112,7 +116,7 @@ void reply_error(struct request *req, unsigned status, const char *format, ...) 
     buffer_vprintf(&reason, format, arguments);
     va_end(arguments);
     reply_json(req, status,
-               json_pack("{ss so}", "error", error_word(status), "reason",
+               json_pack("{ss so}", "error", error_word(req, status), "reason",
                          json_from_bytes(buffer_bytes(&reason))));
     buffer_free(&reason);
 }
