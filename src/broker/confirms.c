@@ -39,6 +39,16 @@ void confirms_note(struct confirms *confirms, uint64_t first, uint32_t count, bo
     }
 }
 
+void confirms_give_up(struct confirms *confirms) {
+    for (uint64_t i = 1; i <= confirms->publishes.count; i++) {
+        uint32_t *state = state_of(confirms, confirms->answered + i);
+        if ((*state & QUEUES_MASK) > 0) {
+            *state = REFUSED;
+            note_decided(confirms, confirms->answered + i);
+        }
+    }
+}
+
 /* Covers the decided publishes at the front that have the same outcome. */
 static bool next_in_order(struct confirms *confirms, struct confirm *confirm) {
     uint64_t covered = 0;

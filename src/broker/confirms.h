@@ -21,6 +21,8 @@ struct confirm {
 void confirms_expect(struct confirms *confirms, uint64_t number, uint32_t queues);
 /* One queue's word on consecutive numbers. */
 void confirms_note(struct confirms *confirms, uint64_t first, uint32_t count, bool stored);
+/* Decides all that still wait, as refused. No queue's word may be noted afterwards. */
+void confirms_give_up(struct confirms *confirms);
 /* The next answer to give: as few as can be, but none waits for an earlier publish. */
 bool confirms_next(struct confirms *confirms, struct confirm *confirm);
 void confirms_free(struct confirms *confirms);

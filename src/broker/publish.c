@@ -158,6 +158,11 @@ void session_flush_confirms(struct session *session) {
     }
 }
 
+void session_nack_unanswered(struct session *session) {
+    confirms_give_up(&session->confirms);
+    session_flush_confirms(session);
+}
+
 void session_report_confirms(struct session *session) {
     session_flush_confirms(session);
     if (session->handler != NULL && session->was_congested && !is_congested(session)) {

@@ -70,6 +70,8 @@ void session_close(struct session **session);
 /* For sessions that are about to be closed: their consumers are sent nothing more, for good. Call
  * it until it says that what was on its way has been delivered. */
 bool sessions_pause(struct broker *broker);
+/* Answers every publish now, with a nack if its queues have not. Close the session next. */
+void session_nack_unanswered(struct session *session);
 
 /* For when the node is isolated (cluster/peers/peers.h): finds the sessions that depend on other
  * nodes. Close those at once, since what they hold is about to go to others. */

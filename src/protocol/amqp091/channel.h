@@ -137,6 +137,8 @@ void publish_abandon(struct channel *channel);
 void publish_route(struct channel *channel, struct exchange *exchange,
                    const struct message *message, bool mandatory);
 void publish_confirmed(void *context, uint64_t number, bool multiple, bool stored);
+/* Whether a confirm or the answer to a commit has yet to be made, or to leave the socket. */
+bool publish_owes_answer(const struct channel *channel);
 void publish_relieved(void *context);
 bool serve_confirm_select(struct call *call);
 

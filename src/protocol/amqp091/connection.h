@@ -97,6 +97,8 @@ struct connection {
     /* Reasons to stop reading: see flow.c. */
     bool is_paused;
     bool is_blocked;   /* it has tried to publish during an alarm */
+    bool is_leaving;   /* it is about to be closed with all others... */
+    bool is_held_back; /* ...and has tried to publish since */
     bool is_backed_up; /* the socket has too much to send */
     uint32_t congested_channels;
     size_t held_bytes;

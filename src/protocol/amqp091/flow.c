@@ -18,9 +18,9 @@ bool connection_is_swamped(const struct connection *connection) {
 void connection_throttle(struct connection *connection) {
     bool should_pause =
         connection->state == CONNECTION_RUNNING &&
-        (connection->is_blocked || task_is_scheduled(&connection->yield) ||
-         connection->congested_channels > 0 || connection->held_bytes > HELD_FRAMES_LIMIT ||
-         connection_is_swamped(connection));
+        (connection->is_blocked || connection->is_held_back ||
+         task_is_scheduled(&connection->yield) || connection->congested_channels > 0 ||
+         connection->held_bytes > HELD_FRAMES_LIMIT || connection_is_swamped(connection));
     if (should_pause == connection->is_paused)
         return;
     connection->is_paused = should_pause;

@@ -57,6 +57,11 @@ static bool receive_frame(struct connection *connection, const struct frame *fra
                           struct bytes *rest) {
     if (connection->state == CONNECTION_RUNNING && frame->channel != 0 &&
         frame->type >= FRAME_METHOD && frame->type <= FRAME_BODY) {
+        if (connection->is_leaving && is_publish(frame)) {
+            connection->is_held_back = true;
+            connection_throttle(connection);
+            return false;
+        }
         if (is_publish(frame) && alarms_in_cluster(connection->server->options.alarms) != 0) {
             connection_block(connection);
             return false;

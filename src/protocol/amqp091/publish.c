@@ -303,6 +303,12 @@ bool serve_confirm_select(struct call *call) {
     return true;
 }
 
+bool publish_owes_answer(const struct channel *channel) {
+    return channel->settings.mode != PUBLISH_PLAIN && !channel->connection->is_cut_off &&
+           (channel_is_busy(channel) || session_facts(channel->session).unconfirmed > 0 ||
+            socket_backlog(channel->connection->socket) > 0);
+}
+
 void publish_confirmed(void *context, uint64_t number, bool multiple, bool stored) {
     struct channel *channel = context;
     if (channel->settings.mode == PUBLISH_TRANSACTED) {

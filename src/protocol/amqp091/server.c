@@ -10,8 +10,8 @@ enum { CLOSE_ALL_TIMEOUT_MS = 300 };
 
 enum { ORPHAN_TIMEOUT_MS = 60000, ORPHAN_POLL_MS = 10 };
 
-/* Before that, how long the deliveries that are on their way get to arrive. */
-enum { PAUSE_TIMEOUT_MS = 500, PAUSE_POLL_MS = 2 };
+/* Before that, how long the deliveries that are on their way get to arrive, and the confirms. */
+enum { PAUSE_TIMEOUT_MS = 500, CONFIRM_TIMEOUT_MS = 5000, PAUSE_POLL_MS = 2 };
 
 static void fail_all(struct list *connections, size_t member_offset, const struct error *err) {
     for (struct list_node *node = list_first(connections), *next; node != NULL; node = next) {
@@ -129,14 +129,32 @@ void amqp_server_accept(void *context, struct socket *socket) {
     connection_new(context, socket);
 }
 
+static bool owes_confirms(const struct amqp_server *server) {
+    catalog_for_each_linked (struct connection, connection, &server->connections, in_server)
+        for (size_t i = 0; connection->is_leaving && i < connection->channel_count; i++)
+            if (publish_owes_answer(connection->channels[i]))
+                return true;
+    return false;
+}
+
+static void close_leaving(struct connection *connection) {
+    for (size_t i = 0; i < connection->channel_count; i++)
+        if (connection->channels[i]->settings.mode == PUBLISH_CONFIRMED)
+            session_nack_unanswered(connection->channels[i]->session);
+    connection_fail(connection, &connection->server->closing_reason, METHOD_NONE);
+}
+
 static void close_all_when_paused(struct timer *timer) {
     struct amqp_server *server = container_of(timer, struct amqp_server, pausing);
-    if (!sessions_pause(server->broker) &&
-        server->loop->now_ms - server->closing_since_ms < PAUSE_TIMEOUT_MS) {
+    uint64_t waited_ms = server->loop->now_ms - server->closing_since_ms;
+    if ((waited_ms < PAUSE_TIMEOUT_MS && !sessions_pause(server->broker)) ||
+        (waited_ms < CONFIRM_TIMEOUT_MS && owes_confirms(server))) {
         timer_start(server->loop, timer, PAUSE_POLL_MS);
         return;
     }
-    fail_all(&server->connections, offsetof(struct connection, in_server), &server->closing_reason);
+    catalog_for_each_linked (struct connection, connection, &server->connections, in_server)
+        if (connection->is_leaving)
+            close_leaving(connection);
     if (server->all_closed != NULL)
         timer_start(server->loop, &server->closing_deadline,
                     list_is_empty(&server->connections) ? 0 : CLOSE_ALL_TIMEOUT_MS);
@@ -148,6 +166,8 @@ void amqp_server_close_all(struct amqp_server *server, const char *reason, void 
     server->closing_since_ms = server->loop->now_ms;
     server->all_closed = done;
     server->all_closed_context = ctx;
+    catalog_for_each_linked (struct connection, connection, &server->connections, in_server)
+        connection->is_leaving = true;
     timer_stop(server->loop, &server->pausing);
     server->pausing.run = close_all_when_paused;
     close_all_when_paused(&server->pausing);

@@ -55,9 +55,11 @@ struct amqp_server *amqp_server_new(struct os *os, struct broker *broker,
 /* Takes over a socket. It fits listener_open, with the server as `ctx`. */
 void amqp_server_accept(void *server, struct socket *socket);
 
-/* Closes every connection with 320 and `reason`, as for a shutdown or a drain. `done`, which may be
- * NULL, is called from a later task, once all are gone: within a second, even if their
- * clients do not answer, or a minute if a commit is under way. Close the listeners first. */
+/* Closes every connection with 320 and `reason`, as for a shutdown or a drain. First it stops
+ * reading publishes and answers those that it has read. `done`, which may be
+ * NULL, is called from a later task, once all are gone: within six seconds, even if their
+ * clients or queues do not answer, or a minute if a commit is under way. Close the listeners first.
+ */
 void amqp_server_close_all(struct amqp_server *server, const char *reason, void (*done)(void *ctx),
                            void *ctx);
 
