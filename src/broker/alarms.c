@@ -1,5 +1,6 @@
 #include "broker/alarms.h"
 
+#include "base/cursor.h"
 #include "base/loop.h"
 #include "base/numbers.h"
 #include "cluster/peers/peers.h"
@@ -22,11 +23,13 @@ enum {
 
 #define LEAST_STRIDE_BYTES (256 * KIB)
 #define MOST_STRIDE_BYTES (64 * MIB)
+#define AMPLE_SPARE_BYTES (4 * GIB) /* peers need not hear of changes above it */
 #define TURN_BYTES (8 * MIB)
 
 struct remote_alarms {
     uint32_t node;
     unsigned raised;
+    uint64_t spare_bytes;
 };
 
 struct alarms {
@@ -38,12 +41,13 @@ struct alarms {
 
     struct alarm_status status;
     uint64_t machine_memory_bytes;
+    uint64_t told_spare_bytes;
     uint64_t expected_bytes, expected_in_turn;
     uint64_t bytes_to_measure; /* that may be published before the next measurement */
     struct timer timer;
     struct task store_changed;
 
-    struct remote_alarms *remote; /* only of nodes that are up and have some */
+    struct remote_alarms *remote; /* only of nodes that are up */
     size_t remote_count, remote_capacity;
     unsigned in_cluster;
     struct list watchers;
@@ -77,25 +81,27 @@ static struct remote_alarms *find_remote(const struct alarms *alarms, uint32_t n
     return NULL;
 }
 
-static void set_remote(struct alarms *alarms, uint32_t node, unsigned raised) {
-    struct remote_alarms *known = find_remote(alarms, node);
-    if (known != NULL)
-        *known = alarms->remote[--alarms->remote_count];
-    if (raised != 0) {
+static void set_remote(struct alarms *alarms, struct remote_alarms news) {
+    struct remote_alarms *known = find_remote(alarms, news.node);
+    if (news.raised != 0 && (known == NULL || known->raised != news.raised))
         logger_write(&alarms->loop->logger, LEVEL_WARNING, "node %s is %s: publishers are blocked",
-                     peers_name(alarms->peers, node), alarms_reason(raised));
+                     peers_name(alarms->peers, news.node), alarms_reason(news.raised));
+    if (known == NULL) {
         alarms->remote = array_reserve(alarms->remote, &alarms->remote_capacity,
                                        alarms->remote_count + 1, sizeof *alarms->remote);
-        alarms->remote[alarms->remote_count++] = (struct remote_alarms){node, raised};
+        known = &alarms->remote[alarms->remote_count++];
     }
+    *known = news;
     combine(alarms);
 }
 
-/* A message is one byte: all the alarms that its sender has. */
+/* A message is a byte with all the alarms that its sender has, and then its spare disk space. */
 static void tell_peer(void *ctx, uint32_t node) {
     struct alarms *alarms = ctx;
-    uint8_t raised = (uint8_t)alarms->status.raised;
-    peers_send(alarms->peers, node, PEER_ALARMS, (struct bytes){&raised, 1}, (struct slice){0});
+    uint8_t head[1 + 8];
+    store_u64(store_u8(head, (uint8_t)alarms->status.raised), alarms->told_spare_bytes);
+    peers_send(alarms->peers, node, PEER_ALARMS, (struct bytes){head, sizeof head},
+               (struct slice){0});
 }
 
 static void tell_peers(struct alarms *alarms) {
@@ -108,12 +114,19 @@ static void tell_peers(struct alarms *alarms) {
 
 static void on_peer_message(void *ctx, uint32_t from, struct bytes head, struct slice body) {
     (void)body;
-    if (head.len > 0)
-        set_remote(ctx, from, head.data[0] & ALL_ALARMS);
+    struct cursor in = cursor_over(head);
+    struct remote_alarms news = {.node = from, .raised = read_u8(&in) & ALL_ALARMS};
+    news.spare_bytes = read_u64(&in);
+    if (!in.failed)
+        set_remote(ctx, news);
 }
 
 static void on_peer_down(void *ctx, uint32_t node) {
-    set_remote(ctx, node, 0);
+    struct alarms *alarms = ctx;
+    struct remote_alarms *known = find_remote(alarms, node);
+    if (known != NULL)
+        *known = alarms->remote[--alarms->remote_count];
+    combine(alarms);
 }
 
 static const struct peer_events peer_events = {
@@ -185,10 +198,20 @@ static void set_raised(struct alarms *alarms, unsigned raised) {
     combine(alarms);
 }
 
+static void tell_spare_if_changed(struct alarms *alarms) {
+    uint64_t spare = min_u64(store_spare_bytes(alarms->store), AMPLE_SPARE_BYTES);
+    uint64_t told = alarms->told_spare_bytes;
+    if (max_u64(spare, told) - min_u64(spare, told) <= told / 16)
+        return;
+    alarms->told_spare_bytes = spare;
+    tell_peers(alarms);
+}
+
 static void measure(struct alarms *alarms) {
     const struct alarm_status *status = &alarms->status;
     unsigned raised = measure_memory(alarms) ? ALARM_MEMORY : 0;
     raised |= measure_disk(alarms) ? ALARM_DISK : 0;
+    tell_spare_if_changed(alarms);
     set_raised(alarms, raised);
 
     uint64_t room =
@@ -255,6 +278,11 @@ unsigned alarms_on_node(const struct alarms *alarms, uint32_t node) {
         return alarms->status.raised;
     const struct remote_alarms *remote = find_remote(alarms, node);
     return remote == NULL ? 0 : remote->raised;
+}
+
+uint64_t alarms_spare_bytes_on_node(const struct alarms *alarms, uint32_t node) {
+    const struct remote_alarms *remote = find_remote(alarms, node);
+    return remote == NULL ? UINT64_MAX : remote->spare_bytes;
 }
 
 const char *alarms_reason(unsigned set) {

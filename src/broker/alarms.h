@@ -37,6 +37,9 @@ unsigned alarms_in_cluster(const struct alarms *alarms);
 /* Those of one member, by its id in cluster/peers/peers.h. None while it is down. */
 unsigned alarms_on_node(const struct alarms *alarms, uint32_t node);
 
+/* What another node last said that its disk can take. UINT64_MAX if it is down, or is this one. */
+uint64_t alarms_spare_bytes_on_node(const struct alarms *alarms, uint32_t node);
+
 /* For connection.blocked: "low on memory", "low on disk" or "low on disk & memory". */
 const char *alarms_reason(unsigned set);
 

@@ -1,6 +1,7 @@
 #include "broker/state.h"
 
 #include "base/numbers.h"
+#include "broker/alarms.h"
 #include "broker/forwarder.h"
 #include "broker/proxy.h"
 #include "broker/session_state.h"
@@ -145,6 +146,29 @@ static bool host_is_gone(struct queue_host *host, uint32_t node) {
     return peers_is_gone(broker_of(host)->parts.peers, node);
 }
 
+/* An entry that a majority cannot store would hold up the acknowledgements, purges and deletions
+ * behind it. Every leader fills the same disks, so each keeps to a share of what is spare. */
+static bool host_replicas_have_room(struct queue_host *host, const struct queue_def *def,
+                                    uint64_t bytes) {
+    enum { SHARES = 8 };
+    struct broker *broker = broker_of(host);
+    if (broker->replicated_in_turn != broker->loop->turn)
+        broker->replicated_bytes = 0;
+    broker->replicated_in_turn = broker->loop->turn;
+    unsigned with_room = 0;
+    for (unsigned i = 0; i < def->members.count; i++) {
+        uint32_t node = def->members.nodes[i];
+        uint64_t spare = alarms_spare_bytes_on_node(broker->parts.alarms, node);
+        uint64_t coming =
+            groups_bytes_in_flight(broker->parts.groups, node) + broker->replicated_bytes;
+        with_room += bytes <= spare && coming <= spare / SHARES;
+    }
+    if (2 * with_room <= def->members.count)
+        return false;
+    broker->replicated_bytes += bytes;
+    return true;
+}
+
 struct broker *broker_new(const struct broker_options *options) {
     struct broker *broker = memory_zalloc(sizeof *broker);
     broker->parts = *options;
@@ -158,6 +182,7 @@ struct broker *broker_new(const struct broker_options *options) {
                                        .snapshot_every_bytes = options->snapshot_every_bytes,
                                        .post = host_post,
                                        .leader_changed = host_leader_changed,
+                                       .replicas_have_room = host_replicas_have_room,
                                        .live_nodes = host_live_nodes,
                                        .is_gone = host_is_gone};
     if (options->snapshot_every_bytes == 0)

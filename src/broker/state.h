@@ -54,6 +54,7 @@ struct broker {
     struct id_map sessions, subscriptions;
     uint64_t unstored_bytes; /* published here, and not yet answered for */
     struct stalls stalls;
+    uint64_t replicated_bytes, replicated_in_turn; /* admitted in that turn, and so not yet sent */
     struct list inquiries;
     struct unused_queues { /* those that wait to hear that the node has a majority */
         struct ring ids;

@@ -25,6 +25,9 @@ struct queue_host {
     void (*post)(struct queue_host *host, const struct mail *mail); /* takes its payload */
     /* The replica has begun to serve, or has heard of another leader. */
     void (*leader_changed)(struct queue_host *host, const struct queue_def *def);
+    /* Whether the disks of a majority can take a new entry of that size. If so it counts on one. */
+    bool (*replicas_have_room)(struct queue_host *host, const struct queue_def *def,
+                               uint64_t bytes);
     size_t (*live_nodes)(struct queue_host *host, uint32_t nodes[CLUSTER_NODES_MAX]);
     bool (*is_gone)(struct queue_host *host, uint32_t node); /* and not merely silent */
 };

@@ -163,11 +163,16 @@ void room_init(struct store *store) {
 
 void store_note_space(struct store *store, const struct disk_space *space, bool is_low) {
     note_space(store, *space);
+    store->room.noted_bytes = space->free_bytes;
     check_headroom(store);
     if (is_low != store->stats.low) {
         store->stats.low = is_low;
         notify_logs(store);
     }
+}
+
+uint64_t store_spare_bytes(const struct store *store) {
+    return store->stats.full ? 0 : cost_minus(store->room.free, headroom(store)).bytes;
 }
 
 /* Counting */
@@ -183,6 +188,8 @@ void room_commit_ended(struct store *store, struct commit *commit) {
     commit->cost = (struct cost){0};
     check_headroom(store);
     wake_waiting(store);
+    if (store->watcher != NULL && store->room.free.bytes < store->room.noted_bytes / 8 * 7)
+        task_schedule(store->loop, store->watcher);
 }
 
 /* Admitting */

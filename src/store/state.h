@@ -124,6 +124,7 @@ struct room {
     struct disk_space space; /* as it was last measured */
     struct cost free;        /* that, less what has been committed since */
     uint64_t measured_ms, measured_turn;
+    uint64_t noted_bytes;   /* free at the last store_note_space */
     uint64_t segment_files; /* snapshots apart */
     struct cost wanted;     /* by the write that found the disk full */
     struct list waiting;    /* of logs */

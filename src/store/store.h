@@ -78,4 +78,7 @@ bool store_is_full(const struct store *store);
 bool store_is_low(const struct store *store);
 /* Passes on a measurement of the disk, and whether it is below the operator's limit. */
 void store_note_space(struct store *store, const struct disk_space *space, bool is_low);
-void store_watch(struct store *store, struct task *task); /* scheduled when store_is_full changes */
+uint64_t store_spare_bytes(const struct store *store); /* that new messages may take */
+/* The task is scheduled when store_is_full changes, and when much of the free space has been used
+ * since store_note_space. */
+void store_watch(struct store *store, struct task *task);

@@ -37,6 +37,10 @@ def is_full(node):
     return log.rfind("is full") > log.rfind("has room again")
 
 
+def stalled_queues(node):
+    return [finding for finding in node.http.get("doctor")["findings"] if finding["kind"] == "publishes_stalled"]
+
+
 def dead_letter_into_a_fan_out(client, kind, width):
     exchange = client.exchange("fanout")
     queues = [client.queue(kind) for _ in range(width)]
@@ -96,15 +100,16 @@ def test_a_replica_with_a_smaller_disk_takes_what_fits_and_catches_up(small_disk
     collect_one_from_each(client, queues[:20])
 
 
-def test_quorum_queues_that_fill_every_disk_can_be_purged_deleted_and_drained(small_disk, new_cluster):
-    cluster = new_cluster(conf={"queue_leader_locator": "balanced"})
-    for node in cluster:
+@pytest.mark.parametrize("small", [slice(3), slice(1, 3)], ids=["all", "followers"])
+def test_quorum_queues_that_fill_most_disks_can_be_purged_deleted_and_drained(small_disk, new_cluster, small):
+    cluster = new_cluster(conf={"queue_leader_locator": "client-local" if small.start else "balanced"})
+    for node in cluster[small]:
         small_disk(node, "size=170m")
     client = cluster.start()[0].connect()
     backlog = client.queue("quorum")
     client.publish(backlog, *[MEGABYTE] * 60, delivery_mode=2)
     queues = dead_letter_into_a_fan_out(client, "quorum", 110)
-    eventually(lambda: any(map(is_full, cluster)))
+    eventually(lambda: any(is_full(node) or stalled_queues(node) for node in cluster))
     client.channel.queue_purge(queues[0])
     client.channel.queue_delete(queues[-1])
     assert len(client.drain(backlog)) == 60

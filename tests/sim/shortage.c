@@ -76,12 +76,16 @@ static void make_short(struct site *site) {
     struct sim_conditions *conditions = sim_conditions(site->host);
     struct disk_space space;
     directory_space(site->os, "/", &space);
+    /* What it has left free for draining its queues is not taken from it. */
+    struct store_stats store = store_stats(site_parts(site)->store);
+    uint64_t promised_files = 2 * min_u64(store.logs, store.files);
     uint64_t kind = sim_random(sim, 3);
     if (kind == 0)
         conditions->disk_bytes =
             space.total_bytes - space.free_bytes + (200 + sim_random(sim, 400)) * KIB;
     else if (kind == 1)
-        conditions->disk_files = sim_used_files(site->host) + 36 + sim_random(sim, 10);
+        conditions->disk_files =
+            sim_used_files(site->host) + promised_files + 24 + sim_random(sim, 10);
     else
         conditions->open_files = process_file_limit(site->os) + 2; /* the identity and the lock */
     site->may_log_errors |= kind != 2;

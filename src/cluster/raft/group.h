@@ -104,3 +104,6 @@ struct group_status {
     struct member_status members[2 * CLUSTER_NODES_MAX];
 };
 void group_status(const struct group *group, struct group_status *out);
+
+/* Of the entries that this node has sent to another, and that it has not yet stored. */
+uint64_t groups_bytes_in_flight(const struct groups *groups, uint32_t node);

@@ -21,6 +21,11 @@ static uint64_t *node_bytes(struct group *group, const struct replication *repli
     return bytes;
 }
 
+uint64_t groups_bytes_in_flight(const struct groups *groups, uint32_t node) {
+    const uint64_t *bytes = id_map_get(&groups->in_flight, node);
+    return bytes == NULL ? 0 : *bytes;
+}
+
 /* A follower with nothing in flight may always send one entry, so no group starves and each is
  * woken by its own acks. */
 bool replication_has_room(struct group *group, const struct replication *replication) {

@@ -154,8 +154,17 @@ static bool may_be_held_back(const struct mail *mail) {
 
 /* A repeat is only answered. */
 static bool can_store(struct queue *queue, const struct origin *origin, const struct mail *batch) {
-    return batch->sequence <= sender_at(queue, origin).sequence ||
-           log_has_room(queue->log, batch->payload.bytes.len, FOR_MESSAGES);
+    enum { REPLICAS_POLL_MS = 100 };
+    size_t bytes = batch->payload.bytes.len;
+    if (batch->sequence <= sender_at(queue, origin).sequence)
+        return true;
+    if (!log_has_room(queue->log, bytes, FOR_MESSAGES))
+        return false;
+    if (queue->def->members.count <= 1 ||
+        queue->host->replicas_have_room(queue->host, queue->def, bytes))
+        return true;
+    queue_wake_at_loop_time(queue, queue->loop->now_ms + REPLICAS_POLL_MS);
+    return false;
 }
 
 /* One that does not fit waits, since a publisher without confirms would not hear of a refusal.
