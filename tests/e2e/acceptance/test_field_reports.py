@@ -12,7 +12,7 @@ import requests
 from pika import spec
 
 from harness import GUEST
-from support import TIMEOUT
+from support import TIMEOUT, bodies, closes_channel, eventually
 
 
 @pytest.fixture
@@ -227,3 +227,133 @@ def test_one_oddly_named_queue_does_not_break_the_listing(broker, api, connectio
     connection.channel().queue_declare(awkward, exclusive=True)
     listing = json.loads(api("GET", "queues").content.decode())
     assert {plain, awkward} <= {row["name"] for row in listing}
+
+
+def test_a_binding_is_found_however_its_key_is_escaped(api, channel, queue):
+    """Provisioning tools put the routing key, or the listed properties_key, in the path escaped just once."""
+    exchange, name = fresh(), queue()
+    channel.exchange_declare(exchange, "topic", auto_delete=True)
+    channel.queue_bind(name, exchange, "stays")
+    segments = {"#": "%23", "order.#": "order.%23", "order.*": "order.*", "eu:paid": "eu%3Apaid",
+                "two words": "two%20words", "paid.#": "paid.%2523"}
+    answers = {}
+    for key, segment in segments.items():
+        channel.queue_bind(name, exchange, key)
+        path = f"bindings/%2F/e/{exchange}/q/{name}/{segment}"
+        answers[key] = (api("GET", path).status_code, api("DELETE", path).status_code)
+    assert answers == dict.fromkeys(segments, (200, 204))
+    assert [row["routing_key"] for row in api("GET", f"bindings/%2F/e/{exchange}/q/{name}").json()] == ["stays"]
+
+
+def test_users_of_an_export_from_before_3_6_can_log_in(broker, api):
+    """Those brokers hashed with MD5 and named no algorithm: only the file's version tells."""
+    name, salt = fresh(), b"salt"
+    hashed = base64.b64encode(salt + hashlib.md5(salt + b"secret").digest()).decode()
+    definitions = {"rabbit_version": "3.5.7", "users": [{"name": name, "password_hash": hashed, "tags": "management"}]}
+    try:
+        assert api("POST", "definitions", json=definitions).ok
+        assert requests.get(f"{broker.http_url}/api/whoami", auth=(name, "secret")).status_code == 200
+    finally:
+        api("DELETE", f"users/{name}")
+
+
+def test_a_new_ttl_policy_spares_the_messages_that_are_already_queued(broker, api, vhost):
+    """A message keeps the lifetime that it was queued with, so one policy cannot wipe a backlog."""
+    kinds = ["classic", "quorum"]
+    with pika.BlockingConnection(broker.parameters(vhost)) as connection:
+        channel = connection.channel()
+        channel.confirm_delivery()
+        for kind in kinds:
+            channel.queue_declare(kind, durable=True, arguments={"x-queue-type": kind})
+            channel.basic_publish("", kind, b"backlog")
+        assert api("PUT", f"policies/{vhost}/ttl", json={"pattern": "", "definition": {"message-ttl": 200}}).ok
+        eventually(lambda: [row.get("policy") for row in api("GET", f"queues/{vhost}").json()], ["ttl", "ttl"])
+        connection.sleep(0.5)
+        assert {kind: drain(channel, kind) for kind in kinds} == dict.fromkeys(kinds, [b"backlog"])
+        for kind in kinds:
+            channel.basic_publish("", kind, b"brief")
+        connection.sleep(0.5)
+        assert not any(drain(channel, kind) for kind in kinds)
+
+
+def test_a_policy_that_fits_no_queue_does_not_stop_an_import(api, vhost):
+    """RabbitMQ stores and exports a policy that mixes the keys of two queue types, and applies it to none."""
+    definitions = {
+        "rabbitmq_version": "4.2.5",
+        "policies": [{"vhost": vhost, "name": "retention", "pattern": ".*", "apply-to": "queues", "priority": 0,
+                      "definition": {"message-ttl": 3600000, "max-age": "1h"}}],
+        "queues": [{"vhost": vhost, "name": "jobs", "durable": True, "auto_delete": False, "arguments": {}}],
+    }
+    answer = api("POST", "definitions", json=definitions)
+    assert answer.ok, answer.text
+    assert not api("GET", f"queues/{vhost}/jobs").json().get("policy")
+
+
+def test_a_hyphen_after_a_character_class_is_just_a_hyphen(broker, api, vhost):
+    r"""Patterns such as [\w-.] work on RabbitMQ with Erlang 27, so exports and scripts hold them."""
+    pattern = r"^[\w-.]+$"
+    answers = [
+        api("PUT", f"policies/{vhost}/cap", json={"pattern": pattern, "definition": {"max-length": 5}}),
+        api("PUT", f"permissions/{vhost}/{GUEST[0]}", json=dict.fromkeys(["configure", "write", "read"], pattern)),
+        api("GET", f"queues/{vhost}", params={"page": 1, "use_regex": "true", "name": pattern}),
+    ]
+    assert [answer.text for answer in answers if not answer.ok] == []
+    with pika.BlockingConnection(broker.parameters(vhost)) as connection:
+        connection.channel().queue_declare("eu-shop.paid", durable=True)
+        with pytest.raises(pika.exceptions.ChannelClosedByBroker) as refusal:
+            connection.channel().queue_declare("eu:shop", durable=True)
+    assert refusal.value.reply_code == 403
+
+
+def test_a_local_random_exchange_gives_each_message_to_one_queue(channel, queue):
+    """The type is part of RabbitMQ 4 itself, and needs no plugin."""
+    exchange, names = fresh(), [queue(), queue()]
+    channel.exchange_declare(exchange, "x-local-random", auto_delete=True)
+    for name in names:
+        channel.queue_bind(name, exchange, "")
+    for _ in range(40):
+        channel.basic_publish(exchange, "", b"call")
+    shares = [len(drain(channel, name)) for name in names]
+    assert sum(shares) == 40 and all(shares)
+
+
+def test_a_limit_of_minus_one_reads_back_as_it_was_set(api, vhost):
+    """Provisioning tools write -1 for no limit, and see a change to make whenever they read something else."""
+    assert api("PUT", f"vhost-limits/{vhost}/max-queues", json={"value": -1}).ok
+    assert api("PUT", f"vhost-limits/{vhost}/max-connections", json={"value": 50}).ok
+    assert [row["value"] for row in api("GET", f"vhost-limits/{vhost}").json()] == [
+        {"max-queues": -1, "max-connections": 50}]
+
+
+def test_a_page_past_the_end_is_told_apart_from_a_bad_request(api, vhost):
+    """A list can shrink while it is being paged through; the error's name says to go back."""
+    answers = [api("GET", f"exchanges/{vhost}", params=query)
+               for query in [{"page": 9}, {"page": 1, "page_size": 501}]]
+    assert [(answer.status_code, answer.json()["error"]) for answer in answers] == [
+        (400, "page_out_of_range"), (400, "invalid_pagination_parameters")]
+
+
+def test_a_quorum_queue_with_a_single_active_consumer_refuses_a_get(amqp):
+    """A get would take a message out of the order that the one consumer relies on."""
+    classic, quorum = (amqp.queue(kind, {"x-single-active-consumer": True}) for kind in ["classic", "quorum"])
+    amqp.publish(classic, "job")
+    assert amqp.drain(classic) == ["job"]
+    with closes_channel(405, f"RESOURCE_LOCKED - cannot obtain access to locked {amqp.describe(quorum)}. basic.get *"):
+        amqp.get(quorum)
+
+
+@pytest.mark.parametrize("arguments, expected", [
+    ({"x-stream-offset": b"first"}, ["eu", "us", "end"]),
+    ({"x-stream-offset": b"1h"}, ["eu", "us", "end"]),
+    ({"x-stream-offset": b"next"}, ["end"]),
+    ({"x-stream-offset": "first", "x-stream-filter": b"us"}, ["us", "end"]),
+    ({"x-stream-offset": "first", "x-stream-filter": [b"us"]}, ["us", "end"]),
+], ids=str)
+def test_text_for_a_stream_may_be_a_byte_array(amqp, arguments, expected):
+    """Clients send as byte arrays what their users wrote as bytes."""
+    stream = amqp.queue("stream")
+    for region in ["eu", "us"]:
+        amqp.publish(stream, region, headers={"x-stream-filter-value": region.encode()})
+    reader = amqp.consume(stream, prefetch=10, arguments=arguments)
+    amqp.publish(stream, "end", headers={"x-stream-filter-value": "us"})
+    assert bodies(reader.take(len(expected))) == expected
