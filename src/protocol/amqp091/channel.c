@@ -2,29 +2,6 @@
 
 #include "broker/inquiry.h"
 
-#include <inttypes.h>
-
-static bool check_channel_limits(const struct connection *connection, struct error *err) {
-    const struct amqp_server *server = connection->server;
-    if (connection->channel_max != 0 && connection->channel_count > connection->channel_max)
-        return error_set(
-            err, REPLY_NOT_ALLOWED,
-            "number of channels opened (%zu) has reached the negotiated channel_max (%u)",
-            connection->channel_count - 1, connection->channel_max);
-    int64_t limit = catalog_find_user(server->catalog, connection->user)->limits[USER_MAX_CHANNELS];
-    if (quota_has_reached(connection->user_quota, QUOTA_CHANNELS, limit))
-        return error_set(err, REPLY_NOT_ALLOWED,
-                         "number of channels opened for user '%.*s' has reached the maximum "
-                         "allowed user limit of %" PRId64,
-                         BYTES_ARG(connection->user), limit);
-    if (server->facts.channels >= server->options.channel_max_per_node)
-        return error_set(err, REPLY_NOT_ALLOWED,
-                         "number of channels opened on node '%s' has reached the maximum allowed "
-                         "limit of %" PRIu64,
-                         server->options.node_name, server->options.channel_max_per_node);
-    return true;
-}
-
 static bool serve_open(struct call *call) {
     static const struct session_handler handler = {
         .confirmed = publish_confirmed,
@@ -35,20 +12,19 @@ static bool serve_open(struct call *call) {
     };
     struct channel *channel = call->channel;
     struct connection *connection = channel->connection;
-    struct amqp_server *server = connection->server;
     if (channel->state == CHANNEL_OPEN)
         return error_set(&call->error, REPLY_CHANNEL_ERROR, "second 'channel.open' seen");
-    if (!check_channel_limits(connection, &call->error))
+    if (connection->channel_max != 0 && connection->channel_count > connection->channel_max)
+        return error_set(
+            &call->error, REPLY_NOT_ALLOWED,
+            "number of channels opened (%zu) has reached the negotiated channel_max (%u)",
+            connection->channel_count - 1, connection->channel_max);
+    channel->session =
+        client_open_session(&connection->client, channel->number, &handler, channel, &call->error);
+    if (channel->session == NULL)
         return false;
     channel->state = CHANNEL_OPEN;
-    channel->session = session_open(server->broker, connection->vhost, &handler, channel);
-    session_set_origin(
-        channel->session,
-        (struct session_origin){connection->named.name, connection->user, channel->number});
     channel_set_room(channel, connection_has_room(connection));
-    quota_add(&server->quotas, connection->user_quota, QUOTA_CHANNELS, +1);
-    server->facts.channels++;
-    pace_add(&server->facts.channels_opened, server->loop->now_ms, 1);
     return true;
 }
 
@@ -74,13 +50,12 @@ void channel_call_off_destruction(struct channel *channel) {
 }
 
 static void forget_arrived(struct channel *channel) {
-    connection_drop_unrouted(channel->connection, channel->arrived_bytes);
+    client_drop_unrouted(&channel->connection->client, channel->arrived_bytes);
     channel->arrived_bytes = 0;
 }
 
 void channel_stop(struct channel *channel) {
     struct connection *connection = channel->connection;
-    struct amqp_server *server = connection->server;
     bool was_open = channel->state == CHANNEL_OPEN;
     channel->state = CHANNEL_CLOSED;
     if (!was_open)
@@ -90,11 +65,8 @@ void channel_stop(struct channel *channel) {
     forget_arrived(channel);
     publish_relieved(channel);
     transaction_clear(&channel->transaction);
-    session_close(&channel->session);
-    quota_add(&server->quotas, connection->user_quota, QUOTA_CHANNELS, -1);
-    server->facts.channels--;
-    pace_add(&server->facts.channels_closed, server->loop->now_ms, 1);
-    server->facts.publishers -= channel->settings.has_published;
+    client_close_session(&connection->client, &channel->session);
+    connection->client.server->facts.publishers -= channel->settings.has_published;
     bytes_free(&channel->settings.last_queue);
     channel->settings = (struct channel_settings){0};
 }
@@ -181,7 +153,7 @@ static void serve_method(struct channel *channel, struct bytes payload) {
     struct call call = {.channel = channel, .request = &request};
     connection_send_deferred(channel->connection);
     bool ok = method_decode(payload, &request, &call.error);
-    if (ok && channel->connection->is_cut_off && destroys_messages(request.id))
+    if (ok && channel->connection->client.is_cut_off && destroys_messages(request.id))
         return; /* as in channel_call_off_destruction */
     if (ok && channel->state == CHANNEL_CLOSING)
         serve_while_closing(channel, request.id);
@@ -192,7 +164,7 @@ static void serve_method(struct channel *channel, struct bytes payload) {
 }
 
 static bool serve_content(struct channel *channel, const struct frame *frame, struct error *err) {
-    if (!connection_add_unrouted(channel->connection, frame->payload.len, err))
+    if (!client_add_unrouted(&channel->connection->client, frame->payload.len, err))
         return false;
     channel->arrived_bytes += frame->payload.len;
     bool ok = publish_continue(channel, frame, err);
@@ -235,7 +207,7 @@ static bool may_serve_held(const struct channel *channel) {
     return channel->pending.request == METHOD_NONE &&
            !(channel->settings.is_congested && channel->connection->state == CONNECTION_RUNNING) &&
            channel->connection->state <= CONNECTION_DRAINING &&
-           !connection_is_swamped(channel->connection);
+           !client_is_swamped(&channel->connection->client);
 }
 
 static void resume(struct task *task) {
@@ -265,7 +237,7 @@ static void resume(struct task *task) {
 
 void channel_wake(struct channel *channel) {
     if (channel_is_busy(channel))
-        task_schedule(channel->connection->server->loop, &channel->resumer);
+        task_schedule(channel->connection->client.server->loop, &channel->resumer);
 }
 
 size_t channel_position(const struct connection *connection, uint32_t number) {

@@ -80,7 +80,7 @@ static inline size_t connection_max_payload(const struct connection *connection)
 }
 
 static inline bool connection_has_room(const struct connection *connection) {
-    return !connection->is_backed_up && connection->state == CONNECTION_RUNNING;
+    return !connection->client.is_backed_up && connection->state == CONNECTION_RUNNING;
 }
 
 /* Its client has gone, and others may publish in the belief that its purge or delete has failed. */
@@ -111,9 +111,6 @@ void channel_answer(struct channel *channel, const struct error *err, struct met
 
 /* declare.c: queues, exchanges and bindings */
 
-struct topology_caller connection_caller(const struct connection *connection,
-                                         void (*done)(void *, const struct topology_result *),
-                                         void *context);
 /* The queue that the request names, if this connection may read from it. */
 struct queue_def *call_readable_queue(struct call *call);
 bool serve_exchange_declare(struct call *call);
@@ -147,7 +144,6 @@ bool serve_confirm_select(struct call *call);
 bool transaction_add(struct transaction *transaction, const struct message *message, bool mandatory,
                      struct error *err);
 void transaction_clear(struct transaction *transaction);
-void transactions_drop_orphans(struct amqp_server *server);
 /* Goes on with tx.commit, if the channel waits on one, and answers it once the queues have all. */
 void transaction_poll(struct channel *channel);
 bool serve_tx_select(struct call *call);

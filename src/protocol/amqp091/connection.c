@@ -11,7 +11,6 @@ enum {
     DRAIN_TIMEOUT_MS = 5000,   /* for a channel's operation, once its client has left */
     RELEASE_TIMEOUT_MS = 1000, /* for exclusive queues to go, when it is the broker that closes */
     ANSWER_TIMEOUT_MS = 3000,  /* for close-ok, or for the client to hang up after ours */
-    FLUSH_TIMEOUT_MS = 3000,   /* for the socket to send what is left */
     /* RabbitMQ is silent for 3 s, so a client that waits less sees a timeout. One that waits that
      * long, as many do by default, still learns what was wrong. */
     MALFORMED_LOGIN_SILENCE_MS = 2000,
@@ -19,93 +18,48 @@ enum {
 
 static void set_deadline(struct connection *connection, void (*expired)(struct timer *),
                          uint64_t delay_ms) {
-    connection->timer.run = expired;
-    timer_start(connection->server->loop, &connection->timer, delay_ms);
+    connection->client.timer.run = expired;
+    timer_start(connection->client.server->loop, &connection->client.timer, delay_ms);
 }
 
 static void enter(struct connection *connection, enum connection_state state) {
+    assert(state > CONNECTION_RUNNING);
     connection->state = state;
-    timer_stop(connection->server->loop, &connection->timer);
-    connection_throttle(connection);
+    client_begin_closing(&connection->client);
 }
 
-void connection_open(struct connection *connection, struct vhost *vhost) {
-    struct amqp_server *server = connection->server;
-    connection->vhost = vhost;
-    connection->user_quota = quota_of(&server->quotas, QUOTA_USER, connection->user);
-    connection->vhost_quota = quota_of(&server->quotas, QUOTA_VHOST, vhost->name);
-    list_push_back(&connection->user_quota->connections, &connection->in_user);
-    list_push_back(&connection->vhost_quota->connections, &connection->in_vhost);
-    quota_add(&server->quotas, connection->user_quota, QUOTA_CONNECTIONS, +1);
-    quota_add(&server->quotas, connection->vhost_quota, QUOTA_CONNECTIONS, +1);
-    server->facts.connections++;
-    pace_add(&server->facts.connections_opened, server->loop->now_ms, 1);
-
-    /* The same pair of addresses can come again before its last user is known to be dead. */
-    struct name_node *namesake = name_map_find(&server->by_name, connection->named.name);
-    if (namesake != NULL)
-        name_map_remove(&server->by_name, namesake);
-    name_map_insert(&server->by_name, &connection->named);
-
-    enter(connection, CONNECTION_RUNNING);
-    heartbeat_start(connection);
-}
-
-/* Undoes connection_open. */
 static void withdraw(struct connection *connection) {
-    struct amqp_server *server = connection->server;
-    if (connection->vhost == NULL)
+    if (connection->client.vhost == NULL)
         return;
     connection_send_deferred(connection);
     for (size_t i = 0; i < connection->channel_count; i++)
         channel_stop(connection->channels[i]);
-    if (name_map_find(&server->by_name, connection->named.name) == &connection->named)
-        name_map_remove(&server->by_name, &connection->named);
-    list_remove(&connection->in_user);
-    list_remove(&connection->in_vhost);
-    quota_add(&server->quotas, connection->user_quota, QUOTA_CONNECTIONS, -1);
-    quota_add(&server->quotas, connection->vhost_quota, QUOTA_CONNECTIONS, -1);
-    server->facts.connections--;
-    pace_add(&server->facts.connections_closed, server->loop->now_ms, 1);
-    connection->user_quota = connection->vhost_quota = NULL;
-    connection->vhost = NULL;
+    client_withdraw(&connection->client);
 }
 
 void connection_free(struct connection *connection) {
-    struct amqp_server *server = connection->server;
     if (connection->state == CONNECTION_RELEASING)
-        socket_send(connection->socket, buffer_bytes(&connection->farewell));
+        socket_send(connection->client.socket, buffer_bytes(&connection->farewell));
     enter(connection, CONNECTION_GONE);
     withdraw(connection);
     while (connection->channel_count > 0)
         channel_free(connection->channels[connection->channel_count - 1]);
-    assert(connection->unrouted_bytes == 0);
     topology_cancel(&connection->release);
     task_cancel(&connection->closer);
-    task_cancel(&connection->yield);
-    server_forget(server, connection);
-
-    struct socket_traffic traffic = socket_traffic(connection->socket);
-    server->facts.received_bytes += traffic.received.total;
-    server->facts.sent_bytes += traffic.sent.total;
-    socket_close(&connection->socket, FLUSH_TIMEOUT_MS);
-
+    client_release(&connection->client);
     buffer_free(&connection->farewell);
-    bytes_free(&connection->named.name);
     bytes_free(&connection->client_properties);
-    bytes_free(&connection->user);
-    bytes_free(&connection->vhost_name);
     free(connection->channels);
     free(connection);
 }
 
 static void discard(struct connection *connection) {
     enter(connection, CONNECTION_GONE);
-    task_schedule(connection->server->loop, &connection->closer);
+    task_schedule(connection->client.server->loop, &connection->closer);
 }
 
 static void answer_overdue(struct timer *timer) {
-    discard(container_of(timer, struct connection, timer));
+    discard(container_of(timer, struct connection, client.timer));
 }
 
 static void send_close_ok(struct connection *connection) {
@@ -113,10 +67,10 @@ static void send_close_ok(struct connection *connection) {
 }
 
 static void say_farewell(struct connection *connection) {
-    socket_send(connection->socket, buffer_bytes(&connection->farewell));
+    socket_send(connection->client.socket, buffer_bytes(&connection->farewell));
     if (connection->has_sent_close)
         send_close_ok(connection);
-    if (connection->is_cut_off) {
+    if (connection->client.is_cut_off) {
         discard(connection);
     } else {
         enter(connection, CONNECTION_CLOSED);
@@ -133,24 +87,24 @@ static void released(void *context, const struct topology_result *result) {
 }
 
 static void release_overdue(struct timer *timer) {
-    say_farewell(container_of(timer, struct connection, timer));
+    say_farewell(container_of(timer, struct connection, client.timer));
 }
 
 static void release(struct connection *connection) {
     enter(connection, CONNECTION_RELEASING);
     withdraw(connection);
-    if (!connection->has_exclusive_queues) {
+    if (!connection->client.has_exclusive_queues) {
         say_farewell(connection);
         return;
     }
-    struct topology_caller caller = connection_caller(connection, released, connection);
+    struct topology_caller caller = client_caller(&connection->client, released, connection);
     connection->release = topology_release_connection(&caller);
     if (connection->farewell.len > 0)
         set_deadline(connection, release_overdue, RELEASE_TIMEOUT_MS);
 }
 
 static void drain_overdue(struct timer *timer) {
-    release(container_of(timer, struct connection, timer));
+    release(container_of(timer, struct connection, client.timer));
 }
 
 /* A client may send no-wait methods and publishes, and leave at once: they still take effect. */
@@ -180,7 +134,7 @@ static void go_on_closing(struct task *task) {
 
 void connection_channel_progressed(struct connection *connection) {
     if (connection->state == CONNECTION_DRAINING)
-        task_schedule(connection->server->loop, &connection->closer);
+        task_schedule(connection->client.server->loop, &connection->closer);
 }
 
 struct method close_method(enum method_id id, const struct error *err, enum method_id cause) {
@@ -216,7 +170,7 @@ void connection_fail(struct connection *connection, const struct error *err, enu
 }
 
 void connection_hang_up(struct connection *connection, struct bytes last_words) {
-    connection->is_cut_off = true;
+    connection->client.is_cut_off = true;
     write_bytes(&connection->farewell, last_words);
     for (size_t i = 0; i < connection->channel_count; i++)
         channel_call_off_destruction(connection->channels[i]);
@@ -228,7 +182,7 @@ void connection_hang_up(struct connection *connection, struct bytes last_words) 
 
 static void log_departure(struct connection *connection, enum logger_level level, const char *how) {
     connection_log(connection, level, "%s (vhost '%.*s', user '%.*s')", how,
-                   BYTES_ARG(connection->vhost_name), BYTES_ARG(connection->user));
+                   BYTES_ARG(connection->client.vhost_name), BYTES_ARG(connection->client.user));
 }
 
 void connection_client_closed(struct connection *connection) {
@@ -248,57 +202,20 @@ void connection_client_closed_ok(struct connection *connection) {
         discard(connection);
 }
 
-static void socket_closed(void *context, const char *reason) {
-    struct connection *connection = context;
+void connection_disconnected(struct client *client, const char *reason) {
+    struct connection *connection = connection_of(client);
     /* Load balancers connect and leave without a word, which is no news. */
     bool is_probe = connection->state == CONNECTION_AWAITING_HEADER &&
-                    socket_traffic(connection->socket).received.total == 0;
+                    socket_traffic(connection->client.socket).received.total == 0;
     if (connection->state <= CONNECTION_RUNNING && !is_probe)
         log_departure(connection, LEVEL_WARNING,
                       reason != NULL ? reason : "client unexpectedly closed TCP connection");
     connection_hang_up(connection, (struct bytes){0});
-    connection_drained(connection);
 }
 
-static void handshake_overdue(struct timer *timer) {
-    struct connection *connection = container_of(timer, struct connection, timer);
-    connection_log(connection, LEVEL_WARNING,
-                   "closed: no handshake within %llu ms (handshake_timeout)",
-                   (unsigned long long)connection->server->options.handshake_timeout_ms);
-    discard(connection);
-}
-
-static void put_address(struct buffer *out, struct address address) {
-    bool is_ipv6 = strchr(address.host, ':') != NULL;
-    buffer_printf(out, "%s%s%s:%u", is_ipv6 ? "[" : "", address.host, is_ipv6 ? "]" : "",
-                  address.port);
-}
-
-static struct bytes name_after_addresses(const struct socket *socket) {
-    struct buffer text = {0};
-    put_address(&text, socket_peer_address(socket));
-    write_bytes(&text, BYTES(" -> "));
-    put_address(&text, socket_local_address(socket));
-    struct bytes name = bytes_copy(buffer_bytes(&text));
-    buffer_free(&text);
-    return name;
-}
-
-void connection_new(struct amqp_server *server, struct socket *socket) {
-    static const struct socket_events events = {
-        .received = connection_received, .drained = connection_drained, .closed = socket_closed};
+struct client *connection_create(void) {
     struct connection *connection = memory_alloc(sizeof *connection);
-    *connection = (struct connection){
-        .server = server,
-        .socket = socket,
-        .id = ++server->last_id,
-        .named.name = name_after_addresses(socket),
-        .frame_max = FRAME_MAX_INITIAL,
-        .connected_at_ms = server->loop->wall_ms,
-        .closer = {.run = go_on_closing, .phase = PHASE_CLIENT},
-    };
-    list_push_back(&server->connections, &connection->in_server);
-    id_map_put(&server->by_id, connection->id, connection);
-    set_deadline(connection, handshake_overdue, server->options.handshake_timeout_ms);
-    socket_start(socket, &events, connection);
+    *connection = (struct connection){.frame_max = FRAME_MAX_INITIAL,
+                                      .closer = {.run = go_on_closing, .phase = PHASE_CLIENT}};
+    return &connection->client;
 }

@@ -11,7 +11,7 @@ bool serve_basic_qos(struct call *call) {
     if (request->prefetch_size != 0)
         return error_set(&call->error, REPLY_NOT_IMPLEMENTED, "prefetch_size!=0 (%u)",
                          request->prefetch_size);
-    if (request->global && connection->server->options.permit_global_qos) {
+    if (request->global && connection->client.server->options.permit_global_qos) {
         session_set_shared_prefetch(channel->session, request->prefetch_count);
         return true;
     }
@@ -43,7 +43,7 @@ static struct bytes invent_consumer_tag(struct os *os) {
 bool serve_basic_consume(struct call *call) {
     const struct method *request = call->request;
     struct channel *channel = call->channel;
-    struct amqp_server *server = channel->connection->server;
+    struct client_server *server = channel->connection->client.server;
     if (request->consumer_tag.len > 0 &&
         session_find_subscription(channel->session, request->consumer_tag) != NULL)
         return error_set(&call->error, REPLY_NOT_ALLOWED, "attempt to reuse consumer tag '%.*s'",
@@ -87,7 +87,7 @@ bool serve_basic_cancel(struct call *call) {
 
 bool serve_basic_get(struct call *call) {
     /* It waited in line behind others, and its client has gone since: the message would be lost. */
-    if (call->channel->connection->is_cut_off) {
+    if (call->channel->connection->client.is_cut_off) {
         call->reply.id = METHOD_NONE;
         return true;
     }
@@ -126,7 +126,7 @@ void channel_recheck_consumers(struct channel *channel) {
          (subscription = session_next_subscription(channel->session, subscription)) != NULL;) {
         const struct queue_def *queue = subscription_facts(subscription).queue;
         struct error err;
-        if (queue != NULL && !access_check(&channel->connection->access, ACCESS_READ,
+        if (queue != NULL && !access_check(&channel->connection->client.access, ACCESS_READ,
                                            RESOURCE_QUEUE, queue->name, &err)) {
             channel_fail(channel, &err, METHOD_NONE);
             return;

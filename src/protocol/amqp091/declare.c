@@ -4,17 +4,6 @@
 #include "cluster/peers/peers.h"
 #include "protocol/amqp091/channel.h"
 
-struct topology_caller connection_caller(const struct connection *connection,
-                                         void (*done)(void *, const struct topology_result *),
-                                         void *context) {
-    return (struct topology_caller){.broker = connection->server->broker,
-                                    .vhost = connection->vhost_name,
-                                    .user = connection->user,
-                                    .connection = connection->id,
-                                    .done = done,
-                                    .context = context};
-}
-
 static void remember_queue(struct channel *channel, struct bytes name) {
     bytes_free(&channel->settings.last_queue);
     channel->settings.last_queue = bytes_copy(name);
@@ -33,7 +22,7 @@ static void topology_done(void *context, const struct topology_result *result) {
 }
 
 static struct topology_caller caller_of(const struct call *call) {
-    return connection_caller(call->channel->connection, topology_done, call->channel);
+    return client_caller(&call->channel->connection->client, topology_done, call->channel);
 }
 
 static bool await_topology(struct call *call, struct topology_op *op) {
@@ -104,7 +93,8 @@ static bool declare_reply_address(struct call *call) {
         !session_reply_address_exists(call->channel->session, name))
         return error_set(
             &call->error, REPLY_NOT_FOUND, "no %s",
-            resource_label(RESOURCE_QUEUE, name, call->channel->connection->vhost_name).text);
+            resource_label(RESOURCE_QUEUE, name, call->channel->connection->client.vhost_name)
+                .text);
     remember_queue(call->channel, name);
     call->reply.queue = name;
     call->reply.consumer_count = 1;
@@ -115,9 +105,9 @@ bool serve_queue_declare(struct call *call) {
     const struct method *request = call->request;
     if (bytes_starts_with(request->queue, BYTES(DIRECT_REPLY_QUEUE)))
         return declare_reply_address(call);
-    struct amqp_server *server = call->channel->connection->server;
+    struct client_server *server = call->channel->connection->client.server;
     pace_add(&server->facts.queues_declared, server->loop->now_ms, !request->passive);
-    call->channel->connection->has_exclusive_queues |= request->exclusive;
+    call->channel->connection->client.has_exclusive_queues |= request->exclusive;
     struct topology_caller caller = caller_of(call);
     struct queue_declaration queue = {.name = request->queue,
                                       .passive = request->passive,
@@ -139,13 +129,13 @@ bool serve_queue_delete(struct call *call) {
 
 struct queue_def *call_readable_queue(struct call *call) {
     struct connection *connection = call->channel->connection;
-    struct peers *peers = connection->server->peers;
+    struct peers *peers = connection->client.server->peers;
     struct bytes name;
     if (!queue_name(call, &name) ||
-        !access_check(&connection->access, ACCESS_READ, RESOURCE_QUEUE, name, &call->error))
+        !access_check(&connection->client.access, ACCESS_READ, RESOURCE_QUEUE, name, &call->error))
         return NULL;
-    struct queue_def *queue = vhost_require_queue(connection->vhost, name, &call->error);
-    struct queue_owner asker = {peers_self(peers), peers_incarnation(peers), connection->id};
+    struct queue_def *queue = vhost_require_queue(connection->client.vhost, name, &call->error);
+    struct queue_owner asker = {peers_self(peers), peers_incarnation(peers), connection->client.id};
     return queue != NULL && queue_check_owner(queue, asker, &call->error) ? queue : NULL;
 }
 
@@ -164,7 +154,7 @@ bool serve_queue_purge(struct call *call) {
         return false;
     channel_wait(call);
     channel->pending.inquiry =
-        inquiry_start(channel->connection->server->broker, queue,
+        inquiry_start(channel->connection->client.server->broker, queue,
                       &(struct question){.kind = ASK_PURGE}, purged, channel);
     return true;
 }

@@ -13,7 +13,7 @@ enum { DELIVER_FIXED_SIZE = 4 + 3 + 8 + 1 };
 /* `block` holds the body, or is NULL if none does. */
 static void send_content(struct channel *channel, const struct message *message,
                          struct block *block) {
-    struct socket *socket = channel->connection->socket;
+    struct socket *socket = channel->connection->client.socket;
     uint32_t frame_max = channel->connection->frame_max;
     if (block == NULL || message->body.len < SMALLEST_UNCOPIED_BODY) {
         content_put(socket_output(socket), channel->number, frame_max, message->properties,
@@ -85,7 +85,7 @@ void deliver_run(void *context, struct bytes consumer_tag, const struct delivery
     const uint16_t number = channel->number;
     const size_t largest_small =
         min_u64(connection->frame_max - FRAME_OVERHEAD, SMALLEST_UNCOPIED_BODY - 1);
-    struct buffer *out = socket_output(connection->socket);
+    struct buffer *out = socket_output(connection->client.socket);
     struct buffer scratch = {0};
     struct cursor records = cursor_over(run->records.bytes);
     for (uint32_t i = 0; i < run->count; i++) {
@@ -98,11 +98,11 @@ void deliver_run(void *context, struct bytes consumer_tag, const struct delivery
             put_small_content(out, number, &message);
         } else {
             send_content(channel, &message, run->records.block);
-            out = socket_output(connection->socket);
+            out = socket_output(connection->client.socket);
         }
     }
     buffer_free(&scratch);
-    connection_wrote(connection, 0);
+    client_wrote(&connection->client, 0);
 }
 
 static void send_as_reply(struct channel *channel, struct method *method,
@@ -111,7 +111,7 @@ static void send_as_reply(struct channel *channel, struct method *method,
     method->routing_key = message->routing_key;
     channel_send(channel, method);
     send_content(channel, message, block);
-    connection_wrote(channel->connection, message->properties.len + message->body.len);
+    client_wrote(&channel->connection->client, message->properties.len + message->body.len);
 }
 
 void deliver_got(struct channel *channel, const struct delivery_run *run, uint64_t messages_left) {

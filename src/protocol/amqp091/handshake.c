@@ -4,7 +4,6 @@
 #include "codec/amqp091/table.h"
 #include "protocol/amqp091/login.h"
 
-#include <inttypes.h>
 #include <jansson.h>
 
 /* Clients switch features on by RabbitMQ's version, so this names the one whose behaviour they get.
@@ -17,7 +16,7 @@ static const char *const capabilities[] = {
     "authentication_failure_close", "per_consumer_qos",           "direct_reply_to",
 };
 
-static void put_cluster_name(struct buffer *out, const struct amqp_server *server) {
+static void put_cluster_name(struct buffer *out, const struct client_server *server) {
     const struct global_parameter *parameter =
         catalog_find_parameter(server->catalog, BYTES("cluster_name"));
     json_t *json = parameter == NULL ? NULL
@@ -29,7 +28,7 @@ static void put_cluster_name(struct buffer *out, const struct amqp_server *serve
     json_decref(json);
 }
 
-static void put_server_properties(struct buffer *out, const struct amqp_server *server) {
+static void put_server_properties(struct buffer *out, const struct client_server *server) {
     size_t opened = table_open(out, "capabilities", FIELD_TABLE);
     for (size_t i = 0; i < ARRAY_LEN(capabilities); i++)
         table_put_bool(out, capabilities[i], true);
@@ -63,7 +62,7 @@ void handshake_header(struct connection *connection, struct bytes header) {
     }
     struct buffer properties = {0};
     struct buffer mechanisms = {0};
-    put_server_properties(&properties, connection->server);
+    put_server_properties(&properties, connection->client.server);
     login_put_mechanisms(&mechanisms, connection);
     connection_send(connection, 0,
                     &(struct method){.id = METHOD_CONNECTION_START,
@@ -99,7 +98,7 @@ static unsigned read_traits(struct bytes properties) {
 
 static bool start_ok(struct connection *connection, const struct method *method,
                      struct error *err) {
-    struct amqp_server *server = connection->server;
+    struct client_server *server = connection->client.server;
     connection->traits = read_traits(method->peer_properties);
     if (!login(connection, method->mechanism, method->response, err)) {
         server->facts.logins_failed++;
@@ -133,7 +132,7 @@ static bool check_tuned(const char *name, uint32_t asked, uint32_t lowest, uint3
 }
 
 static bool tune_ok(struct connection *connection, const struct method *method, struct error *err) {
-    const struct amqp_options *options = &connection->server->options;
+    const struct client_options *options = &connection->client.server->options;
     if (!check_tuned("frame_max", method->frame_max, FRAME_MAX_LOWEST, options->frame_max, err) ||
         !check_tuned("channel_max", method->channel_max, 1, options->channel_max, err))
         return false;
@@ -147,52 +146,21 @@ static bool tune_ok(struct connection *connection, const struct method *method, 
     return true;
 }
 
-static bool check_connection_limits(const struct connection *connection, const struct vhost *vhost,
-                                    struct error *err) {
-    const struct amqp_server *server = connection->server;
-    if (server->facts.connections >= server->options.connection_max)
-        return error_set(err, REPLY_NOT_ALLOWED,
-                         "connection refused: node connection limit (%" PRIu64 ") is reached",
-                         server->options.connection_max);
-
-    int64_t limit = vhost->limits[VHOST_MAX_CONNECTIONS];
-    if (quota_has_reached(quota_find(&server->quotas, QUOTA_VHOST, vhost->name), QUOTA_CONNECTIONS,
-                          limit))
-        return error_set(
-            err, REPLY_NOT_ALLOWED,
-            "access to vhost '%.*s' refused for user '%.*s': connection limit (%" PRId64
-            ") is reached",
-            BYTES_ARG(vhost->name), BYTES_ARG(connection->user), limit);
-
-    limit = catalog_find_user(server->catalog, connection->user)->limits[USER_MAX_CONNECTIONS];
-    if (quota_has_reached(quota_find(&server->quotas, QUOTA_USER, connection->user),
-                          QUOTA_CONNECTIONS, limit))
-        return error_set(err, REPLY_NOT_ALLOWED,
-                         "connection refused for user '%.*s': user connection limit (%" PRId64
-                         ") is reached",
-                         BYTES_ARG(connection->user), limit);
-    return true;
-}
-
 static bool open_vhost(struct connection *connection, const struct method *method,
                        struct error *err) {
-    struct catalog *catalog = connection->server->catalog;
-    connection->vhost_name = bytes_copy(method->virtual_host);
-    connection->access = (struct access){
-        .catalog = catalog, .user = connection->user, .vhost = connection->vhost_name};
-    if (!access_check_vhost(&connection->access, err))
+    struct catalog *catalog = connection->client.server->catalog;
+    connection->client.vhost_name = bytes_copy(method->virtual_host);
+    connection->client.access = (struct access){.catalog = catalog,
+                                                .user = connection->client.user,
+                                                .vhost = connection->client.vhost_name};
+    if (!access_check_vhost(&connection->client.access, err))
         return false;
-    struct vhost *vhost = catalog_find_vhost(catalog, connection->vhost_name);
-    if (!check_connection_limits(connection, vhost, err))
+    struct vhost *vhost = catalog_find_vhost(catalog, connection->client.vhost_name);
+    if (!client_open(&connection->client, vhost, err))
         return false;
-    connection_open(connection, vhost);
+    connection->state = CONNECTION_RUNNING;
+    heartbeat_start(connection);
     connection_send(connection, 0, &(struct method){.id = METHOD_CONNECTION_OPEN_OK});
-
-    struct bytes name = connection_facts(connection).user_provided_name;
-    connection_log(connection, LEVEL_INFO,
-                   "user '%.*s' authenticated and granted access to vhost '%.*s'%s%.*s",
-                   BYTES_ARG(connection->user), BYTES_ARG(vhost->name), name.len > 0 ? " as " : "",
-                   BYTES_ARG(name));
     return true;
 }
 
@@ -200,10 +168,10 @@ static bool open_vhost(struct connection *connection, const struct method *metho
  * nothing. */
 static bool update_secret(struct connection *connection, const struct method *method,
                           struct error *err) {
-    if (!access_check_vhost(&connection->access, err))
+    if (!access_check_vhost(&connection->client.access, err))
         return false;
     connection_log(connection, LEVEL_INFO, "user '%.*s' updated secret, reason: %.*s",
-                   BYTES_ARG(connection->user), BYTES_ARG(method->reason));
+                   BYTES_ARG(connection->client.user), BYTES_ARG(method->reason));
     connection_send(connection, 0, &(struct method){.id = METHOD_CONNECTION_UPDATE_SECRET_OK});
     return true;
 }

@@ -1,6 +1,5 @@
 /* Cuts what a client sends into frames, and hands each to its channel or to the connection. */
 #include "base/numbers.h"
-#include "cluster/peers/peers.h"
 #include "codec/amqp091/frame.h"
 #include "protocol/amqp091/channel.h"
 
@@ -42,34 +41,13 @@ static bool is_publish(const struct frame *frame) {
            load_u32(frame->payload.data) == METHOD_BASIC_PUBLISH;
 }
 
-/* One that has begun goes on, or its messages would not share batches. */
-static bool has_turn(struct connection *connection) {
-    const struct amqp_server *server = connection->server;
-    if (connection->published_in_turn != server->loop->turn &&
-        alarms_turn_is_spent(server->options.alarms))
-        return false;
-    connection->published_in_turn = server->loop->turn;
-    return true;
-}
-
 /* Returns false to leave the frame for later. A channel may take further frames off *rest. */
 static bool receive_frame(struct connection *connection, const struct frame *frame,
                           struct bytes *rest) {
     if (connection->state == CONNECTION_RUNNING && frame->channel != 0 &&
         frame->type >= FRAME_METHOD && frame->type <= FRAME_BODY) {
-        if (connection->is_leaving && is_publish(frame)) {
-            connection->is_held_back = true;
-            connection_throttle(connection);
+        if (is_publish(frame) && !client_may_publish(&connection->client))
             return false;
-        }
-        if (is_publish(frame) && alarms_in_cluster(connection->server->options.alarms) != 0) {
-            connection_block(connection);
-            return false;
-        }
-        if (is_publish(frame) && !has_turn(connection)) {
-            connection_yield(connection);
-            return false;
-        }
         channel_receive(connection, frame, rest);
     } else if (frame->channel == 0 && frame->type == FRAME_METHOD) {
         receive_control(connection, frame->payload);
@@ -144,20 +122,16 @@ static bool take_protocol_header(struct connection *connection, struct bytes *in
 }
 
 static bool is_listened_to(const struct connection *connection) {
-    return !connection->is_cut_off && connection->state != CONNECTION_GONE;
+    return !connection->client.is_cut_off && connection->state != CONNECTION_GONE;
 }
 
-size_t connection_received(void *context, struct bytes data) {
-    struct connection *connection = context;
-    peers_check_isolation(connection->server->peers);
+size_t connection_received(struct client *client, struct bytes data) {
+    struct connection *connection = connection_of(client);
     struct bytes input = data;
     bool goes_on =
         connection->state != CONNECTION_AWAITING_HEADER || take_protocol_header(connection, &input);
-    while (goes_on && !connection->is_paused && is_listened_to(connection))
+    while (goes_on && !connection->client.is_paused && is_listened_to(connection))
         goes_on = connection->piece_left > 0 ? take_piece(connection, &input)
                                              : take_frame(connection, &input);
-    size_t used = is_listened_to(connection) ? data.len - input.len : data.len;
-    /* Nearly all of what clients send is messages. */
-    alarms_count_published(connection->server->options.alarms, used);
-    return used;
+    return is_listened_to(connection) ? data.len - input.len : data.len;
 }

@@ -38,12 +38,12 @@ static bool parse_amqplain(struct connection *connection, struct bytes response,
 }
 
 static const struct tls_certificate *peer_certificate(struct connection *connection) {
-    const struct tls_session_info *tls = socket_tls(connection->socket);
+    const struct tls_session_info *tls = socket_tls(connection->client.socket);
     return tls == NULL ? NULL : tls->peer;
 }
 
 static const char *certified_name(const struct tls_certificate *certificate,
-                                  const struct amqp_options *options) {
+                                  const struct client_options *options) {
     static const enum tls_name_kind kinds[] = {
         [CERT_LOGIN_SAN_DNS] = TLS_NAME_DNS,
         [CERT_LOGIN_SAN_IP] = TLS_NAME_IP,
@@ -66,7 +66,8 @@ static const char *certified_name(const struct tls_certificate *certificate,
 static bool parse_external(struct connection *connection, struct bytes response,
                            struct credentials *out) {
     (void)response;
-    const char *name = certified_name(peer_certificate(connection), &connection->server->options);
+    const char *name =
+        certified_name(peer_certificate(connection), &connection->client.server->options);
     out->user = bytes_of(name == NULL ? "" : name);
     return true;
 }
@@ -82,7 +83,7 @@ static const struct mechanism {
 };
 
 static bool is_offered(const struct mechanism *mechanism, struct connection *connection) {
-    return (connection->server->options.auth_mechanisms & mechanism->flag) &&
+    return (connection->client.server->options.auth_mechanisms & mechanism->flag) &&
            (mechanism->flag != AUTH_EXTERNAL || peer_certificate(connection) != NULL);
 }
 
@@ -93,7 +94,7 @@ void login_put_mechanisms(struct buffer *out, struct connection *connection) {
             buffer_printf(out, "%s%s", out->len > start ? " " : "", mechanisms[i].name);
 }
 
-static bool is_loopback_user(const struct amqp_options *options, struct bytes user) {
+static bool is_loopback_user(const struct client_options *options, struct bytes user) {
     for (const char *const *name = options->loopback_users; name != NULL && *name != NULL; name++)
         if (bytes_is(user, *name))
             return true;
@@ -103,7 +104,7 @@ static bool is_loopback_user(const struct amqp_options *options, struct bytes us
 /* Why these credentials are no good, or NULL. */
 static const char *find_fault(struct connection *connection, const struct mechanism *mechanism,
                               struct credentials credentials) {
-    struct amqp_server *server = connection->server;
+    struct client_server *server = connection->client.server;
     if (mechanism->flag == AUTH_EXTERNAL) {
         if (catalog_find_user(server->catalog, credentials.user) == NULL)
             return "is named by the certificate but does not exist";
@@ -111,7 +112,7 @@ static const char *find_fault(struct connection *connection, const struct mechan
         return "- invalid credentials";
     }
     if (is_loopback_user(&server->options, credentials.user) &&
-        !socket_peer_address(connection->socket).is_loopback)
+        !socket_peer_address(connection->client.socket).is_loopback)
         return "can only connect via localhost (see loopback_users)";
     return NULL;
 }
@@ -138,7 +139,7 @@ bool login(struct connection *connection, struct bytes name, struct bytes respon
                          "broker logfile.",
                          mechanism->name);
     }
-    connection->mechanism = mechanism->name;
-    connection->user = bytes_copy(credentials.user);
+    connection->client.mechanism = mechanism->name;
+    connection->client.user = bytes_copy(credentials.user);
     return true;
 }

@@ -26,13 +26,13 @@ static struct exchange *writable_exchange(struct channel *channel, struct bytes 
                                           struct error *err) {
     struct channel_settings *settings = &channel->settings;
     struct connection *connection = channel->connection;
-    uint64_t generation = connection->access.catalog->generation;
+    uint64_t generation = connection->client.access.catalog->generation;
     if (settings->exchange_generation == generation && bytes_equal(settings->exchange->name, name))
         return settings->exchange;
 
-    if (!access_check(&connection->access, ACCESS_WRITE, RESOURCE_EXCHANGE, name, err))
+    if (!access_check(&connection->client.access, ACCESS_WRITE, RESOURCE_EXCHANGE, name, err))
         return NULL;
-    struct exchange *exchange = vhost_require_exchange(connection->vhost, name, err);
+    struct exchange *exchange = vhost_require_exchange(connection->client.vhost, name, err);
     if (exchange == NULL)
         return NULL;
     if (exchange->internal) {
@@ -40,7 +40,7 @@ static struct exchange *writable_exchange(struct channel *channel, struct bytes 
                   exchange_label(exchange).text);
         return NULL;
     }
-    connection->server->facts.publishers += !settings->has_published;
+    connection->client.server->facts.publishers += !settings->has_published;
     settings->has_published = true;
     settings->exchange = exchange;
     settings->exchange_generation = generation;
@@ -52,7 +52,7 @@ static bool admit(struct channel *channel, const struct basic_publish *publish,
                   const struct content_header *header, struct message *message,
                   struct buffer *scratch, struct error *err) {
     struct connection *connection = channel->connection;
-    uint64_t limit = connection->server->options.max_message_size;
+    uint64_t limit = connection->client.server->options.max_message_size;
     if (publish->immediate)
         return error_set(err, REPLY_NOT_IMPLEMENTED, "immediate=true");
     if (header->body_size > limit)
@@ -64,7 +64,7 @@ static bool admit(struct channel *channel, const struct basic_publish *publish,
     if (!properties_admit(header->properties, &properties, err))
         return false;
     if ((properties.present & PROPERTY_USER_ID) &&
-        !access_check_user_id(&connection->access, properties.user_id, err))
+        !access_check_user_id(&connection->client.access, properties.user_id, err))
         return false;
     struct bytes reply_address = {0};
     if (bytes_is(properties.reply_to, DIRECT_REPLY_QUEUE)) {
@@ -108,19 +108,11 @@ void publish_relieved(void *context) {
     connection_throttle(channel->connection);
 }
 
-static void count_size(struct amqp_server_facts *facts, size_t body_size) {
-    size_t bucket = 0;
-    while (bucket < SIZE_BUCKETS - 1 && body_size > SIZE_BUCKET_BOUNDS[bucket])
-        bucket++;
-    facts->size_buckets[bucket]++;
-    facts->size_total_bytes += body_size;
-}
-
 static struct exchange *permitted_exchange(struct channel *channel, const struct message *message,
                                            struct error *err) {
     struct exchange *exchange = writable_exchange(channel, message->exchange, err);
     return exchange != NULL &&
-                   access_check_publish(&channel->connection->access, exchange, message, err)
+                   access_check_publish(&channel->connection->client.access, exchange, message, err)
                ? exchange
                : NULL;
 }
@@ -128,7 +120,7 @@ static struct exchange *permitted_exchange(struct channel *channel, const struct
 static inline bool accept_message(struct channel *channel, struct exchange *exchange,
                                   const struct message *message, bool mandatory,
                                   struct error *err) {
-    count_size(&channel->connection->server->facts, message->body.len);
+    client_count_size(&channel->connection->client, message->body.len);
     if (channel->settings.mode == PUBLISH_TRANSACTED)
         return transaction_add(&channel->transaction, message, mandatory, err);
     publish_route(channel, exchange, message, mandatory);
@@ -180,7 +172,7 @@ static bool take_repeat(const struct channel *channel, const struct whole_publis
     if (!take_frame_of(channel, FRAME_METHOD, &rest, &next.method) ||
         !bytes_equal(next.method, first->method) || !take_whole_content(channel, &rest, &next) ||
         !bytes_equal(next.header.properties, first->header.properties) ||
-        next.body.len > channel->connection->server->options.max_message_size)
+        next.body.len > channel->connection->client.server->options.max_message_size)
         return false;
     *input = rest;
     *body = next.body;
@@ -199,7 +191,7 @@ static bool publish_run(struct channel *channel, const struct basic_publish *pub
     bool ok = exchange != NULL;
     for (bool has_more = ok; has_more;) {
         ok = accept_message(channel, exchange, &message, publish->mandatory, err);
-        has_more = ok && !channel->connection->is_paused &&
+        has_more = ok && !channel->connection->client.is_paused &&
                    take_repeat(channel, first, rest, &message.body);
     }
     buffer_free(&scratch);
@@ -234,7 +226,8 @@ static void start_record(struct channel *channel, const struct message *message)
                    channel->connection->bodies_arriving == 1 ? size : prefix_size);
     message_store_prefix(buffer_extend(&arrival->record, prefix_size), message);
     arrival->body_left = message->body.len;
-    alarms_count_published(channel->connection->server->options.alarms, arrival->record.capacity);
+    alarms_count_published(channel->connection->client.server->options.alarms,
+                           arrival->record.capacity);
 }
 
 static bool take_header(struct channel *channel, const struct frame *frame, struct error *err) {
@@ -304,9 +297,9 @@ bool serve_confirm_select(struct call *call) {
 }
 
 bool publish_owes_answer(const struct channel *channel) {
-    return channel->settings.mode != PUBLISH_PLAIN && !channel->connection->is_cut_off &&
+    return channel->settings.mode != PUBLISH_PLAIN && !channel->connection->client.is_cut_off &&
            (channel_is_busy(channel) || session_facts(channel->session).unconfirmed > 0 ||
-            socket_backlog(channel->connection->socket) > 0);
+            socket_backlog(channel->connection->client.socket) > 0);
 }
 
 void publish_confirmed(void *context, uint64_t number, bool multiple, bool stored) {

@@ -21,8 +21,8 @@ enum {
 
 /* The rest of a commit whose channel has closed. */
 struct orphan {
-    struct list_node in_server;
-    struct amqp_server *server;
+    struct client_orphan base;
+    struct client_server *server;
     struct bytes vhost_name;
     uint64_t vhost_id;
     struct buffer publishes;
@@ -30,7 +30,7 @@ struct orphan {
     struct timer timer;
 };
 
-static struct connection *connection_of(struct transaction *transaction) {
+static struct connection *owner_of(struct transaction *transaction) {
     return container_of(transaction, struct channel, transaction)->connection;
 }
 
@@ -41,7 +41,7 @@ bool transaction_add(struct transaction *transaction, const struct message *mess
         return error_set(err, REPLY_PRECONDITION_FAILED,
                          "transaction is larger than %" PRIu64 " bytes: commit more often",
                          TRANSACTION_LIMIT);
-    if (!connection_add_unrouted(connection_of(transaction), size, err))
+    if (!client_add_unrouted(&owner_of(transaction)->client, size, err))
         return false;
     write_u8(&transaction->publishes, mandatory);
     write_message(&transaction->publishes, message);
@@ -78,10 +78,14 @@ static bool take_publish(struct commit_slice *slice, struct cursor *rest, struct
 static void orphan_free(struct orphan *orphan) {
     timer_stop(orphan->server->loop, &orphan->timer);
     orphan->server->unrouted_bytes -= orphan->publishes.len;
-    list_remove(&orphan->in_server);
+    list_remove(&orphan->base.in_server);
     buffer_free(&orphan->publishes);
     bytes_free(&orphan->vhost_name);
     free(orphan);
+}
+
+static void drop_orphan(struct client_orphan *base) {
+    orphan_free(container_of(base, struct orphan, base));
 }
 
 /* The session is closed at once, since nobody waits for these publishes. */
@@ -103,7 +107,7 @@ static void route_orphan_slice(struct orphan *orphan, struct vhost *vhost) {
 /* A memory alarm is no reason to wait: finishing is what frees the memory. */
 static void continue_orphan(struct timer *timer) {
     struct orphan *orphan = container_of(timer, struct orphan, timer);
-    struct amqp_server *server = orphan->server;
+    struct client_server *server = orphan->server;
     struct vhost *vhost = catalog_find_vhost(server->catalog, orphan->vhost_name);
     if (vhost == NULL || vhost->id != orphan->vhost_id || !cursor_has_more(&orphan->rest)) {
         orphan_free(orphan);
@@ -116,30 +120,26 @@ static void continue_orphan(struct timer *timer) {
 }
 
 static void orphan_commit(struct transaction *transaction) {
-    struct connection *connection = connection_of(transaction);
-    struct amqp_server *server = connection->server;
+    struct connection *connection = owner_of(transaction);
+    struct client_server *server = connection->client.server;
     struct orphan *orphan = memory_alloc(sizeof *orphan);
-    *orphan = (struct orphan){.server = server,
-                              .vhost_name = bytes_copy(connection->vhost_name),
+    *orphan = (struct orphan){.base.drop = drop_orphan,
+                              .server = server,
+                              .vhost_name = bytes_copy(connection->client.vhost_name),
                               .vhost_id = transaction->vhost_id,
                               .publishes = transaction->publishes,
                               .rest = transaction->unrouted,
                               .timer.run = continue_orphan};
     transaction->publishes = (struct buffer){0};
     server->unrouted_bytes += orphan->publishes.len;
-    list_push_back(&server->orphans, &orphan->in_server);
+    list_push_back(&server->orphans, &orphan->base.in_server);
     timer_start(server->loop, &orphan->timer, 0);
-}
-
-void transactions_drop_orphans(struct amqp_server *server) {
-    for (struct list_node *node; (node = list_first(&server->orphans)) != NULL;)
-        orphan_free(container_of(node, struct orphan, in_server));
 }
 
 /* Commits */
 
 static void drop_publishes(struct transaction *transaction) {
-    connection_drop_unrouted(connection_of(transaction), transaction->publishes.len);
+    client_drop_unrouted(&owner_of(transaction)->client, transaction->publishes.len);
     if (cursor_has_more(&transaction->unrouted))
         orphan_commit(transaction);
     buffer_free(&transaction->publishes);
@@ -170,11 +170,11 @@ static void route_slice(struct channel *channel) {
     struct connection *connection = channel->connection;
     struct message message;
     bool mandatory;
-    transaction->sliced_in_turn = connection->server->loop->turn;
-    struct commit_slice slice = {.broker = connection->server->broker};
+    transaction->sliced_in_turn = connection->client.server->loop->turn;
+    struct commit_slice slice = {.broker = connection->client.server->broker};
     while (take_publish(&slice, &transaction->unrouted, &message, &mandatory))
-        publish_route(channel, vhost_find_exchange(connection->vhost, message.exchange), &message,
-                      mandatory);
+        publish_route(channel, vhost_find_exchange(connection->client.vhost, message.exchange),
+                      &message, mandatory);
     if (!cursor_has_more(&transaction->unrouted))
         drop_publishes(transaction);
 }
@@ -185,7 +185,7 @@ bool serve_tx_commit(struct call *call) {
     if (!check_transacted(call))
         return false;
     transaction->unrouted = cursor_over(buffer_bytes(&transaction->publishes));
-    transaction->vhost_id = channel->connection->vhost->id;
+    transaction->vhost_id = channel->connection->client.vhost->id;
     route_slice(channel);
     channel_wait(call);
     channel_wake(channel);
@@ -195,7 +195,7 @@ bool serve_tx_commit(struct call *call) {
 /* True once all is routed. A congested channel is woken when it is relieved. */
 static bool route_more(struct channel *channel) {
     struct transaction *transaction = &channel->transaction;
-    struct loop *loop = channel->connection->server->loop;
+    struct loop *loop = channel->connection->client.server->loop;
     if (cursor_has_more(&transaction->unrouted) && !channel->settings.is_congested &&
         transaction->sliced_in_turn != loop->turn)
         route_slice(channel);

@@ -1,9 +1,12 @@
-#include "protocol/amqp091/server.h"
+/* What ends or changes many connections at once: a deleted user or vhost, alarms, the loss of the
+ * cluster, a drain and a stop. */
+#include "client/server.h"
 
 #include "broker/broker.h"
+#include "broker/session.h"
+#include "client/client.h"
 #include "cluster/peers/peers.h"
 #include "os/os.h"
-#include "protocol/amqp091/channel.h"
 
 /* How long clients get to answer when all connections are closed. */
 enum { CLOSE_ALL_TIMEOUT_MS = 300 };
@@ -13,14 +16,15 @@ enum { ORPHAN_TIMEOUT_MS = 60000, ORPHAN_POLL_MS = 10 };
 /* Before that, how long the deliveries that are on their way get to arrive, and the confirms. */
 enum { PAUSE_TIMEOUT_MS = 500, CONFIRM_TIMEOUT_MS = 5000, PAUSE_POLL_MS = 2 };
 
-static void fail_all(struct list *connections, size_t member_offset, const struct error *err) {
+static void close_each(struct list *connections, size_t member_offset, const struct error *err) {
     for (struct list_node *node = list_first(connections), *next; node != NULL; node = next) {
         next = list_next(connections, node);
-        connection_fail((void *)((char *)node - member_offset), err, METHOD_NONE);
+        struct client *client = (void *)((char *)node - member_offset);
+        client->protocol->close(client, err);
     }
 }
 
-static void close_tenant(struct amqp_server *server, enum quota_kind kind, struct bytes name) {
+static void close_tenant(struct client_server *server, enum quota_kind kind, struct bytes name) {
     struct quota *quota = quota_find(&server->quotas, kind, name);
     if (quota == NULL)
         return;
@@ -28,24 +32,24 @@ static void close_tenant(struct amqp_server *server, enum quota_kind kind, struc
     struct error err;
     error_set(&err, REPLY_CONNECTION_FORCED, "%s '%.*s' is deleted", is_user ? "user" : "vhost",
               BYTES_ARG(name));
-    fail_all(&quota->connections,
-             is_user ? offsetof(struct connection, in_user) : offsetof(struct connection, in_vhost),
-             &err);
+    close_each(&quota->connections,
+               is_user ? offsetof(struct client, in_user) : offsetof(struct client, in_vhost),
+               &err);
 }
 
 /* Every operation checks its permissions, but a running consumer makes none. */
-static void recheck_consumers(struct amqp_server *server, const struct user *user,
+static void recheck_consumers(struct client_server *server, const struct user *user,
                               const struct vhost *vhost) {
     struct quota *quota = quota_find(&server->quotas, QUOTA_USER, user->name);
     if (quota == NULL)
         return;
-    catalog_for_each_linked (struct connection, connection, &quota->connections, in_user)
-        for (size_t i = 0; connection->vhost == vhost && i < connection->channel_count; i++)
-            channel_recheck_consumers(connection->channels[i]);
+    catalog_for_each_linked (struct client, client, &quota->connections, in_user)
+        if (client->vhost == vhost)
+            client->protocol->permissions_changed(client);
 }
 
 static void catalog_changed(struct catalog_observer *observer, const struct catalog_event *event) {
-    struct amqp_server *server = container_of(observer, struct amqp_server, observer);
+    struct client_server *server = container_of(observer, struct client_server, observer);
     if (event->change == CATALOG_USER_REMOVING)
         close_tenant(server, QUOTA_USER, event->user->name);
     else if (event->change == CATALOG_VHOST_REMOVING)
@@ -55,41 +59,42 @@ static void catalog_changed(struct catalog_observer *observer, const struct cata
 }
 
 static void alarms_changed(struct alarm_watcher *watcher) {
-    struct amqp_server *server = container_of(watcher, struct amqp_server, alarm_watcher);
+    struct client_server *server = container_of(watcher, struct client_server, alarm_watcher);
     if (alarms_in_cluster(server->options.alarms) == 0)
-        catalog_for_each_linked (struct connection, connection, &server->connections, in_server)
-            connection_unblock(connection);
+        catalog_for_each_linked (struct client, client, &server->clients, in_server)
+            client_unblock(client);
 }
 
-static bool is_stranded(const struct connection *connection, bool is_outnumbered) {
-    for (size_t i = 0; i < connection->channel_count; i++) {
-        const struct session *session = connection->channels[i]->session;
-        if (session != NULL && session_is_stranded(session))
+static bool is_stranded(const struct client *client, bool is_outnumbered) {
+    for (struct channel_facts channel = client_channel_after(client, 0); channel.number != 0;
+         channel = client_channel_after(client, channel.number))
+        if (channel.session != NULL && session_is_stranded(channel.session))
             return true;
-    }
-    return connection->has_exclusive_queues && is_outnumbered;
+    return client->has_exclusive_queues && is_outnumbered;
 }
 
 static void close_stranded(void *context, bool is_outnumbered) {
-    struct amqp_server *server = context;
+    struct client_server *server = context;
     struct error err;
     error_set(&err, REPLY_CONNECTION_FORCED,
               "this node is out of touch with its cluster, which gives what this connection holds "
               "to others after net_ticktime");
     sessions_mark_stranded(server->broker, is_outnumbered);
-    catalog_for_each_linked (struct connection, connection, &server->connections, in_server)
-        if (is_stranded(connection, is_outnumbered))
-            connection_fail(connection, &err, METHOD_NONE);
+    catalog_for_each_linked (struct client, client, &server->clients, in_server)
+        if (is_stranded(client, is_outnumbered))
+            client->protocol->close(client, &err);
 }
 
-static void drop_connections(struct amqp_server *server) {
-    for (struct list_node *node; (node = list_first(&server->connections)) != NULL;)
-        connection_free(container_of(node, struct connection, in_server));
+static void drop_connections(struct client_server *server) {
+    for (struct list_node *node; (node = list_first(&server->clients)) != NULL;) {
+        struct client *client = container_of(node, struct client, in_server);
+        client->protocol->free(client);
+    }
     timer_stop(server->loop, &server->closing_deadline);
 }
 
 static void finish_closing_all(struct timer *timer) {
-    struct amqp_server *server = container_of(timer, struct amqp_server, closing_deadline);
+    struct client_server *server = container_of(timer, struct client_server, closing_deadline);
     drop_connections(server);
     if (!list_is_empty(&server->orphans) &&
         server->loop->now_ms - server->closing_since_ms < ORPHAN_TIMEOUT_MS) {
@@ -102,10 +107,10 @@ static void finish_closing_all(struct timer *timer) {
         all_closed(server->all_closed_context);
 }
 
-struct amqp_server *amqp_server_new(struct os *os, struct broker *broker,
-                                    const struct amqp_options *options) {
-    struct amqp_server *server = memory_alloc(sizeof *server);
-    *server = (struct amqp_server){
+struct client_server *client_server_new(struct os *os, struct broker *broker,
+                                        const struct client_options *options) {
+    struct client_server *server = memory_alloc(sizeof *server);
+    *server = (struct client_server){
         .os = os,
         .loop = os_loop(os),
         .broker = broker,
@@ -125,67 +130,67 @@ struct amqp_server *amqp_server_new(struct os *os, struct broker *broker,
     return server;
 }
 
-void amqp_server_accept(void *context, struct socket *socket) {
-    connection_new(context, socket);
-}
-
-static bool owes_confirms(const struct amqp_server *server) {
-    catalog_for_each_linked (struct connection, connection, &server->connections, in_server)
-        for (size_t i = 0; connection->is_leaving && i < connection->channel_count; i++)
-            if (publish_owes_answer(connection->channels[i]))
-                return true;
+static bool owes_confirms(const struct client_server *server) {
+    catalog_for_each_linked (struct client, client, &server->clients, in_server)
+        if (client->is_leaving && client->protocol->owes_confirms(client))
+            return true;
     return false;
 }
 
-static void close_leaving(struct connection *connection) {
-    for (size_t i = 0; i < connection->channel_count; i++)
-        if (connection->channels[i]->settings.mode == PUBLISH_CONFIRMED)
-            session_nack_unanswered(connection->channels[i]->session);
-    connection_fail(connection, &connection->server->closing_reason, METHOD_NONE);
+static void close_leaving(struct client *client) {
+    for (struct channel_facts channel = client_channel_after(client, 0); channel.number != 0;
+         channel = client_channel_after(client, channel.number))
+        if (channel.confirm)
+            session_nack_unanswered(channel.session);
+    client->protocol->close(client, &client->server->closing_reason);
 }
 
 static void close_all_when_paused(struct timer *timer) {
-    struct amqp_server *server = container_of(timer, struct amqp_server, pausing);
+    struct client_server *server = container_of(timer, struct client_server, pausing);
     uint64_t waited_ms = server->loop->now_ms - server->closing_since_ms;
     if ((waited_ms < PAUSE_TIMEOUT_MS && !sessions_pause(server->broker)) ||
         (waited_ms < CONFIRM_TIMEOUT_MS && owes_confirms(server))) {
         timer_start(server->loop, timer, PAUSE_POLL_MS);
         return;
     }
-    catalog_for_each_linked (struct connection, connection, &server->connections, in_server)
-        if (connection->is_leaving)
-            close_leaving(connection);
+    catalog_for_each_linked (struct client, client, &server->clients, in_server)
+        if (client->is_leaving)
+            close_leaving(client);
     if (server->all_closed != NULL)
         timer_start(server->loop, &server->closing_deadline,
-                    list_is_empty(&server->connections) ? 0 : CLOSE_ALL_TIMEOUT_MS);
+                    list_is_empty(&server->clients) ? 0 : CLOSE_ALL_TIMEOUT_MS);
 }
 
-void amqp_server_close_all(struct amqp_server *server, const char *reason, void (*done)(void *ctx),
-                           void *ctx) {
+void client_server_close_all(struct client_server *server, const char *reason,
+                             void (*done)(void *ctx), void *ctx) {
     error_set(&server->closing_reason, REPLY_CONNECTION_FORCED, "%s", reason);
     server->closing_since_ms = server->loop->now_ms;
     server->all_closed = done;
     server->all_closed_context = ctx;
-    catalog_for_each_linked (struct connection, connection, &server->connections, in_server)
-        connection->is_leaving = true;
+    catalog_for_each_linked (struct client, client, &server->clients, in_server)
+        client->is_leaving = true;
     timer_stop(server->loop, &server->pausing);
     server->pausing.run = close_all_when_paused;
     close_all_when_paused(&server->pausing);
 }
 
-void server_forget(struct amqp_server *server, struct connection *connection) {
-    list_remove(&connection->in_server);
-    id_map_remove(&server->by_id, connection->id);
-    if (list_is_empty(&server->connections) && timer_is_running(&server->closing_deadline))
+void client_server_forget(struct client_server *server, struct client *client) {
+    list_remove(&client->in_server);
+    id_map_remove(&server->by_id, client->id);
+    if (list_is_empty(&server->clients) && timer_is_running(&server->closing_deadline))
         timer_start(server->loop, &server->closing_deadline, 0);
 }
 
-void amqp_server_free(struct amqp_server **handle) {
-    struct amqp_server *server = *handle;
+void client_server_free(struct client_server **handle) {
+    struct client_server *server = *handle;
     if (server == NULL)
         return;
+    client_server_close_ports(server);
     drop_connections(server);
-    transactions_drop_orphans(server);
+    for (struct list_node *node; (node = list_first(&server->orphans)) != NULL;) {
+        struct client_orphan *orphan = container_of(node, struct client_orphan, in_server);
+        orphan->drop(orphan);
+    }
     timer_stop(server->loop, &server->pausing);
     list_remove(&server->alarm_watcher.in_alarms);
     peers_serve(server->peers, PEER_CLIENTS, NULL, NULL);

@@ -1,0 +1,150 @@
+/* client.h: the part of a client's connection that is the same in every protocol, and what a
+ * protocol calls on it. The protocol reads these fields, and sets only those that say so. */
+#pragma once
+
+#include "base/id_map.h"
+#include "base/loop.h"
+#include "broker/alarms.h"
+#include "catalog/access.h"
+#include "catalog/catalog.h"
+#include "client/inspect.h"
+#include "client/protocol.h"
+#include "client/quota.h"
+#include "client/server.h"
+
+struct session_handler;
+struct topology_caller;
+struct topology_result;
+
+struct client_server {
+    struct os *os;
+    struct loop *loop;
+    struct broker *broker;
+    struct catalog *catalog;
+    struct peers *peers;
+    struct client_options options;
+
+    struct list ports;
+    struct list clients; /* by in_server, in the order of their ids */
+    struct id_map by_id;
+    struct name_map by_name; /* the open ones */
+    struct quotas quotas;
+    uint64_t last_id;
+    struct client_server_facts facts; /* its bytes are those of past connections */
+    uint64_t unrouted_bytes;          /* of all connections and orphans */
+    struct list orphans;              /* of struct client_orphan */
+
+    struct catalog_observer observer;
+    struct alarm_watcher alarm_watcher;
+
+    /* While client_server_close_all is under way. */
+    struct error closing_reason;
+    struct timer pausing;
+    struct timer closing_deadline;
+    uint64_t closing_since_ms;
+    void (*all_closed)(void *context);
+    void *all_closed_context;
+};
+
+/* Work that has outlived its connection, such as the rest of a commit. A clean stop waits for it to
+ * leave the server's `orphans`. `drop` ends it at once, and takes it off that list. */
+struct client_orphan {
+    struct list_node in_server;
+    void (*drop)(struct client_orphan *orphan);
+};
+
+struct client {
+    const struct protocol *protocol;
+    struct client_server *server;
+    struct socket *socket;
+    uint64_t id;
+    struct name_node named; /* owns the name, which a NUL follows */
+    struct list_node in_server;
+    uint64_t connected_at_ms;
+
+    /* Who it is. The protocol sets these before client_open. The bytes are owned. */
+    struct bytes user, vhost_name;
+    const char *mechanism;
+    struct access access;
+
+    /* Set from client_open to client_withdraw. */
+    struct vhost *vhost;
+    struct quota *user_quota, *vhost_quota;
+    struct list_node in_user, in_vhost;
+
+    /* It starts as the handshake's deadline. The protocol may use it for its own from then on. */
+    struct timer timer;
+
+    /* Back-pressure: see flow.c. */
+    struct task yield; /* scheduled while its input waits for the next turn */
+    uint64_t published_in_turn;
+    uint64_t unrouted_bytes;   /* of messages that are unfinished, or wait for a commit */
+    size_t unread_reply_bytes; /* written since it backed up */
+    bool is_paused;
+    bool is_blocked;   /* it has tried to publish during an alarm */
+    bool is_held_back; /* it has tried to publish while leaving */
+    bool is_backed_up; /* the socket has too much to send */
+    bool is_congested; /* the protocol has its own reason to stop reading */
+
+    bool is_running;           /* from client_open to client_begin_closing */
+    bool is_leaving;           /* it is about to be closed with all others */
+    bool is_cut_off;           /* set by the protocol: nothing more can be read from it */
+    bool has_exclusive_queues; /* set by the protocol */
+};
+
+#define client_log(client, level, format, ...)                                                     \
+    logger_write(&(client)->server->loop->logger, level, "connection %s: " format,                 \
+                 (const char *)(client)->named.name.data, __VA_ARGS__)
+
+/* client.c: its life, in this order */
+
+/* Takes over a socket that was accepted `waited_ms` ago. */
+struct client *client_new(struct client_server *server, const struct protocol *protocol,
+                          struct socket *socket, uint64_t waited_ms);
+/* For a user who may use the vhost. Unless a limit refuses it, it counts and is listed from now. */
+bool client_open(struct client *client, struct vhost *vhost, struct error *err);
+/* It is read from whatever the back-pressure, so that the peer's last words arrive. */
+void client_begin_closing(struct client *client);
+/* Undoes client_open, if that was called. Close its sessions first. */
+void client_withdraw(struct client *client);
+/* Closes the socket, which still sends what is left, and frees what the `struct client` owns. */
+void client_release(struct client *client);
+
+/* A session for the channel of that number, or NULL if a limit on channels refuses it. */
+struct session *client_open_session(struct client *client, uint16_t number,
+                                    const struct session_handler *handler, void *context,
+                                    struct error *err);
+void client_close_session(struct client *client, struct session **session);
+
+struct topology_caller client_caller(const struct client *client,
+                                     void (*done)(void *, const struct topology_result *),
+                                     void *context);
+
+static inline void client_count_size(struct client *client, size_t body_size) {
+    struct client_server_facts *facts = &client->server->facts;
+    size_t bucket = 0;
+    while (bucket < SIZE_BUCKETS - 1 && body_size > SIZE_BUCKET_BOUNDS[bucket])
+        bucket++;
+    facts->size_buckets[bucket]++;
+    facts->size_total_bytes += body_size;
+}
+
+/* flow.c */
+
+/* Ask before each publish. If not, it is paused, and the same input comes again when it may. */
+bool client_may_publish(struct client *client);
+void client_unblock(struct client *client);
+void client_set_congested(struct client *client, bool is_congested);
+/* Call it after appending to the socket. `reply_bytes` is how much of that answers the client. */
+void client_wrote(struct client *client, size_t reply_bytes);
+/* The socket has sent its backlog, or never will. */
+void client_drained(struct client *client);
+/* True while the client leaves so many replies unread that no more should be made. */
+bool client_is_swamped(const struct client *client);
+/* Counts bytes that only more input from the client can free. False if they are too many. */
+bool client_add_unrouted(struct client *client, size_t bytes, struct error *err);
+void client_drop_unrouted(struct client *client, size_t bytes);
+
+/* server.c */
+
+void client_server_forget(struct client_server *server, struct client *client);

@@ -1,0 +1,79 @@
+#include "client/inspect.h"
+
+#include "client/client.h"
+
+struct client_server_facts client_server_facts(const struct client_server *server) {
+    struct client_server_facts facts = server->facts;
+    catalog_for_each_linked (struct client, client, &server->clients, in_server) {
+        struct socket_traffic traffic = socket_traffic(client->socket);
+        facts.received_bytes += traffic.received.total;
+        facts.sent_bytes += traffic.sent.total;
+    }
+    return facts;
+}
+
+/* A walk names either the last connection that it saw, or the id before the one that it wants
+ * again. Only if that connection has gone meanwhile does the search start from the first. */
+static struct list_node *start_of_search(struct client_server *server, uint64_t after_id) {
+    struct client *near = id_map_get(&server->by_id, after_id + 1);
+    if (near == NULL)
+        near = id_map_get(&server->by_id, after_id);
+    return near != NULL ? &near->in_server : list_first(&server->clients);
+}
+
+struct client *client_after(struct client_server *server, uint64_t after_id) {
+    for (struct list_node *node = start_of_search(server, after_id); node != NULL;
+         node = list_next(&server->clients, node)) {
+        struct client *client = container_of(node, struct client, in_server);
+        if (client->id > after_id && client->vhost != NULL)
+            return client;
+    }
+    return NULL;
+}
+
+struct client *client_find(struct client_server *server, struct bytes name) {
+    struct name_node *node = name_map_find(&server->by_name, name);
+    return node == NULL ? NULL : container_of(node, struct client, named);
+}
+
+static const char *client_state_name(const struct client *client) {
+    if (!client->is_running)
+        return "closing";
+    if (client->is_blocked)
+        return "blocked";
+    if (alarms_in_cluster(client->server->options.alarms) != 0)
+        return "blocking";
+    return client->is_paused ? "flow" : "running";
+}
+
+struct client_facts client_facts(const struct client *client) {
+    struct client_facts facts = {
+        .id = client->id,
+        .name = (const char *)client->named.name.data,
+        .state = client_state_name(client),
+        .user = client->user,
+        .vhost = client->vhost_name,
+        .protocol = client->protocol->name,
+        .auth_mechanism = client->mechanism,
+        .local = socket_local_address(client->socket),
+        .peer = socket_peer_address(client->socket),
+        .tls = socket_tls(client->socket),
+        .traffic = socket_traffic(client->socket),
+        .send_pending_bytes = socket_backlog(client->socket),
+        .connected_at_ms = client->connected_at_ms,
+    };
+    client->protocol->describe(client, &facts);
+    return facts;
+}
+
+void client_force_close(struct client *client, struct bytes reason) {
+    struct error err;
+    error_set(&err, REPLY_CONNECTION_FORCED, "%.*s", BYTES_ARG(reason));
+    client->protocol->close(client, &err);
+}
+
+struct channel_facts client_channel_after(const struct client *client, uint16_t after_number) {
+    if (client->vhost == NULL)
+        return (struct channel_facts){0};
+    return client->protocol->channel_after(client, after_number);
+}

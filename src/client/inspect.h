@@ -1,0 +1,76 @@
+/* inspect.h: what an operator can see of, and do to, this node's connections, of any protocol.
+ *
+ * Facts and pointers are borrowed until the caller returns to the loop. A listing that runs in
+ * slices keeps the id of the last connection that it saw. */
+#pragma once
+
+#include "base/bytes.h"
+#include "client/server.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct client;
+struct session;
+
+/* Bodies are counted by size, each in the first bucket that it fits, or else in the last. */
+enum { SIZE_BUCKETS = 9 };
+static const uint64_t SIZE_BUCKET_BOUNDS[SIZE_BUCKETS - 1] = {
+    100, 1000, 10000, 100000, 1000000, 10000000, 50000000, 100000000};
+
+struct client_server_facts {
+    uint64_t connections, channels; /* now */
+    uint64_t publishers;            /* channels that have published */
+    struct pace connections_opened, connections_closed, channels_opened, channels_closed;
+    uint64_t logins_succeeded, logins_failed;
+    struct pace queues_declared; /* passive declarations aside */
+    uint64_t size_buckets[SIZE_BUCKETS], size_total_bytes;
+    uint64_t received_bytes, sent_bytes; /* of connections past and present */
+};
+
+/* Its cost grows with the number of connections. */
+struct client_server_facts client_server_facts(const struct client_server *server);
+
+struct client_facts {
+    uint64_t id;       /* rises with each connection and is never used again by this process */
+    const char *name;  /* "127.0.0.1:50312 -> 127.0.0.1:5672" */
+    const char *state; /* "running", "flow", "blocking", "blocked" or "closing" */
+    struct bytes user, vhost;
+    const char *protocol; /* its name */
+    const char *auth_mechanism;
+    struct address local, peer;
+    const struct tls_session_info *tls; /* NULL without TLS */
+    struct socket_traffic traffic;
+    uint64_t send_pending_bytes;
+    uint64_t connected_at_ms; /* since 1970 */
+
+    /* From its protocol. */
+    struct bytes client_properties;  /* a valid field table, as arguments are */
+    struct bytes user_provided_name; /* or empty */
+    uint32_t frame_max, channel_max, heartbeat_s, channels;
+};
+
+struct channel_facts {
+    uint16_t number;   /* its name is "<connection name> (<number>)" */
+    const char *state; /* "running", "flow" or "closing" */
+    bool confirm, transactional;
+    uint16_t prefetch_count, global_prefetch_count;
+    uint64_t messages_uncommitted, acks_uncommitted;
+    /* Its consumers, and its counts of messages: see broker/session.h. NULL while closing. */
+    struct session *session;
+};
+
+/* The connection with the lowest id above `after_id`, or NULL; start from 0. Only connections that
+ * have opened a virtual host are seen. */
+struct client *client_after(struct client_server *server, uint64_t after_id);
+struct client *client_find(struct client_server *server, struct bytes name);
+struct client_facts client_facts(const struct client *client);
+
+/* Closes it with CONNECTION_FORCED and `reason`. It is safe in the middle of a walk. The server
+ * itself closes the connections of a user or a virtual host that is deleted. */
+void client_force_close(struct client *client, struct bytes reason);
+
+/* The channel with the lowest number above `after_number`; start from 0. After the last, the number
+ * is 0. */
+struct channel_facts client_channel_after(const struct client *client, uint16_t after_number);

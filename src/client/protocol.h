@@ -1,0 +1,55 @@
+/* protocol.h: the table of functions through which client/ drives a protocol. node/protocols.c says
+ * which protocols each kind of port serves.
+ *
+ * A protocol's state for one connection embeds a `struct client`: see client.h. Only `free` may
+ * free it, or the protocol itself from a task or a timer of its own. */
+#pragma once
+
+#include "base/bytes.h"
+#include "base/error.h"
+
+struct channel_facts;
+struct client;
+struct client_facts;
+
+enum { PROTOCOL_GREETING_BYTES = 8 };
+
+struct protocol {
+    const char *name;  /* in reports: "AMQP 0-9-1" */
+    const char *label; /* in metrics: "amqp091" */
+
+    /* Whether a connection that starts with these PROTOCOL_GREETING_BYTES is its own. The first
+     * protocol of a port is not asked: it gets the connections that no other recognises. */
+    bool (*recognises)(struct bytes greeting);
+
+    /* Allocates a connection's state. The caller fills in the `struct client` that is returned. */
+    struct client *(*create)(void);
+    /* Ends it at once, and calls client_release. */
+    void (*free)(struct client *client);
+
+    /* Returns how much it used, as socket_events.received does. It stops once client->is_paused. */
+    size_t (*received)(struct client *client, struct bytes data);
+    /* The peer has gone. `reason` is NULL if it ended its stream in good order. */
+    void (*disconnected)(struct client *client, const char *reason);
+
+    /* client->is_backed_up has been set, and cleared: deliveries must stop, and may go on. */
+    void (*backed_up)(struct client *client);
+    void (*drained)(struct client *client);
+
+    /* It has tried to publish during an alarm and is no longer read from, and that has ended. */
+    void (*blocked)(struct client *client, const char *reason);
+    void (*unblocked)(struct client *client);
+
+    /* Its user's rights in its vhost have changed: consumers that they no longer allow must end. */
+    void (*permissions_changed)(struct client *client);
+    /* Whether the answer to a publish has yet to be made, or to leave the socket. A stop or a drain
+     * waits for that, for a while. */
+    bool (*owes_confirms)(struct client *client);
+    /* The broker closes it: tell the peer why, and free it later. It may be closing already. */
+    void (*close)(struct client *client, const struct error *reason);
+
+    /* Fills in the facts that only the protocol knows. */
+    void (*describe)(const struct client *client, struct client_facts *facts);
+    /* See client_channel_after. Each session of the client must be in one of its channels. */
+    struct channel_facts (*channel_after)(const struct client *client, uint16_t after_number);
+};

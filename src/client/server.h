@@ -1,0 +1,73 @@
+/* server.h: a node's client ports and connections, of every protocol, as the node sees them.
+ * inspect.h lists and closes single connections. */
+#pragma once
+
+#include "os/socket.h"
+
+#define client_server amqp_server
+#define client_options amqp_options
+
+struct alarms;
+struct client_server;
+struct broker;
+struct protocol;
+
+enum auth_mechanism { AUTH_PLAIN = 1 << 0, AUTH_AMQPLAIN = 1 << 1, AUTH_EXTERNAL = 1 << 2 };
+
+/* Which name in a client's certificate EXTERNAL logs in as. */
+enum cert_login_source {
+    CERT_LOGIN_DISTINGUISHED_NAME,
+    CERT_LOGIN_COMMON_NAME,
+    CERT_LOGIN_SAN_DNS,
+    CERT_LOGIN_SAN_IP,
+    CERT_LOGIN_SAN_EMAIL,
+    CERT_LOGIN_SAN_URI,
+};
+
+/* The least frame_max that a client may ask for, and the largest frame before tuning. */
+enum { FRAME_MAX_LOWEST = 4096, FRAME_MAX_INITIAL = 8192 };
+
+/* Named after the settings of rabbitmq.conf. What it points to must outlive the server. */
+struct client_options {
+    struct alarms *alarms;
+    const char *node_name, *version; /* Coney's own version */
+    const char *cluster_name;        /* until an operator sets one; NULL is the node's name */
+
+    uint32_t frame_max;   /* from FRAME_MAX_LOWEST up; 0 leaves it to the client */
+    uint32_t channel_max; /* per connection, up to 65535; 0 is no limit */
+    uint32_t heartbeat_s; /* up to 65535; 0 proposes none */
+    uint64_t handshake_timeout_ms;
+    uint64_t max_message_size;
+
+    /* UINT64_MAX is no limit. */
+    uint64_t connection_max, channel_max_per_node, consumer_max_per_channel;
+
+    unsigned auth_mechanisms;          /* a set of auth_mechanism */
+    const char *const *loopback_users; /* ended by NULL */
+    enum cert_login_source cert_login_from;
+    uint32_t cert_login_san_index;
+
+    bool permit_global_qos; /* deprecated_features.permit.global_qos */
+};
+
+struct client_server *client_server_new(struct os *os, struct broker *broker,
+                                        const struct client_options *options);
+
+/* Opens a port for `protocols`, a constant list that NULL ends. `tls` may be NULL. The listener is
+ * borrowed until the ports are closed, and NULL on failure. */
+const struct listener *client_server_listen(struct client_server *server, struct endpoint where,
+                                            struct tls_context *tls,
+                                            const struct protocol *const *protocols,
+                                            struct error *err);
+void client_server_close_ports(struct client_server *server); /* their connections live on */
+
+/* Closes every connection with `reason`, as for a shutdown or a drain. First it stops
+ * reading publishes and answers those that it has read. `done`, which may be
+ * NULL, is called from a later task, once all are gone: within six seconds, even if their
+ * clients or queues do not answer, or a minute if a commit is under way. Close the ports first.
+ */
+void client_server_close_all(struct client_server *server, const char *reason,
+                             void (*done)(void *ctx), void *ctx);
+
+/* Drops whatever ports and connections are left. Call it before freeing the broker. */
+void client_server_free(struct client_server **server);
