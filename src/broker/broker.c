@@ -56,6 +56,7 @@ static void close_replica(struct broker *broker, struct resident *resident, bool
     keep_past_depth(broker, resident);
     queue_close(&resident->queue);
     resident->log = NULL;
+    resident->leader = 0;
     if (resident->group != NULL)
         (destroy ? group_destroy : group_close)(&resident->group);
     else if (destroy)
@@ -124,14 +125,6 @@ static void host_post(struct queue_host *host, const struct mail *mail) {
     post_mail(broker_of(host), mail);
 }
 
-static void host_leader_changed(struct queue_host *host, const struct queue_def *def) {
-    (void)host;
-    const struct resident *resident = def->attachment;
-    for (int role = 0; role < PROXY_ROLES; role++)
-        if (resident->proxies[role] != NULL)
-            proxy_reconsider(resident->proxies[role]);
-}
-
 static size_t host_live_nodes(struct queue_host *host, uint32_t nodes[CLUSTER_NODES_MAX]) {
     struct peer_info peers[CLUSTER_NODES_MAX];
     size_t known = peers_list(broker_of(host)->parts.peers, peers);
@@ -181,7 +174,7 @@ struct broker *broker_new(const struct broker_options *options) {
                                        .sync = options->sync,
                                        .snapshot_every_bytes = options->snapshot_every_bytes,
                                        .post = host_post,
-                                       .leader_changed = host_leader_changed,
+
                                        .replicas_have_room = host_replicas_have_room,
                                        .live_nodes = host_live_nodes,
                                        .is_gone = host_is_gone};

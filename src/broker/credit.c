@@ -32,9 +32,9 @@ static uint64_t shared_limit(const struct subscription *subscription) {
     return subscription->no_ack && room > 0 ? UINT64_MAX : subscription->received + room;
 }
 
-static struct credit credit_due(const struct subscription *subscription) {
+static struct mail_credit credit_due(const struct subscription *subscription) {
     const struct session *session = subscription->session;
-    struct credit credit = subscription->told;
+    struct mail_credit credit = subscription->told;
     bool shares = session->shared_prefetch > 0 && subscription->proxy->def->type == QUEUE_CLASSIC;
     credit.on_demand = shares && session->consumers.count > 1;
     credit.limit = credit.on_demand ? subscription->granted : own_limit(subscription);
@@ -49,13 +49,6 @@ static struct credit credit_due(const struct subscription *subscription) {
     if (session->has_room && needs_window(subscription))
         credit.limit_bytes = subscription->received_bytes + window_bytes(session);
     return credit;
-}
-
-static void put_credit(struct mail *mail, struct credit credit) {
-    mail->flags |= credit.on_demand ? MAIL_ON_DEMAND : 0;
-    mail->limit = credit.limit;
-    mail->size = credit.limit_bytes;
-    mail->total = credit.settled;
 }
 
 /* Keeps the session's sum of what has been granted and not yet used. */
@@ -83,14 +76,14 @@ void credit_share_changed(struct session *session) {
     session_wake(session);
 }
 
-void credit_start(struct subscription *subscription, struct mail *subscribe) {
+struct mail_credit credit_start(struct subscription *subscription) {
     credit_share_changed(subscription->session);
     set_counts(subscription, 0, 0);
     subscription->received_bytes = 0;
-    subscription->told = (struct credit){0};
+    subscription->told = (struct mail_credit){0};
     subscription->told = credit_due(subscription);
-    put_credit(subscribe, subscription->told);
     credit_changed(subscription);
+    return subscription->told;
 }
 
 void credit_received(struct subscription *subscription, uint64_t count, uint64_t bytes) {
@@ -134,15 +127,15 @@ void session_flush_credit(struct session *session) {
     grant_shared(session);
     for (struct list_node *n; (n = list_pop_front(&session->changed)) != NULL;) {
         struct subscription *subscription = container_of(n, struct subscription, in_changed);
-        struct credit told = subscription->told;
-        struct credit due = subscription->told = credit_due(subscription);
+        struct mail_credit told = subscription->told;
+        struct mail_credit due = subscription->told = credit_due(subscription);
         if (needs_window(subscription) && !list_is_linked(&subscription->in_waiting_for_room))
             list_push_back(&session->waiting_for_room, &subscription->in_waiting_for_room);
         if (due.limit == told.limit && due.limit_bytes == told.limit_bytes &&
             due.settled == told.settled && due.on_demand == told.on_demand)
             continue;
         struct mail mail = {.kind = MAIL_CREDIT, .consumer = subscription->id};
-        put_credit(&mail, due);
+        mail.credit = due;
         proxy_tell(subscription->proxy, mail);
     }
 }

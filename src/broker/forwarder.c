@@ -36,13 +36,12 @@ static void transfer_free(struct transfer *transfer) {
     free(transfer);
 }
 
-static void tell_source(struct forwarder *forwarder, enum transfer_news news, struct mail mail) {
-    mail.kind = MAIL_TRANSFERRED;
-    mail.count = news;
-    mail.node = forwarder->broker->self;
-    mail.queue = forwarder->source->def->id;
-    mail.attachment = forwarder->term;
-    post_mail(forwarder->broker, &mail);
+static void tell_source(struct forwarder *forwarder, struct mail_transferred news) {
+    news.term = forwarder->term;
+    post_mail(forwarder->broker, &(struct mail){.kind = MAIL_TRANSFERRED,
+                                                .node = forwarder->broker->self,
+                                                .queue = forwarder->source->def->id,
+                                                .transferred = news});
 }
 
 /* The queue's window is for messages that are getting somewhere, so any other gives back its share.
@@ -53,8 +52,9 @@ static void report(struct forwarder *forwarder, struct transfer *transfer) {
     enum transfer_news news = transfer->unfinished > 0 ? TRANSFER_HELD
                               : transfer->needs_route  ? TRANSFER_UNROUTED
                                                        : TRANSFER_DONE;
-    tell_source(forwarder, news,
-                (struct mail){.position = transfer->ticket.id, .size = transfer->charged_bytes});
+    tell_source(forwarder, (struct mail_transferred){.news = news,
+                                                     .id = transfer->ticket.id,
+                                                     .charged_bytes = transfer->charged_bytes});
     transfer->charged_bytes = 0;
     if (news == TRANSFER_DONE)
         transfer_free(id_map_remove(&forwarder->transfers, transfer->ticket.id));
@@ -77,8 +77,8 @@ static void hear(struct outlets *outlets, uint64_t target, uint64_t id, enum out
     struct forwarder *forwarder = container_of(outlets, struct forwarder, outlets);
     struct transfer *transfer = id_map_get(&forwarder->transfers, id);
     if (event == OUTLET_RECALLED) {
-        tell_source(forwarder, TRANSFER_RECALLED,
-                    (struct mail){.position = id, .consumer = target});
+        tell_source(forwarder, (struct mail_transferred){
+                                   .news = TRANSFER_RECALLED, .id = id, .target = target});
     } else if (transfer != NULL) { /* otherwise it has been purged */
         transfer->prompt -= was_sent;
         note(transfer, target, event);
@@ -151,12 +151,13 @@ static void pass_on(struct forwarder *forwarder, struct transfer *transfer,
     struct message message = {0};
     read_message(&record, &message);
     struct onward onward;
-    onward_route(&onward, forwarder->broker, forwarder->source->def, message, mail->lane);
+    onward_route(&onward, forwarder->broker, forwarder->source->def, message,
+                 mail->transfer.reason);
     complain(forwarder, &onward);
     if (transfer->unfinished == 0)
         offer_to_all(forwarder, transfer, &onward);
-    else if (mail->consumer != 0)
-        resume(forwarder, transfer, &onward, mail->consumer);
+    else if (mail->transfer.target != 0)
+        resume(forwarder, transfer, &onward, mail->transfer.target);
     onward_free(&onward);
 }
 
@@ -185,21 +186,22 @@ static struct forwarder *forwarder_new(struct broker *broker, struct resident *s
 }
 
 static void withdraw(struct forwarder *forwarder, const struct mail *mail) {
-    struct transfer *transfer = id_map_remove(&forwarder->transfers, mail->position);
+    struct transfer *transfer = id_map_remove(&forwarder->transfers, mail->transfer.id);
     /* It may have been reported as held after the queue dropped it. */
-    tell_source(forwarder, TRANSFER_DONE,
-                (struct mail){.position = mail->position,
-                              .size = transfer != NULL ? transfer->charged_bytes : 0});
+    tell_source(forwarder, (struct mail_transferred){
+                               .news = TRANSFER_DONE,
+                               .id = mail->transfer.id,
+                               .charged_bytes = transfer != NULL ? transfer->charged_bytes : 0});
     transfer_free(transfer);
-    if (mail->consumer != 0)
-        outlet_resume(&forwarder->outlets, mail->consumer, (struct ticket){0}, NULL);
+    if (mail->transfer.target != 0)
+        outlet_resume(&forwarder->outlets, mail->transfer.target, (struct ticket){0}, NULL);
 }
 
 void forwarder_take(struct broker *broker, struct resident *source, const struct mail *mail) {
-    if (mail->sequence == 1)
+    if (mail->transfer.number == 1)
         forwarder_free(&source->forwarder);
     if (source->forwarder == NULL)
-        source->forwarder = forwarder_new(broker, source, mail->attachment);
+        source->forwarder = forwarder_new(broker, source, mail->transfer.term);
     struct forwarder *forwarder = source->forwarder;
     if (!timer_is_running(&forwarder->leader_check))
         timer_start(broker->loop, &forwarder->leader_check, LEADER_CHECK_MS);
@@ -207,13 +209,13 @@ void forwarder_take(struct broker *broker, struct resident *source, const struct
         withdraw(forwarder, mail);
         return;
     }
-    struct transfer *transfer = id_map_get(&forwarder->transfers, mail->position);
+    struct transfer *transfer = id_map_get(&forwarder->transfers, mail->transfer.id);
     if (transfer == NULL) {
         transfer = memory_alloc(sizeof *transfer);
-        *transfer = (struct transfer){.ticket = {mail->position, mail->sequence}};
-        id_map_put(&forwarder->transfers, mail->position, transfer);
+        *transfer = (struct transfer){.ticket = {mail->transfer.id, mail->transfer.number}};
+        id_map_put(&forwarder->transfers, mail->transfer.id, transfer);
     }
-    transfer->charged_bytes += mail->size;
+    transfer->charged_bytes += mail->transfer.charged_bytes;
     pass_on(forwarder, transfer, mail);
     report(forwarder, transfer);
 }

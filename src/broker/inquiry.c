@@ -1,5 +1,6 @@
 #include "broker/inquiry.h"
 
+#include "base/numbers.h"
 #include "broker/proxy.h"
 #include "cluster/clock.h"
 
@@ -29,26 +30,49 @@ static void report_failure(struct task *task) {
     conclude(inquiry, &(struct inquiry_answer){.error = &inquiry->error});
 }
 
+static struct inquiry_answer result_of(const struct mail *answer) {
+    if (answer->kind == MAIL_END)
+        return (struct inquiry_answer){.messages = answer->end.next_offset,
+                                       .next_position = answer->end.last_batch_offset};
+    if (answer->kind == MAIL_PAGE)
+        return (struct inquiry_answer){.messages = answer->page.total,
+                                       .page = answer->payload,
+                                       .next_position = answer->page.next_position};
+    return (struct inquiry_answer){.messages = answer->counted.messages,
+                                   .consumers = answer->counted.consumers,
+                                   .kept_index = answer->counted.kept_index};
+}
+
+static struct mail mail_of(const struct broker *broker, const struct question *question) {
+    if (question->kind == ASK_DECLARE)
+        return (struct mail){.kind = MAIL_DECLARE};
+    if (question->kind == ASK_STREAM_END)
+        return (struct mail){.kind = MAIL_FIND_END};
+    if (question->kind == ASK_RETIRE)
+        return (struct mail){
+            .kind = MAIL_RETIRE,
+            .removal = {question->position, question->if_unused, question->if_empty}};
+    uint64_t position = question->by_time
+                            ? clock_from_date_ms(broker->parts.clock, question->position)
+                            : question->position;
+    uint32_t limit = (uint32_t)max_u64(min_u64(question->limit, BATCH_MAX_MESSAGES), 1);
+    return (struct mail){.kind = MAIL_BROWSE, .browse = {position, limit, question->by_time}};
+}
+
 static request_done on_answer;
 
 static void ask_to_hold(struct proxy *proxy, struct inquiry *inquiry) {
-    proxy_request(proxy,
-                  (struct mail){.kind = MAIL_ASK, .lane = ASK_HOLD, .position = inquiry->made_ms},
+    proxy_request(proxy, (struct mail){.kind = MAIL_HOLD, .removal.made_ms = inquiry->made_ms},
                   on_answer, inquiry);
 }
 
 /* A purge has two steps (queue/core/removal.c). True if another has begun. */
-static bool go_on_purging(struct proxy *proxy, struct inquiry *inquiry, const struct mail *question,
-                          const struct mail *answer) {
-    if (answer->refusal == REFUSAL_OVERTAKEN)
+static bool go_on_purging(struct proxy *proxy, struct inquiry *inquiry, const struct mail *answer) {
+    if (mail_refusal(answer) == REFUSAL_OVERTAKEN)
         ask_to_hold(proxy, inquiry);
-    else if (answer->refusal == REFUSAL_NONE && question->lane == ASK_HOLD)
-        proxy_request(proxy,
-                      (struct mail){.kind = MAIL_ASK,
-                                    .lane = ASK_PURGE,
-                                    .position = answer->position,
-                                    .total = answer->total},
-                      on_answer, inquiry);
+    else if (answer->kind == MAIL_HELD)
+        proxy_request(proxy, (struct mail){.kind = MAIL_PURGE, .held = answer->held}, on_answer,
+                      inquiry);
     else
         return false;
     return true;
@@ -61,20 +85,17 @@ static void on_answer(struct proxy *proxy, const struct request *request, const 
         inquiry_free(inquiry);
         return;
     }
-    if (failure == NULL && go_on_purging(proxy, inquiry, &request->mail, answer))
+    if (failure == NULL && go_on_purging(proxy, inquiry, answer))
         return;
-    if (failure == NULL && answer->refusal == REFUSAL_NONE) {
-        conclude(inquiry, &(struct inquiry_answer){.messages = answer->total,
-                                                   .consumers = answer->limit,
-                                                   .page = answer->payload,
-                                                   .next_position = answer->position,
-                                                   .kept_index = answer->position});
+    if (failure == NULL && answer->kind != MAIL_REFUSED) {
+        struct inquiry_answer result = result_of(answer);
+        conclude(inquiry, &result);
         return;
     }
     if (failure != NULL)
         inquiry->error = *failure;
     else
-        proxy_refusal(proxy, answer->refusal, &inquiry->error);
+        proxy_refusal(proxy, answer->refused.why, &inquiry->error);
     task_schedule(proxy->broker->loop, &inquiry->failing);
 }
 
@@ -99,19 +120,8 @@ struct inquiry *inquiry_start(struct broker *broker, struct queue_def *queue,
         ask_to_hold(proxy_for(broker, queue, PROXY_WRITER), inquiry);
         return inquiry;
     }
-    uint32_t limit = question->limit < BATCH_MAX_MESSAGES ? question->limit : BATCH_MAX_MESSAGES;
-    proxy_request(
-        proxy_for(broker, queue, PROXY_WRITER),
-        (struct mail){.kind = MAIL_ASK,
-                      .lane = question->kind,
-                      .flags = (question->if_unused ? MAIL_IF_UNUSED : 0) |
-                               (question->if_empty ? MAIL_IF_EMPTY : 0) |
-                               (question->by_time ? MAIL_BY_TIME : 0),
-                      .position = question->by_time
-                                      ? clock_from_date_ms(broker->parts.clock, question->position)
-                                      : question->position,
-                      .count = limit > 0 ? limit : 1},
-        on_answer, inquiry);
+    proxy_request(proxy_for(broker, queue, PROXY_WRITER), mail_of(broker, question), on_answer,
+                  inquiry);
     return inquiry;
 }
 

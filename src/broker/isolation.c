@@ -9,7 +9,7 @@ static void mark_publishers(const struct proxy *proxy) {
         if (request->mail.kind != MAIL_ENQUEUE)
             continue;
         const struct publisher_run *run = request->context;
-        for (uint32_t left = request->mail.count; left > 0; left -= run->count, run++) {
+        for (uint32_t left = request->mail.enqueue.count; left > 0; left -= run->count, run++) {
             struct session *session = session_find(proxy->broker, run->session);
             if (session != NULL)
                 session->is_stranded = true;

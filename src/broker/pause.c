@@ -5,7 +5,7 @@
 static void on_flushed(struct proxy *proxy, const struct request *request,
                        const struct mail *answer, const struct error *failure) {
     (void)answer, (void)failure;
-    struct session *session = session_find(proxy->broker, request->mail.position);
+    struct session *session = session_find(proxy->broker, request->mail.flush.session);
     if (session != NULL)
         session->awaited_flushes--;
 }
@@ -18,9 +18,8 @@ static void pause_session(struct session *session) {
     for (struct subscription *s = NULL; (s = session_next_subscription(session, s)) != NULL;) {
         if (s->proxy == NULL || s->proxy->role != PROXY_WRITER)
             continue;
-        /* It names no consumer, so it only brings an answer, behind all deliveries so far. */
         session->awaited_flushes++;
-        proxy_request(s->proxy, (struct mail){.kind = MAIL_UNSUBSCRIBE, .position = session->id},
+        proxy_request(s->proxy, (struct mail){.kind = MAIL_FLUSH, .flush.session = session->id},
                       on_flushed, NULL);
     }
 }

@@ -28,7 +28,7 @@ void post_mail(struct broker *broker, const struct mail *mail) {
 
 static void send_back(struct broker *broker, const struct mail *mail, enum mail_kind kind) {
     post_mail(broker, &(struct mail){.kind = kind,
-                                     .flags = mail->flags & MAIL_READER,
+                                     .is_reader = mail->is_reader,
                                      .node = mail->node,
                                      .queue = mail->queue,
                                      .attachment = mail->attachment});
@@ -45,16 +45,24 @@ static bool is_about_retirement(enum mail_kind kind) {
     return kind == MAIL_UNUSED || kind == MAIL_RETIRED || kind == MAIL_KEEP;
 }
 
+static void note_leader(struct resident *resident, uint32_t leader) {
+    resident->leader = leader;
+    for (int role = 0; role < PROXY_ROLES; role++)
+        if (resident->proxies[role] != NULL)
+            proxy_reconsider(resident->proxies[role]);
+}
+
 static void from_queue(struct broker *broker, struct resident *resident, const struct mail *mail) {
     struct proxy *proxy =
-        resident == NULL
-            ? NULL
-            : resident->proxies[mail->flags & MAIL_READER ? PROXY_READER : PROXY_WRITER];
+        resident == NULL ? NULL : resident->proxies[mail->is_reader ? PROXY_READER : PROXY_WRITER];
     if (mail->kind == MAIL_SUMMON) {
         if (proxy == NULL || !proxy_summoned(proxy, mail->node))
             send_back(broker, mail, MAIL_ABSENT);
     } else if (is_about_retirement(mail->kind)) {
         retirement_receive(broker, mail);
+    } else if (mail->kind == MAIL_LEADER) {
+        if (resident != NULL && resident->queue != NULL)
+            note_leader(resident, mail->leader.node);
     } else if (mail->kind == MAIL_TRANSFER) {
         if (resident != NULL && resident->queue != NULL)
             forwarder_take(broker, resident, mail);
@@ -88,16 +96,11 @@ static void run(struct task *task) {
         ring_free(&broker->mail);
 }
 
-static bool stays_on_its_node(enum mail_kind kind) {
-    return kind == MAIL_TRANSFER || kind == MAIL_TRANSFERRED || kind == MAIL_MAY_END ||
-           is_about_retirement(kind);
-}
-
 static void on_received(void *context, uint32_t from, struct bytes head, struct slice body) {
     struct broker *broker = context;
     struct cursor in = cursor_over(head);
     struct mail mail = {.node = from};
-    if (!read_mail(&in, &mail) || stays_on_its_node(mail.kind)) {
+    if (!read_mail(&in, &mail)) {
         logger_write(&broker->loop->logger, LEVEL_ERROR, "%s sent mail that makes no sense",
                      peers_name(broker->parts.peers, from));
         return;
@@ -106,7 +109,7 @@ static void on_received(void *context, uint32_t from, struct bytes head, struct 
     bool pins_much = body.block != NULL && body.bytes.len < body.block->capacity / 4;
     mail.payload =
         mail.kind == MAIL_ENQUEUE && pins_much ? slice_copy(body.bytes) : slice_retain(body);
-    if (mail.flags & MAIL_FANNED_OUT)
+    if (mail.kind == MAIL_ENQUEUE && mail.enqueue.is_fanned_out)
         recent_records_share(broker, &mail.payload);
     arrive(broker, &mail);
 }

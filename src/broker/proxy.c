@@ -4,7 +4,6 @@
 #include "broker/inquiry.h"
 #include "broker/session_state.h"
 #include "cluster/peers/peers.h"
-#include "store/log.h"
 
 enum {
     SLOWEST_RETRY_MS = 256,
@@ -19,7 +18,7 @@ static void post(struct proxy *proxy, struct mail mail) {
     mail.node = proxy->target;
     mail.queue = proxy->def->id;
     mail.attachment = proxy->attachment;
-    mail.flags |= proxy->role == PROXY_READER ? MAIL_READER : 0;
+    mail.is_reader = proxy->role == PROXY_READER;
     post_mail(proxy->broker, &mail);
 }
 
@@ -82,7 +81,7 @@ static void take_answer(struct proxy *proxy, const struct mail *answer) {
             high = middle;
     }
     if (low < proxy->requests.count && request_at(proxy, low)->mail.sequence == answer->sequence &&
-        !request_at(proxy, low)->is_over)
+        !request_at(proxy, low)->is_over && mail_answers(answer, &request_at(proxy, low)->mail))
         finish(proxy, low, answer, NULL);
     drop_finished(proxy);
 }
@@ -119,7 +118,7 @@ static bool is_hopeless(const struct proxy *proxy, const struct request *request
         id_map_get(&proxy->broker->subscriptions, mail->consumer) == NULL)
         return true; /* nobody is left to take what it would bring */
     /* A consumer ends by not being named again. */
-    return mail->kind == MAIL_UNSUBSCRIBE ||
+    return mail->kind == MAIL_UNSUBSCRIBE || mail->kind == MAIL_FLUSH ||
            proxy->broker->loop->now_ms - request->made_ms >= INQUIRY_TIMEOUT_MS;
 }
 
@@ -147,8 +146,7 @@ static bool is_up(const struct proxy *proxy, uint32_t node) {
 
 /* The leader, as far as the local replica knows; 0 if there is none or it does not. */
 static uint32_t locally_known_leader(const struct proxy *proxy) {
-    const struct log *log = proxy->resident->log;
-    uint32_t leader = log != NULL && proxy->role == PROXY_WRITER ? log_leader(log) : 0;
+    uint32_t leader = proxy->role == PROXY_WRITER ? proxy->resident->leader : 0;
     return is_up(proxy, leader) ? leader : 0;
 }
 
@@ -156,7 +154,7 @@ static uint32_t choose_target(const struct proxy *proxy) {
     const struct members *members = &proxy->def->members;
     if (proxy->def->type == QUEUE_CLASSIC)
         return proxy->def->home;
-    if (proxy->role == PROXY_READER && proxy->resident->queue != NULL)
+    if (proxy->role == PROXY_READER && members_has(members, proxy->broker->self))
         return proxy->broker->self;
     if (locally_known_leader(proxy) != 0)
         return locally_known_leader(proxy);
@@ -174,7 +172,7 @@ static void attach_to(struct proxy *proxy, uint32_t node) {
     proxy->attachment = broker_next_number(proxy->broker);
     timer_stop(proxy->broker->loop, &proxy->timer);
     post(proxy, (struct mail){.kind = MAIL_ATTACH,
-                              .position = peers_incarnation(proxy->broker->parts.peers)});
+                              .attach.incarnation = peers_incarnation(proxy->broker->parts.peers)});
 }
 
 static void retry_later(struct proxy *proxy) {
@@ -276,13 +274,13 @@ void proxy_receive(struct proxy *proxy, const struct mail *mail) {
         mail->node != proxy->target)
         return;
     if (mail->kind == MAIL_MOVED) {
-        proxy->hint = mail->position == mail->node ? 0 : (uint32_t)mail->position;
+        proxy->hint = mail->leader.node == mail->node ? 0 : mail->leader.node;
         if (proxy->state == PROXY_ATTACHING)
             retry_later(proxy);
         detach(proxy);
     } else if (mail->kind == MAIL_ATTACHED) {
-        resume(proxy, mail->sequence);
-    } else if (mail->kind == MAIL_ANSWER) {
+        resume(proxy, mail->attached.settled_sequence);
+    } else if (mail_is_answer(mail)) {
         take_answer(proxy, mail);
     } else {
         subscription_receive(proxy, mail);

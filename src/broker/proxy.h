@@ -33,9 +33,7 @@ struct open_batch {
     struct buffer records;
     struct publisher_run *runs;
     size_t run_count, run_capacity;
-    uint32_t count, body_bytes;
-    uint16_t flags;
-    uint8_t lane, when_full;
+    struct mail_enqueue contents;
 };
 
 enum proxy_state { PROXY_DETACHED, PROXY_ATTACHING, PROXY_ATTACHED };

@@ -19,24 +19,24 @@ static uint8_t lane_of(const struct proxy *proxy, const struct message *message)
     return (uint8_t)min_u64(message->has_priority ? message->priority : unset, proxy->max_priority);
 }
 
-static uint16_t durability_of(const struct proxy *proxy, const struct message *message) {
+static bool is_durable_in(const struct proxy *proxy, const struct message *message) {
     const struct queue_def *def = proxy->def;
-    bool durable =
-        def->type != QUEUE_CLASSIC || (message->persistent && queue_outlives_restart(def));
-    return durable ? MAIL_DURABLE : 0;
+    return def->type != QUEUE_CLASSIC || (message->persistent && queue_outlives_restart(def));
 }
 
 /* A publish that meets the deletion of its queue counts as unroutable, and is confirmed. One that
  * has waited for long was made to a queue that stood, and may have outlived a failed deletion. */
 static bool met_deletion(const struct proxy *proxy, const struct request *request) {
-    return proxy->is_deleted && request->mail.limit != WHEN_FULL_REFUSE &&
+    return proxy->is_deleted && request->mail.enqueue.when_full != WHEN_FULL_REFUSE &&
            proxy->broker->loop->now_ms - request->made_ms < MEETS_DELETION_MS;
 }
 
 static void on_stored(struct proxy *proxy, const struct request *request, const struct mail *answer,
                       const struct error *failure) {
-    uint32_t left = request->mail.count;
-    uint32_t stored = answer != NULL ? answer->count : met_deletion(proxy, request) ? left : 0;
+    uint32_t left = request->mail.enqueue.count;
+    uint32_t stored = answer != NULL                 ? answer->stored.count
+                      : met_deletion(proxy, request) ? left
+                                                     : 0;
     struct publisher_run *runs = request->context;
     stalls_note_ended(proxy, request->mail.payload.bytes.len, answer != NULL);
     for (const struct publisher_run *run = runs; left > 0; left -= run->count, run++) {
@@ -55,20 +55,14 @@ static void on_stored(struct proxy *proxy, const struct request *request, const 
 
 static void send_batch(struct proxy *proxy, struct open_batch *batch, struct slice records) {
     stalls_note_sent(proxy, records.bytes.len);
-    proxy_queue_request(proxy,
-                        (struct mail){.kind = MAIL_ENQUEUE,
-                                      .flags = batch->flags,
-                                      .lane = batch->lane,
-                                      .count = batch->count,
-                                      .size = batch->body_bytes,
-                                      .limit = batch->when_full,
-                                      .payload = records},
-                        on_stored, batch->runs);
-    *batch = (struct open_batch){.lane = batch->lane};
+    proxy_queue_request(
+        proxy, (struct mail){.kind = MAIL_ENQUEUE, .enqueue = batch->contents, .payload = records},
+        on_stored, batch->runs);
+    *batch = (struct open_batch){.contents.lane = batch->contents.lane};
 }
 
 static void seal_batch(struct proxy *proxy, struct open_batch *batch) {
-    if (batch->count == 0)
+    if (batch->contents.count == 0)
         return;
     proxy->usual_batch_bytes = batch->records.len;
     send_batch(proxy, batch, buffer_take(&batch->records));
@@ -76,11 +70,11 @@ static void seal_batch(struct proxy *proxy, struct open_batch *batch) {
 
 static struct open_batch *batch_for(struct proxy *proxy, uint8_t lane) {
     for (size_t i = 0; i < proxy->batch_count; i++)
-        if (proxy->batches[i].lane == lane)
+        if (proxy->batches[i].contents.lane == lane)
             return &proxy->batches[i];
     proxy->batches = array_reserve(proxy->batches, &proxy->batch_capacity, proxy->batch_count + 1,
                                    sizeof *proxy->batches);
-    proxy->batches[proxy->batch_count] = (struct open_batch){.lane = lane};
+    proxy->batches[proxy->batch_count] = (struct open_batch){.contents.lane = lane};
     task_schedule(proxy->broker->loop, &proxy->task);
     return &proxy->batches[proxy->batch_count++];
 }
@@ -103,27 +97,28 @@ void proxy_publish(struct proxy *proxy, const struct message *message, struct by
                    uint64_t session, uint64_t number) {
     uint32_t record_bytes = (uint32_t)record->len;
     struct open_batch *batch = batch_for(proxy, lane_of(proxy, message));
-    uint16_t durability = durability_of(proxy, message);
+    bool is_durable = is_durable_in(proxy, message);
     bool shared = record_bytes >= SHARED_RECORD_BYTES && message->record.block != NULL;
-    if (shared || batch->count == BATCH_MAX_MESSAGES ||
+    if (shared || batch->contents.count == BATCH_MAX_MESSAGES ||
         batch->records.len + record_bytes > BATCH_BYTES ||
-        (batch->flags & MAIL_DURABLE) != durability || batch->when_full != message->when_full)
+        batch->contents.is_durable != is_durable || batch->contents.when_full != message->when_full)
         seal_batch(proxy, batch);
 
-    batch->flags |= durability | (message->has_ttl ? MAIL_HAS_TTL : 0);
-    batch->when_full = message->when_full;
-    if (batch->count++ == 0)
+    batch->contents.is_durable = is_durable;
+    batch->contents.has_ttl |= message->has_ttl;
+    batch->contents.when_full = message->when_full;
+    if (batch->contents.count++ == 0)
         alarms_expect(proxy->broker->parts.alarms, BATCH_OVERHEAD_BYTES);
-    batch->body_bytes += (uint32_t)message->body.len;
+    batch->contents.body_bytes += (uint32_t)message->body.len;
     note_publisher(batch, session, number, record_bytes);
     proxy->broker->unstored_bytes += record_bytes;
     if (shared) {
-        batch->flags |= message->record.block->references > WIDE_FAN_OUT ? MAIL_FANNED_OUT : 0;
+        batch->contents.is_fanned_out = message->record.block->references > WIDE_FAN_OUT;
         send_batch(proxy, batch, slice_retain(message->record));
         return;
     }
     /* A second message means a burst, which is likely to be as long as the last. */
-    if (batch->count == 2)
+    if (batch->contents.count == 2)
         buffer_reserve(&batch->records, proxy->usual_batch_bytes);
     uint8_t *copy = buffer_extend(&batch->records, record_bytes);
     if (record->data != NULL)

@@ -104,23 +104,23 @@ bool reply_send(struct session *session, struct bytes key, const struct message 
     write_message(&record, message);
     post_mail(broker, &(struct mail){.kind = MAIL_REPLY,
                                      .node = (uint32_t)address.node,
-                                     .queue = session->vhost->id,
-                                     .consumer = address.session,
-                                     .position = address.secret,
-                                     .count = 1,
+                                     .reply = {session->vhost->id, address.session, address.secret},
                                      .payload = buffer_take(&record)});
     return true;
 }
 
 void reply_receive(struct broker *broker, const struct mail *mail) {
-    struct session *caller = caller_at(
-        broker, (struct address){broker->self, mail->consumer, mail->position}, mail->queue);
+    struct session *caller =
+        caller_at(broker, (struct address){broker->self, mail->reply.session, mail->reply.secret},
+                  mail->reply.vhost);
     if (caller == NULL)
         return;
     struct direct_reply *reply = caller->reply;
     reply->unread_bytes = caller->has_room ? 0 : reply->unread_bytes + mail->payload.bytes.len;
     if (reply->unread_bytes <= UNREAD_REPLY_BYTES)
-        subscription_deliver(reply->subscription, mail);
+        subscription_deliver(
+            reply->subscription,
+            &(struct mail){.kind = MAIL_DELIVER, .run.count = 1, .payload = mail->payload});
     else
         logger_write(&broker->loop->logger, LEVEL_WARNING,
                      "dropped a direct reply to %.*s, which is not reading",

@@ -39,7 +39,7 @@ void retirement_receive(struct broker *broker, const struct mail *mail) {
     if (mail->kind != MAIL_UNUSED) {
         struct catalog_command command = {
             mail->kind == MAIL_RETIRED ? CATALOG_DELETE_QUEUE : CATALOG_KEEP_QUEUE,
-            .id = mail->queue, .enabled = true, .index = mail->position};
+            .id = mail->queue, .enabled = true, .index = mail->retirement.kept_index};
         catalog_submit(catalog, &command, on_over, NULL);
     } else if (catalog_is_alone(catalog)) {
         allow_end(broker, mail->queue);

@@ -31,10 +31,7 @@ struct subscription {
     /* credit.c. The counts start again with each attachment. */
     uint64_t received, received_bytes;
     uint64_t granted; /* on demand: the limit that it has been given */
-    struct credit {
-        uint64_t limit, limit_bytes, settled;
-        bool on_demand;
-    } told;
+    struct mail_credit told;
     struct list_node in_changed, in_wanting, in_waiting_for_room;
 
     /* A stream's reader. */
@@ -145,7 +142,7 @@ void subscriptions_sever(struct proxy *proxy, const struct error *why);
 void credit_changed(struct subscription *subscription);
 /* Consumers have come or gone, or one that is gone has settled: a lone one's limit may differ. */
 void credit_share_changed(struct session *session);
-void credit_start(struct subscription *subscription, struct mail *subscribe);
+struct mail_credit credit_start(struct subscription *subscription);
 void credit_received(struct subscription *subscription, uint64_t count, uint64_t bytes);
 void credit_wanted(struct subscription *subscription);
 void credit_end(struct subscription *subscription);

@@ -30,7 +30,7 @@ static uint64_t abandoned_budget(const struct broker *broker) {
 
 static bool is_abandoned(const struct broker *broker, const struct request *request) {
     const struct publisher_run *run = request->context;
-    for (uint32_t left = request->mail.count; left > 0; left -= run->count, run++)
+    for (uint32_t left = request->mail.enqueue.count; left > 0; left -= run->count, run++)
         if (session_find(broker, run->session) != NULL)
             return false;
     return true;

@@ -19,6 +19,7 @@ struct resident {
     struct group *group; /* NULL for a classic queue */
     struct log *log;
     struct queue *queue;
+    uint32_t leader; /* as in its last MAIL_LEADER */
     struct forwarder *forwarder;
 };
 
@@ -94,6 +95,8 @@ void recent_records_share(struct broker *broker, struct slice *record);
 void recent_records_clear(struct broker *broker);
 
 /* stats.c */
+/* The next offset, as this node's replica reports it. False if there is none here. */
+bool broker_stream_end(const struct queue_def *stream, uint64_t *offset);
 struct meter *vhost_meter(struct broker *broker, struct vhost *vhost);
 struct meter *exchange_meter(struct exchange *exchange);
 void meter_detach(void **attachment);

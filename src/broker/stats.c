@@ -59,3 +59,11 @@ struct broker_totals broker_totals(const struct broker *broker) {
     memcpy(totals.deaths, broker->host.deaths, sizeof totals.deaths);
     return totals;
 }
+
+bool broker_stream_end(const struct queue_def *stream, uint64_t *offset) {
+    const struct resident *resident = stream->attachment;
+    if (resident == NULL || resident->queue == NULL)
+        return false;
+    *offset = queue_next_offset(resident->queue);
+    return true;
+}

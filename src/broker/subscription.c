@@ -67,7 +67,7 @@ void subscription_abandon(struct subscription *subscription) {
         subscription->stage < SUBSCRIPTION_CANCELLING)
         proxy_request(subscription->proxy,
                       (struct mail){.kind = MAIL_UNSUBSCRIBE,
-                                    .flags = MAIL_ABRUPT,
+                                    .unsubscribe.is_abrupt = true,
                                     .consumer = subscription->id},
                       NULL, NULL);
     subscription_end(subscription);
@@ -86,11 +86,11 @@ static void answer_now(struct session *session, struct session_answer answer) {
 static struct subscription *if_granted(struct proxy *proxy, const struct request *request,
                                        const struct mail *answer, const struct error *failure) {
     struct subscription *subscription = subscription_of(proxy, &request->mail);
-    if (subscription == NULL || (failure == NULL && answer->refusal == REFUSAL_NONE))
+    if (subscription == NULL || (failure == NULL && answer->kind != MAIL_REFUSED))
         return subscription;
     struct error refusal;
     if (failure == NULL)
-        proxy_refusal(proxy, answer->refusal, &refusal);
+        proxy_refusal(proxy, answer->refused.why, &refusal);
     session_answer_later(subscription->session, failure != NULL ? failure : &refusal);
     subscription_end(subscription);
     return NULL;
@@ -98,13 +98,13 @@ static struct subscription *if_granted(struct proxy *proxy, const struct request
 
 static struct mail subscribe_mail(struct subscription *subscription) {
     struct mail mail = {.kind = MAIL_SUBSCRIBE,
-                        .flags = (subscription->no_ack ? MAIL_NO_ACK : 0) |
-                                 (subscription->exclusive ? MAIL_EXCLUSIVE : 0) |
-                                 (subscription->by_time ? MAIL_BY_TIME : 0),
                         .consumer = subscription->id,
-                        .position = subscription->position,
+                        .subscribe = {.start = subscription->position,
+                                      .by_time = subscription->by_time,
+                                      .no_ack = subscription->no_ack,
+                                      .is_exclusive = subscription->exclusive},
                         .payload = slice_retain(subscription->arguments)};
-    credit_start(subscription, &mail);
+    mail.subscribe.credit = credit_start(subscription);
     return mail;
 }
 
@@ -131,9 +131,9 @@ static void on_stream_end(struct proxy *proxy, const struct request *request,
     if (reader->start == STREAM_FIRST)
         reader->position = 0;
     else if (reader->start == STREAM_LAST)
-        reader->position = answer->position;
+        reader->position = answer->end.last_batch_offset;
     else if (reader->start != STREAM_OFFSET && !reader->by_time)
-        reader->position = answer->total;
+        reader->position = answer->end.next_offset;
     proxy_request(reader->proxy, subscribe_mail(reader), on_subscribed, NULL);
 }
 
@@ -175,10 +175,8 @@ bool session_consume(struct session *session, struct queue_def *queue,
         subscription->exclusive = false; /* readers take nothing from each other */
         subscription->start = settings.start;
         subscription->position = settings.start_at > 0 ? (uint64_t)settings.start_at : 0;
-        proxy_request(
-            writer,
-            (struct mail){.kind = MAIL_ASK, .lane = ASK_STREAM_END, .consumer = subscription->id},
-            on_stream_end, NULL);
+        proxy_request(writer, (struct mail){.kind = MAIL_FIND_END, .consumer = subscription->id},
+                      on_stream_end, NULL);
     } else {
         proxy_request(writer, subscribe_mail(subscription), on_subscribed, NULL);
     }
@@ -209,9 +207,9 @@ void session_cancel(struct session *session, struct subscription *subscription) 
 }
 
 /* Nobody has seen them, but later messages may have overtaken them, so they come back marked. */
-static void put_back(struct proxy *proxy, const struct mail *mail) {
-    for (uint32_t i = 0; i < mail->count && proxy->role == PROXY_WRITER; i++)
-        proxy_settle(proxy, mail->position + i, OUTCOME_ORPHANED);
+static void put_back(struct proxy *proxy, const struct mail_run *run) {
+    for (uint32_t i = 0; i < run->count && proxy->role == PROXY_WRITER; i++)
+        proxy_settle(proxy, run->first + i, OUTCOME_ORPHANED);
 }
 
 /* Whether the queue keeps a message that needs no ack until it hears that it has arrived. */
@@ -225,19 +223,19 @@ static struct delivery_run accept_run(struct subscription *subscription, const s
     struct session *session = subscription->session;
     const struct proxy *proxy = subscription->proxy;
     struct delivery_run run = {.records = mail->payload,
-                               .count = mail->count,
+                               .count = mail->run.count,
                                .first_tag = session->last_tag + 1,
-                               .redelivered = mail->flags & MAIL_REDELIVERED,
-                               .acquired_count = mail->acquired,
-                               .delivery_count = mail->failures,
+                               .redelivered = mail->run.redelivered,
+                               .acquired_count = mail->run.acquired,
+                               .delivery_count = mail->run.failures,
                                .from_stream = proxy != NULL && proxy->role == PROXY_READER,
-                               .first_offset = mail->position};
+                               .first_offset = mail->run.first};
     session->last_tag += run.count;
     if (!subscription->no_ack)
-        held_add(subscription, run.first_tag, mail->position, run.count);
+        held_add(subscription, run.first_tag, mail->run.first, run.count);
     else if (proxy != NULL && awaits_arrival(proxy, subscription))
         for (uint32_t i = 0; i < run.count; i++)
-            proxy_settle(subscription->proxy, mail->position + i, OUTCOME_CONSUMED);
+            proxy_settle(subscription->proxy, mail->run.first + i, OUTCOME_CONSUMED);
     return run;
 }
 
@@ -257,10 +255,10 @@ void subscription_deliver(struct subscription *subscription, const struct mail *
     count_run(subscription, &run, subscription->no_ack ? COUNT_DELIVER_NO_ACK : COUNT_DELIVER);
     if (run.from_stream) {
         subscription->by_time = false;
-        subscription->position = mail->position + mail->count;
-        subscription->lag = mail->total;
+        subscription->position = mail->run.first + mail->run.count;
+        subscription->lag = mail->run.left;
     }
-    credit_received(subscription, mail->count, mail->payload.bytes.len);
+    credit_received(subscription, mail->run.count, mail->payload.bytes.len);
     session->handler->delivered(session->context, subscription->named.name, &run);
 }
 
@@ -268,17 +266,18 @@ void subscription_receive(struct proxy *proxy, const struct mail *mail) {
     struct subscription *subscription = subscription_of(proxy, mail);
     if (subscription == NULL || subscription->proxy != proxy || !is_consumer(subscription)) {
         if (mail->kind == MAIL_DELIVER)
-            put_back(proxy, mail);
+            put_back(proxy, &mail->run);
     } else if (mail->kind == MAIL_DELIVER) {
         subscription_deliver(subscription, mail);
     } else if (mail->kind == MAIL_WANT) {
         credit_wanted(subscription);
     } else if (mail->kind == MAIL_DRAINED) {
-        credit_received(subscription, subtract_saturating(mail->limit, subscription->received), 0);
+        credit_received(subscription,
+                        subtract_saturating(mail->drained.limit, subscription->received), 0);
     } else if (mail->kind == MAIL_ACTIVITY) {
-        subscription->active = mail->flags & MAIL_ACTIVE;
+        subscription->active = mail->activity.is_active;
     } else if (mail->kind == MAIL_CAUGHT_UP) {
-        subscription->caught_up_to = mail->position;
+        subscription->caught_up_to = mail->caught_up.offset;
         subscription->lag = 0;
     }
 }
@@ -287,20 +286,20 @@ static void on_got(struct proxy *proxy, const struct request *request, const str
                    const struct error *failure) {
     struct subscription *get = if_granted(proxy, request, answer, failure);
     if (get == NULL) {
-        if (answer != NULL)
-            put_back(proxy, answer);
+        if (answer != NULL && answer->kind == MAIL_GOT)
+            put_back(proxy, &answer->run);
         return;
     }
     struct session *session = get->session;
     struct delivery_run run = accept_run(get, answer);
-    bool is_take = request->mail.position != 0;
+    bool is_take = request->mail.get.id != 0;
     if (!is_take && run.count > 0)
         count_run(get, &run, get->no_ack ? COUNT_GET_NO_ACK : COUNT_GET);
     else if (!is_take)
         session_count(session, COUNT_GET_EMPTY, 1);
     subscription_end(get);
     answer_now(session, (struct session_answer){.got = run.count > 0 ? &run : NULL,
-                                                .messages_left = answer->total});
+                                                .messages_left = answer->run.left});
 }
 
 static bool get(struct session *session, struct queue_def *queue, uint64_t message_id, bool no_ack,
@@ -312,10 +311,7 @@ static bool get(struct session *session, struct queue_def *queue, uint64_t messa
     struct subscription *get =
         subscription_new(session, proxy, &(struct consume){.no_ack = no_ack});
     proxy_request(proxy,
-                  (struct mail){.kind = MAIL_GET,
-                                .flags = no_ack ? MAIL_NO_ACK : 0,
-                                .consumer = get->id,
-                                .position = message_id},
+                  (struct mail){.kind = MAIL_GET, .consumer = get->id, .get = {message_id, no_ack}},
                   on_got, NULL);
     return true;
 }
@@ -361,8 +357,8 @@ void subscriptions_resume(struct proxy *proxy) {
         if (in_proxy(n)->stage != SUBSCRIPTION_RUNNING)
             continue;
         struct mail mail = subscribe_mail(in_proxy(n));
-        mail.flags |= MAIL_RESUMED;
-        mail.flags |= proxy->single_active_consumer && in_proxy(n)->active ? MAIL_ACTIVE : 0;
+        mail.subscribe.is_resumed = true;
+        mail.subscribe.was_active = proxy->single_active_consumer && in_proxy(n)->active;
         proxy_tell(proxy, mail);
     }
 }
@@ -400,9 +396,10 @@ static uint64_t next_offset_of(const struct subscription *reader) {
 
 static uint64_t lag_of(const struct subscription *reader) {
     const struct proxy *proxy = reader->proxy;
-    if (proxy == NULL || proxy->role != PROXY_READER || proxy->resident->queue == NULL)
+    uint64_t end;
+    if (proxy == NULL || proxy->role != PROXY_READER || !broker_stream_end(proxy->def, &end))
         return reader->lag;
-    return subtract_saturating(queue_next_offset(proxy->resident->queue), next_offset_of(reader));
+    return subtract_saturating(end, next_offset_of(reader));
 }
 
 struct subscription_facts subscription_facts(const struct subscription *subscription) {

@@ -1,31 +1,128 @@
+/* mail.c: mail between nodes: its kind, the common fields and then its own, each as a varint. */
 #include "queue/mail.h"
 
-#define MAIL_FIELDS(X)                                                                             \
-    X(uint8_t, kind)                                                                               \
-    X(uint8_t, lane)                                                                               \
-    X(uint8_t, refusal)                                                                            \
-    X(uint16_t, flags)                                                                             \
-    X(uint32_t, count)                                                                             \
-    X(uint32_t, acquired)                                                                          \
-    X(uint32_t, failures)                                                                          \
-    X(uint64_t, queue)                                                                             \
-    X(uint64_t, attachment)                                                                        \
-    X(uint64_t, sequence)                                                                          \
-    X(uint64_t, consumer)                                                                          \
-    X(uint64_t, position)                                                                          \
-    X(uint64_t, limit)                                                                             \
-    X(uint64_t, size)                                                                              \
-    X(uint64_t, total)
+#include <assert.h>
+
+struct mail_field {
+    uint8_t offset, size; /* a size of 0 ends a list */
+    bool is_flag;
+};
+
+#define MEMBER(name) ((struct mail *)NULL)->name
+#define AT(name)                                                                                   \
+    {                                                                                              \
+        offsetof(struct mail, name), sizeof MEMBER(name),                                          \
+            _Generic(MEMBER(name), bool                                                            \
+                     : true, default                                                               \
+                     : false)                                                                      \
+    }
+#define CREDIT(name) AT(name.limit), AT(name.limit_bytes), AT(name.settled), AT(name.on_demand)
+#define RUN                                                                                        \
+    AT(run.first), AT(run.left), AT(run.count), AT(run.acquired), AT(run.failures),                \
+        AT(run.redelivered)
+
+enum { MOST_FIELDS = 10 };
+
+static const struct mail_field common_fields[] = {AT(queue),    AT(attachment), AT(consumer),
+                                                  AT(sequence), AT(is_reader),  {0}};
+
+static const struct {
+    struct mail_field fields[MOST_FIELDS + 1];
+    enum mail_kind answer;
+    bool is_local;
+} kinds[MAIL_KIND_END] = {
+    [MAIL_ATTACH] = {{AT(attach.incarnation)}},
+    [MAIL_CREDIT] = {{CREDIT(credit)}},
+    [MAIL_ENQUEUE] = {{AT(enqueue.count), AT(enqueue.body_bytes), AT(enqueue.lane),
+                       AT(enqueue.when_full), AT(enqueue.is_durable), AT(enqueue.has_ttl),
+                       AT(enqueue.is_fanned_out)},
+                      .answer = MAIL_STORED},
+    [MAIL_SUBSCRIBE] = {{CREDIT(subscribe.credit), AT(subscribe.start), AT(subscribe.by_time),
+                         AT(subscribe.no_ack), AT(subscribe.is_exclusive), AT(subscribe.is_resumed),
+                         AT(subscribe.was_active)},
+                        .answer = MAIL_DONE},
+    [MAIL_UNSUBSCRIBE] = {{AT(unsubscribe.is_abrupt)}, .answer = MAIL_DONE},
+    [MAIL_FLUSH] = {.answer = MAIL_DONE},
+    [MAIL_SETTLE] = {.answer = MAIL_DONE},
+    [MAIL_GET] = {{AT(get.id), AT(get.no_ack)}, .answer = MAIL_GOT},
+    [MAIL_DECLARE] = {.answer = MAIL_COUNTED},
+    [MAIL_HOLD] = {{AT(removal.made_ms)}, .answer = MAIL_HELD},
+    [MAIL_PURGE] = {{AT(held.term), AT(held.last_batch_index)}, .answer = MAIL_COUNTED},
+    [MAIL_RETIRE] = {{AT(removal.made_ms), AT(removal.if_unused), AT(removal.if_empty)},
+                     .answer = MAIL_COUNTED},
+    [MAIL_BROWSE] = {{AT(browse.position), AT(browse.limit), AT(browse.by_time)},
+                     .answer = MAIL_PAGE},
+    [MAIL_FIND_END] = {.answer = MAIL_END},
+    [MAIL_TRANSFERRED] = {.is_local = true},
+    [MAIL_MAY_END] = {.is_local = true},
+    [MAIL_ATTACHED] = {{AT(attached.settled_sequence)}},
+    [MAIL_MOVED] = {{AT(leader.node)}},
+    [MAIL_REFUSED] = {{AT(refused.why)}},
+    [MAIL_STORED] = {{AT(stored.count)}},
+    [MAIL_GOT] = {{RUN}},
+    [MAIL_COUNTED] = {{AT(counted.messages), AT(counted.consumers), AT(counted.kept_index)}},
+    [MAIL_HELD] = {{AT(held.term), AT(held.last_batch_index)}},
+    [MAIL_PAGE] = {{AT(page.total), AT(page.next_position)}},
+    [MAIL_END] = {{AT(end.next_offset), AT(end.last_batch_offset)}},
+    [MAIL_DELIVER] = {{RUN}},
+    [MAIL_DRAINED] = {{AT(drained.limit)}},
+    [MAIL_ACTIVITY] = {{AT(activity.is_active)}},
+    [MAIL_CAUGHT_UP] = {{AT(caught_up.offset)}},
+    [MAIL_LEADER] = {.is_local = true},
+    [MAIL_TRANSFER] = {.is_local = true},
+    [MAIL_UNUSED] = {.is_local = true},
+    [MAIL_RETIRED] = {.is_local = true},
+    [MAIL_KEEP] = {.is_local = true},
+    [MAIL_REPLY] = {{AT(reply.vhost), AT(reply.session), AT(reply.secret)}},
+};
+
+bool mail_answers(const struct mail *answer, const struct mail *request) {
+    if (answer->kind == MAIL_REFUSED)
+        return request->kind != MAIL_ENQUEUE && answer->refused.why != REFUSAL_NONE;
+    return answer->kind == kinds[request->kind].answer;
+}
+
+static void write_fields(struct buffer *out, const struct mail *mail,
+                         const struct mail_field *field) {
+    for (; field->size > 0; field++) {
+        const void *at = (const char *)mail + field->offset;
+        write_varint(out, field->size == 8   ? *(const uint64_t *)at
+                          : field->size == 4 ? *(const uint32_t *)at
+                                             : *(const uint8_t *)at);
+    }
+}
+
+static void read_fields(struct cursor *in, struct mail *mail, const struct mail_field *field) {
+    for (; field->size > 0; field++) {
+        void *at = (char *)mail + field->offset;
+        uint64_t value = read_varint(in);
+        if (field->size == 8)
+            *(uint64_t *)at = value;
+        else if (field->size == 4)
+            *(uint32_t *)at = (uint32_t)value;
+        else
+            *(uint8_t *)at = field->is_flag ? value != 0 : (uint8_t)value;
+    }
+}
 
 void write_mail(struct buffer *out, const struct mail *mail) {
-#define WRITE(type, field) write_varint(out, mail->field);
-    MAIL_FIELDS(WRITE)
-#undef WRITE
+    assert(!kinds[mail->kind].is_local);
+    write_u8(out, mail->kind);
+    write_fields(out, mail, common_fields);
+    write_fields(out, mail, kinds[mail->kind].fields);
+}
+
+static uint32_t message_count(const struct mail *mail) {
+    if (mail->kind == MAIL_DELIVER || mail->kind == MAIL_GOT)
+        return mail->run.count;
+    return mail->kind == MAIL_ENQUEUE ? mail->enqueue.count : 0;
 }
 
 bool read_mail(struct cursor *in, struct mail *mail) {
-#define READ(type, field) mail->field = (type)read_varint(in);
-    MAIL_FIELDS(READ)
-#undef READ
-    return !in->failed && mail->count <= BATCH_MAX_MESSAGES;
+    mail->kind = read_u8(in);
+    if (mail->kind >= MAIL_KIND_END || kinds[mail->kind].is_local)
+        return false;
+    read_fields(in, mail, common_fields);
+    read_fields(in, mail, kinds[mail->kind].fields);
+    return !in->failed && message_count(mail) <= BATCH_MAX_MESSAGES;
 }

@@ -9,84 +9,66 @@
 #include "base/buffer.h"
 #include "base/cursor.h"
 
-/* The numbers are part of the protocol between nodes. */
+/* The numbers are part of the protocol between nodes. A kind's fields are the member of `struct
+ * mail` that has its name, unless its comment names another. */
 enum mail_kind {
-    /* From a proxy. A request has a `sequence`, which its answer repeats. */
-    MAIL_ATTACH = 1, /* position: the node's incarnation */
-    MAIL_ABSENT,     /* answers MAIL_SUMMON: this node has nothing to reclaim */
-    /* Request. payload: `count` records, with `size` bytes of bodies; lane; limit: an enum
-       when_full. */
-    MAIL_ENQUEUE,
-    /* Request. consumer; payload: its arguments; limit, size and total as in MAIL_CREDIT; position:
-     * where a stream's reader starts. */
-    MAIL_SUBSCRIBE,
-    MAIL_UNSUBSCRIBE, /* request. consumer */
-    /* consumer. It may be sent up to `limit` messages and `size` bytes, and has settled `total`,
-     * all counted from its MAIL_SUBSCRIBE. Before MAIL_RECLAIM, it names a consumer whose
-     * MAIL_SUBSCRIBE is to be repeated. */
-    MAIL_CREDIT,
-    MAIL_SETTLE,  /* payload: settled runs. A request, but to a local classic queue. */
+    /* From a proxy. */
+    MAIL_ATTACH = 1,
+    MAIL_ABSENT,  /* answers MAIL_SUMMON: this node has nothing to reclaim */
     MAIL_RECLAIM, /* payload: runs of all that the node holds. Ends what follows MAIL_ATTACHED. */
-    MAIL_GET,     /* request. position: a message's id, or 0 for the head */
-    /* Request. lane: an enum question_kind; position and count as in a question. ASK_HOLD has a
-     * position as ASK_RETIRE does, and ASK_PURGE repeats the position and total of its answer. */
-    MAIL_ASK,
-    /* From the forwarder of the queue's own node: news of a message. count: an enum transfer_news;
-     * attachment and position are those of its MAIL_TRANSFER, and so is size, in the first news. */
-    MAIL_TRANSFERRED,
-    MAIL_MAY_END, /* from the queue's own node, which has a majority: answers MAIL_UNUSED */
+    MAIL_CREDIT,  /* before MAIL_RECLAIM, it names a consumer whose MAIL_SUBSCRIBE is to come */
+    /* Requests, which get an answer or MAIL_REFUSED. See question.h for the questions. */
+    MAIL_ENQUEUE,   /* payload: records */
+    MAIL_SUBSCRIBE, /* payload: the consumer's arguments */
+    MAIL_UNSUBSCRIBE,
+    MAIL_FLUSH,  /* only brings an answer, behind all deliveries so far */
+    MAIL_SETTLE, /* payload: settled runs. To a local classic queue it is no request. */
+    MAIL_GET,
+    MAIL_DECLARE,
+    MAIL_HOLD,   /* `removal`: the first step of a purge */
+    MAIL_PURGE,  /* `held`, as MAIL_HELD had it */
+    MAIL_RETIRE, /* `removal` */
+    MAIL_BROWSE,
+    MAIL_FIND_END, /* of a stream, for a new reader */
+    /* From the queue's own node. */
+    MAIL_TRANSFERRED, /* the forwarder's news of a message */
+    MAIL_MAY_END,     /* answers MAIL_UNUSED: the node has a majority */
 
-    /* From a queue. */
-    MAIL_ATTACHED = 32, /* sequence: the last MAIL_SETTLE of this incarnation that the log has */
-    MAIL_MOVED,         /* the attachment is refused or over. position: the leader, if known */
-    MAIL_SUMMON,        /* to every node, from a new leader: attach, or say MAIL_ABSENT */
-    /* Answers a request, or refuses it (`refusal`). To an enqueue: the first `count` are stored. To
-     * a get: as MAIL_DELIVER, with a count of 0 or 1. To a question: total (messages), limit
-     * (consumers), position and payload. */
-    MAIL_ANSWER,
-    /* consumer. payload: `count` records, from the id or offset in `position`; acquired, failures;
-     * total: how many are left. */
-    MAIL_DELIVER,
-    MAIL_WANT,     /* consumer, which is on demand: there are messages for it */
-    MAIL_DRAINED,  /* consumer, which is on demand: its credit is void up to `limit` */
-    MAIL_ACTIVITY, /* consumer: whether it is the single active one */
-    /* To the forwarder of the queue's own node: pass on the record in the payload, whose id is in
-     * `position`. lane: an enum death_reason; sequence: counts from 1 for each leader; consumer: as
-     * in the TRANSFER_RECALLED that it answers. With no payload, the queue has the message no more.
-     */
-    MAIL_TRANSFER,
-    /* From a session to another, past all queues: a direct reply. queue: the vhost's id; consumer
-     * and position: the session and its secret; payload: a record. */
-    MAIL_REPLY,
-    /* These three go to the queue's own node. position: its definition's kept_index. */
-    MAIL_UNUSED,    /* I am due to be deleted */
-    MAIL_RETIRED,   /* delete me now */
-    MAIL_KEEP,      /* void my deletion, so that I can go back to work */
-    MAIL_CAUGHT_UP, /* consumer, which reads a stream: nothing before `position` is left for it */
-};
+    /* From a queue to a proxy. */
+    MAIL_ATTACHED = 32,
+    MAIL_MOVED,  /* `leader`: the attachment is refused or over */
+    MAIL_SUMMON, /* to every node, from a new leader: attach, or say MAIL_ABSENT */
+    /* Answers. */
+    MAIL_REFUSED,
+    MAIL_DONE,
+    MAIL_STORED,
+    MAIL_GOT, /* `run`, of one message or none; payload: its record */
+    MAIL_COUNTED,
+    MAIL_HELD,
+    MAIL_PAGE, /* payload: messages for read_browsed */
+    MAIL_END,
+    /* About a consumer. */
+    MAIL_DELIVER, /* `run`; payload: records */
+    MAIL_WANT,    /* it is on demand, and there are messages for it */
+    MAIL_DRAINED,
+    MAIL_ACTIVITY,
+    MAIL_CAUGHT_UP,
+    /* To the queue's own node. */
+    MAIL_LEADER,   /* the replica has begun to serve, or has heard of another leader */
+    MAIL_TRANSFER, /* payload: a record to pass on; none if the queue has the message no more */
+    MAIL_UNUSED,   /* the queue is due to be deleted */
+    MAIL_RETIRED,  /* `retirement`: delete it now */
+    MAIL_KEEP,     /* `retirement`: void its deletion, so that it can go back to work */
 
-enum mail_flag {
-    MAIL_READER = 1 << 0, /* of the proxy that reads a stream, which any replica serves */
-    MAIL_DURABLE = 1 << 1,
-    MAIL_HAS_TTL = 1 << 2, /* some message of the batch has a lifetime of its own */
-    MAIL_NO_ACK = 1 << 3,
-    MAIL_EXCLUSIVE = 1 << 4,
-    MAIL_ON_DEMAND = 1 << 5, /* gets credit only after MAIL_WANT, as it shares a prefetch */
-    MAIL_RESUMED = 1 << 6,   /* a consumer from an earlier attachment */
-    MAIL_ACTIVE = 1 << 7,
-    MAIL_BY_TIME = 1 << 8, /* `position` is a time, not an offset */
-    MAIL_ABRUPT = 1 << 9,  /* the consumer cannot take last deliveries */
-    MAIL_REDELIVERED = 1 << 10,
-    MAIL_IF_UNUSED = 1 << 11,
-    MAIL_IF_EMPTY = 1 << 12,
-    MAIL_FANNED_OUT = 1 << 13, /* several other queues are being sent the same payload */
+    MAIL_REPLY, /* a direct reply, from a session to another. payload: its record */
+    MAIL_KIND_END
 };
 
 enum transfer_news {
     TRANSFER_DONE,
     TRANSFER_UNROUTED, /* it has to be routed again later */
     TRANSFER_HELD,     /* it waits for a target, and should hold up no other message */
-    TRANSFER_RECALLED, /* its turn has come at the target in `consumer`: send it again */
+    TRANSFER_RECALLED, /* its turn has come at `target`: send it again */
 };
 
 enum refusal {
@@ -99,22 +81,155 @@ enum refusal {
     REFUSAL_OVERTAKEN, /* it has stopped holding back for the purge: start again */
 };
 
-struct mail {
-    uint8_t kind, lane, refusal;
-    uint16_t flags;
-    uint32_t node; /* whom it is for; once it has arrived, whom it is from */
+struct mail_enqueue {
+    uint32_t count, body_bytes;
+    uint8_t lane;
+    uint8_t when_full; /* an enum when_full */
+    bool is_durable;
+    bool has_ttl;       /* some message has a lifetime of its own */
+    bool is_fanned_out; /* several other queues are being sent the same payload */
+};
+
+/* All counted from the consumer's MAIL_SUBSCRIBE. */
+struct mail_credit {
+    uint64_t limit, limit_bytes; /* that it may be sent */
+    uint64_t settled;
+    bool on_demand; /* it gets credit only after MAIL_WANT, as it shares a prefetch */
+};
+
+struct mail_subscribe {
+    struct mail_credit credit;
+    uint64_t start; /* of a stream's reader: an offset, or with by_time a cluster time */
+    bool by_time, no_ack, is_exclusive;
+    bool is_resumed, was_active; /* in an earlier attachment */
+};
+
+/* Messages of one entry, which have all come back equally often. */
+struct mail_run {
+    uint64_t first; /* an id, or in a stream an offset */
+    uint64_t left;  /* after a get, or in a stream: how many more there are */
     uint32_t count;
     uint32_t acquired, failures;
-    uint64_t queue, attachment, sequence, consumer;
-    uint64_t position, limit, size, total;
+    bool redelivered;
+};
+
+struct mail_transfer {
+    uint64_t term, id;
+    uint64_t number; /* counts from 1 for each leader */
+    uint64_t target; /* as in the TRANSFER_RECALLED that it answers, or 0 */
+    uint64_t charged_bytes;
+    uint8_t reason; /* an enum death_reason */
+};
+
+struct mail_transferred {
+    uint64_t term, id, target;
+    uint64_t charged_bytes; /* those of its MAIL_TRANSFER, in the first news */
+    enum transfer_news news;
+};
+
+struct mail {
+    enum mail_kind kind;
+    uint32_t node; /* whom it is for; once it has arrived, whom it is from */
+    uint64_t queue, attachment;
+    uint64_t consumer;    /* or get, where the kind is about one */
+    uint64_t sequence;    /* of a request, which its answer repeats */
+    bool is_reader;       /* of the proxy that reads a stream, which any replica serves */
     struct slice payload; /* owned by whoever holds the mail */
+    union {
+        struct {
+            uint64_t incarnation;
+        } attach;
+        struct mail_credit credit;
+        struct mail_enqueue enqueue;
+        struct mail_subscribe subscribe;
+        struct {
+            bool is_abrupt; /* it cannot take last deliveries */
+        } unsubscribe;
+        struct {
+            uint64_t session;
+        } flush;
+        struct {
+            uint64_t id; /* or 0 for the head */
+            bool no_ack;
+        } get;
+        struct {
+            uint64_t made_ms;
+            bool if_unused, if_empty;
+        } removal;
+        struct {
+            uint64_t position;
+            uint32_t limit;
+            bool by_time;
+        } browse;
+        struct mail_transferred transferred;
+
+        struct {
+            uint64_t settled_sequence; /* the last MAIL_SETTLE of this incarnation in the log */
+        } attached;
+        struct {
+            uint32_t node; /* 0 if none is known */
+        } leader;
+        struct {
+            enum refusal why;
+        } refused;
+        struct {
+            uint32_t count; /* the first so many of the batch */
+        } stored;
+        struct mail_run run;
+        struct {
+            uint64_t messages, consumers;
+            uint64_t kept_index; /* after MAIL_RETIRE */
+        } counted;
+        struct {
+            uint64_t term, last_batch_index;
+        } held;
+        struct {
+            uint64_t total;
+            uint64_t next_position; /* 0 at the end */
+        } page;
+        struct {
+            uint64_t next_offset, last_batch_offset;
+        } end;
+        struct {
+            uint64_t limit; /* credit on demand is void up to here */
+        } drained;
+        struct {
+            bool is_active; /* it is the single active consumer */
+        } activity;
+        struct {
+            uint64_t offset; /* nothing before it is left for the reader */
+        } caught_up;
+        struct mail_transfer transfer;
+        struct {
+            uint64_t kept_index; /* of the queue's definition */
+        } retirement;
+
+        struct {
+            uint64_t vhost, session, secret;
+        } reply;
+    };
 };
 
 static inline bool mail_is_for_queue(const struct mail *mail) {
     return mail->kind < MAIL_ATTACHED;
 }
 
-/* Everything but `node` and `payload`, which the peering carries. */
+static inline bool mail_is_question(const struct mail *mail) {
+    return mail->kind >= MAIL_DECLARE && mail->kind <= MAIL_FIND_END;
+}
+
+static inline bool mail_is_answer(const struct mail *mail) {
+    return mail->kind >= MAIL_REFUSED && mail->kind <= MAIL_END;
+}
+
+static inline enum refusal mail_refusal(const struct mail *answer) {
+    return answer->kind == MAIL_REFUSED ? answer->refused.why : REFUSAL_NONE;
+}
+
+bool mail_answers(const struct mail *answer, const struct mail *request); /* by their kinds */
+
+/* Everything but `node` and `payload`, which the peering carries. Reading fails for a kind that
+ * never leaves its node. */
 void write_mail(struct buffer *out, const struct mail *mail);
 bool read_mail(struct cursor *in, struct mail *mail);
 

@@ -13,10 +13,9 @@ enum question_kind {
     ASK_RETIRE,
     /* A page of the ready and delayed messages, oldest first, without touching them. */
     ASK_BROWSE,
-    /* For a stream's new reader: `messages` is its next offset, and `next_position` the first of
-     * its last batch. */
+    /* Of a stream: `messages` is its next offset, and `next_position` the first of its last batch.
+     */
     ASK_STREAM_END,
-    ASK_HOLD, /* the first step of ASK_PURGE, which broker/inquiry.h takes by itself */
 };
 
 struct question {

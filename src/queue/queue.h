@@ -23,8 +23,6 @@ struct queue_host {
     uint64_t deaths[DEATH_REASONS];
 
     void (*post)(struct queue_host *host, const struct mail *mail); /* takes its payload */
-    /* The replica has begun to serve, or has heard of another leader. */
-    void (*leader_changed)(struct queue_host *host, const struct queue_def *def);
     /* Whether the disks of a majority can take a new entry of that size. If so it counts on one. */
     bool (*replicas_have_room)(struct queue_host *host, const struct queue_def *def,
                                uint64_t bytes);

@@ -101,10 +101,6 @@ static void on_post(struct queue_host *host, const struct mail *mail) {
         *mail;
 }
 
-static void on_leader_changed(struct queue_host *host, const struct queue_def *def) {
-    (void)host, (void)def;
-}
-
 static size_t live_nodes(struct queue_host *host, uint32_t nodes[CLUSTER_NODES_MAX]) {
     nodes[0] = host->node;
     return 1;
@@ -123,8 +119,7 @@ static int number_in(struct cursor *records) {
 
 static void post(struct world *w, struct mail mail) {
     mail.node = NODE;
-    if (mail.kind != MAIL_TRANSFERRED)
-        mail.attachment = w->incarnation;
+    mail.attachment = w->incarnation;
     queue_receive(w->queue, &mail);
 }
 
@@ -132,9 +127,13 @@ static void take_dead_letter(struct world *w, struct mail mail) {
     struct cursor record = cursor_over(mail.payload.bytes);
     struct model_message *m = &w->messages[number_in(&record)];
     assert_int_equal(m->reported_death, NONE);
-    m->reported_death = mail.lane;
-    mail.kind = MAIL_TRANSFERRED;
-    post(w, mail);
+    m->reported_death = mail.transfer.reason;
+    slice_release(&mail.payload);
+    post(w, (struct mail){.kind = MAIL_TRANSFERRED,
+                          .transferred = {.term = mail.transfer.term,
+                                          .id = mail.transfer.id,
+                                          .charged_bytes = mail.transfer.charged_bytes,
+                                          .news = TRANSFER_DONE}});
 }
 
 /* Runs until nothing moves. Returns the answers and deliveries, which the caller frees. */
@@ -147,7 +146,7 @@ static struct ring run(struct world *w) {
             ring_drop_front(&w->posted, 1);
             if (mail.kind == MAIL_TRANSFER)
                 take_dead_letter(w, mail);
-            else if (mail.kind == MAIL_ANSWER || mail.kind == MAIL_DELIVER)
+            else if (mail_is_answer(&mail) || mail.kind == MAIL_DELIVER)
                 *(struct mail *)ring_push(&kept, sizeof mail) = mail;
         }
     } while (loop_timeout_ms(&w->loop) == 0);
@@ -166,6 +165,7 @@ static struct mail request(struct world *w, struct mail mail) {
     struct mail answer = *(struct mail *)ring_at(&answers, 0, sizeof answer);
     ring_free(&answers);
     assert_int_equal(answer.sequence, w->sequence);
+    assert_true(mail_answers(&answer, &mail));
     return answer;
 }
 
@@ -174,7 +174,7 @@ static void start(struct world *w) {
     w->queue = queue_open(&w->host, &w->def, &w->log.log);
     run_quietly(w);
     w->incarnation++;
-    post(w, (struct mail){.kind = MAIL_ATTACH, .position = w->incarnation});
+    post(w, (struct mail){.kind = MAIL_ATTACH, .attach.incarnation = w->incarnation});
     post(w, (struct mail){.kind = MAIL_RECLAIM});
     run_quietly(w);
 }
@@ -183,19 +183,21 @@ static void start(struct world *w) {
 
 static void publish(struct world *w) {
     bool durable = w->def.type == QUEUE_QUORUM || pick(w, 3) > 0;
-    struct mail mail = {.kind = MAIL_ENQUEUE,
-                        .flags = MAIL_HAS_TTL | (durable ? MAIL_DURABLE : 0),
-                        .lane = (uint8_t)min_u64(pick(w, 4), (uint64_t)w->settings.max_priority),
-                        .count = 1 + (uint32_t)pick(w, 8)};
+    struct mail mail = {
+        .kind = MAIL_ENQUEUE,
+        .enqueue = {.has_ttl = true,
+                    .is_durable = durable,
+                    .lane = (uint8_t)min_u64(pick(w, 4), (uint64_t)w->settings.max_priority),
+                    .count = 1 + (uint32_t)pick(w, 8)}};
     struct buffer records = {0};
     uint32_t fitting = 0;
-    for (uint32_t i = 0; i < mail.count; i++) {
+    for (uint32_t i = 0; i < mail.enqueue.count; i++) {
         uint8_t body[64] = {0};
         store_u32(body, (uint32_t)w->count);
         struct message message = {
             .body = {body, 4 + pick(w, 60)}, .has_ttl = pick(w, 8) == 0, .ttl_ms = pick(w, 3000)};
         write_message(&records, &message);
-        mail.size += message.body.len;
+        mail.enqueue.body_bytes += (uint32_t)message.body.len;
         uint64_t ttl_ms = min_u64(message.has_ttl ? message.ttl_ms : UINT64_MAX,
                                   (uint64_t)w->settings.message_ttl_ms);
         bool fits = w->settings.overflow == OVERFLOW_DROP_HEAD ||
@@ -203,7 +205,7 @@ static void publish(struct world *w) {
         fitting += fits;
         w->messages[w->count++] = (struct model_message){
             .state = fits ? READY : GONE,
-            .lane = mail.lane,
+            .lane = mail.enqueue.lane,
             .durable = durable,
             .size = (uint32_t)message.body.len,
             .expires_ms = add_saturating(clock_ms(&w->clock), ttl_ms),
@@ -213,11 +215,12 @@ static void publish(struct world *w) {
     }
     struct slice batch = buffer_take(&records);
     mail.payload = slice_retain(batch);
-    assert_int_equal(request(w, mail).count, fitting);
+    assert_int_equal(request(w, mail).stored.count, fitting);
     if (pick(w, 4) == 0) { /* as after a lost answer */
         w->sequence--;
         mail.payload = slice_retain(batch);
-        assert_int_equal(request(w, mail).count, fitting == mail.count ? fitting : 0);
+        assert_int_equal(request(w, mail).stored.count,
+                         fitting == mail.enqueue.count ? fitting : 0);
     }
     slice_release(&batch);
 }
@@ -225,19 +228,19 @@ static void publish(struct world *w) {
 /* Checks that the mail carries the model's next messages, or the one numbered `expected`. */
 static void receive(struct world *w, struct mail *mail, int expected, bool no_ack) {
     struct cursor records = cursor_over(mail->payload.bytes);
-    for (uint32_t i = 0; i < mail->count; i++) {
+    for (uint32_t i = 0; i < mail->run.count; i++) {
         int number = number_in(&records);
         assert_int_equal(number, expected != NONE ? expected : model_head(w, NONE));
         struct model_message *m = &w->messages[number];
-        bool redelivered = mail->flags & MAIL_REDELIVERED;
+        bool redelivered = mail->run.redelivered;
         assert_true(redelivered == m->was_delivered ||
                     (redelivered && w->has_crashed && w->def.type == QUEUE_CLASSIC));
         if (w->def.type == QUEUE_QUORUM) {
-            assert_int_equal(mail->acquired, m->acquired);
-            assert_int_equal(mail->failures, m->failures);
+            assert_int_equal(mail->run.acquired, m->acquired);
+            assert_int_equal(mail->run.failures, m->failures);
         }
         m->state = no_ack ? GONE : HELD;
-        m->id = mail->position + i;
+        m->id = mail->run.first + i;
         model_settle_down(w);
     }
     assert_true(cursor_is_done(&records));
@@ -246,13 +249,12 @@ static void receive(struct world *w, struct mail *mail, int expected, bool no_ac
 
 static void get(struct world *w) {
     bool no_ack = pick(w, 3) == 0;
-    struct mail answer =
-        request(w, (struct mail){.kind = MAIL_GET, .flags = no_ack ? MAIL_NO_ACK : 0});
-    assert_int_equal(answer.count, model_head(w, NONE) != NONE);
+    struct mail answer = request(w, (struct mail){.kind = MAIL_GET, .get.no_ack = no_ack});
+    assert_int_equal(answer.run.count, model_head(w, NONE) != NONE);
     receive(w, &answer, NONE, no_ack);
-    if (no_ack && answer.count > 0 && w->def.type == QUEUE_QUORUM) {
+    if (no_ack && answer.run.count > 0 && w->def.type == QUEUE_QUORUM) {
         struct buffer runs = {0};
-        write_settled_run(&runs, (struct settled_run){answer.position, 1, OUTCOME_CONSUMED});
+        write_settled_run(&runs, (struct settled_run){answer.run.first, 1, OUTCOME_CONSUMED});
         request(w, (struct mail){.kind = MAIL_SETTLE, .payload = buffer_take(&runs)});
     }
 }
@@ -260,15 +262,14 @@ static void get(struct world *w) {
 static void consume(struct world *w) {
     uint64_t credit = 1 + pick(w, 12);
     post(w, (struct mail){.kind = MAIL_SUBSCRIBE,
-                          .flags = MAIL_RESUMED,
                           .consumer = CONSUMER,
-                          .limit = credit,
-                          .size = UINT64_MAX});
+                          .subscribe = {.credit = {.limit = credit, .limit_bytes = UINT64_MAX},
+                                        .is_resumed = true}});
     struct ring deliveries = run(w);
     for (size_t i = 0; i < deliveries.count; i++) {
         struct mail *mail = ring_at(&deliveries, i, sizeof *mail);
-        assert_in_range(mail->count, 1, credit);
-        credit -= mail->count;
+        assert_in_range(mail->run.count, 1, credit);
+        credit -= mail->run.count;
         receive(w, mail, NONE, false);
     }
     ring_free(&deliveries);
@@ -283,8 +284,7 @@ static void browse_and_take(struct world *w) {
     uint64_t position = 0;
     do {
         struct mail page = request(
-            w,
-            (struct mail){.kind = MAIL_ASK, .lane = ASK_BROWSE, .position = position, .count = 5});
+            w, (struct mail){.kind = MAIL_BROWSE, .browse = {.position = position, .limit = 5}});
         struct browsed seen;
         for (struct cursor in = cursor_over(page.payload.bytes);
              cursor_has_more(&in) && read_browsed(&in, &seen); number++) {
@@ -297,14 +297,14 @@ static void browse_and_take(struct world *w) {
             chosen = chosen == NONE || pick(w, 4) == 0 ? number : chosen;
         }
         slice_release(&page.payload);
-        position = page.position;
+        position = page.page.next_position;
     } while (position != 0);
     for (; number < w->count; number++)
         assert_true(w->messages[number].state == HELD || w->messages[number].state == GONE);
     if (chosen != NONE) {
         struct mail answer =
-            request(w, (struct mail){.kind = MAIL_GET, .position = w->messages[chosen].id});
-        assert_int_equal(answer.count, 1);
+            request(w, (struct mail){.kind = MAIL_GET, .get.id = w->messages[chosen].id});
+        assert_int_equal(answer.run.count, 1);
         receive(w, &answer, chosen, false);
     }
 }
@@ -338,11 +338,10 @@ static void settle(struct world *w) {
 }
 
 static void purge(struct world *w) {
-    struct mail held = request(
-        w, (struct mail){.kind = MAIL_ASK, .lane = ASK_HOLD, .position = clock_ms(&w->clock)});
-    struct mail go = {
-        .kind = MAIL_ASK, .lane = ASK_PURGE, .position = held.position, .total = held.total};
-    assert_int_equal(request(w, go).total, model_length(w));
+    struct mail held =
+        request(w, (struct mail){.kind = MAIL_HOLD, .removal.made_ms = clock_ms(&w->clock)});
+    struct mail go = {.kind = MAIL_PURGE, .held = held.held};
+    assert_int_equal(request(w, go).counted.messages, model_length(w));
     for (int i = 0; i < w->count; i++)
         if (w->messages[i].state != HELD)
             w->messages[i].state = GONE;
@@ -424,7 +423,7 @@ static void play(struct world *w, uint64_t seed) {
                                   .sync = true,
                                   .snapshot_every_bytes = 1000 << pick(w, 8),
                                   .post = on_post,
-                                  .leader_changed = on_leader_changed,
+
                                   .live_nodes = live_nodes,
                                   .is_gone = is_gone};
     w->def = (struct queue_def){.id = 1, .vhost = &w->vhost, .durable = true};

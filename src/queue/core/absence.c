@@ -38,19 +38,20 @@ void absence_end(struct queue *queue, struct origin *origin) {
             origin_post(queue, origin,
                         (struct mail){.kind = MAIL_ACTIVITY,
                                       .consumer = consumer->id,
-                                      .flags = set->active == consumer ? MAIL_ACTIVE : 0});
+                                      .activity.is_active = set->active == consumer});
     }
     free((void *)consumers);
 }
 
 void absence_inherit(struct queue *queue, uint32_t node, unsigned seat) {
-    struct origin *origin = origin_find(queue, node, 0);
+    struct origin *origin = origin_find(queue, node, false);
     if (origin == NULL)
-        origin = origin_new(queue, node, 0);
+        origin = origin_new(queue, node, false);
     if (seat == 0)
         return;
     struct consumer *stand_in = origin_add_consumer(
-        queue, origin, &(struct mail){.flags = seat & SEAT_EXCLUSIVE ? MAIL_EXCLUSIVE : 0});
+        queue, origin,
+        &(struct mail){.kind = MAIL_SUBSCRIBE, .subscribe.is_exclusive = seat & SEAT_EXCLUSIVE});
     stand_in->is_named = false;
     if (seat & SEAT_ACTIVE)
         consumers_activate(&queue->consumers, stand_in);
@@ -59,7 +60,7 @@ void absence_inherit(struct queue *queue, uint32_t node, unsigned seat) {
 void absence_gather(struct queue *queue) {
     uint32_t nodes[CLUSTER_NODES_MAX];
     for (size_t i = 0, count = queue->host->live_nodes(queue->host, nodes); i < count; i++) {
-        struct origin *origin = origin_find(queue, nodes[i], 0);
+        struct origin *origin = origin_find(queue, nodes[i], false);
         if (origin != NULL)
             origin->is_awaited = true;
         queue_post(queue, nodes[i], (struct mail){.kind = MAIL_SUMMON});
@@ -68,7 +69,7 @@ void absence_gather(struct queue *queue) {
     for (struct list_node *n = list_first(&queue->origins), *next; n != NULL; n = next) {
         next = list_next(&queue->origins, n);
         const struct origin *origin = container_of(n, struct origin, in_queue);
-        if (!origin->reader_flag && queue->host->is_gone(queue->host, origin->node))
+        if (!origin->is_reader && queue->host->is_gone(queue->host, origin->node))
             origins_drop_node(queue, origin->node);
     }
 }
@@ -100,11 +101,11 @@ unsigned absence_seat(const struct queue *queue, const struct origin *origin) {
 void queue_node_changed(struct queue *queue, uint32_t node, enum node_change change) {
     if (!replica_is_current(queue))
         replica_reset(queue);
-    struct origin *origin = origin_find(queue, node, 0);
+    struct origin *origin = origin_find(queue, node, false);
     if (change == NODE_IS_GONE) {
         origins_drop_node(queue, node);
     } else if (change == NODE_IS_DOWN) {
-        origin_drop(queue, origin_find(queue, node, MAIL_READER));
+        origin_drop(queue, origin_find(queue, node, true));
         if (origin != NULL) {
             absence_begin(queue, origin);
             origin->is_awaited = false;

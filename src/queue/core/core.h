@@ -16,7 +16,7 @@
 struct origin {
     struct list_node in_queue;
     uint32_t node;
-    uint16_t reader_flag;             /* MAIL_READER or 0 */
+    bool is_reader;
     uint64_t incarnation, attachment; /* the second is 0 while it is not attached */
     bool is_away;                     /* until its next MAIL_RECLAIM */
     bool is_awaited;                  /* by a new leader */
@@ -64,7 +64,7 @@ struct machine {
     void (*take_over)(struct queue *queue);
     bool (*prepare_consumer)(struct queue *queue);         /* false while it cannot have one yet */
     void (*node_left)(struct queue *queue, uint32_t node); /* or it has nothing to reclaim */
-    void (*transferred)(struct queue *queue, const struct mail *mail);
+    void (*transferred)(struct queue *queue, const struct mail_transferred *news);
     /* It has had no consumer and no get for a while. False to be told again later. */
     bool (*idle)(struct queue *queue);
     uint64_t (*next_offset)(struct queue *queue);
@@ -232,8 +232,8 @@ void answers_release(struct queue *queue);
 
 /* origins.c */
 
-struct origin *origin_find(const struct queue *queue, uint32_t node, uint16_t reader_flag);
-struct origin *origin_new(struct queue *queue, uint32_t node, uint16_t reader_flag);
+struct origin *origin_find(const struct queue *queue, uint32_t node, bool is_reader);
+struct origin *origin_new(struct queue *queue, uint32_t node, bool is_reader);
 void origin_drop(struct queue *queue, struct origin *origin); /* harmless if NULL */
 void origin_clear_inbox(struct origin *origin);
 struct consumer *origin_add_consumer(struct queue *queue, struct origin *origin,
@@ -251,6 +251,8 @@ void origins_dismiss(struct queue *queue); /* tells each proxy to look for the l
 struct mail origin_address(const struct queue *queue, const struct origin *origin,
                            struct mail mail);
 void origin_post(struct queue *queue, const struct origin *origin, struct mail mail);
+void origin_refuse(struct queue *queue, const struct origin *origin, const struct mail *request,
+                   enum refusal why);
 void origin_answer(struct queue *queue, const struct origin *origin, const struct mail *request,
                    struct mail answer);
 
@@ -298,7 +300,7 @@ void removal_release(struct queue *queue);
 /* Returns the entry that must be committed before the catalog may delete it, or 0. */
 uint64_t removal_retire(struct queue *queue, bool is_empty);
 void removal_work(struct queue *queue);
-/* As ASK_HOLD or ASK_RETIRE arrives. False if it has been refused. */
+/* As MAIL_HOLD or MAIL_RETIRE arrives. False if it has been refused. */
 bool removal_admit(struct queue *queue, struct origin *origin, const struct mail *mail);
 /* As its turn comes. False to be asked again. */
 bool removal_prepare(struct queue *queue, struct origin *origin, const struct letter *letter);

@@ -64,13 +64,13 @@ uint64_t queue_store(struct queue *queue, const struct batch *batch, struct slic
 static uint32_t store_new(struct queue *queue, struct sender sender, const struct mail *mail,
                           struct awaited *awaited) {
     sender.sequence = mail->sequence;
-    bool durable = (mail->flags & MAIL_DURABLE) || queue_is_replicated(queue);
+    bool durable = mail->enqueue.is_durable || queue_is_replicated(queue);
     struct batch batch = {.flags = (durable ? BATCH_DURABLE : 0) |
-                                   (mail->flags & MAIL_HAS_TTL ? BATCH_HAS_TTL : 0),
-                          .lane = mail->lane,
-                          .when_full = (uint8_t)mail->limit,
-                          .count = mail->count,
-                          .body_bytes = (uint32_t)mail->size,
+                                   (mail->enqueue.has_ttl ? BATCH_HAS_TTL : 0),
+                          .lane = mail->enqueue.lane,
+                          .when_full = mail->enqueue.when_full,
+                          .count = mail->enqueue.count,
+                          .body_bytes = mail->enqueue.body_bytes,
                           .enqueued_ms = queue_now_ms(queue),
                           .sender = sender};
     bool closed = removal_is_retired(queue) ||
@@ -78,7 +78,7 @@ static uint32_t store_new(struct queue *queue, struct sender sender, const struc
     uint32_t stored = closed ? 0 : queue->machine->enqueue(queue, &batch, mail->payload);
     if (stored > 0 && durable && batch.when_full == WHEN_FULL_REFUSE)
         queue->moved_in_index = queue->last_batch_index;
-    if (stored < mail->count)
+    if (stored < mail->enqueue.count)
         sender.refused_sequence = sender.sequence;
     senders_note(queue, sender);
     queue_count(queue, COUNT_PUBLISH, stored);
@@ -104,12 +104,12 @@ static uint64_t index_to_await(struct queue *queue, size_t batch_bytes) {
 void enqueue_batch(struct queue *queue, struct origin *origin, const struct mail *mail) {
     struct sender sender = sender_at(queue, origin);
     struct awaited awaited = {0};
-    struct mail answer = {.kind = MAIL_ANSWER, .sequence = mail->sequence};
+    struct mail answer = {.kind = MAIL_STORED, .sequence = mail->sequence};
     if (mail->sequence > sender.sequence) {
-        answer.count = store_new(queue, sender, mail, &awaited);
+        answer.stored.count = store_new(queue, sender, mail, &awaited);
     } else {
         /* A repeat. Where it may have been refused, say so: a nack promises nothing. */
-        answer.count = mail->sequence > sender.refused_sequence ? mail->count : 0;
+        answer.stored.count = mail->sequence > sender.refused_sequence ? mail->enqueue.count : 0;
     }
     awaited.index = index_to_await(queue, mail->payload.bytes.len);
     awaited.answer = origin_address(queue, origin, answer);
@@ -120,7 +120,7 @@ void enqueue_batch(struct queue *queue, struct origin *origin, const struct mail
 
 void answer_when_committed(struct queue *queue, const struct origin *origin, struct mail answer,
                            bool urgent) {
-    answer.kind = MAIL_ANSWER;
+
     queue->changes_awaited |= urgent && queue->changes.len > 0;
     replica_flush(queue);
     if (queue->changes_index <= log_committed(queue->log)) {

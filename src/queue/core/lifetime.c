@@ -164,8 +164,9 @@ static void go_on_ending(struct queue *queue) {
     } else if (queue->ending == ENDING_RETIRED &&
                queue->ending_index <= log_committed(queue->log)) {
         queue->ending_index = UINT64_MAX; /* once is enough */
-        queue_post(queue, queue->host->node,
-                   (struct mail){.kind = MAIL_RETIRED, .position = queue->retired_mark - 1});
+        queue_post(
+            queue, queue->host->node,
+            (struct mail){.kind = MAIL_RETIRED, .retirement.kept_index = queue->retired_mark - 1});
     }
 }
 

@@ -10,7 +10,7 @@ struct mail origin_address(const struct queue *queue, const struct origin *origi
     mail.node = origin->node;
     mail.queue = queue->def->id;
     mail.attachment = origin->attachment;
-    mail.flags |= origin->reader_flag;
+    mail.is_reader = origin->is_reader;
     return mail;
 }
 
@@ -21,18 +21,22 @@ void origin_post(struct queue *queue, const struct origin *origin, struct mail m
 
 void origin_answer(struct queue *queue, const struct origin *origin, const struct mail *request,
                    struct mail answer) {
-    answer.kind = MAIL_ANSWER;
     answer.sequence = request->sequence;
     origin_post(queue, origin, answer);
+}
+
+void origin_refuse(struct queue *queue, const struct origin *origin, const struct mail *request,
+                   enum refusal why) {
+    origin_answer(queue, origin, request, (struct mail){.kind = MAIL_REFUSED, .refused.why = why});
 }
 
 static struct origin *origin_of(struct list_node *node) {
     return node == NULL ? NULL : container_of(node, struct origin, in_queue);
 }
 
-struct origin *origin_find(const struct queue *queue, uint32_t node, uint16_t reader_flag) {
+struct origin *origin_find(const struct queue *queue, uint32_t node, bool is_reader) {
     struct origin *origin = origin_of(list_first(&queue->origins));
-    while (origin != NULL && (origin->node != node || origin->reader_flag != reader_flag))
+    while (origin != NULL && (origin->node != node || origin->is_reader != is_reader))
         origin = origin_of(list_next(&queue->origins, &origin->in_queue));
     return origin;
 }
@@ -49,9 +53,9 @@ static void free_mail(struct ring *ring) {
     ring_free(ring);
 }
 
-struct origin *origin_new(struct queue *queue, uint32_t node, uint16_t reader_flag) {
+struct origin *origin_new(struct queue *queue, uint32_t node, bool is_reader) {
     struct origin *origin = memory_alloc(sizeof *origin);
-    *origin = (struct origin){.node = node, .reader_flag = reader_flag, .is_away = !reader_flag};
+    *origin = (struct origin){.node = node, .is_reader = is_reader, .is_away = !is_reader};
     list_push_back(&queue->origins, &origin->in_queue);
     return origin;
 }
@@ -98,13 +102,13 @@ static void node_left(struct queue *queue, uint32_t node) {
 }
 
 void origins_drop_node(struct queue *queue, uint32_t node) {
-    origin_drop(queue, origin_find(queue, node, 0));
-    origin_drop(queue, origin_find(queue, node, MAIL_READER));
+    origin_drop(queue, origin_find(queue, node, false));
+    origin_drop(queue, origin_find(queue, node, true));
     node_left(queue, node);
 }
 
 static struct mail moved(const struct queue *queue) {
-    return (struct mail){.kind = MAIL_MOVED, .position = log_leader(queue->log)};
+    return (struct mail){.kind = MAIL_MOVED, .leader.node = log_leader(queue->log)};
 }
 
 void origins_dismiss(struct queue *queue) {
@@ -116,40 +120,37 @@ void origins_dismiss(struct queue *queue) {
 
 static void attach(struct queue *queue, const struct mail *mail) {
     struct origin origin = {.node = mail->node,
-                            .reader_flag = mail->flags & MAIL_READER,
-                            .incarnation = mail->position,
+                            .is_reader = mail->is_reader,
+                            .incarnation = mail->attach.incarnation,
                             .attachment = mail->attachment};
     bool may_read = queue->def->type == QUEUE_STREAM && queue->stage != STAGE_RESTORING;
-    if (origin.reader_flag ? !may_read : queue->stage != STAGE_LEADING) {
+    if (origin.is_reader ? !may_read : queue->stage != STAGE_LEADING) {
         origin_post(queue, &origin, moved(queue));
         return;
     }
-    if (origin.reader_flag)
-        origin_drop(queue, origin_find(queue, origin.node, MAIL_READER));
-    struct origin *kept = origin_find(queue, origin.node, origin.reader_flag);
+    if (origin.is_reader)
+        origin_drop(queue, origin_find(queue, origin.node, true));
+    struct origin *kept = origin_find(queue, origin.node, origin.is_reader);
     if (kept == NULL)
-        kept = origin_new(queue, origin.node, origin.reader_flag);
+        kept = origin_new(queue, origin.node, origin.is_reader);
     else /* its consumers and what they hold are about to be named again */
         absence_begin(queue, kept);
     kept->incarnation = origin.incarnation;
     kept->attachment = origin.attachment;
     origin_post(
         queue, kept,
-        (struct mail){.kind = MAIL_ATTACHED, .sequence = sender_at(queue, kept).settled_sequence});
-}
-
-static bool is_question(const struct mail *mail, enum question_kind kind) {
-    return mail->kind == MAIL_ASK && mail->lane == kind;
+        (struct mail){.kind = MAIL_ATTACHED,
+                      .attached.settled_sequence = sender_at(queue, kept).settled_sequence});
 }
 
 static bool begins_removal(const struct mail *mail) {
-    return is_question(mail, ASK_HOLD) || is_question(mail, ASK_RETIRE);
+    return mail->kind == MAIL_HOLD || mail->kind == MAIL_RETIRE;
 }
 
 /* Whatever adds messages, and whatever must come after those that were published before it. */
 static bool may_be_held_back(const struct mail *mail) {
     return mail->kind == MAIL_ENQUEUE || mail->kind == MAIL_GET ||
-           (mail->kind == MAIL_ASK && mail->lane != ASK_PURGE);
+           (mail_is_question(mail) && mail->kind != MAIL_PURGE);
 }
 
 /* A repeat is only answered. */
@@ -193,7 +194,7 @@ static void store_waiting_batches(struct queue *queue, struct origin *origin) {
 /* May take the payload. */
 static void take_in(struct queue *queue, struct origin *origin, struct mail *mail) {
     if (mail->kind == MAIL_ENQUEUE) {
-        if (!origin->reader_flag && mail->count > 0)
+        if (!origin->is_reader && mail->enqueue.count > 0)
             receive_batch(queue, origin, mail);
     } else if (!begins_removal(mail) || removal_admit(queue, origin, mail)) {
         *(struct letter *)ring_push(&origin->inbox, sizeof(struct letter)) =
@@ -220,7 +221,7 @@ void origins_resume(struct queue *queue) {
 }
 
 void origins_receive(struct queue *queue, struct mail *mail) {
-    struct origin *origin = origin_find(queue, mail->node, mail->flags & MAIL_READER);
+    struct origin *origin = origin_find(queue, mail->node, mail->is_reader);
     if (mail->kind == MAIL_ATTACH) {
         attach(queue, mail);
     } else if (mail->kind == MAIL_ABSENT) {
@@ -229,10 +230,10 @@ void origins_receive(struct queue *queue, struct mail *mail) {
             node_left(queue, mail->node);
         }
     } else if (mail->kind == MAIL_TRANSFERRED) {
-        if (queue->stage == STAGE_LEADING && mail->attachment == queue->term &&
+        if (queue->stage == STAGE_LEADING && mail->transferred.term == queue->term &&
             queue->machine->transferred != NULL)
-            queue->machine->transferred(queue, mail);
-        if (mail->count == TRANSFER_DONE)
+            queue->machine->transferred(queue, &mail->transferred);
+        if (mail->transferred.news == TRANSFER_DONE)
             queue->passing_on_until_ms = 0; /* they are getting somewhere */
     } else if (mail->kind == MAIL_MAY_END) {
         if (queue->stage == STAGE_LEADING)
@@ -248,11 +249,11 @@ void origins_receive(struct queue *queue, struct mail *mail) {
     }
 }
 
-static void take_credit(struct consumer *consumer, const struct mail *mail) {
-    consumer->limit = mail->limit;
-    consumer->limit_bytes = mail->size;
-    consumer->settled = mail->total;
-    consumer->on_demand = mail->flags & MAIL_ON_DEMAND;
+static void take_credit(struct consumer *consumer, const struct mail_credit *credit) {
+    consumer->limit = credit->limit;
+    consumer->limit_bytes = credit->limit_bytes;
+    consumer->settled = credit->settled;
+    consumer->on_demand = credit->on_demand;
 }
 
 struct consumer *origin_add_consumer(struct queue *queue, struct origin *origin,
@@ -262,15 +263,15 @@ struct consumer *origin_add_consumer(struct queue *queue, struct origin *origin,
                                   .origin = origin,
                                   .is_away = origin->is_away,
                                   .is_named = true,
-                                  .no_ack = mail->flags & MAIL_NO_ACK,
-                                  .exclusive = mail->flags & MAIL_EXCLUSIVE,
+                                  .no_ack = mail->subscribe.no_ack,
+                                  .exclusive = mail->subscribe.is_exclusive,
                                   .arguments = slice_copy(mail->payload.bytes)};
-    *(mail->flags & MAIL_BY_TIME ? &consumer->place.since_ms : &consumer->place.offset) =
-        mail->position;
+    *(mail->subscribe.by_time ? &consumer->place.since_ms : &consumer->place.offset) =
+        mail->subscribe.start;
     struct error checked_by_its_session;
     consumer_settings_parse(&consumer->settings, queue->def, consumer->arguments.bytes,
                             (int64_t)queue->loop->wall_ms, &checked_by_its_session);
-    take_credit(consumer, mail);
+    take_credit(consumer, &mail->subscribe.credit);
     queue->consumers.single = queue->settings.single_active_consumer;
     id_map_put(&origin->consumers, consumer->id, consumer);
     consumers_add(&queue->consumers, consumer);
@@ -282,7 +283,7 @@ static void restart_consumer(struct queue *queue, struct consumer *consumer,
                              const struct mail *mail) {
     consumer->is_named = true;
     consumer->sent = consumer->sent_bytes = 0;
-    take_credit(consumer, mail);
+    take_credit(consumer, &mail->subscribe.credit);
     consumers_update(&queue->consumers, consumer);
 }
 
@@ -290,12 +291,12 @@ static bool subscribe(struct queue *queue, struct origin *origin, const struct m
     struct consumers *set = &queue->consumers;
     if (queue->stage == STAGE_LEADING && removal_is_retired(queue))
         return false;
-    bool clashes = set->exclusive != NULL || ((mail->flags & MAIL_EXCLUSIVE) && set->count > 0);
+    bool clashes = set->exclusive != NULL || (mail->subscribe.is_exclusive && set->count > 0);
     struct consumer *consumer = id_map_get(&origin->consumers, mail->consumer);
-    if (clashes && consumer == NULL && !(mail->flags & MAIL_RESUMED)) {
+    if (clashes && consumer == NULL && !mail->subscribe.is_resumed) {
         if (absence_is_gathering(queue))
             return false;
-        origin_answer(queue, origin, mail, (struct mail){.refusal = REFUSAL_EXCLUSIVE_USE});
+        origin_refuse(queue, origin, mail, REFUSAL_EXCLUSIVE_USE);
         return true;
     }
     if (queue->stage == STAGE_LEADING)
@@ -306,13 +307,13 @@ static bool subscribe(struct queue *queue, struct origin *origin, const struct m
         consumer = origin_add_consumer(queue, origin, mail);
     else
         restart_consumer(queue, consumer, mail);
-    if ((mail->flags & MAIL_ACTIVE) && set->active != consumer &&
+    if (mail->subscribe.was_active && set->active != consumer &&
         (set->active == NULL || (set->active->origin == origin && !set->active->is_named)))
         set->was_active = consumer;
-    if (!(mail->flags & MAIL_RESUMED)) {
+    if (!mail->subscribe.is_resumed) {
         /* The next leader must know of an exclusive consumer. */
         struct mail answer = origin_address(
-            queue, origin, (struct mail){.kind = MAIL_ANSWER, .sequence = mail->sequence});
+            queue, origin, (struct mail){.kind = MAIL_DONE, .sequence = mail->sequence});
         outbox_post(queue, &answer, consumer->exclusive);
     }
     return true;
@@ -321,14 +322,14 @@ static bool subscribe(struct queue *queue, struct origin *origin, const struct m
 static bool unsubscribe(struct queue *queue, struct origin *origin, const struct mail *mail) {
     struct consumer *consumer = id_map_get(&origin->consumers, mail->consumer);
     if (consumer != NULL) {
-        if (!(mail->flags & MAIL_ABRUPT))
+        if (!mail->unsubscribe.is_abrupt)
             queue->machine->work(queue);
         origin_remove_consumer(queue, consumer);
     }
     /* Whoever cancels the last consumer of an auto-delete queue expects it to be gone. */
     if (lifetime_is_ending(queue))
         return false;
-    origin_answer(queue, origin, mail, (struct mail){0});
+    origin_answer(queue, origin, mail, (struct mail){.kind = MAIL_DONE});
     return true;
 }
 
@@ -349,7 +350,9 @@ static bool declare(struct queue *queue, struct origin *origin, const struct mai
     /* So a client that has seen the counts knows that the acks before them will last. */
     answer_when_committed(
         queue, origin,
-        (struct mail){.sequence = mail->sequence, .total = report.ready, .limit = report.consumers},
+        (struct mail){.kind = MAIL_COUNTED,
+                      .sequence = mail->sequence,
+                      .counted = {.messages = report.ready, .consumers = report.consumers}},
         true);
     return true;
 }
@@ -361,11 +364,14 @@ static bool handle(struct queue *queue, struct origin *origin, const struct lett
         return subscribe(queue, origin, mail);
     case MAIL_UNSUBSCRIBE:
         return unsubscribe(queue, origin, mail);
+    case MAIL_FLUSH:
+        origin_answer(queue, origin, mail, (struct mail){.kind = MAIL_DONE});
+        return true;
     case MAIL_CREDIT: {
         struct consumer *consumer = id_map_get(&origin->consumers, mail->consumer);
         if (consumer != NULL) {
             consumer->is_named = true;
-            take_credit(consumer, mail);
+            take_credit(consumer, &mail->credit);
             consumers_update(&queue->consumers, consumer);
         }
         return true;
@@ -373,18 +379,18 @@ static bool handle(struct queue *queue, struct origin *origin, const struct lett
     default:
         break;
     }
-    if (origin->reader_flag)
+    if (origin->is_reader)
         return true;
     if (begins_removal(mail))
         return removal_prepare(queue, origin, letter);
     /* A get or a question is about the queue with everything that was published before it. */
     if (mail->kind == MAIL_GET && letter->after_index > queue_visible_index(queue))
         return false;
-    if (mail->kind == MAIL_ASK && !queue_may_answer(queue, letter))
+    if (mail_is_question(mail) && !queue_may_answer(queue, letter))
         return false;
-    if (is_question(mail, ASK_DECLARE))
+    if (mail->kind == MAIL_DECLARE)
         return declare(queue, origin, mail);
-    if (is_question(mail, ASK_PURGE))
+    if (mail->kind == MAIL_PURGE)
         return removal_purge(queue, origin, mail);
     if (!queue->machine->handle(queue, origin, mail))
         return false;

@@ -33,14 +33,15 @@ bool page_read(struct page *page, struct queue *queue, uint64_t index, page_fill
 
 bool page_finish(struct page *page, struct queue *queue, const struct origin *origin,
                  const struct mail *question) {
-    if (!page->is_at_end && page->next_position == question->position)
+    if (!page->is_at_end && page->next_position == question->browse.position)
         return false;
     queue_spend(queue, page->bytes.len);
     struct queue_report report;
     queue_report(queue, &report);
     origin_answer(queue, origin, question,
-                  (struct mail){.total = report.ready + report.delayed,
-                                .position = page->is_at_end ? 0 : page->next_position,
+                  (struct mail){.kind = MAIL_PAGE,
+                                .page = {report.ready + report.delayed,
+                                         page->is_at_end ? 0 : page->next_position},
                                 .payload = buffer_take(&page->bytes)});
     return true;
 }

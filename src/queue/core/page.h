@@ -12,7 +12,8 @@ struct page {
 };
 
 static inline struct page page_start(const struct mail *question) {
-    return (struct page){.room = question->count, .next_position = question->position};
+    return (struct page){.room = question->browse.limit,
+                         .next_position = question->browse.position};
 }
 
 bool page_has_room(const struct page *page, const struct queue *queue);

@@ -9,8 +9,6 @@
  * it, or recorded that it is kept, which voids every deletion that is still on its way. */
 #include "queue/core/core.h"
 
-#include "queue/question.h"
-
 #include <inttypes.h>
 
 enum {
@@ -65,16 +63,17 @@ void removal_work(struct queue *queue) {
         queue->keep_asked_ms = now_ms;
     } else if (now_ms >= queue->keep_asked_ms + RETIRED_MS) {
         queue->keep_asked_ms = now_ms;
-        queue_post(queue, queue->host->node,
-                   (struct mail){.kind = MAIL_KEEP, .position = queue->def->kept_index});
+        queue_post(
+            queue, queue->host->node,
+            (struct mail){.kind = MAIL_KEEP, .retirement.kept_index = queue->def->kept_index});
     }
     queue_wake_at_loop_time(queue, queue->keep_asked_ms + RETIRED_MS);
 }
 
 bool removal_admit(struct queue *queue, struct origin *origin, const struct mail *mail) {
-    uint64_t made_ms = mail->position;
+    uint64_t made_ms = mail->removal.made_ms;
     if (queue->last_batch_ms >= made_ms && queue_now_ms(queue) >= made_ms + LATE_MS) {
-        origin_answer(queue, origin, mail, (struct mail){.refusal = REFUSAL_LATE});
+        origin_refuse(queue, origin, mail, REFUSAL_LATE);
         return false;
     }
     removal_hold(queue, HOLD_MS);
@@ -83,31 +82,32 @@ bool removal_admit(struct queue *queue, struct origin *origin, const struct mail
 
 static enum refusal check_conditions(const struct queue *queue, const struct mail *mail,
                                      const struct queue_report *report) {
-    if ((mail->flags & MAIL_IF_EMPTY) &&
+    if (mail->removal.if_empty &&
         report->ready + report->delayed + report->dead_letters + queue->hidden_count > 0)
         return REFUSAL_NOT_EMPTY;
-    return (mail->flags & MAIL_IF_UNUSED) && report->consumers > 0 ? REFUSAL_IN_USE : REFUSAL_NONE;
+    return mail->removal.if_unused && report->consumers > 0 ? REFUSAL_IN_USE : REFUSAL_NONE;
 }
 
 static bool retire(struct queue *queue, struct origin *origin, const struct mail *mail) {
     struct queue_report report;
     if (!queue_count_settled(queue, &report))
         return false;
-    struct mail answer = {.sequence = mail->sequence,
-                          .refusal = check_conditions(queue, mail, &report),
-                          .total = report.ready,
-                          .limit = report.consumers,
-                          .position = queue->def->kept_index};
+    struct mail answer = {.kind = MAIL_REFUSED,
+                          .sequence = mail->sequence,
+                          .refused.why = check_conditions(queue, mail, &report)};
     if (!lifetime_may_end(queue))
         return false;
-    if (answer.refusal == REFUSAL_NONE) {
+    if (answer.refused.why == REFUSAL_NONE) {
+        answer = (struct mail){.kind = MAIL_COUNTED,
+                               .sequence = mail->sequence,
+                               .counted = {report.ready, report.consumers, queue->def->kept_index}};
         if (report.dead_letters > 0)
             logger_write(&queue->loop->logger, LEVEL_WARNING,
                          "%s is being deleted with %" PRIu64
                          " dead letters that no target has taken",
                          queue_label(queue->def).text, report.dead_letters);
         replica_flush(queue);
-        uint64_t index = removal_retire(queue, mail->flags & MAIL_IF_EMPTY);
+        uint64_t index = removal_retire(queue, mail->removal.if_empty);
         queue->changes_index = index != 0 ? index : queue->changes_index;
     }
     removal_release(queue);
@@ -118,22 +118,22 @@ static bool retire(struct queue *queue, struct origin *origin, const struct mail
 bool removal_prepare(struct queue *queue, struct origin *origin, const struct letter *letter) {
     const struct mail *mail = &letter->mail;
     if (queue->last_batch_index != letter->after_index) { /* other mail kept it waiting too long */
-        origin_answer(queue, origin, mail, (struct mail){.refusal = REFUSAL_LATE});
+        origin_refuse(queue, origin, mail, REFUSAL_LATE);
         return true;
     }
     removal_hold(queue, HOLD_MS);
     if (!queue_may_answer(queue, letter))
         return false;
-    if (mail->lane == ASK_RETIRE)
+    if (mail->kind == MAIL_RETIRE)
         return retire(queue, origin, mail);
     origin_answer(queue, origin, mail,
-                  (struct mail){.position = queue->last_batch_index, .total = queue->term});
+                  (struct mail){.kind = MAIL_HELD, .held = {queue->term, queue->last_batch_index}});
     return true;
 }
 
 bool removal_purge(struct queue *queue, struct origin *origin, const struct mail *mail) {
-    if (mail->position != queue->last_batch_index || mail->total != queue->term) {
-        origin_answer(queue, origin, mail, (struct mail){.refusal = REFUSAL_OVERTAKEN});
+    if (mail->held.last_batch_index != queue->last_batch_index || mail->held.term != queue->term) {
+        origin_refuse(queue, origin, mail, REFUSAL_OVERTAKEN);
         return true;
     }
     removal_release(queue);

@@ -177,14 +177,15 @@ void replica_follow(struct queue *queue) {
     enum queue_stage before = queue->stage;
     if (queue->stage == STAGE_RESTORING)
         restore(queue);
-    if (queue->stage == STAGE_RESTORING)
-        return;
-    apply_committed(queue);
-    if (log_can_append(queue->log) && queue->applied >= log_last(queue->log))
+    if (queue->stage != STAGE_RESTORING)
+        apply_committed(queue);
+    if (queue->stage != STAGE_RESTORING && log_can_append(queue->log) &&
+        queue->applied >= log_last(queue->log))
         take_over(queue);
     if (queue->stage != before || queue->known_leader != log_leader(queue->log)) {
         queue->known_leader = log_leader(queue->log);
-        queue->host->leader_changed(queue->host, queue->def);
+        queue_post(queue, queue->host->node,
+                   (struct mail){.kind = MAIL_LEADER, .leader.node = queue->known_leader});
     }
 }
 

@@ -74,10 +74,10 @@ bool transfers_next(struct transfers *transfers, struct queue *queue, uint64_t *
 static void post(struct transfers *transfers, struct queue *queue, struct recall which,
                  struct mail mail) {
     mail.kind = MAIL_TRANSFER;
-    mail.attachment = queue->term;
-    mail.sequence = ++transfers->sent_count;
-    mail.position = which.id;
-    mail.consumer = which.target;
+    mail.transfer.term = queue->term;
+    mail.transfer.number = ++transfers->sent_count;
+    mail.transfer.id = which.id;
+    mail.transfer.target = which.target;
     queue_post(queue, queue->host->node, mail);
 }
 
@@ -109,22 +109,24 @@ void transfers_send(struct transfers *transfers, struct queue *queue, struct sli
     transfers->bytes_under_way += cost;
     queue_spend(queue, cost);
     post(transfers, queue, take_first(transfers),
-         (struct mail){.lane = reason, .size = cost, .payload = record});
+         (struct mail){.transfer = {.reason = reason, .charged_bytes = cost}, .payload = record});
 }
 
-bool transfers_hear(struct transfers *transfers, struct queue *queue, const struct mail *mail) {
-    uint64_t id = mail->position;
-    transfers->bytes_under_way = subtract_saturating(transfers->bytes_under_way, mail->size);
-    if (mail->count == TRANSFER_DONE) {
+bool transfers_hear(struct transfers *transfers, struct queue *queue,
+                    const struct mail_transferred *news) {
+    uint64_t id = news->id;
+    transfers->bytes_under_way =
+        subtract_saturating(transfers->bytes_under_way, news->charged_bytes);
+    if (news->news == TRANSFER_DONE) {
         unstick(transfers, id);
         return true;
     }
-    if (mail->count == TRANSFER_RECALLED) {
+    if (news->news == TRANSFER_RECALLED) {
         *(struct recall *)ring_push(&transfers->recalled, sizeof(struct recall)) =
-            (struct recall){id, mail->consumer};
+            (struct recall){id, news->target};
         return false;
     }
-    if (mail->count == TRANSFER_UNROUTED) {
+    if (news->news == TRANSFER_UNROUTED) {
         if (transfers->unrouted.count == 0)
             transfers->retry_ms = queue->loop->now_ms + RETRY_AFTER_MS;
         push_id(&transfers->unrouted, id);

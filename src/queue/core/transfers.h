@@ -27,4 +27,5 @@ void transfers_skip(struct transfers *transfers, struct queue *queue);
 void transfers_drop(struct transfers *transfers, struct queue *queue, uint64_t id);
 
 /* Takes a MAIL_TRANSFERRED. True if the message has arrived, so that the queue can let it go. */
-bool transfers_hear(struct transfers *transfers, struct queue *queue, const struct mail *mail);
+bool transfers_hear(struct transfers *transfers, struct queue *queue,
+                    const struct mail_transferred *news);

@@ -209,9 +209,9 @@ static void work(struct queue *queue) {
     send_released(queue);
 }
 
-static void transferred(struct queue *queue, const struct mail *mail) {
-    if (transfers_hear(&((struct delay *)queue->state)->transfers, queue, mail))
-        finish(queue, mail->position);
+static void transferred(struct queue *queue, const struct mail_transferred *news) {
+    if (transfers_hear(&((struct delay *)queue->state)->transfers, queue, news))
+        finish(queue, news->id);
 }
 
 /* Messages leave in order, so those before the first that is waiting have all left. */
@@ -246,7 +246,7 @@ static bool browse(struct queue *queue, struct origin *origin, const struct mail
 }
 
 static bool handle(struct queue *queue, struct origin *origin, const struct mail *mail) {
-    if (mail->kind == MAIL_ASK && mail->lane == ASK_BROWSE)
+    if (mail->kind == MAIL_BROWSE)
         return browse(queue, origin, mail);
     return true;
 }

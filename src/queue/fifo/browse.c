@@ -48,7 +48,7 @@ static bool browse_entry(struct queue *queue, struct page *page, const struct lo
 bool fifo_browse(struct fifo *fifo, struct origin *origin, const struct mail *mail) {
     struct queue *queue = fifo->queue;
     struct page page = page_start(mail);
-    struct heap open = open_entries_from(&fifo->backlog, message_index(mail->position));
+    struct heap open = open_entries_from(&fifo->backlog, message_index(mail->browse.position));
     for (bool goes_on = true; goes_on;) {
         uint64_t from = message_index(page.next_position);
         while (open.count > 0 && open.items[0].key < from)

@@ -102,15 +102,15 @@ static struct mail hand_out(struct fifo *fifo, struct open_entry *entry, uint32_
     struct queue *queue = fifo->queue;
     const struct slot *slot = &entry->slots[first];
     struct mail mail = {
-        .flags = slot->redelivered ? MAIL_REDELIVERED : 0,
-        .count = count,
-        .position = message_id(entry->index, first),
+        .run = {.first = message_id(entry->index, first),
+                .count = count,
+                .redelivered = slot->redelivered},
         .payload = slice_of(fifo->loaded.body.block, fifo_records(fifo, entry, first, count))};
     /* A classic queue counts returns for whoever has asked for a feature that depends on them. */
     if (queue_is_replicated(queue) || queue->settings.delivery_limit != UNLIMITED ||
         queue->settings.delayed_retry != RETRY_DISABLED) {
-        mail.acquired = slot->acquired;
-        mail.failures = slot->failures;
+        mail.run.acquired = slot->acquired;
+        mail.run.failures = slot->failures;
     }
     if (slot->redelivered)
         queue_count(queue, COUNT_REDELIVER, count);
@@ -128,7 +128,7 @@ static void announce(struct queue *queue, const struct consumer *consumer, bool 
         origin_post(queue, consumer->origin,
                     (struct mail){.kind = MAIL_ACTIVITY,
                                   .consumer = consumer->id,
-                                  .flags = active ? MAIL_ACTIVE : 0});
+                                  .activity.is_active = active});
 }
 
 /* False while the active consumer finishes what it holds, to make way for a better one. */
@@ -167,8 +167,9 @@ static void give_back_credit(struct queue *queue) {
         consumer->sent = consumer->limit;
         consumers_update(&queue->consumers, consumer);
         origin_post(queue, consumer->origin,
-                    (struct mail){
-                        .kind = MAIL_DRAINED, .consumer = consumer->id, .limit = consumer->limit});
+                    (struct mail){.kind = MAIL_DRAINED,
+                                  .consumer = consumer->id,
+                                  .drained.limit = consumer->limit});
     }
 }
 
@@ -185,8 +186,8 @@ static enum finding deliver_all(struct fifo *fifo) {
                      consumer->origin, consumer->no_ack);
         mail.kind = MAIL_DELIVER;
         mail.consumer = consumer->id;
-        queue_count(queue, consumer->no_ack ? COUNT_DELIVER_NO_ACK : COUNT_DELIVER, mail.count);
-        consumers_charge(&queue->consumers, consumer, mail.count, mail.payload.bytes.len);
+        queue_count(queue, consumer->no_ack ? COUNT_DELIVER_NO_ACK : COUNT_DELIVER, mail.run.count);
+        consumers_charge(&queue->consumers, consumer, mail.run.count, mail.payload.bytes.len);
         mail = origin_address(queue, consumer->origin, mail);
         outbox_post(queue, &mail, true);
     }
@@ -225,9 +226,9 @@ static enum finding find_by_id(struct fifo *fifo, uint64_t id, struct open_entry
 
 bool fifo_get(struct fifo *fifo, struct origin *origin, const struct mail *mail) {
     struct queue *queue = fifo->queue;
-    bool by_id = mail->position != 0;
+    bool by_id = mail->get.id != 0;
     if (by_id && queue_refuses_moves(queue)) {
-        origin_answer(queue, origin, mail, (struct mail){.refusal = REFUSAL_STOPPING});
+        origin_refuse(queue, origin, mail, REFUSAL_STOPPING);
         return true;
     }
     if (removal_is_retired(queue))
@@ -241,19 +242,19 @@ bool fifo_get(struct fifo *fifo, struct origin *origin, const struct mail *mail)
 
     queue->is_moved_from |= by_id;
     struct open_entry *entry = NULL;
-    enum finding finding = by_id                ? find_by_id(fifo, mail->position, &entry)
+    enum finding finding = by_id                ? find_by_id(fifo, mail->get.id, &entry)
                            : queue->def->paused ? FOUND_NOTHING
                                                 : next_to_deliver(fifo, &entry);
     if (finding == FOUND_LATER)
         return false;
-    bool no_ack = mail->flags & MAIL_NO_ACK;
-    struct mail answer = {0};
+    bool no_ack = mail->get.no_ack;
+    struct mail answer = {.run = {0}};
     if (finding == FOUND) {
-        uint32_t place = by_id ? message_place(mail->position) : entry->first_ready;
+        uint32_t place = by_id ? message_place(mail->get.id) : entry->first_ready;
         /* Another node says when it has passed the message on, since its client may have left. */
         answer =
             hand_out(fifo, entry, place, 1, origin, no_ack && origin->node == queue->host->node);
-        answer.total =
+        answer.run.left =
             subtract_saturating(backlog_ready(&fifo->backlog).count, queue->hidden_count);
     }
     if (!by_id)
@@ -262,7 +263,7 @@ bool fifo_get(struct fifo *fifo, struct origin *origin, const struct mail *mail)
                     : no_ack         ? COUNT_GET_NO_ACK
                                      : COUNT_GET,
                     1);
-    answer.kind = MAIL_ANSWER;
+    answer.kind = MAIL_GOT;
     answer.sequence = mail->sequence;
     answer = origin_address(queue, origin, answer);
     outbox_post(queue, &answer, finding == FOUND);

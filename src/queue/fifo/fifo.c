@@ -91,8 +91,10 @@ static void purge(struct fifo *fifo, struct origin *origin, const struct mail *m
         replica_request_snapshot(fifo->queue);
     backlog_purge(backlog);
     heap_free(&fifo->retries);
-    answer_when_committed(fifo->queue, origin,
-                          (struct mail){.sequence = mail->sequence, .total = count}, true);
+    answer_when_committed(
+        fifo->queue, origin,
+        (struct mail){.kind = MAIL_COUNTED, .sequence = mail->sequence, .counted.messages = count},
+        true);
 }
 
 static bool handle(struct queue *queue, struct origin *origin, const struct mail *mail) {
@@ -103,9 +105,9 @@ static bool handle(struct queue *queue, struct origin *origin, const struct mail
         return fifo_reclaim(fifo, origin, mail);
     else if (mail->kind == MAIL_GET)
         return fifo_get(fifo, origin, mail);
-    else if (mail->kind == MAIL_ASK && mail->lane == ASK_BROWSE)
+    else if (mail->kind == MAIL_BROWSE)
         return fifo_browse(fifo, origin, mail);
-    else if (mail->kind == MAIL_ASK && mail->lane == ASK_PURGE)
+    else if (mail->kind == MAIL_PURGE)
         purge(fifo, origin, mail);
     return true;
 }
@@ -126,10 +128,10 @@ static void work(struct queue *queue) {
                      slots[SLOT_DELAYED].count + slots[SLOT_DEAD].count);
 }
 
-static void transferred(struct queue *queue, const struct mail *mail) {
+static void transferred(struct queue *queue, const struct mail_transferred *news) {
     struct fifo *fifo = fifo_of(queue);
-    if (transfers_hear(&fifo->dead_letters, queue, mail))
-        fifo_settle_dead_letter(fifo, mail->position);
+    if (transfers_hear(&fifo->dead_letters, queue, news))
+        fifo_settle_dead_letter(fifo, news->id);
 }
 
 static bool idle(struct queue *queue) {

@@ -106,7 +106,8 @@ void fifo_settle(struct fifo *fifo, struct origin *origin, const struct mail *ma
     sender.settled_sequence = mail->sequence;
     senders_note(fifo->queue, sender);
     replica_flush_settled(fifo->queue, &sender);
-    answer_when_committed(fifo->queue, origin, (struct mail){.sequence = mail->sequence}, false);
+    answer_when_committed(fifo->queue, origin,
+                          (struct mail){.kind = MAIL_DONE, .sequence = mail->sequence}, false);
 }
 
 void fifo_release_retries(struct fifo *fifo) {

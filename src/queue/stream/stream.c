@@ -262,9 +262,9 @@ static void deliver_from(struct queue *queue, struct consumer *reader, struct re
         origin_post(queue, reader->origin,
                     (struct mail){.kind = MAIL_DELIVER,
                                   .consumer = reader->id,
-                                  .count = count,
-                                  .position = place->offset - count,
-                                  .total = stream->next_offset - place->offset,
+                                  .run = {.first = place->offset - count,
+                                          .left = stream->next_offset - place->offset,
+                                          .count = count},
                                   .payload = slice_of(reading->entry.body.block, records)});
     }
     if (reading->rest.len == 0)
@@ -287,7 +287,7 @@ static void tell_caught_up(struct queue *queue, const struct consumer *reader) {
         origin_post(queue, reader->origin,
                     (struct mail){.kind = MAIL_CAUGHT_UP,
                                   .consumer = reader->id,
-                                  .position = next_offset(queue)});
+                                  .caught_up.offset = next_offset(queue)});
 }
 
 /* A reader gets one entry at a time and then goes to the back, so they share the budget. One that
@@ -332,10 +332,10 @@ static void work(struct queue *queue) {
 static bool browse(struct queue *queue, struct origin *origin, const struct mail *mail) {
     struct page page = page_start(mail);
     struct stream_place place = {.index = origin->browsed_index};
-    if (mail->flags & MAIL_BY_TIME)
-        place.since_ms = mail->position;
+    if (mail->browse.by_time)
+        place.since_ms = mail->browse.position;
     else
-        place.offset = mail->position;
+        place.offset = mail->browse.position;
     enum log_read_result result = LOG_FOUND;
     struct reading reading;
     while (page_has_room(&page, queue) &&
@@ -357,12 +357,12 @@ static bool browse(struct queue *queue, struct origin *origin, const struct mail
 
 static bool handle(struct queue *queue, struct origin *origin, const struct mail *mail) {
     const struct stream *stream = queue->state;
-    if (mail->kind == MAIL_ASK && mail->lane == ASK_BROWSE)
+    if (mail->kind == MAIL_BROWSE)
         return browse(queue, origin, mail);
-    if (mail->kind == MAIL_ASK && mail->lane == ASK_STREAM_END) {
+    if (mail->kind == MAIL_FIND_END) {
         uint64_t end = next_offset(queue);
         uint64_t last = min_u64(stream->last_batch_offset, subtract_saturating(end, 1));
-        origin_answer(queue, origin, mail, (struct mail){.total = end, .position = last});
+        origin_answer(queue, origin, mail, (struct mail){.kind = MAIL_END, .end = {end, last}});
     }
     return true;
 }
