@@ -45,16 +45,28 @@ void admin_add_listener(struct admin *admin, struct admin_listener listener) {
     admin->listeners[admin->listener_count++] = listener;
 }
 
+static const char *const protocols[][2] = {
+    [SURFACE_MANAGEMENT] = {"http", "https"},
+    [SURFACE_METRICS] = {"http/prometheus", "https/prometheus"}};
+
 bool admin_listen(struct admin *admin, enum admin_surface surface, struct endpoint where,
                   struct tls_context *tls, struct error *err) {
-    static const char *const protocols[][2] = {
-        [SURFACE_MANAGEMENT] = {"http", "https"},
-        [SURFACE_METRICS] = {"http/prometheus", "https/prometheus"}};
     struct listener *listener = http_server_listen(admin->http, surface, where, tls, err);
     if (listener != NULL && surface != SURFACE_LOCAL)
         admin_add_listener(admin, (struct admin_listener){protocols[surface][tls != NULL],
                                                           listener_address(listener), tls});
     return listener != NULL;
+}
+
+void admin_stop_listening(struct admin *admin, enum admin_surface surface) {
+    http_server_stop_listening(admin->http, surface);
+    size_t kept = 0;
+    for (size_t i = 0; i < admin->listener_count; i++) {
+        struct admin_listener listener = admin->listeners[i];
+        if (listener.protocol != protocols[surface][listener.tls != NULL])
+            admin->listeners[kept++] = listener;
+    }
+    admin->listener_count = kept;
 }
 
 void admin_set_ready(struct admin *admin) {

@@ -29,8 +29,13 @@ struct admin_listener {
 
 /* What only the node knows or can do. */
 struct admin_host {
-    /* Every setting in force by its rabbitmq.conf key, secrets left out. A new reference. */
+    /* Every setting in force by its rabbitmq.conf key, as {value, source}, with secrets hidden. A
+     * new reference. */
     json_t *(*environment)(void *ctx);
+    /* A row for each built-in plugin. A new reference. */
+    json_t *(*plugins)(void *ctx);
+    /* Enables and disables plugins, and says which started and stopped; or returns NULL. */
+    json_t *(*change_plugins)(void *ctx, const json_t *change, struct error *err);
     /* Starts an orderly stop, as SIGTERM does. */
     void (*shutdown)(void *ctx);
     /* The same, and then starts the node again. */
@@ -80,6 +85,9 @@ struct admin *admin_new(const struct admin_options *options);
 /* Opens a port or a Unix socket, and records it as admin_add_listener does. `tls` may be NULL. */
 bool admin_listen(struct admin *admin, enum admin_surface surface, struct endpoint where,
                   struct tls_context *tls, struct error *err);
+
+/* Closes the surface's ports. Their connections get the replies that are under way, and no more. */
+void admin_stop_listening(struct admin *admin, enum admin_surface surface);
 
 /* Records a port that another layer has opened. `protocol` must be a constant. */
 void admin_add_listener(struct admin *admin, struct admin_listener listener);

@@ -4,9 +4,13 @@
 
 #include <stdbool.h>
 
-/* $CONEY_DATA_DIR if it is set; else /var/lib/coney, which the package creates, if this user may
- * write there; else coney under $XDG_DATA_HOME or ~/.local/share. The caller frees the result. */
-char *data_dir_default(void);
+#define DATA_DIR_OF_PACKAGE "/var/lib/coney"
 
-/* Whether that is the directory of $CONEY_DATA_DIR. */
+/* The first of $CONEY_DATA_DIR; $RABBITMQ_MNESIA_DIR; the node's name under $RABBITMQ_MNESIA_BASE;
+ * the package's directory, if this user may write there; and coney under $XDG_DATA_HOME or
+ * ~/.local/share. `node` is for node_name_complete. The caller frees the result. */
+char *data_dir_of(const char *node);
+char *data_dir_default(void); /* of the node that the environment names */
+
+/* Whether that directory comes from one of the three variables. */
 bool data_dir_is_named(void);

@@ -5,6 +5,7 @@
 #include "os/file.h"
 
 #include <fnmatch.h>
+#include <stdarg.h>
 #include <strings.h>
 
 enum { FILE_MAX_BYTES = 1 << 20, ENTRIES_MAX = 2048 };
@@ -25,8 +26,33 @@ void config_free(struct config **config) {
     for (size_t i = 0; i < (*config)->entry_count; i++)
         entry_free(&(*config)->entries[i]);
     free((*config)->entries);
+    for (size_t i = 0; i < (*config)->problems.count; i++)
+        free((char *)(*config)->problems.items[i]);
     free(*config);
     *config = NULL;
+}
+
+/* Problems */
+
+void config_complain(struct config *config, const char *format, ...) {
+    struct buffer text = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    buffer_vprintf(&text, format, arguments);
+    va_end(arguments);
+    struct text_list *problems = &config->problems;
+    bool is_new = true;
+    for (size_t i = 0; i < problems->count; i++)
+        is_new &= strcmp(problems->items[i], (const char *)text.data) != 0;
+    config->problem_count += is_new;
+    if (is_new && problems->count < TEXT_LIST_MAX)
+        problems->items[problems->count++] = memory_strdup((const char *)text.data);
+    buffer_free(&text);
+}
+
+static bool has_no_problem(const struct config *config, struct error *err) {
+    return config->problem_count == 0 ||
+           error_set(err, REPLY_PLAIN, "%s", config->problems.items[0]);
 }
 
 /* Reading */
@@ -87,13 +113,15 @@ static bool check_foreign(const struct config_entry *entry, struct error *err) {
 
 bool config_read(struct config *config, const char *path, struct bytes text, struct error *err) {
     struct conf_reader reader = conf_reader_over(text);
-    for (;;) {
+    while (config->entry_count <= ENTRIES_MAX && config->problem_count <= TEXT_LIST_MAX) {
         struct conf_line line;
         struct error why;
-        if (!conf_read_line(&reader, &line, &why))
-            return error_set(err, REPLY_PLAIN, "%s:%u: %s", path, reader.line, why.text);
+        if (!conf_read_line(&reader, &line, &why)) {
+            config_complain(config, "%s:%u: %s", path, reader.line, why.text);
+            continue;
+        }
         if (line.key == NULL)
-            return true;
+            break;
         struct config_entry *entry = put_entry(config, settings_current_name(line.key), line.value,
                                                memory_printf("%s:%u", path, reader.line));
         free(line.key);
@@ -101,32 +129,31 @@ bool config_read(struct config *config, const char *path, struct bytes text, str
         if (entry->setting != NULL && entry->setting->type == TYPE_PATH)
             anchor_path(entry, path);
         if (config->entry_count > ENTRIES_MAX)
-            return error_set(err, REPLY_PLAIN, "%s: over %d settings", entry->place, ENTRIES_MAX);
+            config_complain(config, "%s: over %d settings", entry->place, ENTRIES_MAX);
     }
+    return has_no_problem(config, err);
 }
 
-static bool cannot_read(const char *path, int failure, struct error *err) {
-    return error_set(err, REPLY_PLAIN, "cannot read %s: %s", path, file_error_text(failure));
-}
-
-static bool load_file(struct config *config, struct os *os, const char *path, struct error *err) {
+static void load_file(struct config *config, struct os *os, const char *path) {
     struct buffer text = {0};
     int failure = file_load(os, path, FILE_MAX_BYTES, &text);
-    bool ok = failure < 0 ? cannot_read(path, failure, err)
-                          : config_read(config, path, buffer_bytes(&text), err);
+    struct error kept;
+    if (failure < 0)
+        config_complain(config, "cannot read %s: %s", path, file_error_text(failure));
+    else
+        config_read(config, path, buffer_bytes(&text), &kept);
     buffer_free(&text);
-    return ok;
 }
 
 struct conf_files {
-    const char *directory;
+    const char *directory, *pattern;
     char **paths;
     size_t count, capacity;
 };
 
 static void note_conf_file(void *context, const char *name) {
     struct conf_files *files = context;
-    if (fnmatch("*.conf", name, FNM_PERIOD) != 0)
+    if (fnmatch(files->pattern, name, FNM_PERIOD) != 0)
         return;
     files->paths = array_reserve(files->paths, &files->capacity, files->count + 1, sizeof(char *));
     files->paths[files->count++] = memory_printf("%s/%s", files->directory, name);
@@ -136,22 +163,27 @@ static int compare_paths(const void *a, const void *b) {
     return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
-bool config_load(struct config *config, struct os *os, const char *path, struct error *err) {
-    struct file_status status;
-    if (file_status(os, path, &status) < 0 || !status.is_directory)
-        return load_file(config, os, path, err);
-
-    struct conf_files files = {.directory = path};
-    int failure = directory_list(os, path, note_conf_file, &files);
-    bool ok = failure >= 0 || cannot_read(path, failure, err);
+void config_load_matches(struct config *config, struct os *os, const char *directory,
+                         const char *pattern) {
+    struct conf_files files = {.directory = directory, .pattern = pattern};
+    int failure = directory_list(os, directory, note_conf_file, &files);
+    if (failure < 0)
+        config_complain(config, "cannot read %s: %s", directory, file_error_text(failure));
     if (files.count > 0)
         qsort(files.paths, files.count, sizeof(char *), compare_paths);
     for (size_t i = 0; i < files.count; i++) {
-        ok = ok && load_file(config, os, files.paths[i], err);
+        load_file(config, os, files.paths[i]);
         free(files.paths[i]);
     }
     free(files.paths);
-    return ok;
+}
+
+void config_load(struct config *config, struct os *os, const char *path) {
+    struct file_status status;
+    if (file_status(os, path, &status) == 0 && status.is_directory)
+        config_load_matches(config, os, path, "*.conf");
+    else
+        load_file(config, os, path);
 }
 
 /* Finishing */
@@ -170,6 +202,11 @@ bool config_has(const struct config *config, const char *key) {
     struct setting_use use;
     const char *name;
     return settings_find(key, &use, &name) && written_for(config, use.offset) != NULL;
+}
+
+const char *config_value(const struct config *config, const char *key) {
+    const struct config_entry *entry = find_entry(config, key);
+    return entry != NULL ? entry->value : NULL;
 }
 
 #define WRITTEN(c, field) written_for(c, offsetof(struct config, field))
@@ -251,19 +288,21 @@ static bool is_entry_for(const struct config_entry *entry, const struct setting_
     return entry->setting == use->setting && entry->offset == use->offset;
 }
 
-static bool store_setting(struct config *config, const struct setting_use *use, struct error *err) {
+static void store_setting(struct config *config, const struct setting_use *use) {
     size_t count = 0;
     for (size_t i = 0; i < config->entry_count; i++) {
         const struct config_entry *entry = &config->entries[i];
         if (!is_entry_for(entry, use))
             continue;
-        if (++count > TEXT_LIST_MAX)
-            return error_set(err, REPLY_PLAIN, "%s: over %d values for %s", entry->place,
-                             TEXT_LIST_MAX, use->key);
-        if (!store_entry(config, entry, err))
-            return false;
+        if (++count > TEXT_LIST_MAX) {
+            config_complain(config, "%s: over %d values for %s", entry->place, TEXT_LIST_MAX,
+                            use->key);
+            return;
+        }
+        struct error why;
+        if (!store_entry(config, entry, &why))
+            config_complain(config, "%s", why.text);
     }
-    return true;
 }
 
 /* Fills the fields that depend on more than one key, or that count differently from theirs. */
@@ -313,30 +352,39 @@ static bool check_peer_tls(const struct config *c, struct error *err) {
                      "cluster.ssl_options", err);
 }
 
-static bool check_together(const struct config *c, struct error *err) {
+static void check_together(struct config *c) {
+    struct error why;
     if (c->amqp.auth_mechanisms == 0)
-        return error_set(err, REPLY_PLAIN, "%s: expected PLAIN, AMQPLAIN or EXTERNAL in the list",
-                         written_with_prefix(c, "auth_mechanisms.")->place);
-    return check_tls(c->tls_listeners.count > 0 ? WRITTEN(c, tls_listeners) : NULL, &c->tls,
-                     "ssl_options", err) &&
-           check_tls(c->management.tls_port != 0 ? written_with_prefix(c, "management.ssl.") : NULL,
-                     &c->management.tls, "management.ssl", err) &&
-           check_tls(c->prometheus.tls_port != 0 ? written_with_prefix(c, "prometheus.ssl.") : NULL,
-                     &c->prometheus.tls, "prometheus.ssl", err) &&
-           check_peer_tls(c, err);
+        config_complain(c, "%s: expected PLAIN, AMQPLAIN or EXTERNAL in the list",
+                        written_with_prefix(c, "auth_mechanisms.")->place);
+    if (!check_tls(c->tls_listeners.count > 0 ? WRITTEN(c, tls_listeners) : NULL, &c->tls,
+                   "ssl_options", &why))
+        config_complain(c, "%s", why.text);
+    if (!check_tls(c->management.tls_port != 0 ? written_with_prefix(c, "management.ssl.") : NULL,
+                   &c->management.tls, "management.ssl", &why))
+        config_complain(c, "%s", why.text);
+    if (!check_tls(c->prometheus.tls_port != 0 ? written_with_prefix(c, "prometheus.ssl.") : NULL,
+                   &c->prometheus.tls, "prometheus.ssl", &why))
+        config_complain(c, "%s", why.text);
+    if (!check_peer_tls(c, &why))
+        config_complain(c, "%s", why.text);
+    if (c->cluster.discovery.method == DISCOVERY_DNS && c->cluster.discovery.dns_host == NULL)
+        config_complain(c, "%s: DNS discovery needs cluster_formation.dns.hostname",
+                        WRITTEN(c, cluster.discovery.method)->place);
 }
 
 bool config_finish(struct config *config, struct error *err) {
+    struct error why;
     for (size_t i = 0; i < config->entry_count; i++)
-        if (config->entries[i].setting == NULL && !check_foreign(&config->entries[i], err))
-            return false;
+        if (config->entries[i].setting == NULL && !check_foreign(&config->entries[i], &why))
+            config_complain(config, "%s", why.text);
     put_defaults(config);
     struct setting_use use;
     for (size_t position = 0; settings_next(&position, &use);)
-        if (!store_setting(config, &use, err))
-            return false;
+        store_setting(config, &use);
     derive(config);
-    return check_together(config, err);
+    check_together(config);
+    return has_no_problem(config, err);
 }
 
 /* Reporting */
@@ -364,7 +412,8 @@ void config_warn(const struct config *config, struct logger *logger) {
 }
 
 void config_describe(const struct config *config,
-                     void (*visit)(void *context, const char *key, const char *value),
+                     void (*visit)(void *context, const char *key, const char *value,
+                                   const char *place),
                      void *context) {
     struct setting_use use;
     for (size_t position = 0; settings_next(&position, &use);) {
@@ -373,10 +422,11 @@ void config_describe(const struct config *config,
             const struct config_entry *entry = &config->entries[i];
             if (!is_entry_for(entry, &use))
                 continue;
-            visit(context, entry->key, use.setting->is_secret ? "(hidden)" : entry->value);
+            visit(context, entry->key, use.setting->is_secret ? "(hidden)" : entry->value,
+                  entry->place);
             has_value = true;
         }
         if (!has_value)
-            visit(context, use.key, NULL);
+            visit(context, use.key, NULL, NULL);
     }
 }

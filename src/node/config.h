@@ -3,12 +3,14 @@
  *     config = config_new(); config_load(...) or config_read(...), any number of times;
  *     config_finish(config, err);
  *
- * The fields are set once config_finish has succeeded. An error starts with the file and line. */
+ * The fields are set once config_finish has succeeded. Each step goes on after a problem and adds
+ * it to `problems`, starting with the file and line; an error is the first of them. */
 #pragma once
 
 #include "base/logger.h"
 #include "broker/alarms.h"
 #include "broker/topology.h"
+#include "cluster/peers/peers.h"
 #include "node/setting_types.h"
 #include "os/tls.h"
 #include "protocol/amqp091/server.h"
@@ -38,7 +40,11 @@ struct seed_config {
 
 struct cluster_config {
     struct text_list nodes;
-    const char *name, *secret_file, *listen_host;
+    struct discovery_options discovery;
+    uint32_t target_size;
+    const char *name, *listen_host;
+    const char *secret_file, *secret; /* the file wins */
+    bool secret_is_cookie;            /* it was there for Erlang, and not chosen for Coney */
     uint16_t listen_port;
     uint64_t tick_time_s;
     struct tls_config tls;
@@ -87,6 +93,8 @@ struct config {
 
     struct config_entry *entries;
     size_t entry_count, entry_capacity;
+    struct text_list problems; /* the first TEXT_LIST_MAX, which it owns */
+    size_t problem_count;
 };
 
 struct config *config_new(void);
@@ -96,13 +104,19 @@ void config_free(struct config **config);
 bool config_read(struct config *config, const char *path, struct bytes text, struct error *err);
 
 /* Reads a file, or each *.conf file of a directory in order of name. */
-bool config_load(struct config *config, struct os *os, const char *path, struct error *err);
+void config_load(struct config *config, struct os *os, const char *path);
+void config_load_matches(struct config *config, struct os *os, const char *directory,
+                         const char *pattern);
+
+__attribute__((format(printf, 2, 3))) void config_complain(struct config *config,
+                                                           const char *format, ...);
 
 /* Sets a key as a line of a file does. `place` says where it came from, for messages. */
 void config_set(struct config *config, const char *key, const char *value, const char *place);
 
 /* Whether that setting has been given a value, by this key or by another that shares its field. */
 bool config_has(const struct config *config, const char *key);
+const char *config_value(const struct config *config, const char *key); /* as written, or NULL */
 
 /* Adds the defaults, and checks the values and that they fit together. */
 bool config_finish(struct config *config, struct error *err);
@@ -111,7 +125,8 @@ bool config_finish(struct config *config, struct error *err);
 void config_warn(const struct config *config, struct logger *logger);
 
 /* Visits every setting in the table's order. `value` is NULL if it has none, and a secret is
- * hidden. */
+ * hidden. `place` is that of its config_entry. */
 void config_describe(const struct config *config,
-                     void (*visit)(void *context, const char *key, const char *value),
+                     void (*visit)(void *context, const char *key, const char *value,
+                                   const char *place),
                      void *context);

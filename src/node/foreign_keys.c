@@ -32,9 +32,6 @@ static const struct foreign_key foreign_keys[] = {
     {"definitions.import_backend definitions.https.url",
      FOREIGN_REFUSED, "Coney loads definitions only from a local file: use load_definitions",
      "local_filesystem local rabbit_definitions_import_local_filesystem"},
-    {"cluster_formation.peer_discovery_backend",
-     FOREIGN_REFUSED, "Coney finds its peers only from cluster_formation.classic_config.nodes",
-     "classic_config classic config rabbit_peer_discovery_classic_config"},
     {"cluster_formation.classic*",
      FOREIGN_REFUSED, "list the nodes as cluster_formation.classic_config.nodes.1 and so on", NULL},
     {"default_policies.* default_limits.*",
@@ -66,10 +63,13 @@ static const struct foreign_key foreign_keys[] = {
     {"erlang.* hipe_compile sysmon_handler.* background_gc_* delegate_count default_worker_pool_size "
      "vhost_restart_strategy vm_memory_calculation_strategy vm_memory_high_watermark_paging_ratio "
      "memory_monitor_interval management.delegate_count",
-     FOREIGN_IGNORED, "it tunes the Erlang runtime", NULL},
+     FOREIGN_IGNORED, "it has no meaning without Erlang", NULL},
     {"raft.* metadata_store.* mnesia_* quorum_queue.* classic_queue.* stream.* queue_index_* "
      "message_store_* mirroring_*",
      FOREIGN_IGNORED, "Coney stores and replicates queues in its own way", NULL},
+    {"cluster_formation.k8s.*", FOREIGN_IGNORED, "as in RabbitMQ 4.3, pods are found by their names and not through the API", NULL},
+    {"cluster_formation.aws.* cluster_formation.consul.* cluster_formation.etcd.* cluster_formation.proxy.* aws.*",
+     FOREIGN_IGNORED, "Coney finds its peers by a list, Kubernetes or DNS", NULL},
     {"cluster_partition_handling* cluster_formation.* cluster_keepalive_interval "
      "consumer_disconnected_timeout",
      FOREIGN_IGNORED, "a Coney cluster is formed and kept by its majority", NULL},
@@ -89,7 +89,7 @@ static const struct foreign_key foreign_keys[] = {
     {"default_users.*", FOREIGN_IGNORED, "put users in the file of load_definitions", NULL},
     {"definitions.hashing.algorithm", FOREIGN_IGNORED, "Coney compares definitions by SHA-256", "sha256"},
     {"deprecated_features.permit.* definitions.tls.* exchange_types.* "
-     "runtime_parameters.* cluster_tags.* node_tags.* product.* motd_file reverse_dns_lookups",
+     "event_exchange.* tracing.* runtime_parameters.* cluster_tags.* node_tags.* product.* motd_file reverse_dns_lookups",
      FOREIGN_IGNORED, "Coney has no such feature", NULL},
 };
 // clang-format on

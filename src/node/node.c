@@ -1,5 +1,6 @@
 #include "node/node.h"
 
+#include "admin/json.h"
 #include "broker/broker.h"
 #include "cluster/clock.h"
 #include "cluster/peers/peers.h"
@@ -41,6 +42,8 @@ struct node {
     const struct config *config;
 
     struct file *lock;
+    bool has_secret;        /* and so listens for peers */
+    struct plugins plugins; /* none without HTTP */
     struct ports ports;
     struct node_parts parts;
 
@@ -128,9 +131,8 @@ static bool may_go_on(struct node *node, const char *step, const struct error *e
 static void serve(struct node *node) {
     struct node_parts *parts = &node->parts;
     struct error err;
-    bool opened =
-        (node->options.without_http || ports_open_http(&node->ports, parts->admin, &err)) &&
-        ports_open_amqp(&node->ports, parts->amqp, parts->admin, &err);
+    bool opened = ports_follow_plugins(&node->ports, &node->plugins, parts->admin, &err) &&
+                  ports_open_amqp(&node->ports, parts->amqp, parts->admin, &err);
     if (!may_go_on(node, "cannot start", opened ? NULL : &err))
         return;
     node->state = STATE_SERVING;
@@ -185,7 +187,7 @@ static void notice_waiting(struct timer *timer) {
     struct group_status status;
     group_status(groups_catalog(node->parts.groups), &status);
     /* systemd holds up the boot until it hears this, and the other nodes may be down for days. */
-    if (status.leader == 0 || node->config->cluster.secret_file != NULL)
+    if (status.leader == 0 || node->has_secret)
         process_notify_supervisor(node->os, "READY=1\nSTATUS=Waiting for the cluster");
     if (status.leader == 0)
         logger_write(&node->loop->logger, LEVEL_WARNING,
@@ -197,16 +199,33 @@ static void notice_waiting(struct timer *timer) {
 
 /* Starting, before the loop runs: every layer exists by then, so no peer's message finds none. */
 
+/* A lone node does not need the cookie that it was given, so a weak one only keeps its port shut.
+ */
+static bool load_secrets(struct node *node, struct secrets *secrets, struct error *err) {
+    const struct cluster_config *cluster = &node->config->cluster;
+    if (!secrets_load(node->os, cluster, secrets, err)) {
+        secrets_free(secrets);
+        if (!cluster->secret_is_cookie || cluster->nodes.count > 1 ||
+            cluster->discovery.method != DISCOVERY_LIST)
+            return false;
+        logger_write(&node->loop->logger, LEVEL_WARNING, "no other node can connect: %s",
+                     err->text);
+    }
+    node->has_secret = secrets->current.len > 0;
+    return true;
+}
+
 static bool open_peers(struct node *node, struct error *err) {
     const struct cluster_config *cluster = &node->config->cluster;
     struct secrets secrets = {0};
-    if (cluster->secret_file == NULL ||
-        secrets_load(node->os, cluster->secret_file, &secrets, err)) {
+    if (load_secrets(node, &secrets, err)) {
         struct peers_options options = {
             .data_dir = node->options.data_dir,
             .name = node->options.name,
             .seeds = cluster->nodes.items,
             .seed_count = cluster->nodes.count,
+            .discovery = cluster->discovery,
+            .target_size = cluster->target_size,
             .secret = buffer_bytes(&secrets.current),
             .next_secret = buffer_bytes(&secrets.next),
             .listen_host = cluster->listen_host,
@@ -277,9 +296,13 @@ static void open_broker(struct node *node) {
     parts->amqp = amqp_server_new(node->os, parts->broker, &amqp);
 }
 
-static void add_to_environment(void *environment, const char *key, const char *value) {
+static void add_to_environment(void *environment, const char *key, const char *value,
+                               const char *place) {
     if (value != NULL)
-        json_object_set_new(environment, key, json_string(value));
+        json_object_set_new(
+            environment, key,
+            json_pack("{ss so}", "value", value, "source",
+                      json_from_bytes(bytes_of(place != NULL ? place : "default"))));
 }
 
 static json_t *describe_environment(void *context) {
@@ -287,6 +310,32 @@ static json_t *describe_environment(void *context) {
     json_t *environment = json_object();
     config_describe(node->config, add_to_environment, environment);
     return environment;
+}
+
+static json_t *describe_plugins(void *context) {
+    const struct node *node = context;
+    return plugins_json(&node->plugins);
+}
+
+/* A node that is starting opens its ports later. */
+static bool follow_plugins(struct node *node, struct error *err) {
+    return node->state != STATE_SERVING ||
+           ports_follow_plugins(&node->ports, &node->plugins, node->parts.admin, err);
+}
+
+static json_t *change_plugins(void *context, const json_t *change, struct error *err) {
+    struct node *node = context;
+    struct plugins before = node->plugins, *now = &node->plugins;
+    if (plugins_change(now, change, err) && follow_plugins(node, err) &&
+        (now->listed == before.listed || plugins_save(node->os, now, err)))
+        return json_pack("{so so so}", "enabled", plugins_names_json(now, NULL), "started",
+                         plugins_names_json(now, &before), "stopped",
+                         plugins_names_json(&before, now));
+    *now = before;
+    struct error again;
+    if (!follow_plugins(node, &again))
+        logger_write(&node->loop->logger, LEVEL_ERROR, "cannot serve again: %s", again.text);
+    return NULL;
 }
 
 static void on_shutdown_asked(void *node) {
@@ -317,8 +366,7 @@ static bool metrics_are_asked_for(const struct node *node) {
         if (entry->place != NULL && bytes_starts_with(bytes_of(entry->key), BYTES("prometheus.")))
             return true;
     }
-    return !node->options.without_http &&
-           plugin_is_enabled(node->os, node->options.config_path, "rabbitmq_prometheus");
+    return node->plugins.is_chosen && plugins_has(&node->plugins, PLUGIN_PROMETHEUS);
 }
 
 static void open_admin(struct node *node) {
@@ -336,6 +384,8 @@ static void open_admin(struct node *node) {
         .amqp_options = &config->amqp,
         .topology = &config->topology,
         .host = {.environment = describe_environment,
+                 .plugins = describe_plugins,
+                 .change_plugins = change_plugins,
                  .shutdown = on_shutdown_asked,
                  .restart = on_restart_asked,
                  .set_serving = set_serving,
@@ -357,8 +407,7 @@ static void open_admin(struct node *node) {
 static void report_peer_port(struct node *node) {
     const struct cluster_config *cluster = &node->config->cluster;
     struct peer_info self;
-    if (cluster->secret_file == NULL ||
-        !peers_info(node->parts.peers, peers_self(node->parts.peers), &self))
+    if (!node->has_secret || !peers_info(node->parts.peers, peers_self(node->parts.peers), &self))
         return;
     struct admin_listener listener = {
         "clustering",
@@ -378,6 +427,10 @@ static bool open_control_socket(struct node *node, struct error *err) {
 }
 
 static bool open_layers(struct node *node, struct error *err) {
+    if (!node->options.without_http && !plugins_load(node->os, node->options.config_path,
+                                                     node->options.data_dir, &node->plugins, err))
+        return false;
+    plugins_warn(&node->plugins, &node->loop->logger);
     if (!ports_load_certificates(&node->ports, err))
         return false;
     node->lock = home_lock(node->os, node->options.data_dir, err);
@@ -441,15 +494,16 @@ void node_free(struct node **node) {
         store_close(&parts->store);
     admin_free(&parts->admin);
     ports_free(&n->ports);
+    plugins_free(&n->plugins);
     file_close(&n->lock);
     free(n);
     *node = NULL;
 }
 
-static void reload_secrets(struct node *node, const char *path) {
+static void reload_secrets(struct node *node) {
     struct secrets secrets;
     struct error err;
-    if (secrets_load(node->os, path, &secrets, &err)) {
+    if (secrets_load(node->os, &node->config->cluster, &secrets, &err)) {
         peers_set_secrets(node->parts.peers, buffer_bytes(&secrets.current),
                           buffer_bytes(&secrets.next));
         logger_write(&node->loop->logger, LEVEL_INFO, "reloaded the cluster's secret%s",
@@ -461,8 +515,8 @@ static void reload_secrets(struct node *node, const char *path) {
 }
 
 void node_reload(struct node *node) {
-    if (node->config->cluster.secret_file != NULL)
-        reload_secrets(node, node->config->cluster.secret_file);
+    if (node->has_secret && node->config->cluster.secret_file != NULL)
+        reload_secrets(node);
     ports_reload_certificates(&node->ports);
 }
 

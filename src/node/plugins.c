@@ -1,24 +1,112 @@
 #include "node/plugins.h"
 
 #include "base/buffer.h"
-#include "base/loop.h"
+#include "base/environment.h"
+#include "base/logger.h"
 #include "base/memory.h"
 #include "os/file.h"
-#include "os/os.h"
 
+#include <assert.h>
 #include <ctype.h>
+#include <errno.h>
 #include <libgen.h>
 
-#define RABBITMQ_FILE "/etc/rabbitmq/enabled_plugins"
 enum { FILE_MAX_BYTES = 64 * 1024 };
 
-static bool is_listed(const char *list, const char *name) {
-    char *copy = memory_strdup(list);
-    bool found = false;
-    for (char *rest = copy, *item; (item = strsep(&rest, ", ")) != NULL;)
-        found |= strcmp(item, name) == 0;
-    free(copy);
+/* A row with no description is not built in. Charts list such plugins whether they use them or not,
+ * and they do nothing until a key selects them, which is refused. */
+static const struct plugin {
+    const char *name, *description;
+    const char *needs;
+} table[] = {
+    // clang-format off
+    {"rabbitmq_auth_mechanism_ssl", .description = "Logins by client certificate"},
+    {"rabbitmq_consistent_hash_exchange", .description = "The exchange type x-consistent-hash"},
+    {"rabbitmq_delayed_message_exchange", .description = "The exchange type x-delayed-message"},
+    {PLUGIN_MANAGEMENT, "The HTTP API and the console", "rabbitmq_management_agent"},
+    {"rabbitmq_management_agent", "Statistics for the HTTP API", "rabbitmq_web_dispatch"},
+    {"rabbitmq_peer_discovery_common", .description = "What the ways to find peers share"},
+    {"rabbitmq_peer_discovery_k8s", "Finds peers in a StatefulSet", "rabbitmq_peer_discovery_common"},
+    {PLUGIN_PROMETHEUS, "Metrics for Prometheus", "rabbitmq_management_agent"},
+    {"rabbitmq_random_exchange", .description = "The exchange type x-random"},
+    {"rabbitmq_web_dispatch", .description = "The HTTP server"},
+
+    {.name = "rabbitmq_auth_backend_cache"},
+    {.name = "rabbitmq_auth_backend_http"},
+    {.name = "rabbitmq_auth_backend_internal_loopback"},
+    {.name = "rabbitmq_auth_backend_ldap"},
+    {.name = "rabbitmq_auth_backend_oauth2"},
+    {.name = "rabbitmq_aws"},
+    {.name = "rabbitmq_peer_discovery_aws"},
+    {.name = "rabbitmq_peer_discovery_consul"},
+    {.name = "rabbitmq_peer_discovery_etcd"},
+    {.name = "rabbitmq_top"},
+    // clang-format on
+};
+static_assert(ARRAY_LEN(table) <= 64, "a plugin is a bit of a uint64_t");
+
+static uint64_t bit(size_t row) {
+    return UINT64_C(1) << row;
+}
+
+static uint64_t bit_of(const char *name) {
+    for (size_t row = 0; row < ARRAY_LEN(table); row++)
+        if (strcmp(table[row].name, name) == 0)
+            return bit(row);
+    return 0;
+}
+
+static uint64_t built_in(void) {
+    uint64_t set = 0;
+    for (size_t row = 0; row < ARRAY_LEN(table); row++)
+        set |= table[row].description != NULL ? bit(row) : 0;
+    return set;
+}
+
+static uint64_t with_needs(uint64_t set) {
+    for (uint64_t before = 0; before != set;) {
+        before = set;
+        for (size_t row = 0; row < ARRAY_LEN(table); row++)
+            if ((set & bit(row)) != 0 && table[row].needs != NULL)
+                set |= bit_of(table[row].needs);
+    }
+    return set;
+}
+
+static uint64_t running(const struct plugins *plugins) {
+    return plugins != NULL ? with_needs(plugins->listed) & built_in() : 0;
+}
+
+bool plugins_has(const struct plugins *plugins, const char *name) {
+    return (running(plugins) & bit_of(name)) != 0;
+}
+
+/* Reading a list */
+
+/* Returns the plugin's bit if that is among `allowed`, and otherwise adds its name to `missing`. */
+static uint64_t take_name(const char *name, uint64_t allowed, struct buffer *missing) {
+    uint64_t found = bit_of(name) & allowed;
+    if (found == 0)
+        buffer_printf(missing, "%s%.64s", missing->len > 0 ? ", " : "", name);
     return found;
+}
+
+static bool check_none_missing(struct buffer *missing, const char *place, struct error *err) {
+    bool ok = missing->len == 0 || error_set(err, REPLY_PLAIN, "%s: Coney has no plugin %.*s",
+                                             place, BYTES_ARG(buffer_bytes(missing)));
+    buffer_free(missing);
+    return ok;
+}
+
+static bool read_names(const char *list, const char *place, uint64_t *set, struct error *err) {
+    struct buffer missing = {0};
+    char *copy = memory_strdup(list);
+    *set = 0;
+    for (char *rest = copy, *name; (name = strsep(&rest, ",; ")) != NULL;)
+        if (name[0] != '\0')
+            *set |= strcmp(name, "ALL") == 0 ? built_in() : take_name(name, UINT64_MAX, &missing);
+    free(copy);
+    return check_none_missing(&missing, place, err);
 }
 
 /* The file is an Erlang list of atoms, "[one, 'two'].", with comments after '%'. This leaves
@@ -36,58 +124,165 @@ static void compact(struct bytes text, struct buffer *out) {
     write_u8(out, 0);
 }
 
-/* Returns the problem, or NULL. */
-static const char *search_file(struct os *os, const char *path, const char *name, bool *found) {
-    struct buffer text = {0}, term = {0};
-    int failure = file_load(os, path, FILE_MAX_BYTES, &text);
-    compact(buffer_bytes(&text), &term);
+static bool read_term(struct bytes text, const char *path, uint64_t *set, struct error *err) {
+    struct buffer term = {0};
+    compact(text, &term);
     char *list = (char *)term.data;
     char *end = strchr(list, ']');
-    const char *problem = NULL;
-    if (failure < 0) {
-        problem = file_error_text(failure);
-    } else if (list[0] == '[' && end != NULL && strcmp(end, "].") == 0) {
+    bool is_list = list[0] == '[' && end != NULL && strcmp(end, "].") == 0;
+    if (is_list) {
         *end = '\0';
-        *found = is_listed(list + 1, name);
-    } else if (list[0] != '\0') {
-        problem = "expected a list such as [rabbitmq_management,rabbitmq_prometheus].";
+        list++;
     }
-    buffer_free(&text);
+    bool ok =
+        is_list || term.len == 1
+            ? read_names(list, path, set, err)
+            : error_set(err, REPLY_PLAIN,
+                        "%s: expected a list such as [rabbitmq_management,rabbitmq_prometheus].",
+                        path);
     buffer_free(&term);
-    return problem;
+    return ok;
 }
 
-static bool exists(struct os *os, const char *path) {
+/* NULL if the operator has none. RabbitMQ keeps it beside rabbitmq.conf and conf.d. */
+static char *find_chosen_file(struct os *os, const char *config_path) {
+    const char *named = environment_get("RABBITMQ_ENABLED_PLUGINS_FILE");
+    if (named != NULL)
+        return memory_strdup(named);
+    char *copy = config_path != NULL ? memory_strdup(config_path) : NULL;
+    char *path = copy != NULL ? memory_printf("%s/enabled_plugins", dirname(copy))
+                              : environment_config_path("enabled_plugins");
+    free(copy);
     struct file_status status;
-    return file_status(os, path, &status) == 0;
-}
-
-/* NULL if there is none. RabbitMQ keeps it beside rabbitmq.conf and conf.d. */
-static char *find_file(struct os *os, const char *config_path) {
-    const char *named = getenv("RABBITMQ_ENABLED_PLUGINS_FILE");
-    if (named != NULL && named[0] != '\0')
-        return exists(os, named) ? memory_strdup(named) : NULL;
-    if (config_path != NULL) {
-        char *copy = memory_strdup(config_path);
-        char *beside = memory_printf("%s/enabled_plugins", dirname(copy));
-        free(copy);
-        if (exists(os, beside))
-            return beside;
-        free(beside);
-    }
-    return exists(os, RABBITMQ_FILE) ? memory_strdup(RABBITMQ_FILE) : NULL;
-}
-
-bool plugin_is_enabled(struct os *os, const char *config_path, const char *name) {
-    const char *list = getenv("RABBITMQ_ENABLED_PLUGINS");
-    if (list != NULL)
-        return strcmp(list, "ALL") == 0 || is_listed(list, name);
-    char *path = find_file(os, config_path);
-    bool found = false;
-    const char *problem = path != NULL ? search_file(os, path, name, &found) : NULL;
-    if (problem != NULL)
-        logger_write(&os_loop(os)->logger, LEVEL_WARNING, "%s enables no plugin: %s", path,
-                     problem);
+    if (file_status(os, path, &status) == 0)
+        return path;
     free(path);
-    return found;
+    return NULL;
+}
+
+bool plugins_load(struct os *os, const char *config_path, const char *data_dir, struct plugins *out,
+                  struct error *err) {
+    static const char *const variables[] = {"RABBITMQ_ENABLED_PLUGINS", "RABBITMQ_PLUGINS"};
+    *out = (struct plugins){.is_chosen = true};
+    for (size_t i = 0; i < ARRAY_LEN(variables); i++)
+        if (getenv(variables[i]) != NULL) /* even if it is empty, as in RabbitMQ */
+            return read_names(getenv(variables[i]), variables[i], &out->listed, err);
+    out->file = find_chosen_file(os, config_path);
+    if (out->file == NULL)
+        *out = (struct plugins){.listed = built_in(),
+                                .file = memory_printf("%s/enabled_plugins", data_dir)};
+    struct buffer text = {0};
+    int failure = file_load(os, out->file, FILE_MAX_BYTES, &text);
+    /* A data directory that cannot be used is reported when it is opened. */
+    bool is_absent =
+        failure == -ENOENT || (!out->is_chosen && (failure == -ENOTDIR || failure == -EACCES));
+    bool ok = failure >= 0 ? read_term(buffer_bytes(&text), out->file, &out->listed, err)
+                           : is_absent || error_set(err, REPLY_PLAIN, "cannot read %s: %s",
+                                                    out->file, file_error_text(failure));
+    buffer_free(&text);
+    return ok;
+}
+
+void plugins_free(struct plugins *plugins) {
+    free(plugins->file);
+    *plugins = (struct plugins){0};
+}
+
+void plugins_warn(const struct plugins *plugins, struct logger *logger) {
+    for (size_t row = 0; row < ARRAY_LEN(table); row++)
+        if ((plugins->listed & ~built_in() & bit(row)) != 0)
+            logger_write(logger, LEVEL_WARNING,
+                         "the plugin %s is ignored: Coney lacks it, and no setting uses it",
+                         table[row].name);
+}
+
+/* Changing it */
+
+static bool read_array(const json_t *change, const char *verb, uint64_t allowed, uint64_t *set,
+                       struct error *err) {
+    const json_t *names = json_object_get(change, verb);
+    if (names == NULL)
+        return true;
+    struct buffer missing = {0};
+    bool is_valid = json_is_array(names);
+    *set = 0;
+    for (size_t i = 0; is_valid && i < json_array_size(names); i++) {
+        const char *name = json_string_value(json_array_get(names, i));
+        is_valid = name != NULL;
+        *set |= is_valid ? take_name(name, allowed, &missing) : 0;
+    }
+    return check_none_missing(&missing, "nothing was changed", err) &&
+           (is_valid || error_set(err, REPLY_PLAIN, "'%s' must be a list of plugins' names", verb));
+}
+
+bool plugins_change(struct plugins *plugins, const json_t *change, struct error *err) {
+    if (json_object_get(change, "set") == NULL && json_object_get(change, "enable") == NULL &&
+        json_object_get(change, "disable") == NULL)
+        return error_set(err, REPLY_PLAIN, "give 'set', 'enable' or 'disable'");
+    uint64_t allowed = built_in() | plugins->listed;
+    uint64_t listed = plugins->listed, enabled = 0, disabled = 0;
+    if (!read_array(change, "set", allowed, &listed, err) ||
+        !read_array(change, "enable", allowed, &enabled, err) ||
+        !read_array(change, "disable", UINT64_MAX, &disabled, err))
+        return false;
+    listed |= enabled;
+    for (size_t row = 0; row < ARRAY_LEN(table); row++)
+        if ((with_needs(bit(row)) & disabled) != 0)
+            listed &= ~bit(row);
+    plugins->listed = listed;
+    return true;
+}
+
+/* In place, since a container often has the file itself as a mount point. */
+static int write_file(struct os *os, const char *path, struct bytes text) {
+    struct file *file = NULL;
+    int failure = file_open(os, path, FILE_WRITE | FILE_CREATE, &file);
+    if (failure == 0)
+        failure = file_write(file, text, 0);
+    if (failure == 0)
+        failure = file_truncate(file, text.len);
+    if (failure == 0)
+        failure = file_sync(file);
+    file_close(&file);
+    return failure;
+}
+
+bool plugins_save(struct os *os, const struct plugins *plugins, struct error *err) {
+    if (plugins->file == NULL)
+        return true;
+    struct buffer text = {0};
+    buffer_printf(&text, "[");
+    for (size_t row = 0; row < ARRAY_LEN(table); row++)
+        if ((plugins->listed & bit(row)) != 0)
+            buffer_printf(&text, "%s%s", text.len > 1 ? "," : "", table[row].name);
+    buffer_printf(&text, "].\n");
+    int failure = write_file(os, plugins->file, buffer_bytes(&text));
+    buffer_free(&text);
+    return failure == 0 || error_set(err, REPLY_PLAIN, "cannot write %s: %s", plugins->file,
+                                     file_error_text(failure));
+}
+
+/* Reporting */
+
+json_t *plugins_json(const struct plugins *plugins) {
+    json_t *rows = json_array();
+    for (size_t row = 0; row < ARRAY_LEN(table); row++) {
+        bool is_running = (running(plugins) & bit(row)) != 0;
+        const char *unlisted = is_running ? "implicit" : "not_enabled";
+        if (table[row].description != NULL)
+            json_array_append_new(
+                rows, json_pack("{ss ss ss ss sb}", "name", table[row].name, "description",
+                                table[row].description, "version", CONEY_VERSION, "enabled",
+                                (plugins->listed & bit(row)) != 0 ? "enabled" : unlisted, "running",
+                                is_running));
+    }
+    return rows;
+}
+
+json_t *plugins_names_json(const struct plugins *plugins, const struct plugins *other) {
+    json_t *names = json_array();
+    for (size_t row = 0; row < ARRAY_LEN(table); row++)
+        if ((running(plugins) & ~running(other) & bit(row)) != 0)
+            json_array_append_new(names, json_string(table[row].name));
+    return names;
 }

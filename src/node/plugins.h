@@ -1,11 +1,46 @@
-/* plugins.h: which of RabbitMQ's plugins the operator has enabled. */
+/* plugins.h: RabbitMQ's plugins whose work is built in, and which of them are enabled. That decides
+ * whether a plugin's ports are open; one without ports works either way. Nothing here needs a
+ * running node. */
 #pragma once
 
-#include <stdbool.h>
+#include "base/error.h"
 
+#include <jansson.h>
+#include <stdint.h>
+
+struct logger;
 struct os;
 
-/* The first of these that exists decides: the list in RABBITMQ_ENABLED_PLUGINS, the file named by
- * RABBITMQ_ENABLED_PLUGINS_FILE, enabled_plugins beside `config_path` (which may be NULL), and
- * /etc/rabbitmq/enabled_plugins. A file that cannot be read enables nothing, and is logged. */
-bool plugin_is_enabled(struct os *os, const char *config_path, const char *name);
+#define PLUGIN_MANAGEMENT "rabbitmq_management"
+#define PLUGIN_PROMETHEUS "rabbitmq_prometheus"
+
+/* Zeroed, it has none enabled. */
+struct plugins {
+    uint64_t listed; /* a bit for each row of the table */
+    bool is_chosen;  /* the operator's list says so, and not the default or a change made to it */
+    char *file;      /* where a change is kept; NULL if a variable holds the list */
+};
+
+/* The first of these that exists decides: the list in RABBITMQ_ENABLED_PLUGINS or RABBITMQ_PLUGINS;
+ * the file named by RABBITMQ_ENABLED_PLUGINS_FILE; enabled_plugins beside `config_path`, or if that
+ * is NULL in RabbitMQ's directory; and enabled_plugins in `data_dir`. With none, all are enabled.
+ * It fails for a list that cannot be read, or names a plugin that Coney lacks. */
+bool plugins_load(struct os *os, const char *config_path, const char *data_dir, struct plugins *out,
+                  struct error *err);
+void plugins_free(struct plugins *plugins);
+
+/* Logs a warning for each plugin that is listed, and missing to no effect. */
+void plugins_warn(const struct plugins *plugins, struct logger *logger);
+
+bool plugins_has(const struct plugins *plugins,
+                 const char *name); /* listed, or needed by one that is */
+
+/* Applies {"set": [names]}, then "enable", then "disable", of which at least one must be there.
+ * After a failure nothing has changed. */
+bool plugins_change(struct plugins *plugins, const json_t *change, struct error *err);
+bool plugins_save(struct os *os, const struct plugins *plugins, struct error *err);
+
+/* New references: a row for each built-in plugin; and the names of those that `plugins` has, and
+ * `other` has not. `other` may be NULL. */
+json_t *plugins_json(const struct plugins *plugins);
+json_t *plugins_names_json(const struct plugins *plugins, const struct plugins *other);

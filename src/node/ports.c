@@ -30,7 +30,9 @@ bool ports_load_certificates(struct ports *ports, struct error *err) {
            load_certificate(ports, TLS_FOR_METRICS, &c->prometheus.tls, c->prometheus.tls_port != 0,
                             err) &&
            load_certificate(ports, TLS_FOR_PEERS, &c->cluster.tls,
-                            c->cluster.secret_file != NULL && !ports->without_peer_tls, err);
+                            (c->cluster.secret_file != NULL || c->cluster.secret != NULL) &&
+                                !ports->without_peer_tls,
+                            err);
 }
 
 void ports_reload_certificates(struct ports *ports) {
@@ -65,19 +67,29 @@ static bool open_http(struct ports *ports, struct admin *admin, enum admin_surfa
     return true;
 }
 
-static bool open_surface(struct ports *ports, struct admin *admin, enum admin_surface surface,
-                         const struct http_config *config, enum tls_use use, struct error *err) {
+static bool set_surface(struct ports *ports, struct admin *admin, enum admin_surface surface,
+                        bool is_wanted, struct error *err) {
+    bool is_metrics = surface == SURFACE_METRICS;
+    bool *is_open = is_metrics ? &ports->has_metrics : &ports->has_management;
+    if (*is_open == is_wanted)
+        return true;
+    const struct http_config *config =
+        is_metrics ? &ports->config->prometheus : &ports->config->management;
     struct endpoint plain = {.host = config->host, .port = config->port};
     struct endpoint secure = {.host = config->tls_host, .port = config->tls_port};
-    return open_http(ports, admin, surface, plain, NULL, err) &&
-           open_http(ports, admin, surface, secure, ports->tls[use], err);
+    struct tls_context *tls = ports->tls[is_metrics ? TLS_FOR_METRICS : TLS_FOR_MANAGEMENT];
+    *is_open = is_wanted && open_http(ports, admin, surface, plain, NULL, err) &&
+               open_http(ports, admin, surface, secure, tls, err);
+    if (!*is_open)
+        admin_stop_listening(admin, surface);
+    return *is_open == is_wanted;
 }
 
-bool ports_open_http(struct ports *ports, struct admin *admin, struct error *err) {
-    const struct config *c = ports->config;
-    return open_surface(ports, admin, SURFACE_MANAGEMENT, &c->management, TLS_FOR_MANAGEMENT,
-                        err) &&
-           open_surface(ports, admin, SURFACE_METRICS, &c->prometheus, TLS_FOR_METRICS, err);
+bool ports_follow_plugins(struct ports *ports, const struct plugins *plugins, struct admin *admin,
+                          struct error *err) {
+    return set_surface(ports, admin, SURFACE_MANAGEMENT, plugins_has(plugins, PLUGIN_MANAGEMENT),
+                       err) &&
+           set_surface(ports, admin, SURFACE_METRICS, plugins_has(plugins, PLUGIN_PROMETHEUS), err);
 }
 
 static bool open_amqp(struct ports *ports, const struct text_list *addresses,

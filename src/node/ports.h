@@ -3,6 +3,7 @@
 
 #include "admin/admin.h"
 #include "node/config.h"
+#include "node/plugins.h"
 
 enum tls_use { TLS_FOR_AMQP, TLS_FOR_MANAGEMENT, TLS_FOR_METRICS, TLS_FOR_PEERS, TLS_USES };
 
@@ -11,6 +12,7 @@ struct ports {
     struct os *os;
     const struct config *config;
     bool without_peer_tls;
+    bool has_management, has_metrics;  /* their ports are open */
     struct tls_context *tls[TLS_USES]; /* NULL where TLS is off */
     struct listener *amqp[2 * TEXT_LIST_MAX];
     size_t amqp_count;
@@ -19,8 +21,10 @@ struct ports {
 bool ports_load_certificates(struct ports *ports, struct error *err);
 void ports_reload_certificates(struct ports *ports); /* logs how that went */
 
-/* The admin keeps the HTTP ports, and closes them. */
-bool ports_open_http(struct ports *ports, struct admin *admin, struct error *err);
+/* Opens the ports of the plugins that are enabled, and closes those of the others. The admin keeps
+ * the HTTP ports. */
+bool ports_follow_plugins(struct ports *ports, const struct plugins *plugins, struct admin *admin,
+                          struct error *err);
 /* Tells `admin` of them, unless it is NULL. */
 bool ports_open_amqp(struct ports *ports, struct amqp_server *server, struct admin *admin,
                      struct error *err);

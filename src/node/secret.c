@@ -1,6 +1,7 @@
 #include "node/secret.h"
 
 #include "base/memory.h"
+#include "node/config.h"
 #include "os/file.h"
 
 #include <ctype.h>
@@ -51,8 +52,22 @@ static bool load(struct os *os, const char *path, struct buffer *secret, struct 
                      path, status.permissions);
 }
 
-bool secrets_load(struct os *os, const char *path, struct secrets *out, struct error *err) {
+static bool take(const char *text, struct buffer *secret, struct error *err) {
+    write_bytes(secret, bytes_of(text));
+    trim(secret);
+    return secret->len >= SECRET_MIN_BYTES ||
+           error_set(err, REPLY_PLAIN,
+                     "the Erlang cookie or cluster.secret is too short: it needs %d characters, "
+                     "such as those of 'openssl rand -hex 32'",
+                     SECRET_MIN_BYTES);
+}
+
+bool secrets_load(struct os *os, const struct cluster_config *config, struct secrets *out,
+                  struct error *err) {
     *out = (struct secrets){0};
+    const char *path = config->secret_file;
+    if (path == NULL)
+        return config->secret == NULL || take(config->secret, &out->current, err);
     char *next_path = memory_printf("%s.next", path);
     struct file_status status;
     bool ok =

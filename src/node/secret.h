@@ -4,6 +4,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
+struct cluster_config;
 struct os;
 
 /* `next` is empty, but while the secret is being changed. */
@@ -11,7 +12,9 @@ struct secrets {
     struct buffer current, next;
 };
 
-/* Reads `path`, and `path`.next if there is one. It refuses a secret that is short, or that other
- * users can get at. Call secrets_free in any case. */
-bool secrets_load(struct os *os, const char *path, struct secrets *out, struct error *err);
+/* Reads the secret's file, and that name with .next if there is one; or else takes the secret from
+ * the settings, where there may be none. It refuses one that is short, or that other users can get
+ * at. Call secrets_free in any case. */
+bool secrets_load(struct os *os, const struct cluster_config *config, struct secrets *out,
+                  struct error *err);
 void secrets_free(struct secrets *secrets);

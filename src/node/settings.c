@@ -40,6 +40,12 @@ static const struct choice locators[] = {
     {"client-local", LOCATOR_CLIENT_LOCAL}, {"balanced", LOCATOR_BALANCED},
     {"min-masters", LOCATOR_BALANCED}, {"least-leaders", LOCATOR_BALANCED},
     {"random", LOCATOR_BALANCED}, {0}};
+static const struct choice discoveries[] = {
+    {"classic_config", DISCOVERY_LIST}, {"classic", DISCOVERY_LIST}, {"config", DISCOVERY_LIST},
+    {"rabbit_peer_discovery_classic_config", DISCOVERY_LIST},
+    {"k8s", DISCOVERY_KUBERNETES}, {"kubernetes", DISCOVERY_KUBERNETES},
+    {"rabbit_peer_discovery_k8s", DISCOVERY_KUBERNETES},
+    {"dns", DISCOVERY_DNS}, {"rabbit_peer_discovery_dns", DISCOVERY_DNS}, {0}};
 static const struct choice levels[] = {
     {"debug", LEVEL_DEBUG}, {"info", LEVEL_INFO}, {"notice", LEVEL_INFO},
     {"warning", LEVEL_WARNING}, {"error", LEVEL_ERROR}, {"critical", LEVEL_ERROR},
@@ -101,7 +107,13 @@ static const struct setting general[] = {
 
     {"cluster_name", FIELD(cluster.name), TYPE_TEXT, .min = 1, .max = NAME_MAX_BYTES},
     {"cluster_formation.classic_config.nodes.*", FIELD(cluster.nodes), .type = TYPE_NODE_LIST},
+    {"cluster_formation.peer_discovery_backend", FIELD(cluster.discovery.method), TYPE_CHOICE, "classic_config", .choices = discoveries},
+    {"cluster_formation.k8s.ordinal_start", FIELD(cluster.discovery.first_ordinal), TYPE_NUMBER, "0", .max = COUNT_MAX},
+    {"cluster_formation.k8s.seed_node", FIELD(cluster.discovery.seed_node), TYPE_TEXT, .min = 1, .max = HOST_MAX_BYTES},
+    {"cluster_formation.dns.hostname", FIELD(cluster.discovery.dns_host), .type = TYPE_HOST},
+    {"cluster_formation.target_cluster_size_hint", FIELD(cluster.target_size), TYPE_NUMBER, .max = CLUSTER_NODES_MAX},
     {"cluster.secret_file", FIELD(cluster.secret_file), .type = TYPE_PATH},
+    {"cluster.secret", FIELD(cluster.secret), TYPE_TEXT, .min = 1, .max = TEXT_MAX, .is_secret = true},
     {"net_ticktime", FIELD(cluster.tick_time_s), TYPE_NUMBER, "60", .min = 2, .max = 86400},
     {"distribution.listener.interface", FIELD(cluster.listen_host), .type = TYPE_HOST},
     {"distribution.listener.port_range.min", FIELD(cluster.listen_port), TYPE_NUMBER, .min = 1, .max = UINT16_MAX},

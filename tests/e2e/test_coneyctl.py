@@ -329,7 +329,7 @@ def test_status_and_environment_describe_the_node(broker, ctl):
     assert f"OS PID: {broker.process.pid}\n" in status and re.search(r"Total memory used: [1-9][\d.]* mb", status)
     assert f"port: {broker.port}, protocol: amqp" in status and f"port: {broker.port}," in ctl("listeners")
     assert not re.search(r": (,|$)", status, re.MULTILINE), "a field is empty"
-    assert f"management.tcp.port = {broker.http_port}\n" in ctl("environment")
+    assert f"management.tcp.port = {broker.http_port}  # {broker.conf_file}:" in ctl("environment")
 
 
 def test_alarms_come_and_go_and_the_node_shuts_down(start_broker):

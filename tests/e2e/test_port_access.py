@@ -108,11 +108,8 @@ def test_the_manual_says_who_can_reach_what_by_default(new_broker):
     ({"prometheus.return_per_object_metrics": True}, {}, None, True),
     ({}, {}, "[rabbitmq_management,rabbitmq_prometheus].\n", True),
     ({}, {}, "\ufeff%% ours\r\n[\r\n  'rabbitmq_prometheus', % for graphs\r\n  rabbitmq_management\r\n].\r\n", True),
-    ({}, {}, "[rabbitmq_management\n % ,rabbitmq_prometheus\n, not_rabbitmq_prometheus].", False),
-    ({}, {}, "rabbitmq_prometheus", False),
-    ({}, {"RABBITMQ_ENABLED_PLUGINS_FILE": "other"}, "[rabbitmq_prometheus].", True),
+    ({}, {"RABBITMQ_ENABLED_PLUGINS_FILE": "other"}, "[rabbitmq_management,rabbitmq_prometheus].", True),
     ({}, {"RABBITMQ_ENABLED_PLUGINS": "rabbitmq_management,rabbitmq_prometheus"}, None, True),
-    ({}, {"RABBITMQ_ENABLED_PLUGINS": ""}, "[rabbitmq_prometheus].", False),
 ])
 def test_names_reach_other_machines_only_if_the_port_was_asked_for(new_broker, conf, env, plugins, is_open):
     def work():

@@ -46,6 +46,17 @@ def test_the_variables_place_the_listener_unless_a_file_does(tmp_path, variables
     assert in_force(check(CONFIG_FILES=tmp_path, **variables), "listeners.tcp") == listeners
 
 
+def test_bitnamis_variables_give_way_to_the_files(tmp_path):
+    (tmp_path / "a.conf").write_text("default_user = app\ndisk_free_limit.relative = 2")
+    (tmp_path / "password").write_text("hidden\r\n")
+    done = check(CONFIG_FILES=tmp_path / "*.conf", USERNAME="other", PASSWORD_FILE=tmp_path / "password",
+                 DISK_FREE_ABSOLUTE_LIMIT="1GB", VM_MEMORY_HIGH_WATERMARK="0.3", LOAD_DEFINITIONS="yes",
+                 DEFINITIONS_FILE="/a.json")
+    assert in_force(done, ("default_user ", "load_", "vm_", "disk_")) == [
+        "default_user = app", "load_definitions = /a.json", "vm_memory_high_watermark.relative = 0.3",
+        "disk_free_limit.relative = 2"]
+
+
 def test_the_variables_name_the_files(tmp_path):
     (more := tmp_path / "conf.d").mkdir()
     (more / "a.conf").write_text("heartbeat = 2")
@@ -60,10 +71,10 @@ def test_the_variables_name_the_files(tmp_path):
 
 @pytest.mark.parametrize("name, value", [
     ("CONFIG_FILE", "/nowhere/rabbitmq"), ("NODE_PORT", "soon"), ("DEFAULT_USER", "u" * 256),
-    ("DEFAULT_PASSWORD", "hidden"), ("DEFAULT_PASS_FILE", "/run/secret"), ("USERNAME", "app"), ("PASSWORD", "hidden"),
-    ("ADVANCED_CONFIG_FILE", "/etc/a"), ("CONF_ENV_FILE", "/etc/a"), ("SSL_CERTFILE", "/etc/a"),
-    ("SERVER_ADDITIONAL_ERL_ARGS", "+S 2 -rabbit default_pass hidden"), ("LOAD_DEFINITIONS", "yes"),
-    ("MNESIA_BASE", "/volume"), ("QUORUM_DIR", "/volume"),
+    ("DEFAULT_PASSWORD", "hidden"), ("DEFAULT_PASS_FILE", "/nowhere"), ("USERNAME", "app"), ("NODENAME", "a b"),
+    ("CONF_ENV_FILE", "/etc/a"), ("SSL_CERTFILE", "/etc/a"),
+    ("SERVER_ADDITIONAL_ERL_ARGS", "+S 2 -rabbit default_pass hidden"), ("LDAP_ENABLE", "yes"),
+    ("QUORUM_DIR", "/volume"),
 ])
 def test_a_variable_that_cannot_be_obeyed_and_guards_something_stops_the_start(name, value):
     done = check(**{name: value})
@@ -71,7 +82,7 @@ def test_a_variable_that_cannot_be_obeyed_and_guards_something_stops_the_start(n
 
 
 def test_any_other_variable_gets_one_warning_without_its_value(tmp_path):
-    ignored = {"MNESIA_BASE": "/hidden", "ERLANG_COOKIE": "hidden", "PASSWORD": "hidden", "LOAD_DEFINITIONS": "no",
+    ignored = {"QUORUM_DIR": "/hidden", "LOG_BASE": "hidden", "FORCE_BOOT": "yes",
                "SERVER_ADDITIONAL_ERL_ARGS": "+S 2", "NEW_IN_5": "hidden"}
     done = check("--data-dir", tmp_path, DEFAULT_PASS="x", SERVICE_HOST="h", PORT_5672_TCP="tcp://h",
                  ENABLED_PLUGINS="rabbitmq_prometheus", **ignored)

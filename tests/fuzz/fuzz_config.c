@@ -3,8 +3,8 @@
 
 #include <assert.h>
 
-static void check_setting(void *context, const char *key, const char *value) {
-    (void)context;
+static void check_setting(void *context, const char *key, const char *value, const char *place) {
+    (void)context, (void)place;
     assert(bytes_is_utf8(bytes_of(key)) && (value == NULL || bytes_is_utf8(bytes_of(value))));
 }
 

@@ -148,6 +148,9 @@ static void a_mistake_is_reported_with_its_line_and_what_was_expected(void **sta
         {"vm_memory_high_watermark.relative = 60", "a.conf:1: vm_memory_high_watermark.relative"},
         {"listeners.tcp.1 = 300.0.0.1:5672", "a.conf:1: listeners.tcp.1 is '300.0.0.1:5672'"},
         {"cluster_formation.classic_config.nodes.1 = host", "a.conf:1: cluster_formation.classic"},
+        {"cluster_formation.peer_discovery_backend = consul",
+         "a.conf:1: cluster_formation.peer_discovery_backend is 'consul', expected one of"},
+        {"cluster_formation.peer_discovery_backend = dns", "a.conf:1: DNS discovery needs"},
         {"hartbeat = 1", "a.conf:1: unknown setting hartbeat; the nearest is heartbeat"},
         {"listener.tcp.x = 1",
          "a.conf:1: unknown setting listener.tcp.x; the nearest is listeners.tcp.x"},
@@ -181,7 +184,6 @@ static void a_key_that_guards_something_is_never_ignored(void **state) {
         {"management.disable_basic_auth", "true", "false"},
         {"management.listener.ssl", "true", "false"},
         {"prometheus.authentication.enabled", "true", "false"},
-        {"cluster_formation.peer_discovery_backend", "k8s", "classic_config"},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         char *unsafe = memory_printf("%s = %s", cases[i][0], cases[i][1]);

@@ -17,10 +17,13 @@ static json_t *text_json(const char *text) {
     return json_from_bytes(bytes_of(text));
 }
 
-/* RabbitMQ's plugins whose work Coney has built in. */
-static json_t *plugins_json(void) {
-    return json_pack("[ssss]", "rabbitmq_management", "rabbitmq_prometheus",
-                     "rabbitmq_consistent_hash_exchange", "rabbitmq_delayed_message_exchange");
+static json_t *plugins_json(const struct admin_options *node) {
+    json_t *rows = node->host.plugins(node->host.ctx), *names = json_array();
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        if (json_is_true(json_object_get(json_array_get(rows, i), "running")))
+            json_array_append(names, json_object_get(json_array_get(rows, i), "name"));
+    json_decref(rows);
+    return names;
 }
 
 static json_t *config_files_json(const struct admin_options *node) {
@@ -109,8 +112,8 @@ json_t *node_json(struct admin *admin) {
     json_t *row = json_pack(
         "{ss ss ss so so s[] so so so s[] s[] s[{ss ss ss}]}", "os_pid", pid, "rates_mode", "basic",
         "mem_calculation_strategy", "rss", "db_dir", text_json(node->data_dir), "config_files",
-        config_files_json(node), "log_files", "enabled_plugins", plugins_json(), "exchange_types",
-        exchange_types_json(), "auth_mechanisms",
+        config_files_json(node), "log_files", "enabled_plugins", plugins_json(node),
+        "exchange_types", exchange_types_json(), "auth_mechanisms",
         mechanisms_json(node->amqp_options->auth_mechanisms), "contexts", "cluster_links",
         "applications", "name", "rabbit", "description", "Coney", "version", RABBITMQ_VERSION);
     free(pid);
@@ -168,7 +171,7 @@ json_t *status_json(struct admin *admin) {
     json_t *status = json_pack(
         "{ss si ss sb sb so so s[] so so so s{s{sI} ss} so so so}", "node", node->node_name, "pid",
         process_id(node->os), "os", "Linux", "ready", admin->is_ready, "is_under_maintenance",
-        node_is_draining(node, peers_self(node->peers)), "active_plugins", plugins_json(),
+        node_is_draining(node, peers_self(node->peers)), "active_plugins", plugins_json(node),
         "config_files", config_files_json(node), "log_files", "data_directory",
         text_json(node->data_dir), "alarms", alarms, "listeners", status_listeners_json(admin),
         "memory", "total", "rss", (json_int_t)limits.memory_used_bytes, "strategy", "rss",

@@ -84,13 +84,19 @@ static void report_status(struct admin *admin, struct call *call, json_t *args) 
 }
 
 static void get_environment(struct request *req) {
-    reply_from_node(req, chosen_node(req), "environment", NULL);
+    reply_from_node(req, chosen_node(req), "environment",
+                    json_pack("{sb}", "sources", request_flag(req, "sources")));
 }
 
 static void report_environment(struct admin *admin, struct call *call, json_t *args) {
-    (void)args;
     const struct admin_host *host = &admin_node(admin)->host;
-    call_return(call, host->environment(host->ctx));
+    json_t *settings = host->environment(host->ctx);
+    if (!json_is_true(json_object_get(args, "sources")))
+        for (void *at = json_object_iter(settings); at != NULL;
+             at = json_object_iter_next(settings, at))
+            json_object_iter_set(settings, at,
+                                 json_object_get(json_object_iter_value(at), "value"));
+    call_return(call, settings);
 }
 
 static json_t *pid_json(const struct admin_options *node) {

@@ -193,8 +193,9 @@ static enum MHD_Result on_request(void *ctx, struct MHD_Connection *http, const 
         req->relay =
             MHD_get_connection_info(http, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
         req->relay->has_request = true;
-        req->surface = container_of(req->relay->all, struct port, relays)->surface;
-        return start_request(req, method, path);
+        const struct port *port = container_of(req->relay->all, struct port, relays);
+        req->surface = port->surface;
+        return port->listener != NULL ? start_request(req, method, path) : MHD_NO;
     }
     if (*size == 0)
         return finish_request(req);
@@ -313,6 +314,12 @@ struct listener *http_server_listen(struct http_server *server, enum admin_surfa
     }
     server->ports = port;
     return port->listener;
+}
+
+void http_server_stop_listening(struct http_server *server, enum admin_surface surface) {
+    for (struct port *port = server->ports; port != NULL; port = port->next)
+        if (port->surface == surface)
+            listener_close(&port->listener);
 }
 
 void http_server_free(struct http_server **handle) {

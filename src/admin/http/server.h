@@ -10,6 +10,7 @@ struct http_server *http_server_new(struct admin *admin);
 struct listener *http_server_listen(struct http_server *server, enum admin_surface surface,
                                     struct endpoint where, struct tls_context *tls,
                                     struct error *err);
+void http_server_stop_listening(struct http_server *server, enum admin_surface surface);
 
 /* Closes the ports and connections. End the requests first. */
 void http_server_free(struct http_server **server);

@@ -37,12 +37,18 @@ static void begin_roster(struct peers *peers, struct roster *roster) {
 
 void formation_start(struct peers *peers) {
     struct roster *roster = roster_of(peers);
-    bool is_alone = peers->identity.sponsor.name[0] == '\0' &&
+    bool is_alone = peers->discovery == NULL && peers->identity.sponsor.name[0] == '\0' &&
                     peers->seed_count == (is_seed(peers, peers->self.name) ? 1 : 0);
     if (roster_find(roster, peers->self.id) != NULL)
         roster_admit(roster, &peers->self);
     else if (roster->cluster_id == 0 && is_alone)
         begin_roster(peers, roster);
+}
+
+void formation_found_alone(struct peers *peers) {
+    begin_roster(peers, roster_of(peers));
+    peers_save(peers);
+    peerings_restart(peers);
 }
 
 void peers_reclaim_id(struct peers *peers, uint32_t id, bool is_alone) {
@@ -237,6 +243,8 @@ enum verdict formation_meet(struct peers *peers, const struct peering *peering,
         return MEET_ADOPTED;
     }
     if (ours->cluster_id != theirs->cluster_id) {
+        if (founding_must_yield(peers, hello))
+            peers->formation.rightful = hello->node;
         peers->formation.outsider = hello->node;
         peers->formation.outsider_met_ms = peers->loop->now_ms;
         peers_complain(peers,

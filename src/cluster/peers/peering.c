@@ -104,6 +104,7 @@ static void dial_everyone(struct peers *peers) {
         peerings_dial(peers, &roster->nodes[i]);
     peerings_dial(peers, &peers->identity.sponsor);
     peerings_dial(peers, &peers->join.sponsor);
+    founding_dial(peers);
 }
 
 static void on_accepted(void *ctx, struct socket *socket) {
@@ -363,7 +364,8 @@ static bool is_unlisted(const struct peers *peers) {
     for (size_t i = 0; i < peers->seed_count; i++)
         if (strcmp(peers->seeds[i].name, peers->self.name) == 0)
             return false;
-    return peers->identity.roster.cluster_id == 0 && peers->identity.sponsor.name[0] == '\0';
+    return peers->discovery == NULL && peers->identity.roster.cluster_id == 0 &&
+           peers->identity.sponsor.name[0] == '\0';
 }
 
 /* If a listed node has its address, that is this node under another name, and it would wait for

@@ -3,6 +3,7 @@
 #include <stdarg.h>
 
 #include "base/numbers.h"
+#include "cluster/peers/discovery.h"
 #include "os/os.h"
 
 enum { COMPLAINT_INTERVAL_MS = 60000 };
@@ -28,21 +29,33 @@ static bool add_seed(struct peers *peers, const char *text, struct error *err) {
     if (strcmp(seed.name, peers->self.name) == 0)
         peers->self.port = seed.port;
     else if (peers->secrets.count == 0)
-        return error_set(err, REPLY_PLAIN, "a cluster needs cluster.secret_file");
+        return error_set(err, REPLY_PLAIN, PEERS_NO_SECRET);
     peers->seeds[peers->seed_count++] = seed;
     return true;
+}
+
+/* Where each host has its own node, a deployment gives them all one port, and lists none. */
+static void share_port(struct peers *peers, const struct peers_options *options) {
+    for (size_t i = 0; i < options->seed_count; i++)
+        if (strchr(options->seeds[i], ':') != NULL)
+            return;
+    for (size_t i = 0; i < peers->seed_count; i++)
+        peers->seeds[i].port = peers->self.port;
 }
 
 static bool configure(struct peers *peers, const struct peers_options *options, struct error *err) {
     if (!contact_parse(options->name, &peers->self, err))
         return false;
-    for (size_t i = 0; i < options->seed_count; i++) {
+    bool has_list = options->discovery.method == DISCOVERY_LIST;
+    for (size_t i = 0; has_list && i < options->seed_count; i++) {
         if (!add_seed(peers, options->seeds[i], err))
             return false;
     }
     if (options->listen_port != 0)
         peers->self.port = options->listen_port;
-    return true;
+    share_port(peers, options);
+    peers->target_size = max_u64(options->target_size, peers->seed_count);
+    return has_list || founding_start(peers, &options->discovery, err);
 }
 
 static bool take_identity(struct peers *peers, struct error *err) {
@@ -105,6 +118,7 @@ void peers_free(struct peers **peers) {
     if (p == NULL)
         return;
     peerings_stop(p);
+    discovery_free(&p->discovery);
     calls_free(p);
     task_cancel(&p->announce);
     presence_free(p);
@@ -213,7 +227,7 @@ uint32_t peers_find(const struct peers *peers, struct bytes name) {
 }
 
 size_t peers_seed_count(const struct peers *peers) {
-    return peers->seed_count;
+    return peers->target_size;
 }
 
 void peers_serve(struct peers *peers, enum peer_service service, const struct peer_events *events,

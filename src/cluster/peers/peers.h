@@ -24,12 +24,21 @@ struct tls_context;
 
 enum { PEERS_DEFAULT_PORT = 25672, PEERS_DEFAULT_TICK_TIME_S = 60, PEER_NAME_MAX = 255 };
 
+struct discovery_options {
+    enum { DISCOVERY_LIST, DISCOVERY_KUBERNETES, DISCOVERY_DNS } method;
+    const char *seed_node;  /* Kubernetes: the founder, or NULL for the first pod */
+    uint32_t first_ordinal; /* Kubernetes: that pod's number */
+    const char *dns_host;   /* DNS: the name that has every node's address */
+};
+
 /* Strings are copied. */
 struct peers_options {
     const char *data_dir;
     const char *name;         /* "name@host" */
     const char *const *seeds; /* the configured nodes, "name@host[:port]"; may include this one */
     size_t seed_count;
+    struct discovery_options discovery; /* any method but the first takes the place of `seeds` */
+    size_t target_size;       /* how many nodes the deployment has; 0 if only `seeds` tells */
     struct bytes secret;      /* empty on a lone node that does not listen */
     struct bytes next_secret; /* empty, but while the secret is being changed */
     const char *listen_host;  /* NULL is every interface */
@@ -75,7 +84,7 @@ bool peers_have_majority(const struct peers *peers); /* of the members are up */
  * may just have been frozen. */
 void peers_check_isolation(struct peers *peers);
 
-size_t peers_seed_count(const struct peers *peers); /* how many nodes are configured */
+size_t peers_seed_count(const struct peers *peers); /* the configured nodes, or the target size */
 
 /* A node that proves the secret becomes a member by itself, unless a member has its name. This is
  * such a node, which has lost its disk and waits for that member to be forgotten; or else 0. */
@@ -95,6 +104,12 @@ void peers_undo_join(struct peers *peers); /* after `done` has reported success 
 
 /* The name of a node that has lately proved the secret, but belongs to another cluster; or NULL. */
 const char *peers_outsider(const struct peers *peers);
+
+/* A lone node that looks for peers by discovery may have founded its cluster beside an older one.
+ * If it has met that, this gives a member to join through. */
+bool peers_may_be_stray(const struct peers *peers);
+bool peers_rightful_member(const struct peers *peers, struct peer_info *out);
+bool peers_founded_since_start(const struct peers *peers);
 
 /* The numbers are part of the protocol. Order holds within a service, not between two. */
 enum peer_service {

@@ -1,10 +1,12 @@
 /* peers_private.h: what the files behind peers.h share, and what groups need beyond it.
  *
  *   peers.c      the public face: identity, services, sending
- *   peering.c       dialing, meeting, heartbeats: a peering's way from first byte to `up` and
- * `down` formation.c  which cluster this node belongs to, and who else does bypass.c     peerings
- * through a third node presence.c   whether a node that is down is silent or gone, and whether this
- * one is isolated calls.c      requests and replies */
+ *   peering.c    dialing, meeting, heartbeats: a peering's way from first byte to `up` and `down`
+ *   formation.c  which cluster this node belongs to, and who else does
+ *   founding.c   the same for a node that finds its peers by discovery.h
+ *   bypass.c     peerings through a third node
+ *   presence.c   whether a node that is down is silent or gone, and whether this one is isolated
+ *   calls.c      requests and replies */
 #pragma once
 
 #include "base/id_map.h"
@@ -14,6 +16,8 @@
 #include "cluster/peers/peers.h"
 
 enum { PEERS_TICK_MS = 100, PEERS_SILENCE_TICKS = 13 };
+
+#define PEERS_NO_SECRET "a cluster needs cluster.secret_file, or an Erlang cookie"
 
 enum frame_kind {
     FRAME_HELLO = 1, /* first on a control connection, from each end: a struct hello */
@@ -93,6 +97,11 @@ struct formation {
     uint64_t proposal_ends_ms;
     struct contact outsider; /* the last node of another cluster that it met */
     uint64_t outsider_met_ms;
+
+    /* With discovery: */
+    uint64_t round_ms;
+    bool has_founded;        /* since this start */
+    struct contact rightful; /* a member of the cluster that this node must give way to */
 };
 
 struct join {
@@ -113,7 +122,8 @@ struct peers {
     struct contact self;
     struct identity identity;
     struct contact seeds[CLUSTER_NODES_MAX];
-    size_t seed_count;
+    size_t seed_count, target_size;
+    struct discovery *discovery; /* NULL with a list */
     struct line_secrets secrets;
     bool secrets_changed; /* and the peerings are yet to prove them */
     struct tls_context *tls;
@@ -183,11 +193,18 @@ void presence_free(struct peers *peers);
 /* formation.c */
 enum verdict { MEET_STRANGER, MEET_MEMBER, MEET_REFUSED, MEET_ADOPTED };
 void formation_start(struct peers *peers);
+void formation_found_alone(struct peers *peers);
 void formation_step(struct peers *peers);
 enum verdict formation_meet(struct peers *peers, const struct peering *peering,
                             const struct hello *hello);
 bool formation_consider(struct peers *peers, struct bytes proposal); /* true if it is adopted */
 void formation_dial_failed(struct peers *peers, const struct contact *node, const char *reason);
+
+/* founding.c */
+bool founding_start(struct peers *peers, const struct discovery_options *options,
+                    struct error *err);
+void founding_dial(struct peers *peers);
+bool founding_must_yield(const struct peers *peers, const struct hello *outsider);
 
 /* calls.c */
 bool calls_receive(struct peers *peers, const struct peering *peering,

@@ -1,7 +1,12 @@
 /* coney: the broker. It stays in the foreground and logs to standard error. */
 #include "base/data_dir.h"
+#include "base/environment.h"
 #include "base/loop.h"
+#include "base/node_name.h"
+#include "base/printable.h"
+#include "cmd/coney/files.h"
 #include "node/node.h"
+#include "node/plugins.h"
 #include "node/variables.h"
 #include "os/os.h"
 #include "os/process.h"
@@ -20,7 +25,8 @@ static const char usage[] =
     "\n"
     "Runs a message broker for AMQP 0-9-1 clients, in the foreground.\n"
     "\n"
-    "  --config FILE     a rabbitmq.conf, or a directory of *.conf files (default: none)\n"
+    "  --config FILE     a rabbitmq.conf, or a directory of *.conf files\n"
+    "                    (default: rabbitmq.conf and conf.d in /etc/rabbitmq, if they exist)\n"
     "  --data-dir DIR    where messages and definitions are kept (default: %s)\n"
     "  --node NAME@HOST  this node's name in a cluster (default: coney@ and the host's name)\n"
     "  --check           check the configuration, print the settings in force, and exit\n"
@@ -41,7 +47,14 @@ static int usage_error(const char *problem) {
     return EXIT_USAGE;
 }
 
-static int parse_flags(int argc, char **argv, const char *default_data_dir, struct flags *flags) {
+static int print_usage(void) {
+    char *data_dir = data_dir_default();
+    printf(usage, data_dir);
+    free(data_dir);
+    return EXIT_SUCCESS;
+}
+
+static int parse_flags(int argc, char **argv, struct flags *flags) {
     static const struct option options[] = {{"config", required_argument, NULL, 'c'},
                                             {"data-dir", required_argument, NULL, 'd'},
                                             {"node", required_argument, NULL, 'n'},
@@ -49,8 +62,7 @@ static int parse_flags(int argc, char **argv, const char *default_data_dir, stru
                                             {"version", no_argument, NULL, 'v'},
                                             {"help", no_argument, NULL, 'h'},
                                             {0}};
-    *flags = (struct flags){
-        .data_dir = default_data_dir, .node = "coney", .has_data_dir = data_dir_is_named()};
+    *flags = (struct flags){0};
     for (int option, configs = 0; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
         switch (option) {
         case 'c':
@@ -72,15 +84,15 @@ static int parse_flags(int argc, char **argv, const char *default_data_dir, stru
             puts("coney " CONEY_VERSION);
             return EXIT_SUCCESS;
         case 'h':
-            printf(usage, default_data_dir);
-            return EXIT_SUCCESS;
+            return print_usage();
         default:
             return usage_error(NULL);
         }
     }
     if (optind < argc)
         return usage_error("it takes only flags; commands belong to coneyctl");
-    return flags->data_dir[0] == '\0' ? usage_error("--data-dir is empty") : GO_ON;
+    return flags->has_data_dir && flags->data_dir[0] == '\0' ? usage_error("--data-dir is empty")
+                                                             : GO_ON;
 }
 
 /* One life of the node, from its configuration to its stop. */
@@ -92,13 +104,28 @@ struct run {
     enum node_event outcome;
 };
 
+/* Each gets a line, since the logger would count most of them as repeats. */
+static void report_problems(const struct config *config) {
+    for (size_t i = 0; i < config->problems.count; i++) {
+        struct buffer line = {0};
+        write_printable(&line, bytes_of(config->problems.items[i]));
+        fprintf(stderr, "%.*s\n", BYTES_ARG(buffer_bytes(&line)));
+        buffer_free(&line);
+    }
+    if (config->problem_count > config->problems.count)
+        fputs("and more problems\n", stderr);
+}
+
 static bool configure(struct run *run, const struct flags *flags) {
-    struct config_sources sources = {flags->config, (const char *const *)environ,
-                                     flags->has_data_dir};
+    struct config_sources sources = {flags->config, flags->has_data_dir};
     struct error err;
-    if (!config_load_sources(run->config, run->os, &sources, &err) ||
-        !config_finish(run->config, &err)) {
-        logger_write(run->logger, LEVEL_ERROR, "%s", err.text);
+    config_load_sources(run->config, run->os, &sources);
+    struct plugins plugins;
+    if (!plugins_load(run->os, flags->config, flags->data_dir, &plugins, &err))
+        config_complain(run->config, "%s", err.text);
+    plugins_free(&plugins);
+    if (!config_finish(run->config, &err)) {
+        report_problems(run->config);
         return false;
     }
     run->logger->level = run->config->log_level;
@@ -108,8 +135,8 @@ static bool configure(struct run *run, const struct flags *flags) {
     return true;
 }
 
-static void print_setting(void *context, const char *key, const char *value) {
-    (void)context;
+static void print_setting(void *context, const char *key, const char *value, const char *place) {
+    (void)context, (void)place;
     if (value == NULL)
         printf("# %s\n", key);
     else if (value[0] == '\0' || strpbrk(value, "# ") != NULL)
@@ -152,11 +179,15 @@ static int serve(struct run *run, const struct flags *flags, const char *name) {
     struct error err;
     run->outcome = NODE_FAILED;
     run->node = node_start(run->os, &options, &err);
+    char *pid_file = NULL;
+    if (run->node == NULL)
+        logger_write(run->logger, LEVEL_ERROR, "%s", error_detail(&err));
+    else if (!pid_file_write(flags->data_dir, &pid_file, &err))
+        logger_write(run->logger, LEVEL_WARNING, "%s", err.text);
     if (run->node != NULL)
         os_run(run->os);
-    else
-        logger_write(run->logger, LEVEL_ERROR, "%s", error_detail(&err));
     node_free(&run->node);
+    pid_file_remove(&pid_file);
     for (size_t i = 0; i < ARRAY_LEN(signals); i++)
         watch_close(&signals[i]);
 
@@ -167,17 +198,16 @@ static int serve(struct run *run, const struct flags *flags, const char *name) {
     return run->outcome == NODE_STOPPED ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-/* As in RabbitMQ, a name alone gets the host's name without its domain. */
-static char *full_node_name(struct os *os, const char *name) {
-    const char *host = process_host_name(os);
-    if (strchr(name, '@') != NULL)
-        return memory_strdup(name);
-    return memory_printf("%s@%.*s", name, (int)strcspn(host, "."), host);
+static int refuse_name(const struct flags *flags) {
+    const char *variable = flags->node == NULL ? node_name_variable() : NULL;
+    fprintf(stderr, "coney: %s takes NAME@HOST, made of letters, digits, '-', '_' and '.'\n",
+            variable != NULL ? variable : "--node");
+    return variable != NULL ? EXIT_CONFIG : usage_error(NULL);
 }
 
 static int run_node(struct run *run, const struct flags *flags, const char *name) {
     if (!node_name_is_valid(bytes_of(name)))
-        return usage_error("--node takes NAME@HOST, made of letters, digits, '-', '_' and '.'");
+        return refuse_name(flags);
     if (!configure(run, flags))
         return EXIT_CONFIG;
     if (!flags->check)
@@ -196,7 +226,7 @@ static int run_once(const struct flags *flags) {
     run.logger = &os_loop(run.os)->logger;
     os_log_to_standard_error(run.os);
     run.config = config_new();
-    char *name = full_node_name(run.os, flags->node);
+    char *name = node_name_complete(flags->node);
     int status = run_node(&run, flags, name);
     os_free(&run.os);
     free(name);
@@ -208,9 +238,20 @@ int main(int argc, char **argv) {
     /* Workers allocate what the loop frees, which would leave holes in an arena for each. */
     mallopt(M_ARENA_MAX, 1);
 
-    char *default_data_dir = data_dir_default();
     struct flags flags;
-    int status = parse_flags(argc, argv, default_data_dir, &flags);
+    int status = parse_flags(argc, argv, &flags);
+    if (status != GO_ON)
+        return status;
+    struct error err;
+    if (!environment_load_file(flags.config == NULL, &err) ||
+        (!flags.check && !log_file_open(&err))) {
+        fprintf(stderr, "coney: %s\n", err.text);
+        return EXIT_CONFIG;
+    }
+    char *default_data_dir = data_dir_of(flags.node);
+    if (!flags.has_data_dir)
+        flags.data_dir = default_data_dir;
+    flags.has_data_dir |= data_dir_is_named();
     while (status == GO_ON)
         status = run_once(&flags);
     free(default_data_dir);

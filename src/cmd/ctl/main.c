@@ -1,10 +1,13 @@
 /* coneyctl: RabbitMQ's command-line tools, as a client of the management API. */
+#include "base/data_dir.h"
+#include "base/environment.h"
 #include "base/printable.h"
 #include "cmd/ctl/arguments.h"
 #include "cmd/ctl/help.h"
 
 #include <errno.h>
 #include <locale.h>
+#include <unistd.h>
 
 static void print_failure(const struct call *call) {
     struct buffer text = {0};
@@ -49,6 +52,10 @@ static int run(struct call *call, int argc, char **argv) {
 
 int main(int argc, char **argv) {
     setlocale(LC_CTYPE, "C.UTF-8"); /* for the width of names in aligned tables */
+    /* The package's broker reads no file of RabbitMQ's, which may be running beside it. */
+    struct error reported_by_broker;
+    environment_load_file(access(DATA_DIR_OF_PACKAGE "/coney.sock", F_OK) != 0,
+                          &reported_by_broker);
     struct call call;
     call_init(&call, program_invocation_short_name);
     int status = run(&call, argc, argv);

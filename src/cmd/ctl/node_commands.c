@@ -67,17 +67,21 @@ static bool run_status(struct call *call) {
 }
 
 static bool run_environment(struct call *call) {
-    if (!call_request(call, "GET /api/environment?node=<node>", NULL))
+    bool is_json = call_formats(call, "json");
+    if (!call_request(call,
+                      is_json ? "GET /api/environment?node=<node>"
+                              : "GET /api/environment?node=<node>&sources=true",
+                      NULL))
         return false;
-    if (call_formats(call, "json")) {
+    if (is_json) {
         print_json(call_value(call, "reply"));
         return true;
     }
     const char *key;
     json_t *value;
     json_object_foreach(call_value(call, "reply"), key, value) {
-        json_t *setting = json_pack("{sssO}", "key", key, "value", value);
-        print_line("<key> = <value>", setting);
+        json_t *setting = json_pack("{sssO}", "key", key, "in_force", value);
+        print_line("<key> = <in_force.value>  # <in_force.source>", setting);
         json_decref(setting);
     }
     return true;
@@ -163,7 +167,7 @@ static bool run_set_disk_threshold(struct call *call) {
 static const struct command commands[] = {
     {"status", "unit", .summary = "Shows a node's versions, memory, disk, alarms and listeners",
      .banner = "Status of node <node> ...", .run = run_status},
-    {"environment", .summary = "Prints the settings in effect, as rabbitmq.conf spells them",
+    {"environment", .summary = "Prints the settings in effect, and where each came from",
      .banner = "Application environment of node <node> ...", .run = run_environment},
     {"server_version", .summary = "Prints the RabbitMQ version that the node announces to clients",
      .banner = "Asking node <node> for its RabbitMQ version...",
