@@ -56,6 +56,8 @@ export interface ClusterNode {
   name: string;
   running: boolean;
   being_drained?: boolean;
+  /** Why a node that has come back without its data is not replaced. */
+  waiting?: string;
   uptime?: number;
   mem_used?: number;
   mem_limit?: number;

@@ -35,7 +35,7 @@ function Health() {
   );
 }
 
-function nodeState(node: ClusterNode & { waiting?: string }) {
+function nodeState(node: ClusterNode) {
   return (
     <span class="row tight">
       <State state={!node.running ? "down" : node.being_drained ? "drained" : "running"} />
