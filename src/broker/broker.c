@@ -30,7 +30,7 @@ struct resident *resident_of(struct queue_def *def) {
 
 static void open_replica(struct broker *broker, struct resident *resident) {
     const struct queue_def *def = resident->def;
-    if (def->type == QUEUE_CLASSIC) {
+    if (!queue_traits(def)->is_replicated) {
         resident->log = store_open_log(broker->parts.store, def->id,
                                        queue_outlives_restart(def) ? LOG_DURABLE : LOG_TEMPORARY);
     } else {
@@ -44,7 +44,7 @@ static void open_replica(struct broker *broker, struct resident *resident) {
 /* The totals of the last minute go on counting it. A vhost that is being deleted has no meter. */
 static void keep_past_depth(struct broker *broker, const struct resident *resident) {
     struct meter *heir = resident->def->vhost->attachment;
-    if (resident->def->type == QUEUE_CLASSIC || resident->def->type == QUEUE_QUORUM)
+    if (queue_traits(resident->def)->hands_out)
         meter_keep_past_levels(heir != NULL ? heir : &broker->meter, queue_meter(resident->queue),
                                broker->loop);
 }
@@ -83,7 +83,7 @@ static void follow_definition(struct broker *broker, struct queue_def *def) {
             group_set_members(resident->group, &def->members);
         queue_definition_changed(resident->queue);
     }
-    if (resident->group != NULL && def->type == QUEUE_STREAM)
+    if (resident->group != NULL && queue_traits(def)->is_log)
         size_files(broker, resident);
     for (int role = 0; role < PROXY_ROLES; role++)
         if (resident->proxies[role] != NULL)

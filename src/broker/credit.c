@@ -35,7 +35,8 @@ static uint64_t shared_limit(const struct subscription *subscription) {
 static struct mail_credit credit_due(const struct subscription *subscription) {
     const struct session *session = subscription->session;
     struct mail_credit credit = subscription->told;
-    bool shares = session->shared_prefetch > 0 && subscription->proxy->def->type == QUEUE_CLASSIC;
+    bool shares =
+        session->shared_prefetch > 0 && queue_traits(subscription->proxy->def)->shares_prefetch;
     credit.on_demand = shares && session->consumers.count > 1;
     credit.limit = credit.on_demand ? subscription->granted : own_limit(subscription);
     if (shares && !credit.on_demand)

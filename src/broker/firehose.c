@@ -80,7 +80,7 @@ void firehose_publish(struct session *session, const struct message *message) {
     struct buffer headers = {0};
     size_t queues = table_open(&headers, "routed_queues", FIELD_ARRAY);
     for (size_t i = 0; i < route->count; i++)
-        if (route->queues[i]->type != QUEUE_DELAY)
+        if (!queue_traits(route->queues[i])->is_hidden)
             table_put_string(&headers, NULL, route->queues[i]->name);
     table_close(&headers, queues);
     trace(session, message, &headers, "publish", message->exchange);

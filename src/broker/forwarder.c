@@ -120,7 +120,7 @@ static void offer_to_all(struct forwarder *forwarder, struct transfer *transfer,
     }
     /* Deleting a queue that was stuck does not take the delayed messages that it kept waiting. */
     bool is_owed = onward->must_arrive ||
-                   (transfer->has_waited && forwarder->source->def->type == QUEUE_DELAY);
+                   (transfer->has_waited && queue_traits(forwarder->source->def)->is_hidden);
     transfer->needs_route = is_owed && transfer->unfinished == 0 && transfer->reached_count == 0;
 }
 

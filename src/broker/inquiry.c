@@ -107,11 +107,10 @@ struct inquiry *inquiry_start(struct broker *broker, struct queue_def *queue,
     inquiry->context = context;
     inquiry->failing = (struct task){.run = report_failure, .phase = PHASE_MAIL};
     list_push_back(&broker->inquiries, &inquiry->in_broker);
-    if (question->kind == ASK_PURGE &&
-        (queue->type == QUEUE_STREAM || queue->type == QUEUE_DELAY)) {
+    if (question->kind == ASK_PURGE && !queue_traits(queue)->hands_out) {
         error_set(&inquiry->error, REPLY_NOT_IMPLEMENTED,
-                  "queue.purge not supported by %s queues %s",
-                  queue->type == QUEUE_STREAM ? "stream" : "delay", queue_label(queue).text);
+                  "queue.purge not supported by %s queues %s", queue_traits(queue)->name,
+                  queue_label(queue).text);
         task_schedule(broker->loop, &inquiry->failing);
         return inquiry;
     }

@@ -17,8 +17,8 @@ static bool passes_on(struct broker *broker, const struct queue_def *queue) {
     queue_settings_resolve(&settings, queue, broker->parts.queue_defaults);
     bool overflows = settings.overflow != OVERFLOW_REJECT_PUBLISH &&
                      (settings.max_length != UNLIMITED || settings.max_length_bytes != UNLIMITED);
-    return queue->type == QUEUE_DELAY || (settings.dead_letter_exchange.data != NULL &&
-                                          (settings.message_ttl_ms != UNLIMITED || overflows));
+    return queue_traits(queue)->is_hidden || (settings.dead_letter_exchange.data != NULL &&
+                                              (settings.message_ttl_ms != UNLIMITED || overflows));
 }
 
 /* Returns whether there are any. After a delay a cycle is how retries are made, and stays. */
@@ -27,7 +27,7 @@ static bool find_cycles(struct onward *onward, struct route_result *route, bool 
     for (size_t i = 0; i < route->count; i++) {
         struct queue_def *target = route->queues[i];
         bool is_cycle =
-            target->type != QUEUE_DELAY && death_is_cycle(&onward->message, target->name);
+            !queue_traits(target)->is_hidden && death_is_cycle(&onward->message, target->name);
         cycles += is_cycle;
         if (!is_cycle || !removes)
             route->queues[kept++] = target;
@@ -126,7 +126,7 @@ static void dead_letter(struct onward *onward, struct broker *broker,
 void onward_route(struct onward *onward, struct broker *broker, const struct queue_def *source,
                   struct message message, enum death_reason reason) {
     *onward = (struct onward){.message = message};
-    if (source->type == QUEUE_DELAY) {
+    if (queue_traits(source)->is_hidden) {
         onward->exchange = source->delayed_exchange;
         route(onward, broker, true);
     } else {

@@ -152,7 +152,7 @@ static uint32_t locally_known_leader(const struct proxy *proxy) {
 
 static uint32_t choose_target(const struct proxy *proxy) {
     const struct members *members = &proxy->def->members;
-    if (proxy->def->type == QUEUE_CLASSIC)
+    if (!queue_traits(proxy->def)->is_replicated)
         return proxy->def->home;
     if (proxy->role == PROXY_READER && members_has(members, proxy->broker->self))
         return proxy->broker->self;
@@ -227,7 +227,7 @@ static void run(struct task *task) {
     uint32_t target = choose_target(proxy);
     if (is_up(proxy, target))
         attach_to(proxy, target);
-    else if (proxy->def->type != QUEUE_CLASSIC)
+    else if (queue_traits(proxy->def)->is_replicated)
         retry_later(proxy);
     else if (peers_is_gone(proxy->broker->parts.peers, target))
         fail_with_home_gone(proxy);
@@ -305,7 +305,7 @@ void proxy_reconsider(struct proxy *proxy) {
 }
 
 void proxy_node_changed(struct proxy *proxy, uint32_t node, enum node_change change) {
-    bool is_home = proxy->def->type == QUEUE_CLASSIC && proxy->def->home == node;
+    bool is_home = !queue_traits(proxy->def)->is_replicated && proxy->def->home == node;
     if (change == NODE_IS_DOWN && proxy->state != PROXY_DETACHED && proxy->target == node)
         detach(proxy);
     else if (change == NODE_IS_GONE && is_home)

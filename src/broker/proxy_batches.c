@@ -7,7 +7,7 @@
 
 enum {
     BATCH_BYTES = 120 * 1024,
-    QUORUM_DEFAULT_PRIORITY = 4,
+
     MEETS_DELETION_MS = 2000,
     /* What the proxy, the queue and the store each keep of a batch, added up. */
     BATCH_OVERHEAD_BYTES = 1024,
@@ -15,13 +15,13 @@ enum {
 };
 
 static uint8_t lane_of(const struct proxy *proxy, const struct message *message) {
-    uint8_t unset = proxy->def->type == QUEUE_QUORUM ? QUORUM_DEFAULT_PRIORITY : 0;
+    uint8_t unset = queue_traits(proxy->def)->default_priority;
     return (uint8_t)min_u64(message->has_priority ? message->priority : unset, proxy->max_priority);
 }
 
 static bool is_durable_in(const struct proxy *proxy, const struct message *message) {
     const struct queue_def *def = proxy->def;
-    return def->type != QUEUE_CLASSIC || (message->persistent && queue_outlives_restart(def));
+    return queue_traits(def)->is_replicated || (message->persistent && queue_outlives_restart(def));
 }
 
 /* A publish that meets the deletion of its queue counts as unroutable, and is confirmed. One that
@@ -135,7 +135,7 @@ static void seal_settled(struct proxy *proxy) {
     proxy->settling.count = 0;
     struct mail mail = {.kind = MAIL_SETTLE, .payload = buffer_take(&proxy->settled)};
     /* A classic queue on this node cannot miss it. */
-    if (proxy->def->type == QUEUE_CLASSIC && proxy->def->home == proxy->broker->self)
+    if (!queue_traits(proxy->def)->is_replicated && proxy->def->home == proxy->broker->self)
         proxy_tell(proxy, mail);
     else
         proxy_queue_request(proxy, mail, NULL, NULL);

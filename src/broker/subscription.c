@@ -139,15 +139,15 @@ static void on_stream_end(struct proxy *proxy, const struct request *request,
 
 static bool check_consume(const struct session *session, const struct queue_def *queue,
                           const struct consume *consume, struct error *err) {
-    if (queue->type == QUEUE_STREAM && consume->prefetch == 0)
+    if (queue_traits(queue)->is_log && consume->prefetch == 0)
         return error_set(err, REPLY_PRECONDITION_FAILED,
                          "consumer prefetch count is not set for stream %s",
                          queue_label(queue).text);
-    if (queue->type == QUEUE_STREAM && consume->no_ack)
+    if (queue_traits(queue)->is_log && consume->no_ack)
         return error_set(err, REPLY_NOT_IMPLEMENTED,
                          "automatic acknowledgement not supported by stream %s",
                          queue_label(queue).text);
-    if (queue->type != QUEUE_CLASSIC && session->shared_prefetch > 0)
+    if (!queue_traits(queue)->shares_prefetch && session->shared_prefetch > 0)
         return error_set(err, REPLY_NOT_IMPLEMENTED, "%s does not support global qos",
                          queue_label(queue).text);
     return true;
@@ -164,7 +164,7 @@ bool session_consume(struct session *session, struct queue_def *queue,
         !consumer_settings_parse(&settings, queue, consume->arguments, (int64_t)date_ms, err))
         return false;
 
-    bool reads = queue->type == QUEUE_STREAM;
+    bool reads = queue_traits(queue)->is_log;
     struct proxy *writer = proxy_for(broker, queue, PROXY_WRITER);
     struct subscription *subscription =
         subscription_new(session, reads ? proxy_for(broker, queue, PROXY_READER) : writer, consume);
@@ -214,7 +214,7 @@ static void put_back(struct proxy *proxy, const struct mail_run *run) {
 
 /* Whether the queue keeps a message that needs no ack until it hears that it has arrived. */
 static bool awaits_arrival(const struct proxy *proxy, const struct subscription *subscription) {
-    return proxy->def->type == QUEUE_QUORUM ||
+    return (queue_traits(proxy->def)->hands_out && queue_traits(proxy->def)->is_replicated) ||
            (!is_consumer(subscription) && proxy->def->home != proxy->broker->self);
 }
 
@@ -304,9 +304,9 @@ static void on_got(struct proxy *proxy, const struct request *request, const str
 
 static bool get(struct session *session, struct queue_def *queue, uint64_t message_id, bool no_ack,
                 struct error *err) {
-    if (queue->type == QUEUE_STREAM || queue->type == QUEUE_DELAY)
+    if (!queue_traits(queue)->hands_out)
         return error_set(err, REPLY_NOT_IMPLEMENTED, "basic.get not supported by %s queues %s",
-                         queue->type == QUEUE_STREAM ? "stream" : "delay", queue_label(queue).text);
+                         queue_traits(queue)->name, queue_label(queue).text);
     struct proxy *proxy = proxy_for(session->broker, queue, PROXY_WRITER);
     struct subscription *get =
         subscription_new(session, proxy, &(struct consume){.no_ack = no_ack});
@@ -317,7 +317,7 @@ static bool get(struct session *session, struct queue_def *queue, uint64_t messa
 }
 
 bool session_get(struct session *session, struct queue_def *queue, bool no_ack, struct error *err) {
-    if (queue->type == QUEUE_QUORUM &&
+    if (queue_traits(queue)->locks_gets_out &&
         proxy_for(session->broker, queue, PROXY_WRITER)->single_active_consumer)
         return error_set(
             err, REPLY_RESOURCE_LOCKED,

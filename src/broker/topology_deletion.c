@@ -13,7 +13,7 @@ static void delete_retired(struct topology_op *op, const struct queue_def *queue
                            uint64_t kept_index) {
     struct catalog_command command = {CATALOG_DELETE_QUEUE, .id = queue->id, .enabled = is_retired,
                                       .index = kept_index};
-    if (queue->type == QUEUE_DELAY) {
+    if (queue_traits(queue)->is_hidden) {
         command.op = CATALOG_DELETE_EXCHANGE;
         command.id = queue->delayed_exchange->id;
         command.name = queue->name;
@@ -35,9 +35,9 @@ static bool has_majority_up(const struct topology_op *op, const struct queue_def
 static bool may_delete_unasked(const struct topology_op *op, const struct queue_def *queue) {
     if (op->parts->clock->serving_since_ms > op->began_ms)
         return false;
-    return queue->type == QUEUE_DELAY ||
+    return queue_traits(queue)->is_hidden ||
            (!op->if_unused && !op->if_empty &&
-            (queue->type != QUEUE_CLASSIC || !queue->durable || op->caller.unrestricted));
+            (queue_traits(queue)->is_replicated || !queue->durable || op->caller.unrestricted));
 }
 
 static void on_retired(void *context, const struct inquiry_answer *answer) {
@@ -64,7 +64,7 @@ static void retire(struct topology_op *op, struct queue_def *queue) {
         return;
     }
     struct question question = {ASK_RETIRE, .if_empty = op->if_empty, .position = op->made_ms,
-                                .if_unused = op->if_unused && queue->type != QUEUE_DELAY};
+                                .if_unused = op->if_unused && !queue_traits(queue)->is_hidden};
     op->inquiry = inquiry_start(op->caller.broker, queue, &question, on_retired, op);
 }
 
@@ -78,7 +78,7 @@ static void retire_again(struct topology_op *op) {
 }
 
 static bool check_conditions(struct topology_op *op, const struct queue_def *queue) {
-    return queue->type != QUEUE_QUORUM || (!op->if_unused && !op->if_empty) ||
+    return queue_traits(queue)->deletes_conditionally || (!op->if_unused && !op->if_empty) ||
            error_set(&op->result.error, REPLY_NOT_IMPLEMENTED,
                      "cannot delete %s. queue.delete operations with %s flag set "
                      "are not supported by quorum queues",

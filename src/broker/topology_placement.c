@@ -58,7 +58,7 @@ struct members place_queue(const struct broker_options *parts, const struct queu
     queue_settings_resolve(&settings, queue, parts->queue_defaults);
     struct candidate candidates[CLUSTER_NODES_MAX];
     size_t count = list_candidates(parts, near, is_import, candidates);
-    if (queue->type != QUEUE_CLASSIC && (uint64_t)settings.group_size < count)
+    if (queue_traits(queue)->is_replicated && (uint64_t)settings.group_size < count)
         count = (size_t)settings.group_size;
 
     size_t leader = 0;
@@ -66,7 +66,7 @@ struct members place_queue(const struct broker_options *parts, const struct queu
         if (leads_better(&candidates[i], &candidates[leader]))
             leader = i;
     members_add(&members, candidates[leader].node);
-    for (size_t i = 0; queue->type != QUEUE_CLASSIC && i < count; i++)
+    for (size_t i = 0; queue_traits(queue)->is_replicated && i < count; i++)
         if (i != leader)
             members_add(&members, candidates[i].node);
     return members;

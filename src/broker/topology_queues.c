@@ -81,7 +81,8 @@ static bool plan_check(const struct plan *plan, const struct topology_options *o
     if (options->deny_master_locator &&
         table_find(queue->arguments, "x-queue-master-locator").type != FIELD_ABSENT)
         return refuse_deprecated("queue_master_locator", err);
-    const char *property = plan->type == QUEUE_CLASSIC ? NULL : unreplicable_property(queue);
+    const char *property =
+        !queue_type_traits[plan->type].is_replicated ? NULL : unreplicable_property(queue);
     return property == NULL || error_set(err, REPLY_PRECONDITION_FAILED,
                                          "invalid property '%s' for %s", property, label.text);
 }
@@ -288,7 +289,7 @@ static bool choose_name(struct topology_op *op) {
     struct plan plan;
     plan_init(&plan, op->parts, vhost->name, vhost->default_queue_type, &op->queue);
     buffer_free(&plan.arguments);
-    if (plan.has_type && plan.type != QUEUE_CLASSIC)
+    if (plan.has_type && queue_type_traits[plan.type].is_replicated)
         return error_set(&op->result.error, REPLY_PRECONDITION_FAILED,
                          "Cannot declare a server-named queue for type rabbit_%s_queue",
                          queue_type_name(plan.type));

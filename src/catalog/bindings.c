@@ -83,7 +83,7 @@ bool apply_bind(struct change *change) {
     if (command->unfit_types & 1U << ends.source->routes_as)
         return refuse_as_unfit(change, ends.source);
     if (ends.source->routes_as == EXCHANGE_LOCAL_RANDOM &&
-        (ends.queue == NULL || ends.queue->type != QUEUE_CLASSIC))
+        (ends.queue == NULL || queue_traits(ends.queue)->is_replicated))
         return error_set(change->err, REPLY_PRECONDITION_FAILED,
                          "only a classic queue can be bound to an x-local-random exchange");
     struct buffer identity = {0};

@@ -101,8 +101,6 @@ bool queue_check_owner(const struct queue_def *queue, struct queue_owner asker, 
     return !queue->exclusive || is_owner || queue_refuse_as_locked(queue, err);
 }
 
-static const char *const queue_types[] = {"classic", "quorum", "stream", "delay"};
-
 static const char *const exchange_types[EXCHANGE_TYPE_COUNT] = {
     "direct",
     "fanout",
@@ -142,15 +140,20 @@ static bool find_name(const char *const *names, unsigned count, struct bytes nam
 }
 
 const char *queue_type_name(enum queue_type type) {
-    return queue_types[type];
+    return queue_type_traits[type].name;
 }
 
 bool queue_type_parse(struct bytes name, enum queue_type *out) {
     /* Definitions exported by some releases of RabbitMQ name its modules instead. */
     static const char *const modules[] = {"rabbit_classic_queue", "rabbit_quorum_queue",
                                           "rabbit_stream_queue"};
-    return find_name(queue_types, QUEUE_DELAY, name, out) ||
-           find_name(modules, ARRAY_LEN(modules), name, out);
+    for (enum queue_type type = QUEUE_CLASSIC; type < QUEUE_DELAY; type++) {
+        if (bytes_is(name, queue_type_name(type))) {
+            *out = type;
+            return true;
+        }
+    }
+    return find_name(modules, ARRAY_LEN(modules), name, out);
 }
 
 const char *exchange_type_name(enum exchange_type type) {
@@ -186,7 +189,7 @@ struct label resource_label(enum resource_kind kind, struct bytes name, struct b
 }
 
 struct label queue_label(const struct queue_def *queue) {
-    return resource_label(queue->type == QUEUE_DELAY ? RESOURCE_EXCHANGE : RESOURCE_QUEUE,
+    return resource_label(queue_traits(queue)->is_hidden ? RESOURCE_EXCHANGE : RESOURCE_QUEUE,
                           queue->name, queue->vhost->name);
 }
 

@@ -10,6 +10,7 @@
 #include "base/id_map.h"
 #include "base/list.h"
 #include "base/name_map.h"
+#include "catalog/queue_types.h"
 #include "cluster/members.h"
 
 #include <stdbool.h>
@@ -103,13 +104,6 @@ struct grant {
     struct pattern *patterns[ACCESS_RIGHT_COUNT];
     struct bytes sources[ACCESS_RIGHT_COUNT];
     struct name_map topics; /* struct topic_permission */
-};
-
-enum queue_type {
-    QUEUE_CLASSIC,
-    QUEUE_QUORUM,
-    QUEUE_STREAM,
-    QUEUE_DELAY, /* hidden: holds the waiting messages of an x-delayed-message exchange */
 };
 
 /* A set of queue types, and exchanges. */
@@ -221,6 +215,10 @@ struct queue_def {
     struct list incoming;                             /* struct binding, by in_destination */
     struct list_node in_catalog, in_owner;
 };
+
+static inline const struct queue_traits *queue_traits(const struct queue_def *queue) {
+    return &queue_type_traits[queue->type];
+}
 
 /* The bindings of the default exchange are implied, and have no struct. */
 struct binding {

@@ -89,7 +89,7 @@ static void bequeath(struct change *change, struct queue_def *queue) {
     if (members.count > 0)
         queue_place(change->catalog, queue, queue->home == gone ? members.nodes[0] : queue->home,
                     &members);
-    else if (queue->type == QUEUE_DELAY)
+    else if (queue_traits(queue)->is_hidden)
         exchange_remove(change->catalog, queue->delayed_exchange);
     else
         queue_remove(change->catalog, queue);
@@ -159,7 +159,7 @@ static void remove_transient_exchanges(struct catalog *catalog) {
 
 /* A classic queue does not record that it has retired, so it has forgotten. */
 static void start_afresh(struct change *change, struct queue_def *queue) {
-    if (queue->type == QUEUE_CLASSIC)
+    if (!queue_traits(queue)->is_replicated)
         queue->kept_index = change->catalog->applied;
     remove_if_transient(change, queue);
 }

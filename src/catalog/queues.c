@@ -138,7 +138,7 @@ void queue_remove(struct catalog *catalog, struct queue_def *queue) {
     count_load(catalog, queue, -1);
     id_map_remove(&catalog->queues_by_id, queue->id);
     list_remove(&queue->in_catalog);
-    if (queue->type == QUEUE_DELAY) {
+    if (queue_traits(queue)->is_hidden) {
         queue->delayed_exchange->delay_queue = NULL;
         free(queue);
         return;
@@ -170,7 +170,7 @@ bool apply_keep_queue(struct change *change) {
 
 bool apply_delete_queue(struct change *change) {
     struct queue_def *queue = catalog_queue_by_id(change->catalog, change->command->id);
-    if (queue != NULL && queue->type != QUEUE_DELAY && !queue_was_kept(queue, change->command))
+    if (queue != NULL && !queue_traits(queue)->is_hidden && !queue_was_kept(queue, change->command))
         queue_remove(change->catalog, queue);
     return true;
 }
@@ -215,7 +215,7 @@ bool apply_set_members(struct change *change) {
     struct queue_def *queue = require_queue(change);
     if (queue == NULL)
         return false;
-    if (queue->type == QUEUE_CLASSIC)
+    if (!queue_traits(queue)->is_replicated)
         return error_set(change->err, REPLY_PRECONDITION_FAILED, "%s is not replicated",
                          queue_label(queue).text);
     if (members->version != queue->members.version + 1 || members->count == 0)

@@ -175,7 +175,7 @@ const struct meter *queue_meter(const struct queue *queue) {
 
 bool queue_readers_report(struct queue *queue, struct queue_report *report) {
     *report = (struct queue_report){.consumers = queue->consumers.count, .meter = &queue->meter};
-    return queue->def->type == QUEUE_STREAM && queue->stage == STAGE_FOLLOWING;
+    return queue_traits(queue->def)->is_log && queue->stage == STAGE_FOLLOWING;
 }
 
 uint64_t queue_next_offset(struct queue *stream) {

@@ -290,7 +290,7 @@ static json_t *report_consumer(struct admin *admin, const struct listing_key *ke
         json_set_count(row, "channel_messages_unacknowledged",
                        session_facts((struct session *)channel.session).unacked);
     }
-    if (f.queue != NULL && f.queue->type == QUEUE_STREAM) {
+    if (f.queue != NULL && queue_traits(f.queue)->is_log) {
         json_set_count(row, "offset", f.next_offset);
         json_set_count(row, "offset_lag", f.offset_lag);
     }

@@ -248,7 +248,7 @@ static void rebalance(struct request *req) {
 static json_t *failing_queue_json(const struct queue_def *queue) {
     struct buffer label = {0};
     buffer_printf(&label, "%s '%.*s' in vhost '%.*s'",
-                  queue->type == QUEUE_DELAY ? "exchange" : "queue", BYTES_ARG(queue->name),
+                  queue_traits(queue)->is_hidden ? "exchange" : "queue", BYTES_ARG(queue->name),
                   BYTES_ARG(queue->vhost->name));
     json_t *row =
         json_pack("{sosossso}", "name", json_from_bytes(queue->name), "virtual_host",

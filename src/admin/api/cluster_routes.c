@@ -48,7 +48,7 @@ uint32_t request_member(struct request *req, struct bytes name) {
 
 struct queue_def *request_replicated_queue(struct request *req) {
     struct queue_def *queue = request_queue(req);
-    if (queue == NULL || queue->type != QUEUE_CLASSIC)
+    if (queue == NULL || queue_traits(queue)->is_replicated)
         return queue;
     reply_error(req, 400, "'%.*s' is a classic queue, which has no replicas",
                 BYTES_ARG(queue->name));

@@ -60,7 +60,7 @@ static void salvage_all(struct request *req) {
     uint64_t *ids = request_alloc(req, (catalog->queues_by_id.count + 1) * sizeof *ids);
     size_t count = 0;
     catalog_for_each_linked (struct queue_def, queue, &catalog->queues, in_catalog)
-        if (queue->type != QUEUE_CLASSIC)
+        if (queue_traits(queue)->is_replicated)
             ids[count++] = queue->id;
     if (require_ready(req))
         salvage(req, ids, count, answer_all);

@@ -24,7 +24,7 @@ struct churn {
 static void count_queues(struct catalog_observer *observer, const struct catalog_event *event) {
     struct churn *churn = container_of(observer, struct churn, observer);
     if (!admin_is_ready(churn->admin) || event->queue == NULL ||
-        event->queue->type == QUEUE_DELAY ||
+        queue_traits(event->queue)->is_hidden ||
         event->queue->home != peers_self(admin_node(churn->admin)->peers))
         return;
     uint64_t now_ms = os_loop(admin_node(churn->admin)->os)->now_ms;

@@ -43,7 +43,7 @@ static void set_placement(json_t *row, const struct admin_options *node,
                           const struct queue_def *queue) {
     json_object_set_new(row, "node", node_name_json(node, queue->home));
     json_object_set_new(row, "state", json_string("down"));
-    if (queue->type == QUEUE_CLASSIC)
+    if (!queue_traits(queue)->is_replicated)
         return;
     json_t *members = json_array(), *online = json_array();
     for (size_t i = 0; i < queue->members.count; i++) {
@@ -79,7 +79,7 @@ static void set_policies(json_t *row, const struct admin_options *node,
     queue_settings_resolve(&settings, queue, defaults_of(node));
     if (settings.delivery_limit != UNLIMITED)
         json_object_set_new(row, "delivery_limit", json_integer(settings.delivery_limit));
-    else if (queue->type == QUEUE_QUORUM)
+    else if (queue_traits(queue)->default_delivery_limit != 0)
         json_object_set_new(row, "delivery_limit", json_string("unlimited"));
 }
 
@@ -111,7 +111,7 @@ static void set_counts(json_t *row, const struct queue_def *queue, const struct 
     json_set_count(row, "message_bytes_unacknowledged", r->unacked_bytes);
     json_set_count(row, "messages_persistent", r->persistent);
     json_set_count(row, "message_bytes_persistent", r->persistent_bytes);
-    if (queue->type == QUEUE_STREAM) {
+    if (queue_traits(queue)->is_log) {
         json_set_count(row, "first_offset", r->first_offset);
         json_object_set_new(row, "last_offset", json_integer((json_int_t)r->next_offset - 1));
     } else {
@@ -150,7 +150,7 @@ static json_t *report_queue(struct admin *admin, const struct listing_key *key,
     json_t *row =
         json_pack("{ss ss so}", "state", "running", "status", queue->paused ? "paused" : "running",
                   "node", node_name_json(node, peers_self(node->peers)));
-    if (queue->type != QUEUE_CLASSIC)
+    if (queue_traits(queue)->is_replicated)
         json_object_set(row, "leader", json_object_get(row, "node"));
     struct depth depth = {0};
     depth_add_present(&depth, &report);

@@ -26,7 +26,7 @@ struct queue_def *request_queue(struct request *req) {
 /* AMQP words this as 404, which over HTTP would say that the queue does not exist. */
 static bool check_home(const struct peers *peers, const struct queue_def *queue,
                        struct error *err) {
-    return queue->type != QUEUE_CLASSIC || peers_is_up(peers, queue->home) ||
+    return queue_traits(queue)->is_replicated || peers_is_up(peers, queue->home) ||
            error_set(err, REPLY_INTERNAL_ERROR, "%s is on node %s, which is down",
                      queue_label(queue).text, peers_name(peers, queue->home));
 }

@@ -239,7 +239,7 @@ static void on_catalog_change(struct catalog_observer *observer,
     if (event->change == CATALOG_NODE_CHANGED && admin_is_ready(steward->admin))
         follow_draining(steward); /* at once, before whoever asked hears that it is done */
     if (event->change == CATALOG_NODE_CHANGED || event->change == CATALOG_QUEUE_CHANGED ||
-        (event->change == CATALOG_QUEUE_ADDED && event->queue->type != QUEUE_CLASSIC))
+        (event->change == CATALOG_QUEUE_ADDED && queue_traits(event->queue)->is_replicated))
         grow_soon(steward);
 }
 

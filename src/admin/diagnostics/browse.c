@@ -177,13 +177,13 @@ static void browse(struct request *req, const struct queue_def *queue) {
     struct browsing *browsing = request_alloc(req, sizeof *browsing);
     browsing->req = req;
     browsing->queue_id = queue->id;
-    browsing->is_stream = queue->type == QUEUE_STREAM;
+    browsing->is_stream = queue_traits(queue)->is_log;
     browsing->messages = request_keep(req, json_array());
     browsing->deadline_ms = os_loop(request_node(req)->os)->now_ms + SEARCH_TIME_MS;
     request_on_end(req, end_browsing, browsing);
 
     struct access access = request_access(req, request_param(req, "vhost"));
-    enum resource_kind kind = queue->type == QUEUE_DELAY ? RESOURCE_EXCHANGE : RESOURCE_QUEUE;
+    enum resource_kind kind = queue_traits(queue)->is_hidden ? RESOURCE_EXCHANGE : RESOURCE_QUEUE;
     struct error err;
     if (access_check(&access, ACCESS_READ, kind, queue->name, &err) &&
         read_request(browsing, queue, &err))

@@ -138,7 +138,7 @@ static void check_skips(struct findings *findings, const struct queue_def *queue
 
 static void check_availability(struct findings *findings, const struct peers *peers,
                                const struct queue_def *queue) {
-    bool is_classic = queue->type == QUEUE_CLASSIC;
+    bool is_classic = !queue_traits(queue)->is_replicated;
     const uint32_t *nodes = is_classic ? &queue->home : queue->members.nodes;
     size_t count = is_classic ? 1 : queue->members.count, down = 0;
     struct buffer names = {0};

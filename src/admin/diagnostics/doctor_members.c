@@ -35,16 +35,17 @@ static void examine_size(struct findings *findings, const struct admin_options *
         return;
     unsigned intended = growth_intended_size(node, queue);
     if (kept < intended)
-        finding_add(
-            findings, FINDING_TOO_FEW_REPLICAS, queue, "%s '%.*s' has %u of its %u replicas%s.",
-            queue->type == QUEUE_DELAY ? "Delayed exchange" : "Queue", BYTES_ARG(queue->name), kept,
-            intended, queue->replica_limit.count != 0 ? ", because an operator removed one" : "");
+        finding_add(findings, FINDING_TOO_FEW_REPLICAS, queue,
+                    "%s '%.*s' has %u of its %u replicas%s.",
+                    queue_traits(queue)->is_hidden ? "Delayed exchange" : "Queue",
+                    BYTES_ARG(queue->name), kept, intended,
+                    queue->replica_limit.count != 0 ? ", because an operator removed one" : "");
 }
 
 void examine_members(struct findings *findings, struct request *req) {
     const struct admin_options *node = request_node(req);
     examine_nodes(findings, request_admin(req));
     catalog_for_each_linked (struct queue_def, queue, &node->catalog->queues, in_catalog)
-        if (queue->type != QUEUE_CLASSIC && request_covers_vhost(req, queue->vhost->name))
+        if (queue_traits(queue)->is_replicated && request_covers_vhost(req, queue->vhost->name))
             examine_size(findings, node, queue);
 }

@@ -134,7 +134,7 @@ static void check_replicas(struct examination *exam, const struct queue_def *que
 static void check_delayed_exchanges(struct examination *exam) {
     catalog_for_each_linked (struct queue_def, queue, &exam->node->catalog->queues, in_catalog) {
         struct bytes vhost = queue->vhost->name;
-        if (queue->type == QUEUE_DELAY &&
+        if (queue_traits(queue)->is_hidden &&
             json_object_getn(exam->vhosts, (const char *)vhost.data, vhost.len) != NULL)
             check_replicas(exam, queue);
     }
@@ -227,7 +227,7 @@ static void examine_queues(struct request *req, void *context) {
             break;
         if (!findings_cover(exam->findings, queue))
             continue;
-        if (queue->type != QUEUE_STREAM && broker_queue_report(exam->node->broker, queue, &report))
+        if (!queue_traits(queue)->is_log && broker_queue_report(exam->node->broker, queue, &report))
             check_flow(exam, queue, &report);
         check_replicas(exam, queue);
         check_publishes(exam, queue);

@@ -122,7 +122,7 @@ static void walk(struct explanation *explanation, struct route_result *route,
                   &(struct route_request){exchange, explanation->message, released});
     for (size_t i = 0; i < route->count; i++) {
         struct bytes name = route->queues[i]->name;
-        if (route->queues[i]->type != QUEUE_DELAY)
+        if (!queue_traits(route->queues[i])->is_hidden)
             json_object_setn_new(explanation->queues, (const char *)name.data, name.len,
                                  json_null());
     }
@@ -134,7 +134,7 @@ json_t *explain_json(struct catalog *catalog, struct exchange *exchange,
     struct route_result now, later;
     walk(&explanation, &now, exchange, false);
     for (size_t i = 0; i < now.count; i++) {
-        if (now.queues[i]->type == QUEUE_DELAY) {
+        if (queue_traits(now.queues[i])->is_hidden) {
             walk(&explanation, &later, now.queues[i]->delayed_exchange, true);
             route_free(&later);
         }

@@ -108,7 +108,7 @@ static struct bytes read_condition(struct json_reader *match, const char *name) 
 void filter_read(struct filter *filter, struct json_reader *request,
                  const struct queue_def *queue) {
     json_t *source = json_object_get(request->object, "match");
-    *filter = (struct filter){.queue_id = queue->type == QUEUE_STREAM ? 0 : queue->id};
+    *filter = (struct filter){.queue_id = queue_traits(queue)->is_log ? 0 : queue->id};
     if (source == NULL || json_is_null(source))
         return;
     refuse_unknown_conditions(source, request);

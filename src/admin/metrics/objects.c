@@ -113,7 +113,7 @@ static enum walk_step next_queue(struct metric_walk *walk, void *out, struct buf
         return step;
 
     uint64_t now_ms = os_loop(walk->node->os)->wall_ms;
-    bool has_backlog = report.oldest_enqueued_ms != 0 && queue->type != QUEUE_STREAM;
+    bool has_backlog = report.oldest_enqueued_ms != 0 && !queue_traits(queue)->is_log;
     struct queue_sample *sample = out;
     *sample = (struct queue_sample){
         .messages = report.ready + report.unacked + report.delayed + report.dead_letters,

@@ -147,7 +147,7 @@ static struct metric_walk start_walk(struct request *req, struct scope *scope) {
     uint64_t *ids = request_alloc(req, (node->catalog->queue_count + 1) * sizeof *ids);
     size_t count = 0;
     catalog_for_each_linked (struct queue_def, queue, &node->catalog->queues, in_catalog) {
-        if (queue->type != QUEUE_DELAY && covers_vhost(scope, queue->vhost) &&
+        if (!queue_traits(queue)->is_hidden && covers_vhost(scope, queue->vhost) &&
             (scope->queues == NULL ||
              pattern_matches_within(scope->queues, queue->name, &scope->budget)))
             ids[count++] = queue->id;

@@ -28,7 +28,7 @@ static enum walk_step next_stream(struct metric_walk *walk, void *out, struct bu
     enum walk_step step = metric_walk_queue(walk, &queue, &report, labels);
     if (step != WALK_MEASURED)
         return step;
-    if (queue->type != QUEUE_STREAM || report.ready == 0)
+    if (!queue_traits(queue)->is_log || report.ready == 0)
         return WALK_SKIPPED;
     *(struct stream_sample *)out =
         (struct stream_sample){report.first_offset, report.next_offset - 1};
@@ -59,7 +59,7 @@ static enum walk_step next_reader(struct metric_walk *walk, void *out, struct bu
     walk->channel--; /* it is not done yet */
     walk->tag_len = (uint8_t)facts.consume.tag.len;
     bytes_put(walk->tag, facts.consume.tag);
-    if (facts.queue == NULL || facts.queue->type != QUEUE_STREAM)
+    if (facts.queue == NULL || !queue_traits(facts.queue)->is_log)
         return WALK_SKIPPED;
     *(uint64_t *)out = facts.offset_lag;
     if (labels != NULL) {

@@ -75,7 +75,7 @@ void transfer_explain_refusal(struct broker *broker, const struct queue_def *des
     queue_settings_resolve(&settings, destination, broker_parts(broker)->queue_defaults);
     struct label label = queue_label(destination);
     bool by_count = settings.max_length != UNLIMITED;
-    if (destination->type == QUEUE_CLASSIC &&
+    if (!queue_traits(destination)->is_replicated &&
         !peers_is_up(broker_parts(broker)->peers, destination->home))
         error_set(err, REPLY_PLAIN, "%s refused a message: its node is down", label.text);
     else if (by_count && settings.max_length_bytes != UNLIMITED)

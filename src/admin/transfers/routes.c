@@ -45,7 +45,7 @@ static bool read_order(struct request *req, struct move_order *order, bool is_re
 static bool may_start(struct access *access, const struct queue_def *source, struct error *err) {
     if (!move_is_permitted(access, source, err))
         return false;
-    if (source->type == QUEUE_STREAM)
+    if (queue_traits(source)->is_log)
         return error_set(err, REPLY_PRECONDITION_FAILED,
                          "%s is a stream, from which messages cannot be removed",
                          queue_label(source).text);

@@ -186,7 +186,7 @@ static inline bool queue_has_budget(const struct queue *queue) {
 void queue_refresh_budget(struct queue *queue);
 
 static inline bool queue_is_replicated(const struct queue *queue) {
-    return queue->def->type != QUEUE_CLASSIC;
+    return queue_traits(queue->def)->is_replicated;
 }
 
 /* A replicated queue goes on under another leader. */

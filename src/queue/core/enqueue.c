@@ -38,8 +38,7 @@ void senders_note(struct queue *queue, struct sender sender) {
  * a mere change of leader would lose confirmed messages. */
 static bool confirms_unsynced(const struct queue *queue) {
     const struct queue_def *def = queue->def;
-    return !queue->host->sync &&
-           (def->type == QUEUE_CLASSIC || (def->type == QUEUE_STREAM && def->members.count == 1));
+    return !queue->host->sync && queue_traits(def)->may_skip_sync && def->members.count == 1;
 }
 
 uint64_t queue_store(struct queue *queue, const struct batch *batch, struct slice records) {

@@ -123,7 +123,7 @@ static void attach(struct queue *queue, const struct mail *mail) {
                             .is_reader = mail->is_reader,
                             .incarnation = mail->attach.incarnation,
                             .attachment = mail->attachment};
-    bool may_read = queue->def->type == QUEUE_STREAM && queue->stage != STAGE_RESTORING;
+    bool may_read = queue_traits(queue->def)->is_log && queue->stage != STAGE_RESTORING;
     if (origin.is_reader ? !may_read : queue->stage != STAGE_LEADING) {
         origin_post(queue, &origin, moved(queue));
         return;

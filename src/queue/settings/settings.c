@@ -6,9 +6,7 @@
 
 enum {
     DEFAULT_GROUP_SIZE = 3,
-    DEFAULT_DELIVERY_LIMIT = 20,
     DEFAULT_SEGMENT_SIZE_BYTES = 500000000,
-    QUORUM_MAX_PRIORITY = 31,
 };
 
 /* A value and where it came from. It is not set if its type is FIELD_ABSENT. */
@@ -78,7 +76,7 @@ static int64_t number_or(const struct queue_def *queue, enum argument_id id, int
 
 static void resolve_dead_letters(struct queue_settings *out, const struct queue_def *queue) {
     out->overflow = (enum overflow)number_or(queue, ARG_OVERFLOW, OVERFLOW_DROP_HEAD);
-    if (queue->type == QUEUE_QUORUM && out->overflow == OVERFLOW_REJECT_PUBLISH_DLX)
+    if (!queue_traits(queue)->dead_letters_refused && out->overflow == OVERFLOW_REJECT_PUBLISH_DLX)
         out->overflow = OVERFLOW_DROP_HEAD; /* as in RabbitMQ; the doctor points it out */
     out->dead_letter_exchange = choose(queue, ARG_DEAD_LETTER_EXCHANGE).value.data;
     if (out->dead_letter_exchange.data == NULL)
@@ -91,14 +89,16 @@ static void resolve_dead_letters(struct queue_settings *out, const struct queue_
 
 static void resolve_redelivery(struct queue_settings *out, const struct queue_def *queue,
                                const struct queue_defaults *defaults) {
-    bool is_quorum = queue->type == QUEUE_QUORUM;
+    const struct queue_traits *traits = queue_traits(queue);
     bool has_default_timeout =
-        is_quorum || (queue->type == QUEUE_CLASSIC && defaults->consumer_timeout_is_set);
+        traits->times_consumers_out || (traits->hands_out && defaults->consumer_timeout_is_set);
     int64_t timeout_ms = number_or(queue, ARG_CONSUMER_TIMEOUT,
                                    has_default_timeout ? defaults->consumer_timeout_ms : 0);
     out->consumer_timeout_ms = timeout_ms > 0 ? timeout_ms : UNLIMITED;
 
-    int64_t limit = number_or(queue, ARG_DELIVERY_LIMIT, is_quorum ? DEFAULT_DELIVERY_LIMIT : -1);
+    int64_t limit =
+        number_or(queue, ARG_DELIVERY_LIMIT,
+                  traits->default_delivery_limit != 0 ? traits->default_delivery_limit : -1);
     out->delivery_limit = limit < 0 ? UNLIMITED : limit;
 
     int64_t min_ms = number_or(queue, ARG_DELAYED_RETRY_MIN, 0);
@@ -114,12 +114,12 @@ static void resolve_redelivery(struct queue_settings *out, const struct queue_de
 
 static void resolve_placement(struct queue_settings *out, const struct queue_def *queue,
                               const struct queue_defaults *defaults) {
-    int64_t size = defaults->quorum_group_size > 0 && queue->type != QUEUE_STREAM
+    int64_t size = defaults->quorum_group_size > 0 && !queue_traits(queue)->is_log
                        ? defaults->quorum_group_size
                        : DEFAULT_GROUP_SIZE;
     size = number_or(queue, ARG_QUORUM_GROUP_SIZE, number_or(queue, ARG_TARGET_GROUP_SIZE, size));
     out->group_size =
-        queue->type == QUEUE_CLASSIC ? 1 : number_or(queue, ARG_STREAM_GROUP_SIZE, size);
+        !queue_traits(queue)->is_replicated ? 1 : number_or(queue, ARG_STREAM_GROUP_SIZE, size);
     int64_t locator = number_or(queue, ARG_LEADER_LOCATOR,
                                 number_or(queue, ARG_MASTER_LOCATOR, defaults->leader_locator));
     out->leader_locator = locator == LOCATOR_CLIENT_LOCAL ? LOCATOR_CLIENT_LOCAL : LOCATOR_BALANCED;
@@ -132,8 +132,8 @@ void queue_settings_resolve(struct queue_settings *out, const struct queue_def *
         .expires_ms = number_or(queue, ARG_EXPIRES, UNLIMITED),
         .max_length = number_or(queue, ARG_MAX_LENGTH, UNLIMITED),
         .max_length_bytes = number_or(queue, ARG_MAX_LENGTH_BYTES, UNLIMITED),
-        .max_priority = number_or(queue, ARG_MAX_PRIORITY,
-                                  queue->type == QUEUE_QUORUM ? QUORUM_MAX_PRIORITY : 0),
+        .max_priority =
+            number_or(queue, ARG_MAX_PRIORITY, queue_traits(queue)->default_max_priority),
         .single_active_consumer = number_or(queue, ARG_SINGLE_ACTIVE_CONSUMER, false),
         .max_age_ms = number_or(queue, ARG_MAX_AGE, UNLIMITED),
         .segment_size_bytes = number_or(queue, ARG_SEGMENT_SIZE, DEFAULT_SEGMENT_SIZE_BYTES),
