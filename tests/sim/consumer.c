@@ -122,8 +122,8 @@ static void on_opened(struct client *client) {
     consumer->first_offset = UINT64_MAX;
     id_map_free(&consumer->witness.latest);
     consumer->awaits_get = false;
-    consumer->is_polling =
-        !consumer->is_prompt && !kind->is_stream && sim_chance(client->run->sim, 10);
+    consumer->is_polling = !consumer->is_prompt && !kind->is_stream &&
+                           consumer->witness.queue != Q_RANKED && sim_chance(client->run->sim, 10);
     if (consumer->is_polling) {
         plan_work(consumer);
         return;
