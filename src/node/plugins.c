@@ -29,6 +29,7 @@ static const struct plugin {
     {"rabbitmq_peer_discovery_k8s", "Finds peers in a StatefulSet", "rabbitmq_peer_discovery_common"},
     {PLUGIN_PROMETHEUS, "Metrics for Prometheus", "rabbitmq_management_agent"},
     {"rabbitmq_random_exchange", .description = "The exchange type x-random"},
+    {"rabbitmq_recent_history_exchange", .description = "The exchange type x-recent-history"},
     {"rabbitmq_web_dispatch", .description = "The HTTP server"},
 
     {.name = "rabbitmq_auth_backend_cache"},
