@@ -8,6 +8,7 @@
 struct cursor {
     struct bytes rest;
     bool failed;
+    bool is_unknown; /* it failed at a tag or flag that a newer release may have written */
 };
 
 static inline struct cursor cursor_over(struct bytes input) {
@@ -21,6 +22,12 @@ static inline bool cursor_has_more(const struct cursor *c) {
 /* True if everything was read, and no more. */
 static inline bool cursor_is_done(const struct cursor *c) {
     return !c->failed && c->rest.len == 0;
+}
+
+/* Fails the cursor if the value just read is one that this release has no meaning for. */
+static inline void cursor_refuse_unknown(struct cursor *c, bool is_unknown) {
+    if (is_unknown && !c->failed)
+        c->failed = c->is_unknown = true;
 }
 
 static inline struct bytes read_bytes(struct cursor *c, size_t len) {

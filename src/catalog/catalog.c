@@ -42,6 +42,37 @@ static void break_down(struct catalog_driver *driver, const struct error *err) {
         driver->options.ready(driver->options.context, err);
 }
 
+static void refuse_as_newer(struct catalog_driver *driver, const struct error *err) {
+    if (driver->is_ready && driver->options.outdated != NULL) {
+        driver->is_broken = true;
+        driver->options.outdated(driver->options.context, err);
+    } else {
+        break_down(driver, err);
+    }
+}
+
+static void refuse_entry(struct catalog_driver *driver, uint64_t index) {
+    struct error err;
+    error_set(&err, REPLY_PLAIN, "entry %" PRIu64 " of the catalog " NEWER_RELEASE_ADVICE, index);
+    refuse_as_newer(driver, &err);
+}
+
+static bool follow_level(struct catalog_driver *driver, uint32_t level) {
+    const struct catalog_options *options = &driver->options;
+    if (level <= driver->reported_level)
+        return true;
+    if (level > options->newest_level) {
+        struct error err;
+        level_refuse(level, options->newest_level, &err);
+        refuse_as_newer(driver, &err);
+        return false;
+    }
+    driver->reported_level = level;
+    if (options->level_raised != NULL)
+        options->level_raised(options->context, level);
+    return true;
+}
+
 static void tell_applied(struct catalog_driver *driver, uint32_t node) {
     const struct catalog *catalog = driver->catalog;
     uint8_t head[1 + 8];
@@ -78,6 +109,10 @@ static bool load(struct catalog_driver *driver) {
     enum log_read_result read = log_snapshot(driver->log, &snapshot);
     if (read == LOG_LOADING)
         return false;
+    if (read == LOG_FOUND && !follow_level(driver, snapshot_level(snapshot.state.bytes))) {
+        slice_release(&snapshot.state);
+        return false;
+    }
     struct error err;
     bool ok =
         read == LOG_FOUND || error_set(&err, REPLY_PLAIN, "the catalog's snapshot is damaged");
@@ -121,7 +156,10 @@ static bool is_own(const struct catalog_driver *driver, const struct stamp *stam
 
 static void conclude(struct catalog_driver *driver, const struct catalog_result *result) {
     const struct stamp *stamp = &driver->applying;
-    if (driver->catalog->import != NULL)
+    if (driver->catalog->met_newer_import)
+        refuse_entry(driver, driver->catalog->applied);
+    if (driver->is_broken || driver->catalog->import != NULL ||
+        !follow_level(driver, driver->catalog->level))
         return;
     if (is_own(driver, stamp))
         requests_note_applied(driver, stamp->sequence, result);
@@ -162,17 +200,14 @@ static bool apply_entry(struct catalog_driver *driver, const struct log_entry *e
           driver_is_alone(driver)))
         return false;
     if (!is_readable) {
-        struct error err;
-        error_set(&err, REPLY_PLAIN,
-                  "entry %" PRIu64 " of the catalog was written by a newer release", entry->index);
-        break_down(driver, &err);
+        refuse_entry(driver, entry->index);
         return false;
     }
     driver->catalog->applied = entry->index;
     driver->bytes_since_snapshot += entry->head_len + entry->body.bytes.len;
     apply_once(driver, &stamp, &command);
     log_forget(driver->log, entry->index);
-    return true;
+    return !driver->is_broken;
 }
 
 static bool apply_next(struct catalog_driver *driver) {
@@ -356,6 +391,8 @@ struct catalog *catalog_open(const struct catalog_options *options) {
     };
     if (options->snapshot_every_bytes == 0)
         driver->options.snapshot_every_bytes = SNAPSHOT_EVERY_BYTES;
+    if (options->newest_level == 0)
+        driver->options.newest_level = CLUSTER_LEVEL_NEWEST;
     catalog->self = peers_self(options->peers);
     requests_init(driver);
     barrier_init(driver);
@@ -364,6 +401,7 @@ struct catalog *catalog_open(const struct catalog_options *options) {
     catalog_submit(catalog,
                    &(struct catalog_command){CATALOG_START_NODE, .node = driver->self,
                                              .id = driver->incarnation,
+                                             .level = driver->options.newest_level,
                                              .number = (int64_t)options->highest_log_id},
                    on_started, driver);
     return catalog;

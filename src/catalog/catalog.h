@@ -22,6 +22,13 @@ struct catalog_options {
     /* Called once, when the catalog is up to date and this node's start is recorded in it. In a
      * cluster that waits for a majority. `err` is NULL, or says why the log cannot be read. */
     void (*ready)(void *context, const struct error *err);
+
+    uint32_t newest_level; /* that this node speaks; 0 for CLUSTER_LEVEL_NEWEST */
+    /* Optional. The first is called before anything of that level is applied. The second is called
+     * after `ready` if the log goes on with what only a newer release can read: the node must stop,
+     * since its definitions no longer follow the cluster's. */
+    void (*level_raised)(void *context, uint32_t level);
+    void (*outdated)(void *context, const struct error *err);
     void *context;
 };
 

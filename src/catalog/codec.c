@@ -54,6 +54,8 @@ static const struct command_field {
     {AT(unfit_types), KIND_U32, UINT32_MAX},
     {AT(index), KIND_U64, 0},
     {AT(expected_version), KIND_U64, 0},
+    {AT(level), KIND_U32, UINT32_MAX},
+    {AT(log_id), KIND_U64, 0},
 };
 
 _Static_assert(sizeof(enum queue_type) == sizeof(uint32_t), "enums are coded as KIND_U32");
@@ -106,7 +108,7 @@ static void decode_field(struct cursor *in, const struct command_field *field, v
         break;
     case KIND_U32:
         *(uint32_t *)at = (uint32_t)number;
-        in->failed |= number > field->most;
+        cursor_refuse_unknown(in, number > field->most);
         break;
     case KIND_U64:
         *(uint64_t *)at = number;
@@ -119,11 +121,11 @@ static void decode_field(struct cursor *in, const struct command_field *field, v
 
 bool command_decode(struct cursor *in, struct catalog_command *out) {
     *out = (struct catalog_command){.op = read_u8(in)};
-    in->failed |= out->op == 0 || out->op >= CATALOG_OP_END;
+    in->failed |= out->op == 0;
+    cursor_refuse_unknown(in, out->op >= CATALOG_OP_END);
     for (uint8_t tag; (tag = read_u8(in)) != 0;) {
-        if (tag > ARRAY_LEN(fields))
-            in->failed = true;
-        else
+        cursor_refuse_unknown(in, tag > ARRAY_LEN(fields));
+        if (!in->failed)
             decode_field(in, &fields[tag - 1], (char *)out + fields[tag - 1].offset);
     }
     return !in->failed;

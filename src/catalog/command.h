@@ -21,8 +21,8 @@ enum catalog_op {
     CATALOG_SET_DRAINING,
     /* node, id (an incarnation). The catalog sends these itself, when it opens and when another
      * node is gone. They delete the node's exclusive and transient things. A start
-     * also has number (an id up to which none is free), and so has an expiry (the first id
-     * that it spares, or 0). */
+     * also has level (the newest that the node speaks) and number (an id up to which none is
+     * free), and an expiry has number (the first id that it spares, or 0). */
     CATALOG_START_NODE,
     CATALOG_EXPIRE_NODE,
 
@@ -103,6 +103,10 @@ enum catalog_op {
     CATALOG_KEEP_QUEUE,
     /* vhost, enabled */
     CATALOG_SET_CLOSING,
+
+    /* level, enabled (do nothing if the cluster has a level). It never lowers the level.
+     * PRECONDITION_FAILED if a member did not speak it at its last start. */
+    CATALOG_RAISE_LEVEL,
     CATALOG_OP_END,
 };
 
@@ -114,6 +118,8 @@ struct catalog_command {
     int64_t number;
     uint32_t node, heir, limit;
     bool enabled;
+    uint32_t level;
+    uint64_t log_id; /* in a snapshot, of a queue whose log has another id than it has */
 
     struct bytes description, tags, default_queue_type;
     struct bytes password_hash;

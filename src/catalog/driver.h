@@ -63,6 +63,7 @@ struct catalog_driver {
     struct timer timeout, retry, expiry;
 
     bool is_loaded, is_ready, is_broken;
+    uint32_t reported_level;
     uint64_t epoch;
     struct stamp applying; /* of the last command */
     size_t snapshot_bytes, bytes_since_snapshot;

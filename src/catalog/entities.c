@@ -27,6 +27,10 @@ struct global_parameter *catalog_find_parameter(const struct catalog *catalog, s
     return (void *)name_map_find(&catalog->parameters, name);
 }
 
+struct queue_def *catalog_queue_by_log_id(const struct catalog *catalog, uint64_t log_id) {
+    return id_map_get(&catalog->queues_by_log_id, log_id);
+}
+
 struct queue_def *catalog_queue_by_id(const struct catalog *catalog, uint64_t id) {
     return id_map_get(&catalog->queues_by_id, id);
 }

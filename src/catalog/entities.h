@@ -11,6 +11,7 @@
 #include "base/list.h"
 #include "base/name_map.h"
 #include "catalog/queue_types.h"
+#include "cluster/level.h"
 #include "cluster/members.h"
 
 #include <stdbool.h>
@@ -200,7 +201,8 @@ struct queue_def {
     NAMED; /* of a delay queue: its exchange's */
     uint64_t route_mark;
     void *attachment;
-    uint64_t id; /* above 0, never reused, and the id of its log */
+    uint64_t id;     /* above 0, and never reused */
+    uint64_t log_id; /* likewise: what the store and the Raft groups know it by */
     struct vhost *vhost;
     enum queue_type type;
     bool durable, auto_delete, exclusive, paused;
@@ -249,18 +251,25 @@ struct catalog {
     size_t queue_count, exchange_count, binding_count; /* delay queues not included */
     bool seeded; /* an import has been made, so the defaults of a first start are not wanted */
     struct bytes loaded_digest; /* of the definitions that a node last imported at its start */
+    uint32_t level;             /* 0 until the cluster has taken its first; see catalog_level */
 
     /* The rest is the catalog's own. */
     uint32_t self; /* this node, for routing alone: no change may depend on it */
     const struct hash_key *hash_key;
-    struct id_map queues_by_id;
+    struct id_map queues_by_id, queues_by_log_id;
     struct name_map owners;
     struct list observers, origins;
     uint64_t next_id, route_mark;
     size_t administrator_count; /* of users with can_administer */
     struct import_job *import;  /* the one that is being applied, if it takes several turns */
+    bool met_newer_import;      /* the last entry had a command that this release does not know */
     struct catalog_driver *driver;
 };
+
+/* Write nothing of a level above this one (cluster/level.h). */
+uint32_t catalog_level(const struct catalog *catalog);
+/* The newest level that the node spoke at its last start; 0 if that is not known. */
+uint32_t catalog_node_level(struct catalog *catalog, uint32_t node);
 
 /* Each returns NULL if there is no such thing. */
 struct catalog_node *catalog_find_node(const struct catalog *catalog, struct bytes name);
@@ -269,6 +278,7 @@ struct user *catalog_find_user(const struct catalog *catalog, struct bytes name)
 struct vhost *catalog_find_vhost(const struct catalog *catalog, struct bytes name);
 struct global_parameter *catalog_find_parameter(const struct catalog *catalog, struct bytes name);
 struct queue_def *catalog_queue_by_id(const struct catalog *catalog, uint64_t id);
+struct queue_def *catalog_queue_by_log_id(const struct catalog *catalog, uint64_t log_id);
 struct exchange *vhost_find_exchange(const struct vhost *vhost, struct bytes name);
 struct queue_def *vhost_find_queue(const struct vhost *vhost, struct bytes name);
 struct policy *vhost_find_policy(const struct vhost *vhost, enum policy_kind kind,

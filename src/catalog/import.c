@@ -127,6 +127,7 @@ void import_continue(struct catalog *catalog, struct catalog_result *result) {
     struct import_job *job = catalog->import;
     result->failed_command = SIZE_MAX;
     bool ok = apply_slice(catalog, result);
+    catalog->met_newer_import = job->rest.is_unknown;
     if (ok && job->copy != NULL && !cursor_has_more(&job->rest))
         ok = end_rehearsal(job, &result->error) && apply_slice(catalog, result);
     result->ok = result->created = ok;
@@ -147,6 +148,7 @@ bool apply_finish_import(struct change *change) {
     }
     struct catalog *copy = state_new(catalog->hash_key);
     copy->next_id = catalog->next_id;
+    copy->level = catalog->level;
     copy->queue_count = catalog->queue_count;
     copy->exchange_count = catalog->exchange_count;
     copy->administrator_count = catalog->administrator_count;

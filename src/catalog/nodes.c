@@ -167,6 +167,7 @@ static void start_afresh(struct change *change, struct queue_def *queue) {
 bool apply_start_node(struct change *change) {
     struct catalog *catalog = change->catalog;
     visit_queues_of(change, start_afresh);
+    state_origin(catalog, change->command->node)->newest_level = change->command->level;
     buffer_free(&state_origin(catalog, change->command->node)->staged);
     if (catalog->nodes.count <= 1) {
         remove_transient_exchanges(catalog);

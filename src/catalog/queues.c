@@ -52,6 +52,13 @@ static struct replica_limit replica_limit_of(const struct catalog_command *comma
     return (struct replica_limit){command->limit, command->heir};
 }
 
+static uint64_t take_log_id(struct catalog *catalog, const struct queue_def *queue,
+                            const struct catalog_command *command) {
+    if (command->id != 0) /* it is from a snapshot */
+        return command->log_id != 0 ? command->log_id : queue->id;
+    return catalog_level(catalog) >= CLUSTER_LEVEL_LOG_IDS ? catalog->next_id++ : queue->id;
+}
+
 static void enrol(struct catalog *catalog, struct queue_def *queue,
                   const struct catalog_command *command) {
     queue->home = home_of(command);
@@ -60,7 +67,9 @@ static void enrol(struct catalog *catalog, struct queue_def *queue,
     queue->paused = command->enabled;
     queue->kept_index = command->index;
     count_load(catalog, queue, +1);
+    queue->log_id = take_log_id(catalog, queue, command);
     id_map_put(&catalog->queues_by_id, queue->id, queue);
+    id_map_put(&catalog->queues_by_log_id, queue->log_id, queue);
     list_push_back(&catalog->queues, &queue->in_catalog);
     state_notify(catalog, (struct catalog_event){CATALOG_QUEUE_ADDED, .queue = queue});
 }
@@ -137,6 +146,7 @@ void queue_remove(struct catalog *catalog, struct queue_def *queue) {
     state_notify(catalog, (struct catalog_event){CATALOG_QUEUE_REMOVING, .queue = queue});
     count_load(catalog, queue, -1);
     id_map_remove(&catalog->queues_by_id, queue->id);
+    id_map_remove(&catalog->queues_by_log_id, queue->log_id);
     list_remove(&queue->in_catalog);
     if (queue_traits(queue)->is_hidden) {
         queue->delayed_exchange->delay_queue = NULL;

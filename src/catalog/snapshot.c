@@ -1,10 +1,10 @@
-/* A snapshot is a version, the machine's own counters, and the commands that build everything again
- * under the same ids. */
+/* A snapshot is a version, the level, the machine's own counters, and the commands that build
+ * everything again under the same ids. */
 #include "catalog/state.h"
 
 #include "base/cursor.h"
 
-enum { SNAPSHOT_VERSION = 1 };
+enum { SNAPSHOT_VERSION = 2 }; /* 1 has no levels */
 
 #define EMIT(out, ...) command_encode(out, &(struct catalog_command){__VA_ARGS__})
 
@@ -16,17 +16,19 @@ static void write_origins(struct buffer *out, const struct catalog *catalog) {
         write_u64(out, origin->incarnation);
         write_u64(out, origin->last_sequence);
         write_long_string(out, buffer_bytes(&origin->staged));
+        write_u32(out, origin->newest_level);
     }
     write_u32(out, 0);
 }
 
-static void read_origins(struct cursor *in, struct catalog *catalog) {
+static void read_origins(struct cursor *in, struct catalog *catalog, unsigned version) {
     for (uint32_t node; (node = read_u32(in)) != 0;) {
         struct origin *origin = state_origin(catalog, node);
         origin->incarnation = read_u64(in);
         origin->last_sequence = read_u64(in);
         buffer_free(&origin->staged);
         write_bytes(&origin->staged, read_long_string(in));
+        origin->newest_level = version == 1 ? 0 : read_u32(in);
     }
 }
 
@@ -59,11 +61,17 @@ static void write_grant(struct buffer *out, const struct grant *grant) {
     }
 }
 
+/* 0, which is not encoded, for every queue of a cluster below CLUSTER_LEVEL_LOG_IDS. */
+static uint64_t distinct_log_id(const struct queue_def *queue) {
+    return queue->log_id != queue->id ? queue->log_id : 0;
+}
+
 struct catalog_command queue_as_command(const struct queue_def *queue) {
     return (struct catalog_command){CATALOG_ADD_QUEUE,
                                     .vhost = queue->vhost->name,
                                     .name = queue->name,
                                     .id = queue->id,
+                                    .log_id = distinct_log_id(queue),
                                     .index = queue->kept_index,
                                     .queue_type = queue->type,
                                     .durable = queue->durable,
@@ -88,6 +96,7 @@ struct catalog_command exchange_as_command(const struct exchange *exchange) {
                                       .internal = exchange->internal,
                                       .arguments = exchange->arguments};
     if (exchange->delay_queue != NULL) {
+        command.log_id = distinct_log_id(exchange->delay_queue);
         command.node = exchange->delay_queue->home;
         command.index = exchange->delay_queue->kept_index;
         command.members = exchange->delay_queue->members;
@@ -138,6 +147,7 @@ static void write_vhost(struct buffer *out, const struct vhost *vhost) {
 
 void snapshot_write(struct buffer *out, const struct catalog *catalog) {
     write_u8(out, SNAPSHOT_VERSION);
+    write_u32(out, catalog->level);
     write_u64(out, catalog->next_id);
     write_u8(out, catalog->seeded);
     write_origins(out, catalog);
@@ -154,17 +164,23 @@ void snapshot_write(struct buffer *out, const struct catalog *catalog) {
         write_vhost(out, vhost);
 }
 
+uint32_t snapshot_level(struct bytes snapshot) {
+    struct cursor in = cursor_over(snapshot);
+    return read_u8(&in) > 1 ? read_u32(&in) : 0;
+}
+
 /* Adds and updates, but removes nothing. */
 static bool replay(struct catalog *catalog, struct bytes snapshot, struct error *err) {
     struct cursor in = cursor_over(snapshot);
     uint8_t version = read_u8(&in);
-    if (version != SNAPSHOT_VERSION)
+    if (version > SNAPSHOT_VERSION)
         return error_set(err, REPLY_PLAIN,
-                         "the catalog's snapshot has format %u, and this release reads format %d",
-                         version, SNAPSHOT_VERSION);
+                         "the catalog's snapshot, of format %u, " NEWER_RELEASE_ADVICE, version);
+    in.failed |= version == 0;
+    catalog->level = version == 1 ? 0 : read_u32(&in);
     catalog->next_id = read_u64(&in);
     catalog->seeded = read_u8(&in);
-    read_origins(&in, catalog);
+    read_origins(&in, catalog, version);
     struct catalog_command command;
     struct catalog_result result;
     while (cursor_has_more(&in) && command_decode(&in, &command) &&
@@ -175,6 +191,9 @@ static bool replay(struct catalog *catalog, struct bytes snapshot, struct error 
             return error_set(err, REPLY_PLAIN, "the catalog's snapshot is inconsistent: %s",
                              error_detail(&result.error));
     }
+    if (in.is_unknown)
+        return error_set(err, REPLY_PLAIN,
+                         "a command in the catalog's snapshot " NEWER_RELEASE_ADVICE);
     return cursor_is_done(&in) ||
            error_set(err, REPLY_PLAIN, "the catalog's snapshot is malformed");
 }

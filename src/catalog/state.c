@@ -8,7 +8,7 @@ enum trait {
     ACCESS = 1 << 2,   /* it may change who can do what */
     GROWS = 1 << 3,
     IMPORTED = 1 << 4,
-    HARMS_IF_LATE = 1 << 5, /* it can cost messages that are published before it lands */
+    HARMS_IF_LATE = 1 << 5, /* it can cost messages published before it lands, or the way back */
 };
 
 static const struct operation {
@@ -52,6 +52,7 @@ static const struct operation {
     [CATALOG_SET_LOADED_DIGEST] = {apply_set_loaded_digest, IMPORTED},
     [CATALOG_KEEP_QUEUE] = {apply_keep_queue, 0},
     [CATALOG_SET_CLOSING] = {apply_set_closing, IN_VHOST | HARMS_IF_LATE},
+    [CATALOG_RAISE_LEVEL] = {apply_raise_level, HARMS_IF_LATE},
 };
 
 struct catalog *state_new(const struct hash_key *hash_key) {
@@ -91,6 +92,7 @@ void state_free(struct catalog **pointer) {
         free(origin);
     }
     id_map_free(&catalog->queues_by_id);
+    id_map_free(&catalog->queues_by_log_id);
     bytes_free(&catalog->loaded_digest);
     free(catalog);
     *pointer = NULL;

@@ -11,6 +11,7 @@ struct origin {
     uint64_t incarnation;
     uint64_t last_sequence; /* of its commands, to drop repeats */
     struct buffer staged;   /* the start of an import */
+    uint32_t newest_level;  /* that it spoke at its last start */
     struct node_load load;
 };
 
@@ -50,6 +51,7 @@ bool command_validate_as_first_release(struct catalog_command *command, struct e
 
 /* snapshot.c */
 void snapshot_write(struct buffer *out, const struct catalog *catalog);
+uint32_t snapshot_level(struct bytes snapshot); /* which every later version has in that place */
 
 /* The commands that make one thing again, under its id, as a snapshot has them. */
 struct catalog_command queue_as_command(const struct queue_def *queue);
@@ -93,6 +95,9 @@ bool apply_finish_import(struct change *change);
 void import_continue(struct catalog *catalog, struct catalog_result *result);
 void import_abandon(struct catalog *catalog);
 bool apply_set_loaded_digest(struct change *change);
+
+/* level.c */
+bool apply_raise_level(struct change *change);
 
 /* nodes.c */
 bool apply_put_node(struct change *change);

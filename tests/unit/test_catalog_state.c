@@ -135,9 +135,8 @@ static void a_snapshot_of_a_newer_format_is_refused(void **state) {
     (void)state;
     struct catalog *catalog = new_catalog();
     struct error err;
-    assert_false(snapshot_restore(catalog, BYTES("\2"), &err));
-    assert_string_equal(err.text,
-                        "the catalog's snapshot has format 2, and this release reads format 1");
+    assert_false(snapshot_restore(catalog, BYTES("\3"), &err));
+    assert_string_equal(err.text, "the catalog's snapshot, of format 3, " NEWER_RELEASE_ADVICE);
     assert_non_null(root_of(catalog));
     state_free(&catalog);
 }

@@ -1,0 +1,28 @@
+/* The cluster's level. Every start of a node records the newest level that it speaks, so the log
+ * decides between a rise and a node that goes back: whichever comes second is refused. */
+#include "catalog/state.h"
+
+#include "base/numbers.h"
+
+uint32_t catalog_level(const struct catalog *catalog) {
+    return (uint32_t)max_u64(catalog->level, CLUSTER_LEVEL_OLDEST);
+}
+
+uint32_t catalog_node_level(struct catalog *catalog, uint32_t node) {
+    return state_origin(catalog, node)->newest_level;
+}
+
+bool apply_raise_level(struct change *change) {
+    struct catalog *catalog = change->catalog;
+    const struct catalog_command *command = change->command;
+    if (command->level <= catalog->level || (command->enabled && catalog->level != 0))
+        return true;
+    catalog_for_each (struct catalog_node, node, &catalog->nodes)
+        if (catalog_node_level(catalog, node->id) < command->level)
+            return error_set(change->err, REPLY_PRECONDITION_FAILED,
+                             "node %.*s does not speak level %u", BYTES_ARG(node->name),
+                             command->level);
+    catalog->level = command->level;
+    change->result->created = true;
+    return true;
+}
