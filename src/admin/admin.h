@@ -17,6 +17,7 @@ struct amqp_server;
 struct broker;
 struct groups;
 struct peers;
+struct steward;
 struct store;
 struct topology_options;
 
@@ -40,8 +41,6 @@ struct admin_host {
     void (*shutdown)(void *ctx);
     /* The same, and then starts the node again. */
     void (*restart)(void *ctx);
-    /* Closes the AMQP ports and connections, for maintenance, or opens the ports again. */
-    void (*set_serving)(void *ctx, bool serving);
     void *ctx;
 };
 
@@ -50,6 +49,7 @@ struct admin_options {
     struct os *os;
     struct catalog *catalog;
     struct broker *broker;
+    const struct steward *steward;
     struct alarms *alarms;
     struct amqp_server *amqp;
     struct peers *peers;

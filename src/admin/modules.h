@@ -6,7 +6,6 @@
 extern const struct admin_module bindings_module;
 extern const struct admin_module clients_module;
 extern const struct admin_module cluster_module;
-extern const struct admin_module cluster_steward_module;
 extern const struct admin_module console_module;
 extern const struct admin_module definitions_module;
 extern const struct admin_module exchanges_module;
@@ -23,6 +22,5 @@ extern const struct admin_module policies_module;
 extern const struct admin_module queues_module;
 extern const struct admin_module replicas_module;
 extern const struct admin_module salvage_module;
-extern const struct admin_module stray_module;
 extern const struct admin_module users_module;
 extern const struct admin_module vhosts_module;

@@ -2,6 +2,7 @@
 
 #include "admin/json.h"
 #include "broker/broker.h"
+#include "broker/membership/steward.h"
 #include "cluster/clock.h"
 #include "cluster/peers/peers.h"
 #include "cluster/raft/group.h"
@@ -65,6 +66,7 @@ static void close_clients(struct node *node) {
     broker_stop(node->parts.broker);
     ports_close_amqp(&node->ports);
     admin_close(node->parts.admin);
+    steward_free(&node->parts.steward);
     amqp_server_close_all(node->parts.amqp,
                           "broker forced connection closure with reason 'shutdown'",
                           on_clients_closed, node);
@@ -139,6 +141,7 @@ static void serve(struct node *node) {
     bool has_waited = !timer_is_running(&node->timer);
     timer_stop(node->loop, &node->timer);
     admin_set_ready(parts->admin);
+    steward_set_ready(parts->steward);
     logger_write(&node->loop->logger, LEVEL_INFO, "ready after %" PRIu64 " ms",
                  (os_clock_ns(node->os) - node->started_ns) / 1000000);
     node->options.notify(node->options.context, NODE_READY);
@@ -372,6 +375,8 @@ static bool metrics_are_asked_for(const struct node *node) {
 static void open_admin(struct node *node) {
     const struct config *config = node->config;
     struct node_parts *parts = &node->parts;
+    parts->steward =
+        steward_new(parts->broker, (struct steward_host){on_restart_asked, set_serving, node});
     parts->admin = admin_new(&(struct admin_options){
         .os = node->os,
         .store = parts->store,
@@ -379,6 +384,7 @@ static void open_admin(struct node *node) {
         .groups = parts->groups,
         .catalog = parts->catalog,
         .broker = parts->broker,
+        .steward = parts->steward,
         .alarms = parts->alarms,
         .amqp = parts->amqp,
         .amqp_options = &config->amqp,
@@ -388,7 +394,6 @@ static void open_admin(struct node *node) {
                  .change_plugins = change_plugins,
                  .shutdown = on_shutdown_asked,
                  .restart = on_restart_asked,
-                 .set_serving = set_serving,
                  .ctx = node},
         .node_name = node->options.name,
         .cluster_name = config->cluster.name,
@@ -472,6 +477,7 @@ static void free_upper_layers(struct node *node) {
     struct node_parts *parts = &node->parts;
     ports_close_amqp(&node->ports);
     admin_close(parts->admin);
+    steward_free(&parts->steward);
     amqp_server_free(&parts->amqp);
     broker_free(&parts->broker);
     alarms_free(&parts->alarms);

@@ -48,6 +48,7 @@ struct node_parts {
     struct groups *groups;
     struct catalog *catalog;
     struct broker *broker;
+    struct steward *steward;
     struct alarms *alarms;
     struct amqp_server *amqp;
     struct admin *admin;

@@ -1,8 +1,8 @@
 #include "sim/members.h"
 
-#include "admin/cluster/growth.h"
 #include "admin/http/route.h"
 #include "base/numbers.h"
+#include "broker/membership/growth.h"
 #include "cluster/peers/peers.h"
 #include "sim/operator.h"
 #include "sim/run.h"
@@ -23,7 +23,7 @@ static uint32_t id_of(const struct site *site) {
 }
 
 static bool is_short(struct site *site, const struct queue_def *queue) {
-    unsigned size = growth_intended_size(admin_node(site_parts(site)->admin), queue);
+    unsigned size = growth_intended_size(broker_parts(site_parts(site)->broker), queue);
     if (queue->replica_limit.count != 0)
         size = min_u64(size, queue->replica_limit.count);
     for (struct site *other = site->run->sites; other < end_of(site->run); other++) {

@@ -1,7 +1,7 @@
 #include "sim/operator.h"
 
-#include "admin/cluster/steward.h"
 #include "admin/http/route.h"
+#include "broker/membership/steward.h"
 #include "catalog/entities.h"
 #include "cluster/raft/group.h"
 #include "sim/run.h"
@@ -54,7 +54,7 @@ static void note_outcome(void *ctx, const struct cluster_outcome *outcome) {
 
 static void act(struct site *site, struct cluster_order order) {
     cluster_action_cancel(&site->action);
-    site->action = cluster_act(admin_node(site_parts(site)->admin), order, note_outcome, site);
+    site->action = cluster_act(broker_parts(site_parts(site)->broker), order, note_outcome, site);
 }
 
 /* The subject as `site` knows it; NULL if it does not, or cannot be asked. */
@@ -78,7 +78,7 @@ void operator_change_members(struct site *site, const struct site *subject) {
         struct members members = def->members;
         members_mark_leaving(&members, node->id);
         if (members.count - __builtin_popcount(members.leaving) >= 3)
-            steward_set_members(admin_node(site_parts(site)->admin), def->id, members);
+            steward_set_members(broker_parts(site_parts(site)->broker), def->id, members);
         return;
     }
     run_note(site->run, "operator: %s %s for '%s'", is_added ? "adds" : "removes",

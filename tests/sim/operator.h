@@ -2,7 +2,7 @@
  * may be refused, or cut short by a fault; nobody waits for the outcome. */
 #pragma once
 
-#include "admin/cluster/actions.h"
+#include "broker/membership/actions.h"
 
 struct run;
 struct site;

@@ -1,6 +1,6 @@
 #include "sim/site.h"
 
-#include "admin/cluster/actions.h"
+#include "broker/membership/actions.h"
 #include "catalog/entities.h"
 #include "cluster/raft/group.h"
 #include "os/file.h"

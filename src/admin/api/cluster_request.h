@@ -1,8 +1,8 @@
 /* cluster_request.h: what the routes over actions.h share. */
 #pragma once
 
-#include "admin/cluster/actions.h"
 #include "admin/http/route.h"
+#include "broker/membership/actions.h"
 
 /* The member with this name, or this node for "self". Otherwise it replies 404 and returns 0. */
 uint32_t request_member(struct request *req, struct bytes name);

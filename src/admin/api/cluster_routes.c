@@ -28,7 +28,8 @@ static void stop_acting(void *ctx) {
 void request_act(struct request *req, struct cluster_order order,
                  void (*answer)(struct request *req, const struct cluster_outcome *outcome)) {
     struct acting *acting = request_alloc(req, sizeof *acting);
-    *acting = (struct acting){req, cluster_act(request_node(req), order, on_acted, acting), answer};
+    *acting = (struct acting){
+        req, cluster_act(broker_parts(request_node(req)->broker), order, on_acted, acting), answer};
     request_on_end(req, stop_acting, acting);
     if (order.verb != CLUSTER_SURVEY)
         request_log_action(req);
@@ -86,7 +87,7 @@ static void answer_done(struct request *req, const struct cluster_outcome *outco
     struct buffer *reason = request_buffer(req);
     buffer_printf(reason, "giving up node %.*s may lose confirmed messages of ",
                   BYTES_ARG(request_param(req, "node")));
-    cluster_describe_losses(request_node(req), outcome, reason);
+    cluster_describe_losses(broker_parts(request_node(req)->broker), outcome, reason);
     buffer_printf(reason, ". Start the missing nodes with their data, or accept the loss with "
                           "--force (force=true in the API)");
     reply_json(req, 400,

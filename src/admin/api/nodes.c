@@ -1,11 +1,11 @@
 /* nodes.c: the routes that report on nodes, or act on one: this one, or that of ?node=. */
 #include "admin/api/node_report.h"
-#include "admin/cluster/steward.h"
 #include "admin/json.h"
 #include "admin/modules.h"
 #include "admin/remote.h"
 #include "base/loop.h"
 #include "broker/alarms.h"
+#include "broker/membership/steward.h"
 #include "cluster/peers/peers.h"
 #include "os/os.h"
 #include "os/process.h"
@@ -17,7 +17,7 @@ static json_t *node_row(struct admin *admin, const char *name, json_t *report) {
                             json_is_object(report), "being_drained", node_is_draining(node, id),
                             "partitions");
     json_object_update(row, report);
-    const char *waiting = steward_why_waiting(admin, id);
+    const char *waiting = steward_why_waiting(admin_node(admin)->steward, id);
     if (waiting != NULL)
         json_set_bytes(row, "waiting", bytes_of(waiting));
     return row;

@@ -1,16 +1,17 @@
 /* What the doctor finds in the cluster's nodes, and in where queues have their replicas. */
 #include "admin/diagnostics/findings.h"
 
-#include "admin/cluster/growth.h"
-#include "admin/cluster/steward.h"
+#include "admin/http/route.h"
 #include "base/numbers.h"
+#include "broker/membership/growth.h"
+#include "broker/membership/steward.h"
 #include "cluster/peers/peers.h"
 
 static void examine_nodes(struct findings *findings, struct admin *admin) {
     const struct peers *peers = admin_node(admin)->peers;
     struct peer_info nodes[CLUSTER_NODES_MAX];
     for (size_t i = 0, count = peers_list(peers, nodes); i < count; i++) {
-        const char *reason = steward_why_waiting(admin, nodes[i].id);
+        const char *reason = steward_why_waiting(admin_node(admin)->steward, nodes[i].id);
         if (reason != NULL)
             json_set_bytes(finding_add(findings, FINDING_NODE_WITHOUT_DATA, NULL,
                                        "Node %s has come back without its data, and waits: %s.",
@@ -33,7 +34,7 @@ static void examine_size(struct findings *findings, const struct admin_options *
     unsigned kept = members_kept(&queue->members);
     if (kept >= room)
         return;
-    unsigned intended = growth_intended_size(node, queue);
+    unsigned intended = growth_intended_size(broker_parts(node->broker), queue);
     if (kept < intended)
         finding_add(findings, FINDING_TOO_FEW_REPLICAS, queue,
                     "%s '%.*s' has %u of its %u replicas%s.",

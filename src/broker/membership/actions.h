@@ -4,7 +4,7 @@
  * the work, so it is finished even if this node dies or the action gives up waiting. */
 #pragma once
 
-#include "admin/admin.h"
+#include "broker/broker.h"
 #include "cluster/repair/survey.h"
 
 enum cluster_verb {
@@ -51,14 +51,14 @@ struct cluster_outcome {
 
 /* Names what forgetting or replacing a node may lose, and why. */
 struct buffer;
-void cluster_describe_losses(const struct admin_options *node,
+void cluster_describe_losses(const struct broker_options *node,
                              const struct cluster_outcome *outcome, struct buffer *out);
 
 struct cluster_action;
 
 /* `done` is called once, in a later turn and within about a minute; the action is gone afterwards.
  * Cancel what is under way before the node's layers are freed. */
-struct cluster_action *cluster_act(const struct admin_options *node, struct cluster_order order,
+struct cluster_action *cluster_act(const struct broker_options *node, struct cluster_order order,
                                    void (*done)(void *ctx, const struct cluster_outcome *outcome),
                                    void *ctx);
 void cluster_action_cancel(struct cluster_action **action); /* harmless if NULL */

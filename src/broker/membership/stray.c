@@ -1,7 +1,5 @@
-/* A node that founded a cluster by discovery, while its deployment already had one that it could
- * not see, stops serving as soon as it meets that. It joins by itself if this loses no message, and
- * nothing from before its start. */
-#include "admin/modules.h"
+#include "broker/membership/stray.h"
+
 #include "base/loop.h"
 #include "broker/stats.h"
 #include "cluster/peers/peers.h"
@@ -10,18 +8,20 @@
 enum { REVIEW_MS = 200 };
 
 struct stray {
-    struct admin *admin;
-    const struct admin_options *node;
+    struct broker *broker;
+    struct steward_host host;
+    const struct broker_options *node;
     struct loop *loop;
     struct timer timer;
     bool has_complained, is_joining;
 };
 
-static bool may_be_erased(const struct admin_options *node) {
+static bool may_be_erased(const struct stray *stray) {
+    const struct broker_options *node = stray->node;
     const struct list *queues = &node->catalog->queues;
     for (struct list_node *n = list_first(queues); n != NULL; n = list_next(queues, n)) {
         struct queue_report report;
-        if (!broker_queue_report(node->broker, container_of(n, struct queue_def, in_catalog),
+        if (!broker_queue_report(stray->broker, container_of(n, struct queue_def, in_catalog),
                                  &report) ||
             report.ready + report.unacked + report.delayed + report.dead_letters > 0)
             return false;
@@ -31,30 +31,30 @@ static bool may_be_erased(const struct admin_options *node) {
 
 static void on_joined(void *ctx, const struct error *err) {
     struct stray *stray = ctx;
-    const struct admin_options *node = stray->node;
+    const struct broker_options *node = stray->node;
     stray->is_joining = false;
     if (err != NULL)
         return;
-    if (!may_be_erased(node)) {
+    if (!may_be_erased(stray)) {
         peers_undo_join(node->peers);
         return;
     }
     logger_write(&stray->loop->logger, LEVEL_WARNING,
                  "dropping the definitions that were made since the start, to join that cluster");
     timer_stop(stray->loop, &stray->timer);
-    node->host.restart(node->host.ctx);
+    stray->host.restart(stray->host.context);
 }
 
 static void review(struct timer *timer) {
     struct stray *stray = container_of(timer, struct stray, timer);
-    const struct admin_options *node = stray->node;
+    const struct broker_options *node = stray->node;
     if (!peers_may_be_stray(node->peers))
         return;
     timer_start(stray->loop, timer, REVIEW_MS);
     struct peer_info member;
-    if (!peers_rightful_member(node->peers, &member) || !admin_is_ready(stray->admin))
+    if (!peers_rightful_member(node->peers, &member))
         return;
-    node->host.set_serving(node->host.ctx, false);
+    stray->host.set_serving(stray->host.context, false);
     if (!stray->has_complained) {
         stray->has_complained = true;
         logger_write(&stray->loop->logger, LEVEL_ERROR,
@@ -64,7 +64,7 @@ static void review(struct timer *timer) {
                      member.name);
         return; /* what its clients had sent reaches the queues before they are looked at */
     }
-    if (stray->is_joining || !may_be_erased(node))
+    if (stray->is_joining || !may_be_erased(stray))
         return;
     char *contact = memory_printf("%s:%u", member.name, member.port);
     struct error unused;
@@ -72,21 +72,19 @@ static void review(struct timer *timer) {
     free(contact);
 }
 
-static void *create(struct admin *admin) {
-    const struct admin_options *node = admin_node(admin);
+struct stray *stray_new(struct broker *broker, struct steward_host host) {
+    const struct broker_options *node = broker_parts(broker);
     struct stray *stray = memory_alloc(sizeof *stray);
-    *stray = (struct stray){admin, node, os_loop(node->os), .timer.run = review};
+    *stray = (struct stray){broker, host, node, os_loop(node->os), .timer.run = review};
     timer_start(stray->loop, &stray->timer, REVIEW_MS);
     return stray;
 }
 
-static void destroy(void *state) {
-    struct stray *stray = state;
+void stray_free(struct stray *stray) {
+    if (stray == NULL)
+        return;
     if (stray->is_joining)
         peers_cancel_join(stray->node->peers);
     timer_stop(stray->loop, &stray->timer);
     free(stray);
 }
-
-const struct admin_module stray_module = {
-    .routes = (const struct route[]){{0}}, .create = create, .destroy = destroy};

@@ -1,4 +1,4 @@
-#include "admin/cluster/balance.h"
+#include "broker/membership/balance.h"
 
 #include "catalog/entities.h"
 #include "cluster/peers/peers.h"
@@ -37,7 +37,7 @@ static bool plan_move(const struct survey *survey, size_t i, uint32_t *successor
     return true;
 }
 
-void plan_rebalance(const struct admin_options *node, const struct survey *survey,
+void plan_rebalance(const struct broker_options *node, const struct survey *survey,
                     struct survey_subject *subjects, size_t subject_count) {
     struct peer_info nodes[CLUSTER_NODES_MAX];
     struct load loads[CLUSTER_NODES_MAX] = {0};

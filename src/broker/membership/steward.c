@@ -1,9 +1,9 @@
-#include "admin/cluster/steward.h"
+#include "broker/membership/steward.h"
 
-#include "admin/cluster/actions.h"
-#include "admin/cluster/growth.h"
-#include "admin/modules.h"
 #include "base/loop.h"
+#include "broker/membership/actions.h"
+#include "broker/membership/growth.h"
+#include "broker/membership/stray.h"
 #include "cluster/peers/peers.h"
 #include "cluster/raft/group.h"
 #include "os/os.h"
@@ -16,8 +16,11 @@ struct wait {
 };
 
 struct steward {
-    struct admin *admin;
-    const struct admin_options *node;
+    const struct broker_options *node;
+    struct broker *broker;
+    struct steward_host host;
+    struct stray *stray;
+    bool is_ready;
     struct loop *loop;
     struct catalog_observer observer;
     struct timer timer;
@@ -38,7 +41,7 @@ static struct catalog_command put_command(const struct peer_info *member) {
                                     .number = member->port};
 }
 
-struct catalog_request *steward_submit(const struct admin_options *node,
+struct catalog_request *steward_submit(const struct broker_options *node,
                                        struct catalog_command command, catalog_done *done,
                                        void *ctx) {
     struct peer_info member;
@@ -50,7 +53,8 @@ struct catalog_request *steward_submit(const struct admin_options *node,
     return catalog_submit(node->catalog, &command, done, ctx);
 }
 
-void steward_set_members(const struct admin_options *node, uint64_t queue, struct members members) {
+void steward_set_members(const struct broker_options *node, uint64_t queue,
+                         struct members members) {
     struct replica_limit limit =
         growth_limit_after(node, catalog_queue_by_id(node->catalog, queue), &members);
     members.version++;
@@ -63,7 +67,7 @@ void steward_set_members(const struct admin_options *node, uint64_t queue, struc
 }
 
 static void on_released(void *ctx, uint64_t log_id, uint32_t leaver) {
-    const struct admin_options *node = ((struct steward *)ctx)->node;
+    const struct broker_options *node = ((struct steward *)ctx)->node;
     const struct queue_def *queue = catalog_queue_by_id(node->catalog, log_id);
     if (queue == NULL || !members_has(&queue->members, leaver) ||
         members_keeps(&queue->members, leaver))
@@ -97,8 +101,7 @@ static bool has_heir(const struct peers *peers, uint32_t node) {
     return !peers_is_up(peers, node) && peers_heir(peers, node) != 0;
 }
 
-const char *steward_why_waiting(struct admin *admin, uint32_t node) {
-    const struct steward *steward = admin_module_state(admin, &cluster_steward_module);
+const char *steward_why_waiting(const struct steward *steward, uint32_t node) {
     size_t place = place_of_wait(steward, node);
     return place < steward->wait_count ? steward->waits[place].reason : NULL;
 }
@@ -159,7 +162,7 @@ static void replace_lost_nodes(struct steward *steward) {
         uint32_t node = members[i].id;
         if (!has_heir(peers, node))
             continue;
-        if (!admin_is_ready(steward->admin))
+        if (!steward->is_ready)
             note_wait(steward, node, memory_strdup("no majority of the nodes runs with its data"));
         else if (next == 0 || node - steward->replaced - 1 < next - steward->replaced - 1)
             next = node;
@@ -187,7 +190,7 @@ static void record_if_new(struct steward *steward, const struct peer_info *membe
 
 /* A start ends maintenance, as in RabbitMQ. */
 static void follow_draining(struct steward *steward) {
-    const struct admin_options *node = steward->node;
+    const struct broker_options *node = steward->node;
     uint32_t self = peers_self(node->peers);
     const struct catalog_node *known = catalog_node_by_id(node->catalog, self);
     bool is_drained = known != NULL && known->draining;
@@ -200,13 +203,13 @@ static void follow_draining(struct steward *steward) {
                      is_drained ? "under" : "no longer under");
         steward->is_drained = is_drained;
         groups_set_draining(node->groups, is_drained);
-        node->host.set_serving(node->host.ctx, !is_drained);
+        steward->host.set_serving(steward->host.context, !is_drained);
     }
 }
 
 static void grow(struct timer *timer) {
     struct steward *steward = container_of(timer, struct steward, growth_timer);
-    if (admin_is_ready(steward->admin) && growth_advance(steward->node))
+    if (steward->is_ready && growth_advance(steward->node))
         timer_start(steward->loop, timer, GROWTH_MS);
 }
 
@@ -218,7 +221,7 @@ static void grow_soon(struct steward *steward) {
 static void review(struct timer *timer) {
     struct steward *steward = container_of(timer, struct steward, timer);
     replace_lost_nodes(steward);
-    if (!admin_is_ready(steward->admin)) {
+    if (!steward->is_ready) {
         timer_start(steward->loop, timer, STARTING_POLL_MS);
         return;
     }
@@ -236,7 +239,7 @@ static void on_catalog_change(struct catalog_observer *observer,
     struct steward *steward = container_of(observer, struct steward, observer);
     if (event->change == CATALOG_NODE_REMOVING)
         peers_forget(steward->node->peers, event->node->id);
-    if (event->change == CATALOG_NODE_CHANGED && admin_is_ready(steward->admin))
+    if (event->change == CATALOG_NODE_CHANGED && steward->is_ready)
         follow_draining(steward); /* at once, before whoever asked hears that it is done */
     if (event->change == CATALOG_NODE_CHANGED || event->change == CATALOG_QUEUE_CHANGED ||
         (event->change == CATALOG_QUEUE_ADDED && queue_traits(event->queue)->is_replicated))
@@ -254,12 +257,13 @@ static void on_up_or_down(void *ctx, uint32_t node) {
     review_soon(ctx);
 }
 
-static void *create(struct admin *admin) {
+struct steward *steward_new(struct broker *broker, struct steward_host host) {
     static const struct peer_events events = {
         .up = on_up_or_down, .down = on_up_or_down, .members_changed = review_soon};
-    const struct admin_options *node = admin_node(admin);
+    const struct broker_options *node = broker_parts(broker);
     struct steward *steward = memory_alloc(sizeof *steward);
-    *steward = (struct steward){.admin = admin,
+    *steward = (struct steward){.broker = broker,
+                                .host = host,
                                 .node = node,
                                 .loop = os_loop(node->os),
                                 .observer.changed = on_catalog_change,
@@ -268,14 +272,24 @@ static void *create(struct admin *admin) {
     catalog_observe(node->catalog, &steward->observer);
     peers_serve(node->peers, PEER_OPERATOR, &events, steward);
     groups_on_released(node->groups, on_released, steward);
-    groups_on_divergence(node->groups, (struct divergence_hooks){is_dispensable, node->host.restart,
-                                                                 node->host.ctx});
+    groups_on_divergence(node->groups,
+                         (struct divergence_hooks){is_dispensable, host.restart, host.context});
     review_soon(steward);
     return steward;
 }
 
-static void destroy(void *state) {
-    struct steward *steward = state;
+void steward_set_ready(struct steward *steward) {
+    steward->is_ready = true;
+    steward->stray = stray_new(steward->broker, steward->host);
+    review_soon(steward);
+}
+
+void steward_free(struct steward **handle) {
+    struct steward *steward = *handle;
+    if (steward == NULL)
+        return;
+    *handle = NULL;
+    stray_free(steward->stray);
     groups_on_released(steward->node->groups, NULL, NULL);
     peers_serve(steward->node->peers, PEER_OPERATOR, NULL, NULL);
     catalog_unobserve(&steward->observer);
@@ -287,6 +301,3 @@ static void destroy(void *state) {
         free(steward->waits[i].reason);
     free(steward);
 }
-
-const struct admin_module cluster_steward_module = {
-    .routes = (const struct route[]){{0}}, .create = create, .destroy = destroy};

@@ -2,17 +2,17 @@
  * meant to have, as soon as there are nodes for them. */
 #pragma once
 
-#include "admin/admin.h"
+#include "broker/broker.h"
 #include "catalog/entities.h"
 
 /* By its arguments, its policy or the configuration, however many nodes there are. */
-unsigned growth_intended_size(const struct admin_options *node, const struct queue_def *queue);
+unsigned growth_intended_size(const struct broker_options *node, const struct queue_def *queue);
 
 /* What the queue's limit becomes if its members change to `next`. Only an operator takes a replica
  * away, so that sets it. */
-struct replica_limit growth_limit_after(const struct admin_options *node,
+struct replica_limit growth_limit_after(const struct broker_options *node,
                                         const struct queue_def *queue, const struct members *next);
 
 /* Proposes more members for some of the queues that this node leads. Returns whether any of its
  * replicas belongs to a queue that can still grow. */
-bool growth_advance(const struct admin_options *node);
+bool growth_advance(const struct broker_options *node);

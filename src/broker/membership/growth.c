@@ -1,8 +1,8 @@
-#include "admin/cluster/growth.h"
+#include "broker/membership/growth.h"
 
-#include "admin/cluster/steward.h"
 #include "base/numbers.h"
 #include "broker/broker.h"
+#include "broker/membership/steward.h"
 #include "cluster/peers/peers.h"
 #include "cluster/raft/group.h"
 #include "queue/settings/settings.h"
@@ -11,13 +11,13 @@
 /* Each new replica is sent all that its queue holds. */
 enum { GROWING_AT_ONCE = 64 };
 
-unsigned growth_intended_size(const struct admin_options *node, const struct queue_def *queue) {
+unsigned growth_intended_size(const struct broker_options *node, const struct queue_def *queue) {
     struct queue_settings settings;
-    queue_settings_resolve(&settings, queue, broker_parts(node->broker)->queue_defaults);
+    queue_settings_resolve(&settings, queue, node->queue_defaults);
     return (unsigned)min_u64((uint64_t)settings.group_size, CLUSTER_NODES_MAX);
 }
 
-struct replica_limit growth_limit_after(const struct admin_options *node,
+struct replica_limit growth_limit_after(const struct broker_options *node,
                                         const struct queue_def *queue, const struct members *next) {
     struct replica_limit limit = queue->replica_limit;
     unsigned kept = members_kept(next);
@@ -40,7 +40,7 @@ struct hosts {
     } items[CLUSTER_NODES_MAX];
 };
 
-static struct hosts list_hosts(const struct admin_options *node) {
+static struct hosts list_hosts(const struct broker_options *node) {
     struct hosts hosts = {0};
     struct peer_info peers[CLUSTER_NODES_MAX];
     for (size_t i = 0, count = peers_list(node->peers, peers); i < count; i++) {
@@ -62,7 +62,7 @@ static struct host *choose_host(struct hosts *hosts, const struct members *membe
 }
 
 /* False if the queue needs no other members, or can have none. */
-static bool plan(const struct admin_options *node, const struct queue_def *queue,
+static bool plan(const struct broker_options *node, const struct queue_def *queue,
                  struct hosts *hosts, struct members *next) {
     *next = queue->members;
     if (members_kept(next) == 0) { /* the replicas that were to stay have been forgotten */
@@ -91,7 +91,7 @@ static bool is_sending_to_standby(const struct group *group) {
     return false;
 }
 
-bool growth_advance(const struct admin_options *node) {
+bool growth_advance(const struct broker_options *node) {
     struct hosts hosts = list_hosts(node);
     unsigned growing = 0;
     catalog_for_each_linked (struct queue_def, queue, &node->catalog->queues, in_catalog) {

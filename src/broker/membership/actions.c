@@ -1,8 +1,8 @@
-#include "admin/cluster/actions.h"
+#include "broker/membership/actions.h"
 
-#include "admin/cluster/balance.h"
-#include "admin/cluster/steward.h"
 #include "base/loop.h"
+#include "broker/membership/balance.h"
+#include "broker/membership/steward.h"
 #include "cluster/peers/peers.h"
 #include "os/os.h"
 #include "store/store.h"
@@ -18,7 +18,7 @@ enum {
 };
 
 struct cluster_action {
-    const struct admin_options *node;
+    const struct broker_options *node;
     struct loop *loop;
     struct cluster_order order;
     void (*done)(void *ctx, const struct cluster_outcome *outcome);
@@ -247,12 +247,12 @@ static bool step_queue(struct cluster_action *action, size_t i) {
 /* Forgetting a node */
 
 /* One of two nodes has no majority to decide it, and must be sure of the catalog by itself. */
-static bool is_one_of_two(const struct admin_options *node) {
+static bool is_one_of_two(const struct broker_options *node) {
     struct peer_info nodes[CLUSTER_NODES_MAX];
     return peers_list(node->peers, nodes) == 2;
 }
 
-static size_t list_logs_at_stake(const struct admin_options *node, uint32_t gone, uint64_t *ids) {
+static size_t list_logs_at_stake(const struct broker_options *node, uint32_t gone, uint64_t *ids) {
     size_t count = 0;
     if (is_one_of_two(node))
         ids[count++] = STORE_TWINNED_LOG;
@@ -277,7 +277,7 @@ static bool check_removable(const struct cluster_action *action, struct error *e
     return true;
 }
 
-void cluster_describe_losses(const struct admin_options *node,
+void cluster_describe_losses(const struct broker_options *node,
                              const struct cluster_outcome *outcome, struct buffer *out) {
     size_t count = 0;
     for (size_t i = 0; i < outcome->queue_count; i++) {
@@ -315,7 +315,7 @@ static void on_removed(void *ctx, const struct catalog_result *result) {
 }
 
 static void remove_node(struct cluster_action *action) {
-    const struct admin_options *node = action->node;
+    const struct broker_options *node = action->node;
     const struct cluster_order *order = &action->order;
     struct error err;
     bool is_removable = check_removable(action, &err);
@@ -391,7 +391,7 @@ static void record(struct cluster_action *action, struct catalog_command command
 }
 
 static bool begin(struct cluster_action *action, struct error *err) {
-    const struct admin_options *node = action->node;
+    const struct broker_options *node = action->node;
     enum cluster_verb verb = action->order.verb;
     bool needs_node = verb == CLUSTER_ADD_REPLICA || verb == CLUSTER_DRAIN;
     bool changes_replicas = verb == CLUSTER_ADD_REPLICA || verb == CLUSTER_DELETE_REPLICA;
@@ -418,7 +418,7 @@ static void start(struct timer *timer) {
         finish(action, &err);
 }
 
-struct cluster_action *cluster_act(const struct admin_options *node, struct cluster_order order,
+struct cluster_action *cluster_act(const struct broker_options *node, struct cluster_order order,
                                    void (*done)(void *ctx, const struct cluster_outcome *outcome),
                                    void *ctx) {
     struct loop *loop = os_loop(node->os);
