@@ -10,9 +10,9 @@ include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
-coney_program(coney cmd/coney)
-coney_program(coneyctl cmd/ctl)
-coney_program(coney-bench cmd/bench)
+coney_program(coney coney coney_cmd_coney coney_os)
+coney_program(coneyctl ctl coney_cmd_ctl)
+coney_program(coney-bench bench coney_cmd_bench coney_os)
 
 if(EXISTS ${PROJECT_SOURCE_DIR}/ui/CMakeLists.txt)
     add_subdirectory(ui)

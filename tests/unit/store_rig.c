@@ -55,7 +55,7 @@ void rig_crash(struct rig *rig, enum sim_crash kind) {
     rig_stop(rig);
 }
 
-void rig_free(struct rig *rig) {
+void store_rig_free(struct rig *rig) {
     rig_stop(rig);
     sim_free(&rig->sim);
     buffer_free(&rig->lines);

@@ -27,7 +27,7 @@ void rig_boot(struct rig *rig);
 void rig_stop(struct rig *rig); /* cleanly, unless the host has crashed */
 void rig_restart(struct rig *rig);
 void rig_crash(struct rig *rig, enum sim_crash kind); /* and stops */
-void rig_free(struct rig *rig);
+void store_rig_free(struct rig *rig);
 
 void rig_settle(struct rig *rig); /* runs until the store is idle */
 bool rig_logged(struct rig *rig, const char *text);

@@ -10,7 +10,7 @@ static int set_up(void **state) {
 }
 
 static int tear_down(void **state) {
-    rig_free(*state);
+    store_rig_free(*state);
     free(*state);
     return 0;
 }

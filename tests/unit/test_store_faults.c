@@ -68,7 +68,7 @@ static void damage_to_a_file_of_a_log_is_named_and_costs_only_what_was_hit(void 
         assert_int_equal(disk_log_find_flaw(disk_of(&rig, number), 0, &flaw),
                          hit.kind == KIND_SEGMENT);
         assert_true(flaw.file == hit.number || disk_log_snapshot_is_flawed(disk_of(&rig, number)));
-        rig_free(&rig);
+        store_rig_free(&rig);
     }
 }
 
@@ -89,7 +89,7 @@ static void a_damaged_manifest_costs_nothing(void **state) {
                         path_of_copy("/data", KIND_MANIFEST, !(seed % 2))); /* it was mended */
         rig_boot(&rig);
         assert_whole(&rig, 1);
-        rig_free(&rig);
+        store_rig_free(&rig);
     }
 }
 
@@ -110,7 +110,7 @@ static void without_either_manifest_everything_is_taken_from_the_other_files(voi
         assert_whole(&rig, 0);
         assert_whole(&rig, 1);
         assert_still_works(&rig);
-        rig_free(&rig);
+        store_rig_free(&rig);
     }
 }
 
@@ -138,7 +138,7 @@ static void a_segment_that_is_lost_with_the_ledger_is_still_missed_by_a_replica(
     struct survey survey = rig_survey(&rig, open_log(&rig, 0));
     assert_int_equal(survey.damaged, ENTRIES_PER_SEGMENT);
     assert_int_equal(survey.found, ENTRIES - ENTRIES_PER_SEGMENT);
-    rig_free(&rig);
+    store_rig_free(&rig);
 }
 
 /* After a kill the segments hold everything, so nothing at all may be lost. After a power loss,
@@ -166,7 +166,7 @@ static void damage_to_the_journal_is_never_taken_for_a_torn_write(void **state) 
                         disk_log_is_flawed(disk_of(&rig, 0)));
         }
         assert_still_works(&rig);
-        rig_free(&rig);
+        store_rig_free(&rig);
     }
 }
 
@@ -183,7 +183,7 @@ static void a_flip_anywhere_in_the_last_commit_is_reported(void **state) {
         rig_boot(&rig);
         assert_true(rig_logged(&rig, "damaged file: /data/journal-0"));
         assert_int_equal(rig_survey(&rig, open_log(&rig, 0)).found, 1);
-        rig_free(&rig);
+        store_rig_free(&rig);
     }
 }
 
@@ -206,7 +206,7 @@ static void a_first_start_may_be_killed_anywhere(void **state) {
         rig_crash(&rig, SIM_POWER_LOSS);
         rig_boot(&rig);
         assert_int_equal(rig_survey(&rig, open_log(&rig, 0)).found, 1);
-        rig_free(&rig);
+        store_rig_free(&rig);
     }
 }
 
@@ -238,7 +238,7 @@ static void a_full_disk_can_be_drained_and_then_takes_writes_again(void **state)
         sim_run_for(rig.sim, 2000);
         assert_false(log_is_full(log));
         assert_still_works(&rig);
-        rig_free(&rig);
+        store_rig_free(&rig);
     }
 }
 
@@ -260,7 +260,7 @@ static void a_failed_write_or_sync_halts_the_node_and_commits_nothing(void **sta
         *error = 0;
         rig_boot(&rig);
         assert_whole(&rig, 0);
-        rig_free(&rig);
+        store_rig_free(&rig);
     }
 }
 
@@ -275,7 +275,7 @@ static void a_lack_of_descriptors_only_delays_a_commit(void **state) {
     sim_conditions(rig.host)->write_error = 0;
     sim_run_for(rig.sim, 500);
     assert_int_equal(log_committed(open_log(&rig, 0)), ENTRIES + 1);
-    rig_free(&rig);
+    store_rig_free(&rig);
 }
 
 static void a_failed_read_is_tried_again_and_not_taken_for_damage(void **state) {
@@ -293,7 +293,7 @@ static void a_failed_read_is_tried_again_and_not_taken_for_damage(void **state) 
     sim_conditions(rig.host)->read_error = 0;
     assert_whole(&rig, 0);
     assert_int_equal(store_stats(rig.store).damaged_files, 0);
-    rig_free(&rig);
+    store_rig_free(&rig);
 }
 
 int main(void) {

@@ -360,7 +360,7 @@ static void run_trial(struct trial *t) {
     assert_int_equal(rig_list_files(&t->rig).count, 0);
     struct store_stats stats = store_stats(t->rig.store);
     assert_int_equal(stats.memory_bytes + stats.file_bytes + stats.files + stats.logs, 0);
-    rig_free(&t->rig);
+    store_rig_free(&t->rig);
 }
 
 static uint64_t from_environment(const char *name, uint64_t otherwise) {

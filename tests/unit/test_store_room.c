@@ -65,7 +65,7 @@ static void a_disk_that_a_fan_out_has_filled_can_be_drained(void **state) {
         assert_all_committed(&rig);
         assert_false(store_is_full(rig.store));
         assert_false(rig_logged(&rig, "trying again"));
-        rig_free(&rig);
+        store_rig_free(&rig);
     }
 }
 
@@ -89,7 +89,7 @@ static void inodes_that_another_program_takes_leave_enough_to_drain_and_restart(
     assert_false(log_has_room(open_log(&rig, 0), 100, FOR_MESSAGES));
     drain_all(&rig);
     assert_all_committed(&rig);
-    rig_free(&rig);
+    store_rig_free(&rig);
 }
 
 static void many_logs_need_no_more_descriptors_than_are_kept_for_them(void **state) {
@@ -105,7 +105,7 @@ static void many_logs_need_no_more_descriptors_than_are_kept_for_them(void **sta
         assert_all_committed(&rig);
     }
     assert_false(rig_logged(&rig, "cannot"));
-    rig_free(&rig);
+    store_rig_free(&rig);
 }
 
 static void a_failed_writeback_loses_nothing_even_if_its_file_was_closed(void **state) {
@@ -141,7 +141,7 @@ static void a_failed_writeback_loses_nothing_even_if_its_file_was_closed(void **
         rig_boot(&rig);
         for (uint64_t i = 0; i < logs; i++)
             assert_int_equal(rig_survey(&rig, open_log(&rig, i)).found, 2);
-        rig_free(&rig);
+        store_rig_free(&rig);
     }
     assert_in_range(halts, 1, 59);
 }

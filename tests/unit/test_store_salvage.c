@@ -39,7 +39,7 @@ static void an_unfinished_mend_or_copy_takes_no_entry_away(void **state) {
             assert_int_equal(survey.damaged, 0);
             rig_restart(&rig);
         }
-        rig_free(&rig);
+        store_rig_free(&rig);
     }
 }
 

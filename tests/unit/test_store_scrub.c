@@ -20,7 +20,7 @@ static void a_scrub_names_a_flipped_bit_in_any_file_and_nothing_else(void **stat
         sim_run_for(rig.sim, 3000);
         assert_true(rig_logged(&rig, path.text));
         assert_int_equal(store_stats(rig.store).damaged_files, 1);
-        rig_free(&rig);
+        store_rig_free(&rig);
     }
 }
 
@@ -47,7 +47,7 @@ static void a_check_on_a_slow_disk_gives_up_on_the_backlog_but_never_on_the_tail
         disk_log_check(disk_of(&rig, 0));
         assert_true(sim_run_until(rig.sim, is_checked, disk_of(&rig, 0), 11000));
         assert_int_equal(disk_log_is_flawed(disk_of(&rig, 0)), segment == 1);
-        rig_free(&rig);
+        store_rig_free(&rig);
     }
 }
 
@@ -78,7 +78,7 @@ static void any_file_of_the_twinned_log_is_mended_at_a_start_or_by_a_scrub(void 
         log = store_open_log(rig.store, STORE_TWINNED_LOG, LOG_DURABLE);
         assert_int_equal(rig_survey(&rig, log).found, ENTRIES);
         assert_false(rig_logged(&rig, "damaged file"));
-        rig_free(&rig);
+        store_rig_free(&rig);
     }
 }
 
@@ -96,7 +96,7 @@ static void a_read_of_the_twinned_log_mends_what_it_finds(void **state) {
         struct log *log = store_open_log(rig.store, STORE_TWINNED_LOG, LOG_DURABLE);
         assert_int_equal(rig_survey(&rig, log).found, ENTRIES);
         assert_true(rig_logged(&rig, "made again from its twin"));
-        rig_free(&rig);
+        store_rig_free(&rig);
     }
 }
 
@@ -114,7 +114,7 @@ static void a_check_waits_for_descriptors_but_takes_any_other_failure_for_a_flaw
         sim_conditions(rig.host)->read_error = 0;
         assert_true(sim_run_until(rig.sim, is_checked, disk_of(&rig, 0), 500));
         assert_int_equal(disk_log_is_flawed(disk_of(&rig, 0)), failures[i] != EMFILE);
-        rig_free(&rig);
+        store_rig_free(&rig);
     }
 }
 
