@@ -28,6 +28,7 @@ struct queue_host {
                                uint64_t bytes);
     size_t (*live_nodes)(struct queue_host *host, uint32_t nodes[CLUSTER_NODES_MAX]);
     bool (*is_gone)(struct queue_host *host, uint32_t node); /* and not merely silent */
+    void (*halt)(struct queue_host *host); /* ends the node, and does not return */
 };
 
 /* An exclusive queue ends with its connection, whatever it was declared as. */

@@ -10,6 +10,8 @@
 
 struct disk_log;
 
+enum { DISK_ENTRY_TYPES = 3 }; /* a store that holds a later one is refused as newer */
+
 struct disk_entry {
     struct log_entry entry;
     uint64_t term;

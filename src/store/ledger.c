@@ -3,7 +3,7 @@
 #include "base/cursor.h"
 #include "store/segment.h"
 
-enum tag { TAG_LOG = 1, TAG_DETAILS, TAG_FILE, TAG_DELETION, TAG_DESTRUCTION, TAG_COMMIT };
+enum tag { TAG_LOG = 1, TAG_DETAILS, TAG_FILE, TAG_DELETION, TAG_DESTRUCTION, TAG_COMMIT, TAG_END };
 
 /* Beyond any real index, offset or file number, and far from overflowing. */
 static const uint64_t count_max = UINT64_MAX / 4;
@@ -131,6 +131,7 @@ static bool apply_details(struct store *store, uint64_t id, struct cursor *c) {
         mark.index = read_count(c, mark.index + 1);
         mark.term = read_varint(c);
         mark.type = read_u8(c);
+        cursor_refuse_unknown(c, mark.type >= DISK_ENTRY_TYPES);
         mark.body.bytes = read_long_string(c);
         if (c->failed)
             return false;
@@ -144,10 +145,11 @@ static bool apply_file(struct store *store, uint64_t log, struct cursor *c) {
     struct reach reach;
     id.number = read_count(c, 1);
     id.kind = read_u8(c);
+    cursor_refuse_unknown(c, id.kind > KIND_SNAPSHOT);
     uint64_t first = read_count(c, 1);
     reach.last = read_count(c, first);
     reach.bytes = read_count(c, FILE_HEADER_BYTES);
-    if (c->failed || id.kind > KIND_SNAPSHOT)
+    if (c->failed)
         return false;
     segment_restore(recorded_log(store, log), id, first, reach);
     return true;
@@ -162,6 +164,7 @@ static bool apply_deletion(struct store *store, struct cursor *c) {
 
 static bool apply_record(struct store *store, struct cursor *c) {
     enum tag tag = read_u8(c);
+    cursor_refuse_unknown(c, tag >= TAG_END);
     uint64_t id = read_varint(c);
     if (c->failed)
         return false;
@@ -179,13 +182,15 @@ static bool apply_record(struct store *store, struct cursor *c) {
     case TAG_DESTRUCTION:
         disk_log_free(id_map_remove(&store->logs, id));
         return true;
+    case TAG_END:
+        break;
     }
     return false;
 }
 
-bool ledger_apply(struct store *store, struct bytes records) {
+enum ledger_result ledger_apply(struct store *store, struct bytes records) {
     for (struct cursor c = cursor_over(records); cursor_has_more(&c);)
         if (!apply_record(store, &c))
-            return false;
-    return true;
+            return c.is_unknown ? LEDGER_NEWER : LEDGER_MALFORMED;
+    return LEDGER_APPLIED;
 }

@@ -12,5 +12,11 @@ void ledger_write_deletion(struct buffer *out, const struct segment *segment);
 void ledger_write_destruction(struct buffer *out, const struct disk_log *log);
 void ledger_write_all(struct buffer *out, const struct store *store);
 
-/* For recovery. False at the first record that makes no sense. */
-bool ledger_apply(struct store *store, struct bytes records);
+enum ledger_result {
+    LEDGER_APPLIED,
+    LEDGER_MALFORMED,
+    LEDGER_NEWER, /* a kind of record, file or mark that this release does not know */
+};
+
+/* Applies the records as far as they can be read. */
+enum ledger_result ledger_apply(struct store *store, struct bytes records);

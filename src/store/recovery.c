@@ -18,13 +18,20 @@ struct recovery {
     struct file_ids files; /* all that lie in logs/ */
     struct journal_extent *extents;
     size_t extent_count, extent_capacity;
-    bool is_new, is_older, has_manifest, manifests_differ, commits_lost;
+    bool is_new, is_older, is_newer, has_manifest, manifests_differ, commits_lost;
     bool journal_reported[2];
 };
 
 static bool check(struct recovery *r, int64_t result, const char *action, const char *path) {
     return result >= 0 || error_set(r->err, REPLY_PLAIN, "cannot %s %s: %s", action, path,
                                     file_error_text(result));
+}
+
+static bool refuse_as_newer(struct recovery *r, const char *path) {
+    return error_set(r->err, REPLY_PLAIN,
+                     "a record in %s was written by a newer release: start that release on this "
+                     "node",
+                     path);
 }
 
 static void note_file(void *context, const char *name) {
@@ -100,7 +107,10 @@ static bool apply_better_manifest(struct recovery *r, const struct manifest_copy
     r->has_manifest = used->intact;
     if (!r->has_manifest)
         return do_without_manifests(r, copies);
-    if (!ledger_apply(store, used->manifest.ledger))
+    enum ledger_result result = ledger_apply(store, used->manifest.ledger);
+    if (result == LEDGER_NEWER)
+        return refuse_as_newer(r, used->path.text);
+    if (result == LEDGER_MALFORMED)
         return error_set(r->err, REPLY_PLAIN,
                          "%s makes no sense: restore the data directory from a backup, or empty it",
                          used->path.text);
@@ -154,7 +164,9 @@ static bool start_anew(struct recovery *r) {
 
 static bool visit_ledger(void *context, struct bytes ledger) {
     struct recovery *r = context;
-    return ledger_apply(r->store, ledger);
+    enum ledger_result result = ledger_apply(r->store, ledger);
+    r->is_newer |= result == LEDGER_NEWER;
+    return result == LEDGER_APPLIED;
 }
 
 static void visit_extent(void *context, struct journal_extent extent) {
@@ -165,6 +177,8 @@ static void visit_extent(void *context, struct journal_extent extent) {
 
 static void visit_damage(void *context, unsigned copy, bool commits_lost) {
     struct recovery *r = context;
+    if (r->is_newer)
+        return;
     if (!r->journal_reported[copy] || (commits_lost && !r->commits_lost))
         store_report_damage(r->store, path_of_copy(r->directory, KIND_JOURNAL, copy).text,
                             commits_lost ? "is missing, cut short or corrupt; the latest changes "
@@ -208,6 +222,9 @@ static bool replay_journal(struct recovery *r) {
     if (!check(r, journal_read(&r->store->writer.journal, &visitor), "read the journal in",
                r->directory))
         return false;
+    if (r->is_newer)
+        return refuse_as_newer(
+            r, path_of_copy(r->directory, KIND_JOURNAL, r->store->writer.journal.next.copy).text);
     if (r->extent_count > 0)
         qsort(r->extents, r->extent_count, sizeof *r->extents, compare_extents);
     for (size_t from = 0, to = 0; from < r->extent_count; from = to) {
@@ -235,12 +252,22 @@ static bool replace_journal(struct recovery *r) {
     return checkpoint_now(r) && create_journal(r);
 }
 
+/* Salvage takes marks from the segments, and writes nothing. */
+static bool check_salvaged_marks(struct recovery *r) {
+    size_t position = 0;
+    for (const struct disk_log *log; (log = id_map_next(&r->store->logs, &position)) != NULL;)
+        for (size_t i = 0; i < log->mark_count; i++)
+            if (log->marks[i].type >= DISK_ENTRY_TYPES)
+                return refuse_as_newer(r, path_of_logs(r->directory).text);
+    return true;
+}
+
 static bool repair_journal(struct recovery *r) {
     struct journal *journal = &r->store->writer.journal;
     if (r->commits_lost)
         return check(r, store_salvage(r->store, &r->files, r->has_manifest), "salvage the files in",
                      r->directory) &&
-               replace_journal(r);
+               check_salvaged_marks(r) && replace_journal(r);
     unsigned idle = !journal->next.copy;
     if (journal_is_whole(journal, idle))
         return true;

@@ -5,6 +5,8 @@
 /* Far beyond any real index or term, and leaves room to count on without overflow. */
 #define NUMBER_MAX ((uint64_t)1 << 62)
 
+_Static_assert((int)ENTRY_TYPE_END == DISK_ENTRY_TYPES, "the store refuses the types beyond these");
+
 void group_message_encode(const struct group_message *msg, struct buffer *head) {
     write_u8(head, (uint8_t)msg->type);
     write_u8(head, (uint8_t)msg->flags);

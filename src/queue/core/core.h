@@ -219,6 +219,14 @@ void replica_count_churn(struct queue *queue, uint64_t bytes, bool durable);
 void replica_count_freed(struct queue *queue, uint64_t index, uint64_t bytes, bool durable);
 void replica_request_snapshot(struct queue *queue);
 
+/* newer.c */
+
+/* As log_read, but it refuses an entry of a kind, or with flags, that this release does not know.
+ */
+enum log_read_result queue_read(struct queue *queue, uint64_t index, struct log_entry *entry);
+/* Logs that `what`, such as "a snapshot", needs a newer release, and halts the node. */
+_Noreturn void queue_refuse_newer(struct queue *queue, const char *what, uint64_t index);
+
 /* enqueue.c */
 
 void enqueue_batch(struct queue *queue, struct origin *origin, const struct mail *mail);

@@ -21,7 +21,9 @@ struct sender read_sender(struct cursor *in) {
     return sender;
 }
 
-/* The longest head has 61 bytes, so this buffer never tries to grow. */
+enum { BATCH_HEAD_BYTES = 61 };
+
+/* A batch has the longest head, so this buffer never tries to grow. */
 static struct buffer head_in(uint8_t room[LOG_HEAD_MAX]) {
     return (struct buffer){.data = room, .capacity = LOG_HEAD_MAX};
 }
@@ -59,6 +61,15 @@ bool batch_decode(const struct log_entry *entry, struct batch *batch) {
     batch->first_offset = read_u64(&in);
     batch->sender = read_sender(&in);
     return !in.failed && batch->count > 0 && batch->count <= BATCH_MAX_MESSAGES;
+}
+
+const char *entry_name_unknown(const struct log_entry *entry) {
+    uint8_t kind = entry->head_len > 0 ? entry->head[0] : 0;
+    if (kind >= ENTRY_KIND_END)
+        return "an entry of an unknown kind";
+    if (kind == ENTRY_BATCH && entry->head_len > 1 && (entry->head[1] & ~BATCH_KNOWN_FLAGS))
+        return "a batch with unknown flags";
+    return entry->head_len > BATCH_HEAD_BYTES ? "an entry with unknown fields" : NULL;
 }
 
 struct bytes records_take(struct bytes *rest, uint32_t *count, uint64_t max_bytes) {

@@ -13,6 +13,7 @@ enum entry_kind {
     ENTRY_UNUSED_SINCE,
     ENTRY_UNUSED,  /* the body is for how many ms at a stop, or 0 once the queue is in use again */
     ENTRY_RETIRED, /* the body is the queue's retired_mark */
+    ENTRY_KIND_END,
 };
 
 enum batch_flag {
@@ -23,6 +24,7 @@ enum batch_flag {
     BATCH_STARTS_SPAN = 1 << 4,    /* of a stream */
     BATCH_STARTS_SEGMENT = 1 << 5, /* of a stream */
     BATCH_HAS_QUEUE_TTL = 1 << 6,  /* of a classic or quorum queue, unless it is from format 1 */
+    BATCH_KNOWN_FLAGS = (1 << 7) - 1,
 };
 
 /* How far a node's batches and settlements have come, so that none counts twice. */
@@ -57,6 +59,8 @@ struct bytes batch_encode(const struct batch *batch, uint8_t room[LOG_HEAD_MAX])
 struct bytes changes_encode(const struct sender *sender, uint8_t room[LOG_HEAD_MAX]);
 /* False if the entry is of another kind. */
 bool batch_decode(const struct log_entry *entry, struct batch *batch);
+/* Says what the entry is if its head is not one that this release writes; else NULL. */
+const char *entry_name_unknown(const struct log_entry *entry);
 
 /* Takes up to `count` records off the front of *rest, stopping after the one that reaches
  * `max_bytes`. Says how many it took. */

@@ -20,7 +20,7 @@ bool page_read(struct page *page, struct queue *queue, uint64_t index, page_fill
     if (page->is_at_end || !page_has_room(page, queue))
         return false;
     struct log_entry entry = {0};
-    enum log_read_result result = log_read(queue->log, index, &entry);
+    enum log_read_result result = queue_read(queue, index, &entry);
     page->is_at_end = result == LOG_END || entry.index > queue_visible_index(queue);
     bool goes_on = !page->is_at_end && result != LOG_LOADING &&
                    (result == LOG_DAMAGED || fill(queue, page, &entry));

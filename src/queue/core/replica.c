@@ -79,10 +79,12 @@ static void note_damage(struct queue *queue) {
     queue->damaged = true;
 }
 
-static bool restore_from(struct queue *queue, struct bytes state) {
-    struct cursor in = cursor_over(state);
+static bool restore_from(struct queue *queue, const struct log_snapshot *snapshot) {
+    struct cursor in = cursor_over(snapshot->state.bytes);
     queue->snapshot_version = read_u8(&in);
-    if (queue->snapshot_version == 0 || queue->snapshot_version > SNAPSHOT_VERSION)
+    if (queue->snapshot_version > SNAPSHOT_VERSION)
+        queue_refuse_newer(queue, "a snapshot of an unknown version", snapshot->index);
+    if (queue->snapshot_version == 0)
         return false;
     queue->unused_before_ms = read_u64(&in);
     if (queue->snapshot_version == 1) {
@@ -94,6 +96,8 @@ static bool restore_from(struct queue *queue, struct bytes state) {
     for (uint64_t left = read_varint(&in); left > 0 && !in.failed; left--)
         senders_note(queue, read_sender(&in));
     queue->machine->restore(queue, &in);
+    if (in.is_unknown)
+        queue_refuse_newer(queue, "a snapshot with an unknown value", snapshot->index);
     return cursor_is_done(&in);
 }
 
@@ -102,7 +106,7 @@ static void restore(struct queue *queue) {
     enum log_read_result result = log_snapshot(queue->log, &snapshot);
     if (result == LOG_LOADING)
         return;
-    if (result == LOG_FOUND && (snapshot.index == 0 || restore_from(queue, snapshot.state.bytes))) {
+    if (result == LOG_FOUND && (snapshot.index == 0 || restore_from(queue, &snapshot))) {
         queue->applied = queue->snapshot_index = snapshot.index;
         queue->snapshot_bytes = snapshot.state.bytes.len;
     } else {
@@ -137,6 +141,8 @@ static void apply(struct queue *queue, const struct log_entry *entry) {
     } else if (kind != ENTRY_UNUSED_SINCE) {
         body.failed = true;
     }
+    if (body.is_unknown)
+        queue_refuse_newer(queue, "an unknown change", entry->index);
     if (body.failed)
         note_damage(queue);
     replica_count_churn(queue, entry->body.bytes.len, true);
@@ -147,7 +153,7 @@ static void apply_committed(struct queue *queue) {
     uint64_t committed = log_committed(queue->log);
     while (queue->applied < committed && queue_has_budget(queue)) {
         struct log_entry entry = {0};
-        enum log_read_result result = log_read(queue->log, queue->applied + 1, &entry);
+        enum log_read_result result = queue_read(queue, queue->applied + 1, &entry);
         if (result == LOG_LOADING)
             return;
         if (result == LOG_DAMAGED)

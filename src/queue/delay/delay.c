@@ -131,7 +131,7 @@ static void apply_changes(struct queue *queue, struct cursor *changes) {
         } else if (change == CHANGE_DONE) {
             forget(queue, read_varint(changes));
         } else {
-            changes->failed = true;
+            cursor_refuse_unknown(changes, true);
         }
     }
 }
@@ -184,7 +184,7 @@ static void send_released(struct queue *queue) {
     uint64_t id;
     while (transfers_next(&delay->transfers, queue, &id)) {
         struct log_entry entry = {0};
-        if (log_read(queue->log, message_index(id), &entry) == LOG_LOADING)
+        if (queue_read(queue, message_index(id), &entry) == LOG_LOADING)
             return;
         struct bytes rest = entry.body.bytes;
         uint32_t before = message_place(id);

@@ -43,6 +43,7 @@ static struct open_entry *read_entry(const struct backlog *backlog, struct curso
     batch.enqueued_ms = read_varint(in);
     batch.lane = read_u8(in);
     batch.flags = read_u8(in);
+    cursor_refuse_unknown(in, batch.flags & ~BATCH_KNOWN_FLAGS);
     batch.queue_ttl_ms = batch.flags & BATCH_HAS_QUEUE_TTL ? read_varint(in) - 1 : 0;
     uint64_t record_bytes = read_varint(in);
     batch.count = read_run(in, BATCH_MAX_MESSAGES);
@@ -96,6 +97,7 @@ void write_seat(struct buffer *out, struct seat seat) {
 static void replay_seat(struct backlog *backlog, struct cursor *in) {
     struct seat seat = {.node = read_u32(in)};
     seat.flags = read_u8(in);
+    cursor_refuse_unknown(in, seat.flags & ~(SEAT_CONSUMES | SEAT_ACTIVE | SEAT_EXCLUSIVE));
     if (!in->failed)
         backlog_set_seat(backlog, seat);
 }
@@ -107,8 +109,9 @@ static struct mark read_mark(struct cursor *in) {
                         .redelivered = bits & BIT_REDELIVERED,
                         .acquired = bits & BIT_ACQUIRED,
                         .failed = bits & BIT_FAILED};
-    in->failed |= mark.state >= SLOT_STATES;
-    in->failed |= mark.state == SLOT_DEAD && mark.detail >= DEATH_REASONS;
+    cursor_refuse_unknown(in, bits & ~(STATE_BITS | BIT_REDELIVERED | BIT_ACQUIRED | BIT_FAILED));
+    cursor_refuse_unknown(in, mark.state >= SLOT_STATES);
+    cursor_refuse_unknown(in, mark.state == SLOT_DEAD && mark.detail >= DEATH_REASONS);
     return mark;
 }
 
@@ -167,7 +170,7 @@ void backlog_replay(struct backlog *backlog, struct cursor *changes, bool damage
         else if (change == EVENT_OLD_TTL)
             backlog_set_old_ttl(backlog, read_u64(changes));
         else
-            changes->failed = true;
+            cursor_refuse_unknown(changes, true);
     }
 }
 

@@ -9,7 +9,7 @@
 /* Leaves the body in fifo->loaded, which holds the reference. */
 static enum log_read_result read_entry(struct fifo *fifo, uint64_t index, struct log_entry *entry) {
     *entry = (struct log_entry){0};
-    enum log_read_result result = log_read(fifo->queue->log, index, entry);
+    enum log_read_result result = queue_read(fifo->queue, index, entry);
     slice_release(&fifo->loaded.body);
     fifo->loaded = (struct loaded){result == LOG_FOUND ? entry->index : 0, entry->body};
     return result;

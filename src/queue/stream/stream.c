@@ -133,7 +133,7 @@ static void trim_before(struct queue *queue, uint64_t index) {
 
 static void apply_changes(struct queue *queue, struct cursor *changes) {
     while (cursor_has_more(changes)) {
-        changes->failed |= read_u8(changes) != CHANGE_TRIM;
+        cursor_refuse_unknown(changes, read_u8(changes) != CHANGE_TRIM);
         uint64_t index = read_varint(changes);
         if (!changes->failed)
             trim_before(queue, index);
@@ -210,7 +210,7 @@ static enum log_read_result read_at(struct queue *queue, struct stream_place *pl
             return LOG_LOADING;
         queue_spend(queue, 0);
         reading->entry = (struct log_entry){0};
-        enum log_read_result result = log_read(queue->log, place->index, &reading->entry);
+        enum log_read_result result = queue_read(queue, place->index, &reading->entry);
         if (result == LOG_LOADING || result == LOG_END)
             return result;
         struct batch *batch = &reading->batch;
