@@ -11,7 +11,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
 coney_program(coney coney coney_cmd_coney coney_os)
-coney_program(coneyctl ctl coney_cmd_ctl)
+coney_program(coneyctl ctl coney_cmd_ctl coney_os)
 coney_program(coney-bench bench coney_cmd_bench coney_os)
 
 if(EXISTS ${PROJECT_SOURCE_DIR}/ui/CMakeLists.txt)

@@ -30,7 +30,7 @@ coney_library(protocol client)
 coney_library(admin protocol)
 coney_library(node admin protocol)
 coney_library(cmd/coney node)
-coney_library(cmd/ctl base)
+coney_library(cmd/ctl node) # for the file of enabled plugins
 coney_library(cmd/bench codec os)
 
 function(coney_program name folder)

@@ -22,8 +22,11 @@ struct admin *admin_new(const struct admin_options *options) {
     admin->node = *options;
     admin->loop = os_loop(options->os);
     admin->started_at_ms = admin->loop->now_ms;
+    admin->is_stopped = options->app != NULL && options->app->is_stopped;
     admin->http = http_server_new(admin);
     admin->module_states = memory_zalloc(module_index(NULL) * sizeof(void *));
+    if (admin->is_stopped)
+        return admin;
     for (size_t i = 0; admin_modules[i] != NULL; i++)
         if (admin_modules[i]->create != NULL)
             admin->module_states[i] = admin_modules[i]->create(admin);
@@ -100,14 +103,15 @@ bool admin_wind_down(struct admin *admin) {
 void admin_close(struct admin *admin) {
     if (admin->http == NULL)
         return;
-    peers_serve(admin->node.peers, PEER_ADMIN, NULL, NULL);
+    if (!admin->is_stopped)
+        peers_serve(admin->node.peers, PEER_ADMIN, NULL, NULL);
     for (struct list_node *n = list_first(&admin->requests); n != NULL;
          n = list_next(&admin->requests, n))
         request_end(container_of(n, struct request, in_admin));
     http_server_free(&admin->http);
     task_cancel(&admin->sequel.task);
     for (size_t i = 0; admin_modules[i] != NULL; i++) {
-        if (admin_modules[i]->destroy != NULL) {
+        if (admin_modules[i]->destroy != NULL && !admin->is_stopped) {
             admin_modules[i]->destroy(admin->module_states[i]);
             admin->module_states[i] = NULL;
         }

@@ -28,6 +28,13 @@ struct admin_listener {
     struct tls_context *tls; /* NULL without TLS */
 };
 
+/* What stop_app and reset hand on from one start of a node to the next, in the same process. */
+struct app_state {
+    bool is_stopped;      /* the node opens no layer, and serves only its control socket */
+    bool must_reset;      /* it gives up its identity and data first */
+    bool may_have_queues; /* when it was stopped */
+};
+
 /* What only the node knows or can do. */
 struct admin_host {
     /* Every setting in force by its rabbitmq.conf key, as {value, source}, with secrets hidden. A
@@ -41,6 +48,10 @@ struct admin_host {
     void (*shutdown)(void *ctx);
     /* The same, and then starts the node again. */
     void (*restart)(void *ctx);
+    /* The same for the ports alone. */
+    bool (*set_listening)(void *ctx, bool listening, struct error *err);
+    /* On a stopped node: opens the peerings, which last until it restarts. */
+    struct peers *(*open_peers)(void *ctx, struct error *err);
     void *ctx;
 };
 
@@ -56,6 +67,7 @@ struct admin_options {
     struct store *store;
     struct groups *groups;
     struct admin_host host;
+    struct app_state *app; /* if it is stopped, the layers are all NULL */
 
     const struct amqp_options *amqp_options;
     const struct topology_options *topology;

@@ -4,6 +4,8 @@
 
 // clang-format off
 const struct admin_module *const admin_modules[] = {
+    &absent_module,
+    &app_module,
     &bindings_module,
     &clients_module,
     &cluster_module,
@@ -16,6 +18,7 @@ const struct admin_module *const admin_modules[] = {
     &login_module,
     &messages_module,
     &metrics_module,
+    &node_tools_module,
     &nodes_module,
     &overview_module,
     &plugins_module,
@@ -23,6 +26,7 @@ const struct admin_module *const admin_modules[] = {
     &queues_module,
     &replicas_module,
     &salvage_module,
+    &stopped_module,
     &users_module,
     &vhosts_module,
     NULL,

@@ -3,6 +3,8 @@
 
 #include "admin/http/route.h"
 
+extern const struct admin_module absent_module;
+extern const struct admin_module app_module;
 extern const struct admin_module bindings_module;
 extern const struct admin_module clients_module;
 extern const struct admin_module cluster_module;
@@ -15,6 +17,7 @@ extern const struct admin_module insight_module;
 extern const struct admin_module login_module;
 extern const struct admin_module messages_module;
 extern const struct admin_module metrics_module;
+extern const struct admin_module node_tools_module;
 extern const struct admin_module nodes_module;
 extern const struct admin_module overview_module;
 extern const struct admin_module plugins_module;
@@ -22,5 +25,6 @@ extern const struct admin_module policies_module;
 extern const struct admin_module queues_module;
 extern const struct admin_module replicas_module;
 extern const struct admin_module salvage_module;
+extern const struct admin_module stopped_module;
 extern const struct admin_module users_module;
 extern const struct admin_module vhosts_module;

@@ -9,7 +9,7 @@ struct admin {
     struct admin_options node;
     struct loop *loop;
     uint64_t started_at_ms; /* on the loop's now_ms */
-    bool is_ready;
+    bool is_ready, is_stopped;
 
     struct http_server *http;
     struct list requests;

@@ -1,9 +1,12 @@
 #include "node/node.h"
 
+#include "admin/api/node_report.h"
+#include "admin/http/route.h"
 #include "admin/json.h"
 #include "broker/broker.h"
 #include "broker/membership/steward.h"
 #include "cluster/clock.h"
+#include "cluster/peers/identity.h"
 #include "cluster/peers/peers.h"
 #include "cluster/raft/group.h"
 #include "node/home.h"
@@ -83,6 +86,11 @@ static void settle(struct node *node) {
 static void step_stop(struct timer *timer) {
     struct node *node = container_of(timer, struct node, timer);
     bool is_late = node->loop->now_ms >= node->deadline_ms;
+    if (node->parts.broker == NULL) {
+        node->state = STATE_STOPPED;
+        node->options.notify(node->options.context, node->outcome);
+        return;
+    }
     if (node->state == STATE_STOP_ASKED) {
         if (admin_wind_down(node->parts.admin) || is_late)
             close_clients(node);
@@ -361,6 +369,20 @@ static void set_serving(void *context, bool serving) {
         logger_write(&node->loop->logger, LEVEL_ERROR, "cannot serve again: %s", err.text);
 }
 
+static bool set_listening(void *context, bool listening, struct error *err) {
+    struct node *node = context;
+    if (node->state != STATE_SERVING ||
+        node_is_draining(admin_node(node->parts.admin), peers_self(node->parts.peers)))
+        return !listening ||
+               error_set(err, REPLY_PRECONDITION_FAILED, "the node is drained: revive it");
+    ports_close_amqp(&node->ports);
+    return !listening || ports_open_amqp(&node->ports, node->parts.amqp, NULL, err);
+}
+
+static struct peers *open_peers_while_stopped(void *node, struct error *err) {
+    return open_peers(node, err) ? node_parts(node)->peers : NULL;
+}
+
 /* The port is open by default, so it shows names only to an operator who knows of it. */
 static bool metrics_are_asked_for(const struct node *node) {
     const struct config *config = node->config;
@@ -375,8 +397,6 @@ static bool metrics_are_asked_for(const struct node *node) {
 static void open_admin(struct node *node) {
     const struct config *config = node->config;
     struct node_parts *parts = &node->parts;
-    parts->steward =
-        steward_new(parts->broker, (struct steward_host){on_restart_asked, set_serving, node});
     parts->admin = admin_new(&(struct admin_options){
         .os = node->os,
         .store = parts->store,
@@ -394,7 +414,10 @@ static void open_admin(struct node *node) {
                  .change_plugins = change_plugins,
                  .shutdown = on_shutdown_asked,
                  .restart = on_restart_asked,
+                 .set_listening = set_listening,
+                 .open_peers = open_peers_while_stopped,
                  .ctx = node},
+        .app = node->options.app,
         .node_name = node->options.name,
         .cluster_name = config->cluster.name,
         .data_dir = node->options.data_dir,
@@ -431,6 +454,22 @@ static bool open_control_socket(struct node *node, struct error *err) {
     return ok;
 }
 
+/* After stop_app, the node keeps only its directory and its control socket. */
+static bool stay_stopped(struct node *node, struct error *err) {
+    struct app_state *app = node->options.app;
+    timer_stop(node->loop, &node->timer);
+    if (app->must_reset) {
+        if (!identity_reset(node->os, node->options.data_dir, err))
+            return false;
+        logger_write(&node->loop->logger, LEVEL_WARNING,
+                     "the node was reset: it erases its definitions and messages when it starts");
+    }
+    app->must_reset = false;
+    logger_write(&node->loop->logger, LEVEL_INFO, "stopped until start_app");
+    open_admin(node);
+    return open_control_socket(node, err);
+}
+
 static bool open_layers(struct node *node, struct error *err) {
     if (!node->options.without_http && !plugins_load(node->os, node->options.config_path,
                                                      node->options.data_dir, &node->plugins, err))
@@ -439,10 +478,14 @@ static bool open_layers(struct node *node, struct error *err) {
     if (!ports_load_certificates(&node->ports, err))
         return false;
     node->lock = home_lock(node->os, node->options.data_dir, err);
+    if (node->lock != NULL && node->options.app != NULL && node->options.app->is_stopped)
+        return stay_stopped(node, err);
     if (node->lock == NULL || !open_peers(node, err) || !open_store(node, err))
         return false;
     open_catalog(node);
     open_broker(node);
+    node->parts.steward =
+        steward_new(node->parts.broker, (struct steward_host){on_restart_asked, set_serving, node});
     open_admin(node);
     report_peer_port(node);
     return node->options.without_http || open_control_socket(node, err);
@@ -494,6 +537,8 @@ void node_free(struct node **node) {
     timer_stop(n->loop, &n->timer);
     if (parts->catalog != NULL)
         free_upper_layers(n);
+    else if (parts->admin != NULL)
+        admin_close(parts->admin);
     if (parts->peers != NULL)
         peers_free(&parts->peers);
     if (parts->store != NULL)
@@ -521,7 +566,7 @@ static void reload_secrets(struct node *node) {
 }
 
 void node_reload(struct node *node) {
-    if (node->has_secret && node->config->cluster.secret_file != NULL)
+    if (node->parts.peers != NULL && node->has_secret && node->config->cluster.secret_file != NULL)
         reload_secrets(node);
     ports_reload_certificates(&node->ports);
 }

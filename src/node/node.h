@@ -22,6 +22,7 @@ struct node_options {
     const char *config_path;     /* for reports; may be NULL */
     bool without_http;           /* open no HTTP port and no control socket */
     bool without_peer_tls;       /* for the simulator, to which it would add only time */
+    struct app_state *app;       /* zeroed at first, and kept over restarts; NULL without HTTP */
 
     /* Called from the loop. After any event but NODE_READY, call node_free. */
     void (*notify)(void *context, enum node_event event);

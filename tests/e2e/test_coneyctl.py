@@ -437,8 +437,7 @@ def test_the_cluster_name_and_the_version_are_those_that_clients_are_told(start_
     assert broker.ctl("-q", "server_version") == told["version"] + "\n"
 
 
-@pytest.mark.parametrize("command, advice", [("check_port_connectivity", "use check_running"),
-                                             ("set_parameter", "set_vhost_limits")])
+@pytest.mark.parametrize("command, advice", [("restart_stream", "transfer_leadership"), ("log_tail", "standard error")])
 def test_a_command_that_only_rabbitmq_has_names_what_to_use(command, advice):
     done = offline(command)
     assert done.returncode == 64 and advice in done.stderr

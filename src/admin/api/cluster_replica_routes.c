@@ -1,11 +1,13 @@
 /* The routes that show and move the replicas of quorum queues and streams. */
 #include "admin/api/cluster_request.h"
 
+#include "admin/api/node_report.h"
 #include "admin/json.h"
 #include "admin/modules.h"
 #include "base/pattern.h"
 #include "catalog/entities.h"
 #include "cluster/peers/peers.h"
+#include "store/store.h"
 
 /* Growing and shrinking move every kind of replica, a delayed exchange's included, so that one
  * command fills or empties a node. */
@@ -70,6 +72,21 @@ static void status(struct request *req) {
                     answer_status);
 }
 
+static void answer_catalog_status(struct request *req, const struct cluster_outcome *outcome) {
+    json_t *rows = json_array();
+    struct peer_info nodes[CLUSTER_NODES_MAX];
+    for (size_t n = 0, count = peers_list(request_node(req)->peers, nodes); n < count; n++)
+        json_array_append_new(
+            rows, replica_json(nodes[n].name, false, survey_view(outcome->survey, 0, nodes[n].id)));
+    reply_json(req, 200, rows);
+}
+
+static void catalog_status(struct request *req) {
+    static const uint64_t log = STORE_TWINNED_LOG;
+    request_act(req, (struct cluster_order){CLUSTER_SURVEY, .queues = &log, .queue_count = 1},
+                answer_catalog_status);
+}
+
 /* False, with the reply sent, after a mistake in the body. */
 static bool check_body(struct request *req, struct json_reader *body) {
     struct bytes membership = json_read_text(body, "membership", "promotable");
@@ -88,7 +105,9 @@ static void change_replica(struct request *req, enum cluster_verb verb) {
     struct bytes name = json_require_text(&body, "node");
     const struct queue_def *queue = request_replicated_queue(req);
     uint32_t node = queue != NULL && check_body(req, &body) ? request_member(req, name) : 0;
-    if (node != 0)
+    if (node != 0 && verb == CLUSTER_REBALANCE && !members_keeps(&queue->members, node))
+        reply_error(req, 400, "node %.*s has no replica of this queue", BYTES_ARG(name));
+    else if (node != 0)
         request_act(req,
                     (struct cluster_order){verb, node, &queue->id, 1,
                                            .is_forced = request_flag(req, "force")},
@@ -103,6 +122,10 @@ static void delete_replica(struct request *req) {
     change_replica(req, CLUSTER_DELETE_REPLICA);
 }
 
+static void transfer_leadership(struct request *req) {
+    change_replica(req, CLUSTER_REBALANCE);
+}
+
 /* Many queues */
 
 struct selection {
@@ -110,6 +133,7 @@ struct selection {
     struct bytes vhost_pattern, queue_pattern; /* empty matches all */
     const struct vhost *vhost;                 /* optional, like the rest */
     uint32_t with_node;
+    uint64_t up_to;      /* those with fewer replicas */
     uint32_t even_or_on; /* those with an even number of replicas, or with one on this node */
 };
 
@@ -117,6 +141,7 @@ static bool is_selected(struct request *req, const struct selection *s,
                         const struct queue_def *queue) {
     return (s->types & 1U << queue->type) != 0 && (s->vhost == NULL || queue->vhost == s->vhost) &&
            (s->with_node == 0 || members_has(&queue->members, s->with_node)) &&
+           (s->up_to == 0 || queue->members.count < s->up_to) &&
            (s->even_or_on == 0 || queue->members.count % 2 == 0 ||
             members_keeps(&queue->members, s->even_or_on)) &&
            request_sees_vhost(req, queue->vhost->name);
@@ -127,6 +152,10 @@ static void act_on_selection(struct request *req, struct cluster_order order,
                              void (*answer)(struct request *, const struct cluster_outcome *)) {
     const struct catalog *catalog = request_node(req)->catalog;
     struct error err;
+    if (selection->types == 0) {
+        reply_error(req, 400, "'type' must be all, quorum or stream");
+        return;
+    }
     struct pattern *vhosts = pattern_compile(selection->vhost_pattern, &err);
     struct pattern *names = vhosts != NULL ? pattern_compile(selection->queue_pattern, &err) : NULL;
     if (names == NULL) {
@@ -173,12 +202,20 @@ static void answer_growth(struct request *req, const struct cluster_outcome *out
     reply_json(req, 200, rows);
 }
 
+/* 0 for a type that has no replicas. */
+static unsigned types_named(const char *type, unsigned all) {
+    if (type == NULL || strcmp(type, "all") == 0)
+        return all;
+    return strcmp(type, "quorum") == 0 ? QUORUM_QUEUES : strcmp(type, "stream") == 0 ? STREAMS : 0;
+}
+
 static void grow(struct request *req) {
     struct error err;
     struct json_reader body = {.object = request_json(req), .err = &err};
     struct bytes strategy = json_read_text(&body, "strategy", "all");
     struct selection selection = read_patterns(&body);
-    selection.types = REPLICATED;
+    selection.types = types_named(request_query(req, "type"), REPLICATED);
+    selection.up_to = json_count(request_json(req), "up_to");
     bool is_even_only = bytes_is(strategy, "even");
     if (!check_body(req, &body))
         return;
@@ -196,11 +233,14 @@ static void grow(struct request *req) {
 static void shrink(struct request *req) {
     uint32_t node = request_member(req, request_param(req, "node"));
     if (node != 0)
-        act_on_selection(req,
-                         (struct cluster_order){.verb = CLUSTER_DELETE_REPLICA,
-                                                .node = node,
-                                                .is_forced = request_flag(req, "force")},
-                         &(struct selection){.types = REPLICATED, .with_node = node}, answer_each);
+        act_on_selection(
+            req,
+            (struct cluster_order){.verb = CLUSTER_DELETE_REPLICA,
+                                   .node = node,
+                                   .is_forced = request_flag(req, "force")},
+            &(struct selection){.types = types_named(request_query(req, "type"), REPLICATED),
+                                .with_node = node},
+            answer_each);
 }
 
 static void answer_balance(struct request *req, const struct cluster_outcome *outcome) {
@@ -230,14 +270,9 @@ static void rebalance(struct request *req) {
     struct json_reader body = {.object = request_json(req), .err = &err};
     struct bytes type = json_read_text(&body, "type", "all");
     struct selection selection = read_patterns(&body);
-    selection.types = bytes_is(type, "all")      ? QUORUM_QUEUES | STREAMS
-                      : bytes_is(type, "quorum") ? QUORUM_QUEUES
-                      : bytes_is(type, "stream") ? STREAMS
-                                                 : 0;
+    selection.types = types_named((const char *)type.data, QUORUM_QUEUES | STREAMS);
     if (body.failed)
         reply_failure(req, &err);
-    else if (selection.types == 0)
-        reply_error(req, 400, "'type' must be all, quorum or stream");
     else
         act_on_selection(req, (struct cluster_order){.verb = CLUSTER_REBALANCE}, &selection,
                          answer_balance);
@@ -267,23 +302,36 @@ static void reply_check(struct request *req, bool has_passed, const char *reason
         reply_json(req, 503, json_incref(failure));
 }
 
+/* A drained node still votes, but is about to be stopped, so it is not counted on. */
+static bool has_majority_without_self(const struct admin_options *node, const struct group *group,
+                                      const struct members *members) {
+    uint32_t self = peers_self(node->peers);
+    unsigned staying = 0;
+    for (unsigned i = 0; i < members->count; i++)
+        staying += members->nodes[i] != self && peers_is_up(node->peers, members->nodes[i]) &&
+                   !node_is_draining(node, members->nodes[i]);
+    return staying * 2 > members->count && group_has_quorum(group, self);
+}
+
 static void check_quorum_critical(struct request *req) {
     const struct admin_options *node = request_node(req);
-    uint32_t self = peers_self(node->peers);
     struct peer_info nodes[CLUSTER_NODES_MAX];
-    if (peers_list(node->peers, nodes) == 1) {
+    struct members all = {0};
+    for (size_t n = 0, count = peers_list(node->peers, nodes); n < count; n++)
+        members_add(&all, nodes[n].id);
+    if (all.count == 1) {
         reply_json(req, 200, json_pack("{ssss}", "status", "ok", "reason", "single node cluster"));
         return;
     }
     json_t *queues = json_array();
-    bool is_critical = !group_has_quorum(groups_catalog(node->groups), self);
+    bool is_critical = !has_majority_without_self(node, groups_catalog(node->groups), &all);
     if (is_critical)
         json_array_append_new(queues, json_pack("{ssssssss}", "name", "catalog", "virtual_host",
                                                 "(not applicable)", "type", "process",
                                                 "readable_name", "the cluster's definitions"));
     catalog_for_each_linked (struct queue_def, queue, &node->catalog->queues, in_catalog) {
         const struct group *group = groups_find(node->groups, queue->id);
-        if (group == NULL || group_has_quorum(group, self))
+        if (group == NULL || has_majority_without_self(node, group, &queue->members))
             continue;
         is_critical = true;
         if (request_sees_vhost(req, queue->vhost->name))
@@ -314,6 +362,27 @@ static void check_leaders(struct request *req) {
                      answer_leaders);
 }
 
+static void answer_caught_up(struct request *req, const struct cluster_outcome *outcome) {
+    json_t *queues = json_array();
+    uint32_t self = peers_self(request_node(req)->peers);
+    for (size_t i = 0; i < outcome->queue_count; i++) {
+        const struct queue_def *queue = queue_of(req, outcome, i);
+        const struct replica_view *view = survey_view(outcome->survey, i, self);
+        if (queue != NULL && members_keeps(&queue->members, self) &&
+            (view == NULL || !view->is_voter || !view->is_trusted))
+            json_array_append_new(queues, failing_queue_json(queue));
+    }
+    reply_check(req, json_array_size(queues) == 0,
+                "Replicas on this node have not caught up with their leaders yet", queues);
+}
+
+static void check_caught_up(struct request *req) {
+    struct selection selection = {.types = REPLICATED,
+                                  .with_node = peers_self(request_node(req)->peers)};
+    act_on_selection(req, (struct cluster_order){.verb = CLUSTER_SURVEY}, &selection,
+                     answer_caught_up);
+}
+
 #define QUORUM "/api/queues/quorum"
 #define STREAM "/api/queues/stream"
 #define LEADERLESS "/api/health/checks/quorum-queues-without-elected-leaders"
@@ -327,6 +396,9 @@ static const struct route routes[] = {
     {HTTP_DELETE, STREAM "/:vhost/:queue/replicas/delete", RIGHT_ADMINISTRATOR, delete_replica},
     {HTTP_POST, QUORUM "/replicas/on/:node/grow", RIGHT_ADMINISTRATOR, grow},
     {HTTP_DELETE, QUORUM "/replicas/on/:node/shrink", RIGHT_ADMINISTRATOR, shrink},
+    {HTTP_POST, QUORUM "/:vhost/:queue/leader", RIGHT_ADMINISTRATOR, transfer_leadership},
+    {HTTP_GET, "/api/cluster/status", RIGHT_MONITORING, catalog_status},
+    {HTTP_GET, "/api/health/checks/replicas-have-caught-up", RIGHT_MANAGEMENT, check_caught_up},
     {HTTP_POST, "/api/rebalance/queues", RIGHT_ADMINISTRATOR, rebalance},
     {HTTP_GET, "/api/health/checks/node-is-quorum-critical", RIGHT_MANAGEMENT,
      check_quorum_critical},

@@ -1,6 +1,7 @@
 /* The routes that add, remove and drain nodes. */
 #include "admin/api/cluster_request.h"
 
+#include "admin/api/app.h"
 #include "admin/json.h"
 #include "admin/modules.h"
 #include "catalog/entities.h"
@@ -162,7 +163,7 @@ static void join(struct request *req) {
         reply_failure(req, &err);
         return;
     }
-    if (!require_no_queues(req))
+    if (app_reply_if_member(req, (const char *)sponsor.data) || !require_no_queues(req))
         return;
     struct joining *joining = request_alloc(req, sizeof *joining);
     if (!peers_join(node->peers, (const char *)sponsor.data, on_joined, joining, &err)) {
@@ -198,8 +199,7 @@ static const struct route routes[] = {
     {HTTP_POST, "/api/cluster/nodes/:node/replace", RIGHT_ADMINISTRATOR, replace},
     {HTTP_POST, "/api/cluster/nodes/:node/drain", RIGHT_ADMINISTRATOR, drain},
     {HTTP_POST, "/api/cluster/nodes/:node/revive", RIGHT_ADMINISTRATOR, revive},
-    {HTTP_GET, "/api/health/checks/reached-target-cluster-size", RIGHT_MANAGEMENT,
-     check_target_size},
+    {HTTP_GET, "/api/health/checks/reached-target-cluster-size", RIGHT_PUBLIC, check_target_size},
     {0},
 };
 

@@ -69,13 +69,8 @@ static void report_node(struct admin *admin, struct call *call, json_t *args) {
     call_return(call, node_json(admin));
 }
 
-static const char *chosen_node(const struct request *req) {
-    const char *name = request_query(req, "node");
-    return name != NULL ? name : request_node(req)->node_name;
-}
-
 static void get_status(struct request *req) {
-    reply_from_node(req, chosen_node(req), "status", NULL);
+    reply_from_node(req, request_chosen_node(req), "status", NULL);
 }
 
 static void report_status(struct admin *admin, struct call *call, json_t *args) {
@@ -84,7 +79,7 @@ static void report_status(struct admin *admin, struct call *call, json_t *args) 
 }
 
 static void get_environment(struct request *req) {
-    reply_from_node(req, chosen_node(req), "environment",
+    reply_from_node(req, request_chosen_node(req), "environment",
                     json_pack("{sb}", "sources", request_flag(req, "sources")));
 }
 
@@ -106,10 +101,10 @@ static json_t *pid_json(const struct admin_options *node) {
 static void post_shutdown(struct request *req) {
     const struct admin_options *node = request_node(req);
     request_log_action(req);
-    if (strcmp(chosen_node(req), node->node_name) == 0)
+    if (strcmp(request_chosen_node(req), node->node_name) == 0)
         reply_json_then(req, pid_json(node), node->host.shutdown, node->host.ctx);
     else
-        reply_from_node(req, chosen_node(req), "shutdown", NULL);
+        reply_from_node(req, request_chosen_node(req), "shutdown", NULL);
 }
 
 /* The links to other nodes outlast the first steps of a stop, so the answer still gets there. */
@@ -170,7 +165,7 @@ static void set_log_level(struct admin *admin, struct call *call, json_t *args) 
 
 static void change_on_node(struct request *req, const char *procedure) {
     request_log_action(req);
-    reply_from_node(req, chosen_node(req), procedure, json_incref(request_json(req)));
+    reply_from_node(req, request_chosen_node(req), procedure, json_incref(request_json(req)));
 }
 
 static void put_memory_limit(struct request *req) {
@@ -191,6 +186,7 @@ static const struct route routes[] = {
     {HTTP_GET, "/api/nodes/:node/memory", RIGHT_MONITORING, get_memory},
     {HTTP_GET, "/api/status", RIGHT_MONITORING, get_status},
     {HTTP_GET, "/api/environment", RIGHT_ADMINISTRATOR, get_environment},
+    {HTTP_GET, "/api/config/effective", RIGHT_ADMINISTRATOR, get_environment},
     {HTTP_POST, "/api/shutdown", RIGHT_ADMINISTRATOR, post_shutdown},
     {HTTP_PUT, "/api/limits/memory", RIGHT_ADMINISTRATOR, put_memory_limit},
     {HTTP_PUT, "/api/limits/disk", RIGHT_ADMINISTRATOR, put_disk_limit},

@@ -2,18 +2,14 @@
 #include "admin/modules.h"
 #include "admin/remote.h"
 
-static void ask_node(struct request *req, const char *procedure, json_t *args) {
-    const char *name = request_query(req, "node");
-    reply_from_node(req, name != NULL ? name : request_node(req)->node_name, procedure, args);
-}
-
 static void get_plugins(struct request *req) {
-    ask_node(req, "plugins", NULL);
+    reply_from_node(req, request_chosen_node(req), "plugins", NULL);
 }
 
 static void put_plugins(struct request *req) {
     request_log_action(req);
-    ask_node(req, "change_plugins", json_incref(request_json(req)));
+    reply_from_node(req, request_chosen_node(req), "change_plugins",
+                    json_incref(request_json(req)));
 }
 
 static void report_plugins(struct admin *admin, struct call *call, json_t *args) {

@@ -176,6 +176,13 @@ const char *request_query(const struct request *req, const char *name) {
     return (const char *)request_unescape((struct request *)req, bytes_of(value)).data;
 }
 
+const char *request_chosen_node(const struct request *req) {
+    if (request_has_param(req, "node"))
+        return (const char *)request_param(req, "node").data;
+    const char *name = request_query(req, "node");
+    return name != NULL ? name : request_node(req)->node_name;
+}
+
 struct query_visit {
     struct request *req;
     const char *name;

@@ -45,6 +45,7 @@ struct admin_module {
     const struct procedure *procedures; /* optional, ended by a row of zeros: see remote.h */
     bool on_metrics_port;               /* and on no other */
     bool serves_while_starting;         /* others answer 503 until the node is ready */
+    bool while_stopped;                 /* by stop_app; and only then */
     /* Optional state, found again by admin_module_state. `destroy` is called by admin_close. */
     void *(*create)(struct admin *admin);
     void (*destroy)(void *state);
@@ -70,6 +71,9 @@ bool request_has_param(const struct request *req, const char *name);
 /* Calls `visit` with each value of a parameter that the query may repeat. */
 void request_query_each(struct request *req, const char *name,
                         void (*visit)(void *ctx, struct bytes value), void *ctx);
+
+/* The node that the path's :node or else ?node= names; by default this one. */
+const char *request_chosen_node(const struct request *req);
 
 const char *request_query(const struct request *req, const char *name);  /* decoded, or NULL */
 bool request_flag(const struct request *req, const char *name);          /* ?name=true */

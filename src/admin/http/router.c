@@ -63,7 +63,8 @@ static unsigned find_route(struct request *req, const char *method) {
     bool is_api = req->segment_count > 0 && bytes_is(req->segments[0], "api");
     unsigned methods = 0, best = 0;
     for (const struct admin_module *const *module = admin_modules; *module != NULL; module++) {
-        if ((*module)->on_metrics_port != (req->surface == SURFACE_METRICS))
+        if ((*module)->on_metrics_port != (req->surface == SURFACE_METRICS) ||
+            (*module)->while_stopped != req->admin->is_stopped)
             continue;
         for (const struct route *route = (*module)->routes; route->path != NULL; route++) {
             unsigned score = match(req, route->path);

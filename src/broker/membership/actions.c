@@ -193,7 +193,7 @@ static bool overrule(struct cluster_action *action, size_t i, const struct membe
 static bool assess_loss(struct cluster_action *action, size_t i, const struct members *members) {
     const struct cluster_order *order = &action->order;
     if (members->count == 1)
-        return settle(action, i, "the node holds its only copy");
+        return order->is_leaving || settle(action, i, "the node holds its only copy");
     if (survey_can_do_without(action->survey, i, members, order->node))
         return true;
     return (order->is_forced || order->is_automatic || has_waited(action, ELECTION_WAIT_MS)) &&
@@ -265,14 +265,15 @@ static size_t list_logs_at_stake(const struct broker_options *node, uint32_t gon
 static bool check_removable(const struct cluster_action *action, struct error *err) {
     struct peers *peers = action->node->peers;
     uint32_t node = action->order.node;
-    if (peers_is_up(peers, node))
+    if (peers_is_up(peers, node) && !action->order.is_leaving)
         return error_set(err, REPLY_PRECONDITION_FAILED, "node %s is running with its data",
                          peers_name(peers, node));
     if (action->order.verb == CLUSTER_REPLACE && peers_heir(peers, node) == 0)
         return error_set(err, REPLY_PRECONDITION_FAILED,
                          "start node %s with an empty data directory first",
                          peers_name(peers, node));
-    if (!is_one_of_two(action->node) && !group_has_quorum(groups_catalog(action->node->groups), 0))
+    if (!is_one_of_two(action->node) &&
+        !group_has_quorum(groups_catalog(action->node->groups), node))
         return error_set(err, REPLY_INTERNAL_ERROR, "a majority of the cluster's nodes is down");
     return true;
 }
@@ -331,7 +332,7 @@ static void remove_node(struct cluster_action *action) {
     bool decides_alone = is_one_of_two(node);
     if (!decides_alone) {
         command.id = catalog_node_incarnation(node->catalog, order->node);
-        command.if_unused = !order->is_forced;
+        command.if_unused = !order->is_forced && !order->is_leaving;
     }
     action->request = steward_submit(node, command, on_removed, action);
     if (decides_alone)
@@ -355,7 +356,7 @@ static bool step(struct cluster_action *action) {
 
 static void on_surveyed(void *ctx) {
     struct cluster_action *action = ctx;
-    if (action->order.verb == CLUSTER_REBALANCE && !action->has_planned)
+    if (action->order.verb == CLUSTER_REBALANCE && action->order.node == 0 && !action->has_planned)
         plan_rebalance(action->node, action->survey, action->subjects, action->order.queue_count);
     action->has_planned = true;
     if (!step(action))
@@ -438,8 +439,10 @@ struct cluster_action *cluster_act(const struct broker_options *node, struct clu
         action->order.queues = action->queues;
         action->order.queue_count = list_logs_at_stake(node, order.node, action->queues);
     }
-    for (size_t i = 0; i < action->order.queue_count; i++)
+    for (size_t i = 0; i < action->order.queue_count; i++) {
         action->queues[i] = action->subjects[i].log_id = action->order.queues[i];
+        action->subjects[i].successor = order.verb == CLUSTER_REBALANCE ? order.node : 0;
+    }
     timer_start(loop, &action->timer, 0);
     return action;
 }

@@ -11,7 +11,7 @@ enum cluster_verb {
     CLUSTER_SURVEY,          /* queues: only looks */
     CLUSTER_ADD_REPLICA,     /* queues, node */
     CLUSTER_DELETE_REPLICA,  /* queues, node */
-    CLUSTER_REBALANCE,       /* queues */
+    CLUSTER_REBALANCE,       /* queues, and perhaps the node that is to lead them all */
     CLUSTER_SALVAGE,         /* queues */
     CLUSTER_SALVAGE_CATALOG, /* queues: just the catalog's log */
     CLUSTER_OVERRULE,        /* queues, node: whose replica replaces those that differ */
@@ -27,6 +27,7 @@ struct cluster_order {
     const uint64_t *queues; /* ids of replicated queues; copied */
     size_t queue_count;
     bool is_forced; /* forgetting, replacing or deleting goes ahead although it may lose messages */
+    bool is_leaving;   /* the node to forget is being reset, and has connected only to ask for it */
     bool is_automatic; /* nobody waits for it, and it will be tried again */
 };
 

@@ -109,3 +109,11 @@ bool identity_save(struct os *os, const char *data_dir, const struct identity *i
     free(path);
     return result == 0;
 }
+
+bool identity_reset(struct os *os, const char *data_dir, struct error *err) {
+    struct identity old;
+    return identity_load(os, data_dir, &old, err) &&
+           identity_save(os, data_dir,
+                         &(struct identity){.incarnation = old.incarnation, .must_reset = true},
+                         err);
+}

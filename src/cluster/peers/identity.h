@@ -13,9 +13,9 @@ struct identity {
     uint64_t incarnation;
     struct roster roster;   /* on disk, this node's own entry has no name */
     struct contact sponsor; /* whom to ask, if the node was told to join; else it has no name */
-    bool must_reset;        /* it was told to join, and its store has not been emptied yet */
-    bool has_catalog;       /* its store has held the catalog, so an empty one is not its own */
-    bool has_amnesia;       /* its store was lost, and some replica is not repaired yet */
+    bool must_reset;  /* it was reset or told to join, and its store has not been emptied yet */
+    bool has_catalog; /* its store has held the catalog, so an empty one is not its own */
+    bool has_amnesia; /* its store was lost, and some replica is not repaired yet */
 };
 
 /* A directory with no such file gives a zeroed identity. */
@@ -24,3 +24,6 @@ bool identity_load(struct os *os, const char *data_dir, struct identity *out, st
 /* Blocks until it is durable. It is needed at start and when the cluster's members change. */
 bool identity_save(struct os *os, const char *data_dir, const struct identity *identity,
                    struct error *err);
+
+/* Makes the directory that of a new node, which empties the store when it starts. */
+bool identity_reset(struct os *os, const char *data_dir, struct error *err);

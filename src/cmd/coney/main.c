@@ -102,6 +102,7 @@ struct run {
     struct config *config;
     struct node *node;
     enum node_event outcome;
+    struct app_state *app;
 };
 
 /* Each gets a line, since the logger would count most of them as repeats. */
@@ -174,6 +175,7 @@ static int serve(struct run *run, const struct flags *flags, const char *name) {
                                    .name = name,
                                    .data_dir = flags->data_dir,
                                    .config_path = flags->config,
+                                   .app = run->app,
                                    .notify = on_node_event,
                                    .context = run};
     struct error err;
@@ -216,9 +218,9 @@ static int run_node(struct run *run, const struct flags *flags, const char *name
     return EXIT_SUCCESS;
 }
 
-static int run_once(const struct flags *flags) {
+static int run_once(const struct flags *flags, struct app_state *app) {
     struct error err;
-    struct run run = {.os = os_new(&err)};
+    struct run run = {.os = os_new(&err), .app = app};
     if (run.os == NULL) {
         fprintf(stderr, "coney: %s\n", err.text);
         return EXIT_FAILURE;
@@ -252,8 +254,9 @@ int main(int argc, char **argv) {
     if (!flags.has_data_dir)
         flags.data_dir = default_data_dir;
     flags.has_data_dir |= data_dir_is_named();
+    struct app_state app = {0};
     while (status == GO_ON)
-        status = run_once(&flags);
+        status = run_once(&flags, &app);
     free(default_data_dir);
     return status;
 }

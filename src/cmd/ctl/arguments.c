@@ -1,39 +1,20 @@
 #include "cmd/ctl/arguments.h"
 
 #include "base/spelling.h"
+#include "cmd/ctl/foreign_commands.h"
 #include "cmd/ctl/listing.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 
-/* RabbitMQ's commands that have no meaning here, and what to do in their place. */
-static const struct {
-    const char *names, *advice;
-} absent_commands[] = {
-    {"eval eval_file exec remote_shell observer erlang_version erlang_cookie_hash force_gc",
-     "there is no Erlang here: Coney is written in C. 'environment' prints the settings in effect"},
-    {"stop_app start_app reset force_reset",
-     "a node has no application to stop or reset: join_cluster needs neither, and an empty data "
-     "directory makes a new node"},
-    {"wait", "there is no pid file to wait for: use await_startup"},
-    {"check_port_connectivity node_health_check is_running is_booting",
-     "for a readiness probe use check_running, or check_port_listener"},
-    {"set_parameter clear_parameter", "there is no shovel or federation plugin; set_vhost_limits "
-                                      "and set_operator_policy set the other parameters"},
-    {"enable_feature_flag", "every feature flag is always enabled"},
-    {"rotate_logs", "the broker logs to standard error, which its supervisor rotates"},
-};
-
 const struct command *arguments_find_command(struct call *call, const char *name) {
-    const struct command *found = command_find(name);
+    const struct command *found = command_find(foreign_command_name(call->program, name));
     if (found != NULL)
         return found;
-    for (size_t i = 0; i < sizeof absent_commands / sizeof *absent_commands; i++) {
-        if (words_contain(absent_commands[i].names, ' ', bytes_of(name))) {
-            call_fail(call, EX_USAGE, "%s: %s", name, absent_commands[i].advice);
-            return NULL;
-        }
+    if (foreign_command_absence(name) != NULL) {
+        call_fail(call, EX_USAGE, "%s: %s", name, foreign_command_absence(name));
+        return NULL;
     }
     struct spelling spelling = {.typed = bytes_of(name)};
     for (const struct section *const *section = sections; *section != NULL; section++)
@@ -76,8 +57,8 @@ static json_t *parse_list(const char *text) {
 }
 
 static json_t *parse_value(struct call *call, const struct parameter *parameter, const char *text) {
-    bool is_path =
-        parameter != NULL && words_contain("file data-dir ca-file", ' ', bytes_of(parameter->name));
+    bool is_path = parameter != NULL && words_contain("file pidfile config data-dir ca-file", ' ',
+                                                      bytes_of(parameter->name));
     if (!is_path && !bytes_is_utf8(bytes_of(text))) {
         call_fail(call, EX_DATAERR, "an argument is not UTF-8");
         return NULL;
@@ -95,10 +76,21 @@ static json_t *parse_value(struct call *call, const struct parameter *parameter,
                                                 : json_string_nocheck(text);
 }
 
-static const struct parameter *find_option(struct call *call, const char *word, bool *negated) {
+/* Options of different commands may share a letter. */
+static const struct parameter *find_own_letter(const struct command *command, const char *word) {
+    for (const struct parameter *option = parameters; option->name != NULL; option++)
+        if (word[1] == option->letter && !word[2] && command_takes_option(command, option))
+            return option;
+    return NULL;
+}
+
+static const struct parameter *find_option(struct call *call, const struct command *command,
+                                           const char *word, bool *negated) {
     bool is_long = word[1] == '-';
     struct spelling name = {.typed = {(const uint8_t *)word + 2, strcspn(word + 2, "=")}};
     *negated = is_long && bytes_starts_with(name.typed, BYTES("no-"));
+    if (command != NULL && find_own_letter(command, word) != NULL)
+        return find_own_letter(command, word);
     for (const struct parameter *option = parameters; option->name != NULL; option++) {
         bool is_switch = option->kind == PARAMETER_SWITCH;
         struct bytes typed = bytes_skip(name.typed, *negated && is_switch ? strlen("no-") : 0);
@@ -115,9 +107,9 @@ static const struct parameter *find_option(struct call *call, const char *word, 
 }
 
 /* Reads the option at **words, and moves to its last word. */
-static bool take_option(struct call *call, char ***words) {
+static bool take_option(struct call *call, const struct command *command, char ***words) {
     bool negated;
-    const struct parameter *option = find_option(call, **words, &negated);
+    const struct parameter *option = find_option(call, command, **words, &negated);
     if (option == NULL)
         return false;
     const char *equals = strchr(**words, '=');
@@ -177,8 +169,16 @@ static bool is_option(const char *word) {
     return word[0] == '-' && word[1] != '\0' && !isdigit((unsigned char)word[1]);
 }
 
+static const struct command *likely_command(const struct call *call, char **words) {
+    const struct command *command = NULL;
+    for (; *words != NULL && command == NULL; words++)
+        command = command_find(foreign_command_name(call->program, *words));
+    return command;
+}
+
 /* Takes the options, and moves the other words to the front of `words`. */
 static bool sift(struct call *call, char **words) {
+    const struct command *command = likely_command(call, words);
     char **kept = words;
     bool only_arguments = false;
     for (; *words != NULL; words++) {
@@ -186,7 +186,7 @@ static bool sift(struct call *call, char **words) {
             *kept++ = *words;
         else if (strcmp(*words, "--") == 0)
             only_arguments = true;
-        else if (!take_option(call, &words))
+        else if (!take_option(call, command, &words))
             return false;
     }
     *kept = NULL;

@@ -7,6 +7,7 @@
 #include "cmd/ctl/template.h"
 
 #include <time.h>
+#include <unistd.h>
 
 enum { DEFAULT_TIMEOUT_SECONDS = 60, PAUSE_MS = 20 };
 
@@ -73,10 +74,23 @@ static void start_the_clock(struct call *call) {
 }
 
 bool call_pause(struct call *call, const char *what) {
-    if (call->deadline_ms != 0 && now_ms() + PAUSE_MS >= call->deadline_ms)
+    return call_pause_ms(call, what, PAUSE_MS);
+}
+
+bool call_pause_ms(struct call *call, const char *what, unsigned ms) {
+    if (call->deadline_ms != 0 && now_ms() + ms >= call->deadline_ms)
         return call_fail(call, EX_TEMPFAIL, "timed out waiting for %s", what);
-    nanosleep(&(struct timespec){.tv_nsec = PAUSE_MS * 1000000L}, NULL);
+    nanosleep(&(struct timespec){.tv_nsec = ms * 1000000L}, NULL);
     return true;
+}
+
+/* Under RABBITMQ_MNESIA_BASE each node of this machine has a directory of its own name. */
+static char *find_data_dir(const struct call *call) {
+    char *named = data_dir_of(json_string_value(json_object_get(call->given, "node")));
+    if (access(named, F_OK) == 0)
+        return named;
+    free(named);
+    return data_dir_default();
 }
 
 static bool connect_once(struct call *call) {
@@ -88,7 +102,7 @@ static bool connect_once(struct call *call) {
         return call_fail(call, EX_USAGE, "give --data-dir or --url, not both");
     if (url == NULL && data_dir == NULL && words_of(getenv("CONEY_URL")).len > 0)
         url = getenv("CONEY_URL");
-    char *directory = data_dir != NULL ? memory_strdup(data_dir) : data_dir_default();
+    char *directory = data_dir != NULL ? memory_strdup(data_dir) : find_data_dir(call);
     bool opened = http_open(&call->http, url, directory,
                             json_string_value(call_value(call, "ca-file")), &call->failure);
     free(directory);
@@ -105,6 +119,8 @@ static int status_for_refusal(const struct command *command, long code, const ch
     struct bytes reason = bytes_of(reason_text);
     if (code == 401 || code == 403)
         return EX_NOPERM;
+    if (code == 409) /* the node is stopped and must run, or the reverse */
+        return EX_USAGE;
     if (bytes_starts_with(reason, BYTES("no user ")))
         return EX_NOUSER;
     if (bytes_starts_with(reason, BYTES("no vhost ")))
@@ -206,7 +222,7 @@ bool call_request(struct call *call, const char *request, const char *body) {
 
 /* The name of the node reached, in the value "reached". */
 static bool ask_name(struct call *call) {
-    if (!call_request(call, "GET /api/status", NULL))
+    if (!call_request(call, "GET /api/app", NULL))
         return false;
     call_set(call, "reached", json_string(call_text(call, "reply.node")));
     return true;
@@ -226,28 +242,52 @@ static bool names_node(const char *typed, const char *node) {
     return strlen(typed) == len && strncmp(typed, node, len) == 0;
 }
 
-/* --node does not choose the broker, so a name from another cluster must not pass unnoticed. */
-static bool check_node(struct call *call) {
-    const char *typed = value_text(call->given, "node");
-    if (!ask_name(call))
-        return false;
-    const char *reached = call_text(call, "reached");
-    if (names_node(typed, reached)) {
-        call_set(call, "node", json_string(reached));
-        return true;
-    }
-    if (call->command->reached_node_only)
-        return call_fail(call, EX_USAGE, "%s acts on the node reached, which is %s, not %s",
-                         call->command->name, reached, typed);
-    if (!call_request(call, "GET /api/nodes?columns=name", NULL))
-        return false;
+/* Scripts for RabbitMQ call the node at hand "rabbit", with no host, with localhost, or with the
+ * short or long name of its host. */
+static bool may_mean_node(const char *typed, const char *node) {
+    struct bytes host = bytes_of(typed), own_host = bytes_of(node), name, own_name, label,
+                 own_label;
+    word_next(&host, '@', &name);
+    word_next(&own_host, '@', &own_name);
+    bool is_here = bytes_is(host, "localhost") || bytes_equal(host, own_host);
+    word_next(&host, '.', &label);
+    word_next(&own_host, '.', &own_label);
+    is_here |= bytes_equal(label, own_label) && (host.len == 0 || own_host.len == 0);
+    return is_here && (bytes_is(name, "rabbit") || bytes_equal(name, own_name));
+}
+
+static const char *find_member(struct call *call, const char *typed) {
     size_t i;
     json_t *member;
     json_array_foreach(call_value(call, "reply"), i, member) {
-        if (names_node(typed, value_text(member, "name"))) {
-            call_set(call, "node", json_string(value_text(member, "name")));
-            return true;
-        }
+        if (names_node(typed, value_text(member, "name")))
+            return value_text(member, "name");
+    }
+    return NULL;
+}
+
+bool call_check_node(struct call *call) {
+    const char *typed = json_string_value(json_object_get(call->given, "node"));
+    if (typed == NULL)
+        return true;
+    if (!ask_name(call))
+        return false;
+    const char *reached = call_text(call, "reached");
+    const char *meant = NULL;
+    if (names_node(typed, reached) || strcmp(typed, "rabbit") == 0)
+        meant = reached;
+    else if (call_request(call, "GET /api/nodes?columns=name", NULL))
+        meant = find_member(call, typed);
+    else if (!may_mean_node(typed, reached))
+        return false;
+    if (meant == NULL && may_mean_node(typed, reached))
+        meant = reached;
+    if (meant != reached && call->command->reached_node_only)
+        return call_fail(call, EX_USAGE, "%s acts on the node reached, which is %s, not %s",
+                         call->command->name, reached, typed);
+    if (meant != NULL) {
+        call_set(call, "node", json_string(meant));
+        return true;
     }
     return call_fail(
         call, EX_UNAVAILABLE,
@@ -259,16 +299,32 @@ static bool mentions_node(const char *template) {
     return template != NULL && strstr(template, "<node>") != NULL;
 }
 
-bool call_run(struct call *call) {
+static bool announce_and_run(struct call *call) {
     const struct command *command = call->command;
-    start_the_clock(call);
-    if (call_value(call, "node") != NULL && !check_node(call))
-        return false;
     if ((mentions_node(command->banner) || mentions_node(command->done)) && !call_learn_node(call))
         return false;
     if (command->banner != NULL)
         call_announce(call, command->banner);
+    if (call_flag(call, "dry-run"))
+        return true;
     return command->run != NULL ? command->run(call) : call_perform(call);
+}
+
+bool call_run(struct call *call) {
+    start_the_clock(call);
+    if (!call->command->checks_node_itself)
+        return call_check_node(call) && announce_and_run(call);
+    call_set(call, "node", NULL);
+    return announce_and_run(call);
+}
+
+bool call_run_other(struct call *call, const char *name) {
+    const struct command *own = call->command;
+    call->command = command_find(name);
+    putchar('\n');
+    bool succeeded = announce_and_run(call);
+    call->command = own;
+    return succeeded;
 }
 
 bool call_perform(struct call *call) {

@@ -36,6 +36,13 @@ bool call_formats(const struct call *call, const char *formatter);
 /* Checks --node, prints the banner, and runs the command. */
 bool call_run(struct call *call);
 
+/* Prints a blank line, and runs another command with this one's parameters. */
+bool call_run_other(struct call *call, const char *name);
+
+/* Sets the value "node" to the member that --node names, if it was given. That option does not
+ * choose the broker, so a name from another cluster is refused. */
+bool call_check_node(struct call *call);
+
 /* Sends the command's own request, and prints its table or its `done`. */
 bool call_perform(struct call *call);
 
@@ -48,6 +55,7 @@ bool call_learn_node(struct call *call);
 
 /* Sleeps a moment between attempts. False, as a timeout of `what`, when the time is up. */
 bool call_pause(struct call *call, const char *what);
+bool call_pause_ms(struct call *call, const char *what, unsigned ms); /* under a second */
 
 /* Fills in a template from `values`, and prints it as a line. */
 void print_line(const char *template, const json_t *values);

@@ -1,3 +1,4 @@
+#include "cmd/ctl/listing.h"
 #include "cmd/ctl/node_commands.h"
 #include "cmd/ctl/report.h"
 
@@ -104,7 +105,16 @@ static bool run_await_online_nodes(struct call *call) {
 }
 
 static bool run_join_cluster(struct call *call) {
-    return call_perform(call) && await_nodes(call, 2, "the node to join") && node_await_ready(call);
+    if (strcmp(call_text(call, "member"), call_text(call, "node")) == 0)
+        return call_fail(call, EX_SOFTWARE, "cannot cluster node with itself: %s",
+                         call_text(call, "node"));
+    if (!node_perform_and_settle(call))
+        return false;
+    const char *status = call_text(call, "result.status");
+    if (strcmp(status, "already_member") == 0)
+        return call_say(call, "The node is already a member of this cluster");
+    return strcmp(status, "restarting") != 0 ||
+           (await_nodes(call, 2, "the node to join") && node_await(call, "running"));
 }
 
 #define MEMBER "/api/cluster/nodes/<member>"
@@ -113,12 +123,18 @@ static bool run_join_cluster(struct call *call) {
 static const struct command commands[] = {
     {"cluster_status", .summary = "Shows the cluster's nodes, versions, alarms and listeners",
      .banner = "Cluster status of node <node> ...", .run = run_cluster_status},
+    {"metadata_store_status", .summary = "Shows each node's replica of the definitions",
+     .banner = "Status of metadata store on node <node> ...", .request = "GET /api/cluster/status",
+     .columns = REPLICA_COLUMNS, .run = listing_perform_aligned},
+    {"coordinator_status", .summary = "The same: they hold the members of streams too",
+     .banner = "Status of stream coordinator on node <node> ...", .request = "GET /api/cluster/status",
+     .columns = REPLICA_COLUMNS, .run = listing_perform_aligned},
     {"set_cluster_name", NULL, "<name>", .summary = "Names the cluster", .banner = "Setting cluster name to <name> ...",
      .request = "PUT /api/cluster-name", .body = "{\"name\":<name>}"},
     {"await_online_nodes", NULL, "<count>", .summary = "Waits until that many nodes are running",
      .banner = "Will wait for at least <count> nodes to join the cluster. Timeout: <timeout> seconds.",
      .run = run_await_online_nodes, .timeout_seconds = 300},
-    {"join_cluster", NULL, "<member>",
+    {"join_cluster", "disc", "<member>",
      .summary = "Adds this lone node, which has no queues and drops its definitions, to the cluster of name@host[:port]",
      .banner = "Clustering node <node> with <member>", .request = "POST /api/cluster/join",
      .body = "{\"node\":<member>}", .run = run_join_cluster, .reached_node_only = true, .timeout_seconds = 300},

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/bytes.h"
+#include "base/memory.h"
 
 struct call;
 
@@ -41,9 +42,12 @@ struct command {
     bool (*run)(struct call *call); /* in place of call_perform */
     const char *gone_already; /* in the reason of a 404 that says so, which is then no error */
     bool reached_node_only;   /* --node cannot aim it at another member */
+    bool checks_node_itself;  /* it may run while no broker does: see call_check_node */
     int status_if_absent;     /* where RabbitMQ's is not the usual one */
     unsigned timeout_seconds; /* where a minute is too little */
 };
+
+enum { LONG_JOB_SECONDS = 300 };
 
 /* Headers that keep a PUT from creating what it should change, and the reverse. */
 #define MUST_EXIST "If-Match: *"
@@ -54,7 +58,8 @@ struct section {
     const struct command *commands; /* ended by one without a name */
 };
 
-extern const struct section node_section, health_section, listing_section, operation_section,
+extern const struct section node_section, app_section, diagnostic_section, machine_section,
+    upgrade_section, plugin_section, health_section, listing_section, operation_section,
     troubleshooting_section, user_section, vhost_section, policy_section, cluster_section,
     replica_section, help_section;
 

@@ -56,6 +56,6 @@ void help_print_completion(FILE *to) {
     fputs("    esac\n    [[ $2 != -* ]] || words=$options\n"
           "    mapfile -t COMPREPLY < <(compgen -W \"$words\" -- \"$2\")\n}\n"
           "complete -o default -F _coneyctl coneyctl rabbitmqctl rabbitmq-diagnostics "
-          "rabbitmq-queues\n",
+          "rabbitmq-queues rabbitmq-streams rabbitmq-upgrade\n",
           to);
 }

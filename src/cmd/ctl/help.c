@@ -124,8 +124,8 @@ static void print_manual(FILE *to) {
     fputs(".TH CONEYCTL 1 \"\" \"Coney " CONEY_VERSION "\"\n.nh\n.ad l\n"
           ".SH NAME\nconeyctl \\- " PURPOSE "\n"
           ".SH SYNOPSIS\n.B coneyctl\n[<option>...] <command> [<argument>...]\n"
-          ".SH DESCRIPTION\nTakes the commands of rabbitmqctl, rabbitmq\\-diagnostics and "
-          "rabbitmq\\-queues, and may be linked under those names. It reaches a broker on this "
+          ".SH DESCRIPTION\nTakes the commands of rabbitmqctl and RabbitMQ's other tools, "
+          "and may be linked under their names. It reaches a broker on this "
           "machine through the socket in its data directory, or any broker through its management "
           "listener.\n.SH OPTIONS\n",
           to);
@@ -184,6 +184,14 @@ static bool run_generate(struct call *call) {
     return true;
 }
 
+static bool run_autocomplete(struct call *call) {
+    for (const struct section *const *section = sections; *section != NULL; section++)
+        for (const struct command *command = (*section)->commands; command->name; command++)
+            if (bytes_starts_with(bytes_of(command->name), bytes_of(call_text(call, "prefix"))))
+                puts(command->name);
+    return true;
+}
+
 static bool run_version(struct call *call) {
     return call_say(call, CONEY_VERSION);
 }
@@ -191,6 +199,8 @@ static bool run_version(struct call *call) {
 static const struct command commands[] = {
     {"help", .arguments = "[<command>]", .summary = "Lists the commands, or describes one",
      .run = run_help},
+    {"autocomplete", .arguments = "[<prefix>]", .summary = "Lists the commands that begin so",
+     .run = run_autocomplete},
     {"version", .summary = "Prints this program's version", .run = run_version},
     {"generate", .arguments = "<document>", .summary = "Prints documentation or shell completion",
      .run = run_generate},

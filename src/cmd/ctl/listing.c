@@ -240,6 +240,12 @@ bool listing_print(struct call *call, const json_t *rows) {
     return true;
 }
 
+bool listing_perform_aligned(struct call *call) {
+    if (call_value(call, "formatter") == NULL)
+        call_set(call, "formatter", json_string("pretty_table"));
+    return call_perform(call);
+}
+
 bool listing_print_limits(struct call *call, const char *owner) {
     if (call_flag(call, "global")) {
         call_set(call, owner, NULL);

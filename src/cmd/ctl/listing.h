@@ -20,6 +20,9 @@ bool listing_fetch(struct call *call, const char *request);
 
 bool listing_print(struct call *call, const json_t *rows); /* always true */
 
+/* call_perform for a table that is read by eye, and so aligned unless another form is asked for. */
+bool listing_perform_aligned(struct call *call);
+
 /* For limits: prints those of one `owner`, a parameter, as JSON, or with --global a table of all.
  */
 bool listing_print_limits(struct call *call, const char *owner);

@@ -60,6 +60,11 @@ static bool run_list_queues(struct call *call) {
            call_request(call, call->command->request, NULL) && print_queues(call, selects);
 }
 
+static bool run_list_unresponsive_queues(struct call *call) {
+    call_set(call, "offline", json_true());
+    return run_list_queues(call);
+}
+
 static bool run_list_deprecated_features(struct call *call) {
     call_set(call, "which", call_flag(call, "used") ? json_string("used") : NULL);
     return call_perform(call);
@@ -78,6 +83,10 @@ static const struct command commands[] = {
                 "message_bytes_unacknowledged message_bytes_persistent consumers "
                 "consumer_utilisation consumer_capacity memory state type leader members online delivery_limit "
                 "oldest_message_age_ms paused messages_delayed first_offset last_offset " CONSUMER_COLUMNS},
+    {"list_unresponsive_queues", "vhost", COLUMNS, .summary = "Lists those that are unavailable",
+     .banner = "Listing unresponsive queues for vhost <vhost> ...",
+     .request = "GET /api/queues/<vhost>", .default_columns = "name", .run = run_list_unresponsive_queues,
+     .columns = "name durable auto_delete arguments:table state type leader members online"},
     {"list_exchanges", "vhost", COLUMNS, .summary = "Lists exchanges",
      .banner = "Listing exchanges for vhost <vhost> ...",
      .request = "GET /api/exchanges/<vhost>", .default_columns = "name type",

@@ -3,9 +3,7 @@
 #include "base/quantity.h"
 #include "cmd/ctl/report.h"
 
-#include <poll.h>
-#include <sys/pidfd.h>
-#include <unistd.h>
+#include <ctype.h>
 
 /* clang-format off */
 static const struct paragraph status_paragraphs[] = {
@@ -35,9 +33,9 @@ static const struct paragraph status_paragraphs[] = {
 
 static json_t *size_in(const char *unit, const json_t *status, const char *path) {
     double size = json_number_value(value_at(status, bytes_of(path)));
-    for (const char *prefix = "bkmgt"; *prefix != unit[0]; prefix++)
+    for (const char *prefix = "bkmgt"; *prefix != tolower((unsigned char)unit[0]); prefix++)
         size /= 1000;
-    return json_sprintf("%.*f %s", unit[0] == 'b' ? 0 : 4, size, unit);
+    return json_sprintf("%.*f %s", tolower((unsigned char)unit[0]) == 'b' ? 0 : 4, size, unit);
 }
 
 static void add_readable_sizes(json_t *status, const char *unit) {
@@ -53,8 +51,31 @@ static void add_readable_sizes(json_t *status, const char *unit) {
                             : size_in(unit, status, "vm_memory_high_watermark_setting.absolute"));
 }
 
+static bool check_size_unit(struct call *call) {
+    static const char *const units[] = {"bytes", "kb",        "kilobytes", "mb",       "megabytes",
+                                        "gb",    "gigabytes", "tb",        "terabytes"};
+    if (call_value(call, "unit") == NULL)
+        call_set(call, "unit", json_string("gb"));
+    for (size_t i = 0; i < ARRAY_LEN(units); i++)
+        if (strcasecmp(call_text(call, "unit"), units[i]) == 0)
+            return true;
+    return call_fail(call, EX_USAGE, "unit must be bytes, kb, mb, gb or tb, not '%s'",
+                     call_text(call, "unit"));
+}
+
+static bool run_memory_breakdown(struct call *call) {
+    if (!check_size_unit(call) || !call_request(call, GET_STATUS, NULL))
+        return false;
+    if (call_formats(call, "json")) {
+        print_json(call_value(call, "reply.memory"));
+        return true;
+    }
+    add_readable_sizes(call_value(call, "reply"), call_text(call, "unit"));
+    return call_say(call, "other_system: <reply.sizes.memory> (100.0%)");
+}
+
 static bool run_status(struct call *call) {
-    if (!call_request(call, GET_STATUS, NULL))
+    if (!check_size_unit(call) || !call_request(call, GET_STATUS, NULL))
         return false;
     json_t *status = call_value(call, "reply");
     if (call_formats(call, "json")) {
@@ -85,46 +106,6 @@ static bool run_environment(struct call *call) {
         json_decref(setting);
     }
     return true;
-}
-
-bool node_await_ready(struct call *call) {
-    for (;;) {
-        bool answered = call_request(call, GET_STATUS, NULL);
-        if (answered && call_flag(call, "reply.ready"))
-            return true;
-        if (!answered && call->status != EX_UNAVAILABLE)
-            return false;
-        struct error last = call->failure;
-        if (!call_pause(call, "the node to start"))
-            return answered ? false : call_fail(call, EX_TEMPFAIL, "timed out: %s", last.text);
-    }
-}
-
-/* A node closes its listeners first, and holds its data directory until its process has ended. */
-static bool await_stop(struct call *call, int process) {
-    struct pollfd ended = {.fd = process, .events = POLLIN};
-    while (process >= 0 ? poll(&ended, 1, 0) == 0 : call_request(call, GET_STATUS, NULL))
-        if (!call_pause(call, "the node to stop"))
-            return false;
-    return process >= 0 || call->status == EX_UNAVAILABLE;
-}
-
-static bool run_shutdown(struct call *call) {
-    bool is_local = call_value(call, "node") == NULL;
-    if (!call_learn_node(call))
-        return call_flag(call, "idempotent") && call->outcome == HTTP_NO_BROKER;
-    int process =
-        is_local && call->http.listener_pid > 0 ? pidfd_open(call->http.listener_pid, 0) : -1;
-    call_announce(call, "Shutting down node <node> ...");
-    bool stopped = call_request(call, "POST /api/shutdown?node=<node>", NULL);
-    if (stopped && !json_is_false(call_value(call, "wait"))) {
-        stopped = await_stop(call, process);
-        if (stopped)
-            call_announce(call, "Node <node> successfully shut down");
-    }
-    if (process >= 0)
-        close(process);
-    return stopped;
 }
 
 /* Sends a threshold that was given as `[<keyword>] <amount>`, where the keyword picks the kind that
@@ -172,17 +153,18 @@ static const struct command commands[] = {
     {"server_version", .summary = "Prints the RabbitMQ version that the node announces to clients",
      .banner = "Asking node <node> for its RabbitMQ version...",
      .request = GET_STATUS, .done = "<reply.rabbitmq_version>"},
-    {"await_startup", .summary = "Waits until the node serves clients",
-     .run = node_await_ready, .timeout_seconds = 300},
-    {"shutdown", "wait", .summary = "Stops the node, and waits for its end",
-     .run = run_shutdown, .timeout_seconds = 300},
-    {"stop", "idempotent", .summary = "The same as shutdown", .run = run_shutdown, .timeout_seconds = 300},
+    {"memory_breakdown", "unit", .summary = "Prints the memory in use, which has no Erlang parts to be broken into",
+     .banner = "Reporting memory breakdown on node <node>...", .run = run_memory_breakdown},
     {"set_vm_memory_high_watermark", NULL, "<threshold> [<amount>]",
      .summary = "Sets the memory alarm, until a restart: a fraction of RAM, or 'absolute' and a size",
      .request = "PUT /api/limits/memory?node=<node>", .run = run_set_memory_threshold},
     {"set_disk_free_limit", NULL, "<threshold> [<amount>]",
      .summary = "Sets the disk alarm, until a restart: a size, or 'mem_relative' and a multiple of RAM",
      .request = "PUT /api/limits/disk?node=<node>", .run = run_set_disk_threshold},
+    {"deactivate_free_disk_space_monitoring", .summary = "Raises the disk alarm only when the disk is full, until a restart",
+     .banner = "Deactivating free disk space monitoring on node <node>...", .request = "DELETE /api/limits/disk/monitoring?node=<node>"},
+    {"activate_free_disk_space_monitoring", .summary = "Brings back the limit from before",
+     .banner = "[Re-]activating free disk space monitoring on node <node>...", .request = "PUT /api/limits/disk/monitoring?node=<node>"},
     {"set_log_level", NULL, "<level>", .summary = "Sets how much is logged, until a restart",
      .banner = "Setting log level to \"<level>\" ...",
      .request = "PUT /api/log-level?node=<node>", .body = "{\"level\":<level>}"},

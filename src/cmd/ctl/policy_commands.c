@@ -1,6 +1,15 @@
-#include "cmd/ctl/command.h"
+#include "cmd/ctl/listing.h"
 
-#include <sysexits.h>
+static bool run_list_parameters(struct call *call) {
+    if (!call_request(call, "GET /api/parameters/vhost-limits/<vhost>", NULL))
+        return false;
+    json_t *rows = json_incref(call_value(call, "reply"));
+    call_set(call, "rows", rows);
+    if (!call_request(call, "GET /api/parameters/operator_policy/<vhost>", NULL))
+        return false;
+    json_array_extend(rows, call_value(call, "reply"));
+    return listing_print(call, rows);
+}
 
 #define POLICY_COLUMNS "vhost name pattern apply-to definition:json priority"
 #define POLICY_OPTIONS "vhost priority apply-to"
@@ -32,7 +41,13 @@ static const struct command commands[] = {
      .request = "DELETE /api/operator-policies/<vhost>/<name>", .status_if_absent = EX_UNAVAILABLE},
     {"list_parameters", "vhost", .summary = "Lists a virtual host's runtime parameters",
      .banner = "Listing runtime parameters for vhost \"<vhost>\" ...",
-     .request = "GET /api/parameters/vhost-limits/<vhost>", .columns = "component name value:json"},
+     .columns = "component name value:json", .run = run_list_parameters},
+    {"set_parameter", "vhost", "<component> <name> <value>", .summary = "Sets one, of vhost-limits or operator_policy",
+     .banner = "Setting runtime parameter \"<name>\" for component \"<component>\" in vhost \"<vhost>\" ...",
+     .request = "PUT /api/parameters/<component>/<vhost>/<name>", .body = "{\"value\":<value>}"},
+    {"clear_parameter", "vhost", "<component> <name>", .summary = "Removes one",
+     .banner = "Clearing runtime parameter \"<name>\" for component \"<component>\" on vhost \"<vhost>\" ...",
+     .request = "DELETE /api/parameters/<component>/<vhost>/<name>", .status_if_absent = EX_UNAVAILABLE},
     {"list_global_parameters", .summary = "Lists global parameters", .banner = "Listing global runtime parameters ...",
      .request = "GET /api/global-parameters", .columns = "name value:json"},
     {"set_global_parameter", NULL, "<name> <value>", .summary = "Sets a global parameter",

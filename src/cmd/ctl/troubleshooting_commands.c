@@ -129,6 +129,26 @@ static bool gather_messages(struct call *call, json_t *messages) {
     return true;
 }
 
+static bool run_peek(struct call *call) {
+    json_t *messages = json_array();
+    call_set(call, "found", messages);
+    json_int_t place = json_integer_value(call_value(call, "place"));
+    if (place < 1)
+        return call_fail(call, EX_USAGE, "the place must be at least 1");
+    call_set(call, "count", json_integer(place));
+    call_set(call, "truncate", json_integer(50000));
+    if (!gather_messages(call, messages))
+        return false;
+    const json_t *message = json_array_get(messages, (size_t)place - 1);
+    if (message == NULL)
+        return call_fail(call, EX_DATAERR, "Target queue does not have a message at that position");
+    if (call_formats(call, "json"))
+        print_json(message);
+    else
+        print_message(message);
+    return true;
+}
+
 static bool run_browse(struct call *call) {
     json_t *messages = json_array();
     call_set(call, "found", json_pack("{so}", "messages", messages));
@@ -212,6 +232,9 @@ static const struct command commands[] = {
     {"browse_queue", BROWSE_OPTIONS " since", "<queue>", .summary = "Shows or searches a queue's messages, and changes nothing",
      .banner = "Browsing queue '<queue>' in vhost '<vhost>' ...",
      .request = "POST " QUEUE "/browse", .run = run_browse, .timeout_seconds = 300},
+    {"peek", "vhost", "<queue> <place>", .summary = "Shows one of them",
+     .banner = "Peeking at quorum queue <queue> at position <place> on node <node> ...",
+     .request = "POST " QUEUE "/browse", .run = run_peek},
     {"browse_delayed", BROWSE_OPTIONS, "<exchange>", .summary = "The same for messages that wait in a delayed exchange",
      .banner = "Browsing exchange '<exchange>' in vhost '<vhost>' ...",
      .request = "POST /api/exchanges/<vhost>/<exchange>/browse", .run = run_browse, .timeout_seconds = 300},
