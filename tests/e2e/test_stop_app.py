@@ -135,7 +135,8 @@ def test_reset_erases_nothing_while_the_cluster_cannot_do_without_the_node(start
 def test_wait_begins_before_the_broker_and_ends_when_it_serves(new_broker):
     broker = new_broker()
     tool = [BUILD / "coneyctl", "--data-dir", broker.data_dir, "-n", "rabbit", "--timeout", "60"]
-    waiting = [subprocess.Popen([*tool, "wait", broker.data_dir / "coney.pid"]), subprocess.Popen([*tool, "await_startup"])]
+    waiting = [subprocess.Popen([*tool, "wait", broker.data_dir / "coney.pid"]),
+               subprocess.Popen([*tool, "await_startup"])]
     broker.launch()
     broker.ctl("wait", "--pid", broker.process.pid, "--timeout", 60)
     assert is_listening(broker.port) and [process.wait() for process in waiting] == [0, 0]
