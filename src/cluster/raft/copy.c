@@ -167,7 +167,6 @@ void copy_acknowledge(struct group *group) {
         return;
     intake->acked = disk_log_stored(intake->staged);
     groups_send(group, group->leader,
-                (struct group_message){.type = GROUP_COPY_ACK,
-                                       .term = group->raft.current_term,
-                                       .index = intake->acked});
+                (struct group_message){
+                    .type = GROUP_COPY_ACK, .term = engine_term(group), .index = intake->acked});
 }

@@ -28,8 +28,8 @@ bool group_has_quorum(const struct group *group, uint32_t without) {
 }
 
 uint64_t election_rank(const struct group *group, uint32_t node) {
-    bool is_preferred = group->wanted.version == 0 && group->wanted.nodes[0] == node &&
-                        group->raft.current_term <= 1;
+    bool is_preferred =
+        group->wanted.version == 0 && group->wanted.nodes[0] == node && engine_term(group) <= 1;
     uint64_t mixed = (group->id * 0x9e3779b97f4a7c15U ^ node) * 0xbf58476d1ce4e5b9U;
     return is_preferred ? 0 : (mixed ^ mixed >> 31) * 0x94d049bb133111ebU;
 }
@@ -63,7 +63,7 @@ void election_reset(struct group *group, uint64_t timeout_ms) {
 }
 
 void election_hurry(struct group *group) {
-    bool is_counting_votes = group->raft.state == RAFT_CANDIDATE && !engine_is_in_pre_vote(group);
+    bool is_counting_votes = engine_is_candidate(group) && !engine_is_in_pre_vote(group);
     if (group->leader == 0 && !is_counting_votes)
         election_timeout(group);
 }
@@ -95,7 +95,7 @@ void election_run(struct group *group) {
 }
 
 void election_asked(struct group *group, uint32_t from, const struct group_message *msg) {
-    if (from == group->leader && msg->term > group->raft.current_term)
+    if (from == group->leader && msg->term > engine_term(group))
         group_set_leader(group, 0);
     engine_receive(group, from, msg);
     if (group->leadership != NULL) /* it has not heard of us, or has a term of which we must hear */
@@ -121,8 +121,8 @@ void election_answered(struct group *group, struct group_message answer, uint32_
 
 static bool is_of_this_round(const struct group *group, const struct group_message *vote) {
     bool is_pre_vote = group_message_has(vote, GROUP_PRE_VOTE);
-    return group->raft.state == RAFT_CANDIDATE && is_pre_vote == engine_is_in_pre_vote(group) &&
-           vote->term == group->raft.current_term + is_pre_vote;
+    return engine_is_candidate(group) && is_pre_vote == engine_is_in_pre_vote(group) &&
+           vote->term == engine_term(group) + is_pre_vote;
 }
 
 static bool has_every_vote(const struct group *group) {
@@ -157,6 +157,6 @@ static void count_grant(struct group *group, uint32_t from, const struct group_m
 void election_count(struct group *group, uint32_t from, const struct group_message *msg) {
     if (group_message_has(msg, GROUP_GRANTED))
         count_grant(group, from, msg);
-    else if (group->raft.state == RAFT_CANDIDATE)
+    else if (engine_is_candidate(group))
         engine_receive(group, from, msg);
 }

@@ -1,11 +1,17 @@
 /* Each workaround here mends a failure that libraft 0.22.1 has when it is driven naively. */
 #include "cluster/raft/group_private.h"
 
+#include <raft.h>
 #include <stdio.h>
 
 #include "base/numbers.h"
 
-_Static_assert(RAFT_VERSION_NUMBER >= 2201, "older versions of libraft lose committed entries");
+_Static_assert(RAFT_VERSION_NUMBER == 2201, "see cmake/Libraft.cmake");
+
+struct engine {
+    struct raft raft;
+    uint64_t clock; /* the library's, which only time_out moves */
+};
 
 enum { MESSAGE_VERSION = 2 }; /* from which a vote says whether it is a pre-vote */
 
@@ -66,6 +72,26 @@ void engine_set_vote(struct group *group, uint64_t term, uint32_t voted_for) {
     disk_log_set_vote(group->disk, (struct disk_vote){term, voted_for});
 }
 
+void engine_vote_if_unspent(struct group *group, uint32_t node) {
+    struct raft *raft = &group->engine->raft;
+    if (raft->voted_for != 0)
+        return;
+    raft->voted_for = node;
+    engine_set_vote(group, raft->current_term, node);
+}
+
+uint64_t engine_term(const struct group *group) {
+    return group->engine->raft.current_term;
+}
+
+bool engine_is_candidate(const struct group *group) {
+    return group->engine->raft.state == RAFT_CANDIDATE;
+}
+
+bool engine_has_uncommitted_membership(const struct group *group) {
+    return group->engine->raft.configuration_uncommitted_index != 0;
+}
+
 static void send_message(struct group *group, const struct raft_message *message) {
     uint32_t to = (uint32_t)message->server_id;
     if (message->type == RAFT_REQUEST_VOTE) {
@@ -85,7 +111,7 @@ static void send_message(struct group *group, const struct raft_message *message
             (struct group_message){.type = GROUP_VOTE,
                                    .flags = (vote->pre_vote ? GROUP_PRE_VOTE : 0) |
                                             (vote->vote_granted ? GROUP_GRANTED : 0),
-                                   .term = max_u64(vote->term, group->raft.current_term)},
+                                   .term = max_u64(vote->term, group->engine->raft.current_term)},
             to);
     } else if (message->type == RAFT_APPEND_ENTRIES_RESULT) {
         const struct raft_append_entries_result *ack = &message->append_entries_result;
@@ -117,10 +143,10 @@ struct offer {
 };
 
 static int step(struct group *group, struct raft_event event, struct offer *offer) {
-    struct raft *raft = &group->raft;
+    struct raft *raft = &group->engine->raft;
     struct raft_update update;
     uint64_t term = raft->current_term;
-    event.time = group->clock;
+    event.time = group->engine->clock;
     int result = raft_step(raft, &event, &update);
 
     if (update.flags & (RAFT_UPDATE_CURRENT_TERM | RAFT_UPDATE_VOTED_FOR))
@@ -190,7 +216,7 @@ static void start_from_disk(struct group *group, struct raft_event event) {
 }
 
 void engine_start(struct group *group) {
-    struct raft *raft = &group->raft;
+    struct raft *raft = &group->engine->raft;
     *raft = (struct raft){0};
     check(raft_init(raft, NULL, NULL, group->self, ""));
     raft->tracer = NULL; /* the default doubles the cost of an entry, and has static buffers */
@@ -217,18 +243,24 @@ void engine_start(struct group *group) {
     raft->id = group->self;
 }
 
+struct engine *engine_new(void) {
+    return memory_zalloc(sizeof(struct engine));
+}
+
 void engine_stop(struct group *group) {
-    raft_close(&group->raft, NULL);
+    raft_close(&group->engine->raft, NULL);
+    free(group->engine);
+    group->engine = NULL;
 }
 
 void engine_restart(struct group *group) {
     assert(group->leadership == NULL);
-    engine_stop(group);
+    raft_close(&group->engine->raft, NULL);
     engine_start(group);
 }
 
 static void commit_membership(struct group *group) {
-    if (group->raft.configuration_uncommitted_index == 0)
+    if (!engine_has_uncommitted_membership(group))
         return;
     struct raft_event event = {.type = RAFT_CONFIGURATION};
     event.configuration.index = group->membership.index;
@@ -237,8 +269,8 @@ static void commit_membership(struct group *group) {
 }
 
 void engine_sync(struct group *group) {
-    uint64_t stored = min_u64(disk_log_stored(group->disk), raft_last_index(&group->raft));
-    if (stored > group->raft.last_stored)
+    uint64_t stored = min_u64(disk_log_stored(group->disk), raft_last_index(&group->engine->raft));
+    if (stored > group->engine->raft.last_stored)
         check(step(
             group,
             (struct raft_event){.type = RAFT_PERSISTED_ENTRIES, .persisted_entries.index = stored},
@@ -248,7 +280,7 @@ void engine_sync(struct group *group) {
 }
 
 void engine_submit(struct group *group, struct disk_entry entry, enum log_durability durability) {
-    entry.term = group->raft.current_term;
+    entry.term = group->engine->raft.current_term;
     struct offer offer = {entry, durability, false};
     struct raft_entry submitted = to_raft_entry(entry.term, entry.type, entry.entry.body.bytes);
     submitted.batch = &submitted;
@@ -311,11 +343,11 @@ static void receive_ask(struct group *group, uint32_t from, const struct group_m
                                    .last_log_term = msg->index_term,
                                    .disrupt_leader = group->leader == 0,
                                    .pre_vote = group_message_has(msg, GROUP_PRE_VOTE)};
-    struct raft_configuration real = group->raft.configuration;
+    struct raft_configuration real = group->engine->raft.configuration;
     struct raft_server self = {.id = group->self, .role = RAFT_VOTER};
-    group->raft.configuration = (struct raft_configuration){&self, 1};
+    group->engine->raft.configuration = (struct raft_configuration){&self, 1};
     check(receive(group, from, message, NULL));
-    group->raft.configuration = real;
+    group->engine->raft.configuration = real;
 }
 
 void engine_receive(struct group *group, uint32_t from, const struct group_message *msg) {
@@ -325,7 +357,7 @@ void engine_receive(struct group *group, uint32_t from, const struct group_messa
     } else if (msg->type == GROUP_ASK_VOTE) {
         receive_ask(group, from, msg);
     } else if (msg->type == GROUP_VOTE) {
-        assert(group->raft.state == RAFT_CANDIDATE); /* it reads a candidate's state unchecked */
+        assert(engine_is_candidate(group)); /* it reads a candidate's state unchecked */
         message.type = RAFT_REQUEST_VOTE_RESULT;
         message.request_vote_result =
             (struct raft_request_vote_result){.version = MESSAGE_VERSION,
@@ -343,25 +375,25 @@ void engine_receive(struct group *group, uint32_t from, const struct group_messa
 }
 
 static void time_out(struct group *group) {
-    group->clock += 2 * (uint64_t)group->raft.election_timeout;
+    group->engine->clock += 2 * (uint64_t)group->engine->raft.election_timeout;
     check(step(group, (struct raft_event){.type = RAFT_TIMEOUT}, NULL));
 }
 
 bool engine_is_in_pre_vote(const struct group *group) {
-    return group->raft.state == RAFT_CANDIDATE && group->raft.candidate_state.in_pre_vote;
+    return engine_is_candidate(group) && group->engine->raft.candidate_state.in_pre_vote;
 }
 
 void engine_campaign(struct group *group) {
     /* After a split vote the library would raise the term at every try, with no pre-vote. */
-    if (group->raft.state == RAFT_CANDIDATE)
-        group->raft.candidate_state.in_pre_vote = true;
+    if (engine_is_candidate(group))
+        group->engine->raft.candidate_state.in_pre_vote = true;
     time_out(group);
 }
 
 /* A leader steps down after a whole timeout without an ack, which is the second at the latest. */
 void engine_step_down(struct group *group) {
     assert(group->membership.voters.count > 1);
-    while (group->raft.state == RAFT_LEADER)
+    while (group->engine->raft.state == RAFT_LEADER)
         time_out(group);
 }
 

@@ -31,7 +31,7 @@ void follower_resume(struct group *group) {
     if (group->leader != 0)
         follower_ack(group, group->leader,
                      (struct group_message){.type = GROUP_ACK,
-                                            .term = group->raft.current_term,
+                                            .term = engine_term(group),
                                             .index = last,
                                             .rejected = last + 1});
 }

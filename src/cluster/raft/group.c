@@ -115,7 +115,7 @@ void group_publish(struct group *group) {
     if (leadership != NULL && group == group->groups->catalog)
         log->chosen = group->commit;
     log->last = disk_log_last(group->disk);
-    log->term = group->raft.current_term;
+    log->term = engine_term(group);
     log->leader = group->leader;
     log->leading = leadership != NULL && leadership->successor == 0 &&
                    log->committed >= leadership->first_index;
@@ -176,7 +176,7 @@ static void write_membership(struct group *group, const struct members *voters, 
     entry.entry.body = buffer_take(&encoded);
     disk_log_append(group->disk, &entry, LOG_SYNC);
     slice_release(&entry.entry.body);
-    if (term > group->raft.current_term)
+    if (term > engine_term(group))
         engine_set_vote(group, term, 0);
     engine_restart(group);
 }
@@ -197,7 +197,7 @@ void group_go_alone(struct group *group) {
                                max_u64(group->wanted.version, group->membership.voters.version)};
     members_add(&self, group->self);
     repair_end(group);
-    write_membership(group, &self, group->raft.current_term + 1);
+    write_membership(group, &self, engine_term(group) + 1);
     group_wake(group);
 }
 
@@ -321,6 +321,7 @@ struct group *group_new(struct groups *groups, uint64_t log_id, const struct mem
     group->log = (struct log){.methods = &methods, .loop = groups->loop};
     group->groups = groups;
     group->id = log_id;
+    group->engine = engine_new();
     group->self = peers_self(groups->peers);
     group->wanted = *wanted;
     group->task = (struct task){.run = run, .phase = PHASE_RAFT};
@@ -411,15 +412,15 @@ void group_set_members(struct group *group, const struct members *members) {
 
 void group_status(const struct group *group, struct group_status *out) {
     *out =
-        (struct group_status){.role = group->leadership != NULL             ? REPLICA_LEADER
-                                      : group->raft.state == RAFT_CANDIDATE ? REPLICA_CANDIDATE
-                                                                            : REPLICA_FOLLOWER,
+        (struct group_status){.role = group->leadership != NULL    ? REPLICA_LEADER
+                                      : engine_is_candidate(group) ? REPLICA_CANDIDATE
+                                                                   : REPLICA_FOLLOWER,
                               .leader = group->leader,
                               .is_repairing = group->health != HEALTH_SOUND,
                               .has_diverged = group_has_diverged(group),
                               .is_settled = group->membership.index <= group->commit &&
                                             membership_matches(&group->membership, &group->wanted),
-                              .term = group->raft.current_term,
+                              .term = engine_term(group),
                               .last_index = disk_log_last(group->disk),
                               .synced_index = disk_log_stored(group->disk),
                               .commit_index = group->commit,

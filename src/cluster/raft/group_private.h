@@ -23,11 +23,10 @@
  *   copy.c      sending and receiving a snapshot with the entries that it keeps */
 #pragma once
 
-#include <raft.h>
-
 #include "base/id_map.h"
 #include "base/ring.h"
 #include "cluster/peers/peers.h"
+#include "cluster/raft/engine.h"
 #include "cluster/raft/group.h"
 #include "cluster/raft/membership.h"
 #include "cluster/raft/message.h"
@@ -180,8 +179,7 @@ struct group {
     uint64_t id;
     uint32_t self;
     struct disk_log *disk;
-    struct raft raft;
-    uint64_t clock;
+    struct engine *engine;
     uint64_t commit; /* the highest that the library has reported */
     uint32_t first_version;
     struct members wanted;
@@ -268,23 +266,7 @@ struct origin_metadata group_origin(const struct disk_log *disk); /* zeros if th
 unsigned group_flags(const struct group *group);
 void group_drop_snapshots(struct group *group);
 
-/* engine.c */
-void engine_start(struct group *group);
-void engine_stop(struct group *group);
-void engine_restart(struct group *group); /* after the log was changed behind its back */
-void engine_sync(struct group *group);    /* reports what has been stored and committed */
-void engine_submit(struct group *group, struct disk_entry entry, enum log_durability durability);
-void engine_receive(struct group *group, uint32_t from, const struct group_message *msg);
-void engine_campaign(struct group *group);
-void engine_step_down(struct group *group);
-void engine_note_snapshot(struct group *group, const struct membership *membership);
-void engine_set_vote(struct group *group, uint64_t term, uint32_t voted_for);
-
-bool engine_is_in_pre_vote(const struct group *group);
-struct membership engine_membership_at(const struct disk_log *disk, uint64_t index);
-
 /* election.c */
-
 uint64_t election_rank(const struct group *group, uint32_t node); /* the lowest goes first */
 void election_reset(struct group *group, uint64_t timeout_ms);
 void election_hurry(struct group *group);

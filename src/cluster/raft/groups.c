@@ -36,7 +36,7 @@ static void take_resignation(struct group *group, const struct group_message *ms
 
 static void receive_from_leader(struct group *group, uint32_t from,
                                 const struct group_message *msg) {
-    uint64_t term = group->raft.current_term;
+    uint64_t term = engine_term(group);
     bool is_ours = from == group->leader && msg->term == term;
     if (msg->term < term) /* it is deposed, and may not know */
         group_send_when_durable(

@@ -52,7 +52,7 @@ static void submit_barrier(struct group *group) {
 void leader_begin(struct group *group) {
     group_set_leader(group, group->self);
     group->leadership = memory_zalloc(sizeof *group->leadership);
-    group->leadership->term = group->raft.current_term;
+    group->leadership->term = engine_term(group);
     match_replications_to_membership(group);
     /* All that a sole voter holds is committed, so it leads without writing an entry. */
     if (group->membership.voters.count > 1 && !has_entry_of_this_term(group))
@@ -105,7 +105,7 @@ void leader_acked(struct group *group, uint32_t from, const struct group_message
     if (group->leadership != NULL && msg->type == GROUP_ACK)
         engine_receive(group, from, msg); /* which may end the leadership */
     struct replication *replication = leader_replication(group, from);
-    if (replication == NULL || msg->term != group->raft.current_term)
+    if (replication == NULL || msg->term != engine_term(group))
         return;
     if (msg->type == GROUP_ACK)
         replication_acked(group, replication, msg);
@@ -231,7 +231,7 @@ static void report_released(struct group *group) {
 static void govern(struct group *group) {
     if (group->leadership->successor != 0 ||
         group->log.committed < group->leadership->first_index ||
-        group->raft.configuration_uncommitted_index != 0)
+        engine_has_uncommitted_membership(group))
         return;
     bool is_unwanted = group->wanted.version >= group->membership.voters.version &&
                        !members_keeps(&group->wanted, group->self);

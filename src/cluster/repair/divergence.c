@@ -14,7 +14,7 @@ struct disk_entry divergence_new_barrier(const struct group *group) {
     struct buffer nonce = {0};
     write_u64(&nonce, os_random_u64(group->groups->os) >> 2 | 1);
     return (struct disk_entry){
-        .entry.body = buffer_take(&nonce), .term = group->raft.current_term, .type = ENTRY_BARRIER};
+        .entry.body = buffer_take(&nonce), .term = engine_term(group), .type = ENTRY_BARRIER};
 }
 
 static uint64_t nonce_in(struct slice barrier) {
@@ -50,7 +50,7 @@ void divergence_record_commit(struct group *group) {
 }
 
 bool group_has_diverged(const struct group *group) {
-    return group->diverged_term != 0 && group->diverged_term == group->raft.current_term;
+    return group->diverged_term != 0 && group->diverged_term == engine_term(group);
 }
 
 /* A log that has gone back in time has forgotten much, but what it records as committed was so. */
@@ -132,7 +132,7 @@ static void give_up_entries(struct group *group) {
 
 static void keep_entries(struct group *group, enum worth worth) {
     const struct divergence_hooks *hooks = &group->groups->divergence;
-    group->diverged_term = group->raft.current_term;
+    group->diverged_term = engine_term(group);
     if (worth == WORTH_A_RESTART) {
         logger_write(&group->log.loop->logger, LEVEL_WARNING,
                      "the cluster has overruled this node's record of which nodes started; "

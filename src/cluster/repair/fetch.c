@@ -35,7 +35,7 @@ static uint64_t known_commit(const struct group *group) {
 
 static void lend(struct group *group, struct fetch *fetch, const struct disk_entry *entry) {
     struct group_message msg = {.type = GROUP_FETCHED,
-                                .term = group->raft.current_term,
+                                .term = engine_term(group),
                                 .index = fetch->next++,
                                 .index_term =
                                     disk_log_term_at(group->disk, disk_log_last(group->disk)),

@@ -74,10 +74,7 @@ static void finish_if_caught_up(struct group *group) {
         disk_log_stored(group->disk) < group->repair_index)
         return;
     /* The vote of this term may have been lost too. */
-    if (group->raft.voted_for == 0) {
-        group->raft.voted_for = group->leader;
-        engine_set_vote(group, group->raft.current_term, group->leader);
-    }
+    engine_vote_if_unspent(group, group->leader);
     finish(group);
 }
 
