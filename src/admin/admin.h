@@ -72,6 +72,7 @@ struct admin_options {
     const struct amqp_options *amqp_options;
     const struct topology_options *topology;
     enum password_hashing password_hashing;
+    const json_t *vhost_defaults; /* see definitions/vhost_defaults.h */
     bool per_object_metrics;
     bool metrics_are_public; /* or other machines need a login for more than totals */
 

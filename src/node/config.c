@@ -2,6 +2,7 @@
 
 #include "node/conf_syntax.h"
 #include "node/settings.h"
+#include "node/vhost_defaults.h"
 #include "os/file.h"
 
 #include <fnmatch.h>
@@ -26,6 +27,7 @@ void config_free(struct config **config) {
     for (size_t i = 0; i < (*config)->entry_count; i++)
         entry_free(&(*config)->entries[i]);
     free((*config)->entries);
+    json_decref((*config)->seed.vhost_defaults);
     for (size_t i = 0; i < (*config)->problems.count; i++)
         free((char *)(*config)->problems.items[i]);
     free(*config);
@@ -383,6 +385,7 @@ bool config_finish(struct config *config, struct error *err) {
     for (size_t position = 0; settings_next(&position, &use);)
         store_setting(config, &use);
     derive(config);
+    config->seed.vhost_defaults = vhost_defaults_read(config);
     check_together(config);
     return has_no_problem(config, err);
 }

@@ -17,6 +17,8 @@
 #include "queue/settings/settings.h"
 #include "store/store.h"
 
+#include <jansson.h>
+
 struct os;
 
 struct tls_config {
@@ -36,6 +38,8 @@ struct seed_config {
     const char *vhost, *user, *password;
     const char *permissions[ACCESS_RIGHT_COUNT];
     struct text_list tags;
+    const char *any_user, *any_policy, *any_limit; /* unused: their keys are read into the next */
+    json_t *vhost_defaults;
 };
 
 struct cluster_config {

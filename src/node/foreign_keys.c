@@ -34,8 +34,6 @@ static const struct foreign_key foreign_keys[] = {
      "local_filesystem local rabbit_definitions_import_local_filesystem"},
     {"cluster_formation.classic*",
      FOREIGN_REFUSED, "list the nodes as cluster_formation.classic_config.nodes.1 and so on", NULL},
-    {"default_policies.* default_limits.*",
-     FOREIGN_REFUSED, "put operator policies and limits in the file of load_definitions", NULL},
     {"vhost_max", FOREIGN_REFUSED, "Coney does not limit the number of vhosts", "infinity"},
     {"queue_types.*",
      FOREIGN_REFUSED, "Coney cannot turn a queue type off: set default_queue_type", "true"},
@@ -86,7 +84,6 @@ static const struct foreign_key foreign_keys[] = {
     {"mqtt.* stomp.* web_mqtt.* web_stomp.* web_amqp.* amqp1_0.* amqp10_client.* amqp_client.* shovel.* "
      "federation.* session_max_per_connection link_max_per_session anonymous_login_pass",
      FOREIGN_IGNORED, "Coney speaks only AMQP 0-9-1, and has no plugins", NULL},
-    {"default_users.*", FOREIGN_IGNORED, "put users in the file of load_definitions", NULL},
     {"definitions.hashing.algorithm", FOREIGN_IGNORED, "Coney compares definitions by SHA-256", "sha256"},
     {"deprecated_features.permit.* definitions.tls.* exchange_types.* "
      "event_exchange.* tracing.* runtime_parameters.* cluster_tags.* node_tags.* product.* motd_file reverse_dns_lookups",

@@ -173,10 +173,11 @@ static void on_seeded(void *context, const struct catalog_result *result) {
 }
 
 static void seed(struct node *node) {
+    struct error err;
     if (node->parts.catalog->seeded)
         serve(node);
-    else
-        seed_catalog(node->parts.catalog, node->os, node->config, on_seeded, node);
+    else if (!seed_catalog(admin_node(node->parts.admin), node->config, on_seeded, node, &err))
+        may_go_on(node, "cannot make the default vhost", &err);
 }
 
 static void on_catalog_ready(void *context, const struct error *err) {
@@ -424,6 +425,7 @@ static void open_admin(struct node *node) {
         .config_file = node->options.config_path,
         .loopback_users = config->loopback_users.items,
         .password_hashing = config->password_hashing,
+        .vhost_defaults = config->seed.vhost_defaults,
         .path_prefix = config->path_prefix,
         .max_body_bytes = config->max_body_bytes,
         .login_timeout_ms = config->login_timeout_minutes * 60 * 1000,

@@ -84,6 +84,9 @@ static const struct setting general[] = {
     {"default_permissions.configure", FIELD(seed.permissions[ACCESS_CONFIGURE]), TYPE_TEXT, ".*", .max = TEXT_MAX},
     {"default_permissions.write", FIELD(seed.permissions[ACCESS_WRITE]), TYPE_TEXT, ".*", .max = TEXT_MAX},
     {"default_permissions.read", FIELD(seed.permissions[ACCESS_READ]), TYPE_TEXT, ".*", .max = TEXT_MAX},
+    {"default_users.*", FIELD(seed.any_user), TYPE_TEXT, .max = TEXT_MAX, .is_secret = true},
+    {"default_policies.operator.*", FIELD(seed.any_policy), TYPE_TEXT, .max = TEXT_MAX},
+    {"default_limits.vhosts.*", FIELD(seed.any_limit), TYPE_TEXT, .max = TEXT_MAX},
     {"load_definitions", FIELD(definitions), .type = TYPE_PATH},
     {"definitions.skip_if_unchanged", FIELD(skips_unchanged_definitions), TYPE_CHOICE, "false", .choices = booleans},
 

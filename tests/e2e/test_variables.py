@@ -114,8 +114,8 @@ def test_an_advanced_config_stops_the_start_unless_it_is_empty(tmp_path, named):
 
 
 @pytest.mark.parametrize("key, unsafe, harmless", [
-    ("default_policies.operator.a.max_length", 10, None),
-    ("default_limits.vhosts.a.max_queues", 10, None),
+    ("default_policies.operator.a.max_in_memory_length", 10, None),
+    ("default_limits.vhost.a.max_queues", 10, None),
     ("vhost_max", 10, "infinity"),
     ("queue_types.classic.enabled", "false", "true"),
     ("message_interceptors.incoming.set_header_timestamp.overwrite", "true", None),

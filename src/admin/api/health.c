@@ -55,6 +55,9 @@ static const char *why_not_in_service(const struct request *req) {
         return "the node is drained for maintenance";
     if (why_not_started(req) != NULL)
         return why_not_started(req);
+    struct peer_info member;
+    if (peers_rightful_member(node->peers, &member))
+        return "the node runs apart from its deployment's cluster";
     if (!peers_have_majority(node->peers))
         return "the node cannot reach a majority of its cluster";
     return store_is_stalled(node->store) ? "the node's disk has stalled" : NULL;

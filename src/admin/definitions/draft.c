@@ -2,6 +2,7 @@
 
 #include "admin/api/policy_trial.h"
 #include "admin/api/views.h"
+#include "admin/definitions/vhost_defaults.h"
 #include "admin/http/text.h"
 #include "base/base64.h"
 #include "base/loop.h"
@@ -231,9 +232,13 @@ static bool draft_flat_vhost(struct draft *d) {
     struct limits limits = read_limits(d, "limits", vhost_limit_names);
     json_read_bool(&d->in, "tracing", false);
     json_read_bool(&d->in, "protected_from_deletion", false);
+    if (present == NULL)
+        draft_check_vhost_defaults(d, vhost.name);
 
     emit(d, &vhost);
     buffer_free(&tags);
+    if (present == NULL)
+        draft_vhost_defaults(d, vhost.name);
     emit_flag(d, CATALOG_SET_TRACING, vhost.name, "tracing");
     emit_flag(d, CATALOG_SET_PROTECTED, vhost.name, "protected_from_deletion");
     if (present == NULL && d->author.len > 0 && !d->lists_permissions) /* as in RabbitMQ */
