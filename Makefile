@@ -13,7 +13,7 @@ define build
 @cmake --build $1 --target $(or $3,all)
 endef
 
-.PHONY: all quick asan tsan fuzzers run cluster test unit e2e lint simulate fuzz conformance \
+.PHONY: all quick asan tsan fuzzers run cluster test unit e2e lint simulate mutants fuzz conformance \
 	torture debian13 bench install package image clean help
 
 all: ## Build the programs, optimised, in build/
@@ -58,6 +58,10 @@ lint: ## Check layout, includes, types and clang-tidy's rules
 simulate: ## Run SEEDS (10000) seeded fault simulations
 	@$(MAKE) all T=coney-sim
 	build/coney-sim --seeds $(or $(SEEDS),10000)
+
+mutants: ## Plant each known bug, or those in ARGS, and check that the simulator finds it
+	@$(MAKE) quick T=coney-sim
+	tests/sim/mutate $(ARGS)
 
 fuzz: fuzzers ## Fuzz each parser, or T=fuzz_NAME, for SECONDS (600)
 	scripts/fuzz -max_total_time=$(or $(SECONDS),600) $(T)

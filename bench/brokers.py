@@ -114,6 +114,10 @@ class Broker(ABC):
                 node.process = None
         wait_until(lambda: not any(accepts(node.amqp_port) for node in self.nodes), f"{self.title} to end")
 
+    def signal(self, number: int) -> None:
+        """To the first node."""
+        os.kill(self._pid(self.nodes[0]), number)
+
     def resident_mb(self) -> float:
         pages = int(Path(f"/proc/{self._pid(self.nodes[0])}/statm").read_text().split()[1])
         return pages * os.sysconf("SC_PAGE_SIZE") / 1e6

@@ -1,6 +1,7 @@
 """What is measured, how, and the goal for each figure."""
 import math
 import os
+import signal
 import statistics
 import threading
 import time
@@ -153,6 +154,22 @@ def measure_replicated_backlog(trial: Trial) -> list[float]:
     return [settled_mb(trial)]
 
 
+def failover(fault: signal.Signals, queues: int = 1) -> Callable[[Trial], list[float]]:
+    """The longest that a message was delayed, for a client of another node, when the leader's got the signal."""
+    def measure(trial: Trial) -> list[float]:
+        trial.broker.start()
+        led = f"--queue led --queue-type quorum --queues {trial.scaled(queues)}"
+        trial.run(f"{led} --producers 0 --consumers 0")
+        strike = threading.Timer(1.5, trial.broker.signal, [fault])
+        strike.start()
+        report = trial.run(f"{led} --uri {trial.broker.uri(1)} --persistent --confirms 20000 --prefetch 1000"
+                           " --rate 1000 --duration 4.5")
+        strike.join()
+        return [latency("max")(report) / 1e6]
+
+    return measure
+
+
 def footprint(name: str, measure: Callable[[Trial], list[float]], *figures: Figure) -> Row:
     return Row(name, "footprint", figures, measure)
 
@@ -206,6 +223,11 @@ ROWS = (
           Figure("a seek by time", "s", 0.01)),
     scale("replicated-backlog", measure_replicated_backlog,
           Figure("20 million 100 B messages in a quorum queue on three nodes; the leader's memory", "MB", 64), nodes=3),
+    scale("kill", failover(signal.SIGKILL), Figure("the pause when a quorum queue's leader is killed", "s", 0.1),
+          nodes=3),
+    scale("kill-many", failover(signal.SIGKILL, 1000), Figure("the same, if it leads 1,000 queues", "s", 0.1), nodes=3),
+    scale("stop", failover(signal.SIGTERM), Figure("when it is stopped cleanly", "s", 0.1), nodes=3),
+    scale("freeze", failover(signal.SIGSTOP), Figure("when it is frozen", "s", 1.5), nodes=3),
     scale("bystander", measure_bystander, Figure("a light client's p99 while another floods the broker", "s", 0.005),
           Figure("while it drains a cold backlog", "s", 0.005),
           Figure("while 100 readers replay a cold stream", "s", 0.005),

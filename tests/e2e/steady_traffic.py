@@ -1,6 +1,5 @@
 """A publisher and a consumer that keep a queue busy while a test breaks the cluster under them."""
 import threading
-import time
 
 import pika
 
@@ -16,7 +15,7 @@ class SteadyTraffic:
     def __init__(self, node, queue):
         self.queue = queue
         self.published, self.unconfirmed, self.deliveries, self.errors = 0, set(), [], []
-        self.confirmed_at, self.longest_pause, self.publishing = None, 0.0, True
+        self.publishing = True
         self.connection = pika.SelectConnection(
             node.parameters(), lambda connection: connection.channel(on_open_callback=self._start),
             self._end, self._end)
@@ -32,18 +31,18 @@ class SteadyTraffic:
         """Waits until messages that are published from now on have been confirmed and delivered."""
         goal = self.published + 4 * WINDOW
         eventually(lambda: self.errors or self.confirmed >= goal and len(self.deliveries) >= goal)
+        assert self.errors == []
 
-    def measure_pause(self, fault):
-        """Calls `fault`, and returns the longest time in seconds without a confirm until it is over."""
-        self.longest_pause = 0.0
+    def outlive(self, fault):
+        """Calls `fault`, and waits until messages flow again."""
         fault()
         self.await_progress()
-        return self.longest_pause
 
     def finish(self, allow_redelivery=False):
         """A consumer whose own node was cut off loses what it held, which comes again, marked."""
         self.publishing = False
         eventually(lambda: self.errors or not self.unconfirmed and len(self._firsts()) == self.published)
+        assert self.errors == []
         self.connection.ioloop.add_callback_threadsafe(self.connection.close)
         self.thread.join(TIMEOUT)
         seen, fresh = set(), []
@@ -77,8 +76,7 @@ class SteadyTraffic:
     def _on_confirm(self, frame):
         if isinstance(frame.method, pika.spec.Basic.Nack):
             self.errors.append(frame.method)
-        now, tag = time.monotonic(), frame.method.delivery_tag
-        self.longest_pause, self.confirmed_at = max(self.longest_pause, now - (self.confirmed_at or now)), now
+        tag = frame.method.delivery_tag
         self.unconfirmed -= {n for n in self.unconfirmed if n <= tag} if frame.method.multiple else {tag}
         self._publish()
 

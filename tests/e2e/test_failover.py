@@ -1,4 +1,4 @@
-"""Real processes killed and frozen under load. Run with -s to see how long confirms paused."""
+"""Real processes killed and frozen under load. `make bench` times the pauses."""
 from contextlib import closing
 
 import pytest
@@ -31,7 +31,7 @@ def test_clients_of_a_surviving_node_see_only_a_pause_when_the_leader_is_killed(
     queue = declare(cluster[0], kind)
     traffic = SteadyTraffic(cluster[1], queue)
     assert leader(cluster, cluster[1], queue) is cluster[0]
-    print(f"\nkill, {kind}: {traffic.measure_pause(cluster[0].kill):.3f} s")
+    traffic.outlive(cluster[0].kill)
     cluster[0].start()
     traffic.await_progress()
     traffic.finish()
@@ -42,7 +42,7 @@ def test_clients_of_a_surviving_node_see_only_a_pause_when_the_leader_is_frozen(
     cluster = start_cluster()
     queue = declare(cluster[0], "quorum")
     traffic = SteadyTraffic(cluster[1], queue)
-    print(f"\nfreeze: {traffic.measure_pause(cluster[0].freeze):.3f} s")
+    traffic.outlive(cluster[0].freeze)
     cluster[0].thaw()
     traffic.await_progress()
     traffic.finish()
@@ -67,5 +67,5 @@ def test_a_clean_stop_hands_over_first(start_cluster):
     cluster = start_cluster()
     queue = declare(cluster[0], "quorum")
     traffic = SteadyTraffic(cluster[2], queue)
-    print(f"\nstop: {traffic.measure_pause(cluster[0].stop):.3f} s")
+    traffic.outlive(cluster[0].stop)
     traffic.finish()

@@ -44,6 +44,8 @@ static uint64_t identify(const struct ledger *ledger, const struct witness *witn
     uint64_t id = delivery->body.len >= sizeof id ? load_u64(delivery->body.data) : UINT64_MAX;
     if (id >= ledger->count || !(ledger->entries[id].queues & queue_bit(witness->queue)))
         accuse(ledger, witness, id, "invented");
+    if (ledger->entries[id].answer == ROLLED_BACK)
+        accuse(ledger, witness, id, "rolled back");
     struct buffer expected = {0};
     ledger_write_body(ledger, id, &expected);
     if (!bytes_equal(buffer_bytes(&expected), delivery->body))

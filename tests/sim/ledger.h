@@ -9,7 +9,7 @@
 struct delivery;
 struct run;
 
-enum answer { UNANSWERED, CONFIRMED, NACKED };
+enum answer { UNANSWERED, CONFIRMED, NACKED, ROLLED_BACK };
 
 /* A message's id is its place in the ledger, so ids rise in the order of publishing. */
 struct ledger_entry {

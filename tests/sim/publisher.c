@@ -58,6 +58,20 @@ static void publish(struct publisher *publisher) {
     buffer_free(&body);
 }
 
+static uint64_t pending_id(const struct publisher *publisher, size_t position) {
+    return *(uint64_t *)ring_at(&publisher->pending, position, sizeof(uint64_t));
+}
+
+/* What is rolled back must never arrive, even if the answer does not. */
+static void end_transaction(struct publisher *publisher) {
+    struct run *run = publisher->client.run;
+    bool commits = sim_chance(run->sim, 85);
+    for (size_t i = 0; !commits && i < publisher->pending.count; i++)
+        ledger_answer(&run->ledger, pending_id(publisher, i), ROLLED_BACK);
+    client_send(&publisher->client,
+                (struct method){.id = commits ? METHOD_TX_COMMIT : METHOD_TX_ROLLBACK});
+}
+
 void publisher_burst(struct publisher *publisher) {
     struct run *run = publisher->client.run;
     uint64_t count = 0;
@@ -65,12 +79,15 @@ void publisher_burst(struct publisher *publisher) {
         count = min_u64(1 + sim_random(run->sim, MAX_BURST), WINDOW - publisher->pending.count);
     else if (publisher->mood == PUBLISHER_FINISHING)
         count = publisher->pending.count == 0;
-    if (!publisher->client.is_open || count == 0)
+    if (!publisher->client.is_open || count == 0 ||
+        (publisher->is_transactional && publisher->pending.count > 0))
         return;
     run_note(run, "%s: publishes %zu to %" PRIu64, publisher->client.name, run->ledger.count,
              run->ledger.count + count - 1);
     while (count-- > 0)
         publish(publisher);
+    if (publisher->is_transactional)
+        end_transaction(publisher);
 }
 
 static void on_next_burst(struct timer *timer) {
@@ -80,10 +97,6 @@ static void on_next_burst(struct timer *timer) {
     uint64_t gap_ms = sim_random(run->sim, sim_chance(run->sim, 30) ? 3 : MAX_GAP_MS);
     if (publisher->mood != PUBLISHER_FINISHED)
         timer_start(os_loop(run->client_os), timer, gap_ms);
-}
-
-static uint64_t pending_id(const struct publisher *publisher, size_t position) {
-    return *(uint64_t *)ring_at(&publisher->pending, position, sizeof(uint64_t));
 }
 
 static void take_answer(struct publisher *publisher, uint64_t id, enum answer answer) {
@@ -108,6 +121,10 @@ static void drop_answered(struct publisher *publisher) {
 
 static void on_method(struct client *client, const struct method *method) {
     struct publisher *publisher = publisher_of(client);
+    for (size_t i = 0; method->id == METHOD_TX_COMMIT_OK && i < publisher->pending.count; i++)
+        take_answer(publisher, pending_id(publisher, i), CONFIRMED);
+    if (method->id == METHOD_TX_COMMIT_OK || method->id == METHOD_TX_ROLLBACK_OK)
+        drop_answered(publisher);
     if (method->id != METHOD_BASIC_ACK && method->id != METHOD_BASIC_NACK)
         return;
     const struct ledger_entry *entries = client->run->ledger.entries;
@@ -129,7 +146,19 @@ static void on_opened(struct client *client) {
     publisher->channel = client->run->ledger.channel_count++;
     publisher->first_tag = 1;
     ring_free(&publisher->pending);
-    client_send(client, (struct method){.id = METHOD_CONFIRM_SELECT});
+    publisher->is_transactional = sim_chance(client->run->sim, 20);
+    client_send(client, (struct method){.id = publisher->is_transactional ? METHOD_TX_SELECT
+                                                                          : METHOD_CONFIRM_SELECT});
+}
+
+/* A commit fails where a publish would be nacked. */
+static bool may_be_refused(struct client *client, const struct method *close) {
+    struct publisher *publisher = publisher_of(client);
+    if (close->failed_method != METHOD_TX_COMMIT || close->reply_code != REPLY_PRECONDITION_FAILED)
+        return false;
+    for (size_t i = 0; i < publisher->pending.count; i++)
+        take_answer(publisher, pending_id(publisher, i), NACKED);
+    return true;
 }
 
 void publisher_set_mood(struct publisher *publisher, enum publisher_mood mood) {
@@ -139,7 +168,8 @@ void publisher_set_mood(struct publisher *publisher, enum publisher_mood mood) {
 
 struct publisher *publisher_new(struct run *run, const char *exchange, const char *routing_key,
                                 queue_set queues) {
-    static const struct client_role role = {.opened = on_opened, .method = on_method};
+    static const struct client_role role = {
+        .opened = on_opened, .method = on_method, .may_be_refused = may_be_refused};
     struct publisher *publisher = memory_alloc(sizeof *publisher);
     *publisher = (struct publisher){.exchange = exchange,
                                     .routing_key = routing_key,

@@ -1,4 +1,4 @@
-/* publisher.h: a client that publishes in bursts, with confirms. */
+/* publisher.h: a client that publishes in bursts, with confirms or as transactions. */
 #pragma once
 
 #include "base/ring.h"
@@ -17,6 +17,7 @@ struct publisher {
     const char *exchange, *routing_key;
     queue_set queues; /* that those reach */
     enum publisher_mood mood;
+    bool is_transactional; /* on this channel, each burst is a transaction, and one at a time */
 
     uint32_t channel;    /* the ledger's number for this one */
     struct ring pending; /* the ids of the messages with tags from first_tag on */

@@ -98,7 +98,7 @@ def test_a_leader_that_is_cut_off_confirms_nothing_while_the_majority_goes_on(ne
     stranded = SteadyTraffic(a, a.connect().queue(kind))
     queue = a.connect().queue(kind)
     traffic = SteadyTraffic(b, queue)
-    print(f"\ncut off, {kind}: {traffic.measure_pause(lambda: network.cut(a, b, c)):.3f} s")
+    traffic.outlive(lambda: network.cut(a, b, c))
     confirmed = stranded.confirmed
     with closes_connection(541, "*majority*"):
         a.connect().queue()
@@ -121,7 +121,7 @@ def test_a_leader_whose_links_work_one_way_is_replaced(network, direction, kind)
         for other in (b, c):
             network.drop(*((other, a) if direction == "deaf" else (a, other)))
 
-    print(f"\n{direction}, {kind}: {traffic.measure_pause(break_one_way):.3f} s")
+    traffic.outlive(break_one_way)
     network.heal()
     network.await_whole()
     traffic.finish()
