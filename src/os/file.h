@@ -29,10 +29,6 @@ void file_close(struct file **file); /* clears *file; harmless if already NULL *
 /* Returns how many bytes it read, which is less than `len` only at the end of the file. */
 ssize_t file_read(struct file *file, void *out, size_t len, uint64_t offset);
 
-/* The same without waiting for the disk, so fit for the loop. -EAGAIN means that not all of the
- * bytes are in the page cache: call file_read from a job. */
-ssize_t file_read_cached(struct file *file, void *out, size_t len, uint64_t offset);
-
 /* Writes all of it and returns 0. After a failure, any leading part may have been written. */
 int file_write(struct file *file, struct bytes data, uint64_t offset);
 int file_write_parts(struct file *file, const struct bytes *parts, size_t count, uint64_t offset);
@@ -69,7 +65,6 @@ struct file_status {
 int file_status(struct os *os, const char *path, struct file_status *out);
 
 int directory_create(struct os *os, const char *path); /* for its owner alone; -EEXIST if there */
-int directory_remove(struct os *os, const char *path); /* an empty one */
 int directory_sync(struct os *os, const char *path);
 
 /* Visits each entry but "." and "..", in no order. `visit` may remove the entry it is given. */

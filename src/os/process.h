@@ -48,7 +48,6 @@ struct loop_lag {
 };
 struct loop_lag process_loop_lag(struct os *os);
 
-const char *process_host_name(struct os *os); /* valid as long as `os` */
 unsigned process_processor_count(struct os *os);
 int process_id(struct os *os);
 

@@ -54,7 +54,6 @@ struct plan plan_draw(struct sim *sim) {
     plan.store.scrub_interval_ms = sim_chance(sim, 30) ? 500 << sim_random(sim, 4) : 0;
     plan.window_bytes = draw_size(sim, 8 * KIB);
     plan.snapshot_every_bytes = draw_size(sim, 4 * KIB);
-    plan.cold_read_percent = sim_random(sim, 3) * 50;
     plan.fault_count = MIN_FAULTS + sim_random(sim, 12);
     plan.fault_kinds = sim_random(sim, UINT64_MAX);
     plan.may_lose_a_node = plan.founder_count >= 3 && sim_chance(sim, 80);

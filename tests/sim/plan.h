@@ -58,7 +58,6 @@ struct plan {
     struct store_options store;
     uint64_t window_bytes; /* in flight to a replica */
     uint64_t snapshot_every_bytes;
-    unsigned cold_read_percent;
     unsigned tick_time_s; /* net_ticktime */
     unsigned fault_count;
     uint64_t fault_kinds;    /* bit i favours row i of the table in faults.c */

@@ -56,7 +56,6 @@ void site_init(struct site *site, struct run *run, unsigned number) {
     site->config = configure(run, number);
     site->restart_ms = number < run->plan.founder_count ? sim_random(run->sim, 200)
                                                         : 1000 + sim_random(run->sim, 5000);
-    sim_conditions(site->host)->cold_read_percent = run->plan.cold_read_percent;
     install_secret(site->host);
 }
 

@@ -49,7 +49,6 @@ static void disturb_link(struct rig *rig) {
 static void slow_disk(struct rig *rig) {
     struct sim_conditions *conditions = sim_conditions(any_node(rig)->host);
     conditions->job_delay_us = 1 + sim_random(rig->sim, sim_chance(rig->sim, 70) ? 1000 : 100000);
-    conditions->cold_read_percent = (unsigned)sim_random(rig->sim, 100);
 }
 
 static void transfer(struct rig *rig) {

@@ -27,8 +27,6 @@ static void any_number_of_parts_is_written_and_read_back(void **state) {
 
     uint8_t tail[16];
     assert_int_equal(file_read(file, tail, sizeof tail, 2990), 10);
-    ssize_t cached = file_read_cached(file, tail, sizeof tail, 2990);
-    assert_true(cached == 10 || cached == -EAGAIN); /* not every file system can tell */
     assert_memory_equal(tail, source.data + 2990, 10);
     file_close(&file);
     buffer_free(&source);

@@ -42,11 +42,10 @@ void file_close(struct file **file) {
     *file = NULL;
 }
 
-static ssize_t read_fully(struct file *file, uint8_t *out, size_t len, uint64_t offset, int flags) {
+ssize_t file_read(struct file *file, void *out, size_t len, uint64_t offset) {
     size_t done = 0;
     while (done < len) {
-        struct iovec rest = {out + done, len - done};
-        ssize_t got = preadv2(file->fd, &rest, 1, (off_t)(offset + done), flags);
+        ssize_t got = pread(file->fd, (uint8_t *)out + done, len - done, (off_t)(offset + done));
         if (got < 0)
             return -errno;
         if (got == 0)
@@ -54,19 +53,6 @@ static ssize_t read_fully(struct file *file, uint8_t *out, size_t len, uint64_t 
         done += (size_t)got;
     }
     return (ssize_t)done;
-}
-
-ssize_t file_read(struct file *file, void *out, size_t len, uint64_t offset) {
-    return read_fully(file, out, len, offset, 0);
-}
-
-ssize_t file_read_cached(struct file *file, void *out, size_t len, uint64_t offset) {
-    ssize_t got = read_fully(file, out, len, offset, RWF_NOWAIT);
-    /* Some file systems cannot tell, and Linux 5.9 and 5.10 may report an end that is none. */
-    if (got == -EOPNOTSUPP ||
-        (got >= 0 && (size_t)got < len && (int64_t)offset + got < file_size(file)))
-        return -EAGAIN;
-    return got;
 }
 
 int file_write_parts(struct file *file, const struct bytes *parts, size_t count, uint64_t offset) {
@@ -162,11 +148,6 @@ int file_status(struct os *os, const char *path, struct file_status *out) {
 int directory_create(struct os *os, const char *path) {
     (void)os;
     return outcome(mkdir(path, S_IRWXU));
-}
-
-int directory_remove(struct os *os, const char *path) {
-    (void)os;
-    return outcome(rmdir(path));
 }
 
 int directory_sync(struct os *os, const char *path) {

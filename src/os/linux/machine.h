@@ -37,7 +37,6 @@ struct os {
     uint64_t socket_count, socket_limit; /* in descriptors */
     uint64_t essential_sockets;          /* that may be open beyond socket_limit */
     int spare_fd; /* given up for a moment to refuse a connection when none is left */
-    char host_name[UV_MAXHOSTNAMESIZE];
 };
 
 /* Sets the loop's clocks, unless this turn has already. Every callback from libuv starts with it.

@@ -178,7 +178,6 @@ struct os *os_new(struct error *err) {
     keep_freed_memory();
     descriptors_claim(os);
     os->statm_fd = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
-    uv_os_gethostname(os->host_name, &(size_t){sizeof os->host_name});
     uv_timer_init(&os->uv, &os->alarm);
     loop_init(&os->loop, (struct hash_key){os_random_u64(os), os_random_u64(os)});
     set_clocks(os, os_clock_ns(os));

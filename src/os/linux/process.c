@@ -54,10 +54,6 @@ void process_trim_memory(struct os *os) {
     malloc_trim(0);
 }
 
-const char *process_host_name(struct os *os) {
-    return os->host_name;
-}
-
 unsigned process_processor_count(struct os *os) {
     return (unsigned)min_u64(uv_available_parallelism(), (cgroup_millicores(os) - 1) / 1000 + 1);
 }

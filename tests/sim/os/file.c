@@ -122,12 +122,6 @@ ssize_t file_read(struct file *file, void *out, size_t len, uint64_t offset) {
     return (ssize_t)len;
 }
 
-ssize_t file_read_cached(struct file *file, void *out, size_t len, uint64_t offset) {
-    if (sim_chance(file->os->sim, conditions_of(file->os)->cold_read_percent))
-        return -EAGAIN;
-    return file_read(file, out, len, offset);
-}
-
 static int begin_write(struct file *file) {
     before_change(file->os);
     return file->is_writable ? -conditions_of(file->os)->write_error : -EBADF;
@@ -235,27 +229,16 @@ int file_rename(struct os *os, const char *from, const char *to) {
     return 0;
 }
 
-static int remove_entry(struct os *os, const char *path, bool is_directory) {
+int file_remove(struct os *os, const char *path) {
     before_change(os);
     struct entry entry;
     int failure = find_existing(os, path, &entry);
     if (failure != 0)
         return failure;
-    const struct inode *inode = &os->disk->inodes[entry.inode];
-    if (inode->is_directory != is_directory)
-        return is_directory ? -ENOTDIR : -EISDIR;
-    if (inode->entries[CACHED].count > 0)
-        return -ENOTEMPTY;
+    if (os->disk->inodes[entry.inode].is_directory)
+        return -EISDIR;
     disk_change(os->disk, (struct operation){{removal_of(entry)}});
     return 0;
-}
-
-int file_remove(struct os *os, const char *path) {
-    return remove_entry(os, path, false);
-}
-
-int directory_remove(struct os *os, const char *path) {
-    return remove_entry(os, path, true);
 }
 
 int file_status(struct os *os, const char *path, struct file_status *out) {

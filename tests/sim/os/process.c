@@ -58,10 +58,6 @@ struct loop_lag process_loop_lag(struct os *os) {
     return (struct loop_lag){.turns = os->loop.turn};
 }
 
-const char *process_host_name(struct os *os) {
-    return os->host->name;
-}
-
 unsigned process_processor_count(struct os *os) {
     (void)os;
     return 1;

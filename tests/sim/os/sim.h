@@ -69,7 +69,6 @@ void sim_pause(struct sim_host *host, bool paused);
 /* Change any of these at any time. They belong to the host, and outlive its processes. */
 struct sim_conditions {
     uint64_t job_delay_us;       /* a job takes up to this long; 400 at first */
-    unsigned cold_read_percent;  /* of file_read_cached calls that say -EAGAIN; 0 at first */
     uint64_t disk_bytes;         /* files that would outgrow it get -ENOSPC; 1 TiB at first */
     uint64_t disk_files;         /* likewise for inodes, unless it is 0, as at first */
     uint64_t open_files;         /* more at once get -EMFILE, unless it is 0, as at first */
