@@ -10,6 +10,8 @@ if(SYSTEM_libmicrohttpd_VERSION VERSION_GREATER_EQUAL 1.1)
                         "tested with, and this is ${SYSTEM_libmicrohttpd_VERSION}")
 endif()
 
+find_library(HTTP_PARSER_LIBRARY http_parser REQUIRED) # it has no file for pkg-config
+
 # scripts/fetch-libraft unpacks it here when the system's is too old.
 set(fetched_raft ${PROJECT_SOURCE_DIR}/build/libraft/usr)
 find_path(RAFT_INCLUDE_DIR raft.h HINTS ${fetched_raft}/include REQUIRED)
@@ -23,4 +25,5 @@ endif()
 add_library(dependencies INTERFACE)
 target_include_directories(dependencies SYSTEM INTERFACE ${RAFT_INCLUDE_DIR})
 target_compile_definitions(dependencies INTERFACE PCRE2_CODE_UNIT_WIDTH=8)
-target_link_libraries(dependencies INTERFACE ${RAFT_LIBRARY} PkgConfig::SYSTEM Threads::Threads m)
+target_link_libraries(dependencies INTERFACE ${RAFT_LIBRARY} ${HTTP_PARSER_LIBRARY} PkgConfig::SYSTEM
+    Threads::Threads m)

@@ -1,9 +1,11 @@
 #include "admin/http/relay.h"
 
+#include "admin/http/chunks.h"
 #include "base/memory.h"
 #include "os/os.h"
 
 #include <ctype.h>
+#include <inttypes.h>
 #include <stdlib.h>
 
 enum { IDLE_TIMEOUT_MS = 60000, LINGER_MS = 30000, BACKLOG_LIMIT = 128 * 1024 };
@@ -19,6 +21,7 @@ void relay_note_progress(struct relay *relay) {
 static void end(struct relay *relay, uint64_t linger_ms) {
     timer_stop(relay->loop, &relay->idle);
     list_remove(&relay->in_all);
+    free(relay->chunks);
     socket_abort(&relay->server);
     socket_close(&relay->client, linger_ms);
     if (relay->server_done)
@@ -46,13 +49,38 @@ static void forward(struct socket *from, struct socket *to, struct bytes data) {
     }
 }
 
+static void refuse(struct relay *relay, const char *status, const char *error, const char *reason) {
+    char *body = memory_printf("{\"error\":\"%s\",\"reason\":\"%s\"}", error, reason);
+    buffer_printf(socket_output(relay->client),
+                  "HTTP/1.1 %s\r\nConnection: close\r\nContent-Type: application/json\r\n"
+                  "Content-Length: %zu\r\n\r\n%s",
+                  status, strlen(body), body);
+    free(body);
+    end(relay, LINGER_MS);
+}
+
 /* For bytes that are no request at all, which libmicrohttpd waits on or drops without a word. */
 static void refuse_as_not_http(struct relay *relay) {
-    socket_send(relay->client,
-                BYTES("HTTP/1.1 400 Bad Request\r\nConnection: close\r\n"
-                      "Content-Type: application/json\r\nContent-Length: 62\r\n\r\n"
-                      "{\"error\":\"bad_request\",\"reason\":\"this is not an HTTP request\"}"));
-    end(relay, LINGER_MS);
+    refuse(relay, "400 Bad Request", "bad_request", "this is not an HTTP request");
+}
+
+static void refuse_as_too_large(struct relay *relay) {
+    char *reason = memory_printf("the body of this request may be at most %" PRIu64 " bytes",
+                                 relay->max_body_bytes);
+    refuse(relay, "413 Content Too Large", "payload_too_large", reason);
+    free(reason);
+}
+
+/* The library hands over a chunk only once it has begun. The server then closes that request, after
+ * the replies to earlier ones, and server_closed answers it. */
+static void pass_request(struct relay *relay, struct bytes data) {
+    struct bytes ending;
+    bool fits = chunk_meter_feed(relay->chunks, &data, &ending);
+    forward(relay->client, relay->server, data);
+    if (!fits) {
+        relay->too_large = chunk_meter_requests(relay->chunks);
+        socket_send(relay->server, ending);
+    }
 }
 
 static size_t client_received(void *ctx, struct bytes data) {
@@ -61,8 +89,8 @@ static size_t client_received(void *ctx, struct bytes data) {
     relay->has_asked = true;
     if (is_first && !isalpha(data.data[0]) && !isspace(data.data[0]))
         refuse_as_not_http(relay);
-    else if (!relay->server_done)
-        forward(relay->client, relay->server, data);
+    else if (!relay->server_done && relay->too_large == 0)
+        pass_request(relay, data);
     return data.len;
 }
 
@@ -102,7 +130,9 @@ static void client_closed(void *ctx, const char *reason) {
 static void server_closed(void *ctx, const char *reason) {
     (void)reason;
     struct relay *relay = ctx;
-    if (relay->has_asked && !relay->has_replied && !relay->has_request)
+    if (relay_is_too_large(relay))
+        refuse_as_too_large(relay);
+    else if (relay->has_asked && !relay->has_replied && relay->requests == 0)
         refuse_as_not_http(relay);
     else
         relay_end(relay);
@@ -116,7 +146,8 @@ static void idle_expired(struct timer *timer) {
         relay_end(relay);
 }
 
-struct relay *relay_new(struct os *os, struct list *all, struct socket *client, int *server_fd) {
+struct relay *relay_new(struct os *os, struct list *all, struct socket *client,
+                        uint64_t max_body_bytes, int *server_fd) {
     static const struct socket_events client_events = {.received = client_received,
                                                        .drained = client_drained,
                                                        .closed = client_closed,
@@ -138,6 +169,8 @@ struct relay *relay_new(struct os *os, struct list *all, struct socket *client, 
                             .server = server,
                             .local = socket_local_address(client),
                             .peer = socket_peer_address(client),
+                            .max_body_bytes = max_body_bytes,
+                            .chunks = chunk_meter_new(max_body_bytes),
                             .idle.run = idle_expired,
                             .all = all};
     socket_start(client, &client_events, relay);

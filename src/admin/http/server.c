@@ -150,6 +150,8 @@ static void refuse_if_crowded(struct request *req) {
 /* The library cannot reply in the middle of a body, so a chunked one that passes the limit is read
  * and dropped for as much again, in the hope that it ends. */
 static enum MHD_Result receive_body(struct request *req, const char *data, size_t size) {
+    if (relay_is_too_large(req->relay))
+        return MHD_NO;
     req->body_received += size;
     if (req->body_received > req->body_limit)
         refuse_large_body(req);
@@ -192,7 +194,7 @@ static enum MHD_Result on_request(void *ctx, struct MHD_Connection *http, const 
         req->http = http;
         req->relay =
             MHD_get_connection_info(http, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
-        req->relay->has_request = true;
+        req->relay->requests++;
         const struct port *port = container_of(req->relay->all, struct port, relays);
         req->surface = port->surface;
         return port->listener != NULL ? start_request(req, method, path) : MHD_NO;
@@ -288,7 +290,8 @@ static void on_accepted(void *ctx, struct socket *socket) {
         return;
     }
     int fd;
-    struct relay *relay = relay_new(server->admin->node.os, &port->relays, socket, &fd);
+    struct relay *relay = relay_new(server->admin->node.os, &port->relays, socket,
+                                    server->admin->node.max_body_bytes, &fd);
     if (relay == NULL)
         return;
     relay->is_tls = port->is_tls;
