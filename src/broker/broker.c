@@ -111,6 +111,7 @@ static void on_catalog_change(struct catalog_observer *observer,
         evict(broker, event->queue, true);
     } else if (event->change == CATALOG_EXCHANGE_REMOVING) {
         meter_detach(&event->exchange->attachment);
+        history_forget(broker, event->exchange->id);
     } else if (event->change == CATALOG_VHOST_REMOVING) {
         sessions_leave_vhost(broker, event->vhost);
         meter_detach(&event->vhost->attachment);
@@ -184,6 +185,7 @@ struct broker *broker_new(const struct broker_options *options) {
     broker->observer.changed = on_catalog_change;
     catalog_observe(options->catalog, &broker->observer);
     post_start(broker);
+    histories_start(broker);
     return broker;
 }
 
@@ -265,6 +267,7 @@ void broker_free(struct broker **handle) {
             meter_detach(&exchange->attachment);
     }
     post_stop(broker);
+    histories_free(broker);
     route_free(&broker->route);
     unroutable_free(broker);
     meter_free(&broker->meter);

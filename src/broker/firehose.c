@@ -68,6 +68,7 @@ static void trace(struct session *session, const struct message *message, struct
                                .properties = buffer_bytes(&properties),
                                .body = message->body};
         route_published(broker, exchange, &copy, false);
+        history_record(broker, exchange, &copy, false);
         session_enqueue(session, broker->route.queues, broker->route.count, &copy, 0);
         buffer_free(&key);
         buffer_free(&properties);

@@ -14,6 +14,7 @@ struct transfer {
     uint32_t unfinished;    /* targets that have yet to store it... */
     uint32_t prompt;        /* ...and those of them that should answer soon */
     bool needs_route;       /* a target has gone, or there was none */
+    bool is_in_history;     /* of the x-recent-history exchanges on its route */
     bool has_waited;        /* for a target */
     /* The targets that have it, so that routing it again does not give them more copies. */
     uint64_t *reached;
@@ -154,6 +155,11 @@ static void pass_on(struct forwarder *forwarder, struct transfer *transfer,
     onward_route(&onward, forwarder->broker, forwarder->source->def, message,
                  mail->transfer.reason);
     complain(forwarder, &onward);
+    if (onward.exchange != NULL && !transfer->is_in_history) {
+        transfer->is_in_history = true;
+        history_record(forwarder->broker, onward.exchange, &onward.message,
+                       forwarder->source->def->type == QUEUE_DELAY);
+    }
     if (transfer->unfinished == 0)
         offer_to_all(forwarder, transfer, &onward);
     else if (mail->transfer.target != 0)

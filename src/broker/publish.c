@@ -90,6 +90,8 @@ bool session_publish(struct session *session, struct exchange *exchange,
     const struct route_result *route = &broker->route;
     const struct message *message = publish->message;
     route_published(broker, exchange, message, false);
+    if (route->hop_count > 0 || exchange->routes_as == EXCHANGE_RECENT_HISTORY)
+        history_record(broker, exchange, message, false);
     session_enqueue(session, route->queues, route->count, message, publish->number);
     size_t reached = route->count;
     for (size_t i = 0; i < route->unknown_count; i++)

@@ -4,6 +4,7 @@
 #include "base/id_map.h"
 #include "base/ring.h"
 #include "broker/broker.h"
+#include "broker/history.h"
 #include "broker/stats.h"
 #include "catalog/catalog.h"
 #include "catalog/route.h"
@@ -63,6 +64,7 @@ struct broker {
         struct catalog_request *barrier;
     } unused;
     struct route_result route;
+    struct histories histories;
 
     struct meter meter;
     struct broker_totals totals;

@@ -1,6 +1,7 @@
 /* Declaring exchanges, and binding to them. */
 #include "broker/topology_op.h"
 
+#include "broker/history.h"
 #include "broker/session.h"
 #include "cluster/peers/peers.h"
 #include "os/os.h"
@@ -170,7 +171,9 @@ static bool may_bind(struct topology_op *op, const struct vhost *vhost,
 
 enum binding_work { BINDING_REFUSED, BINDING_DONE, BINDING_TO_COMMIT };
 
-static enum binding_work examine_binding(struct topology_op *op, const struct vhost *vhost) {
+static enum binding_work examine_binding(struct topology_op *op, const struct vhost *vhost,
+                                         const struct binding **found) {
+    *found = NULL;
     const struct catalog_command *command = &op->binding;
     struct error *err = &op->result.error;
     const struct exchange *source = vhost_require_exchange(vhost, command->name, err);
@@ -184,18 +187,27 @@ static enum binding_work examine_binding(struct topology_op *op, const struct vh
         return command->op == CATALOG_UNBIND ? BINDING_DONE : BINDING_REFUSED;
     if (queue != NULL && !op_may_use(op, queue))
         return BINDING_REFUSED;
-    bool exists = exchange_find_binding(source, queue != NULL ? queue->id : exchange->id,
-                                        command->key, command->arguments) != NULL;
-    return exists == (command->op == CATALOG_BIND) ? BINDING_DONE : BINDING_TO_COMMIT;
+    *found = exchange_find_binding(source, queue != NULL ? queue->id : exchange->id, command->key,
+                                   command->arguments);
+    return (*found != NULL) == (command->op == CATALOG_BIND) ? BINDING_DONE : BINDING_TO_COMMIT;
+}
+
+static void after_binding(struct topology_op *op) {
+    const struct vhost *vhost = op->result.created ? op_vhost(op) : NULL;
+    const struct binding *binding;
+    if (vhost != NULL && examine_binding(op, vhost, &binding) == BINDING_DONE && binding != NULL)
+        history_replay(op->caller.broker, binding);
+    op_finish(op, true);
 }
 
 /* Commits only what is a change, so that clients which declare their topology on every connection
  * write nothing. */
 static void bind_or_unbind(struct topology_op *op) {
     const struct vhost *vhost = op_vhost(op);
-    enum binding_work work = vhost == NULL ? BINDING_REFUSED : examine_binding(op, vhost);
+    const struct binding *binding;
+    enum binding_work work = vhost == NULL ? BINDING_REFUSED : examine_binding(op, vhost, &binding);
     if (work == BINDING_TO_COMMIT)
-        op_commit(op, op->binding, NULL);
+        op_commit(op, op->binding, after_binding);
     else if (op_is_current(op, bind_or_unbind))
         op_finish(op, work == BINDING_DONE);
 }

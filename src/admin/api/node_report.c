@@ -42,7 +42,11 @@ json_t *exchange_types_json(void) {
         [EXCHANGE_HEADERS] = "Routes to the bindings whose arguments match the headers",
         [EXCHANGE_CONSISTENT_HASH] = "Routes to one binding, by a consistent hash",
         [EXCHANGE_MODULUS_HASH] = "Routes to one binding, by the key's hash",
-        [EXCHANGE_DELAYED] = "Holds a message for its x-delay, then routes it"};
+        [EXCHANGE_DELAYED] = "Holds a message for its x-delay, then routes it",
+        [EXCHANGE_RANDOM] = "Routes to one binding, at random",
+        [EXCHANGE_LOCAL_RANDOM] = "Routes to one queue on the publisher's node, at random",
+        [EXCHANGE_RECENT_HISTORY] =
+            "Routes to every binding, and gives a new one the last messages"};
     json_t *types = json_array();
     for (enum exchange_type type = 0; type < EXCHANGE_TYPE_COUNT; type++)
         json_array_append_new(types,

@@ -122,7 +122,8 @@ enum peer_service {
     PEER_OPERATOR = 6,     /* hears of nodes that come and go */
     PEER_CLIENT_QUOTA = 7, /* connections and channels by user and vhost, for their limits */
     PEER_CLOCK = 8,
-    PEER_CLIENTS, /* hears that this node is isolated */
+    PEER_HISTORY = 9, /* the messages of x-recent-history exchanges */
+    PEER_CLIENTS,     /* hears that this node is isolated */
     PEER_SERVICE_COUNT
 };
 
