@@ -266,6 +266,7 @@ static void run(struct task *task) {
             task_postpone(driver->loop, task);
         tell_waiting_peers(driver);
         barrier_advance(driver);
+        upgrade_take_first_level(driver);
         if (!driver->is_broken && catalog->import == NULL)
             save_snapshot_if_due(driver);
     }
@@ -369,6 +370,7 @@ static void on_started(void *context, const struct catalog_result *result) {
     struct catalog_driver *driver = context;
     (void)result; /* it cannot fail, though a snapshot may hide its outcome */
     driver->is_ready = true;
+    upgrade_take_first_level(driver);
     expire_nodes(&driver->expiry);
     driver->options.ready(driver->options.context, NULL);
 }

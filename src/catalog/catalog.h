@@ -24,7 +24,8 @@ struct catalog_options {
     void (*ready)(void *context, const struct error *err);
 
     uint32_t newest_level; /* that this node speaks; 0 for CLUSTER_LEVEL_NEWEST */
-    /* Optional. The first is called before anything of that level is applied. The second is called
+    /* Optional. The first is called before anything of that level is applied; without it a new
+     * catalog stays at the oldest level. The second is called
      * after `ready` if the log goes on with what only a newer release can read: the node must stop,
      * since its definitions no longer follow the cluster's. */
     void (*level_raised)(void *context, uint32_t level);

@@ -62,7 +62,7 @@ struct catalog_driver {
     struct task run;
     struct timer timeout, retry, expiry;
 
-    bool is_loaded, is_ready, is_broken;
+    bool is_loaded, is_ready, is_broken, is_taking_level;
     uint32_t reported_level;
     uint64_t epoch;
     struct stamp applying; /* of the last command */
@@ -83,6 +83,9 @@ struct catalog_driver {
 /* catalog.c */
 struct catalog_peer *driver_peer(struct catalog_driver *driver, uint32_t node);
 bool driver_is_alone(const struct catalog_driver *driver);
+
+/* upgrade.c. For a cluster that has none: the newest that all of its nodes speak, once they run. */
+void upgrade_take_first_level(struct catalog_driver *driver);
 
 /* barrier.c */
 void barrier_init(struct catalog_driver *driver);

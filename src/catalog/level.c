@@ -12,16 +12,21 @@ uint32_t catalog_node_level(struct catalog *catalog, uint32_t node) {
     return state_origin(catalog, node)->newest_level;
 }
 
+bool level_check_nodes(struct catalog *catalog, uint32_t level, struct error *err) {
+    catalog_for_each (struct catalog_node, node, &catalog->nodes)
+        if (catalog_node_level(catalog, node->id) < level)
+            return error_set(err, REPLY_PRECONDITION_FAILED, "node %.*s does not speak level %u",
+                             BYTES_ARG(node->name), level);
+    return true;
+}
+
 bool apply_raise_level(struct change *change) {
     struct catalog *catalog = change->catalog;
     const struct catalog_command *command = change->command;
     if (command->level <= catalog->level || (command->enabled && catalog->level != 0))
         return true;
-    catalog_for_each (struct catalog_node, node, &catalog->nodes)
-        if (catalog_node_level(catalog, node->id) < command->level)
-            return error_set(change->err, REPLY_PRECONDITION_FAILED,
-                             "node %.*s does not speak level %u", BYTES_ARG(node->name),
-                             command->level);
+    if (!level_check_nodes(catalog, command->level, change->err))
+        return false;
     catalog->level = command->level;
     change->result->created = true;
     return true;

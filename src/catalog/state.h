@@ -97,6 +97,8 @@ void import_abandon(struct catalog *catalog);
 bool apply_set_loaded_digest(struct change *change);
 
 /* level.c */
+bool level_check_nodes(struct catalog *catalog, uint32_t level,
+                       struct error *err); /* all speak it */
 bool apply_raise_level(struct change *change);
 
 /* nodes.c */
