@@ -31,10 +31,10 @@ struct resident *resident_of(struct queue_def *def) {
 static void open_replica(struct broker *broker, struct resident *resident) {
     const struct queue_def *def = resident->def;
     if (!queue_traits(def)->is_replicated) {
-        resident->log = store_open_log(broker->parts.store, def->id,
+        resident->log = store_open_log(broker->parts.store, def->log_id,
                                        queue_outlives_restart(def) ? LOG_DURABLE : LOG_TEMPORARY);
     } else {
-        resident->group = group_open(broker->parts.groups, def->id, &def->members);
+        resident->group = group_open(broker->parts.groups, def->log_id, &def->members);
         resident->log = group_log(resident->group);
     }
     resident->queue = queue_open(&broker->host, def, resident->log);
@@ -60,7 +60,7 @@ static void close_replica(struct broker *broker, struct resident *resident, bool
     if (resident->group != NULL)
         (destroy ? group_destroy : group_close)(&resident->group);
     else if (destroy)
-        store_destroy_log(broker->parts.store, resident->def->id);
+        store_destroy_log(broker->parts.store, resident->def->log_id);
 }
 
 /* Retention frees the disk a file at a time, so a stream's files are no larger than its segments.
@@ -136,6 +136,10 @@ static size_t host_live_nodes(struct queue_host *host, uint32_t nodes[CLUSTER_NO
     return live;
 }
 
+static void host_halt(struct queue_host *host) {
+    os_halt(broker_of(host)->parts.os);
+}
+
 static bool host_is_gone(struct queue_host *host, uint32_t node) {
     return peers_is_gone(broker_of(host)->parts.peers, node);
 }
@@ -178,7 +182,8 @@ struct broker *broker_new(const struct broker_options *options) {
 
                                        .replicas_have_room = host_replicas_have_room,
                                        .live_nodes = host_live_nodes,
-                                       .is_gone = host_is_gone};
+                                       .is_gone = host_is_gone,
+                                       .halt = host_halt};
     if (options->snapshot_every_bytes == 0)
         broker->host.snapshot_every_bytes = DEFAULT_SNAPSHOT_EVERY_BYTES;
     broker->unroutable.key = &broker->loop->hash_key;
@@ -194,7 +199,7 @@ static void destroy_stray_logs(struct broker *broker) {
     size_t count;
     uint64_t *ids = store_list_logs(broker->parts.store, &count);
     for (size_t i = 0; i < count; i++) {
-        const struct queue_def *def = catalog_queue_by_id(broker->parts.catalog, ids[i]);
+        const struct queue_def *def = catalog_queue_by_log_id(broker->parts.catalog, ids[i]);
         if (ids[i] == CATALOG_LOG_ID || (def != NULL && members_has(&def->members, broker->self)))
             continue;
         /* The commits that were lost may have held its declaration. */

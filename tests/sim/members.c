@@ -49,7 +49,7 @@ const char *members_unsettled(struct run *run) {
         if (!site->is_ready || parts == NULL || is_unsettled(run, groups_catalog(parts->groups)))
             return memory_printf("%s does not take its place", site->host_name);
         catalog_for_each_linked (struct queue_def, queue, &parts->catalog->queues, in_catalog) {
-            const struct group *group = groups_find(parts->groups, queue->id);
+            const struct group *group = groups_find(parts->groups, queue->log_id);
             if (group != NULL && (is_unsettled(run, group) ||
                                   (queue->members.leaving == 0 && is_short(site, queue))))
                 return memory_printf("'%.*s' does not get its replicas", BYTES_ARG(queue->name));

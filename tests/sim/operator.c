@@ -22,7 +22,7 @@ static struct group *find_group(const struct site *site, enum queue_id queue) {
     if (queue_bit(queue) & CLASSIC_QUEUES)
         return groups_catalog(parts->groups);
     const struct queue_def *def = site_find_queue(site, queue_kinds[queue].name);
-    return def != NULL ? groups_find(parts->groups, def->id) : NULL;
+    return def != NULL ? groups_find(parts->groups, def->log_id) : NULL;
 }
 
 struct site *operator_find_leader(struct run *run) {

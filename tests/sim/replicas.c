@@ -66,8 +66,9 @@ static const char *visit_replicas(struct run *run, const char *(*visit)(const st
         replica.queue = NULL;
         for (bool more = parts != NULL; more;
              more = (replica.queue = next_queue(parts->catalog, replica.queue)) != NULL) {
-            replica.group = replica.queue == NULL ? groups_catalog(parts->groups)
-                                                  : groups_find(parts->groups, replica.queue->id);
+            replica.group = replica.queue == NULL
+                                ? groups_catalog(parts->groups)
+                                : groups_find(parts->groups, replica.queue->log_id);
             if (replica.group == NULL)
                 continue;
             group_status(replica.group, &replica.status);

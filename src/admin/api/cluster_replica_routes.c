@@ -330,7 +330,7 @@ static void check_quorum_critical(struct request *req) {
                                                 "(not applicable)", "type", "process",
                                                 "readable_name", "the cluster's definitions"));
     catalog_for_each_linked (struct queue_def, queue, &node->catalog->queues, in_catalog) {
-        const struct group *group = groups_find(node->groups, queue->id);
+        const struct group *group = groups_find(node->groups, queue->log_id);
         if (group == NULL || has_majority_without_self(node, group, &queue->members))
             continue;
         is_critical = true;

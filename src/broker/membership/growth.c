@@ -95,12 +95,12 @@ bool growth_advance(const struct broker_options *node) {
     struct hosts hosts = list_hosts(node);
     unsigned growing = 0;
     catalog_for_each_linked (struct queue_def, queue, &node->catalog->queues, in_catalog) {
-        const struct group *group = groups_find(node->groups, queue->id);
+        const struct group *group = groups_find(node->groups, queue->log_id);
         growing += group != NULL && queue->members.version > 0 && is_sending_to_standby(group);
     }
     bool can_grow = false;
     catalog_for_each_linked (struct queue_def, queue, &node->catalog->queues, in_catalog) {
-        struct group *group = groups_find(node->groups, queue->id);
+        struct group *group = groups_find(node->groups, queue->log_id);
         struct members next;
         if (group == NULL || !plan(node, queue, &hosts, &next))
             continue;
