@@ -11,7 +11,7 @@ import pytest
 import requests
 from pika import spec
 
-from harness import GUEST
+from harness import BUILD, GUEST, run_program
 from support import TIMEOUT, bodies, closes_channel, eventually
 
 
@@ -331,6 +331,37 @@ def test_a_page_past_the_end_is_told_apart_from_a_bad_request(api, vhost):
                for query in [{"page": 9}, {"page": 1, "page_size": 501}]]
     assert [(answer.status_code, answer.json()["error"]) for answer in answers] == [
         (400, "page_out_of_range"), (400, "invalid_pagination_parameters")]
+
+
+def test_detailed_metrics_give_the_depth_of_each_queue(broker, channel, queue):
+    """Monitoring agents ask this endpoint for the families that they want."""
+    url, name = broker.metrics_url, queue()
+    channel.basic_publish("", name, b"job")
+    query = {"family": "queue_coarse_metrics", "vhost": "/"}
+    line = f'rabbitmq_detailed_queue_messages_ready{{vhost="/",queue="{name}"}} 1'
+    eventually(lambda: line in requests.get(f"{url}/detailed", params=query).text.splitlines())
+
+
+def run_tool(broker, directory, tool, *arguments):
+    """Runs a command as a script would, which knows the broker's tool by RabbitMQ's name for it."""
+    if not (directory / tool).exists():
+        (directory / tool).symlink_to(BUILD / "coneyctl")
+    return run_program(directory / tool, "--data-dir", broker.data_dir, *arguments)
+
+
+def test_the_usual_container_health_checks_pass_on_a_healthy_node(broker, tmp_path):
+    """A probe that exits with an error keeps a container unhealthy, and all that waits for it stopped."""
+    probes = [("rabbitmq-diagnostics", "check_port_connectivity"), ("rabbitmq-diagnostics", "is_running"),
+              ("rabbitmqctl", "node_health_check")]
+    assert {command: run_tool(broker, tmp_path, tool, "-q", command).returncode for tool, command in probes} == {
+        command: 0 for _, command in probes}
+
+
+def test_enabling_feature_flags_that_are_on_already_succeeds(broker, tmp_path):
+    """Install and upgrade scripts do it on every run, and stop at a command that fails."""
+    for flag in ["all", "quorum_queue"]:
+        done = run_tool(broker, tmp_path, "rabbitmqctl", "-q", "enable_feature_flag", flag)
+        assert done.returncode == 0, done.stderr
 
 
 def test_a_quorum_queue_with_a_single_active_consumer_refuses_a_get(amqp):
