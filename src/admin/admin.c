@@ -56,8 +56,12 @@ bool admin_listen(struct admin *admin, enum admin_surface surface, struct endpoi
                   struct tls_context *tls, struct error *err) {
     struct listener *listener = http_server_listen(admin->http, surface, where, tls, err);
     if (listener != NULL && surface != SURFACE_LOCAL)
-        admin_add_listener(admin, (struct admin_listener){protocols[surface][tls != NULL],
-                                                          listener_address(listener), tls});
+        admin_add_listener(
+            admin, (struct admin_listener){
+                       .protocol = protocols[surface][tls != NULL],
+                       .address = listener_address(listener),
+                       .tls = tls,
+                       .purpose = surface == SURFACE_METRICS ? "Prometheus metrics" : "HTTP API"});
     return listener != NULL;
 }
 

@@ -12,8 +12,8 @@
 
 struct admin;
 struct alarms;
-struct amqp_options;
-struct amqp_server;
+struct client_options;
+struct client_server;
 struct broker;
 struct groups;
 struct peers;
@@ -23,9 +23,11 @@ struct topology_options;
 
 /* A port on which the node listens, for reports and health checks. */
 struct admin_listener {
-    const char *protocol; /* amqp, amqp/ssl, http, https, http/prometheus, clustering */
+    const char *protocol; /* such as "https" or "clustering" */
     struct address address;
-    struct tls_context *tls; /* NULL without TLS */
+    struct tls_context *tls;    /* NULL without TLS */
+    const char *purpose;        /* for people */
+    const char *const *aliases; /* other names for health checks, ended by NULL; or NULL */
 };
 
 /* What stop_app and reset hand on from one start of a node to the next, in the same process. */
@@ -62,20 +64,21 @@ struct admin_options {
     struct broker *broker;
     const struct steward *steward;
     struct alarms *alarms;
-    struct amqp_server *amqp;
+    struct client_server *clients;
     struct peers *peers;
     struct store *store;
     struct groups *groups;
     struct admin_host host;
     struct app_state *app; /* if it is stopped, the layers are all NULL */
 
-    const struct amqp_options *amqp_options;
+    const struct client_options *client_options;
     const struct topology_options *topology;
     enum password_hashing password_hashing;
     const json_t *vhost_defaults; /* see definitions/vhost_defaults.h */
     bool per_object_metrics;
     bool metrics_are_public; /* or other machines need a login for more than totals */
 
+    const char *traffic_label; /* the protocol that metrics count messages and logins under */
     const char *node_name;
     const char *cluster_name; /* until an operator sets one; NULL is the first node's name */
     const char *data_dir;
@@ -105,7 +108,8 @@ void admin_stop_listening(struct admin *admin, enum admin_surface surface);
 /* Records a port that another layer has opened. `protocol` must be a constant. */
 void admin_add_listener(struct admin *admin, struct admin_listener listener);
 
-/* Call when the AMQP ports are open. Until then the health checks say that the node is starting. */
+/* Call when the clients' ports are open. Until then the health checks say that the node is
+ * starting. */
 void admin_set_ready(struct admin *admin);
 
 /* Imports a definitions file, or every *.json file of a directory in order of name, for

@@ -4,9 +4,6 @@
 
 #include "os/socket.h"
 
-#define client_server amqp_server
-#define client_options amqp_options
-
 struct alarms;
 struct client_server;
 struct broker;

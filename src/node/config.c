@@ -313,9 +313,9 @@ static void derive(struct config *config) {
         config->loopback_users.items[config->loopback_users.count++] = "guest";
     if (config->no_loopback_users)
         config->loopback_users = (struct text_list){0};
-    config->amqp.loopback_users = config->loopback_users.items;
-    if (config->amqp.cert_login_from == CERT_LOGIN_SAN_DNS)
-        config->amqp.cert_login_from = config->cert_login_san_type;
+    config->clients.loopback_users = config->loopback_users.items;
+    if (config->clients.cert_login_from == CERT_LOGIN_SAN_DNS)
+        config->clients.cert_login_from = config->cert_login_san_type;
     config->queue_defaults.consumer_timeout_is_set =
         WRITTEN(config, queue_defaults.consumer_timeout_ms) != NULL;
     if (config->topology.max_queues < 0)
@@ -356,7 +356,7 @@ static bool check_peer_tls(const struct config *c, struct error *err) {
 
 static void check_together(struct config *c) {
     struct error why;
-    if (c->amqp.auth_mechanisms == 0)
+    if (c->clients.auth_mechanisms == 0)
         config_complain(c, "%s: expected PLAIN, AMQPLAIN or EXTERNAL in the list",
                         written_with_prefix(c, "auth_mechanisms.")->place);
     if (!check_tls(c->tls_listeners.count > 0 ? WRITTEN(c, tls_listeners) : NULL, &c->tls,
@@ -394,7 +394,7 @@ bool config_finish(struct config *config, struct error *err) {
 
 static bool asks_for_anonymous(const struct config_entry *entry) {
     return entry->setting != NULL &&
-           entry->offset == offsetof(struct config, amqp.auth_mechanisms) &&
+           entry->offset == offsetof(struct config, clients.auth_mechanisms) &&
            strcasecmp(entry->value, "ANONYMOUS") == 0;
 }
 

@@ -10,10 +10,10 @@
 #include "base/logger.h"
 #include "broker/alarms.h"
 #include "broker/topology.h"
+#include "client/server.h"
 #include "cluster/peers/peers.h"
 #include "node/setting_types.h"
 #include "os/tls.h"
-#include "protocol/amqp091/server.h"
 #include "queue/settings/settings.h"
 #include "store/store.h"
 
@@ -66,7 +66,7 @@ struct config_entry {
 struct config {
     struct text_list listeners, tls_listeners;
     struct tls_config tls;
-    struct amqp_options amqp;
+    struct client_options clients;
     enum cert_login_source cert_login_san_type;
 
     struct text_list loopback_users;

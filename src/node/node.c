@@ -12,6 +12,7 @@
 #include "node/home.h"
 #include "node/plugins.h"
 #include "node/ports.h"
+#include "node/protocols.h"
 #include "node/secret.h"
 #include "node/seed.h"
 #include "os/file.h"
@@ -67,12 +68,12 @@ static void on_clients_closed(void *context) {
 
 static void close_clients(struct node *node) {
     broker_stop(node->parts.broker);
-    ports_close_amqp(&node->ports);
+    client_server_close_ports(node->parts.clients);
     admin_close(node->parts.admin);
     steward_free(&node->parts.steward);
-    amqp_server_close_all(node->parts.amqp,
-                          "broker forced connection closure with reason 'shutdown'",
-                          on_clients_closed, node);
+    client_server_close_all(node->parts.clients,
+                            "broker forced connection closure with reason 'shutdown'",
+                            on_clients_closed, node);
     groups_set_draining(node->parts.groups, true);
     node->state = STATE_CLOSING_CLIENTS;
     node->deadline_ms = node->loop->now_ms + HAND_OVER_MS;
@@ -142,7 +143,7 @@ static void serve(struct node *node) {
     struct node_parts *parts = &node->parts;
     struct error err;
     bool opened = ports_follow_plugins(&node->ports, &node->plugins, parts->admin, &err) &&
-                  ports_open_amqp(&node->ports, parts->amqp, parts->admin, &err);
+                  ports_open_clients(&node->ports, parts->clients, parts->admin, &err);
     if (!may_go_on(node, "cannot start", opened ? NULL : &err))
         return;
     node->state = STATE_SERVING;
@@ -300,12 +301,12 @@ static void open_broker(struct node *node) {
         .snapshot_every_bytes = config->snapshot_every_bytes,
         .sync = config->sync,
     });
-    struct amqp_options amqp = config->amqp;
-    amqp.alarms = parts->alarms;
-    amqp.cluster_name = config->cluster.name;
-    amqp.node_name = node->options.name;
-    amqp.version = CONEY_VERSION;
-    parts->amqp = amqp_server_new(node->os, parts->broker, &amqp);
+    struct client_options clients = config->clients;
+    clients.alarms = parts->alarms;
+    clients.cluster_name = config->cluster.name;
+    clients.node_name = node->options.name;
+    clients.version = CONEY_VERSION;
+    parts->clients = client_server_new(node->os, parts->broker, &clients);
 }
 
 static void add_to_environment(void *environment, const char *key, const char *value,
@@ -363,10 +364,11 @@ static void set_serving(void *context, bool serving) {
     struct error err;
     if (node->state != STATE_SERVING)
         return;
-    ports_close_amqp(&node->ports);
+    client_server_close_ports(node->parts.clients);
     if (!serving)
-        amqp_server_close_all(node->parts.amqp, "Node was put into maintenance mode", NULL, NULL);
-    else if (!ports_open_amqp(&node->ports, node->parts.amqp, NULL, &err))
+        client_server_close_all(node->parts.clients, "Node was put into maintenance mode", NULL,
+                                NULL);
+    else if (!ports_open_clients(&node->ports, node->parts.clients, NULL, &err))
         logger_write(&node->loop->logger, LEVEL_ERROR, "cannot serve again: %s", err.text);
 }
 
@@ -376,8 +378,8 @@ static bool set_listening(void *context, bool listening, struct error *err) {
         node_is_draining(admin_node(node->parts.admin), peers_self(node->parts.peers)))
         return !listening ||
                error_set(err, REPLY_PRECONDITION_FAILED, "the node is drained: revive it");
-    ports_close_amqp(&node->ports);
-    return !listening || ports_open_amqp(&node->ports, node->parts.amqp, NULL, err);
+    client_server_close_ports(node->parts.clients);
+    return !listening || ports_open_clients(&node->ports, node->parts.clients, NULL, err);
 }
 
 static struct peers *open_peers_while_stopped(void *node, struct error *err) {
@@ -407,8 +409,9 @@ static void open_admin(struct node *node) {
         .broker = parts->broker,
         .steward = parts->steward,
         .alarms = parts->alarms,
-        .amqp = parts->amqp,
-        .amqp_options = &config->amqp,
+        .clients = parts->clients,
+        .traffic_label = port_kinds[0].protocols[0]->label,
+        .client_options = &config->clients,
         .topology = &config->topology,
         .host = {.environment = describe_environment,
                  .plugins = describe_plugins,
@@ -440,9 +443,10 @@ static void report_peer_port(struct node *node) {
     if (!node->has_secret || !peers_info(node->parts.peers, peers_self(node->parts.peers), &self))
         return;
     struct admin_listener listener = {
-        "clustering",
-        {.port = cluster->listen_port != 0 ? cluster->listen_port : self.port},
-        node->ports.tls[TLS_FOR_PEERS]};
+        .protocol = "clustering",
+        .address.port = cluster->listen_port != 0 ? cluster->listen_port : self.port,
+        .tls = node->ports.tls[TLS_FOR_PEERS],
+        .purpose = "communication between nodes"};
     snprintf(listener.address.host, sizeof listener.address.host, "%s",
              cluster->listen_host != NULL ? cluster->listen_host : "::");
     admin_add_listener(node->parts.admin, listener);
@@ -520,10 +524,9 @@ struct node *node_start(struct os *os, const struct node_options *options, struc
 
 static void free_upper_layers(struct node *node) {
     struct node_parts *parts = &node->parts;
-    ports_close_amqp(&node->ports);
     admin_close(parts->admin);
     steward_free(&parts->steward);
-    amqp_server_free(&parts->amqp);
+    client_server_free(&parts->clients);
     broker_free(&parts->broker);
     alarms_free(&parts->alarms);
     clock_free(&parts->clock);

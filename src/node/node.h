@@ -51,7 +51,7 @@ struct node_parts {
     struct broker *broker;
     struct steward *steward;
     struct alarms *alarms;
-    struct amqp_server *amqp;
+    struct client_server *clients;
     struct admin *admin;
 };
 const struct node_parts *node_parts(const struct node *node);

@@ -1,6 +1,7 @@
 #include "node/ports.h"
 
 #include "base/loop.h"
+#include "node/protocols.h"
 #include "os/os.h"
 
 static const char *const tls_prefixes[TLS_USES] = {"ssl_options", "management.ssl",
@@ -22,9 +23,21 @@ static bool load_certificate(struct ports *ports, enum tls_use use, const struct
            error_set(err, REPLY_PLAIN, "%s: %s", tls_prefixes[use], why.text);
 }
 
+static const struct text_list *addresses_of(const struct config *config,
+                                            const struct port_variant *variant) {
+    return (const void *)((const char *)config + variant->addresses_offset);
+}
+
+static bool has_secure_client_port(const struct config *config) {
+    for (const struct port_kind *kind = port_kinds; kind->title != NULL; kind++)
+        if (addresses_of(config, &kind->secure)->count > 0)
+            return true;
+    return false;
+}
+
 bool ports_load_certificates(struct ports *ports, struct error *err) {
     const struct config *c = ports->config;
-    return load_certificate(ports, TLS_FOR_AMQP, &c->tls, c->tls_listeners.count > 0, err) &&
+    return load_certificate(ports, TLS_FOR_CLIENTS, &c->tls, has_secure_client_port(c), err) &&
            load_certificate(ports, TLS_FOR_MANAGEMENT, &c->management.tls,
                             c->management.tls_port != 0, err) &&
            load_certificate(ports, TLS_FOR_METRICS, &c->prometheus.tls, c->prometheus.tls_port != 0,
@@ -92,37 +105,39 @@ bool ports_follow_plugins(struct ports *ports, const struct plugins *plugins, st
            set_surface(ports, admin, SURFACE_METRICS, plugins_has(plugins, PLUGIN_PROMETHEUS), err);
 }
 
-static bool open_amqp(struct ports *ports, const struct text_list *addresses,
-                      struct tls_context *tls, struct amqp_server *server, struct admin *admin,
-                      struct error *err) {
+static bool open_client_ports(struct ports *ports, const struct port_kind *kind, bool is_secure,
+                              struct client_server *server, struct admin *admin,
+                              struct error *err) {
+    const struct port_variant *variant = is_secure ? &kind->secure : &kind->plain;
+    const struct text_list *addresses = addresses_of(ports->config, variant);
+    struct tls_context *tls = is_secure ? ports->tls[TLS_FOR_CLIENTS] : NULL;
     for (size_t i = 0; i < addresses->count; i++) {
         struct listen_address address;
         listen_address_parse(addresses->items[i], &address);
         struct endpoint where = {.host = address.host[0] != '\0' ? address.host : NULL,
                                  .port = address.port};
-        struct listener *listener =
-            listener_open(ports->os, where, tls, amqp_server_accept, server, err);
+        const struct listener *listener =
+            client_server_listen(server, where, tls, kind->protocols, err);
         if (listener == NULL)
             return false;
-        ports->amqp[ports->amqp_count++] = listener;
         if (admin != NULL)
-            admin_add_listener(admin, (struct admin_listener){tls != NULL ? "amqp/ssl" : "amqp",
-                                                              listener_address(listener), tls});
-        log_open(ports, "AMQP", where, tls);
+            admin_add_listener(admin, (struct admin_listener){.protocol = variant->name,
+                                                              .address = listener_address(listener),
+                                                              .tls = tls,
+                                                              .purpose = kind->protocols[0]->name,
+                                                              .aliases = variant->aliases});
+        log_open(ports, kind->title, where, tls);
     }
     return true;
 }
 
-bool ports_open_amqp(struct ports *ports, struct amqp_server *server, struct admin *admin,
-                     struct error *err) {
-    const struct config *c = ports->config;
-    return open_amqp(ports, &c->tls_listeners, ports->tls[TLS_FOR_AMQP], server, admin, err) &&
-           open_amqp(ports, &c->listeners, NULL, server, admin, err);
-}
-
-void ports_close_amqp(struct ports *ports) {
-    while (ports->amqp_count > 0)
-        listener_close(&ports->amqp[--ports->amqp_count]);
+bool ports_open_clients(struct ports *ports, struct client_server *server, struct admin *admin,
+                        struct error *err) {
+    for (const struct port_kind *kind = port_kinds; kind->title != NULL; kind++)
+        if (!open_client_ports(ports, kind, true, server, admin, err) ||
+            !open_client_ports(ports, kind, false, server, admin, err))
+            return false;
+    return true;
 }
 
 void ports_free(struct ports *ports) {

@@ -5,7 +5,7 @@
 #include "node/config.h"
 #include "node/plugins.h"
 
-enum tls_use { TLS_FOR_AMQP, TLS_FOR_MANAGEMENT, TLS_FOR_METRICS, TLS_FOR_PEERS, TLS_USES };
+enum tls_use { TLS_FOR_CLIENTS, TLS_FOR_MANAGEMENT, TLS_FOR_METRICS, TLS_FOR_PEERS, TLS_USES };
 
 /* Start one as {os, config}. */
 struct ports {
@@ -14,8 +14,6 @@ struct ports {
     bool without_peer_tls;
     bool has_management, has_metrics;  /* their ports are open */
     struct tls_context *tls[TLS_USES]; /* NULL where TLS is off */
-    struct listener *amqp[2 * TEXT_LIST_MAX];
-    size_t amqp_count;
 };
 
 bool ports_load_certificates(struct ports *ports, struct error *err);
@@ -25,9 +23,9 @@ void ports_reload_certificates(struct ports *ports); /* logs how that went */
  * the HTTP ports. */
 bool ports_follow_plugins(struct ports *ports, const struct plugins *plugins, struct admin *admin,
                           struct error *err);
-/* Tells `admin` of them, unless it is NULL. */
-bool ports_open_amqp(struct ports *ports, struct amqp_server *server, struct admin *admin,
-                     struct error *err);
-void ports_close_amqp(struct ports *ports);
+/* The ports of every row of protocols.c, which `server` keeps. Tells `admin` of them, unless it is
+ * NULL. */
+bool ports_open_clients(struct ports *ports, struct client_server *server, struct admin *admin,
+                        struct error *err);
 
 void ports_free(struct ports *ports); /* after every listener that uses a certificate is closed */

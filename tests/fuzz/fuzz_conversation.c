@@ -3,11 +3,11 @@
  * Whatever they do, the node answers in valid frames and forgets them once they have left. */
 #include "base/cursor.h"
 #include "base/memory.h"
+#include "client/inspect.h"
 #include "codec/amqp091/frame.h"
 #include "codec/amqp091/method.h"
 #include "codec/amqp091/properties.h"
 #include "codec/amqp091/table.h"
-#include "protocol/amqp091/inspect.h"
 #include "unit/node_rig.h"
 
 #include <assert.h>
@@ -172,7 +172,7 @@ static void take_step(struct world *world, struct cursor *script) {
 }
 
 static bool has_no_clients(void *node) {
-    struct amqp_server_facts facts = amqp_server_facts(node_parts(node)->amqp);
+    struct client_server_facts facts = client_server_facts(node_parts(node)->clients);
     return facts.connections == 0 && facts.channels == 0 && facts.publishers == 0;
 }
 

@@ -41,15 +41,15 @@ static void an_empty_file_gives_rabbitmqs_defaults(void **state) {
     assert_list(&c->seed.tags, "administrator");
     assert_int_equal(c->management.port, 15672);
     assert_int_equal(c->prometheus.port, 15692);
-    assert_int_equal(c->amqp.frame_max, 131072);
-    assert_int_equal(c->amqp.max_message_size, 16 * MIB);
-    assert_int_equal(c->amqp.connection_max, UINT64_MAX);
-    assert_int_equal(c->amqp.auth_mechanisms, AUTH_PLAIN | AUTH_AMQPLAIN);
+    assert_int_equal(c->clients.frame_max, 131072);
+    assert_int_equal(c->clients.max_message_size, 16 * MIB);
+    assert_int_equal(c->clients.connection_max, UINT64_MAX);
+    assert_int_equal(c->clients.auth_mechanisms, AUTH_PLAIN | AUTH_AMQPLAIN);
     assert_int_equal(c->topology.max_queues, 0);
     assert_int_equal(c->alarms.disk_free_limit.bytes, 50000000);
     assert_true(c->alarms.memory_watermark.is_relative &&
                 c->alarms.memory_watermark.fraction == 0.6);
-    assert_true(c->sync && c->amqp.permit_global_qos && !c->topology.deny_transient_queues);
+    assert_true(c->sync && c->clients.permit_global_qos && !c->topology.deny_transient_queues);
     assert_int_equal(c->queue_defaults.consumer_timeout_ms, 30 * 60 * 1000);
     assert_false(c->queue_defaults.consumer_timeout_is_set);
     config_free(&c);
@@ -69,7 +69,7 @@ static void a_file_as_people_save_it_reads_like_a_clean_one(void **state) {
     };
     for (size_t i = 0; i < ARRAY_LEN(files); i++) {
         struct config *c = parsed(files[i]);
-        assert_int_equal(c->amqp.heartbeat_s, 7);
+        assert_int_equal(c->clients.heartbeat_s, 7);
         assert_string_equal(c->seed.user, "a b");
         config_free(&c);
     }
@@ -94,7 +94,7 @@ static void a_written_list_replaces_the_default_one(void **state) {
                               "default_user_tags.monitoring = false\n");
     assert_list(&c->listeners, "[::1]:1 :::2");
     assert_list(&c->seed.tags, "management");
-    assert_int_equal(c->amqp.auth_mechanisms, AUTH_EXTERNAL);
+    assert_int_equal(c->clients.auth_mechanisms, AUTH_EXTERNAL);
     struct listen_address address;
     assert_true(listen_address_parse(c->listeners.items[0], &address));
     assert_string_equal(address.host, "::1");
@@ -126,13 +126,13 @@ static void keys_that_share_a_field_combine_as_in_rabbitmq(void **state) {
     assert_false(c->alarms.memory_watermark.is_relative);
     assert_int_equal(c->alarms.memory_watermark.bytes, 2 * GIB);
     assert_true(c->alarms.disk_free_limit.is_relative && c->alarms.disk_free_limit.fraction == 1.5);
-    assert_int_equal(c->amqp.channel_max, 9);
+    assert_int_equal(c->clients.channel_max, 9);
     assert_true(c->queue_defaults.consumer_timeout_is_set);
     assert_list(&c->listeners, "");
     assert_int_equal(c->management.port, 0);
     assert_string_equal(c->management.tls.options.certfile, "/etc/mq/tls/a.pem");
     assert_null(c->tls.options.certfile);
-    assert_int_equal(c->amqp.cert_login_from, CERT_LOGIN_SAN_EMAIL);
+    assert_int_equal(c->clients.cert_login_from, CERT_LOGIN_SAN_EMAIL);
     config_free(&c);
 }
 

@@ -1,5 +1,5 @@
 /* This takes a client on another host, which the simulator has. */
-#include "protocol/amqp091/inspect.h"
+#include "client/inspect.h"
 #include "unit/node_rig.h"
 
 #include <setjmp.h>
@@ -28,7 +28,7 @@ static bool admits_guest(const char *settings, bool is_remote) {
     put_guest_handshake(socket_output(socket));
     sim_run_for(rig.sim, 1000);
 
-    struct amqp_server_facts facts = amqp_server_facts(node_parts(rig.node)->amqp);
+    struct client_server_facts facts = client_server_facts(node_parts(rig.node)->clients);
     assert_int_equal(facts.connections + facts.logins_failed, 1);
     socket_abort(&socket);
     os_free(&elsewhere);

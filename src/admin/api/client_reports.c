@@ -8,17 +8,17 @@
 #include "base/numbers.h"
 #include "broker/broker.h"
 #include "broker/session.h"
+#include "client/inspect.h"
 #include "cluster/peers/peers.h"
 #include "os/os.h"
 #include "os/tls.h"
-#include "protocol/amqp091/inspect.h"
 #include "queue/settings/settings.h"
 
 enum { VISITS_PER_PAGE = 500 };
 
-struct connection *connection_by_id(struct amqp_server *server, uint64_t id) {
-    struct connection *connection = id > 0 ? connection_after(server, id - 1) : NULL;
-    return connection != NULL && connection_facts(connection).id == id ? connection : NULL;
+struct client *client_by_id(struct client_server *server, uint64_t id) {
+    struct client *connection = id > 0 ? client_after(server, id - 1) : NULL;
+    return connection != NULL && client_facts(connection).id == id ? connection : NULL;
 }
 
 static bool text_matches(const json_t *filter, const char *key, struct bytes text) {
@@ -31,16 +31,16 @@ static bool number_matches(const json_t *filter, const char *key, uint64_t numbe
 }
 
 /* The next connection to consider: only the one with the filter's name, if it has one. */
-static struct connection *next_candidate(struct amqp_server *server, const json_t *filter,
-                                         uint64_t after) {
+static struct client *next_candidate(struct client_server *server, const json_t *filter,
+                                     uint64_t after) {
     const json_t *name = json_object_get(filter, "connection");
     if (name == NULL)
-        return connection_after(server, after);
-    struct connection *named = connection_find(server, json_bytes(name));
-    return named != NULL && connection_facts(named).id > after ? named : NULL;
+        return client_after(server, after);
+    struct client *named = client_find(server, json_bytes(name));
+    return named != NULL && client_facts(named).id > after ? named : NULL;
 }
 
-static bool connection_matches(const json_t *filter, const struct connection_facts *facts) {
+static bool connection_matches(const json_t *filter, const struct client_facts *facts) {
     return text_matches(filter, "vhost", facts->vhost) && text_matches(filter, "user", facts->user);
 }
 
@@ -77,15 +77,14 @@ static void add_consumer_keys(struct key_page *page, struct listing_key key,
 }
 
 static void add_keys(struct key_page *page, struct listing_key key,
-                     const struct connection *connection) {
+                     const struct client *connection) {
     if (page->kind == CLIENT_CONNECTIONS) {
         json_array_append_new(page->keys, listing_key_json(&key));
         return;
     }
-    const char *name = connection_facts(connection).name;
-    for (const struct channel *c; (c = channel_after(connection, (uint16_t)key.number)) != NULL;
-         page->visits++) {
-        struct channel_facts channel = channel_facts(c);
+    const char *name = client_facts(connection).name;
+    for (struct channel_facts channel = client_channel_after(connection, 0); channel.number != 0;
+         channel = client_channel_after(connection, channel.number), page->visits++) {
         key.number = channel.number;
         if (channel.session == NULL || !number_matches(page->filter, "channel", key.number))
             continue;
@@ -106,10 +105,10 @@ static void list_keys(struct admin *admin, struct call *call, json_t *args) {
                             .filter = json_object_get(args, "filter"),
                             .keys = json_array()};
     uint64_t after = json_count(args, "after");
-    const struct connection *connection;
-    while ((connection = next_candidate(node->amqp, page.filter, after)) != NULL &&
+    const struct client *connection;
+    while ((connection = next_candidate(node->clients, page.filter, after)) != NULL &&
            page.visits++ < VISITS_PER_PAGE) {
-        struct connection_facts facts = connection_facts(connection);
+        struct client_facts facts = client_facts(connection);
         after = facts.id;
         if (connection_matches(page.filter, &facts))
             add_keys(&page,
@@ -127,16 +126,16 @@ static void list_keys(struct admin *admin, struct call *call, json_t *args) {
 static void close_connections(struct admin *admin, struct call *call, json_t *args) {
     const json_t *filter = json_object_get(args, "filter");
     uint64_t after = 0;
-    for (struct connection *c; (c = next_candidate(admin_node(admin)->amqp, filter, after));) {
-        struct connection_facts facts = connection_facts(c);
+    for (struct client *c; (c = next_candidate(admin_node(admin)->clients, filter, after));) {
+        struct client_facts facts = client_facts(c);
         after = facts.id;
         if (connection_matches(filter, &facts))
-            connection_force_close(c, json_bytes(json_object_get(args, "reason")));
+            client_force_close(c, json_bytes(json_object_get(args, "reason")));
     }
     call_return(call, NULL);
 }
 
-static void set_byte_counts(json_t *row, struct admin *admin, const struct connection_facts *f) {
+static void set_byte_counts(json_t *row, struct admin *admin, const struct client_facts *f) {
     traffic_set_pace(row, "recv_oct", f->traffic.received, os_loop(admin_node(admin)->os));
     traffic_set_pace(row, "send_oct", f->traffic.sent, os_loop(admin_node(admin)->os));
     json_set_count(row, "recv_cnt", f->traffic.reads);
@@ -159,37 +158,36 @@ static json_t *tls_json(const struct tls_session_info *tls) {
                      text_or_null(peer->validity));
 }
 
-json_t *connection_details_json(const struct connection *connection) {
-    struct connection_facts f = connection_facts(connection);
+json_t *connection_details_json(const struct client *connection) {
+    struct client_facts f = client_facts(connection);
     return json_pack("{ss ss si}", "name", f.name, "peer_host", f.peer.host, "peer_port",
                      (int)f.peer.port);
 }
 
-static void set_whose(json_t *row, struct admin *admin, const struct connection_facts *f) {
+static void set_whose(json_t *row, struct admin *admin, const struct client_facts *f) {
     json_set_bytes(row, "node", bytes_of(admin_node(admin)->node_name));
     json_set_bytes(row, "vhost", f->vhost);
     json_set_bytes(row, "user", f->user);
     json_set_bytes(row, "user_who_performed_action", f->user);
 }
 
-static const struct connection *find_connection(struct admin *admin,
-                                                const struct listing_key *key) {
+static const struct client *find_connection(struct admin *admin, const struct listing_key *key) {
     const struct admin_options *node = admin_node(admin);
-    return key->node == peers_self(node->peers) ? connection_by_id(node->amqp, key->id) : NULL;
+    return key->node == peers_self(node->peers) ? client_by_id(node->clients, key->id) : NULL;
 }
 
 static json_t *report_connection(struct admin *admin, const struct listing_key *key,
                                  struct history history) {
     (void)history;
-    const struct connection *connection = find_connection(admin, key);
+    const struct client *connection = find_connection(admin, key);
     if (connection == NULL)
         return NULL;
-    struct connection_facts f = connection_facts(connection);
+    struct client_facts f = client_facts(connection);
     json_t *row = connection_details_json(connection);
     json_object_update_new(row,
                            json_pack("{ss si ss ss ss ss so}", "host", f.local.host, "port",
                                      (int)f.local.port, "state", f.state, "type", "network",
-                                     "protocol", "AMQP 0-9-1", "auth_mechanism", f.auth_mechanism,
+                                     "protocol", f.protocol, "auth_mechanism", f.auth_mechanism,
                                      "client_properties", json_from_table(f.client_properties)));
     set_whose(row, admin, &f);
     if (f.user_provided_name.len > 0)
@@ -205,21 +203,20 @@ static json_t *report_connection(struct admin *admin, const struct listing_key *
 }
 
 /* Its session is NULL if it has gone. */
-static struct channel_facts find_channel(const struct connection *connection, uint32_t number) {
-    const struct channel *channel =
-        connection != NULL ? channel_after(connection, (uint16_t)(number - 1)) : NULL;
-    struct channel_facts facts =
-        channel != NULL ? channel_facts(channel) : (struct channel_facts){0};
+static struct channel_facts find_channel(const struct client *connection, uint32_t number) {
+    struct channel_facts facts = connection != NULL
+                                     ? client_channel_after(connection, (uint16_t)(number - 1))
+                                     : (struct channel_facts){0};
     return facts.number == number ? facts : (struct channel_facts){0};
 }
 
 static json_t *report_channel(struct admin *admin, const struct listing_key *key,
                               struct history history) {
-    const struct connection *connection = find_connection(admin, key);
+    const struct client *connection = find_connection(admin, key);
     struct channel_facts channel = find_channel(connection, key->number);
     if (channel.session == NULL)
         return NULL;
-    struct connection_facts whose = connection_facts(connection);
+    struct client_facts whose = client_facts(connection);
     struct session_facts session = session_facts((struct session *)channel.session);
     json_t *row = json_pack("{so si ss sb sb so}", "name", json_from_bytes(key->name), "number",
                             (int)channel.number, "state", channel.state, "confirm", channel.confirm,
@@ -238,9 +235,9 @@ static json_t *report_channel(struct admin *admin, const struct listing_key *key
     return row;
 }
 
-static json_t *channel_details_json(struct admin *admin, const struct connection *connection,
+static json_t *channel_details_json(struct admin *admin, const struct client *connection,
                                     uint16_t number) {
-    struct connection_facts f = connection_facts(connection);
+    struct client_facts f = client_facts(connection);
     struct buffer name = {0};
     put_channel_name(&name, f.name, number);
     json_t *details = connection_details_json(connection);
@@ -265,7 +262,7 @@ static const char *activity_of(struct admin *admin, const struct subscription_fa
 static json_t *report_consumer(struct admin *admin, const struct listing_key *key,
                                struct history history) {
     (void)history;
-    const struct connection *connection = find_connection(admin, key);
+    const struct client *connection = find_connection(admin, key);
     struct channel_facts channel = find_channel(connection, key->number);
     struct buffer tag = {0};
     const struct subscription *subscription =

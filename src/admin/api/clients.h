@@ -12,8 +12,8 @@ void clients_fetch(struct request *req, enum client_kind kind, json_t *filter,
                    void (*done)(struct request *req, void *ctx, json_t *rows), void *ctx);
 
 /* client_reports.c: this node's side. */
-struct connection;
-struct connection *connection_by_id(struct amqp_server *server, uint64_t id); /* or NULL */
-json_t *connection_details_json(const struct connection *connection);
+struct client;
+struct client *client_by_id(struct client_server *server, uint64_t id); /* or NULL */
+json_t *connection_details_json(const struct client *connection);
 
 extern const struct procedure client_procedures[];

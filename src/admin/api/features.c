@@ -3,8 +3,8 @@
 #include "admin/modules.h"
 #include "admin/queue_walk.h"
 #include "broker/topology.h"
+#include "client/server.h"
 #include "codec/amqp091/table.h"
-#include "protocol/amqp091/server.h"
 
 #define INTERNAL "Concerns RabbitMQ's internals: in Coney there is nothing to enable"
 
@@ -89,7 +89,7 @@ static void list_deprecated(struct request *req) {
     reply_list(
         req, json_pack("[ooooo]", transient_queues_json(node), master_locator_json(node),
                        deprecated_json("global_qos", "One prefetch limit for a channel", true,
-                                       node->amqp_options->permit_global_qos),
+                                       node->client_options->permit_global_qos),
                        deprecated_json("classic_queue_mirroring",
                                        "Mirrored classic queues; use quorum queues", false, false),
                        deprecated_json("ram_node_type", "Nodes without a disk", false, false)));

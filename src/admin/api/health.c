@@ -4,10 +4,10 @@
 #include "admin/json.h"
 #include "admin/modules.h"
 #include "admin/state.h"
+#include "client/inspect.h"
+#include "client/server.h"
 #include "cluster/peers/peers.h"
 #include "os/tls.h"
-#include "protocol/amqp091/inspect.h"
-#include "protocol/amqp091/server.h"
 #include "store/store.h"
 
 #include <strings.h>
@@ -65,7 +65,7 @@ static const char *why_not_in_service(const struct request *req) {
 
 static const char *why_full(const struct request *req) {
     const struct admin_options *node = request_node(req);
-    return amqp_server_facts(node->amqp).connections >= node->amqp_options->connection_max
+    return client_server_facts(node->clients).connections >= node->client_options->connection_max
                ? "the node has reached its limit of connections"
                : NULL;
 }
@@ -111,18 +111,27 @@ static bool is_named(struct bytes name, const char *text) {
     return name.len == strlen(text) && strncasecmp((const char *)name.data, text, name.len) == 0;
 }
 
+static bool answers_to(const struct admin_listener *listener, struct bytes protocol) {
+    for (const char *const *alias = listener->aliases; alias != NULL && *alias != NULL; alias++)
+        if (is_named(protocol, *alias))
+            return true;
+    return is_named(protocol, listener->protocol);
+}
+
 static bool listens_for(const struct admin *admin, struct bytes protocol) {
-    static const char *const aliases[][2] = {
-        {"amqp091", "amqp"},   {"amqp0.9.1", "amqp"},     {"amqp0-9-1", "amqp"},
-        {"amqp0_9_1", "amqp"}, {"amqps", "amqp/ssl"},     {"http1", "http"},
-        {"http1.1", "http"},   {"http_api", "http"},      {"management", "http"},
-        {"ui", "http"},        {"management_ui", "http"}, {"distribution", "clustering"},
-        {"cli", "clustering"}};
+    static const char *const aliases[][2] = {{"http1", "http"},
+                                             {"http1.1", "http"},
+                                             {"http_api", "http"},
+                                             {"management", "http"},
+                                             {"ui", "http"},
+                                             {"management_ui", "http"},
+                                             {"distribution", "clustering"},
+                                             {"cli", "clustering"}};
     for (size_t i = 0; i < sizeof aliases / sizeof *aliases; i++)
         if (is_named(protocol, aliases[i][0]))
             protocol = bytes_of(aliases[i][1]);
     for (size_t i = 0; i < admin->listener_count; i++)
-        if (is_named(protocol, admin->listeners[i].protocol))
+        if (answers_to(&admin->listeners[i], protocol))
             return true;
     return false;
 }

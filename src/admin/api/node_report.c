@@ -5,10 +5,10 @@
 #include "admin/state.h"
 #include "base/memory.h"
 #include "broker/alarms.h"
+#include "client/inspect.h"
+#include "client/server.h"
 #include "cluster/peers/peers.h"
 #include "os/process.h"
-#include "protocol/amqp091/inspect.h"
-#include "protocol/amqp091/server.h"
 
 #include <openssl/crypto.h>
 #include <stdlib.h>
@@ -118,7 +118,7 @@ json_t *node_json(struct admin *admin) {
         "mem_calculation_strategy", "rss", "db_dir", text_json(node->data_dir), "config_files",
         config_files_json(node), "log_files", "enabled_plugins", plugins_json(node),
         "exchange_types", exchange_types_json(), "auth_mechanisms",
-        mechanisms_json(node->amqp_options->auth_mechanisms), "contexts", "cluster_links",
+        mechanisms_json(node->client_options->auth_mechanisms), "contexts", "cluster_links",
         "applications", "name", "rabbit", "description", "Coney", "version", RABBITMQ_VERSION);
     free(pid);
     json_set_count(row, "uptime", admin->loop->now_ms - admin->started_at_ms);
@@ -136,23 +136,14 @@ static json_t *threshold_json(struct threshold threshold) {
                                  : json_pack("{sI}", "absolute", (json_int_t)threshold.bytes);
 }
 
-static const char *purpose_of(const char *protocol) {
-    if (strstr(protocol, "prometheus") != NULL)
-        return "Prometheus metrics";
-    if (strstr(protocol, "http") != NULL)
-        return "HTTP API";
-    return strstr(protocol, "amqp") != NULL ? "AMQP 0-9-1" : "communication between nodes";
-}
-
 static json_t *status_listeners_json(const struct admin *admin) {
     json_t *rows = json_array();
     for (size_t i = 0; i < admin->listener_count; i++) {
         const struct admin_listener *listener = &admin->listeners[i];
-        json_array_append_new(rows,
-                              json_pack("{ss ss ss si ss}", "node", admin->node.node_name,
-                                        "protocol", listener->protocol, "interface",
-                                        listener->address.host, "port", (int)listener->address.port,
-                                        "purpose", purpose_of(listener->protocol)));
+        json_array_append_new(
+            rows, json_pack("{ss ss ss si ss}", "node", admin->node.node_name, "protocol",
+                            listener->protocol, "interface", listener->address.host, "port",
+                            (int)listener->address.port, "purpose", listener->purpose));
     }
     return rows;
 }
@@ -169,7 +160,7 @@ json_t *status_json(struct admin *admin) {
     json_set_count(descriptors, "sockets_used", usage.sockets);
     json_set_count(descriptors, "sockets_limit", usage.socket_limit);
     json_set_count(totals, "virtual_host_count", node->catalog->vhosts.count);
-    json_set_count(totals, "connection_count", amqp_server_facts(node->amqp).connections);
+    json_set_count(totals, "connection_count", client_server_facts(node->clients).connections);
     json_set_count(totals, "queue_count", node->catalog->queue_count);
 
     json_t *status = json_pack(

@@ -5,8 +5,8 @@
 #include "admin/state.h"
 #include "base/memory.h"
 #include "broker/alarms.h"
+#include "client/inspect.h"
 #include "os/tls.h"
-#include "protocol/amqp091/inspect.h"
 
 #include <stdlib.h>
 
@@ -22,7 +22,7 @@ static struct node_tools *tools_of(struct admin *admin) {
 
 static void report_logins(struct admin *admin, struct call *call, json_t *args) {
     (void)args;
-    struct amqp_server_facts facts = amqp_server_facts(admin->node.amqp);
+    struct client_server_facts facts = client_server_facts(admin->node.clients);
     uint64_t succeeded = facts.logins_succeeded - tools_of(admin)->logins_succeeded;
     uint64_t failed = facts.logins_failed - tools_of(admin)->logins_failed;
     json_t *row = json_pack("{ss}", "protocol", "amqp091");
@@ -35,7 +35,7 @@ static void report_logins(struct admin *admin, struct call *call, json_t *args) 
 /* Prometheus's counters go on, as a counter that falls means a restart there. */
 static void reset_logins(struct admin *admin, struct call *call, json_t *args) {
     (void)args;
-    struct amqp_server_facts facts = amqp_server_facts(admin->node.amqp);
+    struct client_server_facts facts = client_server_facts(admin->node.clients);
     tools_of(admin)->logins_succeeded = facts.logins_succeeded;
     tools_of(admin)->logins_failed = facts.logins_failed;
     call_return(call, NULL);
@@ -43,7 +43,7 @@ static void reset_logins(struct admin *admin, struct call *call, json_t *args) {
 
 static void report_message_sizes(struct admin *admin, struct call *call, json_t *args) {
     (void)args;
-    struct amqp_server_facts facts = amqp_server_facts(admin->node.amqp);
+    struct client_server_facts facts = client_server_facts(admin->node.clients);
     json_t *counts = json_array();
     for (size_t i = 0; i < SIZE_BUCKETS; i++)
         json_array_append_new(counts, json_integer((json_int_t)facts.size_buckets[i]));

@@ -9,9 +9,9 @@
 #include "broker/stats.h"
 #include "broker/topology.h"
 #include "catalog/catalog.h"
+#include "client/inspect.h"
 #include "cluster/peers/peers.h"
 #include "os/os.h"
-#include "protocol/amqp091/inspect.h"
 
 #include <stdlib.h>
 
@@ -47,16 +47,16 @@ static void destroy(void *state) {
 
 json_t *churn_json(struct admin *admin) {
     struct churn *churn = admin_module_state(admin, &overview_module);
-    struct amqp_server_facts amqp = amqp_server_facts(admin_node(admin)->amqp);
+    struct client_server_facts clients = client_server_facts(admin_node(admin)->clients);
     const struct {
         const char *name;
         struct pace pace;
     } counters[] = {
-        {"connection_created", amqp.connections_opened},
-        {"connection_closed", amqp.connections_closed},
-        {"channel_created", amqp.channels_opened},
-        {"channel_closed", amqp.channels_closed},
-        {"queue_declared", amqp.queues_declared},
+        {"connection_created", clients.connections_opened},
+        {"connection_closed", clients.connections_closed},
+        {"channel_created", clients.channels_opened},
+        {"channel_closed", clients.channels_closed},
+        {"queue_declared", clients.queues_declared},
         {"queue_created", churn->queues_created},
         {"queue_deleted", churn->queues_deleted},
     };
@@ -74,8 +74,8 @@ struct share {
 
 static json_t *client_totals(const struct admin_options *node, const json_t *user) {
     uint64_t connections = 0, channels = 0, after = 0;
-    for (const struct connection *c; (c = connection_after(node->amqp, after)) != NULL;) {
-        struct connection_facts facts = connection_facts(c);
+    for (const struct client *c; (c = client_after(node->clients, after)) != NULL;) {
+        struct client_facts facts = client_facts(c);
         bool counts = user == NULL || bytes_equal(facts.user, json_bytes(user));
         connections += counts;
         channels += counts ? facts.channels : 0;

@@ -9,10 +9,10 @@
 #include "broker/broker.h"
 #include "broker/inquiry.h"
 #include "broker/stats.h"
+#include "client/inspect.h"
 #include "cluster/peers/peers.h"
 #include "codec/amqp091/table.h"
 #include "os/os.h"
-#include "protocol/amqp091/inspect.h"
 #include "queue/settings/settings.h"
 
 static struct listing_key key_of(const struct queue_def *queue) {
@@ -163,8 +163,8 @@ static json_t *report_queue(struct admin *admin, const struct listing_key *key,
                             ? json_null()
                             : json_integer((json_int_t)subtract_saturating(
                                   loop->wall_ms, report.oldest_enqueued_ms)));
-    const struct connection *owner =
-        queue->exclusive ? connection_by_id(node->amqp, queue->owner.connection) : NULL;
+    const struct client *owner =
+        queue->exclusive ? client_by_id(node->clients, queue->owner.connection) : NULL;
     if (owner != NULL)
         json_object_set_new(row, "owner_pid_details", connection_details_json(owner));
     return row;

@@ -9,10 +9,10 @@
 #include "broker/broker.h"
 #include "broker/session.h"
 #include "broker/stats.h"
+#include "client/inspect.h"
 #include "cluster/peers/peers.h"
 #include "cluster/raft/group.h"
 #include "os/os.h"
-#include "protocol/amqp091/inspect.h"
 #include "queue/settings/settings.h"
 
 #include <inttypes.h>
@@ -153,7 +153,7 @@ static void check_publishes(struct examination *exam, const struct queue_def *qu
     json_set_bytes(row, "node", bytes_of(exam->node->node_name));
 }
 
-static void check_held(struct examination *exam, const struct connection_facts *connection,
+static void check_held(struct examination *exam, const struct client_facts *connection,
                        const struct channel_facts *channel) {
     struct held_message oldest;
     if ((exam->only_user != NULL && !bytes_equal(connection->user, json_bytes(exam->only_user))) ||
@@ -191,8 +191,7 @@ static void check_prefetch(struct examination *exam, const struct session *sessi
 static void examine_connections(struct request *req, void *context) {
     struct examination *exam = context;
     for (int i = 0; i < CONNECTIONS_AT_A_TIME; i++) {
-        const struct connection *connection =
-            connection_after(exam->node->amqp, exam->last_connection);
+        const struct client *connection = client_after(exam->node->clients, exam->last_connection);
         if (connection == NULL) {
             json_t *result = findings_json(exam->findings);
             json_object_set(result, "starved", exam->starved);
@@ -201,14 +200,12 @@ static void examine_connections(struct request *req, void *context) {
             call_return(exam->call, result);
             return;
         }
-        struct connection_facts facts = connection_facts(connection);
+        struct client_facts facts = client_facts(connection);
         exam->last_connection = facts.id;
         if (json_object_getn(exam->vhosts, (const char *)facts.vhost.data, facts.vhost.len) == NULL)
             continue;
-        struct channel_facts channel = {0};
-        for (const struct channel *next;
-             (next = channel_after(connection, channel.number)) != NULL;) {
-            channel = channel_facts(next);
+        for (struct channel_facts channel = client_channel_after(connection, 0);
+             channel.number != 0; channel = client_channel_after(connection, channel.number)) {
             if (channel.session != NULL) {
                 check_held(exam, &facts, &channel);
                 check_prefetch(exam, channel.session);

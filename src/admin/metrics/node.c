@@ -8,18 +8,16 @@
 #include "broker/broker.h"
 #include "broker/stats.h"
 #include "catalog/entities.h"
+#include "client/inspect.h"
 #include "cluster/clock.h"
 #include "cluster/peers/peers.h"
 #include "os/os.h"
 #include "os/process.h"
-#include "protocol/amqp091/inspect.h"
 #include "store/store.h"
 
 #include <stdio.h>
 
 enum { MS = 1000, US = 1000 * MS, NS = 1000 * US }; /* in a second */
-
-#define AMQP_LABEL BYTES("protocol=\"amqp091\"")
 
 struct reading {
     const char *name;
@@ -122,37 +120,37 @@ static void write_process(struct buffer *out, const struct admin_options *node,
 }
 
 static void write_objects(struct buffer *out, struct admin *admin,
-                          const struct amqp_server_facts *amqp, uint64_t queues_led) {
+                          const struct client_server_facts *clients, uint64_t queues_led) {
     const struct admin_options *node = admin_node(admin);
     json_t *churn = churn_json(admin);
     json_int_t created = json_integer_value(json_object_get(churn, "queue_created"));
     json_int_t deleted = json_integer_value(json_object_get(churn, "queue_deleted"));
     json_decref(churn);
     write_readings(out, BYTES(""), (struct reading[]){
-        {"rabbitmq_connections", amqp->connections, .help = "Open connections"},
-        {"rabbitmq_connections_opened_total", amqp->connections_opened.total, .help = "Connections opened"},
-        {"rabbitmq_connections_closed_total", amqp->connections_closed.total, .help = "Connections closed"},
-        {"rabbitmq_channels", amqp->channels, .help = "Open channels"},
-        {"rabbitmq_channels_opened_total", amqp->channels_opened.total, .help = "Channels opened"},
-        {"rabbitmq_channels_closed_total", amqp->channels_closed.total, .help = "Channels closed"},
+        {"rabbitmq_connections", clients->connections, .help = "Open connections"},
+        {"rabbitmq_connections_opened_total", clients->connections_opened.total, .help = "Connections opened"},
+        {"rabbitmq_connections_closed_total", clients->connections_closed.total, .help = "Connections closed"},
+        {"rabbitmq_channels", clients->channels, .help = "Open channels"},
+        {"rabbitmq_channels_opened_total", clients->channels_opened.total, .help = "Channels opened"},
+        {"rabbitmq_channels_closed_total", clients->channels_closed.total, .help = "Channels closed"},
         {"rabbitmq_consumers", broker_totals(node->broker).consumers, .help = "Consumers connected to this node"},
         {"rabbitmq_queues", queues_led, .help = "Queues that this node leads"},
-        {"rabbitmq_queues_declared_total", amqp->queues_declared.total, .help = "Declarations of queues, new or not"},
+        {"rabbitmq_queues_declared_total", clients->queues_declared.total, .help = "Declarations of queues, new or not"},
         {"rabbitmq_queues_created_total", (uint64_t)created, .help = "Queues created"},
         {"rabbitmq_queues_deleted_total", (uint64_t)deleted, .help = "Queues deleted"},
         {0}});
 }
 
 static void write_traffic(struct buffer *out, const struct admin_options *node,
-                          const struct amqp_server_facts *amqp) {
+                          const struct client_server_facts *clients, const char *label) {
     const uint64_t *n = broker_meter(node->broker)->counts;
     struct broker_totals totals = broker_totals(node->broker);
     uint64_t delivered = n[COUNT_DELIVER] + n[COUNT_DELIVER_NO_ACK] + n[COUNT_GET] + n[COUNT_GET_NO_ACK];
-    write_readings(out, AMQP_LABEL, (struct reading[]){
-        {"rabbitmq_auth_attempts_total", amqp->logins_succeeded + amqp->logins_failed, .help = "Logins tried"},
-        {"rabbitmq_auth_attempts_succeeded_total", amqp->logins_succeeded, .help = "Logins accepted"},
-        {"rabbitmq_auth_attempts_failed_total", amqp->logins_failed, .help = "Logins refused"},
-        {"rabbitmq_global_publishers", amqp->publishers, .help = "Open channels that have published"},
+    write_readings(out, bytes_of(label), (struct reading[]){
+        {"rabbitmq_auth_attempts_total", clients->logins_succeeded + clients->logins_failed, .help = "Logins tried"},
+        {"rabbitmq_auth_attempts_succeeded_total", clients->logins_succeeded, .help = "Logins accepted"},
+        {"rabbitmq_auth_attempts_failed_total", clients->logins_failed, .help = "Logins refused"},
+        {"rabbitmq_global_publishers", clients->publishers, .help = "Open channels that have published"},
         {"rabbitmq_global_consumers", totals.consumers, .help = "Consumers connected to this node"},
         {"rabbitmq_global_messages_received_total", n[COUNT_PUBLISH], .help = "Messages published"},
         {"rabbitmq_global_messages_received_confirm_total", n[COUNT_PUBLISH_CONFIRMING], .help = "Publishes that asked for a confirm"},
@@ -191,18 +189,19 @@ static void write_storage(struct buffer *out, const struct store_stats *store) {
 }
 // clang-format on
 
-static void write_message_sizes(struct buffer *out, const struct amqp_server_facts *amqp) {
+static void write_message_sizes(struct buffer *out, const struct client_server_facts *clients,
+                                const char *label) {
     uint64_t count = 0;
-    for (size_t i = 0; i < ARRAY_LEN(amqp->size_buckets); i++)
-        count += amqp->size_buckets[i];
+    for (size_t i = 0; i < ARRAY_LEN(clients->size_buckets); i++)
+        count += clients->size_buckets[i];
     write_histogram(out, &(struct histogram){.name = "rabbitmq_message_size_bytes",
                                              .help = "Sizes of the bodies published",
-                                             .labels = "protocol=\"amqp091\"",
+                                             .labels = label,
                                              .bounds = SIZE_BUCKET_BOUNDS,
-                                             .counts = amqp->size_buckets,
+                                             .counts = clients->size_buckets,
                                              .bound_count = ARRAY_LEN(SIZE_BUCKET_BOUNDS),
                                              .count = count,
-                                             .sum = amqp->size_total_bytes,
+                                             .sum = clients->size_total_bytes,
                                              .divisor = 1});
 }
 
@@ -224,13 +223,15 @@ static void write_sync_times(struct buffer *out, const struct store_stats *store
 void metrics_write_node(struct buffer *out, struct admin *admin, uint64_t started_ms,
                         uint64_t queues_led, const char *endpoint) {
     const struct admin_options *node = admin_node(admin);
-    struct amqp_server_facts amqp = amqp_server_facts(node->amqp);
+    struct client_server_facts clients = client_server_facts(node->clients);
     struct store_stats store = store_stats(node->store);
     write_identity(out, admin, endpoint);
     write_process(out, node, started_ms);
-    write_objects(out, admin, &amqp, queues_led);
-    write_traffic(out, node, &amqp);
-    write_message_sizes(out, &amqp);
+    write_objects(out, admin, &clients, queues_led);
+    char *label = memory_printf("protocol=\"%s\"", node->traffic_label);
+    write_traffic(out, node, &clients, label);
+    write_message_sizes(out, &clients, label);
+    free(label);
     write_storage(out, &store);
     write_sync_times(out, &store);
 }

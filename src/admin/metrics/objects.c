@@ -6,8 +6,8 @@
 #include "broker/session.h"
 #include "broker/stats.h"
 #include "catalog/entities.h"
+#include "client/inspect.h"
 #include "os/os.h"
-#include "protocol/amqp091/inspect.h"
 
 enum { PER_MILLION = 1000000 };
 
@@ -136,10 +136,10 @@ static enum walk_step next_queue(struct metric_walk *walk, void *out, struct buf
 }
 
 static enum walk_step next_connection(struct metric_walk *walk, void *out, struct buffer *labels) {
-    const struct connection *connection = connection_after(walk->node->amqp, walk->position);
+    const struct client *connection = client_after(walk->node->clients, walk->position);
     if (connection == NULL)
         return WALK_ENDED;
-    struct connection_facts facts = connection_facts(connection);
+    struct client_facts facts = client_facts(connection);
     walk->position = facts.id;
     *(struct connection_sample *)out = (struct connection_sample){
         .received_bytes = facts.traffic.received.total,
@@ -153,7 +153,7 @@ static enum walk_step next_connection(struct metric_walk *walk, void *out, struc
 }
 
 static void total_connections(const struct admin_options *node, void *aggregate) {
-    struct amqp_server_facts facts = amqp_server_facts(node->amqp);
+    struct client_server_facts facts = client_server_facts(node->clients);
     struct connection_sample *sample = aggregate;
     sample->received_bytes = facts.received_bytes;
     sample->sent_bytes = facts.sent_bytes;
@@ -176,19 +176,18 @@ static void measure_channel(const struct channel_facts *facts, struct channel_sa
 /* `position` is the last connection that is done, and `channel` the last one done of the next. */
 enum walk_step metric_walk_channel(struct metric_walk *walk, struct channel_facts *facts,
                                    struct buffer *labels) {
-    const struct connection *connection = connection_after(walk->node->amqp, walk->position);
+    const struct client *connection = client_after(walk->node->clients, walk->position);
     if (connection == NULL)
         return WALK_ENDED;
-    struct connection_facts owner = connection_facts(connection);
+    struct client_facts owner = client_facts(connection);
     if (owner.id != walk->position + 1)
         walk->channel = 0;
-    const struct channel *channel = channel_after(connection, walk->channel);
-    if (channel == NULL) {
+    *facts = client_channel_after(connection, walk->channel);
+    if (facts->number == 0) {
         walk->position = owner.id;
         walk->channel = 0;
         return WALK_SKIPPED;
     }
-    *facts = channel_facts(channel);
     walk->position = owner.id - 1;
     walk->channel = facts->number;
     if (facts->session == NULL)

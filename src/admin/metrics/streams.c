@@ -4,7 +4,7 @@
 #include "broker/session.h"
 #include "broker/stats.h"
 #include "catalog/entities.h"
-#include "protocol/amqp091/inspect.h"
+#include "client/inspect.h"
 
 struct stream_sample {
     uint64_t first_offset, last_offset;

@@ -1,0 +1,17 @@
+/* The only file outside protocol/ that names a protocol's folder. */
+#include "node/protocols.h"
+
+#include "node/config.h"
+#include "protocol/amqp091/protocol.h"
+
+const struct port_kind port_kinds[] = {
+    {
+        .title = "AMQP",
+        .protocols = (const struct protocol *const[]){&amqp091_protocol, NULL},
+        .plain = {offsetof(struct config, listeners), "amqp",
+                  (const char *const[]){"amqp091", "amqp0.9.1", "amqp0-9-1", "amqp0_9_1", NULL}},
+        .secure = {offsetof(struct config, tls_listeners), "amqp/ssl",
+                   (const char *const[]){"amqps", NULL}},
+    },
+    {0},
+};
