@@ -218,8 +218,7 @@ static bool load_secrets(struct node *node, struct secrets *secrets, struct erro
     const struct cluster_config *cluster = &node->config->cluster;
     if (!secrets_load(node->os, cluster, secrets, err)) {
         secrets_free(secrets);
-        if (!cluster->secret_is_cookie || cluster->nodes.count > 1 ||
-            cluster->discovery.method != DISCOVERY_LIST)
+        if (secrets_are_required(cluster))
             return false;
         logger_write(&node->loop->logger, LEVEL_WARNING, "no other node can connect: %s",
                      err->text);

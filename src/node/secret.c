@@ -77,6 +77,11 @@ bool secrets_load(struct os *os, const struct cluster_config *config, struct sec
     return ok;
 }
 
+bool secrets_are_required(const struct cluster_config *config) {
+    return !config->secret_is_cookie || config->nodes.count > 1 ||
+           config->discovery.method != DISCOVERY_LIST;
+}
+
 void secrets_free(struct secrets *secrets) {
     buffer_free(&secrets->current);
     buffer_free(&secrets->next);

@@ -17,4 +17,7 @@ struct secrets {
  * at. Call secrets_free in any case. */
 bool secrets_load(struct os *os, const struct cluster_config *config, struct secrets *out,
                   struct error *err);
+/* Whether the node cannot start without a sound one: it looks for peers, or was given one on
+ * purpose. */
+bool secrets_are_required(const struct cluster_config *config);
 void secrets_free(struct secrets *secrets);

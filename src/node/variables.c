@@ -74,6 +74,7 @@ static const struct variable {
     {"ERL_COOKIE_FILE", UNDER_FILES, "cluster.secret", .value = cookie},
     {"LOAD_DEFINITIONS ENABLE_LDAP LDAP_ENABLE FORCE_BOOT", ELSEWHERE, .only_values = "no false 0"},
     {"LOAD_DEFINITIONS", UNDER_FILES, "load_definitions", .value = definitions_file},
+    {"CLUSTER_NODE_NAME", UNDER_FILES, .key = "cluster_formation.classic_config.nodes.1"},
     {"MANAGEMENT_BIND_IP", UNDER_FILES, .key = "management.tcp.ip"},
     {"MANAGEMENT_PORT_NUMBER", UNDER_FILES, .key = "management.tcp.port"},
     {"VM_MEMORY_HIGH_WATERMARK", UNDER_FILES, "vm_memory_high_watermark.relative", .only_values = "0.*[0-9]"},
@@ -83,7 +84,7 @@ static const struct variable {
 
     {"DEFAULT_USER* DEFAULT_PASS* DEFAULT_VHOST*", REFUSED, .reason = "use " PREFIX "DEFAULT_USER, " PREFIX "DEFAULT_PASS and " PREFIX "DEFAULT_VHOST"},
     {"SSL_CERTFILE SSL_KEYFILE SSL_CACERTFILE SSL_*_FILE SSL_VERIFY SSL_DEPTH SSL_FAIL_IF_NO_PEER_CERT "
-     "MANAGEMENT_SSL_* ENABLE_LDAP LDAP_ENABLE DISK_FREE_* CLUSTER_NODE_NAME",
+     "MANAGEMENT_SSL_* ENABLE_LDAP LDAP_ENABLE DISK_FREE_*",
      REFUSED, .reason = "Coney takes this setting only from rabbitmq.conf"},
     {"QUORUM_DIR STREAM_DIR",
      REFUSED_WITHOUT_DATA_DIR, .reason = "all data is kept in the directory that " PREFIX "MNESIA_DIR or --data-dir names"},

@@ -110,7 +110,8 @@ def test_a_sound_cookie_opens_the_port_for_peers(rabbit, variables, file, listen
 def test_discovery_needs_a_secret_and_a_pods_name(rabbit, variables, complaint):
     (rabbit.etc / "conf.d/a.conf").write_text("cluster_formation.peer_discovery_backend = k8s")
     rabbit.set(**variables)
-    assert rabbit.launch().await_exit() == 1 and complaint in rabbit.broker.log()
+    assert rabbit.launch().await_exit() > 0 and complaint in rabbit.broker.log()
+    assert ("too short" in run_program("coney", "--check", env=rabbit.env).stderr) == (complaint == "too short")
 
 
 def test_a_check_lists_every_problem(rabbit):

@@ -7,6 +7,7 @@
 #include "cmd/coney/files.h"
 #include "node/node.h"
 #include "node/plugins.h"
+#include "node/secret.h"
 #include "node/variables.h"
 #include "os/os.h"
 #include "os/process.h"
@@ -117,6 +118,17 @@ static void report_problems(const struct config *config) {
         fputs("and more problems\n", stderr);
 }
 
+/* A deployment's cookie was not made for Coney's rules, so a check must say if it falls short. */
+static void check_cookie(struct run *run) {
+    const struct cluster_config *cluster = &run->config->cluster;
+    struct secrets secrets = {0};
+    struct error err;
+    if (cluster->secret_is_cookie && secrets_are_required(cluster) &&
+        !secrets_load(run->os, cluster, &secrets, &err))
+        config_complain(run->config, "%s", err.text);
+    secrets_free(&secrets);
+}
+
 static bool configure(struct run *run, const struct flags *flags) {
     struct config_sources sources = {flags->config, flags->has_data_dir};
     struct error err;
@@ -125,7 +137,9 @@ static bool configure(struct run *run, const struct flags *flags) {
     if (!plugins_load(run->os, flags->config, flags->data_dir, &plugins, &err))
         config_complain(run->config, "%s", err.text);
     plugins_free(&plugins);
-    if (!config_finish(run->config, &err)) {
+    config_finish(run->config, &err);
+    check_cookie(run);
+    if (run->config->problem_count > 0) {
         report_problems(run->config);
         return false;
     }
