@@ -95,7 +95,7 @@ static void check_flow(struct examination *exam, const struct queue_def *queue,
 }
 
 static void check_replicas(struct examination *exam, const struct queue_def *queue) {
-    const struct group *group = groups_find(exam->node->groups, queue->id);
+    const struct group *group = groups_find(exam->node->groups, queue->log_id);
     if (group == NULL)
         return;
     struct group_status status;
