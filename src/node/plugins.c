@@ -64,6 +64,16 @@ static uint64_t built_in(void) {
     return set;
 }
 
+/* All of them, with those that others need left implicit. Ansible disables whatever is listed and
+ * was not asked for, and a plugin goes down with one that it needs. */
+static uint64_t listed_by_default(void) {
+    uint64_t set = built_in();
+    for (size_t row = 0; row < ARRAY_LEN(table); row++)
+        if (table[row].needs != NULL)
+            set &= ~bit_of(table[row].needs);
+    return set;
+}
+
 static uint64_t with_needs(uint64_t set) {
     for (uint64_t before = 0; before != set;) {
         before = set;
@@ -170,7 +180,7 @@ bool plugins_load(struct os *os, const char *config_path, const char *data_dir, 
             return read_names(getenv(variables[i]), variables[i], &out->listed, err);
     out->file = find_chosen_file(os, config_path);
     if (out->file == NULL)
-        *out = (struct plugins){.listed = built_in(),
+        *out = (struct plugins){.listed = listed_by_default(),
                                 .file = memory_printf("%s/enabled_plugins", data_dir)};
     struct buffer text = {0};
     int failure = file_load(os, out->file, FILE_MAX_BYTES, &text);

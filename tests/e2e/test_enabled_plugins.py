@@ -15,7 +15,7 @@ def change(broker, node="", **body):
 
 def test_disabling_a_plugin_closes_its_port_until_it_is_enabled_again(start_broker):
     broker = start_broker()
-    assert set(states(broker).values()) == {"enabled"}
+    assert set(states(broker).values()) == {"enabled", "implicit"}
     with requests.Session() as scraper:
         assert scraper.get(broker.metrics_url).ok
         assert change(broker, disable=["rabbitmq_prometheus"]).json()["stopped"] == ["rabbitmq_prometheus"]

@@ -47,3 +47,12 @@ def test_the_file_is_changed_while_no_broker_runs(node):
     assert is_listening(node.metrics_port)
     node.restart()
     assert not is_listening(node.metrics_port) and is_listening(node.http_port)
+
+
+def test_keeping_one_plugin_as_ansible_does_leaves_it_running(node):
+    (node.directory / "enabled_plugins").unlink()
+    assert "unchanged" in plugins(node, "enable", "--offline", "rabbitmq_management")
+    node.start()
+    for name in set(plugins(node, "list", "-E", "-m").split()) - {"rabbitmq_management"}:
+        plugins(node, "disable", "--online", name)
+    assert is_listening(node.http_port) and not is_listening(node.metrics_port)

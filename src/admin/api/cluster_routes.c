@@ -193,7 +193,15 @@ static void check_target_size(struct request *req) {
                          "target", target));
 }
 
+static void list_seeds(struct request *req) {
+    json_t *names = json_array();
+    for (size_t i = 0; peers_seed_name(request_node(req)->peers, i) != NULL; i++)
+        json_array_append_new(names, json_string(peers_seed_name(request_node(req)->peers, i)));
+    reply_json(req, 200, names);
+}
+
 static const struct route routes[] = {
+    {HTTP_GET, "/api/cluster/seeds", RIGHT_MONITORING, list_seeds},
     {HTTP_POST, "/api/cluster/join", RIGHT_ADMINISTRATOR, join},
     {HTTP_DELETE, "/api/cluster/nodes/:node", RIGHT_ADMINISTRATOR, forget},
     {HTTP_POST, "/api/cluster/nodes/:node/replace", RIGHT_ADMINISTRATOR, replace},

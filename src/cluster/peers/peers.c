@@ -226,6 +226,18 @@ uint32_t peers_find(const struct peers *peers, struct bytes name) {
     return member != NULL ? member->id : 0;
 }
 
+const char *peers_seed_name(const struct peers *peers, size_t index) {
+    if (peers->discovery != NULL) {
+        const struct discovered *found = discovery_latest(peers->discovery);
+        return index < found->count ? found->nodes[index].name : NULL;
+    }
+    return index < peers->seed_count ? peers->seeds[index].name : NULL;
+}
+
+uint64_t peers_tick_time_s(const struct peers *peers) {
+    return peers->tick_time_ms / 1000;
+}
+
 size_t peers_seed_count(const struct peers *peers) {
     return peers->target_size;
 }

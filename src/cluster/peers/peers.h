@@ -86,6 +86,9 @@ void peers_check_isolation(struct peers *peers);
 
 size_t peers_seed_count(const struct peers *peers); /* the configured nodes, or the target size */
 
+const char *peers_seed_name(const struct peers *peers, size_t index); /* NULL after the last */
+uint64_t peers_tick_time_s(const struct peers *peers);
+
 /* A node that proves the secret becomes a member by itself, unless a member has its name. This is
  * such a node, which has lost its disk and waits for that member to be forgotten; or else 0. */
 uint32_t peers_heir(const struct peers *peers, uint32_t member);

@@ -77,10 +77,10 @@ bool call_pause(struct call *call, const char *what) {
     return call_pause_ms(call, what, PAUSE_MS);
 }
 
-bool call_pause_ms(struct call *call, const char *what, unsigned ms) {
+bool call_pause_ms(struct call *call, const char *what, uint64_t ms) {
     if (call->deadline_ms != 0 && now_ms() + ms >= call->deadline_ms)
         return call_fail(call, EX_TEMPFAIL, "timed out waiting for %s", what);
-    nanosleep(&(struct timespec){.tv_nsec = ms * 1000000L}, NULL);
+    nanosleep(&(struct timespec){(time_t)(ms / 1000), (long)(ms % 1000) * 1000000}, NULL);
     return true;
 }
 

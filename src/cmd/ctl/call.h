@@ -55,7 +55,7 @@ bool call_learn_node(struct call *call);
 
 /* Sleeps a moment between attempts. False, as a timeout of `what`, when the time is up. */
 bool call_pause(struct call *call, const char *what);
-bool call_pause_ms(struct call *call, const char *what, unsigned ms); /* under a second */
+bool call_pause_ms(struct call *call, const char *what, uint64_t ms);
 
 /* Fills in a template from `values`, and prints it as a line. */
 void print_line(const char *template, const json_t *values);

@@ -83,6 +83,7 @@ const struct parameter parameters[] = {
     {"online", PARAMETER_SWITCH, .help = "queues that are available; otherwise, fail if no broker answers"},
     {"opt-in", PARAMETER_SWITCH, .letter = 'o', .help = "changes nothing: no flag is experimental"},
     {"password", .help = "read from standard input if it is left out"},
+    {"per-connection-delay", PARAMETER_INTEGER, .help = "milliseconds between two of them"},
     {"pid", .letter = 'P', .help = "a connection's pid or name, from list_connections; for wait, a process's id"},
     {"pidfile", .help = "the file of RABBITMQ_PID_FILE, or coney.pid in the data directory"},
     {"place", PARAMETER_INTEGER, .help = "counted from 1, at the head of the queue"},

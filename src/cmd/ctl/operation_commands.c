@@ -28,6 +28,8 @@ static bool is_to_be_closed(const struct call *call, const json_t *connection) {
 }
 
 static bool run_close_all_connections(struct call *call) {
+    json_int_t delay = json_integer_value(call_value(call, "per-connection-delay"));
+    uint64_t delay_ms = delay > 0 ? (uint64_t)delay : 0;
     if (!call_learn_node(call) ||
         !call_request(call, "GET /api/connections?columns=name,node,vhost", NULL))
         return false;
@@ -40,7 +42,8 @@ static bool run_close_all_connections(struct call *call) {
         if (!is_to_be_closed(call, connection))
             continue;
         call_set(call, "connection", json_incref(json_object_get(connection, "name")));
-        ok = call_request(call, CLOSE_CONNECTION, NULL);
+        ok = (closed == 0 || call_pause_ms(call, "the next connection", delay_ms)) &&
+             call_request(call, CLOSE_CONNECTION, NULL);
         closed++;
     }
     json_decref(connections);
@@ -137,7 +140,7 @@ static const struct command commands[] = {
      .banner = "Closing connection <pid>, reason: <explanation>...",
      .request = CLOSE_CONNECTION, .header = WITH_EXPLANATION, .run = run_close_connection,
      .gone_already = "no connection '"},
-    {"close_all_connections", "vhost global limit", "<explanation>",
+    {"close_all_connections", "vhost global limit per-connection-delay", "<explanation>",
      .summary = "Closes the node's connections, or those to one virtual host; with --global, every node's",
      .banner = "Closing connections, reason: <explanation>...",
      .header = WITH_EXPLANATION, .run = run_close_all_connections,

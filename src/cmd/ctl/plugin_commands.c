@@ -34,7 +34,7 @@ static bool change_file(struct call *call, struct os *os, struct plugins *plugin
                         const json_t *change) {
     struct plugins before = *plugins;
     if (!plugins_change(plugins, change, &call->failure) ||
-        !plugins_save(os, plugins, &call->failure))
+        (plugins->listed != before.listed && !plugins_save(os, plugins, &call->failure)))
         return false;
     call_set(call, "reply",
              json_pack("{sososo}", "enabled", plugins_names_json(plugins, NULL), "started",
