@@ -37,9 +37,13 @@ static void check_majority(struct broker *broker) {
 void retirement_receive(struct broker *broker, const struct mail *mail) {
     struct catalog *catalog = broker->parts.catalog;
     if (mail->kind != MAIL_UNUSED) {
-        struct catalog_command command = {
-            mail->kind == MAIL_RETIRED ? CATALOG_DELETE_QUEUE : CATALOG_KEEP_QUEUE,
-            .id = mail->queue, .enabled = true, .index = mail->retirement.kept_index};
+        uint64_t kept_index = mail->retirement.kept_index;
+        struct catalog_command command = {CATALOG_KEEP_QUEUE,
+                                          .keep_queue = {mail->queue, kept_index}};
+        if (mail->kind == MAIL_RETIRED)
+            command = (struct catalog_command){
+                CATALOG_DELETE_QUEUE,
+                .delete_queue = {mail->queue, {.is_retired = true, .kept_index = kept_index}}};
         catalog_submit(catalog, &command, on_over, NULL);
     } else if (catalog_is_alone(catalog)) {
         allow_end(broker, mail->queue);

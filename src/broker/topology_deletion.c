@@ -11,14 +11,14 @@ static void retire_again(struct topology_op *op);
 
 static void delete_retired(struct topology_op *op, const struct queue_def *queue, bool is_retired,
                            uint64_t kept_index) {
-    struct catalog_command command = {CATALOG_DELETE_QUEUE, .id = queue->id, .enabled = is_retired,
-                                      .index = kept_index};
-    if (queue_traits(queue)->is_hidden) {
-        command.op = CATALOG_DELETE_EXCHANGE;
-        command.id = queue->delayed_exchange->id;
-        command.name = queue->name;
-        command.if_unused = op->if_unused;
-    }
+    struct deletion_guard guard = {is_retired, kept_index};
+    struct catalog_command command = {CATALOG_DELETE_QUEUE, .delete_queue = {queue->id, guard}};
+    if (queue_traits(queue)->is_hidden)
+        command = (struct catalog_command){CATALOG_DELETE_EXCHANGE,
+                                           .delete_exchange = {.name = queue->name,
+                                                               .id = queue->delayed_exchange->id,
+                                                               .if_unused = op->if_unused,
+                                                               .guard = guard}};
     op_commit(op, command, retire_again);
 }
 
@@ -128,8 +128,10 @@ static void delete_exchange(struct topology_op *op) {
         retire(op, exchange->delay_queue);
     else
         op_commit(op,
-                  (struct catalog_command){CATALOG_DELETE_EXCHANGE, .name = op->name,
-                                           .id = exchange->id, .if_unused = op->if_unused},
+                  (struct catalog_command){CATALOG_DELETE_EXCHANGE,
+                                           .delete_exchange = {.name = op->name,
+                                                               .id = exchange->id,
+                                                               .if_unused = op->if_unused}},
                   NULL);
 }
 
@@ -154,7 +156,8 @@ struct topology_op *topology_delete_exchange(const struct topology_caller *calle
 static void delete_closed_vhost(struct topology_op *op) {
     op_commit(
         op,
-        (struct catalog_command){CATALOG_DELETE_VHOST, .name = op->caller.vhost, .enabled = true},
+        (struct catalog_command){CATALOG_DELETE_VHOST, .delete_vhost = {.name = op->caller.vhost,
+                                                                        .only_if_closing = true}},
         NULL);
 }
 
@@ -164,12 +167,15 @@ struct topology_op *topology_delete_vhost(const struct topology_caller *caller) 
         return op_finish(op, error_set(&op->result.error, REPLY_PRECONDITION_FAILED,
                                        "this node was stalled, so the request may be an old one; "
                                        "nothing was deleted"));
-    return op_commit(op, (struct catalog_command){CATALOG_SET_CLOSING, .enabled = true},
+    return op_commit(op,
+                     (struct catalog_command){CATALOG_SET_CLOSING, .vhost_flag = {.is_set = true}},
                      delete_closed_vhost);
 }
 
 struct topology_op *topology_release_connection(const struct topology_caller *caller) {
     struct topology_op *op = op_new(caller);
-    return op_commit(op, (struct catalog_command){CATALOG_RELEASE_OWNER, .owner = op_owner(op)},
-                     NULL);
+    return op_commit(
+        op,
+        (struct catalog_command){CATALOG_RELEASE_OWNER, .release_owner = {.owner = op_owner(op)}},
+        NULL);
 }

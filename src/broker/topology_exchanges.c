@@ -21,22 +21,22 @@ static bool parse_type(struct bytes name, enum exchange_type *type, struct error
 static bool make_command(struct catalog_command *command, const struct broker_options *parts,
                          struct bytes vhost, const struct exchange_declaration *exchange,
                          struct error *err) {
-    *command = (struct catalog_command){CATALOG_ADD_EXCHANGE,
-                                        .vhost = vhost,
-                                        .name = exchange->name,
-                                        .durable = exchange->durable,
-                                        .auto_delete = exchange->auto_delete,
-                                        .internal = exchange->internal,
-                                        .arguments = exchange->arguments,
-                                        .number = parts->topology->max_exchanges};
-    if (!parse_type(exchange->type, &command->exchange_type, err) ||
+    *command =
+        (struct catalog_command){CATALOG_ADD_EXCHANGE, .vhost = vhost,
+                                 .add_exchange = {.name = exchange->name,
+                                                  .durable = exchange->durable,
+                                                  .auto_delete = exchange->auto_delete,
+                                                  .internal = exchange->internal,
+                                                  .arguments = exchange->arguments,
+                                                  .max_exchanges = parts->topology->max_exchanges}};
+    if (!parse_type(exchange->type, &command->add_exchange.type, err) ||
         !check_not_default(exchange->name, err) ||
         !check_unreserved("exchange", exchange->name, err))
         return false;
-    if (command->exchange_type == EXCHANGE_DELAYED)
-        command->members = place_queue(parts, &(struct queue_def){.type = QUEUE_DELAY},
-                                       peers_self(parts->peers), false);
-    return exchange_check_arguments(command->exchange_type, exchange->arguments,
+    if (command->add_exchange.type == EXCHANGE_DELAYED)
+        command->add_exchange.placement.members = place_queue(
+            parts, &(struct queue_def){.type = QUEUE_DELAY}, peers_self(parts->peers), false);
+    return exchange_check_arguments(command->add_exchange.type, exchange->arguments,
                                     resource_label(RESOURCE_EXCHANGE, exchange->name, vhost).text,
                                     err);
 }
@@ -47,7 +47,8 @@ bool topology_import_exchange(struct broker *broker, struct catalog_import *impo
     struct catalog_command command;
     if (!make_command(&command, broker_parts(broker), vhost, exchange, err))
         return false;
-    command.number = 0; /* an export may hold more than a limit that came later allows */
+    /* An export may hold more than a limit that came later allows. */
+    command.add_exchange.max_exchanges = 0;
     catalog_import_add(import, &command);
     return true;
 }
@@ -153,18 +154,18 @@ struct topology_op *topology_declare_exchange(const struct topology_caller *call
 }
 
 static bool may_bind(struct topology_op *op, const struct vhost *vhost,
-                     const struct catalog_command *command) {
+                     const struct command_binding *command) {
     struct error *err = &op->result.error;
     if (!command->to_exchange &&
         bytes_starts_with(command->destination, BYTES(DIRECT_REPLY_QUEUE ".")))
         return error_set(err, REPLY_ACCESS_REFUSED,
                          "cannot bind or unbind to a volatile (direct reply-to) queue");
-    const struct exchange *source = vhost_find_exchange(vhost, command->name);
+    const struct exchange *source = vhost_find_exchange(vhost, command->source);
     return op_may(op, ACCESS_WRITE, command->to_exchange ? RESOURCE_EXCHANGE : RESOURCE_QUEUE,
                   command->destination) &&
            (!command->to_exchange || check_not_default(command->destination, err)) &&
-           check_not_default(command->name, err) &&
-           op_may(op, ACCESS_READ, RESOURCE_EXCHANGE, command->name) &&
+           check_not_default(command->source, err) &&
+           op_may(op, ACCESS_READ, RESOURCE_EXCHANGE, command->source) &&
            (source == NULL ||
             access_check_topic(&op->access, ACCESS_READ, source, command->key, err));
 }
@@ -174,9 +175,9 @@ enum binding_work { BINDING_REFUSED, BINDING_DONE, BINDING_TO_COMMIT };
 static enum binding_work examine_binding(struct topology_op *op, const struct vhost *vhost,
                                          const struct binding **found) {
     *found = NULL;
-    const struct catalog_command *command = &op->binding;
+    const struct command_binding *command = &op->binding_command.binding;
     struct error *err = &op->result.error;
-    const struct exchange *source = vhost_require_exchange(vhost, command->name, err);
+    const struct exchange *source = vhost_require_exchange(vhost, command->source, err);
     const struct exchange *exchange = NULL;
     const struct queue_def *queue = NULL;
     if (source != NULL && command->to_exchange)
@@ -184,12 +185,13 @@ static enum binding_work examine_binding(struct topology_op *op, const struct vh
     else if (source != NULL)
         queue = vhost_require_queue(vhost, command->destination, err);
     if (exchange == NULL && queue == NULL)
-        return command->op == CATALOG_UNBIND ? BINDING_DONE : BINDING_REFUSED;
+        return op->binding_command.op == CATALOG_UNBIND ? BINDING_DONE : BINDING_REFUSED;
     if (queue != NULL && !op_may_use(op, queue))
         return BINDING_REFUSED;
     *found = exchange_find_binding(source, queue != NULL ? queue->id : exchange->id, command->key,
                                    command->arguments);
-    return (*found != NULL) == (command->op == CATALOG_BIND) ? BINDING_DONE : BINDING_TO_COMMIT;
+    return (*found != NULL) == (op->binding_command.op == CATALOG_BIND) ? BINDING_DONE
+                                                                        : BINDING_TO_COMMIT;
 }
 
 static void after_binding(struct topology_op *op) {
@@ -207,7 +209,7 @@ static void bind_or_unbind(struct topology_op *op) {
     const struct binding *binding;
     enum binding_work work = vhost == NULL ? BINDING_REFUSED : examine_binding(op, vhost, &binding);
     if (work == BINDING_TO_COMMIT)
-        op_commit(op, op->binding, after_binding);
+        op_commit(op, op->binding_command, after_binding);
     else if (op_is_current(op, bind_or_unbind))
         op_finish(op, work == BINDING_DONE);
 }
@@ -216,16 +218,16 @@ static struct topology_op *change_binding(const struct topology_caller *caller,
                                           enum catalog_op verb,
                                           const struct binding_declaration *binding) {
     struct topology_op *op = op_new(caller);
-    op->binding = (struct catalog_command){verb,
-                                           .name = op_keep_name(op, binding->source),
-                                           .destination = op_keep_name(op, binding->destination),
-                                           .to_exchange = binding->to_exchange,
-                                           .key = op_keep(op, binding->key),
-                                           .arguments = op_keep(op, binding->arguments),
-                                           .owner = op_owner(op),
-                                           .enabled = caller->unrestricted};
+    op->binding_command = (struct catalog_command){
+        verb, .binding = {.source = op_keep_name(op, binding->source),
+                          .destination = op_keep_name(op, binding->destination),
+                          .to_exchange = binding->to_exchange,
+                          .key = op_keep(op, binding->key),
+                          .arguments = op_keep(op, binding->arguments),
+                          .requester = op_owner(op),
+                          .ignores_owner = caller->unrestricted}};
     const struct vhost *vhost = op_vhost(op);
-    if (vhost == NULL || !may_bind(op, vhost, &op->binding))
+    if (vhost == NULL || !may_bind(op, vhost, &op->binding_command.binding))
         return op_finish(op, false);
     bind_or_unbind(op);
     return op;

@@ -24,7 +24,7 @@ struct topology_op {
 
     struct queue_declaration queue;
     struct exchange_declaration exchange;
-    struct catalog_command binding;
+    struct catalog_command binding_command;
     uint64_t queue_id;
     bool is_current; /* the catalog has caught up since the operation began */
 

@@ -96,15 +96,15 @@ static struct catalog_command plan_command(const struct plan *plan,
     for (int kind = 0; vhost != NULL && kind < POLICY_KIND_COUNT; kind++)
         draft.policies[kind] = vhost_choose_policy(vhost, kind, 1U << plan->type, queue->name);
     uint32_t near = queue->node != 0 ? queue->node : peers_self(parts->peers);
-    return (struct catalog_command){CATALOG_ADD_QUEUE,
-                                    .vhost = plan->vhost,
-                                    .name = queue->name,
-                                    .queue_type = plan->type,
-                                    .durable = queue->durable,
-                                    .auto_delete = queue->auto_delete,
-                                    .arguments = queue->arguments,
-                                    .members = place_queue(parts, &draft, near, is_import),
-                                    .number = parts->topology->max_queues};
+    return (struct catalog_command){
+        CATALOG_ADD_QUEUE, .vhost = plan->vhost,
+        .add_queue = {.name = queue->name,
+                      .type = plan->type,
+                      .durable = queue->durable,
+                      .auto_delete = queue->auto_delete,
+                      .arguments = queue->arguments,
+                      .placement.members = place_queue(parts, &draft, near, is_import),
+                      .max_queues = parts->topology->max_queues}};
 }
 
 bool topology_import_queue(struct broker *broker, struct catalog_import *import, struct bytes vhost,
@@ -117,7 +117,8 @@ bool topology_import_queue(struct broker *broker, struct catalog_import *import,
     bool ok = plan_check(&plan, parts->topology, err);
     if (ok) {
         struct catalog_command command = plan_command(&plan, parts, true);
-        command.number = 0; /* an export may hold more than a limit that came later allows */
+        /* An export may hold more than a limit that came later allows. */
+        command.add_queue.max_queues = 0;
         catalog_import_add(import, &command);
     }
     buffer_free(&plan.arguments);
@@ -226,7 +227,7 @@ static void add(struct topology_op *op, const struct plan *plan) {
     }
     struct catalog_command command = plan_command(plan, op->parts, false);
     if (op->queue.exclusive)
-        command.owner = op_owner(op);
+        command.add_queue.owner = op_owner(op);
     op_commit(op, command, after_adding);
 }
 
@@ -237,7 +238,8 @@ static void after_waiting(struct timer *timer) {
 /* The catalog is about to delete it, and a client that has failed over must not find it locked. */
 static void replace_stranded(struct topology_op *op, const struct queue_def *queue) {
     if (peers_is_gone(op->parts->peers, queue->home)) {
-        op_commit(op, (struct catalog_command){CATALOG_DELETE_QUEUE, .id = queue->id},
+        op_commit(op,
+                  (struct catalog_command){CATALOG_DELETE_QUEUE, .delete_queue = {.id = queue->id}},
                   declare_again);
         return;
     }

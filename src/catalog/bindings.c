@@ -28,8 +28,8 @@ struct ends {
 };
 
 static bool find_ends(struct change *change, struct ends *ends) {
-    const struct catalog_command *command = change->command;
-    *ends = (struct ends){vhost_require_exchange(change->vhost, command->name, change->err), NULL,
+    const struct command_binding *command = &change->command->binding;
+    *ends = (struct ends){vhost_require_exchange(change->vhost, command->source, change->err), NULL,
                           NULL, 0};
     if (ends->source == NULL)
         return false;
@@ -48,12 +48,12 @@ static bool check_ends(struct change *change, const struct ends *ends) {
     if (ends->source == default_exchange || ends->exchange == default_exchange)
         return error_set(change->err, REPLY_ACCESS_REFUSED,
                          "operation not permitted on the default exchange");
-    return ends->queue == NULL || change->command->enabled ||
-           queue_check_owner(ends->queue, change->command->owner, change->err);
+    return ends->queue == NULL || change->command->binding.ignores_owner ||
+           queue_check_owner(ends->queue, change->command->binding.requester, change->err);
 }
 
 static void binding_add(struct catalog *catalog, const struct ends *ends, struct bytes identity,
-                        const struct catalog_command *command) {
+                        const struct command_binding *command) {
     struct binding *binding = named_new(&ends->source->bindings, sizeof *binding, identity);
     binding->source = ends->source;
     binding->queue = ends->queue;
@@ -68,7 +68,7 @@ static void binding_add(struct catalog *catalog, const struct ends *ends, struct
 
 /* The proposer has decided. This node's rules only word the refusal, if they agree with it. */
 static bool refuse_as_unfit(struct change *change, const struct exchange *source) {
-    const struct catalog_command *command = change->command;
+    const struct command_binding *command = &change->command->binding;
     if (binding_check(source->routes_as, command->key, command->arguments, change->err))
         error_set(change->err, REPLY_PRECONDITION_FAILED, "the binding does not suit %s",
                   exchange_label(source).text);
@@ -76,7 +76,7 @@ static bool refuse_as_unfit(struct change *change, const struct exchange *source
 }
 
 bool apply_bind(struct change *change) {
-    const struct catalog_command *command = change->command;
+    const struct command_binding *command = &change->command->binding;
     struct ends ends;
     if (!find_ends(change, &ends) || !check_ends(change, &ends))
         return false;
@@ -109,7 +109,7 @@ static void binding_remove(struct catalog *catalog, struct binding *binding, str
 }
 
 bool apply_unbind(struct change *change) {
-    const struct catalog_command *command = change->command;
+    const struct command_binding *command = &change->command->binding;
     struct ends ends;
     if (!find_ends(change, &ends))
         return true;

@@ -295,11 +295,13 @@ static void expire_nodes(struct timer *timer) {
             !peers_is_gone(driver->peers, peer->node))
             continue;
         peer->expired_incarnation = incarnation;
-        catalog_submit(driver->catalog,
-                       &(struct catalog_command){CATALOG_EXPIRE_NODE, .node = peer->node,
-                                                 .id = incarnation,
-                                                 .number = (int64_t)driver->catalog->next_id},
-                       NULL, NULL);
+        catalog_submit(
+            driver->catalog,
+            &(struct catalog_command){CATALOG_EXPIRE_NODE,
+                                      .expire_node = {.node = peer->node,
+                                                      .incarnation = incarnation,
+                                                      .first_spared_id = driver->catalog->next_id}},
+            NULL, NULL);
     }
 }
 
@@ -400,12 +402,14 @@ struct catalog *catalog_open(const struct catalog_options *options) {
     barrier_init(driver);
     log_watch(driver->log, &driver->run);
     peers_serve(driver->peers, PEER_CATALOG, &events, driver);
-    catalog_submit(catalog,
-                   &(struct catalog_command){CATALOG_START_NODE, .node = driver->self,
-                                             .id = driver->incarnation,
-                                             .level = driver->options.newest_level,
-                                             .number = (int64_t)options->highest_log_id},
-                   on_started, driver);
+    catalog_submit(
+        catalog,
+        &(struct catalog_command){CATALOG_START_NODE,
+                                  .start_node = {.node = driver->self,
+                                                 .incarnation = driver->incarnation,
+                                                 .newest_level = driver->options.newest_level,
+                                                 .highest_log_id = options->highest_log_id}},
+        on_started, driver);
     return catalog;
 }
 

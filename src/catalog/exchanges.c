@@ -78,12 +78,12 @@ bool exchange_check_arguments(enum exchange_type type, struct bytes arguments, c
 }
 
 struct exchange *exchange_add(struct catalog *catalog, struct vhost *vhost, uint64_t id,
-                              const struct catalog_command *command) {
+                              const struct command_add_exchange *command) {
     struct exchange *exchange = named_new(&vhost->exchanges, sizeof *exchange, command->name);
     exchange->id = id;
     exchange->vhost = vhost;
-    exchange->type = command->exchange_type;
-    exchange->routes_as = routing_type(command->exchange_type, command->arguments);
+    exchange->type = command->type;
+    exchange->routes_as = routing_type(command->type, command->arguments);
     exchange->durable = command->durable;
     exchange->auto_delete = command->auto_delete;
     exchange->internal = command->internal;
@@ -101,26 +101,27 @@ struct exchange *exchange_add(struct catalog *catalog, struct vhost *vhost, uint
 
 bool apply_add_exchange(struct change *change) {
     struct catalog *catalog = change->catalog;
-    const struct catalog_command *command = change->command;
+    const struct command_add_exchange *command = &change->command->add_exchange;
     struct exchange *exchange = vhost_find_exchange(change->vhost, command->name);
     if (exchange != NULL) {
         if (exchange->delay_queue != NULL && command->id == exchange->id)
-            queue_refresh(catalog, exchange->delay_queue, command);
+            queue_refresh(catalog, exchange->delay_queue, &command->placement);
         return true;
     }
-    struct label label = resource_label(RESOURCE_EXCHANGE, command->name, command->vhost);
-    if (command->number > 0 && catalog->exchange_count >= (uint64_t)command->number)
+    struct label label = resource_label(RESOURCE_EXCHANGE, command->name, change->vhost->name);
+    if (command->max_exchanges > 0 && catalog->exchange_count >= (uint64_t)command->max_exchanges)
         return error_set(change->err, REPLY_PRECONDITION_FAILED,
                          "cannot declare %s: exchange limit of %" PRId64 " is reached", label.text,
-                         command->number);
-    bool is_delayed = command->exchange_type == EXCHANGE_DELAYED;
-    uint64_t id = change_take_ids(change, 2); /* the second is for a delay queue */
-    if (is_delayed && (command->members.count == 0 || catalog_queue_by_id(catalog, id + 1) != NULL))
+                         command->max_exchanges);
+    bool is_delayed = command->type == EXCHANGE_DELAYED;
+    uint64_t id = change_take_ids(change, command->id, 2); /* the second is for a delay queue */
+    if (is_delayed &&
+        (command->placement.members.count == 0 || catalog_queue_by_id(catalog, id + 1) != NULL))
         return error_set(change->err, REPLY_INTERNAL_ERROR, "%s has no place", label.text);
 
     exchange = exchange_add(catalog, change->vhost, id, command);
     if (is_delayed)
-        delay_queue_add(catalog, exchange, command);
+        delay_queue_add(catalog, exchange, &command->placement, command->id != 0);
     change->result->created = true;
     return true;
 }
@@ -151,10 +152,10 @@ void exchange_remove(struct catalog *catalog, struct exchange *exchange) {
 }
 
 bool apply_delete_exchange(struct change *change) {
-    struct exchange *exchange = vhost_find_exchange(change->vhost, change->command->name);
-    const struct catalog_command *command = change->command;
+    const struct command_delete_exchange *command = &change->command->delete_exchange;
+    struct exchange *exchange = vhost_find_exchange(change->vhost, command->name);
     if (exchange == NULL || (command->id != 0 && command->id != exchange->id) ||
-        (exchange->delay_queue != NULL && queue_was_kept(exchange->delay_queue, command)))
+        (exchange->delay_queue != NULL && queue_was_kept(exchange->delay_queue, command->guard)))
         return true;
     if (vhost_has_standard_exchange(change->vhost, exchange))
         return error_set(change->err, REPLY_ACCESS_REFUSED, "deletion of system %s not allowed",

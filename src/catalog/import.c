@@ -8,6 +8,7 @@
 #include "catalog/state.h"
 
 #include "base/cursor.h"
+#include "catalog/version.h"
 
 enum { COMMANDS_PER_SLICE = 1024 };
 
@@ -21,13 +22,13 @@ struct import_job {
 
 /* A part says how much came before it, so that an import with a part missing is never applied. */
 bool apply_stage_import(struct change *change) {
-    const struct catalog_command *part = change->command;
+    const struct command_import_part *part = &change->command->import_part;
     struct buffer *staged = &state_origin(change->catalog, part->node)->staged;
-    if ((uint64_t)part->number != staged->len)
+    if (part->offset != staged->len)
         buffer_free(staged);
-    if ((uint64_t)part->number != staged->len)
+    if (part->offset != staged->len)
         return error_set(change->err, REPLY_INTERNAL_ERROR, "a part of the import was lost");
-    write_bytes(staged, part->value);
+    write_bytes(staged, part->commands);
     return true;
 }
 
@@ -42,7 +43,8 @@ static void borrow(struct catalog *copy, struct catalog_command command) {
  * must not count again. */
 static void borrow_vhost(struct catalog *copy, const struct vhost *vhost) {
     size_t exchange_count = copy->exchange_count;
-    borrow(copy, (struct catalog_command){CATALOG_PUT_VHOST, .name = vhost->name, .id = vhost->id});
+    borrow(copy, (struct catalog_command){CATALOG_PUT_VHOST,
+                                          .put_vhost = {.name = vhost->name, .id = vhost->id}});
     struct vhost *twin = catalog_find_vhost(copy, vhost->name);
     memcpy(twin->limits, vhost->limits, sizeof twin->limits);
     twin->queue_count = vhost->queue_count;
@@ -52,7 +54,7 @@ static void borrow_vhost(struct catalog *copy, const struct vhost *vhost) {
 static void borrow_user(struct catalog *copy, const struct user *user) {
     if (user == NULL || catalog_find_user(copy, user->name) != NULL)
         return;
-    borrow(copy, (struct catalog_command){CATALOG_PUT_USER, .name = user->name});
+    borrow(copy, (struct catalog_command){CATALOG_PUT_USER, .put_user = {.name = user->name}});
     catalog_find_user(copy, user->name)->can_administer = user->can_administer;
 }
 
@@ -73,16 +75,33 @@ static void borrow_namesakes(struct catalog *copy, const struct vhost *vhost, st
 
 static void borrow_subjects(struct catalog *copy, const struct catalog *original,
                             const struct catalog_command *command) {
-    borrow_user(copy, catalog_find_user(original, command->op == CATALOG_PUT_USER ? command->name
-                                                                                  : command->user));
+    struct catalog_subject subject = command_subject(command);
+    borrow_user(copy, catalog_find_user(original, command->op == CATALOG_PUT_USER ? subject.name
+                                                                                  : subject.user));
     const struct vhost *vhost = catalog_find_vhost(
-        original, command->op == CATALOG_PUT_VHOST ? command->name : command->vhost);
+        original, command->op == CATALOG_PUT_VHOST ? subject.name : subject.vhost);
     if (vhost == NULL)
         return;
     if (catalog_find_vhost(copy, vhost->name) == NULL)
         borrow_vhost(copy, vhost);
-    borrow_namesakes(copy, vhost, command->name);
-    borrow_namesakes(copy, vhost, command->destination);
+    borrow_namesakes(copy, vhost, subject.name);
+    if (command->op == CATALOG_BIND)
+        borrow_namesakes(copy, vhost, command->binding.destination);
+}
+
+static bool is_from_snapshot(const struct catalog_command *command) {
+    switch (command->op) {
+    case CATALOG_PUT_VHOST:
+        return command->put_vhost.id != 0;
+    case CATALOG_PUT_USER:
+        return command->put_user.login_epoch != 0;
+    case CATALOG_ADD_EXCHANGE:
+        return command->add_exchange.id != 0;
+    case CATALOG_ADD_QUEUE:
+        return command->add_queue.id != 0;
+    default:
+        return false;
+    }
 }
 
 /* Applies the next slice to the copy while there is one, and otherwise to the catalog. */
@@ -92,7 +111,7 @@ static bool apply_slice(struct catalog *catalog, struct catalog_result *result) 
          i++, job->position++) {
         struct catalog_command command;
         if (!command_decode(&job->rest, &command) || !command_fits_import(&command) ||
-            command.id != 0)
+            is_from_snapshot(&command))
             return error_set(&result->error, REPLY_INTERNAL_ERROR, "the import is malformed");
         if (job->copy != NULL)
             borrow_subjects(job->copy, catalog, &command);
@@ -141,8 +160,8 @@ bool apply_finish_import(struct change *change) {
     struct catalog *catalog = change->catalog;
     if (!apply_stage_import(change))
         return false;
-    struct buffer *staged = &state_origin(catalog, change->command->node)->staged;
-    if (change->command->enabled && catalog->seeded) {
+    struct buffer *staged = &state_origin(catalog, change->command->import_part.node)->staged;
+    if (change->command->import_part.only_if_unseeded && catalog->seeded) {
         buffer_free(staged);
         return true;
     }
@@ -162,6 +181,6 @@ bool apply_finish_import(struct change *change) {
 }
 
 bool apply_set_loaded_digest(struct change *change) {
-    text_replace(&change->catalog->loaded_digest, change->command->value);
+    text_replace(&change->catalog->loaded_digest, change->command->set_loaded_digest.digest);
     return true;
 }

@@ -22,8 +22,8 @@ bool level_check_nodes(struct catalog *catalog, uint32_t level, struct error *er
 
 bool apply_raise_level(struct change *change) {
     struct catalog *catalog = change->catalog;
-    const struct catalog_command *command = change->command;
-    if (command->level <= catalog->level || (command->enabled && catalog->level != 0))
+    const struct command_raise_level *command = &change->command->raise_level;
+    if (command->level <= catalog->level || (command->only_if_unset && catalog->level != 0))
         return true;
     if (!level_check_nodes(catalog, command->level, change->err))
         return false;

@@ -7,8 +7,8 @@
  * and that name files. Each start skips more ids than can have been forgotten. */
 enum { IDS_SKIPPED_AT_START = 1 << 28 };
 
-static struct catalog_node *require_node(struct change *change) {
-    struct catalog_node *node = catalog_node_by_id(change->catalog, change->command->node);
+static struct catalog_node *require_node(struct change *change, uint32_t id) {
+    struct catalog_node *node = catalog_node_by_id(change->catalog, id);
     if (node == NULL)
         error_set(change->err, REPLY_NOT_FOUND, "the node is not a member of the cluster");
     return node;
@@ -20,7 +20,7 @@ static void notify_changed(struct catalog *catalog, struct catalog_node *node) {
 
 bool apply_put_node(struct change *change) {
     struct catalog *catalog = change->catalog;
-    const struct catalog_command *command = change->command;
+    const struct command_put_node *command = &change->command->put_node;
     struct catalog_node *node = catalog_node_by_id(catalog, command->node);
     struct catalog_node *namesake = catalog_find_node(catalog, command->name);
     if (namesake != NULL && namesake != node)
@@ -35,16 +35,16 @@ bool apply_put_node(struct change *change) {
             named_delete(&catalog->nodes, &node->named);
         }
     }
-    namesake->port = (uint16_t)command->number;
+    namesake->port = (uint16_t)command->port;
     notify_changed(catalog, namesake);
     return true;
 }
 
 bool apply_set_draining(struct change *change) {
-    struct catalog_node *node = require_node(change);
+    struct catalog_node *node = require_node(change, change->command->set_draining.node);
     if (node == NULL)
         return false;
-    node->draining = change->command->enabled;
+    node->draining = change->command->set_draining.is_draining;
     notify_changed(change->catalog, node);
     return true;
 }
@@ -56,13 +56,13 @@ void node_remove(struct catalog *catalog, struct catalog_node *node) {
 
 /* Visits the queues that the node holds. A visit may remove any queue, because one can take an
  * auto-delete exchange and its delay queue with it, so the walk goes by ids. */
-static void visit_queues_of(struct change *change,
+static void visit_queues_of(struct change *change, uint32_t node,
                             void (*visit)(struct change *change, struct queue_def *queue)) {
     struct catalog *catalog = change->catalog;
     uint64_t *ids = memory_alloc((catalog->queues_by_id.count + 1) * sizeof *ids);
     size_t count = 0;
     catalog_for_each_linked (struct queue_def, queue, &catalog->queues, in_catalog)
-        if (members_has(&queue->members, change->command->node))
+        if (members_has(&queue->members, node))
             ids[count++] = queue->id;
     for (size_t i = 0; i < count; i++) {
         struct queue_def *queue = catalog_queue_by_id(catalog, ids[i]);
@@ -78,7 +78,7 @@ static void remove_if_transient(struct change *change, struct queue_def *queue) 
 }
 
 static void bequeath(struct change *change, struct queue_def *queue) {
-    uint32_t gone = change->command->node, heir = change->command->heir;
+    uint32_t gone = change->command->forget_node.node, heir = change->command->forget_node.heir;
     struct members members = queue->members;
     members_drop(&members, gone);
     /* With no replica left to learn from, the heir founds the group again, empty. */
@@ -97,12 +97,13 @@ static void bequeath(struct change *change, struct queue_def *queue) {
 
 /* The command may land long after its sender looked at the node. */
 static bool check_node_unchanged(struct change *change, const struct catalog_node *node) {
-    const struct catalog_command *command = change->command;
-    if (command->id != 0 && command->id != catalog_node_incarnation(change->catalog, node->id))
+    const struct command_forget_node *command = &change->command->forget_node;
+    if (command->incarnation != 0 &&
+        command->incarnation != catalog_node_incarnation(change->catalog, node->id))
         return error_set(change->err, REPLY_PRECONDITION_FAILED,
                          "node %.*s has started again meanwhile", BYTES_ARG(node->name));
     catalog_for_each_linked (struct queue_def, queue, &change->catalog->queues, in_catalog)
-        if (command->if_unused && queue_has_only_copy_on(queue, node->id))
+        if (command->keeps_only_copies && queue_has_only_copy_on(queue, node->id))
             return error_set(change->err, REPLY_PRECONDITION_FAILED,
                              "node %.*s holds the only copy of %s", BYTES_ARG(node->name),
                              queue_label(queue).text);
@@ -126,11 +127,11 @@ bool queue_has_only_copy_on(const struct queue_def *queue, uint32_t node) {
 }
 
 bool apply_forget_node(struct change *change) {
-    struct catalog_node *node = require_node(change);
+    struct catalog_node *node = require_node(change, change->command->forget_node.node);
     if (node == NULL || !check_node_unchanged(change, node))
         return false;
-    move_replica_limits(change->catalog, node->id, change->command->heir);
-    visit_queues_of(change, bequeath);
+    move_replica_limits(change->catalog, node->id, change->command->forget_node.heir);
+    visit_queues_of(change, node->id, bequeath);
     buffer_free(&state_origin(change->catalog, node->id)->staged);
     node_remove(change->catalog, node);
     return true;
@@ -138,13 +139,15 @@ bool apply_forget_node(struct change *change) {
 
 /* The node may have come back, and made more, before the command landed. */
 static void remove_if_expired(struct change *change, struct queue_def *queue) {
-    if (change->command->number == 0 || queue->id < (uint64_t)change->command->number)
+    uint64_t first_spared_id = change->command->expire_node.first_spared_id;
+    if (first_spared_id == 0 || queue->id < first_spared_id)
         remove_if_transient(change, queue);
 }
 
 bool apply_expire_node(struct change *change) {
-    if (state_origin(change->catalog, change->command->node)->incarnation == change->command->id)
-        visit_queues_of(change, remove_if_expired);
+    const struct command_expire_node *command = &change->command->expire_node;
+    if (state_origin(change->catalog, command->node)->incarnation == command->incarnation)
+        visit_queues_of(change, command->node, remove_if_expired);
     return true;
 }
 
@@ -165,16 +168,17 @@ static void start_afresh(struct change *change, struct queue_def *queue) {
 }
 
 bool apply_start_node(struct change *change) {
+    const struct command_start_node *command = &change->command->start_node;
     struct catalog *catalog = change->catalog;
-    visit_queues_of(change, start_afresh);
-    state_origin(catalog, change->command->node)->newest_level = change->command->level;
-    buffer_free(&state_origin(catalog, change->command->node)->staged);
+    visit_queues_of(change, command->node, start_afresh);
+    state_origin(catalog, command->node)->newest_level = command->newest_level;
+    buffer_free(&state_origin(catalog, command->node)->staged);
     if (catalog->nodes.count <= 1) {
         remove_transient_exchanges(catalog);
         if (catalog->vhosts.count > 0)
             catalog->next_id += IDS_SKIPPED_AT_START;
     }
     /* A damaged journal can forget whole starts, and leave the logs of the queues made since. */
-    catalog->next_id = max_u64(catalog->next_id, (uint64_t)change->command->number + 1);
+    catalog->next_id = max_u64(catalog->next_id, command->highest_log_id + 1);
     return true;
 }

@@ -62,19 +62,19 @@ static void reapply(struct catalog *catalog, struct vhost *vhost, enum policy_ki
 }
 
 bool apply_put_policy(struct change *change) {
-    const struct catalog_command *command = change->command;
-    enum policy_kind kind = command->policy_kind;
+    const struct command_policy *command = &change->command->policy;
+    enum policy_kind kind = command->kind;
     struct policy *policy = vhost_find_policy(change->vhost, kind, command->name);
     change->result->created = policy == NULL;
     if (policy == NULL)
         policy = named_new(&change->vhost->policies[kind], sizeof *policy, command->name);
     /* Queues point into the old definition until they have been told of the new one. */
     struct bytes old_definition = policy->definition;
-    policy->definition = bytes_copy(command->arguments);
+    policy->definition = bytes_copy(command->definition);
     pattern_free(&policy->pattern);
     policy->pattern = pattern_load(command->pattern);
     text_replace(&policy->source, command->pattern);
-    policy->priority = command->number;
+    policy->priority = command->priority;
     policy->apply_to = command->apply_to;
     policy->targets = command->targets;
     reapply(change->catalog, change->vhost, kind, policy);
@@ -93,12 +93,12 @@ void policy_remove(struct catalog *catalog, struct vhost *vhost, enum policy_kin
 }
 
 bool apply_delete_policy(struct change *change) {
-    const struct catalog_command *command = change->command;
-    struct policy *policy = vhost_find_policy(change->vhost, command->policy_kind, command->name);
+    const struct command_policy *command = &change->command->policy;
+    struct policy *policy = vhost_find_policy(change->vhost, command->kind, command->name);
     if (policy == NULL)
         return error_set(change->err, REPLY_NOT_FOUND, "no %spolicy '%.*s' in vhost '%.*s'",
-                         command->policy_kind == POLICY_OPERATOR ? "operator " : "",
-                         BYTES_ARG(command->name), BYTES_ARG(command->vhost));
-    policy_remove(change->catalog, change->vhost, command->policy_kind, policy);
+                         command->kind == POLICY_OPERATOR ? "operator " : "",
+                         BYTES_ARG(command->name), BYTES_ARG(change->vhost->name));
+    policy_remove(change->catalog, change->vhost, command->kind, policy);
     return true;
 }

@@ -44,30 +44,26 @@ static void count_load(struct catalog *catalog, const struct queue_def *queue, i
 }
 
 /* A snapshot's command says where the home is now; a new queue's is its first member. */
-static uint32_t home_of(const struct catalog_command *command) {
-    return command->node != 0 ? command->node : command->members.nodes[0];
-}
-
-static struct replica_limit replica_limit_of(const struct catalog_command *command) {
-    return (struct replica_limit){command->limit, command->heir};
+static uint32_t home_of(const struct queue_placement *placement) {
+    return placement->home != 0 ? placement->home : placement->members.nodes[0];
 }
 
 static uint64_t take_log_id(struct catalog *catalog, const struct queue_def *queue,
-                            const struct catalog_command *command) {
-    if (command->id != 0) /* it is from a snapshot */
-        return command->log_id != 0 ? command->log_id : queue->id;
+                            const struct queue_placement *placement, bool is_restored) {
+    if (is_restored)
+        return placement->log_id != 0 ? placement->log_id : queue->id;
     return catalog_level(catalog) >= CLUSTER_LEVEL_LOG_IDS ? catalog->next_id++ : queue->id;
 }
 
 static void enrol(struct catalog *catalog, struct queue_def *queue,
-                  const struct catalog_command *command) {
-    queue->home = home_of(command);
-    queue->members = command->members;
-    queue->replica_limit = replica_limit_of(command);
-    queue->paused = command->enabled;
-    queue->kept_index = command->index;
+                  const struct queue_placement *placement, bool is_restored) {
+    queue->home = home_of(placement);
+    queue->members = placement->members;
+    queue->replica_limit = placement->replica_limit;
+    queue->paused = placement->is_paused;
+    queue->kept_index = placement->kept_index;
     count_load(catalog, queue, +1);
-    queue->log_id = take_log_id(catalog, queue, command);
+    queue->log_id = take_log_id(catalog, queue, placement, is_restored);
     id_map_put(&catalog->queues_by_id, queue->id, queue);
     id_map_put(&catalog->queues_by_log_id, queue->log_id, queue);
     list_push_back(&catalog->queues, &queue->in_catalog);
@@ -75,7 +71,7 @@ static void enrol(struct catalog *catalog, struct queue_def *queue,
 }
 
 void delay_queue_add(struct catalog *catalog, struct exchange *exchange,
-                     const struct catalog_command *command) {
+                     const struct queue_placement *placement, bool is_restored) {
     struct queue_def *queue = memory_zalloc(sizeof *queue);
     queue->name = exchange->name;
     queue->id = exchange->id + 1;
@@ -84,11 +80,11 @@ void delay_queue_add(struct catalog *catalog, struct exchange *exchange,
     queue->durable = true;
     queue->delayed_exchange = exchange;
     exchange->delay_queue = queue;
-    enrol(catalog, queue, command);
+    enrol(catalog, queue, placement, is_restored);
 }
 
 static bool check_limits(struct change *change) {
-    const struct catalog_command *command = change->command;
+    const struct command_add_queue *command = &change->command->add_queue;
     int64_t in_vhost = change->vhost->limits[VHOST_MAX_QUEUES];
     if (command->id != 0) /* it is from a snapshot, and may be older than the limit */
         return true;
@@ -96,36 +92,36 @@ static bool check_limits(struct change *change) {
         return error_set(change->err, REPLY_PRECONDITION_FAILED,
                          "cannot declare queue '%.*s': queue limit in vhost '%.*s' (%" PRId64
                          ") is reached",
-                         BYTES_ARG(command->name), BYTES_ARG(command->vhost), in_vhost);
-    if (command->number > 0 && change->catalog->queue_count >= (uint64_t)command->number)
+                         BYTES_ARG(command->name), BYTES_ARG(change->vhost->name), in_vhost);
+    if (command->max_queues > 0 && change->catalog->queue_count >= (uint64_t)command->max_queues)
         return error_set(change->err, REPLY_PRECONDITION_FAILED,
                          "cannot declare queue '%.*s': queue limit in cluster (%" PRId64
                          ") is reached",
-                         BYTES_ARG(command->name), command->number);
+                         BYTES_ARG(command->name), command->max_queues);
     return true;
 }
 
 bool apply_add_queue(struct change *change) {
     struct catalog *catalog = change->catalog;
-    const struct catalog_command *command = change->command;
+    const struct command_add_queue *command = &change->command->add_queue;
     struct vhost *vhost = change->vhost;
     struct queue_def *queue = vhost_find_queue(vhost, command->name);
     if (queue != NULL) {
         if (command->id == queue->id)
-            queue_refresh(catalog, queue, command);
+            queue_refresh(catalog, queue, &command->placement);
         return true;
     }
     if (!check_limits(change))
         return false;
-    uint64_t id = change_take_ids(change, 1);
-    if (command->members.count == 0 || catalog_queue_by_id(catalog, id) != NULL)
+    uint64_t id = change_take_ids(change, command->id, 1);
+    if (command->placement.members.count == 0 || catalog_queue_by_id(catalog, id) != NULL)
         return error_set(change->err, REPLY_INTERNAL_ERROR, "queue '%.*s' has no place",
                          BYTES_ARG(command->name));
 
     queue = named_new(&vhost->queues, sizeof *queue, command->name);
     queue->id = id;
     queue->vhost = vhost;
-    queue->type = command->queue_type;
+    queue->type = command->type;
     queue->durable = command->durable;
     queue->auto_delete = command->auto_delete;
     queue->owner = command->owner;
@@ -137,7 +133,7 @@ bool apply_add_queue(struct change *change) {
         hold(catalog, queue);
     catalog->queue_count++;
     vhost->queue_count++;
-    enrol(catalog, queue, command);
+    enrol(catalog, queue, &command->placement, command->id != 0);
     change->result->created = true;
     return true;
 }
@@ -164,13 +160,13 @@ void queue_remove(struct catalog *catalog, struct queue_def *queue) {
     exchanges_remove_unused(catalog, &unused);
 }
 
-bool queue_was_kept(const struct queue_def *queue, const struct catalog_command *deletion) {
-    return deletion->enabled && deletion->index != queue->kept_index;
+bool queue_was_kept(const struct queue_def *queue, struct deletion_guard guard) {
+    return guard.is_retired && guard.kept_index != queue->kept_index;
 }
 
 bool apply_keep_queue(struct change *change) {
-    struct queue_def *queue = catalog_queue_by_id(change->catalog, change->command->id);
-    if (queue == NULL || queue->kept_index != change->command->index)
+    struct queue_def *queue = catalog_queue_by_id(change->catalog, change->command->keep_queue.id);
+    if (queue == NULL || queue->kept_index != change->command->keep_queue.kept_index)
         return true;
     queue->kept_index = change->catalog->applied;
     queue->vhost->is_closing = false;
@@ -179,15 +175,17 @@ bool apply_keep_queue(struct change *change) {
 }
 
 bool apply_delete_queue(struct change *change) {
-    struct queue_def *queue = catalog_queue_by_id(change->catalog, change->command->id);
-    if (queue != NULL && !queue_traits(queue)->is_hidden && !queue_was_kept(queue, change->command))
+    struct queue_def *queue =
+        catalog_queue_by_id(change->catalog, change->command->delete_queue.id);
+    if (queue != NULL && !queue_traits(queue)->is_hidden &&
+        !queue_was_kept(queue, change->command->delete_queue.guard))
         queue_remove(change->catalog, queue);
     return true;
 }
 
 bool apply_release_owner(struct change *change) {
     struct holding *holding;
-    while ((holding = find_holding(change->catalog, change->command->owner)) != NULL)
+    while ((holding = find_holding(change->catalog, change->command->release_owner.owner)) != NULL)
         queue_remove(change->catalog,
                      container_of(list_first(&holding->queues), struct queue_def, in_owner));
     return true;
@@ -203,26 +201,27 @@ void queue_place(struct catalog *catalog, struct queue_def *queue, uint32_t home
 }
 
 void queue_refresh(struct catalog *catalog, struct queue_def *queue,
-                   const struct catalog_command *command) {
-    queue->replica_limit = replica_limit_of(command);
-    if (queue->paused == command->enabled && queue->home == home_of(command) &&
-        queue->members.version == command->members.version && queue->kept_index == command->index)
+                   const struct queue_placement *placement) {
+    queue->replica_limit = placement->replica_limit;
+    if (queue->paused == placement->is_paused && queue->home == home_of(placement) &&
+        queue->members.version == placement->members.version &&
+        queue->kept_index == placement->kept_index)
         return;
-    queue->kept_index = command->index;
-    queue->paused = command->enabled;
-    queue_place(catalog, queue, home_of(command), &command->members);
+    queue->kept_index = placement->kept_index;
+    queue->paused = placement->is_paused;
+    queue_place(catalog, queue, home_of(placement), &placement->members);
 }
 
-static struct queue_def *require_queue(struct change *change) {
-    struct queue_def *queue = catalog_queue_by_id(change->catalog, change->command->id);
+static struct queue_def *require_queue(struct change *change, uint64_t id) {
+    struct queue_def *queue = catalog_queue_by_id(change->catalog, id);
     if (queue == NULL)
         error_set(change->err, REPLY_NOT_FOUND, "the queue has been deleted");
     return queue;
 }
 
 bool apply_set_members(struct change *change) {
-    const struct members *members = &change->command->members;
-    struct queue_def *queue = require_queue(change);
+    const struct members *members = &change->command->set_members.members;
+    struct queue_def *queue = require_queue(change, change->command->set_members.id);
     if (queue == NULL)
         return false;
     if (!queue_traits(queue)->is_replicated)
@@ -231,17 +230,17 @@ bool apply_set_members(struct change *change) {
     if (members->version != queue->members.version + 1 || members->count == 0)
         return error_set(change->err, REPLY_PRECONDITION_FAILED,
                          "the members of %s have changed meanwhile", queue_label(queue).text);
-    queue->replica_limit = replica_limit_of(change->command);
+    queue->replica_limit = change->command->set_members.replica_limit;
     queue_place(change->catalog, queue,
                 members_has(members, queue->home) ? queue->home : members->nodes[0], members);
     return true;
 }
 
 bool apply_set_paused(struct change *change) {
-    struct queue_def *queue = require_queue(change);
+    struct queue_def *queue = require_queue(change, change->command->set_paused.id);
     if (queue == NULL)
         return false;
-    queue->paused = change->command->enabled;
+    queue->paused = change->command->set_paused.is_paused;
     state_notify(change->catalog, (struct catalog_event){CATALOG_QUEUE_CHANGED, .queue = queue});
     return true;
 }

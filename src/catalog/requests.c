@@ -137,9 +137,9 @@ struct catalog_request *catalog_import_submit(struct catalog *catalog,
                                               void *context) {
     struct catalog_driver *driver = catalog->driver;
     struct bytes rest = buffer_bytes(&import->commands);
-    struct catalog_command part = {CATALOG_STAGE_IMPORT, .node = driver->self,
-                                   .enabled = import->only_if_unseeded,
-                                   .keeps_administrator = import->keeps_administrator};
+    struct catalog_command part = {
+        CATALOG_STAGE_IMPORT, .keeps_administrator = import->keeps_administrator,
+        .import_part = {.node = driver->self, .only_if_unseeded = import->only_if_unseeded}};
     struct catalog_request *request;
     if (import->is_refused) {
         request = refuse(driver, &import->refusal, done, context);
@@ -148,12 +148,12 @@ struct catalog_request *catalog_import_submit(struct catalog *catalog,
         request = refuse_for_full_disk(driver, done, context);
     } else {
         for (; rest.len > IMPORT_PART_BYTES; rest = bytes_skip(rest, IMPORT_PART_BYTES)) {
-            part.value = (struct bytes){rest.data, IMPORT_PART_BYTES};
+            part.import_part.commands = (struct bytes){rest.data, IMPORT_PART_BYTES};
             catalog_submit(catalog, &part, NULL, NULL)->never_gives_up = done == NULL;
-            part.number += IMPORT_PART_BYTES;
+            part.import_part.offset += IMPORT_PART_BYTES;
         }
         part.op = CATALOG_FINISH_IMPORT;
-        part.value = rest;
+        part.import_part.commands = rest;
         request = catalog_submit(catalog, &part, done, context);
         request->never_gives_up |= import->only_if_unseeded;
         /* It may hold a policy, which harms if it lands late. */

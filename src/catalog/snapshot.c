@@ -34,76 +34,73 @@ static void read_origins(struct cursor *in, struct catalog *catalog, unsigned ve
 
 static void write_limits(struct buffer *out, struct catalog_command command, const int64_t *limits,
                          const int64_t *negative_limits, uint32_t count) {
-    for (command.limit = 0; command.limit < count; command.limit++) {
-        command.enabled = negative_limits[command.limit] != 0;
-        command.number = command.enabled ? negative_limits[command.limit] : limits[command.limit];
+    for (uint32_t i = 0; i < count; i++) {
+        command.set_limit.which = i;
+        command.set_limit.keeps_negative = negative_limits[i] != 0;
+        command.set_limit.value = negative_limits[i] != 0 ? negative_limits[i] : limits[i];
         command_encode(out, &command);
     }
 }
 
 static void write_user(struct buffer *out, const struct user *user) {
-    EMIT(out, CATALOG_PUT_USER, .name = user->name, .password_hash = user->password_hash,
-         .hashing = user->hashing, .tags = user->tags, .id = user->login_epoch);
-    write_limits(out, (struct catalog_command){CATALOG_SET_USER_LIMIT, .user = user->name},
-                 user->limits, user->negative_limits, USER_LIMIT_COUNT);
+    EMIT(out, CATALOG_PUT_USER,
+         .put_user = {.name = user->name,
+                      .password_hash = user->password_hash,
+                      .hashing = user->hashing,
+                      .tags = user->tags,
+                      .login_epoch = user->login_epoch});
+    write_limits(
+        out, (struct catalog_command){CATALOG_SET_USER_LIMIT, .set_limit = {.user = user->name}},
+        user->limits, user->negative_limits, USER_LIMIT_COUNT);
 }
 
 static void write_grant(struct buffer *out, const struct grant *grant) {
-    struct catalog_command command = {.vhost = grant->vhost->name, .user = grant->name};
+    struct catalog_command command = {.vhost = grant->vhost->name, .permissions.user = grant->name};
     command.op = grant->has_permissions ? CATALOG_SET_PERMISSIONS : CATALOG_CLEAR_PERMISSIONS;
-    memcpy(command.patterns, grant->sources, sizeof command.patterns);
+    memcpy(command.permissions.patterns, grant->sources, sizeof command.permissions.patterns);
     command_encode(out, &command);
     catalog_for_each (struct topic_permission, topic, &grant->topics) {
         command.op = CATALOG_SET_TOPIC_PERMISSIONS;
-        command.name = topic->name;
-        memcpy(command.patterns, topic->sources, sizeof command.patterns);
+        command.permissions.exchange = topic->name;
+        memcpy(command.permissions.patterns, topic->sources, sizeof command.permissions.patterns);
         command_encode(out, &command);
     }
 }
 
-/* 0, which is not encoded, for every queue of a cluster below CLUSTER_LEVEL_LOG_IDS. */
-static uint64_t distinct_log_id(const struct queue_def *queue) {
-    return queue->log_id != queue->id ? queue->log_id : 0;
+/* The log id is 0, which is not encoded, for every queue of a cluster below CLUSTER_LEVEL_LOG_IDS.
+ */
+static struct queue_placement placement_of(const struct queue_def *queue) {
+    return (struct queue_placement){.members = queue->members,
+                                    .home = queue->home,
+                                    .replica_limit = queue->replica_limit,
+                                    .is_paused = queue->paused,
+                                    .kept_index = queue->kept_index,
+                                    .log_id = queue->log_id != queue->id ? queue->log_id : 0};
 }
 
 struct catalog_command queue_as_command(const struct queue_def *queue) {
-    return (struct catalog_command){CATALOG_ADD_QUEUE,
-                                    .vhost = queue->vhost->name,
-                                    .name = queue->name,
-                                    .id = queue->id,
-                                    .log_id = distinct_log_id(queue),
-                                    .index = queue->kept_index,
-                                    .queue_type = queue->type,
-                                    .durable = queue->durable,
-                                    .auto_delete = queue->auto_delete,
-                                    .owner = queue->owner,
-                                    .arguments = queue->arguments,
-                                    .node = queue->home,
-                                    .members = queue->members,
-                                    .limit = queue->replica_limit.count,
-                                    .heir = queue->replica_limit.node,
-                                    .enabled = queue->paused};
+    return (struct catalog_command){CATALOG_ADD_QUEUE, .vhost = queue->vhost->name,
+                                    .add_queue = {.name = queue->name,
+                                                  .id = queue->id,
+                                                  .type = queue->type,
+                                                  .durable = queue->durable,
+                                                  .auto_delete = queue->auto_delete,
+                                                  .owner = queue->owner,
+                                                  .arguments = queue->arguments,
+                                                  .placement = placement_of(queue)}};
 }
 
 struct catalog_command exchange_as_command(const struct exchange *exchange) {
-    struct catalog_command command = {CATALOG_ADD_EXCHANGE,
-                                      .vhost = exchange->vhost->name,
-                                      .name = exchange->name,
-                                      .id = exchange->id,
-                                      .exchange_type = exchange->type,
-                                      .durable = exchange->durable,
-                                      .auto_delete = exchange->auto_delete,
-                                      .internal = exchange->internal,
-                                      .arguments = exchange->arguments};
-    if (exchange->delay_queue != NULL) {
-        command.log_id = distinct_log_id(exchange->delay_queue);
-        command.node = exchange->delay_queue->home;
-        command.index = exchange->delay_queue->kept_index;
-        command.members = exchange->delay_queue->members;
-        command.limit = exchange->delay_queue->replica_limit.count;
-        command.heir = exchange->delay_queue->replica_limit.node;
-        command.enabled = exchange->delay_queue->paused;
-    }
+    struct catalog_command command = {CATALOG_ADD_EXCHANGE, .vhost = exchange->vhost->name,
+                                      .add_exchange = {.name = exchange->name,
+                                                       .id = exchange->id,
+                                                       .type = exchange->type,
+                                                       .durable = exchange->durable,
+                                                       .auto_delete = exchange->auto_delete,
+                                                       .internal = exchange->internal,
+                                                       .arguments = exchange->arguments}};
+    if (exchange->delay_queue != NULL)
+        command.add_exchange.placement = placement_of(exchange->delay_queue);
     return command;
 }
 
@@ -112,29 +109,42 @@ static void write_command(struct buffer *out, struct catalog_command command) {
 }
 
 static void write_binding(struct buffer *out, const struct binding *binding) {
-    EMIT(out, CATALOG_BIND, .vhost = binding->source->vhost->name, .name = binding->source->name,
-         .destination = binding->queue != NULL ? binding->queue->name : binding->exchange->name,
-         .to_exchange = binding->queue == NULL, .key = binding->key,
-         .arguments = binding->arguments, .enabled = true);
+    EMIT(out, CATALOG_BIND, .vhost = binding->source->vhost->name,
+         .binding = {.source = binding->source->name,
+                     .destination =
+                         binding->queue != NULL ? binding->queue->name : binding->exchange->name,
+                     .to_exchange = binding->queue == NULL,
+                     .key = binding->key,
+                     .arguments = binding->arguments,
+                     .ignores_owner = true});
 }
 
 static void write_vhost(struct buffer *out, const struct vhost *vhost) {
     struct bytes name = vhost->name;
-    EMIT(out, CATALOG_PUT_VHOST, .name = name, .id = vhost->id, .description = vhost->description,
-         .tags = vhost->tags, .default_queue_type = vhost->default_queue_type);
-    EMIT(out, CATALOG_SET_TRACING, .vhost = name, .enabled = vhost->tracing);
-    EMIT(out, CATALOG_SET_CLOSING, .vhost = name, .enabled = vhost->is_closing);
-    EMIT(out, CATALOG_SET_PROTECTED, .vhost = name, .enabled = vhost->protected_from_deletion);
+    EMIT(out, CATALOG_PUT_VHOST,
+         .put_vhost = {.name = name,
+                       .id = vhost->id,
+                       .description = vhost->description,
+                       .tags = vhost->tags,
+                       .default_queue_type = vhost->default_queue_type});
+    EMIT(out, CATALOG_SET_TRACING, .vhost = name, .vhost_flag = {.is_set = vhost->tracing});
+    EMIT(out, CATALOG_SET_CLOSING, .vhost = name, .vhost_flag = {.is_set = vhost->is_closing});
+    EMIT(out, CATALOG_SET_PROTECTED, .vhost = name,
+         .vhost_flag = {.is_set = vhost->protected_from_deletion});
     write_limits(out, (struct catalog_command){CATALOG_SET_VHOST_LIMIT, .vhost = name},
                  vhost->limits, vhost->negative_limits, VHOST_LIMIT_COUNT);
     catalog_for_each (struct grant, grant, &vhost->grants)
         write_grant(out, grant);
     for (int kind = 0; kind < POLICY_KIND_COUNT; kind++)
         catalog_for_each (struct policy, policy, &vhost->policies[kind])
-            EMIT(out, CATALOG_PUT_POLICY, .vhost = name, .name = policy->name, .policy_kind = kind,
-                 .pattern = policy->source, .arguments = policy->definition,
-                 .number = policy->priority, .apply_to = policy->apply_to,
-                 .targets = policy->targets);
+            EMIT(out, CATALOG_PUT_POLICY, .vhost = name,
+                 .policy = {.name = policy->name,
+                            .kind = kind,
+                            .pattern = policy->source,
+                            .definition = policy->definition,
+                            .priority = policy->priority,
+                            .apply_to = policy->apply_to,
+                            .targets = policy->targets});
     catalog_for_each (struct queue_def, queue, &vhost->queues)
         write_command(out, queue_as_command(queue));
     catalog_for_each (struct exchange, exchange, &vhost->exchanges)
@@ -151,13 +161,16 @@ void snapshot_write(struct buffer *out, const struct catalog *catalog) {
     write_u64(out, catalog->next_id);
     write_u8(out, catalog->seeded);
     write_origins(out, catalog);
-    EMIT(out, CATALOG_SET_LOADED_DIGEST, .value = catalog->loaded_digest);
+    EMIT(out, CATALOG_SET_LOADED_DIGEST, .set_loaded_digest = {.digest = catalog->loaded_digest});
     catalog_for_each (struct catalog_node, node, &catalog->nodes) {
-        EMIT(out, CATALOG_PUT_NODE, .node = node->id, .name = node->name, .number = node->port);
-        EMIT(out, CATALOG_SET_DRAINING, .node = node->id, .enabled = node->draining);
+        EMIT(out, CATALOG_PUT_NODE,
+             .put_node = {.node = node->id, .name = node->name, .port = node->port});
+        EMIT(out, CATALOG_SET_DRAINING,
+             .set_draining = {.node = node->id, .is_draining = node->draining});
     }
     catalog_for_each (struct global_parameter, parameter, &catalog->parameters)
-        EMIT(out, CATALOG_PUT_PARAMETER, .name = parameter->name, .value = parameter->value);
+        EMIT(out, CATALOG_PUT_PARAMETER,
+             .parameter = {.name = parameter->name, .value = parameter->value});
     catalog_for_each (struct user, user, &catalog->users)
         write_user(out, user);
     catalog_for_each (struct vhost, vhost, &catalog->vhosts)

@@ -151,7 +151,8 @@ static bool find_subjects(struct change *change, unsigned traits) {
             return false;
     }
     if (traits & OF_USER) {
-        change->user = catalog_require_user(change->catalog, command->user, change->err);
+        change->user =
+            catalog_require_user(change->catalog, command_subject(command).user, change->err);
         if (change->user == NULL)
             return false;
     }
@@ -199,44 +200,44 @@ bool state_is_transient(const struct catalog *catalog, const struct catalog_comm
     const struct vhost *vhost = catalog_find_vhost(catalog, command->vhost);
     switch (command->op) {
     case CATALOG_ADD_EXCHANGE:
-        return !command->durable && command->exchange_type != EXCHANGE_DELAYED;
+        return !command->add_exchange.durable && command->add_exchange.type != EXCHANGE_DELAYED;
     case CATALOG_ADD_QUEUE:
-        return !command->durable;
+        return !command->add_queue.durable;
     case CATALOG_RELEASE_OWNER:
         return true;
     case CATALOG_DELETE_QUEUE:
-        return is_transient_queue(catalog_queue_by_id(catalog, command->id));
+        return is_transient_queue(catalog_queue_by_id(catalog, command->delete_queue.id));
     case CATALOG_DELETE_EXCHANGE:
-        return vhost != NULL && is_transient_exchange(vhost, command->name);
+        return vhost != NULL && is_transient_exchange(vhost, command->delete_exchange.name);
     case CATALOG_BIND:
     case CATALOG_UNBIND:
         if (vhost == NULL)
             return false;
-        if (is_transient_exchange(vhost, command->name))
+        if (is_transient_exchange(vhost, command->binding.source))
             return true;
-        return command->to_exchange
-                   ? is_transient_exchange(vhost, command->destination)
-                   : is_transient_queue(vhost_find_queue(vhost, command->destination));
+        return command->binding.to_exchange
+                   ? is_transient_exchange(vhost, command->binding.destination)
+                   : is_transient_queue(vhost_find_queue(vhost, command->binding.destination));
     default:
         return false;
     }
 }
 
-uint64_t change_take_ids(struct change *change, uint64_t count) {
-    if (change->command->id != 0)
-        return change->command->id;
+uint64_t change_take_ids(struct change *change, uint64_t restored_id, uint64_t count) {
+    if (restored_id != 0)
+        return restored_id;
     change->catalog->next_id += count;
     return change->catalog->next_id - count;
 }
 
 bool change_set_limit(struct change *change, int64_t *limits, int64_t *negative_limits,
                       size_t count) {
-    const struct catalog_command *command = change->command;
-    if (command->limit >= count)
+    const struct command_set_limit *command = &change->command->set_limit;
+    if (command->which >= count)
         return error_set(change->err, REPLY_PRECONDITION_FAILED, "there is no such limit");
-    bool is_lifted = command->number < 0;
-    limits[command->limit] = is_lifted ? UNLIMITED : command->number;
-    negative_limits[command->limit] = is_lifted && command->enabled ? command->number : 0;
+    bool is_lifted = command->value < 0;
+    limits[command->which] = is_lifted ? UNLIMITED : command->value;
+    negative_limits[command->which] = is_lifted && command->keeps_negative ? command->value : 0;
     return true;
 }
 

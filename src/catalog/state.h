@@ -73,7 +73,7 @@ struct change {
 };
 
 /* Takes `count` ids in a row. A command from a snapshot brings its own. */
-uint64_t change_take_ids(struct change *change, uint64_t count);
+uint64_t change_take_ids(struct change *change, uint64_t restored_id, uint64_t count);
 
 /* Sets one of a user's or a vhost's `count` limits. */
 bool change_set_limit(struct change *change, int64_t *limits, int64_t *negative_limits,
@@ -149,25 +149,25 @@ void exchange_set_policy(struct exchange *exchange, const struct policy *policy)
 bool apply_add_exchange(struct change *change);
 bool apply_delete_exchange(struct change *change);
 struct exchange *exchange_add(struct catalog *catalog, struct vhost *vhost, uint64_t id,
-                              const struct catalog_command *command);
+                              const struct command_add_exchange *command);
 void exchange_remove(struct catalog *catalog, struct exchange *exchange);
 
 /* queues.c */
 bool apply_add_queue(struct change *change);
 bool apply_delete_queue(struct change *change);
 bool apply_keep_queue(struct change *change);
-bool queue_was_kept(const struct queue_def *queue, const struct catalog_command *deletion);
+bool queue_was_kept(const struct queue_def *queue, struct deletion_guard guard);
 bool apply_release_owner(struct change *change);
 bool apply_set_members(struct change *change);
 bool apply_set_paused(struct change *change);
 void delay_queue_add(struct catalog *catalog, struct exchange *exchange,
-                     const struct catalog_command *command);
+                     const struct queue_placement *placement, bool is_restored);
 void queue_remove(struct catalog *catalog, struct queue_def *queue);
 void queue_place(struct catalog *catalog, struct queue_def *queue, uint32_t home,
                  const struct members *members);
 /* Brings a queue that outlived a snapshot's arrival up to date with the snapshot's command. */
 void queue_refresh(struct catalog *catalog, struct queue_def *queue,
-                   const struct catalog_command *command);
+                   const struct queue_placement *placement);
 
 /* bindings.c */
 bool apply_bind(struct change *change);

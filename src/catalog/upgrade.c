@@ -42,8 +42,9 @@ struct upgrade upgrade_assess(struct catalog *catalog) {
 
 struct catalog_request *upgrade_raise(struct catalog *catalog, uint32_t target, catalog_done *done,
                                       void *context) {
-    return catalog_submit(catalog, &(struct catalog_command){CATALOG_RAISE_LEVEL, .level = target},
-                          done, context);
+    return catalog_submit(
+        catalog, &(struct catalog_command){CATALOG_RAISE_LEVEL, .raise_level = {.level = target}},
+        done, context);
 }
 
 static void on_first_level(void *context, const struct catalog_result *result) {
@@ -65,6 +66,7 @@ void upgrade_take_first_level(struct catalog_driver *driver) {
         return;
     driver->is_taking_level = true;
     catalog_submit(catalog,
-                   &(struct catalog_command){CATALOG_RAISE_LEVEL, .level = level, .enabled = true},
+                   &(struct catalog_command){
+                       CATALOG_RAISE_LEVEL, .raise_level = {.level = level, .only_if_unset = true}},
                    on_first_level, driver);
 }

@@ -51,7 +51,7 @@ static bool check_administrator_stays(struct change *change, const struct user *
            catalog_check_administrators_left(count, change->err);
 }
 
-static bool ends_sessions(const struct user *user, const struct catalog_command *command) {
+static bool ends_sessions(const struct user *user, const struct command_put_user *command) {
     return !bytes_equal(user->password_hash, command->password_hash) ||
            user->hashing != command->hashing ||
            (user->roles & ~roles_of(command->tags) & ROLE_MANAGEMENT) != 0;
@@ -59,7 +59,7 @@ static bool ends_sessions(const struct user *user, const struct catalog_command 
 
 bool apply_put_user(struct change *change) {
     struct catalog *catalog = change->catalog;
-    const struct catalog_command *command = change->command;
+    const struct command_put_user *command = &change->command->put_user;
     struct user *user = catalog_find_user(catalog, command->name);
     bool can_administer = (roles_of(command->tags) & ROLE_ADMINISTRATOR) &&
                           password_is_usable(command->hashing, command->password_hash);
@@ -71,8 +71,8 @@ bool apply_put_user(struct change *change) {
         for (int limit = 0; limit < USER_LIMIT_COUNT; limit++)
             user->limits[limit] = UNLIMITED;
     }
-    if (command->id != 0) /* it is from a snapshot */
-        user->login_epoch = command->id;
+    if (command->login_epoch != 0) /* it is from a snapshot */
+        user->login_epoch = command->login_epoch;
     else if (change->result->created || ends_sessions(user, command))
         user->login_epoch = catalog->applied;
     text_replace(&user->password_hash, command->password_hash);
@@ -95,7 +95,8 @@ void user_remove(struct catalog *catalog, struct user *user) {
 }
 
 bool apply_delete_user(struct change *change) {
-    struct user *user = catalog_require_user(change->catalog, change->command->name, change->err);
+    struct user *user =
+        catalog_require_user(change->catalog, change->command->delete_user.name, change->err);
     if (user == NULL || !check_administrator_stays(change, user, false))
         return false;
     user_remove(change->catalog, user);
@@ -120,7 +121,7 @@ static void write_literal(struct buffer *out, struct bytes text) {
 static void expand_variables(struct buffer *out, struct bytes source,
                              const struct catalog_command *command) {
     const struct bytes variables[][2] = {
-        {BYTES("{username}"), command->user},
+        {BYTES("{username}"), command->permissions.user},
         {BYTES("{vhost}"), command->vhost},
     };
     while (source.len > 0) {
@@ -139,7 +140,7 @@ static void expand_variables(struct buffer *out, struct bytes source,
 /* An empty pattern allows only the empty name, which is to say nothing. */
 struct bytes permission_source(struct buffer *room, const struct catalog_command *command,
                                enum access_right right) {
-    struct bytes source = command->patterns[right];
+    struct bytes source = command->permissions.patterns[right];
     if (source.len == 0)
         return BYTES("^$");
     if (command->op != CATALOG_SET_TOPIC_PERMISSIONS)
@@ -162,7 +163,7 @@ static void patterns_replace(struct pattern **patterns, struct bytes *sources,
     patterns_clear(patterns, sources);
     for (enum access_right right = 0; right < ACCESS_RIGHT_COUNT; right++) {
         patterns[right] = pattern_load(permission_source(&room, command, right));
-        text_replace(&sources[right], command->patterns[right]);
+        text_replace(&sources[right], command->permissions.patterns[right]);
     }
     buffer_free(&room);
 }
@@ -222,7 +223,7 @@ bool apply_clear_permissions(struct change *change) {
 }
 
 bool apply_set_topic_permissions(struct change *change) {
-    struct bytes exchange = change->command->name;
+    struct bytes exchange = change->command->permissions.exchange;
     struct grant *grant = grant_for(change);
     struct topic_permission *topic = grant_find_topic(grant, exchange);
     change->result->created = topic == NULL;
@@ -234,8 +235,8 @@ bool apply_set_topic_permissions(struct change *change) {
 
 bool apply_clear_topic_permissions(struct change *change) {
     struct grant *grant = grant_for(change);
-    struct topic_permission *topic = grant_find_topic(grant, change->command->name);
-    if (change->command->enabled)
+    struct topic_permission *topic = grant_find_topic(grant, change->command->permissions.exchange);
+    if (change->command->permissions.clears_all_exchanges)
         grant_clear_topics(grant);
     else if (topic != NULL)
         topic_remove(grant, topic);

@@ -5,6 +5,7 @@
 
 #include "base/pattern.h"
 #include "catalog/binding_index.h"
+#include "catalog/version.h"
 #include "codec/amqp091/table.h"
 
 static bool check_name(const char *what, struct bytes name, struct error *err) {
@@ -31,21 +32,22 @@ static bool check_permissions(const struct catalog_command *command, enum patter
     return ok;
 }
 
-static bool check_apply_to(const struct catalog_command *policy, struct error *err) {
+static bool check_apply_to(const struct command_policy *policy, struct error *err) {
     return (apply_to_name(policy->apply_to) != NULL &&
             (policy->targets & ~policy->apply_to) == 0) ||
            error_set(err, REPLY_PRECONDITION_FAILED, "apply-to is not valid");
 }
 
 static bool check_exchange(const struct catalog_command *command, struct error *err) {
-    return check_name("an exchange", command->name, err) &&
+    return check_name("an exchange", command->add_exchange.name, err) &&
            exchange_check_arguments(
-               command->exchange_type, command->arguments,
-               resource_label(RESOURCE_EXCHANGE, command->name, command->vhost).text, err);
+               command->add_exchange.type, command->add_exchange.arguments,
+               resource_label(RESOURCE_EXCHANGE, command->add_exchange.name, command->vhost).text,
+               err);
 }
 
 /* The source may not exist yet, or be replaced meanwhile, so every type gets its verdict. */
-static uint32_t types_unfit_for(const struct catalog_command *binding) {
+static uint32_t types_unfit_for(const struct command_binding *binding) {
     uint32_t types = 0;
     struct error unused;
     for (enum exchange_type type = 0; type < EXCHANGE_TYPE_COUNT; type++)
@@ -56,13 +58,13 @@ static uint32_t types_unfit_for(const struct catalog_command *binding) {
 
 static bool check_values(struct catalog_command *command, enum pattern_syntax syntax,
                          struct error *err) {
-    struct bytes name = command->name;
+    struct bytes name = command_subject(command).name;
     switch (command->op) {
     case CATALOG_PUT_NODE:
         return check_name("a node", name, err);
     case CATALOG_PUT_VHOST:
         return check_name("a virtual host", name, err) &&
-               check_queue_type(command->default_queue_type, err);
+               check_queue_type(command->put_vhost.default_queue_type, err);
     case CATALOG_PUT_USER:
         return check_name("a user", name, err);
     case CATALOG_SET_PERMISSIONS:
@@ -71,8 +73,8 @@ static bool check_values(struct catalog_command *command, enum pattern_syntax sy
         return (name.len == 0 || check_name("an exchange", name, err)) &&
                check_permissions(command, syntax, err);
     case CATALOG_PUT_POLICY:
-        return check_name("a policy", name, err) && check_apply_to(command, err) &&
-               pattern_check(command->pattern, syntax, err);
+        return check_name("a policy", name, err) && check_apply_to(&command->policy, err) &&
+               pattern_check(command->policy.pattern, syntax, err);
     case CATALOG_PUT_PARAMETER:
         return check_name("a parameter", name, err);
     case CATALOG_ADD_EXCHANGE:
@@ -80,16 +82,32 @@ static bool check_values(struct catalog_command *command, enum pattern_syntax sy
     case CATALOG_ADD_QUEUE:
         return check_name("a queue", name, err);
     case CATALOG_BIND:
-        command->unfit_types = types_unfit_for(command);
+        command->binding.unfit_types = types_unfit_for(&command->binding);
         return true;
     default:
         return true;
     }
 }
 
+static struct bytes table_of(const struct catalog_command *command) {
+    switch (command->op) {
+    case CATALOG_PUT_POLICY:
+        return command->policy.definition;
+    case CATALOG_ADD_EXCHANGE:
+        return command->add_exchange.arguments;
+    case CATALOG_ADD_QUEUE:
+        return command->add_queue.arguments;
+    case CATALOG_BIND:
+    case CATALOG_UNBIND:
+        return command->binding.arguments;
+    default:
+        return (struct bytes){0};
+    }
+}
+
 static bool validate(struct catalog_command *command, enum pattern_syntax syntax,
                      struct error *err) {
-    if (table_validate(command->arguments) != TABLE_VALID)
+    if (table_validate(table_of(command)) != TABLE_VALID)
         return error_set(err, REPLY_PRECONDITION_FAILED,
                          "arguments are malformed, or nested more than %d deep", TABLE_MAX_DEPTH);
     command->is_validated = check_values(command, syntax, err);

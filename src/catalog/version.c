@@ -3,6 +3,61 @@
 #include "base/hash.h"
 #include "catalog/catalog.h"
 
+struct catalog_subject command_subject(const struct catalog_command *command) {
+    struct catalog_subject subject = {.op = command->op, .vhost = command->vhost};
+    switch (command->op) {
+    case CATALOG_PUT_NODE:
+        subject.name = command->put_node.name;
+        break;
+    case CATALOG_PUT_VHOST:
+        subject.name = command->put_vhost.name;
+        break;
+    case CATALOG_DELETE_VHOST:
+        subject.name = command->delete_vhost.name;
+        break;
+    case CATALOG_PUT_USER:
+        subject.name = command->put_user.name;
+        break;
+    case CATALOG_DELETE_USER:
+        subject.name = command->delete_user.name;
+        break;
+    case CATALOG_PUT_PARAMETER:
+    case CATALOG_DELETE_PARAMETER:
+        subject.name = command->parameter.name;
+        break;
+    case CATALOG_ADD_EXCHANGE:
+        subject.name = command->add_exchange.name;
+        break;
+    case CATALOG_ADD_QUEUE:
+        subject.name = command->add_queue.name;
+        break;
+    case CATALOG_BIND:
+    case CATALOG_UNBIND:
+        subject.name = command->binding.source;
+        break;
+    case CATALOG_SET_VHOST_LIMIT:
+    case CATALOG_SET_USER_LIMIT:
+        subject.user = command->set_limit.user;
+        subject.limit = command->set_limit.which;
+        break;
+    case CATALOG_SET_PERMISSIONS:
+    case CATALOG_CLEAR_PERMISSIONS:
+    case CATALOG_SET_TOPIC_PERMISSIONS:
+    case CATALOG_CLEAR_TOPIC_PERMISSIONS:
+        subject.user = command->permissions.user;
+        subject.name = command->permissions.exchange;
+        break;
+    case CATALOG_PUT_POLICY:
+    case CATALOG_DELETE_POLICY:
+        subject.name = command->policy.name;
+        subject.policy_kind = command->policy.kind;
+        break;
+    default:
+        break;
+    }
+    return subject;
+}
+
 /* Logged commands hold versions, so what goes into one must never change. */
 static uint64_t digest(uint64_t number, const struct bytes *texts, size_t count) {
     struct hash_key key = {.k0 = number};
@@ -50,7 +105,7 @@ static uint64_t policy_version(const struct policy *policy) {
     return digest((uint64_t)policy->priority, texts, ARRAY_LEN(texts));
 }
 
-static uint64_t version_in_vhost(const struct vhost *vhost, const struct catalog_command *c) {
+static uint64_t version_in_vhost(const struct vhost *vhost, const struct catalog_subject *c) {
     switch (c->op) {
     case CATALOG_SET_VHOST_LIMIT:
         return c->limit < VHOST_LIMIT_COUNT
@@ -70,7 +125,7 @@ static uint64_t version_in_vhost(const struct vhost *vhost, const struct catalog
     }
 }
 
-uint64_t catalog_version(const struct catalog *catalog, const struct catalog_command *c) {
+uint64_t catalog_version(const struct catalog *catalog, const struct catalog_subject *c) {
     switch (c->op) {
     case CATALOG_PUT_USER:
     case CATALOG_DELETE_USER:
@@ -97,7 +152,7 @@ uint64_t catalog_version(const struct catalog *catalog, const struct catalog_com
 }
 
 /* What comes before the name, in a sentence about the thing. */
-static const char *subject_of(const struct catalog_command *c, struct bytes *name) {
+static const char *noun_for(const struct catalog_subject *c, struct bytes *name) {
     *name = c->user.len > 0 ? c->user : c->name.len > 0 ? c->name : c->vhost;
     switch (c->op) {
     case CATALOG_PUT_USER:
@@ -127,17 +182,18 @@ bool catalog_check_version(const struct catalog *catalog, const struct catalog_c
     uint64_t expected = command->expected_version;
     if (expected == 0)
         return true;
-    uint64_t version = catalog_version(catalog, command);
+    struct catalog_subject thing = command_subject(command);
+    uint64_t version = catalog_version(catalog, &thing);
     if (expected == VERSION_ANY ? version != VERSION_ABSENT : version == expected)
         return true;
     struct bytes name;
-    const char *subject = subject_of(command, &name);
+    const char *noun = noun_for(&thing, &name);
     if (expected == VERSION_ANY)
-        return error_set(&result->error, REPLY_NOT_FOUND, "%s '%.*s' does not exist", subject,
+        return error_set(&result->error, REPLY_NOT_FOUND, "%s '%.*s' does not exist", noun,
                          BYTES_ARG(name));
     const char *fault = version == VERSION_ABSENT ? "has been deleted since it was read"
                                                   : "has been changed since it was read";
     result->is_conflict = true;
-    return error_set(&result->error, REPLY_PRECONDITION_FAILED, "%s '%.*s' %s", subject,
+    return error_set(&result->error, REPLY_PRECONDITION_FAILED, "%s '%.*s' %s", noun,
                      BYTES_ARG(name), expected == VERSION_ABSENT ? "already exists" : fault);
 }

@@ -28,8 +28,9 @@ bool vhost_has_standard_exchange(const struct vhost *vhost, const struct exchang
 
 static struct vhost *vhost_add(struct change *change) {
     struct catalog *catalog = change->catalog;
-    struct vhost *vhost = named_new(&catalog->vhosts, sizeof *vhost, change->command->name);
-    vhost->id = change_take_ids(change, IDS_PER_VHOST);
+    struct vhost *vhost =
+        named_new(&catalog->vhosts, sizeof *vhost, change->command->put_vhost.name);
+    vhost->id = change_take_ids(change, change->command->put_vhost.id, IDS_PER_VHOST);
     vhost->exchanges.key = vhost->queues.key = vhost->grants.key = catalog->hash_key;
     for (int kind = 0; kind < POLICY_KIND_COUNT; kind++)
         vhost->policies[kind].key = catalog->hash_key;
@@ -42,10 +43,10 @@ static void add_standard_exchanges(struct catalog *catalog, struct vhost *vhost)
     for (size_t i = 0; i < ARRAY_LEN(standard_exchanges); i++) {
         const struct standard_exchange *standard = &standard_exchanges[i];
         exchange_add(catalog, vhost, vhost->id + 1 + i,
-                     &(struct catalog_command){.name = bytes_of(standard->name),
-                                               .exchange_type = standard->type,
-                                               .durable = true,
-                                               .internal = standard->internal});
+                     &(struct command_add_exchange){.name = bytes_of(standard->name),
+                                                    .type = standard->type,
+                                                    .durable = true,
+                                                    .internal = standard->internal});
     }
 }
 
@@ -56,7 +57,7 @@ static bool notify_changed(struct change *change) {
 }
 
 bool apply_put_vhost(struct change *change) {
-    const struct catalog_command *command = change->command;
+    const struct command_put_vhost *command = &change->command->put_vhost;
     enum queue_type type;
     bool has_type = queue_type_parse(command->default_queue_type, &type);
     struct vhost *vhost = catalog_find_vhost(change->catalog, command->name);
@@ -93,7 +94,7 @@ void vhost_remove(struct catalog *catalog, struct vhost *vhost) {
 
 bool apply_delete_vhost(struct change *change) {
     struct vhost *vhost =
-        catalog_require_vhost(change->catalog, change->command->name, change->err);
+        catalog_require_vhost(change->catalog, change->command->delete_vhost.name, change->err);
     if (vhost == NULL)
         return false;
     if (vhost->protected_from_deletion)
@@ -101,7 +102,7 @@ bool apply_delete_vhost(struct change *change) {
                          "Refusing to delete virtual host '%.*s' because it is protected from "
                          "deletion",
                          BYTES_ARG(vhost->name));
-    if (change->command->enabled && !vhost->is_closing)
+    if (change->command->delete_vhost.only_if_closing && !vhost->is_closing)
         return error_set(change->err, REPLY_PRECONDITION_FAILED,
                          "the deletion of virtual host '%.*s' was held up, and its queues are in "
                          "use again; nothing was deleted",
@@ -111,17 +112,17 @@ bool apply_delete_vhost(struct change *change) {
 }
 
 bool apply_set_closing(struct change *change) {
-    change->vhost->is_closing = change->command->enabled;
+    change->vhost->is_closing = change->command->vhost_flag.is_set;
     return true;
 }
 
 bool apply_set_tracing(struct change *change) {
-    change->vhost->tracing = change->command->enabled;
+    change->vhost->tracing = change->command->vhost_flag.is_set;
     return notify_changed(change);
 }
 
 bool apply_set_protected(struct change *change) {
-    change->vhost->protected_from_deletion = change->command->enabled;
+    change->vhost->protected_from_deletion = change->command->vhost_flag.is_set;
     return notify_changed(change);
 }
 
@@ -132,7 +133,7 @@ bool apply_set_vhost_limit(struct change *change) {
 }
 
 bool apply_put_parameter(struct change *change) {
-    const struct catalog_command *command = change->command;
+    const struct command_parameter *command = &change->command->parameter;
     struct global_parameter *parameter = catalog_find_parameter(change->catalog, command->name);
     change->result->created = parameter == NULL;
     if (parameter == NULL)
@@ -147,7 +148,7 @@ void parameter_remove(struct catalog *catalog, struct global_parameter *paramete
 }
 
 bool apply_delete_parameter(struct change *change) {
-    struct bytes name = change->command->name;
+    struct bytes name = change->command->parameter.name;
     struct global_parameter *parameter = catalog_find_parameter(change->catalog, name);
     if (parameter == NULL)
         return error_set(change->err, REPLY_NOT_FOUND, "no global parameter '%.*s'",

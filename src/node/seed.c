@@ -22,25 +22,27 @@ bool seed_catalog(const struct admin_options *node, const struct config *config,
     char *tags = text_list_join(&seed->tags, ',');
     uint8_t hash[PASSWORD_HASH_MAX_BYTES];
 
-    struct catalog_command vhost = {.op = CATALOG_PUT_VHOST,
-                                    .name = bytes_of(seed->vhost),
-                                    .description = BYTES("Default virtual host")};
-    struct catalog_command user = {.op = CATALOG_PUT_USER,
-                                   .name = bytes_of(seed->user),
-                                   .password_hash = password_hash(config->password_hashing,
-                                                                  (uint32_t)os_random_u64(node->os),
-                                                                  bytes_of(seed->password), hash),
-                                   .hashing = config->password_hashing,
-                                   .tags = bytes_of(tags)};
-    struct catalog_command permissions = {
-        .op = CATALOG_SET_PERMISSIONS, .vhost = vhost.name, .user = user.name};
+    struct catalog_command vhost = {
+        .op = CATALOG_PUT_VHOST,
+        .put_vhost = {.name = bytes_of(seed->vhost), .description = BYTES("Default virtual host")}};
+    struct catalog_command user = {
+        .op = CATALOG_PUT_USER,
+        .put_user = {.name = bytes_of(seed->user),
+                     .password_hash =
+                         password_hash(config->password_hashing, (uint32_t)os_random_u64(node->os),
+                                       bytes_of(seed->password), hash),
+                     .hashing = config->password_hashing,
+                     .tags = bytes_of(tags)}};
+    struct catalog_command grant = {.op = CATALOG_SET_PERMISSIONS,
+                                    .vhost = vhost.put_vhost.name,
+                                    .permissions = {.user = user.put_user.name}};
     for (enum access_right right = 0; right < ACCESS_RIGHT_COUNT; right++)
-        permissions.patterns[right] = bytes_of(seed->permissions[right]);
+        grant.permissions.patterns[right] = bytes_of(seed->permissions[right]);
 
     catalog_import_add(&seeding.import, &vhost);
     draft_vhost_defaults(&seeding.draft, bytes_of(seed->vhost));
     catalog_import_add(&seeding.import, &user);
-    catalog_import_add(&seeding.import, &permissions);
+    catalog_import_add(&seeding.import, &grant);
     free(tags);
     catalog_import_submit(node->catalog, &seeding.import, done, context);
     return true;

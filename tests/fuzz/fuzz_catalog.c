@@ -6,14 +6,17 @@
 
 static void apply_commands(struct catalog *catalog, struct bytes input) {
     struct cursor in = cursor_over(input);
-    struct catalog_command command = {CATALOG_PUT_VHOST, .name = BYTES("/")};
+    struct catalog_command command = {CATALOG_PUT_VHOST, .put_vhost = {.name = BYTES("/")}};
     struct catalog_result result;
     do {
         if (command.vhost.len == 0)
             command.vhost = BYTES("/");
-        if (command.op == CATALOG_PUT_VHOST || command.op == CATALOG_ADD_EXCHANGE ||
-            command.op == CATALOG_ADD_QUEUE)
-            command.id = 0; /* only a snapshot chooses ids */
+        if (command.op == CATALOG_PUT_VHOST) /* only a snapshot chooses ids */
+            command.put_vhost.id = 0;
+        else if (command.op == CATALOG_ADD_EXCHANGE)
+            command.add_exchange.id = 0;
+        else if (command.op == CATALOG_ADD_QUEUE)
+            command.add_queue.id = 0;
         state_apply(catalog, &command, &result);
     } while (command_decode(&in, &command) && command.op < CATALOG_STAGE_IMPORT);
 }

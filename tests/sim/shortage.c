@@ -50,11 +50,12 @@ static void declare_queues(const struct node_parts *parts) {
     table_put_i32(&arguments, "x-message-ttl", MESSAGE_TTL_MS);
     for (unsigned i = 0; i < WIDTH; i++) {
         struct wide_name name = name_of(i);
-        struct catalog_command command = {
-            CATALOG_ADD_QUEUE, .vhost = BYTES("/"),         .name = bytes_of(name.text),
-            .durable = true,   .queue_type = QUEUE_CLASSIC, .arguments = buffer_bytes(&arguments),
-        };
-        members_add(&command.members, peers_self(parts->peers));
+        struct catalog_command command = {CATALOG_ADD_QUEUE, .vhost = BYTES("/"),
+                                          .add_queue = {.name = bytes_of(name.text),
+                                                        .durable = true,
+                                                        .type = QUEUE_CLASSIC,
+                                                        .arguments = buffer_bytes(&arguments)}};
+        members_add(&command.add_queue.placement.members, peers_self(parts->peers));
         catalog_submit(parts->catalog, &command, ignore_result, NULL);
     }
     buffer_free(&arguments);

@@ -6,7 +6,7 @@
 struct catalog *new_catalog(void) {
     static const struct hash_key key = {1, 2};
     struct catalog *catalog = state_new(&key);
-    must_apply(catalog, COMMAND(CATALOG_PUT_VHOST, .name = BYTES("/")));
+    must_apply(catalog, COMMAND(CATALOG_PUT_VHOST, .put_vhost = {.name = BYTES("/")}));
     return catalog;
 }
 
@@ -39,23 +39,30 @@ void must_refuse(struct catalog *catalog, const struct catalog_command *command,
 }
 
 struct queue_def *add_queue(struct catalog *catalog, const char *name) {
-    must_apply(catalog, COMMAND(CATALOG_ADD_QUEUE, ROOT, .name = bytes_of(name), .durable = true,
-                                ON_NODE(1)));
+    must_apply(catalog,
+               COMMAND(CATALOG_ADD_QUEUE, ROOT,
+                       .add_queue = {.name = bytes_of(name), .durable = true, ON_NODE(1)}));
     return vhost_find_queue(root_of(catalog), bytes_of(name));
 }
 
 struct exchange *add_exchange(struct catalog *catalog, const char *name, enum exchange_type type,
                               struct bytes arguments) {
-    must_apply(catalog, COMMAND(CATALOG_ADD_EXCHANGE, ROOT, .name = bytes_of(name), .durable = true,
-                                .exchange_type = type, .arguments = arguments, ON_NODE(1)));
+    must_apply(catalog, COMMAND(CATALOG_ADD_EXCHANGE, ROOT,
+                                .add_exchange = {.name = bytes_of(name),
+                                                 .durable = true,
+                                                 .type = type,
+                                                 .arguments = arguments,
+                                                 ON_NODE(1)}));
     return vhost_find_exchange(root_of(catalog), bytes_of(name));
 }
 
 void bind_queue(struct catalog *catalog, const char *exchange, const char *queue, const char *key,
                 struct bytes arguments) {
-    must_apply(catalog,
-               COMMAND(CATALOG_BIND, ROOT, .name = bytes_of(exchange), .key = bytes_of(key),
-                       .destination = bytes_of(queue), .arguments = arguments));
+    must_apply(catalog, COMMAND(CATALOG_BIND, ROOT,
+                                .binding = {.source = bytes_of(exchange),
+                                            .key = bytes_of(key),
+                                            .destination = bytes_of(queue),
+                                            .arguments = arguments}));
 }
 
 void assert_same_state(const struct catalog *a, const struct catalog *b) {

@@ -13,7 +13,7 @@
 
 #define COMMAND(...) (&(struct catalog_command){__VA_ARGS__})
 #define ROOT .vhost = BYTES("/")
-#define ON_NODE(id) .members = {.count = 1, .nodes = {id}}
+#define ON_NODE(id) .placement.members = {.count = 1, .nodes = {id}}
 
 struct catalog *new_catalog(void); /* with the vhost "/" */
 struct vhost *root_of(const struct catalog *catalog);

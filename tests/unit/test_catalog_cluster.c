@@ -72,7 +72,8 @@ static void world_start(struct world *world, uint64_t seed, size_t size) {
     }
     for (size_t i = 0; i < size; i++)
         await(world, &world->sites[i].is_ready);
-    assert_true(perform(world, 0, COMMAND(CATALOG_PUT_VHOST, .name = BYTES("/"))).ok);
+    assert_true(
+        perform(world, 0, COMMAND(CATALOG_PUT_VHOST, .put_vhost = {.name = BYTES("/")})).ok);
 }
 
 static void world_end(struct world *world) {
@@ -86,8 +87,8 @@ static bool has_queue(const struct site *site, const char *name) {
 }
 
 #define ADD_QUEUE(site, text, ...)                                                                 \
-    COMMAND(CATALOG_ADD_QUEUE, ROOT, .name = bytes_of(text), ON_NODE((site)->replica->id),         \
-            __VA_ARGS__)
+    COMMAND(CATALOG_ADD_QUEUE, ROOT,                                                               \
+            .add_queue = {.name = bytes_of(text), ON_NODE((site)->replica->id), __VA_ARGS__})
 
 static void a_change_through_any_node_holds_on_all_when_it_is_answered(void **state) {
     (void)state;

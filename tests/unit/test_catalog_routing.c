@@ -154,11 +154,14 @@ static void unbind_one(uint64_t *seed, struct catalog *catalog, const struct exc
         if (skip-- > 0)
             continue;
         size_t before = catalog->binding_count;
-        must_apply(catalog,
-                   COMMAND(CATALOG_UNBIND, ROOT, .name = source->name, .key = binding->key,
-                           .destination = binding->queue != NULL ? binding->queue->name
-                                                                 : binding->exchange->name,
-                           .to_exchange = binding->queue == NULL, .arguments = binding->arguments));
+        must_apply(catalog, COMMAND(CATALOG_UNBIND, ROOT,
+                                    .binding = {.source = source->name,
+                                                .key = binding->key,
+                                                .destination = binding->queue != NULL
+                                                                   ? binding->queue->name
+                                                                   : binding->exchange->name,
+                                                .to_exchange = binding->queue == NULL,
+                                                .arguments = binding->arguments}));
         assert_int_equal(catalog->binding_count, before - 1);
         return;
     }
@@ -176,9 +179,11 @@ static void change_at_random(uint64_t *seed, struct catalog *catalog) {
                            draw(seed, 4) ? PICK(seed, exchange_names) : "");
         add_exchange(catalog, name, draw(seed, EXCHANGE_HEADERS + 1), buffer_bytes(&arguments));
     } else if (choice < 2) {
-        must_apply(catalog, COMMAND(CATALOG_DELETE_EXCHANGE, ROOT, .name = bytes_of(name)));
+        must_apply(catalog, COMMAND(CATALOG_DELETE_EXCHANGE, ROOT,
+                                    .delete_exchange = {.name = bytes_of(name)}));
     } else if (choice < 5) {
-        must_apply(catalog, COMMAND(CATALOG_DELETE_QUEUE, .id = add_queue(catalog, queue)->id));
+        must_apply(catalog, COMMAND(CATALOG_DELETE_QUEUE,
+                                    .delete_queue = {.id = add_queue(catalog, queue)->id}));
     } else if (choice < 30) {
         unbind_one(seed, catalog, exchange);
     } else {
@@ -188,9 +193,13 @@ static void change_at_random(uint64_t *seed, struct catalog *catalog) {
             table_put_text(&arguments, "x-match", PICK(seed, rules));
         add_queue(catalog, queue);
         try_apply(catalog,
-                  COMMAND(CATALOG_BIND, ROOT, .name = bytes_of(name), .to_exchange = to_exchange,
-                          .destination = bytes_of(to_exchange ? PICK(seed, exchange_names) : queue),
-                          .key = random_key(seed, &key), .arguments = buffer_bytes(&arguments)));
+                  COMMAND(CATALOG_BIND, ROOT,
+                          .binding = {.source = bytes_of(name),
+                                      .to_exchange = to_exchange,
+                                      .destination = bytes_of(
+                                          to_exchange ? PICK(seed, exchange_names) : queue),
+                                      .key = random_key(seed, &key),
+                                      .arguments = buffer_bytes(&arguments)}));
     }
     buffer_free(&arguments);
     buffer_free(&key);

@@ -1,7 +1,9 @@
 /* The catalog's commands, snapshots and imports. */
 #include "unit/catalog_rig.h"
 
+#include "base/cursor.h"
 #include "catalog/access.h"
+#include "catalog/command_tags.h"
 
 #include <stdio.h>
 
@@ -33,6 +35,18 @@ static void free_watched(struct catalog **catalog) {
     state_free(catalog);
 }
 
+static void put_number(struct buffer *out, enum command_tag tag, uint64_t number) {
+    write_u8(out, tag);
+    write_varint(out, number);
+}
+
+static void put_text(struct buffer *out, enum command_tag tag, struct bytes text) {
+    put_number(out, tag, text.len);
+    write_bytes(out, text);
+}
+
+/* It is decoded from every tag, whether its operation has it or not, and is valid until the next
+ * call. */
 static struct catalog_command random_command(uint64_t *seed, const struct catalog *catalog,
                                              struct bytes arguments) {
     static const enum catalog_op common[] = {
@@ -42,38 +56,53 @@ static struct catalog_command random_command(uint64_t *seed, const struct catalo
     static const char *const names[] = {"/", "a", "b", "c"};
     static const char *const patterns[] = {"", "^a", ".*", "[bc]", "("};
     uint32_t node = 1 + draw(seed, 3);
-    struct catalog_command command = {
-        draw(seed, 2) ? PICK(seed, common) : 1 + draw(seed, CATALOG_STAGE_IMPORT - 1),
-        .vhost = bytes_of(names[draw(seed, 2)]), .arguments = arguments};
-    struct bytes *texts[] = {&command.user, &command.name, &command.destination, &command.tags,
-                             &command.value};
+    enum catalog_op op =
+        draw(seed, 2) ? PICK(seed, common) : 1 + draw(seed, CATALOG_STAGE_IMPORT - 1);
+    bool adds = op == CATALOG_ADD_QUEUE || op == CATALOG_ADD_EXCHANGE;
+    static struct buffer out;
+    out.len = 0;
+    write_u8(&out, op);
+    put_text(&out, TAG_VHOST, bytes_of(names[draw(seed, 2)]));
+    put_text(&out, TAG_ARGUMENTS, arguments);
+    const enum command_tag texts[] = {TAG_USER, TAG_NAME, TAG_DESTINATION, TAG_TAGS, TAG_VALUE};
     for (size_t i = 0; i < ARRAY_LEN(texts); i++)
-        *texts[i] = bytes_of(PICK(seed, names));
-    bool *flags[] = {&command.durable, &command.auto_delete, &command.to_exchange,
-                     &command.enabled};
+        put_text(&out, texts[i], bytes_of(PICK(seed, names)));
+    const enum command_tag flags[] = {TAG_DURABLE, TAG_AUTO_DELETE, TAG_TO_EXCHANGE, TAG_ENABLED};
     for (size_t i = 0; i < ARRAY_LEN(flags); i++)
-        *flags[i] = draw(seed, 2);
-    command.key = BYTES("1");
-    command.pattern = command.patterns[ACCESS_READ] = bytes_of(PICK(seed, patterns));
-    command.policy_kind = draw(seed, POLICY_KIND_COUNT);
-    command.apply_to = command.targets = draw(seed, 2) ? TARGET_ALL : TARGET_QUORUM;
-    command.exchange_type = draw(seed, EXCHANGE_TYPE_COUNT);
-    command.queue_type = draw(seed, QUEUE_DELAY);
-    command.limit = draw(seed, 2);
-    command.members = (struct members){draw(seed, 2), 1 + draw(seed, 2), 0, {node, node % 3 + 1}};
-    if (draw(seed, 4) == 0)
-        command.owner = (struct queue_owner){node, 1, 1};
-    if (command.op == CATALOG_ADD_QUEUE || command.op == CATALOG_ADD_EXCHANGE) {
-        command.members.version = 0;
-        return command;
+        put_number(&out, flags[i], draw(seed, 2));
+    put_text(&out, TAG_KEY, BYTES("1"));
+    struct bytes pattern = bytes_of(PICK(seed, patterns));
+    put_text(&out, TAG_PATTERN, pattern);
+    put_text(&out, TAG_READ_PATTERN, pattern);
+    put_number(&out, TAG_POLICY_KIND, draw(seed, POLICY_KIND_COUNT));
+    unsigned targets = draw(seed, 2) ? TARGET_ALL : TARGET_QUORUM;
+    put_number(&out, TAG_APPLY_TO, targets);
+    put_number(&out, TAG_TARGETS, targets);
+    put_number(&out, TAG_EXCHANGE_TYPE, draw(seed, EXCHANGE_TYPE_COUNT));
+    put_number(&out, TAG_QUEUE_TYPE, draw(seed, QUEUE_DELAY));
+    put_number(&out, TAG_LIMIT, draw(seed, 2));
+    struct members members = {draw(seed, 2), 1 + draw(seed, 2), 0, {node, node % 3 + 1}};
+    members.version = adds ? 0 : members.version;
+    write_u8(&out, TAG_MEMBERS);
+    members_encode(&members, &out);
+    if (draw(seed, 4) == 0) {
+        put_number(&out, TAG_OWNER_NODE, node);
+        put_number(&out, TAG_OWNER_INCARNATION, 1);
+        put_number(&out, TAG_OWNER_CONNECTION, 1);
     }
-    command.number = draw(seed, 5);
-    command.node = node;
-    command.heir = draw(seed, 2) ? 4 : 0;
-    unsigned skip = draw(seed, 4);
-    catalog_for_each_linked (struct queue_def, queue, &catalog->queues, in_catalog)
-        if (command.op >= CATALOG_DELETE_QUEUE && skip-- == 0)
-            command.id = queue->id;
+    if (!adds) {
+        put_number(&out, TAG_NUMBER, draw(seed, 5));
+        put_number(&out, TAG_NODE, node);
+        put_number(&out, TAG_HEIR, draw(seed, 2) ? 4 : 0);
+        unsigned skip = draw(seed, 4);
+        catalog_for_each_linked (struct queue_def, queue, &catalog->queues, in_catalog)
+            if (op >= CATALOG_DELETE_QUEUE && skip-- == 0)
+                put_number(&out, TAG_ID, queue->id);
+    }
+    write_u8(&out, 0);
+    struct cursor in = cursor_over(buffer_bytes(&out));
+    struct catalog_command command;
+    assert_true(command_decode(&in, &command));
     return command;
 }
 
@@ -145,28 +174,34 @@ static void an_import_with_one_bad_command_changes_nothing(void **state) {
     (void)state;
     struct catalog *catalog = new_catalog(), *untouched = new_catalog();
     struct catalog_import import = {0};
-    catalog_import_add(&import, COMMAND(CATALOG_PUT_USER, .name = BYTES("u")));
-    catalog_import_add(&import, COMMAND(CATALOG_ADD_QUEUE, ROOT, .name = BYTES("q"), ON_NODE(1)));
-    catalog_import_add(&import,
-                       COMMAND(CATALOG_BIND, ROOT, .name = BYTES("x"), .destination = BYTES("q")));
+    catalog_import_add(&import, COMMAND(CATALOG_PUT_USER, .put_user = {.name = BYTES("u")}));
+    catalog_import_add(
+        &import, COMMAND(CATALOG_ADD_QUEUE, ROOT, .add_queue = {.name = BYTES("q"), ON_NODE(1)}));
+    catalog_import_add(
+        &import,
+        COMMAND(CATALOG_BIND, ROOT, .binding = {.source = BYTES("x"), .destination = BYTES("q")}));
     struct bytes all = buffer_bytes(&import.commands);
-    struct catalog_result result =
-        try_apply(catalog, COMMAND(CATALOG_FINISH_IMPORT, .node = 1, .value = all));
+    struct catalog_result result = try_apply(
+        catalog, COMMAND(CATALOG_FINISH_IMPORT, .import_part = {.node = 1, .commands = all}));
     assert_string_equal(result.error.text, "NOT_FOUND - no exchange 'x' in vhost '/'");
     assert_int_equal(result.failed_command, 2);
     assert_same_state(catalog, untouched);
 
     add_exchange(catalog, "x", EXCHANGE_FANOUT, none);
     const struct catalog_command *rest =
-        COMMAND(CATALOG_FINISH_IMPORT, .node = 1, .number = 5, .value = bytes_skip(all, 5));
+        COMMAND(CATALOG_FINISH_IMPORT,
+                .import_part = {.node = 1, .offset = 5, .commands = bytes_skip(all, 5)});
     must_refuse(catalog, rest, "INTERNAL_ERROR - a part of the import was lost");
-    must_apply(catalog, COMMAND(CATALOG_STAGE_IMPORT, .node = 1, .value = {all.data, 5}));
+    must_apply(catalog, COMMAND(CATALOG_STAGE_IMPORT,
+                                .import_part = {.node = 1, .commands = {all.data, 5}}));
     assert_null(catalog_find_user(catalog, BYTES("u")));
     must_apply(catalog, rest);
     assert_int_equal(catalog->binding_count, 1);
 
-    must_apply(catalog, COMMAND(CATALOG_DELETE_USER, .name = BYTES("u")));
-    must_apply(catalog, COMMAND(CATALOG_FINISH_IMPORT, .node = 1, .value = all, .enabled = true));
+    must_apply(catalog, COMMAND(CATALOG_DELETE_USER, .delete_user = {.name = BYTES("u")}));
+    must_apply(catalog,
+               COMMAND(CATALOG_FINISH_IMPORT,
+                       .import_part = {.node = 1, .commands = all, .only_if_unseeded = true}));
     assert_null(catalog_find_user(catalog, BYTES("u")));
     catalog_import_free(&import);
     state_free(&catalog);
@@ -191,17 +226,20 @@ static void an_import_does_what_its_commands_would_do_one_by_one_or_else_nothing
         size_t count = 0, failed = SIZE_MAX;
         for (int i = 0; i < 4; i++) {
             command = random_command(&seed, catalog, buffer_bytes(&arguments));
-            if (!command_fits_import(&command) || command.id != 0)
+            if (!command_fits_import(&command))
                 continue;
-            if (command.op == CATALOG_ADD_QUEUE || command.op == CATALOG_ADD_EXCHANGE)
-                command.number = draw(&seed, 30); /* the cluster's limit */
+            if (command.op == CATALOG_ADD_QUEUE)
+                command.add_queue.max_queues = draw(&seed, 30);
+            if (command.op == CATALOG_ADD_EXCHANGE)
+                command.add_exchange.max_exchanges = draw(&seed, 30);
             command_encode(&commands, &command);
             if (!try_apply(model, &command).ok && failed == SIZE_MAX)
                 failed = count;
             count++;
         }
         struct catalog_result result = try_apply(
-            catalog, COMMAND(CATALOG_FINISH_IMPORT, .node = 1, .value = buffer_bytes(&commands)));
+            catalog, COMMAND(CATALOG_FINISH_IMPORT,
+                             .import_part = {.node = 1, .commands = buffer_bytes(&commands)}));
         assert_int_equal(result.failed_command, failed);
         model->seeded |= result.ok;
         assert_same_state(catalog, result.ok ? model : before);
@@ -224,12 +262,14 @@ static void a_long_chain_of_auto_delete_exchanges_goes_with_its_last_queue(void 
         char name[16], previous[16];
         (void)snprintf(name, sizeof name, "%d", i);
         (void)snprintf(previous, sizeof previous, "%d", i - 1);
-        must_apply(catalog, COMMAND(CATALOG_ADD_EXCHANGE, ROOT, .name = bytes_of(name),
-                                    .auto_delete = true));
-        must_apply(catalog, COMMAND(CATALOG_BIND, ROOT, .name = bytes_of(name),
-                                    .destination = bytes_of(previous), .to_exchange = i > 1));
+        must_apply(catalog, COMMAND(CATALOG_ADD_EXCHANGE, ROOT,
+                                    .add_exchange = {.name = bytes_of(name), .auto_delete = true}));
+        must_apply(catalog, COMMAND(CATALOG_BIND, ROOT,
+                                    .binding = {.source = bytes_of(name),
+                                                .destination = bytes_of(previous),
+                                                .to_exchange = i > 1}));
     }
-    must_apply(catalog, COMMAND(CATALOG_DELETE_QUEUE, .id = id));
+    must_apply(catalog, COMMAND(CATALOG_DELETE_QUEUE, .delete_queue = {.id = id}));
     assert_int_equal(catalog->exchange_count, standard);
     state_free(&catalog);
 }
@@ -238,15 +278,17 @@ static void a_start_clears_the_transient_queues_of_that_node_and_reuses_no_id(vo
     (void)state;
     struct catalog *catalog = new_catalog(), *after_crash = new_catalog();
     add_queue(catalog, "durable");
-    must_apply(catalog, COMMAND(CATALOG_ADD_QUEUE, ROOT, .name = BYTES("elsewhere"), ON_NODE(2)));
+    must_apply(catalog, COMMAND(CATALOG_ADD_QUEUE, ROOT,
+                                .add_queue = {.name = BYTES("elsewhere"), ON_NODE(2)}));
     restore(after_crash, catalog);
-    must_apply(catalog, COMMAND(CATALOG_ADD_QUEUE, ROOT, .name = BYTES("t"), ON_NODE(1),
-                                .owner = {1, 1, 1}));
+    must_apply(catalog, COMMAND(CATALOG_ADD_QUEUE, ROOT,
+                                .add_queue = {.name = BYTES("t"), ON_NODE(1), .owner = {1, 1, 1}}));
     uint64_t unsynced_id = vhost_find_queue(root_of(catalog), BYTES("t"))->id;
-    must_apply(catalog, COMMAND(CATALOG_START_NODE, .node = 1, .id = 2));
+    must_apply(catalog, COMMAND(CATALOG_START_NODE, .start_node = {.node = 1, .incarnation = 2}));
     assert_null(vhost_find_queue(root_of(catalog), BYTES("t")));
     assert_int_equal(catalog->queue_count, 2);
-    must_apply(after_crash, COMMAND(CATALOG_START_NODE, .node = 1, .id = 2));
+    must_apply(after_crash,
+               COMMAND(CATALOG_START_NODE, .start_node = {.node = 1, .incarnation = 2}));
     assert_true(add_queue(after_crash, "new")->id > unsynced_id);
     state_free(&catalog);
     state_free(&after_crash);
@@ -255,13 +297,17 @@ static void a_start_clears_the_transient_queues_of_that_node_and_reuses_no_id(vo
 static void the_heir_of_a_forgotten_node_takes_its_place_in_durable_queues(void **state) {
     (void)state;
     struct catalog *catalog = new_catalog();
-    must_apply(catalog, COMMAND(CATALOG_PUT_NODE, .node = 1, .name = BYTES("a@h")));
+    must_apply(catalog, COMMAND(CATALOG_PUT_NODE, .put_node = {.node = 1, .name = BYTES("a@h")}));
     struct queue_def *classic = add_queue(catalog, "classic");
-    must_apply(catalog, COMMAND(CATALOG_ADD_QUEUE, ROOT, .name = BYTES("transient"), ON_NODE(1)));
+    must_apply(catalog, COMMAND(CATALOG_ADD_QUEUE, ROOT,
+                                .add_queue = {.name = BYTES("transient"), ON_NODE(1)}));
     must_apply(catalog,
-               COMMAND(CATALOG_ADD_QUEUE, ROOT, .name = BYTES("quorum"), .durable = true,
-                       .queue_type = QUEUE_QUORUM, .members = {.count = 3, .nodes = {1, 2, 3}}));
-    must_apply(catalog, COMMAND(CATALOG_FORGET_NODE, .node = 1, .heir = 9));
+               COMMAND(CATALOG_ADD_QUEUE, ROOT,
+                       .add_queue = {.name = BYTES("quorum"),
+                                     .durable = true,
+                                     .type = QUEUE_QUORUM,
+                                     .placement.members = {.count = 3, .nodes = {1, 2, 3}}}));
+    must_apply(catalog, COMMAND(CATALOG_FORGET_NODE, .forget_node = {.node = 1, .heir = 9}));
     const struct members *members = &vhost_find_queue(root_of(catalog), BYTES("quorum"))->members;
     assert_true(members->version == 1 && members_has(members, 9) && !members_has(members, 1));
     assert_int_equal(classic->home, 9);
@@ -276,11 +322,13 @@ static void only_the_queues_that_a_policy_touches_are_told(void **state) {
     catalog_observe(catalog, &watcher.observer);
     struct queue_def *queue = add_queue(catalog, "a");
     add_queue(catalog, "b");
-    must_apply(catalog,
-               COMMAND(CATALOG_PUT_POLICY, ROOT, .name = BYTES("p"), .pattern = BYTES("^a"),
-                       .apply_to = TARGET_ALL, .targets = TARGET_ALL));
+    must_apply(catalog, COMMAND(CATALOG_PUT_POLICY, ROOT,
+                                .policy = {.name = BYTES("p"),
+                                           .pattern = BYTES("^a"),
+                                           .apply_to = TARGET_ALL,
+                                           .targets = TARGET_ALL}));
     assert_non_null(queue->policies[POLICY_USER]);
-    must_apply(catalog, COMMAND(CATALOG_DELETE_POLICY, ROOT, .name = BYTES("p")));
+    must_apply(catalog, COMMAND(CATALOG_DELETE_POLICY, ROOT, .policy = {.name = BYTES("p")}));
     assert_null(queue->policies[POLICY_USER]);
     assert_int_equal(watcher.changes, 2);
     free_watched(&catalog);
@@ -293,8 +341,9 @@ static void a_password_hash_is_the_salt_and_the_digest_of_salt_and_password(void
         BYTES("\x90\x8d\xc6\x0a\xa5\xb9\x24\xb3\x09\x6b\x88\x97\xd6\x5a\x3b\x5f\x80\xfa"
               "\x5d\xb6\x2a\x94\xb8\x31\x22\xcd\xf4\xf8\xfe\xad\x10\xd5\x15\xd8\xf3\x91");
     struct catalog *catalog = new_catalog();
-    must_apply(catalog, COMMAND(CATALOG_PUT_USER, .name = BYTES("u"), .password_hash = known));
-    must_apply(catalog, COMMAND(CATALOG_PUT_USER, .name = BYTES("passwordless")));
+    must_apply(catalog,
+               COMMAND(CATALOG_PUT_USER, .put_user = {.name = BYTES("u"), .password_hash = known}));
+    must_apply(catalog, COMMAND(CATALOG_PUT_USER, .put_user = {.name = BYTES("passwordless")}));
     assert_non_null(access_login(catalog, BYTES("u"), BYTES("test12")));
     assert_null(access_login(catalog, BYTES("u"), BYTES("test13")));
     assert_null(access_login(catalog, BYTES("nobody"), BYTES("test12")));
@@ -308,12 +357,15 @@ static void a_topic_permission_takes_the_user_s_name_literally(void **state) {
     struct access access = {catalog, .user = BYTES("a.*"), .vhost = BYTES("/")};
     const struct exchange *topic = vhost_find_exchange(root_of(catalog), BYTES("amq.topic"));
     struct error err;
-    must_apply(catalog, COMMAND(CATALOG_PUT_USER, .name = access.user));
-    must_apply(catalog, COMMAND(CATALOG_SET_PERMISSIONS, ROOT, .user = access.user));
+    must_apply(catalog, COMMAND(CATALOG_PUT_USER, .put_user = {.name = access.user}));
+    must_apply(catalog,
+               COMMAND(CATALOG_SET_PERMISSIONS, ROOT, .permissions = {.user = access.user}));
     assert_true(access_check_topic(&access, ACCESS_WRITE, topic, BYTES("abc"), &err));
     must_apply(catalog,
-               COMMAND(CATALOG_SET_TOPIC_PERMISSIONS, ROOT, .user = access.user,
-                       .name = topic->name, .patterns = {[ACCESS_WRITE] = BYTES("^{username}$")}));
+               COMMAND(CATALOG_SET_TOPIC_PERMISSIONS, ROOT,
+                       .permissions = {.user = access.user,
+                                       .exchange = topic->name,
+                                       .patterns = {[ACCESS_WRITE] = BYTES("^{username}$")}}));
     assert_true(access_check_topic(&access, ACCESS_WRITE, topic, BYTES("a.*"), &err));
     assert_false(access_check_topic(&access, ACCESS_WRITE, topic, BYTES("abc"), &err));
     assert_false(access_check_topic(&access, ACCESS_READ, topic, BYTES("a.*"), &err));
@@ -328,9 +380,10 @@ static void a_pattern_that_backtracks_for_ever_refuses_instead(void **state) {
     struct error err;
     memset(name, 'a', sizeof name);
     name[sizeof name - 1] = '!';
-    must_apply(catalog, COMMAND(CATALOG_PUT_USER, .name = access.user));
-    must_apply(catalog, COMMAND(CATALOG_SET_PERMISSIONS, ROOT, .user = access.user,
-                                .patterns = {[ACCESS_READ] = BYTES("^(a+)+$")}));
+    must_apply(catalog, COMMAND(CATALOG_PUT_USER, .put_user = {.name = access.user}));
+    must_apply(catalog, COMMAND(CATALOG_SET_PERMISSIONS, ROOT,
+                                .permissions = {.user = access.user,
+                                                .patterns = {[ACCESS_READ] = BYTES("^(a+)+$")}}));
     assert_true(access_check(&access, ACCESS_READ, RESOURCE_QUEUE, BYTES("aaa"), &err));
     assert_false(access_check(&access, ACCESS_READ, RESOURCE_QUEUE,
                               (struct bytes){name, sizeof name}, &err));

@@ -9,7 +9,7 @@
 
 static struct catalog *catalog_with_alice(void) {
     struct catalog *catalog = new_catalog();
-    must_apply(catalog, COMMAND(CATALOG_PUT_USER, .name = BYTES("alice")));
+    must_apply(catalog, COMMAND(CATALOG_PUT_USER, .put_user = {.name = BYTES("alice")}));
     return catalog;
 }
 
@@ -29,13 +29,20 @@ static void what_another_node_accepted_is_applied_and_restored(void **state) {
     table_put_i32(&odd, "x-match", 1);
     table_put_i32(&odd, "alternate-exchange", 1);
     const struct catalog_command commands[] = {
-        {CATALOG_SET_PERMISSIONS, ROOT, ALICE, .patterns = {BYTES("("), BYTES(".*"), BYTES("(")}},
-        {CATALOG_SET_TOPIC_PERMISSIONS, ROOT, ALICE, .name = BYTES("amq.topic"),
-         .patterns[ACCESS_WRITE] = BYTES("(")},
-        {CATALOG_PUT_POLICY, ROOT, .name = BYTES("p"), .pattern = BYTES("("),
-         .apply_to = TARGET_ALL, .targets = TARGET_ALL},
-        {CATALOG_ADD_QUEUE, ROOT, .name = BYTES("\xff"), .durable = true, ON_NODE(1)},
-        {CATALOG_ADD_EXCHANGE, ROOT, .name = BYTES("x"), .arguments = buffer_bytes(&odd)},
+        {CATALOG_SET_PERMISSIONS, ROOT,
+         .permissions = {ALICE, .patterns = {BYTES("("), BYTES(".*"), BYTES("(")}}},
+        {CATALOG_SET_TOPIC_PERMISSIONS, ROOT,
+         .permissions = {ALICE, .exchange = BYTES("amq.topic"),
+                         .patterns[ACCESS_WRITE] = BYTES("(")}},
+        {CATALOG_PUT_POLICY, ROOT,
+         .policy = {.name = BYTES("p"),
+                    .pattern = BYTES("("),
+                    .apply_to = TARGET_ALL,
+                    .targets = TARGET_ALL}},
+        {CATALOG_ADD_QUEUE, ROOT,
+         .add_queue = {.name = BYTES("\xff"), .durable = true, ON_NODE(1)}},
+        {CATALOG_ADD_EXCHANGE, ROOT,
+         .add_exchange = {.name = BYTES("x"), .arguments = buffer_bytes(&odd)}},
     };
     struct catalog *catalog = catalog_with_alice();
     struct error err;
@@ -45,9 +52,10 @@ static void what_another_node_accepted_is_applied_and_restored(void **state) {
         command.is_validated = true;
         must_apply(catalog, &command);
     }
-    must_apply(catalog,
-               COMMAND(CATALOG_BIND, ROOT, .name = BYTES("amq.match"), .is_validated = true,
-                       .destination = BYTES("\xff"), .arguments = buffer_bytes(&odd)));
+    must_apply(catalog, COMMAND(CATALOG_BIND, ROOT, .is_validated = true,
+                                .binding = {.source = BYTES("amq.match"),
+                                            .destination = BYTES("\xff"),
+                                            .arguments = buffer_bytes(&odd)}));
 
     struct catalog *copy = restored_from(catalog, state_new(catalog->hash_key));
     assert_same_state(catalog, copy);
@@ -69,8 +77,10 @@ static void a_binding_that_its_proposer_found_unfit_is_refused_everywhere(void *
     add_queue(catalog, "q");
     must_refuse(
         catalog,
-        COMMAND(CATALOG_BIND, ROOT, .name = BYTES("amq.direct"), .destination = BYTES("q"),
-                .is_validated = true, .unfit_types = 1U << EXCHANGE_DIRECT),
+        COMMAND(CATALOG_BIND, ROOT, .is_validated = true,
+                .binding = {.source = BYTES("amq.direct"),
+                            .destination = BYTES("q"),
+                            .unfit_types = 1U << EXCHANGE_DIRECT}),
         "PRECONDITION_FAILED - the binding does not suit exchange 'amq.direct' in vhost '/'");
     state_free(&catalog);
 }
@@ -78,8 +88,9 @@ static void a_binding_that_its_proposer_found_unfit_is_refused_everywhere(void *
 static void what_the_first_release_logged_and_refused_stays_refused(void **state) {
     (void)state;
     struct catalog *catalog = catalog_with_alice();
-    struct catalog_command hyphen = {CATALOG_SET_PERMISSIONS, ROOT, ALICE,
-                                     .patterns[ACCESS_READ] = BYTES("[\\w-.]")};
+    struct catalog_command hyphen = {
+        CATALOG_SET_PERMISSIONS, ROOT,
+        .permissions = {ALICE, .patterns[ACCESS_READ] = BYTES("[\\w-.]")}};
     struct error err;
     assert_false(try_apply(catalog, &hyphen).ok);
     assert_null(vhost_find_grant(root_of(catalog), BYTES("alice")));
@@ -109,9 +120,9 @@ static void a_snapshot_tells_that_a_user_was_deleted_and_made_again(void **state
     struct catalog *catalog = catalog_with_alice(), *behind = catalog_with_alice();
     uint64_t epoch = catalog_find_user(behind, BYTES("alice"))->login_epoch;
     catalog->applied++;
-    must_apply(catalog, COMMAND(CATALOG_DELETE_USER, .name = BYTES("alice")));
+    must_apply(catalog, COMMAND(CATALOG_DELETE_USER, .delete_user = {.name = BYTES("alice")}));
     catalog->applied++;
-    must_apply(catalog, COMMAND(CATALOG_PUT_USER, .name = BYTES("alice")));
+    must_apply(catalog, COMMAND(CATALOG_PUT_USER, .put_user = {.name = BYTES("alice")}));
     assert_int_not_equal(
         catalog_find_user(restored_from(catalog, behind), BYTES("alice"))->login_epoch, epoch);
     state_free(&behind);

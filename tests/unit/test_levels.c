@@ -2,13 +2,14 @@
 #include "unit/catalog_rig.h"
 
 static void start_node(struct catalog *catalog, uint32_t node, uint32_t level) {
-    must_apply(catalog, COMMAND(CATALOG_START_NODE, .node = node, .level = level));
+    must_apply(catalog,
+               COMMAND(CATALOG_START_NODE, .start_node = {.node = node, .newest_level = level}));
 }
 
 static struct catalog *two_nodes(uint32_t level_of_b) {
     struct catalog *catalog = new_catalog();
-    must_apply(catalog, COMMAND(CATALOG_PUT_NODE, .node = 1, .name = BYTES("a")));
-    must_apply(catalog, COMMAND(CATALOG_PUT_NODE, .node = 2, .name = BYTES("b")));
+    must_apply(catalog, COMMAND(CATALOG_PUT_NODE, .put_node = {.node = 1, .name = BYTES("a")}));
+    must_apply(catalog, COMMAND(CATALOG_PUT_NODE, .put_node = {.node = 2, .name = BYTES("b")}));
     start_node(catalog, 1, 2);
     start_node(catalog, 2, level_of_b);
     return catalog;
@@ -30,12 +31,12 @@ static void a_node_that_went_back_before_the_rise_landed_prevents_it(void **stat
     struct catalog *catalog = two_nodes(2);
     start_node(catalog, 2, 1);
     struct catalog *copy = restored(catalog);
-    must_refuse(copy, COMMAND(CATALOG_RAISE_LEVEL, .level = 2),
+    must_refuse(copy, COMMAND(CATALOG_RAISE_LEVEL, .raise_level = {.level = 2}),
                 "PRECONDITION_FAILED - node b does not speak level 2");
     assert_int_equal(catalog_level(copy), 1);
     start_node(copy, 2, 2);
-    must_apply(copy, COMMAND(CATALOG_RAISE_LEVEL, .level = 2));
-    must_apply(copy, COMMAND(CATALOG_RAISE_LEVEL, .level = 1));
+    must_apply(copy, COMMAND(CATALOG_RAISE_LEVEL, .raise_level = {.level = 2}));
+    must_apply(copy, COMMAND(CATALOG_RAISE_LEVEL, .raise_level = {.level = 1}));
     assert_int_equal(catalog_level(copy), 2);
     state_free(&copy);
     state_free(&catalog);
@@ -44,8 +45,10 @@ static void a_node_that_went_back_before_the_rise_landed_prevents_it(void **stat
 static void only_a_cluster_with_no_level_takes_a_first_one(void **state) {
     (void)state;
     struct catalog *catalog = two_nodes(2);
-    must_apply(catalog, COMMAND(CATALOG_RAISE_LEVEL, .level = 1, .enabled = true));
-    must_apply(catalog, COMMAND(CATALOG_RAISE_LEVEL, .level = 2, .enabled = true));
+    must_apply(catalog,
+               COMMAND(CATALOG_RAISE_LEVEL, .raise_level = {.level = 1, .only_if_unset = true}));
+    must_apply(catalog,
+               COMMAND(CATALOG_RAISE_LEVEL, .raise_level = {.level = 2, .only_if_unset = true}));
     assert_int_equal(catalog_level(catalog), 1);
     state_free(&catalog);
 }
@@ -54,7 +57,7 @@ static void only_queues_made_after_the_rise_have_a_log_id_of_their_own(void **st
     (void)state;
     struct catalog *catalog = two_nodes(2);
     const struct queue_def *before = add_queue(catalog, "before");
-    must_apply(catalog, COMMAND(CATALOG_RAISE_LEVEL, .level = 2));
+    must_apply(catalog, COMMAND(CATALOG_RAISE_LEVEL, .raise_level = {.level = 2}));
     const struct queue_def *after = add_queue(catalog, "after");
     assert_int_equal(before->log_id, before->id);
     assert_int_not_equal(after->log_id, after->id);

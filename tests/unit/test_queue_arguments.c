@@ -134,8 +134,8 @@ static void at_least_once_needs_an_exchange_and_reject_publish(void **state) {
 }
 
 static unsigned targets_of(void **state, unsigned apply_to, const char *definition) {
-    struct catalog_command command = {CATALOG_PUT_POLICY, .apply_to = apply_to,
-                                      .arguments = table_of(state, definition)};
+    struct command_policy command = {.apply_to = apply_to,
+                                     .definition = table_of(state, definition)};
     struct error err;
     return policy_validate(&command, &err) ? command.targets : 0;
 }

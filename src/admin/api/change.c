@@ -63,7 +63,8 @@ static void submit(struct change *change, const struct catalog_command *command)
     if (command->op == CATALOG_SET_TOPIC_PERMISSIONS)
         change->warning =
             request_keep(change->req, topic_permission_warning(draft->node->catalog, command->vhost,
-                                                               command->user, command->name));
+                                                               command->permissions.user,
+                                                               command->permissions.exchange));
     struct catalog_command guarded = *command;
     guarded.keeps_administrator =
         draft->author.len > 0; /* on the node itself, anything can be undone */

@@ -21,7 +21,7 @@ static json_t *policy_row(const struct request *req, const struct vhost *vhost,
     }
     json_object_set_new(row, "skips", skips);
     return row_with_version(
-        req, row, (struct catalog_command){.op = CATALOG_PUT_POLICY, .policy_kind = kind});
+        req, row, (struct catalog_subject){.op = CATALOG_PUT_POLICY, .policy_kind = kind});
 }
 
 static void list_of_kind(struct request *req, enum policy_kind kind) {
@@ -51,10 +51,10 @@ static void get_of_kind(struct request *req, enum policy_kind kind) {
 
 static void delete_of_kind(struct request *req, enum policy_kind kind) {
     if (require_policy(req, kind) != NULL)
-        reply_after_command(req, &(struct catalog_command){.op = CATALOG_DELETE_POLICY,
-                                                           .vhost = request_param(req, "vhost"),
-                                                           .name = request_param(req, "name"),
-                                                           .policy_kind = kind});
+        reply_after_command(req, &(struct catalog_command){
+                                     .op = CATALOG_DELETE_POLICY,
+                                     .vhost = request_param(req, "vhost"),
+                                     .policy = {.name = request_param(req, "name"), .kind = kind}});
 }
 
 static void list_policies(struct request *req) {
@@ -138,7 +138,7 @@ static void delete_parameter(struct request *req) {
     }
 }
 
-static const struct catalog_command any_parameter = {.op = CATALOG_PUT_PARAMETER};
+static const struct catalog_subject any_parameter = {.op = CATALOG_PUT_PARAMETER};
 
 static void list_global_parameters(struct request *req) {
     json_t *rows = json_array();
@@ -172,7 +172,7 @@ static void delete_global_parameter(struct request *req) {
     const struct global_parameter *parameter = require_global_parameter(req);
     if (parameter != NULL)
         reply_after_command(req, &(struct catalog_command){.op = CATALOG_DELETE_PARAMETER,
-                                                           .name = parameter->name});
+                                                           .parameter = {.name = parameter->name}});
 }
 
 static void get_cluster_name(struct request *req) {

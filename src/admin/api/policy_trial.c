@@ -26,15 +26,15 @@ static void try_on_vhost(const struct vhost *vhost, const struct pattern *patter
             pattern_matches_within(pattern, exchange->name, budget);
 }
 
-bool policy_try_on_catalog(const struct catalog *catalog, const struct catalog_command *policy,
+bool policy_try_on_catalog(const struct catalog *catalog, const struct catalog_command *command,
                            struct error *err) {
-    struct pattern *pattern = pattern_compile(policy->pattern, err);
+    struct pattern *pattern = pattern_compile(command->policy.pattern, err);
     if (pattern == NULL)
         return false;
     struct pattern_budget budget = pattern_budget_for_names();
-    const struct vhost *vhost = catalog_find_vhost(catalog, policy->vhost);
+    const struct vhost *vhost = catalog_find_vhost(catalog, command->vhost);
     if (vhost != NULL)
-        try_on_vhost(vhost, pattern, policy->targets, &budget);
+        try_on_vhost(vhost, pattern, command->policy.targets, &budget);
     pattern_free(&pattern);
     return pattern_budget_check(&budget, err);
 }
@@ -57,13 +57,13 @@ void policy_trial_free(struct policy_trial **trial) {
     *trial = NULL;
 }
 
-void policy_trial_add(struct policy_trial *trial, const struct catalog_command *policy) {
+void policy_trial_add(struct policy_trial *trial, const struct catalog_command *command) {
     struct error impossible;
     trial->coming =
         array_reserve(trial->coming, &trial->capacity, trial->count + 1, sizeof *trial->coming);
     trial->coming[trial->count++] = (struct coming_policy){
-        bytes_copy(policy->vhost), bytes_copy(policy->name), policy->policy_kind, policy->targets,
-        pattern_compile(policy->pattern, &impossible)};
+        bytes_copy(command->vhost), bytes_copy(command->policy.name), command->policy.kind,
+        command->policy.targets, pattern_compile(command->policy.pattern, &impossible)};
 }
 
 static bool is_replaced(const struct policy_trial *trial, struct bytes vhost, enum policy_kind kind,

@@ -8,7 +8,7 @@
 #include "catalog/command.h"
 
 /* Tries a CATALOG_PUT_POLICY on the queues and exchanges that exist. */
-bool policy_try_on_catalog(const struct catalog *catalog, const struct catalog_command *policy,
+bool policy_try_on_catalog(const struct catalog *catalog, const struct catalog_command *command,
                            struct error *err);
 
 /* For an import, whose new names meet both its own policies and those that exist. */
@@ -17,7 +17,7 @@ struct policy_trial;
 struct policy_trial *policy_trial_new(const struct catalog *catalog);
 void policy_trial_free(struct policy_trial **trial);
 /* The policy has passed policy_try_on_catalog, and takes the place of any with its name. */
-void policy_trial_add(struct policy_trial *trial, const struct catalog_command *policy);
+void policy_trial_add(struct policy_trial *trial, const struct catalog_command *command);
 /* `targets` has the bits of all that the name may turn out to be. */
 bool policy_trial_try(struct policy_trial *trial, struct bytes vhost, unsigned targets,
                       struct bytes name, struct error *err);

@@ -4,7 +4,7 @@
 #include "admin/api/views.h"
 #include "admin/modules.h"
 
-static const struct catalog_command any_user = {.op = CATALOG_PUT_USER};
+static const struct catalog_subject any_user = {.op = CATALOG_PUT_USER};
 
 static struct catalog *catalog_of(const struct request *req) {
     return request_node(req)->catalog;
@@ -62,16 +62,16 @@ static void put_user(struct request *req) {
 static void delete_user(struct request *req) {
     const struct user *user = require_user(req, "name");
     if (user != NULL && check_unprotected(req, user))
-        reply_after_command(
-            req, &(struct catalog_command){.op = CATALOG_DELETE_USER, .name = user->name});
+        reply_after_command(req, &(struct catalog_command){.op = CATALOG_DELETE_USER,
+                                                           .delete_user = {.name = user->name}});
 }
 
 static bool draft_deletions(struct draft *draft) {
     const char *key;
     json_t *name;
     json_object_foreach(json_object_get(draft->in.object, "users"), key, name) {
-        draft->emit(draft,
-                    &(struct catalog_command){.op = CATALOG_DELETE_USER, .name = json_bytes(name)});
+        draft->emit(draft, &(struct catalog_command){.op = CATALOG_DELETE_USER,
+                                                     .delete_user = {.name = json_bytes(name)}});
     }
     return true;
 }
@@ -172,7 +172,7 @@ typedef void grant_view(json_t *rows, const struct grant *grant);
 static json_t *with_versions(const struct request *req, json_t *rows, grant_view *view) {
     enum catalog_op op =
         view == append_permissions ? CATALOG_SET_PERMISSIONS : CATALOG_SET_TOPIC_PERMISSIONS;
-    return rows_with_versions(req, rows, (struct catalog_command){.op = op});
+    return rows_with_versions(req, rows, (struct catalog_subject){.op = op});
 }
 
 /* Those of the path's user, or of its vhost, or else all. */
@@ -251,11 +251,12 @@ static void put_topic_permissions(struct request *req) {
 static void delete_grant(struct request *req, grant_view *append, enum catalog_op op) {
     if (require_grant(req, append) != NULL)
         reply_after_command(
-            req, &(struct catalog_command){.op = op,
-                                           .vhost = request_param(req, "vhost"),
-                                           .user = request_param(req, "user"),
-                                           .name = request_exchange_name(req, "exchange"),
-                                           .enabled = !request_has_param(req, "exchange")});
+            req, &(struct catalog_command){
+                     .op = op,
+                     .vhost = request_param(req, "vhost"),
+                     .permissions = {.user = request_param(req, "user"),
+                                     .exchange = request_exchange_name(req, "exchange"),
+                                     .clears_all_exchanges = !request_has_param(req, "exchange")}});
 }
 
 static void delete_permissions(struct request *req) {

@@ -46,22 +46,22 @@ bool request_check_condition(struct request *req, struct catalog_command *comman
 }
 
 static json_t *version_json(const struct request *req, const json_t *row,
-                            struct catalog_command command) {
+                            struct catalog_subject subject) {
     const json_t *name = json_object_get(row, "name");
-    command.name = json_bytes(name != NULL ? name : json_object_get(row, "exchange"));
-    command.vhost = json_bytes(json_object_get(row, "vhost"));
-    command.user = json_bytes(json_object_get(row, "user"));
-    uint64_t version = catalog_version(request_node(req)->catalog, &command);
+    subject.name = json_bytes(name != NULL ? name : json_object_get(row, "exchange"));
+    subject.vhost = json_bytes(json_object_get(row, "vhost"));
+    subject.user = json_bytes(json_object_get(row, "user"));
+    uint64_t version = catalog_version(request_node(req)->catalog, &subject);
     return version == VERSION_ABSENT ? json_null() : json_sprintf("%016" PRIx64, version);
 }
 
-json_t *row_with_version(const struct request *req, json_t *row, struct catalog_command kind) {
+json_t *row_with_version(const struct request *req, json_t *row, struct catalog_subject kind) {
     if (request_flag(req, "details"))
         json_object_set_new(row, "version", version_json(req, row, kind));
     return row;
 }
 
-json_t *rows_with_versions(const struct request *req, json_t *rows, struct catalog_command kind) {
+json_t *rows_with_versions(const struct request *req, json_t *rows, struct catalog_subject kind) {
     for (size_t i = 0; i < json_array_size(rows); i++)
         row_with_version(req, json_array_get(rows, i), kind);
     return rows;
@@ -71,7 +71,7 @@ json_t *rows_with_limit_versions(const struct request *req, json_t *rows, enum c
                                  const char *const *names) {
     for (size_t i = 0; request_flag(req, "details") && i < json_array_size(rows); i++) {
         json_t *row = json_array_get(rows, i), *versions = json_object();
-        for (struct catalog_command kind = {.op = op}; names[kind.limit] != NULL; kind.limit++)
+        for (struct catalog_subject kind = {.op = op}; names[kind.limit] != NULL; kind.limit++)
             json_object_set_new(versions, names[kind.limit], version_json(req, row, kind));
         json_object_set_new(row, "versions", versions);
     }

@@ -13,8 +13,8 @@ void reply_catalog_failure(struct request *req, const struct catalog_result *res
 
 /* These do nothing unless the request asks for details. Each returns what it was given. `kind` has
  * the operation that would change a row's thing, and the row names the thing. */
-json_t *row_with_version(const struct request *req, json_t *row, struct catalog_command kind);
-json_t *rows_with_versions(const struct request *req, json_t *rows, struct catalog_command kind);
+json_t *row_with_version(const struct request *req, json_t *row, struct catalog_subject kind);
+json_t *rows_with_versions(const struct request *req, json_t *rows, struct catalog_subject kind);
 /* Sets "versions", with one for each of the `names` of limits. */
 json_t *rows_with_limit_versions(const struct request *req, json_t *rows, enum catalog_op op,
                                  const char *const *names);

@@ -35,7 +35,7 @@ static json_t *describe_vhost(struct request *req, const struct listing_key *key
     if (request_flag(req, "details"))
         json_object_set_new(row, "inherits_queue_type",
                             json_boolean(vhost->default_queue_type.len == 0));
-    return row_with_version(req, row, (struct catalog_command){.op = CATALOG_PUT_VHOST});
+    return row_with_version(req, row, (struct catalog_subject){.op = CATALOG_PUT_VHOST});
 }
 
 struct vhost_report {
@@ -95,8 +95,9 @@ static void delete_vhost(struct request *req) {
         reply_error(req, 412, "vhost '%.*s' is protected from deletion", BYTES_ARG(vhost->name));
         return;
     }
-    if (!request_check_condition(
-            req, &(struct catalog_command){.op = CATALOG_DELETE_VHOST, .name = vhost->name}))
+    if (!request_check_condition(req,
+                                 &(struct catalog_command){.op = CATALOG_DELETE_VHOST,
+                                                           .delete_vhost = {.name = vhost->name}}))
         return;
     struct topology_change *change = topology_change_new(req);
     change->is_logged = true;
@@ -106,7 +107,7 @@ static void delete_vhost(struct request *req) {
 static void set_protected(struct request *req, bool enabled) {
     reply_after_command(req, &(struct catalog_command){.op = CATALOG_SET_PROTECTED,
                                                        .vhost = request_param(req, "vhost"),
-                                                       .enabled = enabled});
+                                                       .vhost_flag = {.is_set = enabled}});
 }
 
 static void protect(struct request *req) {

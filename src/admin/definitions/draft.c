@@ -103,17 +103,18 @@ static struct limits read_limits(struct draft *d, const char *key, const char *c
 }
 
 static bool emit_limits(struct draft *d, struct catalog_command command, struct limits limits) {
-    for (command.limit = 0; command.limit < 2; command.limit++) {
-        command.enabled = !limits.is_removed[command.limit];
-        command.number = command.enabled ? limits.values[command.limit] : UNLIMITED;
-        if (limits.is_given[command.limit])
+    for (uint32_t i = 0; i < ARRAY_LEN(limits.values); i++) {
+        command.set_limit.which = i;
+        command.set_limit.keeps_negative = !limits.is_removed[i];
+        command.set_limit.value = limits.is_removed[i] ? UNLIMITED : limits.values[i];
+        if (limits.is_given[i])
             emit(d, &command);
     }
     return !d->in.failed;
 }
 
 static struct catalog_command user_limit_command(struct bytes user) {
-    return (struct catalog_command){.op = CATALOG_SET_USER_LIMIT, .user = user};
+    return (struct catalog_command){.op = CATALOG_SET_USER_LIMIT, .set_limit = {.user = user}};
 }
 
 static struct catalog_command vhost_limit_command(struct bytes vhost) {
@@ -151,7 +152,7 @@ struct bytes hash_new_password(const struct admin_options *node, struct bytes pa
     return password_hash(node->password_hashing, (uint32_t)os_random_u64(node->os), password, out);
 }
 
-static void read_password(struct draft *d, struct catalog_command *user, struct buffer *hash) {
+static void read_password(struct draft *d, struct command_put_user *user, struct buffer *hash) {
     if (has(d, "password") && json_bytes(json_object_get(d->in.object, "password_hash")).len > 0) {
         json_refuse(&d->in, "password_hash", "left out when 'password' is given");
     } else if (has(d, "password")) {
@@ -180,22 +181,24 @@ bool user_is_protected_from(const struct user *user, struct bytes author) {
 }
 
 bool draft_user(struct draft *d) {
-    struct catalog_command user = {
-        .op = CATALOG_PUT_USER, .name = read_own_name(d), .hashing = d->node->password_hashing};
-    const struct user *present = catalog_find_user(d->node->catalog, user.name);
+    struct catalog_command command = {
+        .op = CATALOG_PUT_USER,
+        .put_user = {.name = read_own_name(d), .hashing = d->node->password_hashing}};
+    struct command_put_user *user = &command.put_user;
+    const struct user *present = catalog_find_user(d->node->catalog, user->name);
     if (present != NULL) {
-        user.password_hash = present->password_hash;
-        user.hashing = present->hashing;
-        user.tags = present->tags;
+        user->password_hash = present->password_hash;
+        user->hashing = present->hashing;
+        user->tags = present->tags;
     }
     struct buffer hash = {0}, tags = {0};
-    read_password(d, &user, &hash);
-    user.tags = read_tags(d, &tags, user.tags);
+    read_password(d, user, &hash);
+    user->tags = read_tags(d, &tags, user->tags);
     struct limits limits = read_limits(d, "limits", user_limit_names);
-    emit(d, &user);
+    emit(d, &command);
     buffer_free(&hash);
     buffer_free(&tags);
-    return emit_limits(d, user_limit_command(user.name), limits);
+    return emit_limits(d, user_limit_command(user->name), limits);
 }
 
 static void read_default_queue_type(struct draft *d, const char *key, struct bytes *name) {
@@ -211,42 +214,46 @@ static void read_default_queue_type(struct draft *d, const char *key, struct byt
 
 static void emit_flag(struct draft *d, enum catalog_op op, struct bytes vhost, const char *key) {
     if (has(d, key))
-        emit(d, &(struct catalog_command){
-                    .op = op, .vhost = vhost, .enabled = json_read_bool(&d->in, key, false)});
+        emit(d, &(struct catalog_command){.op = op,
+                                          .vhost = vhost,
+                                          .vhost_flag.is_set = json_read_bool(&d->in, key, false)});
 }
 
 static bool draft_flat_vhost(struct draft *d) {
-    struct catalog_command vhost = {.op = CATALOG_PUT_VHOST, .name = read_own_name(d)};
-    const struct vhost *present = catalog_find_vhost(d->node->catalog, vhost.name);
+    struct catalog_command command = {.op = CATALOG_PUT_VHOST,
+                                      .put_vhost = {.name = read_own_name(d)}};
+    struct command_put_vhost *vhost = &command.put_vhost;
+    const struct vhost *present = catalog_find_vhost(d->node->catalog, vhost->name);
     if (present != NULL) {
-        vhost.description = present->description;
-        vhost.tags = present->tags;
-        vhost.default_queue_type = present->default_queue_type;
+        vhost->description = present->description;
+        vhost->tags = present->tags;
+        vhost->default_queue_type = present->default_queue_type;
     }
     if (has(d, "description"))
-        vhost.description = json_require_text(&d->in, "description");
-    read_default_queue_type(d, "defaultqueuetype", &vhost.default_queue_type);
-    read_default_queue_type(d, "default_queue_type", &vhost.default_queue_type);
+        vhost->description = json_require_text(&d->in, "description");
+    read_default_queue_type(d, "defaultqueuetype", &vhost->default_queue_type);
+    read_default_queue_type(d, "default_queue_type", &vhost->default_queue_type);
     struct buffer tags = {0};
-    vhost.tags = read_tags(d, &tags, vhost.tags);
+    vhost->tags = read_tags(d, &tags, vhost->tags);
     struct limits limits = read_limits(d, "limits", vhost_limit_names);
     json_read_bool(&d->in, "tracing", false);
     json_read_bool(&d->in, "protected_from_deletion", false);
     if (present == NULL)
-        draft_check_vhost_defaults(d, vhost.name);
+        draft_check_vhost_defaults(d, vhost->name);
 
-    emit(d, &vhost);
+    emit(d, &command);
     buffer_free(&tags);
     if (present == NULL)
-        draft_vhost_defaults(d, vhost.name);
-    emit_flag(d, CATALOG_SET_TRACING, vhost.name, "tracing");
-    emit_flag(d, CATALOG_SET_PROTECTED, vhost.name, "protected_from_deletion");
+        draft_vhost_defaults(d, vhost->name);
+    emit_flag(d, CATALOG_SET_TRACING, vhost->name, "tracing");
+    emit_flag(d, CATALOG_SET_PROTECTED, vhost->name, "protected_from_deletion");
     if (present == NULL && d->author.len > 0 && !d->lists_permissions) /* as in RabbitMQ */
-        emit(d, &(struct catalog_command){.op = CATALOG_SET_PERMISSIONS,
-                                          .vhost = vhost.name,
-                                          .user = d->author,
-                                          .patterns = {BYTES(".*"), BYTES(".*"), BYTES(".*")}});
-    return emit_limits(d, vhost_limit_command(vhost.name), limits);
+        emit(d, &(struct catalog_command){
+                    .op = CATALOG_SET_PERMISSIONS,
+                    .vhost = vhost->name,
+                    .permissions = {.user = d->author,
+                                    .patterns = {BYTES(".*"), BYTES(".*"), BYTES(".*")}}});
+    return emit_limits(d, vhost_limit_command(vhost->name), limits);
 }
 
 /* Runs `draft` on the object's members together with those of `inner`, which give way. */
@@ -268,31 +275,32 @@ bool draft_vhost(struct draft *d) {
 static struct catalog_command read_grant(struct draft *d, enum catalog_op op) {
     struct catalog_command command = {.op = op};
     command.vhost = json_read_name(&d->in, "vhost", NULL);
-    command.user = json_read_name(&d->in, "user", NULL);
-    command.patterns[ACCESS_WRITE] = json_require_text(&d->in, "write");
-    command.patterns[ACCESS_READ] = json_require_text(&d->in, "read");
+    command.permissions.user = json_read_name(&d->in, "user", NULL);
+    command.permissions.patterns[ACCESS_WRITE] = json_require_text(&d->in, "write");
+    command.permissions.patterns[ACCESS_READ] = json_require_text(&d->in, "read");
     return command;
 }
 
 bool draft_permissions(struct draft *d) {
     struct catalog_command command = read_grant(d, CATALOG_SET_PERMISSIONS);
-    command.patterns[ACCESS_CONFIGURE] = json_require_text(&d->in, "configure");
+    command.permissions.patterns[ACCESS_CONFIGURE] = json_require_text(&d->in, "configure");
     return emit(d, &command);
 }
 
 bool draft_topic_permissions(struct draft *d) {
     struct catalog_command command = read_grant(d, CATALOG_SET_TOPIC_PERMISSIONS);
-    command.name = json_read_name(&d->in, "exchange", NULL);
+    command.permissions.exchange = json_read_name(&d->in, "exchange", NULL);
     return emit(d, &command);
 }
 
 static bool draft_policy_of_kind(struct draft *d, enum policy_kind kind) {
-    struct catalog_command policy = {.op = CATALOG_PUT_POLICY, .policy_kind = kind};
-    policy.vhost = json_read_name(&d->in, "vhost", NULL);
-    policy.name = read_own_name(d);
-    policy.pattern = json_require_text(&d->in, "pattern");
-    policy.number = json_read_int(&d->in, "priority", 0);
-    if (!apply_to_parse(json_read_text(&d->in, "apply-to", "all"), &policy.apply_to))
+    struct catalog_command command = {.op = CATALOG_PUT_POLICY, .policy = {.kind = kind}};
+    struct command_policy *policy = &command.policy;
+    command.vhost = json_read_name(&d->in, "vhost", NULL);
+    policy->name = read_own_name(d);
+    policy->pattern = json_require_text(&d->in, "pattern");
+    policy->priority = json_read_int(&d->in, "priority", 0);
+    if (!apply_to_parse(json_read_text(&d->in, "apply-to", "all"), &policy->apply_to))
         json_refuse(&d->in, "apply-to",
                     "all, exchanges, queues, classic_queues, quorum_queues or streams");
     if (!has(d, "definition"))
@@ -300,16 +308,16 @@ static bool draft_policy_of_kind(struct draft *d, enum policy_kind kind) {
     struct buffer definition = {0};
     json_unpair(d->in.object, "definition");
     json_read_settings(&d->in, "definition", &definition);
-    policy.arguments = buffer_bytes(&definition);
+    policy->definition = buffer_bytes(&definition);
     d->in.failed =
         d->in.failed ||
-        !(d->is_import ? policy_validate_imported : policy_validate)(&policy, d->in.err) ||
-        !policy_try_on_catalog(d->node->catalog, &policy, d->in.err);
-    const char *unmet = arguments_unmet_promise(policy.arguments);
-    if (emit(d, &policy) && unmet != NULL)
+        !(d->is_import ? policy_validate_imported : policy_validate)(policy, d->in.err) ||
+        !policy_try_on_catalog(d->node->catalog, &command, d->in.err);
+    const char *unmet = arguments_unmet_promise(policy->definition);
+    if (emit(d, &command) && unmet != NULL)
         logger_write(&os_loop(d->node->os)->logger, LEVEL_WARNING,
-                     "policy '%.*s' in vhost '%.*s': %s", BYTES_ARG(policy.name),
-                     BYTES_ARG(policy.vhost), unmet);
+                     "policy '%.*s' in vhost '%.*s': %s", BYTES_ARG(policy->name),
+                     BYTES_ARG(command.vhost), unmet);
     buffer_free(&definition);
     return !d->in.failed;
 }
@@ -340,16 +348,18 @@ bool draft_parameter(struct draft *d) {
 }
 
 bool draft_global_parameter(struct draft *d) {
-    struct catalog_command parameter = {.op = CATALOG_PUT_PARAMETER, .name = read_own_name(d)};
+    struct catalog_command command = {.op = CATALOG_PUT_PARAMETER,
+                                      .parameter = {.name = read_own_name(d)}};
+    struct command_parameter *parameter = &command.parameter;
     const json_t *value = json_object_get(d->in.object, "value");
     struct buffer text = {0};
     json_append(&text, value);
-    parameter.value = buffer_bytes(&text);
+    parameter->value = buffer_bytes(&text);
     if (value == NULL || text.len > MAX_PARAMETER_BYTES)
         json_refuse(&d->in, "value", "at most 1 MiB of JSON");
-    if (bytes_is(parameter.name, "cluster_name"))
+    if (bytes_is(parameter->name, "cluster_name"))
         json_require_text(&d->in, "value");
-    emit(d, &parameter);
+    emit(d, &command);
     buffer_free(&text);
     return !d->in.failed;
 }

@@ -92,8 +92,9 @@ bool import_count_command(struct import *import) {
 /* A vhost may hold more queues than a limit that came later allows, and so may its export. */
 static void postpone_queue_limit(struct import *import, struct catalog_command limit) {
     json_array_append_new(import->queue_limits, json_pack("[oIb]", json_from_bytes(limit.vhost),
-                                                          (json_int_t)limit.number, limit.enabled));
-    limit.number = UNLIMITED;
+                                                          (json_int_t)limit.set_limit.value,
+                                                          limit.set_limit.keeps_negative));
+    limit.set_limit.value = UNLIMITED;
     catalog_import_add(&import->commands, &limit);
     import_count_command(import);
 }
@@ -105,13 +106,15 @@ static void add_last_commands(struct import *import) {
             &import->commands,
             &(struct catalog_command){
                 CATALOG_SET_VHOST_LIMIT, .vhost = json_bytes(json_array_get(limit, 0)),
-                .limit = VHOST_MAX_QUEUES, .number = json_integer_value(json_array_get(limit, 1)),
-                .enabled = json_is_true(json_array_get(limit, 2))});
+                .set_limit = {.which = VHOST_MAX_QUEUES,
+                              .value = json_integer_value(json_array_get(limit, 1)),
+                              .keeps_negative = json_is_true(json_array_get(limit, 2))}});
     }
     struct bytes digest = import->options.digest;
     if (digest.len > 0 && !bytes_equal(digest, import->draft.node->catalog->loaded_digest))
         catalog_import_add(&import->commands,
-                           &(struct catalog_command){CATALOG_SET_LOADED_DIGEST, .value = digest});
+                           &(struct catalog_command){CATALOG_SET_LOADED_DIGEST,
+                                                     .set_loaded_digest = {.digest = digest}});
 }
 
 static void add_command(struct draft *draft, const struct catalog_command *command) {
@@ -121,21 +124,22 @@ static void add_command(struct draft *draft, const struct catalog_command *comma
     if (difference.len > 0)
         import_note(import, import->report.differing, "%.*s", BYTES_ARG(buffer_bytes(&difference)));
     buffer_free(&difference);
-    if (command->op == CATALOG_SET_VHOST_LIMIT && command->limit == VHOST_MAX_QUEUES) {
+    if (command->op == CATALOG_SET_VHOST_LIMIT && command->set_limit.which == VHOST_MAX_QUEUES) {
         postpone_queue_limit(import, *command);
         return;
     }
     if (command->op == CATALOG_SET_TOPIC_PERMISSIONS)
         json_array_append_new(import->topic_permissions,
                               json_pack("[ooo]", json_from_bytes(command->vhost),
-                                        json_from_bytes(command->user),
-                                        json_from_bytes(command->name)));
-    if (command->op == CATALOG_PUT_POLICY && command->targets == 0)
+                                        json_from_bytes(command->permissions.user),
+                                        json_from_bytes(command->permissions.exchange)));
+    if (command->op == CATALOG_PUT_POLICY && command->policy.targets == 0)
         import_note(import, import->report.skipped,
                     "kept, but it applies to nothing, as nothing supports all its keys");
     if (command->op == CATALOG_PUT_VHOST)
-        json_object_setn_new(import->queue_types, (const char *)command->name.data,
-                             command->name.len, json_from_bytes(command->default_queue_type));
+        json_object_setn_new(import->queue_types, (const char *)command->put_vhost.name.data,
+                             command->put_vhost.name.len,
+                             json_from_bytes(command->put_vhost.default_queue_type));
     if (command->op == CATALOG_PUT_POLICY)
         policy_trial_add(import->policies, command);
     catalog_import_add(&import->commands, command);

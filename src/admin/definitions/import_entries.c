@@ -237,41 +237,43 @@ static bool is_left_out(const struct import *import, enum resource_kind kind, st
 }
 
 /* Leaving these out makes importing the same file again, as each start may do, cheap. */
-static bool is_bound(const struct draft *draft, const struct catalog_command *binding) {
-    if (binding->name.len == 0)
+static bool is_bound(const struct draft *draft, struct bytes vhost,
+                     const struct command_binding *binding) {
+    if (binding->source.len == 0)
         return bytes_equal(binding->key, binding->destination);
     const struct queue_def *queue =
-        binding->to_exchange ? NULL : find_queue(draft, binding->vhost, binding->destination);
+        binding->to_exchange ? NULL : find_queue(draft, vhost, binding->destination);
     const struct exchange *source =
-        queue != NULL ? vhost_find_exchange(queue->vhost, binding->name) : NULL;
+        queue != NULL ? vhost_find_exchange(queue->vhost, binding->source) : NULL;
     return source != NULL &&
            exchange_find_binding(source, queue->id, binding->key, binding->arguments) != NULL;
 }
 
 bool import_binding(struct draft *draft) {
     struct import *import = import_of(draft);
-    struct catalog_command binding = {.op = CATALOG_BIND};
-    binding.vhost = json_read_name(&draft->in, "vhost", NULL);
-    binding.name = json_read_name(&draft->in, "source", NULL);
-    binding.destination = json_read_name(&draft->in, "destination", NULL);
-    binding.key = json_read_name(&draft->in, "routing_key", "");
+    struct catalog_command command = {.op = CATALOG_BIND};
+    struct command_binding *binding = &command.binding;
+    command.vhost = json_read_name(&draft->in, "vhost", NULL);
+    binding->source = json_read_name(&draft->in, "source", NULL);
+    binding->destination = json_read_name(&draft->in, "destination", NULL);
+    binding->key = json_read_name(&draft->in, "routing_key", "");
     struct bytes type = json_require_text(&draft->in, "destination_type");
-    binding.to_exchange = bytes_is(type, "exchange");
-    if (!binding.to_exchange && !bytes_is(type, "queue"))
+    binding->to_exchange = bytes_is(type, "exchange");
+    if (!binding->to_exchange && !bytes_is(type, "queue"))
         json_refuse(&draft->in, "destination_type", "queue or exchange");
     exact_take_arguments(&draft->in, &import->scratch);
     json_read_table(&draft->in, "arguments", &import->scratch);
-    binding.arguments = buffer_bytes(&import->scratch);
+    binding->arguments = buffer_bytes(&import->scratch);
     if (draft->in.failed)
         return false;
-    if (is_left_out(import, binding.to_exchange ? RESOURCE_EXCHANGE : RESOURCE_QUEUE, binding.vhost,
-                    binding.destination))
+    if (is_left_out(import, binding->to_exchange ? RESOURCE_EXCHANGE : RESOURCE_QUEUE,
+                    command.vhost, binding->destination))
         return import_note(import, import->report.skipped, "skipped, as there is no such %.*s",
                            BYTES_ARG(type));
-    if (is_left_out(import, RESOURCE_EXCHANGE, binding.vhost, binding.name))
+    if (is_left_out(import, RESOURCE_EXCHANGE, command.vhost, binding->source))
         return import_note(import, import->report.skipped,
-                           "skipped, as there is no exchange '%.*s'", BYTES_ARG(binding.name));
-    if (!is_bound(draft, &binding))
-        draft->emit(draft, &binding);
+                           "skipped, as there is no exchange '%.*s'", BYTES_ARG(binding->source));
+    if (!is_bound(draft, command.vhost, binding))
+        draft->emit(draft, &command);
     return true;
 }

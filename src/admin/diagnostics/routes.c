@@ -25,7 +25,8 @@ static void set_paused(struct request *req, bool paused) {
     struct error err;
     if (access_check(&access, ACCESS_CONFIGURE, RESOURCE_QUEUE, queue->name, &err))
         reply_after_command(
-            req, &(struct catalog_command){CATALOG_SET_PAUSED, .id = queue->id, .enabled = paused});
+            req, &(struct catalog_command){CATALOG_SET_PAUSED,
+                                           .set_paused = {.id = queue->id, .is_paused = paused}});
     else
         reply_failure(req, &err);
 }

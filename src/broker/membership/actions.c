@@ -327,12 +327,13 @@ static void remove_node(struct cluster_action *action) {
     }
     struct catalog_command command = {
         .op = CATALOG_FORGET_NODE,
-        .node = order->node,
-        .heir = order->verb == CLUSTER_REPLACE ? peers_heir(node->peers, order->node) : 0};
+        .forget_node = {
+            .node = order->node,
+            .heir = order->verb == CLUSTER_REPLACE ? peers_heir(node->peers, order->node) : 0}};
     bool decides_alone = is_one_of_two(node);
     if (!decides_alone) {
-        command.id = catalog_node_incarnation(node->catalog, order->node);
-        command.if_unused = !order->is_forced && !order->is_leaving;
+        command.forget_node.incarnation = catalog_node_incarnation(node->catalog, order->node);
+        command.forget_node.keeps_only_copies = !order->is_forced && !order->is_leaving;
     }
     action->request = steward_submit(node, command, on_removed, action);
     if (decides_alone)
@@ -387,7 +388,6 @@ static void on_recorded(void *ctx, const struct catalog_result *result) {
 }
 
 static void record(struct cluster_action *action, struct catalog_command command) {
-    command.node = action->order.node;
     action->request = steward_submit(action->node, command, on_recorded, action);
 }
 
@@ -404,8 +404,10 @@ static bool begin(struct cluster_action *action, struct error *err) {
     if (is_removal(&action->order) && !check_removable(action, err))
         return false;
     if (verb == CLUSTER_DRAIN || verb == CLUSTER_REVIVE)
-        record(action, (struct catalog_command){.op = CATALOG_SET_DRAINING,
-                                                .enabled = verb == CLUSTER_DRAIN});
+        record(action,
+               (struct catalog_command){.op = CATALOG_SET_DRAINING,
+                                        .set_draining = {.node = action->order.node,
+                                                         .is_draining = verb == CLUSTER_DRAIN}});
     else
         look(&action->timer);
     return true;

@@ -35,18 +35,20 @@ struct steward {
 };
 
 static struct catalog_command put_command(const struct peer_info *member) {
-    return (struct catalog_command){.op = CATALOG_PUT_NODE,
-                                    .node = member->id,
-                                    .name = bytes_of(member->name),
-                                    .number = member->port};
+    return (struct catalog_command){
+        .op = CATALOG_PUT_NODE,
+        .put_node = {.node = member->id, .name = bytes_of(member->name), .port = member->port}};
 }
 
 struct catalog_request *steward_submit(const struct broker_options *node,
                                        struct catalog_command command, catalog_done *done,
                                        void *ctx) {
+    assert(command.op == CATALOG_FORGET_NODE || command.op == CATALOG_SET_DRAINING);
+    uint32_t subject =
+        command.op == CATALOG_FORGET_NODE ? command.forget_node.node : command.set_draining.node;
     struct peer_info member;
-    if (catalog_node_by_id(node->catalog, command.node) == NULL &&
-        peers_info(node->peers, command.node, &member)) {
+    if (catalog_node_by_id(node->catalog, subject) == NULL &&
+        peers_info(node->peers, subject, &member)) {
         struct catalog_command put = put_command(&member);
         catalog_submit(node->catalog, &put, NULL, NULL);
     }
@@ -58,11 +60,9 @@ void steward_set_members(const struct broker_options *node, uint64_t queue,
     struct replica_limit limit =
         growth_limit_after(node, catalog_queue_by_id(node->catalog, queue), &members);
     members.version++;
-    struct catalog_command command = {.op = CATALOG_SET_MEMBERS,
-                                      .id = queue,
-                                      .members = members,
-                                      .limit = limit.count,
-                                      .heir = limit.node};
+    struct catalog_command command = {
+        .op = CATALOG_SET_MEMBERS,
+        .set_members = {.id = queue, .members = members, .replica_limit = limit}};
     catalog_submit(node->catalog, &command, NULL, NULL);
 }
 
@@ -196,7 +196,8 @@ static void follow_draining(struct steward *steward) {
     bool is_drained = known != NULL && known->draining;
     steward->has_started |= !is_drained;
     if (!steward->has_started && steward->request == NULL) {
-        struct catalog_command revive = {.op = CATALOG_SET_DRAINING, .node = self};
+        struct catalog_command revive = {.op = CATALOG_SET_DRAINING,
+                                         .set_draining = {.node = self}};
         steward->request = steward_submit(node, revive, on_done, steward);
     } else if (steward->has_started && is_drained != steward->is_drained) {
         logger_write(&steward->loop->logger, LEVEL_WARNING, "this node is %s maintenance",

@@ -218,19 +218,19 @@ static bool check_kind_of_target(const struct argument *a, unsigned asked, struc
                      is_for_exchanges ? "exchanges" : "queues", apply_to_name(asked));
 }
 
-static bool validate_policy(struct catalog_command *command, bool may_fit_nothing,
+static bool validate_policy(struct command_policy *command, bool may_fit_nothing,
                             struct error *err) {
-    if (command->arguments.len == 0)
+    if (command->definition.len == 0)
         return error_set(err, REPLY_PRECONDITION_FAILED, "no policy provided");
     unsigned asked = command->apply_to;
     bool names_one_type = (asked & (asked - 1)) == 0;
     command->targets = asked;
     struct field field;
-    for (struct bytes rest = command->arguments; table_next(&rest, &field);) {
+    for (struct bytes rest = command->definition; table_next(&rest, &field);) {
         const struct argument *a = find_policy_key(field.name);
         if (a == NULL)
             return refuse_unknown_key(field.name, err);
-        if (!check_policy_field(a, &field, command->policy_kind, err))
+        if (!check_policy_field(a, &field, command->kind, err))
             return false;
         if (!may_fit_nothing && !check_kind_of_target(a, asked, err))
             return false;
@@ -241,14 +241,14 @@ static bool validate_policy(struct catalog_command *command, bool may_fit_nothin
                              apply_to_name(asked), a->key,
                              (asked & ~a->policy_skips) != 0 ? " along with its other keys" : "");
     }
-    return check_retry_keys(command->arguments, err);
+    return check_retry_keys(command->definition, err);
 }
 
-bool policy_validate(struct catalog_command *command, struct error *err) {
+bool policy_validate(struct command_policy *command, struct error *err) {
     return validate_policy(command, false, err);
 }
 
-bool policy_validate_imported(struct catalog_command *command, struct error *err) {
+bool policy_validate_imported(struct command_policy *command, struct error *err) {
     return validate_policy(command, true, err);
 }
 

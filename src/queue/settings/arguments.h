@@ -28,10 +28,10 @@ const char *queue_argument_near_miss(struct bytes name);
 const char *arguments_unmet_promise(struct bytes table);
 
 /* Checks the definition of a CATALOG_PUT_POLICY command, and sets its `targets`. */
-bool policy_validate(struct catalog_command *command, struct error *err);
+bool policy_validate(struct command_policy *command, struct error *err);
 
 /* The same, but `targets` may come out empty, since RabbitMQ stores and exports such a policy. */
-bool policy_validate_imported(struct catalog_command *command, struct error *err);
+bool policy_validate_imported(struct command_policy *command, struct error *err);
 
 /* Whether a policy key belongs to classic queue mirroring, which an import skips. */
 bool policy_key_is_mirroring(struct bytes key);
