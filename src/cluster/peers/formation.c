@@ -5,6 +5,7 @@
  */
 #include "cluster/peers/peers_private.h"
 
+#include "base/numbers.h"
 #include "os/os.h"
 
 enum {
@@ -204,14 +205,26 @@ void formation_dial_failed(struct peers *peers, const struct contact *node, cons
     end_join(peers, &err);
 }
 
+static bool agrees_on_level(struct peers *peers, const struct hello *hello) {
+    struct error err;
+    bool agrees = levels_check(peers, hello->speaks,
+                               (uint32_t)max_u64(peers->identity.level, hello->level), &err);
+    if (!agrees)
+        peers_complain(peers, "cannot work with node %s: %s", hello->node.name, err.text);
+    return agrees;
+}
+
 static void prepare_join(struct peers *peers, const struct hello *sponsor) {
     const char *obstacle = NULL;
+    struct error err;
     if (sponsor->roster.cluster_id == 0)
         obstacle = "its own cluster has not formed yet";
     else if (sponsor->roster.cluster_id == roster_of(peers)->cluster_id)
         obstacle = "it is in this node's cluster already";
     else if (sponsor->roster.node_count == CLUSTER_NODES_MAX)
         obstacle = "its cluster is full";
+    else if (!levels_check(peers, sponsor->speaks, sponsor->level, &err))
+        obstacle = err.text;
     if (obstacle != NULL) {
         formation_dial_failed(peers, &peers->join.sponsor, obstacle);
         return;
@@ -219,7 +232,6 @@ static void prepare_join(struct peers *peers, const struct hello *sponsor) {
     struct identity next = {.incarnation = peers->identity.incarnation,
                             .sponsor = peers->join.sponsor,
                             .must_reset = true};
-    struct error err;
     end_join(peers, identity_save(peers->os, peers->data_dir, &next, &err) ? NULL : &err);
 }
 
@@ -236,13 +248,17 @@ enum verdict formation_meet(struct peers *peers, const struct peering *peering,
                        hello->node.name);
         return MEET_REFUSED;
     }
+    bool is_outsider =
+        ours->cluster_id != 0 && theirs->cluster_id != 0 && ours->cluster_id != theirs->cluster_id;
+    if (!is_outsider && !agrees_on_level(peers, hello))
+        return MEET_REFUSED;
     if (theirs->cluster_id == 0) /* if we have one, it adopts ours and comes again */
         return ours->cluster_id == 0 ? MEET_STRANGER : MEET_REFUSED;
     if (ours->cluster_id == 0) {
         adopt(peers, theirs);
         return MEET_ADOPTED;
     }
-    if (ours->cluster_id != theirs->cluster_id) {
+    if (is_outsider) {
         if (founding_must_yield(peers, hello))
             peers->formation.rightful = hello->node;
         peers->formation.outsider = hello->node;

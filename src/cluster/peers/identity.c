@@ -30,6 +30,7 @@ static void encode(const struct identity *identity, struct buffer *out) {
                       (identity->has_amnesia ? HAS_AMNESIA : 0));
     contact_encode(&identity->sponsor, out);
     roster_encode(&roster, out);
+    write_u32(out, identity->level);
     assert(out->len <= CHECKED_SIZE);
     size_t padding = CHECKED_SIZE - out->len;
     memset(buffer_extend(out, padding), 0, padding);
@@ -53,6 +54,7 @@ static unsigned decode(uint8_t *copy, struct identity *out) {
     out->has_amnesia = (flags & HAS_AMNESIA) != 0;
     contact_decode(&in, &out->sponsor);
     roster_decode(&in, &out->roster);
+    out->level = read_u32(&in); /* padding, and so 0, in a file of 1.0.0 */
     return in.failed ? 0 : version;
 }
 

@@ -11,6 +11,7 @@ struct os;
 struct identity {
     uint32_t id;
     uint64_t incarnation;
+    uint32_t level;         /* the cluster's, as far as this node has followed the catalog; or 0 */
     struct roster roster;   /* on disk, this node's own entry has no name */
     struct contact sponsor; /* whom to ask, if the node was told to join; else it has no name */
     bool must_reset;  /* it was reset or told to join, and its store has not been emptied yet */

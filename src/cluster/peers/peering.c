@@ -129,6 +129,9 @@ static void send_hello(struct peering *peering) {
     struct peers *peers = peering->peers;
     struct buffer head = {0};
     contact_encode(&peers->self, &head);
+    write_u32(&head, levels_spoken(peers).oldest);
+    write_u32(&head, levels_spoken(peers).newest);
+    write_u32(&head, peers->identity.level);
     write_u64(&head, peers->identity.incarnation);
     write_u64(&head, peering->token);
     roster_encode(&peers->identity.roster, &head);
@@ -137,13 +140,17 @@ static void send_hello(struct peering *peering) {
     buffer_free(&head);
 }
 
+/* A later release may add to the end, and must still be told apart by its levels. */
 static bool decode_hello(struct bytes head, struct hello *out) {
     struct cursor in = cursor_over(head);
     contact_decode(&in, &out->node);
+    out->speaks.oldest = read_u32(&in);
+    out->speaks.newest = read_u32(&in);
+    out->level = read_u32(&in);
     out->incarnation = read_u64(&in);
     out->token = read_u64(&in);
     roster_decode(&in, &out->roster);
-    return cursor_is_done(&in) && out->node.id != 0 && out->node.name[0] != '\0';
+    return !in.failed && out->node.id != 0 && out->node.name[0] != '\0';
 }
 
 static bool is_dialed_by_lower_id(const struct peering *peering) {

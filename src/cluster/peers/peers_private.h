@@ -11,6 +11,7 @@
 
 #include "base/id_map.h"
 #include "base/loop.h"
+#include "cluster/level.h"
 #include "cluster/peers/identity.h"
 #include "cluster/peers/line.h"
 #include "cluster/peers/peers.h"
@@ -36,6 +37,8 @@ enum frame_kind {
 struct hello {
     struct contact node;
     uint64_t incarnation, token;
+    struct level_range speaks;
+    uint32_t level; /* as in struct identity */
     struct roster roster;
 };
 
@@ -121,6 +124,7 @@ struct peers {
     char *data_dir;
     struct contact self;
     struct identity identity;
+    uint32_t newest_level; /* 0 until peers_speak_up_to */
     struct contact seeds[CLUSTER_NODES_MAX];
     size_t seed_count, target_size;
     struct discovery *discovery; /* NULL with a list */
@@ -205,6 +209,11 @@ bool founding_start(struct peers *peers, const struct discovery_options *options
                     struct error *err);
 void founding_dial(struct peers *peers);
 bool founding_must_yield(const struct peers *peers, const struct hello *outsider);
+
+/* levels.c. The check is whether both ends can work at `level`; its error says which cannot. */
+struct level_range levels_spoken(const struct peers *peers);
+bool levels_check(const struct peers *peers, struct level_range theirs, uint32_t level,
+                  struct error *err);
 
 /* calls.c */
 bool calls_receive(struct peers *peers, const struct peering *peering,
