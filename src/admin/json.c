@@ -3,8 +3,8 @@
 #include "base/base64.h"
 #include "base/cursor.h"
 #include "base/numbers.h"
-#include "codec/amqp091/property_names.h"
 #include "codec/amqp091/table.h"
+#include "message/format.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -206,18 +206,16 @@ bool json_to_table(const json_t *object, struct buffer *out, struct error *err) 
     return put_fields(object, out, 1, err);
 }
 
-json_t *json_from_properties(struct bytes encoded) {
+json_t *json_from_properties(const struct message_view *view) {
     json_t *object = json_object();
-    struct properties p;
-    if (!properties_scan(encoded, &p))
-        return object;
-    for (const struct named_property *which = named_properties; which->name != NULL; which++)
-        if (p.present & which->flag)
-            json_object_set_new(object, which->name,
-                                which->is_text ? json_from_bytes(*property_text(&p, which))
-                                               : json_from_u64(property_number(&p, which)));
-    if (p.present & PROPERTY_HEADERS)
-        json_object_set_new(object, "headers", json_from_table(p.headers));
+    for (enum view_field field = 0; field < VIEW_FIELDS; field++)
+        if (view_has(view, field) && field != VIEW_HEADERS)
+            json_object_set_new(object, view_field_name(field),
+                                view_field_is_text(field)
+                                    ? json_from_bytes(view_bytes(view, field))
+                                    : json_from_u64(view_number(view, field)));
+    if (view_has(view, VIEW_HEADERS))
+        json_object_set_new(object, "headers", json_from_table(view_bytes(view, VIEW_HEADERS)));
     return object;
 }
 
@@ -307,14 +305,19 @@ void json_read_settings(struct json_reader *r, const char *key, struct buffer *o
     json_read_table(r, key, out);
 }
 
-static uint64_t read_number(struct json_reader *r, const char *key, int64_t most,
-                            struct properties *p, enum property_flag flag) {
-    int64_t number = json_read_int(r, key, 0);
-    if (number < 0 || number > most)
-        json_refuse(r, key, most == UINT8_MAX ? "from 0 to 255" : "0 or more");
-    if (member(r, key) != NULL)
-        p->present |= flag;
-    return (uint64_t)number;
+static void read_property(struct json_reader *r, enum view_field field, struct message_view *view) {
+    const char *key = view_field_name(field);
+    if (view_field_is_text(field)) {
+        view_set_bytes(view, field, json_read_name(r, key, NULL));
+    } else if (field == VIEW_HEADERS) {
+        json_read_table(r, key, &view->decoded);
+        view_set_bytes(view, field, buffer_bytes(&view->decoded));
+    } else {
+        int64_t number = json_require_int(r, key);
+        if (number < 0 || (number > UINT8_MAX && field != VIEW_TIMESTAMP))
+            json_refuse(r, key, field == VIEW_TIMESTAMP ? "0 or more" : "from 0 to 255");
+        view_set_number(view, field, (uint64_t)number);
+    }
 }
 
 bool json_to_properties(const json_t *object, struct buffer *out, struct error *err) {
@@ -323,31 +326,20 @@ bool json_to_properties(const json_t *object, struct buffer *out, struct error *
     const char *name;
     json_t *value;
     json_object_foreach((json_t *)object, name, value) {
-        if (property_named(bytes_of(name)) == NULL && strcmp(name, "headers") != 0)
+        if (view_field_named(bytes_of(name)) == VIEW_FIELDS)
             return error_set(err, REPLY_PLAIN,
                              "a message has no property '%.40s': correct the name, or send it in "
                              "'headers'",
                              name);
     }
     struct json_reader r = {.object = object, .err = err};
-    struct properties p = {0};
-    for (const struct named_property *text = named_properties; text->is_text; text++) {
-        *property_text(&p, text) = json_read_name(&r, text->name, "");
-        if (member(&r, text->name) != NULL)
-            p.present |= text->flag;
-    }
-    p.delivery_mode = (uint8_t)read_number(&r, "delivery_mode", 255, &p, PROPERTY_DELIVERY_MODE);
-    p.priority = (uint8_t)read_number(&r, "priority", 255, &p, PROPERTY_PRIORITY);
-    p.timestamp = read_number(&r, "timestamp", INT64_MAX, &p, PROPERTY_TIMESTAMP);
-
-    struct buffer headers = {0};
-    json_read_table(&r, "headers", &headers);
-    p.headers = buffer_bytes(&headers);
-    if (member(&r, "headers") != NULL)
-        p.present |= PROPERTY_HEADERS;
+    struct message_view view = {0};
+    for (enum view_field field = 0; field < VIEW_FIELDS; field++)
+        if (member(&r, view_field_name(field)) != NULL)
+            read_property(&r, field, &view);
     if (!r.failed)
-        properties_put(out, &p);
-    buffer_free(&headers);
+        message_compose(&(struct message){0}, &message_formats, FORMAT_AMQP091, &view, out);
+    view_free(&view);
     return !r.failed;
 }
 

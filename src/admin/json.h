@@ -8,6 +8,8 @@
 
 #include <jansson.h>
 
+struct message_view;
+
 /* Twice a frame of the usual size, since JSON's integers come back wider than they went. */
 enum { JSON_TABLE_MAX_BYTES = 256 * 1024 };
 
@@ -15,7 +17,7 @@ enum { JSON_TABLE_MAX_BYTES = 256 * 1024 };
 json_t *json_from_bytes(struct bytes text);
 json_t *json_from_base64_of(struct bytes data);
 json_t *json_from_table(struct bytes table);
-json_t *json_from_properties(struct bytes encoded);
+json_t *json_from_properties(const struct message_view *view);
 
 /* Adds "payload" and "payload_encoding": "string" if the body is UTF-8, otherwise "base64". */
 void json_set_payload(json_t *object, struct bytes body, bool always_base64);
@@ -23,8 +25,8 @@ void json_set_payload(json_t *object, struct bytes body, bool always_base64);
 /* The text of a string, borrowed; empty for anything else, NULL included. */
 struct bytes json_bytes(const json_t *string);
 
-/* Each appends to `out`, or says what was wrong. An absent or null value, or an empty array, is an
- * empty table or no properties. */
+/* Each fills `out`, or says what was wrong. An absent or null value, or an empty array, is an
+ * empty table or no properties. Properties are in the format of AMQP 0-9-1. */
 bool json_to_table(const json_t *object, struct buffer *out, struct error *err);
 bool json_to_properties(const json_t *object, struct buffer *out, struct error *err);
 

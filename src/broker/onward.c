@@ -1,11 +1,9 @@
 #include "broker/onward.h"
 
 #include "base/numbers.h"
-#include "broker/deaths.h"
 #include "broker/session_state.h"
 #include "catalog/route_cost.h"
-#include "codec/amqp091/properties.h"
-#include "message/admission.h"
+#include "message/format.h"
 
 /* How many copies of one message there may be in queues that pass them on by themselves. A loop
  * leads nowhere, so there the limit is low. */
@@ -66,21 +64,18 @@ static void limit_copies(struct onward *onward, struct broker *broker, bool is_i
 
 /* A publisher is refused when its keys cost too much to route, but here there is none to refuse. */
 static void route_by_own_key(struct onward *onward, struct broker *broker, bool was_delayed) {
-    static const char *const cc[] = {"CC", NULL};
-    struct buffer properties = {0};
+    struct message_view view = {0};
     struct message plain = onward->message;
-    properties_rewrite(&properties, plain.properties,
-                       &(struct properties_edit){.remove_headers = cc});
-    plain.properties = buffer_bytes(&properties);
+    plain.hides |= HIDES_CC;
     plain.hidden_keys = (struct bytes){0};
-    message_rescan(&plain);
+    message_complete(&plain, &message_formats, &view);
     route_published(broker, onward->exchange, &plain, was_delayed);
-    buffer_free(&properties);
+    view_free(&view);
     onward->problem = "was routed without its CC and BCC keys, which take too many steps";
 }
 
 static void route(struct onward *onward, struct broker *broker, bool was_delayed) {
-    message_rescan(&onward->message);
+    message_complete(&onward->message, &message_formats, &onward->view);
     struct error why;
     if (route_check_cost(broker->parts.catalog, onward->exchange, &onward->message, &why))
         route_published(broker, onward->exchange, &onward->message, was_delayed);
@@ -114,7 +109,8 @@ static void dead_letter(struct onward *onward, struct broker *broker,
     struct message *letter = &onward->message;
     struct death death = {source->name, reason, broker->loop->wall_ms,
                           .replaces_keys = settings.dead_letter_routing_key.data != NULL};
-    death_record(letter, &onward->properties, &death);
+    view_read(&onward->view, &message_formats, letter);
+    death_record(letter, &onward->view, &death, &onward->annotations);
     letter->exchange = onward->exchange->name;
     if (death.replaces_keys) {
         letter->routing_key = settings.dead_letter_routing_key;
@@ -135,7 +131,8 @@ void onward_route(struct onward *onward, struct broker *broker, const struct que
 }
 
 void onward_free(struct onward *onward) {
-    buffer_free(&onward->properties);
+    buffer_free(&onward->annotations);
+    view_free(&onward->view);
     slice_release(&onward->message.record);
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "broker/state.h"
-#include "message/message.h"
+#include "message/deaths.h"
 
 struct onward {
     struct message message;
@@ -14,7 +14,8 @@ struct onward {
     const char *problem;
     bool is_unroutable; /* its exchange is there, and leads to no queue */
     struct exchange *exchange;
-    struct buffer properties;
+    struct buffer annotations;
+    struct message_view view; /* of the message, whose headers may lie in it */
 };
 
 /* `message` is a dead letter of `source`, or a message that is due if that is a delay queue. */

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "message/message.h"
+#include "message/annotations.h"
 #include "queue/meter.h"
 
 struct broker;
@@ -25,12 +25,22 @@ struct delivery_run {
     uint32_t count;
     uint64_t first_tag;
     bool redelivered;
-    /* Headers that each message gains: x-acquired-count and x-delivery-count unless 0, and from a
-     * stream x-stream-offset, counting up from first_offset. */
+    /* For delivery_run_annotate. A stream's offsets count up from first_offset. */
     uint32_t acquired_count, delivery_count;
     bool from_stream;
     uint64_t first_offset;
 };
+
+/* Adds the run's annotations, if it has any, to its message at `position`. They lie in `out`. */
+static inline void delivery_run_annotate(const struct delivery_run *run, uint32_t position,
+                                         struct message *message, struct buffer *out) {
+    if (run->from_stream || run->acquired_count > 0 || run->delivery_count > 0)
+        annotate_delivery(message,
+                          &(struct delivery_annotations){run->acquired_count, run->delivery_count,
+                                                         run->from_stream,
+                                                         run->first_offset + position},
+                          out);
+}
 
 /* The outcome of session_consume, session_cancel, session_get or session_take. */
 struct session_answer {

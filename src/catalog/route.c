@@ -6,7 +6,7 @@
 #include "base/numbers.h"
 #include "catalog/binding_index.h"
 #include "catalog/route_cost.h"
-#include "codec/amqp091/properties.h"
+#include "message/format.h"
 
 /* A step is a key looked up, a pattern tried on a word or a binding followed: some 20 ns. A key of
  * few words can meet each binding only a few times, and is not worth a trial. */
@@ -214,17 +214,20 @@ static struct bytes hashed_value(struct walk *walk, const struct exchange *excha
     }
     if (!field_get_string(table_find(exchange->arguments, "hash-property"), &name))
         return message->routing_key;
-    struct properties properties = {0};
-    properties_scan(message->properties, &properties);
+    struct message_view view = {0};
+    view_read(&view, &message_formats, message);
     switch (hashed_property_parse(name)) {
     case HASH_CORRELATION_ID:
-        return properties.correlation_id;
+        write_bytes(text, view_bytes(&view, VIEW_CORRELATION_ID));
+        break;
     case HASH_MESSAGE_ID:
-        return properties.message_id;
+        write_bytes(text, view_bytes(&view, VIEW_MESSAGE_ID));
+        break;
     default:
-        write_u64(text, properties.timestamp);
-        return buffer_bytes(text);
+        write_u64(text, view_number(&view, VIEW_TIMESTAMP));
     }
+    view_free(&view);
+    return buffer_bytes(text);
 }
 
 /* Lamping and Veach, "A Fast, Minimal Memory, Consistent Hash Algorithm". */

@@ -50,6 +50,22 @@ static void take_routing_fields(struct message *m, const struct properties *prop
     m->priority = properties->priority;
 }
 
+/* The only changes to a publisher's bytes: no consumer may learn the hidden keys, and the address
+ * of a direct reply is the broker's to give. */
+static void put_as_stored(struct buffer *out, struct properties properties, struct bytes reply_to) {
+    struct buffer headers = {0};
+    for (struct field field; table_next(&properties.headers, &field);)
+        if (!bytes_is(field.name, "BCC"))
+            write_bytes(&headers, field.encoded);
+    properties.headers = buffer_bytes(&headers);
+    if (reply_to.len > 0) {
+        properties.present |= PROPERTY_REPLY_TO;
+        properties.reply_to = reply_to;
+    }
+    properties_put(out, &properties);
+    buffer_free(&headers);
+}
+
 bool message_admit(struct message *m, const struct properties *properties, struct bytes reply_to,
                    struct buffer *scratch, struct error *err) {
     take_routing_fields(m, properties);
@@ -62,10 +78,7 @@ bool message_admit(struct message *m, const struct properties *properties, struc
     if (m->headers.len > 0 && !check_routing_headers(m->headers, &bcc, err))
         return false;
     if (bcc.type != FIELD_ABSENT || reply_to.len > 0) {
-        static const char *const hidden[] = {"BCC", NULL};
-        properties_rewrite(
-            scratch, m->properties,
-            &(struct properties_edit){.remove_headers = hidden, .reply_to = reply_to});
+        put_as_stored(scratch, *properties, reply_to);
         m->properties = buffer_bytes(scratch);
         m->headers = properties_headers(m->properties);
         m->hidden_keys = bcc.data;

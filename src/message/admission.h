@@ -1,4 +1,5 @@
-/* admission.h: from the properties that a publisher sent to a message that the broker can route. */
+/* admission.h: from the properties that an AMQP 0-9-1 publisher sent to a message that the broker
+ * can route. */
 #pragma once
 
 #include "base/error.h"
@@ -16,5 +17,5 @@ bool properties_admit(struct bytes encoded, struct properties *out, struct error
 bool message_admit(struct message *m, const struct properties *properties, struct bytes reply_to,
                    struct buffer *scratch, struct error *err);
 
-/* Sets the fields that a record does not hold, after read_message. */
+/* Sets the fields that a record does not hold, on reading back one that was admitted here. */
 void message_rescan(struct message *m);

@@ -1,9 +1,13 @@
 /* message.h: one published message, and its record: the form that it has in a batch, which is the
  * same in memory, on disk and between nodes.
  *
+ * A message is an envelope, which the core reads; annotations, which the broker adds; and the
+ * publisher's properties and body, which only their format can read (format.h).
+ *
  *     u32 body size, u32 properties size, u8 flags,
  *     short string exchange, short string routing key, properties,
- *     [u64 lifetime in ms], [long string hidden keys], [u16 copies, u16 deaths before a move], body
+ *     [u64 lifetime in ms], [long string hidden keys], [u16 copies, u16 deaths before a move],
+ *     [u8 format], [u8 hides, long string annotations], body
  */
 #pragma once
 
@@ -17,24 +21,40 @@ enum when_full {
     WHEN_FULL_PASS_ON,  /* as the first, but one that it dead-letters counts as stored */
 };
 
+/* What of the publisher's no consumer is shown any more. Records hold these numbers. */
+enum hides {
+    HIDES_EXPIRATION = 1 << 0,
+    HIDES_CC = 1 << 1,
+    HIDES_HISTORY = 1 << 2, /* x-death, and the headers that name the first and the last death */
+    HIDES_KNOWN = (1 << 3) - 1
+};
+
 /* Every field is borrowed. */
 struct message {
-    struct bytes exchange, routing_key;
-    struct bytes properties; /* the flags and list of a content header, valid, and without BCC */
-    struct bytes body;
-    struct bytes hidden_keys; /* what the field array of the BCC header held */
-    uint64_t ttl_ms;          /* the expiration property, if has_ttl */
-    bool has_ttl;
-    bool persistent;
-    bool has_died; /* so its x-death header is the broker's, not a client's */
+    /* The publisher's bytes. Properties are all that is not the body, and name no hidden key. */
+    struct bytes properties, body;
+    uint8_t format; /* an enum format_tag */
+
+    /* The annotations: see annotations.h and deaths.h. */
+    uint8_t hides;
+    bool has_died; /* so its x-death is the broker's, not a client's */
     /* Of a dead letter: how many there may be of it by now, or 0 for one; and how many records at
      * the end of its x-death are from before an operator moved it. */
     uint16_t copies, deaths_before_move;
+    struct bytes annotations;
+
+    /* The envelope. */
+    struct bytes exchange, routing_key;
+    struct bytes hidden_keys; /* a field array of further keys that no consumer sees, as from BCC */
+    uint64_t ttl_ms;          /* if has_ttl */
+    bool has_ttl;
+    bool persistent;
     uint8_t when_full; /* an enum when_full, which a record does not hold */
-    /* The publisher fills in these three from the properties; a record does not hold them. */
+    /* Nor does it hold these three. The publisher's protocol sets them, or message_complete. */
     bool has_priority;
     uint8_t priority;
-    struct bytes headers; /* the fields of the headers table, without its size */
+    struct bytes headers; /* a field table, for routing */
+
     /* If not empty, this whole message as a record, which queues then share instead of copying. */
     struct slice record;
 };
@@ -44,37 +64,71 @@ enum {
     RECORD_HAS_TTL = 1 << 1,
     RECORD_HAS_HIDDEN_KEYS = 1 << 2,
     RECORD_HAS_DIED = 1 << 3,
-    RECORD_HAS_DEATH_COUNTS = 1 << 4
+    RECORD_HAS_DEATH_COUNTS = 1 << 4,
+    RECORD_HAS_FORMAT = 1 << 5, /* without it the format is 0 */
+    RECORD_HAS_ANNOTATIONS = 1 << 6,
+    RECORD_KNOWN_FLAGS = (1 << 7) - 1
 };
-enum { RECORD_FIXED_SIZE = 4 + 4 + 1 + 1 + 1 };
+enum { RECORD_FLAGS_OFFSET = 4 + 4, RECORD_FIXED_SIZE = RECORD_FLAGS_OFFSET + 1 + 1 + 1 };
 
 static inline bool message_has_death_counts(const struct message *m) {
     return (m->copies | m->deaths_before_move) != 0;
 }
 
+static inline bool message_is_annotated(const struct message *m) {
+    return (m->hides | m->annotations.len) != 0;
+}
+
+/* Whether its record has any of the parts after the lifetime. Most have none, and are spared a test
+ * for each. */
+static inline bool message_has_rare_parts(const struct message *m) {
+    return __builtin_expect((m->format | m->hides | m->has_died | m->copies |
+                             m->deaths_before_move | m->annotations.len | m->hidden_keys.len) != 0,
+                            false);
+}
+
 static inline size_t message_record_size(const struct message *m) {
-    return RECORD_FIXED_SIZE + m->exchange.len + m->routing_key.len + m->properties.len +
-           (m->has_ttl ? 8 : 0) + (m->hidden_keys.len > 0 ? 4 + m->hidden_keys.len : 0) +
-           (message_has_death_counts(m) ? 4 : 0) + m->body.len;
+    size_t size = RECORD_FIXED_SIZE + m->exchange.len + m->routing_key.len + m->properties.len +
+                  (m->has_ttl ? 8 : 0) + m->body.len;
+    if (!message_has_rare_parts(m))
+        return size;
+    return size + (m->hidden_keys.len > 0 ? 4 + m->hidden_keys.len : 0) +
+           (message_has_death_counts(m) ? 4 : 0) + (m->format != 0 ? 1 : 0) +
+           (message_is_annotated(m) ? 1 + 4 + m->annotations.len : 0);
 }
 
 /* Stores all of a record but its body, and returns where that goes. */
 static inline uint8_t *message_store_prefix(uint8_t *to, const struct message *m) {
+    uint8_t *flags = to + RECORD_FLAGS_OFFSET;
     to = store_u32(to, (uint32_t)m->body.len);
     to = store_u32(to, (uint32_t)m->properties.len);
-    to = store_u8(to, (m->persistent ? RECORD_PERSISTENT : 0) | (m->has_ttl ? RECORD_HAS_TTL : 0) |
-                          (m->has_died ? RECORD_HAS_DIED : 0) |
-                          (message_has_death_counts(m) ? RECORD_HAS_DEATH_COUNTS : 0) |
-                          (m->hidden_keys.len > 0 ? RECORD_HAS_HIDDEN_KEYS : 0));
+    to = store_u8(to, (m->persistent ? RECORD_PERSISTENT : 0) | (m->has_ttl ? RECORD_HAS_TTL : 0));
     to = bytes_put(store_u8(to, (uint8_t)m->exchange.len), m->exchange);
     to = bytes_put(store_u8(to, (uint8_t)m->routing_key.len), m->routing_key);
     to = bytes_put(to, m->properties);
     if (m->has_ttl)
         to = store_u64(to, m->ttl_ms);
-    if (m->hidden_keys.len > 0)
+    if (!message_has_rare_parts(m))
+        return to;
+    if (m->has_died)
+        *flags |= RECORD_HAS_DIED;
+    if (m->hidden_keys.len > 0) {
+        *flags |= RECORD_HAS_HIDDEN_KEYS;
         to = bytes_put(store_u32(to, (uint32_t)m->hidden_keys.len), m->hidden_keys);
-    if (message_has_death_counts(m))
+    }
+    if (message_has_death_counts(m)) {
+        *flags |= RECORD_HAS_DEATH_COUNTS;
         to = store_u16(store_u16(to, m->copies), m->deaths_before_move);
+    }
+    if (m->format != 0) {
+        *flags |= RECORD_HAS_FORMAT;
+        to = store_u8(to, m->format);
+    }
+    if (message_is_annotated(m)) {
+        *flags |= RECORD_HAS_ANNOTATIONS;
+        to = store_u32(store_u8(to, m->hides), (uint32_t)m->annotations.len);
+        to = bytes_put(to, m->annotations);
+    }
     return to;
 }
 
@@ -83,6 +137,7 @@ static inline void write_message(struct buffer *b, const struct message *m) {
 }
 
 /* Reads the next record of a batch. Leaves the fields that a record does not hold as they are.
+ * An unknown flag fails it; records_are_known tells that from damage.
  * Inlined, it keeps the cursor in registers and skips the fields that its caller does not use. */
 __attribute__((always_inline)) static inline bool read_message(struct cursor *c,
                                                                struct message *m) {
@@ -97,9 +152,23 @@ __attribute__((always_inline)) static inline bool read_message(struct cursor *c,
     m->has_died = flags & RECORD_HAS_DIED;
     m->has_ttl = flags & RECORD_HAS_TTL;
     m->ttl_ms = m->has_ttl ? read_u64(&in) : 0;
-    m->hidden_keys = flags & RECORD_HAS_HIDDEN_KEYS ? read_long_string(&in) : (struct bytes){0};
-    m->copies = flags & RECORD_HAS_DEATH_COUNTS ? read_u16(&in) : 0;
-    m->deaths_before_move = flags & RECORD_HAS_DEATH_COUNTS ? read_u16(&in) : 0;
+    m->hidden_keys = m->annotations = (struct bytes){0};
+    m->copies = m->deaths_before_move = m->format = m->hides = 0;
+    if (__builtin_expect(flags & ~(RECORD_PERSISTENT | RECORD_HAS_TTL | RECORD_HAS_DIED), false)) {
+        in.failed |= flags & ~RECORD_KNOWN_FLAGS;
+        if (flags & RECORD_HAS_HIDDEN_KEYS)
+            m->hidden_keys = read_long_string(&in);
+        if (flags & RECORD_HAS_DEATH_COUNTS) {
+            m->copies = read_u16(&in);
+            m->deaths_before_move = read_u16(&in);
+        }
+        if (flags & RECORD_HAS_FORMAT)
+            m->format = read_u8(&in);
+        if (flags & RECORD_HAS_ANNOTATIONS) {
+            m->hides = read_u8(&in);
+            m->annotations = read_long_string(&in);
+        }
+    }
     m->body = read_bytes(&in, body_len);
     *c = in;
     return !in.failed;

@@ -4,11 +4,6 @@
 
 enum { TURN_BUDGET_BYTES = 512 * 1024 };
 
-const char *death_reason_name(enum death_reason reason) {
-    static const char *const names[] = {"rejected", "expired", "maxlen", "delivery_limit"};
-    return names[reason];
-}
-
 bool queue_outlives_restart(const struct queue_def *def) {
     return def->durable && !def->exclusive;
 }

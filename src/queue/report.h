@@ -1,17 +1,8 @@
 /* report.h: what a running queue says about itself. */
 #pragma once
 
+#include "message/deaths.h"
 #include "queue/meter.h"
-
-enum death_reason {
-    DEATH_REJECTED,
-    DEATH_EXPIRED,
-    DEATH_MAXLEN,
-    DEATH_DELIVERY_LIMIT,
-    DEATH_REASONS
-};
-
-const char *death_reason_name(enum death_reason reason); /* as x-death spells it */
 
 /* Sizes are those of the bodies. A stream's messages all count as ready. */
 struct queue_report {

@@ -13,7 +13,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     assert(bytes_equal(properties.headers, properties_headers(message.properties)));
 
     struct buffer copy = {0};
-    properties_rewrite(&copy, message.properties, &(struct properties_edit){0});
+    properties_put(&copy, &properties);
     assert(bytes_equal(buffer_bytes(&copy), message.properties));
 
     struct buffer scratch = {0};

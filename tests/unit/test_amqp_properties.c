@@ -37,7 +37,7 @@ static void every_property_is_read_and_written_back_unchanged(void **state) {
                 bytes_is(properties_headers(ALL_PROPERTIES), "\1hV"));
 
     struct buffer out = {0};
-    properties_rewrite(&out, ALL_PROPERTIES, &(struct properties_edit){0});
+    properties_put(&out, &p);
     assert_true(bytes_equal(buffer_bytes(&out), ALL_PROPERTIES));
     buffer_free(&out);
 }
@@ -54,25 +54,24 @@ static void too_few_or_too_many_bytes_are_refused(void **state) {
 
 static void a_rewrite_changes_only_what_it_names(void **state) {
     (void)state;
+    struct message message = {.properties = BYTES("\x21\x80"
+                                                  "\0\0\0\x17"
+                                                  "\1aL\0\0\0\0\0\0\0\1"
+                                                  "\3BCCA\0\0\0\0"
+                                                  "\1cV"
+                                                  "\0015"
+                                                  "\1m")};
+    struct properties p;
+    struct error err;
     struct buffer out = {0};
-    struct properties_edit edit = {.set_headers = BYTES("\1bb\2"),
-                                   .remove_headers = (const char *const[]){"c", NULL},
-                                   .remove = PROPERTY_EXPIRATION,
-                                   .reply_to = BYTES("r")};
-    properties_rewrite(&out,
-                       BYTES("\x21\x80"
-                             "\0\0\0\x11"
-                             "\1bV"
-                             "\1aL\0\0\0\0\0\0\0\1"
-                             "\1cV"
-                             "\0015"
-                             "\1m"),
-                       &edit);
-    assert_true(bytes_equal(buffer_bytes(&out), BYTES("\x22\x80"
-                                                      "\0\0\0\x0f"
+    assert_true(properties_admit(message.properties, &p, &err));
+    assert_true(message_admit(&message, &p, BYTES("r"), &out, &err));
+    assert_true(bytes_equal(message.properties, BYTES("\x23\x80"
+                                                      "\0\0\0\x0e"
                                                       "\1aL\0\0\0\0\0\0\0\1"
-                                                      "\1bb\2"
+                                                      "\1cV"
                                                       "\1r"
+                                                      "\0015"
                                                       "\1m")));
     buffer_free(&out);
 }

@@ -8,6 +8,7 @@
 #include "broker/session.h"
 #include "catalog/catalog.h"
 #include "message/admission.h"
+#include "message/format.h"
 #include "os/os.h"
 #include "protocol/amqp091/server.h"
 
@@ -256,27 +257,23 @@ static void free_fetch(void *ctx) {
     buffer_free(&fetch->text);
 }
 
-static void set_header(json_t *properties, const char *name, uint64_t count) {
-    if (count == 0)
-        return;
-    if (json_object_get(properties, "headers") == NULL)
-        json_object_set_new(properties, "headers", json_object());
-    json_set_count(json_object_get(properties, "headers"), name, count);
-}
-
 static json_t *message_json(const struct fetch *fetch, const struct got *got) {
     struct message message = {0};
     read_message(&(struct cursor){.rest = got->run.records.bytes}, &message);
-    json_t *properties = json_from_properties(message.properties);
-    set_header(properties, "x-delivery-count", got->run.delivery_count);
-    set_header(properties, "x-acquired-count", got->run.acquired_count);
-    json_t *row = json_pack("{sb so so so}", "redelivered", got->run.redelivered, "exchange",
-                            json_from_bytes(message.exchange), "routing_key",
-                            json_from_bytes(message.routing_key), "properties", properties);
-    json_set_count(row, "payload_bytes", message.body.len);
+    struct buffer annotations = {0};
+    struct message_view view = {0};
+    delivery_run_annotate(&got->run, 0, &message, &annotations);
+    view_read(&view, &message_formats, &message);
+    json_t *row =
+        json_pack("{sb so so so}", "redelivered", got->run.redelivered, "exchange",
+                  json_from_bytes(message.exchange), "routing_key",
+                  json_from_bytes(message.routing_key), "properties", json_from_properties(&view));
+    json_set_count(row, "payload_bytes", view.body.len);
     json_set_count(row, "message_count", got->left);
-    message.body.len = min_u64(message.body.len, fetch->truncate);
-    json_set_payload(row, message.body, fetch->always_base64);
+    view.body.len = min_u64(view.body.len, fetch->truncate);
+    json_set_payload(row, view.body, fetch->always_base64);
+    view_free(&view);
+    buffer_free(&annotations);
     return row;
 }
 

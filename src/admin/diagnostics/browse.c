@@ -5,6 +5,7 @@
 #include "base/loop.h"
 #include "base/numbers.h"
 #include "broker/inquiry.h"
+#include "message/format.h"
 #include "os/os.h"
 
 enum {
@@ -40,14 +41,16 @@ static struct bytes truncated(struct bytes body, uint64_t limit) {
 
 static void add_message(struct browsing *browsing, const struct browsed *found,
                         const struct message *message) {
-    struct bytes payload = truncated(message->body, browsing->truncate);
+    struct message_view view = {0};
+    view_read(&view, &message_formats, message);
+    struct bytes payload = truncated(view.body, browsing->truncate);
     json_t *row = json_pack("{so sb sb so}", "id", filter_id_of(&browsing->filter, found),
                             "redelivered", found->redelivered, "dead_lettered", message->has_died,
-                            "properties", json_from_properties(message->properties));
+                            "properties", json_from_properties(&view));
     json_set_bytes(row, "exchange", message->exchange);
     json_set_bytes(row, "routing_key", message->routing_key);
     json_set_payload(row, payload, browsing->always_base64);
-    json_set_count(row, "payload_bytes", message->body.len);
+    json_set_count(row, "payload_bytes", view.body.len);
     if (browsing->is_stream)
         json_set_count(row, "offset", found->id);
     json_set_count(row, "delivery_count", found->delivery_count);
@@ -55,7 +58,8 @@ static void add_message(struct browsing *browsing, const struct browsed *found,
     json_object_set_new(row, "due_at",
                         found->due_ms == 0 ? json_null() : json_integer((json_int_t)found->due_ms));
     json_array_append_new(browsing->messages, row);
-    browsing->answer_bytes += payload.len + message->properties.len;
+    browsing->answer_bytes += payload.len + message->properties.len + message->annotations.len;
+    view_free(&view);
 }
 
 static bool has_enough(const struct browsing *browsing) {

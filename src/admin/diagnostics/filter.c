@@ -3,8 +3,8 @@
 #include "base/checksum.h"
 #include "base/memory.h"
 #include "catalog/entities.h"
-#include "codec/amqp091/property_names.h"
 #include "codec/amqp091/table.h"
+#include "message/format.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -123,7 +123,10 @@ void filter_read(struct filter *filter, struct json_reader *request,
     filter->correlation_id = read_condition(&match, "correlation_id");
     filter->property_value = read_condition(&match, "property_value");
     struct bytes property = read_condition(&match, "property");
-    if (property.len > 0 && (filter->property = property_named(property)) == NULL)
+    filter->names_property = property.len > 0;
+    filter->property = view_field_named(property);
+    if (filter->names_property &&
+        (filter->property == VIEW_FIELDS || filter->property == VIEW_HEADERS))
         json_refuse(&match, "property", "the name of a property, such as type or app_id");
     read_ids(filter, &match);
     request->failed = match.failed;
@@ -205,40 +208,36 @@ static bool value_matches(struct field_value value, struct bytes wanted, text_te
     }
 }
 
-static bool headers_match(const struct filter *filter, const struct message *message) {
+static bool headers_match(const struct filter *filter, const struct message_view *view) {
     if (filter->header.len + filter->header_value.len + filter->header_value_contains.len == 0)
         return true;
-    struct field_value value = {FIELD_TABLE, properties_headers(message->properties)};
+    struct field_value value = {FIELD_TABLE, view_bytes(view, VIEW_HEADERS)};
     if (filter->header.len > 0)
         value = table_find_bytes(value.data, filter->header);
     return value.type != FIELD_ABSENT && value_matches(value, filter->header_value, bytes_equal) &&
            value_matches(value, filter->header_value_contains, contains);
 }
 
-static bool property_is(struct properties *properties, const struct named_property *which,
+static bool property_is(const struct message_view *view, enum view_field field,
                         struct bytes wanted) {
     uint64_t number;
-    if (!(properties->present & which->flag) || wanted.len == 0)
-        return properties->present & which->flag;
-    return which->is_text
-               ? bytes_equal(*property_text(properties, which), wanted)
-               : bytes_to_u64(wanted, &number) && number == property_number(properties, which);
+    if (!view_has(view, field) || wanted.len == 0)
+        return view_has(view, field);
+    return view_field_is_text(field)
+               ? bytes_equal(view_bytes(view, field), wanted)
+               : bytes_to_u64(wanted, &number) && number == view_number(view, field);
 }
 
-static bool properties_match(const struct filter *filter, const struct message *message) {
-    bool by_value = filter->property_value.len > 0;
-    if (filter->message_id.len + filter->correlation_id.len == 0 && !by_value &&
-        filter->property == NULL)
-        return true;
-    struct properties p;
-    if (!properties_scan(message->properties, &p) ||
-        (filter->message_id.len > 0 && !bytes_equal(p.message_id, filter->message_id)) ||
-        (filter->correlation_id.len > 0 && !bytes_equal(p.correlation_id, filter->correlation_id)))
+static bool properties_match(const struct filter *filter, const struct message_view *view) {
+    if ((filter->message_id.len > 0 && !property_is(view, VIEW_MESSAGE_ID, filter->message_id)) ||
+        (filter->correlation_id.len > 0 &&
+         !property_is(view, VIEW_CORRELATION_ID, filter->correlation_id)))
         return false;
-    if (filter->property != NULL)
-        return property_is(&p, filter->property, filter->property_value);
-    for (const struct named_property *any = named_properties; by_value && any->name != NULL; any++)
-        if (property_is(&p, any, filter->property_value))
+    if (filter->names_property)
+        return property_is(view, filter->property, filter->property_value);
+    bool by_value = filter->property_value.len > 0;
+    for (enum view_field any = 0; by_value && any < VIEW_FIELDS; any++)
+        if (any != VIEW_HEADERS && property_is(view, any, filter->property_value))
             return true;
     return !by_value;
 }
@@ -253,7 +252,13 @@ static bool is_chosen(const struct filter *filter, const struct browsed *found) 
 
 bool filter_matches(const struct filter *filter, const struct browsed *found,
                     const struct message *message) {
-    return (!filter->by_id || is_chosen(filter, found)) &&
-           contains(message->routing_key, filter->routing_key) && headers_match(filter, message) &&
-           properties_match(filter, message) && contains(message->body, filter->body);
+    if ((filter->by_id && !is_chosen(filter, found)) ||
+        !contains(message->routing_key, filter->routing_key))
+        return false;
+    struct message_view view = {0};
+    view_read(&view, &message_formats, message);
+    bool matches = headers_match(filter, &view) && properties_match(filter, &view) &&
+                   contains(view.body, filter->body);
+    view_free(&view);
+    return matches;
 }

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "admin/json.h"
+#include "message/view.h"
 #include "queue/question.h"
 
-struct named_property;
 struct queue_def;
 
 /* A place in a queue is used again once the queue is made anew, or has lost its transient messages
@@ -19,7 +19,8 @@ struct filter {
     json_t *source; /* a reference, which the texts point into */
     struct bytes routing_key, body, header, header_value, header_value_contains;
     struct bytes message_id, correlation_id, property_value;
-    const struct named_property *property; /* NULL for any */
+    bool names_property; /* otherwise any may have the value */
+    enum view_field property;
     bool by_id;
     uint64_t queue_id;  /* 0 for a stream */
     struct chosen *ids; /* ascending */

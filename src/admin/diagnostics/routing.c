@@ -4,8 +4,8 @@
 #include "admin/diagnostics/explain.h"
 #include "admin/queue_walk.h"
 #include "broker/broker.h"
-#include "codec/amqp091/properties.h"
 #include "codec/amqp091/table.h"
+#include "message/format.h"
 #include "queue/settings/settings.h"
 
 static bool read_message_of(struct request *req, struct message *message, struct error *err) {
@@ -17,8 +17,11 @@ static bool read_message_of(struct request *req, struct message *message, struct
         !json_to_properties(json_object_get(body.object, "properties"), properties, err))
         return false;
     message->properties = buffer_bytes(properties);
-    message->headers =
-        headers->len > 0 ? buffer_bytes(headers) : properties_headers(message->properties);
+    struct message_view view = {0};
+    if (headers->len == 0)
+        write_bytes(headers, view_read_headers(&view, &message_formats, message));
+    view_free(&view);
+    message->headers = buffer_bytes(headers);
     struct field_value bcc = table_find(message->headers, "BCC");
     if (bcc.type == FIELD_ARRAY)
         message->hidden_keys = bcc.data;

@@ -1,12 +1,11 @@
 #include "admin/transfers/message.h"
 
 #include "broker/broker.h"
-#include "broker/deaths.h"
 #include "broker/onward.h"
 #include "cluster/peers/peers.h"
-#include "codec/amqp091/properties.h"
 #include "codec/amqp091/table.h"
-#include "message/admission.h"
+#include "message/deaths.h"
+#include "message/format.h"
 #include "queue/settings/settings.h"
 
 #include <inttypes.h>
@@ -20,40 +19,32 @@ const struct skip_words skip_words[SKIP_KINDS] = {
     [SKIP_TAKEN] = {"taken", "went to a consumer or expired meanwhile"},
 };
 
+static bool shows_history(const struct message *message) {
+    struct message_view view = {0};
+    struct bytes headers = view_read_headers(&view, &message_formats, message);
+    bool shows = table_find(headers, "x-death").type != FIELD_ABSENT;
+    view_free(&view);
+    return shows;
+}
+
 struct queue_def *transfer_replay_address(const struct queue_def *source, struct message *message,
                                           enum skip *why_not) {
-    struct field_value deaths = table_find(properties_headers(message->properties), "x-death");
-    struct field_value latest, key;
-    *why_not = deaths.type == FIELD_ABSENT ? SKIP_NEVER_DIED : SKIP_FORGED;
-    if (!message->has_died || !array_next(&deaths.data, &latest))
+    struct last_death death;
+    if (!death_latest(message, &death)) {
+        *why_not = shows_history(message) ? SKIP_FORGED : SKIP_NEVER_DIED;
         return NULL;
-    message->exchange = table_find(latest.data, "exchange").data;
-    struct field_value keys = table_find(latest.data, "routing-keys");
-    if (array_next(&keys.data, &key))
-        message->routing_key = key.data;
-    struct queue_def *queue =
-        vhost_find_queue(source->vhost, table_find(latest.data, "queue").data);
+    }
+    message->exchange = death.exchange;
+    message->routing_key = death.routing_key;
+    struct queue_def *queue = vhost_find_queue(source->vhost, death.queue);
     *why_not = queue == NULL ? SKIP_QUEUE_GONE : SKIP_DIED_HERE;
     return queue != source ? queue : NULL;
 }
 
-void transfer_prepare(struct message *message, bool clear_history, struct buffer *properties) {
-    static const char *const history[] = {"x-death",
-                                          "x-first-death-queue",
-                                          "x-first-death-reason",
-                                          "x-first-death-exchange",
-                                          "x-last-death-queue",
-                                          "x-last-death-reason",
-                                          "x-last-death-exchange",
-                                          NULL};
-    if (clear_history) {
-        properties->len = 0;
-        properties_rewrite(properties, message->properties,
-                           &(struct properties_edit){.remove_headers = history});
-        message->properties = buffer_bytes(properties);
-        message->has_died = false;
-    }
-    message_rescan(message);
+void transfer_prepare(struct message *message, bool clear_history, struct message_view *view) {
+    if (clear_history)
+        death_clear_history(message);
+    message_complete(message, &message_formats, view);
     death_note_move(message);
     message->when_full = WHEN_FULL_REFUSE;
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "message/message.h"
+#include "message/view.h"
 
 struct broker;
 struct queue_def;
@@ -21,8 +21,8 @@ extern const struct skip_words skip_words[SKIP_KINDS];
 struct queue_def *transfer_replay_address(const struct queue_def *source, struct message *message,
                                           enum skip *why_not);
 
-/* Readies it for its destination. Its properties may then be in the buffer. */
-void transfer_prepare(struct message *message, bool clear_history, struct buffer *properties);
+/* Readies it for its destination. Its headers may then lie in the view. */
+void transfer_prepare(struct message *message, bool clear_history, struct message_view *view);
 
 /* False if the destination would confirm the message and then destroy it at once. */
 bool transfer_check_destination(struct broker *broker, const struct queue_def *destination,

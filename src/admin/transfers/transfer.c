@@ -52,7 +52,7 @@ struct mover {
     struct slice page;
     struct cursor unread;
     uint64_t next_position;
-    struct buffer properties;
+    struct message_view view;
     struct unconfirmed window[WINDOW]; /* by publish number */
     uint64_t first_unsettled, next_number;
 };
@@ -84,7 +84,7 @@ static void finish(struct mover *mover) {
     if (mover->session != NULL)
         session_close(&mover->session);
     slice_release(&mover->page);
-    buffer_free(&mover->properties);
+    view_free(&mover->view);
     filter_free(&mover->filter);
     mover->status.is_running = false;
     mover->movers->running--;
@@ -127,7 +127,7 @@ static bool forward(struct mover *mover, const struct delivery_run *taken) {
         read_message(&record, &message) ? address(mover, &message) : NULL;
     if (destination == NULL || mover->status.error.text[0] != '\0')
         return false;
-    transfer_prepare(&message, mover->clear_history, &mover->properties);
+    transfer_prepare(&message, mover->clear_history, &mover->view);
     struct error err;
     if (!transfer_check_destination(mover->movers->node->broker, destination, &message, &err)) {
         wind_down(mover, "failed", &err);

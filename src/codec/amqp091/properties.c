@@ -1,7 +1,6 @@
 #include "codec/amqp091/properties.h"
 
 #include "base/cursor.h"
-#include "codec/amqp091/table.h"
 
 /* Each property's flag, member and encoding, in the order of the wire. */
 #define EACH_PROPERTY(X)                                                                           \
@@ -57,36 +56,4 @@ void properties_put(struct buffer *out, const struct properties *properties) {
         write_##encoding(out, properties->member);
     EACH_PROPERTY(WRITE)
 #undef WRITE
-}
-
-static bool edit_drops_header(const struct properties_edit *edit, struct bytes name) {
-    for (const char *const *removed = edit->remove_headers; removed != NULL && *removed != NULL;
-         removed++)
-        if (bytes_is(name, *removed))
-            return true;
-    return table_find_bytes(edit->set_headers, name).type != FIELD_ABSENT;
-}
-
-void properties_rewrite(struct buffer *out, struct bytes encoded,
-                        const struct properties_edit *edit) {
-    struct properties properties;
-    properties_scan(encoded, &properties);
-    properties.present &= (uint16_t)~edit->remove;
-    if (edit->reply_to.len > 0) {
-        properties.present |= PROPERTY_REPLY_TO;
-        properties.reply_to = edit->reply_to;
-    }
-
-    struct buffer headers = {0};
-    if (properties.present & PROPERTY_HEADERS)
-        for (struct field field; table_next(&properties.headers, &field);)
-            if (!edit_drops_header(edit, field.name))
-                write_bytes(&headers, field.encoded);
-    if (edit->set_headers.len > 0) {
-        properties.present |= PROPERTY_HEADERS;
-        write_bytes(&headers, edit->set_headers);
-    }
-    properties.headers = buffer_bytes(&headers);
-    properties_put(out, &properties);
-    buffer_free(&headers);
 }

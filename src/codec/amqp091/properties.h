@@ -49,16 +49,3 @@ struct bytes properties_headers(struct bytes encoded);
 /* Appends the encoding of the fields named by `present`. Strings are at most 255 bytes. Writing
  * what properties_scan read gives the same bytes again. */
 void properties_put(struct buffer *out, const struct properties *properties);
-
-/* A change to properties; a zero member changes nothing. */
-struct properties_edit {
-    struct bytes set_headers;          /* a table: its fields replace those of the same name */
-    const char *const *remove_headers; /* names, ended by NULL */
-    uint16_t remove;                   /* flags of properties to drop, e.g. PROPERTY_EXPIRATION */
-    struct bytes reply_to;             /* the new reply_to, unless it is empty */
-};
-
-/* Appends valid `encoded` properties with the edit made and every other byte kept. Neither
- * `encoded` nor the edit may point into `out`. */
-void properties_rewrite(struct buffer *out, struct bytes encoded,
-                        const struct properties_edit *edit);

@@ -1,7 +1,6 @@
 /* Writes messages to a client's socket as frames: deliveries, the answers to gets, and returns. */
 #include "base/numbers.h"
-#include "codec/amqp091/properties.h"
-#include "codec/amqp091/table.h"
+#include "message/format.h"
 #include "protocol/amqp091/channel.h"
 
 /* From this size on, a body is sent from where it lies in its queue's batch. */
@@ -32,25 +31,29 @@ static void send_content(struct channel *channel, const struct message *message,
     }
 }
 
-static bool adds_headers(const struct delivery_run *run) {
-    return run->from_stream || run->acquired_count > 0 || run->delivery_count > 0;
+/* Holds what a message that is not sent as it was stored becomes. Starts as {0}. */
+struct rendering {
+    struct buffer annotations;
+    struct conversion conversion;
+};
+
+static void rendering_free(struct rendering *rendering) {
+    buffer_free(&rendering->annotations);
+    conversion_free(&rendering->conversion);
 }
 
-/* Gives the message at `position` in the run new properties, which lie in `scratch`. */
-static void add_headers(struct message *message, const struct delivery_run *run, uint32_t position,
-                        struct buffer *scratch) {
-    struct buffer headers = {0};
-    if (run->from_stream)
-        table_put_i64(&headers, "x-stream-offset", (int64_t)(run->first_offset + position));
-    if (run->acquired_count > 0)
-        table_put_i64(&headers, "x-acquired-count", run->acquired_count);
-    if (run->delivery_count > 0)
-        table_put_i64(&headers, "x-delivery-count", run->delivery_count);
-    scratch->len = 0;
-    properties_rewrite(scratch, message->properties,
-                       &(struct properties_edit){.set_headers = buffer_bytes(&headers)});
-    message->properties = buffer_bytes(scratch);
-    buffer_free(&headers);
+/* Reads the message at `position` in the run, as a client is to get it. Returns the block that
+ * holds its body, or NULL. */
+__attribute__((always_inline)) static inline struct block *
+render_next(struct cursor *records, const struct delivery_run *run, uint32_t position,
+            struct message *message, struct rendering *rendering) {
+    read_message(records, message);
+    delivery_run_annotate(run, position, message, &rendering->annotations);
+    if (!message_needs_conversion(message, FORMAT_AMQP091))
+        return run->records.block;
+    const uint8_t *stored_body = message->body.data;
+    message_convert(message, &message_formats, FORMAT_AMQP091, &rendering->conversion);
+    return message->body.data == stored_body ? run->records.block : NULL;
 }
 
 static inline uint8_t *store_short_string(uint8_t *at, struct bytes text) {
@@ -86,22 +89,20 @@ void deliver_run(void *context, struct bytes consumer_tag, const struct delivery
     const size_t largest_small =
         min_u64(connection->frame_max - FRAME_OVERHEAD, SMALLEST_UNCOPIED_BODY - 1);
     struct buffer *out = socket_output(connection->client.socket);
-    struct buffer scratch = {0};
+    struct rendering rendering = {0};
     struct cursor records = cursor_over(run->records.bytes);
     for (uint32_t i = 0; i < run->count; i++) {
         struct message message;
-        read_message(&records, &message);
-        if (adds_headers(run))
-            add_headers(&message, run, i, &scratch);
+        struct block *block = render_next(&records, run, i, &message, &rendering);
         put_deliver(out, number, consumer_tag, run->first_tag + i, run->redelivered, &message);
         if (message.body.len > 0 && message.body.len <= largest_small) {
             put_small_content(out, number, &message);
         } else {
-            send_content(channel, &message, run->records.block);
+            send_content(channel, &message, block);
             out = socket_output(connection->client.socket);
         }
     }
-    buffer_free(&scratch);
+    rendering_free(&rendering);
     client_wrote(&connection->client, 0);
 }
 
@@ -116,17 +117,15 @@ static void send_as_reply(struct channel *channel, struct method *method,
 
 void deliver_got(struct channel *channel, const struct delivery_run *run, uint64_t messages_left) {
     struct message message;
-    struct buffer scratch = {0};
+    struct rendering rendering = {0};
     struct cursor record = cursor_over(run->records.bytes);
-    read_message(&record, &message);
-    if (adds_headers(run))
-        add_headers(&message, run, 0, &scratch);
+    struct block *block = render_next(&record, run, 0, &message, &rendering);
     struct method get_ok = {.id = METHOD_BASIC_GET_OK,
                             .delivery_tag = run->first_tag,
                             .redelivered = run->redelivered,
                             .message_count = (uint32_t)min_u64(messages_left, UINT32_MAX)};
-    send_as_reply(channel, &get_ok, &message, run->records.block);
-    buffer_free(&scratch);
+    send_as_reply(channel, &get_ok, &message, block);
+    rendering_free(&rendering);
 }
 
 void deliver_return(struct channel *channel, const struct message *message) {

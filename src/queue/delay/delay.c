@@ -5,7 +5,7 @@
 #include "base/heap.h"
 #include "base/numbers.h"
 #include "catalog/route.h"
-#include "codec/amqp091/properties.h"
+#include "message/format.h"
 #include "queue/core/transfers.h"
 
 enum change { CHANGE_RELEASE = 1, CHANGE_DONE };
@@ -95,8 +95,10 @@ static uint64_t due_ms_of(const struct batch *batch, struct bytes record) {
     struct cursor in = cursor_over(record);
     struct message message;
     read_message(&in, &message);
-    return add_saturating(batch->enqueued_ms,
-                          (uint64_t)route_delay_ms(properties_headers(message.properties)));
+    struct message_view view = {0};
+    int64_t delay_ms = route_delay_ms(view_read_headers(&view, &message_formats, &message));
+    view_free(&view);
+    return add_saturating(batch->enqueued_ms, (uint64_t)delay_ms);
 }
 
 static void apply_batch(struct queue *queue, uint64_t index, const struct batch *batch,

@@ -4,7 +4,7 @@
 #include "queue/core/page.h"
 
 #include "base/numbers.h"
-#include "codec/amqp091/properties.h"
+#include "message/format.h"
 
 enum { SPAN_BYTES = 1024 * 1024, CHANGE_TRIM = 1 };
 
@@ -230,11 +230,13 @@ static enum log_read_result read_at(struct queue *queue, struct stream_place *pl
     return LOG_END;
 }
 
-static bool is_wanted(const struct consumer *reader, struct bytes records) {
+static bool is_wanted(const struct consumer *reader, struct bytes records,
+                      struct message_view *view) {
     struct cursor in = cursor_over(records);
     struct message message;
     return read_message(&in, &message) &&
-           consumer_filter_matches(&reader->settings, properties_headers(message.properties));
+           consumer_filter_matches(&reader->settings,
+                                   view_read_headers(view, &message_formats, &message));
 }
 
 static bool has_credit(const struct consumer *reader) {
@@ -244,9 +246,10 @@ static bool has_credit(const struct consumer *reader) {
 static void deliver_from(struct queue *queue, struct consumer *reader, struct reading *reading) {
     const struct stream *stream = queue->state;
     struct stream_place *place = &reader->place;
+    struct message_view view = {0};
     while (reading->rest.len > 0 && has_credit(reader)) {
         bool filters = reader->settings.has_filter;
-        bool wanted = !filters || is_wanted(reader, reading->rest);
+        bool wanted = !filters || is_wanted(reader, reading->rest, &view);
         uint32_t count =
             filters ? 1 : (uint32_t)min_u64(reader->limit - reader->sent, BATCH_MAX_MESSAGES);
         struct bytes records =
@@ -267,6 +270,7 @@ static void deliver_from(struct queue *queue, struct consumer *reader, struct re
                                           .count = count},
                                   .payload = slice_of(reading->entry.body.block, records)});
     }
+    view_free(&view);
     if (reading->rest.len == 0)
         place->index = reading->entry.index + 1;
 }

@@ -1,15 +1,33 @@
-#include "broker/deaths.h"
+#include "message/deaths.h"
 
+#include "base/memory.h"
 #include "base/numbers.h"
 #include "codec/amqp091/properties.h"
 #include "codec/amqp091/table.h"
+#include "message/annotations.h"
 
 #include <stdio.h>
 
-void put_routing_keys(struct buffer *table, const char *name, const struct message *message) {
+const char *death_reason_name(enum death_reason reason) {
+    static const char *const names[] = {"rejected", "expired", "maxlen", "delivery_limit"};
+    return names[reason];
+}
+
+/* The array of x-death. Store format 1 had no annotations, and wrote it into the properties. */
+static struct bytes history_of(const struct message *message) {
+    if (!message->has_died)
+        return (struct bytes){0};
+    struct field_value history = table_find(message->annotations, "x-death");
+    if (history.type == FIELD_ABSENT)
+        history = table_find(properties_headers(message->properties), "x-death");
+    return history.data;
+}
+
+void put_routing_keys(struct buffer *table, const char *name, const struct message *message,
+                      const struct message_view *view) {
     size_t keys = table_open(table, name, FIELD_ARRAY);
     table_put_string(table, NULL, message->routing_key);
-    struct field_value cc = table_find(properties_headers(message->properties), "CC");
+    struct field_value cc = table_find(view_bytes(view, VIEW_HEADERS), "CC");
     struct field_value key;
     for (struct bytes rest = cc.data; cc.type == FIELD_ARRAY && array_next(&rest, &key);)
         if (key.type == FIELD_STRING)
@@ -27,13 +45,14 @@ static bool is_like(struct field_value record, const struct death *death) {
 }
 
 static void put_first_time(struct buffer *out, const struct message *message,
-                           struct bytes expiration, const struct death *death) {
+                           const struct message_view *view, const struct death *death) {
+    struct bytes expiration = view_bytes(view, VIEW_EXPIRATION);
     table_put_i64(out, "count", 1);
     table_put_text(out, "reason", death_reason_name(death->reason));
     table_put_string(out, "queue", death->queue);
     table_put_timestamp(out, "time", death->wall_ms / 1000);
     table_put_string(out, "exchange", message->exchange);
-    put_routing_keys(out, "routing-keys", message);
+    put_routing_keys(out, "routing-keys", message, view);
     if (expiration.len > 0)
         table_put_string(out, "original-expiration", expiration);
 }
@@ -57,10 +76,9 @@ static size_t count_records(struct bytes history) {
 }
 
 /* One record for each queue and reason, the latest first. */
-static void put_history(struct buffer *out, struct message *message, const struct properties *old,
-                        const struct death *death) {
-    struct bytes history =
-        message->has_died ? table_find(old->headers, "x-death").data : (struct bytes){0};
+static void put_history(struct buffer *out, struct message *message,
+                        const struct message_view *view, const struct death *death) {
+    struct bytes history = history_of(message);
     struct field_value record;
     bool repeats = false;
     struct bytes older = history;
@@ -75,7 +93,7 @@ static void put_history(struct buffer *out, struct message *message, const struc
     if (repeats)
         put_once_more(out, record.data);
     else
-        put_first_time(out, message, old->expiration, death);
+        put_first_time(out, message, view, death);
     table_close(out, latest);
     for (struct bytes rest = history; array_next(&rest, &record);)
         if (!is_like(record, death))
@@ -98,36 +116,48 @@ static void put_summary(struct buffer *out, const char *which, const struct mess
     }
 }
 
-void death_record(struct message *message, struct buffer *properties, const struct death *death) {
-    static const char *const cc[] = {"CC", NULL};
-    struct properties old;
-    properties_scan(message->properties, &old);
-    struct buffer headers = {0};
-    put_history(&headers, message, &old, death);
+void death_record(struct message *message, const struct message_view *view,
+                  const struct death *death, struct buffer *out) {
+    struct buffer fresh = {0};
+    put_history(&fresh, message, view, death);
     if (!message->has_died)
-        put_summary(&headers, "first", message, death);
-    put_summary(&headers, "last", message, death);
-    properties_rewrite(properties, message->properties,
-                       &(struct properties_edit){.set_headers = buffer_bytes(&headers),
-                                                 .remove_headers = death->replaces_keys ? cc : NULL,
-                                                 .remove = PROPERTY_EXPIRATION});
-    buffer_free(&headers);
-    message->properties = buffer_bytes(properties);
+        put_summary(&fresh, "first", message, death);
+    put_summary(&fresh, "last", message, death);
+    message->annotations = annotations_apply(&(struct message){.annotations = buffer_bytes(&fresh)},
+                                             message->annotations, out);
+    buffer_free(&fresh);
+    message->hides |= HIDES_EXPIRATION | (death->replaces_keys ? HIDES_CC : 0);
     message->has_ttl = false;
     message->has_died = true;
     if (death->reason == DEATH_REJECTED || death->reason == DEATH_DELIVERY_LIMIT)
         message->copies = 0; /* a client has had this one */
 }
 
+bool death_latest(const struct message *message, struct last_death *out) {
+    struct bytes history = history_of(message);
+    struct field_value latest, key;
+    if (!array_next(&history, &latest))
+        return false;
+    struct bytes keys = table_find(latest.data, "routing-keys").data;
+    out->queue = table_find(latest.data, "queue").data;
+    out->exchange = table_find(latest.data, "exchange").data;
+    out->routing_key = array_next(&keys, &key) ? key.data : message->routing_key;
+    return true;
+}
+
+void death_clear_history(struct message *message) {
+    message->annotations = (struct bytes){0}; /* a record holds no others */
+    message->hides |= HIDES_HISTORY;
+    message->has_died = false;
+}
+
 void death_note_move(struct message *message) {
-    struct bytes history = table_find(properties_headers(message->properties), "x-death").data;
     message->copies = 0;
-    message->deaths_before_move =
-        message->has_died ? (uint16_t)min_u64(count_records(history), UINT16_MAX) : 0;
+    message->deaths_before_move = (uint16_t)min_u64(count_records(history_of(message)), UINT16_MAX);
 }
 
 bool death_is_cycle(const struct message *letter, struct bytes queue) {
-    struct bytes rest = table_find(letter->headers, "x-death").data;
+    struct bytes rest = history_of(letter);
     uint64_t recent = letter->deaths_before_move == 0
                           ? UINT64_MAX
                           : subtract_saturating(count_records(rest), letter->deaths_before_move);

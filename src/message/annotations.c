@@ -1,0 +1,41 @@
+#include "message/annotations.h"
+
+#include "base/memory.h"
+#include "codec/amqp091/table.h"
+
+void annotate_delivery(struct message *m, const struct delivery_annotations *delivery,
+                       struct buffer *out) {
+    out->len = 0;
+    write_bytes(out, m->annotations);
+    if (delivery->has_offset)
+        table_put_i64(out, "x-stream-offset", (int64_t)delivery->offset);
+    if (delivery->acquired_count > 0)
+        table_put_i64(out, "x-acquired-count", delivery->acquired_count);
+    if (delivery->delivery_count > 0)
+        table_put_i64(out, "x-delivery-count", delivery->delivery_count);
+    m->annotations = buffer_bytes(out);
+}
+
+static bool is_hidden(const struct message *m, struct bytes name) {
+    static const char *const history[] = {"x-death",
+                                          "x-first-death-queue",
+                                          "x-first-death-reason",
+                                          "x-first-death-exchange",
+                                          "x-last-death-queue",
+                                          "x-last-death-reason",
+                                          "x-last-death-exchange"};
+    for (size_t i = 0; (m->hides & HIDES_HISTORY) && i < ARRAY_LEN(history); i++)
+        if (bytes_is(name, history[i]))
+            return true;
+    return (m->hides & HIDES_CC) && bytes_is(name, "CC");
+}
+
+struct bytes annotations_apply(const struct message *m, struct bytes headers, struct buffer *out) {
+    out->len = 0;
+    for (struct field field; table_next(&headers, &field);)
+        if (!is_hidden(m, field.name) &&
+            table_find_bytes(m->annotations, field.name).type == FIELD_ABSENT)
+            write_bytes(out, field.encoded);
+    write_bytes(out, m->annotations);
+    return buffer_bytes(out);
+}

@@ -1,0 +1,27 @@
+/* annotations.h: what the broker says about a message, kept apart from the publisher's bytes.
+ *
+ * Annotations are a field table. Deaths are stored in the record (deaths.h); counts and a stream's
+ * offset are state of the queue, and are added for one delivery. */
+#pragma once
+
+#include "message/message.h"
+
+struct delivery_annotations {
+    uint32_t acquired_count, delivery_count; /* left out if 0 */
+    bool has_offset;
+    uint64_t offset;
+};
+
+/* The message's annotations then lie in `out`, which is emptied first. */
+void annotate_delivery(struct message *m, const struct delivery_annotations *delivery,
+                       struct buffer *out);
+
+/* Returns the publisher's `headers`, less those that are hidden or have an annotation of their
+ * name, and then the annotations. The result lies in `out`, which is emptied first. */
+struct bytes annotations_apply(const struct message *m, struct bytes headers, struct buffer *out);
+
+/* Whether the message shows a table of headers even if its publisher sent none. One that has been a
+ * dead letter keeps the table, though empty, when its history is cleared. */
+static inline bool annotations_need_headers(const struct message *m) {
+    return m->annotations.len > 0 || (m->hides & HIDES_EXPIRATION);
+}

@@ -1,0 +1,47 @@
+/* deaths.h: the history that a dead letter carries in its annotations. */
+#pragma once
+
+#include "message/view.h"
+
+enum death_reason {
+    DEATH_REJECTED,
+    DEATH_EXPIRED,
+    DEATH_MAXLEN,
+    DEATH_DELIVERY_LIMIT,
+    DEATH_REASONS
+};
+
+const char *death_reason_name(enum death_reason reason); /* as x-death spells it */
+
+struct death {
+    struct bytes queue;
+    enum death_reason reason;
+    uint64_t wall_ms;
+    bool replaces_keys; /* the queue names a routing key, so CC goes */
+};
+
+/* Makes the message, of which `view` is a view, a dead letter. Its annotations then lie in `out`,
+ * which must be empty. As in RabbitMQ 4, a history that a client published is replaced, not
+ * continued. */
+void death_record(struct message *message, const struct message_view *view,
+                  const struct death *death, struct buffer *out);
+
+/* Where the message last died, and the address that it had then. False if it never did. */
+struct last_death {
+    struct bytes queue, exchange, routing_key;
+};
+bool death_latest(const struct message *message, struct last_death *out);
+
+/* Drops its deaths, and hides any history that its publisher sent. */
+void death_clear_history(struct message *message);
+
+/* An operator has moved the message, so its deaths so far make no cycle. */
+void death_note_move(struct message *message);
+
+/* Whether the dead letter has died in that queue, and no client has rejected it and no operator has
+ * moved it since: then sending it there again would go on for ever. */
+bool death_is_cycle(const struct message *letter, struct bytes queue);
+
+/* Appends an array of the message's routing key and CC keys. */
+void put_routing_keys(struct buffer *table, const char *name, const struct message *message,
+                      const struct message_view *view);
