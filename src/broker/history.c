@@ -6,7 +6,7 @@
 #include "cluster/clock.h"
 #include "cluster/peers/peers.h"
 #include "codec/amqp091/table.h"
-#include "message/admission.h"
+#include "message/format.h"
 
 enum {
     HISTORY_MAX_BYTES = 16 * 1024 * 1024, /* beyond its newest message */
@@ -135,13 +135,14 @@ void history_record(struct broker *broker, const struct exchange *first,
 void history_replay(struct broker *broker, const struct binding *binding) {
     struct catalog *catalog = broker->parts.catalog;
     const struct history *history = id_map_get(&broker->histories.by_exchange, binding->source->id);
+    struct message_view view = {0};
     for (size_t i = 0; history != NULL && i < history->count; i++) {
         const struct entry *entry = history->entries[i];
         struct message message = {0};
         struct cursor in = cursor_over(entry->record.bytes);
         if (entry->head.catalog_index >= catalog->applied || !read_message(&in, &message))
             continue;
-        message_rescan(&message);
+        message_complete(&message, &message_formats, &view);
         message.record = entry->record;
         struct queue_def *const *queues = &binding->queue;
         size_t count = 1;
@@ -154,6 +155,7 @@ void history_replay(struct broker *broker, const struct binding *binding) {
         for (size_t j = 0; j < count; j++)
             proxy_publish(proxy_for(broker, queues[j], PROXY_WRITER), &message, &record, 0, 0);
     }
+    view_free(&view);
 }
 
 static void history_free(struct history *history) {
