@@ -9,6 +9,7 @@
 #include "client/server.h"
 #include "cluster/peers/peers.h"
 #include "os/process.h"
+#include "store/store.h"
 
 #include <openssl/crypto.h>
 #include <stdlib.h>
@@ -105,12 +106,18 @@ static void set_resources(json_t *row, const struct admin_options *node) {
     json_set_count(row, "sockets_used", descriptors.sockets);
     json_set_count(row, "sockets_total", descriptors.socket_limit);
     json_set_count(row, "processors", process_processor_count(node->os));
+    struct store_stats store = store_stats(node->store);
+    json_set_count(row, "io_read_bytes", store.read_bytes);
+    json_set_count(row, "io_write_bytes", store.written_bytes);
+    json_set_count(row, "io_sync_count", store.syncs);
+    double sync_ms = store.syncs > 0 ? (double)store.sync_total_us / 1000 / (double)store.syncs : 0;
+    json_object_set_new(row, "io_sync_avg_time", json_real(sync_ms));
+    json_set_count(row, "net_ticktime", peers_tick_time_s(node->peers));
 }
 
 json_t *node_json(struct admin *admin) {
-    static const char *const erlang_counts[] = {
-        "proc_used",          "proc_total",       "run_queue", "gc_num",
-        "gc_bytes_reclaimed", "context_switches", NULL};
+    static const char *const erlang_counts[] = {"proc_used",          "run_queue",        "gc_num",
+                                                "gc_bytes_reclaimed", "context_switches", NULL};
     const struct admin_options *node = &admin->node;
     char *pid = memory_printf("%d", process_id(node->os));
     json_t *row = json_pack(
@@ -128,6 +135,7 @@ json_t *node_json(struct admin *admin) {
     json_object_update_new(row, erlang_json());
     for (const char *const *name = erlang_counts; *name != NULL; name++)
         json_set_count(row, *name, 0);
+    json_set_count(row, "proc_total", 1 << 20); /* RabbitMQ's default; monitors divide by it */
     return row;
 }
 
