@@ -25,7 +25,7 @@ static void report_logins(struct admin *admin, struct call *call, json_t *args) 
     struct client_server_facts facts = client_server_facts(admin->node.clients);
     uint64_t succeeded = facts.logins_succeeded - tools_of(admin)->logins_succeeded;
     uint64_t failed = facts.logins_failed - tools_of(admin)->logins_failed;
-    json_t *row = json_pack("{ss}", "protocol", "amqp091");
+    json_t *row = json_pack("{ss}", "protocol", admin->node.traffic_label);
     json_set_count(row, "auth_attempts", succeeded + failed);
     json_set_count(row, "auth_attempts_failed", failed);
     json_set_count(row, "auth_attempts_succeeded", succeeded);
