@@ -2,6 +2,7 @@
 #include "unit/catalog_rig.h"
 
 static void start_node(struct catalog *catalog, uint32_t node, uint32_t level) {
+    state_origin(catalog, node)->incarnation++; /* a snapshot omits a node that never ran */
     must_apply(catalog,
                COMMAND(CATALOG_START_NODE, .start_node = {.node = node, .newest_level = level}));
 }

@@ -421,6 +421,12 @@ static void start(struct timer *timer) {
         finish(action, &err);
 }
 
+/* An id that names no queue is the catalog's log's, or that of a deleted queue, which has none. */
+static uint64_t log_id_of(const struct catalog *catalog, uint64_t id) {
+    const struct queue_def *queue = catalog_queue_by_id(catalog, id);
+    return queue != NULL ? queue->log_id : id;
+}
+
 struct cluster_action *cluster_act(const struct broker_options *node, struct cluster_order order,
                                    void (*done)(void *ctx, const struct cluster_outcome *outcome),
                                    void *ctx) {
@@ -442,7 +448,8 @@ struct cluster_action *cluster_act(const struct broker_options *node, struct clu
         action->order.queue_count = list_logs_at_stake(node, order.node, action->queues);
     }
     for (size_t i = 0; i < action->order.queue_count; i++) {
-        action->queues[i] = action->subjects[i].log_id = action->order.queues[i];
+        action->queues[i] = action->order.queues[i];
+        action->subjects[i].log_id = log_id_of(node->catalog, action->queues[i]);
         action->subjects[i].successor = order.verb == CLUSTER_REBALANCE ? order.node : 0;
     }
     timer_start(loop, &action->timer, 0);

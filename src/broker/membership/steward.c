@@ -68,13 +68,13 @@ void steward_set_members(const struct broker_options *node, uint64_t queue,
 
 static void on_released(void *ctx, uint64_t log_id, uint32_t leaver) {
     const struct broker_options *node = ((struct steward *)ctx)->node;
-    const struct queue_def *queue = catalog_queue_by_id(node->catalog, log_id);
+    const struct queue_def *queue = catalog_queue_by_log_id(node->catalog, log_id);
     if (queue == NULL || !members_has(&queue->members, leaver) ||
         members_keeps(&queue->members, leaver))
         return;
     struct members rest = queue->members;
     members_drop(&rest, leaver);
-    steward_set_members(node, log_id, rest);
+    steward_set_members(node, queue->id, rest);
 }
 
 static void review_soon(void *ctx) {
