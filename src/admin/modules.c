@@ -15,6 +15,7 @@ const struct admin_module *const admin_modules[] = {
     &features_module,
     &health_module,
     &insight_module,
+    &level_module,
     &login_module,
     &messages_module,
     &metrics_module,

@@ -14,6 +14,7 @@ extern const struct admin_module exchanges_module;
 extern const struct admin_module features_module;
 extern const struct admin_module health_module;
 extern const struct admin_module insight_module;
+extern const struct admin_module level_module;
 extern const struct admin_module login_module;
 extern const struct admin_module messages_module;
 extern const struct admin_module metrics_module;

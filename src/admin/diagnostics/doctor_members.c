@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "broker/membership/growth.h"
 #include "broker/membership/steward.h"
+#include "catalog/upgrade.h"
 #include "cluster/peers/peers.h"
 
 static void examine_nodes(struct findings *findings, struct admin *admin) {
@@ -27,6 +28,24 @@ static void examine_nodes(struct findings *findings, struct admin *admin) {
                        "node", bytes_of(outsider));
 }
 
+static void examine_level(struct findings *findings, const struct admin_options *node) {
+    struct upgrade upgrade = upgrade_assess(node->catalog);
+    struct peer_info nodes[CLUSTER_NODES_MAX];
+    bool has_begun = false;
+    for (size_t i = 0, count = peers_list(node->peers, nodes); i < count; i++)
+        has_begun |= catalog_node_level(node->catalog, nodes[i].id) > upgrade.level;
+    if (!has_begun || node->catalog->level == 0) /* a first level is taken with no operator */
+        return;
+    if (upgrade.is_possible)
+        finding_add(findings, FINDING_UPGRADE_UNFINISHED, NULL,
+                    "The cluster is at level %u, and every node speaks level %u.", upgrade.level,
+                    upgrade.target);
+    else if (upgrade.target > upgrade.level)
+        finding_add(findings, FINDING_UPGRADE_UNFINISHED, NULL,
+                    "The cluster is held at level %u, because %s.", upgrade.level,
+                    error_detail(&upgrade.obstacle));
+}
+
 /* A cluster that is meant to be small is no fault of its queues. */
 static void examine_size(struct findings *findings, const struct admin_options *node,
                          const struct queue_def *queue) {
@@ -46,6 +65,7 @@ static void examine_size(struct findings *findings, const struct admin_options *
 void examine_members(struct findings *findings, struct request *req) {
     const struct admin_options *node = request_node(req);
     examine_nodes(findings, request_admin(req));
+    examine_level(findings, node);
     catalog_for_each_linked (struct queue_def, queue, &node->catalog->queues, in_catalog)
         if (queue_traits(queue)->is_replicated && request_covers_vhost(req, queue->vhost->name))
             examine_size(findings, node, queue);

@@ -94,6 +94,9 @@ static const struct kind {
         {"replica_lagging", "warning",
          "Check that node's disk and network. Stop no other node until it has caught up."},
     [FINDING_TWO_NODE_CLUSTER] = {"two_node_cluster", "warning", "Add a third node."},
+    [FINDING_UPGRADE_UNFINISHED] = {"upgrade_unfinished", "warning",
+                                    "Once every node is upgraded and none has to go back, run "
+                                    "'coneyctl raise_cluster_level'."},
     [FINDING_CLOCK_SKEW] =
         {"clock_skew", "warning",
          "Synchronise its clock, as with NTP. No message or queue expires early, "

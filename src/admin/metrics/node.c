@@ -7,7 +7,7 @@
 #include "broker/alarms.h"
 #include "broker/broker.h"
 #include "broker/stats.h"
-#include "catalog/entities.h"
+#include "catalog/upgrade.h"
 #include "client/inspect.h"
 #include "cluster/clock.h"
 #include "cluster/peers/peers.h"
@@ -96,6 +96,7 @@ static void write_process(struct buffer *out, const struct admin_options *node,
                           uint64_t started_ms) {
     struct alarm_status alarms = alarms_status(node->alarms);
     struct descriptor_usage descriptors = process_descriptors(node->os);
+    struct upgrade upgrade = upgrade_assess(node->catalog);
     struct loop_lag lag = process_loop_lag(node->os);
     uint64_t uptime_ms = os_loop(node->os)->now_ms - started_ms;
     write_readings(out, BYTES(""), (struct reading[]){
@@ -113,6 +114,8 @@ static void write_process(struct buffer *out, const struct admin_options *node,
         {"rabbitmq_alarms_file_descriptor_limit", descriptors.sockets >= descriptors.socket_limit, .help = "1 while connections are refused for lack of descriptors"},
         {"coney_clock_skew_seconds", (uint64_t)llabs(clock_skew_ms(broker_parts(node->broker)->clock, peers_self(node->peers))), "How far this node's date is from that of most nodes", MS},
         {"rabbitmq_unreachable_cluster_peers_count", unreachable_peers(node->peers), .help = "Members that this node cannot reach"},
+        {"coney_cluster_level", upgrade.level, .help = "The level of the formats that the cluster writes"},
+        {"coney_cluster_available_level", upgrade.is_possible ? upgrade.target : upgrade.level, .help = "The level that raise_cluster_level would reach now"},
         {"coney_log_dropped_lines_total", os_loop(node->os)->logger.dropped_lines, .help = "Log lines dropped because standard error was not being read"},
         {"coney_loop_lag_seconds", lag.recent_max_ns, "The longest recent turn of the event loop", NS},
         {"coney_loop_busy_seconds_total", lag.busy_ns, "Time in which the event loop was working", NS},

@@ -2,9 +2,13 @@
 #include "cmd/ctl/node_commands.h"
 #include "cmd/ctl/report.h"
 
+#define NODE_LEVEL_TEXT "<name> speaks up to level <max_level>"
+
 /* clang-format off */
 static const struct paragraph cluster_paragraphs[] = {
     {"Basics", NULL, "Cluster name: <cluster_name>"},
+    {NULL, NULL, "Cluster level: <cluster_level.level>"},
+    {"Levels", "cluster_level.nodes", NODE_LEVEL_TEXT},
     {"Disk Nodes", "disk_nodes", "<>"},
     {"Running Nodes", "running_nodes", "<>"},
     {"Versions", "running", "<node>: <product_name> <product_version>, announcing RabbitMQ <rabbitmq_version>"},
@@ -60,6 +64,7 @@ static bool fetch(struct call *call, const char *request, const char *path, cons
 static bool run_cluster_status(struct call *call) {
     if (!fetch(call, "GET /api/cluster-name", "reply.name", "cluster_name") ||
         !fetch(call, GET_STATUS, "reply.alarms", "alarms") ||
+        !fetch(call, "GET /api/cluster/level", "reply", "cluster_level") ||
         !fetch(call, "GET /api/feature-flags", "reply", "feature_flags") ||
         !fetch(call, "GET /api/nodes?columns=name,running,waiting", "reply", "nodes"))
         return false;
@@ -68,6 +73,7 @@ static bool run_cluster_status(struct call *call) {
         "alarms", call_value(call, "alarms"), "feature_flags", call_value(call, "feature_flags"),
         "disk_nodes", "ram_nodes", "running_nodes", "waiting_nodes", "partitions", "listeners",
         "maintenance_status", "versions");
+    json_object_set(cluster, "cluster_level", call_value(call, "cluster_level"));
     json_t *extra = json_pack("{s[]s[]s[]}", "running", "all_listeners", "unreachable");
     const json_t *nodes = call_value(call, "nodes");
     for (size_t i = 0; i < json_array_size(nodes); i++)
@@ -79,6 +85,25 @@ static bool run_cluster_status(struct call *call) {
         report_print(cluster_paragraphs, extra);
     json_decref(cluster);
     json_decref(extra);
+    return true;
+}
+
+static bool run_level_request(struct call *call) {
+    static const struct paragraph paragraphs[] = {
+        {NULL, NULL, "Cluster level: <level>"},
+        {NULL, NULL, "Available level: <available_level>"},
+        {NULL, "nodes", NODE_LEVEL_TEXT},
+        {0}};
+    if (!call_request(call, call->command->request, NULL))
+        return false;
+    const json_t *reply = call_value(call, "reply");
+    if (call_formats(call, "json")) {
+        print_json(reply);
+        return true;
+    }
+    report_print(paragraphs, reply);
+    if (json_is_string(json_object_get(reply, "held_by")))
+        print_line("It cannot rise now, because <held_by>", reply);
     return true;
 }
 
@@ -129,6 +154,10 @@ static const struct command commands[] = {
     {"coordinator_status", .summary = "The same: they hold the members of streams too",
      .banner = "Status of stream coordinator on node <node> ...", .request = "GET /api/cluster/status",
      .columns = REPLICA_COLUMNS, .run = listing_perform_aligned},
+    {"cluster_level", .summary = "Shows the cluster's level, and the newest that each node speaks",
+     .request = "GET /api/cluster/level", .run = run_level_request},
+    {"raise_cluster_level", .summary = "Ends an upgrade: after it, no node can go back to the previous release",
+     .banner = "Raising the cluster's level ...", .request = "POST /api/cluster/level/raise", .run = run_level_request},
     {"set_cluster_name", NULL, "<name>", .summary = "Names the cluster", .banner = "Setting cluster name to <name> ...",
      .request = "PUT /api/cluster-name", .body = "{\"name\":<name>}"},
     {"await_online_nodes", NULL, "<count>", .summary = "Waits until that many nodes are running",
