@@ -41,8 +41,7 @@ void conversion_free(struct conversion *conversion) {
 }
 
 static bool refuse(struct error *err, const char *what, unsigned number) {
-    return error_set(err, REPLY_PLAIN, "a message with %s %u, which only a newer release can read",
-                     what, number);
+    return error_set(err, REPLY_PLAIN, "a message with the unknown %s %u", what, number);
 }
 
 bool records_are_known(const struct formats *formats, struct bytes records, struct error *err) {

@@ -251,7 +251,6 @@ static void assert_newer(const struct formats *formats, struct bytes record, con
     write_bytes(&batch, record);
     assert_false(records_are_known(formats, buffer_bytes(&batch), &err));
     assert_non_null(strstr(err.text, name));
-    assert_non_null(strstr(err.text, "newer release"));
     buffer_free(&batch);
 }
 

@@ -51,6 +51,7 @@ struct machine {
     void (*apply_batch)(struct queue *queue, uint64_t index, const struct batch *batch,
                         struct bytes records);
     void (*apply_changes)(struct queue *queue, struct cursor *changes);
+    bool applies_records; /* apply_batch reads them */
 
     /* Leading. */
     /* Stores a start of the batch through queue_store, and returns how many messages that is. */
@@ -84,6 +85,7 @@ struct queue {
     void *state; /* the machine's */
     struct queue_settings settings;
     enum queue_stage stage;
+    uint64_t inherited_index; /* the end of the log when this leader took over */
     bool stopping;
     /* A stop waits for moves, or it would leave their messages in two queues. */
     bool is_moved_from;      /* a move may hold some of its messages */

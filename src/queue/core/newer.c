@@ -2,6 +2,8 @@
  * the next snapshot would then delete it, so the node stops instead. */
 #include "queue/core/core.h"
 
+#include "message/format.h"
+
 #include <inttypes.h>
 
 void queue_refuse_newer(struct queue *queue, const char *what, uint64_t index) {
@@ -12,9 +14,27 @@ void queue_refuse_newer(struct queue *queue, const char *what, uint64_t index) {
     abort();
 }
 
+/* Checking takes a pass over the records, so it is left out where none is read, and for the batches
+ * that this leader has appended: the cluster's level says what a proxy may send it. */
+static bool must_check_records(const struct queue *queue, const struct log_entry *entry) {
+    return queue->stage == STAGE_LEADING ? entry->index <= queue->inherited_index
+                                         : queue->machine->applies_records;
+}
+
+static const char *name_unknown(const struct queue *queue, const struct log_entry *entry,
+                                struct error *room) {
+    const char *unknown = entry_name_unknown(entry);
+    struct batch batch;
+    if (unknown == NULL && must_check_records(queue, entry) && batch_decode(entry, &batch) &&
+        !records_are_known(&message_formats, entry->body.bytes, room))
+        return room->text;
+    return unknown;
+}
+
 enum log_read_result queue_read(struct queue *queue, uint64_t index, struct log_entry *entry) {
     enum log_read_result result = log_read(queue->log, index, entry);
-    const char *unknown = result == LOG_FOUND ? entry_name_unknown(entry) : NULL;
+    struct error room;
+    const char *unknown = result == LOG_FOUND ? name_unknown(queue, entry, &room) : NULL;
     if (unknown != NULL) {
         slice_release(&entry->body);
         queue_refuse_newer(queue, unknown, entry->index);

@@ -168,6 +168,7 @@ static void apply_committed(struct queue *queue) {
 
 static void take_over(struct queue *queue) {
     queue->stage = STAGE_LEADING;
+    queue->inherited_index = queue->applied;
     queue->term = log_term(queue->log);
     if (queue->machine->take_over != NULL)
         queue->machine->take_over(queue);

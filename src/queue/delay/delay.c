@@ -265,6 +265,7 @@ const struct machine delay_machine = {
     .save = save,
     .restore = restore,
     .apply_batch = apply_batch,
+    .applies_records = true,
     .apply_changes = apply_changes,
     .take_over = take_over,
     .enqueue = enqueue,
