@@ -94,7 +94,7 @@ def launch(image, tmp_path):
             "peer", "eth0", "netns", space)
         run("ip", "-n", space, "address", "add", f"10.0.0.{number}/24", "dev", "eth0")
         run("ip", "-n", space, "link", "set", "eth0", "up")
-        files = {"/etc/resolv.conf": "nameserver 127.0.0.1\n"} | (files or {})
+        files = {"/etc/nsswitch.conf": "hosts: files\n"} | (files or {})
         container = Container(image, tmp_path / str(number), hostname, f"/run/netns/{space}", env or {}, files,
                               resources or {}, user)
         stack.callback(container.launch().remove)
