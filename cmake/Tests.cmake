@@ -18,7 +18,7 @@ target_link_libraries(coney_rigs PUBLIC coney_cmd_coney coney_cmd_bench)
 
 # A test runs on the simulated machine, unless it is named here.
 set(tests_of_the_real_machine test_config test_os_process test_os_socket test_os_tls test_tls_secret
-                              fuzz_config)
+                              test_late_http_answers fuzz_config)
 
 function(coney_test_program name library)
     add_executable(${name} EXCLUDE_FROM_ALL ${ARGN})

@@ -64,6 +64,7 @@ struct admin_options {
     struct broker *broker;
     const struct steward *steward;
     struct alarms *alarms;
+    struct auth *auth;
     struct client_server *clients;
     struct peers *peers;
     struct store *store;
@@ -82,11 +83,10 @@ struct admin_options {
     const char *node_name;
     const char *cluster_name; /* until an operator sets one; NULL is the first node's name */
     const char *data_dir;
-    const char *config_file;           /* NULL if there is none */
-    const char *const *loopback_users; /* ended by NULL */
-    const char *path_prefix;           /* management.path_prefix, such as "/mq"; may be NULL */
-    uint64_t max_body_bytes;           /* management.http.max_body_size */
-    uint64_t login_timeout_ms;         /* management.login_session_timeout */
+    const char *config_file;   /* NULL if there is none */
+    const char *path_prefix;   /* management.path_prefix, such as "/mq"; may be NULL */
+    uint64_t max_body_bytes;   /* management.http.max_body_size */
+    uint64_t login_timeout_ms; /* management.login_session_timeout */
 };
 
 /* What a port serves. */

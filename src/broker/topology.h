@@ -5,7 +5,7 @@
  * operation is gone by then. `done` may be NULL. */
 #pragma once
 
-#include "catalog/access.h"
+#include "auth/access.h"
 #include "catalog/catalog.h"
 
 struct broker;
@@ -31,9 +31,10 @@ struct topology_result {
 /* Who asks, and whom to answer. */
 struct topology_caller {
     struct broker *broker;
-    struct bytes vhost, user;
-    bool unrestricted;   /* no permission is checked, nor who owns an exclusive queue */
-    uint64_t connection; /* this node's id for an AMQP connection, above 0; otherwise 0 */
+    struct bytes vhost;
+    struct principal *principal; /* NULL only if it is unrestricted */
+    bool unrestricted;           /* no permission is checked, nor who owns an exclusive queue */
+    uint64_t connection;         /* this node's id for an AMQP connection, above 0; otherwise 0 */
     void (*done)(void *context, const struct topology_result *result);
     void *context;
 };

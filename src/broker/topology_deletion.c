@@ -106,15 +106,19 @@ static struct topology_op *deletion_new(const struct topology_caller *caller, st
     return op;
 }
 
+static void delete_queue_if_permitted(struct topology_op *op) {
+    if (op_vhost(op) != NULL && op_may(op, ACCESS_CONFIGURE, RESOURCE_QUEUE, op->name))
+        delete_queue(op);
+    else
+        op_finish(op, false);
+}
+
 struct topology_op *topology_delete_queue(const struct topology_caller *caller, struct bytes name,
                                           bool if_unused, bool if_empty) {
     struct topology_op *op = deletion_new(caller, name);
     op->if_unused = if_unused;
     op->if_empty = if_empty;
-    if (op_vhost(op) == NULL || !op_may(op, ACCESS_CONFIGURE, RESOURCE_QUEUE, op->name))
-        return op_finish(op, false);
-    delete_queue(op);
-    return op;
+    return op_begin(op, delete_queue_if_permitted);
 }
 
 static void delete_exchange(struct topology_op *op) {
@@ -135,6 +139,13 @@ static void delete_exchange(struct topology_op *op) {
                   NULL);
 }
 
+static void delete_exchange_if_permitted(struct topology_op *op) {
+    if (op_may(op, ACCESS_CONFIGURE, RESOURCE_EXCHANGE, op->name))
+        delete_exchange(op);
+    else
+        op_finish(op, false);
+}
+
 struct topology_op *topology_delete_exchange(const struct topology_caller *caller,
                                              struct bytes name, bool if_unused) {
     struct topology_op *op = deletion_new(caller, name);
@@ -147,10 +158,7 @@ struct topology_op *topology_delete_exchange(const struct topology_caller *calle
         return op_finish(op,
                          error_set(err, REPLY_ACCESS_REFUSED, "deletion of system %s not allowed",
                                    resource_label(RESOURCE_EXCHANGE, op->name, vhost->name).text));
-    if (!op_may(op, ACCESS_CONFIGURE, RESOURCE_EXCHANGE, op->name))
-        return op_finish(op, false);
-    delete_exchange(op);
-    return op;
+    return op_begin(op, delete_exchange_if_permitted);
 }
 
 static void delete_closed_vhost(struct topology_op *op) {

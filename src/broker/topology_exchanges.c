@@ -140,6 +140,13 @@ static bool may_declare(struct topology_op *op) {
            op_may(op, ACCESS_CONFIGURE, RESOURCE_EXCHANGE, name);
 }
 
+static void declare_if_permitted(struct topology_op *op) {
+    if (may_declare(op))
+        declare(op);
+    else
+        op_finish(op, false);
+}
+
 struct topology_op *topology_declare_exchange(const struct topology_caller *caller,
                                               const struct exchange_declaration *exchange) {
     struct topology_op *op = op_new(caller);
@@ -147,10 +154,7 @@ struct topology_op *topology_declare_exchange(const struct topology_caller *call
     op->exchange.name = op_keep_name(op, exchange->name);
     op->exchange.type = op_keep(op, exchange->type);
     op->exchange.arguments = op_keep(op, exchange->arguments);
-    if (!may_declare(op))
-        return op_finish(op, false);
-    declare(op);
-    return op;
+    return op_begin(op, declare_if_permitted);
 }
 
 static bool may_bind(struct topology_op *op, const struct vhost *vhost,
@@ -214,6 +218,14 @@ static void bind_or_unbind(struct topology_op *op) {
         op_finish(op, work == BINDING_DONE);
 }
 
+static void bind_if_permitted(struct topology_op *op) {
+    const struct vhost *vhost = op_vhost(op);
+    if (vhost != NULL && may_bind(op, vhost, &op->binding_command.binding))
+        bind_or_unbind(op);
+    else
+        op_finish(op, false);
+}
+
 static struct topology_op *change_binding(const struct topology_caller *caller,
                                           enum catalog_op verb,
                                           const struct binding_declaration *binding) {
@@ -226,11 +238,7 @@ static struct topology_op *change_binding(const struct topology_caller *caller,
                           .arguments = op_keep(op, binding->arguments),
                           .requester = op_owner(op),
                           .ignores_owner = caller->unrestricted}};
-    const struct vhost *vhost = op_vhost(op);
-    if (vhost == NULL || !may_bind(op, vhost, &op->binding_command.binding))
-        return op_finish(op, false);
-    bind_or_unbind(op);
-    return op;
+    return op_begin(op, bind_if_permitted);
 }
 
 struct topology_op *topology_bind(const struct topology_caller *caller,

@@ -13,6 +13,8 @@ static void op_free(struct topology_op *op) {
     timer_stop(os_loop(op->parts->os), &op->wait);
     catalog_cancel(&op->request);
     inquiry_cancel(&op->inquiry);
+    answers_clear(&op->answers);
+    principal_release(&op->caller.principal);
     for (size_t i = 0; i < op->kept_count; i++)
         bytes_free(&op->kept[i]);
     free(op);
@@ -25,14 +27,27 @@ static void answer(struct task *task) {
     op_free(op);
 }
 
+static void begin_again(struct task *task) {
+    struct topology_op *op = container_of(task, struct topology_op, answers.resume);
+    op->result.error = (struct error){0};
+    op->first_step(op);
+}
+
+struct topology_op *op_begin(struct topology_op *op, topology_step *first) {
+    op->first_step = first;
+    first(op);
+    return op;
+}
+
 struct topology_op *op_new(const struct topology_caller *caller) {
     struct topology_op *op = memory_zalloc(sizeof *op);
     op->caller = *caller;
     op->caller.vhost = op_keep(op, caller->vhost);
-    op->caller.user = op_keep(op, caller->user);
+    principal_retain(caller->principal);
     op->parts = broker_parts(caller->broker);
-    op->access = (struct access){op->parts->catalog, op->caller.user, op->caller.vhost,
-                                 .unrestricted = caller->unrestricted};
+    op->access = (struct access){op->parts->catalog, caller->principal, op->caller.vhost,
+                                 &op->answers, .unrestricted = caller->unrestricted};
+    op->answers.resume.run = begin_again;
     op->answer = (struct task){.run = answer, .phase = PHASE_CLIENT};
     return op;
 }
@@ -59,6 +74,8 @@ struct bytes op_keep_name(struct topology_op *op, struct bytes name) {
 }
 
 struct topology_op *op_finish(struct topology_op *op, bool ok) {
+    if (!ok && op->result.error.code == REPLY_UNDECIDED)
+        return op;
     op->result.ok = ok;
     task_schedule(os_loop(op->parts->os), &op->answer);
     return op;

@@ -14,6 +14,8 @@ struct topology_op {
     struct topology_caller caller;
     const struct broker_options *parts;
     struct access access;
+    struct answers answers;
+    topology_step *first_step;
     struct topology_result result;
     struct task answer;
     struct timer wait;
@@ -39,6 +41,10 @@ struct topology_op {
 };
 
 struct topology_op *op_new(const struct topology_caller *caller);
+
+/* Runs the first step. If a step fails on a check that is undecided, the operation starts from here
+ * again once the back end has answered. Returns `op`. */
+struct topology_op *op_begin(struct topology_op *op, topology_step *first);
 
 /* Copies that last as long as the operation. A name loses any CR and LF, as in RabbitMQ. */
 struct bytes op_keep(struct topology_op *op, struct bytes text);

@@ -304,16 +304,22 @@ static bool choose_name(struct topology_op *op) {
     return true;
 }
 
-static bool may_declare(struct topology_op *op) {
+static bool settle_name(struct topology_op *op) {
     struct error *err = &op->result.error;
-    if (op->queue.passive)
-        return access_check_any(&op->access, RESOURCE_QUEUE, op->queue.name, err);
     if (op->queue.exclusive && op->caller.connection == 0)
         return error_set(err, REPLY_PRECONDITION_FAILED,
                          "only an AMQP connection can declare an exclusive queue");
-    bool is_named =
-        op->queue.name.len > 0 ? check_unreserved("queue", op->queue.name, err) : choose_name(op);
-    return is_named && op_may(op, ACCESS_CONFIGURE, RESOURCE_QUEUE, op->queue.name);
+    return op->queue.name.len > 0 ? check_unreserved("queue", op->queue.name, err)
+                                  : choose_name(op);
+}
+
+static void declare_if_permitted(struct topology_op *op) {
+    if (op->queue.passive
+            ? access_check_any(&op->access, RESOURCE_QUEUE, op->queue.name, &op->result.error)
+            : op_may(op, ACCESS_CONFIGURE, RESOURCE_QUEUE, op->queue.name))
+        declare(op);
+    else
+        op_finish(op, false);
 }
 
 struct topology_op *topology_declare_queue(const struct topology_caller *caller,
@@ -322,9 +328,8 @@ struct topology_op *topology_declare_queue(const struct topology_caller *caller,
     op->queue = *queue;
     op->queue.name = op_keep_name(op, queue->name);
     op->queue.arguments = op_keep(op, queue->arguments);
-    if (!may_declare(op))
+    if (!queue->passive && !settle_name(op))
         return op_finish(op, false);
     op->result.queue = op->queue.name;
-    declare(op);
-    return op;
+    return op_begin(op, declare_if_permitted);
 }

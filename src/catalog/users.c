@@ -6,30 +6,6 @@
 
 #include <ctype.h>
 
-static const struct tag {
-    const char *name;
-    unsigned roles;
-} known_tags[] = {
-    {"management", ROLE_MANAGEMENT},
-    {"policymaker", ROLE_MANAGEMENT | ROLE_POLICYMAKER},
-    {"monitoring", ROLE_MANAGEMENT | ROLE_MONITORING},
-    {"administrator", ROLE_MANAGEMENT | ROLE_POLICYMAKER | ROLE_MONITORING | ROLE_ADMINISTRATOR},
-    {"impersonator", ROLE_IMPERSONATOR},
-};
-
-static unsigned roles_of(struct bytes tags) {
-    unsigned roles = 0;
-    while (tags.len > 0) {
-        const uint8_t *comma = memchr(tags.data, ',', tags.len);
-        struct bytes tag = {tags.data, comma == NULL ? tags.len : (size_t)(comma - tags.data)};
-        for (size_t i = 0; i < ARRAY_LEN(known_tags); i++)
-            if (bytes_is(tag, known_tags[i].name))
-                roles |= known_tags[i].roles;
-        tags = bytes_skip(tags, tag.len + (comma != NULL));
-    }
-    return roles;
-}
-
 static bool notify_user_changed(struct catalog *catalog, struct user *user) {
     state_notify(catalog, (struct catalog_event){CATALOG_USER_CHANGED, .user = user});
     return true;
@@ -54,14 +30,14 @@ static bool check_administrator_stays(struct change *change, const struct user *
 static bool ends_sessions(const struct user *user, const struct command_put_user *command) {
     return !bytes_equal(user->password_hash, command->password_hash) ||
            user->hashing != command->hashing ||
-           (user->roles & ~roles_of(command->tags) & ROLE_MANAGEMENT) != 0;
+           (user->roles & ~roles_of_tags(command->tags) & ROLE_MANAGEMENT) != 0;
 }
 
 bool apply_put_user(struct change *change) {
     struct catalog *catalog = change->catalog;
     const struct command_put_user *command = &change->command->put_user;
     struct user *user = catalog_find_user(catalog, command->name);
-    bool can_administer = (roles_of(command->tags) & ROLE_ADMINISTRATOR) &&
+    bool can_administer = (roles_of_tags(command->tags) & ROLE_ADMINISTRATOR) &&
                           password_is_usable(command->hashing, command->password_hash);
     if (!check_administrator_stays(change, user, can_administer))
         return false;
@@ -78,7 +54,7 @@ bool apply_put_user(struct change *change) {
     text_replace(&user->password_hash, command->password_hash);
     user->hashing = command->hashing;
     text_replace(&user->tags, command->tags);
-    user->roles = roles_of(user->tags);
+    user->roles = roles_of_tags(user->tags);
     catalog->administrator_count += (size_t)can_administer - user->can_administer;
     user->can_administer = can_administer;
     return notify_user_changed(catalog, user);

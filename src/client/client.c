@@ -76,6 +76,12 @@ struct client *client_new(struct client_server *server, const struct protocol *p
     return client;
 }
 
+/* Limits go by name, and only the catalog's users can have any. */
+static int64_t user_limit(const struct client *client, enum user_limit limit) {
+    const struct user *user = catalog_find_user(client->server->catalog, client->user);
+    return user != NULL ? user->limits[limit] : UNLIMITED;
+}
+
 static bool check_connection_limits(const struct client *client, const struct vhost *vhost,
                                     struct error *err) {
     const struct client_server *server = client->server;
@@ -93,7 +99,7 @@ static bool check_connection_limits(const struct client *client, const struct vh
             ") is reached",
             BYTES_ARG(vhost->name), BYTES_ARG(client->user), limit);
 
-    limit = catalog_find_user(server->catalog, client->user)->limits[USER_MAX_CONNECTIONS];
+    limit = user_limit(client, USER_MAX_CONNECTIONS);
     if (quota_has_reached(quota_find(&server->quotas, QUOTA_USER, client->user), QUOTA_CONNECTIONS,
                           limit))
         return error_set(err, REPLY_NOT_ALLOWED,
@@ -135,7 +141,8 @@ bool client_open(struct client *client, struct vhost *vhost, struct error *err) 
 }
 
 void client_begin_closing(struct client *client) {
-    client->is_running = false;
+    client->is_running = client->is_undecided = false;
+    answers_clear(&client->answers);
     timer_stop(client->server->loop, &client->timer);
     client_set_congested(client, false);
 }
@@ -171,13 +178,15 @@ void client_release(struct client *client) {
         socket_close(&client->socket, FLUSH_TIMEOUT_MS);
     }
     bytes_free(&client->named.name);
-    bytes_free(&client->user);
+    if (client->principal != NULL) /* an operation may keep it for longer */
+        client->principal->changed = NULL;
+    principal_release(&client->principal);
     bytes_free(&client->vhost_name);
 }
 
 static bool check_channel_limits(const struct client *client, struct error *err) {
     const struct client_server *server = client->server;
-    int64_t limit = catalog_find_user(server->catalog, client->user)->limits[USER_MAX_CHANNELS];
+    int64_t limit = user_limit(client, USER_MAX_CHANNELS);
     if (quota_has_reached(client->user_quota, QUOTA_CHANNELS, limit))
         return error_set(err, REPLY_NOT_ALLOWED,
                          "number of channels opened for user '%.*s' has reached the maximum "
@@ -218,7 +227,7 @@ struct topology_caller client_caller(const struct client *client,
                                      void *context) {
     return (struct topology_caller){.broker = client->server->broker,
                                     .vhost = client->vhost_name,
-                                    .user = client->user,
+                                    .principal = client->principal,
                                     .connection = client->id,
                                     .done = done,
                                     .context = context};

@@ -2,10 +2,10 @@
  * protocol calls on it. The protocol reads these fields, and sets only those that say so. */
 #pragma once
 
+#include "auth/access.h"
 #include "base/id_map.h"
 #include "base/loop.h"
 #include "broker/alarms.h"
-#include "catalog/access.h"
 #include "catalog/catalog.h"
 #include "client/inspect.h"
 #include "client/protocol.h"
@@ -62,10 +62,12 @@ struct client {
     struct list_node in_server;
     uint64_t connected_at_ms;
 
-    /* Who it is. The protocol sets these before client_open. The bytes are owned. */
-    struct bytes user, vhost_name;
-    const char *mechanism;
-    struct access access;
+    /* Who it is, from client_log_in and client_choose_vhost. */
+    struct principal *principal;
+    struct bytes user;       /* the principal's name, or empty */
+    struct bytes vhost_name; /* owned */
+    const char *mechanism;   /* set by the protocol */
+    struct answers answers;
 
     /* Set from client_open to client_withdraw. */
     struct vhost *vhost;
@@ -85,6 +87,7 @@ struct client {
     bool is_held_back; /* it has tried to publish while leaving */
     bool is_backed_up; /* the socket has too much to send */
     bool is_congested; /* the protocol has its own reason to stop reading */
+    bool is_undecided; /* its input waits for an authentication back end */
 
     bool is_running;           /* from client_open to client_begin_closing */
     bool is_leaving;           /* it is about to be closed with all others */
@@ -129,11 +132,26 @@ static inline void client_count_size(struct client *client, size_t body_size) {
     facts->size_total_bytes += body_size;
 }
 
+/* identity.c. After REPLY_UNDECIDED from one of these the client is paused. Leave the input unused:
+ * it comes again when the back end has answered. */
+
+/* It fills in `is_local`. The error is that of auth_log_in. */
+bool client_log_in(struct client *client, struct credentials credentials, struct error *err);
+/* The vhost, if the client may use it. */
+struct vhost *client_choose_vhost(struct client *client, struct bytes name, struct error *err);
+/* Renews a login that expires. For any other a new secret changes nothing, as in RabbitMQ. */
+bool client_update_secret(struct client *client, struct bytes secret, struct error *err);
+
+/* For the checks of one channel, which waits on `answers` while the others go on. */
+struct access client_access(const struct client *client, struct answers *answers);
+
 /* flow.c */
 
 /* Ask before each publish. If not, it is paused, and the same input comes again when it may. */
 bool client_may_publish(struct client *client);
 void client_unblock(struct client *client);
+/* Stops reading until `answers` has all that it waits for. */
+void client_await_answers(struct client *client);
 void client_set_congested(struct client *client, bool is_congested);
 /* Call it after appending to the socket. `reply_bytes` is how much of that answers the client. */
 void client_wrote(struct client *client, size_t reply_bytes);

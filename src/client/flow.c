@@ -15,9 +15,10 @@ bool client_is_swamped(const struct client *client) {
 
 /* Pauses or resumes the socket, after one of the reasons to pause has changed. */
 static void throttle(struct client *client) {
-    bool should_pause = client->is_running && (client->is_blocked || client->is_held_back ||
-                                               task_is_scheduled(&client->yield) ||
-                                               client->is_congested || client_is_swamped(client));
+    bool is_slowed = client->is_blocked || client->is_held_back ||
+                     task_is_scheduled(&client->yield) || client->is_congested ||
+                     client_is_swamped(client);
+    bool should_pause = client->is_undecided || (client->is_running && is_slowed);
     if (should_pause == client->is_paused)
         return;
     client->is_paused = should_pause;
@@ -29,6 +30,18 @@ static void throttle(struct client *client) {
 
 void client_set_congested(struct client *client, bool is_congested) {
     client->is_congested = is_congested;
+    throttle(client);
+}
+
+static void answered(struct task *task) {
+    struct client *client = container_of(task, struct client, answers.resume);
+    client->is_undecided = false;
+    throttle(client);
+}
+
+void client_await_answers(struct client *client) {
+    client->answers.resume.run = answered;
+    client->is_undecided = true;
     throttle(client);
 }
 

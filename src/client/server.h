@@ -5,6 +5,7 @@
 #include "os/socket.h"
 
 struct alarms;
+struct auth;
 struct client_server;
 struct broker;
 struct protocol;
@@ -27,6 +28,7 @@ enum { FRAME_MAX_LOWEST = 4096, FRAME_MAX_INITIAL = 8192 };
 /* Named after the settings of rabbitmq.conf. What it points to must outlive the server. */
 struct client_options {
     struct alarms *alarms;
+    struct auth *auth;
     const char *node_name, *version; /* Coney's own version */
     const char *cluster_name;        /* until an operator sets one; NULL is the node's name */
 
@@ -39,8 +41,7 @@ struct client_options {
     /* UINT64_MAX is no limit. */
     uint64_t connection_max, channel_max_per_node, consumer_max_per_channel;
 
-    unsigned auth_mechanisms;          /* a set of auth_mechanism */
-    const char *const *loopback_users; /* ended by NULL */
+    unsigned auth_mechanisms; /* a set of auth_mechanism */
     enum cert_login_source cert_login_from;
     uint32_t cert_login_san_index;
 

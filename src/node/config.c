@@ -313,7 +313,6 @@ static void derive(struct config *config) {
         config->loopback_users.items[config->loopback_users.count++] = "guest";
     if (config->no_loopback_users)
         config->loopback_users = (struct text_list){0};
-    config->clients.loopback_users = config->loopback_users.items;
     if (config->clients.cert_login_from == CERT_LOGIN_SAN_DNS)
         config->clients.cert_login_from = config->cert_login_san_type;
     config->queue_defaults.consumer_timeout_is_set =

@@ -3,6 +3,7 @@
 #include "admin/api/node_report.h"
 #include "admin/http/route.h"
 #include "admin/json.h"
+#include "auth/auth.h"
 #include "broker/broker.h"
 #include "broker/membership/steward.h"
 #include "cluster/clock.h"
@@ -287,6 +288,9 @@ static void open_broker(struct node *node) {
     parts->clock = clock_new(node->os, parts->peers, parts->store, node->options.data_dir);
     parts->alarms =
         alarms_new(node->os, parts->peers, parts->store, node->options.data_dir, &config->alarms);
+    parts->auth =
+        auth_new(node->loop, parts->catalog,
+                 (struct auth_options){config->loopback_users.items, node->options.auth_backends});
     parts->broker = broker_new(&(struct broker_options){
         .os = node->os,
         .store = parts->store,
@@ -301,6 +305,7 @@ static void open_broker(struct node *node) {
         .sync = config->sync,
     });
     struct client_options clients = config->clients;
+    clients.auth = parts->auth;
     clients.alarms = parts->alarms;
     clients.cluster_name = config->cluster.name;
     clients.node_name = node->options.name;
@@ -425,7 +430,7 @@ static void open_admin(struct node *node) {
         .cluster_name = config->cluster.name,
         .data_dir = node->options.data_dir,
         .config_file = node->options.config_path,
-        .loopback_users = config->loopback_users.items,
+        .auth = parts->auth,
         .password_hashing = config->password_hashing,
         .vhost_defaults = config->seed.vhost_defaults,
         .path_prefix = config->path_prefix,
@@ -548,6 +553,7 @@ void node_free(struct node **node) {
     if (parts->store != NULL)
         store_close(&parts->store);
     admin_free(&parts->admin);
+    auth_free(&parts->auth);
     ports_free(&n->ports);
     plugins_free(&n->plugins);
     file_close(&n->lock);

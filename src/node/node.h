@@ -5,6 +5,7 @@
 #include "admin/admin.h"
 #include "node/config.h"
 
+struct auth_backend;
 struct node;
 
 enum node_event {
@@ -23,6 +24,8 @@ struct node_options {
     bool without_http;           /* open no HTTP port and no control socket */
     bool without_peer_tls;       /* for the simulator, to which it would add only time */
     struct app_state *app;       /* zeroed at first, and kept over restarts; NULL without HTTP */
+
+    const struct auth_backend *const *auth_backends; /* see auth_options */
 
     /* Called from the loop. After any event but NODE_READY, call node_free. */
     void (*notify)(void *context, enum node_event event);
@@ -48,6 +51,7 @@ struct node_parts {
     struct clock *clock;
     struct groups *groups;
     struct catalog *catalog;
+    struct auth *auth;
     struct broker *broker;
     struct steward *steward;
     struct alarms *alarms;

@@ -30,13 +30,8 @@ struct config *node_rig_configure(const char *settings) {
     return config;
 }
 
-void node_rig_start(struct node_rig *rig, const char *settings) {
-    struct config *config = node_rig_configure(settings);
-    node_rig_start_with(rig, config);
-    rig->config = config;
-}
-
-void node_rig_start_with(struct node_rig *rig, const struct config *config) {
+static void start(struct node_rig *rig, const struct config *config,
+                  const struct auth_backend *const *backends) {
     *rig = (struct node_rig){.sim = sim_new(1)};
     struct error err;
     rig->os = sim_boot(sim_add_host(rig->sim, RIG_HOST));
@@ -44,10 +39,26 @@ void node_rig_start_with(struct node_rig *rig, const struct config *config) {
                                    .name = "coney@" RIG_HOST,
                                    .data_dir = "/data",
                                    .without_http = true,
+                                   .auth_backends = backends,
                                    .notify = notify,
                                    .context = rig};
     rig->node = node_start(rig->os, &options, &err);
     await_event(rig, NODE_READY);
+}
+
+void node_rig_start_with(struct node_rig *rig, const struct config *config) {
+    start(rig, config, NULL);
+}
+
+void node_rig_start_with_backends(struct node_rig *rig, const char *settings,
+                                  const struct auth_backend *const *backends) {
+    struct config *config = node_rig_configure(settings);
+    start(rig, config, backends);
+    rig->config = config;
+}
+
+void node_rig_start(struct node_rig *rig, const char *settings) {
+    node_rig_start_with_backends(rig, settings, NULL);
 }
 
 void node_rig_stop(struct node_rig *rig) {

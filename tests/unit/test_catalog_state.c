@@ -4,6 +4,7 @@
 #include "base/cursor.h"
 #include "catalog/access.h"
 #include "catalog/command_tags.h"
+#include "unit/access_rig.h"
 
 #include <stdio.h>
 
@@ -354,39 +355,42 @@ static void a_password_hash_is_the_salt_and_the_digest_of_salt_and_password(void
 static void a_topic_permission_takes_the_user_s_name_literally(void **state) {
     (void)state;
     struct catalog *catalog = new_catalog();
-    struct access access = {catalog, .user = BYTES("a.*"), .vhost = BYTES("/")};
+    struct bytes user = BYTES("a.*");
     const struct exchange *topic = vhost_find_exchange(root_of(catalog), BYTES("amq.topic"));
     struct error err;
-    must_apply(catalog, COMMAND(CATALOG_PUT_USER, .put_user = {.name = access.user}));
-    must_apply(catalog,
-               COMMAND(CATALOG_SET_PERMISSIONS, ROOT, .permissions = {.user = access.user}));
+    must_apply(catalog, COMMAND(CATALOG_PUT_USER, .put_user = {.name = user}));
+    must_apply(catalog, COMMAND(CATALOG_SET_PERMISSIONS, ROOT, .permissions = {.user = user}));
+    struct access access = access_of(catalog, user);
     assert_true(access_check_topic(&access, ACCESS_WRITE, topic, BYTES("abc"), &err));
     must_apply(catalog,
                COMMAND(CATALOG_SET_TOPIC_PERMISSIONS, ROOT,
-                       .permissions = {.user = access.user,
+                       .permissions = {.user = user,
                                        .exchange = topic->name,
                                        .patterns = {[ACCESS_WRITE] = BYTES("^{username}$")}}));
     assert_true(access_check_topic(&access, ACCESS_WRITE, topic, BYTES("a.*"), &err));
     assert_false(access_check_topic(&access, ACCESS_WRITE, topic, BYTES("abc"), &err));
     assert_false(access_check_topic(&access, ACCESS_READ, topic, BYTES("a.*"), &err));
+    access_end(&access);
     state_free(&catalog);
 }
 
 static void a_pattern_that_backtracks_for_ever_refuses_instead(void **state) {
     (void)state;
     struct catalog *catalog = new_catalog();
-    struct access access = {catalog, .user = BYTES("u"), .vhost = BYTES("/")};
+    struct bytes user = BYTES("u");
     uint8_t name[NAME_MAX_BYTES];
     struct error err;
     memset(name, 'a', sizeof name);
     name[sizeof name - 1] = '!';
-    must_apply(catalog, COMMAND(CATALOG_PUT_USER, .put_user = {.name = access.user}));
+    must_apply(catalog, COMMAND(CATALOG_PUT_USER, .put_user = {.name = user}));
     must_apply(catalog, COMMAND(CATALOG_SET_PERMISSIONS, ROOT,
-                                .permissions = {.user = access.user,
+                                .permissions = {.user = user,
                                                 .patterns = {[ACCESS_READ] = BYTES("^(a+)+$")}}));
+    struct access access = access_of(catalog, user);
     assert_true(access_check(&access, ACCESS_READ, RESOURCE_QUEUE, BYTES("aaa"), &err));
     assert_false(access_check(&access, ACCESS_READ, RESOURCE_QUEUE,
                               (struct bytes){name, sizeof name}, &err));
+    access_end(&access);
     state_free(&catalog);
 }
 

@@ -3,7 +3,7 @@
 #include "unit/catalog_rig.h"
 
 #include "base/pattern.h"
-#include "catalog/access.h"
+#include "unit/access_rig.h"
 
 #define ALICE .user = BYTES("alice")
 
@@ -59,12 +59,13 @@ static void what_another_node_accepted_is_applied_and_restored(void **state) {
 
     struct catalog *copy = restored_from(catalog, state_new(catalog->hash_key));
     assert_same_state(catalog, copy);
-    struct access access = {.catalog = copy, ALICE, ROOT};
+    struct access access = access_of(copy, BYTES("alice"));
     assert_false(access_check(&access, ACCESS_READ, RESOURCE_QUEUE, BYTES("("), &err));
     assert_true(access_check(&access, ACCESS_WRITE, RESOURCE_QUEUE, BYTES("("), &err));
     assert_false(access_check_topic(&access, ACCESS_WRITE,
                                     vhost_find_exchange(root_of(copy), BYTES("amq.topic")),
                                     BYTES("("), &err));
+    access_end(&access);
     assert_null(vhost_find_queue(root_of(copy), BYTES("\xff"))->policies[POLICY_USER]);
     state_free(&copy);
     state_free(&catalog);

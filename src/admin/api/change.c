@@ -176,7 +176,7 @@ struct topology_change *topology_change_new(struct request *req) {
     *change = (struct topology_change){.req = req,
                                        .caller = {.broker = request_node(req)->broker,
                                                   .vhost = access.vhost,
-                                                  .user = access.user,
+                                                  .principal = access.principal,
                                                   .unrestricted = access.unrestricted,
                                                   .done = topology_done,
                                                   .context = change}};

@@ -181,11 +181,9 @@ static bool read_publication(struct request *req, struct message *message, struc
 static bool admit(struct request *req, const struct exchange *exchange, struct message *message,
                   struct error *err) {
     struct access access = request_access(req, exchange->vhost->name);
-    if (!access_check(&access, ACCESS_WRITE, RESOURCE_EXCHANGE, exchange->name, err))
+    if (access_writable_exchange(&access, exchange->vhost, exchange->name,
+                                 REPLY_PRECONDITION_FAILED, err) == NULL)
         return false;
-    if (exchange->internal)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "cannot publish to internal %s",
-                         exchange_label(exchange).text);
     unsigned alarms = alarms_in_cluster(request_node(req)->alarms);
     if (alarms != 0)
         return error_set(err, REPLY_RESOURCE_ERROR, "publishing is blocked: a node is %s",
@@ -406,8 +404,10 @@ static void test_aliveness(struct request *req) {
     struct error err;
     if (access_check_vhost(&access, &err))
         reply_json(req, 200, json_pack("{ss}", "status", "ok"));
-    else
+    else if (err.code == REPLY_NOT_ALLOWED)
         reply_error(req, 401, "%s", error_detail(&err));
+    else
+        reply_failure(req, &err);
 }
 
 static const struct route routes[] = {

@@ -35,10 +35,9 @@ struct queue_def *request_readable_queue(struct request *req) {
     struct queue_def *queue = request_queue(req);
     struct access access = request_access(req, request_param(req, "vhost"));
     struct error err;
-    if (queue == NULL ||
-        (access_check(&access, ACCESS_READ, RESOURCE_QUEUE, queue->name, &err) &&
-         (access.unrestricted || queue_check_owner(queue, (struct queue_owner){0}, &err)) &&
-         check_home(request_node(req)->peers, queue, &err)))
+    if (queue == NULL || (access_readable_queue(&access, queue->vhost, queue->name,
+                                                (struct queue_owner){0}, &err) != NULL &&
+                          check_home(request_node(req)->peers, queue, &err)))
         return queue;
     reply_failure(req, &err);
     return NULL;

@@ -58,27 +58,34 @@ static void add_up(json_t *sums, json_t *rows, bool by_key) {
 }
 
 /* Headers are part of a message, so they are for those who could bind a queue and receive it. */
-static bool may_see_headers(struct request *req, const json_t *row) {
+static bool may_see_headers(struct request *req, const json_t *row, struct error *err) {
     struct access access = request_access(req, text_of(row, "vhost"));
-    struct error err;
     return access.unrestricted ||
            (text_of(row, "exchange").len > 0 &&
-            access_check(&access, ACCESS_READ, RESOURCE_EXCHANGE, text_of(row, "exchange"), &err));
+            access_check(&access, ACCESS_READ, RESOURCE_EXCHANGE, text_of(row, "exchange"), err));
 }
 
 static void merge_unroutable(struct request *req, void *context, json_t *results) {
     (void)context;
-    json_t *rows = json_array(), *sums = request_keep(req, json_object()), *value;
+    struct error undecided = {0};
+    json_t *rows = request_keep(req, json_array()), *sums = request_keep(req, json_object()),
+           *value;
     const char *key;
     json_object_foreach(results, key, value) {
         add_up(sums, value, true);
     }
     json_object_foreach(sums, key, value) {
-        if (!may_see_headers(req, value))
+        struct error err = {0};
+        if (!may_see_headers(req, value, &err))
             json_object_set_new(value, "headers", json_null());
+        if (err.code == REPLY_UNDECIDED)
+            undecided = err;
         json_array_append(rows, value);
     }
-    reply_newest_first(req, rows, "last_at");
+    if (undecided.code == REPLY_UNDECIDED)
+        reply_failure(req, &undecided);
+    else
+        reply_newest_first(req, json_incref(rows), "last_at");
 }
 
 void list_unroutable(struct request *req) {

@@ -56,48 +56,60 @@ static bool refuse(struct request *req, struct bytes name, const char *reason) {
     return false;
 }
 
-static bool check_may_log_in(struct request *req, const struct user *user) {
-    const char *const *local = req->admin->node.loopback_users;
-    for (; local != NULL && *local != NULL; local++)
-        if (bytes_is(user->name, *local) && !auth_is_local(req))
-            return refuse(req, user->name, "User can only log in via localhost");
-    return (user->roles & ROLE_MANAGEMENT) ||
-           refuse(req, user->name, rights[RIGHT_MANAGEMENT].refusal);
+static const char NOT_LOCAL[] = "User can only log in via localhost";
+
+static bool check_may_manage(struct request *req, const struct principal *principal) {
+    return (principal->roles & ROLE_MANAGEMENT) ||
+           refuse(req, principal->name, rights[RIGHT_MANAGEMENT].refusal);
 }
 
-const struct user *auth_check_password(struct request *req, struct bytes name,
-                                       struct bytes password) {
-    const struct user *user = access_login(req->admin->node.catalog, name, password);
-    if (user != NULL)
-        return check_may_log_in(req, user) ? user : NULL;
-    log_refusal(req, name, "invalid credentials");
-    ask_for_login(req, "Login failed");
-    return NULL;
+struct principal *auth_check_password(struct request *req, struct bytes name,
+                                      struct bytes password) {
+    struct error err;
+    struct credentials credentials = {name, password, .is_local = auth_is_local(req)};
+    struct principal *principal =
+        auth_log_in(req->admin->node.auth, &req->answers, &credentials, &err);
+    if (principal != NULL) {
+        if (!check_may_manage(req, principal))
+            principal_release(&principal);
+    } else if (err.code == REPLY_UNDECIDED) {
+        reply_failure(req, &err);
+    } else if (err.code == REPLY_NOT_ALLOWED) {
+        refuse(req, name, NOT_LOCAL);
+    } else {
+        log_refusal(req, name, error_detail(&err));
+        ask_for_login(req, "Login failed");
+    }
+    return principal;
 }
 
-static const struct user *check_basic(struct request *req, const char *header) {
+static struct principal *check_basic(struct request *req, const char *header) {
     static const char scheme[] = "Basic ";
     struct buffer pair = {0};
     const uint8_t *colon = NULL;
     if (strncasecmp(header, scheme, strlen(scheme)) == 0 &&
         base64_decode(&pair, bytes_of(header + strlen(scheme))) && pair.len > 0)
         colon = memchr(pair.data, ':', pair.len);
-    const struct user *user = NULL;
+    struct principal *principal = NULL;
     if (colon != NULL) {
         struct bytes name = {pair.data, (size_t)(colon - pair.data)};
-        user = auth_check_password(req, name, bytes_skip(buffer_bytes(&pair), name.len + 1));
+        principal = auth_check_password(req, name, bytes_skip(buffer_bytes(&pair), name.len + 1));
     } else {
         ask_for_login(req, "the Authorization header must be Basic, with a name and a password");
     }
     buffer_free(&pair);
-    return user;
+    return principal;
 }
 
-/* NULL once it has replied. */
-static const struct user *identify(struct request *req) {
-    const struct user *user = is_from_console(req) ? login_find_user(req) : NULL;
-    if (user != NULL)
-        return check_may_log_in(req, user) ? user : NULL;
+/* The result is as for auth_check_password. */
+static struct principal *identify(struct request *req) {
+    struct principal *principal = is_from_console(req) ? login_find_principal(req) : NULL;
+    struct error err;
+    if (principal != NULL) {
+        bool is_near = principal_check_origin(principal, auth_is_local(req), &err) ||
+                       refuse(req, principal->name, NOT_LOCAL);
+        return is_near && check_may_manage(req, principal) ? principal_retain(principal) : NULL;
+    }
     const char *header = request_header(req, "Authorization");
     if (header != NULL)
         return check_basic(req, header);
@@ -119,7 +131,8 @@ static bool is_cross_site(const struct request *req) {
 }
 
 bool auth_require(struct request *req, enum right needed) {
-    const struct user *user = identify(req);
+    principal_release(&req->principal);
+    const struct principal *user = req->principal = identify(req);
     if (user == NULL)
         return false;
     uint8_t *name = request_alloc(req, user->name.len + 1);
@@ -132,10 +145,29 @@ bool auth_require(struct request *req, enum right needed) {
     return request_has_right(req, needed) || refuse(req, req->user, rights[needed].refusal);
 }
 
+/* An undecided one counts as closed. learn_vhosts has asked for all that were there. */
 static bool has_permissions(const struct request *req, struct bytes name) {
-    const struct vhost *vhost = catalog_find_vhost(req->admin->node.catalog, name);
-    const struct grant *grant = vhost != NULL ? vhost_find_grant(vhost, req->user) : NULL;
-    return grant != NULL && grant->has_permissions;
+    struct access access = request_access((struct request *)req, name);
+    struct error err;
+    return access_check_vhost(&access, &err);
+}
+
+/* Has the back end say which vhosts are open, the path's or else all, so that no listing waits. */
+static bool learn_vhosts(struct request *req) {
+    struct access access = request_access(req, request_param(req, "vhost"));
+    if (!access_may_wait(&access))
+        return true;
+    struct error unanswered = {0};
+    catalog_for_each (struct vhost, vhost, &access.catalog->vhosts) {
+        struct access each = request_access(req, vhost->name);
+        struct error err;
+        if ((!request_has_param(req, "vhost") || bytes_equal(vhost->name, access.vhost)) &&
+            !access_check_vhost(&each, &err) && err.code != REPLY_NOT_ALLOWED)
+            unanswered = err;
+    }
+    if (unanswered.code != REPLY_PLAIN)
+        reply_failure(req, &unanswered);
+    return unanswered.code == REPLY_PLAIN;
 }
 
 bool request_sees_vhost(const struct request *req, struct bytes vhost) {
@@ -178,12 +210,13 @@ bool auth_admit(struct request *req) {
     } else if (req->route->right != RIGHT_PUBLIC && !auth_require(req, req->route->right)) {
         return false;
     }
-    return !request_has_param(req, "vhost") || admit_to_vhost(req);
+    return learn_vhosts(req) && (!request_has_param(req, "vhost") || admit_to_vhost(req));
 }
 
-struct access request_access(const struct request *req, struct bytes vhost) {
+struct access request_access(struct request *req, struct bytes vhost) {
     return (struct access){.catalog = req->admin->node.catalog,
-                           .user = req->user,
+                           .principal = req->principal,
                            .vhost = vhost,
+                           .answers = &req->answers,
                            .unrestricted = req->surface == SURFACE_LOCAL};
 }

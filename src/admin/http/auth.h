@@ -3,7 +3,8 @@
 
 #include "admin/http/route.h"
 
-/* Finds the request's user and checks the right that its route names. False once it has replied. */
+/* Finds the request's user and checks the right that its route names. False once it has replied, or
+ * while the request is undecided. */
 bool auth_admit(struct request *req);
 
 /* The same for a handler of a public route, where some requests need more. */
@@ -12,14 +13,14 @@ bool auth_require(struct request *req, enum right needed);
 /* From this machine, and not passed on by a proxy that runs here. */
 bool auth_is_local(const struct request *req);
 
-/* The user, if the password is right and the user may use the API from where the request came.
- * Otherwise it replies 401 and returns NULL. */
-const struct user *auth_check_password(struct request *req, struct bytes name,
-                                       struct bytes password);
+/* The principal, if the password is right and it may use the API from where the request came. The
+ * caller releases it. NULL if the request has been refused, or is undecided. */
+struct principal *auth_check_password(struct request *req, struct bytes name,
+                                      struct bytes password);
 
 /* A page sets this header to say that it wants its cookie honoured, and no login dialog. Another
  * site's page cannot, as the API grants no cross-origin request. */
 #define CONSOLE_HEADER "X-Requested-With"
 
-/* login.c: the user whose session cookie came with the request, or NULL. */
-const struct user *login_find_user(struct request *req);
+/* login.c: the principal whose session cookie came with the request, borrowed, or NULL. */
+struct principal *login_find_principal(struct request *req);

@@ -1,5 +1,5 @@
 /* login.c: the console's sessions. They live in this node's memory, and end at logout, after the
- * timeout, or when the user's login_epoch moves on. */
+ * timeout, or when the principal no longer holds. */
 #include "admin/api/views.h"
 #include "admin/http/auth.h"
 #include "admin/http/relay.h"
@@ -22,8 +22,8 @@ enum { TOKEN_BYTES = 24, SESSIONS_PER_USER = 32 };
 struct login {
     struct list_node in_all; /* the oldest first */
     char token[2 * TOKEN_BYTES + 1];
-    struct bytes user;
-    uint64_t epoch, expires_ms;
+    struct principal *principal;
+    uint64_t expires_ms;
 };
 
 static struct list *all_logins(const struct request *req) {
@@ -32,7 +32,7 @@ static struct list *all_logins(const struct request *req) {
 
 static void login_free(struct login *login) {
     list_remove(&login->in_all);
-    bytes_free(&login->user);
+    principal_release(&login->principal);
     free(login);
 }
 
@@ -71,15 +71,15 @@ static struct login *find_login(struct request *req) {
 /* The tabs of a browser share its cookie, so each says, percent-encoded, whose page it shows. */
 static bool is_meant(struct request *req, const struct login *login) {
     const char *user = request_header(req, "X-Session-User");
-    return user == NULL || bytes_equal(request_unescape(req, bytes_of(user)), login->user);
+    return user == NULL ||
+           bytes_equal(request_unescape(req, bytes_of(user)), login->principal->name);
 }
 
-const struct user *login_find_user(struct request *req) {
+struct principal *login_find_principal(struct request *req) {
     const struct login *login = find_login(req);
     if (login == NULL || login->expires_ms <= req->admin->loop->now_ms || !is_meant(req, login))
         return NULL;
-    const struct user *user = catalog_find_user(req->admin->node.catalog, login->user);
-    return user != NULL && user->login_epoch == login->epoch ? user : NULL;
+    return principal_refresh(login->principal) ? login->principal : NULL;
 }
 
 /* Drops the sessions that have expired, and the user's oldest if the user has too many. */
@@ -89,13 +89,16 @@ static void make_room(struct list *all, struct bytes user, uint64_t now_ms) {
         older = list_previous(all, n);
         struct login *login = container_of(n, struct login, in_all);
         if (login->expires_ms <= now_ms ||
-            (bytes_equal(login->user, user) && ++count >= SESSIONS_PER_USER))
+            (bytes_equal(login->principal->name, user) && ++count >= SESSIONS_PER_USER))
             login_free(login);
     }
 }
 
-/* The console asks for this all the time, so it also says how this node stands in its cluster. */
-static json_t *identity_json(const struct request *req, struct bytes name, struct bytes tags) {
+/* The console asks for this all the time, so it also says how this node stands in its cluster.
+ * Without a principal it is the local operator. */
+static json_t *identity_json(const struct request *req, const struct principal *principal) {
+    struct bytes name = principal != NULL ? principal->name : BYTES("");
+    struct bytes tags = principal != NULL ? principal->tags : BYTES("administrator");
     struct peer_info nodes[CLUSTER_NODES_MAX];
     size_t count = peers_list(req->admin->node.peers, nodes);
     json_t *unreachable = json_array();
@@ -104,12 +107,13 @@ static json_t *identity_json(const struct request *req, struct bytes name, struc
             json_array_append_new(unreachable, json_string(nodes[i].name));
     bool has_majority = count - json_array_size(unreachable) > count / 2;
     return json_pack("{so so sb ss so sb}", "name", json_from_bytes(name), "tags", tags_json(tags),
-                     "is_internal_user", true, "node", req->admin->node.node_name,
-                     "unreachable_nodes", unreachable, "has_majority", has_majority);
+                     "is_internal_user", principal == NULL || principal_is_internal(principal),
+                     "node", req->admin->node.node_name, "unreachable_nodes", unreachable,
+                     "has_majority", has_majority);
 }
 
-/* NULL once it has replied. */
-static const struct user *read_credentials(struct request *req, bool for_the_api) {
+/* The result is as for auth_check_password. */
+static struct principal *read_credentials(struct request *req, bool for_the_api) {
     struct error err;
     struct json_reader body = {.object = request_json(req), .err = &err};
     struct bytes name = json_read_name(&body, "username", NULL);
@@ -120,29 +124,32 @@ static const struct user *read_credentials(struct request *req, bool for_the_api
     }
     if (for_the_api)
         return auth_check_password(req, name, password);
-    const struct user *user = access_login(req->admin->node.catalog, name, password);
-    if (user == NULL)
-        reply_error(req, 400, "failed to authenticate user '%.*s': invalid credentials",
-                    BYTES_ARG(name));
-    return user;
+    struct principal *principal =
+        auth_log_in(req->admin->node.auth, &req->answers,
+                    &(struct credentials){name, password, .is_local = true}, &err);
+    if (principal == NULL && err.code == REPLY_UNDECIDED)
+        reply_failure(req, &err);
+    else if (principal == NULL)
+        reply_error(req, 400, "failed to authenticate user '%.*s': %s", BYTES_ARG(name),
+                    error_detail(&err));
+    return principal;
 }
 
 static void log_in(struct request *req) {
-    const struct user *user = read_credentials(req, true);
-    if (user == NULL)
+    struct principal *principal = read_credentials(req, true);
+    if (principal == NULL)
         return;
     struct admin *admin = req->admin;
-    make_room(all_logins(req), user->name, admin->loop->now_ms);
+    make_room(all_logins(req), principal->name, admin->loop->now_ms);
     struct login *login = memory_alloc(sizeof *login);
-    *login = (struct login){.user = bytes_copy(user->name),
-                            .epoch = user->login_epoch,
+    *login = (struct login){.principal = principal,
                             .expires_ms = admin->loop->now_ms + admin->node.login_timeout_ms};
     uint8_t secret[TOKEN_BYTES];
     os_random(admin->node.os, secret, sizeof secret);
     OPENSSL_buf2hexstr_ex(login->token, sizeof login->token, NULL, secret, sizeof secret, '\0');
     list_push_back(all_logins(req), &login->in_all);
     set_cookie(req, login->token, admin->node.login_timeout_ms);
-    reply_json(req, 200, identity_json(req, user->name, user->tags));
+    reply_json(req, 200, identity_json(req, principal));
 }
 
 static void log_out(struct request *req) {
@@ -154,15 +161,14 @@ static void log_out(struct request *req) {
 }
 
 static void get_whoami(struct request *req) {
-    const struct user *user = catalog_find_user(req->admin->node.catalog, req->user);
-    reply_json(
-        req, 200,
-        identity_json(req, req->user, user != NULL ? user->tags : bytes_of("administrator")));
+    reply_json(req, 200, identity_json(req, req->principal));
 }
 
 static void check_password(struct request *req) {
-    if (read_credentials(req, false) != NULL)
+    struct principal *principal = read_credentials(req, false);
+    if (principal != NULL)
         reply_empty(req, 204);
+    principal_release(&principal);
 }
 
 static void *create(struct admin *admin) {

@@ -141,7 +141,10 @@ static unsigned status_of(enum reply_code code) {
 }
 
 void reply_failure(struct request *req, const struct error *err) {
-    reply_error(req, status_of(err->code), "%s", error_detail(err));
+    if (err->code == REPLY_UNDECIDED)
+        req->is_undecided = true;
+    else
+        reply_error(req, status_of(err->code), "%s", error_detail(err));
 }
 
 static ssize_t read_stream(void *ctx, uint64_t position, char *out, size_t room) {

@@ -21,6 +21,7 @@ struct cleanup {
 struct request *request_new(struct admin *admin) {
     struct request *req = memory_zalloc(sizeof *req);
     req->admin = admin;
+    req->answers.resume.run = router_answered;
     list_push_back(&admin->requests, &req->in_admin);
     return req;
 }
@@ -40,6 +41,8 @@ void request_end(struct request *req) {
     http_resume(req); /* the library refuses to stop while a connection is suspended */
     task_cancel(&req->task);
     remote_cancel_calls(req);
+    answers_clear(&req->answers);
+    principal_release(&req->principal);
     if (req->form != NULL)
         MHD_destroy_post_processor(req->form);
     req->http = NULL;

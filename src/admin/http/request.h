@@ -21,7 +21,7 @@ struct request {
     /* Both are NULL once the request has ended, and in one that the node made for itself. */
     struct MHD_Connection *http;
     struct relay *relay;
-    bool is_dispatched, is_suspended, has_ended;
+    bool is_admitted, is_dispatched, is_suspended, has_ended;
 
     enum admin_surface surface;
     const struct admin_module *module;
@@ -29,7 +29,10 @@ struct request {
     struct bytes segments[PATH_MAX_SEGMENTS]; /* of the path, decoded */
     size_t segment_count;
     struct bytes user;
-    unsigned rights; /* a set of 1 << right */
+    unsigned rights;             /* a set of 1 << right */
+    struct principal *principal; /* NULL on the local socket, and once the request has ended */
+    struct answers answers;
+    bool is_undecided; /* it waits for those */
 
     uint64_t body_limit, body_received;
     struct MHD_PostProcessor *form; /* while a multipart body arrives */
@@ -73,6 +76,8 @@ struct bytes request_unescape(struct request *req, struct bytes text);
 /* router.c. Each may reply instead. The first comes before the body is read. */
 void router_admit(struct request *req, const char *method, const char *path);
 void router_dispatch(struct request *req);
+/* Has a request that is undecided admitted again, or its handler run again. */
+void router_answered(struct task *resume);
 
 /* remote.c: forgets the calls that the request waits for. */
 void remote_cancel_calls(struct request *req);

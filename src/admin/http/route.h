@@ -7,6 +7,7 @@
 #pragma once
 
 #include "admin/admin.h"
+#include "auth/access.h"
 #include "base/buffer.h"
 #include "base/bytes.h"
 #include "catalog/access.h"
@@ -96,8 +97,10 @@ bool request_covers_vhost(const struct request *req, struct bytes vhost);
 /* What the path's :vhost names, or NULL if it has none. In a later turn it may be NULL anyway. */
 struct vhost *request_vhost(const struct request *req);
 
-/* The user in a vhost, for the checks of catalog/access.h. The name must outlive the result. */
-struct access request_access(const struct request *req, struct bytes vhost);
+/* The user in a vhost, for the checks of auth/access.h. The name must outlive the result. Given
+ * REPLY_UNDECIDED, reply_failure does not reply: the handler runs again when the answer has come.
+ */
+struct access request_access(struct request *req, struct bytes vhost);
 
 /* The queue or exchange that :vhost and :queue or :exchange name. If there is none, these reply 404
  * and return NULL. */

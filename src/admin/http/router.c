@@ -116,6 +116,7 @@ static void redirect_to_console(struct request *req) {
 
 void router_admit(struct request *req, const char *method, const char *path) {
     req->body_limit = req->admin->node.max_body_bytes;
+    req->segment_count = 0;
     const char *prefix = path_prefix(req);
     if (*prefix != '\0' && (strcmp(path, prefix) == 0 || strcmp(path, "/") == 0)) {
         redirect_to_console(req);
@@ -209,13 +210,31 @@ static void parse_body(void *ctx) {
                                                          &parsing->err);
 }
 
+/* It is admitted again, as rights and vhosts may have gone while the body or an answer came. */
+static void admit_and_handle(struct request *req, void *ctx) {
+    (void)ctx;
+    if (auth_admit(req))
+        req->route->handle(req);
+}
+
+void router_answered(struct task *resume) {
+    struct request *req = container_of(resume, struct request, answers.resume);
+    if (!req->is_undecided)
+        return;
+    req->is_undecided = false;
+    if (req->is_dispatched)
+        request_later(req, admit_and_handle, NULL);
+    else
+        http_resume(req);
+}
+
 static void run_handler(struct request *req, void *ctx) {
     struct parsing *parsing = ctx;
     buffer_free(&req->body);
     if (req->json == NULL)
         reply_failure(req, &parsing->err);
-    else if (auth_admit(req)) /* again, as rights and vhosts may have gone while the body came */
-        req->route->handle(req);
+    else
+        admit_and_handle(req, NULL);
 }
 
 void router_dispatch(struct request *req) {

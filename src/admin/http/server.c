@@ -116,6 +116,11 @@ static void admit(struct request *req, const char *method, const char *path) {
 /* A body within the limit is read even if the request was refused, to keep the connection. */
 static enum MHD_Result start_request(struct request *req, const char *method, const char *path) {
     admit(req, method, path);
+    if (req->is_undecided) { /* the library repeats this call once it is resumed */
+        http_suspend(req);
+        return MHD_YES;
+    }
+    req->is_admitted = true;
     const char *length = request_header(req, "Content-Length");
     uint64_t size = 0;
     if (length != NULL && (!bytes_to_u64(bytes_of(length), &size) || size > req->body_limit)) {
@@ -199,6 +204,8 @@ static enum MHD_Result on_request(void *ctx, struct MHD_Connection *http, const 
         req->surface = port->surface;
         return port->listener != NULL ? start_request(req, method, path) : MHD_NO;
     }
+    if (!req->is_admitted)
+        return start_request(req, method, path);
     if (*size == 0)
         return finish_request(req);
     enum MHD_Result result = receive_body(req, data, *size);

@@ -35,7 +35,8 @@ struct mover {
     struct list_node in_all;
     json_t *description; /* the members that are not in the status */
     struct transfer_status status;
-    struct access access; /* its names are in the description */
+    struct access access; /* holds its principal; the name of its vhost is in the description */
+    struct answers answers;
 
     const struct vhost *vhost;
     uint64_t source_id, destination_id, wanted;
@@ -85,6 +86,8 @@ static void finish(struct mover *mover) {
         session_close(&mover->session);
     slice_release(&mover->page);
     view_free(&mover->view);
+    answers_clear(&mover->answers);
+    principal_release(&mover->access.principal);
     filter_free(&mover->filter);
     mover->status.is_running = false;
     mover->movers->running--;
@@ -277,8 +280,12 @@ static void step(struct task *task) {
         return;
     }
     struct error err;
-    if (mover->status.outcome == NULL && !move_is_permitted(&mover->access, source, &err))
+    if (mover->status.outcome == NULL && !move_is_permitted(&mover->access, source, &err)) {
+        if (err.code == REPLY_UNDECIDED)
+            return;
         wind_down(mover, "failed", &err);
+    }
+    answers_trim(&mover->answers);
     unsigned alarms = alarms_in_cluster(mover->movers->node->alarms);
     mover->status.alarm = alarms != 0 ? alarms_reason(alarms) : NULL;
     while (mover->status.outcome == NULL && !must_wait(mover))
@@ -288,6 +295,10 @@ static void step(struct task *task) {
     if (mover->status.outcome != NULL && mover->inquiry == NULL && mover->taking == 0 &&
         mover->first_unsettled == mover->next_number)
         ask(mover, source, 1, on_source_caught_up);
+}
+
+static void permissions_answered(struct task *task) {
+    step(&container_of(task, struct mover, answers.resume)->step);
 }
 
 static void forget(struct movers *movers, struct mover *mover) {
@@ -312,14 +323,15 @@ static void forget_oldest_finished(struct movers *movers) {
 
 static json_t *describe_order(const struct movers *movers, const struct move_order *order) {
     const struct queue_def *destination = order->destination;
-    return json_pack("{so ss so so so? ss so sI sn}", "id",
-                     json_sprintf("%016" PRIx64, os_random_u64(movers->node->os)), "kind",
-                     destination != NULL ? "move" : "replay", "vhost",
-                     json_from_bytes(order->source->vhost->name), "source",
-                     json_from_bytes(order->source->name), "destination",
-                     destination != NULL ? json_from_bytes(destination->name) : NULL, "node",
-                     movers->node->node_name, "user", json_from_bytes(order->access.user),
-                     "started_at", (json_int_t)movers->loop->wall_ms, "finished_at");
+    const struct principal *user = order->access.principal;
+    return json_pack(
+        "{so ss so so so? ss so sI sn}", "id",
+        json_sprintf("%016" PRIx64, os_random_u64(movers->node->os)), "kind",
+        destination != NULL ? "move" : "replay", "vhost",
+        json_from_bytes(order->source->vhost->name), "source", json_from_bytes(order->source->name),
+        "destination", destination != NULL ? json_from_bytes(destination->name) : NULL, "node",
+        movers->node->node_name, "user", json_from_bytes(user != NULL ? user->name : BYTES("")),
+        "started_at", (json_int_t)movers->loop->wall_ms, "finished_at");
 }
 
 static bool may_start_one(const struct movers *movers, struct error *err) {
@@ -350,7 +362,9 @@ json_t *movers_start(struct movers *movers, struct move_order *order, struct err
         .status = {.is_running = true,
                    .is_filtered = order->filter.source != NULL,
                    .is_by_id = order->filter.by_id},
-        .access = {.catalog = order->access.catalog, .unrestricted = order->access.unrestricted},
+        .access = {order->access.catalog, principal_retain(order->access.principal),
+                   .answers = &mover->answers, .unrestricted = order->access.unrestricted},
+        .answers.resume.run = permissions_answered,
         .vhost = order->source->vhost,
         .source_id = order->source->id,
         .destination_id = order->destination != NULL ? order->destination->id : 0,
@@ -364,7 +378,6 @@ json_t *movers_start(struct movers *movers, struct move_order *order, struct err
         .next_number = 1,
     };
     order->filter = (struct filter){0};
-    mover->access.user = json_bytes(json_object_get(mover->description, "user"));
     mover->access.vhost = json_bytes(json_object_get(mover->description, "vhost"));
     if (!list_is_linked(
             &movers->observer.in_catalog)) { /* after the broker, so it is told before */

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "admin/diagnostics/filter.h"
-#include "catalog/access.h"
+#include "auth/access.h"
 
 struct admin;
 struct movers;

@@ -2,6 +2,8 @@
 
 #include "broker/inquiry.h"
 
+static void permissions_answered(struct task *task);
+
 static bool serve_open(struct call *call) {
     static const struct session_handler handler = {
         .confirmed = publish_confirmed,
@@ -23,6 +25,8 @@ static bool serve_open(struct call *call) {
         client_open_session(&connection->client, channel->number, &handler, channel, &call->error);
     if (channel->session == NULL)
         return false;
+    channel->access = client_access(&connection->client, &channel->answers);
+    channel->answers.resume.run = permissions_answered;
     channel->state = CHANNEL_OPEN;
     channel_set_room(channel, connection_has_room(connection));
     return true;
@@ -35,6 +39,24 @@ static void end_wait(struct channel *channel) {
     channel->pending = (struct pending){0};
     channel_wake(channel);
     connection_channel_progressed(channel->connection);
+}
+
+static void permissions_answered(struct task *task) {
+    struct channel *channel = container_of(task, struct channel, answers.resume);
+    if (channel->must_recheck)
+        channel_recheck_consumers(channel);
+    if (channel->pending.request == AWAITING_PERMISSION)
+        end_wait(channel);
+}
+
+/* Returns false if the frame has not failed, but must be served again once `err` is decided. */
+static bool fail_or_wait(struct channel *channel, const struct error *err, enum method_id cause) {
+    if (err->code == REPLY_UNDECIDED) {
+        channel->pending.request = AWAITING_PERMISSION;
+        return false;
+    }
+    channel_fail(channel, err, cause);
+    return true;
 }
 
 static bool destroys_messages(enum method_id request) {
@@ -62,6 +84,7 @@ void channel_stop(struct channel *channel) {
         return;
     end_wait(channel);
     publish_abandon(channel);
+    answers_clear(&channel->answers);
     forget_arrived(channel);
     publish_relieved(channel);
     transaction_clear(&channel->transaction);
@@ -148,19 +171,20 @@ static void serve_while_closing(struct channel *channel, enum method_id id) {
         channel->state = CHANNEL_CLOSED;
 }
 
-static void serve_method(struct channel *channel, struct bytes payload) {
+static bool serve_method(struct channel *channel, struct bytes payload) {
     struct method request;
     struct call call = {.channel = channel, .request = &request};
     connection_send_deferred(channel->connection);
     bool ok = method_decode(payload, &request, &call.error);
     if (ok && channel->connection->client.is_cut_off && destroys_messages(request.id))
-        return; /* as in channel_call_off_destruction */
+        return true; /* as in channel_call_off_destruction */
     if (ok && channel->state == CHANNEL_CLOSING)
         serve_while_closing(channel, request.id);
     else if (!ok || !dispatch(&call))
-        channel_fail(channel, &call.error, request.id);
+        return fail_or_wait(channel, &call.error, request.id);
     else if (channel->pending.request == METHOD_NONE && call.reply.id != METHOD_NONE)
         channel_send(channel, &call.reply);
+    return true;
 }
 
 static bool serve_content(struct channel *channel, const struct frame *frame, struct error *err) {
@@ -168,19 +192,24 @@ static bool serve_content(struct channel *channel, const struct frame *frame, st
         return false;
     channel->arrived_bytes += frame->payload.len;
     bool ok = publish_continue(channel, frame, err);
+    if (!ok && err->code == REPLY_UNDECIDED) {
+        client_drop_unrouted(&channel->connection->client, frame->payload.len);
+        channel->arrived_bytes -= frame->payload.len;
+    }
     if (channel->arrival == NULL)
         forget_arrived(channel);
     return ok;
 }
 
-static void serve_frame(struct channel *channel, const struct frame *frame, struct bytes *rest) {
+/* Returns false, having taken nothing off *rest, if the frame waits for a permission. */
+static bool serve_frame(struct channel *channel, const struct frame *frame, struct bytes *rest) {
     struct error err;
     struct basic_publish publish;
     struct basic_ack ack;
     bool is_open = channel->state == CHANNEL_OPEN;
     if (channel->arrival != NULL) {
         if (!serve_content(channel, frame, &err))
-            channel_fail(channel, &err, METHOD_BASIC_PUBLISH);
+            return fail_or_wait(channel, &err, METHOD_BASIC_PUBLISH);
     } else if (frame->type != FRAME_METHOD) {
         error_set(&err, REPLY_UNEXPECTED_FRAME,
                   "expected method frame, got non method frame instead");
@@ -188,13 +217,14 @@ static void serve_frame(struct channel *channel, const struct frame *frame, stru
             channel_fail(channel, &err, METHOD_NONE);
     } else if (is_open && method_decode_publish(frame->payload, &publish)) {
         if (!publish_begin(channel, frame->payload, &publish, rest, &err))
-            channel_fail(channel, &err, METHOD_BASIC_PUBLISH);
+            return fail_or_wait(channel, &err, METHOD_BASIC_PUBLISH);
     } else if (is_open && method_decode_ack(frame->payload, &ack)) {
         if (!consume_settle(channel, ack.delivery_tag, ack.multiple, SETTLE_ACK, &err))
             channel_fail(channel, &err, METHOD_BASIC_ACK);
     } else {
-        serve_method(channel, frame->payload);
+        return serve_method(channel, frame->payload);
     }
+    return true;
 }
 
 static void free_if_closed(struct channel *channel) {
@@ -217,9 +247,12 @@ static void resume(struct task *task) {
 
     struct bytes waiting = bytes_skip(buffer_bytes(&channel->held), channel->held_done);
     struct bytes rest = waiting;
+    struct bytes next = rest;
     for (struct frame frame;
-         may_serve_held(channel) && frame_next(&rest, SIZE_MAX, &frame) == FRAME_COMPLETE;)
-        serve_frame(channel, &frame, &rest);
+         may_serve_held(channel) && frame_next(&next, SIZE_MAX, &frame) == FRAME_COMPLETE &&
+         serve_frame(channel, &frame, &next);
+         rest = next)
+        answers_trim(&channel->answers);
     channel->held_done += waiting.len - rest.len;
     connection->held_bytes -= waiting.len - rest.len;
 
@@ -286,12 +319,11 @@ void channel_receive(struct connection *connection, const struct frame *frame, s
     struct channel *channel = connection->last_channel;
     if (channel == NULL || channel->number != frame->channel)
         channel = connection->last_channel = find_or_make(connection, frame->channel);
-    if (channel_is_busy(channel)) {
+    if (channel_is_busy(channel) || !serve_frame(channel, frame, rest)) {
         frame_put(&channel->held, frame->type, frame->channel, frame->payload);
         connection->held_bytes += FRAME_OVERHEAD + frame->payload.len;
         connection_throttle(connection);
     } else {
-        serve_frame(channel, frame, rest);
         free_if_closed(channel);
     }
 }

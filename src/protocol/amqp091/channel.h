@@ -26,7 +26,7 @@ struct channel_settings {
     struct bytes last_queue; /* owned; what an empty queue name stands for */
 
     /* The last exchange published to, and so one that the user may publish to. It holds while the
-     * catalog's generation is this one. */
+     * catalog's generation is this one, and until the user's rights change. */
     struct exchange *exchange;
     uint64_t exchange_generation;
 };
@@ -40,6 +40,9 @@ struct transaction {
     uint64_t vhost_id, sliced_in_turn;
     bool was_refused; /* by a queue */
 };
+
+/* What a channel waits on while a permission is undecided. The frame that needs it is held. */
+#define AWAITING_PERMISSION METHOD_ACCESS_REQUEST
 
 /* The method that a channel waits on. */
 struct pending {
@@ -60,6 +63,9 @@ struct channel {
     struct channel_settings settings;
     struct transaction transaction;
     struct pending pending;
+    struct access access;
+    struct answers answers;
+    bool must_recheck;  /* its consumers, when the answers have come */
     struct buffer held; /* frames, of which the first `held_done` bytes have been served */
     size_t held_done;
     struct task resumer;

@@ -120,17 +120,22 @@ void consume_cancelled(void *context, struct bytes consumer_tag, enum cancel_cau
 }
 
 void channel_recheck_consumers(struct channel *channel) {
+    channel->settings.exchange_generation = 0;
+    channel->must_recheck = false;
     if (channel->state != CHANNEL_OPEN)
         return;
     for (struct subscription *subscription = NULL;
          (subscription = session_next_subscription(channel->session, subscription)) != NULL;) {
         const struct queue_def *queue = subscription_facts(subscription).queue;
         struct error err;
-        if (queue != NULL && !access_check(&channel->connection->client.access, ACCESS_READ,
-                                           RESOURCE_QUEUE, queue->name, &err)) {
+        if (queue == NULL ||
+            access_check(&channel->access, ACCESS_READ, RESOURCE_QUEUE, queue->name, &err))
+            continue;
+        if (err.code != REPLY_UNDECIDED) {
             channel_fail(channel, &err, METHOD_NONE);
             return;
         }
+        channel->must_recheck = true;
     }
 }
 

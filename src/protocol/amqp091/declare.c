@@ -131,12 +131,11 @@ struct queue_def *call_readable_queue(struct call *call) {
     struct connection *connection = call->channel->connection;
     struct peers *peers = connection->client.server->peers;
     struct bytes name;
-    if (!queue_name(call, &name) ||
-        !access_check(&connection->client.access, ACCESS_READ, RESOURCE_QUEUE, name, &call->error))
-        return NULL;
-    struct queue_def *queue = vhost_require_queue(connection->client.vhost, name, &call->error);
     struct queue_owner asker = {peers_self(peers), peers_incarnation(peers), connection->client.id};
-    return queue != NULL && queue_check_owner(queue, asker, &call->error) ? queue : NULL;
+    return queue_name(call, &name)
+               ? access_readable_queue(&call->channel->access, connection->client.vhost, name,
+                                       asker, &call->error)
+               : NULL;
 }
 
 static void purged(void *context, const struct inquiry_answer *answer) {

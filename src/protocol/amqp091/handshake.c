@@ -101,7 +101,7 @@ static bool start_ok(struct connection *connection, const struct method *method,
     struct client_server *server = connection->client.server;
     connection->traits = read_traits(method->peer_properties);
     if (!login(connection, method->mechanism, method->response, err)) {
-        server->facts.logins_failed++;
+        server->facts.logins_failed += err->code != REPLY_UNDECIDED;
         if (err->code == REPLY_ACCESS_REFUSED && !(connection->traits & TRAIT_HEARS_REFUSAL))
             connection_hang_up(connection, (struct bytes){0});
         return false;
@@ -148,15 +148,8 @@ static bool tune_ok(struct connection *connection, const struct method *method, 
 
 static bool open_vhost(struct connection *connection, const struct method *method,
                        struct error *err) {
-    struct catalog *catalog = connection->client.server->catalog;
-    connection->client.vhost_name = bytes_copy(method->virtual_host);
-    connection->client.access = (struct access){.catalog = catalog,
-                                                .user = connection->client.user,
-                                                .vhost = connection->client.vhost_name};
-    if (!access_check_vhost(&connection->client.access, err))
-        return false;
-    struct vhost *vhost = catalog_find_vhost(catalog, connection->client.vhost_name);
-    if (!client_open(&connection->client, vhost, err))
+    struct vhost *vhost = client_choose_vhost(&connection->client, method->virtual_host, err);
+    if (vhost == NULL || !client_open(&connection->client, vhost, err))
         return false;
     connection->state = CONNECTION_RUNNING;
     heartbeat_start(connection);
@@ -164,11 +157,9 @@ static bool open_vhost(struct connection *connection, const struct method *metho
     return true;
 }
 
-/* Only tokens expire, and there are none: as with RabbitMQ's own users, a new secret changes
- * nothing. */
 static bool update_secret(struct connection *connection, const struct method *method,
                           struct error *err) {
-    if (!access_check_vhost(&connection->client.access, err))
+    if (!client_update_secret(&connection->client, method->response, err))
         return false;
     connection_log(connection, LEVEL_INFO, "user '%.*s' updated secret, reason: %.*s",
                    BYTES_ARG(connection->client.user), BYTES_ARG(method->reason));

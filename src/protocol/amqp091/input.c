@@ -7,7 +7,8 @@
  * spares the socket from copying it aside. */
 enum { SMALLEST_PIECE = 4096 };
 
-static void receive_control(struct connection *connection, struct bytes payload) {
+/* Returns false to leave the frame until an authentication back end has answered. */
+static bool receive_control(struct connection *connection, struct bytes payload) {
     struct method method;
     struct error err;
     bool ok = method_decode(payload, &method, &err);
@@ -17,8 +18,11 @@ static void receive_control(struct connection *connection, struct bytes payload)
         ok = handshake_method(connection, &method, &err);
     else if (ok && method.id == METHOD_CONNECTION_CLOSE_OK)
         connection_client_closed_ok(connection);
+    if (!ok && err.code == REPLY_UNDECIDED)
+        return false;
     if (!ok && connection->state <= CONNECTION_RUNNING)
         connection_fail(connection, &err, method.id);
+    return true;
 }
 
 static bool is_heartbeat(const struct frame *frame) {
@@ -50,7 +54,7 @@ static bool receive_frame(struct connection *connection, const struct frame *fra
             return false;
         channel_receive(connection, frame, rest);
     } else if (frame->channel == 0 && frame->type == FRAME_METHOD) {
-        receive_control(connection, frame->payload);
+        return receive_control(connection, frame->payload);
     } else if (connection->state <= CONNECTION_RUNNING &&
                !(frame->channel == 0 && is_heartbeat(frame))) {
         refuse_frame(connection, frame);

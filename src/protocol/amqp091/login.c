@@ -3,10 +3,6 @@
 #include "codec/amqp091/table.h"
 #include "os/tls.h"
 
-struct credentials {
-    struct bytes user, password;
-};
-
 /* RFC 4616: an identity to act as, the user and the password, with a NUL between each. */
 static bool parse_plain(struct connection *connection, struct bytes response,
                         struct credentials *out) {
@@ -69,6 +65,7 @@ static bool parse_external(struct connection *connection, struct bytes response,
     const char *name =
         certified_name(peer_certificate(connection), &connection->client.server->options);
     out->user = bytes_of(name == NULL ? "" : name);
+    out->is_certified = true;
     return true;
 }
 
@@ -94,29 +91,6 @@ void login_put_mechanisms(struct buffer *out, struct connection *connection) {
             buffer_printf(out, "%s%s", out->len > start ? " " : "", mechanisms[i].name);
 }
 
-static bool is_loopback_user(const struct client_options *options, struct bytes user) {
-    for (const char *const *name = options->loopback_users; name != NULL && *name != NULL; name++)
-        if (bytes_is(user, *name))
-            return true;
-    return false;
-}
-
-/* Why these credentials are no good, or NULL. */
-static const char *find_fault(struct connection *connection, const struct mechanism *mechanism,
-                              struct credentials credentials) {
-    struct client_server *server = connection->client.server;
-    if (mechanism->flag == AUTH_EXTERNAL) {
-        if (catalog_find_user(server->catalog, credentials.user) == NULL)
-            return "is named by the certificate but does not exist";
-    } else if (access_login(server->catalog, credentials.user, credentials.password) == NULL) {
-        return "- invalid credentials";
-    }
-    if (is_loopback_user(&server->options, credentials.user) &&
-        !socket_peer_address(connection->client.socket).is_loopback)
-        return "can only connect via localhost (see loopback_users)";
-    return NULL;
-}
-
 bool login(struct connection *connection, struct bytes name, struct bytes response,
            struct error *err) {
     const struct mechanism *mechanism = NULL;
@@ -130,16 +104,16 @@ bool login(struct connection *connection, struct bytes name, struct bytes respon
     struct credentials credentials = {0};
     if (!mechanism->parse(connection, response, &credentials))
         return error_set(err, REPLY_SYNTAX_ERROR, "malformed %s response", mechanism->name);
-    const char *fault = find_fault(connection, mechanism, credentials);
-    if (fault != NULL) {
-        connection_log(connection, LEVEL_ERROR, "%s login refused: user '%.*s' %s", mechanism->name,
-                       BYTES_ARG(credentials.user), fault);
+    if (!client_log_in(&connection->client, credentials, err)) {
+        if (err->code == REPLY_UNDECIDED)
+            return false;
+        connection_log(connection, LEVEL_ERROR, "%s login refused: user '%.*s' - %s",
+                       mechanism->name, BYTES_ARG(credentials.user), error_detail(err));
         return error_set(err, REPLY_ACCESS_REFUSED,
                          "Login was refused using authentication mechanism %s. For details see the "
                          "broker logfile.",
                          mechanism->name);
     }
     connection->client.mechanism = mechanism->name;
-    connection->client.user = bytes_copy(credentials.user);
     return true;
 }

@@ -26,20 +26,14 @@ static struct exchange *writable_exchange(struct channel *channel, struct bytes 
                                           struct error *err) {
     struct channel_settings *settings = &channel->settings;
     struct connection *connection = channel->connection;
-    uint64_t generation = connection->client.access.catalog->generation;
+    uint64_t generation = channel->access.catalog->generation;
     if (settings->exchange_generation == generation && bytes_equal(settings->exchange->name, name))
         return settings->exchange;
 
-    if (!access_check(&connection->client.access, ACCESS_WRITE, RESOURCE_EXCHANGE, name, err))
-        return NULL;
-    struct exchange *exchange = vhost_require_exchange(connection->client.vhost, name, err);
+    struct exchange *exchange = access_writable_exchange(&channel->access, connection->client.vhost,
+                                                         name, REPLY_ACCESS_REFUSED, err);
     if (exchange == NULL)
         return NULL;
-    if (exchange->internal) {
-        error_set(err, REPLY_ACCESS_REFUSED, "cannot publish to internal %s",
-                  exchange_label(exchange).text);
-        return NULL;
-    }
     connection->client.server->facts.publishers += !settings->has_published;
     settings->has_published = true;
     settings->exchange = exchange;
@@ -64,7 +58,7 @@ static bool admit(struct channel *channel, const struct basic_publish *publish,
     if (!properties_admit(header->properties, &properties, err))
         return false;
     if ((properties.present & PROPERTY_USER_ID) &&
-        !access_check_user_id(&connection->client.access, properties.user_id, err))
+        !access_check_user_id(&channel->access, properties.user_id, err))
         return false;
     struct bytes reply_address = {0};
     if (bytes_is(properties.reply_to, DIRECT_REPLY_QUEUE)) {
@@ -111,8 +105,7 @@ void publish_relieved(void *context) {
 static struct exchange *permitted_exchange(struct channel *channel, const struct message *message,
                                            struct error *err) {
     struct exchange *exchange = writable_exchange(channel, message->exchange, err);
-    return exchange != NULL &&
-                   access_check_publish(&channel->connection->client.access, exchange, message, err)
+    return exchange != NULL && access_check_publish(&channel->access, exchange, message, err)
                ? exchange
                : NULL;
 }
@@ -201,8 +194,13 @@ static bool publish_run(struct channel *channel, const struct basic_publish *pub
 bool publish_begin(struct channel *channel, struct bytes method,
                    const struct basic_publish *publish, struct bytes *rest, struct error *err) {
     struct whole_publish whole = {.method = method};
-    if (take_whole_content(channel, rest, &whole))
-        return publish_run(channel, publish, &whole, rest, err);
+    struct bytes before = *rest;
+    if (take_whole_content(channel, rest, &whole)) {
+        bool ok = publish_run(channel, publish, &whole, rest, err);
+        if (!ok && err->code == REPLY_UNDECIDED)
+            *rest = before;
+        return ok;
+    }
     channel->arrival = arrival_new(publish);
     channel->connection->bodies_arriving++;
     return true;
@@ -264,10 +262,18 @@ static bool take_body(struct arrival *arrival, const struct frame *frame, struct
     return true;
 }
 
-static bool publish_arrival(struct channel *channel, struct error *err) {
+/* Puts the arrival back as it was before its last frame, which will be served again. */
+static void undo_last_frame(struct arrival *arrival, struct bytes record,
+                            const struct frame *last) {
+    if (last->type != FRAME_BODY)
+        return;
+    write_bytes(&arrival->record, (struct bytes){record.data, record.len - last->payload.len});
+    arrival->body_left = last->payload.len;
+}
+
+static bool publish_arrival(struct channel *channel, const struct frame *last, struct error *err) {
     bool mandatory = channel->arrival->publish.mandatory;
     struct slice record = buffer_take(&channel->arrival->record);
-    publish_abandon(channel);
 
     struct message message = {.record = record.bytes.len >= LARGE_RECORD_BYTES ? record
                                                                                : (struct slice){0}};
@@ -275,6 +281,10 @@ static bool publish_arrival(struct channel *channel, struct error *err) {
     read_message(&cursor, &message);
     message_rescan(&message);
     struct exchange *exchange = permitted_exchange(channel, &message, err);
+    if (exchange == NULL && err->code == REPLY_UNDECIDED)
+        undo_last_frame(channel->arrival, record.bytes, last);
+    else
+        publish_abandon(channel);
     bool ok = exchange != NULL && accept_message(channel, exchange, &message, mandatory, err);
     slice_release(&record);
     return ok;
@@ -284,7 +294,7 @@ bool publish_continue(struct channel *channel, const struct frame *frame, struct
     struct arrival *arrival = channel->arrival;
     bool ok = arrival->record.len == 0 ? take_header(channel, frame, err)
                                        : take_body(arrival, frame, err);
-    return ok && (arrival->body_left > 0 || publish_arrival(channel, err));
+    return ok && (arrival->body_left > 0 || publish_arrival(channel, frame, err));
 }
 
 bool serve_confirm_select(struct call *call) {

@@ -1,0 +1,79 @@
+/* The internal database: the catalog's users and their permissions. It always answers at once. */
+#include "auth/state.h"
+#include "catalog/access.h"
+
+static void log_in(struct auth_query *query) {
+    const struct catalog *catalog = query->auth->catalog;
+    const struct credentials *given = &query->credentials;
+    const struct user *user = given->is_certified
+                                  ? catalog_find_user(catalog, given->user)
+                                  : access_login(catalog, given->user, given->password);
+    if (user == NULL)
+        auth_answer(query, VERDICT_DENY);
+    else
+        auth_accept(query,
+                    &(struct identity){user->name, user->tags, .login_epoch = user->login_epoch});
+}
+
+static bool refresh(struct principal *principal) {
+    const struct user *user = catalog_find_user(principal->auth->catalog, principal->name);
+    struct bytes tags = user != NULL ? user->tags : BYTES("");
+    if (!bytes_equal(tags, principal->tags))
+        principal_set_tags(principal, tags);
+    return user != NULL && user->login_epoch == principal->login_epoch;
+}
+
+/* NULL unless the user has permissions in the vhost. */
+static const struct grant *current_grant(struct access *access) {
+    if (access->generation != access->catalog->access_generation) {
+        const struct vhost *vhost = catalog_find_vhost(access->catalog, access->vhost);
+        const struct grant *grant =
+            vhost == NULL ? NULL : vhost_find_grant(vhost, access->principal->name);
+        access->grant = grant != NULL && grant->has_permissions ? grant : NULL;
+        access->generation = access->catalog->access_generation;
+    }
+    return access->grant;
+}
+
+/* NULL if nothing limits the user's keys on this exchange. */
+static const struct topic_permission *find_topic(struct access *access, struct bytes exchange) {
+    const struct grant *grant = current_grant(access);
+    return grant == NULL ? NULL : grant_find_topic(grant, exchange);
+}
+
+static bool allows_every_key(struct access *access, struct bytes exchange) {
+    return find_topic(access, exchange) == NULL;
+}
+
+static enum verdict match(const struct access *access, struct pattern *pattern, struct bytes text,
+                          const char **cause) {
+    struct pattern_budget own = pattern_budget_for_permission();
+    struct pattern_budget *budget = access->budget != NULL ? access->budget : &own;
+    if (pattern_matches_within(pattern, text, budget))
+        return VERDICT_ALLOW;
+    if (budget->is_spent)
+        *cause = ": the permission's regular expression takes too many steps";
+    return VERDICT_DENY;
+}
+
+static enum verdict decide(struct access *access, const struct permission *permission,
+                           const char **cause) {
+    if (permission->scope == SCOPE_TOPIC) {
+        const struct topic_permission *topic = find_topic(access, permission->name);
+        return topic == NULL
+                   ? VERDICT_ALLOW
+                   : match(access, topic->patterns[permission->right], permission->key, cause);
+    }
+    const struct grant *grant = current_grant(access);
+    if (grant == NULL)
+        return VERDICT_DENY;
+    return permission->scope == SCOPE_VHOST
+               ? VERDICT_ALLOW
+               : match(access, grant->patterns[permission->right], permission->name, cause);
+}
+
+const struct auth_backend internal_backend = {.name = "internal",
+                                              .log_in = log_in,
+                                              .decide = decide,
+                                              .allows_every_key = allows_every_key,
+                                              .refresh = refresh};

@@ -1,0 +1,85 @@
+/* Who a client is: its login, its vhost, and what becomes of it when its principal changes. */
+#include "client/client.h"
+
+static bool await_if_undecided(struct client *client, const struct error *err) {
+    if (err->code == REPLY_UNDECIDED)
+        client_await_answers(client);
+    return false;
+}
+
+static void principal_changed(void *context) {
+    struct client *client = context;
+    if (client->principal->ended == NULL) {
+        client->protocol->permissions_changed(client);
+        return;
+    }
+    struct error err;
+    error_set(&err, REPLY_CONNECTION_FORCED, "the login of user '%.*s' %s", BYTES_ARG(client->user),
+              client->principal->ended);
+    client->protocol->close(client, &err);
+}
+
+static struct principal *log_in(struct client *client, struct credentials credentials,
+                                struct error *err) {
+    credentials.is_local = socket_peer_address(client->socket).is_loopback;
+    return auth_log_in(client->server->options.auth, &client->answers, &credentials, err);
+}
+
+bool client_log_in(struct client *client, struct credentials credentials, struct error *err) {
+    assert(client->principal == NULL);
+    client->principal = log_in(client, credentials, err);
+    if (client->principal == NULL)
+        return await_if_undecided(client, err);
+    answers_clear(&client->answers); /* which hold the password */
+    client->user = client->principal->name;
+    client->principal->changed = principal_changed;
+    client->principal->context = client;
+    return true;
+}
+
+struct access client_access(const struct client *client, struct answers *answers) {
+    return (struct access){.catalog = client->server->catalog,
+                           .principal = client->principal,
+                           .vhost = client->vhost_name,
+                           .answers = answers};
+}
+
+struct vhost *client_choose_vhost(struct client *client, struct bytes name, struct error *err) {
+    bytes_free(&client->vhost_name);
+    client->vhost_name = bytes_copy(name);
+    struct access access = client_access(client, &client->answers);
+    if (access_check_vhost(&access, err))
+        return catalog_find_vhost(access.catalog, name);
+    await_if_undecided(client, err);
+    return NULL;
+}
+
+/* The later login, if it is the same user's and may use the vhost. */
+static struct principal *log_in_again(struct client *client, struct bytes secret,
+                                      struct error *err) {
+    struct principal *later =
+        log_in(client, (struct credentials){.user = client->user, secret}, err);
+    if (later == NULL && err->code == REPLY_UNDECIDED)
+        return NULL;
+    struct access access = client_access(client, &client->answers);
+    access.principal = later;
+    if (later == NULL || later->backend != client->principal->backend ||
+        !bytes_equal(later->name, client->user))
+        error_set(err, REPLY_NOT_ALLOWED, "New secret was refused by one of the backends");
+    else if (access_check_vhost(&access, err))
+        return later;
+    principal_release(&later);
+    return NULL;
+}
+
+bool client_update_secret(struct client *client, struct bytes secret, struct error *err) {
+    struct access access = client_access(client, &client->answers);
+    if (client->principal->expires_at_ms == 0)
+        return access_check_vhost(&access, err) || await_if_undecided(client, err);
+    struct principal *later = log_in_again(client, secret, err);
+    if (later == NULL)
+        return await_if_undecided(client, err);
+    answers_clear(&client->answers);
+    principal_renew(client->principal, &later);
+    return true;
+}

@@ -1,0 +1,72 @@
+#include "unit/slow_backend.h"
+
+#include "base/memory.h"
+#include "base/numbers.h"
+
+#include <stdlib.h>
+
+struct slow_backend slow;
+
+struct work {
+    struct timer timer;
+    struct auth_query *query;
+};
+
+static void cancel(struct auth_query *query) {
+    struct work *work = query->work;
+    timer_stop(slow.loop, &work->timer);
+    free(work);
+    slow.open--;
+}
+
+static struct auth_query *finish(struct timer *timer) {
+    struct auth_query *query = container_of(timer, struct work, timer)->query;
+    cancel(query);
+    return query;
+}
+
+static void answer_login(struct timer *timer) {
+    struct auth_query *query = finish(timer);
+    uint64_t lifetime_ms = 0;
+    if (bytes_starts_with(query->credentials.user, BYTES("ext")) &&
+        bytes_to_u64(query->credentials.password, &lifetime_ms))
+        auth_accept(query,
+                    &(struct identity){query->credentials.user, BYTES("management"),
+                                       .expires_at_ms =
+                                           lifetime_ms > 0 ? slow.loop->wall_ms + lifetime_ms : 0});
+    else
+        auth_answer(query, VERDICT_DENY);
+}
+
+static bool is_denied(struct bytes name) {
+    return bytes_starts_with(name, BYTES("no")) ||
+           (slow.denied != NULL && bytes_is(name, slow.denied));
+}
+
+static void answer_check(struct timer *timer) {
+    struct auth_query *query = finish(timer);
+    const struct permission *asked = &query->permission;
+    bool denies = is_denied(asked->vhost) || is_denied(asked->name) || is_denied(asked->key);
+    auth_answer(query, denies ? VERDICT_DENY : VERDICT_ALLOW);
+}
+
+static void start(struct auth_query *query, void (*answer)(struct timer *)) {
+    struct work *work = query->work = memory_alloc(sizeof *work);
+    *work = (struct work){.timer.run = answer, .query = query};
+    slow.open++;
+    if (slow.ignored == NULL || !bytes_is(query->permission.name, slow.ignored))
+        timer_start(slow.loop, &work->timer, slow.delay_ms);
+}
+
+static void log_in(struct auth_query *query) {
+    start(query, answer_login);
+}
+
+static void ask(struct auth_query *query) {
+    slow.checks++;
+    start(query, answer_check);
+}
+
+static const struct auth_backend backend = {
+    .name = "slow", .log_in = log_in, .ask = ask, .cancel = cancel};
+const struct auth_backend *const slow_backends[] = {&backend, NULL};
