@@ -33,6 +33,9 @@ static bool make_command(struct catalog_command *command, const struct broker_op
         !check_not_default(exchange->name, err) ||
         !check_unreserved("exchange", exchange->name, err))
         return false;
+    if (command->add_exchange.type == EXCHANGE_LOCAL_RANDOM && parts->topology->deny_local_random)
+        return error_set(err, REPLY_PRECONDITION_FAILED,
+                         "x-local-random exchange is disabled by configuration");
     if (command->add_exchange.type == EXCHANGE_DELAYED)
         command->add_exchange.placement.members = place_queue(
             parts, &(struct queue_def){.type = QUEUE_DELAY}, peers_self(parts->peers), false);

@@ -85,7 +85,7 @@ static const struct foreign_key foreign_keys[] = {
      "federation.* session_max_per_connection link_max_per_session anonymous_login_pass",
      FOREIGN_IGNORED, "Coney speaks only AMQP 0-9-1, and has no plugins", NULL},
     {"definitions.hashing.algorithm", FOREIGN_IGNORED, "Coney compares definitions by SHA-256", "sha256"},
-    {"deprecated_features.permit.* definitions.tls.* exchange_types.* "
+    {"deprecated_features.permit.* definitions.tls.* "
      "event_exchange.* tracing.* runtime_parameters.* cluster_tags.* node_tags.* product.* motd_file reverse_dns_lookups",
      FOREIGN_IGNORED, "Coney has no such feature", NULL},
 };

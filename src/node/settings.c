@@ -95,6 +95,7 @@ static const struct setting general[] = {
     {"queue_leader_locator", FIELD(queue_defaults.leader_locator), TYPE_CHOICE, "client-local", .choices = locators},
     {"quorum_queue.initial_cluster_size", FIELD(queue_defaults.quorum_group_size), TYPE_NUMBER, "3", .min = 1, .max = 9},
     {"quorum_queue.property_equivalence.relaxed_checks_on_redeclaration", FIELD(topology.relaxed_redeclare), TYPE_CHOICE, "false", .choices = booleans},
+    {"exchange_types.local_random.enabled", FIELD(topology.deny_local_random), TYPE_CHOICE, "true", .choices = negated},
     {"deprecated_features.permit.transient_nonexcl_queues", FIELD(topology.deny_transient_queues), TYPE_CHOICE, "true", .choices = negated},
     {"deprecated_features.permit.queue_master_locator", FIELD(topology.deny_master_locator), TYPE_CHOICE, "true", .choices = negated},
     {"deprecated_features.permit.global_qos", FIELD(clients.permit_global_qos), TYPE_CHOICE, "true", .choices = booleans},
