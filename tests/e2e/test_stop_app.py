@@ -95,6 +95,13 @@ def test_the_usual_recipe_joins_a_cluster_and_can_be_run_again(strangers):
     assert second.connect().drain(queue) == ["kept"]
 
 
+def test_a_fresh_node_joins_without_a_reset_through_the_name_that_scripts_assume(strangers):
+    first, second = strangers
+    for command in [["stop_app"], ["join_cluster", f"rabbit@localhost:{first.peer_port}"], ["start_app"]]:
+        second.ctl(*command)
+    assert members(second) == [first.name, second.name]
+
+
 def test_a_join_that_is_refused_erases_nothing(strangers):
     first, second = strangers
     second.ctl("add_user", "app", "secret")
@@ -117,6 +124,16 @@ def test_reset_takes_a_member_out_of_its_cluster_which_keeps_its_messages(start_
     c.ctl("reset")
     eventually(lambda: members(a), [a.name, b.name])
     assert a.connect().drain(queue) == ["kept"]
+
+
+def test_a_node_that_was_forgotten_is_reset_and_comes_back(start_cluster):
+    a, b, c = start_cluster()
+    _, queue = fill(a, "quorum")
+    c.ctl("stop_app")
+    eventually(lambda: a.try_ctl("forget_cluster_node", c.name).returncode, 0)
+    for command in ["reset", "start_app"]:
+        c.ctl(command)
+    assert members(c) == [a.name, b.name, c.name] and c.connect().drain(queue) == ["kept"]
 
 
 def test_reset_erases_nothing_while_the_cluster_cannot_do_without_the_node(start_cluster):

@@ -196,12 +196,6 @@ static void join(struct request *req) {
         reply_error(req, 400, "%s", error_detail(&err));
 }
 
-static void refuse(struct request *req) {
-    reply_error(req, 409,
-                "this command requires the 'rabbit' app to be running on the target node. Start it "
-                "with 'rabbitmqctl start_app'.");
-}
-
 static const struct route routes[] = {
     {HTTP_GET, "/api/app", RIGHT_MANAGEMENT, get_app},
     {HTTP_POST, "/api/app/stop", RIGHT_ADMINISTRATOR, get_app},
@@ -209,10 +203,6 @@ static const struct route routes[] = {
     {HTTP_POST, "/api/app/reset", RIGHT_ADMINISTRATOR, reset_node},
     {HTTP_POST, "/api/cluster/join", RIGHT_ADMINISTRATOR, join},
     {HTTP_POST, "/api/shutdown", RIGHT_ADMINISTRATOR, shut_down},
-    {HTTP_GET, "/api/*", RIGHT_MANAGEMENT, refuse},
-    {HTTP_PUT, "/api/*", RIGHT_MANAGEMENT, refuse},
-    {HTTP_POST, "/api/*", RIGHT_MANAGEMENT, refuse},
-    {HTTP_DELETE, "/api/*", RIGHT_MANAGEMENT, refuse},
     {0},
 };
 

@@ -126,7 +126,11 @@ void router_admit(struct request *req, const char *method, const char *path) {
     if (strncmp(path, prefix, strlen(prefix)) == 0 && split_path(req, path + strlen(prefix)))
         methods = find_route(req, strcmp(method, "HEAD") == 0 ? "GET" : method);
 
-    if (methods == 0)
+    if (req->route == NULL && req->admin->is_stopped)
+        reply_error(req, 409,
+                    "this command requires the 'rabbit' app to be running on the target node. "
+                    "Start it with 'rabbitmqctl start_app'.");
+    else if (methods == 0)
         reply_not_found(req);
     else if (req->route == NULL)
         refuse_method(req, method, methods);
