@@ -28,7 +28,7 @@ coney_library(auth catalog)
 coney_library(broker queue auth)
 coney_library(client broker)
 coney_library(protocol client)
-coney_library(admin protocol)
+coney_library(admin client)
 coney_library(node admin protocol)
 coney_library(cmd/coney node)
 coney_library(cmd/ctl node) # for the file of enabled plugins

@@ -7,10 +7,10 @@
 #include "broker/alarms.h"
 #include "broker/session.h"
 #include "catalog/catalog.h"
+#include "client/server.h"
 #include "message/admission.h"
 #include "message/format.h"
 #include "os/os.h"
-#include "protocol/amqp091/server.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -165,7 +165,7 @@ static bool read_publication(struct request *req, struct message *message, struc
         return false;
     message->properties = buffer_bytes(properties);
 
-    const struct amqp_options *limits = request_node(req)->amqp_options;
+    const struct client_options *limits = request_node(req)->client_options;
     if (message->body.len > limits->max_message_size)
         return error_set(err, REPLY_PRECONDITION_FAILED,
                          "message size %zu is larger than configured max size %" PRIu64,
