@@ -46,6 +46,7 @@ struct cluster_config {
     struct text_list nodes;
     struct discovery_options discovery;
     uint32_t target_size;
+    uint32_t max_level; /* 0 for the newest */
     const char *name, *listen_host;
     const char *secret_file, *secret; /* the file wins */
     bool secret_is_cookie;            /* it was there for Erlang, and not chosen for Coney */

@@ -8,6 +8,7 @@
 #include "broker/membership/steward.h"
 #include "cluster/clock.h"
 #include "cluster/peers/identity.h"
+#include "cluster/peers/levels.h"
 #include "cluster/peers/peers.h"
 #include "cluster/raft/group.h"
 #include "node/home.h"
@@ -228,6 +229,12 @@ static bool load_secrets(struct node *node, struct secrets *secrets, struct erro
     return true;
 }
 
+/* The setting may name a level of a later release, so that one file serves both. */
+static uint32_t newest_level(const struct node *node) {
+    uint32_t most = node->config->cluster.max_level;
+    return most != 0 && most < CLUSTER_LEVEL_NEWEST ? most : CLUSTER_LEVEL_NEWEST;
+}
+
 static bool open_peers(struct node *node, struct error *err) {
     const struct cluster_config *cluster = &node->config->cluster;
     struct secrets secrets = {0};
@@ -250,7 +257,8 @@ static bool open_peers(struct node *node, struct error *err) {
         node->parts.peers = peers_new(node->os, &options, err);
     }
     secrets_free(&secrets);
-    return node->parts.peers != NULL;
+    return node->parts.peers != NULL &&
+           peers_speak_up_to(node->parts.peers, newest_level(node), err);
 }
 
 static bool open_store(struct node *node, struct error *err) {
@@ -268,6 +276,16 @@ static uint64_t highest_log_id(const struct store *store) {
     return highest;
 }
 
+static void on_level_raised(void *context, uint32_t level) {
+    peers_note_level(((struct node *)context)->parts.peers, level);
+}
+
+static void on_outdated(void *context, const struct error *err) {
+    struct node *node = context;
+    logger_write(&node->loop->logger, LEVEL_ERROR, "cannot go on: %s", error_detail(err));
+    begin_stop(node, NODE_FAILED);
+}
+
 static void open_catalog(struct node *node) {
     struct node_parts *parts = &node->parts;
     parts->groups = groups_new(node->os, parts->store, parts->peers);
@@ -278,6 +296,9 @@ static void open_catalog(struct node *node) {
         .peers = parts->peers,
         .highest_log_id = highest_log_id(parts->store),
         .ready = on_catalog_ready,
+        .newest_level = newest_level(node),
+        .level_raised = on_level_raised,
+        .outdated = on_outdated,
         .context = node,
     });
 }

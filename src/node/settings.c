@@ -1,5 +1,6 @@
 #include "node/settings.h"
 
+#include "cluster/level.h"
 #include "node/config.h"
 
 #include "base/numbers.h"
@@ -118,6 +119,7 @@ static const struct setting general[] = {
     {"cluster_formation.target_cluster_size_hint", FIELD(cluster.target_size), TYPE_NUMBER, .max = CLUSTER_NODES_MAX},
     {"cluster.secret_file", FIELD(cluster.secret_file), .type = TYPE_PATH},
     {"cluster.secret", FIELD(cluster.secret), TYPE_TEXT, .min = 1, .max = TEXT_MAX, .is_secret = true},
+    {"cluster.max_level", FIELD(cluster.max_level), TYPE_NUMBER, .min = CLUSTER_LEVEL_OLDEST, .max = UINT16_MAX},
     {"net_ticktime", FIELD(cluster.tick_time_s), TYPE_NUMBER, "60", .min = 2, .max = 86400},
     {"distribution.listener.interface", FIELD(cluster.listen_host), .type = TYPE_HOST},
     {"distribution.listener.port_range.min", FIELD(cluster.listen_port), TYPE_NUMBER, .min = 1, .max = UINT16_MAX},
