@@ -140,6 +140,20 @@ static void a_message_is_published_once_moved_and_taken(void **state) {
     slow.denied = NULL;
 }
 
+static void a_check_after_asking_the_nodes_waits_too(void **state) {
+    (void)state;
+    assert_int_equal(call("POST /api/exchanges/%2F/amq.direct/publish", AS_EXT,
+                          "{\"routing_key\":\"k\",\"payload\":\"\","
+                          "\"properties\":{\"headers\":{\"h\":\"private\"}}}"),
+                     200);
+    assert_int_equal(call("GET /api/unroutable", AS_EXT, ""), 200);
+    assert_non_null(in_reply("private"));
+    slow.denied = "amq.direct";
+    assert_int_equal(call("GET /api/unroutable", AS_EXT, ""), 200);
+    assert_null(in_reply("private"));
+    slow.denied = NULL;
+}
+
 /* The headers for a console's session, which the caller frees. */
 static char *log_in(const char *body) {
     assert_int_equal(call("POST /api/login", "", body), 200);
@@ -167,6 +181,7 @@ int main(void) {
         cmocka_unit_test(the_back_end_decides_who_logs_in_and_with_which_tags),
         cmocka_unit_test(a_listing_shows_the_vhosts_that_it_allows),
         cmocka_unit_test(a_message_is_published_once_moved_and_taken),
+        cmocka_unit_test(a_check_after_asking_the_nodes_waits_too),
         cmocka_unit_test(a_session_ends_with_its_principal),
     };
     return cmocka_run_group_tests(tests, start, stop);
