@@ -5,8 +5,6 @@
 
 #include "base/error.h"
 
-#include "base/error.h"
-
 #include <stdint.h>
 
 /* The numbers are written to disk and shown to operators. */
@@ -22,9 +20,6 @@ enum cluster_level {
 struct level_range {
     uint32_t oldest, newest;
 };
-
-/* Says why a node that speaks up to `newest` cannot run in a cluster at `level`. Always false. */
-bool level_refuse(uint32_t level, uint32_t newest, struct error *err);
 
 /* Says why a node that speaks up to `newest` cannot run in a cluster at `level`. Always false. */
 bool level_refuse(uint32_t level, uint32_t newest, struct error *err);
