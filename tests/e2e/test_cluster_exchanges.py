@@ -2,7 +2,7 @@
 import pytest
 from pika.exceptions import UnroutableError
 
-from support import eventually
+from support import closes_channel, eventually
 
 
 def test_a_local_random_exchange_uses_only_the_publishers_node(cluster):
@@ -61,3 +61,10 @@ def test_a_client_that_fails_over_rebuilds_its_auto_delete_topology(start_cluste
     declare(cluster[0])
     getattr(cluster[0], end)()
     declare(cluster[1])
+
+
+def test_local_random_exchanges_can_be_turned_off(start_broker):
+    """Behind a load balancer, a client cannot choose its node."""
+    client = start_broker({"exchange_types.local_random.enabled": False}).connect()
+    with closes_channel(406, "PRECONDITION_FAILED - x-local-random exchange is disabled by configuration"):
+        client.exchange("x-local-random")
