@@ -186,6 +186,7 @@ static size_t seal_extent(struct batch *batch, const struct extent *extent,
         parts[count++] = record->body.bytes;
         place.offset += record->header_bytes + record->body.bytes.len;
     }
+    assert(place.offset == extent->offset + extent->len);
     return count;
 }
 
@@ -283,6 +284,7 @@ bool batch_write(struct batch *batch, struct writer *writer, struct disk_failure
             ok = write_extent(batch, &batch->extents[i], writer, &g, failure);
     if (ok && batch->syncs_directory)
         ok = sync_directory(journal->os, path_of_logs(journal->directory), failure);
+    assert(g.extent_count == 0 || batch->ledger.len > 0);
     if (ok && batch->ledger.len > 0)
         ok = write_commit(batch, journal, &g, failure);
 

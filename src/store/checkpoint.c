@@ -119,6 +119,7 @@ void checkpoint_prepare(struct store *store, struct journal_position next) {
 }
 
 void checkpoint_start(struct store *store) {
+    assert(!store->checkpointing.busy && store->checkpoint.manifest.len > 0);
     sync_plan_take(&store->checkpoint.plan, &store->writer, &store->checkpoint.files);
     disk_job_start(&store->checkpointing);
 }

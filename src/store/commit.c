@@ -62,6 +62,7 @@ static void add_record(struct segment *segment, const struct disk_entry *entry,
     if (durability != LOG_VOLATILE)
         extent->route = segment->log->role == ROLE_STAGED ? ROUTE_DIRECT : ROUTE_JOURNAL;
 
+    assert(!segment->closed && extent->file.number == segment->id.number);
     struct reach reach = {extent->offset + extent->len, entry->entry.index};
     store->stats.file_bytes += reach.bytes - segment->appended.bytes;
     segment->appended = reach;
@@ -81,6 +82,7 @@ bool commit_needs_new_segment(const struct disk_log *log) {
 void commit_add_entry(struct disk_log *log, const struct disk_entry *entry,
                       enum log_durability durability) {
     struct segment *segment = last_segment(log);
+    assert(entry->entry.index > log->batched); /* a file holds its entries in order */
     if (commit_needs_new_segment(log)) {
         bool filled_one = segment != NULL && segment_is_full(segment);
         segment = segment_create(log, KIND_SEGMENT, entry->entry.index);
@@ -147,6 +149,7 @@ static void seal_share(struct batch *batch, struct share *share) {
 }
 
 static void seal(struct store *store) {
+    assert(!store->committing.busy && list_is_empty(&sealed_commit(store)->shares));
     struct commit *commit = open_commit(store);
     struct batch *batch = &commit->batch;
     for (size_t i = 0; i < batch->extent_count; i++)
@@ -210,6 +213,7 @@ static void finish_share(struct store *store, const struct share *share) {
     const struct share *next = &log->shares[store->open_commit];
     bool awaits_next = list_is_linked(&next->in_commit) && next->first_awaited > 0;
     log->face.committed = awaits_next ? next->first_awaited - 1 : log->face.last;
+    assert(log->stored <= log->batched && log->face.committed <= log->face.last);
     log_notify(&log->face);
 }
 

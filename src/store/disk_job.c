@@ -41,11 +41,13 @@ static void handle_failure(struct disk_job *disk_job) {
 
 static void run_on_worker(struct job *job) {
     struct disk_job *disk_job = container_of(job, struct disk_job, job);
+    assert(disk_job->failure.code == 0 || !disk_job->failure.in_sync); /* see handle_failure */
     disk_job->failure.code = 0;
     disk_job->work(disk_job->store, &disk_job->failure);
 }
 
 static void conclude(struct disk_job *disk_job) {
+    assert(disk_job->busy);
     if (disk_job->failure.code != 0) {
         handle_failure(disk_job);
         return;

@@ -229,6 +229,7 @@ static int write_padded(struct journal *journal, struct bytes front,
 }
 
 int journal_write(struct journal *journal, const struct journal_commit *commit, bool *sync_failed) {
+    assert(journal->next.offset % JOURNAL_BLOCK_BYTES == 0 && commit->ledger.len <= UINT32_MAX);
     struct buffer front = {0};
     struct header header = encode_front(&front, journal, commit);
     uint64_t len = commit_bytes(&header);

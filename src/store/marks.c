@@ -82,7 +82,6 @@ void disk_log_drop_old_marks(struct disk_log *log) {
     if (log->segment_count > 0)
         oldest = min_u64(oldest, log->segments[0]->first);
     size_t old = subtract_saturating(count_up_to(log, oldest), 1);
-    /* The latest terms stay known, so that a replica that was away can compare them with its own.
-     */
+    /* The latest terms are kept for comparison with those of a replica that was away. */
     remove_marks(log, 0, subtract_saturating(old, OLD_MARKS_KEPT));
 }

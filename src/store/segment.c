@@ -48,6 +48,7 @@ static struct segment *segment_new(struct disk_log *log, struct file_id id, uint
     struct segment *segment = memory_alloc(sizeof *segment);
     *segment = (struct segment){.id = id, .first = first};
     segment->seeks.stride = log->segment_bytes / SEEK_POINTS + 1;
+    assert(id_map_get(&store->segments, id.number) == NULL); /* a file number is never reused */
     id_map_put(&store->segments, id.number, segment);
     store->room.segment_files += id.kind == KIND_SEGMENT;
     store->next_file_number = max_u64(store->next_file_number, id.number + 1);
@@ -82,6 +83,7 @@ static void segment_free(struct segment *segment) {
     list_remove(&segment->in_journaled);
     id_map_remove(&store->segments, segment->id.number);
     store->room.segment_files -= segment->id.kind == KIND_SEGMENT;
+    assert(store->stats.file_bytes >= segment->appended.bytes);
     store->stats.file_bytes -= segment->appended.bytes;
     free(segment);
 }
@@ -148,6 +150,8 @@ bool range_walk_overlaps(struct range_walk *walk, struct log_range query) {
 
 void segments_release(struct disk_log *log, uint64_t index, const struct log_range *keep,
                       size_t keep_count) {
+    for (size_t i = 1; i < keep_count; i++) /* out of order, they would not protect their files */
+        assert(keep[i - 1].last < keep[i].first);
     struct range_walk kept = {keep, keep_count};
     for (size_t i = 0; i < log->segment_count && log->segments[i]->appended.last <= index; i++) {
         struct segment *segment = log->segments[i];

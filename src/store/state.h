@@ -37,7 +37,7 @@ struct segment {
     struct list_node in_journaled; /* while it has bytes that only the journal makes durable */
     bool closed;                   /* takes no more records */
     bool name_is_synced;
-    bool deserves_spare; /* the one before it was filled, so it is likely to be too */
+    bool deserves_spare; /* may reuse a deleted file: the segment before it grew to full size */
     bool obsolete;       /* would have been deleted but for the pin */
     bool damaged, unreadable;
 };
@@ -63,7 +63,7 @@ struct tail {
     struct list_node in_volatile, in_clean;
 };
 
-/* What a log has in one commit. */
+/* One log's part in one commit. */
 struct share {
     struct list_node in_commit;
     struct disk_log *log;
@@ -75,7 +75,7 @@ struct share {
 enum log_role { ROLE_DURABLE, ROLE_TEMPORARY, ROLE_STAGED };
 
 struct disk_log {
-    struct log face; /* its watcher and `last` serve replicas too */
+    struct log face; /* the interface of a local log; a replica uses only its watcher and `last` */
     struct store *store;
     uint64_t id;
     enum log_role role;
@@ -83,14 +83,14 @@ struct disk_log {
     bool has_forgotten;
     size_t flaw_count; /* of its files */
 
-    /* What it had at the start, as far as that has not been read through. See scrub.c. */
+    /* What it held at start-up and scrub.c has not yet verified. */
     uint64_t unchecked_last;
     bool is_snapshot_unchecked;
     bool checks_everything; /* however long the backlog takes */
     struct list_node in_checks;
 
     uint64_t first;
-    uint64_t batched; /* entries up to here have gone to a batch, or for good */
+    uint64_t batched; /* entries up to here are in a batch or a file, or were dropped unwritten */
     uint64_t stored;
     struct share shares[2]; /* as in store.commits */
 
@@ -115,7 +115,7 @@ struct disk_log {
     struct list runs; /* loaded or loading; the last used comes first */
 };
 
-/* Of the disk. */
+/* Disk space and inodes. */
 struct cost {
     uint64_t bytes, files;
 };
@@ -151,7 +151,7 @@ struct disk_job {
     struct disk_failure failure;
 };
 
-/* Reads files through, one at a time. */
+/* Verifies the checksums of stored files, one file at a time. */
 struct scrub {
     struct job job;
     struct timer timer; /* until the next file of a round, or the next round */

@@ -59,6 +59,8 @@ static void count_in(struct disk_log *log, const struct cached_entry *entry) {
 }
 
 static void count_out(struct disk_log *log, const struct cached_entry *entry) {
+    assert(log->tail.counts[entry->state] > 0);
+    assert(log->store->tail_bytes[entry->state] >= entry_cost(entry));
     log->store->tail_bytes[entry->state] -= entry_cost(entry);
     if (--log->tail.counts[entry->state] > 0)
         return;
@@ -69,6 +71,7 @@ static void count_out(struct disk_log *log, const struct cached_entry *entry) {
 }
 
 static void set_state(struct disk_log *log, struct cached_entry *entry, enum entry_state state) {
+    assert(state >= entry->state); /* an entry only moves towards the disk, then out of memory */
     count_out(log, entry);
     entry->state = state;
     if (state == ENTRY_GONE)
@@ -139,6 +142,7 @@ void tail_append(struct disk_log *log, const struct disk_entry *entry,
             write_volatile(log, UINT64_MAX); /* a file holds its entries in order */
         commit_add_entry(log, entry, durability);
     }
+    assert(position_of(&log->tail, entry->entry.index) == log->tail.entries.count);
     struct cached_entry *cached = ring_push(&log->tail.entries, ENTRY_SIZE);
     entry_share(&cached->value, entry);
     cached->state = durability == LOG_VOLATILE ? ENTRY_VOLATILE : ENTRY_WRITING;

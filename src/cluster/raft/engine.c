@@ -1,4 +1,4 @@
-/* Each workaround here mends a failure that libraft 0.22.1 has when it is driven naively. */
+/* engine.c: the only file that calls libraft. Each workaround says what 0.22.1 does without it. */
 #include "cluster/raft/group_private.h"
 
 #include <raft.h>
@@ -69,6 +69,7 @@ struct membership engine_membership_at(const struct disk_log *disk, uint64_t ind
 }
 
 void engine_set_vote(struct group *group, uint64_t term, uint32_t voted_for) {
+    assert(term >= disk_log_vote(group->disk).term); /* a term never goes back */
     disk_log_set_vote(group->disk, (struct disk_vote){term, voted_for});
 }
 
@@ -127,6 +128,7 @@ static void send_message(struct group *group, const struct raft_message *message
 
 static void store_entry(struct group *group, uint64_t index, struct disk_entry entry,
                         enum log_durability durability) {
+    assert(index > group->log.committed); /* what the machine has applied is never replaced */
     if (index <= disk_log_last(group->disk))
         disk_log_truncate(group->disk, index);
     entry.entry.index = index;
@@ -280,12 +282,14 @@ void engine_sync(struct group *group) {
 }
 
 void engine_submit(struct group *group, struct disk_entry entry, enum log_durability durability) {
+    assert(group->engine->raft.state == RAFT_LEADER);
     entry.term = group->engine->raft.current_term;
     struct offer offer = {entry, durability, false};
     struct raft_entry submitted = to_raft_entry(entry.term, entry.type, entry.entry.body.bytes);
     submitted.batch = &submitted;
     check(step(group, (struct raft_event){.type = RAFT_SUBMIT, .submit = {&submitted, 1}}, &offer));
     raft_free(submitted.buf.base);
+    assert(offer.was_taken);
     leader_appended(group, entry.entry.body.bytes.len, durability);
 }
 

@@ -144,6 +144,7 @@ static void write_snapshot(struct group *group, const struct waiting_snapshot *w
     uint64_t previous = disk_log_label(group->disk).index;
     if (index == 0 || index < previous || group->health == HEALTH_NEEDS_COPY)
         return;
+    assert(index <= group->log.committed);
     struct membership membership = engine_membership_at(group->disk, index);
     struct buffer metadata = {0};
     membership_encode(&membership, &metadata);

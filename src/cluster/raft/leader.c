@@ -50,6 +50,7 @@ static void submit_barrier(struct group *group) {
 }
 
 void leader_begin(struct group *group) {
+    assert(group->leadership == NULL && members_has(&group->membership.voters, group->self));
     group_set_leader(group, group->self);
     group->leadership = memory_zalloc(sizeof *group->leadership);
     group->leadership->term = engine_term(group);
@@ -195,6 +196,7 @@ static bool may_drop_voter(struct group *group) {
 /* One server at a time, and only after an entry of this term is committed: otherwise two changes by
  * two leaders can each find a majority. */
 static void change_membership(struct group *group) {
+    assert(!engine_has_uncommitted_membership(group));
     struct outlook outlook = survey(group);
     struct membership next = group->membership;
     if (!membership_advance(&next, &group->wanted, &outlook) ||

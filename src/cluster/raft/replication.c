@@ -53,6 +53,7 @@ void replication_release(struct group *group, struct replication *replication, u
         const struct flight *flight = ring_at(&replication->flights, 0, sizeof *flight);
         if (flight->index > index)
             return;
+        assert(replication->flight_bytes >= flight->bytes);
         replication->flight_bytes -= flight->bytes;
         *node_bytes(group, replication) -= flight->bytes;
         ring_drop_front(&replication->flights, 1);
@@ -86,6 +87,7 @@ static bool can_follow_log(const struct group *group, const struct replication *
 }
 
 static struct group_message append_message(struct group *group, struct replication *replication) {
+    assert(group->leadership->term == engine_term(group) && replication->next > 0);
     replication->told_commit = group->commit;
     return (struct group_message){
         .type = GROUP_APPEND,

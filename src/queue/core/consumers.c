@@ -36,6 +36,7 @@ void consumers_add(struct consumers *set, struct consumer *consumer) {
 }
 
 void consumers_remove(struct consumers *set, struct consumer *consumer) {
+    assert(set->count > 0 && consumer->level->count > 0);
     list_remove(&consumer->in_all);
     list_remove(&consumer->in_turn);
     list_remove(&consumer->in_demand);
@@ -105,6 +106,7 @@ uint64_t consumer_share(const struct consumer *consumer) {
 
 void consumers_charge(struct consumers *set, struct consumer *consumer, uint64_t count,
                       uint64_t bytes) {
+    assert(consumer->sent + count <= consumer->limit); /* never beyond its prefetch */
     consumer->sent += count;
     consumer->sent_bytes += bytes;
     list_remove(&consumer->in_turn);

@@ -20,6 +20,7 @@ void outbox_post(struct queue *queue, const struct mail *mail, bool awaits_chang
         queue->host->post(queue->host, mail);
         return;
     }
+    assert(!awaits_changes || queue->stage == STAGE_LEADING);
     queue->changes_awaited |= awaits_changes;
     *(struct waiting_mail *)ring_push(&queue->outbox, sizeof(struct waiting_mail)) =
         (struct waiting_mail){queue->stage == STAGE_LEADING ? UNSEALED : 0, queue->term, *mail};

@@ -60,6 +60,7 @@ struct open_entry *backlog_reached(struct backlog *backlog, uint32_t lane_number
         if (entry != NULL && entry->ready > 0) {
             while (entry->slots[entry->first_ready].state != SLOT_READY)
                 entry->first_ready++;
+            assert(entry->first_ready + entry->ready <= entry->count);
             return entry->ahead ? NULL : entry;
         }
         if (entry != NULL)
@@ -147,6 +148,7 @@ void backlog_adopt(struct backlog *backlog, struct open_entry *entry) {
         if (state != SLOT_SETTLED && is_durable(entry))
             amount_add(&backlog->durable, alike);
     }
+    assert(entry->lane < backlog->lane_count && id_map_get(&backlog->open, entry->index) == NULL);
     backlog->slot_count += entry->count;
     id_map_put(&backlog->open, entry->index, entry);
     offer(backlog, entry);
@@ -170,6 +172,7 @@ void backlog_open(struct backlog *backlog, struct open_entry *entry) {
 static struct open_entry *close_if_done(struct backlog *backlog, struct open_entry *entry) {
     if (entry->unsettled > 0 || entry->ahead)
         return entry;
+    assert(entry->ready == 0 && backlog->slot_count >= entry->count);
     id_map_remove(&backlog->open, entry->index);
     backlog->recent = NULL;
     backlog->slot_count -= entry->count;
@@ -211,6 +214,7 @@ static uint32_t mark_alike(struct backlog *backlog, struct open_entry *entry, ui
                            uint32_t most, struct mark mark) {
     struct slot *slots = &entry->slots[first];
     enum slot_state from = slots[0].state;
+    assert(from != SLOT_SETTLED && first + most <= entry->count); /* settling is final */
     struct amount moved = {0};
     for (struct slot *slot = slots; moved.count < most && slot->state == from; slot++) {
         amount_add(&moved, (struct amount){1, slot->body_bytes});
@@ -239,6 +243,7 @@ static uint32_t mark_alike(struct backlog *backlog, struct open_entry *entry, ui
         if (is_durable(entry))
             amount_take(&backlog->durable, moved);
     }
+    assert(entry->ready <= entry->unsettled && entry->unsettled <= entry->count);
     return count;
 }
 

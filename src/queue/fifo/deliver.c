@@ -25,7 +25,7 @@ bool fifo_prepare_consumer(struct queue *queue) {
     return fifo->delivering_index <= log_committed(queue->log);
 }
 
-/* Keeps the promise of backlog.delivering: the log is never more than a window behind. */
+/* Holds deliveries back, so that the committed log lags them by DELIVERY_WINDOW at most. */
 static bool is_within_window(struct fifo *fifo) {
     struct queue *queue = fifo->queue;
     uint64_t opened = fifo->backlog.opened_count;
@@ -48,7 +48,7 @@ static bool may_deliver(struct fifo *fifo) {
 }
 
 /* Consumers get one chance even at a message with a lifetime of zero. */
-static bool is_mortal(const struct fifo *fifo, const struct open_entry *entry) {
+static bool may_have_expired(const struct fifo *fifo, const struct open_entry *entry) {
     bool has_ttl = (entry->flags & BATCH_HAS_TTL) ||
                    backlog_queue_ttl_ms(&fifo->backlog, entry) != (uint64_t)UNLIMITED;
     return has_ttl && entry->index <= fifo->offered_index;
@@ -66,7 +66,7 @@ static enum finding next_to_deliver(struct fifo *fifo, struct open_entry **entry
             return finding;
         if (finding == FOUND_NOTHING)
             continue;
-        if (!is_mortal(fifo, *entry) ||
+        if (!may_have_expired(fifo, *entry) ||
             fifo_expiry_ms(fifo, *entry, (*entry)->first_ready) > queue_now_ms(fifo->queue))
             return FOUND;
         if (!fifo_may_expire(fifo))
@@ -82,7 +82,7 @@ static uint32_t run_length(const struct fifo *fifo, const struct open_entry *ent
     const struct slot *first = &entry->slots[entry->first_ready];
     uint64_t most = min_u64(consumer_share(consumer), entry->count - entry->first_ready);
     uint64_t room_bytes = consumer->limit_bytes - consumer->sent_bytes;
-    bool check_expiry = (entry->flags & BATCH_HAS_TTL) && is_mortal(fifo, entry);
+    bool check_expiry = (entry->flags & BATCH_HAS_TTL) && may_have_expired(fifo, entry);
     uint32_t count = 1;
     for (const struct slot *slot = first + 1; count < most; slot++, count++) {
         if (slot->state != SLOT_READY || slot->redelivered != first->redelivered ||
@@ -101,12 +101,14 @@ static struct mail hand_out(struct fifo *fifo, struct open_entry *entry, uint32_
                             uint32_t count, const struct origin *origin, bool no_ack) {
     struct queue *queue = fifo->queue;
     const struct slot *slot = &entry->slots[first];
+    assert(queue->stage == STAGE_LEADING && count > 0);
+    assert(slot->state == SLOT_READY || slot->state == SLOT_DELAYED); /* one holder at a time */
     struct mail mail = {
         .run = {.first = message_id(entry->index, first),
                 .count = count,
                 .redelivered = slot->redelivered},
         .payload = slice_of(fifo->loaded.body.block, fifo_records(fifo, entry, first, count))};
-    /* A classic queue counts returns for whoever has asked for a feature that depends on them. */
+    /* A classic queue reports returns only if it has a delivery limit or delayed retries. */
     if (queue_is_replicated(queue) || queue->settings.delivery_limit != UNLIMITED ||
         queue->settings.delayed_retry != RETRY_DISABLED) {
         mail.run.acquired = slot->acquired;

@@ -127,7 +127,7 @@ void fifo_release_retries(struct fifo *fifo) {
     }
 }
 
-/* No consumer is to blame, so no count rises. */
+/* Requeues what a node held. Its consumers did not return them, so no delivery count rises. */
 void fifo_take_back(struct fifo *fifo, uint32_t node) {
     if (fifo->backlog.slots[SLOT_OUT].count == 0)
         return;
