@@ -78,7 +78,7 @@ void barrier_advance(struct catalog_driver *driver) {
     /* A leader's last entry may never commit once another has taken over. */
     if (barrier->leader.term == 0 || barrier->leader.term < log_term(driver->log))
         barrier->leader = find_leader(driver);
-    if (barrier->leader.term != 0 && driver->applied_through >= barrier->leader.last_index) {
+    if (barrier->leader.term != 0 && driver_applied_through(driver) >= barrier->leader.last_index) {
         barrier->passed = barrier->started;
         timer_stop(driver->loop, &barrier->timer);
         task_schedule(driver->loop, &driver->run);

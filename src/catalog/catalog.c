@@ -3,6 +3,7 @@
 
 #include "base/cursor.h"
 #include "base/numbers.h"
+#include "base/sequence.h"
 
 #include <inttypes.h>
 
@@ -101,34 +102,38 @@ static void note_restored(struct catalog_driver *driver) {
     requests_send_again(driver);
 }
 
+static struct catalog_driver *driver_of(struct replay *replay) {
+    return container_of(replay, struct catalog_driver, replay);
+}
+
+static struct replay_fault restore(struct replay *replay, const struct log_snapshot *snapshot) {
+    struct catalog_driver *driver = driver_of(replay);
+    if (!follow_level(driver, snapshot_level(snapshot->state.bytes)))
+        return (struct replay_fault){.kind = REPLAY_NEWER};
+    if (snapshot->index <= driver->catalog->applied)
+        return (struct replay_fault){.kind = REPLAY_SOUND};
+    driver->catalog->applied = snapshot->index;
+    driver->snapshot_bytes = snapshot->state.bytes.len;
+    driver->bytes_since_snapshot = 0;
+    bool ok = snapshot_restore(driver->catalog, snapshot->state.bytes, &driver->restore_error);
+    note_restored(driver);
+    if (ok)
+        return (struct replay_fault){.kind = REPLAY_SOUND};
+    return (struct replay_fault){.kind = driver->catalog->met_newer_data ? REPLAY_NEWER
+                                                                         : REPLAY_DAMAGED,
+                                 .what = driver->restore_error.text};
+}
+
 /* True once the state is one that the log's entries continue from. */
 static bool load(struct catalog_driver *driver) {
-    if (driver->is_loaded && driver->epoch == log_epoch(driver->log))
+    struct replay *replay = &driver->replay;
+    if (replay->is_loaded && !replay_is_outdated(replay))
         return true;
-    struct log_snapshot snapshot = {0};
-    enum log_read_result read = log_snapshot(driver->log, &snapshot);
-    if (read == LOG_LOADING)
+    if (!replay_load(replay))
         return false;
-    if (read == LOG_FOUND && !follow_level(driver, snapshot_level(snapshot.state.bytes))) {
-        slice_release(&snapshot.state);
-        return false;
-    }
-    struct error err;
-    bool ok =
-        read == LOG_FOUND || error_set(&err, REPLY_PLAIN, "the catalog's snapshot is damaged");
-    if (ok && snapshot.index > driver->catalog->applied) {
-        driver->catalog->applied = snapshot.index;
-        driver->snapshot_bytes = snapshot.state.bytes.len;
-        driver->bytes_since_snapshot = 0;
-        ok = snapshot_restore(driver->catalog, snapshot.state.bytes, &err);
-        note_restored(driver);
-    }
-    slice_release(&snapshot.state);
-    driver->is_loaded = ok;
-    driver->epoch = log_epoch(driver->log);
-    if (!ok)
-        break_down(driver, &err);
-    return ok;
+    replay->position =
+        driver->catalog->applied; /* it keeps a state that is ahead of the snapshot */
+    return true;
 }
 
 /* A node whose disk has stalled goes on following, but does not become ready. */
@@ -136,18 +141,22 @@ static uint64_t last_to_apply(const struct catalog_driver *driver) {
     return driver->is_ready ? log_chosen(driver->log) : log_committed(driver->log);
 }
 
-static bool decode_entry(struct bytes head, struct bytes body, struct stamp *stamp,
-                         struct catalog_command *command) {
+static struct replay_fault decode_entry(struct bytes head, struct bytes body, struct stamp *stamp,
+                                        struct catalog_command *command) {
     struct cursor in = cursor_over(head);
     uint8_t version = read_u8(&in);
+    cursor_refuse_unknown(&in, version > ENTRY_VERSION);
     stamp->node = read_u32(&in);
     stamp->incarnation = read_u64(&in);
     stamp->sequence = read_u64(&in);
     stamp->after = read_u64(&in);
-    if (version != ENTRY_VERSION || stamp->node == 0 || !cursor_is_done(&in))
-        return false;
-    in = cursor_over(body);
-    return command_decode(&in, command) && cursor_is_done(&in);
+    cursor_refuse_unknown(&in, cursor_has_more(&in));
+    if (!in.failed && version != 0 && stamp->node != 0) {
+        in = cursor_over(body);
+        if (command_decode(&in, command) && cursor_is_done(&in))
+            return (struct replay_fault){.kind = REPLAY_SOUND};
+    }
+    return (struct replay_fault){.kind = in.is_unknown ? REPLAY_NEWER : REPLAY_DAMAGED};
 }
 
 static bool is_own(const struct catalog_driver *driver, const struct stamp *stamp) {
@@ -156,7 +165,7 @@ static bool is_own(const struct catalog_driver *driver, const struct stamp *stam
 
 static void conclude(struct catalog_driver *driver, const struct catalog_result *result) {
     const struct stamp *stamp = &driver->applying;
-    if (driver->catalog->met_newer_import)
+    if (driver->catalog->met_newer_data)
         refuse_entry(driver, driver->catalog->applied);
     if (driver->is_broken || driver->catalog->import != NULL ||
         !follow_level(driver, driver->catalog->level))
@@ -170,17 +179,17 @@ static void conclude(struct catalog_driver *driver, const struct catalog_result 
 static void apply_once(struct catalog_driver *driver, const struct stamp *stamp,
                        const struct catalog_command *command) {
     struct origin *origin = state_origin(driver->catalog, stamp->node);
+    enum sequence_order order =
+        sequence_judge((struct sequence_mark){origin->incarnation, origin->last_sequence},
+                       (struct sequence_mark){stamp->incarnation, stamp->sequence}, stamp->after);
     if (stamp->incarnation > origin->incarnation) {
         origin->incarnation = stamp->incarnation;
         origin->last_sequence = 0;
     }
-    if (stamp->incarnation < origin->incarnation || stamp->sequence <= origin->last_sequence)
+    if (order == SEQUENCE_GAP && is_own(driver, stamp))
+        requests_send_again_soon(driver);
+    if (order != SEQUENCE_NEXT)
         return;
-    if (stamp->after > origin->last_sequence) {
-        if (is_own(driver, stamp))
-            requests_send_again_soon(driver);
-        return;
-    }
     origin->last_sequence = stamp->sequence;
     struct catalog_result result = {0};
     driver->applying = *stamp;
@@ -188,45 +197,62 @@ static void apply_once(struct catalog_driver *driver, const struct stamp *stamp,
     conclude(driver, &result);
 }
 
-/* False if the entry has to wait, or cannot be read. On a lone node nothing but a crash can take
- * an entry back, so one that a restart would undo anyway does not wait for its sync. */
-static bool apply_entry(struct catalog_driver *driver, const struct log_entry *entry) {
+/* On a lone node nothing but a crash can take an entry back, so one that a restart would undo
+ * anyway does not wait for its sync. */
+static bool may_apply_early(struct replay *replay, const struct log_entry *entry) {
+    const struct catalog_driver *driver = driver_of(replay);
     struct stamp stamp;
     struct catalog_command command;
-    bool is_readable = decode_entry((struct bytes){entry->head, entry->head_len}, entry->body.bytes,
-                                    &stamp, &command);
-    if (entry->index > last_to_apply(driver) &&
-        !(is_readable && is_own(driver, &stamp) && state_is_transient(driver->catalog, &command) &&
-          driver_is_alone(driver)))
-        return false;
-    if (!is_readable) {
-        refuse_entry(driver, entry->index);
-        return false;
-    }
+    struct bytes head = {entry->head, entry->head_len};
+    return decode_entry(head, entry->body.bytes, &stamp, &command).kind == REPLAY_SOUND &&
+           is_own(driver, &stamp) && state_is_transient(driver->catalog, &command) &&
+           driver_is_alone(driver);
+}
+
+static struct replay_fault apply_entry(struct replay *replay, const struct log_entry *entry) {
+    struct catalog_driver *driver = driver_of(replay);
+    struct stamp stamp;
+    struct catalog_command command;
+    struct replay_fault fault = decode_entry((struct bytes){entry->head, entry->head_len},
+                                             entry->body.bytes, &stamp, &command);
+    if (fault.kind != REPLAY_SOUND)
+        return fault;
     driver->catalog->applied = entry->index;
     driver->bytes_since_snapshot += entry->head_len + entry->body.bytes.len;
     apply_once(driver, &stamp, &command);
     log_forget(driver->log, entry->index);
-    return !driver->is_broken;
+    return fault;
 }
 
-static bool apply_next(struct catalog_driver *driver) {
-    struct log_entry entry;
-    uint64_t index = driver->catalog->applied + 1;
-    enum log_read_result read = log_read(driver->log, index, &entry);
-    if (read == LOG_DAMAGED) {
-        struct error err;
-        error_set(&err, REPLY_PLAIN, "entry %" PRIu64 " of the catalog is damaged", index);
-        break_down(driver, &err);
-    }
-    if (read == LOG_END)
-        driver->applied_through = last_to_apply(driver);
-    if (read != LOG_FOUND)
-        return false;
-    driver->applied_through = min_u64(entry.index - 1, last_to_apply(driver));
-    bool applied = apply_entry(driver, &entry);
-    slice_release(&entry.body);
-    return applied;
+static bool survives_damage(struct replay *replay, const struct replay_fault *fault) {
+    struct error err;
+    if (fault->is_snapshot)
+        error_set(&err, REPLY_PLAIN, "%s",
+                  fault->what != NULL ? fault->what : "the catalog's snapshot is damaged");
+    else
+        error_set(&err, REPLY_PLAIN, "entry %" PRIu64 " of the catalog is damaged", fault->index);
+    break_down(driver_of(replay), &err);
+    return false;
+}
+
+static void refuse_newer(struct replay *replay, const struct replay_fault *fault) {
+    struct catalog_driver *driver = driver_of(replay);
+    if (!fault->is_snapshot)
+        refuse_entry(driver, fault->index);
+    else if (!driver->is_broken) /* else follow_level has refused it by its level */
+        refuse_as_newer(driver, &driver->restore_error);
+}
+
+static const struct replay_machine catalog_machine = {
+    .restore = restore,
+    .apply = apply_entry,
+    .survives_damage = survives_damage,
+    .refuse_newer = refuse_newer,
+    .may_apply_early = may_apply_early,
+};
+
+uint64_t driver_applied_through(const struct catalog_driver *driver) {
+    return driver->is_broken ? 0 : driver->replay.position - (driver->catalog->import != NULL);
 }
 
 /* Waiting for as many bytes as the last snapshot took keeps the cost per command constant. */
@@ -260,7 +286,8 @@ static void run(struct task *task) {
     } else if (!driver->is_broken && load(driver)) {
         requests_send(driver);
         int budget = ENTRIES_PER_TURN;
-        while (budget > 0 && catalog->import == NULL && apply_next(driver))
+        while (budget > 0 && catalog->import == NULL && !driver->is_broken &&
+               replay_next(&driver->replay, last_to_apply(driver)))
             budget--;
         if (budget == 0 || catalog->import != NULL)
             task_postpone(driver->loop, task);
@@ -309,7 +336,8 @@ static void accept_proposal(struct catalog_driver *driver, uint32_t from, struct
                             struct slice body) {
     struct stamp stamp;
     struct catalog_command command;
-    if (!decode_entry(head, body.bytes, &stamp, &command) || stamp.node != from) {
+    if (decode_entry(head, body.bytes, &stamp, &command).kind != REPLAY_SOUND ||
+        stamp.node != from) {
         logger_write(&driver->loop->logger, LEVEL_ERROR,
                      "node %s proposed a change of definitions that this release cannot read",
                      peers_name(driver->peers, from));
@@ -398,6 +426,7 @@ struct catalog *catalog_open(const struct catalog_options *options) {
     if (options->newest_level == 0)
         driver->options.newest_level = CLUSTER_LEVEL_NEWEST;
     catalog->self = peers_self(options->peers);
+    replay_start(&driver->replay, &catalog_machine, driver->log);
     requests_init(driver);
     barrier_init(driver);
     log_watch(driver->log, &driver->run);

@@ -9,7 +9,7 @@
 #include "base/loop.h"
 #include "catalog/state.h"
 #include "cluster/peers/peers.h"
-#include "store/log.h"
+#include "store/replay.h"
 
 struct stamp {
     uint32_t node;
@@ -62,9 +62,10 @@ struct catalog_driver {
     struct task run;
     struct timer timeout, retry, expiry;
 
-    bool is_loaded, is_ready, is_broken, is_taking_level;
+    struct replay replay;
+    struct error restore_error;
+    bool is_ready, is_broken, is_taking_level;
     uint32_t reported_level;
-    uint64_t epoch;
     struct stamp applying; /* of the last command */
     size_t snapshot_bytes, bytes_since_snapshot;
 
@@ -72,7 +73,6 @@ struct catalog_driver {
     struct list unsent, unapplied, unanswered;
     struct list reading; /* those with no command, until the barrier has passed */
     struct barrier barrier;
-    uint64_t applied_through; /* as catalog->applied, but past the group's own entries too */
     uint64_t last_sequence;
     uint32_t sent_to; /* the leader and term that `unapplied` went to */
     uint64_t sent_in_term;
@@ -83,6 +83,8 @@ struct catalog_driver {
 /* catalog.c */
 struct catalog_peer *driver_peer(struct catalog_driver *driver, uint32_t node);
 bool driver_is_alone(const struct catalog_driver *driver);
+/* As catalog->applied, but past the group's own entries, and short of an unfinished import. */
+uint64_t driver_applied_through(const struct catalog_driver *driver);
 
 /* upgrade.c. For a cluster that has none: the newest that all of its nodes speak, once they run. */
 void upgrade_take_first_level(struct catalog_driver *driver);

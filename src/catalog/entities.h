@@ -262,7 +262,7 @@ struct catalog {
     uint64_t next_id, route_mark;
     size_t administrator_count; /* of users with can_administer */
     struct import_job *import;  /* the one that is being applied, if it takes several turns */
-    bool met_newer_import;      /* the last entry had a command that this release does not know */
+    bool met_newer_data; /* the last import or snapshot had what this release does not know */
     struct catalog_driver *driver;
 };
 

@@ -146,7 +146,7 @@ void import_continue(struct catalog *catalog, struct catalog_result *result) {
     struct import_job *job = catalog->import;
     result->failed_command = SIZE_MAX;
     bool ok = apply_slice(catalog, result);
-    catalog->met_newer_import = job->rest.is_unknown;
+    catalog->met_newer_data = job->rest.is_unknown;
     if (ok && job->copy != NULL && !cursor_has_more(&job->rest))
         ok = end_rehearsal(job, &result->error) && apply_slice(catalog, result);
     result->ok = result->created = ok;

@@ -186,7 +186,8 @@ uint32_t snapshot_level(struct bytes snapshot) {
 static bool replay(struct catalog *catalog, struct bytes snapshot, struct error *err) {
     struct cursor in = cursor_over(snapshot);
     uint8_t version = read_u8(&in);
-    if (version > SNAPSHOT_VERSION)
+    catalog->met_newer_data = version > SNAPSHOT_VERSION;
+    if (catalog->met_newer_data)
         return error_set(err, REPLY_PLAIN,
                          "the catalog's snapshot, of format %u, " NEWER_RELEASE_ADVICE, version);
     in.failed |= version == 0;
@@ -204,7 +205,8 @@ static bool replay(struct catalog *catalog, struct bytes snapshot, struct error 
             return error_set(err, REPLY_PLAIN, "the catalog's snapshot is inconsistent: %s",
                              error_detail(&result.error));
     }
-    if (in.is_unknown)
+    catalog->met_newer_data = in.is_unknown;
+    if (catalog->met_newer_data)
         return error_set(err, REPLY_PLAIN,
                          "a command in the catalog's snapshot " NEWER_RELEASE_ADVICE);
     return cursor_is_done(&in) ||
@@ -294,6 +296,7 @@ bool snapshot_restore(struct catalog *catalog, struct bytes snapshot, struct err
         return replay(catalog, snapshot, err);
     struct catalog *model = state_new(catalog->hash_key);
     bool ok = replay(model, snapshot, err);
+    catalog->met_newer_data = model->met_newer_data;
     if (ok) {
         prune(catalog, model);
         ok = replay(catalog, snapshot, err);

@@ -11,6 +11,7 @@
 #include "queue/core/entry.h"
 #include "queue/queue.h"
 #include "queue/settings/settings.h"
+#include "store/replay.h"
 
 /* A proxy that is attached, or one that was and may come back. */
 struct origin {
@@ -98,7 +99,8 @@ struct queue {
     int64_t budget_bytes; /* how much more it may handle before others get their turn */
 
     /* replica.c */
-    uint64_t applied, epoch, term;
+    struct replay replay;
+    uint64_t term;
     uint32_t known_leader;
     uint8_t snapshot_version; /* of the one that is being restored */
     bool damaged;             /* some entries were skipped */
@@ -234,6 +236,7 @@ _Noreturn void queue_refuse_newer(struct queue *queue, const char *what, uint64_
 void enqueue_batch(struct queue *queue, struct origin *origin, const struct mail *mail);
 uint64_t queue_store(struct queue *queue, const struct batch *batch, struct slice records);
 struct sender sender_at(struct queue *queue, const struct origin *origin);
+bool sender_repeats(const struct queue *queue, const struct origin *origin, uint64_t sequence);
 void senders_note(struct queue *queue, struct sender sender);
 /* Sends the answer once every change recorded so far is committed. */
 void answer_when_committed(struct queue *queue, const struct origin *origin, struct mail answer,

@@ -1,6 +1,7 @@
 /* enqueue.c: stores each batch once, and answers for it when the log has committed it. */
 #include "queue/core/core.h"
 
+#include "base/sequence.h"
 #include "message/message.h"
 
 enum { UNSYNCED_STEP_BYTES = 4 * 1024 * 1024 };
@@ -23,6 +24,15 @@ struct sender sender_at(struct queue *queue, const struct origin *origin) {
     if (known != NULL && known->incarnation == origin->incarnation)
         return *known;
     return (struct sender){.node = origin->node, .incarnation = origin->incarnation};
+}
+
+/* A repeat is confirmed without being stored, so a batch that may be new is never taken for one. */
+bool sender_repeats(const struct queue *queue, const struct origin *origin, uint64_t sequence) {
+    const struct sender *known = find_sender(queue, origin->node);
+    return known != NULL &&
+           sequence_judge((struct sequence_mark){known->incarnation, known->sequence},
+                          (struct sequence_mark){origin->incarnation, sequence},
+                          0) == SEQUENCE_REPEAT;
 }
 
 void senders_note(struct queue *queue, struct sender sender) {
@@ -104,7 +114,7 @@ void enqueue_batch(struct queue *queue, struct origin *origin, const struct mail
     struct sender sender = sender_at(queue, origin);
     struct awaited awaited = {0};
     struct mail answer = {.kind = MAIL_STORED, .sequence = mail->sequence};
-    if (mail->sequence > sender.sequence) {
+    if (!sender_repeats(queue, origin, mail->sequence)) {
         answer.stored.count = store_new(queue, sender, mail, &awaited);
     } else {
         /* A repeat. Where it may have been refused, say so: a nack promises nothing. */

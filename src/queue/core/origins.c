@@ -157,7 +157,7 @@ static bool may_be_held_back(const struct mail *mail) {
 static bool can_store(struct queue *queue, const struct origin *origin, const struct mail *batch) {
     enum { REPLICAS_POLL_MS = 100 };
     size_t bytes = batch->payload.bytes.len;
-    if (batch->sequence <= sender_at(queue, origin).sequence)
+    if (sender_repeats(queue, origin, batch->sequence))
         return true;
     if (!log_has_room(queue->log, bytes, FOR_MESSAGES))
         return false;

@@ -41,11 +41,13 @@ static void keep_merge(struct keep *keep) {
 }
 
 bool replica_is_current(const struct queue *queue) {
-    if (queue->epoch != log_epoch(queue->log))
+    if (replay_is_outdated(&queue->replay))
         return false;
     return queue->stage != STAGE_LEADING ||
            (log_can_append(queue->log) && queue->term == log_term(queue->log));
 }
+
+static const struct replay_machine queue_machine;
 
 void replica_reset(struct queue *queue) {
     origins_dismiss(queue);
@@ -54,11 +56,12 @@ void replica_reset(struct queue *queue) {
         queue->machine->destroy(queue);
     queue->stage = STAGE_RESTORING;
     queue->damaged = false;
-    queue->epoch = log_epoch(queue->log);
-    queue->applied = queue->changes_index = queue->last_batch_index = 0;
+    replay_start(&queue->replay, &queue_machine, queue->log);
+    queue->changes_index = queue->last_batch_index = 0;
     queue->hidden_count = queue->hidden_bytes = 0;
     queue->churn_bytes = queue->unused_before_ms = queue->last_batch_ms = 0;
     queue->held_until_ms = queue->retired_mark = queue->keep_asked_ms = 0;
+    queue->snapshot_index = queue->snapshot_bytes = 0;
     queue->retired_empty = false;
     queue->unsynced = (struct unsynced){0};
     buffer_free(&queue->changes);
@@ -79,13 +82,24 @@ static void note_damage(struct queue *queue) {
     queue->damaged = true;
 }
 
-static bool restore_from(struct queue *queue, const struct log_snapshot *snapshot) {
+static struct queue *queue_of(struct replay *replay) {
+    return container_of(replay, struct queue, replay);
+}
+
+static struct replay_fault fault_of(const struct cursor *in, const char *if_unknown) {
+    if (in->is_unknown)
+        return (struct replay_fault){.kind = REPLAY_NEWER, .what = if_unknown};
+    return (struct replay_fault){.kind = in->failed ? REPLAY_DAMAGED : REPLAY_SOUND};
+}
+
+static struct replay_fault restore(struct replay *replay, const struct log_snapshot *snapshot) {
+    struct queue *queue = queue_of(replay);
     struct cursor in = cursor_over(snapshot->state.bytes);
     queue->snapshot_version = read_u8(&in);
-    if (queue->snapshot_version > SNAPSHOT_VERSION)
-        queue_refuse_newer(queue, "a snapshot of an unknown version", snapshot->index);
-    if (queue->snapshot_version == 0)
-        return false;
+    cursor_refuse_unknown(&in, queue->snapshot_version > SNAPSHOT_VERSION);
+    in.failed |= queue->snapshot_version == 0;
+    if (in.failed)
+        return fault_of(&in, "a snapshot of an unknown version");
     queue->unused_before_ms = read_u64(&in);
     if (queue->snapshot_version == 1) {
         queue->unused_before_ms = 0; /* that was a date, as in ENTRY_UNUSED_SINCE */
@@ -96,29 +110,19 @@ static bool restore_from(struct queue *queue, const struct log_snapshot *snapsho
     for (uint64_t left = read_varint(&in); left > 0 && !in.failed; left--)
         senders_note(queue, read_sender(&in));
     queue->machine->restore(queue, &in);
-    if (in.is_unknown)
-        queue_refuse_newer(queue, "a snapshot with an unknown value", snapshot->index);
-    return cursor_is_done(&in);
-}
-
-static void restore(struct queue *queue) {
-    struct log_snapshot snapshot = {0};
-    enum log_read_result result = log_snapshot(queue->log, &snapshot);
-    if (result == LOG_LOADING)
-        return;
-    if (result == LOG_FOUND && (snapshot.index == 0 || restore_from(queue, &snapshot))) {
-        queue->applied = queue->snapshot_index = snapshot.index;
-        queue->snapshot_bytes = snapshot.state.bytes.len;
-    } else {
-        /* Whatever entries are left still say which messages there are. */
-        replica_reset(queue);
-        note_damage(queue);
+    in.failed = !cursor_is_done(&in);
+    if (!in.failed) {
+        queue->snapshot_index = snapshot->index;
+        queue->snapshot_bytes = snapshot->state.bytes.len;
     }
-    slice_release(&snapshot.state);
-    queue->stage = STAGE_FOLLOWING;
+    return fault_of(&in, "a snapshot with an unknown value");
 }
 
-static void apply(struct queue *queue, const struct log_entry *entry) {
+static struct replay_fault apply(struct replay *replay, const struct log_entry *entry) {
+    struct queue *queue = queue_of(replay);
+    const char *unknown = entry_name_unknown(entry);
+    if (unknown != NULL)
+        return (struct replay_fault){.kind = REPLAY_NEWER, .what = unknown};
     struct batch batch;
     struct cursor body = cursor_over(entry->body.bytes);
     uint8_t kind = entry->head_len > 0 ? entry->head[0] : 0;
@@ -141,34 +145,36 @@ static void apply(struct queue *queue, const struct log_entry *entry) {
     } else if (kind != ENTRY_UNUSED_SINCE) {
         body.failed = true;
     }
-    if (body.is_unknown)
-        queue_refuse_newer(queue, "an unknown change", entry->index);
-    if (body.failed)
-        note_damage(queue);
     replica_count_churn(queue, entry->body.bytes.len, true);
     queue->active_ms = queue->loop->now_ms;
+    queue_spend(queue, entry->body.bytes.len / 8); /* applying hardly looks at a body */
+    return fault_of(&body, "an unknown change");
 }
 
-static void apply_committed(struct queue *queue) {
-    uint64_t committed = log_committed(queue->log);
-    while (queue->applied < committed && queue_has_budget(queue)) {
-        struct log_entry entry = {0};
-        enum log_read_result result = queue_read(queue, queue->applied + 1, &entry);
-        if (result == LOG_LOADING)
-            return;
-        if (result == LOG_DAMAGED)
-            note_damage(queue);
-        else if (result == LOG_FOUND && entry.index <= committed)
-            apply(queue, &entry);
-        queue->applied = result == LOG_END ? committed : min_u64(entry.index, committed);
-        queue_spend(queue, entry.body.bytes.len / 8); /* applying hardly looks at a body */
-        slice_release(&entry.body);
-    }
+/* Whatever entries are left still say which messages there are. */
+static bool survives_damage(struct replay *replay, const struct replay_fault *fault) {
+    struct queue *queue = queue_of(replay);
+    if (fault->is_snapshot)
+        replica_reset(queue);
+    note_damage(queue);
+    queue_spend(queue, 0);
+    return true;
 }
+
+static void refuse_newer(struct replay *replay, const struct replay_fault *fault) {
+    queue_refuse_newer(queue_of(replay), fault->what, fault->index);
+}
+
+static const struct replay_machine queue_machine = {
+    .restore = restore,
+    .apply = apply,
+    .survives_damage = survives_damage,
+    .refuse_newer = refuse_newer,
+};
 
 static void take_over(struct queue *queue) {
     queue->stage = STAGE_LEADING;
-    queue->inherited_index = queue->applied;
+    queue->inherited_index = queue->replay.position;
     queue->term = log_term(queue->log);
     if (queue->machine->take_over != NULL)
         queue->machine->take_over(queue);
@@ -182,12 +188,13 @@ static void take_over(struct queue *queue) {
 
 void replica_follow(struct queue *queue) {
     enum queue_stage before = queue->stage;
-    if (queue->stage == STAGE_RESTORING)
-        restore(queue);
-    if (queue->stage != STAGE_RESTORING)
-        apply_committed(queue);
+    if (queue->stage == STAGE_RESTORING && replay_load(&queue->replay))
+        queue->stage = STAGE_FOLLOWING;
+    while (queue->stage != STAGE_RESTORING && queue_has_budget(queue) &&
+           replay_next(&queue->replay, log_committed(queue->log)))
+        continue;
     if (queue->stage != STAGE_RESTORING && log_can_append(queue->log) &&
-        queue->applied >= log_last(queue->log))
+        queue->replay.position >= log_last(queue->log))
         take_over(queue);
     if (queue->stage != before || queue->known_leader != log_leader(queue->log)) {
         queue->known_leader = log_leader(queue->log);
@@ -257,7 +264,7 @@ static void save_snapshot(struct queue *queue, bool only_if_drained) {
     keep_merge(&keep);
 
     struct log_snapshot snapshot = {.index = queue->stage == STAGE_LEADING ? log_last(queue->log)
-                                                                           : queue->applied,
+                                                                           : queue->replay.position,
                                     .state = buffer_take(&state)};
     if ((keep.count == 0 || !only_if_drained) &&
         log_has_room(queue->log, snapshot.state.bytes.len, FOR_SNAPSHOT)) {
@@ -272,7 +279,7 @@ static void save_snapshot(struct queue *queue, bool only_if_drained) {
 }
 
 void replica_maybe_snapshot(struct queue *queue) {
-    if (queue->stage != STAGE_LEADING && queue->applied < log_committed(queue->log))
+    if (queue->stage != STAGE_LEADING && queue->replay.position < log_committed(queue->log))
         return; /* one at the end of the replay does as well as many during it */
     if (log_wants_snapshot(queue->log))
         replica_request_snapshot(queue);
