@@ -57,6 +57,11 @@ struct admin_host {
     void *ctx;
 };
 
+/* Values for headers of every reply of the management port; NULL leaves the usual one, or none. */
+struct admin_headers {
+    const char *hsts, *content_type_options, *frame_options, *referrer_policy, *xss_protection;
+};
+
 /* Copied by admin_new. Whatever it points to must last until admin_free. */
 struct admin_options {
     struct os *os;
@@ -77,6 +82,8 @@ struct admin_options {
     enum password_hashing password_hashing;
     const json_t *vhost_defaults; /* see definitions/vhost_defaults.h */
     bool per_object_metrics;
+    struct admin_headers headers;
+    bool metrics_need_login; /* from everybody, for totals too */
     bool metrics_are_public; /* or other machines need a login for more than totals */
 
     const char *traffic_label; /* the protocol that metrics count messages and logins under */

@@ -7,6 +7,7 @@
  * it to `problems`, starting with the file and line; an error is the first of them. */
 #pragma once
 
+#include "admin/admin.h"
 #include "base/logger.h"
 #include "broker/alarms.h"
 #include "broker/topology.h"
@@ -86,6 +87,8 @@ struct config {
 
     struct http_config management, prometheus;
     const char *path_prefix;
+    struct admin_headers headers;
+    bool metrics_need_login;
     uint64_t max_body_bytes, login_timeout_minutes;
     bool per_object_metrics;
 

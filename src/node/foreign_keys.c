@@ -24,10 +24,8 @@ static const struct foreign_key foreign_keys[] = {
      FOREIGN_REFUSED, "use management.ssl.port and the other management.ssl keys", "false"},
     {"proxy_protocol",
      FOREIGN_REFUSED, "Coney does not speak the proxy protocol, so every client would seem to be the proxy", "false"},
-    {"prometheus.authentication.enabled",
-     FOREIGN_REFUSED, "a prometheus key opens the port to all: set none, or restrict it with prometheus.tcp.ip or client certificates", "false"},
     {"prometheus.filter_aggregated_queue_metrics_pattern management_agent.filter_aggregated_queue_metrics_pattern "
-     "management.restrictions.* management.hsts.policy",
+     "management.restrictions.*",
      FOREIGN_REFUSED, "Coney cannot enforce it", "false"},
     {"definitions.import_backend definitions.https.url",
      FOREIGN_REFUSED, "Coney loads definitions only from a local file: use load_definitions",
@@ -77,7 +75,7 @@ static const struct foreign_key foreign_keys[] = {
     {"*.compress *.idle_timeout *.inactivity_timeout *.request_timeout *.shutdown_timeout *.max_keepalive "
      "*.tcp.max_connections *.ssl.max_connections *.ssl.backlog management.http_log_dir http_dispatch.access_log_dir "
      "management.cors.* "
-     "management.csp.policy management.headers.* management.http.hide_allow_header management.oauth_* "
+     "management.csp.policy management.http.hide_allow_header management.oauth_* "
      "management.definitions.* management.credential_encryption_secret management.require_auth_for_api_reference "
      "prometheus.path",
      FOREIGN_IGNORED, "Coney's HTTP server has no such option", NULL},

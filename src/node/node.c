@@ -454,6 +454,8 @@ static void open_admin(struct node *node) {
         .auth = parts->auth,
         .password_hashing = config->password_hashing,
         .vhost_defaults = config->seed.vhost_defaults,
+        .headers = config->headers,
+        .metrics_need_login = config->metrics_need_login,
         .path_prefix = config->path_prefix,
         .max_body_bytes = config->max_body_bytes,
         .login_timeout_ms = config->login_timeout_minutes * 60 * 1000,

@@ -183,7 +183,6 @@ static void a_key_that_guards_something_is_never_ignored(void **state) {
         {"proxy_protocol", "true", "false"},
         {"management.disable_basic_auth", "true", "false"},
         {"management.listener.ssl", "true", "false"},
-        {"prometheus.authentication.enabled", "true", "false"},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         char *unsafe = memory_printf("%s = %s", cases[i][0], cases[i][1]);

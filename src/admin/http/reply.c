@@ -18,6 +18,23 @@ static void add_default_header(struct MHD_Response *response, const char *name, 
         MHD_add_response_header(response, name, value);
 }
 
+static void add_configured_headers(const struct admin_headers *configured,
+                                   struct MHD_Response *response) {
+    const char *const headers[][2] = {{"Strict-Transport-Security", configured->hsts},
+                                      {"X-Content-Type-Options", configured->content_type_options},
+                                      {"X-Frame-Options", configured->frame_options},
+                                      {"Referrer-Policy", configured->referrer_policy},
+                                      {"X-XSS-Protection", configured->xss_protection}};
+    for (size_t i = 0; i < ARRAY_LEN(headers); i++) {
+        if (headers[i][1] == NULL)
+            continue;
+        const char *usual = MHD_get_response_header(response, headers[i][0]);
+        if (usual != NULL)
+            MHD_del_response_header(response, headers[i][0], usual);
+        MHD_add_response_header(response, headers[i][0], headers[i][1]);
+    }
+}
+
 static void send_response(struct request *req, unsigned status, const char *content_type,
                           struct MHD_Response *response) {
     assert(req->status == 0 && response != NULL);
@@ -33,6 +50,8 @@ static void send_response(struct request *req, unsigned status, const char *cont
     add_default_header(response, "X-Content-Type-Options", "nosniff");
     add_default_header(response, "Content-Security-Policy",
                        "default-src 'none'; frame-ancestors 'none'");
+    if (req->surface == SURFACE_MANAGEMENT)
+        add_configured_headers(&request_node(req)->headers, response);
     req->status = status;
     req->response = response;
     http_resume(req);

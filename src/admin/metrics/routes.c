@@ -155,9 +155,10 @@ static struct metric_walk start_walk(struct request *req, struct scope *scope) {
     return (struct metric_walk){.node = node, .queue_ids = ids, .queue_count = count};
 }
 
-static bool may_see_names(struct request *req) {
-    return request_node(req)->metrics_are_public || auth_is_local(req) ||
-           auth_require(req, RIGHT_MONITORING);
+static bool may_scrape(struct request *req, bool has_names) {
+    const struct admin_options *node = request_node(req);
+    bool is_open = !has_names || node->metrics_are_public || auth_is_local(req);
+    return (is_open && !node->metrics_need_login) || auth_require(req, RIGHT_MONITORING);
 }
 
 static void reply_with_scrape(struct request *req, struct scrape scrape) {
@@ -169,7 +170,7 @@ static void reply_with_scrape(struct request *req, struct scrape scrape) {
 }
 
 static void scrape(struct request *req, bool per_object) {
-    if (!per_object || may_see_names(req))
+    if (may_scrape(req, per_object))
         reply_with_scrape(req, (struct scrape){.sources = usual_sources,
                                                .per_object = per_object,
                                                .start = start_walk(req, &(struct scope){0})});
@@ -192,7 +193,7 @@ static struct bytes exchange_names(struct request *req, const struct scope *scop
 }
 
 static void get_metrics_detailed(struct request *req) {
-    if (!may_see_names(req))
+    if (!may_scrape(req, true))
         return;
     struct scrape s = {.sources = detailed_sources, .per_object = true, .is_detailed = true};
     struct scope scope = {.budget = pattern_budget_for_names()};
