@@ -443,6 +443,9 @@ void faults_rage(struct run *run) {
     struct fault active[MAX_ACTIVE] = {0};
     while (run->result.faults < run->plan.fault_count) {
         pass_time(run, active, sim_random(run->sim, sim_chance(run->sim, 30) ? 20 : 2000));
+        if (run->plan.has_upgrade && !run->upgrade.has_begun &&
+            run->result.faults >= run->plan.upgrade_after)
+            upgrade_roll(run);
         struct fault *place = &active[sim_random(run->sim, MAX_ACTIVE)];
         if (place->kind == NULL)
             strike(run, place);

@@ -60,5 +60,7 @@ struct plan plan_draw(struct sim *sim) {
     plan.leaves_a_node_dead = plan.may_lose_a_node && sim_chance(sim, 45);
     plan.compares_entries = sim_chance(sim, 50);
     plan.tick_time_s = sim_chance(sim, 50) ? 60 : 6 << sim_random(sim, 2);
+    plan.has_upgrade = sim_chance(sim, 40);
+    plan.upgrade_after = sim_random(sim, plan.fault_count);
     return plan;
 }

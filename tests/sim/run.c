@@ -76,6 +76,7 @@ void run_for_us(struct run *run, uint64_t us) {
             site_tend(&run->sites[i]);
         replicas_check(run->replicas);
         workload_tend(run->workload);
+        upgrade_tend(run);
     }
 }
 
@@ -152,6 +153,7 @@ struct run_result run_seed(uint64_t seed, bool is_verbose) {
     prelude_play(run);
     run->faults_began_ms = run_now_ms(run);
     faults_rage(run);
+    run_until_clear(run, upgrade_unfinished);
     members_upset(run);
     recover(run);
     audit(run);

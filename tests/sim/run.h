@@ -4,6 +4,7 @@
 #include "sim/ledger.h"
 #include "sim/plan.h"
 #include "sim/site.h"
+#include "sim/upgrade.h"
 
 struct run_result {
     uint64_t messages, faults; /* confirmed; struck */
@@ -27,6 +28,7 @@ struct run {
     bool may_refuse;      /* a disk has been full, so a publish may be nacked */
     bool had_resets;      /* a reset connection that cannot be made again looks like a crash */
     struct consumer *consumers; /* the latest, of all that there have been */
+    struct upgrade_progress upgrade;
     struct run_result result;
 };
 

@@ -73,7 +73,8 @@ static void on_log_line(void *context, struct bytes line) {
     text.len--;
     run_note(site->run, "%s: %.*s", site->host_name, BYTES_ARG(text));
     if (bytes_starts_with(text, BYTES("[error]")) &&
-        !bytes_starts_with(text, BYTES("[error] connection ")) && !site->may_log_errors)
+        !bytes_starts_with(text, BYTES("[error] connection ")) && !site->may_log_errors &&
+        !(upgrade_may_refuse(site) && memmem(text.data, text.len, "is at level", 11) != NULL))
         run_fail(site->run, "%s logged %.*s", site->host_name, BYTES_ARG(text));
 }
 
@@ -81,13 +82,14 @@ static void on_node_event(void *context, enum node_event event) {
     struct site *site = context;
     site->is_ready = event == NODE_READY;
     site->has_stopped = event != NODE_READY;
-    if (event == NODE_FAILED && !site->may_halt && !has_crashed(site))
+    if (event == NODE_FAILED && !site->may_halt && !upgrade_may_refuse(site) && !has_crashed(site))
         run_fail(site->run, "%s could not start", site->host_name);
 }
 
 static void start(struct site *site) {
     site->os = sim_boot(site->host);
     site->boots++;
+    upgrade_choose_release(site);
     struct logger *logger = &os_loop(site->os)->logger;
     logger->level = site->run->is_verbose ? LEVEL_DEBUG : LEVEL_ERROR;
     logger->write = on_log_line;
@@ -106,7 +108,7 @@ static void start(struct site *site) {
     site->has_stopped = site->node == NULL;
     if (site->node != NULL)
         groups_set_window_bytes(node_parts(site->node)->groups, site->run->plan.window_bytes);
-    else if (!site->may_halt && !has_crashed(site))
+    else if (!site->may_halt && !upgrade_may_refuse(site) && !has_crashed(site))
         run_fail(site->run, "%s could not start: %s", site->host_name, err.text);
 }
 
