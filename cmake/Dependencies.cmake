@@ -12,15 +12,7 @@ endif()
 
 find_library(HTTP_PARSER_LIBRARY http_parser REQUIRED) # it has no file for pkg-config
 
-# scripts/fetch-libraft unpacks it here when the system's is too old.
-set(fetched_raft ${PROJECT_SOURCE_DIR}/build/libraft/usr)
-find_path(RAFT_INCLUDE_DIR raft.h HINTS ${fetched_raft}/include REQUIRED)
-find_library(RAFT_LIBRARY libraft.a HINTS ${fetched_raft}/lib/${CMAKE_LIBRARY_ARCHITECTURE} REQUIRED)
-file(STRINGS ${RAFT_INCLUDE_DIR}/raft.h raft_step REGEX "raft_step\\(")
-if(NOT raft_step)
-    message(FATAL_ERROR "${RAFT_INCLUDE_DIR}/raft.h has no raft_step. Coney needs libraft 0.22.1 "
-                        "or later, because 0.15 loses committed entries: run scripts/fetch-libraft")
-endif()
+include(${CMAKE_CURRENT_LIST_DIR}/Libraft.cmake)
 
 add_library(dependencies INTERFACE)
 target_include_directories(dependencies SYSTEM INTERFACE ${RAFT_INCLUDE_DIR})
