@@ -1,13 +1,13 @@
 /* The internal database: the catalog's users and their permissions. It always answers at once. */
 #include "auth/state.h"
-#include "catalog/access.h"
+#include "catalog/password.h"
 
 static void log_in(struct auth_query *query) {
     const struct catalog *catalog = query->auth->catalog;
     const struct credentials *given = &query->credentials;
     const struct user *user = given->is_certified
                                   ? catalog_find_user(catalog, given->user)
-                                  : access_login(catalog, given->user, given->password);
+                                  : password_check(catalog, given->user, given->password);
     if (user == NULL)
         auth_answer(query, VERDICT_DENY);
     else

@@ -2,7 +2,7 @@
 #include "auth/state.h"
 
 #include "base/memory.h"
-#include "catalog/access.h"
+#include "catalog/password.h"
 
 #include <assert.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 #include "catalog/state.h"
 
 #include "base/pattern.h"
-#include "catalog/access.h"
+#include "catalog/password.h"
 
 #include <ctype.h>
 

@@ -1,7 +1,7 @@
 #include "node/seed.h"
 
 #include "admin/definitions/vhost_defaults.h"
-#include "catalog/access.h"
+#include "catalog/password.h"
 #include "os/os.h"
 
 struct seeding {

@@ -2,8 +2,8 @@
 #include "unit/catalog_rig.h"
 
 #include "base/cursor.h"
-#include "catalog/access.h"
 #include "catalog/command_tags.h"
+#include "catalog/password.h"
 #include "unit/access_rig.h"
 
 #include <stdio.h>
@@ -345,10 +345,10 @@ static void a_password_hash_is_the_salt_and_the_digest_of_salt_and_password(void
     must_apply(catalog,
                COMMAND(CATALOG_PUT_USER, .put_user = {.name = BYTES("u"), .password_hash = known}));
     must_apply(catalog, COMMAND(CATALOG_PUT_USER, .put_user = {.name = BYTES("passwordless")}));
-    assert_non_null(access_login(catalog, BYTES("u"), BYTES("test12")));
-    assert_null(access_login(catalog, BYTES("u"), BYTES("test13")));
-    assert_null(access_login(catalog, BYTES("nobody"), BYTES("test12")));
-    assert_null(access_login(catalog, BYTES("passwordless"), none));
+    assert_non_null(password_check(catalog, BYTES("u"), BYTES("test12")));
+    assert_null(password_check(catalog, BYTES("u"), BYTES("test13")));
+    assert_null(password_check(catalog, BYTES("nobody"), BYTES("test12")));
+    assert_null(password_check(catalog, BYTES("passwordless"), none));
     state_free(&catalog);
 }
 

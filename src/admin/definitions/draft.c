@@ -6,7 +6,7 @@
 #include "admin/http/text.h"
 #include "base/base64.h"
 #include "base/loop.h"
-#include "catalog/access.h"
+#include "catalog/password.h"
 #include "codec/amqp091/table.h"
 #include "os/os.h"
 #include "queue/settings/arguments.h"

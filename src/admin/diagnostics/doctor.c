@@ -72,7 +72,7 @@ static void check_cluster(struct findings *findings, const struct admin_options 
 }
 
 static void check_password(struct findings *findings, const struct admin_options *node) {
-    if (access_login(node->catalog, BYTES("guest"), BYTES("guest")) != NULL)
+    if (password_check(node->catalog, BYTES("guest"), BYTES("guest")) != NULL)
         json_set_bytes(finding_add(findings, FINDING_DEFAULT_PASSWORD, NULL,
                                    "User 'guest' still has the default password."),
                        "user", BYTES("guest"));

@@ -10,7 +10,7 @@
 #include "auth/access.h"
 #include "base/buffer.h"
 #include "base/bytes.h"
-#include "catalog/access.h"
+#include "catalog/password.h"
 
 #include <jansson.h>
 

@@ -1,4 +1,4 @@
-#include "catalog/access.h"
+#include "catalog/password.h"
 
 #include "base/endian.h"
 
@@ -36,7 +36,8 @@ bool password_is_usable(enum password_hashing hashing, struct bytes hash) {
     return hash.len == of_nothing.len && !bytes_equal(hash, of_nothing);
 }
 
-struct user *access_login(const struct catalog *catalog, struct bytes name, struct bytes password) {
+struct user *password_check(const struct catalog *catalog, struct bytes name,
+                            struct bytes password) {
     struct user *user = catalog_find_user(catalog, name);
     bool has_hash = user != NULL && user->password_hash.len > PASSWORD_SALT_BYTES;
     uint8_t space[PASSWORD_HASH_MAX_BYTES];
