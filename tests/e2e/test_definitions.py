@@ -88,7 +88,7 @@ def test_an_import_says_what_differs_and_keeps_existing_queues(http):
     ("users", {"name": "shop-x", "password_hash": "not-base64"}, "'password_hash' must be base64"),
     ("permissions", {"user": "nobody", "vhost": "shop", "configure": "", "write": "", "read": ""}, "nobody"),
     ("policies", {"vhost": "shop", "name": "p", "pattern": "(", "definition": {"max-length": 1}}, "("),
-    ("exchanges", {"vhost": "shop", "name": "x", "type": "x-random"}, "x-random"),
+    ("exchanges", {"vhost": "shop", "name": "x", "type": "x-unheard-of"}, "x-unheard-of"),
     ("queues", {"vhost": "elsewhere", "name": "q"}, "elsewhere"),
     ("queues", {"vhost": "shop", "name": "q", "arguments": {"x-message-ttl": "soon"}}, "x-message-ttl"),
     ("queues", {"vhost": "shop", "name": "q" * 256}, "255 bytes"),

@@ -40,7 +40,7 @@ def test_consistent_hashing_can_go_by_a_header_or_a_property(amqp, arguments, pr
 
 
 @pytest.mark.parametrize("kind_of_exchange, arguments, text", [
-    ("x-random", {}, "unknown exchange type 'x-random'"),
+    ("x-unheard-of", {}, "unknown exchange type 'x-unheard-of'"),
     ("x-delayed-message", {}, "Invalid argument, 'x-delayed-type' must be an existing exchange type"),
     ("x-delayed-message", {"x-delayed-type": "x-delayed-message"}, "Invalid argument, 'x-delayed-type' *"),
     ("x-consistent-hash", {"hash-property": "type"}, "Unsupported property: type"),

@@ -154,7 +154,7 @@ def test_a_replica_that_cannot_read_its_file_does_not_hold_up_the_salvage(start_
     for node in [a, b]:
         flip(*place_of(node, HIT, SIZE))
     c.wrapper = ["strace", "-f", "-qq", "-o", "/dev/null", "-P", str(place_of(c, HIT, SIZE)[0]),
-                 "-e", "inject=preadv2:error=EIO"]
+                 "-e", "inject=pread64:error=EIO"]
     cluster.start()
     b.ctl("salvage_queue", flow.queue)
     assert "cannot read" in c.log()
