@@ -16,7 +16,8 @@ enum {
     RAISED_PERIOD_MS = 100, /* publishers are waiting */
     /* A published byte is copied a few times, so measure well before the room is used up. */
     ROOM_SHARE = 16,
-    /* Of ulimit -v or -d. The rest is for consumers and operators, since passing it is fatal. */
+    /* A share of ulimit -v or -d. Exceeding the limit is fatal, so the rest is kept for consumers
+     * and operators. */
     MOST_CAP_PERCENT = 70,
     ALL_ALARMS = ALARM_MEMORY | ALARM_DISK,
 };
@@ -155,7 +156,7 @@ static bool measure_memory(struct alarms *alarms) {
     const struct alarm_status *status = &alarms->status;
     measure_memory_once(alarms);
     if (status->memory_used_bytes > status->memory_limit_bytes) {
-        process_trim_memory(alarms->os); /* what is free but still resident is no reason to block */
+        process_trim_memory(alarms->os); /* freed but resident memory must not raise the alarm */
         measure_memory_once(alarms);
     }
     return status->memory_used_bytes > status->memory_limit_bytes;

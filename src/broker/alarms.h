@@ -37,7 +37,7 @@ unsigned alarms_in_cluster(const struct alarms *alarms);
 /* Those of one member, by its id in cluster/peers/peers.h. None while it is down. */
 unsigned alarms_on_node(const struct alarms *alarms, uint32_t node);
 
-/* What another node last said that its disk can take. UINT64_MAX if it is down, or is this one. */
+/* The free disk space that a peer last reported. UINT64_MAX if it is down, or is this node. */
 uint64_t alarms_spare_bytes_on_node(const struct alarms *alarms, uint32_t node);
 
 /* For connection.blocked: "low on memory", "low on disk" or "low on disk & memory". */
@@ -51,12 +51,12 @@ struct alarm_watcher {
 };
 void alarms_watch(struct alarms *alarms, struct alarm_watcher *watcher);
 
-/* Tells of message bytes taken from publishers. Memory and disk are measured every second, and
- * also after so many bytes that a limit may be near, so that a fast publisher cannot overshoot. */
+/* Counts message bytes taken from publishers. Memory and disk are measured every second, and also
+ * after enough bytes to come near a limit, so that a fast publisher cannot overshoot. */
 void alarms_count_published(struct alarms *alarms, uint64_t bytes);
 
-/* The same for memory that has yet to be taken, later in this turn. It counts as used until then.
- */
+/* As alarms_count_published, for memory that will be allocated later in this turn. It counts as
+ * used until then. */
 void alarms_expect(struct alarms *alarms, uint64_t bytes);
 
 /* True once so much is expected that further publishes should wait for the next turn. Cheap. */
@@ -74,6 +74,7 @@ struct alarm_status {
 };
 struct alarm_status alarms_status(struct alarms *alarms);
 
-/* Both hold on this node until it restarts, and raise or clear the alarm before they return. */
+/* Both settings last until this node restarts. The alarm is raised or cleared before they
+ * return. */
 void alarms_set_memory_watermark(struct alarms *alarms, struct threshold watermark);
 void alarms_set_disk_free_limit(struct alarms *alarms, struct threshold limit);

@@ -41,7 +41,8 @@ static void open_replica(struct broker *broker, struct resident *resident) {
     vhost_meter(broker, def->vhost);
 }
 
-/* The totals of the last minute go on counting it. A vhost that is being deleted has no meter. */
+/* Keeps the queue's past levels in the last minute's totals. A vhost that is being deleted has no
+ * meter. */
 static void keep_past_depth(struct broker *broker, const struct resident *resident) {
     struct meter *heir = resident->def->vhost->attachment;
     if (queue_traits(resident->def)->hands_out)
@@ -144,8 +145,8 @@ static bool host_is_gone(struct queue_host *host, uint32_t node) {
     return peers_is_gone(broker_of(host)->parts.peers, node);
 }
 
-/* An entry that a majority cannot store would hold up the acknowledgements, purges and deletions
- * behind it. Every leader fills the same disks, so each keeps to a share of what is spare. */
+/* An entry that a majority cannot store would block the acknowledgements, purges and deletions
+ * behind it. All leaders fill the same disks, so each uses only a share of the free space. */
 static bool host_replicas_have_room(struct queue_host *host, const struct queue_def *def,
                                     uint64_t bytes) {
     enum { SHARES = 8 };
@@ -233,7 +234,7 @@ void broker_stop(struct broker *broker) {
     }
 }
 
-/* What is not settled before the node stops is delivered again. */
+/* A stop waits for settlements, or their messages would be delivered again. */
 static bool has_settlements_under_way(const struct proxy *proxy) {
     for (size_t i = 0; proxy != NULL && i < proxy->requests.count; i++) {
         const struct request *request = ring_at(&proxy->requests, i, sizeof *request);

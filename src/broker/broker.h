@@ -1,5 +1,5 @@
-/* broker.h: one node's queues, and its ways to the queues of other nodes. It follows the catalog:
- * it runs each queue that has a replica here, and removes the data of those that are gone. */
+/* broker.h: one node's queues, and its proxies to the queues of other nodes. It follows the
+ * catalog: it runs each queue that has a replica here, and removes the data of deleted queues. */
 #pragma once
 
 #include "base/loop.h"
@@ -37,8 +37,8 @@ struct broker *broker_new(const struct broker_options *options);
 void broker_start(struct broker *broker);
 const struct broker_options *broker_parts(const struct broker *broker);
 
-/* Published on this node and not yet stored, counting each queue's copy; and the same without what
- * waits for queues that do not answer. */
+/* Bytes published on this node and not yet stored, counting each queue's copy. broker_moving_bytes
+ * leaves out those that wait for stalled queues. */
 uint64_t broker_unstored_bytes(const struct broker *broker);
 uint64_t broker_moving_bytes(const struct broker *broker);
 

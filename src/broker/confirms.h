@@ -19,10 +19,11 @@ struct confirm {
 };
 
 void confirms_expect(struct confirms *confirms, uint64_t number, uint32_t queues);
-/* One queue's word on consecutive numbers. */
+/* Records one queue's answer for `count` consecutive publishes. */
 void confirms_note(struct confirms *confirms, uint64_t first, uint32_t count, bool stored);
-/* Decides all that still wait, as refused. No queue's word may be noted afterwards. */
+/* Marks every waiting publish as refused. Do not call confirms_note afterwards. */
 void confirms_give_up(struct confirms *confirms);
-/* The next answer to give: as few as can be, but none waits for an earlier publish. */
+/* The next confirm to send. Confirms are merged where possible, but none waits for an earlier
+ * publish. */
 bool confirms_next(struct confirms *confirms, struct confirm *confirm);
 void confirms_free(struct confirms *confirms);

@@ -2,7 +2,7 @@
  * in bytes that moves only while the socket has room.
  *
  * Consumers that share a prefetch get credit on demand. Their queue asks when it has messages, and
- * gives back what it cannot use, so an empty queue never sits on credit that another needs. */
+ * returns what it cannot use, so an empty queue never holds credit that another needs. */
 #include "broker/session_state.h"
 
 #include "base/numbers.h"
@@ -25,7 +25,7 @@ static uint64_t own_limit(const struct subscription *subscription) {
     return subtract_saturating(subscription->received + subscription->prefetch, subscription->held);
 }
 
-/* For a session's only consumer, which need not wait to be asked. */
+/* The limit of a session's only consumer, which gets the whole shared prefetch without asking. */
 static uint64_t shared_limit(const struct subscription *subscription) {
     const struct session *session = subscription->session;
     uint64_t room = subtract_saturating(session->shared_prefetch, session->shared_held);
@@ -108,7 +108,7 @@ void credit_end(struct subscription *subscription) {
     credit_share_changed(subscription->session);
 }
 
-/* One that is at its own limit is passed over: its queue asks again after its next ack. */
+/* A consumer at its own limit is skipped: its queue asks again after its next ack. */
 static void grant_shared(struct session *session) {
     while (!list_is_empty(&session->wanting)) {
         uint64_t room = subtract_saturating(session->shared_prefetch,

@@ -10,7 +10,7 @@ enum { WARNING_EVERY_MS = 10000, LEADER_CHECK_MS = 1000 };
 /* A message that the queue has handed over, until all its targets have it. */
 struct transfer {
     struct ticket ticket;
-    uint64_t charged_bytes; /* of the queue's window, until the queue next hears of it */
+    uint64_t charged_bytes; /* charged to the queue's window until the next report */
     uint32_t unfinished;    /* targets that have yet to store it... */
     uint32_t prompt;        /* ...and those of them that should answer soon */
     bool needs_route;       /* a target has gone, or there was none */
@@ -45,8 +45,8 @@ static void tell_source(struct forwarder *forwarder, struct mail_transferred new
                                                 .transferred = news});
 }
 
-/* The queue's window is for messages that are getting somewhere, so any other gives back its share.
- */
+/* The queue's window covers only messages that are making progress, so a held or unrouted one
+ * releases its bytes. */
 static void report(struct forwarder *forwarder, struct transfer *transfer) {
     if (transfer->prompt > 0 || (transfer->unfinished > 0 && transfer->charged_bytes == 0))
         return;
@@ -94,7 +94,8 @@ static bool has_reached(const struct transfer *transfer, uint64_t target) {
     return false;
 }
 
-/* Each attempt at a target that dead-letters what it refuses would make another copy. */
+/* A target that dead-letters what it refuses would make a copy at each retry, so a message that
+ * must arrive asks for a plain refusal. */
 static const struct message *addressed_to(struct forwarder *forwarder, struct onward *onward,
                                           const struct queue_def *target) {
     onward->message.when_full = WHEN_FULL_PASS_ON;
@@ -119,13 +120,14 @@ static void offer_to_all(struct forwarder *forwarder, struct transfer *transfer,
              outlet_offer(&forwarder->outlets, target, transfer->ticket,
                           addressed_to(forwarder, onward, target)));
     }
-    /* Deleting a queue that was stuck does not take the delayed messages that it kept waiting. */
+    /* A delayed message that was waiting for a queue survives that queue's deletion, and is routed
+     * again. */
     bool is_owed = onward->must_arrive ||
                    (transfer->has_waited && queue_traits(forwarder->source->def)->is_hidden);
     transfer->needs_route = is_owed && transfer->unfinished == 0 && transfer->reached_count == 0;
 }
 
-/* The route may have changed while the message stood in line. */
+/* The route may have changed while the message waited. */
 static void resume(struct forwarder *forwarder, struct transfer *transfer, struct onward *onward,
                    uint64_t target) {
     const struct message *message = NULL;
@@ -167,7 +169,7 @@ static void pass_on(struct forwarder *forwarder, struct transfer *transfer,
     onward_free(&onward);
 }
 
-/* Only a leader hands messages over, and the next starts afresh. */
+/* Frees the forwarder once its queue stops leading. The next leader starts afresh. */
 static void on_leader_check(struct timer *timer) {
     struct forwarder *forwarder = container_of(timer, struct forwarder, leader_check);
     struct queue_report unused;

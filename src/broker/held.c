@@ -33,7 +33,7 @@ static void check_timeouts_within(struct session *session, uint64_t delay_ms) {
 }
 
 static bool shares_prefetch(const struct subscription *subscription) {
-    return subscription->named.name.len > 0; /* gets do not */
+    return subscription->named.name.len > 0; /* a get has no tag */
 }
 
 void held_add(struct subscription *subscription, uint64_t first_tag, uint64_t first_id,
@@ -75,7 +75,7 @@ static void tell_queue(const struct held *held, enum settlement how) {
         [SETTLE_REQUEUE] = OUTCOME_REQUEUE,   [SETTLE_REQUEUE_FAILED] = OUTCOME_REQUEUE_FAILED,
         [SETTLE_PUT_BACK] = OUTCOME_PUT_BACK, [SETTLE_SHOWN] = OUTCOME_ORPHANED};
     struct proxy *proxy = held->subscription->proxy;
-    if (proxy != NULL && proxy->role == PROXY_WRITER) /* to a stream, an ack is only credit */
+    if (proxy != NULL && proxy->role == PROXY_WRITER) /* for a stream, an ack only returns credit */
         proxy_settle(proxy, held->id, outcomes[how]);
 }
 
@@ -94,7 +94,7 @@ static void settle(struct session *session, struct held *held, enum settlement h
     }
 }
 
-/* Drops what is settled: at the front at once, elsewhere when that is most of it. */
+/* Removes settled deliveries: at the front at once, and elsewhere once they are the majority. */
 static void tidy(struct session *session) {
     struct ring *ring = &session->held;
     for (; ring->count > 0 && held_at(session, 0)->subscription == NULL; ring_drop_front(ring, 1))
@@ -233,7 +233,8 @@ static void time_out(struct subscription *subscription) {
     subscription_abandon(subscription);
 }
 
-/* Their tags stay, so that the client may still settle them. */
+/* Requeues the deliveries of consumers that time out. The tags stay valid, so that the client may
+ * still settle them. */
 void held_on_timeout(struct timer *timer) {
     struct session *session = container_of(timer, struct session, timeout);
     uint64_t now_ms = session->broker->loop->now_ms;

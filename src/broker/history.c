@@ -9,7 +9,7 @@
 #include "message/format.h"
 
 enum {
-    HISTORY_MAX_BYTES = 16 * 1024 * 1024, /* beyond its newest message */
+    HISTORY_MAX_BYTES = 16 * 1024 * 1024, /* not counting the newest message */
     PEER_BACKLOG_BYTES = 8 * 1024 * 1024,
     RETRY_MS = 20,
     STAMPS_PER_MS = 1 << 16,
@@ -21,7 +21,7 @@ struct entry_head {
     uint32_t length;        /* of the history, since the receiver may not have the exchange yet */
     uint64_t stamp;         /* cluster time, raised above every stamp that its node had seen */
     uint32_t node;          /* which routed it */
-    uint64_t catalog_index; /* that it was routed by: a binding of that age has it already */
+    uint64_t catalog_index; /* when it was routed: bindings up to this index have received it */
 };
 
 struct entry {
@@ -188,7 +188,7 @@ static void send_entry(struct peers *peers, struct entry *entry) {
     buffer_free(&head);
 }
 
-/* Once a turn, so what a burst pushes out of a history is never sent. */
+/* Runs once a turn, so messages that a burst has already evicted are never sent. */
 static void send_unsent(struct task *task) {
     struct broker *broker = container_of(task, struct broker, histories.send);
     struct list *unsent = &broker->histories.unsent;

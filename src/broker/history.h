@@ -1,7 +1,7 @@
 /* history.h: the last messages of each x-recent-history exchange, which a new binding receives.
  *
- * Every node holds all of them, in memory. A node sends the others what it routes, and everything
- * to one that comes up. Each keeps the newest by stamp, so all come to hold the same. */
+ * Every node holds all of them, in memory. A node sends its peers each message that it routes, and
+ * its whole history to a peer that comes up. Each keeps the newest by stamp, so all converge. */
 #pragma once
 
 #include "base/id_map.h"

@@ -66,7 +66,7 @@ static void ask_to_hold(struct proxy *proxy, struct inquiry *inquiry) {
                   on_answer, inquiry);
 }
 
-/* A purge has two steps (queue/core/removal.c). True if another has begun. */
+/* A purge has two steps (queue/core/removal.c). Returns true if another step was sent. */
 static bool go_on_purging(struct proxy *proxy, struct inquiry *inquiry, const struct mail *answer) {
     if (mail_refusal(answer) == REFUSAL_OVERTAKEN)
         ask_to_hold(proxy, inquiry);

@@ -31,6 +31,6 @@ typedef void inquiry_callback(void *context, const struct inquiry_answer *answer
 struct inquiry *inquiry_start(struct broker *broker, struct queue_def *queue,
                               const struct question *question, inquiry_callback *done,
                               void *context);
-/* The callback will not run. A purge is called off unless the queue is already holding back new
+/* The callback will not run. A purge is cancelled unless the queue is already holding back new
  * messages for it. Harmless if *inquiry is NULL. */
 void inquiry_cancel(struct inquiry **inquiry);

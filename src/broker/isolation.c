@@ -1,6 +1,5 @@
-/* isolation.c: finds the sessions that a node cannot go on serving once it is out of touch with its
- * cluster: those whose messages or consumers' places will go to others, and those that wait for
- * another node. */
+/* isolation.c: finds the sessions that an isolated node can no longer serve: those whose messages
+ * or consumers the cluster will reassign, and those that wait for another node. */
 #include "broker/session_state.h"
 
 static void mark_publishers(const struct proxy *proxy) {

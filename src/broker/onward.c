@@ -5,11 +5,11 @@
 #include "catalog/route_cost.h"
 #include "message/format.h"
 
-/* How many copies of one message there may be in queues that pass them on by themselves. A loop
- * leads nowhere, so there the limit is low. */
+/* Limits on the copies of one message in queues that forward messages by themselves. The limit in a
+ * loop is low, since those copies reach nobody new. */
 enum { MOST_COPIES = 10000, MOST_COPIES_IN_A_LOOP = 256 };
 
-/* Whether it can send a message on with no client having seen it. */
+/* Whether the queue can forward a message without any client's action. */
 static bool passes_on(struct broker *broker, const struct queue_def *queue) {
     struct queue_settings settings;
     queue_settings_resolve(&settings, queue, broker->parts.queue_defaults);
@@ -19,7 +19,8 @@ static bool passes_on(struct broker *broker, const struct queue_def *queue) {
                                               (settings.message_ttl_ms != UNLIMITED || overflows));
 }
 
-/* Returns whether there are any. After a delay a cycle is how retries are made, and stays. */
+/* Returns whether a target would close a dead-letter cycle, and drops such targets if `removes`.
+ * Cycles through a delay queue are allowed, since retries are built that way. */
 static bool find_cycles(struct onward *onward, struct route_result *route, bool removes) {
     size_t kept = 0, cycles = 0;
     for (size_t i = 0; i < route->count; i++) {
@@ -37,9 +38,9 @@ static bool find_cycles(struct onward *onward, struct route_result *route, bool 
     return cycles > 0;
 }
 
-/* The rule on cycles ends every path, but twelve queues on one fanout have 12! paths. Past the
- * limit, a message still reaches every queue that will keep it. Of the others it reaches none in a
- * loop, and otherwise one, so that it gets to the end of its way. */
+/* Cycle detection ends every path, but twelve queues on one fanout have 12! paths. Past the limit,
+ * a message still reaches every queue that will keep it. Of the queues that would forward it, it
+ * reaches none in a loop, and otherwise one, so that it is not lost. */
 static void limit_copies(struct onward *onward, struct broker *broker, bool is_in_loop) {
     struct route_result *route = &broker->route;
     uint64_t passing = 0;
@@ -62,7 +63,8 @@ static void limit_copies(struct onward *onward, struct broker *broker, bool is_i
         "too many copies of it";
 }
 
-/* A publisher is refused when its keys cost too much to route, but here there is none to refuse. */
+/* Routes without the CC and BCC keys when they cost too much. A publisher would be refused, but a
+ * forwarded message has none. */
 static void route_by_own_key(struct onward *onward, struct broker *broker, bool was_delayed) {
     struct message_view view = {0};
     struct message plain = onward->message;

@@ -1,4 +1,4 @@
-/* onward.h: what a message that a queue hands over becomes, and which queues get it. */
+/* onward.h: rewrites and routes a dead letter, or a delayed message that is due. */
 #pragma once
 
 #include "broker/state.h"
@@ -6,10 +6,10 @@
 
 struct onward {
     struct message message;
-    /* They last until the broker next routes a message. */
+    /* Valid until the broker next routes a message. */
     struct queue_def *const *targets;
     size_t target_count;
-    bool must_arrive; /* with no target, it waits for one */
+    bool must_arrive; /* if it has no target, it is kept until it has one */
     /* Why some queue does not get it, as the end of a sentence; or NULL. */
     const char *problem;
     bool is_unroutable; /* its exchange is there, and leads to no queue */

@@ -8,7 +8,7 @@ enum {
     FIRST_PAUSE_MS = 2,
     LONGEST_PAUSE_MS = 1000,
     LARGEST_ROUND = 8192,
-    /* With this much overdue, a new target must answer for one message before it gets more. */
+    /* With this many bytes overdue, a new target must answer one message before it gets more. */
     OVERDUE_BYTES = 4 * 1024 * 1024,
 };
 
@@ -26,7 +26,7 @@ struct outlet {
 
     struct ring sent; /* struct sent, by the number of their publish */
     uint64_t first_number;
-    uint64_t active_ms; /* of the last answer, or of the first message that went after it */
+    uint64_t active_ms; /* of the last answer, or of the first message sent after it */
 
     struct heap line;  /* (order, id) */
     uint32_t round;    /* how many to recall next; 0 while the target keeps up */
@@ -71,7 +71,7 @@ static bool is_between_rounds(const struct outlet *outlet) {
     return outlet->sent.count == 0 && outlet->recalled == 0;
 }
 
-/* A round starts only when the last is over, so that none overtakes a message that is refused. */
+/* A round starts only when the last has ended, so that no message overtakes a refused one. */
 static void start_round(struct outlet *outlet) {
     struct loop *loop = loop_of(outlet);
     if (outlet->round == 0 || !is_between_rounds(outlet))

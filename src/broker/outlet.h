@@ -1,9 +1,9 @@
-/* outlet.h: a forwarder's way to one target, with a window of its own, so that a target that is
- * full or does not answer holds up no other.
+/* outlet.h: a forwarder's flow control for one target queue, so that a full or silent target delays
+ * no other.
  *
- * While the target keeps up, the outlet takes all that it is offered. Once the target has refused a
- * message or fallen silent, messages stand in line, by their ids only. The outlet then recalls them
- * in order and in rounds: one at first, and twice as many after each round that was stored. */
+ * While the target keeps up, the outlet sends every message at once. After the target refuses one
+ * or stops answering, messages wait in a line that holds only their ids. The outlet then recalls
+ * them in order and in rounds: one at first, and twice as many after each round that was stored. */
 #pragma once
 
 #include "base/heap.h"
@@ -15,12 +15,12 @@ struct outlet;
 enum outlet_event {
     OUTLET_STORED,
     OUTLET_SENT,     /* the target should answer soon */
-    OUTLET_WAITING,  /* it stands in line, or the target is slow to answer */
-    OUTLET_RECALLED, /* its turn has come: answer with outlet_resume */
-    OUTLET_GONE,     /* the target was deleted without it */
+    OUTLET_WAITING,  /* it is in the line, or the target is slow to answer */
+    OUTLET_RECALLED, /* it may be sent now: call outlet_resume */
+    OUTLET_GONE,     /* the target was deleted before it stored the message */
 };
 
-/* A message, and its place in every line. */
+/* A message's id, and the key that orders it in every outlet's line. */
 struct ticket {
     uint64_t id, order;
 };
@@ -29,7 +29,7 @@ struct ticket {
 struct outlets {
     struct broker *broker;
     struct vhost *vhost;
-    /* Called from the loop. `was_sent`: the last word on the message was OUTLET_SENT. */
+    /* Called from the loop. `was_sent` is true if the message's previous event was OUTLET_SENT. */
     void (*hear)(struct outlets *outlets, uint64_t target, uint64_t id, enum outlet_event event,
                  bool was_sent);
 
@@ -40,8 +40,8 @@ struct outlets {
 /* Returns OUTLET_SENT or OUTLET_WAITING. */
 enum outlet_event outlet_offer(struct outlets *outlets, struct queue_def *target,
                                struct ticket ticket, const struct message *message);
-/* Answers a recall, and returns as outlet_offer does. With no message, the outlet forgets the
- * ticket. OUTLET_GONE then, and if the target has been deleted. */
+/* Answers OUTLET_RECALLED, and returns as outlet_offer does. Returns OUTLET_GONE, and forgets the
+ * ticket, if `message` is NULL or the target has been deleted. */
 enum outlet_event outlet_resume(struct outlets *outlets, uint64_t target, struct ticket ticket,
                                 const struct message *message);
 

@@ -105,7 +105,7 @@ static void on_received(void *context, uint32_t from, struct bytes head, struct 
                      peers_name(broker->parts.peers, from));
         return;
     }
-    /* A small batch may be kept for long, and must not keep all that was read with it. */
+    /* Copy a small batch: it may be kept for long, and would pin the whole read buffer. */
     bool pins_much = body.block != NULL && body.bytes.len < body.block->capacity / 4;
     mail.payload =
         mail.kind == MAIL_ENQUEUE && pins_much ? slice_copy(body.bytes) : slice_retain(body);
@@ -115,7 +115,7 @@ static void on_received(void *context, uint32_t from, struct bytes head, struct 
 }
 
 static void spread(struct broker *broker, uint32_t node, enum node_change change) {
-    hand_over_all(broker); /* or its last mail would attach it again */
+    hand_over_all(broker); /* first, or the node's queued mail would attach it again */
     catalog_for_each_linked (struct queue_def, def, &broker->parts.catalog->queues, in_catalog) {
         const struct resident *resident = def->attachment;
         if (resident == NULL)

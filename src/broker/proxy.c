@@ -52,10 +52,10 @@ void proxy_tell(struct proxy *proxy, struct mail mail) {
         slice_release(&mail.payload);
 }
 
-/* It stays in its place, for drop_finished. */
+/* The request stays in the ring until drop_finished. */
 static void finish(struct proxy *proxy, size_t position, const struct mail *answer,
                    const struct error *failure) {
-    struct request request = *request_at(proxy, position); /* `done` may make more */
+    struct request request = *request_at(proxy, position); /* a copy: `done` may add requests */
     *request_at(proxy, position) =
         (struct request){.mail.sequence = request.mail.sequence, .is_over = true};
     if (request.done != NULL)
@@ -93,7 +93,7 @@ void proxy_fail_requests(struct proxy *proxy,
     for (size_t i = 0; i < proxy->requests.count; i++)
         if (!request_at(proxy, i)->is_over && picks(proxy, request_at(proxy, i), context))
             finish(proxy, i, NULL, why);
-    size_t count = 0; /* older ones may stay for long, so drop_finished would not get to these */
+    size_t count = 0; /* drop_finished frees only the front, where old requests may linger */
     for (size_t i = 0; i < proxy->requests.count; i++)
         if (!request_at(proxy, i)->is_over)
             *request_at(proxy, count++) = *request_at(proxy, i);
@@ -116,8 +116,8 @@ static bool is_hopeless(const struct proxy *proxy, const struct request *request
         return false;
     if ((mail->kind == MAIL_SUBSCRIBE || mail->kind == MAIL_GET) &&
         id_map_get(&proxy->broker->subscriptions, mail->consumer) == NULL)
-        return true; /* nobody is left to take what it would bring */
-    /* A consumer ends by not being named again. */
+        return true; /* its consumer or get has ended */
+    /* A consumer that is not listed at the next attachment ends anyway. */
     return mail->kind == MAIL_UNSUBSCRIBE || mail->kind == MAIL_FLUSH ||
            proxy->broker->loop->now_ms - request->made_ms >= INQUIRY_TIMEOUT_MS;
 }
@@ -144,7 +144,7 @@ static bool is_up(const struct proxy *proxy, uint32_t node) {
     return node != 0 && peers_is_up(proxy->broker->parts.peers, node);
 }
 
-/* The leader, as far as the local replica knows; 0 if there is none or it does not. */
+/* The leader that the local replica knows of, if that node is up; else 0. */
 static uint32_t locally_known_leader(const struct proxy *proxy) {
     uint32_t leader = proxy->role == PROXY_WRITER ? proxy->resident->leader : 0;
     return is_up(proxy, leader) ? leader : 0;
@@ -200,7 +200,8 @@ static bool is_waited_for(struct proxy *proxy, const struct request *request, vo
     return request->mail.kind != MAIL_SETTLE;
 }
 
-/* A silent home keeps our consumers and what they hold, so only what somebody waits for fails. */
+/* A silent home node keeps our consumers and their messages, so only requests that a client waits
+ * for fail. */
 static void wait_for_silent_home(struct proxy *proxy) {
     retry_later(proxy);
     if (catalog_node_down_ms(proxy->broker->parts.catalog, proxy->def->home) < HOME_TIMEOUT_MS)
@@ -240,7 +241,8 @@ static void on_timer(struct timer *timer) {
     task_schedule(proxy->broker->loop, &proxy->task);
 }
 
-/* What has been settled but may not be in the log counts as held, or it would be sent again. */
+/* Settlements that may not be committed are listed as held, or the queue would redeliver their
+ * messages. */
 static void reclaim(struct proxy *proxy) {
     struct buffer held = {0};
     for (size_t i = 0; i < proxy->requests.count; i++)
@@ -252,7 +254,7 @@ static void reclaim(struct proxy *proxy) {
 
 static void resume(struct proxy *proxy, uint64_t settled_sequence) {
     proxy_seal(proxy);
-    /* Repeating a return that the log has would count it twice, or hit a later delivery. */
+    /* Resending a committed requeue would count it twice, or requeue a later delivery. */
     for (size_t i = 0; i < proxy->requests.count; i++)
         if (request_at(proxy, i)->mail.kind == MAIL_SETTLE &&
             request_at(proxy, i)->mail.sequence <= settled_sequence)

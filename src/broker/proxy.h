@@ -1,4 +1,4 @@
-/* proxy.h: this node's way to one queue. It batches what the node's sessions publish and settle,
+/* proxy.h: this node's client of one queue. It batches what the node's sessions publish and settle,
  * finds the node that leads the queue, and keeps every request until it is answered, so that a
  * change of leader is only a pause. */
 #pragma once
@@ -10,8 +10,8 @@
 struct proxy;
 struct request;
 
-/* Exactly one of `answer` and `failure` is set. With a failure this may be deep inside anything, so
- * it must not call a session's handler. */
+/* Exactly one of `answer` and `failure` is set. A failure may be reported re-entrantly, so the
+ * callback must then not call a session's handler. */
 typedef void request_done(struct proxy *proxy, const struct request *request,
                           const struct mail *answer, const struct error *failure);
 
@@ -47,7 +47,8 @@ struct proxy {
     uint32_t target, hint;
     uint64_t attachment;
     unsigned attempts;
-    bool owes_reclaim;  /* some replica may still count on consumers or holdings of this node */
+    /* a replica may still list consumers or unacknowledged messages of this node */
+    bool owes_reclaim;
     bool had_consumers; /* or gets */
     bool is_deleted;
     struct task task;
@@ -88,36 +89,38 @@ void proxy_free(struct proxy **proxy, bool deleted);
 void proxy_request(struct proxy *proxy, struct mail mail, request_done *done, void *context);
 /* Likewise, but it is dropped unless the proxy is attached, and gets no answer. */
 void proxy_tell(struct proxy *proxy, struct mail mail);
-/* proxy_request without the sealing, which uses this. */
+/* As proxy_request, but does not call proxy_seal first. */
 void proxy_queue_request(struct proxy *proxy, struct mail mail, request_done *done, void *context);
 
-/* Gives up the requests that `picks` chooses, oldest first. The queue may have had them already. */
+/* Fails the requests that `picks` chooses, oldest first. The queue may have received them
+ * already. */
 void proxy_fail_requests(struct proxy *proxy,
                          bool (*picks)(struct proxy *proxy, const struct request *request,
                                        void *context),
                          void *context, const struct error *why);
 
 void proxy_receive(struct proxy *proxy, const struct mail *mail);
-bool proxy_summoned(struct proxy *proxy, uint32_t leader); /* false if it has no reason to come */
-void proxy_reconsider(struct proxy *proxy);                /* the local replica knows more */
+bool proxy_summoned(struct proxy *proxy, uint32_t leader); /* false if it need not attach */
+/* the local replica's leader has changed */
+void proxy_reconsider(struct proxy *proxy);
 void proxy_node_changed(struct proxy *proxy, uint32_t node, enum node_change change);
 void proxy_definition_changed(struct proxy *proxy);
-/* Words a refusal in an answer. Always returns false. */
+/* Sets *err to the text of a refusal. Always returns false. */
 bool proxy_refusal(const struct proxy *proxy, enum refusal refusal, struct error *err);
 
-/* stalls.c: each batch, when it becomes a request and when that is over. */
+/* stalls.c: called when a batch becomes a request, and when that request ends. */
 
 void stalls_note_sent(struct proxy *proxy, size_t record_bytes);
 void stalls_note_ended(struct proxy *proxy, size_t record_bytes, bool was_answered);
 
 /* proxy_batches.c */
 
-/* A message that has its `record` is shared from this size on, and otherwise copied. A batch of its
- * own costs about as much. */
+/* From this size on, a message that has a `record` is shared instead of copied. A batch of its own
+ * costs about as much as copying this many bytes. */
 enum { SHARED_RECORD_BYTES = 1024 };
 
-/* `record` has the size of the message's record, and
- * no data for its first queue; the call points it at the copy, which is quicker to copy again. */
+/* record->len is the size of the message's record. record->data is NULL for the first queue; the
+ * call points it at the encoded copy, which later queues copy instead of encoding again. */
 void proxy_publish(struct proxy *proxy, const struct message *message, struct bytes *record,
                    uint64_t session, uint64_t number);
 void proxy_seal(struct proxy *proxy); /* turns all that is open into requests */

@@ -24,8 +24,8 @@ static bool is_durable_in(const struct proxy *proxy, const struct message *messa
     return queue_traits(def)->is_replicated || (message->persistent && queue_outlives_restart(def));
 }
 
-/* A publish that meets the deletion of its queue counts as unroutable, and is confirmed. One that
- * has waited for long was made to a queue that stood, and may have outlived a failed deletion. */
+/* A publish that races with the deletion of its queue counts as unroutable, and is confirmed. One
+ * that has waited long is nacked instead: its queue existed when it was published. */
 static bool met_deletion(const struct proxy *proxy, const struct request *request) {
     return proxy->is_deleted && request->mail.enqueue.when_full != WHEN_FULL_REFUSE &&
            proxy->broker->loop->now_ms - request->made_ms < MEETS_DELETION_MS;
@@ -134,7 +134,7 @@ static void seal_settled(struct proxy *proxy) {
     write_settled_run(&proxy->settled, proxy->settling);
     proxy->settling.count = 0;
     struct mail mail = {.kind = MAIL_SETTLE, .payload = buffer_take(&proxy->settled)};
-    /* A classic queue on this node cannot miss it. */
+    /* Mail to a local classic queue cannot be lost, so it needs no answer. */
     if (!queue_traits(proxy->def)->is_replicated && proxy->def->home == proxy->broker->self)
         proxy_tell(proxy, mail);
     else

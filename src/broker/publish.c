@@ -121,7 +121,7 @@ uint64_t broker_moving_bytes(const struct broker *broker) {
     return subtract_saturating(broker->unstored_bytes, broker->stalls.bytes);
 }
 
-/* What waits for a stalled queue holds up only those who add to it. */
+/* Bytes that wait for a stalled queue block only the sessions that publish to it. */
 static bool is_congested(const struct session *session) {
     const struct broker *broker = session->broker;
     if (session->unstored_bytes <= ALWAYS_ALLOWED_BYTES)

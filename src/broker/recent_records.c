@@ -1,5 +1,5 @@
-/* recent_records.c: a record that queues share on the publisher's node reaches this one once for
- * each of its queues here. They share it again, or a wide fan-out would take a copy for each. */
+/* recent_records.c: a record that several queues share on the publisher's node arrives here once
+ * for each of them. This shares it again, or a wide fan-out would hold a copy for each queue. */
 #include "broker/state.h"
 
 #include "base/checksum.h"

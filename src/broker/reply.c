@@ -9,7 +9,8 @@
 #include <stdio.h>
 
 #define ADDRESS_PREFIX DIRECT_REPLY_QUEUE "."
-/* It says nothing. RabbitMQ's addresses end in base64's padding, and some clients look for that. */
+/* Carries no information. RabbitMQ's addresses end in base64's padding, and some clients check for
+ * that. */
 #define ADDRESS_SUFFIX "=="
 
 enum { UNREAD_REPLY_BYTES = 32 * 1024 * 1024 };

@@ -2,7 +2,8 @@
  * auto-delete or has expired, or to be kept after all. queue/core/removal.c explains the steps. */
 #include "broker/state.h"
 
-/* With no callback the catalog would try for ever. The queue asks again if it needs to. */
+/* Without a callback the catalog would retry for ever. The queue repeats its request if it needs
+ * to. */
 static void on_over(void *context, const struct catalog_result *result) {
     (void)context, (void)result;
 }

@@ -1,4 +1,4 @@
-/* session.c: the life of a session, and the task from which its handler hears of things. */
+/* session.c: opening and closing a session, and the task that calls its handler. */
 #include "broker/session_state.h"
 
 struct notice {
@@ -92,7 +92,7 @@ void session_close(struct session **handle) {
         return;
     *handle = NULL;
     session->handler = NULL;
-    /* Consumers first, or they would be sent what comes back. */
+    /* End the consumers first, or the requeued messages would be delivered to them. */
     for (struct list_node *n = list_first(&session->subscriptions), *next; n != NULL; n = next) {
         next = list_next(&session->subscriptions, n);
         subscription_abandon(container_of(n, struct subscription, in_session));

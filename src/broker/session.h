@@ -66,7 +66,7 @@ struct session_handler {
      * message came from a get, close the channel with `why`. */
     void (*cancelled)(void *context, struct bytes consumer_tag, enum cancel_cause cause,
                       const struct error *why);
-    /* Publishing may go on, after session_is_congested has said true. */
+    /* Publishing may resume, after session_is_congested has returned true. */
     void (*relieved)(void *context);
 };
 
@@ -77,18 +77,19 @@ struct session *session_open(struct broker *broker, struct vhost *vhost,
  * still reaches the queues. No handler runs afterwards. */
 void session_close(struct session **session);
 
-/* For sessions that are about to be closed: their consumers are sent nothing more, for good. Call
- * it until it says that what was on its way has been delivered. */
+/* For sessions that are about to be closed: permanently stops deliveries to their consumers. Call
+ * it until it returns true, when the deliveries in flight have arrived. */
 bool sessions_pause(struct broker *broker);
-/* Answers every publish now, with a nack if its queues have not. Close the session next. */
+/* Answers every publish now, with a nack for those that still wait for a queue. Close the session
+ * next. */
 void session_nack_unanswered(struct session *session);
 
-/* For when the node is isolated (cluster/peers/peers.h): finds the sessions that depend on other
- * nodes. Close those at once, since what they hold is about to go to others. */
+/* For when the node is isolated (cluster/peers/peers.h): marks the sessions that depend on other
+ * nodes. Close those at once, since their messages are about to be redelivered elsewhere. */
 void sessions_mark_stranded(struct broker *broker, bool is_outnumbered);
 bool session_is_stranded(const struct session *session);
 
-/* Who the firehose says is behind a session. The texts must last as long as the session does. */
+/* The client that the firehose names for a session. The texts must outlive the session. */
 struct session_origin {
     struct bytes connection_name, user;
     uint16_t channel;
@@ -98,7 +99,7 @@ void session_set_origin(struct session *session, struct session_origin origin);
 
 /* Publishing */
 
-/* From this size on, queues always share a message's `record`, so it saves a copy to bring one. */
+/* From this size on, queues always share a message's `record`, so supplying one saves a copy. */
 enum { LARGE_RECORD_BYTES = 32 * 1024 };
 
 struct publish {
@@ -141,7 +142,8 @@ bool session_consume(struct session *session, struct queue_def *queue,
                      const struct consume *consume, struct error *err);
 void session_cancel(struct session *session, struct subscription *subscription);
 bool session_get(struct session *session, struct queue_def *queue, bool no_ack, struct error *err);
-/* True if a get was on its way. It is not answered, and what it brings goes back. */
+/* Cancels a pending get, and returns whether there was one. It is not answered, and its message is
+ * requeued. */
 bool session_call_off_get(struct session *session);
 /* Gets the one ready or delayed message that a browse found (inquiry.h), to be settled by its tag.
  * It does not count as a delivery. Several takes may be under way, and get their messages in order.
@@ -153,11 +155,11 @@ bool session_take(struct session *session, struct queue_def *queue, uint64_t mes
 void session_set_shared_prefetch(struct session *session, uint32_t prefetch);
 /* Changes the prefetch of the consumers that are running, as py-amqp expects. */
 void session_set_running_prefetch(struct session *session, uint32_t prefetch);
-/* Tells the queues now, in place of later in the turn, of the room that settlements have made, so
- * that it is filled before they serve the next request. */
+/* Sends the credit that settlements have freed now, instead of later in the turn, so that the
+ * queues use it before they serve the next request. */
 void session_flush_credit(struct session *session);
-/* Say false when the socket's backlog is large, and true when it has drained. A few hundred KiB
- * that were on their way may still be delivered. A session starts with room. */
+/* Pass false when the socket's backlog is large, and true when it has drained. A few hundred KiB in
+ * flight may still be delivered. A session starts with room. */
 void session_set_room(struct session *session, bool has_room);
 
 enum settlement {
@@ -172,7 +174,8 @@ enum settlement {
 /* Tag 0 with `multiple` means all. An unknown tag gives 406. */
 bool session_settle(struct session *session, uint64_t tag, bool multiple, enum settlement how,
                     struct error *err);
-/* The same in a transaction: checked now, and carried out or undone by the next two. */
+/* As session_settle, in a transaction: checked now, and applied by session_commit_staged or undone
+ * by session_rollback_staged. */
 bool session_stage(struct session *session, uint64_t tag, bool multiple, enum settlement how,
                    struct error *err);
 void session_commit_staged(struct session *session);

@@ -17,7 +17,7 @@ struct subscription {
     struct name_node named; /* by its tag, which a get lacks; in its session until it has ended */
     uint64_t id;
     struct session *session;
-    struct proxy *proxy; /* NULL once its messages are no longer the queue's concern */
+    struct proxy *proxy; /* NULL once the queue no longer tracks its messages */
     struct list_node in_proxy, in_session;
     enum subscription_stage stage;
     bool no_ack, exclusive, active, is_direct_reply;
@@ -58,7 +58,7 @@ struct session {
     struct session_origin origin;
     struct task task;
     struct meter meter;
-    struct list notices; /* what its handler has yet to hear */
+    struct list notices; /* pending calls to its handler */
 
     /* publish.c */
     struct confirms confirms;
@@ -81,7 +81,7 @@ struct session {
     size_t settled_within;
     struct ring staged; /* struct staged */
     uint64_t staged_through_tag;
-    uint64_t listed_for; /* the attachment whose holdings it last listed */
+    uint64_t listed_for; /* the attachment for which it last listed its held messages */
     struct timer timeout;
 
     bool is_stranded; /* isolation.c */
@@ -119,8 +119,8 @@ void session_report_confirms(struct session *session);
 /* Fills broker->route. */
 void route_published(struct broker *broker, struct exchange *exchange,
                      const struct message *message, bool released);
-/* The `record` with which a message is best sent to that many queues, or none. The caller owns it.
- */
+/* A `record` for that many queues to share, or an empty slice if copying is cheaper. The caller
+ * owns it. */
 struct slice record_to_share(const struct message *message, size_t queue_count);
 void session_enqueue(struct session *session, struct queue_def *const *queues, size_t count,
                      const struct message *message, uint64_t number);
@@ -140,7 +140,7 @@ void subscriptions_sever(struct proxy *proxy, const struct error *why);
 /* credit.c */
 
 void credit_changed(struct subscription *subscription);
-/* Consumers have come or gone, or one that is gone has settled: a lone one's limit may differ. */
+/* Call when consumers come or go, or an ended one settles: a sole consumer's limit may change. */
 void credit_share_changed(struct session *session);
 struct mail_credit credit_start(struct subscription *subscription);
 void credit_received(struct subscription *subscription, uint64_t count, uint64_t bytes);

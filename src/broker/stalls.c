@@ -46,8 +46,8 @@ struct budgets {
     uint64_t abandoned, total;
 };
 
-/* The oldest stay. A queue that has a leader is only slow, so its live publishers are left to wait.
- */
+/* The oldest batches are kept. A queue that has a leader is only slow, so batches of open sessions
+ * keep waiting. */
 static bool is_excess(struct proxy *proxy, const struct request *request, void *context) {
     struct budgets *budgets = context;
     if (request->mail.kind != MAIL_ENQUEUE)

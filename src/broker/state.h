@@ -12,7 +12,7 @@
 
 enum proxy_role { PROXY_WRITER, PROXY_READER, PROXY_ROLES };
 
-/* What this node has of one queue: the attachment of its definition. */
+/* This node's state for one queue. The definition's `attachment` points to it. */
 struct resident {
     struct queue_def *def;
     struct proxy *proxies[PROXY_ROLES]; /* each from its first use */
@@ -45,7 +45,7 @@ struct broker {
     struct queue_host host;
     struct catalog_observer observer;
 
-    struct ring mail; /* struct mail, that has arrived */
+    struct ring mail; /* struct mail: arrived, and not yet dispatched */
     struct task mail_task;
     struct buffer mail_head;
     struct recent_records recent_records;
@@ -56,11 +56,12 @@ struct broker {
     struct id_map sessions, subscriptions;
     uint64_t unstored_bytes; /* published here, and not yet answered for */
     struct stalls stalls;
-    uint64_t replicated_bytes, replicated_in_turn; /* admitted in that turn, and so not yet sent */
+    /* bytes admitted in that turn, and so not yet sent */
+    uint64_t replicated_bytes, replicated_in_turn;
     struct list inquiries;
-    struct unused_queues { /* those that wait to hear that the node has a majority */
+    struct unused_queues { /* due for deletion once the node is known to have a majority */
         struct ring ids;
-        size_t covered; /* by the barrier that is under way */
+        size_t covered; /* how many of them the pending barrier covers */
         struct catalog_request *barrier;
     } unused;
     struct route_result route;
@@ -92,7 +93,7 @@ void retirement_receive(struct broker *broker, const struct mail *mail);
 void retirement_stop(struct broker *broker);
 
 /* recent_records.c */
-/* Exchanges the record for an equal one that has just arrived, if there is one. */
+/* Replaces the record with a reference to an equal one that arrived recently, if there is one. */
 void recent_records_share(struct broker *broker, struct slice *record);
 void recent_records_clear(struct broker *broker);
 

@@ -15,7 +15,7 @@ bool broker_queue_report(struct broker *broker, const struct queue_def *queue,
  * readers that it serves, to be added to the leader's. */
 bool broker_readers_report(const struct queue_def *queue, struct queue_report *report);
 
-/* Of this node's replica, with what it counted and held whenever it led; or NULL. */
+/* The meter of this node's replica, covering the times when it led; or NULL. */
 const struct meter *broker_queue_meter(const struct queue_def *queue);
 
 /* The traffic of this node's sessions, and the past levels of the queues that have left the node. A

@@ -73,7 +73,7 @@ void subscription_abandon(struct subscription *subscription) {
     subscription_end(subscription);
 }
 
-/* Whose mail this is; NULL if it has ended. */
+/* The subscription that the mail is for; NULL if it has ended. */
 static struct subscription *subscription_of(const struct proxy *proxy, const struct mail *mail) {
     return id_map_get(&proxy->broker->subscriptions, mail->consumer);
 }
@@ -82,7 +82,7 @@ static void answer_now(struct session *session, struct session_answer answer) {
     session->handler->answered(session->context, &answer);
 }
 
-/* Returns the subscription if its request has worked. Otherwise that is the end of it. */
+/* Returns the subscription if its request succeeded. Otherwise reports the error and ends it. */
 static struct subscription *if_granted(struct proxy *proxy, const struct request *request,
                                        const struct mail *answer, const struct error *failure) {
     struct subscription *subscription = subscription_of(proxy, &request->mail);
@@ -172,7 +172,7 @@ bool session_consume(struct session *session, struct queue_def *queue,
     subscription->has_own_timeout = settings.has_timeout;
     subscription->own_timeout_ms = settings.timeout_ms;
     if (reads) {
-        subscription->exclusive = false; /* readers take nothing from each other */
+        subscription->exclusive = false; /* exclusivity means nothing on a stream */
         subscription->start = settings.start;
         subscription->position = settings.start_at > 0 ? (uint64_t)settings.start_at : 0;
         proxy_request(writer, (struct mail){.kind = MAIL_FIND_END, .consumer = subscription->id},
@@ -206,7 +206,8 @@ void session_cancel(struct session *session, struct subscription *subscription) 
                   on_unsubscribed, NULL);
 }
 
-/* Nobody has seen them, but later messages may have overtaken them, so they come back marked. */
+/* No client has seen these messages, but later ones may have overtaken them, so they are requeued
+ * as redelivered. */
 static void put_back(struct proxy *proxy, const struct mail_run *run) {
     for (uint32_t i = 0; i < run->count && proxy->role == PROXY_WRITER; i++)
         proxy_settle(proxy, run->first + i, OUTCOME_ORPHANED);
@@ -351,7 +352,8 @@ static struct subscription *in_proxy(struct list_node *node) {
 void subscriptions_resume(struct proxy *proxy) {
     for (struct list_node *n = list_first(&proxy->subscriptions); n != NULL;
          n = list_next(&proxy->subscriptions, n)) {
-        /* The queue may have it already, and must not take it for its last consumer leaving. */
+        /* The queue may know this consumer already. Name it, or its absence could trigger
+         * auto-delete. */
         if (in_proxy(n)->stage == SUBSCRIPTION_STARTING && is_consumer(in_proxy(n)))
             proxy_tell(proxy, (struct mail){.kind = MAIL_CREDIT, .consumer = in_proxy(n)->id});
         if (in_proxy(n)->stage != SUBSCRIPTION_RUNNING)

@@ -69,7 +69,7 @@ struct topology_op *topology_declare_exchange(const struct topology_caller *call
                                               const struct exchange_declaration *exchange);
 struct topology_op *topology_delete_exchange(const struct topology_caller *caller,
                                              struct bytes name, bool if_unused);
-struct topology_op *topology_delete_vhost(const struct topology_caller *caller); /* its own */
+struct topology_op *topology_delete_vhost(const struct topology_caller *caller); /* the caller's */
 struct topology_op *topology_bind(const struct topology_caller *caller,
                                   const struct binding_declaration *binding);
 struct topology_op *topology_unbind(const struct topology_caller *caller,

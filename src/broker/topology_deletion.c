@@ -29,9 +29,10 @@ static bool has_majority_up(const struct topology_op *op, const struct queue_def
     return 2 * up > queue->members.count;
 }
 
-/* Deleting is the way out for a queue whose node or majority is lost for good, so its silence stops
- * only a delete that has conditions. But a durable classic queue may be back with its messages, and
- * only an operator may give those up. A node that was itself cut off cannot tell who was silent. */
+/* Whether to delete a queue that does not answer. Deletion is the only remedy when its node or
+ * majority is lost for good, so it is allowed unless if-unused or if-empty must be checked. A
+ * durable classic queue may return with its messages, so only an operator may delete it. A node
+ * that was itself cut off cannot tell which side was silent. */
 static bool may_delete_unasked(const struct topology_op *op, const struct queue_def *queue) {
     if (op->parts->clock->serving_since_ms > op->began_ms)
         return false;
@@ -68,7 +69,7 @@ static void retire(struct topology_op *op, struct queue_def *queue) {
     op->inquiry = inquiry_start(op->caller.broker, queue, &question, on_retired, op);
 }
 
-/* After the first attempt: the queue is still there if it was kept before the deletion landed. */
+/* After the first attempt: the queue still exists if it was kept before the deletion committed. */
 static void retire_again(struct topology_op *op) {
     struct queue_def *queue = catalog_queue_by_id(op->parts->catalog, op->queue_id);
     if (queue == NULL)

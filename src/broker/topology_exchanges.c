@@ -50,7 +50,7 @@ bool topology_import_exchange(struct broker *broker, struct catalog_import *impo
     struct catalog_command command;
     if (!make_command(&command, broker_parts(broker), vhost, exchange, err))
         return false;
-    /* An export may hold more than a limit that came later allows. */
+    /* An import ignores the limit: the export may predate it. */
     command.add_exchange.max_exchanges = 0;
     catalog_import_add(import, &command);
     return true;
@@ -75,8 +75,8 @@ static bool is_equivalent(const struct exchange *exchange,
                                                             wanted->arguments, label.text, err));
 }
 
-/* Whether the exchange may be about to go with the queues of a node that has gone. One binding is
- * enough to look at: if that stays, so does the exchange. */
+/* Whether an auto-delete exchange may be about to be deleted with the queues of a node that is
+ * gone. Checking one binding is enough: if it stays, so does the exchange. */
 static bool awaits_deletion(const struct topology_op *op, const struct exchange *exchange) {
     for (int i = 0; i < LONGEST_CHAIN && exchange->auto_delete && exchange->bindings.count > 0;
          i++) {
@@ -94,8 +94,8 @@ static void after_waiting(struct timer *timer) {
     declare(container_of(timer, struct topology_op, wait));
 }
 
-/* A client that has failed over binds to it next, so it must be made anew, and not go after this.
- */
+/* A client that has failed over binds next. So wait for the deletion and declare anew, or the
+ * exchange would vanish after the declare-ok. */
 static void wait_for_deletion(struct topology_op *op) {
     op->wait.run = after_waiting;
     op->is_current = false;

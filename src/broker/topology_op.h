@@ -53,7 +53,8 @@ struct bytes op_keep_name(struct topology_op *op, struct bytes name);
 /* With `ok` false, result.error has been set. Returns `op`. */
 struct topology_op *op_finish(struct topology_op *op, bool ok);
 
-/* Submits a command in the caller's vhost. If it works `then` is next, or with NULL the end. */
+/* Submits a command in the caller's vhost. On success `then` runs next; if it is NULL, the
+ * operation finishes. */
 struct topology_op *op_commit(struct topology_op *op, struct catalog_command command,
                               topology_step *then);
 
@@ -69,13 +70,13 @@ struct vhost *op_vhost(struct topology_op *op); /* NULL, with the error set, if 
 bool op_may(struct topology_op *op, enum access_right right, enum resource_kind kind,
             struct bytes name);
 bool op_may_use(struct topology_op *op, const struct queue_def *queue); /* if it is exclusive */
-/* Whether the queue is about to be deleted, with all that its node's clients had. */
+/* Whether the queue is about to be deleted because its node is gone. */
 bool op_is_stranded(const struct topology_op *op, const struct queue_def *queue);
 enum { STRANDED_POLL_MS = 50 };
 struct queue_owner op_owner(const struct topology_op *op);
 
-/* Whoever makes something pass messages on to the exchange that `argument` names must be allowed to
- * read the one and write the other. */
+/* If `argument` names an exchange to divert messages to, checks for read permission on the resource
+ * and write permission on that exchange. */
 bool op_may_divert(struct topology_op *op, enum resource_kind kind, struct bytes name,
                    struct bytes arguments, const char *argument);
 
@@ -85,6 +86,6 @@ bool check_same_flag(const char *name, bool received, bool current, const char *
                      struct error *err);
 
 /* Chooses the members of a new queue, its leader first. `near` is the node that client-local means.
- * For an import, whose queues all see the same loads, it spreads them by chance instead. */
+ * An import's queues are spread at random instead, since they would all see the same loads. */
 struct members place_queue(const struct broker_options *parts, const struct queue_def *queue,
                            uint32_t near, bool is_import);

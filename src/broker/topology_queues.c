@@ -117,7 +117,7 @@ bool topology_import_queue(struct broker *broker, struct catalog_import *import,
     bool ok = plan_check(&plan, parts->topology, err);
     if (ok) {
         struct catalog_command command = plan_command(&plan, parts, true);
-        /* An export may hold more than a limit that came later allows. */
+        /* An import ignores the limit: the export may predate it. */
         command.add_queue.max_queues = 0;
         catalog_import_add(import, &command);
     }
@@ -190,8 +190,8 @@ static void on_counted(void *context, const struct inquiry_answer *answer) {
     op_finish(op, answer->error == NULL);
 }
 
-/* A queue that may go by itself is asked even if the counts are not needed: declaring it keeps it
- * from expiring, and it may be on its way out already. */
+/* A queue that can delete itself is asked even if the counts are not needed: a declaration resets
+ * x-expires, and the deletion may have begun already. */
 static void count(struct topology_op *op, struct queue_def *queue) {
     if (op->queue.skip_counts && !queue->auto_delete) {
         struct queue_settings settings;
@@ -235,7 +235,8 @@ static void after_waiting(struct timer *timer) {
     declare_again(container_of(timer, struct topology_op, wait));
 }
 
-/* The catalog is about to delete it, and a client that has failed over must not find it locked. */
+/* The queue is about to be deleted with its node, and a client that has failed over must not find
+ * it locked. */
 static void replace_stranded(struct topology_op *op, const struct queue_def *queue) {
     if (peers_is_gone(op->parts->peers, queue->home)) {
         op_commit(op,

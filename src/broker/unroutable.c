@@ -22,8 +22,8 @@ static void forget(struct broker *broker, struct name_node *node) {
     free(entry_of(node));
 }
 
-/* Of the older entries, the one that has lost the fewest messages. So a flood of keys that each
- * lose one, such as late replies, does not hide a key that loses many. */
+/* The older entry with the lowest count. So a flood of keys that each occur once, such as late
+ * replies, does not evict a key that loses many messages. */
 static struct name_node *least_worth_keeping(const struct broker *broker) {
     struct name_node *node = name_map_first(&broker->unroutable), *least = node;
     if (broker->loop->now_ms - entry_of(node)->facts.last_loop_ms > STALE_MS)
@@ -58,7 +58,7 @@ void unroutable_note(struct broker *broker, const struct exchange *exchange,
 
     struct name_node *node = name_map_find(&broker->unroutable, name);
     if (node != NULL) {
-        name_map_remove(&broker->unroutable, node); /* to come last again */
+        name_map_remove(&broker->unroutable, node); /* reinserted below as the newest */
     } else {
         if (broker->unroutable.count == UNROUTABLE_KEPT)
             forget(broker, least_worth_keeping(broker));

@@ -1,7 +1,7 @@
-/* A node that starts takes the time from any node that is running. When all start together, each
- * offers its own estimate and the earliest is taken, so one date that is ahead expires nothing.
- * From then on a node that finds itself behind another catches up. A report is only ever late, so
- * that never makes the time pass faster than on the fastest machine. */
+/* A starting node takes the time from any running node. When all start together, each offers its
+ * own estimate and the earliest wins, so one date that is ahead expires no message. Afterwards a
+ * node that is behind another catches up. Reports can be delayed but never early, so cluster time
+ * runs no faster than the fastest machine's clock. */
 #include "cluster/clock.h"
 
 #include "base/cursor.h"
@@ -37,8 +37,8 @@ struct keeper {
     char *data_dir;
     struct timer tick;
 
-    bool is_set;             /* by clock_start, or by a node that had been */
-    int64_t least_offset_ms; /* until then, the bound that some node is certain of */
+    bool is_set;             /* by clock_start, or by a peer whose clock is set */
+    int64_t least_offset_ms; /* until is_set: the highest lower bound that any node reported */
     bool is_started;
 
     int64_t own_date_offset_ms;
@@ -98,7 +98,7 @@ static int compare_offsets(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
-/* The median. Of two in the middle, the one that has moved less. */
+/* Takes the median date. With an even count, takes the middle one nearer to cluster time. */
 static void choose_date(struct keeper *keeper) {
     int64_t offsets[CLUSTER_NODES_MAX + 1] = {keeper->own_date_offset_ms};
     size_t count = 1;
@@ -137,7 +137,8 @@ static void on_saved(struct job *job) {
         keeper_free(keeper);
 }
 
-/* The file must follow the date when that is set, and stay near the newest time in any log. */
+/* Saves after the date has been set, and periodically while the store commits, so that the file
+ * stays close to the newest time in any log. */
 static void save_if_due(struct keeper *keeper) {
     if (!keeper->is_started || keeper->is_saving)
         return;
@@ -291,7 +292,7 @@ struct clock *clock_new(struct os *os, struct peers *peers, const struct store *
 void clock_start(struct clock *clock) {
     struct keeper *keeper = keeper_of(clock);
     keeper->is_set = keeper->is_started = true;
-    clock->ticked_ms = keeper->loop->now_ms; /* no client has waited through a slow start */
+    clock->ticked_ms = keeper->loop->now_ms; /* a slow start does not count as a stall */
     on_tick(&keeper->tick);
 }
 

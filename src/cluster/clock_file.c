@@ -37,7 +37,7 @@ struct estimate clock_file_estimate(struct os *os, const char *data_dir, uint64_
     /* The machine has restarted, or the directory has moved: only the date spans the gap. */
     if (boot.id == 0 || boot.id != then.boot.id || boot.uptime_ms < then.boot.uptime_ms)
         return (struct estimate){then.cluster_ms, by_date_ms};
-    /* The date is the finer of the two, so it is used if the uptime bears it out. */
+    /* The date is more precise than the uptime, so use it when the two agree. */
     uint64_t by_uptime_ms = then.cluster_ms + boot.uptime_ms - then.boot.uptime_ms;
     bool agree = llabs((int64_t)(by_date_ms - by_uptime_ms)) <= CLOCK_TOLERANCE_MS;
     uint64_t now_ms = agree ? by_date_ms : by_uptime_ms;

@@ -11,7 +11,7 @@ struct moment {
 
 /* What a node that starts can tell of cluster time. */
 struct estimate {
-    uint64_t least_ms;  /* certain */
+    uint64_t least_ms;  /* a lower bound that holds whatever the date says */
     uint64_t likely_ms; /* if its date is right, and was when the file was written */
 };
 

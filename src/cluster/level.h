@@ -21,7 +21,8 @@ struct level_range {
     uint32_t oldest, newest;
 };
 
-/* Says why a node that speaks up to `newest` cannot run in a cluster at `level`. Always false. */
+/* Sets the error for a node that speaks only up to `newest` in a cluster at `level`. Returns
+ * false. */
 bool level_refuse(uint32_t level, uint32_t newest, struct error *err);
 
 /* Ends the text of every refusal of data that is intact but unknown to this release. */

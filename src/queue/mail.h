@@ -1,9 +1,9 @@
-/* mail.h: all that passes between a node's proxy to a queue and the queue, whether they share a
- * node or not.
+/* mail.h: the messages between a node's proxy to a queue and the queue itself, on one node or
+ * across two.
  *
- * A proxy attaches before anything else. Mail of one attachment arrives in order and whole; when
- * that cannot be kept up, the attachment ends, and mail that names it is dropped. The proxy then
- * attaches again, says what it has, and resends every request that was not answered. */
+ * A proxy attaches first. Mail of one attachment arrives in order and without loss; if that cannot
+ * be guaranteed, the attachment ends, and mail that names it is dropped. The proxy then attaches
+ * again, lists its consumers and unacknowledged messages, and resends every unanswered request. */
 #pragma once
 
 #include "base/buffer.h"
@@ -14,24 +14,25 @@
 enum mail_kind {
     /* From a proxy. */
     MAIL_ATTACH = 1,
-    MAIL_ABSENT,  /* answers MAIL_SUMMON: this node has nothing to reclaim */
-    MAIL_RECLAIM, /* payload: runs of all that the node holds. Ends what follows MAIL_ATTACHED. */
-    MAIL_CREDIT,  /* before MAIL_RECLAIM, it names a consumer whose MAIL_SUBSCRIBE is to come */
+    MAIL_ABSENT, /* answers MAIL_SUMMON: this node has nothing to reclaim */
+    /* payload: runs of all messages that the node holds. The last step of attaching. */
+    MAIL_RECLAIM,
+    MAIL_CREDIT, /* before MAIL_RECLAIM, it names a consumer whose MAIL_SUBSCRIBE is to come */
     /* Requests, which get an answer or MAIL_REFUSED. See question.h for the questions. */
     MAIL_ENQUEUE,   /* payload: records */
     MAIL_SUBSCRIBE, /* payload: the consumer's arguments */
     MAIL_UNSUBSCRIBE,
-    MAIL_FLUSH,  /* only brings an answer, behind all deliveries so far */
-    MAIL_SETTLE, /* payload: settled runs. To a local classic queue it is no request. */
+    MAIL_FLUSH,  /* does nothing; its answer follows all earlier deliveries */
+    MAIL_SETTLE, /* payload: settled runs. A local classic queue does not answer it. */
     MAIL_GET,
     MAIL_DECLARE,
     MAIL_HOLD,   /* `removal`: the first step of a purge */
-    MAIL_PURGE,  /* `held`, as MAIL_HELD had it */
+    MAIL_PURGE,  /* `held`, copied from MAIL_HELD */
     MAIL_RETIRE, /* `removal` */
     MAIL_BROWSE,
     MAIL_FIND_END, /* of a stream, for a new reader */
     /* From the queue's own node. */
-    MAIL_TRANSFERRED, /* the forwarder's news of a message */
+    MAIL_TRANSFERRED, /* the forwarder's report on a message */
     MAIL_MAY_END,     /* answers MAIL_UNUSED: the node has a majority */
 
     /* From a queue to a proxy. */
@@ -49,16 +50,16 @@ enum mail_kind {
     MAIL_END,
     /* About a consumer. */
     MAIL_DELIVER, /* `run`; payload: records */
-    MAIL_WANT,    /* it is on demand, and there are messages for it */
+    MAIL_WANT,    /* messages are waiting for an on-demand consumer */
     MAIL_DRAINED,
     MAIL_ACTIVITY,
     MAIL_CAUGHT_UP,
     /* To the queue's own node. */
     MAIL_LEADER,   /* the replica has begun to serve, or has heard of another leader */
-    MAIL_TRANSFER, /* payload: a record to pass on; none if the queue has the message no more */
+    MAIL_TRANSFER, /* payload: a record to forward; empty if the queue no longer has the message */
     MAIL_UNUSED,   /* the queue is due to be deleted */
     MAIL_RETIRED,  /* `retirement`: delete it now */
-    MAIL_KEEP,     /* `retirement`: void its deletion, so that it can go back to work */
+    MAIL_KEEP,     /* `retirement`: cancel its deletion, so that it can serve again */
 
     MAIL_REPLY, /* a direct reply, from a session to another. payload: its record */
     MAIL_KIND_END
@@ -67,8 +68,8 @@ enum mail_kind {
 enum transfer_news {
     TRANSFER_DONE,
     TRANSFER_UNROUTED, /* it has to be routed again later */
-    TRANSFER_HELD,     /* it waits for a target, and should hold up no other message */
-    TRANSFER_RECALLED, /* its turn has come at `target`: send it again */
+    TRANSFER_HELD,     /* it waits for a target, and must not delay other messages */
+    TRANSFER_RECALLED, /* `target` is ready for it: send it again */
 };
 
 enum refusal {
@@ -78,7 +79,7 @@ enum refusal {
     REFUSAL_NOT_EMPTY,
     REFUSAL_STOPPING,
     REFUSAL_LATE,      /* the queue has taken messages since the request was made */
-    REFUSAL_OVERTAKEN, /* it has stopped holding back for the purge: start again */
+    REFUSAL_OVERTAKEN, /* the queue's hold for the purge has ended: start again */
 };
 
 struct mail_enqueue {
@@ -90,9 +91,9 @@ struct mail_enqueue {
     bool is_fanned_out; /* several other queues are being sent the same payload */
 };
 
-/* All counted from the consumer's MAIL_SUBSCRIBE. */
+/* The counts are cumulative since the consumer's MAIL_SUBSCRIBE. */
 struct mail_credit {
-    uint64_t limit, limit_bytes; /* that it may be sent */
+    uint64_t limit, limit_bytes; /* the most that it may be sent */
     uint64_t settled;
     bool on_demand; /* it gets credit only after MAIL_WANT, as it shares a prefetch */
 };
@@ -104,7 +105,7 @@ struct mail_subscribe {
     bool is_resumed, was_active; /* in an earlier attachment */
 };
 
-/* Messages of one entry, which have all come back equally often. */
+/* Consecutive messages of one entry, with the same redelivery counts. */
 struct mail_run {
     uint64_t first; /* an id, or in a stream an offset */
     uint64_t left;  /* after a get, or in a stream: how many more there are */
@@ -123,15 +124,15 @@ struct mail_transfer {
 
 struct mail_transferred {
     uint64_t term, id, target;
-    uint64_t charged_bytes; /* those of its MAIL_TRANSFER, in the first news */
+    uint64_t charged_bytes; /* echoes MAIL_TRANSFER in the first report; else 0 */
     enum transfer_news news;
 };
 
 struct mail {
     enum mail_kind kind;
-    uint32_t node; /* whom it is for; once it has arrived, whom it is from */
+    uint32_t node; /* the recipient while it is sent; the sender once it has arrived */
     uint64_t queue, attachment;
-    uint64_t consumer;    /* or get, where the kind is about one */
+    uint64_t consumer;    /* the id of the consumer or get, if the kind has one */
     uint64_t sequence;    /* of a request, which its answer repeats */
     bool is_reader;       /* of the proxy that reads a stream, which any replica serves */
     struct slice payload; /* owned by whoever holds the mail */
@@ -143,7 +144,7 @@ struct mail {
         struct mail_enqueue enqueue;
         struct mail_subscribe subscribe;
         struct {
-            bool is_abrupt; /* it cannot take last deliveries */
+            bool is_abrupt; /* it cannot accept deliveries in flight */
         } unsubscribe;
         struct {
             uint64_t session;
@@ -173,7 +174,7 @@ struct mail {
             enum refusal why;
         } refused;
         struct {
-            uint32_t count; /* the first so many of the batch */
+            uint32_t count; /* this many from the start of the batch were stored */
         } stored;
         struct mail_run run;
         struct {
@@ -253,8 +254,8 @@ enum outcome {
     OUTCOME_DISCARD,
     OUTCOME_REQUEUE,
     OUTCOME_REQUEUE_FAILED,
-    OUTCOME_PUT_BACK, /* nobody has seen it */
-    OUTCOME_ORPHANED, /* its consumer or its node went while it was on its way */
+    OUTCOME_PUT_BACK, /* requeue it unchanged: no consumer has received it */
+    OUTCOME_ORPHANED, /* its consumer or node went away before settling it */
     OUTCOME_CONSUMED, /* of a replicated queue: it has reached a consumer that does not ack */
 };
 

@@ -18,7 +18,7 @@ enum counter {
     COUNT_GET_EMPTY,
     COUNT_REDELIVER,
     COUNT_ACK,
-    /* Not counts but a queue's depth, which goes down by wrapping around. */
+    /* Gauges of a queue's depth. They are lowered by adding with wrap-around. */
     LEVEL_READY,
     LEVEL_UNACKED,
     LEVEL_WAITING, /* for a retry, or for a dead-letter target */
@@ -53,7 +53,7 @@ uint64_t meter_sample(const struct meter *meter, const struct loop *loop, enum c
 /* Additions a second, over the previous period and the current one so far. */
 double meter_rate(const struct meter *meter, const struct loop *loop, enum counter counter);
 
-/* Sets the levels to 0 from now on. Their past stays. */
+/* Sets the levels to 0, and keeps their earlier samples. */
 void meter_clear_levels(struct meter *meter, const struct loop *loop);
 /* Adds the past levels of a meter that is about to be freed to `heir` and its parents. */
 void meter_keep_past_levels(struct meter *heir, const struct meter *meter, const struct loop *loop);

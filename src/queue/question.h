@@ -4,10 +4,10 @@
 #include "message/message.h"
 
 enum question_kind {
-    /* The counts for declare-ok; it is a use, for x-expires. A queue that is on its way out (auto-
-     * delete, x-expires, ASK_RETIRE) answers only when it has gone, with 404: declare it again. */
+    /* Returns the counts for declare-ok, and resets x-expires. A queue that is being deleted
+     * (auto-delete, x-expires, ASK_RETIRE) answers 404 once it is gone: declare it again. */
     ASK_DECLARE,
-    ASK_PURGE, /* 406 if it was held up, and the queue has taken messages since it was made */
+    ASK_PURGE, /* 406 if the request was delayed and the queue has taken messages since */
     /* Before a delete: 406 as for a purge, or if if_unused or if_empty does not hold. Otherwise the
      * queue takes no message or consumer until the catalog has deleted it, or has kept it. */
     ASK_RETIRE,

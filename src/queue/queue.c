@@ -39,7 +39,7 @@ void queue_refresh_budget(struct queue *queue) {
 static void set_timer(struct queue *queue) {
     if (queue->wake_ms == UINT64_MAX)
         return;
-    /* A timer that comes early does no harm, so most runs can leave it where it is. */
+    /* An early timer is harmless, so it is moved only to an earlier time. */
     uint64_t delay_ms = subtract_saturating(queue->wake_ms, queue_now_ms(queue));
     if (!timer_is_running(&queue->timer) ||
         add_saturating(queue->loop->now_ms, delay_ms) < queue->timer.due_ms)
@@ -159,7 +159,7 @@ bool queue_report(struct queue *queue, struct queue_report *report) {
         .meter = &queue->meter};
     memcpy(report->deaths, queue->deaths, sizeof report->deaths);
     queue->machine->report(queue, report);
-    if (report->oldest_enqueued_ms != 0) /* from cluster time, so that its age comes out right */
+    if (report->oldest_enqueued_ms != 0) /* to wall time, preserving the age */
         report->oldest_enqueued_ms += queue->loop->wall_ms - queue_now_ms(queue);
     return true;
 }

@@ -1,4 +1,4 @@
-/* queue.h: this node's replica of one queue, of any type. It talks to the world by mail alone. */
+/* queue.h: this node's replica of one queue, of any type. It communicates only by mail (mail.h). */
 #pragma once
 
 #include "cluster/members.h"
@@ -11,7 +11,7 @@ struct queue;
 struct queue_def;
 struct queue_defaults;
 
-/* What the queues of a node share. None of these calls may call a queue. */
+/* What the queues of a node share. These callbacks must not call back into a queue. */
 struct queue_host {
     struct loop *loop;
     const struct clock *clock;
@@ -23,7 +23,8 @@ struct queue_host {
     uint64_t deaths[DEATH_REASONS];
 
     void (*post)(struct queue_host *host, const struct mail *mail); /* takes its payload */
-    /* Whether the disks of a majority can take a new entry of that size. If so it counts on one. */
+    /* Whether the disks of a majority can take a new entry of that size. If so, the space is
+     * counted as used. */
     bool (*replicas_have_room)(struct queue_host *host, const struct queue_def *def,
                                uint64_t bytes);
     size_t (*live_nodes)(struct queue_host *host, uint32_t nodes[CLUSTER_NODES_MAX]);
@@ -31,7 +32,7 @@ struct queue_host {
     void (*halt)(struct queue_host *host); /* ends the node, and does not return */
 };
 
-/* An exclusive queue ends with its connection, whatever it was declared as. */
+/* False for an exclusive queue, even if it was declared durable. */
 bool queue_outlives_restart(const struct queue_def *def);
 
 /* The definition and the log must outlive the queue. */

@@ -10,14 +10,14 @@ struct queue_report {
     uint64_t unacked, unacked_bytes;
     uint64_t delayed;                      /* waiting for a retry, or in a delayed exchange */
     uint64_t dead_letters;                 /* not yet confirmed by their targets */
-    uint64_t stuck;                        /* those of them that a target keeps waiting */
-    uint64_t persistent, persistent_bytes; /* how many of them all */
+    uint64_t stuck;                        /* the dead letters that are waiting for a target */
+    uint64_t persistent, persistent_bytes; /* the durable ones among all messages */
     uint64_t consumers;
     /* The share of the last seconds in which some consumer had room for a message, 0 to 1. */
     double consumer_utilisation;
     uint64_t oldest_enqueued_ms; /* wall time, of the oldest ready message; 0 if there is none */
     uint64_t active_ms;          /* wall time of the last traffic */
-    uint64_t most_returns;       /* of any message that was returned in the last seconds */
+    uint64_t most_returns;       /* the highest return count of a recently returned message */
     uint64_t deaths[DEATH_REASONS];
     uint64_t first_offset, next_offset; /* of a stream: it holds those from first up to next */
     uint64_t memory_bytes;              /* of its state; the node's cache is not counted */

@@ -198,7 +198,7 @@ static void gather(struct gathering *g, const struct extent *extent, size_t part
         copy->checksum = checksum(copy->checksum, g->parts[g->part_count++]);
 }
 
-/* If that fails, as it does when a batch is written again, a new file does as well. */
+/* The rename fails if the batch is being written a second time. The write then creates the file. */
 static void take_over_spare(const struct journal *journal, const struct extent *extent) {
     struct path spare = path_of_file(journal->directory, extent->spare);
     if (file_rename(journal->os, spare.text, path_of_file(journal->directory, extent->file).text) !=
@@ -254,7 +254,8 @@ static bool write_commit(const struct batch *batch, struct journal *journal,
                             path_of_copy(journal->directory, KIND_JOURNAL, journal->next.copy));
 }
 
-/* They are in the order of the commit's extents, each followed by that of its twin. */
+/* Records where the journal holds each unsynced extent. The extents are in the commit's order, each
+ * followed by its twin's. */
 static void note_copies(struct unsynced_extents *unsynced, size_t from, const struct gathering *g) {
     for (size_t i = from, next = 0; i < unsynced->count; i++) {
         next += !unsynced->items[i].file.is_twin;
@@ -277,7 +278,8 @@ bool batch_write(struct batch *batch, struct writer *writer, struct disk_failure
     failure->code = 0;
     size_t unsynced_before = writer->unsynced.count;
 
-    /* The commit comes last: it must not speak of bytes that are neither in it nor synced. */
+    /* The journal is written last: a commit may refer only to bytes that it holds or that are
+     * synced. */
     bool ok = true;
     for (size_t i = 0; ok && i < batch->extent_count; i++)
         if (batch->extents[i].route != ROUTE_SKIP)

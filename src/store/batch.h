@@ -1,11 +1,11 @@
-/* batch.h: what one commit writes, and the worker's side of writing it. The loop fills a batch, and
- * leaves it alone from when it hands it over until the worker is done. */
+/* batch.h: what one commit writes, and the code that writes it on a worker. The loop fills a batch,
+ * and must not touch it between handing it over and the worker's finishing. */
 #pragma once
 
 #include "store/journal.h"
 
 struct batch_record {
-    size_t next; /* in the same extent */
+    size_t next; /* the position of the extent's next record */
     struct slice body;
     uint8_t header_bytes;
     uint8_t header[RECORD_HEADER_MAX];
@@ -21,7 +21,7 @@ enum extent_route {
 /* Records that follow each other in one file. At offset 0 the file's header comes first. */
 struct extent {
     struct file_id file;
-    struct file_id spare; /* becomes the file, unless its number is 0 */
+    struct file_id spare; /* a deleted file to rename and reuse; none if its number is 0 */
     uint64_t offset, len;
     uint64_t last_index;
     size_t first_record, last_record, record_count;
@@ -35,8 +35,8 @@ struct batch {
     size_t extent_count, extent_capacity;
     struct buffer ledger;     /* while it is empty, the batch needs no commit in the journal */
     struct file_ids removals; /* to unlink once the batch is durable */
-    struct file_ids spares;   /* the same, or to use again */
-    struct file_ids cooled;   /* written so long ago that they need not stay cached */
+    struct file_ids spares;   /* to unlink or reuse once the batch is durable */
+    struct file_ids cooled;   /* old segments, to drop from the page cache */
     bool syncs_directory, ends_journal;
 };
 
@@ -60,7 +60,7 @@ struct open_file {
 /* Bytes that were written to a file without a sync. */
 struct unsynced_extent {
     struct file_id file;
-    uint64_t opening; /* through which; 0 in a recovery */
+    uint64_t opening; /* open_file.opening of the descriptor that wrote it; 0 in a recovery */
     struct journal_extent copy;
 };
 

@@ -9,7 +9,7 @@
 enum {
     /* A journal may grow to this many times its size while the other is not free yet. */
     MOST_OVERRUN = 8,
-    /* On a full disk it stays so small that it leaves most of the reserve to segments. */
+    /* On a full disk the journal stays small, to leave most of the reserve to segments. */
     RESERVE_PER_FULL_JOURNAL = 16,
 };
 
@@ -102,7 +102,7 @@ bool checkpoint_is_due(const struct store *store, uint64_t coming_bytes) {
 }
 
 bool checkpoint_lags(const struct store *store) {
-    /* One that failed may be waiting for the very space that a commit would free. */
+    /* Never on a full disk: a failed checkpoint may need the space that a commit would free. */
     return store->checkpointing.busy && !store->stats.full &&
            store->writer.journal.next.offset >= MOST_OVERRUN * store->options.journal_bytes;
 }

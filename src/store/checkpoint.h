@@ -1,5 +1,6 @@
-/* checkpoint.h: freeing a journal file for its next turn. A checkpoint syncs the files that relied
- * on it, then writes the whole ledger to both manifests, one after the other. */
+/* checkpoint.h: makes a journal file reusable. A checkpoint syncs the files whose bytes only that
+ * journal file made durable, then writes the whole ledger to both manifests, one after the
+ * other. */
 #pragma once
 
 #include "store/state.h"
@@ -7,12 +8,12 @@
 void checkpoint_init(struct store *store);
 void checkpoint_owes_sync(struct segment *segment);
 
-/* These two look at the journal, so no commit may be being written. */
+/* These two read the journal's position: call them only while no commit is being written. */
 bool checkpoint_is_due(const struct store *store, uint64_t coming_bytes);
-bool checkpoint_lags(const struct store *store); /* so far that commits must wait for it */
+bool checkpoint_lags(const struct store *store); /* true if commits must wait for the checkpoint */
 
-/* Takes the ledger as it is now, which must be as the commits before `next` leave it. Start it once
- * those are durable, and before the next is written. */
+/* Copies the ledger, which must reflect exactly the commits before `next`. Call checkpoint_start
+ * once those are durable, and before `next` is written. */
 void checkpoint_prepare(struct store *store, struct journal_position next);
 void checkpoint_start(struct store *store);
 bool checkpoint_run(struct store *store, struct disk_failure *failure); /* the same, but blocks */

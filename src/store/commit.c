@@ -123,7 +123,7 @@ static void route_extent(struct store *store, struct batch *batch, struct extent
     if (extent->offset == 0 && segment->deserves_spare)
         extent->spare = disposal_take_spare(store);
     if (extent->route == ROUTE_JOURNAL) {
-        bool follows_spill = extent->offset > segment->recorded.bytes; /* which nothing synced */
+        bool follows_spill = extent->offset > segment->recorded.bytes; /* a spill is never synced */
         if (follows_spill || extent->len >= COMMIT_DIRECT_BYTES)
             extent->route = ROUTE_DIRECT;
         else

@@ -4,7 +4,8 @@
 
 #include "store/state.h"
 
-/* From here on, writing bytes a second time costs more than a sync of their own. */
+/* An extent of this size or more is synced in its own file: copying it to the journal as well would
+ * cost more. */
 enum { COMMIT_DIRECT_BYTES = 256 * 1024 };
 
 bool commit_needs_new_segment(const struct disk_log *log); /* for its next entry */

@@ -25,7 +25,8 @@ static bool lacks_descriptors(const struct disk_failure *failure) {
 
 static void handle_failure(struct disk_job *disk_job) {
     struct store *store = disk_job->store;
-    /* After a failed sync the kernel may have dropped the bytes, and a second sync would lie. */
+    /* A failed sync is fatal: the kernel may have dropped the bytes, and a retry would report
+     * success. */
     if (!lacks_space(&disk_job->failure) && !lacks_descriptors(&disk_job->failure)) {
         report(disk_job, "stopping, so that nothing is confirmed that may not be on disk");
         if (!store->closing)

@@ -1,4 +1,5 @@
-/* disk_job.h: running the store's writes on workers, and what happens when the disk says no. */
+/* disk_job.h: runs the store's writes on workers. A write that lacks space or descriptors is
+ * retried; any other failure halts the node. */
 #pragma once
 
 #include "store/state.h"

@@ -49,12 +49,12 @@ struct bytes disk_log_metadata(const struct disk_log *log);
 void disk_log_set_metadata(struct disk_log *log, struct bytes metadata);
 bool disk_log_vote_is_stored(const struct disk_log *log); /* the vote and the metadata last set */
 
-/* As disk_log_set_note, for metadata that no promise depends on: it is written lazily. */
+/* As disk_log_set_metadata, but written lazily: for metadata that no reply to a peer depends on. */
 void disk_log_amend_metadata(struct disk_log *log, struct bytes metadata);
 bool disk_log_metadata_is_stored(const struct disk_log *log);
 
-/* How far the replica has known its log to be committed; truncation lowers it. Setting it writes
- * nothing: it is recorded with the log's next change, or when flushed. */
+/* The replica's commit index; truncation lowers it. Setting it writes nothing: it is recorded with
+ * the log's next change, or when flushed. */
 uint64_t disk_log_commit(const struct disk_log *log);
 void disk_log_set_commit(struct disk_log *log, uint64_t index);
 void disk_log_flush_commit(struct disk_log *log);
@@ -117,7 +117,7 @@ void disk_log_set_forgotten(struct disk_log *log, bool has_forgotten);
 bool disk_log_is_flawed(const struct disk_log *log);
 bool disk_log_snapshot_is_flawed(const struct disk_log *log);
 
-/* The entries of one segment, or with `file` 0 those between two. */
+/* The index range of one segment or, if `file` is 0, of the gap between two segments. */
 struct disk_stretch {
     uint64_t file;
     struct log_range entries;
@@ -125,21 +125,21 @@ struct disk_stretch {
 
 /* The first flawed segment that has an entry at or after `index`; false if there is none. */
 bool disk_log_find_flaw(const struct disk_log *log, uint64_t index, struct disk_stretch *stretch);
-/* The same, flawed or not. A log that has forgotten cannot tell what it let go of from what it
- * lost, so its gaps are stretches too. */
+/* As disk_log_find_flaw, for any segment. A log that has forgotten cannot tell deleted entries from
+ * lost ones, so its gaps are returned too. */
 bool disk_log_find_stretch(const struct disk_log *log, uint64_t index,
                            struct disk_stretch *stretch);
-/* As disk_log_read, which waits for as long as a file cannot be read. This tries once, and then
- * calls the rest of that file damaged. The next call tries again. */
+/* As disk_log_read, but does not wait for an unreadable file: after one failed attempt it reports
+ * the rest of the file as LOG_DAMAGED. The next call tries again. */
 enum log_read_result disk_log_try_read(struct disk_log *log, uint64_t index,
                                        struct disk_entry *entry);
-/* Replaces a stretch with a staged log, which it frees. That has stored each of its entries, or has
- * been told in their turn that they are lost. Those that the snapshot covers then count as let go
- * of; the others leave a flaw. */
+/* Replaces a stretch with a staged log, and frees the staged log. Each entry of the stretch must
+ * have been stored there or, in order, passed to disk_log_note_loss. Lost entries that the snapshot
+ * covers count as deleted; other lost entries leave a flaw. */
 void disk_log_mend(struct disk_log *log, struct disk_stretch stretch, struct disk_log **staged);
 void disk_log_note_loss(struct disk_log *log, struct disk_log *staged, struct log_range entries);
-/* The marks of a log that has forgotten come from what its files still held. This puts them right
- * for one of its entries. */
+/* Corrects the marks to agree with `entry`. A log that has forgotten rebuilt its marks from the
+ * files that were left, so they may be wrong. */
 void disk_log_correct_marks(struct disk_log *log, const struct disk_entry *entry);
 
 /* Looks for flaws in the files that the log had when the store opened: always in the snapshot and

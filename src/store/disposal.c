@@ -6,7 +6,7 @@
 enum { MOST_SPARES = 4, SPARE_LIFETIME_MS = 500 };
 
 static bool unlink_on_worker(struct store *store, struct disk_failure *failure) {
-    (void)failure; /* a file that stays is in no ledger, and goes at the next start */
+    (void)failure; /* a file that is left is in no ledger, so the next start deletes it */
     for (size_t i = 0; i < store->unlink_now.count; i++)
         (void)file_remove(store->os,
                           path_of_file(store->options.directory, store->unlink_now.items[i]).text);

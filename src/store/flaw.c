@@ -10,7 +10,7 @@
 static void note_flaw(struct segment *segment, bool *kind) {
     segment->log->flaw_count += !segment_is_flawed(segment);
     *kind = true;
-    segment->closed = true; /* so that what has to be replaced stays the same */
+    segment->closed = true; /* so that the range to repair does not grow */
     log_ask_for_snapshot(&segment->log->face);
 }
 

@@ -7,7 +7,8 @@
 
 #include <limits.h>
 
-/* It covers what the logs hold too. Every earlier version is read as it is. */
+/* The version also covers the contents of entries and snapshots. Every earlier version is read
+ * without conversion. */
 enum { FORMAT_VERSION = 2 };
 
 enum file_kind { KIND_SEGMENT, KIND_SNAPSHOT, KIND_JOURNAL, KIND_MANIFEST };
@@ -37,10 +38,10 @@ void file_ids_add(struct file_ids *ids, struct file_id id);
 void file_ids_add_with_twin(struct file_ids *ids, struct file_id id); /* if it has one */
 void file_ids_free(struct file_ids *ids); /* leaves it empty and usable */
 
-/* How much of a file there is. */
+/* Where a file ends: its length, and the index of its last valid entry. */
 struct reach {
     uint64_t bytes;
-    uint64_t last; /* a truncation lowers this, and leaves the records beyond it lying */
+    uint64_t last; /* a truncation lowers this, but leaves the later records in the file */
 };
 
 struct path {
@@ -63,7 +64,8 @@ uint32_t file_header_version(struct bytes file, enum file_kind kind); /* 0 if it
 /* A record is a header, which ends with the entry's head, and then the entry's body. */
 enum { RECORD_FIXED_BYTES = 30, RECORD_HEADER_MAX = RECORD_FIXED_BYTES + LOG_HEAD_MAX };
 
-/* A header's checksum covers its place, so a copy of a record within a message is not a record. */
+/* A header's checksum covers its file and offset, so a copy of a record inside a message's body
+ * never passes for a record. */
 struct record_place {
     uint64_t file_number, offset;
 };

@@ -99,7 +99,7 @@ int journal_open(struct journal *journal) {
         int result = file_open(journal->os, path_of(journal, copy).text, FILE_WRITE, file);
         if (result == -ENOENT)
             continue;
-        /* What a killed process wrote and never synced is about to be relied on. */
+        /* A killed process may have left unsynced bytes, which recovery is about to rely on. */
         if (result == 0)
             result = file_sync(*file);
         int64_t size = result == 0 ? file_size(*file) : result;
@@ -243,7 +243,7 @@ int journal_write(struct journal *journal, const struct journal_commit *commit, 
         return result;
 
     journal->next = position_after(journal->next, &header);
-    (void)write_receipt(journal); /* the commit stands without it */
+    (void)write_receipt(journal); /* the commit is durable without its receipt */
     return 0;
 }
 

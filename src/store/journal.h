@@ -10,7 +10,7 @@
 
 enum { JOURNAL_BLOCK_BYTES = 4096 };
 
-/* Where a commit goes, and what tells it from the older bytes around it. */
+/* Where a commit is written, and the values that distinguish it from stale bytes in the file. */
 struct journal_position {
     uint64_t salt; /* random, so that a message cannot pose as a commit */
     uint64_t sequence;
@@ -23,7 +23,7 @@ struct journal {
     const char *directory;
     struct file *files[2]; /* NULL if missing */
     uint64_t sizes[2];
-    uint64_t usual_bytes; /* of a file */
+    uint64_t usual_bytes; /* the normal size of each file */
     struct journal_position next;
 };
 
@@ -31,9 +31,8 @@ struct journal {
 struct journal_extent {
     uint64_t file_number, offset, len;
     uint32_t checksum;
-    unsigned copy; /* of the journal, and */
-    uint64_t
-        journal_offset; /* where in it they lie; both are set by journal_read and journal_write */
+    unsigned copy;           /* which journal file holds the copy */
+    uint64_t journal_offset; /* where in that file; journal_read and journal_write set both */
 };
 
 struct journal_commit {
@@ -48,10 +47,10 @@ struct journal_commit {
 struct journal_position journal_first_position(struct os *os);
 struct journal_position journal_position_after_turn(struct journal_position last_commit);
 
-int journal_open(struct journal *journal);   /* the files that are there */
-int journal_create(struct journal *journal); /* both files anew, empty at journal->next */
+int journal_open(struct journal *journal);   /* opens the files that exist */
+int journal_create(struct journal *journal); /* recreates both files, empty at journal->next */
 bool journal_was_used(const struct journal *journal);
-bool journal_is_whole(const struct journal *journal, unsigned copy); /* enough to take its turn */
+bool journal_is_whole(const struct journal *journal, unsigned copy); /* has its initial size */
 void journal_close(struct journal *journal);
 
 /* On failure it may be called again with the same commit, unless *sync_failed was set. */
@@ -61,10 +60,10 @@ int journal_write(struct journal *journal, const struct journal_commit *commit, 
 void journal_shrink(struct journal *journal, unsigned copy);
 
 struct journal_visitor {
-    /* The ledger records of one commit; false if they make no sense. */
+    /* Receives the ledger records of one commit. Returns false if they cannot be applied. */
     bool (*ledger)(void *context, struct bytes ledger);
     void (*extent)(void *context, struct journal_extent extent); /* only intact ones */
-    /* `commits_lost` is false if only an extent was hit, of which a segment has the original. */
+    /* `commits_lost` is false if only an extent's copy is damaged: its segment has the original. */
     void (*damage)(void *context, unsigned copy, bool commits_lost);
     void *context;
 };

@@ -1,12 +1,13 @@
-/* ledger.h: the records that say which logs and files exist, and how much of each is committed.
- * A commit holds those that changed and a manifest holds all. Each states a whole fact rather than
- * a difference, so a lost one is made good by the next about the same thing. */
+/* ledger.h: the records that say which logs and files exist, and how much of each is committed. A
+ * commit holds the records that changed, and a manifest holds all. Records hold absolute values,
+ * not differences, so the next record about the same log or file replaces a lost one. */
 #pragma once
 
 #include "store/state.h"
 
 void ledger_write_log(struct buffer *out, const struct disk_log *log);
-void ledger_write_details(struct buffer *out, const struct disk_log *log); /* which change rarely */
+/* metadata, label, marks */
+void ledger_write_details(struct buffer *out, const struct disk_log *log);
 void ledger_write_file(struct buffer *out, const struct segment *segment);
 void ledger_write_deletion(struct buffer *out, const struct segment *segment);
 void ledger_write_destruction(struct buffer *out, const struct disk_log *log);

@@ -74,7 +74,7 @@ void local_log_init(struct log *face, struct loop *loop) {
 struct log *store_open_log(struct store *store, uint64_t id, enum log_lifetime lifetime) {
     struct disk_log *log = id_map_get(&store->logs, id);
     if (log != NULL && log->role == ROLE_DURABLE && lifetime == LOG_TEMPORARY)
-        store_destroy_log(store, id); /* nothing of an earlier life belongs in it */
+        store_destroy_log(store, id); /* a temporary log starts empty */
     log = store_require_log(store, id);
     if (lifetime == LOG_TEMPORARY)
         log->role = ROLE_TEMPORARY;

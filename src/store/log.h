@@ -25,8 +25,8 @@ struct log_entry {
 enum log_durability {
     /* Committed once synced, on a majority in a group. */
     LOG_SYNC,
-    /* The same, but nobody waits: it joins the node's next commit, or starts one after a few
-     * milliseconds. */
+    /* As LOG_SYNC, for an entry that nobody waits for: it joins the node's next commit, or starts
+     * one after a few milliseconds. */
     LOG_LAZY,
     /* For local logs only. It stays in memory until the node's budget is spent, or until a later
      * entry that is not volatile has to be written. It needs no sync: it is committed as soon as
@@ -112,8 +112,9 @@ static inline uint64_t log_committed(const struct log *log) {
     return log->committed;
 }
 
-/* At least log_committed. In the catalog's group it includes what a majority has synced while this
- * node's disk has not, and this node may have to fetch again after a crash. */
+/* The highest index that is safe to apply; at least log_committed. In the catalog's group it
+ * includes entries that a majority has synced but this node has not, which this node may have to
+ * fetch again after a crash. */
 static inline uint64_t log_chosen(const struct log *log) {
     return log->chosen > log->committed && log->chosen <= log->last ? log->chosen : log->committed;
 }

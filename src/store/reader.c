@@ -195,7 +195,7 @@ static void load_done(struct job *job) {
         free_entries(&run->load);
         free(run);
     } else if (run->load.mended.number != 0 && !run->has_mended) {
-        run->has_mended = true; /* only once, in case the disk does not keep it */
+        run->has_mended = true; /* only once, in case the repair does not last */
         segment_report_verdict(run->segment,
                                &(struct verdict){.is_intact = true, .mended = run->load.mended});
         load_again(run);
@@ -211,8 +211,8 @@ static void load_done(struct job *job) {
     store_job_ended(store);
 }
 
-/* A run that is not loaded yet is taken to reach as far as its file: loads of one file are then
- * started one at a time, and each knows where the last stopped. */
+/* A run that is still loading is assumed to extend to the end of its file. So a file has one load
+ * at a time, and each starts where the last stopped. */
 static struct run *find_run(const struct segment *segment, uint64_t index) {
     struct run *coming = NULL;
     for (struct run *run = first_run(segment->log); run != NULL;
@@ -331,7 +331,7 @@ void reader_drop_segment(struct segment *segment) {
         if (run->segment != segment)
             continue;
         if (run->state != RUN_LOADED)
-            log_notify(&log->face); /* or whoever waits for it would wait for ever */
+            log_notify(&log->face); /* so that a waiting reader asks again */
         drop_run(run);
     }
 }
@@ -340,7 +340,7 @@ void reader_trim(struct store *store, uint64_t budget_bytes) {
     while (store->run_bytes > budget_bytes) {
         struct run *run = container_of(list_first(&store->loaded_runs), struct run, in_store);
         if (store->loop->turn <= run->loaded_turn + 1)
-            return; /* whoever asked for it may not have run yet */
+            return; /* the task that asked for this run may not have read it yet */
         drop_run(run);
     }
 }

@@ -1,5 +1,6 @@
-/* Opening a data directory: the better manifest, then the commits after it, then a look at the size
- * of each file. Only the twinned log's segments are read, unless commits have been lost. */
+/* Opens a data directory: reads the newer intact manifest, replays the commits after it, and checks
+ * the size of each file. Only the twinned log's segments are read, unless commits have been
+ * lost. */
 #include "os/file.h"
 #include "store/checkpoint.h"
 #include "store/disposal.h"
@@ -68,7 +69,7 @@ static bool load_manifest(struct recovery *r, unsigned number, struct manifest_c
     copy->path = path_of_copy(r->directory, KIND_MANIFEST, number);
     int result = file_open(os, copy->path.text, FILE_WRITE, &file);
     if (result == 0)
-        result = file_sync(file); /* a killed process may not have */
+        result = file_sync(file); /* a killed process may have left it unsynced */
     file_close(&file);
     if (result == 0)
         result = file_load(os, copy->path.text, SIZE_MAX, &copy->file);
@@ -155,7 +156,8 @@ static bool start_anew(struct recovery *r) {
     const char *parent = dirname(copy.text);
     r->store->writer.journal.next = journal_first_position(r->store->os);
     int result = directory_sync(r->store->os, parent);
-    /* One that cannot be read was not made by us a moment ago. */
+    /* If the parent is unreadable, this process did not just create the directory, so it needs no
+     * sync. */
     return (result == -EACCES || check(r, result, "sync", parent)) && create_journal(r) &&
            checkpoint_now(r);
 }
@@ -242,7 +244,8 @@ static bool replay_journal(struct recovery *r) {
     return true;
 }
 
-/* The manifests come first: until they are written, the old journal shows that it lost commits. */
+/* The manifests are written first: until then, the old journal is the only evidence of lost
+ * commits. */
 static bool replace_journal(struct recovery *r) {
     struct journal *journal = &r->store->writer.journal;
     uint64_t sequence = journal->next.sequence;
@@ -308,7 +311,7 @@ static bool check_files(struct recovery *r) {
     return true;
 }
 
-/* Files that no commit speaks of: spilled, staged, half made or half deleted. */
+/* Removes the files that the ledger does not list: spilled, staged, half made or half deleted. */
 static void unlink_strays(struct recovery *r) {
     struct store *store = r->store;
     size_t count = 0;

@@ -8,7 +8,7 @@
 
 struct replay_fault {
     enum { REPLAY_SOUND, REPLAY_DAMAGED, REPLAY_NEWER } kind;
-    const char *what; /* the machine's own words for it, or NULL */
+    const char *what; /* the machine's description of the fault, or NULL */
 
     /* The replay sets these. */
     bool is_snapshot;
@@ -21,7 +21,8 @@ struct replay_machine {
     /* Not called for a log that has no snapshot. */
     struct replay_fault (*restore)(struct replay *replay, const struct log_snapshot *snapshot);
     struct replay_fault (*apply)(struct replay *replay, const struct log_entry *entry);
-    /* True to go on without what is damaged; without the snapshot, that is from the first entry. */
+    /* Returns true to skip what is damaged. If that is the snapshot, replay starts at the first
+     * entry. */
     bool (*survives_damage)(struct replay *replay, const struct replay_fault *fault);
     void (*refuse_newer)(struct replay *replay, const struct replay_fault *fault);
 

@@ -6,7 +6,7 @@
 
 enum { MOST_FILES = 64, INODES_PER_FILE = 8 };
 
-/* The first holds the space, and the others are empty. */
+/* File 0 holds the space. The others are empty, and hold an inode each. */
 static struct path path_of(const struct store *store, unsigned number) {
     char name[32] = "reserve";
     if (number > 0)

@@ -1,9 +1,9 @@
-/* reserve.h: files that take up space and inodes until the disk runs out, so that consumers can
- * then drain it. */
+/* reserve.h: placeholder files that hold space and inodes. They are deleted when the disk fills, so
+ * that consumers can still drain it. */
 #pragma once
 
 #include "store/state.h"
 
 uint64_t reserve_file_count(const struct store *store); /* as of the last measurement */
-bool reserve_take(struct store *store);                 /* all of it or none */
+bool reserve_take(struct store *store);                 /* creates all its files, or none */
 void reserve_remove(struct store *store);

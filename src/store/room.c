@@ -12,9 +12,11 @@ enum {
     /* Draining a log may take a new segment and a snapshot before it frees anything. */
     FILES_TO_DRAIN = 2,
     SPARE_FILES = 4, /* for the catalog's next segment and snapshot, and their twins */
-    /* The share of the room that one commit may fill. Other leaders are filling it too, unasked. */
+    /* One commit may fill only this fraction of the free space, since the leaders on other nodes
+     * also write here without asking. */
     COMMITS_PER_ROOM = 8,
-    /* A replica must take acknowledgements for as long as it can, and cannot tell them apart. */
+    /* A follower cannot tell acknowledgements from messages, and must keep accepting the former. So
+     * entries up to this size may use the whole reserve. */
     SMALL_ENTRY_BYTES = 1024,
 };
 
@@ -144,7 +146,7 @@ static void poll_for_room(struct timer *timer) {
         timer_start(store->loop, timer, POLL_MS);
 }
 
-/* So that publishers hear of the alarm before a message of theirs has to wait. */
+/* Raises the disk alarm early, so that publishers are blocked before a message has to wait. */
 static void check_headroom(struct store *store) {
     struct cost next_file = {0, 1 + FILES_TO_DRAIN};
     if (!store->stats.full && !is_free(store, cost_plus(headroom(store), next_file)))
@@ -194,8 +196,9 @@ void room_commit_ended(struct store *store, struct commit *commit) {
 
 /* Admitting */
 
-/* `kept` must stay free as well. The store is full if this would not fit even with nothing else on
- * its way, unless it is so large that the disk can well go on without it. */
+/* True if `cost` fits with `kept` left free. If it would not fit even with no other write pending,
+ * the store becomes full. At most the reserve's size counts for that, so that one huge write cannot
+ * raise the alarm. */
 static bool admit(struct store *store, struct cost cost, struct cost kept) {
     if (is_free(store, cost_plus(owed(store), cost_plus(cost, kept))))
         return true;
@@ -231,7 +234,8 @@ static bool has_room(struct disk_log *log, uint64_t bytes, enum log_purpose purp
         return admit(store, cost,
                      bytes <= SMALL_ENTRY_BYTES ? (struct cost){0} : kept_of_reserve(store, cost));
     case FOR_SNAPSHOT:
-        /* Nothing holds acknowledgements back, so as much as is under way is left to them. */
+        /* Acknowledgements are never refused, so leave them as much space again as the pending
+         * commits take. */
         return admit(store, cost, (struct cost){0}) &&
                is_free(store, cost_plus(cost, cost_plus(owed(store), owed(store))));
     }

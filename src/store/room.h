@@ -1,5 +1,5 @@
-/* room.h: what the disk can still take, in bytes and in files. A commit that does not fit holds up
- * all later ones, those that would free space included, so whatever is large asks here first. */
+/* room.h: accounts for the disk's free bytes and inodes. A commit that does not fit blocks all
+ * later ones, even those that would free space, so large writes must be admitted here first. */
 #pragma once
 
 #include "store/disk_log.h"
@@ -7,8 +7,8 @@
 struct commit;
 struct segment;
 
-/* See log_has_room. After a refusal the log awaits room, until its watcher is next scheduled for
- * that reason. */
+/* See log_has_room. After a refusal, disk_log_awaits_room is true until the log's watcher is
+ * scheduled to ask again. */
 bool disk_log_has_room(struct disk_log *log, uint64_t bytes, enum log_purpose purpose);
 bool disk_log_awaits_room(const struct disk_log *log);
 
@@ -19,5 +19,5 @@ void room_count_record(struct commit *commit, const struct segment *segment, uin
 void room_commit_ended(struct store *store, struct commit *commit);
 bool room_allows_spill(struct disk_log *log);
 
-/* Gives up the reserve, and stops what adds to the disk until there is room again. */
+/* Deletes the reserve and marks the store full, until there is room again. */
 void room_run_out(struct store *store);

@@ -1,5 +1,5 @@
-/* When the journal has lost commits, the ledger lags behind the files. What they hold beyond it is
- * taken in, though it may never have been committed and more may be missing; so every log has
+/* When the journal has lost commits, the files hold more than the ledger says. Those entries are
+ * recovered, though they may be uncommitted or incomplete. So every log is marked as having
  * forgotten, and a replica repairs itself from its peers. */
 #include "store/checkpoint.h"
 #include "store/flaw.h"
@@ -40,8 +40,8 @@ static void note_entry(struct disk_log *log, const struct disk_entry *entry) {
         log->vote = (struct disk_vote){.term = entry->term};
 }
 
-/* A file that repeats entries of an older one was meant to replace it, by a mend or a copy, and may
- * be unfinished. The older file keeps what comes after it. False if it is of no use. */
+/* A file that repeats entries of an older file is an unfinished repair or copy. Trims the older
+ * file to the entries after `repeat`. False if the newer file cannot be used. */
 static bool make_room_for_repeat(struct disk_log *log, struct log_range repeat) {
     for (size_t i = segment_position(log, repeat.first); i < log->segment_count; i++) {
         struct segment *older = log->segments[i];

@@ -32,5 +32,5 @@ void scanner_close(struct scanner *s);
 bool scanner_next(struct scanner *s, struct scanned_record *found);
 /* Reads the body of the record just found into its entry; false if it is not intact. */
 bool scanner_read_body(struct scanner *s, struct scanned_record *found);
-/* The same answer, in no more memory than the window. */
+/* As scanner_read_body, but only verifies the body, and allocates nothing. */
 bool scanner_check_body(struct scanner *s, const struct scanned_record *found);

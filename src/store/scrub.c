@@ -6,7 +6,8 @@
 #include "store/segment.h"
 
 enum {
-    /* A backlog may take minutes to read, and its queue must not go that long without a leader. */
+    /* Limits the check of old segments: a backlog may take minutes to read, and the queue has no
+     * leader meanwhile. */
     BACKLOG_TIMEOUT_MS = 1000,
     RETRY_MS = 250,
     FIRST_ROUND_AFTER_MS = 60 * 1000,
@@ -166,7 +167,8 @@ static void advance(struct store *store) {
     scrub->is_busy = true;
     scrub->file = segment->id;
     scrub->reach = segment->readable;
-    /* So that the next round reads the disk. What a check reads is about to be wanted. */
+    /* A round drops the cached pages, so that the next round reads the disk. A check keeps them,
+     * since the queue is about to read them. */
     scrub->drops_cache = !scrub->is_check;
     store_submit(store, JOB_DISK, &scrub->job);
 }
@@ -192,7 +194,7 @@ static void on_verified(struct job *job) {
     store->stats.read_bytes += scrub->verdict.read_bytes;
     if (segment != NULL)
         take_verdict(scrub, segment);
-    else if (scrub->verdict.mended.number != 0) /* it was missing because it was being deleted */
+    else if (scrub->verdict.mended.number != 0) /* a file deleted meanwhile was restored */
         disposal_unlink(store, &(struct file_ids){.items = &scrub->verdict.mended, .count = 1});
     if (!scrub->is_check)
         timer_start(store->loop, &scrub->timer,

@@ -1,7 +1,6 @@
-/* scrub.h: finds damage before a reader does, by reading files through on a worker.
- *
- * A check is for a replica that wants to lead, and reads what its log had at the start as fast as
- * it can. A round reads every file of the node, slowly. */
+/* scrub.h: verifies files on a worker, to find damage before a reader does. A check reads the files
+ * that one log had at start-up, at full speed, before its replica may lead. A round reads every
+ * file of the node, slowly. */
 #pragma once
 
 #include "store/state.h"

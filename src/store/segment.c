@@ -71,7 +71,7 @@ struct segment *segment_restore(struct disk_log *log, struct file_id id, uint64_
     }
     log->store->stats.file_bytes += reach.bytes - segment->appended.bytes;
     segment->appended = segment->readable = segment->recorded = reach;
-    /* What lies beyond its reach was never committed, and is never written over. */
+    /* Bytes beyond the recorded end were never committed, and must not be overwritten. */
     segment->closed = true;
     return segment;
 }
@@ -107,7 +107,7 @@ void segment_forget(struct segment *segment) {
     segment_free(segment);
 }
 
-/* The caller takes it from its log. */
+/* The caller removes the segment from its log. */
 static void segment_delete(struct segment *segment) {
     struct batch *batch = commit_open_batch(segment->log->store, LOG_LAZY);
     if (segment->recorded.bytes > 0)

@@ -1,4 +1,4 @@
-/* segment.h: which files a log has. A deleted file is unlinked once the ledger has let go of it. */
+/* segment.h: the files of a log. A deleted file is unlinked once the ledger no longer lists it. */
 #pragma once
 
 #include "store/state.h"
@@ -6,15 +6,15 @@
 /* The position of the first segment with an entry at or after `index`, or the count. */
 size_t segment_position(const struct disk_log *log, uint64_t index);
 
-/* NULL if no log has it. The number alone would not tell: a file whose unlinking a power loss has
- * undone may share it with one that was made since. */
+/* NULL if no log has the file. The whole id is compared: a power loss can undo an unlink, and that
+ * file may share its number with a newer one. */
 struct segment *segment_of_file(const struct store *store, struct file_id id);
 
 bool segment_is_full(const struct segment *segment); /* and of the usual size */
 
-/* Starts an empty file. A snapshot's takes the place of the one before, which must be gone. */
+/* Starts an empty file. Before creating a snapshot, delete the previous one. */
 struct segment *segment_create(struct disk_log *log, enum file_kind kind, uint64_t first);
-/* Takes in a file that recovery has learnt of, or says anew how much of it there is. */
+/* Adds a file that recovery has found, or updates where it ends. */
 struct segment *segment_restore(struct disk_log *log, struct file_id id, uint64_t first,
                                 struct reach reach);
 void segment_forget(struct segment *segment); /* takes it from its log, and leaves the file */
@@ -26,7 +26,8 @@ void segments_truncate(struct disk_log *log, uint64_t index); /* from `index` on
 void segments_release(struct disk_log *log, uint64_t index, const struct log_range *keep,
                       size_t keep_count);
 void segments_delete_obsolete(struct disk_log *log);
-void segments_adopt(struct disk_log *log, struct disk_log *staged); /* all of them */
+/* moves all of staged's files */
+void segments_adopt(struct disk_log *log, struct disk_log *staged);
 void segment_remove(struct segment *segment); /* from its log, and from the disk */
 void segments_free(struct disk_log *log);
 

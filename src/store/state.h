@@ -29,7 +29,7 @@ struct segment {
     struct file_id id;
     struct disk_log *log;
     uint64_t first;
-    struct reach appended; /* with what is still in a batch */
+    struct reach appended; /* including records that are still in a batch */
     struct reach readable; /* what has been written */
     struct reach recorded; /* what the ledger says, and so what a restart finds; 0 if nothing */
     struct seek_table seeks;
@@ -53,7 +53,7 @@ enum entry_state {
 struct cached_entry {
     struct disk_entry value;
     enum entry_state state;
-    bool forgotten; /* goes as soon as it is clean */
+    bool forgotten; /* evict it as soon as it is clean */
 };
 
 /* A log's newest entries: first the clean, then those being written, then the volatile. */
@@ -68,7 +68,7 @@ struct share {
     struct list_node in_commit;
     struct disk_log *log;
     uint64_t stores_through;
-    uint64_t first_awaited; /* the first entry that is not committed until then; or 0 */
+    uint64_t first_awaited; /* the first entry that waits for this commit; or 0 */
     bool records_log, records_details, has_vote;
 };
 
@@ -81,7 +81,7 @@ struct disk_log {
     enum log_role role;
     bool recorded; /* the ledger knows of it */
     bool has_forgotten;
-    size_t flaw_count; /* of its files */
+    size_t flaw_count; /* how many of its files are flawed */
 
     /* What it held at start-up and scrub.c has not yet verified. */
     uint64_t unchecked_last;
@@ -122,10 +122,10 @@ struct cost {
 
 struct room {
     struct disk_space space; /* as it was last measured */
-    struct cost free;        /* that, less what has been committed since */
+    struct cost free;        /* `space`, less what has been committed since */
     uint64_t measured_ms, measured_turn;
     uint64_t noted_bytes;   /* free at the last store_note_space */
-    uint64_t segment_files; /* snapshots apart */
+    uint64_t segment_files; /* not counting snapshots */
     struct cost wanted;     /* by the write that found the disk full */
     struct list waiting;    /* of logs */
     struct timer poll;
@@ -133,7 +133,7 @@ struct room {
 
 struct commit {
     struct batch batch;
-    struct cost cost; /* at most */
+    struct cost cost; /* an upper bound */
     struct list shares;
     uint64_t spilled_bytes;
     bool wanted, urgent;
@@ -158,7 +158,7 @@ struct scrub {
     struct timer retry;
     struct list tails, backlogs; /* of logs, by what is left to check of them */
     uint64_t backlogs_until_ms;
-    struct file_ids round; /* the files that are left of it */
+    struct file_ids round; /* the files that the round has yet to read */
     bool is_in_round, is_busy, is_check;
 
     struct file_id file; /* these belong to the worker while it is busy */
@@ -195,7 +195,7 @@ struct store {
         struct buffer manifest;
         struct file_ids files;
         struct sync_plan plan; /* for those files */
-        unsigned idle_journal; /* the one that it frees */
+        unsigned idle_journal; /* the journal file that it frees */
         unsigned first_copy;   /* the manifest that is written first: the other one is intact */
         uint64_t sequence;     /* of the first commit that it does not cover */
     } checkpoint;
@@ -230,7 +230,7 @@ static inline void entry_share(struct disk_entry *to, const struct disk_entry *f
 
 struct disk_log *store_require_log(struct store *store, uint64_t id);
 void store_submit(struct store *store, enum job_lane lane, struct job *job);
-/* Ends every job's `done`. It may free the store. */
+/* Call at the end of every job's `done`. It may free the store. */
 void store_job_ended(struct store *store);
 void store_report_damage(struct store *store, const char *path, const char *finding);
 
@@ -243,10 +243,11 @@ void disk_log_set_label(struct disk_log *log, struct disk_label label);
 
 /* marks.c */
 
-bool disk_log_mark(struct disk_log *log, const struct disk_entry *entry); /* if it calls for one */
+/* if the entry needs one */
+bool disk_log_mark(struct disk_log *log, const struct disk_entry *entry);
 void disk_log_add_mark(struct disk_log *log, struct disk_mark mark);
 void disk_log_drop_marks_from(struct disk_log *log, uint64_t index);
-/* Leaves those that give the term of the entry before the first, and of every entry in a file. */
+/* Keeps the marks that give the term of entry `first` - 1, and of every entry still in a file. */
 void disk_log_drop_old_marks(struct disk_log *log);
 
 /* local_log.c */
@@ -256,6 +257,6 @@ void local_log_init(struct log *face, struct loop *loop);
 /* recovery.c and salvage.c */
 
 bool store_recover(struct store *store, struct error *err);
-/* After the journal has lost commits: takes in whatever intact records these files hold. Without a
- * manifest, even what the ledger covers of them has to be read for its marks. */
+/* After the journal has lost commits: recovers the intact records of these files. Without a
+ * manifest, the parts that the ledger covers are read too, to rebuild the marks. */
 int store_salvage(struct store *store, const struct file_ids *files, bool has_manifest);

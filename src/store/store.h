@@ -11,8 +11,8 @@ struct disk_space;
 struct os;
 struct store;
 
-/* Without this log the others mean nothing, so each of its files has a twin with the same bytes,
- * from which it is mended. */
+/* The catalog's log. The other logs are useless without it, so each of its files has a twin with
+ * the same bytes, and either is repaired from the other. */
 enum { STORE_TWINNED_LOG = 0 };
 
 /* A size left at 0 gets its default. */
@@ -58,9 +58,9 @@ enum { STORE_SYNC_BUCKETS = 16, STORE_FIRST_BUCKET_US = 64 };
 
 struct store_stats {
     bool full;              /* the disk ran out and the reserve is in use: block publishers */
-    bool low;               /* as store_note_space was told */
+    bool low;               /* as last passed to store_note_space */
     uint64_t damaged_files; /* found since the start */
-    uint64_t scrubs;        /* readings of every file that were completed since the start */
+    uint64_t scrubs;        /* completed passes over all files, since the start */
     uint64_t logs, files;
     uint64_t file_bytes;   /* in segments and snapshots */
     uint64_t memory_bytes; /* of entries: volatile, cached or on their way to a file */
@@ -78,7 +78,7 @@ bool store_is_full(const struct store *store);
 bool store_is_low(const struct store *store);
 /* Passes on a measurement of the disk, and whether it is below the operator's limit. */
 void store_note_space(struct store *store, const struct disk_space *space, bool is_low);
-uint64_t store_spare_bytes(const struct store *store); /* that new messages may take */
+uint64_t store_spare_bytes(const struct store *store); /* bytes left for new messages */
 /* The task is scheduled when store_is_full changes, and when much of the free space has been used
  * since store_note_space. */
 void store_watch(struct store *store, struct task *task);

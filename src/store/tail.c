@@ -8,7 +8,8 @@
 enum {
     ENTRY_SIZE = sizeof(struct cached_entry),
     FEW_ENTRIES = 8,
-    SPILLS_PER_BUDGET = 32, /* so that a spill is worth a write, and leaves most entries be */
+    /* a spill is this fraction of the budget: large enough to write efficiently */
+    SPILLS_PER_BUDGET = 32,
 };
 
 static struct cached_entry *entry_at(const struct tail *tail, size_t position) {
@@ -91,7 +92,7 @@ static void close_gaps(struct disk_log *log) {
     tail->entries.count = count;
 }
 
-/* Gives back the places of entries that are gone. */
+/* Frees the ring's slots of entries that are gone. */
 static void tidy(struct disk_log *log) {
     struct tail *tail = &log->tail;
     while (tail->entries.count > 0 && entry_at(tail, 0)->state == ENTRY_GONE) {

@@ -7,14 +7,15 @@
 
 #include "store/batch.h"
 
-/* A checkpoint's share of the work. */
+/* The files that one checkpoint must sync, and the bytes that it must write again first. */
 struct sync_plan {
     struct open_file open_files[WRITER_MOST_OPEN_FILES];
     size_t open_count;
     struct unsynced_extents rewrites;
 };
 
-/* Takes all that the writer, which must be idle, has not synced. Only `files` still matter. */
+/* Moves the writer's unsynced state into the plan, ignoring all but `files`. The writer must be
+ * idle. */
 void sync_plan_take(struct sync_plan *plan, struct writer *writer, const struct file_ids *files);
 
 /* Blocks. After a failure that was not in a sync it may be called again. It holds at most

@@ -1,12 +1,13 @@
-/* verify.h: reads one file through, and mends it or its twin from the other. It blocks. */
+/* verify.h: verifies a whole file. If it has a twin and one of the two is damaged, repairs that
+ * from the other. It blocks. */
 #pragma once
 
 #include "store/format.h"
 
 struct verdict {
     int failure;           /* a negative errno; nothing is then known of the file */
-    bool is_intact;        /* now */
-    struct file_id mended; /* its number is 0 if none was */
+    bool is_intact;        /* after any repair */
+    struct file_id mended; /* the repaired file; its number is 0 if there is none */
     uint64_t read_bytes;
 };
 

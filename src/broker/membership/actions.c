@@ -136,8 +136,8 @@ static bool are_all_up(const struct cluster_action *action, const struct members
     return true;
 }
 
-/* Until then a salvaged log hangs on the salvager's node alone. A replica that has nothing of the
- * leader's term may still go by the membership from before. */
+/* Until this is true, a salvaged log depends on the salvager's node alone. A replica with no entry
+ * of the leader's term may still use the old membership. */
 static bool is_replicated_again(const struct cluster_action *action, size_t i,
                                 const struct members *members) {
     const struct replica_view *leader = survey_leader(action->survey, i);
@@ -151,7 +151,7 @@ static bool is_replicated_again(const struct cluster_action *action, size_t i,
     return leader != NULL;
 }
 
-/* Nodes may still be starting, or asking each other, so a refusal stands only after a while. */
+/* Nodes may still be starting or repairing each other, so a refusal is final only after a wait. */
 static bool salvage(struct cluster_action *action, size_t i, const struct members *members) {
     struct cluster_step *step = &action->steps[i];
     struct salvage_plan plan = survey_plan_salvage(action->survey, i, members);
@@ -166,7 +166,7 @@ static bool salvage(struct cluster_action *action, size_t i, const struct member
     return (has_leader || has_waited(action, wait_ms)) && settle(action, i, plan.why_not);
 }
 
-/* Of replicas that have diverged, the operator has chosen one. */
+/* Replaces diverged replicas with the one that the operator chose. */
 static bool overrule(struct cluster_action *action, size_t i, const struct members *members) {
     struct cluster_step *step = &action->steps[i];
     uint32_t winner = action->order.node;
@@ -246,7 +246,8 @@ static bool step_queue(struct cluster_action *action, size_t i) {
 
 /* Forgetting a node */
 
-/* One of two nodes has no majority to decide it, and must be sure of the catalog by itself. */
+/* In a cluster of two, the remaining node has no majority, so it must check that its own catalog is
+ * complete. */
 static bool is_one_of_two(const struct broker_options *node) {
     struct peer_info nodes[CLUSTER_NODES_MAX];
     return peers_list(node->peers, nodes) == 2;
@@ -421,7 +422,7 @@ static void start(struct timer *timer) {
         finish(action, &err);
 }
 
-/* An id that names no queue is the catalog's log's, or that of a deleted queue, which has none. */
+/* An id that names no queue is returned unchanged: it is the catalog's log, or a deleted queue. */
 static uint64_t log_id_of(const struct catalog *catalog, uint64_t id) {
     const struct queue_def *queue = catalog_queue_by_id(catalog, id);
     return queue != NULL ? queue->log_id : id;

@@ -28,21 +28,21 @@ struct cluster_order {
     size_t queue_count;
     bool is_forced; /* forgetting, replacing or deleting goes ahead although it may lose messages */
     bool is_leaving;   /* the node to forget is being reset, and has connected only to ask for it */
-    bool is_automatic; /* nobody waits for it, and it will be tried again */
+    bool is_automatic; /* started by the steward, which will retry */
 };
 
-/* How an action has fared with one queue. */
+/* The result of an action for one queue. */
 struct cluster_step {
     const char *problem; /* NULL where it succeeded */
-    bool is_begun;       /* a change was set going, and outlives the action */
+    bool is_begun;       /* a change was started, and continues after the action ends */
     bool is_finished;
     uint32_t proposed_version;
 };
 
-/* Valid during `done`. The arrays follow the order's queues, or for a node that is forgotten or
- * replaced, the logs that it held; each that may lose something has a problem. */
+/* Valid during `done`. The arrays parallel the order's queues. When a node is forgotten or replaced
+ * they list its logs instead, with a problem for each that may lose data. */
 struct cluster_outcome {
-    const struct error *error; /* NULL unless the whole action failed, and then the only member */
+    const struct error *error; /* NULL unless the whole action failed; then no other field is set */
     const uint64_t *queues;
     size_t queue_count;
     const struct cluster_step *steps;

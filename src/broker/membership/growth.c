@@ -8,7 +8,7 @@
 #include "queue/settings/settings.h"
 #include "store/log.h"
 
-/* Each new replica is sent all that its queue holds. */
+/* Limits growth, since each new replica receives a full copy of its queue. */
 enum { GROWING_AT_ONCE = 64 };
 
 unsigned growth_intended_size(const struct broker_options *node, const struct queue_def *queue) {

@@ -8,8 +8,8 @@
 /* By its arguments, its policy or the configuration, however many nodes there are. */
 unsigned growth_intended_size(const struct broker_options *node, const struct queue_def *queue);
 
-/* What the queue's limit becomes if its members change to `next`. Only an operator takes a replica
- * away, so that sets it. */
+/* The queue's replica limit if its members change to `next`. Only an operator removes a replica, so
+ * a removal sets the limit. */
 struct replica_limit growth_limit_after(const struct broker_options *node,
                                         const struct queue_def *queue, const struct members *next);
 

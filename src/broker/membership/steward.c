@@ -25,7 +25,7 @@ struct steward {
     struct catalog_observer observer;
     struct timer timer;
     struct catalog_request *request; /* one at a time */
-    bool has_started;                /* and is past any drain of before its start */
+    bool has_started;                /* and any drain from before this start has been cleared */
     bool is_drained;
     struct timer growth_timer;
     struct cluster_action *action; /* replaces a node */
@@ -151,8 +151,8 @@ static void on_replaced(void *ctx, const struct cluster_outcome *outcome) {
     buffer_free(&reason);
 }
 
-/* The disk may only be unmounted, so if giving up on it might lose messages, an operator decides.
- * Several such nodes take turns. */
+/* The disk may only be unmounted, so a node is replaced automatically only if that cannot lose
+ * messages. Several such nodes are tried in turn. */
 static void replace_lost_nodes(struct steward *steward) {
     const struct peers *peers = steward->node->peers;
     struct peer_info members[CLUSTER_NODES_MAX];
@@ -175,7 +175,7 @@ static void replace_lost_nodes(struct steward *steward) {
         on_replaced, steward);
 }
 
-/* Only what is up is recorded, so that a node that is behind never brings back a forgotten one. */
+/* Only nodes that are up are recorded, so that a lagging node never re-adds a forgotten one. */
 static void record_if_new(struct steward *steward, const struct peer_info *member, bool is_alone) {
     struct catalog *catalog = steward->node->catalog;
     const struct catalog_node *known = catalog_node_by_id(catalog, member->id);
@@ -241,7 +241,7 @@ static void on_catalog_change(struct catalog_observer *observer,
     if (event->change == CATALOG_NODE_REMOVING)
         peers_forget(steward->node->peers, event->node->id);
     if (event->change == CATALOG_NODE_CHANGED && steward->is_ready)
-        follow_draining(steward); /* at once, before whoever asked hears that it is done */
+        follow_draining(steward); /* before the requester gets its answer */
     if (event->change == CATALOG_NODE_CHANGED || event->change == CATALOG_QUEUE_CHANGED ||
         (event->change == CATALOG_QUEUE_ADDED && queue_traits(event->queue)->is_replicated))
         grow_soon(steward);

@@ -62,7 +62,7 @@ static void review(struct timer *timer) {
                      "more clients. If it does not join by itself, it keeps data: save what you "
                      "need, and start it with an empty data directory",
                      member.name);
-        return; /* what its clients had sent reaches the queues before they are looked at */
+        return; /* let clients' last publishes reach the queues before they are checked */
     }
     if (stray->is_joining || !may_be_erased(stray))
         return;

@@ -1,6 +1,6 @@
-/* stray.h: a node that founded a cluster by discovery, while its deployment already had one that it
- * could not see, stops serving as soon as it meets that. It joins by itself if this loses no
- * message, and nothing from before its start. */
+/* stray.h: handles a node that founded a cluster by discovery while an existing one was
+ * unreachable. It stops serving as soon as it meets that cluster, and joins it automatically if
+ * that loses no message and no data from before this start. */
 #pragma once
 
 #include "broker/membership/steward.h"

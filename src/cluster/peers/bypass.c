@@ -1,9 +1,9 @@
-/* Links two nodes that cannot connect to each other through a third that is linked to both.
+/* Connects two nodes that cannot reach each other through a third that reaches both.
  *
- * The node with the lower id offers a bypass, and the other accepts it. The third node passes
- * frames on and keeps no state. A frame is lost only with one of its two peerings, and the node at
- * the far end of that peering then ends the bypass and ignores its token. So each end receives an
- * unbroken start of what the other sent, as on a peering of their own. */
+ * The node with the lower id offers a bypass, and the other accepts it. The third node relays
+ * frames and keeps no state. A frame is lost only when one of the two peerings ends, and the node
+ * at the far end of that peering then ends the bypass and ignores its token. So each end receives a
+ * prefix of what the other sent, as on a direct peering. */
 #include "cluster/peers/peers_private.h"
 
 #include "os/os.h"
@@ -90,7 +90,7 @@ static void accept_offer(struct peering *relay, struct envelope envelope, struct
         return;
     bypass_end(peers, presence, "it has connected anew");
     begin(peers, presence, relay->node.id, envelope.token);
-    /* On both connections, so that neither one's first message overtakes the news. */
+    /* Sent on both connections, so that no message arrives before FRAME_READY. */
     greet(presence->bypass, FRAME_READY, false);
     greet(presence->bypass, FRAME_READY, true);
     go_up(presence->bypass, greeting);

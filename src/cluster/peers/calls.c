@@ -8,7 +8,7 @@ struct peer_call {
     void (*done)(void *ctx, bool answered, struct bytes reply);
     void *ctx;
     struct timer deadline;
-    /* Carries the request, and then the outcome, of a call that no frame will end. */
+    /* Holds the request, then the reply, of a call that completes in a task and not by a frame. */
     struct task task;
     struct slice carried;
     bool answered;

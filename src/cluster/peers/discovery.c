@@ -38,7 +38,7 @@ static void add_node(struct discovery *discovery, const struct contact *node) {
 
 /* Kubernetes */
 
-/* A name server that is silent takes seconds for each name, so the first such ends the round. */
+/* A lookup that times out takes seconds, so the first one ends the round. */
 static void look_for_pods(struct discovery *discovery) {
     discovery->pending.has_self = true;
     for (size_t i = 0; i < discovery->pod_count; i++) {
@@ -91,7 +91,8 @@ static bool list_pods(struct discovery *discovery, const struct discovery_option
 
 /* DNS */
 
-/* The node at `address` is called as this one is, with a host that is as long or short. */
+/* The node at `address` gets this node's name prefix, and a short host name if this node has
+ * one. */
 static bool add_address(struct discovery *discovery, const struct address *address) {
     char host[HOST_NAME_SIZE];
     if (!names_reverse(discovery->os, address, host))

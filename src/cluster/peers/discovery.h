@@ -8,10 +8,10 @@ enum { DISCOVERY_NODES_MAX = CLUSTER_NODES_MAX + 1 };
 
 /* What one round of lookups found. */
 struct discovered {
-    struct contact nodes[DISCOVERY_NODES_MAX]; /* this one left out */
+    struct contact nodes[DISCOVERY_NODES_MAX]; /* not including this node */
     size_t count;
     bool has_self;
-    struct error gap; /* why there may be more; its text is empty if there are none */
+    struct error gap; /* why the list may be incomplete; its text is empty if it is complete */
 };
 
 struct discovery;

@@ -1,17 +1,16 @@
 /* A node belongs to one cluster for life. A blank node joins the cluster of the first member that
- * it meets. If there is none, the blank nodes of the configuration found one: the first of them
- * proposes it, and joins it last, through one who has accepted. Since each accepts only once and
- * the catalog needs a majority of all configured nodes, two clusters can never both come to serve.
- */
+ * it meets. If there is none, the configured blank nodes found one: the first of them proposes it,
+ * and joins only after another has accepted. Each node accepts only one proposal and the catalog
+ * needs a majority of all configured nodes, so at most one cluster can serve. */
 #include "cluster/peers/peers_private.h"
 
 #include "base/numbers.h"
 #include "os/os.h"
 
 enum {
-    STRAGGLER_WAIT_MS = 2000, /* how long a majority waits for the rest, or for word of a cluster */
+    STRAGGLER_WAIT_MS = 2000, /* how long a majority waits for the other nodes */
     PROPOSAL_MS = 2000,
-    OUTSIDER_MS = 5000, /* one that still runs is met again well within this */
+    OUTSIDER_MS = 5000, /* a running node of another cluster is met again well within this */
 };
 
 static struct roster *roster_of(struct peers *peers) {
@@ -101,7 +100,7 @@ void formation_step(struct peers *peers) {
         propose(peers, &roster);
 }
 
-/* A node whose name is taken waits outside, for an operator to say that the other is gone. */
+/* A node with the name of another member is refused until an operator forgets that member. */
 static bool admit(struct peers *peers, const struct contact *node) {
     struct roster *roster = roster_of(peers);
     const struct contact *namesake = roster_find_name(roster, bytes_of(node->name));
@@ -178,7 +177,7 @@ static void merge(struct peers *peers, const struct hello *hello) {
     for (size_t i = 0; i < theirs->forgotten_count; i++)
         changed |= forget(peers, theirs->forgotten[i]);
     changed |= admit(peers, &hello->node);
-    /* Of a node's address, only its own word replaces what we know. */
+    /* A known node's address is updated only from that node's own hello. */
     for (size_t i = 0; i < theirs->node_count; i++) {
         if (roster_find(roster_of(peers), theirs->nodes[i].id) == NULL)
             changed |= admit(peers, &theirs->nodes[i]);
@@ -252,7 +251,7 @@ enum verdict formation_meet(struct peers *peers, const struct peering *peering,
         ours->cluster_id != 0 && theirs->cluster_id != 0 && ours->cluster_id != theirs->cluster_id;
     if (!is_outsider && !agrees_on_level(peers, hello))
         return MEET_REFUSED;
-    if (theirs->cluster_id == 0) /* if we have one, it adopts ours and comes again */
+    if (theirs->cluster_id == 0) /* a blank peer adopts our cluster and reconnects */
         return ours->cluster_id == 0 ? MEET_STRANGER : MEET_REFUSED;
     if (ours->cluster_id == 0) {
         adopt(peers, theirs);

@@ -13,7 +13,7 @@ struct identity {
     uint64_t incarnation;
     uint32_t level;         /* the cluster's, as far as this node has followed the catalog; or 0 */
     struct roster roster;   /* on disk, this node's own entry has no name */
-    struct contact sponsor; /* whom to ask, if the node was told to join; else it has no name */
+    struct contact sponsor; /* the member to join through, after a join; else its name is empty */
     bool must_reset;  /* it was reset or told to join, and its store has not been emptied yet */
     bool has_catalog; /* its store has held the catalog, so an empty one is not its own */
     bool has_amnesia; /* its store was lost, and some replica is not repaired yet */

@@ -6,8 +6,7 @@
 
 struct peers;
 
-/* Call right after peers_new. False if the data directory is of a level that the node then lacks.
- */
+/* Call right after peers_new. False if the data directory's level is above `newest_level`. */
 bool peers_speak_up_to(struct peers *peers, uint32_t newest_level, struct error *err);
 
 /* Blocks until the level is on disk. */

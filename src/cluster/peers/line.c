@@ -14,7 +14,7 @@
 #define OTHER_SECRET "its cluster secret differs from this node's"
 enum { PROOFS_SIZE = TLS_SECRETS_MAX * LINE_PROOF_SIZE, FRAME_PROOFS = 0 };
 enum { MAGIC_SIZE = sizeof MAGIC - 1, VERSION_END = MAGIC_SIZE + 2, LINGER_MS = 1000 };
-/* Room for more of a frame is made as it arrives, not on the word of its header. */
+/* A frame's buffer grows as bytes arrive, since the length in its header is not trusted. */
 enum { FIRST_ROOM_BYTES = 2 * MIB };
 
 enum end { DIALER, ACCEPTOR };
@@ -33,9 +33,9 @@ struct peer_line {
     size_t secret_offered;
 
     enum stage stage;
-    bool is_receiving; /* so it is freed only when that is over */
+    bool is_receiving; /* freeing is deferred while this is set */
     unsigned silent_ticks;
-    bool has_refused; /* and the peer is yet to read that */
+    bool has_refused; /* the refusal is still being sent */
     uint8_t greetings[2][LINE_GREETING_SIZE];
     uint8_t binding[TLS_BINDING_SIZE];
     uint8_t their_proofs[PROOFS_SIZE];

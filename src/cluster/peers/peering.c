@@ -6,8 +6,8 @@
 
 #include <strings.h>
 
-/* Silence is counted in this node's own ticks, not read off the clock, so that a node that was
- * itself stalled does not blame its peers. */
+/* Silence is counted in this node's own ticks, not by the clock, so that a node that was stalled
+ * itself does not mark its peers down. */
 enum {
     BULK_SILENCE_TICKS = 100,
     BULK_BEAT_TICKS = 10,
@@ -16,7 +16,7 @@ enum {
     /* A node that is forgotten while it runs gets this long to hand over what it leads. */
     FAREWELL_TICKS = 20,
     GREETING_PEERINGS_MAX = 64,
-    /* Nodes start in any order, so for this long a peer that is missing is no news. */
+    /* Nodes start in any order, so an unreachable peer is not logged during this time. */
     QUIET_START_TICKS = 30,
     UNLISTED_NOTICE_TICKS = 10,
 };
@@ -46,7 +46,7 @@ static void peering_free(struct peering *peering) {
     free(peering);
 }
 
-/* Lets the peer read our hello first, from which it learns why. */
+/* Closes after our hello has been sent, so that the peer can see why it was declined. */
 static void peering_decline(struct peering *peering) {
     line_close_after_sending(&peering->control);
     peering_free(peering);
@@ -205,7 +205,7 @@ static void go_up(struct peering *peering) {
     peers_raise_up(peering->peers, peering);
 }
 
-/* What looked like a new peering is the bulk connection of one that waits for it. */
+/* Makes a newly accepted connection the bulk connection of the peering that has its token. */
 static bool attach(struct peering *carrier, struct bytes head) {
     struct cursor in = cursor_over(head);
     uint64_t token = read_u64(&in);
@@ -219,7 +219,7 @@ static bool attach(struct peering *carrier, struct bytes head) {
     line_watch(peering->bulk, &bulk_events, peering);
     carrier->control = NULL;
     peering_free(carrier);
-    /* On both, so that neither connection's first message overtakes the news. */
+    /* Sent on both connections, so that no message arrives before FRAME_READY. */
     send_bare(peering->control, FRAME_READY);
     send_bare(peering->bulk, FRAME_READY);
     go_up(peering);
@@ -260,7 +260,7 @@ bool peering_receive(struct peering *peering, const struct line_frame *frame) {
     return true;
 }
 
-/* False if the frame has no place here, in which case the peering has not been touched. */
+/* False for an unexpected frame, which leaves the peering unchanged. */
 static bool receive(struct peering *peering, const struct line_frame *frame) {
     switch (peering->state) {
     case PEERING_GREETING:
@@ -285,7 +285,7 @@ static void on_frame(void *ctx, const struct line_frame *frame) {
         peering_drop(ctx, "it broke the cluster protocol");
 }
 
-/* While we were getting through, as after a partition, the peer may have reached us. */
+/* The peer may have dialed us while our own dial was under way, as after a partition. */
 static void on_control_proven(void *ctx) {
     struct peering *peering = ctx;
     if (!is_dialer(peering))
@@ -309,7 +309,7 @@ static void on_bulk_proven(void *ctx) {
     peering->has_attached = true;
 }
 
-/* A dial that gets no hello has not reached a node, or the node would have said why. */
+/* Logs a dial that got no hello. A node that refuses us sends its hello first. */
 static void report_unreached(struct peering *peering, const char *reason) {
     if (is_dialer(peering) && peering->state == PEERING_GREETING &&
         peering->peers->ticks >= QUIET_START_TICKS)
@@ -331,7 +331,7 @@ static void on_failed(void *ctx, const char *reason, bool refused) {
     peering_drop(peering, reason);
     if (was.state == PEERING_UP) {
         presence_note_closed(was.peers, was.node.id);
-        dial_everyone(was.peers); /* which shows whether it still runs */
+        dial_everyone(was.peers); /* a refused dial shows that the process has ended */
     } else if (is_dialer(&was) && strcmp(reason, strerror(ECONNREFUSED)) == 0) {
         presence_note_refused(was.peers, &was.dialed);
     }
@@ -375,7 +375,7 @@ static bool is_unlisted(const struct peers *peers) {
            peers->identity.sponsor.name[0] == '\0';
 }
 
-/* If a listed node has its address, that is this node under another name, and it would wait for
+/* Refuses to start if the list has this node's address under another name: the node would wait for
  * itself. */
 static bool check_name(const struct peers *peers, struct error *err) {
     for (size_t i = 0; i < peers->seed_count && is_unlisted(peers); i++) {

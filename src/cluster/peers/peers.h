@@ -53,7 +53,7 @@ struct peers_options {
 struct peers *peers_new(struct os *os, const struct peers_options *options, struct error *err);
 void peers_free(struct peers **peers); /* raises no event, not even for calls under way */
 
-/* Copies both. Links go on as long as their two ends have a secret in common. */
+/* Copies both. A peering lasts as long as its two ends have a secret in common. */
 void peers_set_secrets(struct peers *peers, struct bytes secret, struct bytes next_secret);
 
 /* Never 0. It lasts as long as the data directory: a node that lost its disk is a new node. */
@@ -70,8 +70,8 @@ struct peer_info {
 
 uint64_t peers_incarnation(const struct peers *peers);
 bool peers_is_up(const struct peers *peers, uint32_t node);
-bool peers_is_gone(const struct peers *peers, uint32_t node);     /* or no member */
-const char *peers_name(const struct peers *peers, uint32_t node); /* "unknown" if it is */
+bool peers_is_gone(const struct peers *peers, uint32_t node);     /* also true of a non-member */
+const char *peers_name(const struct peers *peers, uint32_t node); /* "unknown" for an unknown id */
 bool peers_info(const struct peers *peers, uint32_t node, struct peer_info *out);
 uint32_t peers_find(const struct peers *peers, struct bytes name); /* a member's id, or 0 */
 
@@ -89,8 +89,8 @@ size_t peers_seed_count(const struct peers *peers); /* the configured nodes, or 
 const char *peers_seed_name(const struct peers *peers, size_t index); /* NULL after the last */
 uint64_t peers_tick_time_s(const struct peers *peers);
 
-/* A node that proves the secret becomes a member by itself, unless a member has its name. This is
- * such a node, which has lost its disk and waits for that member to be forgotten; or else 0. */
+/* The id of a node that has the secret and the name of `member`, but a new data directory; or 0.
+ * Such a node is admitted only once `member` has been forgotten. */
 uint32_t peers_heir(const struct peers *peers, uint32_t member);
 
 /* For good: the node is not let in again. Other nodes hear of it when they next connect. */
@@ -108,8 +108,9 @@ void peers_undo_join(struct peers *peers); /* after `done` has reported success 
 /* The name of a node that has lately proved the secret, but belongs to another cluster; or NULL. */
 const char *peers_outsider(const struct peers *peers);
 
-/* A lone node that looks for peers by discovery may have founded its cluster beside an older one.
- * If it has met that, this gives a member to join through. */
+/* A lone node that uses discovery may have founded a second cluster while an older one was
+ * unreachable. If it has since met the older one, peers_rightful_member gives a member to join
+ * through. */
 bool peers_may_be_stray(const struct peers *peers);
 bool peers_rightful_member(const struct peers *peers, struct peer_info *out);
 bool peers_founded_since_start(const struct peers *peers);
@@ -146,8 +147,8 @@ struct peer_events {
     void (*down)(void *ctx, uint32_t node);
     /* After `down`. A node that was taken for gone may come up again all the same. */
     void (*gone)(void *ctx, uint32_t node);
-    /* Half of the cluster, or with `is_outnumbered` a majority, may soon take this node for gone,
-     * or has. It is repeated each second while that lasts. */
+    /* Half of the cluster (a majority, if `is_outnumbered`) has declared this node gone, or soon
+     * may. Repeated each second while that lasts. */
     void (*isolated)(void *ctx, bool is_outnumbered);
     /* The cluster has formed, or a node has been admitted or forgotten. */
     void (*members_changed)(void *ctx);

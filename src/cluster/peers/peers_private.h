@@ -81,12 +81,12 @@ struct presence {
     uint64_t incarnation; /* the last seen, or 0 */
     uint64_t tick_time_ms;
     uint64_t stamp;        /* of its last report, on its own clock */
-    uint64_t heard_ms;     /* when that came */
-    uint64_t confirmed_ms; /* it has heard from this node since then */
-    uint64_t closed_ms;    /* when it closed a peering that was sound; or 0 */
+    uint64_t heard_ms;     /* when that report arrived */
+    uint64_t confirmed_ms; /* the peer is known to have heard from this node after this time */
+    uint64_t closed_ms;    /* when it closed a healthy peering; or 0 */
     bool is_refusing;      /* nothing listens on its port */
     bool is_gone;
-    bool is_given_up; /* it was gone for half of the cluster, and has not been told */
+    bool is_given_up; /* half of the cluster declared it gone, and it has not been told yet */
     struct sighting sightings[CLUSTER_NODES_MAX]; /* its last report, while it is up */
     size_t sighting_count;
 
@@ -104,7 +104,7 @@ struct formation {
     /* With discovery: */
     uint64_t round_ms;
     bool has_founded;        /* since this start */
-    struct contact rightful; /* a member of the cluster that this node must give way to */
+    struct contact rightful; /* a member of the older cluster that this node must join */
 };
 
 struct join {
@@ -165,12 +165,12 @@ __attribute__((format(printf, 2, 3))) void peers_complain(struct peers *peers, c
 /* peering.c */
 bool peerings_start(struct peers *peers, const char *host, struct error *err);
 void peerings_stop(struct peers *peers);
-void peerings_restart(
-    struct peers *peers); /* after adopting a cluster, which each hello must say */
+void peerings_restart(struct peers *peers); /* after joining a cluster, to send new hellos */
 struct peering *peerings_first(const struct peers *peers);
 struct peering *peerings_next(const struct peering *peering);
 void peerings_dial(struct peers *peers, const struct contact *node);
-/* For peerings that are up, bypasses too. Receiving is false if the frame has no place there. */
+/* For peerings that are up, including bypasses. peering_receive is false for an unexpected
+ * frame. */
 void peering_send(const struct peering *peering, bool is_bulk, struct line_frame frame);
 bool peering_receive(struct peering *peering, const struct line_frame *frame);
 
@@ -184,7 +184,7 @@ void bypasses_tick(struct peers *peers);
 /* presence.c */
 struct presence *presence_of(struct peers *peers, uint32_t node);
 size_t presence_list(struct peers *peers, struct presence *out[CLUSTER_NODES_MAX]); /* members */
-void presence_admit(struct peers *peers); /* every member: one may be forgotten before it is met */
+void presence_admit(struct peers *peers); /* tracks every member, even one not met yet */
 const struct sighting *presence_sighting(const struct presence *witness, uint32_t node);
 bool presence_receive(struct peers *peers, uint32_t from, struct bytes report);
 void presence_meet(struct peers *peers, const struct peering *peering); /* before it is up */

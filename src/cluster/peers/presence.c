@@ -87,7 +87,7 @@ static void raise_gone(struct peers *peers, uint32_t node) {
             peers->services[i].events.gone(peers->services[i].ctx, node);
 }
 
-/* What this node and those that it reaches know of one that it does not reach. */
+/* What this node and its connected peers know of a node that is down. */
 struct testimony {
     size_t witnesses, long_silences;
     bool is_linked, is_given_up;
@@ -190,7 +190,8 @@ bool presence_receive(struct peers *peers, uint32_t from, struct bytes report) {
     }
     if (!cursor_is_done(&in))
         return false;
-    /* A firewall that refuses connections, or a clock that stood still, gave us no warning. */
+    /* The cluster declared this node gone without its noticing, as behind a firewall that refuses
+     * connections or after its clock stood still. */
     const struct sighting *self = presence_sighting(presence, peers->self.id);
     if (self != NULL && (self->flags & SIGHTING_GIVEN_UP) &&
         peers->isolated_ms < presence->confirmed_ms)

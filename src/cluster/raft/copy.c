@@ -28,12 +28,13 @@ static bool send_begin(struct group *group, struct replication *replication) {
     replication->copy_index = label.index;
     replication->to_read = (struct log_range){
         label.index + 1, replication->flags & GROUP_NEEDS_COPY ? disk_log_last(group->disk) : 0};
-    replication->has_copy = kept == 0; /* a follower that finds damage meanwhile can use no other */
+    /* a follower that finds damage meanwhile needs a full copy */
+    replication->has_copy = kept == 0;
     replication->owed_bytes = replication->unheeded_bytes = 0;
     return true;
 }
 
-/* True once there is none left. */
+/* Returns true once all entries have been sent. */
 static bool send_entries(struct group *group, struct replication *replication) {
     while (replication->next <= replication->copy_index) {
         if (!replication_has_room(group, replication))
@@ -132,7 +133,7 @@ static void install(struct group *group, struct intake *intake) {
                      (struct disk_label){intake->index, intake->term, intake->metadata},
                      intake->state.bytes);
     if (group->health == HEALTH_NEEDS_COPY) {
-        disk_log_set_forgotten(group->disk, true); /* the entries after the copy */
+        disk_log_set_forgotten(group->disk, true); /* it may have had entries after the copy */
         group->health = HEALTH_CATCHING_UP;
     }
     group->commit = group->log.committed = intake->index;
@@ -151,7 +152,7 @@ void copy_receive(struct group *group, const struct group_message *msg) {
         take_entry(group->intake, msg);
     } else if (group->intake != NULL && msg->type == GROUP_COPY_END) {
         struct intake *intake = group->intake;
-        group->intake = NULL; /* or restarting the engine would discard it under us */
+        group->intake = NULL; /* so that restarting the engine does not discard it */
         if (is_needed(group, intake))
             install(group, intake);
         group->intake = intake;
@@ -159,7 +160,7 @@ void copy_receive(struct group *group, const struct group_message *msg) {
     }
 }
 
-/* The leader answers with as much again, so this waits until there is room for that. */
+/* An ack lets the leader send another window, so it waits until the disk has room for one. */
 void copy_acknowledge(struct group *group) {
     struct intake *intake = group->intake;
     if (intake == NULL || disk_log_stored(intake->staged) <= intake->acked ||

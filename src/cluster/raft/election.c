@@ -85,7 +85,7 @@ void election_run(struct group *group) {
         candidacy->is_urgent = true;
     if (candidacy->is_urgent) {
         if (!group_is_durable(group) || disk_log_stored(group->disk) < disk_log_last(group->disk))
-            return; /* the sync wakes us */
+            return; /* the group runs again when the sync ends */
         *candidacy = (struct candidacy){.attempts = candidacy->attempts + 1};
         timer_stop(group->log.loop, timer);
         engine_campaign(group);
@@ -98,7 +98,8 @@ void election_asked(struct group *group, uint32_t from, const struct group_messa
     if (from == group->leader && msg->term > engine_term(group))
         group_set_leader(group, 0);
     engine_receive(group, from, msg);
-    if (group->leadership != NULL) /* it has not heard of us, or has a term of which we must hear */
+    /* the candidate does not know this leader, or has a newer term */
+    if (group->leadership != NULL)
         leader_restart_replication(group, from);
 }
 
@@ -109,10 +110,10 @@ void election_answered(struct group *group, struct group_message answer, uint32_
         return;
     if (!group_message_has(&answer, GROUP_GRANTED)) {
         if (group_message_has(&answer, GROUP_PRE_VOTE))
-            election_hurry(group); /* we know more than it does */
+            election_hurry(group); /* this replica's log is ahead of the candidate's */
         return;
     }
-    /* Of two that ask each other at once, one gives way. */
+    /* When two candidates ask each other at once, one must yield. */
     if (!group_message_has(&answer, GROUP_PRE_VOTE) ||
         election_rank(group, to) < election_rank(group, group->self))
         group->candidacy.has_yielded = true;

@@ -13,7 +13,7 @@ struct engine {
     uint64_t clock; /* the library's, which only time_out moves */
 };
 
-enum { MESSAGE_VERSION = 2 }; /* from which a vote says whether it is a pre-vote */
+enum { MESSAGE_VERSION = 2 }; /* the first version with a pre-vote flag in a vote */
 
 #define NOBODY ((raft_id)UINT32_MAX + 1)
 
@@ -232,8 +232,8 @@ void engine_start(struct group *group) {
     group->membership = engine_membership_at(group->disk, last);
     bool is_sole = membership_is_sole(&group->membership, group->self);
     if (is_sole && !group_is_trusted(group)) {
-        /* The log ends at some earlier time when we were alone, and the library would lead at once
-         * if it recognised itself. */
+        /* The log ends at an old configuration with this node as sole voter. The library would lead
+         * at once if it recognised its id. */
         raft->id = NOBODY;
     } else if (is_sole) {
         /* The library would lead on in the old term, in which a standby may hold other entries. */
@@ -329,7 +329,7 @@ static void receive_append(struct group *group, uint32_t from, const struct grou
     if (offer.was_taken)
         raft_free(entry.batch);
     raft_free(entry.buf.base);
-    if (result == RAFT_SHUTDOWN) /* what we hold as committed is not what the leader has */
+    if (result == RAFT_SHUTDOWN) /* an entry committed here conflicts with the leader's */
         repair_distrust(group);
     else
         check(result);
@@ -370,7 +370,7 @@ void engine_receive(struct group *group, uint32_t from, const struct group_messa
                                               .pre_vote = group_message_has(msg, GROUP_PRE_VOTE)};
         check(receive(group, from, message, NULL));
     } else {
-        /* A rejection is the business of replication.c, and says nothing about what is stored. */
+        /* replication.c handles rejections. They say nothing about what the follower has stored. */
         message.type = RAFT_APPEND_ENTRIES_RESULT;
         message.append_entries_result = (struct raft_append_entries_result){
             .term = msg->term, .last_log_index = msg->rejected == 0 ? msg->index : 0};
@@ -394,7 +394,7 @@ void engine_campaign(struct group *group) {
     time_out(group);
 }
 
-/* A leader steps down after a whole timeout without an ack, which is the second at the latest. */
+/* The library steps down after a whole timeout without an ack, which takes at most two timeouts. */
 void engine_step_down(struct group *group) {
     assert(group->membership.voters.count > 1);
     while (group->engine->raft.state == RAFT_LEADER)

@@ -12,7 +12,7 @@ struct group;
 struct engine *engine_new(void);          /* for group->engine; its term is 0 until it starts */
 void engine_start(struct group *group);   /* from what the group's disk holds */
 void engine_stop(struct group *group);    /* and frees it */
-void engine_restart(struct group *group); /* after the log was changed behind its back */
+void engine_restart(struct group *group); /* after the log was changed outside the engine */
 void engine_sync(struct group *group);    /* reports what has been stored and committed */
 void engine_submit(struct group *group, struct disk_entry entry, enum log_durability durability);
 void engine_receive(struct group *group, uint32_t from, const struct group_message *msg);

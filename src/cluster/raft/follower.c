@@ -59,7 +59,8 @@ void follower_append(struct group *group, uint32_t from, struct group_message ms
         msg = as_heartbeat(msg, 0, 0);
         msg.commit = 0;
     } else if (msg.index < snapshot.index) {
-        /* The library cannot check what is in the snapshot, but every leader has that. */
+        /* The library cannot match an index inside the snapshot, but every leader has those
+         * entries. */
         msg = as_heartbeat(msg, snapshot.index, snapshot.term);
     }
     if (lacks_room(group, &msg))

@@ -58,7 +58,7 @@ unsigned group_flags(const struct group *group) {
            (group->groups->is_draining ? GROUP_DRAINING : 0);
 }
 
-/* Until the term, the vote and an installed copy are on disk, nothing may be promised. */
+/* No vote or ack may be sent until the term, the vote and any installed copy are on disk. */
 bool group_is_durable(const struct group *group) {
     return disk_log_vote_is_stored(group->disk) &&
            disk_log_stored(group->disk) >= disk_log_label(group->disk).index;
@@ -243,7 +243,7 @@ static uint64_t append(struct log *log, struct bytes head, struct slice body,
                        enum log_durability durability) {
     struct group *group = group_of(log);
     assert(head.len <= LOG_HEAD_MAX && durability != LOG_VOLATILE);
-    if (!log->leading) /* it is lost, as it would have been a moment earlier */
+    if (!log->leading) /* dropped, like any uncommitted entry of a deposed leader */
         return log->last + 1;
     struct disk_entry entry = {.entry = {.head_len = (uint8_t)head.len, .body = body}};
     bytes_put(entry.entry.head, head);

@@ -58,19 +58,21 @@ void groups_on_released(struct groups *groups,
  * at once. False if this replica does not lead or there is no such voter. */
 bool group_transfer(struct group *group, uint32_t node);
 
-/* For when no replica can be repaired or elected: this one leads alone, without the entries that
- * all have lost, and the others get copies. Only the one with the most advanced log may, and only
- * if the others cannot elect a leader. It does nothing while the replica may yet be repaired. */
+/* Forces this replica to lead alone when none can be repaired or elected. Entries that every
+ * replica has lost are dropped, and the others get copies. Call it only on the replica with the
+ * most advanced log, and only if the others cannot elect a leader. It does nothing while the
+ * replica may still be repaired. */
 void group_salvage(struct group *group);
 
-/* For replicas that have diverged: call it on each. The winner's leads, and the others give up what
- * they hold for a copy of it. */
+/* Resolves a divergence; call it on every replica. The replica on `winner` leads, and the others
+ * replace their logs with a copy of it. */
 void group_overrule(struct group *group, uint32_t winner);
 
 /* For a replica of the catalog that has diverged. */
 struct divergence_hooks {
-    bool (*is_dispensable)(struct bytes entry); /* it may be dropped without asking an operator */
-    void (*restart)(void *ctx);                 /* the node, which has applied such an entry */
+    bool (*is_dispensable)(struct bytes entry); /* true if no operator need be asked */
+    /* restarts a node that has applied a dropped entry */
+    void (*restart)(void *ctx);
     void *ctx;
 };
 void groups_on_divergence(struct groups *groups, struct divergence_hooks hooks);
@@ -105,5 +107,5 @@ struct group_status {
 };
 void group_status(const struct group *group, struct group_status *out);
 
-/* Of the entries that this node has sent to another, and that it has not yet stored. */
+/* Bytes of entries that this node has sent to `node` and that are not acknowledged yet. */
 uint64_t groups_bytes_in_flight(const struct groups *groups, uint32_t node);

@@ -50,7 +50,7 @@ struct progress {
 
     uint64_t steps, saved_steps; /* of this run */
     bool is_unsaved, owes_word;
-    struct members greeted; /* the peers whose word on our past has been checked */
+    struct members greeted; /* the peers whose GROUP_SEEN has been checked */
     struct list active;     /* the groups that have committed in this interval */
     struct timer timer;
 };
@@ -83,16 +83,16 @@ enum replication_state {
     REPLICATION_STALLED, /* a copy was given up; the follower's next sync starts another */
 };
 
-/* A leader's dealings with one follower. */
+/* The leader's state for one follower. */
 struct replication {
     uint32_t node;
     enum replication_state state;
     unsigned flags; /* of its last ack */
-    bool has_copy;  /* one was sent, so an ack that still asks for it is out of date */
+    bool has_copy;  /* a copy was sent, so an ack that still asks for one is stale */
     uint64_t next, match;
-    uint64_t settled;         /* what it knows to be committed, which a copy can leave out */
+    uint64_t settled;         /* the follower's commit index: a copy can omit entries up to it */
     uint64_t copy_index;      /* of the snapshot that is being copied */
-    struct log_range to_read; /* before the copy may end */
+    struct log_range to_read; /* entries that must be readable before the copy ends */
     uint64_t told_commit;
     struct ring flights; /* struct flight */
     uint64_t flight_bytes;
@@ -103,16 +103,16 @@ struct replication {
 /* What exists only while this replica leads. */
 struct leadership {
     uint64_t term;
-    uint64_t first_index; /* once this is committed, so is all that was inherited */
+    uint64_t first_index; /* once this is committed, so are all entries of earlier terms */
     struct replication *replications;
     size_t replication_count;
     uint32_t successor; /* to whom it is handing over */
     uint64_t handover_ends_ms;
     uint64_t release_due_ms;
-    /* While the others have committed more than our disk holds: where it stands, and until when
-     * it may. Else 0. */
+    /* While the commit index is ahead of the leader's own disk: the disk's stored index, and when
+     * to hand over if that has not moved. Otherwise lag_ends_ms is 0. */
     uint64_t lag_index, lag_ends_ms;
-    bool has_checked_files; /* since it was to become the only replica */
+    bool has_checked_files; /* before shrinking the group to this replica alone */
     uint64_t last_eager;    /* the last entry that somebody waits for */
 };
 
@@ -128,10 +128,10 @@ enum health {
     HEALTH_SOUND,
     HEALTH_MENDING, /* follows and votes as usual */
     HEALTH_NEEDS_COPY,
-    HEALTH_CATCHING_UP, /* has the copy, but may once have promised to hold more */
+    HEALTH_CATCHING_UP, /* has the copy, but may have acknowledged later entries before */
 };
 
-/* A snapshot on its way in. */
+/* A snapshot that is being received. */
 struct intake {
     struct disk_log *staged;
     uint64_t index, term;
@@ -141,20 +141,20 @@ struct intake {
     uint64_t last_index, last_term, acked; /* of its entries */
 };
 
-/* A stretch of the log that is being made anew. */
+/* A stretch of the log that is being rebuilt. */
 struct mend {
     struct group *group;
     struct disk_stretch stretch;
     struct disk_log *staged;
-    uint64_t next;                 /* the entry that the staged log lacks */
+    uint64_t next;                 /* the next entry that the staged log needs */
     uint64_t gap_last;             /* our own file lacks those from `next` up to here */
     uint64_t lost_first;           /* those from here up to `next` are given up; or 0 */
-    uint32_t donor;                /* whose answer is awaited */
+    uint32_t donor;                /* the replica whose answer is awaited */
     struct members asked, refused; /* for the entry at `next` */
-    uint64_t refused_last;         /* those who refused it have none up to here either */
-    /* Of the donors whose entry at `next` may or may not be ours, the highest last term; or 0. */
+    uint64_t refused_last;         /* the replicas in `refused` lack every entry up to here */
+    /* The highest last term among donors whose entry at `next` could not be verified; or 0. */
     uint64_t next_best_term;
-    uint64_t accepted_term, accepted_last; /* such a donor is believed, up to this entry */
+    uint64_t accepted_term, accepted_last; /* such a donor's entries are accepted up to here */
     unsigned timeouts;
     struct timer timer;
 };
@@ -186,28 +186,28 @@ struct group {
     struct membership membership; /* the latest in the log, committed or not */
     struct task task;
     struct timer timer;                    /* an election's, or on a leader a retry's */
-    struct ring held;                      /* struct held_note */
+    struct ring held;                      /* struct held_message */
     struct waiting_snapshot *snapshots[2]; /* the oldest and the newest */
     bool is_machine_waiting;               /* for a read */
-    /* Our own entries before the one that it waits for. Loading that may push them out of the
-     * cache, and loading them again would push that out, for ever. */
+    /* Raft's own entries that the machine's pending read has already skipped. Reading them again
+     * could evict the awaited entry from the cache, and the read would never finish. */
     struct log_range passed;
 
     uint32_t leader;
     struct leadership *leadership;
     struct candidacy candidacy;
-    uint64_t acked; /* to the present leader */
+    uint64_t acked; /* the last index acknowledged to the current leader */
     bool owes_ack, machine_awaits_room;
     uint64_t refused_bytes; /* of an entry that the disk had no room for; or 0 */
     enum health health;
-    uint64_t repair_index; /* what it must reach to be sound again; 0 until a leader says */
+    uint64_t repair_index; /* the index at which it is sound again; 0 until a leader sends it */
     bool awaits_check, has_complained;
     uint64_t salvage_next; /* the next entry to salvage; 0 unless it is being salvaged */
     struct intake *intake;
     struct mend *mend;
     struct timer write_off_timer; /* spaces out its requests for a snapshot */
     struct ring fetches;          /* struct fetch */
-    uint64_t diverged_term;       /* whose leader lacks entries that are committed here; or 0 */
+    uint64_t diverged_term;       /* the term of a leader that lacks entries committed here; or 0 */
     struct list_node in_active;
     struct survey *regroup;
     struct timer regroup_timer;
@@ -219,19 +219,19 @@ void groups_tend_catalog(struct groups *groups);
 
 /* amnesia.c */
 void amnesia_detect(struct groups *groups, const struct disk_log *catalog); /* may halt */
-void amnesia_begin(struct groups *groups); /* when it comes to light after the start */
+void amnesia_begin(struct groups *groups); /* when a loss is detected after start-up */
 bool amnesia_taints_new_replicas(const struct groups *groups);
 void amnesia_review(struct groups *groups); /* ends it, if every replica is sound */
 
 /* progress.c */
-void progress_open(struct groups *groups); /* once the catalog's group is */
+void progress_open(struct groups *groups); /* call once the catalog's group is open */
 void progress_close(struct groups *groups);
 void progress_run(struct groups *groups);
 void progress_note_commit(struct group *group);
 void progress_up_or_down(struct groups *groups, uint32_t node);
 void progress_receive(struct groups *groups, uint32_t from, const struct group_message *msg);
 
-/* divergence.c. A note that is intercepted needs nothing more. */
+/* divergence.c. The caller drops a message that was intercepted. */
 struct disk_entry divergence_new_barrier(const struct group *group); /* the caller owns its body */
 uint64_t divergence_nonce(const struct group *group, uint64_t term); /* 0 if it is not known */
 void divergence_record_commit(struct group *group);
@@ -242,7 +242,7 @@ bool divergence_intercepts_copy(struct group *group, const struct group_message 
 bool group_has_diverged(const struct group *group);
 
 /* regroup.c */
-bool group_has_lost_majority(const struct group *group); /* for good */
+bool group_has_lost_majority(const struct group *group); /* permanently */
 void regroup_run(struct group *group);
 void regroup_stop(struct group *group);
 
@@ -258,7 +258,7 @@ bool group_is_durable(const struct group *group);
 void group_send_when_durable(struct group *group, uint32_t to, struct group_message msg);
 void group_set_leader(struct group *group, uint32_t leader);
 void group_announce(struct group *group);
-bool group_is_trusted(const struct group *group); /* so its vote counts */
+bool group_is_trusted(const struct group *group); /* true if its vote counts */
 bool group_is_sole_voter(const struct group *group);
 bool group_may_lead(const struct group *group);
 void group_go_alone(struct group *group); /* as the sole voter, with whatever it holds */
@@ -310,23 +310,23 @@ void follower_ack(struct group *group, uint32_t to, struct group_message ack);
 
 /* repair.c */
 void repair_run(struct group *group);
-bool repair_take_flaws(struct group *group); /* false unless what is damaged will be repaired */
-void repair_distrust(struct group *group);   /* the log may lack anything, or hold anything */
+bool repair_take_flaws(struct group *group); /* true if the damage will be repaired */
+void repair_distrust(struct group *group);   /* marks the log as having forgotten */
 void repair_end(struct group *group);        /* finished or not */
-/* No other replica can repair it, unless one leads. */
+/* True if no other replica can repair this one unless a leader is elected. */
 bool repair_is_stranded(const struct group *group);
-bool repair_is_hopeless(const struct group *group); /* nor would salvaging help */
+bool repair_is_hopeless(const struct group *group); /* not even salvaging can help */
 
 /* write_off.c */
 void write_off_init(struct group *group);
 void write_off_run(struct group *group);
-bool write_off_is_pending(const struct group *group); /* so the group must not grow yet */
+bool write_off_is_pending(const struct group *group); /* if so, the group must not grow yet */
 
 /* mend.c */
 enum mend_loss {
     LOSE_NOTHING,
     LOSE_WHAT_ALL_REFUSE,
-    LOSE_WHAT_IS_COVERED, /* by the snapshot, and without asking */
+    LOSE_WHAT_IS_COVERED, /* give up entries that the snapshot covers, without fetching them */
 };
 
 bool mend_run(struct group *group, struct disk_stretch stretch,
@@ -334,7 +334,7 @@ bool mend_run(struct group *group, struct disk_stretch stretch,
 void mend_receive(struct group *group, uint32_t from, const struct group_message *msg);
 bool mend_is_refused_by(const struct group *group, uint32_t node);
 bool mend_is_refused_by_all(const struct group *group);
-bool mend_lacks_vital_entry(const struct group *group); /* which it may not give up */
+bool mend_lacks_vital_entry(const struct group *group); /* an entry that must not be given up */
 void mend_discard(struct group *group);
 
 /* fetch.c */

@@ -38,7 +38,7 @@ static void receive_from_leader(struct group *group, uint32_t from,
                                 const struct group_message *msg) {
     uint64_t term = engine_term(group);
     bool is_ours = from == group->leader && msg->term == term;
-    if (msg->term < term) /* it is deposed, and may not know */
+    if (msg->term < term) /* tell a deposed leader of the newer term */
         group_send_when_durable(
             group, from, (struct group_message){.type = GROUP_ACK, .term = term, .rejected = 1});
     else if (msg->type == GROUP_APPEND)
@@ -63,7 +63,7 @@ static void receive_from_follower(struct group *group, uint32_t from,
     else if (group->leadership != NULL)
         leader_restart_replication(group, from);
     else if (engine_is_in_pre_vote(group) && !group->candidacy.has_yielded)
-        election_hurry(group); /* it was not there to hear us */
+        election_hurry(group); /* the peer's replica was not open for our earlier request */
 }
 
 static void on_received(void *ctx, uint32_t from, struct bytes head, struct slice body) {
@@ -158,7 +158,8 @@ struct group *group_open_catalog(struct groups *groups, uint64_t log_id) {
     struct disk_log *disk = disk_log_open(groups->store, log_id);
     struct membership membership = engine_membership_at(disk, disk_log_last(disk));
     amnesia_detect(groups, disk);
-    /* Or a lost identity file would leave every log waiting for a voter that no longer exists. */
+    /* After the identity file was lost, take back the old id: every log still lists it as a
+     * voter. */
     uint32_t owner = group_origin(disk).owner;
     if (owner != 0 && owner != peers_self(groups->peers))
         peers_reclaim_id(groups->peers, owner,

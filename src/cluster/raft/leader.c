@@ -119,7 +119,8 @@ static bool is_in_step(const struct replication *replication) {
            (replication->flags & GROUP_REPAIRING) == 0;
 }
 
-/* It has the present membership, and lacks no more than what is on its way. */
+/* True if the follower has the current membership, and every committed entry has been sent to
+ * it. */
 static bool is_caught_up(const struct group *group, const struct replication *replication) {
     return is_in_step(replication) && replication->match >= group->membership.index &&
            replication->next > group->log.committed;
@@ -245,8 +246,8 @@ static void govern(struct group *group) {
         change_membership(group);
 }
 
-/* A leader confirms only what its own disk holds too. If the others commit without it, they can
- * also elect without it. */
+/* A leader confirms only what its own disk holds too, so it hands over if that disk stalls. The
+ * followers that commit without it can also elect without it. */
 static void hand_over_if_disk_stalls(struct group *group) {
     struct leadership *leadership = group->leadership;
     uint64_t stored = disk_log_stored(group->disk);
@@ -264,7 +265,8 @@ static void hand_over_if_disk_stalls(struct group *group) {
 }
 
 void leader_run(struct group *group) {
-    /* If it just left, it could be ahead of the others and refuse them its vote. */
+    /* A damaged leader hands over instead of stepping down: its log may be ahead of the others',
+     * and it would refuse them its vote. */
     if (group->health == HEALTH_MENDING)
         group_transfer(group, 0);
     if (must_step_down(group)) {

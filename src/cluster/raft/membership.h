@@ -11,7 +11,7 @@ struct membership {
     /* `voters.version` is that of the latest list that a leader acted on, which keeps a leader with
      * an older catalog from undoing a change. */
     struct members voters;
-    struct members standbys; /* get the log, and count for nothing */
+    struct members standbys; /* receive the log, but do not vote */
 };
 
 bool membership_has(const struct membership *membership, uint32_t node);

@@ -7,7 +7,7 @@
 
 /* The numbers are part of the protocol. */
 enum group_message_type {
-    GROUP_PRESENT = 1, /* I have opened, or my state has changed: if you lead, probe me */
+    GROUP_PRESENT = 1, /* the sender has opened or changed state: a leader should probe it */
     GROUP_ASK_VOTE,    /* index and index_term, of the candidate's last entry; PRE_VOTE */
     GROUP_VOTE,        /* PRE_VOTE, GRANTED, REPAIRING */
     GROUP_ACK, /* index: synced, or with `rejected` a hint; commit; REPAIRING, NEEDS_COPY, DRAINING
@@ -29,8 +29,8 @@ enum group_message_type {
     GROUP_FETCH_END, /* the entries from index to last have all been sent, or are all lacking */
     /* These are about a node, and travel with the catalog. term: an incarnation; index: its steps
      */
-    GROUP_SEEN,     /* how far I have seen you get; first on every peering */
-    GROUP_PROGRESS, /* how far I have got */
+    GROUP_SEEN,     /* the receiver's progress as the sender last saw it; first on every peering */
+    GROUP_PROGRESS, /* the sender's own progress */
     GROUP_TYPE_END
 };
 
@@ -38,7 +38,7 @@ enum group_message_flag {
     GROUP_PRE_VOTE = 1 << 0,
     GROUP_GRANTED = 1 << 1,
     GROUP_REPAIRING =
-        1 << 2, /* in a vote: I may have forgotten something; in an ack: I cannot lead */
+        1 << 2, /* in a vote: the sender may have lost entries; in an ack: it cannot lead */
     GROUP_NEEDS_COPY = 1 << 3,
     GROUP_DRAINING = 1 << 4,
     GROUP_PROBE = 1 << 5, /* asks for an ack even if it says nothing new */
@@ -72,6 +72,6 @@ void group_message_encode(const struct group_message *msg, struct buffer *head);
 /* The message borrows from `head` and `body`. False if it is malformed or contradicts itself. */
 bool group_message_decode(struct bytes head, struct slice body, struct group_message *out);
 
-/* Each borrows from the other. */
+/* Convert between a message and its entry. The result borrows from the source. */
 struct disk_entry group_message_entry(const struct group_message *msg, uint64_t index);
 void group_message_set_entry(struct group_message *msg, const struct disk_entry *entry);

@@ -29,7 +29,8 @@ static size_t read_runs(struct cursor *in, struct node_run *runs, size_t most) {
     return count;
 }
 
-/* It follows the origin in the catalog's metadata, and so goes back in time with the logs. */
+/* Progress is stored after the origin in the catalog's metadata, so restoring the logs restores it
+ * too. */
 static void save(struct groups *groups) {
     struct progress *progress = &groups->progress;
     struct disk_log *disk = groups->catalog->disk;
@@ -108,7 +109,7 @@ void progress_open(struct groups *groups) {
     progress->horizon = read_varint(&in);
     progress->own_count = read_runs(&in, progress->own, ARRAY_LEN(progress->own));
     progress->seen_count = read_runs(&in, progress->seen, ARRAY_LEN(progress->seen));
-    if (groups->peers->identity.has_amnesia) /* it trusts none of its replicas as it is */
+    if (groups->peers->identity.has_amnesia) /* all its replicas are distrusted already */
         progress->horizon = peers_incarnation(groups->peers);
 }
 
@@ -147,7 +148,7 @@ void progress_up_or_down(struct groups *groups, uint32_t node) {
         send_run(groups, node, GROUP_SEEN, seen != NULL ? *seen : (struct node_run){0});
 }
 
-/* The cluster ignores what comes from an incarnation that is not above the last. */
+/* Peers ignore an incarnation that is not above the last they saw, so raise it and halt. */
 static void halt_if_behind(struct groups *groups, uint64_t seen_incarnation) {
     struct peers *peers = groups->peers;
     if (seen_incarnation < peers->identity.incarnation)

@@ -1,6 +1,6 @@
-/* Once half of a group's voters are forgotten, it can never elect again. Whoever forgot them has
- * made sure that nothing is lost, or has accepted the loss. Each replica then asks all the others
- * how far they are, and the most advanced goes on as the sole voter and takes the rest back in. */
+/* A group cannot elect a leader once half of its voters are forgotten. The operator who forgot them
+ * has checked or accepted the loss. Each replica then surveys the others, and the most advanced
+ * becomes the sole voter and adds the rest again. */
 #include "cluster/raft/group_private.h"
 
 #include <inttypes.h>
@@ -18,7 +18,7 @@ bool group_has_lost_majority(const struct group *group) {
 }
 
 /* An empty replica waits for the founders, unless the list has changed since. A sole voter that
- * does not lead is one whose log ends at some earlier time when it was alone. */
+ * does not lead has a log that ends at an old configuration. */
 static bool is_needed(const struct group *group) {
     const struct members *wanted = &group->wanted;
     const struct members *voters = &group->membership.voters;

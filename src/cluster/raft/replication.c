@@ -158,7 +158,7 @@ void replication_run(struct group *group, struct replication *replication) {
 static void take_rejection(struct group *group, struct replication *replication,
                            const struct group_message *ack) {
     if (replication->state == REPLICATION_PROBING && ack->rejected != replication->next - 1)
-        return; /* of something sent before the probe */
+        return; /* a stale answer to a message sent before the probe */
     replication->match = min_u64(replication->match, ack->index);
     replication_enter(group, replication, REPLICATION_TO_PROBE,
                       min_u64(replication->next, min_u64(ack->rejected, ack->index + 1)));

@@ -1,7 +1,7 @@
-/* A node that keeps its identity and loses its store, or goes back in time, has forgotten what it
- * promised, and even which logs it had, so an empty replica cannot be told from a new one. Every
- * replica that it opens as it starts therefore counts as damaged, at each start until all of them
- * have been repaired. */
+/* A node that keeps its identity but loses its store, or has it restored from a backup, has lost
+ * votes and acknowledged entries. It does not even know which logs it had, so an empty replica
+ * looks like a new one. Every replica that it opens at start-up therefore counts as damaged, until
+ * all have been repaired. */
 #include "cluster/raft/group_private.h"
 
 #include "cluster/peers/peers_private.h"

@@ -1,6 +1,6 @@
-/* Raft never asks a replica to drop a committed entry, unless a voter has forgotten what it
- * promised and nobody could tell. Both sides may then hold confirmed messages, so the replica keeps
- * its log, stops following, and leaves the choice to an operator. */
+/* Raft never asks a replica to drop a committed entry, unless a voter has lost data undetected.
+ * Both sides may then hold confirmed messages, so the replica keeps its log, stops following, and
+ * leaves the choice to an operator. */
 #include "cluster/raft/group_private.h"
 
 #include "base/numbers.h"
@@ -35,7 +35,8 @@ uint64_t divergence_nonce(const struct group *group, uint64_t term) {
     return nonce_in(find_barrier(group->disk, term).body);
 }
 
-/* Where the term begins in our log, if the leader's term of that number is another; else 0. */
+/* If the leader's term of this number has another nonce than ours, the index at which ours begins;
+ * else 0. */
 static uint64_t find_rival_term(const struct disk_log *disk, uint64_t term, uint64_t nonce) {
     struct disk_mark ours = nonce != 0 ? find_barrier(disk, term) : (struct disk_mark){0};
     return nonce_in(ours.body) != 0 && nonce_in(ours.body) != nonce ? ours.index : 0;
@@ -53,7 +54,7 @@ bool group_has_diverged(const struct group *group) {
     return group->diverged_term != 0 && group->diverged_term == engine_term(group);
 }
 
-/* A log that has gone back in time has forgotten much, but what it records as committed was so. */
+/* A log that has forgotten can trust only the commit index that it recorded on disk. */
 static uint64_t known_commit(const struct group *group) {
     const struct disk_log *disk = group->disk;
     uint64_t index = disk_log_commit(disk);
@@ -127,7 +128,7 @@ static void give_up_entries(struct group *group) {
     disk_log_set_commit(group->disk, 0);
     group->diverged_term = 0;
     repair_distrust(group);
-    group_announce(group); /* its leader may have sent a copy already, in vain */
+    group_announce(group); /* a copy sent before now was ignored */
 }
 
 static void keep_entries(struct group *group, enum worth worth) {
@@ -196,7 +197,8 @@ void divergence_send_terms(struct group *group, uint32_t to) {
     }
 }
 
-/* The logs agree on the start of the leader's term before, and on nothing that we began later. */
+/* The first index at which the logs may differ. They agree on the start of the leader's previous
+ * term, but on no term that began later here. */
 static uint64_t first_in_doubt(const struct disk_log *disk, const struct group_message *msg) {
     size_t count;
     const struct disk_mark *marks = disk_log_marks(disk, &count);

@@ -1,12 +1,10 @@
-/* Any replica sends entries to one that is mending a segment. The one that asked judges them. */
+/* Serves entries to a replica that is repairing a segment. The requester decides whether to trust
+ * them. */
 #include "cluster/raft/group_private.h"
 
 #include "base/numbers.h"
 
-enum {
-    FETCH_BYTES = 128 * 1024,
-    ENTRY_OVERHEAD_BYTES = 64
-}; /* the one that asked then asks again */
+enum { FETCH_BYTES = 128 * 1024, ENTRY_OVERHEAD_BYTES = 64 }; /* the requester then asks for more */
 
 struct fetch {
     uint32_t node;

@@ -1,6 +1,6 @@
-/* A stretch of a log is made anew in a staged log, from its own intact entries and fetched ones,
- * and then replaced in one commit. The replicas are asked in turn, so it is enough that each entry
- * is intact on one of them. */
+/* Rebuilds a stretch of a log in a staged log, from its own intact entries and fetched ones, and
+ * replaces it in one commit. The replicas are asked in turn, so each entry need be intact on only
+ * one of them. */
 #include "cluster/raft/group_private.h"
 
 #include "base/numbers.h"
@@ -72,14 +72,13 @@ static void take(struct mend *mend, const struct disk_entry *entry) {
     move_on(mend, entry->entry.index + 1);
 }
 
-/* A catalog that skipped or guessed a change could give a queue another's messages, or bring back a
- * deleted user. */
+/* The last entry that may be given up. The catalog may lose none after its snapshot: skipping a
+ * change could give a queue another's messages, or bring back a deleted user. */
 static uint64_t last_dispensable(const struct group *group) {
     return group == group->groups->catalog ? disk_log_label(group->disk).index : UINT64_MAX;
 }
 
-/* Where no replica vouches for an entry, the one whose log is the most advanced has the best
- * claim. */
+/* When no donor's entry can be verified, accepts that of the donor with the most advanced log. */
 static void settle_for_next_best(struct mend *mend) {
     mend->accepted_term = mend->next_best_term;
     mend->accepted_last = mend->refused_last;
@@ -131,7 +130,7 @@ static void take_own_entries(struct mend *mend, enum mend_loss loss) {
     }
 }
 
-/* The group's own entries are in memory too. */
+/* Raft's own entries are kept in memory as marks, so they need no fetch. */
 static bool take_remembered_entry(struct mend *mend) {
     const struct disk_log *disk = mend->group->disk;
     struct disk_entry entry;

@@ -1,14 +1,14 @@
 /* A replica can be damaged in two ways.
  *
- * With a flaw in a file it still knows what its log holds, so it follows and votes as before. It
- * fetches the entries from any replica that has them, and needs no leader for that. What the leader
- * cannot send, it replaces with a copy.
+ * With a flaw in a file, it still knows the index and term of each entry, so it follows and votes
+ * as before. It fetches the entries from any replica that has them, and needs no leader for that.
+ * If the leader lacks them too, it asks for a copy.
  *
- * One that has forgotten knows nothing for sure, and gives no full vote until it has had a copy,
- * and then all that the leader had at the time.
+ * A replica that has forgotten may lack anything. Its vote counts only in a unanimous election
+ * until it has received a copy and all that the leader had at the time.
  *
- * Neither leads, nor does one that has yet to check its files. A sole voter has nobody to turn to,
- * and goes on with what it has: see write_off.c. */
+ * Neither kind leads, nor does a replica that has yet to check its files. A sole voter has no peer
+ * to repair from: see write_off.c. */
 #include "cluster/raft/group_private.h"
 
 #include <inttypes.h>
@@ -37,8 +37,8 @@ bool repair_take_flaws(struct group *group) {
     return group->health != HEALTH_SOUND;
 }
 
-/* A log that has forgotten may end at some earlier time when it was alone, so that alone proves
- * nothing. */
+/* A log that has forgotten may end at an old single-node membership, so the wanted list is checked
+ * too. */
 static bool has_no_peers(const struct group *group) {
     if (group->leadership != NULL)
         return group->membership.voters.count == 1;
@@ -85,7 +85,7 @@ static bool mend_flaws(struct group *group) {
     return true;
 }
 
-/* Each replica takes its snapshots at other entries, so none can send one. */
+/* Replicas take snapshots at different indexes, so a flawed snapshot needs a full copy. */
 static void go_on_mending(struct group *group) {
     bool needs_snapshot = disk_log_snapshot_is_flawed(group->disk);
     if (!needs_snapshot && mend_flaws(group))
@@ -170,7 +170,7 @@ bool repair_is_hopeless(const struct group *group) {
 
 void group_salvage(struct group *group) {
     if (repair_is_stranded(group) && group->salvage_next == 0) {
-        mend_discard(group); /* what was refused a while ago may be had by now */
+        mend_discard(group); /* a donor that refused earlier may have the entries now */
         group->salvage_next = 1;
     }
     group_wake(group);

@@ -6,14 +6,15 @@ static bool is_ahead(const struct replica_view *a, const struct replica_view *b)
                                         : a->last_index > b->last_index;
 }
 
-/* Once it is repaired, if need be. */
+/* Whether the candidate could win an election, after a repair if it needs one. */
 static bool could_be_elected(const struct replica_view *candidate,
                              const struct replica_view *const *views, size_t count) {
     size_t voters = 0, grants = 0, trusted_grants = 0;
     for (size_t i = 0; i < count; i++) {
         bool would_grant = views[i]->is_voter && !is_ahead(views[i], candidate);
         voters +=
-            views[i]->is_voter || !views[i]->is_trusted; /* which may not know that it is one */
+            /* an untrusted replica may be a voter unawares */
+            views[i]->is_voter || !views[i]->is_trusted;
         grants += would_grant;
         trusted_grants += would_grant && views[i]->is_trusted;
     }
@@ -43,8 +44,8 @@ const struct replica_view *survey_most_advanced(const struct survey *survey, siz
     return best;
 }
 
-/* Whatever membership came after `voters` has those of them that the list keeps, and no node that
- * is in neither. So each of its majorities has an intact replica, unless they are the fewer. */
+/* True if every possible majority includes an intact replica. Any membership later than `voters`
+ * includes the voters that `members` keeps, and no node outside both lists. */
 static bool has_intact_half(const struct survey *survey, size_t subject,
                             const struct members *members, const struct members *voters,
                             uint32_t without) {

@@ -1,4 +1,5 @@
-/* survey.h: asking every node how its replicas of some logs stand, for an operator's actions. */
+/* survey.h: asks every node for the state of its replicas of some logs, for an operator's
+ * actions. */
 #pragma once
 
 #include "cluster/raft/group.h"
@@ -20,7 +21,7 @@ struct replica_view {
     bool is_voter, is_repairing, may_lead;
     bool is_trusted;  /* its vote counts */
     bool is_stranded; /* it is damaged, and no other replica can repair it without leading */
-    bool is_hopeless; /* nor can it be salvaged */
+    bool is_hopeless; /* it is stranded, and cannot be salvaged either */
     bool has_diverged;
     bool has_lost_majority; /* half of its voters are forgotten */
     struct members voters;  /* by the latest membership in its log */
@@ -40,8 +41,8 @@ const struct replica_view *survey_view(const struct survey *survey, size_t subje
 const struct replica_view *survey_leader(const struct survey *survey, size_t subject);
 
 struct salvage_plan {
-    uint32_t salvager;   /* whose replica has to be salvaged for the log to have a leader again */
-    const char *why_not; /* if that is 0 */
+    uint32_t salvager;   /* the node whose replica must be salvaged, or 0 */
+    const char *why_not; /* the reason, if `salvager` is 0 */
     bool is_final;       /* a later survey would say the same */
 };
 

@@ -1,11 +1,12 @@
-/* A sole voter cannot fetch what is damaged. It has its machine save a snapshot while that still
- * knows the state. Before it takes on replicas it also lets go of what it has lost, so that it is
- * as sound as they will be. */
+/* A sole voter cannot fetch damaged entries. It asks its machine for a snapshot while the state is
+ * still in memory. Before the group grows it also drops the lost entries, so that new replicas do
+ * not wait for them. */
 #include "cluster/raft/group_private.h"
 
 enum { BETWEEN_SNAPSHOTS_MS = 250 };
 
-/* A machine's snapshot need reach no further than its own entries. */
+/* True if the snapshot covers every machine entry up to `index`. Raft's own entries do not
+ * count. */
 static bool is_covered(const struct disk_log *disk, uint64_t index) {
     struct disk_entry entry;
     while (disk_log_find_typed(disk, index, &entry))
@@ -34,7 +35,8 @@ void write_off_init(struct group *group) {
     group->write_off_timer.run = time_out;
 }
 
-/* The machine may answer at once with a snapshot that falls short, as while it waits for a sync. */
+/* Rate-limited: while it waits for a sync, the machine may answer at once with too old a
+ * snapshot. */
 static void ask_for_snapshot(struct group *group) {
     if (group->snapshots[0] != NULL || timer_is_running(&group->write_off_timer))
         return;

@@ -1,8 +1,9 @@
-/* absence.c: what a node keeps at a queue while its proxy is not attached. Its consumers stay, and
- * are sent nothing, and its messages stay held, until it says what it still has or is gone. */
+/* absence.c: what a queue keeps for a node whose proxy is not attached. The node's consumers stay
+ * registered but are sent nothing, and its messages stay unacknowledged, until it attaches again or
+ * is gone. */
 #include "queue/core/core.h"
 
-/* How long a new leader waits for a live node to say what it has, before it serves the others. */
+/* How long a new leader waits for a live node to attach, before it serves the others. */
 enum { GATHERING_MS = 3000 };
 
 static struct consumer *next_consumer(const struct origin *origin, size_t *position) {

@@ -11,7 +11,7 @@ struct consumer {
     uint64_t sent, sent_bytes;
     uint64_t limit, limit_bytes, settled; /* as its proxy last said */
     bool no_ack, exclusive, on_demand;
-    bool is_away;  /* like its origin: it keeps its place, and is sent nothing */
+    bool is_away;  /* its origin is away: it stays registered, but is sent nothing */
     bool is_named; /* by the origin's present attachment */
     struct level *level;
     struct list_node in_all;
@@ -56,19 +56,19 @@ void consumers_add(struct consumers *set, struct consumer *consumer);
 void consumers_remove(struct consumers *set, struct consumer *consumer);
 /* Call it after a change of the consumer's credit. */
 void consumers_update(struct consumers *set, struct consumer *consumer);
-/* The one that was active before a failover; else the oldest that is not away, if need be of the
- * highest priority; or NULL. */
+/* The next single active consumer: the one that was active before a failover; else the oldest that
+ * is not away, of the highest priority if `by_priority`; or NULL. */
 struct consumer *consumers_candidate(const struct consumers *set, bool by_priority);
 void consumers_activate(struct consumers *set, struct consumer *consumer); /* or NULL */
 
-/* Whose turn it is, or NULL. */
+/* The next consumer in round-robin order that has credit, or NULL. */
 struct consumer *consumers_next(const struct consumers *set);
-/* How many messages it may have in a row: one, while others wait for their turn. */
+/* How many messages the consumer may get in a row: one, if others are waiting. */
 uint64_t consumer_share(const struct consumer *consumer);
-/* Takes that from its credit, and gives the next its turn. */
+/* Deducts a delivery from the consumer's credit, and moves it to the back of the round. */
 void consumers_charge(struct consumers *set, struct consumer *consumer, uint64_t count,
                       uint64_t bytes);
-/* How many messages they could take now, counted up to about `enough`. */
+/* How many messages the consumers could take now. Counting stops at about `enough`. */
 uint64_t consumers_credit(const struct consumers *set, uint64_t enough);
 
 void consumers_measure(struct consumers *set, uint64_t now_ms);

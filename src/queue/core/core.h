@@ -13,7 +13,7 @@
 #include "queue/settings/settings.h"
 #include "store/replay.h"
 
-/* A proxy that is attached, or one that was and may come back. */
+/* The queue's record of a proxy that is attached, or was and may attach again. */
 struct origin {
     struct list_node in_queue;
     uint32_t node;
@@ -26,7 +26,8 @@ struct origin {
     struct ring batches;     /* struct mail: those that wait for room on the disk */
     struct id_map consumers; /* struct consumer */
     size_t reclaimed_bytes;  /* of the MAIL_RECLAIM that waits at the head of the inbox */
-    uint64_t browsed_index;  /* how far a stream has looked for the browse that waits there */
+    /* how far a stream has scanned for the browse at the head of the inbox */
+    uint64_t browsed_index;
 };
 
 struct letter {
@@ -55,19 +56,20 @@ struct machine {
     bool applies_records; /* apply_batch reads them */
 
     /* Leading. */
-    /* Stores a start of the batch through queue_store, and returns how many messages that is. */
+    /* Stores a prefix of the batch through queue_store, and returns its number of messages. */
     uint32_t (*enqueue)(struct queue *queue, struct batch *batch, struct slice records);
-    /* Mail that the core does not handle itself. False to be asked again after the next event. */
+    /* Handles mail that the core does not. Return false to be called again after the next event. */
     bool (*handle)(struct queue *queue, struct origin *origin, const struct mail *mail);
     void (*work)(struct queue *queue); /* whatever can be done now: deliver, expire, trim */
     void (*report)(struct queue *queue, struct queue_report *report);
 
     /* Optional. */
     void (*take_over)(struct queue *queue);
-    bool (*prepare_consumer)(struct queue *queue);         /* false while it cannot have one yet */
-    void (*node_left)(struct queue *queue, uint32_t node); /* or it has nothing to reclaim */
+    /* false while it cannot accept a consumer yet */
+    bool (*prepare_consumer)(struct queue *queue);
+    void (*node_left)(struct queue *queue, uint32_t node); /* also if it has nothing to reclaim */
     void (*transferred)(struct queue *queue, const struct mail_transferred *news);
-    /* It has had no consumer and no get for a while. False to be told again later. */
+    /* The queue has had no consumer and no get for a while. Return false to be called again. */
     bool (*idle)(struct queue *queue);
     uint64_t (*next_offset)(struct queue *queue);
     bool (*is_passing_on)(struct queue *queue); /* a deletion now would lose dead letters */
@@ -96,7 +98,7 @@ struct queue {
     struct timer timer;
     uint64_t wake_ms;     /* cluster time; the earliest asked for in this run of the task */
     uint64_t budget_turn; /* the turn that `budget_bytes` is for */
-    int64_t budget_bytes; /* how much more it may handle before others get their turn */
+    int64_t budget_bytes; /* how much more it may handle before it yields to other queues */
 
     /* replica.c */
     struct replay replay;
@@ -106,21 +108,21 @@ struct queue {
     bool damaged;             /* some entries were skipped */
     struct buffer changes;    /* not yet appended */
     bool changes_awaited;     /* something waits for their commit */
-    uint64_t changes_index;   /* of the last that were */
+    uint64_t changes_index;   /* the entry of the last changes that were awaited */
     uint64_t churn_bytes;     /* appended and freed since the last snapshot */
     uint64_t snapshot_index, snapshot_bytes;
 
     /* enqueue.c */
     struct sender *senders;
     size_t sender_count;
-    /* struct awaited. Batches are apart, so that none waits behind a lazy change. */
+    /* Both hold struct awaited. They are separate so that no confirm waits behind a lazy change. */
     struct ring awaited_batches, awaited_changes;
     uint64_t last_batch_index; /* of those that this leader has stored */
     uint64_t last_batch_ms;    /* cluster time, whoever stored it */
     struct unsynced {
         uint64_t bytes, awaited_index, next_index;
     } unsynced;
-    uint64_t hidden_count, hidden_bytes; /* stored, but not to be seen until committed */
+    uint64_t hidden_count, hidden_bytes; /* appended, but invisible until committed */
 
     /* origins.c */
     struct list origins;
@@ -130,13 +132,13 @@ struct queue {
 
     /* lifetime.c */
     uint64_t used_ms;          /* on the loop's clock: the last declare, get or consumer */
-    int64_t expires_ms;        /* the setting that `used_ms` has been counting for */
+    int64_t expires_ms;        /* the x-expires value that `used_ms` applies to */
     uint64_t unused_before_ms; /* as in the last ENTRY_UNUSED */
     enum ending {
         ENDING_NOT,
         ENDING_ASKED,   /* it has sent MAIL_UNUSED, and holds back for the answer */
         ENDING_RETIRED, /* it sends MAIL_RETIRED once `ending_index` is committed */
-        ENDING_MISSED,  /* that came to nothing */
+        ENDING_MISSED,  /* the deletion did not happen */
     } ending;
     uint64_t ending_index;
     uint64_t ending_batch_index; /* its last batch when it was due to be deleted */
@@ -145,9 +147,10 @@ struct queue {
 
     /* removal.c. Times are on the loop's clock. */
     uint64_t held_until_ms;
-    uint64_t retired_mark; /* one above the definition's kept_index at which it last retired */
+    uint64_t retired_mark; /* the definition's kept_index when the queue last retired, plus one */
     uint64_t keep_asked_ms;
-    bool retired_empty; /* for an if-empty, so it refuses messages instead of holding them back */
+    /* retired by an if-empty delete: it refuses messages instead of holding them back */
+    bool retired_empty;
 
     uint64_t active_ms; /* on the loop's clock */
     uint64_t deaths[DEATH_REASONS];
@@ -193,12 +196,14 @@ static inline bool queue_is_replicated(const struct queue *queue) {
     return queue_traits(queue->def)->is_replicated;
 }
 
-/* A replicated queue goes on under another leader. */
+/* A stopping queue refuses moved messages, unless it is replicated and so will get another
+ * leader. */
 static inline bool queue_refuses_moves(const struct queue *queue) {
     return queue->stopping && !queue_is_replicated(queue);
 }
 
-/* The last entry whose messages may leave. A classic queue's log is never cut back. */
+/* The last entry whose messages may be consumed. A classic queue's log is never truncated, so its
+ * entries need not be committed first. */
 static inline uint64_t queue_visible_index(const struct queue *queue) {
     return queue_is_replicated(queue) ? log_committed(queue->log) : log_last(queue->log);
 }
@@ -213,7 +218,8 @@ void replica_reset(struct queue *queue); /* forgets all state, to read it again 
 void replica_follow(struct queue *queue);
 bool replica_is_current(const struct queue *queue); /* false once a reset is due */
 void replica_flush(struct queue *queue);            /* appends queue->changes */
-void replica_flush_settled(struct queue *queue, const struct sender *sender); /* and says whose */
+/* also records the sender */
+void replica_flush_settled(struct queue *queue, const struct sender *sender);
 /* Appends an entry whose body is one number, and returns its index. */
 uint64_t replica_append_number(struct queue *queue, enum entry_kind kind, uint64_t number,
                                enum log_durability durability);
@@ -253,11 +259,11 @@ struct consumer *origin_add_consumer(struct queue *queue, struct origin *origin,
                                      const struct mail *subscribe);
 void origin_remove_consumer(struct queue *queue, struct consumer *consumer);
 void origins_receive(struct queue *queue, struct mail *mail);
-void origins_resume(struct queue *queue); /* takes in what was held back, if it may */
+void origins_resume(struct queue *queue); /* handles held-back mail, once the hold has ended */
 void origins_serve(struct queue *queue);
-/* False while the queue does not yet show all that came before the question. */
+/* False until everything that arrived before the question is visible. */
 bool queue_may_answer(struct queue *queue, const struct letter *question);
-/* As queue_report, once all that is about to leave has left. False to try again later. */
+/* As queue_report, after pending deliveries and expiries. False to try again later. */
 bool queue_count_settled(struct queue *queue, struct queue_report *report);
 void origins_drop_node(struct queue *queue, uint32_t node);
 void origins_dismiss(struct queue *queue); /* tells each proxy to look for the leader */
@@ -271,16 +277,18 @@ void origin_answer(struct queue *queue, const struct origin *origin, const struc
 
 /* absence.c */
 
-/* What a node's consumers have at a queue. The numbers are written to disk. */
+/* A seat records what kinds of consumer a node has on a queue. The numbers are written to disk. */
 enum { SEAT_CONSUMES = 1 << 0, SEAT_ACTIVE = 1 << 1, SEAT_EXCLUSIVE = 1 << 2 };
 
 void absence_begin(struct queue *queue, struct origin *origin);
-void absence_end(struct queue *queue, struct origin *origin); /* ends the consumers not named */
+/* removes consumers not named again */
+void absence_end(struct queue *queue, struct origin *origin);
 unsigned absence_seat(const struct queue *queue, const struct origin *origin);
-/* For a new leader: keeps the node's place, with one consumer that stands in for all of them. */
+/* For a new leader: restores the node's seat, as one placeholder for all its consumers. */
 void absence_inherit(struct queue *queue, uint32_t node, unsigned seat);
-void absence_gather(struct queue *queue); /* then summons the live nodes, and drops the gone */
-bool absence_is_gathering(struct queue *queue); /* a live node has yet to say what it has */
+/* summons the live nodes, and drops those that are gone */
+void absence_gather(struct queue *queue);
+bool absence_is_gathering(struct queue *queue); /* true until every live node has answered */
 
 /* outbox.c */
 
@@ -297,7 +305,7 @@ void lifetime_take_over(struct queue *queue);
 void lifetime_use(struct queue *queue);
 void lifetime_consumer_left(struct queue *queue);
 bool lifetime_may_end(struct queue *queue);         /* if not, the task runs again when it may */
-void lifetime_resume(struct queue *queue);          /* it is at work, and holds nothing back */
+void lifetime_resume(struct queue *queue);          /* cancels any pending deletion and hold */
 void lifetime_end(struct queue *queue);             /* on MAIL_MAY_END */
 bool lifetime_is_ending(const struct queue *queue); /* it expects to be deleted at once */
 void lifetime_stop(struct queue *queue);            /* records for how long it has been unused */
@@ -313,8 +321,8 @@ void removal_release(struct queue *queue);
 /* Returns the entry that must be committed before the catalog may delete it, or 0. */
 uint64_t removal_retire(struct queue *queue, bool is_empty);
 void removal_work(struct queue *queue);
-/* As MAIL_HOLD or MAIL_RETIRE arrives. False if it has been refused. */
+/* Called when MAIL_HOLD or MAIL_RETIRE arrives. False if it was refused. */
 bool removal_admit(struct queue *queue, struct origin *origin, const struct mail *mail);
-/* As its turn comes. False to be asked again. */
+/* Called when that mail reaches the head of the inbox. False to be called again. */
 bool removal_prepare(struct queue *queue, struct origin *origin, const struct letter *letter);
 bool removal_purge(struct queue *queue, struct origin *origin, const struct mail *mail);

@@ -1,4 +1,4 @@
-/* enqueue.c: stores each batch once, and answers for it when the log has committed it. */
+/* enqueue.c: stores each batch exactly once, and answers when the log has committed it. */
 #include "queue/core/core.h"
 
 #include "base/sequence.h"
@@ -26,7 +26,8 @@ struct sender sender_at(struct queue *queue, const struct origin *origin) {
     return (struct sender){.node = origin->node, .incarnation = origin->incarnation};
 }
 
-/* A repeat is confirmed without being stored, so a batch that may be new is never taken for one. */
+/* A repeat is confirmed without being stored, so a batch that may be new must never count as a
+ * repeat. */
 bool sender_repeats(const struct queue *queue, const struct origin *origin, uint64_t sequence) {
     const struct sender *known = find_sender(queue, origin->node);
     return known != NULL &&
@@ -54,7 +55,7 @@ static bool confirms_unsynced(const struct queue *queue) {
 uint64_t queue_store(struct queue *queue, const struct batch *batch, struct slice records) {
     bool durable = batch->flags & BATCH_DURABLE;
     bool lazy = confirms_unsynced(queue) && !queue_is_replicated(queue);
-    replica_flush(queue); /* the log must have things in the order that the state saw them */
+    replica_flush(queue); /* keeps the log in the order of the state's changes */
     uint8_t head[LOG_HEAD_MAX];
     uint64_t index = log_append(queue->log, batch_encode(batch, head), records,
                                 !durable ? LOG_VOLATILE
@@ -64,7 +65,7 @@ uint64_t queue_store(struct queue *queue, const struct batch *batch, struct slic
     queue->last_batch_ms = batch->enqueued_ms;
     queue->machine->apply_batch(queue, index, batch, records.bytes);
     replica_count_churn(queue, records.bytes.len, durable);
-    /* What a turn brings in, it may also send out. */
+    /* The batch adds to the budget, so that it can be delivered in the same turn. */
     queue_refresh_budget(queue);
     queue->budget_bytes += (int64_t)records.bytes.len;
     return index;
@@ -98,8 +99,8 @@ static uint32_t store_new(struct queue *queue, struct sender sender, const struc
     return stored;
 }
 
-/* Unsynced confirms run ahead of the disk, but only so far: they are also the publishers' credit.
- */
+/* Unsynced confirms may lead the disk by only two steps, since confirms are also the publishers'
+ * flow control. */
 static uint64_t index_to_await(struct queue *queue, size_t batch_bytes) {
     if (!confirms_unsynced(queue))
         return queue->last_batch_index;
@@ -117,7 +118,8 @@ void enqueue_batch(struct queue *queue, struct origin *origin, const struct mail
     if (!sender_repeats(queue, origin, mail->sequence)) {
         answer.stored.count = store_new(queue, sender, mail, &awaited);
     } else {
-        /* A repeat. Where it may have been refused, say so: a nack promises nothing. */
+        /* A repeat. If the original may have been refused, nack it: a nack is safe even for a
+         * stored message. */
         answer.stored.count = mail->sequence > sender.refused_sequence ? mail->enqueue.count : 0;
     }
     awaited.index = index_to_await(queue, mail->payload.bytes.len);

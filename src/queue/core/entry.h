@@ -9,9 +9,10 @@ enum entry_kind {
     ENTRY_BATCH = 1, /* messages: the body is their records */
     ENTRY_CHANGES, /* what the leader did in one turn, in its machine's own terms; the head may name
                       the sender of a settlement */
-    /* Only in format 1, and skipped: a date does not say for how long the queue could be used. */
+    /* Only in format 1, and skipped: it holds a date, which would count downtime as unused time. */
     ENTRY_UNUSED_SINCE,
-    ENTRY_UNUSED,  /* the body is for how many ms at a stop, or 0 once the queue is in use again */
+    /* the body is the unused time in ms at a stop, or 0 once the queue is in use again */
+    ENTRY_UNUSED,
     ENTRY_RETIRED, /* the body is the queue's retired_mark */
     ENTRY_KIND_END,
 };
@@ -27,7 +28,7 @@ enum batch_flag {
     BATCH_KNOWN_FLAGS = (1 << 7) - 1,
 };
 
-/* How far a node's batches and settlements have come, so that none counts twice. */
+/* The latest sequence numbers of a node's batches and settlements, for dropping repeats. */
 struct sender {
     uint32_t node;
     uint64_t incarnation;
@@ -59,11 +60,11 @@ struct bytes batch_encode(const struct batch *batch, uint8_t room[LOG_HEAD_MAX])
 struct bytes changes_encode(const struct sender *sender, uint8_t room[LOG_HEAD_MAX]);
 /* False if the entry is of another kind. */
 bool batch_decode(const struct log_entry *entry, struct batch *batch);
-/* Says what the entry is if its head is not one that this release writes; else NULL. */
+/* Describes the entry if this release does not know its head; else NULL. */
 const char *entry_name_unknown(const struct log_entry *entry);
 
-/* Takes up to `count` records off the front of *rest, stopping after the one that reaches
- * `max_bytes`. Says how many it took. */
+/* Takes up to *count records off the front of *rest, stopping after the one that reaches
+ * `max_bytes`. Sets *count to the number taken. */
 struct bytes records_take(struct bytes *rest, uint32_t *count, uint64_t max_bytes);
 
 static inline struct bytes record_take(struct bytes *rest) { /* empty if there is none */

@@ -8,10 +8,10 @@
 enum {
     IDLE_AFTER_MS = 1000,
     RECONNECTION_MS = 10000,
-    /* For its node to find out whether it has a majority, and the catalog to delete the queue. */
+    /* Time for the node to check for a majority, and for the catalog to delete the queue. */
     ENDING_MS = 4000,
     WITHOUT_MAJORITY_POLL_MS = 1000,
-    /* How long a deletion waits for dead letters that are getting nowhere. */
+    /* How long a deletion waits for dead letters that make no progress. */
     PASSING_ON_TIMEOUT_MS = 5000,
 };
 
@@ -35,8 +35,8 @@ void lifetime_use(struct queue *queue) {
         record_unused(queue, 0);
 }
 
-/* Only time in which a client could have used the queue counts. After a crash, a change of leader,
- * a stall or the loss of the majority, it is not known how much that was, so it starts again. */
+/* Only time in which a client could have used the queue counts. That is unknown after a crash, a
+ * change of leader, a stall or the loss of the majority, so the count then restarts. */
 static uint64_t unused_ms(const struct queue *queue) {
     uint64_t since_ms = max_u64(queue->used_ms, queue->host->clock->serving_since_ms);
     return queue->unused_before_ms + subtract_saturating(queue->loop->now_ms, since_ms);
@@ -55,7 +55,7 @@ bool lifetime_may_end(struct queue *queue) {
     return false;
 }
 
-/* Only a deletion that someone has asked for gives up on dead letters. */
+/* Auto-delete and x-expires wait for dead letters. Only an explicit deletion abandons them. */
 static bool owes_dead_letters(struct queue *queue) {
     struct queue_report report = {0};
     queue->machine->report(queue, &report);
@@ -77,7 +77,7 @@ static void ask_for_deletion(struct queue *queue) {
     }
 }
 
-/* A stop is not a disuse: the consumers did not choose to leave. */
+/* Consumers that a node's stop has closed do not trigger auto-delete. */
 static bool is_abandoned(const struct queue *queue) {
     return queue->def->auto_delete && queue->had_consumer && queue->consumers.count == 0 &&
            !queue->stopping;
@@ -118,7 +118,7 @@ void lifetime_stop(struct queue *queue) {
     if (queue->consumers.count > 0 || queue->expires_ms == UNLIMITED ||
         !queue_outlives_restart(queue->def))
         return;
-    /* Some is left, so that clients have time to come back after the start. */
+    /* Leave clients time to reconnect after the restart. */
     uint64_t most_ms = subtract_saturating((uint64_t)queue->expires_ms, RECONNECTION_MS);
     record_unused(queue, min_u64(unused_ms(queue), most_ms));
     queue->used_ms = queue->loop->now_ms;
@@ -145,7 +145,7 @@ void lifetime_end(struct queue *queue) {
     queue->ending_index = removal_retire(queue, false);
 }
 
-/* A deletion that has failed is tried again only for the messages that it was meant for. */
+/* A failed deletion is retried only if the queue has taken no message since. */
 static void review_missed_deletion(struct queue *queue) {
     if (queue->last_batch_index == queue->ending_batch_index)
         return;
@@ -163,7 +163,7 @@ static void go_on_ending(struct queue *queue) {
         review_missed_deletion(queue);
     } else if (queue->ending == ENDING_RETIRED &&
                queue->ending_index <= log_committed(queue->log)) {
-        queue->ending_index = UINT64_MAX; /* once is enough */
+        queue->ending_index = UINT64_MAX; /* so that it is sent only once */
         queue_post(
             queue, queue->host->node,
             (struct mail){.kind = MAIL_RETIRED, .retirement.kept_index = queue->retired_mark - 1});
@@ -178,7 +178,7 @@ void lifetime_resume(struct queue *queue) {
 }
 
 void lifetime_work(struct queue *queue) {
-    if (queue->expires_ms != queue->settings.expires_ms) { /* a new policy starts a new lease */
+    if (queue->expires_ms != queue->settings.expires_ms) { /* a new x-expires restarts the count */
         queue->expires_ms = queue->settings.expires_ms;
         lifetime_use(queue);
     }

@@ -1,5 +1,5 @@
-/* origins.c: the proxies that are attached to a queue, and the mail of theirs that every type of
- * queue handles alike. */
+/* origins.c: the proxies that are attached to a queue, and the mail that all queue types handle
+ * alike. */
 #include "queue/core/core.h"
 
 #include "base/error.h"
@@ -133,7 +133,7 @@ static void attach(struct queue *queue, const struct mail *mail) {
     struct origin *kept = origin_find(queue, origin.node, origin.is_reader);
     if (kept == NULL)
         kept = origin_new(queue, origin.node, origin.is_reader);
-    else /* its consumers and what they hold are about to be named again */
+    else /* the proxy is about to list its consumers and messages again */
         absence_begin(queue, kept);
     kept->incarnation = origin.incarnation;
     kept->attachment = origin.attachment;
@@ -147,13 +147,13 @@ static bool begins_removal(const struct mail *mail) {
     return mail->kind == MAIL_HOLD || mail->kind == MAIL_RETIRE;
 }
 
-/* Whatever adds messages, and whatever must come after those that were published before it. */
+/* Publishes are held back, and so is any mail that must not overtake them. */
 static bool may_be_held_back(const struct mail *mail) {
     return mail->kind == MAIL_ENQUEUE || mail->kind == MAIL_GET ||
            (mail_is_question(mail) && mail->kind != MAIL_PURGE);
 }
 
-/* A repeat is only answered. */
+/* A repeat needs no room, since it is not stored. */
 static bool can_store(struct queue *queue, const struct origin *origin, const struct mail *batch) {
     enum { REPLICAS_POLL_MS = 100 };
     size_t bytes = batch->payload.bytes.len;
@@ -168,8 +168,8 @@ static bool can_store(struct queue *queue, const struct origin *origin, const st
     return false;
 }
 
-/* One that does not fit waits, since a publisher without confirms would not hear of a refusal.
- * Other mail passes it, so that consumers and purges can make room. */
+/* A batch that does not fit on disk waits, since a publisher without confirms would not see a
+ * refusal. Other mail overtakes it, so that consumers and purges can free space. */
 static void receive_batch(struct queue *queue, struct origin *origin, struct mail *batch) {
     if (origin->batches.count == 0 && can_store(queue, origin, batch)) {
         enqueue_batch(queue, origin, batch);
@@ -234,7 +234,7 @@ void origins_receive(struct queue *queue, struct mail *mail) {
             queue->machine->transferred != NULL)
             queue->machine->transferred(queue, &mail->transferred);
         if (mail->transferred.news == TRANSFER_DONE)
-            queue->passing_on_until_ms = 0; /* they are getting somewhere */
+            queue->passing_on_until_ms = 0; /* dead letters are making progress */
     } else if (mail->kind == MAIL_MAY_END) {
         if (queue->stage == STAGE_LEADING)
             lifetime_end(queue);
@@ -278,7 +278,7 @@ struct consumer *origin_add_consumer(struct queue *queue, struct origin *origin,
     return consumer;
 }
 
-/* A consumer that was away counts afresh, as its proxy does. */
+/* A consumer that was away restarts its credit counts at zero, as its proxy does. */
 static void restart_consumer(struct queue *queue, struct consumer *consumer,
                              const struct mail *mail) {
     consumer->is_named = true;
@@ -347,7 +347,7 @@ static bool declare(struct queue *queue, struct origin *origin, const struct mai
     if (removal_is_retired(queue) || !queue_count_settled(queue, &report))
         return false;
     lifetime_use(queue);
-    /* So a client that has seen the counts knows that the acks before them will last. */
+    /* Answer after the commit, so that the acks which the counts reflect are durable. */
     answer_when_committed(
         queue, origin,
         (struct mail){.kind = MAIL_COUNTED,
@@ -383,7 +383,7 @@ static bool handle(struct queue *queue, struct origin *origin, const struct lett
         return true;
     if (begins_removal(mail))
         return removal_prepare(queue, origin, letter);
-    /* A get or a question is about the queue with everything that was published before it. */
+    /* A get or a question must see every message that was published before it. */
     if (mail->kind == MAIL_GET && letter->after_index > queue_visible_index(queue))
         return false;
     if (mail_is_question(mail) && !queue_may_answer(queue, letter))

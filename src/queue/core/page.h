@@ -22,9 +22,9 @@ void page_add(struct page *page, const struct queue *queue, const struct browsed
 
 /* Adds an entry's messages. False if the page is full before the entry's end. */
 typedef bool page_filler(struct queue *queue, struct page *page, const struct log_entry *entry);
-/* Goes through the first entry at or after `index`. False if the page ends here. */
+/* Adds the first entry at or after `index` to the page. False if the page ends here. */
 bool page_read(struct page *page, struct queue *queue, uint64_t index, page_filler *fill);
 
-/* Answers, unless nothing has been looked at yet, which returns false. */
+/* Sends the page. Returns false, and sends nothing, if no entry could be examined yet. */
 bool page_finish(struct page *page, struct queue *queue, const struct origin *origin,
                  const struct mail *question);

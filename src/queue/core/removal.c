@@ -1,19 +1,20 @@
-/* removal.c: lets a purge or a deletion take only what the queue held when it was asked for.
+/* removal.c: makes a purge or a deletion remove only messages that the queue held when it was
+ * requested.
  *
- * Either request can be held up on its way, for longer than its client waits. So its first step
- * destroys nothing: it makes the queue hold back new messages. The second is sent only if the
- * client is still there, and is void if the queue has gone back to work meanwhile.
+ * Either request can be delayed for longer than its client waits. So its first step destroys
+ * nothing: it makes the queue hold back new messages. The second step is sent only if the client is
+ * still waiting, and is void if the queue has resumed meanwhile.
  *
- * For a purge the queue holds back briefly, and is itself the judge of the second step. For a
- * deletion the catalog is, so the queue retires: it holds back until the catalog has either deleted
- * it, or recorded that it is kept, which voids every deletion that is still on its way. */
+ * For a purge the hold is brief, and the queue itself validates the second step. A deletion is
+ * validated by the catalog, so the queue retires: it holds back until the catalog has either
+ * deleted it or recorded that it is kept. The latter voids every deletion still in flight. */
 #include "queue/core/core.h"
 
 #include <inttypes.h>
 
 enum {
     HOLD_MS = 1000,
-    /* A request that is younger than this counts as made at the same time as any newer message. */
+    /* A request younger than this counts as concurrent with any newer message. */
     LATE_MS = 1000,
     /* A retired queue that is still there after this long asks to be kept. */
     RETIRED_MS = 3000,
@@ -45,8 +46,8 @@ uint64_t removal_retire(struct queue *queue, bool is_empty) {
     /* A classic queue needs no record: the catalog keeps it whenever its node starts. */
     if (!queue_is_replicated(queue))
         return 0;
-    /* The next leader must hold back too. And only one that still leads can commit an entry, so one
-     * that was frozen or cut off cannot have deleted what its successor has in use. */
+    /* The entry tells the next leader to hold back too. It also fences this one: a deposed leader
+     * cannot commit it, and so cannot delete a queue that its successor is using. */
     return replica_append_number(queue, ENTRY_RETIRED, queue->retired_mark, LOG_SYNC);
 }
 

@@ -6,9 +6,9 @@
 
 enum {
     SNAPSHOT_VERSION = 2,
-    IDLE_CHURN_DIVISOR = 32, /* an idle queue takes one for less */
+    IDLE_CHURN_DIVISOR = 32, /* an idle queue snapshots after this fraction of the usual churn */
     IDLE_SNAPSHOT_DELAY_MS = 2000,
-    /* So that a large state does not take more writing than the messages do. */
+    /* Keeps the snapshots of a large state from costing more writes than the messages do. */
     CHURN_PER_SNAPSHOT_BYTE = 4,
     /* Most transient messages never reach the disk. */
     TRANSIENT_CHURN_DIVISOR = 16,
@@ -128,7 +128,7 @@ static struct replay_fault apply(struct replay *replay, const struct log_entry *
     uint8_t kind = entry->head_len > 0 ? entry->head[0] : 0;
     if (batch_decode(entry, &batch)) {
         queue->last_batch_ms = batch.enqueued_ms;
-        /* A transient batch that was spilled did not outlive its node. */
+        /* Transient batches do not survive a restart, even if they were spilled to disk. */
         if (batch.flags & BATCH_DURABLE) {
             senders_note(queue, batch.sender);
             queue->machine->apply_batch(queue, entry->index, &batch, entry->body.bytes);
@@ -151,7 +151,7 @@ static struct replay_fault apply(struct replay *replay, const struct log_entry *
     return fault_of(&body, "an unknown change");
 }
 
-/* Whatever entries are left still say which messages there are. */
+/* A queue skips damage, and rebuilds its state from the entries that are left. */
 static bool survives_damage(struct replay *replay, const struct replay_fault *fault) {
     struct queue *queue = queue_of(replay);
     if (fault->is_snapshot)
@@ -240,7 +240,7 @@ void replica_count_churn(struct queue *queue, uint64_t bytes, bool durable) {
 
 void replica_count_freed(struct queue *queue, uint64_t index, uint64_t bytes, bool durable) {
     replica_count_churn(queue, bytes, durable);
-    /* However small it is, the last snapshot may be keeping a whole segment for its sake. */
+    /* Even a small entry may be the only reason why the last snapshot keeps a whole segment. */
     if (index <= queue->snapshot_index)
         queue->churn_bytes =
             max_u64(queue->churn_bytes, queue->host->snapshot_every_bytes / IDLE_CHURN_DIVISOR);
@@ -280,13 +280,13 @@ static void save_snapshot(struct queue *queue, bool only_if_drained) {
 
 void replica_maybe_snapshot(struct queue *queue) {
     if (queue->stage != STAGE_LEADING && queue->replay.position < log_committed(queue->log))
-        return; /* one at the end of the replay does as well as many during it */
+        return; /* one snapshot at the end of the replay is enough */
     if (log_wants_snapshot(queue->log))
         replica_request_snapshot(queue);
     uint64_t every = queue->host->snapshot_every_bytes;
     uint64_t worthwhile = queue->snapshot_bytes * CHURN_PER_SNAPSHOT_BYTE;
     bool is_due = queue->churn_bytes >= max_u64(worthwhile, every / IDLE_CHURN_DIVISOR);
-    /* A disk can be full of queues that each hold little. */
+    /* When disk space is low, snapshot for any churn: many small queues can fill a disk. */
     if (!is_due && !(log_is_low(queue->log) && queue->churn_bytes > 0 && worthwhile < every))
         return;
     uint64_t idle_at_ms = queue->active_ms + IDLE_SNAPSHOT_DELAY_MS;

@@ -33,7 +33,8 @@ void transfers_free(struct transfers *transfers) {
 static void retry_if_due(struct transfers *transfers, struct queue *queue) {
     if (transfers->unrouted.count == 0)
         return;
-    /* The pause grows with their number, so that a missing target never costs much. */
+    /* The pause grows with the number of unrouted messages, to bound the cost of a missing
+     * target. */
     uint64_t due_ms = transfers->retry_ms + transfers->unrouted.count / RETRIES_PER_MS;
     if (queue->loop->now_ms < due_ms) {
         queue_wake_at_loop_time(queue, due_ms);

@@ -4,13 +4,13 @@
 
 #include "queue/core/core.h"
 
-/* A zeroed one is empty. It exists on the leader only, and is made again from the state. */
+/* A zeroed struct is empty. It exists only on the leader, which rebuilds it from the state. */
 struct transfers {
     struct ring waiting, unrouted; /* uint64_t ids */
     struct ring recalled;          /* struct recall: these go before those that wait */
     struct id_map stuck; /* uint64_t, by itself: the ids that are unrouted or held for a target */
     uint64_t sent_count, bytes_under_way;
-    uint64_t retry_ms; /* when the unrouted ones wait again */
+    uint64_t retry_ms; /* when the unrouted messages are tried again */
 };
 
 void transfers_add(struct transfers *transfers, uint64_t id);
@@ -23,7 +23,7 @@ void transfers_send(struct transfers *transfers, struct queue *queue, struct sli
                     enum death_reason reason);
 void transfers_skip(struct transfers *transfers, struct queue *queue);
 
-/* The queue gives up a message that is stuck. */
+/* Abandons a message that is stuck. */
 void transfers_drop(struct transfers *transfers, struct queue *queue, uint64_t id);
 
 /* Takes a MAIL_TRANSFERRED. True if the message has arrived, so that the queue can let it go. */

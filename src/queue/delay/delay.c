@@ -107,10 +107,11 @@ static void apply_batch(struct queue *queue, uint64_t index, const struct batch 
     for (uint32_t place = 0; place < batch->count; place++)
         heap_push(&delay->waiting, (struct heap_item){due_ms_of(batch, record_take(&records)),
                                                       message_id(index, place)});
-    log_forget(queue->log, index); /* it is not wanted for a while */
+    log_forget(queue->log, index); /* not needed until its messages are due */
 }
 
-/* Releasing up to a message, rather than a count, stays right even if an entry was lost. */
+/* A release names its last message and not a count, so that it replays correctly even if an entry
+ * was lost. */
 static void release_through(struct queue *queue, struct heap_item last) {
     struct delay *delay = queue->state;
     while (delay->waiting.count > 0 && !heap_item_before(last, delay->waiting.items[0]))

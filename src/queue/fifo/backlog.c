@@ -197,7 +197,7 @@ void backlog_pass(struct backlog *backlog, uint32_t lane_number, uint64_t index,
         ring_drop_front(&lane->stretches, 1);
     if (lane->stretches.count > 0)
         stretch_at(lane, 0)->first = max_u64(stretch_at(lane, 0)->first, index + 1);
-    else /* if it still counts any, they were in damaged entries */
+    else /* any messages that it still counts were in damaged entries */
         empty_lane(backlog, lane);
 
     struct open_entry *entry = backlog_find(backlog, index);
@@ -300,7 +300,7 @@ void backlog_set_seat(struct backlog *backlog, struct seat seat) {
 }
 
 void backlog_set_delivering(struct backlog *backlog, bool delivering) {
-    /* With no durable message in the queue, the next durable batch is soon enough to say so. */
+    /* If the queue has no durable message, the next durable batch records this in its flags. */
     if (backlog->changes != NULL && backlog->durable.count > 0)
         record_event(backlog->changes, delivering ? EVENT_DELIVERING : EVENT_NOT_DELIVERING);
     backlog->delivering = delivering;

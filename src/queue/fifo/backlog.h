@@ -1,12 +1,12 @@
-/* backlog.h: the state of a classic or quorum queue: which messages of its log are not yet settled,
- * and where each of them stands. It reads no clock and no disk.
+/* backlog.h: the state of a classic or quorum queue: which messages of its log are unsettled, and
+ * the state of each. It reads no clock and no disk.
  *
- * Each priority is a lane: stretches of the log that the queue has yet to look at, and their
- * counts. An entry that the queue has looked at is open, with a slot for each message, until all of
- * them are settled. So memory follows the messages in hand, not those in the queue.
+ * Each priority is a lane: the ranges of the log that the queue has not read yet, and their counts.
+ * An entry that has been read is open, with a slot for each message, until all of them are settled.
+ * So memory grows with the messages in flight, not with the queue's length.
  *
- * Every change to durable messages is also written to `changes`, if that is set, and
- * backlog_replay makes the same changes from those bytes. */
+ * Every change to durable messages is also written to `changes`, if that is set, and backlog_replay
+ * makes the same changes from those bytes. */
 #pragma once
 
 #include "base/heap.h"
@@ -30,7 +30,8 @@ enum slot_state {
 struct slot {
     uint32_t offset; /* of its record in the entry, once the entry is `located` */
     uint32_t body_bytes;
-    uint32_t acquired, failures; /* how often it came back, and how often as a failure */
+    /* how often it was returned, and how many of those were failures */
+    uint32_t acquired, failures;
     uint64_t detail : 56;
     uint64_t state : 7;
     uint64_t redelivered : 1;
@@ -42,7 +43,8 @@ struct open_entry {
     uint32_t first_ready; /* no earlier slot is ready */
     uint32_t record_bytes;
     uint8_t lane, flags; /* of its batch */
-    bool ahead;          /* its lane has yet to pass it, so it stays even when it is settled */
+    /* opened out of order: it stays, even if settled, until its lane passes it */
+    bool ahead;
     bool located, in_heap;
     struct slot slots[];
 };
@@ -56,7 +58,7 @@ static inline void amount_add(struct amount *amount, struct amount more) {
     amount->bytes += more.bytes;
 }
 
-/* After damage, an amount may never have had what is taken from it. */
+/* Saturates at zero: after damage, the amount may never have included `less`. */
 static inline void amount_take(struct amount *amount, struct amount less) {
     amount->count = subtract_saturating(amount->count, less.count);
     amount->bytes = subtract_saturating(amount->bytes, less.bytes);
@@ -68,8 +70,9 @@ struct stretch {
 
 struct lane {
     struct ring stretches;           /* ascending; may hold other entries too */
-    struct amount unopened, durable; /* the second is part of the first */
-    uint64_t suspects;   /* so many of the next may have been delivered by an earlier leader */
+    struct amount unopened, durable; /* `durable` is a part of `unopened` */
+    /* this many of the next messages may have been delivered by an earlier leader */
+    uint64_t suspects;
     uint64_t log_bytes;  /* backlog.log_bytes at its last batch */
     struct heap reached; /* on the leader: the indexes of open entries with ready slots */
 };
@@ -102,10 +105,11 @@ struct backlog {
     enum { OLD_TTL_UNNEEDED, OLD_TTL_NEEDED, OLD_TTL_KNOWN } old_ttl;
     uint64_t old_ttl_ms;
 
-    bool ever_durable; /* false as long as its log says nothing that a change must amend */
+    /* false until the log holds a durable message, and so changes need recording */
+    bool ever_durable;
     bool leading;
     struct buffer *changes;
-    /* Hears that the backlog is done with an entry. */
+    /* Called when the backlog no longer needs an entry. */
     void (*released)(struct backlog *backlog, const struct open_entry *entry);
 };
 
@@ -129,14 +133,15 @@ struct open_entry *open_entry_new(uint64_t index, const struct batch *batch, siz
 void backlog_open(struct backlog *backlog, struct open_entry *entry);
 /* Moves a lane past every entry up to that index. It is recorded only if `record` is set. */
 void backlog_pass(struct backlog *backlog, uint32_t lane, uint64_t index, bool record);
-/* Changes `count` slots, none of them settled. Returns the entry, or NULL if that was its end. */
+/* Changes `count` slots, none of them settled. Returns the entry, or NULL if that freed it. */
 struct open_entry *backlog_mark(struct backlog *backlog, struct open_entry *entry, uint32_t first,
                                 uint32_t count, struct mark mark);
 void backlog_purge(struct backlog *backlog); /* settles what is ready or delayed */
 void backlog_set_old_ttl(struct backlog *backlog, uint64_t ttl_ms);
-void backlog_set_seat(struct backlog *backlog, struct seat seat); /* no flags: it has none */
+void backlog_set_seat(struct backlog *backlog, struct seat seat); /* no flags remove the seat */
 void backlog_set_delivering(struct backlog *backlog, bool delivering);
-/* For a new leader: marks what its predecessor may have delivered unrecorded. */
+/* For a new leader: marks as redelivered what its predecessor may have delivered without recording
+ * it. */
 void backlog_suspect(struct backlog *backlog);
 
 struct open_entry *backlog_find(struct backlog *backlog, uint64_t index);
@@ -145,7 +150,7 @@ struct open_entry *backlog_reached(struct backlog *backlog, uint32_t lane);
 /* The lowest index from `index` on that the lane has yet to pass, or 0. */
 uint64_t lane_next_index(const struct lane *lane, uint64_t index);
 
-/* The queue's TTL when the entry came, or UNLIMITED. */
+/* The queue's TTL when the entry was enqueued, or UNLIMITED. */
 static inline uint64_t backlog_queue_ttl_ms(const struct backlog *backlog,
                                             const struct open_entry *entry) {
     return entry->flags & BATCH_HAS_QUEUE_TTL ? entry->queue_ttl_ms : backlog->old_ttl_ms;

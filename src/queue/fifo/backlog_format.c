@@ -133,7 +133,7 @@ static void replay_pass(struct backlog *backlog, struct cursor *in, bool damage)
     if (!damage)
         backlog_pass(backlog, lane, index, false);
     else if (entry != NULL && lane_next_index(&backlog->lanes[lane], index) != index)
-        entry->ahead = false; /* its batch was lost, so the lane will never come by */
+        entry->ahead = false; /* its batch was lost, so the lane will never pass it */
 }
 
 static void replay_mark(struct backlog *backlog, struct cursor *in) {

@@ -3,7 +3,8 @@
 
 #include "base/numbers.h"
 
-/* How long consumers on demand have to answer, before new messages meet the queue's limits. */
+/* How long on-demand consumers have to answer, before TTL and length limits apply to new
+ * messages. */
 enum { OFFER_MS = 2 };
 
 static void append_changes_now(struct queue *queue) {
@@ -47,7 +48,7 @@ static bool may_deliver(struct fifo *fifo) {
     return !absence_is_gathering(fifo->queue) && fifo_prepare_consumer(fifo->queue);
 }
 
-/* Consumers get one chance even at a message with a lifetime of zero. */
+/* A message is offered to consumers once before it can expire, even with a TTL of zero. */
 static bool may_have_expired(const struct fifo *fifo, const struct open_entry *entry) {
     bool has_ttl = (entry->flags & BATCH_HAS_TTL) ||
                    backlog_queue_ttl_ms(&fifo->backlog, entry) != (uint64_t)UNLIMITED;
@@ -76,7 +77,7 @@ static enum finding next_to_deliver(struct fifo *fifo, struct open_entry **entry
     return FOUND_LATER;
 }
 
-/* How many slots from the head can go in one mail, which says the same of them all. */
+/* How many slots from the head fit in one mail. They must share their redelivery counts. */
 static uint32_t run_length(const struct fifo *fifo, const struct open_entry *entry,
                            const struct consumer *consumer) {
     const struct slot *first = &entry->slots[entry->first_ready];
@@ -117,7 +118,8 @@ static struct mail hand_out(struct fifo *fifo, struct open_entry *entry, uint32_
     if (slot->redelivered)
         queue_count(queue, COUNT_REDELIVER, count);
     queue_spend(queue, mail.payload.bytes.len);
-    /* The outbox may be lost, so a replicated queue waits to hear that the message has arrived. */
+    /* The outbox may be discarded, so a replicated queue settles a no-ack message only on
+     * OUTCOME_CONSUMED. */
     backlog_mark(&fifo->backlog, entry, first, count,
                  no_ack && !queue_is_replicated(queue)
                      ? (struct mark){.state = SLOT_SETTLED}
@@ -133,7 +135,8 @@ static void announce(struct queue *queue, const struct consumer *consumer, bool 
                                   .activity.is_active = active});
 }
 
-/* False while the active consumer finishes what it holds, to make way for a better one. */
+/* False while the active consumer settles its messages, before one of higher priority takes
+ * over. */
 static bool choose_active(struct queue *queue) {
     struct consumers *set = &queue->consumers;
     struct consumer *active = set->active;
@@ -175,7 +178,7 @@ static void give_back_credit(struct queue *queue) {
     }
 }
 
-/* Returns what stopped it: FOUND if that is the consumers. */
+/* Returns FOUND if the consumers ran out of credit, else why there was no next message. */
 static enum finding deliver_all(struct fifo *fifo) {
     struct queue *queue = fifo->queue;
     for (struct consumer *consumer; (consumer = consumers_next(&queue->consumers)) != NULL;) {
@@ -238,7 +241,8 @@ bool fifo_get(struct fifo *fifo, struct origin *origin, const struct mail *mail)
     lifetime_use(queue);
     if (!may_deliver(fifo))
         return false;
-    /* What was published before the get went to the consumers, or met the limits, before it. */
+    /* Earlier publishes go to consumers and meet the limits first, as if there had been no
+     * batching. */
     fifo_deliver(fifo);
     fifo_enforce_limits(fifo);
 
@@ -253,7 +257,8 @@ bool fifo_get(struct fifo *fifo, struct origin *origin, const struct mail *mail)
     struct mail answer = {.run = {0}};
     if (finding == FOUND) {
         uint32_t place = by_id ? message_place(mail->get.id) : entry->first_ready;
-        /* Another node says when it has passed the message on, since its client may have left. */
+        /* A get from another node is settled only when that node reports delivery, since its client
+         * may have left. */
         answer =
             hand_out(fifo, entry, place, 1, origin, no_ack && origin->node == queue->host->node);
         answer.run.left =

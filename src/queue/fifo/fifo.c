@@ -83,7 +83,7 @@ static void take_over(struct queue *queue) {
 }
 
 static void purge(struct fifo *fifo, struct origin *origin, const struct mail *mail) {
-    fifo_deliver(fifo); /* what a consumer had room for left before the purge came */
+    fifo_deliver(fifo); /* messages that consumers had room for are not purged */
     struct backlog *backlog = &fifo->backlog;
     uint64_t count = backlog_ready(backlog).count + backlog->slots[SLOT_DELAYED].count;
     count += fifo_purge_dead_letters(fifo, UINT64_MAX);
@@ -115,7 +115,7 @@ static bool handle(struct queue *queue, struct origin *origin, const struct mail
 static void work(struct queue *queue) {
     struct fifo *fifo = fifo_of(queue);
     fifo_release_retries(fifo);
-    fifo_send_dead_letters(fifo); /* before making more uses up the budget */
+    fifo_send_dead_letters(fifo); /* first, so that new dead letters cannot use up the budget */
     fifo_deliver(fifo);
     fifo_record_seats(fifo);
     fifo_enforce_limits(fifo);
@@ -141,7 +141,7 @@ static bool idle(struct queue *queue) {
     return true;
 }
 
-/* Those with no route do not count: their target may never come. */
+/* Unrouted dead letters do not count: their target may never exist. */
 static bool is_passing_on(struct queue *queue) {
     const struct fifo *fifo = fifo_of(queue);
     return queue->settings.dead_letter_exchange.data != NULL &&

@@ -1,5 +1,6 @@
-/* fifo.h: the machine of classic and quorum queues, for its files. The backlog is its replicated
- * state; the rest is the leader's, and is made again from the backlog by the next. */
+/* fifo.h: the machine of classic and quorum queues; private to this folder. The backlog is the
+ * replicated state. The rest belongs to the leader, and a new leader rebuilds it from the
+ * backlog. */
 #pragma once
 
 #include "queue/core/transfers.h"
@@ -16,11 +17,11 @@ struct fifo {
         struct slice body;
     } loaded;                 /* the entry last read, held until the machine's work is done */
     uint64_t transient_floor; /* transient batches up to here are from before a restart */
-    uint64_t offered_index;   /* consumers have had their chance at the batches up to here */
-    uint64_t offer_ends_ms;   /* while those on demand are being asked about later ones; or 0 */
+    uint64_t offered_index;   /* the batches up to here have been offered to consumers */
+    uint64_t offer_ends_ms;   /* until when on-demand consumers may claim later batches; or 0 */
     bool has_expired_all;
 
-    struct heap retries; /* (cluster time, id); may name slots that have moved on */
+    struct heap retries; /* (cluster time, id); may include slots that are no longer delayed */
     struct transfers dead_letters;
 
     /* deliver.c: what a classic queue must commit before a delivery. */
@@ -83,7 +84,7 @@ bool fifo_get(struct fifo *fifo, struct origin *origin, const struct mail *mail)
 void fifo_settle(struct fifo *fifo, struct origin *origin, const struct mail *mail);
 void fifo_release_retries(struct fifo *fifo);
 enum { ANY_NODE = 0 };
-void fifo_take_back(struct fifo *fifo, uint32_t node); /* all that the node holds */
+void fifo_take_back(struct fifo *fifo, uint32_t node); /* requeues all that the node holds */
 
 /* holders.c */
 

@@ -1,5 +1,5 @@
-/* holders.c: which nodes hold a queue's messages and consumers' places, across a change of
- * leader or of attachment. */
+/* holders.c: keeps each node's unacknowledged messages and seat across a change of leader or of
+ * attachment. */
 #include "queue/fifo/fifo.h"
 
 void fifo_record_seats(struct fifo *fifo) {
@@ -44,7 +44,8 @@ void fifo_node_left(struct queue *queue, uint32_t node) {
 bool fifo_reclaim(struct fifo *fifo, struct origin *origin, const struct mail *mail) {
     struct settled_run run;
     struct open_entry *entry;
-    /* Goes on where it had to wait: entries that are read in vain may not all fit the cache. */
+    /* Resumes where the last attempt waited: rereading from the start might overflow the cache and
+     * never finish. */
     struct cursor in = cursor_over(bytes_skip(mail->payload.bytes, origin->reclaimed_bytes));
     while (cursor_has_more(&in) && read_settled_run(&in, &run)) {
         if (fifo_entry(fifo, message_index(run.first_id), &entry) == FOUND_LATER)

@@ -4,15 +4,15 @@
 #include "base/numbers.h"
 #include "message/message.h"
 
-/* Killing pauses while so many dead letters have yet to be sent, so that it does not open a whole
- * backlog, or while so many are kept in all, since each takes memory. */
+/* Expiry and overflow pause at this many unsent dead letters, so as not to open a whole backlog, or
+ * at this many dead letters in all, since each takes memory. */
 enum { WAITING_DEAD_LETTERS = 65536, KEPT_DEAD_LETTERS = 250000 };
 
 bool fifo_may_expire(const struct fifo *fifo) {
     return fifo->dead_letters.waiting.count < WAITING_DEAD_LETTERS;
 }
 
-/* With no consumer waiting, those that are stuck count too. */
+/* For expiry that no consumer is waiting on, stuck dead letters count towards the limit too. */
 static bool may_kill_unasked(const struct fifo *fifo) {
     return fifo_may_expire(fifo) && fifo->backlog.slots[SLOT_DEAD].count < KEPT_DEAD_LETTERS;
 }
@@ -36,8 +36,8 @@ static struct amount limited_length(const struct fifo *fifo) {
     return length;
 }
 
-/* The start of the batch that fits. Messages that a consumer is waiting for take no room,
- * except where the head would be dropped if the consumer left before it had them. */
+/* The prefix of the batch that fits the length limit. Messages that consumers have credit for do
+ * not count, except under drop-head, which would drop the head if the consumer left first. */
 static struct bytes fitting_records(struct fifo *fifo, struct bytes records, struct batch *fits) {
     fifo_deliver(fifo);
     struct amount length = limited_length(fifo);
@@ -185,7 +185,7 @@ static bool drop_head(struct fifo *fifo) {
     if (!exceeds_limit(&queue->settings, length) ||
         fifo_head(fifo, queue_visible_index(queue), &entry) != FOUND)
         return false;
-    /* With lifetimes of their own, the next may have expired and so need no dropping. */
+    /* With per-message TTLs, drop one at a time: the next may have expired instead. */
     uint32_t most = entry->flags & BATCH_HAS_TTL ? entry->first_ready + 1 : entry->count;
     uint32_t end = entry->first_ready;
     for (; end < most && entry->slots[end].state == SLOT_READY &&
@@ -198,7 +198,7 @@ static bool drop_head(struct fifo *fifo) {
 
 void fifo_enforce_limits(struct fifo *fifo) {
     const struct queue_settings *settings = &fifo->queue->settings;
-    /* The consumers that are on their way back get their chance first. */
+    /* Consumers that are attaching to a new leader are offered the messages first. */
     fifo->has_expired_all = false;
     if (absence_is_gathering(fifo->queue))
         return;

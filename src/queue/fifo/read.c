@@ -15,7 +15,7 @@ static enum log_read_result read_entry(struct fifo *fifo, uint64_t index, struct
     return result;
 }
 
-/* False unless the records are just those that the entry has slots for. */
+/* Sets each slot's offset. False if the records do not match the entry's slots. */
 static bool locate(struct open_entry *entry, struct bytes records, bool take_sizes) {
     struct cursor in = cursor_over(records);
     for (uint32_t i = 0; i < entry->count; i++) {

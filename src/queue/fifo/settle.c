@@ -26,7 +26,7 @@ static void note_returns(struct fifo *fifo, uint32_t returns) {
     }
 }
 
-/* The slots have all failed equally often. */
+/* All the slots must have the same failure count. */
 static struct open_entry *requeue(struct fifo *fifo, struct open_entry *entry, uint32_t first,
                                   uint32_t count, bool failed) {
     const struct queue_settings *settings = &fifo->queue->settings;
@@ -75,8 +75,8 @@ static bool is_held_by(const struct slot *slot, uint32_t node) {
     return slot->state == SLOT_OUT && (node == ANY_NODE || slot->detail == node);
 }
 
-/* Settles those of the slots that the node holds. The others have gone to someone else, or the mail
- * is a repeat. */
+/* Settles only the slots that the node holds. The rest were redelivered, or the mail is a
+ * repeat. */
 static void settle_held(struct fifo *fifo, struct open_entry *entry, uint32_t first, uint64_t end,
                         uint32_t node, enum outcome outcome) {
     while (entry != NULL && first < min_u64(end, entry->count)) {

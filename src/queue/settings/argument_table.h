@@ -40,8 +40,8 @@ enum argument_id {
 
 enum argument_kind { VALUE_INTEGER, VALUE_BOOL, VALUE_NAME, VALUE_CHOICE, VALUE_AGE };
 
-/* Which of two values holds. Of a policy and an operator policy the second is the operator's; of an
- * argument and the policies, the policies'. */
+/* Which of two values wins. The pair is (policy, operator policy) or (argument, merged
+ * policies). */
 enum merge_rule {
     MERGE_NEVER, /* an operator policy may not set it */
     MERGE_FIRST,
@@ -53,7 +53,7 @@ enum merge_rule {
 struct argument {
     const char *name; /* NULL where only a policy can set it */
     const char *key;  /* in a policy; NULL where none can set it */
-    unsigned targets; /* that honour it */
+    unsigned targets; /* the queue types and exchanges that honour it */
     enum argument_kind kind;
     int64_t least, most;
     const char *const *choices;
@@ -64,18 +64,19 @@ struct argument {
     unsigned policy_wins; /* the targets for which with_policy is MERGE_SECOND instead */
     enum merge_rule with_operator;
 
-    /* A policy with this key passes over these queue types, as in RabbitMQ, unless its apply-to
-     * names just a type that honours the key. */
+    /* A policy with this key does not apply to these queue types, as in RabbitMQ, unless its
+     * apply-to names exactly one type that honours the key. */
     unsigned policy_skips;
     /* The queue types that, as in RabbitMQ, take the argument although it means nothing to them. */
     unsigned tolerated;
-    const char *warning; /* for a tolerated one that asks for behaviour, and does not merely tune */
+    /* logged if a tolerated argument asks for behaviour and not merely for tuning */
+    const char *warning;
     bool in_relaxed_check;
 };
 
 extern const struct argument queue_arguments[ARG_COUNT];
 
-/* The value as a number: an integer, a truth, the place of a choice, or an age in milliseconds.
+/* The value as a number: an integer, a boolean, the index of a choice, or an age in milliseconds.
  * False if it is not of the argument's kind. */
 bool argument_number(const struct argument *argument, struct field_value value, int64_t *out);
 

@@ -24,7 +24,8 @@ bool refuse_as_inequivalent(const char *name, const char *label, const char *rec
 /* The known argument that an unknown `name` was probably meant to be, or NULL. */
 const char *queue_argument_near_miss(struct bytes name);
 
-/* What these arguments, or this policy's definition, ask for in vain, as a sentence; or NULL. */
+/* A sentence naming what these arguments, or this policy's definition, ask for without effect; or
+ * NULL. */
 const char *arguments_unmet_promise(struct bytes table);
 
 /* Checks the definition of a CATALOG_PUT_POLICY command, and sets its `targets`. */
@@ -36,7 +37,8 @@ bool policy_validate_imported(struct command_policy *command, struct error *err)
 /* Whether a policy key belongs to classic queue mirroring, which an import skips. */
 bool policy_key_is_mirroring(struct bytes key);
 
-/* Why a policy passes over a type of queue that its apply-to includes; both NULL if it does not. */
+/* Why a policy does not apply to a queue type that its apply-to includes; both NULL if it does
+ * apply. */
 struct policy_skip {
     const char *unsupported_key;
     const char *lost_key; /* one that the type does support, or NULL */

@@ -143,8 +143,8 @@ void queue_settings_resolve(struct queue_settings *out, const struct queue_def *
     resolve_placement(out, queue, defaults);
 }
 
-/* The number that the queue goes by, for the settings that have a default or that others can put
- * out of effect. False for the rest, and where the default is to do nothing. */
+/* The effective value of a setting that has a default or that other settings can disable. False for
+ * other settings, and where the default has no effect. */
 static bool number_in_effect(const struct queue_settings *settings, enum queue_type type,
                              enum argument_id id, int64_t *out) {
     switch (id) {

@@ -285,7 +285,8 @@ static uint64_t next_offset(struct queue *queue) {
     return ((const struct stream *)queue->state)->next_offset - queue->hidden_count;
 }
 
-/* A reader's node counts its lag from its deliveries, which do not show what it has skipped. */
+/* The reader's node computes lag from deliveries, so it must be told of messages that were
+ * skipped. */
 static void tell_caught_up(struct queue *queue, const struct consumer *reader) {
     if (reader->settings.has_filter || (reader->place.since_ms != 0 && reader->sent == 0))
         origin_post(queue, reader->origin,
