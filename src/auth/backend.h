@@ -35,7 +35,8 @@ struct auth_query {
 
 enum { AUTH_TIMEOUT_MS = 15000 };
 
-/* None of its functions may block. It needs `log_in`, and `decide` or `ask` or both. */
+/* None of its functions may block. It needs `log_in`, and `decide` or `ask` or both. One that has
+ * state embeds this table in it. */
 struct auth_backend {
     const char *name;
 

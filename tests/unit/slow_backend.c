@@ -5,7 +5,9 @@
 
 #include <stdlib.h>
 
-struct slow_backend slow;
+static struct slow_backend *slow_of(const struct auth_query *query) {
+    return container_of(query->backend, struct slow_backend, backend);
+}
 
 struct work {
     struct timer timer;
@@ -14,9 +16,9 @@ struct work {
 
 static void cancel(struct auth_query *query) {
     struct work *work = query->work;
-    timer_stop(slow.loop, &work->timer);
+    timer_stop(slow_of(query)->loop, &work->timer);
     free(work);
-    slow.open--;
+    slow_of(query)->open--;
 }
 
 static struct auth_query *finish(struct timer *timer) {
@@ -30,32 +32,35 @@ static void answer_login(struct timer *timer) {
     uint64_t lifetime_ms = 0;
     if (bytes_starts_with(query->credentials.user, BYTES("ext")) &&
         bytes_to_u64(query->credentials.password, &lifetime_ms))
-        auth_accept(query,
-                    &(struct identity){query->credentials.user, BYTES("management"),
-                                       .expires_at_ms =
-                                           lifetime_ms > 0 ? slow.loop->wall_ms + lifetime_ms : 0});
+        auth_accept(query, &(struct identity){query->credentials.user, BYTES("management"),
+                                              .expires_at_ms =
+                                                  lifetime_ms > 0
+                                                      ? slow_of(query)->loop->wall_ms + lifetime_ms
+                                                      : 0});
     else
         auth_answer(query, VERDICT_DENY);
 }
 
-static bool is_denied(struct bytes name) {
+static bool is_denied(const struct auth_query *query, struct bytes name) {
     return bytes_starts_with(name, BYTES("no")) ||
-           (slow.denied != NULL && bytes_is(name, slow.denied));
+           (slow_of(query)->denied != NULL && bytes_is(name, slow_of(query)->denied));
 }
 
 static void answer_check(struct timer *timer) {
     struct auth_query *query = finish(timer);
     const struct permission *asked = &query->permission;
-    bool denies = is_denied(asked->vhost) || is_denied(asked->name) || is_denied(asked->key);
+    bool denies = is_denied(query, asked->vhost) || is_denied(query, asked->name) ||
+                  is_denied(query, asked->key);
     auth_answer(query, denies ? VERDICT_DENY : VERDICT_ALLOW);
 }
 
 static void start(struct auth_query *query, void (*answer)(struct timer *)) {
     struct work *work = query->work = memory_alloc(sizeof *work);
     *work = (struct work){.timer.run = answer, .query = query};
-    slow.open++;
-    if (slow.ignored == NULL || !bytes_is(query->permission.name, slow.ignored))
-        timer_start(slow.loop, &work->timer, slow.delay_ms);
+    slow_of(query)->open++;
+    if (slow_of(query)->ignored == NULL ||
+        !bytes_is(query->permission.name, slow_of(query)->ignored))
+        timer_start(slow_of(query)->loop, &work->timer, slow_of(query)->delay_ms);
 }
 
 static void log_in(struct auth_query *query) {
@@ -63,10 +68,13 @@ static void log_in(struct auth_query *query) {
 }
 
 static void ask(struct auth_query *query) {
-    slow.checks++;
+    slow_of(query)->checks++;
     start(query, answer_check);
 }
 
-static const struct auth_backend backend = {
-    .name = "slow", .log_in = log_in, .ask = ask, .cancel = cancel};
-const struct auth_backend *const slow_backends[] = {&backend, NULL};
+void slow_backend_init(struct slow_backend *slow, uint64_t delay_ms) {
+    *slow = (struct slow_backend){
+        .backend = {.name = "slow", .log_in = log_in, .ask = ask, .cancel = cancel},
+        .list = {&slow->backend},
+        .delay_ms = delay_ms};
+}

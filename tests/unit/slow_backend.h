@@ -8,11 +8,12 @@
 #include "auth/backend.h"
 
 struct slow_backend {
-    struct loop *loop; /* set it before the first login */
+    struct auth_backend backend;
+    const struct auth_backend *list[2]; /* for node_options */
+    struct loop *loop;                  /* set it before the first login */
     uint64_t delay_ms;
     const char *denied, *ignored; /* a further name that it refuses, and one that gets no answer */
     unsigned checks, open;        /* how many it was asked, and how many queries it holds */
 };
 
-extern struct slow_backend slow;
-extern const struct auth_backend *const slow_backends[];
+void slow_backend_init(struct slow_backend *slow, uint64_t delay_ms); /* it must not move */
