@@ -30,11 +30,11 @@ struct admin_listener {
     const char *const *aliases; /* other names for health checks, ended by NULL; or NULL */
 };
 
-/* What stop_app and reset hand on from one start of a node to the next, in the same process. */
+/* State that stop_app and reset pass to the node's next start in the same process. */
 struct app_state {
     bool is_stopped;      /* the node opens no layer, and serves only its control socket */
     bool must_reset;      /* it gives up its identity and data first */
-    bool may_have_queues; /* when it was stopped */
+    bool may_have_queues; /* it had queues when it was stopped */
 };
 
 /* What only the node knows or can do. */
@@ -50,7 +50,7 @@ struct admin_host {
     void (*shutdown)(void *ctx);
     /* The same, and then starts the node again. */
     void (*restart)(void *ctx);
-    /* The same for the ports alone. */
+    /* Opens or closes the clients' ports. */
     bool (*set_listening)(void *ctx, bool listening, struct error *err);
     /* On a stopped node: opens the peerings, which last until it restarts. */
     struct peers *(*open_peers)(void *ctx, struct error *err);
@@ -84,7 +84,7 @@ struct admin_options {
     bool per_object_metrics;
     struct admin_headers headers;
     bool metrics_need_login; /* from everybody, for totals too */
-    bool metrics_are_public; /* or other machines need a login for more than totals */
+    bool metrics_are_public; /* if false, other machines need a login for more than totals */
 
     const char *traffic_label; /* the protocol that metrics count messages and logins under */
     const char *node_name;
@@ -120,8 +120,8 @@ void admin_add_listener(struct admin *admin, struct admin_listener listener);
 void admin_set_ready(struct admin *admin);
 
 /* Imports a definitions file, or every *.json file of a directory in order of name, for
- * load_definitions. `skip_if_unchanged` leaves out what the cluster last loaded, if that is the
- * same. It logs what it skipped. `done` comes in a later turn, with NULL on success. */
+ * load_definitions. With `skip_if_unchanged`, does nothing if the cluster last loaded the same
+ * content. It logs what it skipped. `done` is called in a later turn, with NULL on success. */
 void admin_load_definitions(struct admin *admin, const char *path, bool skip_if_unchanged,
                             void (*done)(void *ctx, const struct error *err), void *ctx);
 

@@ -68,7 +68,7 @@ void json_append_rounded(struct buffer *out, const json_t *value) {
                        JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
 }
 
-/* JSON has no numbers for these three. */
+/* JSON cannot represent NaN or the infinities. */
 static json_t *json_from_double(double number) {
     if (isnan(number))
         return json_string("NaN");

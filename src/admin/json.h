@@ -10,7 +10,7 @@
 
 struct message_view;
 
-/* Twice a frame of the usual size, since JSON's integers come back wider than they went. */
+/* Twice the usual frame size, since JSON's integers are encoded wider than the originals. */
 enum { JSON_TABLE_MAX_BYTES = 256 * 1024 };
 
 /* A string. Bytes that are not UTF-8 become "Not UTF-8, base64 is: ...", as in RabbitMQ. */
@@ -30,7 +30,8 @@ struct bytes json_bytes(const json_t *string);
 bool json_to_table(const json_t *object, struct buffer *out, struct error *err);
 bool json_to_properties(const json_t *object, struct buffer *out, struct error *err);
 
-/* Erlang writes some objects as [[name, value], ...]. If the member is such, it becomes one. */
+/* Erlang writes some objects as [[name, value], ...]. Converts that member to an object if it has
+ * this form. */
 void json_unpair(const json_t *object, const char *key);
 
 /* Shorthands for json_object_set_new. */

@@ -79,7 +79,7 @@ static void count_queue(void *ctx, const struct queue_def *queue, size_t vhost) 
     struct counting *counting = ctx;
     struct queue_totals *totals = &counting->totals[counting->for_each_vhost ? vhost : 0];
     struct queue_report report;
-    bool is_backlog = !queue_traits(queue)->is_log; /* what that keeps may all have been read */
+    bool is_backlog = !queue_traits(queue)->is_log; /* a stream keeps messages that were read */
     if (is_backlog)
         depth_add_past(&totals->depth, os_loop(counting->node->os), broker_queue_meter(queue));
     if (broker_queue_report(counting->node->broker, queue, &report)) {

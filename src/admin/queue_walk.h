@@ -1,5 +1,5 @@
-/* queue_walk.h: a walk over the queues of some vhosts that can rest between turns, whatever is
- * declared or deleted meanwhile. */
+/* queue_walk.h: a walk over the queues of some vhosts that can pause between turns, even if queues
+ * are declared or deleted meanwhile. */
 #pragma once
 
 #include "admin/api/traffic.h"
@@ -9,7 +9,7 @@ enum { QUEUES_PER_SLICE = 1000 };
 
 struct queue_walk {
     json_t *vhosts;   /* an array of names, borrowed */
-    size_t index;     /* in that, of the vhost of the queue that was returned last */
+    size_t index;     /* the position in `vhosts` of the queue returned last */
     uint64_t next_id; /* 0 before a vhost's first queue, and UINT64_MAX after its last */
 };
 
@@ -24,7 +24,7 @@ void queue_walk_run(struct request *req, json_t *vhosts,
 json_t *request_vhost_names(struct request *req);
 
 /* Adds up, in slices, the queues that this node leads: one total for each vhost, or one for all.
- * The past of queues that have left the node is in the meters of their vhosts. */
+ * Past samples of queues that have left the node are in their vhosts' meters. */
 struct queue_totals {
     struct depth depth;
     uint64_t consumers;

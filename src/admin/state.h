@@ -19,7 +19,7 @@ struct admin {
         struct task task;
         void (*run)(void *ctx);
         void *ctx;
-    } sequel; /* of admin_then */
+    } sequel; /* set by admin_then */
 
     struct admin_listener *listeners;
     size_t listener_count, listener_capacity;

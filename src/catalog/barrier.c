@@ -42,7 +42,7 @@ void barrier_hear(struct catalog_driver *driver, uint32_t node, struct cursor *i
     task_schedule(driver->loop, &driver->run);
 }
 
-/* The answer of the leader that a majority bears out, or one with a term of 0. */
+/* The answer of the leader that a majority confirms, or one with a term of 0. */
 static struct standing find_leader(struct catalog_driver *driver) {
     uint64_t round = driver->barrier.started;
     struct peer_info members[CLUSTER_NODES_MAX];
@@ -89,7 +89,7 @@ static void on_timer(struct timer *timer) {
     struct catalog_driver *driver = container_of(timer, struct catalog_driver, barrier.timer);
     if (requests_are_waiting(driver))
         ask_everyone(driver);
-    else /* whoever comes next starts a round of their own */
+    else /* later requests start a new round */
         driver->barrier.passed = driver->barrier.started;
     task_schedule(driver->loop, &driver->run);
 }

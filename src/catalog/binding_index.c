@@ -136,7 +136,8 @@ static int by_serial(const void *a, const void *b) {
     return (left > right) - (left < right);
 }
 
-/* Oldest first, so that bindings with the same conditions share a path. The caller frees it. */
+/* The conditions are sorted oldest first, so that bindings with the same ones share a path. The
+ * caller frees the array. */
 static struct condition **intern_conditions(struct binding_index *index, struct bytes arguments,
                                             bool with_x, size_t *count) {
     struct condition **conditions = NULL;

@@ -39,7 +39,7 @@ struct placement {
 
 struct share {
     struct binding *binding;
-    uint64_t end; /* its buckets are those below this that are not an earlier share's */
+    uint64_t end; /* it owns the buckets from the previous share's `end` up to this */
 };
 
 /* An exchange has one only while it has bindings. */
@@ -55,7 +55,7 @@ struct binding_index {
 bool binding_check(enum exchange_type type, struct bytes key, struct bytes arguments,
                    struct error *err);
 
-/* The binding is among its source's `bindings` during both. */
+/* Call both while the binding is in its source's `bindings`. */
 void binding_index_add(struct binding *binding);
 void binding_index_remove(struct binding *binding);
 

@@ -66,7 +66,8 @@ static void binding_add(struct catalog *catalog, const struct ends *ends, struct
     catalog->binding_count++;
 }
 
-/* The proposer has decided. This node's rules only word the refusal, if they agree with it. */
+/* The proposer's verdict is final. This node's rules only supply the error's text, if they
+ * agree. */
 static bool refuse_as_unfit(struct change *change, const struct exchange *source) {
     const struct command_binding *command = &change->command->binding;
     if (binding_check(source->routes_as, command->key, command->arguments, change->err))

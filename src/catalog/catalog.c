@@ -33,7 +33,8 @@ bool catalog_is_alone(const struct catalog *catalog) {
     return driver_is_alone(catalog->driver);
 }
 
-/* To skip what cannot be read would make this node's definitions differ from the others'. */
+/* Stops applying: skipping an unreadable entry would make this node's definitions differ from the
+ * others'. */
 static void break_down(struct catalog_driver *driver, const struct error *err) {
     driver->is_broken = true;
     if (driver->is_ready)
@@ -132,7 +133,7 @@ static bool load(struct catalog_driver *driver) {
     if (!replay_load(replay))
         return false;
     replay->position =
-        driver->catalog->applied; /* it keeps a state that is ahead of the snapshot */
+        driver->catalog->applied; /* the catalog's state may be ahead of the snapshot */
     return true;
 }
 
@@ -197,8 +198,8 @@ static void apply_once(struct catalog_driver *driver, const struct stamp *stamp,
     conclude(driver, &result);
 }
 
-/* On a lone node nothing but a crash can take an entry back, so one that a restart would undo
- * anyway does not wait for its sync. */
+/* On a lone node only a crash can undo an entry, so a command that a restart would undo anyway need
+ * not wait for its sync. */
 static bool may_apply_early(struct replay *replay, const struct log_entry *entry) {
     const struct catalog_driver *driver = driver_of(replay);
     struct stamp stamp;
@@ -259,7 +260,7 @@ uint64_t driver_applied_through(const struct catalog_driver *driver) {
 static void save_snapshot_if_due(struct catalog_driver *driver) {
     uint64_t due_bytes = max_u64(driver->snapshot_bytes, driver->options.snapshot_every_bytes);
     bool is_wanted = driver->is_ready && log_wants_snapshot(driver->log);
-    /* A follower's log would drop it. */
+    /* A follower's log would drop a snapshot that is ahead of its commit index. */
     bool is_ahead_of_disk =
         driver->catalog->applied > log_committed(driver->log) && !log_can_append(driver->log);
     if ((driver->bytes_since_snapshot < due_bytes && !is_wanted) || is_ahead_of_disk ||

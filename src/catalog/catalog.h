@@ -16,28 +16,30 @@ struct catalog_options {
     struct loop *loop;
     struct log *log; /* borrowed, like the peers */
     struct peers *peers;
-    size_t snapshot_every_bytes; /* of entries, at the least; 0 for the default */
-    uint64_t highest_log_id;     /* on this node's disk; no new queue gets it, or a lower one */
+    /* the least number of bytes of entries between snapshots; 0 for the default */
+    size_t snapshot_every_bytes;
+    uint64_t highest_log_id; /* on this node's disk; new queues get higher ids */
 
-    /* Called once, when the catalog is up to date and this node's start is recorded in it. In a
-     * cluster that waits for a majority. `err` is NULL, or says why the log cannot be read. */
+    /* Called once, when the catalog is up to date and has recorded this node's start. In a cluster,
+     * that needs a majority. `err` is NULL, or says why the log cannot be read. */
     void (*ready)(void *context, const struct error *err);
 
     uint32_t newest_level; /* that this node speaks; 0 for CLUSTER_LEVEL_NEWEST */
-    /* Optional. The first is called before anything of that level is applied; without it a new
-     * catalog stays at the oldest level. The second is called
-     * after `ready` if the log goes on with what only a newer release can read: the node must stop,
-     * since its definitions no longer follow the cluster's. */
+    /* Both are optional. `level_raised` is called before anything of that level is applied; without
+     * it a new catalog stays at the oldest level. `outdated` is called after `ready` if the log
+     * continues with data that only a newer release can read: the node must stop, since its
+     * definitions no longer follow the cluster's. */
     void (*level_raised)(void *context, uint32_t level);
     void (*outdated)(void *context, const struct error *err);
     void *context;
 };
 
-/* It reads its log in later tasks, so an observer added at once hears of everything. Until `ready`
- * it may be behind what this node knew before it stopped: delete nothing on its word. */
+/* The log is read in later tasks, so an observer added at once sees every change. Until `ready` the
+ * catalog may be older than before the node stopped, so delete no data because the catalog lacks
+ * it. */
 struct catalog *catalog_open(const struct catalog_options *options);
 
-/* Tells no observer and calls no one back. */
+/* Notifies no observer and runs no callback. */
 void catalog_close(struct catalog **catalog);
 
 struct catalog_result {
@@ -46,7 +48,7 @@ struct catalog_result {
     bool is_conflict; /* it failed because of its expected_version */
     struct error error;
     size_t
-        failed_command; /* of an import, counted from 0; SIZE_MAX if no one command is to blame */
+        failed_command; /* of an import, counted from 0; SIZE_MAX if the import failed as a whole */
 };
 
 typedef void catalog_done(void *context, const struct catalog_result *result);
@@ -70,19 +72,19 @@ bool catalog_is_alone(const struct catalog *catalog); /* it has no peer, so it i
 /* `done` will not be called; the change may still happen. Clears *request, which may be NULL. */
 void catalog_cancel(struct catalog_request **request);
 
-/* For how long a node has been out of this one's reach; 0 while it is up. */
+/* For how long a node has been unreachable from this one; 0 while it is up. */
 uint64_t catalog_node_down_ms(struct catalog *catalog, uint32_t node);
 
-/* An import is a list of commands that add or set, but for nodes and members, and that take effect
- * together or, if one fails, not at all. It starts as {0}. Adding touches nothing but the import,
- * so a worker may build one. */
+/* An import is a list of commands that take effect all together or not at all. They may add or set
+ * anything except nodes and members. It starts as {0}. Adding touches only the import, so a worker
+ * may build one. */
 struct catalog_import {
     struct buffer commands;
     bool only_if_unseeded;    /* for the defaults of a first start: do nothing if catalog->seeded */
-    bool keeps_administrator; /* as in a command, but judged once all are applied */
+    bool keeps_administrator; /* as in a command, but checked once all are applied */
 
     size_t valid_count; /* the commands before the first with a bad value */
-    bool is_refused;    /* there is such a one, and `refusal` says why */
+    bool is_refused;    /* some command has a bad value, and `refusal` says why */
     struct error refusal;
 };
 
@@ -94,7 +96,8 @@ struct catalog_request *catalog_import_submit(struct catalog *catalog,
                                               struct catalog_import *import, catalog_done *done,
                                               void *context);
 
-/* REMOVING comes while the thing is still whole, and a vhost's before that of its contents. */
+/* A REMOVING event comes while the object is still intact, and a vhost's comes before those of its
+ * contents. */
 enum catalog_change {
     CATALOG_QUEUE_ADDED,
     CATALOG_QUEUE_CHANGED, /* its policies, members, home or pause */

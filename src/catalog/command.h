@@ -192,7 +192,7 @@ struct command_delete_queue {
     struct deletion_guard guard;
 };
 
-/* Voids the deletions of the queue, and of its vhost, that have yet to land. */
+/* Voids the pending deletions of the queue, and of its vhost. */
 struct command_keep_queue {
     uint64_t id;
     uint64_t kept_index; /* it does nothing unless this is still the queue's */
@@ -207,8 +207,9 @@ struct command_binding {
     struct bytes source, destination, key, arguments;
     bool to_exchange;
     struct queue_owner requester;
-    bool ignores_owner;   /* of an exclusive queue */
-    uint32_t unfit_types; /* the catalog sets a bit for each exchange_type that cannot have it */
+    bool ignores_owner; /* of an exclusive queue */
+    /* set by the catalog: a bit for each exchange_type that rejects this binding */
+    uint32_t unfit_types;
 };
 
 /* PRECONDITION_FAILED unless the version of the members is one above the queue's. */

@@ -1,8 +1,7 @@
-/* driver.h: what joins the state machine to its log and to the other nodes.
- *
- * Every entry names the node that it came from and has a sequence number there, so its origin can
- * send it again after any doubt: the machine applies each once, and in the origin's order. The
- * origin learns the outcome by applying the entry itself. */
+/* driver.h: connects the catalog's state machine to its log and to the other nodes. Every entry
+ * carries its origin node and a sequence number, so the origin can safely resend it: the machine
+ * applies each once, in the origin's order. The origin learns the outcome by applying the entry
+ * itself. */
 #pragma once
 
 #include "base/cursor.h"
@@ -14,7 +13,8 @@
 struct stamp {
     uint32_t node;
     uint64_t incarnation, sequence;
-    uint64_t after; /* it is void unless the origin's command of this sequence came first */
+    /* it is void unless the origin's command with this sequence was applied first */
+    uint64_t after;
 };
 
 enum { ENTRY_VERSION = 1, STAMP_BYTES = 1 + 4 + 3 * 8 };
@@ -28,7 +28,7 @@ enum catalog_message {
     MESSAGE_STANDING,
 };
 
-/* Where a node's replica of the log stood when it was asked in that round. */
+/* The state of a node's replica when it was asked in that round of the barrier. */
 struct standing {
     uint64_t round, term;
     bool leads;
@@ -44,9 +44,9 @@ struct barrier {
 struct catalog_peer {
     uint32_t node;
     uint64_t applied;
-    uint64_t overdue_index; /* nothing waits for it again until it has applied this */
+    uint64_t overdue_index; /* requests do not wait for this peer until it has applied this index */
     struct standing standing;
-    bool awaits_word; /* a command of its own has been applied here, and it has not been told */
+    bool awaits_word; /* one of its commands was applied here, and it has not been told yet */
     uint64_t down_since_ms;
     uint64_t expired_incarnation;
 };
@@ -83,10 +83,11 @@ struct catalog_driver {
 /* catalog.c */
 struct catalog_peer *driver_peer(struct catalog_driver *driver, uint32_t node);
 bool driver_is_alone(const struct catalog_driver *driver);
-/* As catalog->applied, but past the group's own entries, and short of an unfinished import. */
+/* As catalog->applied, but including Raft's own entries, and excluding an unfinished import. */
 uint64_t driver_applied_through(const struct catalog_driver *driver);
 
-/* upgrade.c. For a cluster that has none: the newest that all of its nodes speak, once they run. */
+/* upgrade.c. Gives a cluster with no level the newest that all its nodes speak, once they all
+ * run. */
 void upgrade_take_first_level(struct catalog_driver *driver);
 
 /* barrier.c */

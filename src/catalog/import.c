@@ -1,10 +1,9 @@
-/* An import takes effect whole or not at all. It is rehearsed first on a copy, which finds every
- * failure that its commands can have with no second set of checks to keep in step, and leaves
- * nothing to undo. The copy borrows only the things that the commands name, so the cost follows the
- * import and not the catalog.
+/* An import is atomic. It first runs on a copy of the catalog, which finds every failure without a
+ * second set of checks, and leaves nothing to undo. The copy holds only the objects that the
+ * commands name, so the cost depends on the import's size and not the catalog's.
  *
- * A large one runs in slices, with no other command between them. It is still one entry of the log,
- * so a node that stops halfway applies all of it when it starts again. */
+ * A large import runs in slices, with no other command between them. It is still one entry of the
+ * log, so a node that stops halfway applies all of it when it starts again. */
 #include "catalog/state.h"
 
 #include "base/cursor.h"
@@ -39,8 +38,8 @@ static void borrow(struct catalog *copy, struct catalog_command command) {
     assert(result.ok);
 }
 
-/* The copy counts all that the original holds from the start, for the limits, so what it borrows
- * must not count again. */
+/* The copy starts with the original's totals, for the limits, so objects copied into it must not be
+ * counted again. */
 static void borrow_vhost(struct catalog *copy, const struct vhost *vhost) {
     size_t exchange_count = copy->exchange_count;
     borrow(copy, (struct catalog_command){CATALOG_PUT_VHOST,

@@ -1,5 +1,5 @@
-/* The cluster's level. Every start of a node records the newest level that it speaks, so the log
- * decides between a rise and a node that goes back: whichever comes second is refused. */
+/* The cluster's level. Each start of a node records the newest level that it speaks, so the log
+ * orders a rise of the level and a node's downgrade: whichever comes second is refused. */
 #include "catalog/state.h"
 
 #include "base/numbers.h"

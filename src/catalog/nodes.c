@@ -3,8 +3,8 @@
 
 #include "base/numbers.h"
 
-/* A lone node does not sync its transient queues, so a crash can forget ids that were handed out
- * and that name files. Each start skips more ids than can have been forgotten. */
+/* A lone node does not sync its transient queues, so a crash can forget ids that already name
+ * files. Each start skips more ids than can have been forgotten. */
 enum { IDS_SKIPPED_AT_START = 1 << 28 };
 
 static struct catalog_node *require_node(struct change *change, uint32_t id) {
@@ -81,7 +81,7 @@ static void bequeath(struct change *change, struct queue_def *queue) {
     uint32_t gone = change->command->forget_node.node, heir = change->command->forget_node.heir;
     struct members members = queue->members;
     members_drop(&members, gone);
-    /* With no replica left to learn from, the heir founds the group again, empty. */
+    /* With no replica left, the heir founds the group again, empty. */
     members.version = members.count == 0 ? 0 : members.version + 1;
     if (heir != 0 && queue->durable)
         members_add(&members, heir);
@@ -95,7 +95,7 @@ static void bequeath(struct change *change, struct queue_def *queue) {
         queue_remove(change->catalog, queue);
 }
 
-/* The command may land long after its sender looked at the node. */
+/* The command may commit long after its sender checked the node. */
 static bool check_node_unchanged(struct change *change, const struct catalog_node *node) {
     const struct command_forget_node *command = &change->command->forget_node;
     if (command->incarnation != 0 &&
@@ -137,7 +137,7 @@ bool apply_forget_node(struct change *change) {
     return true;
 }
 
-/* The node may have come back, and made more, before the command landed. */
+/* Spares queues that the node declared after it came back, before this command committed. */
 static void remove_if_expired(struct change *change, struct queue_def *queue) {
     uint64_t first_spared_id = change->command->expire_node.first_spared_id;
     if (first_spared_id == 0 || queue->id < first_spared_id)
@@ -160,7 +160,7 @@ static void remove_transient_exchanges(struct catalog *catalog) {
     exchanges_remove_unused(catalog, &doomed);
 }
 
-/* A classic queue does not record that it has retired, so it has forgotten. */
+/* A classic queue forgets at a restart that it had retired, so its pending deletions are voided. */
 static void start_afresh(struct change *change, struct queue_def *queue) {
     if (!queue_traits(queue)->is_replicated)
         queue->kept_index = change->catalog->applied;
@@ -178,7 +178,8 @@ bool apply_start_node(struct change *change) {
         if (catalog->vhosts.count > 0)
             catalog->next_id += IDS_SKIPPED_AT_START;
     }
-    /* A damaged journal can forget whole starts, and leave the logs of the queues made since. */
+    /* A damaged journal can lose the catalog's entries but keep the logs of the queues that they
+     * declared. */
     catalog->next_id = max_u64(catalog->next_id, command->highest_log_id + 1);
     return true;
 }

@@ -34,8 +34,8 @@ void exchange_set_policy(struct exchange *exchange, const struct policy *policy)
     exchange->has_alternate = field_get_string(alternate, &exchange->alternate);
 }
 
-/* One policy has been added, changed or emptied of targets. Only where it was in effect must all
- * the policies be tried again. */
+/* Chooses the policy again after `changed` was added, changed or emptied of targets. All policies
+ * are tried only where `changed` was in effect. */
 static const struct policy *choose_again(const struct vhost *vhost, enum policy_kind kind,
                                          const struct policy *changed, const struct policy *current,
                                          enum target target, struct bytes name) {

@@ -92,7 +92,7 @@ struct catalog_request *catalog_submit(struct catalog *catalog,
     request->is_transient = is_transient;
     request->never_gives_up =
         done == NULL || command->op == CATALOG_START_NODE || command->op == CATALOG_RELEASE_OWNER;
-    /* Once proposed it can land at any time, so not while the majority is silent. */
+    /* A proposed command can commit at any later time, so first check for a majority. */
     if (command_harms_if_late(command) && done != NULL && !driver_is_alone(driver))
         request->round = barrier_join(driver);
     list_push_back(&driver->unsent, &request->in_stage);
@@ -156,7 +156,7 @@ struct catalog_request *catalog_import_submit(struct catalog *catalog,
         part.import_part.commands = rest;
         request = catalog_submit(catalog, &part, done, context);
         request->never_gives_up |= import->only_if_unseeded;
-        /* It may hold a policy, which harms if it lands late. */
+        /* An import may hold a policy, which does harm if it commits late. */
         if (!request->never_gives_up && !driver_is_alone(driver))
             request->round = barrier_join(driver);
     }
@@ -212,8 +212,9 @@ void requests_send(struct catalog_driver *driver) {
     driver->sent_in_term = log_term(driver->log);
     if (list_is_empty(&driver->unsent))
         return;
-    /* What a minority refuses it must not also have proposed. While a node is being added, the
-     * voters may be a majority although the listed nodes are not, so upkeep always goes ahead. */
+    /* Without a majority, a client's command is not proposed, since it will be reported as failed.
+     * The node's own commands always are: while a node is being added, the voters may have a
+     * majority although the listed nodes do not. */
     bool has_majority = is_majority(take_census(driver));
     struct catalog_request *request;
     while ((request = request_of(list_first(&driver->unsent))) != NULL) {
@@ -301,13 +302,14 @@ static bool give_up_on_overdue(struct catalog_driver *driver, struct list *stage
 static void on_timeout(struct timer *timer) {
     struct catalog_driver *driver = container_of(timer, struct catalog_driver, timeout);
     if (give_up_on_overdue(driver, &driver->unapplied))
-        take_back_unapplied(driver); /* the others' stamps name those that have been given up */
+        take_back_unapplied(driver); /* later stamps may depend on abandoned commands */
     give_up_on_overdue(driver, &driver->unsent);
     give_up_on_overdue(driver, &driver->reading);
     task_schedule(driver->loop, &driver->run);
 }
 
-/* A node that has not applied `overdue_index` has used up the patience of all, until it does. */
+/* The lowest index that the live peers have applied. A peer that has not reached `overdue_index` is
+ * ignored until it does. */
 static uint64_t applied_by_live_peers(struct catalog_driver *driver, uint64_t overdue_index) {
     struct peer_info members[CLUSTER_NODES_MAX];
     size_t count = peers_list(driver->peers, members);
@@ -324,7 +326,7 @@ static uint64_t applied_by_live_peers(struct catalog_driver *driver, uint64_t ov
     return index;
 }
 
-/* They wait for no other node, so they go ahead of the commands that do. */
+/* Readers wait for no other node, so they are answered before commands. */
 static void answer_readers(struct catalog_driver *driver) {
     struct catalog_request *request;
     while ((request = request_of(list_first(&driver->reading))) != NULL &&
@@ -339,7 +341,8 @@ static void answer_readers(struct catalog_driver *driver) {
 void requests_answer(struct catalog_driver *driver) {
     answer_readers(driver);
     uint64_t everywhere = list_is_empty(&driver->unanswered) ? 0 : applied_by_live_peers(driver, 0);
-    /* What a callback submits and is refused at once waits for the next run. */
+    /* A command that a callback submits, and that is refused at once, is answered in the next
+     * run. */
     struct list_node *last = list_last(&driver->unanswered);
     for (bool more = last != NULL; more;) {
         struct catalog_request *request = request_of(list_first(&driver->unanswered));

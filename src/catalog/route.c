@@ -8,8 +8,8 @@
 #include "catalog/route_cost.h"
 #include "message/format.h"
 
-/* A step is a key looked up, a pattern tried on a word or a binding followed: some 20 ns. A key of
- * few words can meet each binding only a few times, and is not worth a trial. */
+/* A step is one key lookup, pattern comparison or binding followed: about 20 ns. A key of few words
+ * visits each binding only a few times, and needs no trial run. */
 enum { MOST_STEPS = 2000000, FEW_WORDS = 16 };
 
 struct stack {
@@ -402,7 +402,7 @@ bool route_check_cost(struct catalog *catalog, const struct exchange *exchange,
     if (message->hidden_keys.len == 0 && cc_of(message).len == 0 &&
         !has_many_words(message->routing_key))
         return true;
-    /* As if released, since a delayed exchange only puts the cost off. */
+    /* Route as if released: a delayed exchange only postpones the cost. */
     struct route_request request = {vhost_find_exchange(exchange->vhost, exchange->name), message,
                                     .released = true};
     struct route_result trial = {0};

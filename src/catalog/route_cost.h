@@ -1,5 +1,5 @@
-/* route_cost.h: keeps one message from holding up a node. Routing costs the words of all its keys
- * times the topic patterns that they could still match, and a client chooses both. */
+/* route_cost.h: keeps one message's routing from stalling a node. Routing costs the words of all
+ * its keys times the topic patterns that they could still match, and a client chooses both. */
 #pragma once
 
 #include "catalog/entities.h"

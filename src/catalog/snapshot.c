@@ -199,7 +199,7 @@ static bool replay(struct catalog *catalog, struct bytes snapshot, struct error 
     struct catalog_result result;
     while (cursor_has_more(&in) && command_decode(&in, &command) &&
            command.op != CATALOG_STAGE_IMPORT && command.op != CATALOG_FINISH_IMPORT) {
-        command.is_validated = true; /* what is stored is never judged again */
+        command.is_validated = true; /* stored commands are never validated again */
         state_apply(catalog, &command, &result);
         if (!result.ok)
             return error_set(err, REPLY_PLAIN, "the catalog's snapshot is inconsistent: %s",
@@ -225,8 +225,8 @@ static void prune_grants(struct catalog *catalog, struct vhost *vhost, const str
     }
 }
 
-/* Every binding goes, and comes back in the snapshot's order, which consistent hashing depends on.
- * With none left, no removal sets off another. */
+/* Removes every binding, to be added again in the snapshot's order, which consistent hashing
+ * depends on. With no bindings left, no removal triggers an auto-delete. */
 static void prune_vhost(struct catalog *catalog, struct vhost *vhost, const struct vhost *model) {
     catalog_for_each (struct exchange, exchange, &vhost->exchanges)
         bindings_remove_outgoing(catalog, exchange);
@@ -247,7 +247,7 @@ static void prune_vhost(struct catalog *catalog, struct vhost *vhost, const stru
     prune_grants(catalog, vhost, model);
 }
 
-/* Removes what the model lacks. */
+/* Removes what `model` lacks. */
 static void prune(struct catalog *catalog, const struct catalog *model) {
     catalog_for_each_removable (struct vhost, vhost, &catalog->vhosts) {
         const struct vhost *twin = catalog_find_vhost(model, vhost->name);
@@ -278,7 +278,8 @@ static void reorder(struct name_map *map, const struct name_map *model) {
     }
 }
 
-/* What has no id may have been deleted and made again, and must be listed as on other nodes. */
+/* Objects without an id may have been deleted and recreated. Gives them the order that other nodes
+ * have. */
 static void adopt_order(struct catalog *catalog, const struct catalog *model) {
     reorder(&catalog->nodes, &model->nodes);
     reorder(&catalog->parameters, &model->parameters);

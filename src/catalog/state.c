@@ -8,7 +8,7 @@ enum trait {
     ACCESS = 1 << 2,   /* it may change who can do what */
     GROWS = 1 << 3,
     IMPORTED = 1 << 4,
-    HARMS_IF_LATE = 1 << 5, /* it can cost messages published before it lands, or the way back */
+    HARMS_IF_LATE = 1 << 5, /* a late commit can cost messages, or prevent a downgrade */
 };
 
 static const struct operation {
@@ -128,7 +128,8 @@ void catalog_unobserve(struct catalog_observer *observer) {
     list_remove(&observer->in_catalog);
 }
 
-/* Removals are told newest observer first, so that a layer lets go before the one it stands on. */
+/* Removals are announced newest observer first, so that upper layers release an object before lower
+ * ones. */
 void state_notify(struct catalog *catalog, struct catalog_event event) {
     const struct list *observers = &catalog->observers;
     bool backwards = event.change == CATALOG_QUEUE_REMOVING ||

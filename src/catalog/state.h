@@ -38,20 +38,22 @@ bool state_is_transient(const struct catalog *catalog, const struct catalog_comm
 /* Whether the command only adds to what is kept, so that a full disk is a reason to refuse it. */
 bool command_grows_catalog(const struct catalog_command *command);
 
-/* Whether it removes nothing and depends only on the things that it names. */
+/* Whether the command can do harm if it commits long after it was submitted. Such a command is
+ * proposed only after a barrier. */
 bool command_harms_if_late(const struct catalog_command *command);
 bool command_fits_import(const struct catalog_command *command);
 
 /* validate.c. Each checks the command's values and, if they are good, marks it as validated. */
 bool command_validate(struct catalog_command *command, struct error *err);
 
-/* Release 1.0.0 logged commands unchecked, and refused the bad ones as it applied them. Reading its
- * log must refuse the same ones, so a rule that changes must stay as it was for this function. */
+/* Release 1.0.0 logged commands unchecked, and refused the bad ones as it applied them. Replaying
+ * its log must refuse the same ones, so this function's rules must never change. */
 bool command_validate_as_first_release(struct catalog_command *command, struct error *err);
 
 /* snapshot.c */
 void snapshot_write(struct buffer *out, const struct catalog *catalog);
-uint32_t snapshot_level(struct bytes snapshot); /* which every later version has in that place */
+/* every later version keeps it at the same offset */
+uint32_t snapshot_level(struct bytes snapshot);
 
 /* The commands that make one thing again, under its id, as a snapshot has them. */
 struct catalog_command queue_as_command(const struct queue_def *queue);
@@ -90,8 +92,8 @@ void text_replace(struct bytes *owned, struct bytes value);
 /* import.c */
 bool apply_stage_import(struct change *change);
 bool apply_finish_import(struct change *change);
-/* While catalog->import is set, the last command is not over: call this, and apply no other. The
- * last call gives its result. */
+/* While catalog->import is set, the last command is unfinished: call this, and apply no other
+ * command. The final call sets the result. */
 void import_continue(struct catalog *catalog, struct catalog_result *result);
 void import_abandon(struct catalog *catalog);
 bool apply_set_loaded_digest(struct change *change);
@@ -134,7 +136,8 @@ void user_remove(struct catalog *catalog, struct user *user);
 void grant_remove(struct catalog *catalog, struct grant *grant);
 void grant_clear_topics(struct grant *grant);
 
-/* The regular expression that a command's pattern for that right stands for, in `room` or not. */
+/* The regular expression for that right of a permission command. The result may point into
+ * `room`. */
 struct bytes permission_source(struct buffer *room, const struct catalog_command *command,
                                enum access_right right);
 
@@ -165,7 +168,7 @@ void delay_queue_add(struct catalog *catalog, struct exchange *exchange,
 void queue_remove(struct catalog *catalog, struct queue_def *queue);
 void queue_place(struct catalog *catalog, struct queue_def *queue, uint32_t home,
                  const struct members *members);
-/* Brings a queue that outlived a snapshot's arrival up to date with the snapshot's command. */
+/* Updates a queue that exists both here and in an incoming snapshot. */
 void queue_refresh(struct catalog *catalog, struct queue_def *queue,
                    const struct queue_placement *placement);
 

@@ -12,7 +12,7 @@ static uint32_t common_level(struct catalog *catalog) {
     return (uint32_t)common;
 }
 
-/* A node that is down, or whose start is not recorded yet, may be on its way back. */
+/* A node that is down, or whose start is not recorded yet, may be about to downgrade. */
 static bool check_members(struct catalog *catalog, uint32_t level, struct error *err) {
     struct peer_info members[CLUSTER_NODES_MAX];
     for (size_t i = 0, count = peers_list(catalog->driver->peers, members); i < count; i++) {

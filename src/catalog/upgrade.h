@@ -1,6 +1,6 @@
-/* upgrade.h: raising the cluster's level (cluster/level.h), after which no node can go back to a
- * release that lacks it. So it rises only on an operator's word, but for a cluster that has no
- * level yet, which has no such release to go back to. */
+/* upgrade.h: raises the cluster's level (cluster/level.h), after which no node can go back to a
+ * release that lacks it. So only an operator raises it. The exception is a cluster with no level
+ * yet, which has no release to go back to. */
 #pragma once
 
 #include "catalog/catalog.h"

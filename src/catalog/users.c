@@ -113,7 +113,7 @@ static void expand_variables(struct buffer *out, struct bytes source,
     }
 }
 
-/* An empty pattern allows only the empty name, which is to say nothing. */
+/* An empty pattern matches only the empty name, and so grants nothing. */
 struct bytes permission_source(struct buffer *room, const struct catalog_command *command,
                                enum access_right right) {
     struct bytes source = command->permissions.patterns[right];

@@ -1,6 +1,6 @@
-/* The rules for a command's values, which need no state. The node that proposes a command checks
- * them and marks it, and no node checks them again: one with another release, or another PCRE2,
- * might judge otherwise, and then hold other definitions than the rest or refuse its own. */
+/* Validates a command's values, which needs no state. Only the proposing node validates, and marks
+ * the command. A node with another release or another PCRE2 might judge differently, and its
+ * definitions would then diverge. */
 #include "catalog/state.h"
 
 #include "base/pattern.h"
@@ -46,7 +46,8 @@ static bool check_exchange(const struct catalog_command *command, struct error *
                err);
 }
 
-/* The source may not exist yet, or be replaced meanwhile, so every type gets its verdict. */
+/* The source may not exist yet, or may be replaced before the command commits, so every type is
+ * checked. */
 static uint32_t types_unfit_for(const struct command_binding *binding) {
     uint32_t types = 0;
     struct error unused;

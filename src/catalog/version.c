@@ -58,7 +58,7 @@ struct catalog_subject command_subject(const struct catalog_command *command) {
     return subject;
 }
 
-/* Logged commands hold versions, so what goes into one must never change. */
+/* Logged commands hold versions, so the way that a version is computed must never change. */
 static uint64_t digest(uint64_t number, const struct bytes *texts, size_t count) {
     struct hash_key key = {.k0 = number};
     key.k1 = hash_bytes(&key, bytes_of(""));

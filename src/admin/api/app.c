@@ -1,5 +1,5 @@
-/* app.c: the routes of stop_app and its kin on a node whose layers run. stopped.c has their other
- * half. */
+/* app.c: the routes of stop_app and related commands on a running node. stopped.c serves them on a
+ * stopped one. */
 #include "admin/api/app.h"
 
 #include "admin/json.h"

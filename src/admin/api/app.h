@@ -1,4 +1,4 @@
-/* app.h: what a running node and one stopped by stop_app answer alike. */
+/* app.h: replies shared by a running node and one stopped by stop_app. */
 #pragma once
 
 #include "admin/http/route.h"
@@ -6,6 +6,6 @@
 /* `state` is starting, running, stopping or stopped. */
 json_t *app_json(const struct admin_options *node, const char *state);
 
-/* For a join through `member`, "name@host[:port]": if that is another node of this one's cluster,
- * there is nothing to do, and this replies so. */
+/* For a join through `member`, "name@host[:port]": replies and returns true if that node is in this
+ * cluster already. */
 bool app_reply_if_member(struct request *req, const char *member);

@@ -60,7 +60,8 @@ static const struct list *incoming(const struct selection *selection) {
     return selection->queue != NULL ? &selection->queue->incoming : &selection->exchange->incoming;
 }
 
-/* Bindings are found by their destinations, since a walk over queues can rest between turns. */
+/* Bindings are found through their destinations, since a walk over queues can pause between
+ * turns. */
 struct collecting {
     struct listing *listing;
     uint64_t source_id; /* 0 for any */

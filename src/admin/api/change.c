@@ -15,7 +15,7 @@ struct change {
     bool may_create;
     size_t submitted, awaited;
     struct catalog_result outcome; /* the first command's, or the first failure */
-    bool is_refused;               /* and answered, before anything was submitted */
+    bool is_refused;               /* it was refused before anything was submitted */
     struct buffer *deferred;       /* the commands that wait for a conditional one to succeed */
     json_t *warning;               /* for the reply, or NULL */
 };
@@ -67,7 +67,7 @@ static void submit(struct change *change, const struct catalog_command *command)
                                                                command->permissions.exchange));
     struct catalog_command guarded = *command;
     guarded.keeps_administrator =
-        draft->author.len > 0; /* on the node itself, anything can be undone */
+        draft->author.len > 0; /* the local socket may remove the last administrator */
     submission->pending = catalog_submit(draft->node->catalog, &guarded, command_done, submission);
     request_on_end(change->req, cancel_submission, submission);
 }

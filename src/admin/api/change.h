@@ -22,7 +22,7 @@ struct topology_change {
     struct topology_caller caller;
     struct topology_op *op;
     const char *location; /* optional: the reply is 201 with this Location */
-    bool is_logged;       /* as an operator's action; one that tells a count always is */
+    bool is_logged;       /* log it as an operator's action; implied by tells_count */
     bool tells_count;     /* the reply has an X-Message-Count */
 };
 struct topology_change *topology_change_new(struct request *req);

@@ -1,7 +1,9 @@
-/* clients.h: the connections, channels and consumers of the whole cluster. A filter is a JSON
- * object whose members all must match: "vhost", "user", "connection" (its name), "channel" (its
- * number) and "queue" (its id). clients_fetch takes its reference, and checks no rights but that a
- * consumer is in a vhost that the user sees. Those of remote_silent_nodes are missing. */
+/* clients.h: the connections, channels and consumers of the whole cluster.
+ *
+ * A filter is a JSON object whose members all must match: "vhost", "user", "connection" (its name),
+ * "channel" (its number) and "queue" (its id). clients_fetch takes the filter's reference. The only
+ * right that it checks is that the user can see a consumer's vhost. Clients on remote_silent_nodes
+ * are missing from the result. */
 #pragma once
 
 #include "admin/remote.h"

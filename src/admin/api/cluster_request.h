@@ -15,6 +15,6 @@ void request_act(struct request *req, struct cluster_order order,
                  void (*answer)(struct request *req, const struct cluster_outcome *outcome));
 /* An `answer` for one queue: 204, or 503 with its problem. */
 void answer_change(struct request *req, const struct cluster_outcome *outcome);
-/* For an answer about many: how it went for one, unless that has been deleted. */
+/* Appends a row with the outcome for queue `i`, unless that queue has been deleted. */
 void add_outcome_row(json_t *rows, struct request *req, const struct cluster_outcome *outcome,
                      size_t i);

@@ -141,7 +141,8 @@ static void on_joined(void *ctx, const struct error *err) {
     joining->peers = NULL;
     if (err != NULL)
         reply_failure(joining->req, err);
-    else if (!require_no_queues(joining->req)) /* declared while the other node was asked */
+    /* a queue was declared while the other node was being asked */
+    else if (!require_no_queues(joining->req))
         peers_undo_join(request_node(joining->req)->peers);
     else
         reply_json_then(joining->req, json_pack("{ss}", "status", "restarting"), host->restart,

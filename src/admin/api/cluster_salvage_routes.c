@@ -1,5 +1,5 @@
-/* The routes that make replicated logs go on without what all their replicas have lost. They serve
- * while the node is starting, because it cannot start without the catalog. */
+/* The routes that salvage replicated logs whose replicas have all lost entries. They serve while
+ * the node is starting, because it cannot start without the catalog. */
 #include "admin/api/cluster_request.h"
 
 #include "admin/json.h"

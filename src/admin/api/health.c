@@ -70,7 +70,7 @@ static const char *why_full(const struct request *req) {
                : NULL;
 }
 
-/* Vhosts and the catalog have no life apart from the node's. */
+/* Vhosts and the catalog are healthy whenever the node has started. */
 static void check_started(struct request *req) {
     reply_verdict(req, why_not_started(req), NULL);
 }

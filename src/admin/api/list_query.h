@@ -10,7 +10,8 @@ struct list_query {
     uint64_t page, page_size; /* page 0 asks for a plain array of everything */
 };
 
-/* A key with what it is filtered and sorted by. Each array is NULL if the key says it all. */
+/* A key with the values that it is filtered and sorted by. Each array is NULL if the key
+ * suffices. */
 struct list_entry {
     struct listing_key key;
     json_t *texts, *order;
@@ -23,7 +24,8 @@ bool list_query_read(struct list_query *query, const struct request *req, struct
 bool list_query_filters_rows(const struct list_query *query);
 bool list_query_sorts_rows(const struct list_query *query);
 
-/* What an entry needs of its row for each, as a new array that shares nothing with the row. */
+/* The values of a row to filter by, and to sort by, as a new array that shares nothing with the
+ * row. */
 json_t *list_query_texts(const struct list_query *query, json_t *row);
 json_t *list_query_order(const struct list_query *query, json_t *row);
 

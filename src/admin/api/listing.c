@@ -196,7 +196,7 @@ static void slice_sent(struct listing *listing) {
     stream_finish(listing->req);
 }
 
-/* Clients tell by the name whether to go back a page. */
+/* Clients check the error's name to decide whether to go back a page. */
 static void reply_paging_error(struct request *req, const char *name, const char *reason) {
     reply_json(req, 400, json_pack("{ss ss}", "error", name, "reason", reason));
 }

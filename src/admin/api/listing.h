@@ -22,9 +22,9 @@ struct listing_kind {
     /* Optional. What this node knows of a thing, or NULL if it has gone. */
     json_t *(*describe)(struct request *req, const struct listing_key *key, void *ctx);
 
-    /* Optional. A procedure with which every node describes the things: see listing_answer. Their
-     * answers are added up and laid over the row, or are the row if there is no `describe`. Only
-     * one of those with a "state" counts, as a deposed leader may answer beside the new one. */
+    /* Optional. A procedure with which every node describes the objects: see listing_answer. The
+     * answers are added up and merged into the row, or are the row if there is no `describe`. Only
+     * the first answer with a "state" counts, since a deposed leader may answer too. */
     const char *procedure;
 };
 

@@ -30,7 +30,7 @@ struct api_session {
     struct session *session;
     struct catalog_observer observer;
     struct timer timeout;
-    const char *silence; /* what to say then */
+    const char *silence; /* the error's text at the timeout */
     bool is_formatting;  /* a worker has the request, and will end it */
 };
 
@@ -114,7 +114,8 @@ static void refused(void *ctx, const struct queue_def *queue, const struct error
                   queue_label(queue).text);
 }
 
-/* The other queues keep their copies, which whoever publishes again must know. */
+/* Says if other queues did store the message, since publishing it again would duplicate it
+ * there. */
 static void reply_refused(const struct publication *publication, uint64_t reached) {
     struct request *req = publication->api_session.req;
     bool is_full = publication->first_refusal.code == REPLY_PLAIN;
@@ -238,7 +239,7 @@ struct fetch {
     uint64_t queue_id, wanted, truncate, bytes;
     enum settlement settlement;
     bool always_base64;
-    const char *limit_reached; /* which of its own limits ended it before `count`, if one did */
+    const char *limit_reached; /* the limit that ended it before `count`, if any */
     struct got {
         struct delivery_run run;
         uint64_t left;

@@ -8,7 +8,7 @@ json_t *status_json(struct admin *admin);    /* as `rabbitmqctl status --formatt
 json_t *listeners_json(struct admin *admin); /* as in /api/overview */
 json_t *exchange_types_json(void);
 
-/* Of Erlang, which is not here: there for the clients that insist on them, and empty or 0. */
+/* RabbitMQ's Erlang fields, empty or 0, for clients that require them. */
 json_t *erlang_json(void);
 
 /* Adds {"node", "resource"} to an array for each alarm of a node. */

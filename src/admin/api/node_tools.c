@@ -32,7 +32,7 @@ static void report_logins(struct admin *admin, struct call *call, json_t *args) 
     call_return(call, json_pack("[o]", row));
 }
 
-/* Prometheus's counters go on, as a counter that falls means a restart there. */
+/* Prometheus's counters are not reset, since it takes a falling counter for a restart. */
 static void reset_logins(struct admin *admin, struct call *call, json_t *args) {
     (void)args;
     struct client_server_facts facts = client_server_facts(admin->node.clients);

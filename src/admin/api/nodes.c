@@ -107,7 +107,7 @@ static void post_shutdown(struct request *req) {
         reply_from_node(req, request_chosen_node(req), "shutdown", NULL);
 }
 
-/* The links to other nodes outlast the first steps of a stop, so the answer still gets there. */
+/* Peerings outlast the first steps of a stop, so the answer still reaches the caller. */
 static void shut_down(struct admin *admin, struct call *call, json_t *args) {
     (void)args;
     const struct admin_options *node = admin_node(admin);

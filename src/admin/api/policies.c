@@ -6,8 +6,8 @@
 #include "admin/modules.h"
 #include "queue/settings/arguments.h"
 
-/* Its details include "skips": the types of queue that it passes over, each with the key to blame.
- */
+/* The details include "skips": the queue types that the policy does not apply to, each with the
+ * unsupported key. */
 static json_t *policy_row(const struct request *req, const struct vhost *vhost,
                           const struct policy *policy, enum policy_kind kind) {
     json_t *row = policy_json(vhost, policy);

@@ -1,6 +1,6 @@
-/* policy_trial.h: refuses a policy whose pattern is too slow for the names that it must be matched
- * with. The catalog cannot: it applies a policy to all of them at once, on every node, and must
- * accept again at each start whatever it once accepted. */
+/* policy_trial.h: refuses a policy whose pattern is too slow on the names that it must be matched
+ * against. The catalog cannot check this: it applies a policy on every node, and must accept it
+ * again at each start. */
 #pragma once
 
 #include "base/pattern.h"
@@ -18,6 +18,6 @@ struct policy_trial *policy_trial_new(const struct catalog *catalog);
 void policy_trial_free(struct policy_trial **trial);
 /* The policy has passed policy_try_on_catalog, and takes the place of any with its name. */
 void policy_trial_add(struct policy_trial *trial, const struct catalog_command *command);
-/* `targets` has the bits of all that the name may turn out to be. */
+/* `targets` has a bit for each kind of object that the name may denote. */
 bool policy_trial_try(struct policy_trial *trial, struct bytes vhost, unsigned targets,
                       struct bytes name, struct error *err);

@@ -1,4 +1,5 @@
-/* queues.c: the routes of queues. The catalog knows what a queue is, and its leader how it does. */
+/* queues.c: the routes of queues. The catalog supplies a queue's definition, and its leader the
+ * statistics. */
 #include "admin/api/change.h"
 #include "admin/api/clients.h"
 #include "admin/api/listing.h"
@@ -38,7 +39,7 @@ static json_t *node_name_json(const struct admin_options *node, uint32_t id) {
     return json_from_bytes(bytes_of(peers_name(node->peers, id)));
 }
 
-/* The state that this sets is that of a queue for which no node answers; a leader's replaces it. */
+/* Sets the state to show if no node answers for the queue. A leader's answer replaces it. */
 static void set_placement(json_t *row, const struct admin_options *node,
                           const struct queue_def *queue) {
     json_object_set_new(row, "node", node_name_json(node, queue->home));
@@ -120,8 +121,8 @@ static void set_counts(json_t *row, const struct queue_def *queue, const struct 
     }
 }
 
-/* A replica that does not lead has the figures of the time when it did, and a stream's serves the
- * readers on its own node. */
+/* A follower reports the statistics from when it led. A stream's follower also reports its local
+ * readers. */
 static json_t *report_follower(const struct loop *loop, const struct queue_def *queue,
                                struct history history) {
     const struct meter *meter = broker_queue_meter(queue);
@@ -192,7 +193,8 @@ static json_t *tag_of_consumer(const json_t *consumers, const char *flag, const 
     return json_null();
 }
 
-/* A reader's node may have no replica, and knows neither the end nor what retention has removed. */
+/* Recomputes each reader's lag: its node may have no replica, and so not know the stream's first
+ * and last offsets. */
 static void correct_lags(const json_t *stream, json_t *readers) {
     uint64_t first = json_count(stream, "first_offset"),
              end = json_count(stream, "last_offset") + 1;

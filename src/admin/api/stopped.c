@@ -13,7 +13,7 @@
 enum {
     POLL_MS = 20,
     MEET_TIMEOUT_MS = 5000,   /* to reach another member */
-    NOTICE_TIMEOUT_MS = 10000 /* to hear of being forgotten, once the member asked has gone quiet */
+    NOTICE_TIMEOUT_MS = 10000 /* to learn that it was forgotten, once the member stops answering */
 };
 
 static bool is_busy(const struct request *req) {
@@ -100,7 +100,7 @@ static void refuse_reset(struct request *req, const char *why) {
                 why);
 }
 
-/* A node that is forgotten loses its peerings, and often the answer with them. It then hears of it
+/* A forgotten node loses its peerings, and often the answer with them. It then learns the result
  * when it next connects. */
 static void on_answered(struct request *req, void *ctx, json_t *result, const struct error *err) {
     struct reset *reset = ctx;

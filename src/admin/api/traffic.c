@@ -71,8 +71,8 @@ static json_t *per_second(uint64_t from, uint64_t to, uint64_t elapsed_ms) {
     return rate_json((double)(int64_t)(to - from) * 1000 / (double)max_u64(elapsed_ms, 1));
 }
 
-/* The periods of two machines begin at different moments. This is the value when this node's period
- * began that is nearest to the asking node's of that age, so a sample stays with its timestamp. */
+/* Sampling periods begin at different moments on two machines. Returns this node's sample nearest
+ * to the asking node's sample of that age, so that it matches the timestamp. */
 static uint64_t sample_at(const struct series *series, const struct loop *loop,
                           struct window window, unsigned age) {
     int64_t lead_ms = (int64_t)(loop->now_ms % METER_PERIOD_MS) - (int64_t)window.latest_age_ms;

@@ -1,5 +1,5 @@
 /* traffic.h: counters in RabbitMQ's form, "x": 12 beside "x_details": {"rate": 0.4}. Each node
- * words its own share, and the shares add up member by member. */
+ * reports its own share, and the shares are added member by member. */
 #pragma once
 
 #include "admin/http/route.h"
@@ -10,7 +10,8 @@
 struct history {
     struct window {
         unsigned samples, periods_apart;
-        /* The asking node's clock stamps every share: when its period began, and how long ago. */
+        /* From the asking node's clock: when its current period began, and how long ago that
+         * was. */
         uint64_t latest_ms, latest_age_ms;
     } rates, lengths;
 };
@@ -35,8 +36,8 @@ void depth_add_past(struct depth *depth, const struct loop *loop, const struct m
 void traffic_set_depth(json_t *object, const struct loop *loop, const struct depth *depth,
                        struct history history);
 
-/* The same without the three values, for a node that has the past of a queue but not its present.
- */
+/* The same without the three values, for a node that has a queue's past samples but no longer leads
+ * it. */
 void traffic_set_past_depth(json_t *object, const struct loop *loop, const struct meter *meter,
                             struct history history);
 

@@ -76,7 +76,8 @@ static bool draft_deletions(struct draft *draft) {
     return true;
 }
 
-/* Each deletion is a command of its own, so the one that fails would not undo the others. */
+/* Checks first that an administrator will be left: each deletion is a separate command, so a late
+ * failure would not undo the others. */
 static bool check_administrator_spared(struct request *req, const json_t *doomed) {
     size_t spared = 0;
     catalog_for_each (struct user, user, &catalog_of(req)->users)

@@ -11,8 +11,8 @@ bool request_check_condition(struct request *req, struct catalog_command *comman
 
 void reply_catalog_failure(struct request *req, const struct catalog_result *result);
 
-/* These do nothing unless the request asks for details. Each returns what it was given. `kind` has
- * the operation that would change a row's thing, and the row names the thing. */
+/* These do nothing unless the request asks for details, and return their argument. `kind` holds the
+ * operation that would change a row's object; the row supplies its names. */
 json_t *row_with_version(const struct request *req, json_t *row, struct catalog_subject kind);
 json_t *rows_with_versions(const struct request *req, json_t *rows, struct catalog_subject kind);
 /* Sets "versions", with one for each of the `names` of limits. */

@@ -15,7 +15,7 @@ struct import_report {
 bool definitions_check(const json_t *document, struct error *err);
 
 struct import_options {
-    struct bytes vhost;  /* that takes everything; empty for wherever the document says */
+    struct bytes vhost;  /* the vhost to import everything into; empty to follow the document */
     struct bytes digest; /* to keep as the catalog's loaded_digest, or empty; it must last */
     void (*done)(struct request *req, void *ctx, const struct import_report *report);
     void *ctx;

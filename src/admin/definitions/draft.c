@@ -256,7 +256,7 @@ static bool draft_flat_vhost(struct draft *d) {
     return emit_limits(d, vhost_limit_command(vhost->name), limits);
 }
 
-/* Runs `draft` on the object's members together with those of `inner`, which give way. */
+/* Runs `draft` on the object merged with `inner`. The object's own members win. */
 static bool draft_merged(struct draft *d, json_t *inner, drafter *draft) {
     const json_t *outer = d->in.object;
     json_t *merged = json_copy((json_t *)outer);
@@ -340,7 +340,7 @@ bool draft_parameter(struct draft *d) {
         json_refuse(&d->in, "value", "an object");
     struct bytes vhost = json_read_name(&d->in, "vhost", NULL);
     struct limits limits = read_limits(d, "value", vhost_limit_names);
-    for (size_t i = 0; i < VHOST_LIMIT_COUNT; i++) { /* the value stands for all of them */
+    for (size_t i = 0; i < VHOST_LIMIT_COUNT; i++) { /* the value replaces all limits */
         limits.is_removed[i] = !limits.is_given[i];
         limits.is_given[i] = true;
     }

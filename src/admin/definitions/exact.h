@@ -1,7 +1,7 @@
-/* exact.h: what JSON cannot say of the arguments in a definitions file. It has no timestamps,
- * decimals or bytes, and one width of number, but a headers exchange tells them all apart. Where
- * that matters, an entry also holds the AMQP encoding in base64, in a member that RabbitMQ ignores.
- * The JSON wins wherever somebody has edited it. */
+/* exact.h: preserves argument types that JSON cannot express in a definitions file. JSON has no
+ * timestamps, decimals or bytes, and one width of number, but a headers exchange distinguishes them
+ * all. Where that matters, an entry also holds the AMQP encoding in base64, in a member that
+ * RabbitMQ ignores. The JSON wins wherever somebody has edited it. */
 #pragma once
 
 #include "admin/json.h"

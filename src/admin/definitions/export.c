@@ -56,7 +56,7 @@ static json_t *read_common_part(struct cursor *in, table_reader *importer) {
     return row;
 }
 
-/* The type is spelt out, or a broker with another default would give it another. */
+/* The type is always written, or a broker with another default would choose differently. */
 static json_t *read_queue(struct cursor *in) {
     json_t *row = read_common_part(in, json_read_settings);
     json_object_set_new(json_object_get(row, "arguments"), "x-queue-type",
@@ -131,7 +131,8 @@ static void append_policies(json_t *rows, const struct vhost *vhost) {
         json_array_append_new(rows, policy_json(vhost, policy));
 }
 
-/* With no default queue type unless it has its own, or it would stop following its broker's. */
+/* Omits the default queue type unless the vhost sets one, so that it keeps following the broker's
+ * default. */
 static json_t *vhost_entry(const struct vhost *vhost) {
     json_t *entry = vhost_json(vhost, NULL);
     if (vhost->tracing)

@@ -89,7 +89,7 @@ bool import_count_command(struct import *import) {
     return true;
 }
 
-/* A vhost may hold more queues than a limit that came later allows, and so may its export. */
+/* Limits on queues are set last: an export may hold more queues than its limit allows. */
 static void postpone_queue_limit(struct import *import, struct catalog_command limit) {
     json_array_append_new(import->queue_limits, json_pack("[oIb]", json_from_bytes(limit.vhost),
                                                           (json_int_t)limit.set_limit.value,
@@ -179,7 +179,7 @@ static void refuse(struct import *import, struct error cause) {
     finish(import, &import->err);
 }
 
-/* Only now is every exchange there. */
+/* Runs after the import, when every exchange exists. */
 static void note_idle_topic_permissions(struct import *import) {
     json_t *sentences = import->report.skipped;
     for (size_t i = 0; i < json_array_size(import->topic_permissions) &&
@@ -251,8 +251,8 @@ static void import_slice(struct request *req, void *ctx) {
             }
         }
     }
-    /* The document is several times the size of its commands, so it goes before they are applied.
-     */
+    /* The document is several times the size of its commands, so free it before they are
+     * applied. */
     request_work(req, free_documents, submit, import);
 }
 
@@ -305,7 +305,8 @@ static bool choose_vhost(struct import *import) {
     return true;
 }
 
-/* So that a misspelt section, or one that an import into a vhost leaves out, is not lost unseen. */
+/* Reports sections that were not read: misspelt ones, and those that an import into one vhost
+ * ignores. */
 static void note_unread_sections(struct import *import) {
     const char *key;
     json_t *entries;

@@ -14,11 +14,11 @@ struct import {
     struct draft draft;
     struct request *req;
     json_t *document, *vhost; /* the latter is NULL unless all goes into one vhost */
-    json_t *own_entry; /* if the document is the export of one vhost: a list of one, for it */
+    json_t *own_entry;        /* for the export of one vhost: a list with that vhost's entry */
     struct place at;
 
     struct catalog_import commands;
-    struct buffer origins; /* for each command, words for its entry and a NUL */
+    struct buffer origins; /* for each command, a description of its entry and a NUL */
     size_t command_count;
     bool is_large;
     struct catalog_request *pending;

@@ -157,7 +157,7 @@ bool import_exchange(struct draft *draft) {
            import_count_command(import);
 }
 
-/* `arguments` holds the wanted ones. A file that names no type is content with any. */
+/* `arguments` holds the wanted arguments. An entry that names no type matches any. */
 static bool queue_differs(const struct queue_def *found, const struct queue_declaration *wanted,
                           struct buffer *arguments) {
     if (table_find(wanted->arguments, "x-queue-type").type == FIELD_ABSENT)
@@ -180,8 +180,8 @@ static struct bytes default_queue_type(const struct import *import, struct bytes
     return imported != NULL || vhost == NULL ? json_bytes(imported) : vhost->default_queue_type;
 }
 
-/* Like RabbitMQ, an import leaves server-named queues out, as their clients would never come for
- * them. In Coney's own export, one that was made to last is restored. */
+/* Like RabbitMQ, an import skips server-named queues, since no client would use them. Durable ones
+ * without auto-delete are restored from Coney's own exports. */
 static bool may_have_name(const struct import *import, const struct queue_declaration *queue) {
     return !is_reserved(queue->name) ||
            (bytes_starts_with(queue->name, BYTES("amq.gen-")) && queue->durable &&
@@ -236,7 +236,7 @@ static bool is_left_out(const struct import *import, enum resource_kind kind, st
     return has_vhost && (is_export || is_reserved(name)) && !will_exist(import, kind, vhost, name);
 }
 
-/* Leaving these out makes importing the same file again, as each start may do, cheap. */
+/* Skipping existing bindings makes it cheap to import the same file at each start. */
 static bool is_bound(const struct draft *draft, struct bytes vhost,
                      const struct command_binding *binding) {
     if (binding->source.len == 0)

@@ -21,7 +21,8 @@ static void check_spelling(struct findings *findings, const struct queue_def *qu
     }
 }
 
-/* Whether a dead letter could take a way that the probe did not, by its own key or headers. */
+/* Tracks whether a real dead letter could be routed differently from the probe, by its own key or
+ * headers. */
 struct probe {
     bool knows_key;
     bool is_uncertain;
@@ -73,8 +74,8 @@ static void check_dead_letters(struct findings *findings, const struct admin_opt
     buffer_free(&fault);
 }
 
-/* A narrower policy that gives all the same keys other values is how exceptions are made, and no
- * mistake. Nor does a queue miss a key that is only for exchanges. */
+/* Finds a key of `loser` that `winner` lacks. Overriding all the same keys is a deliberate
+ * exception, and keys for exchanges do not count. */
 static bool find_lost_key(const struct policy *loser, const struct policy *winner,
                           struct bytes *key) {
     struct field field;

@@ -34,7 +34,7 @@ static void examine_level(struct findings *findings, const struct admin_options 
     bool has_begun = false;
     for (size_t i = 0, count = peers_list(node->peers, nodes); i < count; i++)
         has_begun |= catalog_node_level(node->catalog, nodes[i].id) > upgrade.level;
-    if (!has_begun || node->catalog->level == 0) /* a first level is taken with no operator */
+    if (!has_begun || node->catalog->level == 0) /* the first level is set automatically */
         return;
     if (upgrade.is_possible)
         finding_add(findings, FINDING_UPGRADE_UNFINISHED, NULL,
@@ -46,7 +46,8 @@ static void examine_level(struct findings *findings, const struct admin_options 
                     error_detail(&upgrade.obstacle));
 }
 
-/* A cluster that is meant to be small is no fault of its queues. */
+/* Reports nothing if the queue already has a replica on every node that the cluster is meant to
+ * have. */
 static void examine_size(struct findings *findings, const struct admin_options *node,
                          const struct queue_def *queue) {
     size_t room = max_u64(node->catalog->nodes.count, peers_seed_count(node->peers));

@@ -130,7 +130,7 @@ static void check_replicas(struct examination *exam, const struct queue_def *que
     }
 }
 
-/* The walk over the queues leaves these out. */
+/* The walk over the queues skips delay queues. */
 static void check_delayed_exchanges(struct examination *exam) {
     catalog_for_each_linked (struct queue_def, queue, &exam->node->catalog->queues, in_catalog) {
         struct bytes vhost = queue->vhost->name;

@@ -97,7 +97,7 @@ static void refuse_unknown_conditions(json_t *source, struct json_reader *reques
                     "message_id, correlation_id, property, property_value and ids");
 }
 
-/* Nor must a variable that was not set. */
+/* An empty condition is refused too: it is often a script's unset variable. */
 static struct bytes read_condition(struct json_reader *match, const char *name) {
     struct bytes text = json_read_text(match, name, "");
     if (text.len == 0 && json_is_string(json_object_get(match->object, name)))
@@ -182,7 +182,7 @@ static bool fraction_matches(struct field_value value, struct bytes wanted, text
             (value.type == FIELD_FLOAT ? (float)given == (float)number : given == number));
 }
 
-/* It recurses: headers nest at most TABLE_MAX_DEPTH deep */
+/* Recursive; headers nest at most TABLE_MAX_DEPTH deep. */
 static bool value_matches(struct field_value value, struct bytes wanted, text_test *matches) {
     struct field field;
     struct bytes rest = value.data;

@@ -7,8 +7,8 @@
 
 struct queue_def;
 
-/* A place in a queue is used again once the queue is made anew, or has lost its transient messages
- * in a restart. So a message's id also has a checksum of the queue's id and of the message. */
+/* A position is reused after the queue is recreated, or loses its transient messages in a restart.
+ * So a message's id also holds a checksum of the queue's id and of the message. */
 struct chosen {
     uint64_t position;
     uint32_t checksum; /* 0 in a stream, whose ids are its offsets */

@@ -51,8 +51,8 @@ struct request;
 struct findings *findings_new(struct request *req);
 bool findings_cover(const struct findings *findings, const struct queue_def *queue);
 
-/* Adds one, about `queue` unless that is NULL. Returns it for further members, borrowed; or NULL,
- * which the json_set functions ignore, if it was one too many. */
+/* Adds a finding, about `queue` unless that is NULL. Returns it, borrowed, for further members.
+ * Beyond the kind's limit it returns NULL, which the json_set functions ignore. */
 __attribute__((format(printf, 4, 5))) json_t *finding_add(struct findings *findings,
                                                           enum finding_kind kind,
                                                           const struct queue_def *queue,

@@ -22,7 +22,7 @@ static bool is_from_console(const struct request *req) {
     return request_header(req, CONSOLE_HEADER) != NULL;
 }
 
-/* What such a header says is anybody's to choose, so only its presence counts. */
+/* Any client can forge such a header's value, so only its presence counts. */
 static bool is_forwarded(const struct request *req) {
     static const char *const headers[] = {"Forwarded",        "X-Forwarded-For",
                                           "X-Forwarded-Host", "X-Forwarded-Proto",
@@ -40,7 +40,8 @@ bool auth_is_local(const struct request *req) {
 static void ask_for_login(struct request *req, const char *reason) {
     if (!is_from_console(req))
         reply_header(req, "WWW-Authenticate", "Basic realm=\"Coney Management\"");
-    /* RabbitMQ spells the word this way for a failed login, and the other for a missing right. */
+    /* RabbitMQ writes "not_authorized" for a failed login, and "not_authorised" for a missing
+     * right. */
     reply_json(req, 401, json_pack("{ss ss}", "error", "not_authorized", "reason", reason));
 }
 
@@ -145,14 +146,16 @@ bool auth_require(struct request *req, enum right needed) {
     return request_has_right(req, needed) || refuse(req, req->user, rights[needed].refusal);
 }
 
-/* An undecided one counts as closed. learn_vhosts has asked for all that were there. */
+/* An undecided check counts as refused. learn_vhosts has already asked about every vhost that
+ * existed. */
 static bool has_permissions(const struct request *req, struct bytes name) {
     struct access access = request_access((struct request *)req, name);
     struct error err;
     return access_check_vhost(&access, &err);
 }
 
-/* Has the back end say which vhosts are open, the path's or else all, so that no listing waits. */
+/* Asks the back end up front about the path's vhost, or all vhosts, so that no listing has to
+ * wait. */
 static bool learn_vhosts(struct request *req) {
     struct access access = request_access(req, request_param(req, "vhost"));
     if (!access_may_wait(&access))
@@ -180,7 +183,7 @@ bool request_covers_vhost(const struct request *req, struct bytes vhost) {
     return request_has_right(req, RIGHT_ADMINISTRATOR) || has_permissions(req, vhost);
 }
 
-/* To a user who may not know of it, a closed vhost is the same as one that does not exist. */
+/* A vhost that the user may not see gives 404, like one that does not exist. */
 static bool admit_to_vhost(struct request *req) {
     struct bytes name = request_param(req, "vhost");
     if (request_vhost(req) == NULL || !request_sees_vhost(req, name))

@@ -68,7 +68,8 @@ static struct login *find_login(struct request *req) {
     return NULL;
 }
 
-/* The tabs of a browser share its cookie, so each says, percent-encoded, whose page it shows. */
+/* A browser's tabs share one cookie, so each request names the user (percent-encoded) that its page
+ * shows. */
 static bool is_meant(struct request *req, const struct login *login) {
     const char *user = request_header(req, "X-Session-User");
     return user == NULL ||

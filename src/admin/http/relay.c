@@ -59,7 +59,7 @@ static void refuse(struct relay *relay, const char *status, const char *error, c
     end(relay, LINGER_MS);
 }
 
-/* For bytes that are no request at all, which libmicrohttpd waits on or drops without a word. */
+/* For input that is not HTTP, which libmicrohttpd would wait on or drop silently. */
 static void refuse_as_not_http(struct relay *relay) {
     refuse(relay, "400 Bad Request", "bad_request", "this is not an HTTP request");
 }

@@ -12,9 +12,9 @@ struct relay {
     struct socket *client, *server; /* both NULL once the relay has ended */
     struct address local, peer;
     bool is_tls;
-    bool is_busy;      /* the client is waiting for a handler, so its silence is no fault */
-    bool client_ended; /* it sends no more, and has left or only waits for its replies */
-    bool server_done;  /* the HTTP library has let go of its end */
+    bool is_busy;                /* the client is waiting for a handler, so it is not idle */
+    bool client_ended;           /* it sends no more, and has left or only waits for its replies */
+    bool server_done;            /* the HTTP library has let go of its end */
     bool has_asked, has_replied; /* any byte has come from the client, and from the library */
     uint64_t requests;           /* that the library has understood */
     uint64_t too_large;          /* the request, from 1, whose chunks announce too much; or 0 */
@@ -31,7 +31,7 @@ struct relay *relay_new(struct os *os, struct list *all, struct socket *client,
                         uint64_t max_body_bytes, int *server_fd);
 void relay_release(struct relay *relay);
 
-/* Gives the client another minute. Bytes of a header do not, so it cannot be sent drop by drop. */
+/* Restarts the client's one-minute timeout. Header bytes do not, so a header cannot be trickled. */
 void relay_note_progress(struct relay *relay);
 
 /* Closes both sockets; the client still gets what was on its way. Harmless if it has ended. */

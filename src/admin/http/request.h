@@ -1,4 +1,4 @@
-/* request.h: the inside of a request, for the files that carry it: http.c receives it, router.c
+/* request.h: the inside of a request, for the files that handle it: server.c receives it, router.c
  * finds its route and user, request.c keeps it alive and reply.c answers it. */
 #pragma once
 
@@ -32,7 +32,7 @@ struct request {
     unsigned rights;             /* a set of 1 << right */
     struct principal *principal; /* NULL on the local socket, and once the request has ended */
     struct answers answers;
-    bool is_undecided; /* it waits for those */
+    bool is_undecided; /* it waits for `answers` */
 
     uint64_t body_limit, body_received;
     struct MHD_PostProcessor *form; /* while a multipart body arrives */
@@ -76,12 +76,12 @@ struct bytes request_unescape(struct request *req, struct bytes text);
 /* router.c. Each may reply instead. The first comes before the body is read. */
 void router_admit(struct request *req, const char *method, const char *path);
 void router_dispatch(struct request *req);
-/* Has a request that is undecided admitted again, or its handler run again. */
+/* Resumes an undecided request: admits it again, or reruns its handler. */
 void router_answered(struct task *resume);
 
 /* remote.c: forgets the calls that the request waits for. */
 void remote_cancel_calls(struct request *req);
 
-/* http.c: stops and restarts the HTTP library's work on this request's connection. */
+/* server.c: stops and restarts the HTTP library's work on this request's connection. */
 void http_suspend(struct request *req);
 void http_resume(struct request *req);

@@ -46,7 +46,7 @@ struct admin_module {
     const struct procedure *procedures; /* optional, ended by a row of zeros: see remote.h */
     bool on_metrics_port;               /* and on no other */
     bool serves_while_starting;         /* others answer 503 until the node is ready */
-    bool while_stopped;                 /* by stop_app; and only then */
+    bool while_stopped;                 /* served only after stop_app */
     /* Optional state, found again by admin_module_state. `destroy` is called by admin_close. */
     void *(*create)(struct admin *admin);
     void (*destroy)(void *state);
@@ -133,8 +133,8 @@ void request_on_end(struct request *req, void (*end)(void *ctx), void *ctx);
 json_t *request_keep(struct request *req, json_t *value); /* takes the reference; returns it */
 struct buffer *request_buffer(struct request *req);       /* an empty one, freed at the end */
 
-/* At admin_close, request_on_end waits for request_work. This one does not, so it suits what the
- * layers below hold for a request that also uses a worker. */
+/* As request_on_end, but at admin_close it runs at once and does not wait for request_work. Use it
+ * for what lower layers hold for a request that also uses a worker. */
 void request_on_close(struct request *req, void (*close)(void *ctx), void *ctx);
 
 /* Calls `step` in the next turn, for the next slice of a long job; one at a time. If the client has

@@ -16,7 +16,8 @@
 
 enum {
     PORT_CONNECTION_LIMIT = 512,
-    /* A connection takes three descriptors, and a port at most a quarter of all clients' budget. */
+    /* A connection takes three descriptors, and a port may use at most a quarter of the clients'
+     * budget. */
     BUDGET_PER_CONNECTION = 12,
     HEADER_MEMORY_BYTES = 64 * 1024,
     FORM_BUFFER_BYTES = 16 * 1024,
@@ -142,8 +143,8 @@ static uint64_t held_body_bytes(const struct admin *admin) {
     return held;
 }
 
-/* Or clients that stop just short of the end could each pin a body of the largest size. A small one
- * is always taken, so that they cannot lock others out either. */
+/* Limits the memory of unfinished bodies, or clients that stop just short of the end could each pin
+ * one of the largest size. A small body is always accepted, so that they cannot lock others out. */
 static void refuse_if_crowded(struct request *req) {
     if (req->status != 0 || req->body_received <= SMALL_BODY_BYTES ||
         held_body_bytes(req->admin) / LARGEST_BODIES_HELD < req->body_limit)
@@ -271,7 +272,7 @@ static bool make_room(struct port *port) {
     return count < most || quietest != NULL;
 }
 
-/* The library closes a descriptor that it fails to take up, perhaps without a word. */
+/* The library may silently close a descriptor that it fails to accept. */
 static void withdraw_offer(struct http_server *server, int fd) {
     struct relay *relay = id_map_remove(&server->offered, (uint64_t)fd);
     if (relay != NULL)

@@ -21,13 +21,13 @@ extern const struct skip_words skip_words[SKIP_KINDS];
 struct queue_def *transfer_replay_address(const struct queue_def *source, struct message *message,
                                           enum skip *why_not);
 
-/* Readies it for its destination. Its headers may then lie in the view. */
+/* Prepares the message for its destination. Its headers may then point into the view. */
 void transfer_prepare(struct message *message, bool clear_history, struct message_view *view);
 
 /* False if the destination would confirm the message and then destroy it at once. */
 bool transfer_check_destination(struct broker *broker, const struct queue_def *destination,
                                 const struct message *message, struct error *err);
 
-/* Words what it means that the destination has refused a message. */
+/* Sets *err to the reason why the destination refused a message. */
 void transfer_explain_refusal(struct broker *broker, const struct queue_def *destination,
                               struct error *err);

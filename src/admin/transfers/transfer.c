@@ -244,7 +244,8 @@ static bool must_wait(const struct mover *mover) {
 
 static void advance(struct mover *mover, struct queue_def *source) {
     struct browsed found;
-    /* Looking at no more than there were at the start leaves what has failed again since. */
+    /* Scan no more messages than there were at the start, so that those which come back are not
+     * moved again. */
     bool has_more =
         !mover->has_page || (mover->wanted > 0 && mover->status.scanned < mover->status.total);
     if (mover->destination_id != 0 && find_queue(mover, mover->destination_id) == NULL)
@@ -380,7 +381,8 @@ json_t *movers_start(struct movers *movers, struct move_order *order, struct err
     order->filter = (struct filter){0};
     mover->access.vhost = json_bytes(json_object_get(mover->description, "vhost"));
     if (!list_is_linked(
-            &movers->observer.in_catalog)) { /* after the broker, so it is told before */
+            /* observe after the broker, so as to hear of removals before it */
+            &movers->observer.in_catalog)) {
         catalog_observe(movers->node->catalog, &movers->observer);
         alarms_watch(movers->node->alarms, &movers->alarm_watcher);
     }

@@ -1,6 +1,6 @@
 /* transfer.h: moves and replays that run on this node. A mover browses its source, takes each
  * message that it wants as a consumer would, publishes it, and acknowledges it once the destination
- * has confirmed. So at every moment one of the two queues answers for the message. */
+ * has confirmed. So the message is always in at least one of the two queues. */
 #pragma once
 
 #include "admin/diagnostics/filter.h"
@@ -19,10 +19,10 @@ struct move_order {
     struct access access; /* of whoever asked; checked again as the transfer goes on */
 };
 
-/* The state of the module. Freeing it gives back whatever is on its way. */
+/* The state of the module. Freeing it returns the messages in flight to their sources. */
 void *movers_new(struct admin *admin);
 void movers_free(void *movers);
-/* For a stop: they take no more messages. True once none is left in two queues. */
+/* For a stop: the movers take no more messages. True once no message is in two queues. */
 bool movers_wind_down(void *movers);
 
 /* The rights that a transfer from that queue needs. */
