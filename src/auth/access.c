@@ -122,7 +122,7 @@ bool access_check_topic(struct access *access, enum access_right right,
     return allows_every_key(access, exchange) || check_key(access, right, exchange, key, err);
 }
 
-/* It goes on past a key that is undecided, so that the back end gets the questions together. */
+/* Continues past an undecided key, so that the back end gets all the questions at once. */
 static bool check_keys(struct access *access, const struct exchange *exchange,
                        const struct message *message, struct error *err) {
     struct pattern_budget budget = pattern_budget_for_permission();

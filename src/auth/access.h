@@ -17,7 +17,7 @@ struct access {
     struct answers *answers;
     bool unrestricted; /* the broker itself, or its operator: every check passes */
 
-    /* The internal database's. */
+    /* Cached by the internal database. */
     uint64_t generation;
     const struct grant *grant;
     struct pattern_budget *budget; /* shared by the keys of one message */
@@ -26,7 +26,7 @@ struct access {
 /* NOT_ALLOWED unless the vhost exists and the principal may use it. */
 bool access_check_vhost(struct access *access, struct error *err);
 
-/* Whether a check may have to wait, so that it is worth making ahead of its need. */
+/* Whether a check may have to wait for a back end, so that it is worth making early. */
 bool access_may_wait(const struct access *access);
 
 /* ACCESS_REFUSED unless the principal has the right. */

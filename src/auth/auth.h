@@ -23,7 +23,7 @@ struct answers {
     unsigned open_count;
 };
 
-/* Call it between operations on one that lives long. It forgets all but the latest answers. */
+/* Forgets all but the latest answers. Call it between operations if the struct is long-lived. */
 void answers_trim(struct answers *answers);
 /* Withdraws the open questions and forgets every answer. It can be used again. */
 void answers_clear(struct answers *answers);
@@ -36,8 +36,8 @@ struct principal {
     uint64_t expires_at_ms; /* since 1970; 0 if it never does */
     const char *ended;      /* NULL, or why it fails every check now: "has expired" */
 
-    /* Its holder may set these. The call comes from a timer, after its end or a change of rights.
-     */
+    /* Its holder may set these. `changed` is called from a timer, after the principal has ended or
+     * its rights have changed. */
     void (*changed)(void *context);
     void *context;
 
@@ -55,14 +55,15 @@ struct principal {
 struct principal *principal_retain(struct principal *principal); /* which may be NULL */
 void principal_release(struct principal **principal);            /* clears it; may be NULL */
 
-/* Brings its tags up to date. False if its credentials would no longer give it. */
+/* Brings its tags up to date. False if its credentials are no longer valid. */
 bool principal_refresh(struct principal *principal);
 bool principal_is_internal(const struct principal *principal); /* a user of the catalog */
 
 /* NOT_ALLOWED if it is one of the loopback users and `is_local` is false. */
 bool principal_check_origin(const struct principal *principal, bool is_local, struct error *err);
 
-/* Takes on the tags, rights and expiry of a later login under the same name, and releases that. */
+/* Adopts the tags, rights and expiry of a later login under the same name, and releases that
+ * login. */
 void principal_renew(struct principal *principal, struct principal **later);
 
 struct credentials {

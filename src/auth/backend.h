@@ -42,8 +42,8 @@ struct auth_backend {
 
     /* Ends in auth_accept or auth_answer, within the call or later. */
     void (*log_in)(struct auth_query *query);
-    /* From memory, for every check. VERDICT_UNKNOWN leaves it to `ask`. With a denial it may set
-     * *cause to a constant text. */
+    /* Answers from memory; called for every check. VERDICT_UNKNOWN defers to `ask`. With a denial
+     * it may set *cause to a constant text. */
     enum verdict (*decide)(struct access *access, const struct permission *permission,
                            const char **cause);
     /* Ends in auth_answer, within the call or later. The asker remembers the answer. */
@@ -69,7 +69,8 @@ struct identity {
 void auth_accept(struct auth_query *login, const struct identity *identity);
 void auth_answer(struct auth_query *query, enum verdict verdict); /* for a login, not ALLOW */
 
-/* For the principals of that name from this back end. The first has all their checks made anew,
- * those of running consumers too. The second ends them, with their connections and sessions. */
+/* For the principals of that name from this back end. auth_rights_changed repeats all their checks,
+ * including those of running consumers. auth_revoke ends them, with their connections and
+ * sessions. */
 void auth_rights_changed(struct auth *auth, const struct auth_backend *backend, struct bytes name);
 void auth_revoke(struct auth *auth, const struct auth_backend *backend, struct bytes name);

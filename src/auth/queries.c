@@ -8,7 +8,8 @@
 #include <openssl/crypto.h>
 #include <stdlib.h>
 
-/* Of one `struct answers`. A question beyond the first limit is put when its caller tries again. */
+/* Limits of one `struct answers`. A question beyond MAX_OPEN_QUERIES is sent when its caller tries
+ * again. */
 enum { MAX_OPEN_QUERIES = 64, ANSWERS_KEPT = 256 };
 
 enum { QUESTION_TEXTS = 3 };

@@ -43,7 +43,7 @@ bool reply_code_closes_connection(enum reply_code code) {
 }
 
 bool error_set(struct error *err, enum reply_code code, const char *format, ...) {
-    char text[ERROR_TEXT_SIZE]; /* apart from err->text, which may be among the arguments */
+    char text[ERROR_TEXT_SIZE]; /* not err->text, which may be among the arguments */
     size_t len = 0;
     if (code != REPLY_PLAIN)
         len = (size_t)snprintf(text, sizeof text, "%s - ", reply_code_name(code));

@@ -13,7 +13,7 @@
  * before it reaches a disk or a socket. */
 enum phase {
     PHASE_CLIENT, /* connections going on with their input; the catalog; operator actions */
-    PHASE_MAIL,   /* links handing batches to queues */
+    PHASE_MAIL,   /* proxies handing batches to queues */
     PHASE_QUEUE,  /* queues applying, dispatching and appending */
     PHASE_RAFT,   /* groups stepping */
     PHASE_STORE,  /* writing files and starting a sync */

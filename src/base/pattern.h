@@ -18,7 +18,7 @@ struct pattern *pattern_compile(struct bytes source, struct error *err);
 /* For a source that was accepted before, perhaps by another version of PCRE2. If it does not
  * compile here, the pattern matches nothing. */
 struct pattern *pattern_load(struct bytes source);
-bool pattern_is_usable(const struct pattern *pattern); /* false for such a one */
+bool pattern_is_usable(const struct pattern *pattern); /* false if it did not compile */
 
 /* Whether it compiles. The functions above are lenient: like the PCRE of Erlang 27, they take the
  * hyphen of [\w-.] for a hyphen, where PCRE2 sees a bad range. */

@@ -1,6 +1,6 @@
-/* sequence.h: telling a repeat from something new. A node numbers what it sends from 1 in each of
- * its incarnations, and sends it again after any doubt. The receiver keeps the mark of the last one
- * that it took from each node. */
+/* sequence.h: detects repeats. A node numbers what it sends from 1 in each of its incarnations, and
+ * resends whatever may have been lost. The receiver keeps the mark of the last item that it
+ * accepted from each node. */
 #pragma once
 
 #include <stdint.h>
@@ -12,8 +12,8 @@ struct sequence_mark {
 enum sequence_order {
     SEQUENCE_NEXT,
     SEQUENCE_REPEAT,
-    SEQUENCE_GAP, /* the one that had to come first has not */
-    /* From an incarnation before the last one's, so nothing says whether it was taken. */
+    SEQUENCE_GAP, /* an item that must come first is missing */
+    /* From an earlier incarnation than the last mark, so it is unknown whether it was accepted. */
     SEQUENCE_EARLIER_INCARNATION,
 };
 

@@ -126,7 +126,7 @@ bool client_open(struct client *client, struct vhost *vhost, struct error *err) 
     pace_add(&server->facts.connections_opened, server->loop->now_ms, 1);
     timer_stop(server->loop, &client->timer);
 
-    /* The same pair of addresses can come again before its last user is known to be dead. */
+    /* An address pair can be reused before its previous connection is known to be dead. */
     struct name_node *namesake = name_map_find(&server->by_name, client->named.name);
     if (namesake != NULL)
         name_map_remove(&server->by_name, namesake);
@@ -171,7 +171,7 @@ void client_release(struct client *client) {
     client_withdraw(client);
     task_cancel(&client->yield);
     client_server_forget(server, client);
-    if (client->socket != NULL) { /* or listener.c has handed it on */
+    if (client->socket != NULL) { /* else listener.c has handed it on */
         struct socket_traffic traffic = socket_traffic(client->socket);
         server->facts.received_bytes += traffic.received.total;
         server->facts.sent_bytes += traffic.sent.total;

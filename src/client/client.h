@@ -30,7 +30,7 @@ struct client_server {
     struct name_map by_name; /* the open ones */
     struct quotas quotas;
     uint64_t last_id;
-    struct client_server_facts facts; /* its bytes are those of past connections */
+    struct client_server_facts facts; /* its byte counts cover only closed connections */
     uint64_t unrouted_bytes;          /* of all connections and orphans */
     struct list orphans;              /* of struct client_orphan */
 
@@ -81,7 +81,7 @@ struct client {
     struct task yield; /* scheduled while its input waits for the next turn */
     uint64_t published_in_turn;
     uint64_t unrouted_bytes;   /* of messages that are unfinished, or wait for a commit */
-    size_t unread_reply_bytes; /* written since it backed up */
+    size_t unread_reply_bytes; /* written since the socket backed up */
     bool is_paused;
     bool is_blocked;   /* it has tried to publish during an alarm */
     bool is_held_back; /* it has tried to publish while leaving */
@@ -106,7 +106,7 @@ struct client *client_new(struct client_server *server, const struct protocol *p
                           struct socket *socket, uint64_t waited_ms);
 /* For a user who may use the vhost. Unless a limit refuses it, it counts and is listed from now. */
 bool client_open(struct client *client, struct vhost *vhost, struct error *err);
-/* It is read from whatever the back-pressure, so that the peer's last words arrive. */
+/* From now on the socket is read regardless of back-pressure, so that the peer's close arrives. */
 void client_begin_closing(struct client *client);
 /* Undoes client_open, if that was called. Close its sessions first. */
 void client_withdraw(struct client *client);
@@ -147,7 +147,8 @@ struct access client_access(const struct client *client, struct answers *answers
 
 /* flow.c */
 
-/* Ask before each publish. If not, it is paused, and the same input comes again when it may. */
+/* Call before each publish. If it returns false the client is paused, and the same input is
+ * presented again later. */
 bool client_may_publish(struct client *client);
 void client_unblock(struct client *client);
 /* Stops reading until `answers` has all that it waits for. */
@@ -159,7 +160,7 @@ void client_wrote(struct client *client, size_t reply_bytes);
 void client_drained(struct client *client);
 /* True while the client leaves so many replies unread that no more should be made. */
 bool client_is_swamped(const struct client *client);
-/* Counts bytes that only more input from the client can free. False if they are too many. */
+/* Counts bytes that only more input from the client can free. False if that exceeds the limit. */
 bool client_add_unrouted(struct client *client, size_t bytes, struct error *err);
 void client_drop_unrouted(struct client *client, size_t bytes);
 

@@ -1,8 +1,8 @@
 /* Back-pressure in both directions.
  *
- * A client that reads slowly first stops getting deliveries. It is still read from, since it may be
- * unable to read until its own write completes. Only one that also leaves megabytes of replies
- * unread is no longer listened to. */
+ * A client that reads slowly first stops getting deliveries. Its input is still read, since it may
+ * be unable to read until its own write completes. Reading stops only if it also leaves megabytes
+ * of replies unread. */
 #include "base/numbers.h"
 #include "client/client.h"
 
@@ -59,7 +59,8 @@ bool client_may_publish(struct client *client) {
         client->is_blocked = true;
     } else if (client->published_in_turn == server->loop->turn ||
                !alarms_turn_is_spent(server->options.alarms)) {
-        /* One that has begun in this turn goes on, or its messages would not share batches. */
+        /* A client that has published in this turn may continue, so that its messages share
+         * batches. */
         client->published_in_turn = server->loop->turn;
         return true;
     } else {
@@ -100,9 +101,9 @@ void client_drained(struct client *client) {
     throttle(client);
 }
 
-/* An alarm is no cure for these bytes: it would keep the very frames that free them from being
- * read, and so block every publisher of the cluster for good. A client within its allowance never
- * pays for the others. */
+/* The memory alarm cannot bound these bytes: it would stop reading the very frames that free them,
+ * and block every publisher of the cluster for good. A client within its own allowance is never
+ * refused. */
 bool client_add_unrouted(struct client *client, size_t bytes, struct error *err) {
     struct client_server *server = client->server;
     uint64_t allowance = 2 * server->options.max_message_size + MIB;

@@ -12,8 +12,8 @@ struct client_server_facts client_server_facts(const struct client_server *serve
     return facts;
 }
 
-/* A walk names either the last connection that it saw, or the id before the one that it wants
- * again. Only if that connection has gone meanwhile does the search start from the first. */
+/* A walk passes the id of the last connection that it saw, or one less to get that connection
+ * again. The search starts from the first connection only if that one has gone. */
 static struct list_node *start_of_search(struct client_server *server, uint64_t after_id) {
     struct client *near = id_map_get(&server->by_id, after_id + 1);
     if (near == NULL)

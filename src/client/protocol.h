@@ -32,18 +32,18 @@ struct protocol {
     /* The peer has gone. `reason` is NULL if it ended its stream in good order. */
     void (*disconnected)(struct client *client, const char *reason);
 
-    /* client->is_backed_up has been set, and cleared: deliveries must stop, and may go on. */
+    /* Called when client->is_backed_up is set and cleared: deliveries must stop, or may resume. */
     void (*backed_up)(struct client *client);
     void (*drained)(struct client *client);
 
-    /* It has tried to publish during an alarm and is no longer read from, and that has ended. */
+    /* Called when a publish during an alarm stops the reading, and when reading resumes. */
     void (*blocked)(struct client *client, const char *reason);
     void (*unblocked)(struct client *client);
 
     /* Its user's rights in its vhost have changed: consumers that they no longer allow must end. */
     void (*permissions_changed)(struct client *client);
-    /* Whether the answer to a publish has yet to be made, or to leave the socket. A stop or a drain
-     * waits for that, for a while. */
+    /* Whether a confirm is still pending or unsent. A stop or a drain waits for it, up to a
+     * timeout. */
     bool (*owes_confirms)(struct client *client);
     /* The broker closes it: tell the peer why, and free it later. It may be closing already. */
     void (*close)(struct client *client, const struct error *reason);

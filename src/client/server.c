@@ -37,7 +37,7 @@ static void close_tenant(struct client_server *server, enum quota_kind kind, str
                &err);
 }
 
-/* Every operation checks its permissions, but a running consumer makes none. */
+/* Every operation checks its permissions, but a running consumer performs no operation. */
 static void recheck_consumers(struct client_server *server, const struct user *user,
                               const struct vhost *vhost) {
     struct quota *quota = quota_find(&server->quotas, QUOTA_USER, user->name);

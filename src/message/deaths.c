@@ -130,7 +130,7 @@ void death_record(struct message *message, const struct message_view *view,
     message->has_ttl = false;
     message->has_died = true;
     if (death->reason == DEATH_REJECTED || death->reason == DEATH_DELIVERY_LIMIT)
-        message->copies = 0; /* a client has had this one */
+        message->copies = 0; /* a client has received this copy */
 }
 
 bool death_latest(const struct message *message, struct last_death *out) {
@@ -146,7 +146,7 @@ bool death_latest(const struct message *message, struct last_death *out) {
 }
 
 void death_clear_history(struct message *message) {
-    message->annotations = (struct bytes){0}; /* a record holds no others */
+    message->annotations = (struct bytes){0}; /* a record holds no other annotations */
     message->hides |= HIDES_HISTORY;
     message->has_died = false;
 }

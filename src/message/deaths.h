@@ -17,7 +17,7 @@ struct death {
     struct bytes queue;
     enum death_reason reason;
     uint64_t wall_ms;
-    bool replaces_keys; /* the queue names a routing key, so CC goes */
+    bool replaces_keys; /* the queue sets a routing key, so CC is dropped */
 };
 
 /* Makes the message, of which `view` is a view, a dead letter. Its annotations then lie in `out`,
@@ -35,7 +35,7 @@ bool death_latest(const struct message *message, struct last_death *out);
 /* Drops its deaths, and hides any history that its publisher sent. */
 void death_clear_history(struct message *message);
 
-/* An operator has moved the message, so its deaths so far make no cycle. */
+/* Records an operator's move, so that earlier deaths no longer count as a cycle. */
 void death_note_move(struct message *message);
 
 /* Whether the dead letter has died in that queue, and no client has rejected it and no operator has

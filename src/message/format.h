@@ -60,6 +60,6 @@ void message_convert(struct message *m, const struct formats *formats, uint8_t t
                      struct conversion *conversion);
 void conversion_free(struct conversion *conversion);
 
-/* False, naming the flag or the format, if a later release wrote one of these records. Records
- * that are cut short are damage and not newer data, so they are no reason. */
+/* False, naming the flag or the format, if a later release wrote one of these records. A truncated
+ * record is damage, not newer data, and does not fail this check. */
 bool records_are_known(const struct formats *formats, struct bytes records, struct error *err);

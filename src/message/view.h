@@ -44,7 +44,7 @@ struct message_view {
 };
 
 void view_read(struct message_view *view, const struct formats *formats, const struct message *m);
-/* Cheaper, as it need fill in nothing but the headers, which it returns. */
+/* Cheaper than view_read: fills in only the headers, and returns them. */
 struct bytes view_read_headers(struct message_view *view, const struct formats *formats,
                                const struct message *m);
 void view_free(struct message_view *view);

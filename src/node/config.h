@@ -23,7 +23,7 @@
 struct os;
 
 struct tls_config {
-    struct tls_options options; /* but for what the next two become */
+    struct tls_options options; /* except `ciphers` and `depth`, which follow */
     struct text_list ciphers;
     unsigned depth;
 };
@@ -39,7 +39,8 @@ struct seed_config {
     const char *vhost, *user, *password;
     const char *permissions[ACCESS_RIGHT_COUNT];
     struct text_list tags;
-    const char *any_user, *any_policy, *any_limit; /* unused: their keys are read into the next */
+    /* unused: their keys are read into `vhost_defaults` */
+    const char *any_user, *any_policy, *any_limit;
     json_t *vhost_defaults;
 };
 
@@ -50,7 +51,7 @@ struct cluster_config {
     uint32_t max_level; /* 0 for the newest */
     const char *name, *listen_host;
     const char *secret_file, *secret; /* the file wins */
-    bool secret_is_cookie;            /* it was there for Erlang, and not chosen for Coney */
+    bool secret_is_cookie;            /* it is an Erlang cookie, not a secret chosen for Coney */
     uint16_t listen_port;
     uint64_t tick_time_s;
     struct tls_config tls;

@@ -64,8 +64,8 @@ static uint64_t built_in(void) {
     return set;
 }
 
-/* All of them, with those that others need left implicit. Ansible disables whatever is listed and
- * was not asked for, and a plugin goes down with one that it needs. */
+/* All plugins, with dependencies left implicit. Ansible disables every listed plugin that it was
+ * not asked for, which would also disable the plugins that need it. */
 static uint64_t listed_by_default(void) {
     uint64_t set = built_in();
     for (size_t row = 0; row < ARRAY_LEN(table); row++)

@@ -17,7 +17,7 @@ struct os;
 /* Zeroed, it has none enabled. */
 struct plugins {
     uint64_t listed; /* a bit for each row of the table */
-    bool is_chosen;  /* the operator's list says so, and not the default or a change made to it */
+    bool is_chosen;  /* from the operator's list, not from the default or a change to it */
     char *file;      /* where a change is kept; NULL if a variable holds the list */
 };
 
@@ -29,7 +29,7 @@ bool plugins_load(struct os *os, const char *config_path, const char *data_dir, 
                   struct error *err);
 void plugins_free(struct plugins *plugins);
 
-/* Logs a warning for each plugin that is listed, and missing to no effect. */
+/* Logs a warning for each listed plugin that Coney lacks and can safely ignore. */
 void plugins_warn(const struct plugins *plugins, struct logger *logger);
 
 bool plugins_has(const struct plugins *plugins,

@@ -23,7 +23,8 @@ static void trim(struct buffer *secret) {
         buffer_drop_front(secret, leading);
 }
 
-/* The group may read a file that is not ours, since that is how root lends one to a service. */
+/* Group read access is allowed if another user owns the file, since that is how root shares one
+ * with a service. */
 static bool is_private(const struct file_status *status) {
     unsigned forbidden = S_IRWXO | (status->is_foreign ? S_IWGRP : S_IRWXG);
     return (status->permissions & forbidden) == 0;

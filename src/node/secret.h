@@ -7,7 +7,7 @@
 struct cluster_config;
 struct os;
 
-/* `next` is empty, but while the secret is being changed. */
+/* `next` is empty unless the secret is being changed. */
 struct secrets {
     struct buffer current, next;
 };
@@ -17,7 +17,7 @@ struct secrets {
  * at. Call secrets_free in any case. */
 bool secrets_load(struct os *os, const struct cluster_config *config, struct secrets *out,
                   struct error *err);
-/* Whether the node cannot start without a sound one: it looks for peers, or was given one on
- * purpose. */
+/* Whether the node needs a valid secret to start: it looks for peers, or was given one
+ * explicitly. */
 bool secrets_are_required(const struct cluster_config *config);
 void secrets_free(struct secrets *secrets);

@@ -48,7 +48,8 @@ static bool holds_settings(struct bytes text) {
     return false;
 }
 
-/* RabbitMQ would read such a file unasked, and it can restrict logins and TLS. Takes `path`. */
+/* RabbitMQ reads such a file by default, and it can restrict logins and TLS, so it is refused.
+ * Takes `path`. */
 static void refuse_erlang_terms(const struct loading *l, char *path) {
     struct buffer text = {0};
     if (exists(l, path) && (file_load(l->os, path, ADVANCED_MAX_BYTES, &text) < 0 ||

@@ -1,5 +1,5 @@
-/* sources.h: where a node's settings come from, in RabbitMQ's order: some variables, under the main
- * file, under the further files, under the other variables. */
+/* sources.h: where a node's settings come from. As in RabbitMQ, from lowest precedence to highest:
+ * some variables, the main file, the further files, the other variables. */
 #pragma once
 
 #include "node/config.h"

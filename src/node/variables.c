@@ -43,8 +43,8 @@ static char *file_content(const struct applying *a);
 static char *cookie(const struct applying *a);
 static char *definitions_file(const struct applying *a);
 
-/* A variable is refused if believing in it would let someone in, or put data where it is not kept.
- * The first row that matches counts, and rows are applied from the top. */
+/* A variable is refused if ignoring it would let someone in, or put data where it is not kept. The
+ * first row that matches counts, and rows are applied from the top. */
 static const struct variable {
     const char *names; /* after the prefix, for fnmatch, separated by spaces */
     enum variable_use use;
@@ -66,7 +66,7 @@ static const struct variable {
      .only_values = "*-rabbit* *-config* *inet_dist_use_interface*"},
     {"SERVER_*ARGS", UNDER_FILES, "cluster.secret", .value = cookie, .only_values = "*-setcookie*"},
 
-    /* Bitnami's image. Clients use the first two as well, so they give way to all else. */
+    /* Bitnami's image. Clients use the first two as well, so they have the lowest precedence. */
     {"USERNAME PASSWORD", IGNORED, .reason = "Coney has no use for it", .only_values = "guest"},
     {"PASSWORD_FILE", UNDER_FILES, "default_pass", .value = file_content},
     {"PASSWORD", UNDER_FILES, .key = "default_pass"},
@@ -184,7 +184,7 @@ static void set_key(const struct applying *a) {
     free(value);
 }
 
-/* Bitnami's chart has written this word where its image was to put the password. */
+/* Bitnami's chart writes CHANGEME as a placeholder for the password. */
 static bool is_set(const struct config *config, const char *key) {
     const char *value = config_value(config, key);
     return config_has(config, key) && (value == NULL || strcmp(value, "CHANGEME") != 0);

@@ -14,7 +14,7 @@ struct spare_buffers {
 
 struct output {
     struct buffer appended;
-    size_t written;     /* the start of `appended` that is done with */
+    size_t written;     /* the prefix of `appended` that has been written */
     uint64_t dropped;   /* bytes that have left the front of `appended` */
     struct ring slices; /* of struct output_slice */
     size_t slice_bytes;

@@ -88,7 +88,8 @@ static void outwait_pause(struct socket *s) {
 
 static void report_end_if_reached(struct socket *s) {
     if (s->failure != NULL) {
-        /* What arrived before the failure often says why, or is a client's last work. */
+        /* Input that arrived before the failure often gives its reason, or holds a client's last
+         * publishes. */
         if (!s->paused && s->state == SOCKET_OPEN && socket_read(s))
             task_postpone(s->set->loop, &s->notice);
         else

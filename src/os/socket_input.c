@@ -13,8 +13,8 @@ enum {
     /* One read per socket and turn, of at most this: a flood delays the others by about the time it
      * takes to route that much, and the buffer stays in the processor's cache. */
     READ_BYTES = SOCKET_READ_KIB * KIB,
-    /* A longer rest stays where it is and is read on to, or waiting for a huge frame would copy its
-     * start again and again. */
+    /* A longer rest is extended in place, or waiting for a huge frame would copy its start again
+     * and again. */
     MAX_MOVED_REST = 64 * KIB,
 };
 

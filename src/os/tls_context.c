@@ -95,7 +95,7 @@ static void set_policy(SSL_CTX *ssl, const struct tls_options *options) {
     if (options->honor_cipher_order)
         SSL_CTX_set_options(ssl, SSL_OP_CIPHER_SERVER_PREFERENCE);
     SSL_CTX_set_dh_auto(ssl, 1);
-    if (!options->is_for_peers) /* which are few, and would allocate for every record */
+    if (!options->is_for_peers) /* peers are few, and releasing allocates for each record */
         SSL_CTX_set_mode(ssl, SSL_MODE_RELEASE_BUFFERS);
 
     /* Connections are long-lived, and a resumed one would skip the check of its certificate. */

@@ -7,7 +7,7 @@
 
 enum { TLS_KEY_SIZE = 32, TLS_KEY_ID_SIZE = 16 };
 
-/* The pre-shared keys. Each session has a copy, in which its handshake keeps the last two. */
+/* The pre-shared keys. Each session has a copy, whose last two fields its handshake sets. */
 struct tls_keys {
     uint8_t keys[TLS_SECRETS_MAX][TLS_KEY_SIZE], ids[TLS_SECRETS_MAX][TLS_KEY_ID_SIZE];
     size_t count;

@@ -7,8 +7,8 @@
 #include <assert.h>
 #include <openssl/err.h>
 
-/* AES-GCM is good for 2^24 records on one key (RFC 8446, 5.5). A link between peers gets there,
- * and OpenSSL does not count. */
+/* AES-GCM is good for 2^24 records on one key (RFC 8446, 5.5). A connection between peers can
+ * exceed that, and OpenSSL does not count. */
 enum { WRITES_PER_KEY = 1 << 16, OPENING_SIZE = 8 };
 
 struct tls_session {

@@ -31,7 +31,7 @@ const struct tls_session_info *tls_session_describe(struct tls_session *session)
 enum tls_refusal {
     TLS_NO_REFUSAL,   /* it has not */
     TLS_OTHER_SECRET, /* the server does not have the secret that the client offered */
-    TLS_WILL_RETRY,   /* the same, on a server that has the one which the client offers next */
+    TLS_WILL_RETRY,   /* the same, but it has the one that the client will offer next */
     TLS_OTHER_MEANS,  /* we have only secrets, and the peer used none */
     TLS_OTHER_FAULT,
 };

@@ -1,4 +1,4 @@
-/* wire.h: what socket.h needs of a backend: a connection with the manners of a non-blocking
+/* wire.h: what socket.h needs of a backend: a connection that behaves like a non-blocking
  * descriptor. Buffering, pausing, closing and TLS are built on it once, for Linux and the simulator
  * alike. Only os/ and the simulator include it. */
 #pragma once

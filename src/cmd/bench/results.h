@@ -33,7 +33,7 @@ static inline void results_delivery(struct results *results, struct trail *trail
     if (producer >= trail->producers)
         trail_grow(trail, producer + 1);
     struct stamp *last = &trail->last[producer];
-    /* A backlog may hold several runs: numbers start again where the time has gone on. */
+    /* A backlog may hold several runs: a lower number with a later time starts a new run. */
     if (stamp.id <= last->id && stamp.sent_ns <= last->sent_ns) {
         results->out_of_order++;
     } else {

@@ -58,8 +58,8 @@ static uint64_t publish_in_turn(struct traffic *traffic, uint64_t wanted, uint64
     return sent;
 }
 
-/* A message bears the time when it was due, so that a broker which holds up the producer is charged
- * with the wait. */
+/* A message is stamped with the time when it was due, so that a broker's stalls count in its
+ * latency. */
 static void publish_what_is_due(struct traffic *traffic, uint64_t now_ns) {
     uint64_t due_ns;
     do
@@ -125,7 +125,7 @@ static bool start(struct traffic *traffic) {
            pacer_start(&traffic->pacer, &load->driver, options->rate, on_due, load);
 }
 
-/* Deliveries that never come are for the verdict to report. */
+/* Missing deliveries are reported with the results. */
 static bool explain_stall(struct traffic *traffic) {
     struct load *load = traffic->load;
     const struct bench_options *options = load->options;
@@ -144,7 +144,7 @@ static bool flow(struct traffic *traffic) {
     struct driver *driver = &traffic->load->driver;
     while (!is_finished(traffic)) {
         bool ending = traffic->meter->state == METER_ENDED;
-        /* With nothing asked of it but to listen for a while, silence is no fault. */
+        /* When only listening for a fixed time, silence is not a failure. */
         bool patient =
             traffic->load->options->producers == 0 && traffic->load->options->duration_ms;
         enum wake_reason reason = driver_run(driver, patient);

@@ -118,7 +118,7 @@ static void report_problems(const struct config *config) {
         fputs("and more problems\n", stderr);
 }
 
-/* A deployment's cookie was not made for Coney's rules, so a check must say if it falls short. */
+/* An Erlang cookie may be too weak for Coney, so checking the configuration must report that. */
 static void check_cookie(struct run *run) {
     const struct cluster_config *cluster = &run->config->cluster;
     struct secrets secrets = {0};
@@ -251,7 +251,7 @@ static int run_once(const struct flags *flags, struct app_state *app) {
 }
 
 int main(int argc, char **argv) {
-    /* Workers allocate what the loop frees, which would leave holes in an arena for each. */
+    /* One arena: workers allocate what the loop frees, which would fragment per-thread arenas. */
     mallopt(M_ARENA_MAX, 1);
 
     struct flags flags;

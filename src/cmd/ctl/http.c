@@ -44,7 +44,8 @@ static bool aim_at_url(struct http *http, const char *text, struct error *err) {
     char *base = NULL;
     CURLUcode code = curl_url_set(url, CURLUPART_URL, text, 0);
     if (code == CURLUE_OK) {
-        /* A proxy would read the password of plain HTTP, and has a loopback of its own. */
+        /* An HTTP proxy would see the password of plain HTTP, and its loopback is another
+         * machine's. */
         if (strncmp(text, "http://", strlen("http://")) == 0 || is_on_loopback(url))
             curl_easy_setopt(http->curl, CURLOPT_PROXY, "");
         move_login(http, url, CURLUPART_USER, CURLOPT_USERNAME);

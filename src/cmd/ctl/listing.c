@@ -42,7 +42,8 @@ static const struct column *find_column(const struct columns *columns, struct by
     return NULL;
 }
 
-/* Columns of RabbitMQ's tools that Coney has no figure for, and that are no misspellings. */
+/* Columns of RabbitMQ's tools that Coney has no value for. They are not reported as
+ * misspellings. */
 static const struct {
     const char *titles, *reason;
 } absent_columns[] = {

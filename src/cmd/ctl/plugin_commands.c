@@ -11,7 +11,7 @@ static bool ask_broker(struct call *call, const char *request, const char *body)
     if (call_flag(call, "online") && call_flag(call, "offline"))
         return call_fail(call, EX_USAGE, "Cannot set both online and offline");
     if (call_flag(call, "offline")) {
-        /* A broker that runs knows best where its file is. */
+        /* Ask a running broker first: it knows which file it uses. */
         if (call_value(call, "config") == NULL && call_request(call, GET_STATUS, NULL))
             call_set(call, "config",
                      json_incref(json_array_get(call_value(call, "reply.config_files"), 0)));

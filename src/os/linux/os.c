@@ -109,8 +109,8 @@ void os_set_busy_poll(struct os *os, uint64_t limit_us) {
     os->polling = (struct polling){.limit_ns = limit_us * 1000};
 }
 
-/* Waking a processor from sleep is most of a round trip. So while events come close behind each
- * other, the loop waits for the next awake, and less and less often when that is in vain. */
+/* Waking a processor from sleep is most of a round trip. So while events come close together, the
+ * loop polls for the next one, and backs off when polling finds nothing. */
 static void wait_for_events(struct os *os) {
     struct polling *polling = &os->polling;
     int64_t timeout_ms = loop_timeout_ms(&os->loop);

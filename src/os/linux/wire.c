@@ -11,7 +11,7 @@ struct wire {
     struct dial *dial; /* while connecting */
     const char *failure;
     int fd;               /* -1 until connected; `poll` is in use from then on */
-    unsigned descriptors; /* that count for it */
+    unsigned descriptors; /* how many it counts as, against the limit */
     union socket_address peer;
     uv_poll_t poll;
 };

@@ -363,7 +363,7 @@ void channel_set_room(struct channel *channel, bool has_room) {
 }
 
 void channel_wait(struct call *call) {
-    /* Or the outcome would depend on whether the acks before it came in the same read. */
+    /* Otherwise the result would depend on whether earlier acks arrived in the same read. */
     session_flush_credit(call->channel->session);
     call->channel->pending.request = call->request->id;
     call->channel->pending.reply = call->reply.id;

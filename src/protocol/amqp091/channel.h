@@ -10,7 +10,7 @@
 #include "protocol/amqp091/connection.h"
 
 enum channel_state {
-    CHANNEL_CLOSED,  /* it exists only for the frames that it holds or is being given */
+    CHANNEL_CLOSED,  /* it exists only to hold or serve frames */
     CHANNEL_OPEN,    /* it has a session exactly while it is in this state */
     CHANNEL_CLOSING, /* the broker has sent channel.close */
 };
@@ -25,8 +25,8 @@ struct channel_settings {
     bool has_published, is_congested;
     struct bytes last_queue; /* owned; what an empty queue name stands for */
 
-    /* The last exchange published to, and so one that the user may publish to. It holds while the
-     * catalog's generation is this one, and until the user's rights change. */
+    /* Caches the last exchange that passed the publish permission check. Valid until the catalog's
+     * generation or the user's rights change. */
     struct exchange *exchange;
     uint64_t exchange_generation;
 };
@@ -65,7 +65,7 @@ struct channel {
     struct pending pending;
     struct access access;
     struct answers answers;
-    bool must_recheck;  /* its consumers, when the answers have come */
+    bool must_recheck;  /* recheck its consumers when the answers arrive */
     struct buffer held; /* frames, of which the first `held_done` bytes have been served */
     size_t held_done;
     struct task resumer;
@@ -89,7 +89,8 @@ static inline bool connection_has_room(const struct connection *connection) {
     return !connection->client.is_backed_up && connection->state == CONNECTION_RUNNING;
 }
 
-/* Its client has gone, and others may publish in the belief that its purge or delete has failed. */
+/* Cancels a pending purge or delete once its client has gone: others may publish in the belief that
+ * it failed. */
 void channel_call_off_destruction(struct channel *channel);
 
 static inline bool channel_is_busy(const struct channel *channel) {
@@ -105,11 +106,11 @@ size_t channel_position(const struct connection *connection, uint32_t number);
 void channel_send(struct channel *channel, const struct method *method);
 /* Closes the channel, or for some codes the connection. `cause` may be METHOD_NONE. */
 void channel_fail(struct channel *channel, const struct error *err, enum method_id cause);
-/* Ends all that it does, without a word to the client. */
+/* Ends all the channel's activity, and sends nothing to the client. */
 void channel_stop(struct channel *channel);
 void channel_free(struct channel *channel);
 void channel_set_room(struct channel *channel, bool has_room);
-/* Has it go on with the frames that it holds, from a task. */
+/* Schedules the channel to serve the frames that it holds. */
 void channel_wake(struct channel *channel);
 void channel_wait(struct call *call);
 /* Ends the wait with `err`, or if that is NULL with the arguments of `reply`. */
@@ -150,7 +151,7 @@ bool serve_confirm_select(struct call *call);
 bool transaction_add(struct transaction *transaction, const struct message *message, bool mandatory,
                      struct error *err);
 void transaction_clear(struct transaction *transaction);
-/* Goes on with tx.commit, if the channel waits on one, and answers it once the queues have all. */
+/* Continues a pending tx.commit, and answers it once all queues have stored its messages. */
 void transaction_poll(struct channel *channel);
 bool serve_tx_select(struct call *call);
 bool serve_tx_commit(struct call *call);

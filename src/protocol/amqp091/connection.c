@@ -114,7 +114,7 @@ static void drain(struct connection *connection) {
         channel_set_room(connection->channels[i], false);
         is_busy |= channel_is_busy(connection->channels[i]);
         if (connection->state != CONNECTION_DRAINING)
-            channel_wake(connection->channels[i]); /* congestion no longer holds it up */
+            channel_wake(connection->channels[i]); /* congestion no longer delays it */
     }
     if (!is_busy) {
         release(connection);
@@ -204,7 +204,7 @@ void connection_client_closed_ok(struct connection *connection) {
 
 void connection_disconnected(struct client *client, const char *reason) {
     struct connection *connection = connection_of(client);
-    /* Load balancers connect and leave without a word, which is no news. */
+    /* Load balancers connect and disconnect without sending anything, which is not logged. */
     bool is_probe = connection->state == CONNECTION_AWAITING_HEADER &&
                     socket_traffic(connection->client.socket).received.total == 0;
     if (connection->state <= CONNECTION_RUNNING && !is_probe)

@@ -16,11 +16,11 @@ enum connection_state {
     CONNECTION_RUNNING,
     CONNECTION_DRAINING,  /* the client has left; channels finish what it sent before */
     CONNECTION_RELEASING, /* its exclusive queues are being deleted */
-    CONNECTION_CLOSED,    /* all is said; the client is given time to answer and hang up */
+    CONNECTION_CLOSED,    /* the close was sent; waiting for the client to answer and disconnect */
     CONNECTION_GONE,      /* about to be freed */
 };
 
-/* What a client says of itself that changes how it is served. */
+/* Client properties that change how the client is served. */
 enum client_trait {
     TRAIT_HEARS_REFUSAL = 1 << 0,
     TRAIT_HEARS_BLOCKED = 1 << 1,
@@ -58,10 +58,10 @@ struct connection {
     struct timer deferred_deadline;
 
     struct task closer;
-    struct buffer farewell; /* what to say once the exclusive queues are gone */
+    struct buffer farewell; /* the frames to send once the exclusive queues are gone */
     struct topology_op *release;
     unsigned silent_ticks; /* of heartbeats */
-    bool has_sent_close;   /* the client has */
+    bool has_sent_close;   /* by the client */
 };
 
 static inline struct connection *connection_of(struct client *client) {
@@ -75,7 +75,7 @@ static inline struct connection *connection_of(struct client *client) {
 struct client *connection_create(void);
 void connection_free(struct connection *connection);
 void connection_disconnected(struct client *client, const char *reason);
-/* Closes it with an error. `cause` is the method to blame, or METHOD_NONE. */
+/* Closes the connection with an error. `cause` is the method that failed, or METHOD_NONE. */
 void connection_fail(struct connection *connection, const struct error *err, enum method_id cause);
 /* Closes it without waiting for an answer, after `last_words`, which may be empty. */
 void connection_hang_up(struct connection *connection, struct bytes last_words);

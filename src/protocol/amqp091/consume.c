@@ -86,7 +86,7 @@ bool serve_basic_cancel(struct call *call) {
 }
 
 bool serve_basic_get(struct call *call) {
-    /* It waited in line behind others, and its client has gone since: the message would be lost. */
+    /* The client left while this get was held, so its message would be lost. */
     if (call->channel->connection->client.is_cut_off) {
         call->reply.id = METHOD_NONE;
         return true;

@@ -1,4 +1,4 @@
-/* Sending methods, the reasons of its own to stop reading, and heartbeats. */
+/* Sending methods, AMQP's own reasons to stop reading, and heartbeats. */
 #include "base/numbers.h"
 #include "codec/amqp091/frame.h"
 #include "protocol/amqp091/channel.h"
@@ -41,8 +41,8 @@ void connection_defer(struct connection *connection, uint16_t channel,
 /* A tick is half the negotiated timeout, and a peer is dead after two timeouts of silence. */
 enum { TICK_MS_PER_SECOND = 500, FATAL_SILENT_TICKS = 4 };
 
-/* A paused client cannot be heard. It gets the benefit of the doubt, unless it is paused for not
- * reading: then it must at least be seen to read. */
+/* A paused client's heartbeats cannot be read, so it counts as alive. One that is paused for unread
+ * replies must at least be reading. */
 static bool shows_life(const struct connection *connection, struct socket_traffic traffic) {
     if (client_is_swamped(&connection->client))
         return traffic.sent.total != connection->sent_mark;

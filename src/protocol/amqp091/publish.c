@@ -219,7 +219,7 @@ static void start_record(struct channel *channel, const struct message *message)
     struct arrival *arrival = channel->arrival;
     size_t size = message_record_size(message);
     size_t prefix_size = size - message->body.len;
-    /* Only one body at a time gets its room on the client's word. Others grow as they come. */
+    /* Only one body at a time is allocated at its announced size. Others grow as they arrive. */
     buffer_reserve(&arrival->record,
                    channel->connection->bodies_arriving == 1 ? size : prefix_size);
     message_store_prefix(buffer_extend(&arrival->record, prefix_size), message);

@@ -104,7 +104,7 @@ static void route_orphan_slice(struct orphan *orphan, struct vhost *vhost) {
     session_close(&session);
 }
 
-/* A memory alarm is no reason to wait: finishing is what frees the memory. */
+/* Ignores the memory alarm: finishing the commit is what frees the memory. */
 static void continue_orphan(struct timer *timer) {
     struct orphan *orphan = container_of(timer, struct orphan, timer);
     struct client_server *server = orphan->server;
