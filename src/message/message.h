@@ -71,10 +71,6 @@ enum {
 };
 enum { RECORD_FLAGS_OFFSET = 4 + 4, RECORD_FIXED_SIZE = RECORD_FLAGS_OFFSET + 1 + 1 + 1 };
 
-static inline bool message_has_death_counts(const struct message *m) {
-    return (m->copies | m->deaths_before_move) != 0;
-}
-
 static inline bool message_is_annotated(const struct message *m) {
     return (m->hides | m->annotations.len) != 0;
 }
@@ -82,19 +78,19 @@ static inline bool message_is_annotated(const struct message *m) {
 /* Whether its record has any of the parts after the lifetime. Most have none, and are spared a test
  * for each. */
 static inline bool message_has_rare_parts(const struct message *m) {
-    return __builtin_expect((m->format | m->hides | m->has_died | m->copies |
-                             m->deaths_before_move | m->annotations.len | m->hidden_keys.len) != 0,
-                            false);
+    return m->format != 0 || m->hides != 0 || m->has_died || m->copies != 0 ||
+           m->deaths_before_move != 0 || (m->annotations.len | m->hidden_keys.len) != 0;
 }
+
+/* Not inline, so that the two functions below stay small enough to be. */
+__attribute__((cold, pure)) size_t message_rare_parts_size(const struct message *m);
+__attribute__((cold)) uint8_t *message_store_rare_parts(uint8_t *to, const struct message *m,
+                                                        uint8_t *flags);
 
 static inline size_t message_record_size(const struct message *m) {
     size_t size = RECORD_FIXED_SIZE + m->exchange.len + m->routing_key.len + m->properties.len +
                   (m->has_ttl ? 8 : 0) + m->body.len;
-    if (!message_has_rare_parts(m))
-        return size;
-    return size + (m->hidden_keys.len > 0 ? 4 + m->hidden_keys.len : 0) +
-           (message_has_death_counts(m) ? 4 : 0) + (m->format != 0 ? 1 : 0) +
-           (message_is_annotated(m) ? 1 + 4 + m->annotations.len : 0);
+    return message_has_rare_parts(m) ? size + message_rare_parts_size(m) : size;
 }
 
 /* Stores all of a record but its body, and returns where that goes. */
@@ -108,28 +104,7 @@ static inline uint8_t *message_store_prefix(uint8_t *to, const struct message *m
     to = bytes_put(to, m->properties);
     if (m->has_ttl)
         to = store_u64(to, m->ttl_ms);
-    if (!message_has_rare_parts(m))
-        return to;
-    if (m->has_died)
-        *flags |= RECORD_HAS_DIED;
-    if (m->hidden_keys.len > 0) {
-        *flags |= RECORD_HAS_HIDDEN_KEYS;
-        to = bytes_put(store_u32(to, (uint32_t)m->hidden_keys.len), m->hidden_keys);
-    }
-    if (message_has_death_counts(m)) {
-        *flags |= RECORD_HAS_DEATH_COUNTS;
-        to = store_u16(store_u16(to, m->copies), m->deaths_before_move);
-    }
-    if (m->format != 0) {
-        *flags |= RECORD_HAS_FORMAT;
-        to = store_u8(to, m->format);
-    }
-    if (message_is_annotated(m)) {
-        *flags |= RECORD_HAS_ANNOTATIONS;
-        to = store_u32(store_u8(to, m->hides), (uint32_t)m->annotations.len);
-        to = bytes_put(to, m->annotations);
-    }
-    return to;
+    return message_has_rare_parts(m) ? message_store_rare_parts(to, m, flags) : to;
 }
 
 static inline void write_message(struct buffer *b, const struct message *m) {
