@@ -14,7 +14,7 @@ const struct admin_module *const admin_modules[] = {
     &exchanges_module,
     &features_module,
     &health_module,
-    &insight_module,
+    &diagnostics_module,
     &level_module,
     &login_module,
     &messages_module,

@@ -13,7 +13,7 @@ extern const struct admin_module definitions_module;
 extern const struct admin_module exchanges_module;
 extern const struct admin_module features_module;
 extern const struct admin_module health_module;
-extern const struct admin_module insight_module;
+extern const struct admin_module diagnostics_module;
 extern const struct admin_module level_module;
 extern const struct admin_module login_module;
 extern const struct admin_module messages_module;

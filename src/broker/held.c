@@ -95,7 +95,7 @@ static void settle(struct session *session, struct held *held, enum settlement h
 }
 
 /* Removes settled deliveries: at the front at once, and elsewhere once they are the majority. */
-static void tidy(struct session *session) {
+static void compact(struct session *session) {
     struct ring *ring = &session->held;
     for (; ring->count > 0 && held_at(session, 0)->subscription == NULL; ring_drop_front(ring, 1))
         session->settled_within--;
@@ -142,7 +142,7 @@ bool session_settle(struct session *session, uint64_t tag, bool multiple, enum s
             settle(session, held_at(session, i), how);
     if (how == SETTLE_ACK)
         session_count(session, COUNT_ACK, session->settled_within - before);
-    tidy(session);
+    compact(session);
     return true;
 }
 
@@ -175,7 +175,7 @@ static void end_transaction(struct session *session, bool commit) {
     }
     ring_free(&session->staged);
     session->staged_through_tag = 0;
-    tidy(session);
+    compact(session);
 }
 
 void session_commit_staged(struct session *session) {

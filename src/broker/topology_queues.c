@@ -172,14 +172,10 @@ static void declare_again(struct topology_op *op) {
         declare(op);
 }
 
-static bool is_gone(const struct topology_op *op) {
-    return catalog_queue_by_id(op->parts->catalog, op->queue_id) == NULL;
-}
-
 static void on_counted(void *context, const struct inquiry_answer *answer) {
     struct topology_op *op = context;
     op->inquiry = NULL;
-    if (answer->error != NULL && is_gone(op)) {
+    if (answer->error != NULL && catalog_queue_by_id(op->parts->catalog, op->queue_id) == NULL) {
         declare_again(op);
         return;
     }

@@ -86,8 +86,8 @@ static void tell_applied(struct catalog_driver *driver, uint32_t node) {
 static void tell_waiting_peers(struct catalog_driver *driver) {
     catalog_for_each_linked (struct origin, origin, &driver->catalog->origins, in_catalog) {
         struct catalog_peer *peer = id_map_get(&driver->known_peers, origin->node);
-        if (peer != NULL && peer->awaits_word) {
-            peer->awaits_word = false;
+        if (peer != NULL && peer->awaits_applied) {
+            peer->awaits_applied = false;
             tell_applied(driver, peer->node);
         }
     }
@@ -96,7 +96,7 @@ static void tell_waiting_peers(struct catalog_driver *driver) {
 static void note_restored(struct catalog_driver *driver) {
     catalog_for_each_linked (struct origin, origin, &driver->catalog->origins, in_catalog) {
         if (origin->node != driver->self)
-            driver_peer(driver, origin->node)->awaits_word = true;
+            driver_peer(driver, origin->node)->awaits_applied = true;
         else if (origin->incarnation == driver->incarnation)
             requests_note_applied(driver, origin->last_sequence, NULL);
     }
@@ -174,7 +174,7 @@ static void conclude(struct catalog_driver *driver, const struct catalog_result 
     if (is_own(driver, stamp))
         requests_note_applied(driver, stamp->sequence, result);
     else if (stamp->node != driver->self)
-        driver_peer(driver, stamp->node)->awaits_word = true;
+        driver_peer(driver, stamp->node)->awaits_applied = true;
 }
 
 static void apply_once(struct catalog_driver *driver, const struct stamp *stamp,

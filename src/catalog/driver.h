@@ -46,7 +46,7 @@ struct catalog_peer {
     uint64_t applied;
     uint64_t overdue_index; /* requests do not wait for this peer until it has applied this index */
     struct standing standing;
-    bool awaits_word; /* one of its commands was applied here, and it has not been told yet */
+    bool awaits_applied; /* one of its commands was applied here, and it has not been told yet */
     uint64_t down_since_ms;
     uint64_t expired_incarnation;
 };

@@ -63,10 +63,10 @@ static void add_record(struct segment *segment, const struct disk_entry *entry,
         extent->route = segment->log->role == ROLE_STAGED ? ROUTE_DIRECT : ROUTE_JOURNAL;
 
     assert(!segment->closed && extent->file.number == segment->id.number);
-    struct reach reach = {extent->offset + extent->len, entry->entry.index};
-    store->stats.file_bytes += reach.bytes - segment->appended.bytes;
-    segment->appended = reach;
-    seek_table_note(&segment->seeks, (struct seek_point){reach.last + 1, reach.bytes});
+    struct file_end end = {extent->offset + extent->len, entry->entry.index};
+    store->stats.file_bytes += end.bytes - segment->appended.bytes;
+    segment->appended = end;
+    seek_table_note(&segment->seeks, (struct seek_point){end.last + 1, end.bytes});
 }
 
 static struct segment *last_segment(const struct disk_log *log) {
@@ -202,8 +202,8 @@ static void finish_extent(struct store *store, const struct extent *extent) {
         store->stats.written_bytes +=
             extent->route == ROUTE_JOURNAL ? 2 * extent->len : extent->len;
     if (segment != NULL)
-        segment->readable = (struct reach){extent->offset + extent->len,
-                                           min_u64(extent->last_index, segment->appended.last)};
+        segment->readable = (struct file_end){extent->offset + extent->len,
+                                              min_u64(extent->last_index, segment->appended.last)};
 }
 
 static void finish_share(struct store *store, const struct share *share) {
@@ -212,9 +212,9 @@ static void finish_share(struct store *store, const struct share *share) {
     log->stored = max_u64(log->stored, share->stores_through);
     const struct share *next = &log->shares[store->open_commit];
     bool awaits_next = list_is_linked(&next->in_commit) && next->first_awaited > 0;
-    log->face.committed = awaits_next ? next->first_awaited - 1 : log->face.last;
-    assert(log->stored <= log->batched && log->face.committed <= log->face.last);
-    log_notify(&log->face);
+    log->local.committed = awaits_next ? next->first_awaited - 1 : log->local.last;
+    assert(log->stored <= log->batched && log->local.committed <= log->local.last);
+    log_notify(&log->local);
 }
 
 static void finish_sealed(struct store *store) {

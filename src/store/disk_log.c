@@ -18,16 +18,16 @@ struct disk_log *disk_log_new(struct store *store, uint64_t id, enum log_role ro
         .pin = DISK_LOG_UNPINNED,
         .pinned_until = UINT64_MAX,
     };
-    local_log_init(&log->face, store->loop);
-    log->face.full = store->stats.full;
-    log->face.low = store->stats.low;
+    local_log_init(&log->local, store->loop);
+    log->local.full = store->stats.full;
+    log->local.low = store->stats.low;
     return log;
 }
 
 void disk_log_free(struct disk_log *log) {
     if (log == NULL)
         return;
-    log->face.watcher = NULL;
+    log->local.watcher = NULL;
     tail_truncate(log, 0);
     segments_free(log);
     disk_log_drop_marks_from(log, 0);
@@ -42,7 +42,7 @@ void disk_log_free(struct disk_log *log) {
 }
 
 void disk_log_destroy(struct disk_log *log) {
-    log->face.watcher = NULL;
+    log->local.watcher = NULL;
     segments_truncate(log, 0);
     segments_delete_snapshot(log);
     if (log->recorded)
@@ -55,7 +55,7 @@ struct disk_log *disk_log_open(struct store *store, uint64_t id) {
 }
 
 void disk_log_watch(struct disk_log *log, struct task *task) {
-    log_watch(&log->face, task);
+    log_watch(&log->local, task);
 }
 
 void disk_log_set_segment_bytes(struct disk_log *log, uint64_t bytes) {
@@ -68,7 +68,7 @@ uint64_t disk_log_first(const struct disk_log *log) {
 }
 
 uint64_t disk_log_last(const struct disk_log *log) {
-    return log->face.last;
+    return log->local.last;
 }
 
 uint64_t disk_log_stored(const struct disk_log *log) {
@@ -79,10 +79,10 @@ uint64_t disk_log_stored(const struct disk_log *log) {
 
 void disk_log_append(struct disk_log *log, const struct disk_entry *entry,
                      enum log_durability durability) {
-    assert(entry->entry.index == log->face.last + 1 ||
-           (entry->entry.index > log->face.last && log->role == ROLE_STAGED));
+    assert(entry->entry.index == log->local.last + 1 ||
+           (entry->entry.index > log->local.last && log->role == ROLE_STAGED));
     assert(entry->entry.head_len <= LOG_HEAD_MAX);
-    log->face.last = entry->entry.index;
+    log->local.last = entry->entry.index;
     if (disk_log_mark(log, entry))
         commit_share(log, durability)->records_details = true;
     tail_append(log, entry, durability);
@@ -92,7 +92,7 @@ static void cut_after(struct disk_log *log, uint64_t last) {
     tail_truncate(log, last + 1);
     segments_truncate(log, last + 1);
     disk_log_drop_marks_from(log, last + 1);
-    log->face.last = last;
+    log->local.last = last;
     log->batched = min_u64(log->batched, last);
     log->stored = min_u64(log->stored, last);
     log->commit = min_u64(log->commit, last);
@@ -104,7 +104,7 @@ static void cut_after(struct disk_log *log, uint64_t last) {
 
 void disk_log_truncate(struct disk_log *log, uint64_t index) {
     assert(index > log->label.index);
-    if (index <= log->face.last)
+    if (index <= log->local.last)
         cut_after(log, index - 1);
 }
 
@@ -220,7 +220,7 @@ static void replace_snapshot(struct disk_log *log, struct disk_label label, stru
 
 void disk_log_save_snapshot(struct disk_log *log, struct disk_label label, struct bytes state,
                             const struct log_range *keep, size_t keep_count) {
-    assert(label.index <= log->face.last && label.index >= log->label.index);
+    assert(label.index <= log->local.last && label.index >= log->label.index);
     if (log->role == ROLE_DURABLE)
         replace_snapshot(log, label, state);
     tail_release(log, label.index, keep, keep_count);
@@ -268,7 +268,7 @@ void disk_log_discard(struct disk_log **staged) {
 
 void disk_log_install(struct disk_log *log, uint64_t kept, struct disk_log **staged,
                       struct disk_label label, struct bytes state) {
-    assert(kept <= label.index && (*staged)->face.last <= label.index);
+    assert(kept <= label.index && (*staged)->local.last <= label.index);
     assert((*staged)->segment_count == 0 || (*staged)->segments[0]->first > kept);
     cut_after(log, kept);
     segments_adopt(log, *staged);
@@ -282,7 +282,7 @@ void disk_log_install(struct disk_log *log, uint64_t kept, struct disk_log **sta
         disk_log_add_mark(log, (struct disk_mark){.index = label.index, .term = label.term});
     }
     log->first = label.index + 1;
-    log->face.last = log->batched = label.index;
+    log->local.last = log->batched = label.index;
     replace_snapshot(log, label, state);
 }
 

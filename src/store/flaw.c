@@ -11,7 +11,7 @@ static void note_flaw(struct segment *segment, bool *kind) {
     segment->log->flaw_count += !segment_is_flawed(segment);
     *kind = true;
     segment->closed = true; /* so that the range to repair does not grow */
-    log_ask_for_snapshot(&segment->log->face);
+    log_ask_for_snapshot(&segment->log->local);
 }
 
 void segment_report_damage(struct segment *segment, const char *finding) {
@@ -46,7 +46,8 @@ void segment_report_verdict(struct segment *segment, const struct verdict *verdi
 
 struct segment *segment_create_missing(struct disk_log *log, struct log_range entries) {
     struct file_id id = {log->id, log->store->next_file_number, KIND_SEGMENT, false};
-    return segment_restore(log, id, entries.first, (struct reach){FILE_HEADER_BYTES, entries.last});
+    return segment_restore(log, id, entries.first,
+                           (struct file_end){FILE_HEADER_BYTES, entries.last});
 }
 
 bool disk_log_is_flawed(const struct disk_log *log) {
@@ -76,7 +77,7 @@ bool disk_log_find_stretch(const struct disk_log *log, uint64_t index,
                            struct disk_stretch *stretch) {
     size_t position = segment_position(log, index);
     const struct segment *segment = position < log->segment_count ? log->segments[position] : NULL;
-    struct log_range gap = {index, segment != NULL ? segment->first - 1 : log->face.last};
+    struct log_range gap = {index, segment != NULL ? segment->first - 1 : log->local.last};
     if (log->has_forgotten && gap.first <= gap.last)
         *stretch = (struct disk_stretch){.entries = gap};
     else if (segment != NULL)
@@ -97,23 +98,23 @@ enum log_read_result disk_log_try_read(struct disk_log *log, uint64_t index,
 }
 
 void disk_log_note_loss(struct disk_log *log, struct disk_log *staged, struct log_range entries) {
-    assert(staged->role == ROLE_STAGED && entries.first > staged->face.last);
+    assert(staged->role == ROLE_STAGED && entries.first > staged->local.last);
     if (entries.last <= log->label.index) {
         log->first = max_u64(log->first, entries.last + 1);
         commit_share(log, LOG_LAZY)->records_log = true;
         return;
     }
     struct segment *segment = segment_create_missing(staged, entries);
-    segment->recorded = (struct reach){0};
+    segment->recorded = (struct file_end){0};
     note_flaw(segment, &segment->damaged);
 }
 
 void disk_log_mend(struct disk_log *log, struct disk_stretch stretch, struct disk_log **staged) {
-    assert((*staged)->stored == (*staged)->face.last &&
-           (*staged)->face.last <= stretch.entries.last);
+    assert((*staged)->stored == (*staged)->local.last &&
+           (*staged)->local.last <= stretch.entries.last);
     if (stretch.file != 0)
         segment_remove(id_map_get(&log->store->segments, stretch.file));
     segments_adopt(log, *staged);
     disk_log_discard(staged);
-    log_notify(&log->face);
+    log_notify(&log->local);
 }

@@ -39,7 +39,7 @@ void file_ids_add_with_twin(struct file_ids *ids, struct file_id id); /* if it h
 void file_ids_free(struct file_ids *ids); /* leaves it empty and usable */
 
 /* Where a file ends: its length, and the index of its last valid entry. */
-struct reach {
+struct file_end {
     uint64_t bytes;
     uint64_t last; /* a truncation lowers this, but leaves the later records in the file */
 };

@@ -16,7 +16,7 @@ static void write_tag(struct buffer *out, enum tag tag, uint64_t log) {
 void ledger_write_log(struct buffer *out, const struct disk_log *log) {
     write_tag(out, TAG_LOG, log->id);
     write_varint(out, log->first);
-    write_varint(out, log->face.last);
+    write_varint(out, log->local.last);
     write_varint(out, log->vote.term);
     write_varint(out, log->vote.voted_for);
     write_u8(out, log->has_forgotten);
@@ -97,7 +97,7 @@ static bool apply_log(struct store *store, uint64_t id, struct cursor *c) {
         return false;
     struct disk_log *log = recorded_log(store, id);
     log->first = first;
-    log->face.last = last;
+    log->local.last = last;
     log->vote = vote;
     log->has_forgotten = has_forgotten;
     log->commit = 0;
@@ -142,16 +142,16 @@ static bool apply_details(struct store *store, uint64_t id, struct cursor *c) {
 
 static bool apply_file(struct store *store, uint64_t log, struct cursor *c) {
     struct file_id id = {.log = log};
-    struct reach reach;
+    struct file_end end;
     id.number = read_count(c, 1);
     id.kind = read_u8(c);
     cursor_refuse_unknown(c, id.kind > KIND_SNAPSHOT);
     uint64_t first = read_count(c, 1);
-    reach.last = read_count(c, first);
-    reach.bytes = read_count(c, FILE_HEADER_BYTES);
+    end.last = read_count(c, first);
+    end.bytes = read_count(c, FILE_HEADER_BYTES);
     if (c->failed)
         return false;
-    segment_restore(recorded_log(store, log), id, first, reach);
+    segment_restore(recorded_log(store, log), id, first, end);
     return true;
 }
 

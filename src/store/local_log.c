@@ -2,58 +2,58 @@
 #include "store/commit.h"
 #include "store/room.h"
 
-static struct disk_log *disk_log_of(struct log *face) {
-    return container_of(face, struct disk_log, face);
+static struct disk_log *disk_log_of(struct log *local) {
+    return container_of(local, struct disk_log, local);
 }
 
-static uint64_t append(struct log *face, struct bytes head, struct slice body,
+static uint64_t append(struct log *local, struct bytes head, struct slice body,
                        enum log_durability durability) {
-    struct disk_log *log = disk_log_of(face);
+    struct disk_log *log = disk_log_of(local);
     assert(head.len <= LOG_HEAD_MAX);
     struct disk_entry entry = {
-        .entry = {.index = face->last + 1, .head_len = (uint8_t)head.len, .body = body}};
+        .entry = {.index = local->last + 1, .head_len = (uint8_t)head.len, .body = body}};
     bytes_put(entry.entry.head, head);
     if (log->role == ROLE_TEMPORARY)
         durability = LOG_VOLATILE;
 
-    bool all_committed = face->committed == face->last;
+    bool all_committed = local->committed == local->last;
     disk_log_append(log, &entry, durability);
     if (durability != LOG_VOLATILE || commit_spilling_lags(log->store)) {
         struct share *share = commit_share(log, durability);
         if (share->first_awaited == 0)
-            share->first_awaited = face->last;
+            share->first_awaited = local->last;
     } else if (all_committed) {
-        face->committed = face->last;
-        log_notify(face);
+        local->committed = local->last;
+        log_notify(local);
     }
-    return face->last;
+    return local->last;
 }
 
-static enum log_read_result read_entry(struct log *face, uint64_t index, struct log_entry *entry) {
+static enum log_read_result read_entry(struct log *local, uint64_t index, struct log_entry *entry) {
     struct disk_entry found;
-    enum log_read_result result = disk_log_read(disk_log_of(face), index, &found);
+    enum log_read_result result = disk_log_read(disk_log_of(local), index, &found);
     if (result == LOG_FOUND || result == LOG_DAMAGED)
         *entry = found.entry;
     return result;
 }
 
-static void forget(struct log *face, uint64_t index) {
-    disk_log_forget(disk_log_of(face), index);
+static void forget(struct log *local, uint64_t index) {
+    disk_log_forget(disk_log_of(local), index);
 }
 
 /* It need not wait for its entries: they are in the same commit, or an earlier one. */
-static void save_snapshot(struct log *face, struct log_snapshot snapshot,
+static void save_snapshot(struct log *local, struct log_snapshot snapshot,
                           const struct log_range *keep, size_t keep_count) {
-    disk_log_save_snapshot(disk_log_of(face), (struct disk_label){.index = snapshot.index},
+    disk_log_save_snapshot(disk_log_of(local), (struct disk_label){.index = snapshot.index},
                            snapshot.state.bytes, keep, keep_count);
 }
 
-static enum log_read_result read_snapshot(struct log *face, struct log_snapshot *snapshot) {
-    return disk_log_snapshot(disk_log_of(face), snapshot);
+static enum log_read_result read_snapshot(struct log *local, struct log_snapshot *snapshot) {
+    return disk_log_snapshot(disk_log_of(local), snapshot);
 }
 
-static bool has_room(struct log *face, uint64_t bytes, enum log_purpose purpose) {
-    struct disk_log *log = disk_log_of(face);
+static bool has_room(struct log *local, uint64_t bytes, enum log_purpose purpose) {
+    struct disk_log *log = disk_log_of(local);
     bool writes_nothing = purpose == FOR_SNAPSHOT && log->role == ROLE_TEMPORARY;
     return writes_nothing || disk_log_has_room(log, bytes, purpose);
 }
@@ -67,8 +67,8 @@ static const struct log_methods methods = {
     .has_room = has_room,
 };
 
-void local_log_init(struct log *face, struct loop *loop) {
-    *face = (struct log){.methods = &methods, .loop = loop, .term = 1, .leading = true};
+void local_log_init(struct log *local, struct loop *loop) {
+    *local = (struct log){.methods = &methods, .loop = loop, .term = 1, .leading = true};
 }
 
 struct log *store_open_log(struct store *store, uint64_t id, enum log_lifetime lifetime) {
@@ -78,5 +78,5 @@ struct log *store_open_log(struct store *store, uint64_t id, enum log_lifetime l
     log = store_require_log(store, id);
     if (lifetime == LOG_TEMPORARY)
         log->role = ROLE_TEMPORARY;
-    return &log->face;
+    return &log->local;
 }

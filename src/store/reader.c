@@ -21,7 +21,7 @@ struct load {
     struct job job;
     struct store *store;
     struct file_id file;
-    struct reach reach;
+    struct file_end end;
     uint64_t from, wanted_bytes;
     struct seek_table seeks;
     struct seek_point next; /* where to start, and afterwards where it stopped */
@@ -63,9 +63,9 @@ static bool load_record(struct load *load, struct scanner *scanner) {
     struct scanned_record found;
     uint64_t index = scanner_next(scanner, &found) ? found.record.entry.entry.index : 0;
     if (index == 0 || found.follows_damage)
-        add_damage(load, min_u64(index - 1, load->reach.last));
-    if (index == 0 || index > load->reach.last || index < load->next.index) {
-        load->next = (struct seek_point){load->reach.last + 1, load->reach.bytes};
+        add_damage(load, min_u64(index - 1, load->end.last));
+    if (index == 0 || index > load->end.last || index < load->next.index) {
+        load->next = (struct seek_point){load->end.last + 1, load->end.bytes};
         return false;
     }
     if (index >= load->from) {
@@ -76,13 +76,13 @@ static bool load_record(struct load *load, struct scanner *scanner) {
     }
     load->next = (struct seek_point){index + 1, scanner->offset};
     seek_table_note(&load->seeks, load->next);
-    return index < load->reach.last;
+    return index < load->end.last;
 }
 
 static void load_records(struct load *load) {
     struct scanner scanner;
     scanner_open(&scanner, load->store->os, load->store->options.directory, load->file,
-                 load->next.offset, load->reach.bytes);
+                 load->next.offset, load->end.bytes);
     for (bool more = true; more && load->bytes < load->wanted_bytes;)
         more = load_record(load, &scanner);
     load->failure = scanner.failure;
@@ -96,7 +96,7 @@ static void load_run(struct job *job) {
     if (!file_has_twin(load->file) || (load->failure == 0 && !load->found_damage))
         return;
     struct verdict verdict =
-        file_verify(load->store->os, load->store->options.directory, load->file, load->reach);
+        file_verify(load->store->os, load->store->options.directory, load->file, load->end);
     if (verdict.failure == 0)
         load->mended = verdict.mended;
 }
@@ -145,7 +145,7 @@ static void start_loads(struct store *store) {
     while (store->load_count < LOADS_AT_ONCE && !list_is_empty(&store->waiting_runs) &&
            !timer_is_running(&store->load_timer) && !store->closing) {
         struct run *run = container_of(list_pop_front(&store->waiting_runs), struct run, in_store);
-        run->load.reach = run->segment->readable;
+        run->load.end = run->segment->readable;
         run->load.seeks = run->segment->seeks;
         run->load.found_damage = false;
         run->load.mended = (struct file_id){0};
@@ -182,7 +182,7 @@ static void accept_run(struct run *run) {
             segment->seeks.points[i] = run->load.seeks.points[i];
     if (run->load.found_damage)
         segment_report_damage(segment, "holds records that are corrupt or missing");
-    log_notify(&segment->log->face);
+    log_notify(&segment->log->local);
     tails_trim(store);
 }
 
@@ -201,7 +201,7 @@ static void load_done(struct job *job) {
         load_again(run);
     } else if (run->load.failure != 0) {
         run->has_failed = segment_report_failed_read(run->segment, run->load.failure);
-        log_notify(&run->segment->log->face);
+        log_notify(&run->segment->log->local);
         load_again(run);
         timer_start(store->loop, &store->load_timer, RETRY_MS);
     } else {
@@ -309,7 +309,7 @@ struct segment *reader_abandon(struct disk_log *log, uint64_t index) {
     if (run == NULL || run->state == RUN_LOADED || !run->has_failed)
         return NULL;
     drop_run(run);
-    log_notify(&log->face); /* another reader may have waited for it too */
+    log_notify(&log->local); /* another reader may have waited for it too */
     return segment;
 }
 
@@ -331,7 +331,7 @@ void reader_drop_segment(struct segment *segment) {
         if (run->segment != segment)
             continue;
         if (run->state != RUN_LOADED)
-            log_notify(&log->face); /* so that a waiting reader asks again */
+            log_notify(&log->local); /* so that a waiting reader asks again */
         drop_run(run);
     }
 }

@@ -328,13 +328,13 @@ static bool resume(struct recovery *r) {
     struct store *store = r->store;
     size_t position = 0;
     for (struct disk_log *log; (log = id_map_next(&store->logs, &position)) != NULL;) {
-        log->face.last = max_u64(log->face.last, log->label.index);
+        log->local.last = max_u64(log->local.last, log->label.index);
         if (log->segment_count > 0)
-            log->face.last =
-                max_u64(log->face.last, log->segments[log->segment_count - 1]->recorded.last);
-        log->batched = log->stored = log->face.committed = log->face.last;
+            log->local.last =
+                max_u64(log->local.last, log->segments[log->segment_count - 1]->recorded.last);
+        log->batched = log->stored = log->local.committed = log->local.last;
         if (log->id != STORE_TWINNED_LOG) {
-            log->unchecked_last = log->face.last;
+            log->unchecked_last = log->local.last;
             log->is_snapshot_unchecked = log->snapshot != NULL;
         }
     }

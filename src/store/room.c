@@ -85,9 +85,9 @@ static bool is_free(struct store *store, struct cost needed) {
 static void notify_logs(struct store *store) {
     size_t position = 0;
     for (struct disk_log *log; (log = id_map_next(&store->logs, &position)) != NULL;) {
-        log->face.full = store->stats.full;
-        log->face.low = store->stats.low;
-        log_notify(&log->face);
+        log->local.full = store->stats.full;
+        log->local.low = store->stats.low;
+        log_notify(&log->local);
     }
 }
 
@@ -100,7 +100,7 @@ static void set_full(struct store *store, bool full) {
 
 static void wake_waiting(struct store *store) {
     for (struct list_node *n; (n = list_pop_front(&store->room.waiting)) != NULL;)
-        log_notify(&container_of(n, struct disk_log, in_waiting_for_room)->face);
+        log_notify(&container_of(n, struct disk_log, in_waiting_for_room)->local);
 }
 
 static void run_out(struct store *store, struct cost wanted) {

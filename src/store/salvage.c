@@ -6,10 +6,10 @@
 #include "store/scanner.h"
 #include "store/segment.h"
 
-static void take_in(struct store *store, struct file_id id, uint64_t first, struct reach reach) {
+static void take_in(struct store *store, struct file_id id, uint64_t first, struct file_end end) {
     struct disk_log *log = store_require_log(store, id.log);
     log->recorded = true;
-    checkpoint_owes_sync(segment_restore(log, id, first, reach));
+    checkpoint_owes_sync(segment_restore(log, id, first, end));
 }
 
 static bool is_plausible(uint64_t index) {
@@ -27,7 +27,7 @@ static void salvage_snapshot(struct store *store, struct file_id id, struct scan
     if (snapshot_decode(body->bytes, &label, &state) && is_plausible(label.index) &&
         (log->snapshot == NULL || log->snapshot->id.number < id.number)) {
         take_in(store, id, SNAPSHOT_RECORD_INDEX,
-                (struct reach){scanner->offset, SNAPSHOT_RECORD_INDEX});
+                (struct file_end){scanner->offset, SNAPSHOT_RECORD_INDEX});
         disk_log_set_label(log, label);
     }
     slice_release(body);
@@ -57,7 +57,7 @@ static bool make_room_for_repeat(struct disk_log *log, struct log_range repeat) 
 static void salvage_segment(struct store *store, struct file_id id, struct scanner *scanner) {
     const struct segment *known = id_map_get(&store->segments, id.number);
     uint64_t first = known != NULL ? known->first : 0;
-    struct reach reach = known != NULL ? known->recorded : (struct reach){0};
+    struct file_end end = known != NULL ? known->recorded : (struct file_end){0};
     bool grew = false, agrees = known == NULL;
     for (struct scanned_record found; scanner_next(scanner, &found);) {
         struct disk_entry *entry = &found.record.entry;
@@ -67,15 +67,15 @@ static void salvage_segment(struct store *store, struct file_id id, struct scann
         agrees &= entry->term != 0 && entry->term == disk_log_term_at(log, entry->entry.index);
         note_entry(log, entry);
         slice_release(&entry->entry.body);
-        if (entry->entry.index <= reach.last)
+        if (entry->entry.index <= end.last)
             continue;
         first = first != 0 ? first : entry->entry.index;
-        reach = (struct reach){scanner->offset, entry->entry.index};
+        end = (struct file_end){scanner->offset, entry->entry.index};
         grew = true;
     }
     if (grew && (!agrees || make_room_for_repeat(store_require_log(store, id.log),
-                                                 (struct log_range){first, reach.last})))
-        take_in(store, id, first, reach);
+                                                 (struct log_range){first, end.last})))
+        take_in(store, id, first, end);
 }
 
 /* Where two segments hold the same index, a truncation was lost: the younger file is right. */
@@ -90,7 +90,7 @@ static void resolve_overlaps(struct disk_log *log) {
             segment_forget(lower);
         } else {
             segment_restore(log, lower->id, lower->first,
-                            (struct reach){lower->recorded.bytes, higher->first - 1});
+                            (struct file_end){lower->recorded.bytes, higher->first - 1});
         }
     }
 }

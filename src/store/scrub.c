@@ -27,7 +27,7 @@ static void verify_on_worker(struct job *job) {
     struct scrub *scrub = container_of(job, struct scrub, job);
     struct store *store = store_of(scrub);
     const char *directory = store->options.directory;
-    scrub->verdict = file_verify(store->os, directory, scrub->file, scrub->reach);
+    scrub->verdict = file_verify(store->os, directory, scrub->file, scrub->end);
     struct file *file;
     if (scrub->drops_cache &&
         file_open(store->os, path_of_file(directory, scrub->file).text, FILE_READ, &file) == 0) {
@@ -51,7 +51,7 @@ static void end_check(struct disk_log *log) {
     log->unchecked_last = 0;
     log->checks_everything = false;
     list_remove(&log->in_checks);
-    log_notify(&log->face);
+    log_notify(&log->local);
 }
 
 static void queue_check(struct disk_log *log) {
@@ -166,7 +166,7 @@ static void advance(struct store *store) {
         return;
     scrub->is_busy = true;
     scrub->file = segment->id;
-    scrub->reach = segment->readable;
+    scrub->end = segment->readable;
     /* A round drops the cached pages, so that the next round reads the disk. A check keeps them,
      * since the queue is about to read them. */
     scrub->drops_cache = !scrub->is_check;

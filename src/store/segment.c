@@ -62,15 +62,15 @@ struct segment *segment_create(struct disk_log *log, enum file_kind kind, uint64
 }
 
 struct segment *segment_restore(struct disk_log *log, struct file_id id, uint64_t first,
-                                struct reach reach) {
+                                struct file_end end) {
     struct segment *segment = id_map_get(&log->store->segments, id.number);
     if (segment == NULL) {
         if (id.kind == KIND_SNAPSHOT && log->snapshot != NULL)
             segment_forget(log->snapshot);
         segment = segment_new(log, id, first);
     }
-    log->store->stats.file_bytes += reach.bytes - segment->appended.bytes;
-    segment->appended = segment->readable = segment->recorded = reach;
+    log->store->stats.file_bytes += end.bytes - segment->appended.bytes;
+    segment->appended = segment->readable = segment->recorded = end;
     /* Bytes beyond the recorded end were never committed, and must not be overwritten. */
     segment->closed = true;
     return segment;

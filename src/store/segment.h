@@ -16,7 +16,7 @@ bool segment_is_full(const struct segment *segment); /* and of the usual size */
 struct segment *segment_create(struct disk_log *log, enum file_kind kind, uint64_t first);
 /* Adds a file that recovery has found, or updates where it ends. */
 struct segment *segment_restore(struct disk_log *log, struct file_id id, uint64_t first,
-                                struct reach reach);
+                                struct file_end end);
 void segment_forget(struct segment *segment); /* takes it from its log, and leaves the file */
 
 void segments_delete_snapshot(struct disk_log *log);

@@ -29,9 +29,9 @@ struct segment {
     struct file_id id;
     struct disk_log *log;
     uint64_t first;
-    struct reach appended; /* including records that are still in a batch */
-    struct reach readable; /* what has been written */
-    struct reach recorded; /* what the ledger says, and so what a restart finds; 0 if nothing */
+    struct file_end appended; /* including records that are still in a batch */
+    struct file_end readable; /* what has been written */
+    struct file_end recorded; /* what the ledger says, and so what a restart finds; 0 if nothing */
     struct seek_table seeks;
     size_t extent;                 /* its place in the open commit's batch, from 1; or 0 */
     struct list_node in_journaled; /* while it has bytes that only the journal makes durable */
@@ -75,7 +75,7 @@ struct share {
 enum log_role { ROLE_DURABLE, ROLE_TEMPORARY, ROLE_STAGED };
 
 struct disk_log {
-    struct log face; /* the interface of a local log; a replica uses only its watcher and `last` */
+    struct log local; /* the interface of a local log; a replica uses only its watcher and `last` */
     struct store *store;
     uint64_t id;
     enum log_role role;
@@ -162,7 +162,7 @@ struct scrub {
     bool is_in_round, is_busy, is_check;
 
     struct file_id file; /* these belong to the worker while it is busy */
-    struct reach reach;
+    struct file_end end;
     bool drops_cache;
     struct verdict verdict;
 };
@@ -252,7 +252,7 @@ void disk_log_drop_old_marks(struct disk_log *log);
 
 /* local_log.c */
 
-void local_log_init(struct log *face, struct loop *loop);
+void local_log_init(struct log *local, struct loop *loop);
 
 /* recovery.c and salvage.c */
 

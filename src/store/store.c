@@ -128,7 +128,7 @@ void store_close(struct store **closed) {
     store->watcher = NULL;
     size_t position = 0;
     for (struct disk_log *log; (log = id_map_next(&store->logs, &position)) != NULL;)
-        log->face.watcher = NULL;
+        log->local.watcher = NULL;
     if (store->job_count == 0)
         finish_closing(store);
 }

@@ -93,7 +93,7 @@ static void close_gaps(struct disk_log *log) {
 }
 
 /* Frees the ring's slots of entries that are gone. */
-static void tidy(struct disk_log *log) {
+static void compact(struct disk_log *log) {
     struct tail *tail = &log->tail;
     while (tail->entries.count > 0 && entry_at(tail, 0)->state == ENTRY_GONE) {
         count_out(log, entry_at(tail, 0));
@@ -163,7 +163,7 @@ void tail_forget(struct disk_log *log, uint64_t index) {
     size_t position = position_of(tail, index);
     if (position < tail->entries.count && index_at(tail, position) == index) {
         forget(log, entry_at(tail, position));
-        tidy(log);
+        compact(log);
     }
 }
 
@@ -180,7 +180,7 @@ void tail_release(struct disk_log *log, uint64_t index, const struct log_range *
         else
             i = position_of(tail, min_u64(kept.ranges->last, index) + 1);
     }
-    tidy(log);
+    compact(log);
 }
 
 void tail_written(struct disk_log *log, uint64_t first, uint64_t last) {
@@ -191,7 +191,7 @@ void tail_written(struct disk_log *log, uint64_t first, uint64_t last) {
         if (entry->state == ENTRY_WRITING)
             set_state(log, entry, entry->forgotten ? ENTRY_GONE : ENTRY_CLEAN);
     }
-    tidy(log);
+    compact(log);
 }
 
 void tail_truncate(struct disk_log *log, uint64_t index) {
@@ -202,7 +202,7 @@ void tail_truncate(struct disk_log *log, uint64_t index) {
         count_out(log, entry);
         slice_release(&entry->value.entry.body);
     }
-    tidy(log);
+    compact(log);
 }
 
 void tail_adopt(struct disk_log *log, struct disk_log *staged) {
@@ -222,7 +222,7 @@ static void evict_one(struct store *store) {
     while (entry_at(&log->tail, position)->state != ENTRY_CLEAN)
         position++;
     set_state(log, entry_at(&log->tail, position), ENTRY_GONE);
-    tidy(log);
+    compact(log);
 }
 
 void tails_trim(struct store *store) {

@@ -16,10 +16,10 @@ static bool holds_every_record(struct scanner *scanner, uint64_t last) {
 }
 
 static struct verdict read_through(struct os *os, const char *directory, struct file_id id,
-                                   struct reach reach) {
+                                   struct file_end end) {
     struct scanner scanner;
-    scanner_open(&scanner, os, directory, id, 0, reach.bytes);
-    bool is_intact = holds_every_record(&scanner, reach.last) && scanner.end == reach.bytes;
+    scanner_open(&scanner, os, directory, id, 0, end.bytes);
+    bool is_intact = holds_every_record(&scanner, end.last) && scanner.end == end.bytes;
     scanner_close(&scanner);
     return (struct verdict){scanner.failure, is_intact, .read_bytes = scanner.read_bytes};
 }
@@ -43,18 +43,18 @@ static int copy_from_twin(struct os *os, const char *directory, struct file_id t
 }
 
 struct verdict file_verify(struct os *os, const char *directory, struct file_id id,
-                           struct reach reach) {
-    struct verdict verdict = read_through(os, directory, id, reach);
+                           struct file_end end) {
+    struct verdict verdict = read_through(os, directory, id, end);
     if (!file_has_twin(id))
         return verdict;
-    struct verdict twin = read_through(os, directory, file_twin(id), reach);
+    struct verdict twin = read_through(os, directory, file_twin(id), end);
     verdict.read_bytes += twin.read_bytes;
     if (verdict.is_intact == twin.is_intact) {
         verdict.failure = verdict.failure != 0 ? verdict.failure : twin.failure;
         return verdict;
     }
     verdict.mended = twin.is_intact ? id : file_twin(id);
-    verdict.failure = copy_from_twin(os, directory, verdict.mended, reach.bytes);
+    verdict.failure = copy_from_twin(os, directory, verdict.mended, end.bytes);
     verdict.is_intact = true;
     return verdict;
 }

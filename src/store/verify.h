@@ -12,4 +12,4 @@ struct verdict {
 };
 
 struct verdict file_verify(struct os *os, const char *directory, struct file_id id,
-                           struct reach reach);
+                           struct file_end end);

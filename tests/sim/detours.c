@@ -64,7 +64,7 @@ static void move(struct site *site, enum queue_id from, enum queue_id to, uint64
         .destination = site_find_queue(site, queue_kinds[to].name),
         .count = count,
         .access = {.catalog = site_parts(site)->catalog, .unrestricted = true}};
-    struct movers *movers = admin_module_state(site_parts(site)->admin, &insight_module);
+    struct movers *movers = admin_module_state(site_parts(site)->admin, &diagnostics_module);
     if (order.source == NULL || order.destination == NULL || movers == NULL) /* it is stopping */
         return;
     struct error err;

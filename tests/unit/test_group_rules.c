@@ -227,12 +227,12 @@ static void a_promotion_leaves_the_order_in_which_the_library_sees_the_members(v
     struct members wanted = {.count = 3, .nodes = {5, 9, 2}};
     struct membership membership = {.voters = {.count = 1, .nodes = {5}},
                                     .standbys = {.count = 2, .nodes = {9, 2}}};
-    struct outlook outlook = {
+    struct follower_status followers = {
         .leader = 5, .up = wanted, .caught_up = {.count = 2, .nodes = {5, 2}}};
     uint32_t before[MEMBERSHIP_MAX];
     uint32_t after[MEMBERSHIP_MAX];
     membership_list(&membership, before);
-    assert_true(membership_advance(&membership, &wanted, &outlook));
+    assert_true(membership_advance(&membership, &wanted, &followers));
     assert_true(members_has(&membership.voters, 2));
     size_t count = membership_list(&membership, after);
     assert_memory_equal(before, after, count * sizeof *after);
@@ -242,8 +242,8 @@ static void a_leader_with_an_older_list_of_members_changes_nothing(void **state)
     (void)state;
     struct members wanted = {.version = 1, .count = 1, .nodes = {5}};
     struct membership membership = {.voters = {.version = 2, .count = 2, .nodes = {5, 9}}};
-    struct outlook outlook = {5, membership.voters, membership.voters};
-    assert_false(membership_advance(&membership, &wanted, &outlook));
+    struct follower_status followers = {5, membership.voters, membership.voters};
+    assert_false(membership_advance(&membership, &wanted, &followers));
 }
 
 #define STAGED(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)

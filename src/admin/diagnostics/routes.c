@@ -119,7 +119,7 @@ static const struct procedure procedures[] = {
     {0},
 };
 
-const struct admin_module insight_module = {
+const struct admin_module diagnostics_module = {
     .routes = routes,
     .procedures = procedures,
     .create = movers_new,

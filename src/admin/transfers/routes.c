@@ -6,7 +6,7 @@
 #include "admin/transfers/transfer.h"
 
 static struct movers *movers_of(struct admin *admin) {
-    return admin_module_state(admin, &insight_module);
+    return admin_module_state(admin, &diagnostics_module);
 }
 
 /* A misspelt "match" or "count" must not move everything. */

@@ -388,10 +388,6 @@ static void on_recorded(void *ctx, const struct catalog_result *result) {
         finish(action, &result->error);
 }
 
-static void record(struct cluster_action *action, struct catalog_command command) {
-    action->request = steward_submit(action->node, command, on_recorded, action);
-}
-
 static bool begin(struct cluster_action *action, struct error *err) {
     const struct broker_options *node = action->node;
     enum cluster_verb verb = action->order.verb;
@@ -405,10 +401,12 @@ static bool begin(struct cluster_action *action, struct error *err) {
     if (is_removal(&action->order) && !check_removable(action, err))
         return false;
     if (verb == CLUSTER_DRAIN || verb == CLUSTER_REVIVE)
-        record(action,
-               (struct catalog_command){.op = CATALOG_SET_DRAINING,
-                                        .set_draining = {.node = action->order.node,
-                                                         .is_draining = verb == CLUSTER_DRAIN}});
+        action->request = steward_submit(
+            action->node,
+            (struct catalog_command){
+                .op = CATALOG_SET_DRAINING,
+                .set_draining = {.node = action->order.node, .is_draining = verb == CLUSTER_DRAIN}},
+            on_recorded, action);
     else
         look(&action->timer);
     return true;

@@ -1,6 +1,6 @@
 /* peers_private.h: what the files behind peers.h share, and what groups need beyond it.
  *
- *   peers.c      the public face: identity, services, sending
+ *   peers.c      the public interface: identity, services, sending
  *   peering.c    dialing, meeting, heartbeats: a peering's way from first byte to `up` and `down`
  *   formation.c  which cluster this node belongs to, and who else does
  *   founding.c   the same for a node that finds its peers by discovery.h

@@ -88,46 +88,46 @@ static void raise_gone(struct peers *peers, uint32_t node) {
 }
 
 /* What this node and its connected peers know of a node that is down. */
-struct testimony {
+struct evidence {
     size_t witnesses, long_silences;
     bool is_linked, is_given_up;
 };
 
-static struct testimony testify(struct peers *peers, const struct presence *subject) {
+static struct evidence gather_evidence(struct peers *peers, const struct presence *subject) {
     bool is_long = peers->loop->now_ms - subject->heard_ms >= subject->tick_time_ms;
-    struct testimony testimony = {.witnesses = 1, .long_silences = is_long};
+    struct evidence evidence = {.witnesses = 1, .long_silences = is_long};
     struct presence *others[CLUSTER_NODES_MAX];
     for (size_t i = 0, count = presence_list(peers, others); i < count; i++) {
         const struct sighting *sighting = presence_sighting(others[i], subject->node);
         if (sighting == NULL)
             continue;
-        testimony.witnesses++;
-        testimony.long_silences += sighting->unheard_ms >= subject->tick_time_ms;
-        testimony.is_linked |= sighting->flags & SIGHTING_LINKED;
-        testimony.is_given_up |= sighting->flags & SIGHTING_GIVEN_UP;
+        evidence.witnesses++;
+        evidence.long_silences += sighting->unheard_ms >= subject->tick_time_ms;
+        evidence.is_linked |= sighting->flags & SIGHTING_LINKED;
+        evidence.is_given_up |= sighting->flags & SIGHTING_GIVEN_UP;
     }
-    return testimony;
+    return evidence;
 }
 
 static void judge(struct peers *peers, struct presence *subject) {
     uint64_t now_ms = peers->loop->now_ms;
-    struct testimony testimony = testify(peers, subject);
+    struct evidence evidence = gather_evidence(peers, subject);
     bool has_closed = subject->closed_ms != 0 && now_ms - subject->closed_ms >= RECONNECT_MS;
     bool is_member = roster_find(&peers->identity.roster, subject->node) != NULL;
-    if (testimony.is_linked && is_member) {
+    if (evidence.is_linked && is_member) {
         subject->is_gone = false;
         subject->is_refusing &= subject->closed_ms != 0 && !has_closed;
         subject->closed_ms = has_closed ? 0 : subject->closed_ms;
         return;
     }
-    bool has_timed_out = is_half(peers, testimony.long_silences);
-    bool went_before_our_start = subject->incarnation == 0 && testimony.is_given_up;
+    bool has_timed_out = is_half(peers, evidence.long_silences);
+    bool went_before_our_start = subject->incarnation == 0 && evidence.is_given_up;
     bool has_ended = has_closed || subject->is_refusing || went_before_our_start || !is_member ||
                      peers_heir(peers, subject->node) != 0;
     if (subject->is_gone || !(has_ended || has_timed_out))
         return;
     subject->is_gone = true;
-    subject->is_given_up = is_half(peers, testimony.witnesses);
+    subject->is_given_up = is_half(peers, evidence.witnesses);
     if (has_timed_out)
         logger_write(&peers->loop->logger, LEVEL_WARNING,
                      "node %s has been silent for net_ticktime: its clients lose what they held",

@@ -30,7 +30,7 @@ static bool send_begin(struct group *group, struct replication *replication) {
         label.index + 1, replication->flags & GROUP_NEEDS_COPY ? disk_log_last(group->disk) : 0};
     /* a follower that finds damage meanwhile needs a full copy */
     replication->has_copy = kept == 0;
-    replication->owed_bytes = replication->unheeded_bytes = 0;
+    replication->owed_bytes = replication->unacked_bytes = 0;
     return true;
 }
 
@@ -83,60 +83,60 @@ void copy_send(struct group *group, struct replication *replication) {
 }
 
 void copy_discard(struct group *group) {
-    struct intake *intake = group->intake;
-    if (intake == NULL)
+    struct incoming_copy *incoming = group->incoming;
+    if (incoming == NULL)
         return;
-    if (intake->staged != NULL)
-        disk_log_discard(&intake->staged);
-    bytes_free(&intake->metadata);
-    slice_release(&intake->state);
-    free(intake);
-    group->intake = NULL;
+    if (incoming->staged != NULL)
+        disk_log_discard(&incoming->staged);
+    bytes_free(&incoming->metadata);
+    slice_release(&incoming->state);
+    free(incoming);
+    group->incoming = NULL;
 }
 
 static void take_begin(struct group *group, const struct group_message *msg) {
     copy_discard(group);
-    group->intake = memory_alloc(sizeof *group->intake);
-    *group->intake = (struct intake){.staged = disk_log_stage(group->disk),
-                                     .index = msg->index,
-                                     .term = msg->index_term,
-                                     .kept = msg->commit,
-                                     .last_index = msg->commit,
-                                     .metadata = bytes_copy(msg->extra),
-                                     .state = slice_retain(msg->body)};
-    disk_log_watch(group->intake->staged, &group->task);
+    group->incoming = memory_alloc(sizeof *group->incoming);
+    *group->incoming = (struct incoming_copy){.staged = disk_log_stage(group->disk),
+                                              .index = msg->index,
+                                              .term = msg->index_term,
+                                              .kept = msg->commit,
+                                              .last_index = msg->commit,
+                                              .metadata = bytes_copy(msg->extra),
+                                              .state = slice_retain(msg->body)};
+    disk_log_watch(group->incoming->staged, &group->task);
 }
 
-static void take_entry(struct intake *intake, const struct group_message *msg) {
-    if (msg->index <= intake->last_index || msg->index > intake->index ||
-        msg->entry_term < intake->last_term || msg->entry_term > intake->term)
+static void take_entry(struct incoming_copy *incoming, const struct group_message *msg) {
+    if (msg->index <= incoming->last_index || msg->index > incoming->index ||
+        msg->entry_term < incoming->last_term || msg->entry_term > incoming->term)
         return;
     struct disk_entry entry = group_message_entry(msg, msg->index);
-    disk_log_append(intake->staged, &entry, LOG_SYNC);
-    intake->last_index = msg->index;
-    intake->last_term = msg->entry_term;
+    disk_log_append(incoming->staged, &entry, LOG_SYNC);
+    incoming->last_index = msg->index;
+    incoming->last_term = msg->entry_term;
 }
 
 /* A sound log that reaches the snapshot may hold later entries, which it has promised to keep. */
-static bool is_needed(const struct group *group, const struct intake *intake) {
+static bool is_needed(const struct group *group, const struct incoming_copy *incoming) {
     if (group->health == HEALTH_NEEDS_COPY)
-        return intake->kept == 0;
-    return intake->kept <= group->commit && intake->index > group->commit &&
-           (intake->index > disk_log_last(group->disk) ||
-            disk_log_term_at(group->disk, intake->index) != intake->term);
+        return incoming->kept == 0;
+    return incoming->kept <= group->commit && incoming->index > group->commit &&
+           (incoming->index > disk_log_last(group->disk) ||
+            disk_log_term_at(group->disk, incoming->index) != incoming->term);
 }
 
-static void install(struct group *group, struct intake *intake) {
+static void install(struct group *group, struct incoming_copy *incoming) {
     uint32_t leader = group->leader;
     group_drop_snapshots(group);
-    disk_log_install(group->disk, intake->kept, &intake->staged,
-                     (struct disk_label){intake->index, intake->term, intake->metadata},
-                     intake->state.bytes);
+    disk_log_install(group->disk, incoming->kept, &incoming->staged,
+                     (struct disk_label){incoming->index, incoming->term, incoming->metadata},
+                     incoming->state.bytes);
     if (group->health == HEALTH_NEEDS_COPY) {
         disk_log_set_forgotten(group->disk, true); /* it may have had entries after the copy */
         group->health = HEALTH_CATCHING_UP;
     }
-    group->commit = group->log.committed = intake->index;
+    group->commit = group->log.committed = incoming->index;
     group->log.epoch++;
     log_notify(&group->log);
     engine_restart(group);
@@ -148,26 +148,26 @@ void copy_receive(struct group *group, const struct group_message *msg) {
         copy_discard(group);
     } else if (msg->type == GROUP_COPY_BEGIN) {
         take_begin(group, msg);
-    } else if (group->intake != NULL && msg->type == GROUP_COPY_ENTRY) {
-        take_entry(group->intake, msg);
-    } else if (group->intake != NULL && msg->type == GROUP_COPY_END) {
-        struct intake *intake = group->intake;
-        group->intake = NULL; /* so that restarting the engine does not discard it */
-        if (is_needed(group, intake))
-            install(group, intake);
-        group->intake = intake;
+    } else if (group->incoming != NULL && msg->type == GROUP_COPY_ENTRY) {
+        take_entry(group->incoming, msg);
+    } else if (group->incoming != NULL && msg->type == GROUP_COPY_END) {
+        struct incoming_copy *incoming = group->incoming;
+        group->incoming = NULL; /* so that restarting the engine does not discard it */
+        if (is_needed(group, incoming))
+            install(group, incoming);
+        group->incoming = incoming;
         copy_discard(group);
     }
 }
 
 /* An ack lets the leader send another window, so it waits until the disk has room for one. */
 void copy_acknowledge(struct group *group) {
-    struct intake *intake = group->intake;
-    if (intake == NULL || disk_log_stored(intake->staged) <= intake->acked ||
-        !disk_log_has_room(intake->staged, group->groups->window_bytes, FOR_REPLICATION))
+    struct incoming_copy *incoming = group->incoming;
+    if (incoming == NULL || disk_log_stored(incoming->staged) <= incoming->acked ||
+        !disk_log_has_room(incoming->staged, group->groups->window_bytes, FOR_REPLICATION))
         return;
-    intake->acked = disk_log_stored(intake->staged);
+    incoming->acked = disk_log_stored(incoming->staged);
     groups_send(group, group->leader,
                 (struct group_message){
-                    .type = GROUP_COPY_ACK, .term = engine_term(group), .index = intake->acked});
+                    .type = GROUP_COPY_ACK, .term = engine_term(group), .index = incoming->acked});
 }

@@ -205,7 +205,7 @@ void group_go_alone(struct group *group) {
 static void run(struct task *task) {
     struct group *group = container_of(task, struct group, task);
     if (group == group->groups->catalog)
-        groups_tend_catalog(group->groups);
+        groups_update_catalog(group->groups);
     engine_sync(group);
     send_held(group);
     group_publish(group);

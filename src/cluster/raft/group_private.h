@@ -1,26 +1,29 @@
 /* group_private.h: what the files behind group.h share.
  *
- * libraft decides: who may vote for whom, which entries a follower accepts, what is committed. The
- * driver says when. Links are ordered and report every loss, and peers.h watches whole nodes, so a
- * group needs no heartbeat and an idle one has no timer. The library's clock stands still, and is
- * moved on only to make it start an election or step down.
+ * libraft decides who may vote for whom, which entries a follower accepts and what is committed.
+ * The driver decides when to act. Peerings are ordered and report every loss, and peers.h watches
+ * whole nodes, so a group needs no heartbeat and an idle one has no timer. The library's clock is
+ * advanced only to make it start an election or step down.
  *
- *   groups.c    a node's groups; messages and node events on their way to them
- *   group.c     the `struct log`, and a group's one task
- *   engine.c    libraft, and every workaround for it
- *   election.c  when to stand, and for whom to vote
- *   leader.c    handing over, and changing the membership
- *   replication.c      sending one follower the entries that it lacks
- *   follower.c  taking entries
- *   repair.c    what a damaged replica may do, and how it becomes sound again
- *   mend.c      making a flawed segment anew, with entries fetched from other replicas
- *   fetch.c      sending those entries
- *   write_off.c what a sole voter does about damage
- *   amnesia.c   starting with an identity, but without the store that went with it
- *   progress.c  noticing that this node's data directory has gone back in time
- *   divergence.c  keeping committed entries that a leader lacks
- *   regroup.c   going on after half of the voters were forgotten
- *   copy.c      sending and receiving a snapshot with the entries that it keeps */
+ * In raft/:
+ *   groups.c       a node's groups; dispatches messages and node events to them
+ *   group.c        the `struct log`, and a group's one task
+ *   engine.c       libraft, and every workaround for it
+ *   election.c     when to stand, and for whom to vote
+ *   leader.c       handing over, and changing the membership
+ *   replication.c  sending one follower the entries that it lacks
+ *   follower.c     accepting entries
+ *   copy.c         sending and receiving a snapshot with the entries that it keeps
+ *   progress.c     detecting that this node's data directory was restored from a backup
+ *   regroup.c      continuing after half of the voters were forgotten
+ *
+ * In repair/:
+ *   repair.c       what a damaged replica may do, and how it becomes sound again
+ *   mend.c         rebuilding a flawed segment with entries fetched from other replicas
+ *   fetch.c        serving those entries
+ *   write_off.c    what a sole voter does about damage
+ *   amnesia.c      starting with an identity, but without its store
+ *   divergence.c   keeping committed entries that a leader lacks */
 #pragma once
 
 #include "base/id_map.h"
@@ -49,7 +52,7 @@ struct progress {
     size_t own_count, seen_count;
 
     uint64_t steps, saved_steps; /* of this run */
-    bool is_unsaved, owes_word;
+    bool is_unsaved, must_report;
     struct members greeted; /* the peers whose GROUP_SEEN has been checked */
     struct list active;     /* the groups that have committed in this interval */
     struct timer timer;
@@ -96,8 +99,8 @@ struct replication {
     uint64_t told_commit;
     struct ring flights; /* struct flight */
     uint64_t flight_bytes;
-    uint64_t owed_bytes;     /* appended since it was last heard to be down, and not yet sent */
-    uint64_t unheeded_bytes; /* appended since the copy began, or was last acknowledged */
+    uint64_t owed_bytes;    /* appended since it was last heard to be down, and not yet sent */
+    uint64_t unacked_bytes; /* appended since the copy began, or was last acknowledged */
 };
 
 /* What exists only while this replica leads. */
@@ -132,7 +135,7 @@ enum health {
 };
 
 /* A snapshot that is being received. */
-struct intake {
+struct incoming_copy {
     struct disk_log *staged;
     uint64_t index, term;
     uint64_t kept; /* our own entries stay, up to here */
@@ -203,7 +206,7 @@ struct group {
     uint64_t repair_index; /* the index at which it is sound again; 0 until a leader sends it */
     bool awaits_check, has_complained;
     uint64_t salvage_next; /* the next entry to salvage; 0 unless it is being salvaged */
-    struct intake *intake;
+    struct incoming_copy *incoming;
     struct mend *mend;
     struct timer write_off_timer; /* spaces out its requests for a snapshot */
     struct ring fetches;          /* struct fetch */
@@ -215,7 +218,7 @@ struct group {
 
 /* groups.c */
 void groups_send(struct group *group, uint32_t to, struct group_message msg);
-void groups_tend_catalog(struct groups *groups);
+void groups_update_catalog(struct groups *groups);
 
 /* amnesia.c */
 void amnesia_detect(struct groups *groups, const struct disk_log *catalog); /* may halt */

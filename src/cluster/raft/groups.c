@@ -128,7 +128,7 @@ static struct members catalog_members(const struct groups *groups,
     return members;
 }
 
-void groups_tend_catalog(struct groups *groups) {
+void groups_update_catalog(struct groups *groups) {
     struct group *catalog = groups->catalog;
     group_found(catalog, &roster_of(groups)->founders);
     catalog->wanted = catalog_members(groups, &catalog->membership);
@@ -167,7 +167,7 @@ struct group *group_open_catalog(struct groups *groups, uint64_t log_id) {
     struct members members = catalog_members(groups, &membership);
     groups->catalog = group_new(groups, log_id, &members);
     progress_open(groups);
-    groups_tend_catalog(groups);
+    groups_update_catalog(groups);
     group_publish(groups->catalog);
     return groups->catalog;
 }

@@ -91,7 +91,7 @@ void leader_appended(struct group *group, size_t bytes, enum log_durability dura
         leadership->last_eager = disk_log_last(group->disk);
     for (size_t i = 0; i < leadership->replication_count; i++) {
         leadership->replications[i].owed_bytes += bytes;
-        leadership->replications[i].unheeded_bytes += bytes;
+        leadership->replications[i].unacked_bytes += bytes;
     }
     group_wake(group);
 }
@@ -170,18 +170,18 @@ static bool must_step_down(const struct group *group) {
             !is_in_step(replication) || group->log.loop->now_ms >= leadership->handover_ends_ms);
 }
 
-static struct outlook survey(const struct group *group) {
-    struct outlook outlook = {.leader = group->self};
-    members_add(&outlook.up, group->self);
-    members_add(&outlook.caught_up, group->self);
+static struct follower_status follower_status_of(const struct group *group) {
+    struct follower_status followers = {.leader = group->self};
+    members_add(&followers.up, group->self);
+    members_add(&followers.caught_up, group->self);
     for (size_t i = 0; i < group->leadership->replication_count; i++) {
         const struct replication *replication = &group->leadership->replications[i];
         if (replication->state != REPLICATION_DOWN)
-            members_add(&outlook.up, replication->node);
+            members_add(&followers.up, replication->node);
         if (is_caught_up(group, replication))
-            members_add(&outlook.caught_up, replication->node);
+            members_add(&followers.caught_up, replication->node);
     }
-    return outlook;
+    return followers;
 }
 
 /* The replicas that are leaving may hold the only intact copy of an entry. */
@@ -198,9 +198,9 @@ static bool may_drop_voter(struct group *group) {
  * two leaders can each find a majority. */
 static void change_membership(struct group *group) {
     assert(!engine_has_uncommitted_membership(group));
-    struct outlook outlook = survey(group);
+    struct follower_status followers = follower_status_of(group);
     struct membership next = group->membership;
-    if (!membership_advance(&next, &group->wanted, &outlook) ||
+    if (!membership_advance(&next, &group->wanted, &followers) ||
         (next.voters.count < group->membership.voters.count && !may_drop_voter(group)))
         return;
     if (!has_entry_of_this_term(group))
@@ -231,7 +231,7 @@ static void report_released(struct group *group) {
     }
 }
 
-static void govern(struct group *group) {
+static void reconcile_members(struct group *group) {
     if (group->leadership->successor != 0 ||
         group->log.committed < group->leadership->first_index ||
         engine_has_uncommitted_membership(group))
@@ -273,7 +273,7 @@ void leader_run(struct group *group) {
         engine_step_down(group);
         return;
     }
-    govern(group);
+    reconcile_members(group);
     hand_over_if_disk_stalls(group);
     struct leadership *leadership = group->leadership;
     uint64_t pin = DISK_LOG_UNPINNED;

@@ -68,10 +68,10 @@ static bool add_standby(struct membership *membership, const struct members *wan
     return false;
 }
 
-static bool promote(struct membership *membership, const struct outlook *outlook) {
+static bool promote(struct membership *membership, const struct follower_status *followers) {
     for (unsigned i = 0; i < membership->standbys.count; i++) {
         uint32_t node = membership->standbys.nodes[i];
-        if (members_has(&outlook->caught_up, node) && members_add(&membership->voters, node)) {
+        if (members_has(&followers->caught_up, node) && members_add(&membership->voters, node)) {
             members_drop(&membership->standbys, node);
             return true;
         }
@@ -89,16 +89,16 @@ static unsigned count_in(const struct members *some, const struct members *other
 /* A voter that is up stays until the standbys that are up, which may be there to take its place,
  * have been promoted. None goes if the rest would have no majority. */
 static bool drop_voter(struct membership *membership, const struct members *wanted,
-                       const struct outlook *outlook) {
-    bool awaits_standby = count_in(&membership->standbys, &outlook->up) > 0;
+                       const struct follower_status *followers) {
+    bool awaits_standby = count_in(&membership->standbys, &followers->up) > 0;
     for (unsigned i = 0; i < membership->voters.count; i++) {
         uint32_t node = membership->voters.nodes[i];
-        if (members_keeps(wanted, node) || node == outlook->leader ||
-            (awaits_standby && members_has(&outlook->up, node)))
+        if (members_keeps(wanted, node) || node == followers->leader ||
+            (awaits_standby && members_has(&followers->up, node)))
             continue;
         struct members rest = membership->voters;
         members_drop(&rest, node);
-        if (count_in(&rest, &outlook->caught_up) * 2 > rest.count) {
+        if (count_in(&rest, &followers->caught_up) * 2 > rest.count) {
             membership->voters = rest;
             return true;
         }
@@ -107,11 +107,11 @@ static bool drop_voter(struct membership *membership, const struct members *want
 }
 
 bool membership_advance(struct membership *membership, const struct members *wanted,
-                        const struct outlook *outlook) {
+                        const struct follower_status *followers) {
     if (wanted->version < membership->voters.version)
         return false;
     bool is_news = wanted->version > membership->voters.version;
     membership->voters.version = wanted->version;
-    return drop_standby(membership, wanted) || drop_voter(membership, wanted, outlook) ||
-           add_standby(membership, wanted) || promote(membership, outlook) || is_news;
+    return drop_standby(membership, wanted) || drop_voter(membership, wanted, followers) ||
+           add_standby(membership, wanted) || promote(membership, followers) || is_news;
 }

@@ -26,7 +26,7 @@ void membership_encode(const struct membership *membership, struct buffer *out);
 bool membership_decode(struct bytes encoded, struct membership *out);
 
 /* What a leader knows of the others. Each list includes the leader. */
-struct outlook {
+struct follower_status {
     uint32_t leader;
     struct members up;
     struct members caught_up;
@@ -35,4 +35,4 @@ struct outlook {
 /* Makes one change toward `wanted`, or returns false if none is due or safe just now. A leader
  * never removes itself: it hands over first. */
 bool membership_advance(struct membership *membership, const struct members *wanted,
-                        const struct outlook *outlook);
+                        const struct follower_status *followers);

@@ -34,17 +34,17 @@ static size_t read_runs(struct cursor *in, struct node_run *runs, size_t most) {
 static void save(struct groups *groups) {
     struct progress *progress = &groups->progress;
     struct disk_log *disk = groups->catalog->disk;
-    struct buffer msg = {0};
-    write_bytes(&msg, (struct bytes){disk_log_metadata(disk).data, ORIGIN_METADATA_BYTES});
-    write_varint(&msg, progress->horizon);
-    write_u8(&msg, (uint8_t)progress->own_count);
+    struct buffer metadata = {0};
+    write_bytes(&metadata, (struct bytes){disk_log_metadata(disk).data, ORIGIN_METADATA_BYTES});
+    write_varint(&metadata, progress->horizon);
+    write_u8(&metadata, (uint8_t)progress->own_count);
     for (size_t i = 0; i < progress->own_count; i++)
-        write_run(&msg, progress->own[i]);
-    write_u8(&msg, (uint8_t)progress->seen_count);
+        write_run(&metadata, progress->own[i]);
+    write_u8(&metadata, (uint8_t)progress->seen_count);
     for (size_t i = 0; i < progress->seen_count; i++)
-        write_run(&msg, progress->seen[i]);
-    disk_log_amend_metadata(disk, buffer_bytes(&msg));
-    buffer_free(&msg);
+        write_run(&metadata, progress->seen[i]);
+    disk_log_amend_metadata(disk, buffer_bytes(&metadata));
+    buffer_free(&metadata);
     progress->is_unsaved = false;
 }
 
@@ -128,14 +128,14 @@ void progress_run(struct groups *groups) {
     struct progress *progress = &groups->progress;
     if (!disk_log_metadata_is_stored(groups->catalog->disk))
         return;
-    if (progress->owes_word && progress->saved_steps > 0) {
+    if (progress->must_report && progress->saved_steps > 0) {
         struct node_run run = {0, peers_incarnation(groups->peers), progress->saved_steps};
         for (unsigned i = 0; i < progress->greeted.count; i++)
             send_run(groups, progress->greeted.nodes[i], GROUP_PROGRESS, run);
-        progress->owes_word = false;
+        progress->must_report = false;
     }
     if (progress->is_unsaved) {
-        progress->owes_word |= progress->steps != progress->saved_steps;
+        progress->must_report |= progress->steps != progress->saved_steps;
         progress->saved_steps = progress->steps;
         save(groups);
     }
@@ -177,7 +177,7 @@ static void check_own_past(struct groups *groups, uint32_t from, struct node_run
     if (progress->saved_steps == 0)
         take_step(groups);
     members_add(&progress->greeted, from);
-    progress->owes_word = true;
+    progress->must_report = true;
 }
 
 static void record_seen(struct groups *groups, struct node_run run) {

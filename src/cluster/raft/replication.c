@@ -139,7 +139,7 @@ static uint64_t pinned_bytes_max(const struct group *group) {
  * the leader's too. */
 static bool is_copy_stalled(const struct group *group, const struct replication *replication) {
     return replication->state == REPLICATION_COPYING && replication->flights.count > 0 &&
-           replication->unheeded_bytes > pinned_bytes_max(group);
+           replication->unacked_bytes > pinned_bytes_max(group);
 }
 
 void replication_run(struct group *group, struct replication *replication) {
@@ -187,7 +187,7 @@ void replication_acked(struct group *group, struct replication *replication,
 }
 
 void replication_copy_acked(struct group *group, struct replication *replication, uint64_t index) {
-    replication->unheeded_bytes = 0;
+    replication->unacked_bytes = 0;
     if (replication->state == REPLICATION_COPYING)
         replication_release(group, replication, index);
     else if (replication->state == REPLICATION_STALLED)

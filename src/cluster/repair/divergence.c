@@ -99,29 +99,29 @@ static struct conflict find_conflict(const struct group *group, const struct gro
 }
 
 /* What it would mean to drop committed entries. */
-enum worth { WORTH_NOTHING, WORTH_A_RESTART, WORTH_KEEPING, WORTH_UNREAD };
+enum drop_cost { DROP_HARMLESS, DROP_NEEDS_RESTART, DROP_FORBIDDEN, DROP_UNDECIDED };
 
-static enum worth judge_entries_from(struct group *group, uint64_t index) {
+static enum drop_cost judge_entries_from(struct group *group, uint64_t index) {
     const struct divergence_hooks *hooks = &group->groups->divergence;
-    enum worth worth = WORTH_NOTHING;
+    enum drop_cost cost = DROP_HARMLESS;
     if (index <= disk_log_label(group->disk).index)
-        return WORTH_KEEPING;
+        return DROP_FORBIDDEN;
     for (struct disk_entry entry; index <= known_commit(group); index++) {
         if (disk_log_find_typed(group->disk, index, &entry))
             continue;
         if (group != group->groups->catalog || hooks->is_dispensable == NULL)
-            return WORTH_KEEPING;
+            return DROP_FORBIDDEN;
         enum log_read_result result = disk_log_read(group->disk, index, &entry);
         if (result != LOG_FOUND)
-            return result == LOG_LOADING ? WORTH_UNREAD : WORTH_KEEPING;
+            return result == LOG_LOADING ? DROP_UNDECIDED : DROP_FORBIDDEN;
         bool is_dispensable = hooks->is_dispensable(entry.entry.body.bytes);
         slice_release(&entry.entry.body);
         if (!is_dispensable)
-            return WORTH_KEEPING;
+            return DROP_FORBIDDEN;
         if (index <= group->log.committed) /* the catalog cannot take back what it has applied */
-            worth = WORTH_A_RESTART;
+            cost = DROP_NEEDS_RESTART;
     }
-    return worth;
+    return cost;
 }
 
 static void give_up_entries(struct group *group) {
@@ -131,10 +131,10 @@ static void give_up_entries(struct group *group) {
     group_announce(group); /* a copy sent before now was ignored */
 }
 
-static void keep_entries(struct group *group, enum worth worth) {
+static void keep_entries(struct group *group, enum drop_cost cost) {
     const struct divergence_hooks *hooks = &group->groups->divergence;
     group->diverged_term = engine_term(group);
-    if (worth == WORTH_A_RESTART) {
+    if (cost == DROP_NEEDS_RESTART) {
         logger_write(&group->log.loop->logger, LEVEL_WARNING,
                      "the cluster has overruled this node's record of which nodes started; "
                      "restarting, to read the definitions anew");
@@ -165,10 +165,10 @@ bool divergence_intercepts_append(struct group *group, uint32_t from,
     if (was_known)
         return true;
     group->diverged_term = 0;
-    enum worth worth = judge_entries_from(group, conflict.index);
-    if (worth == WORTH_KEEPING || worth == WORTH_A_RESTART)
-        keep_entries(group, worth);
-    else if (worth == WORTH_UNREAD)
+    enum drop_cost cost = judge_entries_from(group, conflict.index);
+    if (cost == DROP_FORBIDDEN || cost == DROP_NEEDS_RESTART)
+        keep_entries(group, cost);
+    else if (cost == DROP_UNDECIDED)
         group_announce(group); /* so that the leader asks again */
     else if (conflict.is_first)
         give_up_entries(group);
@@ -214,12 +214,12 @@ bool divergence_intercepts_copy(struct group *group, const struct group_message 
     if (group_has_diverged(group) || msg->type == GROUP_COPY_END ||
         !(contradicts(group, msg->index, term) || (rival != 0 && rival <= known_commit(group))))
         return group_has_diverged(group);
-    enum worth worth = judge_entries_from(group, first_in_doubt(group->disk, msg));
-    if (worth == WORTH_KEEPING || worth == WORTH_A_RESTART) {
-        keep_entries(group, worth);
+    enum drop_cost cost = judge_entries_from(group, first_in_doubt(group->disk, msg));
+    if (cost == DROP_FORBIDDEN || cost == DROP_NEEDS_RESTART) {
+        keep_entries(group, cost);
         return true;
     }
-    if (worth == WORTH_NOTHING)
+    if (cost == DROP_HARMLESS)
         give_up_entries(group);
     group_set_leader(group, 0); /* so that the rest of this copy is ignored, and another begins */
     group_announce(group);

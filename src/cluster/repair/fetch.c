@@ -31,7 +31,7 @@ static uint64_t known_commit(const struct group *group) {
                : max_u64(group->log.committed, disk_log_label(group->disk).index);
 }
 
-static void lend(struct group *group, struct fetch *fetch, const struct disk_entry *entry) {
+static void send_fetched(struct group *group, struct fetch *fetch, const struct disk_entry *entry) {
     struct group_message msg = {.type = GROUP_FETCHED,
                                 .term = engine_term(group),
                                 .index = fetch->next++,
@@ -58,7 +58,7 @@ static bool serve(struct group *group, struct fetch *fetch) {
         else if (entry.entry.index > fetch->next)
             lacking_last = entry.entry.index - 1;
         else
-            lend(group, fetch, &entry);
+            send_fetched(group, fetch, &entry);
         slice_release(&entry.entry.body);
     }
     groups_send(group, fetch->node,

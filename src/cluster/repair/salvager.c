@@ -82,10 +82,6 @@ static struct salvage_plan refuse_for_now(const char *reason) {
     return (struct salvage_plan){.why_not = reason};
 }
 
-static struct salvage_plan refuse(const char *reason) {
-    return (struct salvage_plan){.why_not = reason, .is_final = true};
-}
-
 struct salvage_plan survey_plan_salvage(const struct survey *survey, size_t subject,
                                         const struct members *members) {
     const struct replica_view *views[CLUSTER_NODES_MAX];
@@ -107,7 +103,10 @@ struct salvage_plan survey_plan_salvage(const struct survey *survey, size_t subj
     if (best == NULL || !best->is_stranded)
         return refuse_for_now("the replica that holds the most is not beyond repair");
     if (best->is_hopeless)
-        return refuse("no node has all of the catalog, and it cannot go on without a part: restore "
-                      "every node from a backup");
+        return (struct salvage_plan){
+            .why_not =
+                "no node has all of the catalog, and it cannot go on without a part: restore "
+                "every node from a backup",
+            .is_final = true};
     return (struct salvage_plan){.salvager = best->node};
 }

@@ -6,16 +6,12 @@
 /* How long a new leader waits for a live node to attach, before it serves the others. */
 enum { GATHERING_MS = 3000 };
 
-static struct consumer *next_consumer(const struct origin *origin, size_t *position) {
-    return id_map_next(&origin->consumers, position);
-}
-
 void absence_begin(struct queue *queue, struct origin *origin) {
     origin->attachment = 0;
     origin->is_away = true;
     origin_clear_inbox(origin);
     size_t position = 0;
-    for (struct consumer *c; (c = next_consumer(origin, &position)) != NULL;) {
+    for (struct consumer *c; (c = id_map_next(&origin->consumers, &position)) != NULL;) {
         c->is_away = true;
         c->is_named = false;
         consumers_update(&queue->consumers, c);
