@@ -2,8 +2,10 @@
 from __future__ import annotations
 
 import base64
+import ctypes
 import json
 import os
+import re
 import secrets
 import shutil
 import signal
@@ -121,6 +123,26 @@ class Broker(ABC):
     def resident_mb(self) -> float:
         pages = int(Path(f"/proc/{self._pid(self.nodes[0])}/statm").read_text().split()[1])
         return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+    def processor_seconds(self) -> float:
+        """Of all threads of the first node. /proc counts in ticks, which are too coarse for a light load."""
+        clock = ctypes.c_int()
+        if failure := ctypes.CDLL(None).clock_getcpuclockid(self._pid(self.nodes[0]), ctypes.byref(clock)):
+            raise BenchError(f"cannot read {self.title}'s processor time: {os.strerror(failure)}")
+        return time.clock_gettime(clock.value)
+
+    def file_bytes(self, counter: str) -> int:
+        """`rchar` or `wchar`, which leave out the sockets of a broker that uses recv and send."""
+        counters = Path(f"/proc/{self._pid(self.nodes[0])}/io").read_text()
+        return int(dict(re.findall(r"(\w+): (\d+)", counters))[counter])
+
+    def disk_mb(self) -> float:
+        blocks = 0
+        for directory, _, names in os.walk(self.nodes[0].home / "data"):
+            for name in names:
+                with suppress(FileNotFoundError):
+                    blocks += Path(directory, name).stat().st_blocks
+        return blocks * 512 / 1e6
 
     def _accepting(self) -> bool:
         for node in self.nodes:

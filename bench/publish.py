@@ -9,7 +9,7 @@ from rows import SECTIONS
 
 BEGIN, END = "<!-- results: written by bench/run --publish -->", "<!-- end of results -->"
 CHART = "performance.svg"
-WIDTH, LEFT, RIGHT, TOP, STEP = 860, 130, 220, 76, 26
+WIDTH, LEFT, RIGHT, TOP, STEP = 940, 210, 220, 76, 26
 STYLE = """
 text { font: 13px system-ui, sans-serif; fill: #1f2328 }
 .title { font-size: 16px; font-weight: 600 } .ratio { font-weight: 600 } .note { fill: #59636e }

@@ -57,7 +57,7 @@ def amount(value: float | None, unit: str) -> str:
         return f"{three_digits(value / size)}{suffix}/s"
     if unit == "s" and value < 1:
         return f"{three_digits(value * 1000)} ms"
-    return f"{three_digits(value)} {unit}"
+    return three_digits(value) + ("" if unit in ("%", "×") else " ") + unit
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,14 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import growth
 from trial import Report, Trial
 
 RATE = "msg/s"
 SAFE = "--size 1024 --persistent --confirms 1000 --prefetch 1000"
 ACKED = "--size 1024 --prefetch 1000"
+APP_MESSAGES = "--properties --size 500 --persistent --prefetch 250"
+APP = f"{APP_MESSAGES} --confirms 1000"
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,10 @@ def deliveries(interval: Report) -> float:
     return float(interval["delivered_per_second"])
 
 
+def reply_queues(interval: Report) -> float:
+    return float(interval["reply_queues_per_second"])
+
+
 def latency(percentile: str) -> Callable[[Report], float]:
     return lambda interval: float(interval["latency_us"][percentile])
 
@@ -48,11 +55,20 @@ def speed(name: str, label: str, goal: float, flags: str, *, unit: str = RATE,
           tls: bool = False) -> Row:
     def measure(trial: Trial) -> list[float]:
         trial.broker.start()
-        timing = "--warmup 0.5 --duration 1 --interval 1" if trial.quick else "--warmup 2 --duration 9 --interval 3"
-        report = trial.run(f"{flags} {timing} --consumer-uri {trial.broker.uri(consumer_node)}")
+        report = trial.run(f"{flags} {trial.timing} --consumer-uri {trial.broker.uri(consumer_node)}")
         return [statistics.median(map(read, report["intervals"]))]
 
     return Row(name, "speed", (Figure(label, unit, goal),), measure, nodes, tls)
+
+
+def measure_cost(trial: Trial) -> list[float]:
+    def percent_of_a_core(rate: int) -> float:
+        _, spent = trial.run_metered(f"{ACKED} --rate {rate} {trial.timing}",
+                                     lambda: [trial.broker.processor_seconds(), time.monotonic()])
+        return statistics.median(100 * busy / elapsed for busy, elapsed in spent)
+
+    trial.broker.start()
+    return [percent_of_a_core(1_000), percent_of_a_core(10_000)]
 
 
 def settled_mb(trial: Trial) -> float:
@@ -178,44 +194,67 @@ def scale(name: str, measure: Callable[[Trial], list[float]], *figures: Figure, 
     return Row(name, "scale", figures, measure, nodes, compared=False)
 
 
+def growing(name: str, measure: Callable[[Trial], list[float]], *figures: Figure) -> Row:
+    return Row(name, "growth", figures, measure, compared=False)
+
+
+STRAGGLERS_MB = 4 * 200 * 1024 / 1e6 + 32
 BACK = "serving again after `kill -9`"
 DRAINED = "then drained, one ack per message"
 
 ROWS = (
-    speed("transient", "16 B", 50, "--size 16"),
-    speed("acked", "1 KiB, prefetch 1,000, one ack per message", 25, ACKED),
-    speed("durable", "safe", 15, SAFE),
-    speed("quorum", "safe, a quorum queue on one node", 15, f"{SAFE} --queue-type quorum"),
-    speed("stream", "safe, a stream on one node", 20, f"{SAFE} --queue-type stream"),
-    speed("many-queues", "safe, 100 queues, 4 producers, 4 consumers", 25,
+    speed("app-transient", "200 B, transient, automatic acks", 50, "--properties --size 200"),
+    speed("app-events", "a topic exchange, keys that vary, 20 queues, 1,000 other bindings, 4 producers, 4 consumers",
+          60, f"{APP} --exchange topic --keys 100000 --queues 20 --idle-bindings 1000 --producers 4 --consumers 4"),
+    speed("app-dead-letters", "each message expires after 1 ms, and is consumed from the dead-letter queue", 40,
+          f"{APP} --expire 1"),
+    speed("app-transactions", "10 messages to a `tx.commit`", 7, f"{APP_MESSAGES} --transaction 10"),
+    speed("app-web", "200 producers that each wait for every confirm, 4 consumers, a quorum queue", 12,
+          f"{APP_MESSAGES} --confirms 1 --producers 200 --consumers 4 --queue-type quorum"),
+    speed("app-workers", "100 consumers with prefetch 1, a quorum queue", 15,
+          f"{APP} --prefetch 1 --consumers 100 --queue-type quorum"),
+    speed("app-many-replicated", "200 quorum queues on three nodes, 4 producers, 4 consumers", 130,
+          f"{APP} --queue-type quorum --queues 200 --producers 4 --consumers 4", nodes=3),
+    speed("app-connect", "connect, declare, publish, await the confirm, close", 8,
+          f"{APP_MESSAGES} --confirms 1 --reconnect 1"),
+    speed("app-reply-queues-replicated", "declare an exclusive queue, bind, consume, delete, on three nodes", 25,
+          "--reply-queues --producers 0 --consumers 0 --queues 0", read=reply_queues, nodes=3),
+    speed("transient", "16 B", 90, "--size 16"),
+    speed("acked", "1 KiB, prefetch 1,000, one ack per message", 36, ACKED),
+    speed("durable", "safe", 28, SAFE),
+    speed("quorum", "safe, a quorum queue on one node", 30, f"{SAFE} --queue-type quorum"),
+    speed("stream", "safe, a stream on one node", 35, f"{SAFE} --queue-type stream"),
+    speed("many-queues", "safe, 100 queues, 4 producers, 4 consumers", 40,
           f"{SAFE} --queues 100 --producers 4 --consumers 4"),
-    speed("fanout", "16 B to 10 queues, 10 consumers", 60, "--size 16 --exchange fanout --queues 10 --consumers 10"),
-    speed("topic", "16 B, 10 queues, 2 consumers, 10,000 wildcard bindings that do not match", 30,
+    speed("fanout", "16 B to 10 queues, 10 consumers", 150, "--size 16 --exchange fanout --queues 10 --consumers 10"),
+    speed("topic", "16 B, 10 queues, 2 consumers, 10,000 wildcard bindings that do not match", 100,
           "--size 16 --exchange topic --queues 10 --consumers 2 --idle-bindings 10000"),
-    speed("large", "1 MiB, 16 in flight, manual acks", 1.4, "--size 1048576 --in-flight 16 --prefetch 16"),
-    speed("one-confirm", "a quorum queue, each 1 KiB publish waits for its confirm", 3,
+    speed("large", "1 MiB, 16 in flight, manual acks", 2.2, "--size 1048576 --in-flight 16 --prefetch 16"),
+    speed("one-confirm", "a quorum queue, each 1 KiB publish waits for its confirm", 5,
           "--size 1024 --persistent --confirms 1 --queue-type quorum"),
-    speed("round-trip", "one message in flight; median, publish to delivery", 1.5, "--size 16 --in-flight 1",
+    speed("round-trip", "one message in flight; median, publish to delivery", 4, "--size 16 --in-flight 1",
           unit="µs", read=latency("p50")),
-    speed("tail", "`acked` at 10,000 a second; p99 from the intended send time", 2.5, f"{ACKED} --rate 10000",
+    speed("tail", "`acked` at 10,000 a second; p99 from the intended send time", 3, f"{ACKED} --rate 10000",
           unit="µs", read=latency("p99")),
-    speed("tls", "`acked` over TLS", 10, ACKED, tls=True),
-    speed("replicated", "safe, a quorum queue on three nodes, clients on the leader's", 10,
+    Row("cost", "speed", (Figure("the broker's share of a core, for `acked` at an even 1,000 a second", "%", 6),
+                          Figure("at 10,000 a second", "%", 6)), measure_cost),
+    speed("tls", "`acked` over TLS", 30, ACKED, tls=True),
+    speed("replicated", "safe, a quorum queue on three nodes, clients on the leader's", 30,
           f"{SAFE} --queue-type quorum", nodes=3),
-    speed("replicated-far", "the same, with the consumer on another node", 8, f"{SAFE} --queue-type quorum",
+    speed("replicated-far", "the same, with the consumer on another node", 25, f"{SAFE} --queue-type quorum",
           nodes=3, consumer_node=1),
-    footprint("start", measure_start, Figure("from an empty directory until the port accepts", "s", 100),
-              Figure("memory when idle", "MB", 12)),
+    footprint("start", measure_start, Figure("from an empty directory until the port accepts", "s", 300),
+              Figure("memory when idle", "MB", 16)),
     footprint("connections", measure_connections,
-              Figure("10,000 connections with a channel each, opened one by one", "s", 5), Figure("memory", "MB", 20)),
+              Figure("10,000 connections with a channel each, opened one by one", "s", 13), Figure("memory", "MB", 40)),
     footprint("queues", declaring("classic", 10_000),
-              Figure("10,000 durable classic queues, declared one by one", "s", 7), Figure("memory", "MB", 15)),
+              Figure("10,000 durable classic queues, declared one by one", "s", 8), Figure("memory", "MB", 25)),
     footprint("quorum-queues", declaring("quorum", 1_000),
-              Figure("1,000 quorum queues, declared one by one", "s", 10), Figure("memory", "MB", 10)),
-    footprint("backlog", backlog("classic"), Figure("2 million persistent 100 B messages in a classic queue", "MB", 5),
-              Figure(BACK, "s", 200), Figure(DRAINED, "s", 20)),
-    footprint("quorum-backlog", backlog("quorum"), Figure("the same in a quorum queue", "MB", 30),
-              Figure(BACK, "s", 30), Figure(DRAINED, "s", 20)),
+              Figure("1,000 quorum queues, declared one by one", "s", 20), Figure("memory", "MB", 15)),
+    footprint("backlog", backlog("classic"), Figure("2 million persistent 100 B messages in a classic queue", "MB", 9),
+              Figure(BACK, "s", 1500), Figure(DRAINED, "s", 100)),
+    footprint("quorum-backlog", backlog("quorum"), Figure("the same in a quorum queue", "MB", 60),
+              Figure(BACK, "s", 600), Figure(DRAINED, "s", 120)),
     scale("huge-backlog", measure_huge_backlog, Figure("100 million 16 B messages in a classic queue", "MB", 64),
           Figure(BACK, "s", 2)),
     scale("huge-stream", measure_huge_stream, Figure("50 million 16 B messages in a stream", "MB", 64),
@@ -232,5 +271,16 @@ ROWS = (
           Figure("while it drains a cold backlog", "s", 0.005),
           Figure("while 100 readers replay a cold stream", "s", 0.005),
           Figure("while a backlog is purged", "s", 0.005)),
+    growing("delayed", growth.measure_delayed,
+            Figure("20,000 delayed messages of 2 KB, due at scattered times; bytes read, over their size", "×", 2)),
+    growing("cold-backlogs", growth.measure_cold_backlogs,
+            Figure("100 cold backlogs of 2 MB, consumed with prefetch 1; bytes read, over their size", "×", 2)),
+    growing("wide-fanout", growth.measure_wide_fanout,
+            Figure("the processor time of a fan-out of 4 KiB to 10,000 queues, over that to 1,000", "×", 12),
+            Figure("bytes written for each of the 10,000, as a share of the body", "%", 10)),
+    growing("stragglers", growth.measure_stragglers,
+            Figure("disk kept after 30 s, when 200 of 200,000 messages of 1 KiB stay delayed", "MB", STRAGGLERS_MB),
+            Figure("when they stay unacknowledged", "MB", STRAGGLERS_MB),
+            Figure("when they stay behind for their low priority", "MB", STRAGGLERS_MB)),
 )
 SECTIONS = tuple(dict.fromkeys(row.section for row in ROWS))

@@ -1,9 +1,10 @@
 """One row's turn on one broker: the load generator, aimed at it."""
 import json
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +18,36 @@ EXIT_BROKER_FAILED = 69  # coney-bench could not connect, or was refused
 class Trial:
     broker: Broker
     generator: Path
+    coneyctl: Path
     quick: bool
 
     def scaled(self, count: int) -> int:
         return max(count // 100, 1) if self.quick else count
 
+    @property
+    def timing(self) -> str:
+        return "--warmup 0.5 --duration 1 --interval 1" if self.quick else "--warmup 2 --duration 9 --interval 3"
+
     def run(self, flags: str) -> Report:
         return self._report(subprocess.run(self._command(flags), capture_output=True, text=True))
+
+    def run_metered(self, flags: str, counters: Callable[[], list[float]]) -> tuple[Report, list[list[float]]]:
+        """The report of a run with a warm-up, and how much the counters grew in each interval after it."""
+        readings, errors = [], ""
+        command = [word for word in self._command(flags) if word != "--quiet"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as generator:
+            assert generator.stdout and generator.stderr
+            try:
+                for line in generator.stderr:
+                    if line.startswith("coney-bench:"):
+                        errors += line
+                    else:  # a line of progress ends the warm-up and each interval
+                        readings.append(counters())
+                output = generator.stdout.read()
+                report = self._report(subprocess.CompletedProcess(command, generator.wait(), output, errors))
+            finally:
+                generator.kill()
+        return report, [[new - old for old, new in zip(*pair)] for pair in pairwise(readings)]
 
     def run_once_served(self, flags: str) -> Report:
         """Tries again while the broker refuses: its port may open before its queues are back."""
@@ -65,7 +89,7 @@ class Trial:
 
     def ctl(self, *arguments: str) -> None:
         data = self.broker.nodes[0].home / "data"
-        subprocess.run([self.generator.with_name("coneyctl"), "--data-dir", data, "--quiet", *arguments], check=True)
+        subprocess.run([self.coneyctl, "--data-dir", data, "--quiet", *arguments], check=True)
 
     def _command(self, flags: str) -> list[str]:
         trust = ["--ca-file", str(self.broker.certificate)] if self.broker.tls else []

@@ -1,11 +1,13 @@
 """coney-bench and the harness behind `make bench`. Nothing here judges speed."""
 import json
+import re
 import signal
 import socket
 import struct
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
@@ -45,6 +47,15 @@ def url(broker, vhost):
     ("--exchange fanout --queues 3 --consumers 3", 0, 900),
     ("--exchange topic --queues 3 --idle-bindings 8", 0, 300),
     ("--exchange direct --size 140000 --in-flight 4", 0, 300),
+    ("--properties --size 20000 --exchange topic --keys 50 --queues 3 --producers 2", 0, 300),
+    ("--expire 1 --queues 2 --confirms 50 --prefetch 5", 300, 300),
+    ("--expire 1 --exchange fanout --queues 2 --properties", 0, 600),
+    ("--transaction 7 --producers 3 --in-flight 21 --persistent", 300, 300),
+    ("--reconnect 20 --confirms 3 --producers 2 --queues 2", 300, 300),
+    ("--reconnect 25 --transaction 10 --reply-queues", 300, 300),
+    ("--delay 50 --exchange direct --queues 2 --properties", 0, 300),
+    ("--stragglers 100 --delay 5 --exchange direct --confirms 50", 300, 297),
+    ("--stragglers 10 --priority 3 --queues 2 --prefetch 40", 0, 270),
 ])
 def test_every_message_is_accounted_for_and_nothing_is_left(url, http, vhost, flags, confirmed, delivered):
     report = bench(url, f"--messages 300 {flags}")
@@ -73,6 +84,66 @@ def test_a_named_queue_keeps_what_was_not_counted(url, http, vhost):
     eventually(lambda: http.get("queues", vhost, "backlog")["messages_ready"], 30)
 
 
+def backlog(url, http, vhost, count, flags):
+    """Publishes to a queue, and returns its messages in the order of their delivery."""
+    bench(url, f"--queue backlog --consumers 0 --confirms 100 --messages {count} {flags}")
+    return http.post("queues", vhost, "backlog", "get", count=count, ackmode="ack_requeue_false", encoding="base64")
+
+
+def test_each_message_has_ids_of_its_own_and_one_of_the_keys(url, http, vhost):
+    began = int(time.time())
+    messages = backlog(url, http, vhost, 200, "--properties --persistent --producers 2 --exchange topic --keys 3")
+    assert {message["routing_key"] for message in messages} == {f"orders.q0.0000000{i}" for i in range(3)}
+    sent = [message["properties"] for message in messages]
+    ids = {each["message_id"] for each in sent} | {each["headers"].pop("trace-id") for each in sent}
+    assert len(ids) == 400 and all(re.fullmatch("[0-9a-f]{32}", each) for each in ids)
+    for each in sent:
+        assert (each["content_type"], each["delivery_mode"]) == ("application/octet-stream", 2)
+        assert each["headers"] == {"source": "coney-bench", "event": "order.paid", "schema-version": 3}
+        assert began - 1 <= each["timestamp"] <= time.time()
+
+
+def test_stragglers_have_the_lowest_priority(url, http, vhost):
+    messages = backlog(url, http, vhost, 12, "--priority 4 --stragglers 4")
+    assert [message["properties"]["priority"] for message in messages] == [4] * 9 + [0] * 3
+
+
+def test_expired_messages_reach_the_queue_as_dead_letters(url, http, vhost):
+    bench(url, "--queue backlog --consumers 0 --confirms 5 --messages 5 --expire 1")
+    eventually(lambda: http.get("queues", vhost, "backlog")["messages_ready"], 5)
+    [message] = http.post("queues", vhost, "backlog", "get", count=1, ackmode="ack_requeue_false", encoding="base64")
+    assert message["properties"]["headers"]["x-first-death-reason"] == "expired"
+
+
+def test_a_held_consumer_keeps_its_stragglers_unacknowledged(url, http, vhost):
+    command = [BUILD / "coney-bench", "--uri", url, *"--json --quiet --hold --queue held --messages 31".split(),
+               *"--stragglers 10 --prefetch 5".split()]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as running:
+        try:
+            assert json.loads(running.stdout.readline())["stragglers"] == 3
+            eventually(lambda: http.get("queues", vhost, "held")["messages_unacknowledged"], 3)
+        finally:
+            running.send_signal(signal.SIGINT)
+    assert running.returncode == 0
+    assert "filled a --prefetch of 2" in try_bench(url, "--messages 31 --stragglers 10 --prefetch 2").stderr
+
+
+def test_delayed_messages_are_waited_for(url):
+    assert bench(url, "--messages 100 --delay 200 --exchange direct")["latency_us"]["max"] > 100_000
+
+
+def test_reconnects_and_reply_queues_reach_the_broker(url, http):
+    def churn(counter):
+        return http.get("overview")["churn_rates"][counter]
+
+    connections, queues = churn("connection_created"), churn("queue_deleted")
+    bench(url, "--messages 40 --confirms 1 --reconnect 2")
+    eventually(lambda: churn("connection_created") >= connections + 20, True)
+    report = bench(url, "--reply-queues --producers 0 --consumers 0 --queues 0 --duration 0.2")
+    assert report["reply_queues"] > 0
+    eventually(lambda: churn("queue_deleted") > queues + report["reply_queues"], True)
+
+
 def test_someone_elses_message_is_left_in_its_queue(broker, amqp):
     queue = amqp.queue()
     amqp.publish(queue, "a payment that is longer than a stamp")
@@ -81,8 +152,9 @@ def test_someone_elses_message_is_left_in_its_queue(broker, amqp):
     eventually(lambda: amqp.ready(queue), 1)
 
 
-def test_an_interrupt_ends_a_run_in_good_order(url, http, vhost):
-    command = [BUILD / "coney-bench", "--uri", url, *"--json --rate 100 --duration 600 --interval 0.05".split()]
+@pytest.mark.parametrize("flags", ["--rate 100", "--reconnect 1 --confirms 1 --reply-queues"])
+def test_an_interrupt_ends_a_run_in_good_order(url, http, vhost, flags):
+    command = [BUILD / "coney-bench", "--uri", url, *f"--json {flags} --duration 600 --interval 0.05".split()]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as running:
         assert "published" in running.stderr.readline()
         running.send_signal(signal.SIGINT)
@@ -176,6 +248,12 @@ def test_a_refusal_is_quoted_and_an_absent_broker_named(broker):
     ("--rate", "takes a value"),
     ("--queue-type lazy", "classic|quorum|stream"),
     ("--queues 0", "at least one queue"),
+    ("--keys 5", "needs --exchange topic"),
+    ("--delay 5", "needs --exchange"),
+    ("--expire 30000", "--timeout must be longer"),
+    ("--transaction 5 --confirms 5", "does not go with"),
+    ("--transaction 5 --producers 2 --in-flight 9", "must hold a --transaction"),
+    ("--reconnect 1", "needs --confirms or --transaction"),
     ("--uri http://127.0.0.1", "starts with amqp://"),
 ])
 def test_a_wrong_option_is_explained(broker, flags, complaint):
@@ -183,13 +261,14 @@ def test_a_wrong_option_is_explained(broker, flags, complaint):
     assert done.returncode == 64 and complaint in done.stderr
 
 
-def test_the_harness_measures_and_saves_a_row(tmp_path):
+@pytest.mark.parametrize("row, count", [("backlog", 3), ("cost", 2), ("cold-backlogs", 1)])
+def test_the_harness_measures_and_saves_a_row(tmp_path, row, count):
     done = subprocess.run([sys.executable, HARNESS / "run", "--only", "coney", "--quick", "--build", BUILD,
-                           "--results", tmp_path, "backlog"], capture_output=True, text=True, timeout=4 * TIMEOUT)
+                           "--results", tmp_path, row], capture_output=True, text=True, timeout=4 * TIMEOUT)
     assert done.returncode == 0, done.stderr
     [saved] = tmp_path.iterdir()
-    figures = json.loads(saved.read_text())["rows"]["backlog"]["coney"]
-    assert len(figures) == 3 and min(figures) > 0
+    figures = json.loads(saved.read_text())["rows"][row]["coney"]
+    assert len(figures) == count and min(figures) > 0
 
 
 def test_only_full_runs_are_published_and_ratios_point_the_right_way(tmp_path, monkeypatch):
@@ -206,6 +285,6 @@ def test_only_full_runs_are_published_and_ratios_point_the_right_way(tmp_path, m
     ]), page)
     text = page.read_text()
     assert text.startswith("before\n") and text.endswith("\nafter\n") and "stale" not in text
-    assert "| 6M/s | 60k/s | 100× | 50× | yes |" in text
-    assert "| 500 µs | 1,000 µs | 2× | 2.5× | no |" in text
+    assert "| 6M/s | 60k/s | 100× | 90× | yes |" in text
+    assert "| 500 µs | 1,000 µs | 2× | 3× | no |" in text
     assert len(ElementTree.parse(tmp_path / CHART).findall("{*}rect[@class='bar']")) == 2

@@ -25,12 +25,23 @@ static bool read_body(struct consumer *consumer, struct bytes piece, struct stam
     return !damaged;
 }
 
+static void leave_straggler(struct consumer *consumer) {
+    uint64_t prefetch = consumer->load->options->prefetch;
+    if (++consumer->stragglers == prefetch * consumer->trail_count)
+        driver_fail(consumer->peer.driver, "stragglers have filled a --prefetch of %ju",
+                    (uintmax_t)prefetch);
+}
+
 static void on_delivered(struct peer *peer, struct bytes piece) {
     struct consumer *consumer = container_of(peer, struct consumer, peer);
     struct load *load = consumer->load;
     struct stamp stamp;
     if (load->results.counts.delivered >= consumer->quota || !read_body(consumer, piece, &stamp))
         return;
+    if (stamp.id == STRAGGLER_ID) {
+        leave_straggler(consumer);
+        return;
+    }
     if (peer->delivery.subscription >= consumer->trail_count) {
         driver_fail(peer->driver, "the broker delivered to a consumer that does not exist");
         return;
@@ -55,9 +66,10 @@ bool consumer_open(struct consumer *consumer, struct load *load, uint64_t number
         .load = load, .number = number, .quota = counted ? options->messages : UINT64_MAX};
     consumer->trail_count = (bench_subscriptions(options) - number - 1) / options->consumers + 1;
     consumer->trails = memory_zalloc(consumer->trail_count * sizeof *consumer->trails);
+    bool unordered = options->delay_ms > 0;
+    bool alone = options->consumers <= options->queues || bench_uses_streams(options);
     for (size_t i = 0; i < consumer->trail_count; i++)
-        consumer->trails[i].alone =
-            options->consumers <= options->queues || bench_uses_streams(options);
+        consumer->trails[i] = (struct trail){.alone = alone && !unordered, .unordered = unordered};
     struct method qos = {.id = METHOD_BASIC_QOS, .prefetch_count = (uint16_t)options->prefetch};
     return peer_open(&consumer->peer, &load->driver, &load->consumer_target, &events) &&
            (options->prefetch == 0 || peer_call(&consumer->peer, &qos));

@@ -10,7 +10,8 @@ struct consumer {
     struct trail *trails; /* one for each of its subscriptions */
     size_t trail_count;
     struct payload_reader body;
-    uint64_t quota; /* deliveries to all consumers, after which this one takes no more */
+    uint64_t stragglers; /* that it has left unacknowledged */
+    uint64_t quota;      /* deliveries to all consumers, after which this one takes no more */
 };
 
 bool consumer_open(struct consumer *consumer, struct load *load, uint64_t number);

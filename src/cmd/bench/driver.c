@@ -59,6 +59,10 @@ bool driver_await(struct driver *driver, const char *what) {
     enum wake_reason reason = driver_run(driver, false);
     if (reason == WAKE_STALLED)
         return driver_fail(driver, "waited %g s for %s", (double)driver->timeout_ms / 1000, what);
+    if (reason == WAKE_INTERRUPTED && driver->defers_interrupt) {
+        driver->defers_interrupt = false;
+        return true;
+    }
     if (reason == WAKE_INTERRUPTED)
         return driver_fail(driver, "interrupted while waiting for %s", what);
     return reason == WAKE_CALLED;

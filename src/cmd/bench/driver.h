@@ -15,6 +15,7 @@ struct driver {
     uint64_t timeout_ms;
     uint64_t active_ms; /* when something last moved */
     bool failed, stalled, interrupted;
+    bool defers_interrupt; /* driver_await lets one signal pass, and clears this to say so */
     struct error failure;
     struct timer watchdog;
     struct watch *signals[2];

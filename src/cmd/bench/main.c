@@ -66,10 +66,12 @@ static void print_json(const struct run *run, json_t *summary, struct verdict ve
     const struct {
         const char *name;
         uint64_t value;
-    } totals[] = {{"published", counts.published},    {"confirmed", counts.confirmed},
-                  {"delivered", counts.delivered},    {"lost", verdict.lost},
-                  {"duplicated", verdict.duplicated}, {"out_of_order", verdict.out_of_order},
-                  {"damaged", verdict.damaged}};
+    } totals[] = {
+        {"published", counts.published},      {"confirmed", counts.confirmed},
+        {"delivered", counts.delivered},      {"lost", verdict.lost},
+        {"duplicated", verdict.duplicated},   {"out_of_order", verdict.out_of_order},
+        {"damaged", verdict.damaged},         {"stragglers", run->load.results.stragglers},
+        {"reply_queues", counts.reply_queues}};
     for (size_t i = 0; i < ARRAY_LEN(totals); i++)
         json_object_set_new(summary, totals[i].name, json_integer((json_int_t)totals[i].value));
     json_object_set_new(summary, "connect_seconds", json_real(run->connect_seconds));
@@ -84,12 +86,18 @@ static void print_text(const struct run *run, const json_t *summary, struct verd
     if (options->idle_connections > 0)
         printf("Opened %ju connections in %.3f s.\n", (uintmax_t)options->idle_connections,
                run->connect_seconds);
-    if (options->producers + options->consumers == 0) {
+    if (!bench_has_traffic(options)) {
         printf("Declared %ju queues in %.3f s.\n", (uintmax_t)options->queues,
                run->declare_seconds);
         return;
     }
     meter_print(stdout, "overall", summary);
+    if (options->reply_queues)
+        printf("Made and deleted %ju reply queues.\n", (uintmax_t)counts.reply_queues);
+    if (options->producers + options->consumers == 0)
+        return;
+    if (options->stragglers > 0)
+        printf("Left %ju stragglers behind.\n", (uintmax_t)run->load.results.stragglers);
     printf("Published %ju, confirmed %ju, delivered %ju.%s\n", (uintmax_t)counts.published,
            (uintmax_t)counts.confirmed, (uintmax_t)counts.delivered,
            options->consumers > 0 && verdict_is_clean(verdict)
@@ -124,13 +132,14 @@ static int measure(struct run *run) {
     meter_init(&run->meter, load);
     run->idle = memory_zalloc(options->idle_connections * sizeof *run->idle);
 
-    bool idle = options->producers + options->consumers == 0;
+    bool idle = !bench_has_traffic(options);
     bool ran =
         open_idle_connections(run) && declare(run) && (idle || traffic_run(load, &run->meter));
     int status = ran ? report(run) : complain(EX_UNAVAILABLE, &load->driver.failure);
     while (options->hold && driver_run(&load->driver, true) == WAKE_CALLED)
         continue;
 
+    traffic_free(load);
     for (size_t i = 0; i < options->idle_connections; i++)
         peer_close(&run->idle[i]);
     clean_up(load);

@@ -25,11 +25,14 @@ static json_t *figures_between(const struct bench_options *options, struct mark 
     if (options->producers > 0)
         set_rate(figures, "published_per_second", to.counts.published - from.counts.published,
                  seconds);
-    if (options->producers > 0 && options->confirms > 0)
+    if (options->producers > 0 && bench_awaits_confirms(options))
         set_rate(figures, "confirmed_per_second", to.counts.confirmed - from.counts.confirmed,
                  seconds);
     if (options->consumers > 0)
         set_rate(figures, "delivered_per_second", delivered, seconds);
+    if (options->reply_queues)
+        set_rate(figures, "reply_queues_per_second",
+                 to.counts.reply_queues - from.counts.reply_queues, seconds);
     if (options->producers > 0 && delivered > 0) {
         json_t *latency = json_object();
         for (size_t i = 0; i < ARRAY_LEN(percentiles); i++) {
@@ -42,14 +45,17 @@ static json_t *figures_between(const struct bench_options *options, struct mark 
 }
 
 void meter_print(FILE *to, const char *label, const json_t *figures) {
-    static const char *const rates[] = {"published_per_second", "confirmed_per_second",
-                                        "delivered_per_second"};
+    static const struct {
+        const char *name, *label;
+    } rates[] = {{"published_per_second", "published"},
+                 {"confirmed_per_second", "confirmed"},
+                 {"delivered_per_second", "delivered"},
+                 {"reply_queues_per_second", "reply queues"}};
     fprintf(to, "%9s", label);
     for (size_t i = 0; i < ARRAY_LEN(rates); i++) {
-        const json_t *rate = json_object_get(figures, rates[i]);
+        const json_t *rate = json_object_get(figures, rates[i].name);
         if (rate != NULL)
-            fprintf(to, "  %.*s %8.0f/s", (int)strcspn(rates[i], "_"), rates[i],
-                    json_real_value(rate));
+            fprintf(to, "  %s %8.0f/s", rates[i].label, json_real_value(rate));
     }
     const json_t *latency = json_object_get(figures, "latency_us");
     for (size_t i = 0; latency != NULL && i < ARRAY_LEN(percentiles); i++)

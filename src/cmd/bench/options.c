@@ -31,11 +31,20 @@ static const struct flag flags[] = {
     {"queue", TEXT, AT(queue), "NAME", NULL, .help = "use and keep NAME (or NAME-0...), not temporary queues"},
     {"queue-type", CHOICE, AT(queue_type), "classic|quorum|stream", "classic", .help = "what to declare"},
     {"exchange", CHOICE, AT(exchange), "default|direct|fanout|topic", "default", .help = "what to publish to"},
+    {"keys", COUNT, AT(keys), "N", NULL, .help = "vary each queue's topic key among N", 1, UINT32_MAX},
+    {"expire", COUNT, AT(expire_ms), "MS", NULL, .help = "let messages expire after MS, and consume them as dead letters", 1, INT32_MAX},
+    {"delay", COUNT, AT(delay_ms), "MS", NULL, .help = "delay each by 1 to MS in an x-delayed-message exchange; order is not checked", 1, INT32_MAX},
     {"idle-bindings", COUNT, AT(idle_bindings), "N", "0", .help = "add bindings that match no message", 0, 10000000},
     {"idle-connections", COUNT, AT(idle_connections), "N", "0", .help = "add connections that only open a channel", 0, 1000000},
     {"size", COUNT, AT(size), "BYTES", "16", .help = "of each body", STAMP_SIZE, 512 * MIB},
     {"persistent", SWITCH, AT(persistent), NULL, NULL, .help = "publish with delivery mode 2"},
+    {"properties", SWITCH, AT(properties), NULL, NULL, .help = "add a content type, a timestamp, a message id and four headers, one a trace id"},
+    {"priority", COUNT, AT(priority), "N", NULL, .help = "publish with priority N, to queues that have priorities", 1, UINT8_MAX},
+    {"stragglers", COUNT, AT(stragglers), "N", NULL, .help = "one message in N is never acked, and has priority 0 or a day's delay if others have one", 2, UINT32_MAX},
     {"confirms", COUNT, AT(confirms), "N", NULL, .help = "use confirms, with at most N awaited per producer", 1, 1000000},
+    {"transaction", COUNT, AT(transaction), "N", NULL, .help = "commit after every N publishes, and wait for the answer", 1, 1000000},
+    {"reconnect", COUNT, AT(reconnect), "N", NULL, .help = "after every N publishes a producer closes, connects and declares a queue again", 1, UINT32_MAX},
+    {"reply-queues", SWITCH, AT(reply_queues), NULL, NULL, .help = "add a connection that declares, binds, consumes and deletes exclusive queues"},
     {"prefetch", COUNT, AT(prefetch), "N", NULL, .help = "ack each message, with this prefetch count", 1, UINT16_MAX},
     {"stream-offset", TEXT, AT(stream_offset), "OFFSET", NULL, .help = "where to read a stream from, with --producers 0"},
     {"rate", COUNT, AT(rate), "N", NULL, .help = "publish N a second in all; latency counts from when each was due", 1, 100000000},
@@ -45,7 +54,7 @@ static const struct flag flags[] = {
     {"warmup", SECONDS, AT(warmup_ms), "SECONDS", "0", .help = "run this long before measuring"},
     {"interval", SECONDS, AT(interval_ms), "SECONDS", "1", .help = "between lines of progress", 10},
     {"timeout", SECONDS, AT(timeout_ms), "SECONDS", "30", .help = "give up after this long with no progress", 1},
-    {"hold", SWITCH, AT(hold), NULL, NULL, .help = "after the report, keep idle connections until interrupted"},
+    {"hold", SWITCH, AT(hold), NULL, NULL, .help = "after the report, keep consumers and idle connections until interrupted"},
     {"json", SWITCH, AT(json), NULL, NULL, .help = "print the report as one line of JSON"},
     {"quiet", SWITCH, AT(quiet), NULL, NULL, .help = "print no progress"},
     {"help", SWITCH, AT(help), NULL, NULL, .help = "print this"},
@@ -138,6 +147,31 @@ static const char *contradiction(const struct bench_options *o) {
     return NULL;
 }
 
+static const char *workload_contradiction(const struct bench_options *o) {
+    if (o->keys > 0 && !bench_uses_exchange(o, "topic"))
+        return "--keys needs --exchange topic";
+    if (o->delay_ms > 0 && bench_uses_exchange(o, "default"))
+        return "--delay needs --exchange direct, fanout or topic";
+    if (o->delay_ms > 0 && o->producers > 0 && o->consumers == 0)
+        return "--delay needs a consumer, since the exchange is deleted when the run ends";
+    if (o->delay_ms >= o->timeout_ms)
+        return "--timeout must be longer than --delay";
+    if (o->expire_ms >= o->timeout_ms)
+        return "--timeout must be longer than --expire";
+    if (bench_uses_streams(o) && (o->expire_ms > 0 || o->priority > 0))
+        return "streams have no --expire or --priority";
+    if (o->transaction > 0 && o->confirms > 0)
+        return "--transaction does not go with --confirms";
+    if (o->consumers > 0 && o->transaction * o->producers > o->in_flight)
+        return "--in-flight must hold a --transaction of every producer";
+    if (o->reconnect > 0 && !bench_awaits_confirms(o))
+        return "--reconnect needs --confirms or --transaction, to keep the order across "
+               "connections";
+    if (o->reply_queues && o->messages > 0 && o->producers + o->consumers == 0)
+        return "--reply-queues alone sends no --messages: give a --duration";
+    return NULL;
+}
+
 static void fill_in_what_follows(struct bench_options *o) {
     if (o->consumer_uri == NULL)
         o->consumer_uri = o->uri;
@@ -167,6 +201,8 @@ bool bench_options_parse(int argc, char **argv, struct bench_options *out, struc
             return false;
     }
     const char *problem = contradiction(out);
+    if (problem == NULL)
+        problem = workload_contradiction(out);
     if (problem != NULL)
         return error_set(err, REPLY_PLAIN, "%s", problem);
     fill_in_what_follows(out);
@@ -198,6 +234,14 @@ bool bench_uses_streams(const struct bench_options *options) {
 
 bool bench_uses_exchange(const struct bench_options *options, const char *type) {
     return strcmp(options->exchange, type) == 0;
+}
+
+bool bench_has_traffic(const struct bench_options *options) {
+    return options->producers + options->consumers > 0 || options->reply_queues;
+}
+
+bool bench_awaits_confirms(const struct bench_options *options) {
+    return options->confirms > 0 || options->transaction > 0;
 }
 
 uint64_t bench_subscriptions(const struct bench_options *options) {

@@ -33,10 +33,12 @@ static void take_rare_method(struct peer *peer, struct bytes payload) {
         peer_fail(peer, "refused: ", method.reply_text);
     else if (method.id == METHOD_BASIC_NACK)
         peer_fail(peer, "rejected a published message", (struct bytes){0});
-    else if (method.id == METHOD_BASIC_CANCEL)
-        peer_fail(peer, "cancelled a consumer", (struct bytes){0});
-    else
+    else if (method.id == METHOD_TX_COMMIT_OK && peer->events->committed != NULL)
+        peer->events->committed(peer);
+    else if (method.id != METHOD_BASIC_CANCEL)
         peer_fail(peer, "sent an unexpected ", bytes_of(method_name(method.id)));
+    else if (!peer->events->expects_cancels)
+        peer_fail(peer, "cancelled a consumer", (struct bytes){0});
 }
 
 static void take_method(struct peer *peer, struct bytes payload) {

@@ -20,8 +20,10 @@ struct peer;
 struct peer_events {
     void (*delivered)(struct peer *peer, struct bytes piece); /* of peer->delivery */
     void (*confirmed)(struct peer *peer, struct basic_ack ack);
+    void (*committed)(struct peer *peer);
     void (*drained)(struct peer *peer);
     void (*input_done)(struct peer *peer); /* after the events of one read */
+    bool expects_cancels;                  /* it deletes queues that it consumes from */
 };
 
 /* Lives inside its owner, zeroed until peer_open, and must not move. */

@@ -3,31 +3,39 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "codec/amqp091/frame.h"
-#include "codec/amqp091/properties.h"
+#include "os/os.h"
 #include "os/socket.h"
+
+#include <time.h>
 
 /* One write is large enough to be cheap, and small enough that the broker works meanwhile. */
 #define BATCH_BYTES (128 * KIB)
 #define LONGEST_COPIED_TAIL (16 * KIB)
 
 /* Appends the content frames, and returns where the stamp lies in them. */
-static size_t put_content(struct buffer *out, const struct load *load, uint32_t frame_max) {
-    struct buffer properties = {0}, body = {0};
-    struct properties persistent = {.present = PROPERTY_DELIVERY_MODE,
-                                    .delivery_mode = DELIVERY_MODE_PERSISTENT};
-    properties_put(&properties, load->options->persistent ? &persistent : &(struct properties){0});
+static size_t put_content(struct buffer *out, const struct load *load, struct bytes properties,
+                          uint32_t frame_max) {
+    struct buffer body = {0};
     payload_put(&body, &load->pattern, load->options->size);
-    content_put(out, PEER_CHANNEL, frame_max, buffer_bytes(&properties), buffer_bytes(&body));
-    size_t header_size = FRAME_OVERHEAD + CONTENT_HEADER_FIXED_SIZE + properties.len;
-    buffer_free(&properties);
+    content_put(out, PEER_CHANNEL, frame_max, properties, buffer_bytes(&body));
     buffer_free(&body);
-    return header_size + FRAME_PREFIX_SIZE;
+    return FRAME_OVERHEAD + CONTENT_HEADER_FIXED_SIZE + properties.len + FRAME_PREFIX_SIZE;
 }
 
 void encoding_init(struct encoding *encoding, const struct load *load, uint32_t frame_max) {
+    enum { AFTER_ROUTING_KEY = 2 }; /* the flags of basic.publish, and the frame's end marker */
+    const struct bench_options *options = load->options;
+    *encoding = (struct encoding){
+        .route_count = topology_routes(&load->topology),
+        .varies = options->properties || options->keys > 0 || options->priority > 0 ||
+                  options->delay_ms > 0 || options->stragglers > 0,
+    };
+    metadata_init(&encoding->metadata, options, os_random_u64(load->driver.os));
     struct buffer content = {0};
-    size_t stamp_at = put_content(&content, load, frame_max);
-    *encoding = (struct encoding){.route_count = topology_routes(&load->topology)};
+    size_t stamp_at =
+        put_content(&content, load, buffer_bytes(&encoding->metadata.encoded), frame_max);
+    encoding->properties_back = stamp_at - FRAME_PREFIX_SIZE - CONTENT_HEADER_FIXED_SIZE;
+    encoding->key_word_back = stamp_at + AFTER_ROUTING_KEY + KEY_WORD_SIZE;
     encoding->heads = memory_zalloc(encoding->route_count * sizeof *encoding->heads);
     for (size_t i = 0; i < encoding->route_count; i++) {
         struct buffer *head = &encoding->heads[i];
@@ -48,6 +56,7 @@ void encoding_free(struct encoding *encoding) {
         buffer_free(&encoding->heads[i]);
     free(encoding->heads);
     slice_release(&encoding->tail);
+    metadata_free(&encoding->metadata);
     *encoding = (struct encoding){0};
 }
 
@@ -60,23 +69,73 @@ static void on_confirmed(struct peer *peer, struct basic_ack ack) {
     producer->load->results.counts.confirmed += before - producer->window.waiting;
 }
 
+static void on_committed(struct peer *peer) {
+    struct producer *producer = container_of(peer, struct producer, peer);
+    if (!producer->committing)
+        driver_fail(peer->driver, "the broker answered a commit that was not made");
+    producer->load->results.counts.confirmed += producer->uncommitted;
+    producer->uncommitted = 0;
+    producer->committing = false;
+}
+
 static void on_room(struct peer *peer) {
     load_advance(container_of(peer, struct producer, peer)->load);
 }
 
+static bool open_channel(struct producer *producer) {
+    static const struct peer_events events = {.confirmed = on_confirmed,
+                                              .committed = on_committed,
+                                              .drained = on_room,
+                                              .input_done = on_room};
+    struct load *load = producer->load;
+    const struct bench_options *options = load->options;
+    struct peer *peer = &producer->peer;
+    struct method mode = {.id = options->confirms > 0 ? METHOD_CONFIRM_SELECT : METHOD_TX_SELECT};
+    confirm_window_init(&producer->window, options->confirms);
+    if (!peer_open(peer, &load->driver, &load->target, &events) ||
+        (options->reconnect > 0 && !topology_redeclare(&load->topology, peer, producer->route)) ||
+        (bench_awaits_confirms(options) && !peer_call(peer, &mode)))
+        return false;
+    producer->left = options->reconnect > 0 ? options->reconnect : UINT64_MAX;
+    return true;
+}
+
 bool producer_open(struct producer *producer, struct load *load, uint16_t number) {
-    static const struct peer_events events = {
-        .confirmed = on_confirmed, .drained = on_room, .input_done = on_room};
     *producer = (struct producer){.load = load, .number = number, .sequence = 1};
-    confirm_window_init(&producer->window, load->options->confirms);
-    return peer_open(&producer->peer, &load->driver, &load->target, &events) &&
-           (load->options->confirms == 0 ||
-            peer_call(&producer->peer, &(struct method){.id = METHOD_CONFIRM_SELECT}));
+    return open_channel(producer);
 }
 
 void producer_close(struct producer *producer) {
     peer_close(&producer->peer);
     confirm_window_free(&producer->window);
+}
+
+bool producer_is_spent(const struct producer *producer) {
+    return producer->left == 0 && producer->window.waiting == 0 && producer->uncommitted == 0;
+}
+
+bool producer_reconnect(struct producer *producer) {
+    producer_close(producer);
+    return open_channel(producer);
+}
+
+void producer_commit(struct producer *producer) {
+    if (producer->uncommitted == 0 || producer->committing)
+        return;
+    producer->committing = true;
+    method_put(socket_output(producer->peer.socket), PEER_CHANNEL,
+               &(struct method){.id = METHOD_TX_COMMIT});
+}
+
+/* Gives the head that ends at `end` the values of one message. True if that is a straggler. */
+static bool vary_head(const struct encoding *encoding, uint8_t *end, struct variation variation) {
+    const struct bench_options *options = encoding->metadata.options;
+    variation.straggles =
+        options->stragglers > 0 && (variation.serial + 1) % options->stragglers == 0;
+    metadata_vary(&encoding->metadata, end - encoding->properties_back, variation);
+    if (options->keys > 0)
+        metadata_vary_key(&encoding->metadata, end - encoding->key_word_back, variation.serial);
+    return variation.straggles;
 }
 
 /* Appends `count` publishes, each ending in `tail`. */
@@ -87,12 +146,24 @@ static void put_publishes(struct producer *producer, const struct encoding *enco
         buffer_reserve(out, count * (encoding->longest - encoding->tail.bytes.len + tail.len));
     size_t route = producer->route;
     uint64_t sequence = producer->sequence, digest = 0;
+    struct results *results = &producer->load->results;
+    bool varies = encoding->varies;
+    uint64_t unix_seconds = varies ? (uint64_t)time(NULL) : 0;
     for (uint64_t i = 0; i < count; i++) {
-        struct stamp stamp = {stamp_id(producer->number, sequence), sent_ns};
-        digest += stamp_digest(stamp.id);
         at = bytes_put(at, buffer_bytes(&encoding->heads[route]));
+        bool straggles =
+            varies && vary_head(encoding, at,
+                                (struct variation){.serial = results->counts.published + i,
+                                                   .unix_seconds = unix_seconds});
+        struct stamp stamp = {straggles ? STRAGGLER_ID : stamp_id(producer->number, sequence),
+                              sent_ns};
         stamp_store(at, stamp);
         at = bytes_put(at + STAMP_SIZE, tail);
+        if (straggles) {
+            results->stragglers++;
+            continue;
+        }
+        digest += stamp_digest(stamp.id);
         if (++route == encoding->route_count) {
             route = 0;
             sequence++;
@@ -101,15 +172,40 @@ static void put_publishes(struct producer *producer, const struct encoding *enco
     out->len = (size_t)(at - out->data);
     producer->route = route;
     producer->sequence = sequence;
-    producer->load->results.published_digest += digest;
+    results->published_digest += digest;
+    results->counts.published += count;
+}
+
+/* How many publishes it may make before it must wait for the broker's answer. */
+static uint64_t room(const struct producer *producer) {
+    const struct bench_options *options = producer->load->options;
+    if (producer->left == 0 || producer->committing)
+        return 0;
+    if (options->confirms > 0)
+        return min_u64(producer->left, confirm_window_room(&producer->window));
+    if (options->transaction > 0)
+        return min_u64(producer->left, options->transaction - producer->uncommitted);
+    return producer->left;
+}
+
+static void note_sent(struct producer *producer, uint64_t count) {
+    const struct bench_options *options = producer->load->options;
+    producer->left -= count;
+    if (options->confirms > 0)
+        confirm_window_sent(&producer->window, count);
+    if (options->transaction == 0)
+        return;
+    producer->uncommitted += count;
+    if (producer->uncommitted == options->transaction || producer->left == 0)
+        producer_commit(producer);
 }
 
 uint64_t producer_publish(struct producer *producer, const struct encoding *encoding,
                           uint64_t wanted, uint64_t sent_ns) {
     struct socket *socket = producer->peer.socket;
-    bool confirming = producer->load->options->confirms > 0;
-    if (confirming)
-        wanted = min_u64(wanted, confirm_window_room(&producer->window));
+    wanted = min_u64(wanted, room(producer));
+    if (wanted == 0)
+        return 0;
     uint64_t free_bytes = subtract_saturating(BATCH_BYTES, socket_backlog(socket));
     uint64_t count = min_u64(wanted, (free_bytes + encoding->longest - 1) / encoding->longest);
     if (count < wanted)
@@ -124,8 +220,6 @@ uint64_t producer_publish(struct producer *producer, const struct encoding *enco
             socket_send_slice(socket, encoding->tail);
         }
     }
-    if (confirming)
-        confirm_window_sent(&producer->window, count);
-    producer->load->results.counts.published += count;
+    note_sent(producer, count);
     return count;
 }

@@ -20,7 +20,7 @@ struct verdict results_verdict(const struct results *results, uint64_t copies) {
         verdict.lost = subtract_saturating(results->skipped, results->out_of_order);
         return verdict;
     }
-    uint64_t expected = results->counts.published * copies, delivered = results->counts.delivered;
+    uint64_t expected = results_awaited(results) * copies, delivered = results->counts.delivered;
     verdict.lost = subtract_saturating(expected, delivered);
     verdict.duplicated = subtract_saturating(delivered, expected);
     if (delivered == expected && results->delivered_digest != results->published_digest * copies)

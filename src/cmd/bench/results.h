@@ -4,22 +4,32 @@
 #include "cmd/bench/histogram.h"
 #include "cmd/bench/payload.h"
 
+/* In the stamp of every straggler. No producer has such a number. */
+#define STRAGGLER_ID UINT64_MAX
+
 struct counts {
-    uint64_t published, confirmed, delivered;
+    uint64_t published, confirmed, delivered, reply_queues;
 };
 
 struct results {
     struct counts counts;
     uint64_t published_digest, delivered_digest;
+    uint64_t stragglers;   /* published, and in neither the digests nor the deliveries */
     uint64_t out_of_order; /* deliveries that were not after the one before, so repeats too */
     uint64_t skipped;      /* numbers that a queue's only consumer never saw */
     uint64_t damaged;
     struct histogram latency_ns; /* of the current interval */
 };
 
-/* What one subscription last saw of each producer. Start with it zeroed but for `alone`. */
+/* The publishes that consumers wait for. */
+static inline uint64_t results_awaited(const struct results *results) {
+    return results->counts.published - results->stragglers;
+}
+
+/* What one subscription last saw of each producer. Start with it zeroed but for the flags. */
 struct trail {
-    bool alone; /* no other consumer takes messages from this one */
+    bool alone;     /* no other consumer takes messages from this one */
+    bool unordered; /* messages overtake each other by design */
     struct stamp *last;
     size_t producers;
 };
@@ -35,7 +45,7 @@ static inline void results_delivery(struct results *results, struct trail *trail
     struct stamp *last = &trail->last[producer];
     /* A backlog may hold several runs: a lower number with a later time starts a new run. */
     if (stamp.id <= last->id && stamp.sent_ns <= last->sent_ns) {
-        results->out_of_order++;
+        results->out_of_order += !trail->unordered;
     } else {
         if (stamp.id > last->id + 1 && last->id != 0 && trail->alone)
             results->skipped += stamp.id - last->id - 1;

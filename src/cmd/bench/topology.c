@@ -28,6 +28,11 @@ struct name topology_queue(const struct topology *topology, uint64_t index) {
     return name_printf("%s-%ju", topology->stem, (uintmax_t)index);
 }
 
+static struct name entry_queue(const struct topology *topology, uint64_t index) {
+    struct name queue = topology_queue(topology, index);
+    return topology->options->expire_ms > 0 ? name_printf("%s.expiring", queue.text) : queue;
+}
+
 uint64_t topology_routes(const struct topology *topology) {
     return bench_uses_exchange(topology->options, "fanout") ? 1 : topology->options->queues;
 }
@@ -35,9 +40,15 @@ uint64_t topology_routes(const struct topology *topology) {
 struct name topology_routing_key(const struct topology *topology, uint64_t route) {
     if (bench_uses_exchange(topology->options, "fanout"))
         return (struct name){""};
+    if (topology->options->keys > 0)
+        return name_printf("orders.q%ju.%0*d", (uintmax_t)route, KEY_WORD_SIZE, 0);
     if (bench_uses_exchange(topology->options, "topic"))
         return name_printf("orders.q%ju.paid", (uintmax_t)route);
-    return topology_queue(topology, route);
+    return entry_queue(topology, route);
+}
+
+struct name topology_reply_key(const struct topology *topology, uint64_t number) {
+    return name_printf("%s.reply-%ju", topology->stem, (uintmax_t)number);
 }
 
 static struct name binding_key(const struct topology *topology, uint64_t queue) {
@@ -55,35 +66,71 @@ static struct name idle_binding_key(uint64_t index) {
 
 static bool bind_queue(const struct topology *topology, struct peer *peer, uint64_t index,
                        struct name key) {
-    struct name queue = topology_queue(topology, index);
+    struct name queue = entry_queue(topology, index);
     return peer_call(peer, &(struct method){.id = METHOD_QUEUE_BIND,
                                             .queue = bytes_of(queue.text),
                                             .exchange = bytes_of(topology->exchange.text),
                                             .routing_key = bytes_of(key.text)});
 }
 
-static bool declare_queue(struct topology *topology, struct peer *peer, struct bytes arguments) {
+/* With `dead_letter_queue`, the queue's messages expire and go there. */
+static bool declare_queue(const struct topology *topology, struct peer *peer, const char *name,
+                          const char *dead_letter_queue) {
     const struct bench_options *options = topology->options;
-    struct name queue = topology_queue(topology, topology->queues_declared);
-    if (!peer_call(peer, &(struct method){.id = METHOD_QUEUE_DECLARE,
-                                          .queue = bytes_of(queue.text),
-                                          .durable = true,
-                                          .arguments = arguments}))
+    struct buffer arguments = {0};
+    table_put_text(&arguments, "x-queue-type", options->queue_type);
+    if (options->priority > 0 && strcmp(options->queue_type, "classic") == 0)
+        table_put_i32(&arguments, "x-max-priority", (int32_t)options->priority);
+    if (dead_letter_queue != NULL) {
+        table_put_i32(&arguments, "x-message-ttl", (int32_t)options->expire_ms);
+        table_put_text(&arguments, "x-dead-letter-exchange", "");
+        table_put_text(&arguments, "x-dead-letter-routing-key", dead_letter_queue);
+    }
+    bool ok = peer_call(peer, &(struct method){.id = METHOD_QUEUE_DECLARE,
+                                               .queue = bytes_of(name),
+                                               .durable = true,
+                                               .arguments = buffer_bytes(&arguments)});
+    buffer_free(&arguments);
+    return ok;
+}
+
+bool topology_redeclare(const struct topology *topology, struct peer *peer, uint64_t index) {
+    return declare_queue(topology, peer, topology_queue(topology, index).text, NULL);
+}
+
+static bool declare_next_queue(struct topology *topology, struct peer *peer) {
+    const struct bench_options *options = topology->options;
+    uint64_t index = topology->queues_declared;
+    struct name queue = topology_queue(topology, index);
+    if (!declare_queue(topology, peer, queue.text, NULL))
         return false;
     topology->queues_declared++;
     bool counts_deliveries = options->producers > 0 && options->consumers > 0;
     if (peer->message_count > 0 && counts_deliveries && !bench_uses_streams(options))
         return driver_fail(peer->driver, "queue '%s' must be empty, but holds %u messages",
                            queue.text, peer->message_count);
+    if (options->expire_ms == 0)
+        return true;
+    if (!declare_queue(topology, peer, entry_queue(topology, index).text, queue.text))
+        return false;
+    topology->expiring_declared++;
     return true;
 }
 
 static bool declare_exchange(struct topology *topology, struct peer *peer) {
     const struct bench_options *options = topology->options;
+    struct buffer arguments = {0};
+    const char *type = options->exchange;
+    if (options->delay_ms > 0) {
+        table_put_text(&arguments, "x-delayed-type", type);
+        type = "x-delayed-message";
+    }
     bool ok = peer_call(peer, &(struct method){.id = METHOD_EXCHANGE_DECLARE,
                                                .exchange = bytes_of(topology->exchange.text),
-                                               .type = bytes_of(options->exchange),
-                                               .durable = true});
+                                               .type = bytes_of(type),
+                                               .durable = true,
+                                               .arguments = buffer_bytes(&arguments)});
+    buffer_free(&arguments);
     topology->exchange_declared = ok;
     if (options->queues == 0)
         return ok;
@@ -95,12 +142,9 @@ static bool declare_exchange(struct topology *topology, struct peer *peer) {
 }
 
 bool topology_declare(struct topology *topology, struct peer *peer) {
-    struct buffer arguments = {0};
-    table_put_text(&arguments, "x-queue-type", topology->options->queue_type);
     bool ok = true;
     while (ok && topology->queues_declared < topology->options->queues)
-        ok = declare_queue(topology, peer, buffer_bytes(&arguments));
-    buffer_free(&arguments);
+        ok = declare_next_queue(topology, peer);
     return ok && (topology->exchange.text[0] == '\0' || declare_exchange(topology, peer));
 }
 
@@ -112,14 +156,19 @@ bool topology_needs_cleanup(const struct topology *topology) {
     return topology->exchange_declared || temporary_queues(topology) > 0;
 }
 
+static bool delete_queue(struct peer *peer, struct name queue) {
+    return peer_call(peer,
+                     &(struct method){.id = METHOD_QUEUE_DELETE, .queue = bytes_of(queue.text)});
+}
+
 bool topology_clean_up(const struct topology *topology, struct peer *peer) {
     bool ok = !topology->exchange_declared ||
               peer_call(peer, &(struct method){.id = METHOD_EXCHANGE_DELETE,
                                                .exchange = bytes_of(topology->exchange.text)});
     for (uint64_t i = 0; ok && i < temporary_queues(topology); i++) {
-        struct name queue = topology_queue(topology, i);
-        ok = peer_call(peer,
-                       &(struct method){.id = METHOD_QUEUE_DELETE, .queue = bytes_of(queue.text)});
+        if (i < topology->expiring_declared)
+            ok = delete_queue(peer, entry_queue(topology, i));
+        ok = ok && delete_queue(peer, topology_queue(topology, i));
     }
     return ok;
 }

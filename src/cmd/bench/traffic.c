@@ -5,6 +5,7 @@
 #include "cmd/bench/consumer.h"
 #include "cmd/bench/pacer.h"
 #include "cmd/bench/producer.h"
+#include "cmd/bench/reply_queues.h"
 #include "os/os.h"
 
 struct traffic {
@@ -12,10 +13,12 @@ struct traffic {
     struct meter *meter;
     struct producer *producers;
     struct consumer *consumers;
+    struct peer reply_queues;
     struct encoding encoding;
     struct pacer pacer;
     uint64_t copies;
     size_t turn; /* the producer that publishes next */
+    size_t last_reconnected;
     bool started;
 };
 
@@ -33,8 +36,9 @@ static bool is_finished(const struct traffic *traffic) {
         return traffic->meter->state == METER_ENDED || results->damaged > 0 ||
                (options->messages > 0 && counts.delivered >= options->messages);
     return results->damaged > 0 ||
-           (!is_publishing(traffic) && counts.delivered >= counts.published * traffic->copies &&
-            (options->confirms == 0 || counts.confirmed == counts.published));
+           (!is_publishing(traffic) &&
+            counts.delivered >= results_awaited(results) * traffic->copies &&
+            (!bench_awaits_confirms(options) || counts.confirmed == counts.published));
 }
 
 static uint64_t allowance(const struct traffic *traffic) {
@@ -44,7 +48,7 @@ static uint64_t allowance(const struct traffic *traffic) {
     if (traffic->copies == 0)
         return left;
     uint64_t ceiling = counts.delivered / traffic->copies + options->in_flight;
-    return min_u64(left, subtract_saturating(ceiling, counts.published));
+    return min_u64(left, subtract_saturating(ceiling, results_awaited(&traffic->load->results)));
 }
 
 static uint64_t publish_in_turn(struct traffic *traffic, uint64_t wanted, uint64_t sent_ns) {
@@ -80,6 +84,26 @@ static void publish(struct traffic *traffic) {
         driver_note_progress(&load->driver);
 }
 
+static void stop_publishing(struct traffic *traffic) {
+    pacer_stop(&traffic->pacer);
+    for (size_t i = 0; i < traffic->load->options->producers; i++)
+        producer_commit(&traffic->producers[i]);
+}
+
+/* The search starts after the last one, so that each gets its turn. */
+static struct producer *producer_to_reconnect(const struct traffic *traffic) {
+    const struct bench_options *options = traffic->load->options;
+    if (options->reconnect == 0 || !is_publishing(traffic))
+        return NULL;
+    for (size_t i = 0; i < options->producers; i++) {
+        struct producer *producer =
+            &traffic->producers[(traffic->last_reconnected + 1 + i) % options->producers];
+        if (producer_is_spent(producer))
+            return producer;
+    }
+    return NULL;
+}
+
 static void advance(struct task *task) {
     struct traffic *traffic = container_of(task, struct load, advance)->traffic;
     if (!traffic->started)
@@ -87,8 +111,8 @@ static void advance(struct task *task) {
     if (is_publishing(traffic))
         publish(traffic);
     if (!is_publishing(traffic))
-        pacer_stop(&traffic->pacer);
-    if (is_finished(traffic))
+        stop_publishing(traffic);
+    if (is_finished(traffic) || producer_to_reconnect(traffic) != NULL)
         driver_wake(&traffic->load->driver);
 }
 
@@ -106,7 +130,7 @@ static bool connect_all(struct traffic *traffic) {
             return false;
     if (load->options->producers > 0)
         encoding_init(&traffic->encoding, load, traffic->producers[0].peer.frame_max);
-    return true;
+    return !load->options->reply_queues || reply_queues_open(&traffic->reply_queues, load);
 }
 
 static bool start(struct traffic *traffic) {
@@ -134,15 +158,46 @@ static bool explain_stall(struct traffic *traffic) {
     if (options->producers == 0)
         return driver_fail(&load->driver, "%ju of %ju messages came, then none for %g s",
                            (uintmax_t)counts.delivered, (uintmax_t)options->messages, seconds);
-    if (traffic->copies == 0 || (options->confirms > 0 && counts.confirmed < counts.published))
+    if (traffic->copies == 0 ||
+        (bench_awaits_confirms(options) && counts.confirmed < counts.published))
         return driver_fail(&load->driver, "the broker took no message for %g s: is it in alarm?",
                            seconds);
     return true;
 }
 
+static void interrupt(struct traffic *traffic) {
+    meter_end(traffic->meter);
+    load_advance(traffic->load);
+}
+
+/* Reconnects and reply queues wait for each answer, so they cannot be made from within the loop.
+ * Messages flow meanwhile. False if there was nothing to do. */
+static bool make_calls(struct traffic *traffic) {
+    struct load *load = traffic->load;
+    struct producer *spent = producer_to_reconnect(traffic);
+    bool sending = load->options->producers == 0 ? traffic->meter->state != METER_ENDED
+                                                 : is_publishing(traffic);
+    bool cycling = load->options->reply_queues && sending;
+    if (spent == NULL && !cycling)
+        return false;
+    load->driver.defers_interrupt = true;
+    if (spent != NULL && producer_reconnect(spent)) {
+        traffic->last_reconnected = spent->number;
+        load_advance(load);
+    }
+    if (cycling)
+        reply_queues_cycle(&traffic->reply_queues, load);
+    if (!load->driver.defers_interrupt)
+        interrupt(traffic);
+    load->driver.defers_interrupt = false;
+    return true;
+}
+
 static bool flow(struct traffic *traffic) {
     struct driver *driver = &traffic->load->driver;
-    while (!is_finished(traffic)) {
+    while (!driver->failed && !is_finished(traffic)) {
+        if (make_calls(traffic))
+            continue;
         bool ending = traffic->meter->state == METER_ENDED;
         /* When only listening for a fixed time, silence is not a failure. */
         bool patient =
@@ -155,12 +210,12 @@ static bool flow(struct traffic *traffic) {
         if (reason == WAKE_INTERRUPTED && ending)
             return driver_fail(driver, "interrupted while waiting for the last messages");
         if (reason == WAKE_INTERRUPTED)
-            meter_end(traffic->meter);
+            interrupt(traffic);
     }
-    return true;
+    return !driver->failed;
 }
 
-static void close_all(struct traffic *traffic) {
+static void stop_all(struct traffic *traffic) {
     const struct bench_options *options = traffic->load->options;
     traffic->started = false;
     pacer_stop(&traffic->pacer);
@@ -168,29 +223,44 @@ static void close_all(struct traffic *traffic) {
         consumer_stop(&traffic->consumers[i]);
     for (size_t i = 0; i < options->producers; i++)
         producer_close(&traffic->producers[i]);
-    for (size_t i = 0; i < options->consumers; i++)
+    peer_close(&traffic->reply_queues);
+}
+
+static void close_consumers(struct traffic *traffic) {
+    for (size_t i = 0; i < traffic->load->options->consumers; i++)
         consumer_close(&traffic->consumers[i]);
-    encoding_free(&traffic->encoding);
-    free(traffic->producers);
-    free(traffic->consumers);
 }
 
 bool traffic_run(struct load *load, struct meter *meter) {
     const struct bench_options *options = load->options;
-    struct traffic traffic = {
+    struct traffic *traffic = memory_zalloc(sizeof *traffic);
+    *traffic = (struct traffic){
         .load = load,
         .meter = meter,
         .producers = memory_zalloc(options->producers * sizeof(struct producer)),
         .consumers = memory_zalloc(options->consumers * sizeof(struct consumer)),
         .copies = bench_copies(options),
     };
-    load->traffic = &traffic;
+    load->traffic = traffic;
     load->advance = (struct task){.run = advance, .phase = PHASE_CLIENT};
-    if (connect_all(&traffic) && start(&traffic))
-        flow(&traffic);
+    if (connect_all(traffic) && start(traffic))
+        flow(traffic);
     meter_end(meter);
-    close_all(&traffic);
-    task_cancel(&load->advance);
-    load->traffic = NULL;
+    stop_all(traffic);
+    if (!options->hold)
+        close_consumers(traffic);
     return !load->driver.failed;
+}
+
+void traffic_free(struct load *load) {
+    struct traffic *traffic = load->traffic;
+    if (traffic == NULL)
+        return;
+    close_consumers(traffic);
+    task_cancel(&load->advance);
+    encoding_free(&traffic->encoding);
+    free(traffic->producers);
+    free(traffic->consumers);
+    free(traffic);
+    load->traffic = NULL;
 }
