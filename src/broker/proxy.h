@@ -47,7 +47,7 @@ struct proxy {
     uint32_t target, hint;
     uint64_t attachment;
     unsigned attempts;
-    /* a replica may still list consumers or unacknowledged messages of this node */
+    /* A replica may still list consumers or unacknowledged messages of this node. */
     bool owes_reclaim;
     bool had_consumers; /* or gets */
     bool is_deleted;
@@ -101,7 +101,7 @@ void proxy_fail_requests(struct proxy *proxy,
 
 void proxy_receive(struct proxy *proxy, const struct mail *mail);
 bool proxy_summoned(struct proxy *proxy, uint32_t leader); /* false if it need not attach */
-/* the local replica's leader has changed */
+/* Call when the local replica has learnt of another leader. */
 void proxy_reconsider(struct proxy *proxy);
 void proxy_node_changed(struct proxy *proxy, uint32_t node, enum node_change change);
 void proxy_definition_changed(struct proxy *proxy);

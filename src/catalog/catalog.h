@@ -16,7 +16,7 @@ struct catalog_options {
     struct loop *loop;
     struct log *log; /* borrowed, like the peers */
     struct peers *peers;
-    /* the least number of bytes of entries between snapshots; 0 for the default */
+    /* The least number of bytes of entries between snapshots; 0 for the default. */
     size_t snapshot_every_bytes;
     uint64_t highest_log_id; /* on this node's disk; new queues get higher ids */
 

@@ -208,7 +208,7 @@ struct command_binding {
     bool to_exchange;
     struct queue_owner requester;
     bool ignores_owner; /* of an exclusive queue */
-    /* set by the catalog: a bit for each exchange_type that rejects this binding */
+    /* Set by the catalog: a bit for each exchange_type that rejects this binding. */
     uint32_t unfit_types;
 };
 

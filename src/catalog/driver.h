@@ -13,7 +13,7 @@
 struct stamp {
     uint32_t node;
     uint64_t incarnation, sequence;
-    /* it is void unless the origin's command with this sequence was applied first */
+    /* It is void unless the origin's command with this sequence was applied first. */
     uint64_t after;
 };
 

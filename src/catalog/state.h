@@ -52,7 +52,7 @@ bool command_validate_as_first_release(struct catalog_command *command, struct e
 
 /* snapshot.c */
 void snapshot_write(struct buffer *out, const struct catalog *catalog);
-/* every later version keeps it at the same offset */
+/* Works on any later version too, since all keep the level at the same offset. */
 uint32_t snapshot_level(struct bytes snapshot);
 
 /* The commands that make one thing again, under its id, as a snapshot has them. */

@@ -14,14 +14,16 @@
 #include "base/buffer.h"
 #include "base/cursor.h"
 
-/* What a queue at its length limit does with a message. The numbers pass between nodes. */
+/* What a queue at its length limit does with a message. The numbers are part of the peer
+ * protocol. */
 enum when_full {
     WHEN_FULL_OVERFLOW, /* as its overflow setting says */
     WHEN_FULL_REFUSE,   /* refuses it, and drops and dead-letters nothing */
-    WHEN_FULL_PASS_ON,  /* as the first, but one that it dead-letters counts as stored */
+    WHEN_FULL_PASS_ON,  /* as OVERFLOW, but a dead-lettered message counts as stored */
 };
 
-/* What of the publisher's no consumer is shown any more. Records hold these numbers. */
+/* The parts of the publisher's properties that consumers no longer see. Records hold these
+ * numbers. */
 enum hides {
     HIDES_EXPIRATION = 1 << 0,
     HIDES_CC = 1 << 1,
@@ -38,8 +40,8 @@ struct message {
     /* The annotations: see annotations.h and deaths.h. */
     uint8_t hides;
     bool has_died; /* so its x-death is the broker's, not a client's */
-    /* Of a dead letter: how many there may be of it by now, or 0 for one; and how many records at
-     * the end of its x-death are from before an operator moved it. */
+    /* For a dead letter: an upper bound on its number of copies (0 means one), and how many records
+     * at the end of its x-death predate an operator's move. */
     uint16_t copies, deaths_before_move;
     struct bytes annotations;
 
@@ -50,7 +52,8 @@ struct message {
     bool has_ttl;
     bool persistent;
     uint8_t when_full; /* an enum when_full, which a record does not hold */
-    /* Nor does it hold these three. The publisher's protocol sets them, or message_complete. */
+    /* These three are not stored in a record either. The publisher's protocol or message_complete
+     * sets them. */
     bool has_priority;
     uint8_t priority;
     struct bytes headers; /* a field table, for routing */

@@ -255,7 +255,7 @@ enum outcome {
     OUTCOME_REQUEUE,
     OUTCOME_REQUEUE_FAILED,
     OUTCOME_PUT_BACK, /* requeue it unchanged: no consumer has received it */
-    OUTCOME_ORPHANED, /* its consumer or node went away before settling it */
+    OUTCOME_ORPHANED, /* requeue it as redelivered, but raise no count */
     OUTCOME_CONSUMED, /* of a replicated queue: it has reached a consumer that does not ack */
 };
 

@@ -32,7 +32,7 @@ struct queue_host {
     void (*halt)(struct queue_host *host); /* ends the node, and does not return */
 };
 
-/* False for an exclusive queue, even if it was declared durable. */
+/* True if it is durable and not exclusive: an exclusive queue ends with its connection. */
 bool queue_outlives_restart(const struct queue_def *def);
 
 /* The definition and the log must outlive the queue. */

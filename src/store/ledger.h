@@ -6,7 +6,7 @@
 #include "store/state.h"
 
 void ledger_write_log(struct buffer *out, const struct disk_log *log);
-/* metadata, label, marks */
+/* The details change rarely: the metadata, the snapshot's label and the marks. */
 void ledger_write_details(struct buffer *out, const struct disk_log *log);
 void ledger_write_file(struct buffer *out, const struct segment *segment);
 void ledger_write_deletion(struct buffer *out, const struct segment *segment);

@@ -26,7 +26,7 @@ void segments_truncate(struct disk_log *log, uint64_t index); /* from `index` on
 void segments_release(struct disk_log *log, uint64_t index, const struct log_range *keep,
                       size_t keep_count);
 void segments_delete_obsolete(struct disk_log *log);
-/* moves all of staged's files */
+/* Moves all of staged's files. */
 void segments_adopt(struct disk_log *log, struct disk_log *staged);
 void segment_remove(struct segment *segment); /* from its log, and from the disk */
 void segments_free(struct disk_log *log);

@@ -243,7 +243,7 @@ void disk_log_set_label(struct disk_log *log, struct disk_label label);
 
 /* marks.c */
 
-/* if the entry needs one */
+/* Adds a mark if the entry begins a term or has a type. */
 bool disk_log_mark(struct disk_log *log, const struct disk_entry *entry);
 void disk_log_add_mark(struct disk_log *log, struct disk_mark mark);
 void disk_log_drop_marks_from(struct disk_log *log, uint64_t index);

@@ -8,7 +8,7 @@
 enum {
     ENTRY_SIZE = sizeof(struct cached_entry),
     FEW_ENTRIES = 8,
-    /* a spill is this fraction of the budget: large enough to write efficiently */
+    /* A spill is this fraction of the budget: large enough to write efficiently. */
     SPILLS_PER_BUDGET = 32,
 };
 

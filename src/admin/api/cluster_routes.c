@@ -141,7 +141,7 @@ static void on_joined(void *ctx, const struct error *err) {
     joining->peers = NULL;
     if (err != NULL)
         reply_failure(joining->req, err);
-    /* a queue was declared while the other node was being asked */
+    /* A queue was declared while the other node was being asked. */
     else if (!require_no_queues(joining->req))
         peers_undo_join(request_node(joining->req)->peers);
     else

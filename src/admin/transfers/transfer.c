@@ -380,9 +380,8 @@ json_t *movers_start(struct movers *movers, struct move_order *order, struct err
     };
     order->filter = (struct filter){0};
     mover->access.vhost = json_bytes(json_object_get(mover->description, "vhost"));
-    if (!list_is_linked(
-            /* observe after the broker, so as to hear of removals before it */
-            &movers->observer.in_catalog)) {
+    /* Observing after the broker means hearing of removals before it. */
+    if (!list_is_linked(&movers->observer.in_catalog)) {
         catalog_observe(movers->node->catalog, &movers->observer);
         alarms_watch(movers->node->alarms, &movers->alarm_watcher);
     }

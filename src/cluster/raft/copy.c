@@ -28,7 +28,7 @@ static bool send_begin(struct group *group, struct replication *replication) {
     replication->copy_index = label.index;
     replication->to_read = (struct log_range){
         label.index + 1, replication->flags & GROUP_NEEDS_COPY ? disk_log_last(group->disk) : 0};
-    /* a follower that finds damage meanwhile needs a full copy */
+    /* A follower that finds damage meanwhile needs a full copy. */
     replication->has_copy = kept == 0;
     replication->owed_bytes = replication->unacked_bytes = 0;
     return true;

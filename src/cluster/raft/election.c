@@ -98,7 +98,7 @@ void election_asked(struct group *group, uint32_t from, const struct group_messa
     if (from == group->leader && msg->term > engine_term(group))
         group_set_leader(group, 0);
     engine_receive(group, from, msg);
-    /* the candidate does not know this leader, or has a newer term */
+    /* If this replica still leads, the candidate has not heard from it or has a newer term. */
     if (group->leadership != NULL)
         leader_restart_replication(group, from);
 }

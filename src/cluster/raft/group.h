@@ -71,7 +71,7 @@ void group_overrule(struct group *group, uint32_t winner);
 /* For a replica of the catalog that has diverged. */
 struct divergence_hooks {
     bool (*is_dispensable)(struct bytes entry); /* true if no operator need be asked */
-    /* restarts a node that has applied a dropped entry */
+    /* Restarts a node that has applied a dropped entry. */
     void (*restart)(void *ctx);
     void *ctx;
 };

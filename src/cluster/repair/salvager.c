@@ -12,9 +12,8 @@ static bool could_be_elected(const struct replica_view *candidate,
     size_t voters = 0, grants = 0, trusted_grants = 0;
     for (size_t i = 0; i < count; i++) {
         bool would_grant = views[i]->is_voter && !is_ahead(views[i], candidate);
-        voters +=
-            /* an untrusted replica may be a voter unawares */
-            views[i]->is_voter || !views[i]->is_trusted;
+        /* An untrusted replica may not know that it is a voter. */
+        voters += views[i]->is_voter || !views[i]->is_trusted;
         grants += would_grant;
         trusted_grants += would_grant && views[i]->is_trusted;
     }

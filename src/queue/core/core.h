@@ -26,7 +26,7 @@ struct origin {
     struct ring batches;     /* struct mail: those that wait for room on the disk */
     struct id_map consumers; /* struct consumer */
     size_t reclaimed_bytes;  /* of the MAIL_RECLAIM that waits at the head of the inbox */
-    /* how far a stream has scanned for the browse at the head of the inbox */
+    /* How far a stream has scanned for the browse at the head of the inbox. */
     uint64_t browsed_index;
 };
 
@@ -65,7 +65,7 @@ struct machine {
 
     /* Optional. */
     void (*take_over)(struct queue *queue);
-    /* false while it cannot accept a consumer yet */
+    /* False while it cannot accept a consumer yet. */
     bool (*prepare_consumer)(struct queue *queue);
     void (*node_left)(struct queue *queue, uint32_t node); /* also if it has nothing to reclaim */
     void (*transferred)(struct queue *queue, const struct mail_transferred *news);
@@ -108,7 +108,7 @@ struct queue {
     bool damaged;             /* some entries were skipped */
     struct buffer changes;    /* not yet appended */
     bool changes_awaited;     /* something waits for their commit */
-    uint64_t changes_index;   /* the entry of the last changes that were awaited */
+    uint64_t changes_index;   /* of the last changes that were appended */
     uint64_t churn_bytes;     /* appended and freed since the last snapshot */
     uint64_t snapshot_index, snapshot_bytes;
 
@@ -149,7 +149,7 @@ struct queue {
     uint64_t held_until_ms;
     uint64_t retired_mark; /* the definition's kept_index when the queue last retired, plus one */
     uint64_t keep_asked_ms;
-    /* retired by an if-empty delete: it refuses messages instead of holding them back */
+    /* Retired by an if-empty delete: it refuses messages instead of holding them back. */
     bool retired_empty;
 
     uint64_t active_ms; /* on the loop's clock */
@@ -218,7 +218,7 @@ void replica_reset(struct queue *queue); /* forgets all state, to read it again 
 void replica_follow(struct queue *queue);
 bool replica_is_current(const struct queue *queue); /* false once a reset is due */
 void replica_flush(struct queue *queue);            /* appends queue->changes */
-/* also records the sender */
+/* As replica_flush, and records whose settlement the changes hold. */
 void replica_flush_settled(struct queue *queue, const struct sender *sender);
 /* Appends an entry whose body is one number, and returns its index. */
 uint64_t replica_append_number(struct queue *queue, enum entry_kind kind, uint64_t number,
@@ -281,12 +281,12 @@ void origin_answer(struct queue *queue, const struct origin *origin, const struc
 enum { SEAT_CONSUMES = 1 << 0, SEAT_ACTIVE = 1 << 1, SEAT_EXCLUSIVE = 1 << 2 };
 
 void absence_begin(struct queue *queue, struct origin *origin);
-/* removes consumers not named again */
+/* Removes consumers not named again. */
 void absence_end(struct queue *queue, struct origin *origin);
 unsigned absence_seat(const struct queue *queue, const struct origin *origin);
 /* For a new leader: restores the node's seat, as one placeholder for all its consumers. */
 void absence_inherit(struct queue *queue, uint32_t node, unsigned seat);
-/* summons the live nodes, and drops those that are gone */
+/* Summons the live nodes, and drops those that are gone. */
 void absence_gather(struct queue *queue);
 bool absence_is_gathering(struct queue *queue); /* true until every live node has answered */
 

@@ -11,7 +11,7 @@ enum entry_kind {
                       the sender of a settlement */
     /* Only in format 1, and skipped: it holds a date, which would count downtime as unused time. */
     ENTRY_UNUSED_SINCE,
-    /* the body is the unused time in ms at a stop, or 0 once the queue is in use again */
+    /* The body is the unused time in ms at a stop, or 0 once the queue is in use again. */
     ENTRY_UNUSED,
     ENTRY_RETIRED, /* the body is the queue's retired_mark */
     ENTRY_KIND_END,

@@ -30,7 +30,7 @@ enum slot_state {
 struct slot {
     uint32_t offset; /* of its record in the entry, once the entry is `located` */
     uint32_t body_bytes;
-    /* how often it was returned, and how many of those were failures */
+    /* How often it was returned, and how many of those were failures. */
     uint32_t acquired, failures;
     uint64_t detail : 56;
     uint64_t state : 7;
@@ -43,7 +43,7 @@ struct open_entry {
     uint32_t first_ready; /* no earlier slot is ready */
     uint32_t record_bytes;
     uint8_t lane, flags; /* of its batch */
-    /* opened out of order: it stays, even if settled, until its lane passes it */
+    /* Opened out of order: it stays, even if settled, until its lane passes it. */
     bool ahead;
     bool located, in_heap;
     struct slot slots[];
@@ -71,7 +71,7 @@ struct stretch {
 struct lane {
     struct ring stretches;           /* ascending; may hold other entries too */
     struct amount unopened, durable; /* `durable` is a part of `unopened` */
-    /* this many of the next messages may have been delivered by an earlier leader */
+    /* This many of the next messages may have been delivered by an earlier leader. */
     uint64_t suspects;
     uint64_t log_bytes;  /* backlog.log_bytes at its last batch */
     struct heap reached; /* on the leader: the indexes of open entries with ready slots */
@@ -105,7 +105,7 @@ struct backlog {
     enum { OLD_TTL_UNNEEDED, OLD_TTL_NEEDED, OLD_TTL_KNOWN } old_ttl;
     uint64_t old_ttl_ms;
 
-    /* false until the log holds a durable message, and so changes need recording */
+    /* The log has held a durable message. Until then a purge or the like need not be recorded. */
     bool ever_durable;
     bool leading;
     struct buffer *changes;

@@ -69,7 +69,7 @@ struct argument {
     unsigned policy_skips;
     /* The queue types that, as in RabbitMQ, take the argument although it means nothing to them. */
     unsigned tolerated;
-    /* logged if a tolerated argument asks for behaviour and not merely for tuning */
+    /* Logged if a tolerated argument asks for behaviour and not merely for tuning. */
     const char *warning;
     bool in_relaxed_check;
 };
