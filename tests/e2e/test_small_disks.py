@@ -1,5 +1,6 @@
 """Work that does not fit on the disk waits, and leaves consumers, operators and a restart what they need."""
 import os
+import shutil
 import subprocess
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import run_program
-from support import eventually
+from support import dead_letters_to, eventually
 
 MEGABYTE = "x" * 1_000_000
 
@@ -165,3 +166,18 @@ def test_with_every_inode_taken_by_another_program_a_node_starts_purges_and_dele
         client.channel.queue_delete(queue)
     eventually(lambda: is_full(node), False)
     client.publish(client.queue(), "m", delivery_mode=2)
+
+
+def test_a_purge_on_a_full_disk_takes_the_dead_letters_that_could_not_leave(small_disk, new_broker):
+    node = new_broker()
+    disk = small_disk(node, "size=200m")
+    client = node.start().connect()
+    queue = client.queue("classic", dead_letters_to(client.queue()))
+    client.publish(queue, *[MEGABYTE] * 5, delivery_mode=2)
+    last = client.consume(queue).take(5)[-1]
+    with (disk / "ballast").open("wb") as ballast:
+        os.posix_fallocate(ballast.fileno(), 0, shutil.disk_usage(disk).free)
+    eventually(lambda: is_full(node))
+    last.nack(multiple=True, requeue=False)
+    assert client.channel.queue_purge(queue).method.message_count == 5
+    assert node.http.get("queues", "/", queue)["messages"] == 0

@@ -86,7 +86,7 @@ static void purge(struct fifo *fifo, struct origin *origin, const struct mail *m
     fifo_deliver(fifo); /* messages that consumers had room for are not purged */
     struct backlog *backlog = &fifo->backlog;
     uint64_t count = backlog_ready(backlog).count + backlog->slots[SLOT_DELAYED].count;
-    count += fifo_purge_dead_letters(fifo, UINT64_MAX);
+    count += fifo_purge_dead_letters(fifo);
     if (backlog->unopened.count > 0)
         replica_request_snapshot(fifo->queue);
     backlog_purge(backlog);

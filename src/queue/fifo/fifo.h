@@ -70,8 +70,8 @@ bool fifo_may_expire(const struct fifo *fifo); /* false while dead letters pile 
 void fifo_enforce_limits(struct fifo *fifo);
 void fifo_send_dead_letters(struct fifo *fifo);
 bool fifo_settle_dead_letter(struct fifo *fifo, uint64_t id); /* false if it is gone already */
-/* Drops the stuck dead letters of the entries up to that index, and returns how many they were. */
-uint64_t fifo_purge_dead_letters(struct fifo *fifo, uint64_t last_index);
+/* Drops the dead letters that cannot leave, and returns how many they were. */
+uint64_t fifo_purge_dead_letters(struct fifo *fifo);
 
 /* deliver.c */
 

@@ -228,19 +228,21 @@ void fifo_send_dead_letters(struct fifo *fifo) {
     }
 }
 
-uint64_t fifo_purge_dead_letters(struct fifo *fifo, uint64_t last_index) {
+uint64_t fifo_purge_dead_letters(struct fifo *fifo) {
     struct transfers *letters = &fifo->dead_letters;
     size_t stuck_count = letters->stuck.count;
     void **stuck = id_map_values(&letters->stuck);
     uint64_t dropped = 0;
     for (size_t i = 0; i < stuck_count; i++) {
         uint64_t id = *(const uint64_t *)stuck[i];
-        if (message_index(id) > last_index)
-            continue;
         transfers_drop(letters, fifo->queue, id);
         dropped += fifo_settle_dead_letter(fifo, id);
     }
     free(stuck);
+    /* None leaves while the disk is full, and they may be what fills it. */
+    for (size_t i = 0; log_is_full(fifo->queue->log) && i < letters->waiting.count; i++)
+        dropped += fifo_settle_dead_letter(
+            fifo, *(uint64_t *)ring_at(&letters->waiting, i, sizeof(uint64_t)));
     return dropped;
 }
 
