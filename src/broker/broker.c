@@ -267,6 +267,8 @@ void broker_free(struct broker **handle) {
     timer_stop(broker->loop, &broker->stalls.timer);
     sessions_free(broker);
     inquiries_free(broker);
+    releases_free(broker);
+    task_cancel(&broker->forwarding.task);
     catalog_for_each (struct vhost, vhost, &catalog->vhosts) {
         meter_detach(&vhost->attachment);
         catalog_for_each (struct exchange, exchange, &vhost->exchanges)

@@ -5,7 +5,13 @@
 #include "broker/proxy.h"
 #include "broker/session_state.h"
 
-enum { WARNING_EVERY_MS = 10000, LEADER_CHECK_MS = 1000 };
+enum {
+    WARNING_EVERY_MS = 10000,
+    LEADER_CHECK_MS = 1000,
+    /* A queue's window counts each message once, however many targets it has. This bounds the
+     * copies, for all the queues of a node together. */
+    NODE_PROMPT_BYTES = 16 * 1024 * 1024,
+};
 
 /* A message that the queue has handed over, until all its targets have it. */
 struct transfer {
@@ -27,6 +33,8 @@ struct forwarder {
     uint64_t term;
     struct outlets outlets;
     struct id_map transfers; /* by message id */
+    struct ring inbox;       /* struct mail, that waits for the node to have room */
+    struct list_node in_waiting;
     struct timer leader_check;
     uint64_t quiet_until_ms;
 };
@@ -173,7 +181,8 @@ static void pass_on(struct forwarder *forwarder, struct transfer *transfer,
 static void on_leader_check(struct timer *timer) {
     struct forwarder *forwarder = container_of(timer, struct forwarder, leader_check);
     struct queue_report unused;
-    if (forwarder->transfers.count == 0 && forwarder->outlets.by_target.count == 0)
+    if (forwarder->transfers.count + forwarder->outlets.by_target.count + forwarder->inbox.count ==
+        0)
         id_map_free(&forwarder->transfers);
     else if (queue_report(forwarder->source->queue, &unused))
         timer_start(forwarder->broker->loop, timer, LEADER_CHECK_MS);
@@ -205,14 +214,7 @@ static void withdraw(struct forwarder *forwarder, const struct mail *mail) {
         outlet_resume(&forwarder->outlets, mail->transfer.target, (struct ticket){0}, NULL);
 }
 
-void forwarder_take(struct broker *broker, struct resident *source, const struct mail *mail) {
-    if (mail->transfer.number == 1)
-        forwarder_free(&source->forwarder);
-    if (source->forwarder == NULL)
-        source->forwarder = forwarder_new(broker, source, mail->transfer.term);
-    struct forwarder *forwarder = source->forwarder;
-    if (!timer_is_running(&forwarder->leader_check))
-        timer_start(broker->loop, &forwarder->leader_check, LEADER_CHECK_MS);
+static void handle(struct forwarder *forwarder, const struct mail *mail) {
     if (mail->payload.bytes.len == 0) {
         withdraw(forwarder, mail);
         return;
@@ -228,12 +230,63 @@ void forwarder_take(struct broker *broker, struct resident *source, const struct
     report(forwarder, transfer);
 }
 
+static struct mail take_from_inbox(struct forwarder *forwarder) {
+    struct mail mail = *(struct mail *)ring_at(&forwarder->inbox, 0, sizeof mail);
+    ring_drop_front(&forwarder->inbox, 1);
+    if (forwarder->inbox.count == 0)
+        ring_free(&forwarder->inbox);
+    return mail;
+}
+
+static void serve_waiting(struct task *task) {
+    struct forwarding *forwarding = container_of(task, struct forwarding, task);
+    while (forwarding->prompt_bytes < NODE_PROMPT_BYTES && !list_is_empty(&forwarding->waiting)) {
+        struct forwarder *forwarder =
+            container_of(list_pop_front(&forwarding->waiting), struct forwarder, in_waiting);
+        struct mail mail = take_from_inbox(forwarder);
+        if (forwarder->inbox.count > 0)
+            list_push_back(&forwarding->waiting, &forwarder->in_waiting);
+        handle(forwarder, &mail);
+        slice_release(&mail.payload);
+    }
+}
+
+static void wait_for_turn(struct forwarder *forwarder, struct mail mail) {
+    struct forwarding *forwarding = &forwarder->broker->forwarding;
+    forwarding->task.run = serve_waiting;
+    forwarding->task.phase = PHASE_MAIL;
+    if (forwarder->inbox.count == 0)
+        list_push_back(&forwarding->waiting, &forwarder->in_waiting);
+    mail.payload = slice_retain(mail.payload);
+    *(struct mail *)ring_push(&forwarder->inbox, sizeof mail) = mail;
+}
+
+void forwarder_take(struct broker *broker, struct resident *source, const struct mail *mail) {
+    if (mail->transfer.number == 1)
+        forwarder_free(&source->forwarder);
+    if (source->forwarder == NULL)
+        source->forwarder = forwarder_new(broker, source, mail->transfer.term);
+    struct forwarder *forwarder = source->forwarder;
+    if (!timer_is_running(&forwarder->leader_check))
+        timer_start(broker->loop, &forwarder->leader_check, LEADER_CHECK_MS);
+    if (broker->forwarding.prompt_bytes < NODE_PROMPT_BYTES &&
+        list_is_empty(&broker->forwarding.waiting))
+        handle(forwarder, mail);
+    else
+        wait_for_turn(forwarder, *mail);
+}
+
 void forwarder_free(struct forwarder **handle) {
     struct forwarder *forwarder = *handle;
     if (forwarder == NULL)
         return;
     *handle = NULL;
     timer_stop(forwarder->broker->loop, &forwarder->leader_check);
+    list_remove(&forwarder->in_waiting);
+    while (forwarder->inbox.count > 0) {
+        struct mail mail = take_from_inbox(forwarder);
+        slice_release(&mail.payload);
+    }
     outlets_free(&forwarder->outlets);
     size_t position = 0;
     for (struct transfer *t; (t = id_map_next(&forwarder->transfers, &position)) != NULL;)

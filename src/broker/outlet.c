@@ -5,6 +5,12 @@
 
 enum {
     OVERDUE_AFTER_MS = 250,
+    /* The targets of a wide fan-out share a disk, so each of them is slower to answer. */
+    OVERDUE_PER_TARGET_MS = 4,
+    LATEST_OVERDUE_MS = 4000,
+    /* What a copy takes besides its record, and what the first of a batch adds to that. */
+    COPY_OVERHEAD_BYTES = 64,
+    BATCH_OVERHEAD_BYTES = 1024,
     FIRST_PAUSE_MS = 2,
     LONGEST_PAUSE_MS = 1000,
     LARGEST_ROUND = 8192,
@@ -58,13 +64,27 @@ static enum outlet_event join_line(struct outlet *outlet, struct ticket ticket) 
 
 static enum outlet_event send(struct outlet *outlet, struct queue_def *target, struct ticket ticket,
                               const struct message *message) {
-    if (outlet->sent.count == 0)
+    uint32_t bytes = (uint32_t)message_record_size(message) + COPY_OVERHEAD_BYTES;
+    if (outlet->sent.count == 0) {
         outlet->active_ms = loop_of(outlet)->now_ms;
+        bytes += BATCH_OVERHEAD_BYTES;
+    }
     *(struct sent *)ring_push(&outlet->sent, sizeof(struct sent)) =
-        (struct sent){ticket, .bytes = (uint32_t)message_record_size(message)};
+        (struct sent){ticket, .bytes = bytes};
+    outlet->outlets->broker->forwarding.prompt_bytes += bytes;
     session_enqueue(outlet->session, &target, 1, message,
                     outlet->first_number + outlet->sent.count - 1);
     return OUTLET_SENT;
+}
+
+/* Others go on in the next turn, so that the store can first write what is only in memory. */
+static void stop_expecting(struct outlet *outlet, const struct sent *sent) {
+    if (sent->is_answered || sent->is_overdue)
+        return;
+    struct forwarding *forwarding = &outlet->outlets->broker->forwarding;
+    forwarding->prompt_bytes -= sent->bytes;
+    if (!list_is_empty(&forwarding->waiting) && !task_is_scheduled(&forwarding->task))
+        task_postpone(loop_of(outlet), &forwarding->task);
 }
 
 static bool is_between_rounds(const struct outlet *outlet) {
@@ -95,6 +115,7 @@ static void start_round(struct outlet *outlet) {
 static void take_answer(struct outlet *outlet, struct sent *sent, enum outlet_event event) {
     if (sent->is_answered)
         return;
+    stop_expecting(outlet, sent);
     sent->is_answered = true;
     outlet->outlets->overdue_bytes -= sent->is_overdue ? sent->bytes : 0;
     if (event == OUTLET_WAITING) {
@@ -129,6 +150,7 @@ static void mark_overdue(struct outlet *outlet) {
         struct sent *sent = sent_at(outlet, i);
         if (sent->is_answered)
             continue;
+        stop_expecting(outlet, sent);
         sent->is_overdue = true;
         outlet->outlets->overdue_bytes += sent->bytes;
         tell(outlet, sent->ticket.id, OUTLET_WAITING, true);
@@ -137,24 +159,31 @@ static void mark_overdue(struct outlet *outlet) {
 
 static void outlet_free(struct outlet *outlet) {
     timer_stop(loop_of(outlet), &outlet->timer);
+    for (size_t i = 0; i < outlet->sent.count; i++)
+        stop_expecting(outlet, sent_at(outlet, i));
     session_close(&outlet->session);
     ring_free(&outlet->sent);
     heap_free(&outlet->line);
     free(outlet);
 }
 
+static uint64_t overdue_after_ms(const struct outlets *outlets) {
+    return min_u64(OVERDUE_AFTER_MS + OVERDUE_PER_TARGET_MS * outlets->by_target.count,
+                   LATEST_OVERDUE_MS);
+}
+
 static void on_timer(struct timer *timer) {
     struct outlet *outlet = container_of(timer, struct outlet, timer);
     struct loop *loop = loop_of(outlet);
-    bool is_quiet = loop->now_ms - outlet->active_ms >= OVERDUE_AFTER_MS;
+    uint64_t quiet_ms = loop->now_ms - outlet->active_ms;
     while (outlet->line.count > 0 && find_target(outlet) == NULL)
         tell(outlet, heap_pop(&outlet->line).value, OUTLET_GONE, false);
-    if (is_quiet && is_between_rounds(outlet) && outlet->line.count == 0) {
+    if (quiet_ms >= OVERDUE_AFTER_MS && is_between_rounds(outlet) && outlet->line.count == 0) {
         id_map_remove(&outlet->outlets->by_target, outlet->target);
         outlet_free(outlet);
         return;
     }
-    if (is_quiet && outlet->sent.count > 0)
+    if (quiet_ms >= overdue_after_ms(outlet->outlets) && outlet->sent.count > 0)
         mark_overdue(outlet);
     timer_start(loop, timer, OVERDUE_AFTER_MS);
     start_round(outlet);

@@ -32,6 +32,13 @@ struct stalls {
     struct timer timer;
 };
 
+/* What all the forwarders of a node share. See forwarder.c. */
+struct forwarding {
+    uint64_t prompt_bytes; /* of the copies that their targets should soon answer for */
+    struct list waiting;   /* forwarders, for their turn */
+    struct task task;
+};
+
 struct recent_records {
     struct slice slots[256];
     struct timer expiry;
@@ -56,9 +63,10 @@ struct broker {
     struct id_map sessions, subscriptions;
     uint64_t unstored_bytes; /* published here, and not yet answered for */
     struct stalls stalls;
+    struct forwarding forwarding;
     /* bytes admitted in that turn, and so not yet sent */
     uint64_t replicated_bytes, replicated_in_turn;
-    struct list inquiries;
+    struct list inquiries, releases;
     struct unused_queues { /* due for deletion once the node is known to have a majority */
         struct ring ids;
         size_t covered; /* how many of them the pending barrier covers */
@@ -103,6 +111,9 @@ bool broker_stream_end(const struct queue_def *stream, uint64_t *offset);
 struct meter *vhost_meter(struct broker *broker, struct vhost *vhost);
 struct meter *exchange_meter(struct exchange *exchange);
 void meter_detach(void **attachment);
+
+/* topology_release.c */
+void releases_free(struct broker *broker);
 
 /* unroutable.c */
 void unroutable_note(struct broker *broker, const struct exchange *exchange,

@@ -76,7 +76,7 @@ struct topology_op *topology_unbind(const struct topology_caller *caller,
                                     const struct binding_declaration *binding);
 
 /* Deletes the exclusive queues of caller->connection. Call it when a connection that ever asked for
- * one ends, after cancelling its other operations. */
+ * one ends, after cancelling its other operations. They go even if this one is cancelled. */
 struct topology_op *topology_release_connection(const struct topology_caller *caller);
 
 /* `done` will not be called; the change may still happen. Clears *op, which may be NULL. */

@@ -180,11 +180,3 @@ struct topology_op *topology_delete_vhost(const struct topology_caller *caller) 
                      (struct catalog_command){CATALOG_SET_CLOSING, .vhost_flag = {.is_set = true}},
                      delete_closed_vhost);
 }
-
-struct topology_op *topology_release_connection(const struct topology_caller *caller) {
-    struct topology_op *op = op_new(caller);
-    return op_commit(
-        op,
-        (struct catalog_command){CATALOG_RELEASE_OWNER, .release_owner = {.owner = op_owner(op)}},
-        NULL);
-}

@@ -13,6 +13,7 @@ static void op_free(struct topology_op *op) {
     timer_stop(os_loop(op->parts->os), &op->wait);
     catalog_cancel(&op->request);
     inquiry_cancel(&op->inquiry);
+    release_detach(&op->release);
     answers_clear(&op->answers);
     principal_release(&op->caller.principal);
     for (size_t i = 0; i < op->kept_count; i++)

@@ -7,6 +7,7 @@
 #include "queue/settings/settings.h"
 
 struct inquiry;
+struct release;
 
 typedef void topology_step(struct topology_op *op);
 
@@ -21,6 +22,7 @@ struct topology_op {
     struct timer wait;
     struct catalog_request *request;
     struct inquiry *inquiry;
+    struct release *release;
     topology_step *after_commit;
     unsigned attempts;
 
@@ -79,6 +81,9 @@ struct queue_owner op_owner(const struct topology_op *op);
  * and write permission on that exchange. */
 bool op_may_divert(struct topology_op *op, enum resource_kind kind, struct bytes name,
                    struct bytes arguments, const char *argument);
+
+/* The release of a connection goes on without its operation. Harmless if *release is NULL. */
+void release_detach(struct release **release);
 
 bool check_not_default(struct bytes name, struct error *err);
 bool check_unreserved(const char *kind, struct bytes name, struct error *err);

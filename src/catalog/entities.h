@@ -330,6 +330,10 @@ bool exchange_check_arguments(enum exchange_type type, struct bytes arguments, c
 /* How many messages an x-recent-history exchange with these arguments keeps. */
 uint32_t exchange_history_length(struct bytes arguments);
 
+/* A connection's exclusive queues, linked by in_owner; NULL if it has none. */
+const struct list *catalog_exclusive_queues(const struct catalog *catalog,
+                                            struct queue_owner owner);
+
 /* RESOURCE_LOCKED if the queue is exclusive to a connection other than `asker`. */
 bool queue_check_owner(const struct queue_def *queue, struct queue_owner asker, struct error *err);
 bool queue_refuse_as_locked(const struct queue_def *queue, struct error *err); /* always false */

@@ -22,6 +22,12 @@ static struct holding *find_holding(const struct catalog *catalog, struct queue_
     return (void *)name_map_find(&catalog->owners, owner_key(&key, owner));
 }
 
+const struct list *catalog_exclusive_queues(const struct catalog *catalog,
+                                            struct queue_owner owner) {
+    const struct holding *holding = find_holding(catalog, owner);
+    return holding == NULL ? NULL : &holding->queues;
+}
+
 static void hold(struct catalog *catalog, struct queue_def *queue) {
     struct owner_key key;
     struct holding *holding = find_holding(catalog, queue->owner);
