@@ -106,8 +106,9 @@ static void decode_roster(struct bytes data) {
 
 static void take_step(struct cursor *script, const struct member *members) {
     unsigned kind = read_u8(script) % 32;
-    struct peer_line *line =
-        peers_line(members[SENDER].peers, peers_self(members[TARGET].peers), PEER_RAFT_CONTROL);
+    const struct peering *peering =
+        id_map_get(&members[SENDER].peers->up, peers_self(members[TARGET].peers));
+    struct peer_line *line = peering != NULL ? peering->control : NULL;
     struct line_frame frame = {.kind = kind == 0 ? read_u8(script) % 16 : 0};
     if (kind > 3) {
         send_message(script, members);
