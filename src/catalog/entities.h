@@ -77,12 +77,14 @@ struct user {
     struct bytes tags; /* separated by commas */
     unsigned roles;
     bool can_administer; /* has that role, and a password to log in with */
-    /* The entry that last ended the user's sessions: it made the user, changed the password or took
-     * ROLE_MANAGEMENT away. Restoring the old values does not bring this back. */
+    /* The index of the entry that last ended the user's sessions: it created the user, changed the
+     * password or removed ROLE_MANAGEMENT. Restoring the old values does not restore the
+     * sessions. */
     uint64_t login_epoch;
     int64_t limits[USER_LIMIT_COUNT];
-    int64_t negative_limits[USER_LIMIT_COUNT]; /* what lifted a limit, as it was set; or 0 */
-    struct list grants;                        /* struct grant, by in_user */
+    /* the negative value that lifted a limit, for reading back; or 0 */
+    int64_t negative_limits[USER_LIMIT_COUNT];
+    struct list grants; /* struct grant, by in_user */
     void *attachment;
 };
 
@@ -145,7 +147,7 @@ struct vhost {
     size_t queue_count;                         /* what its limit counts */
     struct exchange *default_exchange;
     struct name_map exchanges;                   /* struct exchange, the default one included */
-    struct name_map queues;                      /* struct queue_def, but for delay queues */
+    struct name_map queues;                      /* struct queue_def, not including delay queues */
     struct name_map policies[POLICY_KIND_COUNT]; /* struct policy */
     struct name_map grants;                      /* struct grant, by the user's name */
     void *attachment;
@@ -191,7 +193,7 @@ struct queue_owner {
     uint64_t incarnation, connection;
 };
 
-/* An operator has removed a replica on purpose, so the queue does not grow back by itself. */
+/* Set when an operator removes a replica, so that the queue does not grow back by itself. */
 struct replica_limit {
     uint32_t count; /* 0 for no limit */
     uint32_t node;  /* whose replica was removed last; the limit ends when it is forgotten */
@@ -209,7 +211,7 @@ struct queue_def {
     uint32_t home;          /* where a classic queue lives, or a replicated one's first leader */
     struct members members; /* `home` alone for a classic queue */
     struct replica_limit replica_limit;
-    uint64_t kept_index; /* of the entry that last voided the deletions on their way; or 0 */
+    uint64_t kept_index; /* the index of the entry that last voided pending deletions; or 0 */
     struct queue_owner owner;
     struct bytes arguments;
     const struct policy *policies[POLICY_KIND_COUNT]; /* those in effect, or NULL */
@@ -254,7 +256,7 @@ struct catalog {
     uint32_t level;             /* 0 until the cluster has taken its first; see catalog_level */
 
     /* The rest is the catalog's own. */
-    uint32_t self; /* this node, for routing alone: no change may depend on it */
+    uint32_t self; /* this node, for routing only: applying a command must not depend on it */
     const struct hash_key *hash_key;
     struct id_map queues_by_id, queues_by_log_id;
     struct name_map owners;
@@ -318,7 +320,7 @@ struct node_load {
 struct node_load catalog_node_load(const struct catalog *catalog, uint32_t node);
 uint64_t catalog_node_incarnation(struct catalog *catalog, uint32_t node); /* 0 if it never ran */
 
-/* Whether forgetting the node would delete messages that were meant to outlast its restart. */
+/* Whether the node holds the only copy of a queue that survives restarts. */
 bool queue_has_only_copy_on(const struct queue_def *queue, uint32_t node);
 
 bool exchange_is_standard(struct bytes name); /* every vhost has one of that name */

@@ -1,5 +1,5 @@
-/* client.h: an AMQP client with one channel, which connects again, to any node, whenever its
- * connection ends. The run fails if a node that nothing has disturbed ends it. */
+/* client.h: an AMQP client with one channel, which reconnects to any node whenever its connection
+ * ends. The run fails if a node closes it without a fault to explain that. */
 #pragma once
 
 #include "base/loop.h"
@@ -21,7 +21,7 @@ struct client_role {
     void (*opened)(struct client *client); /* a new channel */
     void (*method)(struct client *client, const struct method *method);
     void (*delivered)(struct client *client, const struct delivery *delivery);
-    /* True if the broker had a right to close the channel or the connection like this. */
+    /* True if the broker was allowed to close the channel or the connection like this. */
     bool (*may_be_refused)(struct client *client, const struct method *close);
 };
 

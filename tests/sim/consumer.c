@@ -78,8 +78,8 @@ static void check_sole_holder(const struct consumer *consumer, uint64_t id) {
         !is_entitled(consumer))
         return;
     for (const struct consumer *other = run->consumers; other != NULL; other = other->earlier) {
-        /* A frozen node cannot close its clients, and the home of a classic queue that is cut off
-         * is gone for the others although it has given up on none of them. */
+        /* A frozen node cannot close its clients. An isolated home of a classic queue is gone for
+         * the other nodes, but still serves its own clients. */
         if (other->witness.queue != queue || !is_entitled(other) ||
             (run_may_give_up_on_nodes(run) &&
              (other->client.site->is_frozen || queue == Q_CLASSIC)))

@@ -15,7 +15,7 @@ struct consumer {
     struct witness witness;
     bool is_prompt; /* settles each message as it comes */
     bool is_subscribed;
-    bool is_polling; /* with basic.get, until it is hurried */
+    bool is_polling; /* uses basic.get, until consumer_hurry */
     bool awaits_get;
     uint64_t first_offset; /* that it has read of a stream since it subscribed, or UINT64_MAX */
 
@@ -31,4 +31,5 @@ struct consumer {
 /* It starts after a while, to let a backlog grow, unless it is given a site to use. */
 struct consumer *consumer_new(struct run *run, enum queue_id queue, struct site *only_site);
 void consumer_hurry(struct consumer *consumer);
-uint64_t consumers_prefetch(const struct run *run, enum queue_id queue); /* of them all */
+/* summed over the queue's consumers */
+uint64_t consumers_prefetch(const struct run *run, enum queue_id queue);

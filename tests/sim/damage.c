@@ -8,7 +8,7 @@
 
 enum { USUAL_FLIP_PERCENT = 60 };
 
-/* Each file that is offered has the same chance of being the one. */
+/* Chooses uniformly among the files offered. */
 struct lottery {
     struct sim *sim;
     const char *directory;
@@ -54,7 +54,7 @@ static void harm(struct site *site, struct os *os, const char *path, unsigned fl
     struct run *run = site->run;
     struct file *file;
     struct sim_conditions *conditions = sim_conditions(site->host);
-    uint64_t limit = conditions->open_files; /* which binds the node, not what befalls its disk */
+    uint64_t limit = conditions->open_files; /* the limit does not apply to faults */
     conditions->open_files = 0;
     file_open(os, path, FILE_WRITE, &file);
     conditions->open_files = limit;

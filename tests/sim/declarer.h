@@ -1,5 +1,5 @@
-/* declarer.h: the client that changes definitions. First it declares the plan's queues. Later, all
- * through the faults, it declares and deletes others, and remembers what it was told. */
+/* declarer.h: the client that changes definitions. It first declares the plan's queues. During the
+ * faults it declares and deletes others, and records the answers. */
 #pragma once
 
 #include "sim/client.h"

@@ -1,6 +1,6 @@
-/* detours.h: what is done about messages that no consumer can reach. Those on the shelf are moved:
- * during the faults to a tray that has too little room, and in the end to the parked queue. Dead
- * letters that wait for a closed queue see it deleted, and the parked queue bound in its place. */
+/* detours.h: recovers the messages that no consumer can reach. Those in Q_SHELF are moved: during
+ * the faults to Q_TRAY, which has too little room, and at the end to Q_PARKED. For dead letters
+ * that wait for CLOSED_QUEUE, that queue is deleted and Q_PARKED is bound in its place. */
 #pragma once
 
 #include <stdbool.h>

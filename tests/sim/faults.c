@@ -85,7 +85,8 @@ static void thaw(const struct fault *fault) {
     sim_pause(fault->victim->host, false);
 }
 
-/* Only the date spans a power loss, so it may be far out only where the others can outvote it. */
+/* Only the date measures a power loss, so a large shift is allowed only where other nodes outvote
+ * it. */
 static void shift_clock(const struct fault *fault) {
     const struct run *run = run_of(fault);
     bool is_outvoted = run->plan.founder_count >= 3 && fault->victim == run->sites;
@@ -239,8 +240,8 @@ static void disrupt_election(const struct fault *fault) {
         sim_conditions(run->sites[i].host)->job_delay_us = 400;
 }
 
-/* Only where the peers can make it good: on one node of a run, which holds no classic queue, and
- * with no other left dead. */
+/* Data is lost only where peers can restore it: on one node of a run, which holds no classic queue,
+ * and with no other node left dead. */
 static bool may_lose_data(struct site *site) {
     struct run *run = site->run;
     if (!run->plan.may_lose_a_node || run->plan.leaves_a_node_dead ||
@@ -266,7 +267,7 @@ static void rot(const struct fault *fault) {
         rot_a_file(fault->victim);
 }
 
-/* These two cost nothing, so they may strike any node. */
+/* These two lose no data, so they may hit any node. */
 static void damage_catalog(const struct fault *fault) {
     if (!fault->victim->is_ready)
         return;
@@ -297,7 +298,7 @@ static void crash_client(const struct fault *fault) {
     workload_drop_a_client(run_of(fault)->workload);
 }
 
-/* Groups fall asleep when idle, and must wake up for the faults that follow. */
+/* An idle group has no timer, and must still react to the faults that follow. */
 static void stop_publishing(const struct fault *fault) {
     workload_set_idle(run_of(fault)->workload, true);
     run_for(run_of(fault), fault->lasts_ms / 2);

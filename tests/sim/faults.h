@@ -3,6 +3,6 @@
 
 struct run;
 
-/* Strikes the plan's number of faults, often several at once, and goes on until enough messages
- * have been confirmed. Then it mends them all, though the plan may leave one node dead. */
+/* Injects the plan's number of faults, often several at once, and continues until enough messages
+ * have been confirmed. Then it undoes them all, though the plan may leave one node dead. */
 void faults_rage(struct run *run);

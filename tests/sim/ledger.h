@@ -13,7 +13,7 @@ enum answer { UNANSWERED, CONFIRMED, NACKED, ROLLED_BACK };
 
 /* A message's id is its place in the ledger, so ids rise in the order of publishing. */
 struct ledger_entry {
-    uint32_t channel; /* the life of a channel in which it was published */
+    uint32_t channel; /* numbers the channel that published it */
     uint32_t size;
     queue_set queues; /* that it was routed to */
     uint8_t priority;

@@ -143,8 +143,7 @@ static void put_back_a_copy(struct run *run) {
         site_crash(victim, SIM_KILL, 0);
     struct disk *copy = sim_save_disk(victim->host);
     run_until_clear(run, members_unsettled);
-    /* Its queues may be idle, and nobody can tell a copy from a node that has done nothing since.
-     */
+    /* Make it commit something: a restored copy of a node that has been idle cannot be detected. */
     operator_order(victim, CLUSTER_REVIVE, victim);
     run_for(run, NOTICED_MS);
     take_down(stale);

@@ -1,7 +1,6 @@
-/* members.h: what goes wrong with whole nodes, and must cost no message: disks that are not
- * mounted, an operator who forgets nodes that are only down, a data directory put back to an
- * earlier copy. Each first leaves a replica behind, which would lead if the cluster were careless.
- */
+/* members.h: faults of whole nodes that must lose no message: an unmounted disk, an operator who
+ * forgets nodes that are only down, a data directory restored from an earlier copy. Each first
+ * makes one replica lag, so that electing it would lose messages. */
 #pragma once
 
 struct run;

@@ -1,5 +1,5 @@
-/* prelude.h: mishaps that come one at a time, before the faults, so that more can be demanded of
- * the cluster than when they overlap: a planned change of leader, a cut link and a crash. */
+/* prelude.h: single faults, injected before the overlapping ones so that stricter checks apply: a
+ * planned change of leader, a cut link and a crash. */
 #pragma once
 
 struct run;

@@ -22,7 +22,7 @@ struct publisher {
     uint32_t channel;    /* the ledger's number for this one */
     struct ring pending; /* the ids of the messages with tags from first_tag on */
     uint64_t first_tag;
-    uint64_t last_word; /* while finishing: the lowest id that shows that publishing works */
+    uint64_t last_word; /* while finishing: the lowest id whose confirm counts */
     struct timer next_burst;
 };
 

@@ -131,7 +131,7 @@ static void recover(struct run *run) {
     run_until_clear(run, replicas_unfinished);
 }
 
-/* What was settled must stay so, and each node's streams must tell the same story. */
+/* After a power loss, settled messages must stay settled, and every node's streams must agree. */
 static void audit(struct run *run) {
     run_for(run, LAZY_SYNC_MS);
     run_note(run, "-- all is settled: cutting the power once more");

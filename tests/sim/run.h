@@ -27,7 +27,7 @@ struct run {
     struct site *damaged; /* the one node that has lost synced data, if any */
     bool may_refuse;      /* a disk has been full, so a publish may be nacked */
     bool had_resets;      /* a reset connection that cannot be made again looks like a crash */
-    struct consumer *consumers; /* the latest, of all that there have been */
+    struct consumer *consumers; /* a list of all so far, the latest first */
     struct upgrade_progress upgrade;
     struct run_result result;
 };
@@ -41,7 +41,7 @@ __attribute__((format(printf, 2, 3))) _Noreturn void run_fail(const struct run *
 __attribute__((format(printf, 2, 3))) void run_note(const struct run *run, const char *format, ...);
 
 uint64_t run_now_ms(const struct run *run);
-/* Whether a node that runs may by now have been taken for gone, or have had to expect that. */
+/* Whether a running node may by now have been declared gone, or have counted itself isolated. */
 bool run_may_give_up_on_nodes(const struct run *run);
 struct site *run_any_site(struct run *run);
 

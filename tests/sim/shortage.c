@@ -77,7 +77,7 @@ static void make_short(struct site *site) {
     struct sim_conditions *conditions = sim_conditions(site->host);
     struct disk_space space;
     directory_space(site->os, "/", &space);
-    /* What it has left free for draining its queues is not taken from it. */
+    /* The inodes that the store keeps free for draining its queues are left to it. */
     struct store_stats store = store_stats(site_parts(site)->store);
     uint64_t promised_files = 2 * min_u64(store.logs, store.files);
     uint64_t kind = sim_random(sim, 3);

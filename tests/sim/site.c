@@ -63,8 +63,8 @@ static bool has_crashed(const struct site *site) {
     return sim_process(site->host) != site->os;
 }
 
-/* Crashes, power losses and partitions are all in a day's work, so none may leave damage behind.
- * What a connection was closed for is for its client to judge. */
+/* Crashes, power losses and partitions must cause no damage, so a logged error fails the run.
+ * Errors about closed connections are left to the clients to check. */
 static void on_log_line(void *context, struct bytes line) {
     const struct site *site = context;
     if (has_crashed(site))

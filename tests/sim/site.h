@@ -26,18 +26,18 @@ struct site {
     uint64_t restart_ms;
     bool stays_dead;
 
-    /* What the faults excuse. */
+    /* Misbehaviour that the injected faults make acceptable. */
     uint64_t disturbances; /* each may have broken its clients' connections */
     bool is_frozen, was_drained, has_lost_data, may_log_errors, may_halt;
 };
 
 void site_init(struct site *site, struct run *run, unsigned number);
 
-bool site_has_ended(const struct site *site); /* and has not been tended since */
+bool site_has_ended(const struct site *site); /* and site_tend has not run since */
 void site_tend(struct site *site);            /* clears up after an end, and restarts when due */
 
 void site_crash(struct site *site, enum sim_crash kind, uint64_t down_for_ms);
-void site_wipe(struct site *site);                       /* which is down */
+void site_wipe(struct site *site);                       /* the site must be down */
 void site_stop(struct site *site, uint64_t down_for_ms); /* in good order */
 
 const struct node_parts *site_parts(const struct site *site); /* NULL while it is down */

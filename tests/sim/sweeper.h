@@ -1,6 +1,6 @@
-/* sweeper.h: a client that asks for a purge or a deletion and does not always wait for the answer.
- * It then has a message confirmed through any node, and fails the run if that message goes missing:
- * to the request that it had left behind, or to a lifetime that has not passed. */
+/* sweeper.h: a client that requests a purge or a deletion and does not always wait for the answer.
+ * It then has a message confirmed through any node, and fails the run if the abandoned request, or
+ * a premature expiry, removes that message. */
 #pragma once
 
 struct run;

@@ -66,7 +66,7 @@ void upgrade_tend(struct run *run) {
         if (parts == NULL)
             continue;
         check(site, parts->catalog);
-        /* One that is refused waits for its operator, who must not leave it at that. */
+        /* Sooner or later the operator upgrades a node that was refused. */
         if (upgrade_may_refuse(site) && sim_chance(run->sim, 5))
             replace_if_older(site);
         if (!run->upgrade.has_begun || !site->is_ready || site->is_stopping ||

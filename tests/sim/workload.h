@@ -16,7 +16,7 @@ void workload_burst(struct workload *workload); /* has every publisher publish n
 void workload_set_idle(struct workload *workload, bool is_idle);
 void workload_drop_a_client(struct workload *workload);
 
-/* Each publisher sends its last message, and the consumers stop dawdling. */
+/* Each publisher sends its last message, and the consumers stop delaying their acks. */
 void workload_wind_down(struct workload *workload);
 const char *workload_unconfirmed(struct run *run);
 

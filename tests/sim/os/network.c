@@ -1,4 +1,4 @@
-/* os/wire.h and listeners on a simulated network, with the manners of TCP. */
+/* os/wire.h and listeners on a simulated network that behaves like TCP. */
 #include "os/wire.h"
 #include "sim/os/world.h"
 

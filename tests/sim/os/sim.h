@@ -93,8 +93,9 @@ void sim_copy_disk(struct sim_host *to, const struct sim_host *from); /* likewis
 struct disk *sim_save_disk(const struct sim_host *host);
 void sim_restore_disk(struct sim_host *host, struct disk *saved);
 
-/* What some segment has gained since its last sync will not reach the disk unless it is written
- * again. Each descriptor that is open on it now is told once, by a sync. False if there is none. */
+/* Loses what some segment has gained since its last sync, unless it is written again. Each
+ * descriptor that is open on it now reports the error once, at a sync. False if there is no such
+ * segment. */
 bool sim_fail_writeback(struct sim_host *host);
 
 uint64_t sim_used_files(const struct sim_host *host); /* inodes */
