@@ -52,7 +52,7 @@ def url(broker, vhost):
     ("--expire 1 --exchange fanout --queues 2 --properties", 0, 600),
     ("--transaction 7 --producers 3 --in-flight 21 --persistent", 300, 300),
     ("--reconnect 20 --confirms 3 --producers 2 --queues 2", 300, 300),
-    ("--reconnect 25 --transaction 10 --reply-queues", 300, 300),
+    ("--reconnect 25 --transaction 10 --reply-queues --duration 600", 300, 300),
     ("--delay 50 --exchange direct --queues 2 --properties", 0, 300),
     ("--stragglers 100 --delay 5 --exchange direct --confirms 50", 300, 297),
     ("--stragglers 10 --priority 3 --queues 2 --prefetch 40", 0, 270),
@@ -254,6 +254,7 @@ def test_a_refusal_is_quoted_and_an_absent_broker_named(broker):
     ("--transaction 5 --confirms 5", "does not go with"),
     ("--transaction 5 --producers 2 --in-flight 9", "must hold a --transaction"),
     ("--reconnect 1", "needs --confirms or --transaction"),
+    ("--reply-queues --messages 1", "needs a --duration"),
     ("--uri http://127.0.0.1", "starts with amqp://"),
 ])
 def test_a_wrong_option_is_explained(broker, flags, complaint):

@@ -167,8 +167,8 @@ static const char *workload_contradiction(const struct bench_options *o) {
     if (o->reconnect > 0 && !bench_awaits_confirms(o))
         return "--reconnect needs --confirms or --transaction, to keep the order across "
                "connections";
-    if (o->reply_queues && o->messages > 0 && o->producers + o->consumers == 0)
-        return "--reply-queues alone sends no --messages: give a --duration";
+    if (o->reply_queues && o->messages > 0 && o->duration_ms == 0)
+        return "--reply-queues needs a --duration beside --messages, which do not limit it";
     return NULL;
 }
 
