@@ -214,9 +214,9 @@ static void put_back(struct proxy *proxy, const struct mail_run *run) {
 }
 
 /* Whether the queue keeps a message that needs no ack until it hears that it has arrived. */
-static bool awaits_arrival(const struct proxy *proxy, const struct subscription *subscription) {
-    return (queue_traits(proxy->def)->hands_out && queue_traits(proxy->def)->is_replicated) ||
-           (!is_consumer(subscription) && proxy->def->home != proxy->broker->self);
+static bool awaits_arrival(const struct proxy *proxy) {
+    return queue_traits(proxy->def)->hands_out &&
+           (queue_traits(proxy->def)->is_replicated || proxy->def->home != proxy->broker->self);
 }
 
 /* Gives the messages of the mail their tags. */
@@ -234,7 +234,7 @@ static struct delivery_run accept_run(struct subscription *subscription, const s
     session->last_tag += run.count;
     if (!subscription->no_ack)
         held_add(subscription, run.first_tag, mail->run.first, run.count);
-    else if (proxy != NULL && awaits_arrival(proxy, subscription))
+    else if (proxy != NULL && awaits_arrival(proxy))
         for (uint32_t i = 0; i < run.count; i++)
             proxy_settle(subscription->proxy, mail->run.first + i, OUTCOME_CONSUMED);
     return run;

@@ -256,7 +256,7 @@ enum outcome {
     OUTCOME_REQUEUE_FAILED,
     OUTCOME_PUT_BACK, /* requeue it unchanged: no consumer has received it */
     OUTCOME_ORPHANED, /* requeue it as redelivered, but raise no count */
-    OUTCOME_CONSUMED, /* of a replicated queue: it has reached a consumer that does not ack */
+    OUTCOME_CONSUMED, /* it has reached the node of a client that does not ack */
 };
 
 /* Messages with consecutive ids, and so of one entry. */

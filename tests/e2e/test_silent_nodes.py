@@ -193,3 +193,16 @@ def test_declares_do_not_wait_for_a_stalled_disk(start_cluster):
                 name = client.queue(name=unique("queue"))
                 assert all(other.has_queue(name) for other in clients)
             assert time.monotonic() - started < 9, "each declare waited for the stalled node"
+
+
+def test_a_cut_link_loses_nothing_that_was_sent_to_a_consumer_that_does_not_ack(wired_cluster, kind):
+    (a, b, _), wiring = wired_cluster
+    publisher = a.connect()
+    queue = publisher.queue(kind)
+    consumer = b.connect().consume(queue, auto_ack=True)
+    eventually(lambda: all(row["running"] for node in (a, b) for row in node.http.get("nodes")))
+    wiring.cut(a, b)
+    publisher.publish(queue, *MESSAGES, delivery_mode=2)
+    assert bodies(consumer.take(len(MESSAGES))) == MESSAGES
+    assert consumer.is_idle()
+    eventually(lambda: a.http.get("queues", "/", queue)["messages"], 0)

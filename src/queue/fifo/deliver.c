@@ -118,10 +118,11 @@ static struct mail hand_out(struct fifo *fifo, struct open_entry *entry, uint32_
     if (slot->redelivered)
         queue_count(queue, COUNT_REDELIVER, count);
     queue_spend(queue, mail.payload.bytes.len);
-    /* The outbox may be discarded, so a replicated queue settles a no-ack message only on
-     * OUTCOME_CONSUMED. */
+    /* The outbox may be discarded, and mail to another node lost with its peering, while the client
+     * stays connected. So a no-ack message that takes either way waits for OUTCOME_CONSUMED. */
+    bool is_sure_to_arrive = !queue_is_replicated(queue) && origin->node == queue->host->node;
     backlog_mark(&fifo->backlog, entry, first, count,
-                 no_ack && !queue_is_replicated(queue)
+                 no_ack && is_sure_to_arrive
                      ? (struct mark){.state = SLOT_SETTLED}
                      : (struct mark){.state = SLOT_OUT, .detail = origin->node});
     return mail;
@@ -257,10 +258,7 @@ bool fifo_get(struct fifo *fifo, struct origin *origin, const struct mail *mail)
     struct mail answer = {.run = {0}};
     if (finding == FOUND) {
         uint32_t place = by_id ? message_place(mail->get.id) : entry->first_ready;
-        /* A get from another node is settled only when that node reports delivery, since its client
-         * may have left. */
-        answer =
-            hand_out(fifo, entry, place, 1, origin, no_ack && origin->node == queue->host->node);
+        answer = hand_out(fifo, entry, place, 1, origin, no_ack);
         answer.run.left =
             subtract_saturating(backlog_ready(&fifo->backlog).count, queue->hidden_count);
     }
