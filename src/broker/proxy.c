@@ -195,9 +195,22 @@ static void fail_with_home_gone(struct proxy *proxy) {
     proxy->owes_reclaim = false;
 }
 
+/* A publisher without confirms would not hear of a failure, so its batches stay until they hold it
+ * up, or hold up a stop. */
+static bool is_batch_waited_for(const struct broker *broker, const struct request *batch) {
+    const struct publisher_run *run = batch->context;
+    for (uint32_t left = batch->mail.enqueue.count; left > 0; left -= run->count, run++) {
+        const struct session *session = session_find(broker, run->session);
+        if (run->first_number != 0 || (session != NULL && session->was_congested))
+            return true;
+    }
+    return broker->stopping;
+}
+
 static bool is_waited_for(struct proxy *proxy, const struct request *request, void *context) {
-    (void)proxy, (void)context;
-    return request->mail.kind != MAIL_SETTLE;
+    (void)context;
+    return request->mail.kind == MAIL_ENQUEUE ? is_batch_waited_for(proxy->broker, request)
+                                              : request->mail.kind != MAIL_SETTLE;
 }
 
 /* A silent home node keeps our consumers and their messages, so only requests that a client waits

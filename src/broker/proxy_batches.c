@@ -37,6 +37,7 @@ static void on_stored(struct proxy *proxy, const struct request *request, const 
     uint32_t stored = answer != NULL                 ? answer->stored.count
                       : met_deletion(proxy, request) ? left
                                                      : 0;
+    bool is_shed = failure != NULL && failure->code == REPLY_RESOURCE_ERROR; /* by stalls.c */
     struct publisher_run *runs = request->context;
     stalls_note_ended(proxy, request->mail.payload.bytes.len, answer != NULL);
     for (const struct publisher_run *run = runs; left > 0; left -= run->count, run++) {
@@ -48,6 +49,8 @@ static void on_stored(struct proxy *proxy, const struct request *request, const 
             continue;
         if (stored_of_run < run->count && session->handler->refused != NULL)
             session->handler->refused(session->context, proxy->def, failure);
+        if (run->first_number == 0 && is_shed && session->handler->cancelled != NULL)
+            session_cancel_later(session, (struct bytes){0}, CANCEL_PUBLISH_DROPPED, failure);
         session_note_stored(session, run, stored_of_run);
     }
     free(runs);

@@ -49,7 +49,11 @@ struct session_answer {
     uint64_t messages_left;         /* get */
 };
 
-enum cancel_cause { CANCEL_QUEUE_GONE, CANCEL_TIMED_OUT };
+enum cancel_cause {
+    CANCEL_QUEUE_GONE,
+    CANCEL_TIMED_OUT,
+    CANCEL_PUBLISH_DROPPED, /* with no tag: one without a number, so no nack can say so */
+};
 
 struct session_handler {
     /* Each numbered publish is answered exactly once. `multiple` covers every lower number that has

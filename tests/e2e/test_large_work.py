@@ -9,7 +9,7 @@ import pytest
 from pika import spec
 
 from harness import SANITIZED
-from support import eventually
+from support import closes_connection, eventually
 from wire import Wire, method, publish
 
 PERSISTENT = b"\x10\x00\x02"
@@ -85,6 +85,19 @@ def test_publishes_abandoned_at_a_queue_without_a_majority_block_no_other(start_
     b.start()
     eventually(lambda: client.ready(stuck) > 0)  # the oldest have waited
     eventually(stalled_queues, [])
+
+
+def test_a_publisher_without_confirms_is_closed_if_its_publishes_are_given_up(start_cluster):
+    a, b, c = start_cluster()
+    client = a.connect()
+    stuck = client.queue("quorum")
+    b.stop()
+    c.stop()
+    client.connection.channel().basic_publish("", stuck, bytes(12_000_000))
+    eventually(lambda: "publishes_stalled" in a.try_ctl("doctor", "--formatter", "json").stdout)
+    a.ctl("set_vm_memory_high_watermark", "absolute", "40MB")
+    with closes_connection(506, f"RESOURCE_ERROR - {client.describe(stuck)} does not answer*"):
+        client.connection.sleep(10)
 
 
 def start_commit(node, messages, queues):

@@ -3,6 +3,7 @@ import time
 from contextlib import closing, contextmanager
 
 import pytest
+from pika.exceptions import NackError
 
 from stalls import stalled_disk
 from support import bodies, closes_channel, closes_connection, eventually, unique
@@ -206,3 +207,18 @@ def test_a_cut_link_loses_nothing_that_was_sent_to_a_consumer_that_does_not_ack(
     assert bodies(consumer.take(len(MESSAGES))) == MESSAGES
     assert consumer.is_idle()
     eventually(lambda: a.http.get("queues", "/", queue)["messages"], 0)
+
+
+def test_publishes_without_confirms_wait_for_a_frozen_home(cluster, connect):
+    a, b, c = cluster
+    queue, client = connect(b).queue(), connect(a)
+    plain = client.connection.channel()
+    with frozen(b, a, c):
+        for body in MESSAGES:
+            plain.basic_publish("", queue, body)
+        plain.basic_qos(prefetch_count=1)  # so that the next is in a batch of its own
+        with pytest.raises(NackError):
+            client.publish(queue, "nacked")
+    eventually(lambda: all(row["running"] for row in a.http.get("nodes")))
+    client.publish(queue, "later")
+    assert client.drain(queue) == MESSAGES + ["later"]

@@ -115,7 +115,7 @@ void consume_cancelled(void *context, struct bytes consumer_tag, enum cancel_cau
         channel_send(channel, &(struct method){.id = METHOD_BASIC_CANCEL,
                                                .consumer_tag = consumer_tag,
                                                .no_wait = true});
-    else if (cause == CANCEL_TIMED_OUT)
+    else if (cause != CANCEL_QUEUE_GONE)
         channel_fail(channel, why, METHOD_NONE);
 }
 
