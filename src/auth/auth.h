@@ -77,6 +77,10 @@ struct credentials {
 struct principal *auth_log_in(struct auth *auth, struct answers *answers,
                               const struct credentials *credentials, struct error *err);
 
+/* Ends the principals of a user who is leaving the catalog. Rights go by name, so they would
+ * otherwise get those of the next user of that name. */
+void auth_end_internal_user(struct auth *auth, struct bytes name);
+
 /* NULL ends each list, and either may be NULL. They must outlive the result. */
 struct auth_options {
     const char *const *loopback_users;

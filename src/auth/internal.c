@@ -77,3 +77,7 @@ const struct auth_backend internal_backend = {.name = "internal",
                                               .decide = decide,
                                               .allows_every_key = allows_every_key,
                                               .refresh = refresh};
+
+void auth_end_internal_user(struct auth *auth, struct bytes name) {
+    auth_revoke(auth, &internal_backend, name);
+}

@@ -48,10 +48,16 @@ static void recheck_consumers(struct client_server *server, const struct user *u
             client->protocol->permissions_changed(client);
 }
 
+/* Ending the principals reaches the clients that have logged in but not yet opened. */
+static void remove_user(struct client_server *server, const struct user *user) {
+    close_tenant(server, QUOTA_USER, user->name);
+    auth_end_internal_user(server->options.auth, user->name);
+}
+
 static void catalog_changed(struct catalog_observer *observer, const struct catalog_event *event) {
     struct client_server *server = container_of(observer, struct client_server, observer);
     if (event->change == CATALOG_USER_REMOVING)
-        close_tenant(server, QUOTA_USER, event->user->name);
+        remove_user(server, event->user);
     else if (event->change == CATALOG_VHOST_REMOVING)
         close_tenant(server, QUOTA_VHOST, event->vhost->name);
     else if (event->change == CATALOG_PERMISSIONS_CHANGED)

@@ -85,6 +85,16 @@ def test_deleting_a_user_or_a_vhost_closes_its_connections(dial, http, vhost, lo
     bystander.private_queue()
 
 
+def test_a_login_of_a_deleted_user_does_not_open_as_the_next_user_of_that_name(dial, http, vhost, login):
+    wire = dial().log_in(login)
+    tune = wire.expect(spec.Connection.Tune)
+    http.call("DELETE", "users", login[0])
+    http.put("users", login[0], password="another", tags="")
+    http.put("permissions", vhost, login[0], **ALL)
+    wire.send(0, spec.Connection.TuneOk(tune.channel_max, tune.frame_max, 0), spec.Connection.Open(vhost))
+    wire.expect_close(320, f"CONNECTION_FORCED - the login of user '{login[0]}' was revoked")
+
+
 @pytest.mark.parametrize("what", ["user", "vhost"])
 def test_a_connection_limit_holds_until_a_connection_closes(dial, http, vhost, login, what):
     http.put(f"{what}-limits", {"user": login[0], "vhost": vhost}[what], "max-connections", value=1)
