@@ -134,3 +134,27 @@ task("among 10,000 queues the broker filters, sorts and pages, and the URL keeps
   await page.getByRole("searchbox").fill(name(9999));
   await showsTexts(page.locator(".box title"), [name(9999)]);
 });
+
+task("the random and history exchanges are offered, explained and drawn without the keys they ignore", async (op) => {
+  await op.fillQueue("jobs", []);
+  const types = [
+    ["x-random", "ignored", "Routes to one binding, at random"],
+    ["x-local-random", "", "Routes to one queue on the publisher's node, at random"],
+    ["x-recent-history", "ignored", "Routes to every binding, and gives a new one the last messages"],
+  ] as const;
+  for (const [type, key, meaning] of types) {
+    await op.open(["exchanges"], { vhost: op.vhost });
+    await op.act(op.button("Add exchange"), { Name: type, Type: type }, (dialog) => op.sees(meaning, dialog));
+    await op.sees(meaning, op.page.locator(".about"));
+    await op.act(op.button("Add binding").first(), { Named: "jobs", "Routing key": key });
+  }
+  await op.button("Delete").click();
+  await op.sees("its history of recent messages");
+  await op.button("Cancel").click();
+
+  await op.open(["topology"], { vhost: op.vhost });
+  const labels = async () => (await op.page.locator(".line text").allTextContents()).filter(Boolean).sort();
+  await eventually(async () => assert.deepEqual(await labels(), ["at random", "at random, if local"]));
+  await op.open(["topology"], { vhost: op.vhost, exchange: "x-random" });
+  await op.sees("passes it to queue 'jobs', chosen at random.");
+});

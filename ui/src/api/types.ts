@@ -45,7 +45,7 @@ export interface Overview {
   cluster_name: string;
   product_version: string;
   default_queue_type: string;
-  exchange_types: { name: string }[];
+  exchange_types: { name: string; description: string }[];
   message_stats?: MessageStats;
   queue_totals?: Depths;
   silent_nodes?: string[];

@@ -1,3 +1,4 @@
+import { useState } from "preact/hooks";
 import { exchangePath, send } from "../api/client";
 import type { Exchange, Feeder, Named, Overview, PageOf } from "../api/types";
 import { useResource } from "../api/useResource";
@@ -18,6 +19,7 @@ import { count, exchangeLabel, nameText, quoted } from "../lib/format";
 import { navigate } from "../lib/location";
 import { Browser } from "../messages/Browser";
 import { Publish } from "../messages/Publish";
+import { routingType } from "../topology/graph";
 import { exchangeArguments } from "./settingNames";
 
 async function declare(entries: Entries) {
@@ -36,9 +38,19 @@ async function declare(entries: Entries) {
     : `Exchange ${quoted(exchange.name)} already exists. Nothing changed.`;
 }
 
+const useTypes = () => useResource<Overview>("overview?columns=exchange_types", null).data?.exchange_types ?? [];
+
 function TypeField() {
-  const types = useResource<Overview>("overview?columns=exchange_types", null).data?.exchange_types ?? [];
-  return <Choice name="type" label="Type" options={types.map(({ name }) => name)} required />;
+  const types = useTypes();
+  const [chosen, setChosen] = useState<string>();
+  const hint = (types.find(({ name }) => name === chosen) ?? types[0])?.description;
+  const options = types.map(({ name }) => name);
+  return <Choice name="type" label="Type" options={options} hint={hint} onChange={setChosen} required />;
+}
+
+function TypeMeaning({ type }: { type: string }) {
+  const description = useTypes().find(({ name }) => name === type)?.description;
+  return description ? <span>· {description}</span> : null;
 }
 
 function AddExchange() {
@@ -159,7 +171,8 @@ function Actions({ exchange, url }: { exchange: Exchange; url: string }) {
           Its bindings go with it
           {exchange.type === "x-delayed-message" &&
             `, as do the messages that it is delaying (${count(exchange.messages_delayed)} now)`}
-          . This cannot be undone.
+          {routingType(exchange) === "x-recent-history" && ", and so does its history of recent messages"}. This cannot
+          be undone.
         </Delete>
       )}
     </>
@@ -178,6 +191,7 @@ export function ExchangePage({ vhost, name, tab }: Named & { tab?: string }) {
           with the alternate exchange <ExchangeLink vhost={vhost} name={data.alternate_exchange} />
         </span>
       )}
+      {data.name !== "" && <TypeMeaning type={data.type} />}
     </>
   );
   return (

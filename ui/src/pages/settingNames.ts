@@ -18,5 +18,11 @@ const shared = [
 ];
 
 export const queueArguments = [...shared, "max-priority", "single-active-consumer"].map((name) => `x-${name}`);
-export const exchangeArguments = ["alternate-exchange", "x-delayed-type", "hash-header", "hash-property"];
+export const exchangeArguments = [
+  "alternate-exchange",
+  "x-delayed-type",
+  "hash-header",
+  "hash-property",
+  "x-recent-history-length",
+];
 export const policyKeys = ["alternate-exchange", ...shared];

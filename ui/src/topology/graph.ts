@@ -34,10 +34,22 @@ function queueSetting(queue: Queue, key: string): string | undefined {
   return typeof value === "string" ? value : undefined;
 }
 
+export const routingType = ({ type, arguments: args }: Exchange) =>
+  type === "x-delayed-message" ? args["x-delayed-type"] : type;
+
+/** These types ignore a binding's key, so it must not be drawn as a condition. */
+const KEYLESS_LABELS = new Map<unknown, string>([
+  ["fanout", ""],
+  ["x-recent-history", ""],
+  ["x-modulus-hash", "by hash"],
+  ["x-random", "at random"],
+  ["x-local-random", "at random, if local"],
+]);
+
 /** A headers exchange ignores a binding's key, and matches its arguments. */
 function conditionOf(source: Exchange | undefined, key = "", args: Fields = {}): string {
-  const type = source?.type === "x-delayed-message" ? source.arguments["x-delayed-type"] : source?.type;
-  if (type !== "headers") return key;
+  const type = source && routingType(source);
+  if (type !== "headers") return KEYLESS_LABELS.get(type) ?? key;
   const match = String(args["x-match"] ?? "all");
   const conditions = Object.entries(args)
     .filter(([name]) => name !== "x-match" && (match.endsWith("-with-x") || !name.startsWith("x-")))
