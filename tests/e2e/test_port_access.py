@@ -19,7 +19,7 @@ WATCHER = ("watcher", "a password")
 PROXIED = {"X-Forwarded-For": "203.0.113.7"}
 UNASKED = {"prometheus.tcp.ip": None, "prometheus.tcp.port": None}
 PUBLIC_ROUTES = ["version", "health/checks/is-in-service", "health/checks/below-node-connection-limit",
-                 "health/checks/ready-to-serve-clients"]
+                 "health/checks/ready-to-serve-clients", "health/checks/reached-target-cluster-size"]
 CLONE_NEWNET = 0x40000000
 
 
@@ -77,7 +77,7 @@ def survey(host):
         (15672, "the API"): who(shows(15672, "/api/queues", "payroll")),
         (15672, "the console's files, which hold no data"):
             who(lambda login: get(f"http://{host}:15672/", auth=login).status_code != 401),
-        (15672, "`/api/version`, and the three health checks for load balancers"):
+        (15672, "`/api/version`, and the four health checks for probes"):
             who(lambda login: all(get(f"http://{host}:15672/api/{path}", auth=login).ok for path in PUBLIC_ROUTES)),
         (15692, "`/metrics`: totals, and the names of the node and the cluster"):
             who(shows(15692, "/metrics", "rabbitmq_queue_messages ")),
