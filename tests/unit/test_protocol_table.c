@@ -60,9 +60,10 @@ static void toy_close(struct client *client, const struct error *reason) {
 
 static void log_in(struct client *client) {
     struct error err;
-    client->user = bytes_copy(BYTES("guest"));
-    client->vhost_name = bytes_copy(BYTES("/"));
-    if (client_open(client, catalog_find_vhost(client->server->catalog, client->vhost_name), &err))
+    struct credentials guest = {.user = BYTES("guest"), .password = BYTES("guest")};
+    struct vhost *vhost =
+        client_log_in(client, guest, &err) ? client_choose_vhost(client, BYTES("/"), &err) : NULL;
+    if (vhost != NULL && client_open(client, vhost, &err))
         say(client, "welcome;");
     else
         toy_close(client, &err);
