@@ -256,9 +256,13 @@ static void prune(struct catalog *catalog, const struct catalog *model) {
         else
             prune_vhost(catalog, vhost, twin);
     }
-    catalog_for_each_removable (struct user, user, &catalog->users)
-        if (catalog_find_user(model, user->name) == NULL)
+    /* A snapshot does not tell a new password from a new user of the same name, so the logins of
+     * both end. */
+    catalog_for_each_removable (struct user, user, &catalog->users) {
+        const struct user *twin = catalog_find_user(model, user->name);
+        if (twin == NULL || twin->login_epoch != user->login_epoch)
             user_remove(catalog, user);
+    }
     catalog_for_each_removable (struct global_parameter, parameter, &catalog->parameters)
         if (catalog_find_parameter(model, parameter->name) == NULL)
             parameter_remove(catalog, parameter);

@@ -13,7 +13,7 @@ static const struct bytes none = {0};
 /* Stands for the broker: it attaches memory to each queue, so a missing notice is a leak. */
 struct watcher {
     struct catalog_observer observer;
-    size_t queues, changes;
+    size_t queues, changes, removed_users;
 };
 
 static void watch(struct catalog_observer *observer, const struct catalog_event *event) {
@@ -28,6 +28,7 @@ static void watch(struct catalog_observer *observer, const struct catalog_event 
         watcher->queues--;
     }
     watcher->changes += event->change == CATALOG_QUEUE_CHANGED;
+    watcher->removed_users += event->change == CATALOG_USER_REMOVING;
 }
 
 static void free_watched(struct catalog **catalog) {
@@ -159,6 +160,25 @@ static void a_replica_that_catches_up_by_snapshots_equals_one_that_saw_every_com
         free_watched(&replica);
     }
     buffer_free(&arguments);
+}
+
+static void a_replica_hears_from_a_snapshot_that_a_user_was_made_again(void **state) {
+    (void)state;
+    struct catalog *leader = new_catalog(), *replica = new_catalog();
+    struct watcher watcher = {.observer.changed = watch};
+    catalog_observe(replica, &watcher.observer);
+    leader->applied++;
+    must_apply(leader, COMMAND(CATALOG_PUT_USER, .put_user = {.name = BYTES("stays")}));
+    must_apply(leader, COMMAND(CATALOG_PUT_USER, .put_user = {.name = BYTES("u")}));
+    restore(replica, leader);
+    leader->applied++;
+    must_apply(leader, COMMAND(CATALOG_DELETE_USER, .delete_user = {.name = BYTES("u")}));
+    must_apply(leader, COMMAND(CATALOG_PUT_USER, .put_user = {.name = BYTES("u")}));
+    restore(replica, leader);
+    assert_int_equal(watcher.removed_users, 1);
+    assert_same_state(leader, replica);
+    state_free(&leader);
+    free_watched(&replica);
 }
 
 static void a_snapshot_of_a_newer_format_is_refused(void **state) {
@@ -397,6 +417,7 @@ static void a_pattern_that_backtracks_for_ever_refuses_instead(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_replica_that_catches_up_by_snapshots_equals_one_that_saw_every_command),
+        cmocka_unit_test(a_replica_hears_from_a_snapshot_that_a_user_was_made_again),
         cmocka_unit_test(a_snapshot_of_a_newer_format_is_refused),
         cmocka_unit_test(an_import_with_one_bad_command_changes_nothing),
         cmocka_unit_test(an_import_does_what_its_commands_would_do_one_by_one_or_else_nothing),
