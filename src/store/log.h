@@ -196,7 +196,8 @@ static inline bool log_wants_snapshot(const struct log *log) {
 }
 
 /* The snapshot from which the entries on this node continue: LOG_FOUND (with index 0 if there is
- * none; the caller owns a reference to the state), LOG_LOADING or LOG_DAMAGED. */
+ * none; the caller owns a reference to the state), LOG_LOADING or LOG_DAMAGED. A saved snapshot
+ * that still waits for its entry to commit is dropped. */
 static inline enum log_read_result log_snapshot(struct log *log, struct log_snapshot *snapshot) {
     return log->methods->snapshot(log, snapshot);
 }

@@ -246,6 +246,26 @@ static void a_leader_with_an_older_list_of_members_changes_nothing(void **state)
     assert_false(membership_advance(&membership, &wanted, &followers));
 }
 
+/* Written later, it would delete entries that the machine has yet to apply again. */
+static void a_snapshot_that_waits_is_dropped_when_the_machine_starts_again(void **state) {
+    (void)state;
+    struct rig *rig = rig_with_log(1, 3, 3);
+    struct replica *leader = rig_await_leader(rig, 5000);
+    struct log *log = group_log(leader->group);
+    replica_append(leader, 3);
+    struct log_snapshot ahead = {log_last(log), slice_copy(BYTES("state"))}, stored;
+    log_save_snapshot(log, ahead, NULL, 0);
+    slice_release(&ahead.state);
+    assert_int_equal(log_snapshot(log, &stored), LOG_FOUND);
+    assert_int_equal(stored.index, 0);
+
+    sim_run_for(rig->sim, 100);
+    assert_true(log_committed(log) >= ahead.index);
+    assert_int_equal(log_snapshot(log, &stored), LOG_FOUND);
+    assert_int_equal(stored.index, 0);
+    rig_finish(&rig);
+}
+
 #define STAGED(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void) {
@@ -262,6 +282,7 @@ int main(void) {
         STAGED(a_change_of_membership_leaves_only_once_the_leader_has_it_on_disk),
         cmocka_unit_test(a_promotion_leaves_the_order_in_which_the_library_sees_the_members),
         cmocka_unit_test(a_leader_with_an_older_list_of_members_changes_nothing),
+        cmocka_unit_test(a_snapshot_that_waits_is_dropped_when_the_machine_starts_again),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

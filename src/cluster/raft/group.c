@@ -299,6 +299,8 @@ static void save_snapshot(struct log *log, struct log_snapshot snapshot,
 
 static enum log_read_result read_snapshot(struct log *log, struct log_snapshot *snapshot) {
     struct group *group = group_of(log);
+    /* The machine goes on from this one, so no later one may delete the entries after it. */
+    group_drop_snapshots(group);
     return pass_on(group, disk_log_snapshot(group->disk, snapshot));
 }
 
