@@ -101,8 +101,12 @@ static void on_next_burst(struct timer *timer) {
 
 static void take_answer(struct publisher *publisher, uint64_t id, enum answer answer) {
     struct run *run = publisher->client.run;
-    /* Only a classic queue can be out of reach: for the others a failover is just a pause. */
-    if (answer == NACKED && !(publisher->queues & CLASSIC_QUEUES) && !run->may_refuse)
+    /* Only a classic queue can be out of reach: for the others a failover is just a pause. But a
+     * node that stops or drains nacks what it cannot get confirmed in time. */
+    const struct site *site = publisher->client.site;
+    bool is_leaving = site->is_stopping || site->was_drained;
+    if (answer == NACKED && !(publisher->queues & CLASSIC_QUEUES) && !run->may_refuse &&
+        !is_leaving)
         run_fail(run, "%s got a nack for message %" PRIu64, publisher->client.name, id);
     ledger_answer(&run->ledger, id, answer);
 }
