@@ -46,7 +46,8 @@ const char *members_unsettled(struct run *run) {
         const struct node_parts *parts = site_parts(site);
         if (site->stays_dead)
             continue;
-        if (!site->is_ready || parts == NULL || is_unsettled(run, groups_catalog(parts->groups)))
+        if (!site->is_ready || site->is_stopping || parts == NULL ||
+            is_unsettled(run, groups_catalog(parts->groups)))
             return memory_printf("%s does not take its place", site->host_name);
         catalog_for_each_linked (struct queue_def, queue, &parts->catalog->queues, in_catalog) {
             const struct group *group = groups_find(parts->groups, queue->log_id);
