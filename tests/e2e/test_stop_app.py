@@ -102,6 +102,26 @@ def test_a_fresh_node_joins_without_a_reset_through_the_name_that_scripts_assume
     assert members(second) == [first.name, second.name]
 
 
+def test_a_member_that_was_erased_and_serves_alone_is_not_taken_for_a_member(strangers):
+    first, second = strangers
+    second.ctl("join_cluster", address(first))
+    for command in ["stop_app", "force_reset"]:
+        first.ctl(command)
+    second.ctl("stop_app")
+    first.ctl("start_app")
+    assert members(first) == [first.name]
+    refused = second.try_ctl("join_cluster", address(first))
+    assert refused.returncode == 69 and "now belongs to another" in refused.stderr
+
+
+def test_a_node_that_was_forgotten_is_told_to_reset_before_it_joins(start_cluster):
+    a, _, c = start_cluster()
+    c.ctl("stop_app")
+    eventually(lambda: a.try_ctl("forget_cluster_node", c.name).returncode, 0)
+    refused = c.try_ctl("join_cluster", address(a))
+    assert refused.returncode == 69 and "run reset first" in refused.stderr
+
+
 def test_a_join_that_is_refused_erases_nothing(strangers):
     first, second = strangers
     second.ctl("add_user", "app", "secret")
@@ -126,6 +146,18 @@ def test_reset_takes_a_member_out_of_its_cluster_which_keeps_its_messages(start_
     assert a.connect().drain(queue) == ["kept"]
 
 
+@pytest.mark.parametrize("reset", ["reset", "force_reset"])
+def test_the_usual_recipe_on_each_member_in_turn_keeps_one_cluster_and_its_messages(start_cluster, reset):
+    a, b, c = nodes = start_cluster()
+    _, queue = fill(a, "quorum")
+    for node, sponsor in [(a, b), (b, c), (c, a)]:
+        eventually(lambda: len(node.http.get("queues", "/", queue).get("online", [])), 3)
+        for command in [["stop_app"], [reset], ["join_cluster", address(sponsor)], ["start_app"]]:
+            node.ctl(*command)
+    assert [members(node) for node in nodes] == [[a.name, b.name, c.name]] * 3
+    assert a.connect().drain(queue) == ["kept"]
+
+
 def test_a_node_that_was_forgotten_is_reset_and_comes_back(start_cluster):
     a, b, c = start_cluster()
     _, queue = fill(a, "quorum")
@@ -134,6 +166,20 @@ def test_a_node_that_was_forgotten_is_reset_and_comes_back(start_cluster):
     for command in ["reset", "start_app"]:
         c.ctl(command)
     assert members(c) == [a.name, b.name, c.name] and c.connect().drain(queue) == ["kept"]
+
+
+@pytest.mark.parametrize("arguments", [{"x-queue-type": "quorum", "x-quorum-initial-group-size": 1},
+                                       {"x-queue-type": "stream", "x-initial-cluster-size": 1}])
+def test_reset_does_not_take_the_only_replica_of_a_queue_from_its_cluster(start_cluster, arguments):
+    a, _, c = start_cluster()
+    client = c.connect()
+    client.channel.queue_declare("orders", durable=True, arguments=arguments)
+    client.publish("orders", "kept", delivery_mode=2)
+    c.ctl("stop_app")
+    refused = c.try_ctl("reset")
+    assert refused.returncode == 69 and "only copy" in refused.stderr
+    c.ctl("start_app")
+    eventually(lambda: a.http.get("queues", "/", "orders").get("messages"), 1)
 
 
 def test_reset_erases_nothing_while_the_cluster_cannot_do_without_the_node(start_cluster):

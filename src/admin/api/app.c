@@ -8,6 +8,7 @@
 #include "broker/broker.h"
 #include "broker/membership/actions.h"
 #include "cluster/peers/peers.h"
+#include "os/os.h"
 #include "os/process.h"
 
 json_t *app_json(const struct admin_options *node, const char *state) {
@@ -57,12 +58,57 @@ static void refuse_reset(struct request *req) {
                 "with 'rabbitmqctl stop_app'.");
 }
 
+/* This node's list of members is not enough to go by: the other may have been erased since, and
+ * have founded a cluster of its own, or may have forgotten this node. */
+
+enum { POLL_MS = 20, MEET_TIMEOUT_MS = 5000 };
+
+struct meeting {
+    struct request *req;
+    struct timer timer;
+    struct bytes name;
+    uint64_t deadline_ms;
+};
+
+static void await_member(struct timer *timer) {
+    struct meeting *meeting = container_of(timer, struct meeting, timer);
+    struct request *req = meeting->req;
+    struct peers *peers = request_node(req)->peers;
+    struct loop *loop = os_loop(request_node(req)->os);
+    const char *outsider = peers_outsider(peers);
+    if (peers_has_forgotten(peers, peers_self(peers)))
+        reply_error(req, 400, "this node was removed from its cluster: run reset first");
+    else if (peers_is_up(peers, peers_find(peers, meeting->name)))
+        reply_json(req, 200, json_pack("{ss}", "status", "already_member"));
+    else if (outsider != NULL && bytes_is(meeting->name, outsider))
+        reply_error(req, 400,
+                    "%s was in this node's cluster, but now belongs to another. To bring it back, "
+                    "run reset and join_cluster on that node",
+                    outsider);
+    else if (loop->now_ms >= meeting->deadline_ms)
+        reply_error(req, 503, "%.*s was in this node's cluster, but does not answer as a member",
+                    BYTES_ARG(meeting->name));
+    else
+        timer_start(loop, timer, POLL_MS);
+}
+
+static void end_meeting(void *ctx) {
+    struct meeting *meeting = ctx;
+    timer_stop(os_loop(request_node(meeting->req)->os), &meeting->timer);
+}
+
 bool app_reply_if_member(struct request *req, const char *member) {
     const struct admin_options *node = request_node(req);
     struct bytes name = {(const uint8_t *)member, strcspn(member, ":")};
     if (bytes_is(name, node->node_name) || peers_find(node->peers, name) == 0)
         return false;
-    reply_json(req, 200, json_pack("{ss}", "status", "already_member"));
+    struct meeting *meeting = request_alloc(req, sizeof *meeting);
+    *meeting = (struct meeting){.req = req,
+                                .timer.run = await_member,
+                                .name = name,
+                                .deadline_ms = os_loop(node->os)->now_ms + MEET_TIMEOUT_MS};
+    request_on_end(req, end_meeting, meeting);
+    timer_start(os_loop(node->os), &meeting->timer, 0);
     return true;
 }
 

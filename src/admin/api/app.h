@@ -6,6 +6,6 @@
 /* `state` is starting, running, stopping or stopped. */
 json_t *app_json(const struct admin_options *node, const char *state);
 
-/* For a join through `member`, "name@host[:port]": replies and returns true if that node is in this
- * cluster already. */
+/* For a join through `member`, "name@host[:port]": returns true if this node lists it as a member,
+ * and then replies once it has met that node, or failed to. */
 bool app_reply_if_member(struct request *req, const char *member);

@@ -96,7 +96,7 @@ static void stop_waiting(void *ctx) {
 static void refuse_reset(struct request *req, const char *why) {
     reply_error(req, 503,
                 "nothing was reset, because this node cannot leave its cluster: %s. Start the "
-                "other nodes, or use force_reset",
+                "other nodes, give such queues more replicas, or use force_reset",
                 why);
 }
 

@@ -189,11 +189,18 @@ static bool overrule(struct cluster_action *action, size_t i, const struct membe
     return false;
 }
 
+/* A reset asks for the node's classic queues to go. A replicated queue is expected to outlive a
+ * node, even one that has yet to grow beyond it. */
+static bool is_given_up(const struct cluster_action *action, size_t i) {
+    const struct queue_def *queue = catalog_queue_by_id(action->node->catalog, action->queues[i]);
+    return action->order.is_leaving && queue != NULL && !queue_traits(queue)->is_replicated;
+}
+
 /* An election may be under way, so an operator is refused only after a while. */
 static bool assess_loss(struct cluster_action *action, size_t i, const struct members *members) {
     const struct cluster_order *order = &action->order;
     if (members->count == 1)
-        return order->is_leaving || settle(action, i, "the node holds its only copy");
+        return is_given_up(action, i) || settle(action, i, "the node holds its only copy");
     if (survey_can_do_without(action->survey, i, members, order->node))
         return true;
     return (order->is_forced || order->is_automatic || has_waited(action, ELECTION_WAIT_MS)) &&
