@@ -7,6 +7,11 @@ bool broker_queue_report(struct broker *broker, const struct queue_def *queue,
     return resident != NULL && resident->queue != NULL && queue_report(resident->queue, report);
 }
 
+struct head_report broker_head_report(const struct queue_def *queue) {
+    const struct resident *resident = queue->attachment;
+    return queue_report_head(resident->queue);
+}
+
 bool broker_readers_report(const struct queue_def *queue, struct queue_report *report) {
     const struct resident *resident = queue->attachment;
     return resident != NULL && resident->queue != NULL &&

@@ -11,6 +11,8 @@ struct vhost;
 /* False unless this node leads the queue and it is serving. */
 bool broker_queue_report(struct broker *broker, const struct queue_def *queue,
                          struct queue_report *report);
+/* Only after that has returned true. */
+struct head_report broker_head_report(const struct queue_def *queue);
 /* True on a stream's replica that does not lead. It reports only the consumers and the meter of the
  * readers that it serves, to be added to the leader's. */
 bool broker_readers_report(const struct queue_def *queue, struct queue_report *report);

@@ -154,6 +154,7 @@ void client_withdraw(struct client *client) {
         return;
     if (name_map_find(&server->by_name, client->named.name) == &client->named)
         name_map_remove(&server->by_name, &client->named);
+    tally_withdrawal(client);
     list_remove(&client->in_user);
     list_remove(&client->in_vhost);
     quota_add(&server->quotas, client->user_quota, QUOTA_CONNECTIONS, -1);

@@ -11,6 +11,7 @@
 #include "client/protocol.h"
 #include "client/quota.h"
 #include "client/server.h"
+#include "client/tally.h"
 
 struct session_handler;
 struct topology_caller;
@@ -29,6 +30,7 @@ struct client_server {
     struct id_map by_id;
     struct name_map by_name; /* the open ones */
     struct quotas quotas;
+    struct tallies tallies;
     uint64_t last_id;
     struct client_server_facts facts; /* its byte counts cover only closed connections */
     uint64_t unrouted_bytes;          /* of all connections and orphans */

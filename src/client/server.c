@@ -62,6 +62,8 @@ static void catalog_changed(struct catalog_observer *observer, const struct cata
         close_tenant(server, QUOTA_VHOST, event->vhost->name);
     else if (event->change == CATALOG_PERMISSIONS_CHANGED)
         recheck_consumers(server, event->user, event->vhost);
+    if (event->change == CATALOG_VHOST_REMOVING)
+        tally_forget_vhost(server, event->vhost);
 }
 
 static void alarms_changed(struct alarm_watcher *watcher) {
@@ -124,6 +126,7 @@ struct client_server *client_server_new(struct os *os, struct broker *broker,
         .peers = broker_parts(broker)->peers,
         .options = *options,
         .by_name.key = &os_loop(os)->hash_key,
+        .tallies.sources.key = &os_loop(os)->hash_key,
         .observer.changed = catalog_changed,
         .alarm_watcher.changed = alarms_changed,
         .closing_deadline.run = finish_closing_all,
@@ -202,6 +205,7 @@ void client_server_free(struct client_server **handle) {
     peers_serve(server->peers, PEER_CLIENTS, NULL, NULL);
     catalog_unobserve(&server->observer);
     quotas_free(&server->quotas);
+    tallies_free(server);
     name_map_free(&server->by_name);
     id_map_free(&server->by_id);
     free(server);

@@ -164,6 +164,13 @@ bool queue_report(struct queue *queue, struct queue_report *report) {
     return true;
 }
 
+struct head_report queue_report_head(struct queue *queue) {
+    struct head_report report = {.timestamp_s = NO_TIMESTAMP};
+    if (queue->machine->report_head != NULL)
+        queue->machine->report_head(queue, &report);
+    return report;
+}
+
 const struct meter *queue_meter(const struct queue *queue) {
     return &queue->meter;
 }

@@ -52,6 +52,8 @@ bool queue_is_stopped(const struct queue *queue);
 
 /* False unless this replica leads. */
 bool queue_report(struct queue *queue, struct queue_report *report);
+/* Only after queue_report has returned true. */
+struct head_report queue_report_head(struct queue *queue);
 /* False unless this is a stream's replica that follows. */
 bool queue_readers_report(struct queue *queue, struct queue_report *report);
 const struct meter *queue_meter(const struct queue *queue); /* whether or not it leads */

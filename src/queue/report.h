@@ -8,10 +8,10 @@
 struct queue_report {
     uint64_t ready, ready_bytes;
     uint64_t unacked, unacked_bytes;
-    uint64_t delayed;                      /* waiting for a retry, or in a delayed exchange */
-    uint64_t dead_letters;                 /* not yet confirmed by their targets */
-    uint64_t stuck;                        /* the dead letters that are waiting for a target */
-    uint64_t persistent, persistent_bytes; /* the durable ones among all messages */
+    uint64_t delayed;                         /* waiting for a retry, or in a delayed exchange */
+    uint64_t dead_letters, dead_letter_bytes; /* not yet confirmed by their targets */
+    uint64_t stuck;                           /* the dead letters that are waiting for a target */
+    uint64_t persistent, persistent_bytes;    /* the durable ones among all messages */
     uint64_t consumers;
     /* The share of the last seconds in which some consumer had room for a message, 0 to 1. */
     double consumer_utilisation;
@@ -22,4 +22,14 @@ struct queue_report {
     uint64_t first_offset, next_offset; /* of a stream: it holds those from first up to next */
     uint64_t memory_bytes;              /* of its state; the node's cache is not counted */
     const struct meter *meter;          /* valid until the current task ends */
+};
+
+#define NO_TIMESTAMP UINT64_MAX
+
+/* What takes a search of the messages in flight, and so is left out of a queue_report. */
+struct head_report {
+    /* The earlier timestamp property of the next ready message and the oldest unacknowledged one.
+     * One that has to be fetched from the disk counts from the next report on. */
+    uint64_t timestamp_s;
+    uint64_t returned; /* ready messages that a consumer has given back */
 };

@@ -142,7 +142,7 @@ def test_the_broker_fills_every_column_on_offer(connect, ctl, vhost, command):
     client.consume(client.queue(arguments={"x-single-active-consumer": True}))
     for kind in "classic", "quorum", "stream":
         queue = client.queue(kind)
-        client.publish(queue, "1", "2")
+        client.publish(queue, "1", "2", timestamp=1000)
         client.consume(queue, prefetch=1, arguments={"x-stream-offset": "first"} if kind == "stream" else {}).next()
     for noun in "policy", "operator_policy":
         ctl(f"set_{noun}", "-p", vhost, "all", "", '{"max-length-bytes": 9999}')
@@ -422,8 +422,7 @@ def test_a_queue_is_listed_with_its_exclusive_or_single_active_consumer(connect,
                [["a", "alone", channel, ""], ["b", "", "", "first"], ["c", "", "", ""]])
 
 
-@pytest.mark.parametrize("column, reason", [("messages_ram", "no paging"), ("pid", "no Erlang"),
-                                            ("head_message_timestamp", "use oldest_message_age_ms")])
+@pytest.mark.parametrize("column, reason", [("messages_ram", "no paging"), ("pid", "no Erlang")])
 def test_a_column_that_only_rabbitmq_has_is_refused_with_the_reason(column, reason):
     done = offline("list_queues", column)
     assert done.returncode == 64 and reason in done.stderr
@@ -437,7 +436,7 @@ def test_the_cluster_name_and_the_version_are_those_that_clients_are_told(start_
     assert broker.ctl("-q", "server_version") == told["version"] + "\n"
 
 
-@pytest.mark.parametrize("command, advice", [("restart_stream", "transfer_leadership"), ("log_tail", "standard error")])
+@pytest.mark.parametrize("command, advice", [("restart_stream", "transfer_leadership"), ("eval", "environment")])
 def test_a_command_that_only_rabbitmq_has_names_what_to_use(command, advice):
     done = offline(command)
     assert done.returncode == 64 and advice in done.stderr

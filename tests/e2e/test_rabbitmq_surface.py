@@ -22,12 +22,10 @@ ABSENT_COMMANDS = {
         shovel_status""",
     "there is no log file": "log_location log_tail log_tail_stream rotate_logs",
     "there is no ring": "consistent_hash_exchange_ring_state",
-    "not counted by source": "disable_auth_attempt_source_tracking enable_auth_attempt_source_tracking",
 }
 
 ABSENT_ROUTES = {
     r"/memory/(relative|ets)|^/reset": "there is no Erlang here",
-    r"^/auth/attempts/:node/source": "not counted by source",
     r"^/users/:user/queues": "does not record who declared",
 }
 
@@ -40,9 +38,8 @@ ABSENT_MEMBERS = {
         messages_unacknowledged_ram storage_version open_files segments cached_segments readers io_read_avg_time
         io_read_count io_reopen_count io_seek_avg_time io_seek_count io_write_avg_time io_write_count
         msg_store_read_count msg_store_write_count queue_index_read_count queue_index_write_count""",
-    "not counted": """
-        head_message_timestamp message_bytes_dlx messages_ready_high messages_ready_normal messages_ready_returned
-        user_who_performed_action recv_oct send_oct""",
+    "of the two priorities that quorum queues had before 4.3": "messages_ready_high messages_ready_normal",
+    "not counted": "user_who_performed_action",
 }
 
 

@@ -13,12 +13,6 @@ static void no_statistics_database(struct request *req) {
                 "when they are asked for");
 }
 
-static void no_login_sources(struct request *req) {
-    reply_error(req, 501,
-                "logins are not counted by source: the log names the address of each one that is "
-                "refused");
-}
-
 static void no_declarers(struct request *req) {
     reply_error(req, 501, "Coney does not record who declared a queue");
 }
@@ -67,8 +61,6 @@ static const struct route routes[] = {
     {HTTP_GET, "/api/nodes/:node/memory/relative", RIGHT_MONITORING, no_memory_breakdown},
     {HTTP_GET, "/api/nodes/:node/memory/ets/*", RIGHT_MONITORING, no_memory_breakdown},
     {HTTP_DELETE, "/api/reset/*", RIGHT_ADMINISTRATOR, no_statistics_database},
-    {HTTP_GET, "/api/auth/attempts/:node/source", RIGHT_MONITORING, no_login_sources},
-    {HTTP_DELETE, "/api/auth/attempts/:node/source", RIGHT_ADMINISTRATOR, no_login_sources},
     {HTTP_GET, "/api/users/:user/queues", RIGHT_ADMINISTRATOR, no_declarers},
     {HTTP_POST, "/api/queues/:vhost/:queue/actions", RIGHT_ADMINISTRATOR, no_action},
     {HTTP_GET, "/api/connections/:connection/sessions", RIGHT_MANAGEMENT, no_sessions},

@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "broker/alarms.h"
 #include "client/inspect.h"
+#include "client/tally.h"
 #include "os/tls.h"
 
 #include <stdlib.h>
@@ -20,16 +21,38 @@ static struct node_tools *tools_of(struct admin *admin) {
     return admin_module_state(admin, &node_tools_module);
 }
 
+static json_t *logins_json(const char *protocol, uint64_t succeeded, uint64_t failed) {
+    json_t *row = json_pack("{ss}", "protocol", protocol);
+    json_set_count(row, "auth_attempts", succeeded + failed);
+    json_set_count(row, "auth_attempts_failed", failed);
+    json_set_count(row, "auth_attempts_succeeded", succeeded);
+    return row;
+}
+
 static void report_logins(struct admin *admin, struct call *call, json_t *args) {
     (void)args;
     struct client_server_facts facts = client_server_facts(admin->node.clients);
     uint64_t succeeded = facts.logins_succeeded - tools_of(admin)->logins_succeeded;
     uint64_t failed = facts.logins_failed - tools_of(admin)->logins_failed;
-    json_t *row = json_pack("{ss}", "protocol", admin->node.traffic_label);
-    json_set_count(row, "auth_attempts", succeeded + failed);
-    json_set_count(row, "auth_attempts_failed", failed);
-    json_set_count(row, "auth_attempts_succeeded", succeeded);
-    call_return(call, json_pack("[o]", row));
+    call_return(call, json_pack("[o]", logins_json(admin->node.traffic_label, succeeded, failed)));
+}
+
+static void report_login_sources(struct admin *admin, struct call *call, json_t *args) {
+    (void)args;
+    json_t *rows = json_array();
+    for (const struct login_source *source = NULL;
+         (source = tally_next_source(admin->node.clients, source)) != NULL;) {
+        json_t *row = logins_json(source->protocol, source->succeeded, source->failed);
+        json_set_bytes(row, "remote_address", bytes_of(source->address));
+        json_set_bytes(row, "username", source->user);
+        json_array_append_new(rows, row);
+    }
+    call_return(call, rows);
+}
+
+static void track_login_sources(struct admin *admin, struct call *call, json_t *args) {
+    tally_track_sources(admin->node.clients, json_is_true(args));
+    call_return(call, NULL);
 }
 
 /* Prometheus's counters are not reset, since it takes a falling counter for a restart. */
@@ -38,6 +61,7 @@ static void reset_logins(struct admin *admin, struct call *call, json_t *args) {
     struct client_server_facts facts = client_server_facts(admin->node.clients);
     tools_of(admin)->logins_succeeded = facts.logins_succeeded;
     tools_of(admin)->logins_failed = facts.logins_failed;
+    tally_forget_sources(admin->node.clients);
     call_return(call, NULL);
 }
 
@@ -118,6 +142,18 @@ static void delete_logins(struct request *req) {
     change_on_node(req, "reset_logins", NULL);
 }
 
+static void get_login_sources(struct request *req) {
+    reply_from_node(req, request_chosen_node(req), "login_sources", NULL);
+}
+
+static void put_source_tracking(struct request *req) {
+    change_on_node(req, "track_login_sources", json_true());
+}
+
+static void delete_source_tracking(struct request *req) {
+    change_on_node(req, "track_login_sources", json_false());
+}
+
 static void get_message_sizes(struct request *req) {
     remote_gather(req, "message_sizes", NULL, sizes_reported, NULL);
 }
@@ -183,6 +219,10 @@ static void *create(struct admin *admin) {
 static const struct route routes[] = {
     {HTTP_GET, "/api/auth/attempts/:node", RIGHT_MONITORING, get_logins},
     {HTTP_DELETE, "/api/auth/attempts/:node", RIGHT_ADMINISTRATOR, delete_logins},
+    {HTTP_GET, "/api/auth/attempts/:node/source", RIGHT_MONITORING, get_login_sources},
+    {HTTP_DELETE, "/api/auth/attempts/:node/source", RIGHT_ADMINISTRATOR, delete_logins},
+    {HTTP_PUT, "/api/auth/attempts/:node/tracking", RIGHT_ADMINISTRATOR, put_source_tracking},
+    {HTTP_DELETE, "/api/auth/attempts/:node/tracking", RIGHT_ADMINISTRATOR, delete_source_tracking},
     {HTTP_GET, "/api/certificates", RIGHT_MONITORING, get_certificates},
     {HTTP_GET, "/api/healthchecks/node/:node", RIGHT_MANAGEMENT, check_node},
     {HTTP_PUT, "/api/limits/disk/monitoring", RIGHT_ADMINISTRATOR, put_disk_monitoring},
@@ -196,11 +236,13 @@ static const struct route routes[] = {
 
 static const struct procedure procedures[] = {
     {"certificates", report_certificates},
+    {"login_sources", report_login_sources},
     {"logins", report_logins},
     {"message_sizes", report_message_sizes},
     {"reset_logins", reset_logins},
     {"serving", report_serving},
     {"set_listening", set_listening},
+    {"track_login_sources", track_login_sources},
     {"watch_disk", watch_disk},
     {0},
 };

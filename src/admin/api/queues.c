@@ -118,6 +118,13 @@ static void set_counts(json_t *row, const struct queue_def *queue, const struct 
     } else {
         json_set_count(row, "messages_delayed", r->delayed);
         json_set_count(row, "messages_dlx", r->dead_letters);
+        json_set_count(row, "message_bytes_dlx", r->dead_letter_bytes);
+        struct head_report head = broker_head_report(queue);
+        json_set_count(row, "messages_ready_returned", head.returned);
+        json_object_set_new(row, "head_message_timestamp",
+                            head.timestamp_s > INT64_MAX
+                                ? json_null()
+                                : json_integer((json_int_t)head.timestamp_s));
     }
 }
 

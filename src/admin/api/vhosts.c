@@ -7,6 +7,7 @@
 #include "admin/queue_walk.h"
 #include "admin/remote.h"
 #include "broker/stats.h"
+#include "client/tally.h"
 #include "cluster/peers/peers.h"
 #include "os/os.h"
 
@@ -57,6 +58,10 @@ static void vhosts_counted(struct request *req, void *ctx, const struct queue_to
         depth_add_past(&depth, os_loop(node->os), meter);
         traffic_set_depth(row, os_loop(node->os), &depth, report->history);
         traffic_set_stats(row, os_loop(node->os), meter, TRAFFIC_SESSIONS, report->history);
+        struct vhost_traffic bytes =
+            vhost != NULL ? tally_vhost(node->clients, vhost) : (struct vhost_traffic){0};
+        traffic_set_pace(row, "recv_oct", bytes.received, os_loop(node->os));
+        traffic_set_pace(row, "send_oct", bytes.sent, os_loop(node->os));
         json_array_append_new(rows, row);
     }
     call_return(report->call, rows);

@@ -38,16 +38,52 @@ static void reply_with_report(struct request *req, void *ctx, const struct impor
             json_pack("{sO sO}", "skipped", report->skipped, "differing", report->differing));
 }
 
+static void import_body(struct request *req, struct bytes digest) {
+    json_t *document = req->json;
+    req->json = NULL;
+    import_definitions(req, document,
+                       (struct import_options){request_param(req, "vhost"), .digest = digest,
+                                               .done = reply_with_report});
+}
+
+struct hashing {
+    const json_t *document;
+    struct bytes vhost;
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+};
+
+static void hash_body(void *ctx) {
+    struct hashing *hashing = ctx;
+    struct buffer text = {0};
+    json_append(&text, hashing->document);
+    write_bytes(&text, hashing->vhost);
+    SHA256(text.data, text.len, hashing->digest);
+    buffer_free(&text);
+}
+
+static void body_hashed(struct request *req, void *ctx) {
+    const struct hashing *hashing = ctx;
+    struct bytes digest = {hashing->digest, sizeof hashing->digest};
+    if (bytes_equal(digest, request_node(req)->catalog->loaded_digest))
+        reply_json(
+            req, 200,
+            json_pack("{s[s] s[]}", "skipped", "everything, as it is unchanged", "differing"));
+    else
+        import_body(req, digest);
+}
+
 static void post_definitions(struct request *req) {
     if (req->body_received == 0) {
         reply_error(req, 400, "the body is empty: send the definitions file");
         return;
     }
-    json_t *document = req->json;
-    req->json = NULL;
-    import_definitions(
-        req, document,
-        (struct import_options){request_param(req, "vhost"), .done = reply_with_report});
+    if (!request_flag(req, "skip-if-unchanged")) {
+        import_body(req, (struct bytes){0});
+        return;
+    }
+    struct hashing *hashing = request_alloc(req, sizeof *hashing);
+    *hashing = (struct hashing){.document = req->json, .vhost = request_param(req, "vhost")};
+    request_work(req, hash_body, body_hashed, hashing);
 }
 
 static const struct route routes[] = {

@@ -38,7 +38,7 @@ static const struct {
     {"queue_exchange_metrics", .metrics = "queue_exchange_messages_published_total"},
     {"queue_metrics", .metrics = "queue_consumers queue_consumer_capacity queue_consumer_utilisation queue_process_memory_bytes "
         "queue_messages_persistent queue_messages_persistent_bytes queue_messages_bytes queue_messages_ready_bytes "
-        "queue_messages_unacked_bytes queue_info"},
+        "queue_messages_unacked_bytes queue_head_message_timestamp queue_info"},
     {"vhost_status", "vhost_status", true},
 };
 // clang-format on

@@ -62,6 +62,10 @@ static const struct metric queue_table[] = {
     {"coney_queue_oldest_message_age_seconds", QUEUE(oldest_age_ms), "How long the oldest ready message has waited", AGGREGATE_MAX, 1000},
     {0}};
 
+static const struct metric head_table[] = {
+    {"rabbitmq_queue_head_message_timestamp", 0, "The timestamp property of the first message", .aggregation = AGGREGATE_NONE},
+    {0}};
+
 static const struct metric connection_table[] = {
     {"rabbitmq_connection_incoming_bytes_total", CONNECTION(received_bytes), .help = "Bytes received from clients"},
     {"rabbitmq_connection_outgoing_bytes_total", CONNECTION(sent_bytes), .help = "Bytes sent to clients"},
@@ -133,6 +137,20 @@ static enum walk_step next_queue(struct metric_walk *walk, void *out, struct buf
     };
     memcpy(sample->counts, report.meter->counts, sizeof sample->counts);
     return WALK_MEASURED;
+}
+
+/* A queue whose first message has no timestamp has no sample. */
+static enum walk_step next_head(struct metric_walk *walk, void *out, struct buffer *labels) {
+    if (labels == NULL) /* there is no aggregate */
+        return WALK_ENDED;
+    const struct queue_def *queue;
+    struct queue_report report;
+    enum walk_step step = metric_walk_queue(walk, &queue, &report, labels);
+    if (step != WALK_MEASURED)
+        return step;
+    uint64_t *seconds = out;
+    *seconds = broker_head_report(queue).timestamp_s;
+    return *seconds == NO_TIMESTAMP ? WALK_SKIPPED : WALK_MEASURED;
 }
 
 static enum walk_step next_connection(struct metric_walk *walk, void *out, struct buffer *labels) {
@@ -211,6 +229,7 @@ static void total_channels(const struct admin_options *node, void *aggregate) {
 }
 
 const struct metric_source queue_metrics = {queue_table, next_queue, NULL};
+const struct metric_source head_metrics = {head_table, next_head, NULL};
 const struct metric_source connection_metrics = {connection_table, next_connection,
                                                  total_connections};
 const struct metric_source channel_metrics = {channel_table, next_channel, total_channels};

@@ -16,10 +16,17 @@
 enum { STEPS_PER_SLICE = 2000 };
 
 static const struct metric_source *const usual_sources[] = {
-    &queue_metrics, &connection_metrics, &channel_metrics, &stream_metrics, &reader_metrics, NULL};
-static const struct metric_source *const detailed_sources[] = {
-    &queue_metrics, &replica_metrics,  &connection_metrics,       &channel_metrics,
-    &vhost_metrics, &exchange_metrics, &exchange_traffic_metrics, NULL};
+    &queue_metrics,  &head_metrics, &connection_metrics, &channel_metrics, &stream_metrics,
+    &reader_metrics, NULL};
+static const struct metric_source *const detailed_sources[] = {&queue_metrics,
+                                                               &head_metrics,
+                                                               &replica_metrics,
+                                                               &connection_metrics,
+                                                               &channel_metrics,
+                                                               &vhost_metrics,
+                                                               &exchange_metrics,
+                                                               &exchange_traffic_metrics,
+                                                               NULL};
 
 struct scrape {
     const struct metric_source *const *sources;

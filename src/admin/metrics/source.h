@@ -47,7 +47,7 @@ struct metric_source {
 };
 
 extern const struct metric_source queue_metrics, connection_metrics, channel_metrics;
-extern const struct metric_source stream_metrics, reader_metrics;
+extern const struct metric_source head_metrics, stream_metrics, reader_metrics;
 extern const struct metric_source vhost_metrics, exchange_metrics, exchange_traffic_metrics,
     replica_metrics; /* these have no aggregates */
 

@@ -78,6 +78,17 @@ static bool run_discover_peers(struct call *call) {
     return true;
 }
 
+#define LOGIN_COLUMNS "protocol auth_attempts auth_attempts_failed auth_attempts_succeeded"
+
+static bool run_list_logins(struct call *call) {
+    static const struct command by_source = {"list_node_auth_attempt_stats",
+                                             .request = "GET /api/auth/attempts/<node>/source",
+                                             .columns = "remote_address username " LOGIN_COLUMNS};
+    if (call_flag(call, "by-source"))
+        call->command = &by_source;
+    return call_perform(call);
+}
+
 /* clang-format off */
 static const struct command commands[] = {
     {"report", .summary = "Prints the status, the settings and every listing, for a report of a problem",
@@ -88,9 +99,13 @@ static const struct command commands[] = {
     {"discover_peers", .summary = "Lists the nodes that the configuration or discovery has named",
      .banner = "Discovering peers nodes ...", .request = "GET /api/cluster/seeds", .run = run_discover_peers,
      .reached_node_only = true},
-    {"list_node_auth_attempt_stats", .summary = "Counts the node's AMQP logins",
+    {"list_node_auth_attempt_stats", "by-source", .summary = "Counts the node's AMQP logins",
      .banner = "Listing authentication attempts for node \"<node>\" ...", .request = "GET /api/auth/attempts/<node>",
-     .columns = "protocol auth_attempts auth_attempts_failed auth_attempts_succeeded"},
+     .columns = LOGIN_COLUMNS, .run = run_list_logins},
+    {"enable_auth_attempt_source_tracking", .summary = "Counts them by address and user too, for the latest 1000 of those, until a restart",
+     .banner = "Enabling authentication attempt source tracking on node <node> ...", .request = "PUT /api/auth/attempts/<node>/tracking"},
+    {"disable_auth_attempt_source_tracking", .summary = "Stops that, and keeps the counts so far",
+     .banner = "Disabling authentication attempt source tracking on node <node> ...", .request = "DELETE /api/auth/attempts/<node>/tracking"},
     {"reset_node_auth_attempt_metrics", .summary = "Starts those counts anew",
      .banner = "Resetting auth attempt metrics of node <node> ...", .request = "DELETE /api/auth/attempts/<node>"},
     {"message_size_stats", .summary = "Counts the messages published in the cluster, by the size of their bodies",

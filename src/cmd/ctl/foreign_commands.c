@@ -42,8 +42,6 @@ static const struct {
     {"consistent_hash_exchange_ring_state",
      "there is no ring: explain_route shows which queue a key reaches"},
     {"consume_event_stream", NO_PLUGIN("rabbitmq_event_exchange")},
-    {"enable_auth_attempt_source_tracking disable_auth_attempt_source_tracking",
-     "logins are not counted by source: the log names the address of each one that is refused"},
     {"clear_auth_backend_cache", NO_PLUGIN("rabbitmq_auth_backend_cache")},
     {"add_signing_key add_uaa_key", NO_PLUGIN("rabbitmq_auth_backend_oauth2")},
     {"federation_status restart_federation_link", NO_PLUGIN("rabbitmq_federation")},

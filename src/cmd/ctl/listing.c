@@ -50,7 +50,6 @@ static const struct {
     {"messages_ram messages_ready_ram messages_unacknowledged_ram message_bytes_ram "
      "messages_paged_out message_bytes_paged_out disk_reads disk_writes",
      "queues share the node's cache and do no paging of their own"},
-    {"head_message_timestamp", "a listing reads no message; use oldest_message_age_ms"},
     {"pid reductions garbage_collection", "there are no Erlang processes"},
 };
 

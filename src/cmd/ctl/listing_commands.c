@@ -2,12 +2,15 @@
 
 #include <string.h>
 
+static bool is_down(const json_t *queue) {
+    return words_contain("down minority", ' ', value_bytes(json_object_get(queue, "state")));
+}
+
 static bool is_selected(const struct call *call, const json_t *queue) {
-    bool down = words_contain("down minority", ' ', value_bytes(json_object_get(queue, "state")));
     if (call_flag(call, "local") &&
         json_equal(json_object_get(queue, "node"), call_value(call, "node")))
         return true;
-    return call_flag(call, down ? "offline" : "online");
+    return call_flag(call, is_down(queue) ? "offline" : "online");
 }
 
 /* A queue's row lacks these, so they come from the list of consumers. */
@@ -60,9 +63,35 @@ static bool run_list_queues(struct call *call) {
            call_request(call, call->command->request, NULL) && print_queues(call, selects);
 }
 
+static bool lives_on(const json_t *queue, const json_t *node) {
+    const json_t *members = json_object_get(queue, "members");
+    for (size_t i = 0; i < json_array_size(members); i++)
+        if (json_equal(json_array_get(members, i), node))
+            return true;
+    return json_equal(json_object_get(queue, "node"), node);
+}
+
+/* Leaves them in the value "rows". */
+static bool find_unresponsive(struct call *call) {
+    if (!call_request(call, call->command->request, NULL))
+        return false;
+    json_t *rows = json_array(), *queue;
+    size_t i;
+    json_array_foreach(call_value(call, "reply"), i, queue) {
+        if (is_down(queue) &&
+            (!call_flag(call, "local") || lives_on(queue, call_value(call, "node"))))
+            json_array_append(rows, queue);
+    }
+    call_set(call, "rows", rows);
+    return true;
+}
+
 static bool run_list_unresponsive_queues(struct call *call) {
-    call_set(call, "offline", json_true());
-    return run_list_queues(call);
+    json_int_t seconds = json_integer_value(call_value(call, "queue-timeout"));
+    bool found = call_learn_node(call) && find_unresponsive(call);
+    for (; found && seconds > 0 && json_array_size(call_value(call, "rows")) > 0; seconds--)
+        found = call_pause_ms(call, "the queues", 1000) && find_unresponsive(call);
+    return found && listing_print(call, call_value(call, "rows"));
 }
 
 static bool run_list_deprecated_features(struct call *call) {
@@ -82,8 +111,9 @@ static const struct command commands[] = {
                 "messages_unacknowledged messages messages_persistent message_bytes message_bytes_ready "
                 "message_bytes_unacknowledged message_bytes_persistent consumers "
                 "consumer_utilisation consumer_capacity memory state type leader members online delivery_limit "
-                "oldest_message_age_ms paused messages_delayed first_offset last_offset " CONSUMER_COLUMNS},
-    {"list_unresponsive_queues", "vhost", COLUMNS, .summary = "Lists those that are unavailable",
+                "head_message_timestamp oldest_message_age_ms paused messages_delayed messages_dlx message_bytes_dlx "
+                "first_offset last_offset " CONSUMER_COLUMNS},
+    {"list_unresponsive_queues", "vhost local queue-timeout", COLUMNS, .summary = "Lists those that are unavailable",
      .banner = "Listing unresponsive queues for vhost <vhost> ...",
      .request = "GET /api/queues/<vhost>", .default_columns = "name", .run = run_list_unresponsive_queues,
      .columns = "name durable auto_delete arguments:table state type leader members online"},

@@ -117,7 +117,8 @@ static bool run_import_definitions(struct call *call) {
                             : "Importing definitions in JSON from standard input ...");
     struct buffer contents = {0};
     bool imported = read_input(call, &contents) &&
-                    call_send(call, "POST /api/definitions", buffer_bytes(&contents));
+                    call_send(call, "POST /api/definitions?skip-if-unchanged=<skip-if-unchanged>",
+                              buffer_bytes(&contents));
     buffer_free(&contents);
     if (imported)
         print_import_notes(call);
@@ -131,7 +132,8 @@ static const struct command commands[] = {
     {"purge_queue", "vhost", "<queue>", .summary = "Removes a queue's ready messages",
      .banner = "Purging queue '<queue>' in vhost '<vhost>' ...",
      .request = "DELETE /api/queues/<vhost>/<queue>/contents"},
-    {"delete_queue", "vhost if-empty if-unused", "<queue>", .summary = "Deletes a queue",
+    {"delete_queue", "vhost if-empty if-unused force", "<queue>",
+     .summary = "Deletes a queue; --force changes nothing, as no queue is protected",
      .banner = "Deleting queue '<queue>' on vhost '<vhost>' ...",
      .request = "DELETE /api/queues/<vhost>/<queue>?if-empty=<if-empty>&if-unused=<if-unused>",
      .done = "Queue was successfully deleted with <message_count> ready messages",
@@ -150,7 +152,7 @@ static const struct command commands[] = {
      .request = "DELETE /api/connections/username/<username>", .header = WITH_EXPLANATION},
     {"export_definitions", "format", "<file>", .summary = "Writes the users, topology and policies as JSON",
      .run = run_export_definitions, .timeout_seconds = 300},
-    {"import_definitions", "format", "[<file>]",
+    {"import_definitions", "format skip-if-unchanged", "[<file>]",
      .summary = "Imports such a file, from Coney or RabbitMQ: all of it or nothing",
      .run = run_import_definitions, .timeout_seconds = 300},
     {0},

@@ -65,6 +65,7 @@ struct machine {
 
     /* Optional. */
     void (*take_over)(struct queue *queue);
+    void (*report_head)(struct queue *queue, struct head_report *report);
     /* False while it cannot accept a consumer yet. */
     bool (*prepare_consumer)(struct queue *queue);
     void (*node_left)(struct queue *queue, uint32_t node); /* also if it has nothing to reclaim */

@@ -120,6 +120,8 @@ static void work(struct queue *queue) {
     fifo_record_seats(fifo);
     fifo_enforce_limits(fifo);
     fifo_send_dead_letters(fifo);
+    if (fifo->heads[0].is_loading || fifo->heads[1].is_loading)
+        fifo_finish_timestamps(fifo);
     slice_release(&fifo->loaded.body);
     fifo->loaded.index = 0;
     const struct amount *slots = fifo->backlog.slots;
@@ -168,6 +170,7 @@ static void report(struct queue *queue, struct queue_report *report) {
     report->unacked_bytes = backlog->slots[SLOT_OUT].bytes;
     report->delayed = backlog->slots[SLOT_DELAYED].count;
     report->dead_letters = backlog->slots[SLOT_DEAD].count;
+    report->dead_letter_bytes = backlog->slots[SLOT_DEAD].bytes;
     report->stuck = fifo->dead_letters.stuck.count;
     report->persistent = subtract_saturating(backlog->durable.count, queue->hidden_count);
     report->persistent_bytes = subtract_saturating(backlog->durable.bytes, queue->hidden_bytes);
@@ -191,6 +194,7 @@ const struct machine fifo_machine = {
     .handle = handle,
     .work = work,
     .report = report,
+    .report_head = fifo_report_head,
     .prepare_consumer = fifo_prepare_consumer,
     .node_left = fifo_node_left,
     .transferred = transferred,

@@ -30,6 +30,12 @@ struct fifo {
 
     uint32_t most_returns;
     uint64_t most_returns_ms;
+
+    /* head.c: the oldest unacknowledged message and the next ready one, as last reported. */
+    struct head_timestamp {
+        uint64_t id, seconds;
+        bool is_loading;
+    } heads[2];
 };
 
 static inline struct fifo *fifo_of(const struct queue *queue) {
@@ -92,6 +98,11 @@ void fifo_record_seats(struct fifo *fifo);
 void fifo_inherit_holders(struct fifo *fifo);
 bool fifo_reclaim(struct fifo *fifo, struct origin *origin, const struct mail *mail);
 void fifo_node_left(struct queue *queue, uint32_t node);
+
+/* head.c */
+
+void fifo_report_head(struct queue *queue, struct head_report *report);
+void fifo_finish_timestamps(struct fifo *fifo); /* the reads that a report has begun */
 
 /* browse.c */
 
