@@ -91,6 +91,7 @@ struct admin_options {
     const char *cluster_name; /* until an operator sets one; NULL is the first node's name */
     const char *data_dir;
     const char *config_file;   /* NULL if there is none */
+    const char *log_file;      /* likewise */
     const char *path_prefix;   /* management.path_prefix, such as "/mq"; may be NULL */
     uint64_t max_body_bytes;   /* management.http.max_body_size */
     uint64_t login_timeout_ms; /* management.login_session_timeout */

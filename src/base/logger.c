@@ -2,6 +2,7 @@
 
 #include "base/buffer.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <time.h>
 
@@ -37,22 +38,95 @@ static void write_escaped(struct buffer *line, struct bytes text, bool json) {
     }
 }
 
-static void write_line(const struct logger *logger, enum logger_level level, struct bytes text) {
-    time_t seconds = (time_t)(*logger->wall_ms / 1000);
-    unsigned ms = (unsigned)(*logger->wall_ms % 1000);
+static void write_time(struct buffer *line, const struct logger_format *format, uint64_t wall_ms) {
+    if (format->time >= LOG_TIME_EPOCH_SECONDS) {
+        buffer_printf(line, "%" PRIu64,
+                      format->time == LOG_TIME_EPOCH_SECONDS ? wall_ms / 1000 : wall_ms * 1000);
+        return;
+    }
+    time_t seconds = (time_t)(wall_ms / 1000);
     struct tm utc;
     char date[32];
-    strftime(date, sizeof date, "%Y-%m-%dT%H:%M:%S", gmtime_r(&seconds, &utc));
+    strftime(date, sizeof date, format->time == LOG_TIME_RFC3339_T ? "%FT%T" : "%F %T",
+             gmtime_r(&seconds, &utc));
+    const char *quote = format->json ? "\"" : "";
+    buffer_printf(line, "%s%s.%03u%s%s", quote, date, (unsigned)(wall_ms % 1000),
+                  format->time == LOG_TIME_LAGER ? "" : "Z", quote);
+}
 
+static void write_level(struct buffer *line, unsigned style, enum logger_level level) {
+    static const char *const of_three[] = {"dbg", "inf", "wrn", "err"};
+    static const char *const of_four[] = {"dbug", "info", "warn", "eror"};
+    unsigned len = style & ~(unsigned)LOG_LEVEL_IN_CAPITALS;
+    const char *name = len == 3   ? of_three[level]
+                       : len == 4 ? of_four[level]
+                                  : logger_level_name(level);
+    for (; *name != '\0'; name++)
+        write_u8(line, (uint8_t)(style & LOG_LEVEL_IN_CAPITALS ? toupper(*name) : *name));
+}
+
+static struct bytes mapped_name(const char *map, const char *field) {
+    struct bytes otherwise = bytes_of(field);
+    for (size_t len; map != NULL && *map != '\0'; map += len + strspn(map + len, " ")) {
+        len = strcspn(map, " ");
+        struct bytes word = {(const uint8_t *)map, len}, from = {word.data, strcspn(map, ": ")};
+        if (bytes_is(from, field))
+            return from.len == len ? from : bytes_skip(word, from.len + 1);
+        if (bytes_is(word, "*:-"))
+            otherwise = BYTES("-");
+    }
+    return otherwise;
+}
+
+/* False if the map leaves the field out. */
+static bool begin_field(struct buffer *line, const char *map, const char *field) {
+    struct bytes name = mapped_name(map, field);
+    if (bytes_is(name, "-"))
+        return false;
+    write_bytes(line, line->len > 1 ? BYTES(",\"") : BYTES("\""));
+    write_escaped(line, name, true);
+    write_bytes(line, BYTES("\":"));
+    return true;
+}
+
+struct event {
+    uint64_t wall_ms;
+    enum logger_level level;
+    struct bytes text;
+};
+
+static void format_json(struct buffer *line, const struct logger_format *format,
+                        const struct event *event) {
+    write_u8(line, '{');
+    if (begin_field(line, format->field_map, "time"))
+        write_time(line, format, event->wall_ms);
+    if (begin_field(line, format->field_map, "level")) {
+        write_u8(line, '"');
+        write_level(line, format->level, event->level);
+        write_u8(line, '"');
+    }
+    if (begin_field(line, format->field_map, "msg")) {
+        write_u8(line, '"');
+        write_escaped(line, event->text, true);
+        write_u8(line, '"');
+    }
+    write_u8(line, '}');
+}
+
+static void write_line(void (*write)(void *context, struct bytes line), void *context,
+                       const struct logger_format *format, const struct event *event) {
     struct buffer line = {0};
-    const char *name = logger_level_name(level);
-    if (logger->json)
-        buffer_printf(&line, "{\"time\":\"%s.%03uZ\",\"level\":\"%s\",\"msg\":\"", date, ms, name);
-    else
-        buffer_printf(&line, "%s.%03uZ [%s] ", date, ms, name);
-    write_escaped(&line, text, logger->json);
-    write_bytes(&line, logger->json ? BYTES("\"}\n") : BYTES("\n"));
-    logger->write(logger->context, buffer_bytes(&line));
+    if (format->json) {
+        format_json(&line, format, event);
+    } else {
+        write_time(&line, format, event->wall_ms);
+        write_bytes(&line, BYTES(" ["));
+        write_level(&line, format->level, event->level);
+        write_bytes(&line, BYTES("] "));
+        write_escaped(&line, event->text, false);
+    }
+    write_u8(&line, '\n');
+    write(context, buffer_bytes(&line));
     buffer_free(&line);
 }
 
@@ -70,7 +144,9 @@ static struct logger_rate *rate_of(struct logger *logger, const char *format) {
 }
 
 void logger_write(struct logger *logger, enum logger_level level, const char *format, ...) {
-    if (level < logger->level || logger->write == NULL)
+    bool to_console = level >= logger->level && logger->write != NULL && !logger->is_console_off;
+    bool to_file = level >= logger->file.level && logger->file.write != NULL;
+    if (!to_console && !to_file)
         return;
     struct logger_rate *rate = rate_of(logger, format);
     uint64_t left_out = 0;
@@ -90,6 +166,10 @@ void logger_write(struct logger *logger, enum logger_level level, const char *fo
         buffer_printf(&text, " (more lines like this are left out for a few seconds)");
     else if (level != LEVEL_DEBUG && left_out > 0)
         buffer_printf(&text, " (%" PRIu64 " lines like this were left out)", left_out);
-    write_line(logger, level, buffer_bytes(&text));
+    struct event event = {*logger->wall_ms, level, buffer_bytes(&text)};
+    if (to_console)
+        write_line(logger->write, logger->context, &logger->format, &event);
+    if (to_file)
+        write_line(logger->file.write, logger->file.context, &logger->file.format, &event);
     buffer_free(&text);
 }

@@ -307,8 +307,20 @@ static void store_setting(struct config *config, const struct setting_use *use) 
     }
 }
 
+/* Where RabbitMQ would write its default file, standard error takes that file's level. */
+static void derive_log(struct config *config) {
+    struct log_config *log = &config->log;
+    if (!WRITTEN(config, log.file.level))
+        log->file.level = log->default_level;
+    log->wants_file = !log->wants_console || written_with_prefix(config, "log.file.") != NULL;
+    bool replaces_file = log->file_name == NULL && log->directory == NULL && !log->wants_console;
+    if (!WRITTEN(config, log.console.level))
+        log->console.level = replaces_file ? log->file.level : log->default_level;
+}
+
 /* Fills the fields that depend on more than one key, or that count differently from theirs. */
 static void derive(struct config *config) {
+    derive_log(config);
     if (config->guest_is_loopback)
         config->loopback_users.items[config->loopback_users.count++] = "guest";
     if (config->no_loopback_users)

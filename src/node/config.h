@@ -13,6 +13,7 @@
 #include "broker/topology.h"
 #include "client/server.h"
 #include "cluster/peers/peers.h"
+#include "node/log_config.h"
 #include "node/setting_types.h"
 #include "os/tls.h"
 #include "queue/settings/settings.h"
@@ -93,8 +94,7 @@ struct config {
     uint64_t max_body_bytes, login_timeout_minutes;
     bool per_object_metrics;
 
-    enum logger_level log_level;
-    bool log_json;
+    struct log_config log;
 
     /* No key sets these. The simulator shrinks them, and 0 is the default. */
     struct store_options store;

@@ -44,9 +44,14 @@ static const struct foreign_key foreign_keys[] = {
     {"quorum_queue.continuous_membership_reconciliation.target_group_size",
      FOREIGN_REFUSED, "a queue has the replicas of quorum_queue.initial_cluster_size", "1 2 3"},
 
-    {"log.console", FOREIGN_IGNORED, "Coney always logs to standard error", "true"},
-    {"log.file log.exchange log.syslog log.journald", FOREIGN_IGNORED, "Coney logs only to standard error", "false"},
-    {"log.*", FOREIGN_IGNORED, "Coney logs to standard error, at log.console.level", NULL},
+    {"log.console.stdio", FOREIGN_IGNORED, "Coney's console is standard error", "stderr"},
+    {"log.*.single_line", FOREIGN_IGNORED, "each of Coney's entries is one line", "on true"},
+    {"log.console.use_colors log.console.color_esc_seqs.*", FOREIGN_IGNORED, "Coney's log has no colours", "off false"},
+    {"log.exchange log.syslog log.journald", FOREIGN_IGNORED, "Coney logs only to standard error and to a file", "false"},
+    {"log.file.rotation.compress", FOREIGN_IGNORED, "Coney does not compress old logs", "false"},
+    {"log.exchange.* log.syslog.* log.journald.*", FOREIGN_IGNORED, "Coney logs only to standard error and to a file", NULL},
+    {"log.console.* log.file.*", FOREIGN_IGNORED, "Coney's log has no such option", NULL},
+    {"log.*", FOREIGN_IGNORED, "Coney's log has no categories", NULL},
     {"ssl_options tcp_listen_options anonymous_login_user", FOREIGN_IGNORED, "Coney has no use for it", "none"},
     {"tcp_listen_options.* num_acceptors.* socket_writer.* ssl_handshake_timeout initial_frame_max "
      "distribution.listener.port_range.max",

@@ -170,6 +170,7 @@ static void open_admin(struct node *node) {
         .cluster_name = config->cluster.name,
         .data_dir = node->options.data_dir,
         .config_file = node->options.config_path,
+        .log_file = node->options.log_path,
         .auth = parts->auth,
         .password_hashing = config->password_hashing,
         .vhost_defaults = config->seed.vhost_defaults,

@@ -21,6 +21,7 @@ struct node_options {
     const char *name;            /* "name@host" */
     const char *data_dir;        /* created if it is missing */
     const char *config_path;     /* for reports; may be NULL */
+    const char *log_path;        /* likewise */
     bool without_http;           /* open no HTTP port and no control socket */
     bool without_peer_tls;       /* for the simulator, to which it would add only time */
     struct app_state *app;       /* zeroed at first, and kept over restarts; NULL without HTTP */

@@ -2,6 +2,7 @@
 
 #include "base/quantity.h"
 #include "broker/alarms.h"
+#include "node/log_config.h"
 
 #include <arpa/inet.h>
 #include <assert.h>
@@ -156,6 +157,10 @@ static bool store_host(const struct assignment *a) {
     return host_is_valid(a->value) && put_text(a);
 }
 
+static bool store_schedule(const struct assignment *a) {
+    return log_schedule_parse(a->value, a->field);
+}
+
 static bool put_item(const struct assignment *a, const char *item) {
     struct text_list *list = a->field;
     assert(list->count < TEXT_LIST_MAX);
@@ -207,6 +212,7 @@ static const struct {
     [TYPE_PATH] = {store_path, "a path"},
     [TYPE_URL_PATH] = {store_url_path, "a path such as /mq"},
     [TYPE_HOST] = {store_host, "an IP address or a host name"},
+    [TYPE_SCHEDULE] = {store_schedule, "a time such as $H00, $D0, $W0D23 or $M1D0"},
     [TYPE_TEXT_LIST] = {store_item, "a name"},
     [TYPE_ADDRESS_LIST] = {store_address,
                            "a port, or an address and a port such as 127.0.0.1:5672"},

@@ -26,6 +26,7 @@ enum setting_type {
     TYPE_PATH,         /* const char *, taken from the file's directory if it is relative */
     TYPE_URL_PATH,     /* const char * */
     TYPE_HOST,         /* const char * */
+    TYPE_SCHEDULE,     /* struct log_schedule */
     TYPE_TEXT_LIST,    /* struct text_list of the values */
     TYPE_ADDRESS_LIST, /* the same, each for listen_address_parse */
     TYPE_NODE_LIST,    /* the same, each "name@host[:port]" */

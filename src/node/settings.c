@@ -11,6 +11,7 @@
 #define FIELD(field) FIELD_OF(struct config, field)
 #define TLS_FIELD(field) FIELD_OF(struct tls_config, field)
 #define HTTP_FIELD(field) FIELD_OF(struct http_config, field)
+#define LOG_FIELD(field) FIELD_OF(struct log_output_config, field)
 
 enum { TEXT_MAX = 4096, COUNT_MAX = INT32_MAX, HOUR_MS = 3600 * 1000 };
 
@@ -51,6 +52,12 @@ static const struct choice levels[] = {
     {"debug", LEVEL_DEBUG}, {"info", LEVEL_INFO}, {"notice", LEVEL_INFO},
     {"warning", LEVEL_WARNING}, {"error", LEVEL_ERROR}, {"critical", LEVEL_ERROR},
     {"alert", LEVEL_ERROR}, {"emergency", LEVEL_ERROR}, {"none", LEVEL_NONE}, {0}};
+static const struct choice time_formats[] = {
+    {"rfc3339_T", LOG_TIME_RFC3339_T}, {"rfc3339_space", LOG_TIME_RFC3339_SPACE}, {"lager_default", LOG_TIME_LAGER},
+    {"epoch_secs", LOG_TIME_EPOCH_SECONDS}, {"epoch_usecs", LOG_TIME_EPOCH_MICROSECONDS}, {0}};
+static const struct choice level_formats[] = {
+    {"lc", 0}, {"lc3", 3}, {"lc4", 4},
+    {"uc", LOG_LEVEL_IN_CAPITALS}, {"uc3", LOG_LEVEL_IN_CAPITALS + 3}, {"uc4", LOG_LEVEL_IN_CAPITALS + 4}, {0}};
 
 static const struct setting general[] = {
     {"listeners.tcp.*", FIELD(listeners), TYPE_ADDRESS_LIST, .fallback = "default = 5672"},
@@ -138,8 +145,21 @@ static const struct setting general[] = {
     {"prometheus.tcp.listener", FIELD(prometheus.port), TYPE_CHOICE, .choices = (const struct choice[]){{"none", 0}, {0}}},
     {"prometheus.return_per_object_metrics", FIELD(per_object_metrics), TYPE_CHOICE, "false", .choices = booleans},
 
-    {"log.console.level", FIELD(log_level), TYPE_CHOICE, "info", .choices = levels},
-    {"log.console.formatter", FIELD(log_json), TYPE_CHOICE, "plaintext", .choices = formatters},
+    {"log.default.level", FIELD(log.default_level), TYPE_CHOICE, "info", .choices = levels},
+    {"log.console", FIELD(log.wants_console), TYPE_CHOICE, .choices = booleans},
+    {"log.file", FIELD(log.file_name), TYPE_TEXT, .min = 1, .max = TEXT_MAX},
+    {"log.dir", FIELD(log.directory), .type = TYPE_PATH},
+    {"log.file.rotation.size", FIELD(log.rotation.size), TYPE_SIZE, "0", .max = MIB * GIB},
+    {"log.file.rotation.date", FIELD(log.rotation.schedule), .type = TYPE_SCHEDULE},
+    {"log.file.rotation.count", FIELD(log.rotation.count), TYPE_NUMBER, "0", .max = 1000},
+};
+
+static const struct setting log_output[] = {
+    {"level", LOG_FIELD(level), TYPE_CHOICE, .choices = levels},
+    {"formatter", LOG_FIELD(format.json), TYPE_CHOICE, "plaintext", .choices = formatters},
+    {"formatter.time_format", LOG_FIELD(format.time), TYPE_CHOICE, "rfc3339_T", .choices = time_formats},
+    {"formatter.level_format", LOG_FIELD(format.level), TYPE_CHOICE, "lc", .choices = level_formats},
+    {"formatter.json.field_map", LOG_FIELD(format.field_map), TYPE_TEXT, .max = TEXT_MAX},
 };
 
 static const struct setting http[] = {
@@ -169,6 +189,8 @@ static const struct {
     {"",                     general, ARRAY_LEN(general), 0},
     {"management.",          http,    ARRAY_LEN(http),    offsetof(struct config, management)},
     {"prometheus.",          http,    ARRAY_LEN(http),    offsetof(struct config, prometheus)},
+    {"log.console.",         log_output, ARRAY_LEN(log_output), offsetof(struct config, log.console)},
+    {"log.file.",            log_output, ARRAY_LEN(log_output), offsetof(struct config, log.file)},
     {"ssl_options.",         tls,     ARRAY_LEN(tls),     offsetof(struct config, tls)},
     {"management.ssl.",      tls,     ARRAY_LEN(tls),     offsetof(struct config, management.tls)},
     {"prometheus.ssl.",      tls,     ARRAY_LEN(tls),     offsetof(struct config, prometheus.tls)},

@@ -42,6 +42,8 @@ static char *first_user(const struct applying *a);
 static char *file_content(const struct applying *a);
 static char *cookie(const struct applying *a);
 static char *definitions_file(const struct applying *a);
+static char *log_level(const struct applying *a);
+static char *only_log(const struct applying *a);
 
 /* A variable is refused if ignoring it would let someone in, or put data where it is not kept. The
  * first row that matches counts, and rows are applied from the top. */
@@ -61,7 +63,10 @@ static const struct variable {
     {"DEFAULT_USER", OVER_FILES, .key = "default_user"},
     {"DEFAULT_PASS", OVER_FILES, .key = "default_pass"},
     {"DEFAULT_VHOST", OVER_FILES, .key = "default_vhost"},
-    {"LOG", OVER_FILES, "log.console.level", .only_values = "debug info notice warning error critical none"},
+    {"LOG", OVER_FILES, "log.console.level", .value = log_level, .only_values = "debug info notice warning error critical none"},
+    {"LOGS", IGNORED, .reason = "Coney logs only to standard error and to a file", .only_values = "syslog:* journald:* exchange:*"},
+    {"LOGS", OVER_FILES, "log.file", .value = only_log},
+    {"LOG_BASE", OVER_FILES, .key = "log.dir"},
     {"SERVER_*ARGS", REFUSED, .reason = "it holds settings of the broker: move them to rabbitmq.conf",
      .only_values = "*-rabbit* *-config* *inet_dist_use_interface*"},
     {"SERVER_*ARGS", UNDER_FILES, "cluster.secret", .value = cookie, .only_values = "*-setcookie*"},
@@ -90,11 +95,11 @@ static const struct variable {
      REFUSED_WITHOUT_DATA_DIR, .reason = "all data is kept in the directory that " PREFIX "MNESIA_DIR or --data-dir names"},
 
     {"CONFIG_FILE CONFIG_FILES ADVANCED_CONFIG_FILE CONF_ENV_FILE MNESIA_BASE MNESIA_DIR NODENAME NODE_NAME "
-     "USE_LONGNAME ENABLED_PLUGINS ENABLED_PLUGINS_FILE PLUGINS PID_FILE KEEP_PID_FILE_ON_EXIT LOGS "
+     "USE_LONGNAME ENABLED_PLUGINS ENABLED_PLUGINS_FILE PLUGINS PID_FILE KEEP_PID_FILE_ON_EXIT "
      "DEFINITIONS_FILE SECURE_PASSWORD", .use = ELSEWHERE},
     /* Kubernetes sets these for a service named rabbitmq, and the others describe an image. */
     {"*SERVICE_HOST *SERVICE_PORT* PORT PORT_* *_PORT_[0-9]* VERSION HOME PGP_KEY_ID DATA_DIR", .use = ELSEWHERE},
-    {"LOG LOG_BASE", IGNORED, .reason = "Coney logs to standard error or " PREFIX "LOGS, at log.console.level"},
+    {"LOG", IGNORED, .reason = "Coney has one level for all that it logs"},
     {"*ERL_ARGS *START_ARGS IO_THREAD_POOL_SIZE DISTRIBUTION_BUFFER_SIZE MAX_NUMBER_OF_* SCHEDULER_* DBG ALLOW_INPUT "
      "PLUGINS_DIR PLUGINS_EXPAND_DIR", IGNORED, .reason = "it has no meaning without Erlang"},
     {"*", IGNORED, .reason = "Coney has no use for it"},
@@ -172,6 +177,18 @@ static char *cookie(const struct applying *a) {
 static char *definitions_file(const struct applying *a) {
     (void)a;
     return memory_strdup(value_of(PREFIX "DEFINITIONS_FILE", "/app/load_definition.json"));
+}
+
+static char *log_level(const struct applying *a) {
+    config_set(a->config, "log.file.level", a->variable.value, a->variable.name);
+    return memory_strdup(a->variable.value);
+}
+
+/* As in RabbitMQ, the variable replaces every output of the files. */
+static char *only_log(const struct applying *a) {
+    config_set(a->config, "log.console", a->variable.value[0] == '-' ? "true" : "false",
+               a->variable.name);
+    return memory_strdup(a->variable.value);
 }
 
 static void set_key(const struct applying *a) {

@@ -82,7 +82,7 @@ def test_a_variable_that_cannot_be_obeyed_and_guards_something_stops_the_start(n
 
 
 def test_any_other_variable_gets_one_warning_without_its_value(tmp_path):
-    ignored = {"QUORUM_DIR": "/hidden", "LOG_BASE": "hidden", "FORCE_BOOT": "yes",
+    ignored = {"QUORUM_DIR": "/hidden", "LOG": "hidden", "FORCE_BOOT": "yes",
                "SERVER_ADDITIONAL_ERL_ARGS": "+S 2", "NEW_IN_5": "hidden"}
     done = check("--data-dir", tmp_path, DEFAULT_PASS="x", SERVICE_HOST="h", PORT_5672_TCP="tcp://h",
                  ENABLED_PLUGINS="rabbitmq_prometheus", **ignored)

@@ -124,7 +124,8 @@ static void a_log_line_stays_one_line_and_cannot_flood(void **state) {
     (void)state;
     struct buffer out = {0};
     uint64_t wall_ms = 1500;
-    struct logger logger = {.write = collect, .context = &out, .wall_ms = &wall_ms, .json = true};
+    struct logger logger = {
+        .write = collect, .context = &out, .wall_ms = &wall_ms, .format.json = true};
     logger_write(&logger, LEVEL_WARNING, "queue %s", "\"a\n\x1b\xc2\x9b\xff");
     assert_true(bytes_is(buffer_bytes(&out),
                          "{\"time\":\"1970-01-01T00:00:01.500Z\",\"level\":\"warning\","

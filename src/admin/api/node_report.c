@@ -27,8 +27,8 @@ static json_t *plugins_json(const struct admin_options *node) {
     return names;
 }
 
-static json_t *config_files_json(const struct admin_options *node) {
-    return json_pack("[o*]", node->config_file != NULL ? text_json(node->config_file) : NULL);
+static json_t *files_json(const char *path) {
+    return json_pack("[o*]", path != NULL ? text_json(path) : NULL);
 }
 
 static json_t *feature_json(const char *name, const char *description, bool enabled) {
@@ -121,10 +121,10 @@ json_t *node_json(struct admin *admin) {
     const struct admin_options *node = &admin->node;
     char *pid = memory_printf("%d", process_id(node->os));
     json_t *row = json_pack(
-        "{ss ss ss so so s[] so so so s[] s[] s[{ss ss ss}]}", "os_pid", pid, "rates_mode", "basic",
+        "{ss ss ss so so so so so so s[] s[] s[{ss ss ss}]}", "os_pid", pid, "rates_mode", "basic",
         "mem_calculation_strategy", "rss", "db_dir", text_json(node->data_dir), "config_files",
-        config_files_json(node), "log_files", "enabled_plugins", plugins_json(node),
-        "exchange_types", exchange_types_json(), "auth_mechanisms",
+        files_json(node->config_file), "log_files", files_json(node->log_file), "enabled_plugins",
+        plugins_json(node), "exchange_types", exchange_types_json(), "auth_mechanisms",
         mechanisms_json(node->client_options->auth_mechanisms), "contexts", "cluster_links",
         "applications", "name", "rabbit", "description", "Coney", "version", RABBITMQ_VERSION);
     free(pid);
@@ -172,14 +172,15 @@ json_t *status_json(struct admin *admin) {
     json_set_count(totals, "queue_count", node->catalog->queue_count);
 
     json_t *status = json_pack(
-        "{ss si ss sb sb so so s[] so so so s{s{sI} ss} so so so}", "node", node->node_name, "pid",
+        "{ss si ss sb sb so so so so so so s{s{sI} ss} so so so}", "node", node->node_name, "pid",
         process_id(node->os), "os", "Linux", "ready", admin->is_ready, "is_under_maintenance",
         node_is_draining(node, peers_self(node->peers)), "active_plugins", plugins_json(node),
-        "config_files", config_files_json(node), "log_files", "data_directory",
-        text_json(node->data_dir), "alarms", alarms, "listeners", status_listeners_json(admin),
-        "memory", "total", "rss", (json_int_t)limits.memory_used_bytes, "strategy", "rss",
-        "vm_memory_high_watermark_setting", threshold_json(limits.options.memory_watermark),
-        "file_descriptors", descriptors, "totals", totals);
+        "config_files", files_json(node->config_file), "log_files", files_json(node->log_file),
+        "data_directory", text_json(node->data_dir), "alarms", alarms, "listeners",
+        status_listeners_json(admin), "memory", "total", "rss",
+        (json_int_t)limits.memory_used_bytes, "strategy", "rss", "vm_memory_high_watermark_setting",
+        threshold_json(limits.options.memory_watermark), "file_descriptors", descriptors, "totals",
+        totals);
     json_object_update_new(status, product_json());
     json_set_count(status, "uptime", (admin->loop->now_ms - admin->started_at_ms) / 1000);
     json_set_count(status, "vm_memory_high_watermark_limit", limits.memory_limit_bytes);

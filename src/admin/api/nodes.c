@@ -153,7 +153,8 @@ static void set_disk_limit(struct admin *admin, struct call *call, json_t *args)
 static void set_log_level(struct admin *admin, struct call *call, json_t *args) {
     for (enum logger_level level = LEVEL_DEBUG; level <= LEVEL_NONE; level++) {
         if (bytes_is(json_bytes(json_object_get(args, "level")), logger_level_name(level))) {
-            os_loop(admin_node(admin)->os)->logger.level = level;
+            struct logger *logger = &os_loop(admin_node(admin)->os)->logger;
+            logger->level = logger->file.level = level;
             call_return(call, NULL);
             return;
         }

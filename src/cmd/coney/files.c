@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { FILE_MODE = 0644, LOG_MODE = 0640, DIRECTORY_MODE = 0755 };
+enum { FILE_MODE = 0644, DIRECTORY_MODE = 0755 };
 
 /* A failure shows when the file is opened. */
 static void create_parents(const char *path) {
@@ -24,22 +24,9 @@ static void create_parents(const char *path) {
     free(copy);
 }
 
-static int create(const char *path, int flags, mode_t mode) {
+int file_create_with_parents(const char *path, int flags, mode_t mode) {
     create_parents(path);
     return open(path, O_WRONLY | O_CREAT | O_CLOEXEC | flags, mode);
-}
-
-bool log_file_open(struct error *err) {
-    const char *path = environment_get("RABBITMQ_LOGS");
-    if (path == NULL || strcmp(path, "-") == 0 || strcmp(path, "-stderr") == 0)
-        return true;
-    int fd = create(path, O_APPEND, LOG_MODE);
-    bool ok =
-        (fd >= 0 && dup2(fd, STDERR_FILENO) >= 0) ||
-        error_set(err, REPLY_PLAIN, "RABBITMQ_LOGS: cannot write %s: %s", path, strerror(errno));
-    if (fd >= 0)
-        close(fd);
-    return ok;
 }
 
 bool pid_file_write(const char *data_dir, char **path, struct error *err) {
@@ -49,7 +36,7 @@ bool pid_file_write(const char *data_dir, char **path, struct error *err) {
         environment_get("RABBITMQ_MNESIA_DIR") == NULL)
         return true;
     *path = named != NULL ? memory_strdup(named) : memory_printf("%s.pid", data_dir);
-    int fd = create(*path, O_TRUNC, FILE_MODE);
+    int fd = file_create_with_parents(*path, O_TRUNC, FILE_MODE);
     bool ok =
         (fd >= 0 && dprintf(fd, "%d", getpid()) > 0) ||
         error_set(err, REPLY_PLAIN, "cannot write the pid file %s: %s", *path, strerror(errno));

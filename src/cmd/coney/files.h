@@ -1,10 +1,12 @@
-/* files.h: the files that RabbitMQ's variables ask the process to write. */
+/* files.h: files that the process writes outside its data directory. */
 #pragma once
 
 #include "base/error.h"
 
-/* Sends standard error to the file of RABBITMQ_LOGS, if that names one. */
-bool log_file_open(struct error *err);
+#include <sys/types.h>
+
+/* Opens a file for writing, as open(2) does. */
+int file_create_with_parents(const char *path, int flags, mode_t mode);
 
 /* Writes the process's id to RABBITMQ_PID_FILE, which by default lies beside RabbitMQ's directory
  * for the node. *path is for pid_file_remove, and NULL if there is no file. */

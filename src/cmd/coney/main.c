@@ -1,10 +1,11 @@
-/* coney: the broker. It stays in the foreground and logs to standard error. */
+/* coney: the broker. It stays in the foreground and by default logs to standard error. */
 #include "base/data_dir.h"
 #include "base/environment.h"
 #include "base/loop.h"
 #include "base/node_name.h"
 #include "base/printable.h"
 #include "cmd/coney/files.h"
+#include "cmd/coney/log_file.h"
 #include "node/node.h"
 #include "node/plugins.h"
 #include "node/secret.h"
@@ -104,6 +105,8 @@ struct run {
     struct node *node;
     enum node_event outcome;
     struct app_state *app;
+    char *log_path;
+    struct log_file *log_file;
 };
 
 /* Each gets a line, since the logger would count most of them as repeats. */
@@ -129,7 +132,24 @@ static void check_cookie(struct run *run) {
     secrets_free(&secrets);
 }
 
-static bool configure(struct run *run, const struct flags *flags) {
+/* Without a file the log goes to standard error whatever log.console says, so it is never lost. */
+static void open_log(struct run *run, const struct flags *flags, const char *name) {
+    const struct log_config *log = &run->config->log;
+    struct error err;
+    run->log_path = flags->check ? NULL : log_config_path(log, name);
+    if (run->log_path != NULL) {
+        run->log_file = log_file_open(run->log_path, &log->rotation, run->logger, &err);
+        if (run->log_file == NULL)
+            config_complain(run->config, "%s", err.text);
+    }
+    run->logger->level = log->console.level;
+    run->logger->format = log->console.format;
+    run->logger->is_console_off = run->log_file != NULL && !log->wants_console;
+    run->logger->file.level = log->file.level;
+    run->logger->file.format = log->file.format;
+}
+
+static bool configure(struct run *run, const struct flags *flags, const char *name) {
     struct config_sources sources = {flags->config, flags->has_data_dir};
     struct error err;
     config_load_sources(run->config, run->os, &sources);
@@ -139,12 +159,12 @@ static bool configure(struct run *run, const struct flags *flags) {
     plugins_free(&plugins);
     config_finish(run->config, &err);
     check_cookie(run);
+    if (run->config->problem_count == 0)
+        open_log(run, flags, name);
     if (run->config->problem_count > 0) {
         report_problems(run->config);
         return false;
     }
-    run->logger->level = run->config->log_level;
-    run->logger->json = run->config->log_json;
     config_warn(run->config, run->logger);
     variables_warn(&sources, run->logger);
     return true;
@@ -178,6 +198,8 @@ static void on_stop_signal(void *context) {
 
 static void on_reload_signal(void *context) {
     struct run *run = context;
+    if (run->log_file != NULL)
+        log_file_reopen(run->log_file);
     node_reload(run->node);
 }
 
@@ -189,6 +211,7 @@ static int serve(struct run *run, const struct flags *flags, const char *name) {
                                    .name = name,
                                    .data_dir = flags->data_dir,
                                    .config_path = flags->config,
+                                   .log_path = run->log_path,
                                    .app = run->app,
                                    .notify = on_node_event,
                                    .context = run};
@@ -224,7 +247,7 @@ static int refuse_name(const struct flags *flags) {
 static int run_node(struct run *run, const struct flags *flags, const char *name) {
     if (!node_name_is_valid(bytes_of(name)))
         return refuse_name(flags);
-    if (!configure(run, flags))
+    if (!configure(run, flags, name))
         return EXIT_CONFIG;
     if (!flags->check)
         return serve(run, flags, name);
@@ -244,7 +267,9 @@ static int run_once(const struct flags *flags, struct app_state *app) {
     run.config = config_new();
     char *name = node_name_complete(flags->node);
     int status = run_node(&run, flags, name);
+    log_file_close(&run.log_file);
     os_free(&run.os);
+    free(run.log_path);
     free(name);
     config_free(&run.config);
     return status;
@@ -259,8 +284,7 @@ int main(int argc, char **argv) {
     if (status != GO_ON)
         return status;
     struct error err;
-    if (!environment_load_file(flags.config == NULL, &err) ||
-        (!flags.check && !log_file_open(&err))) {
+    if (!environment_load_file(flags.config == NULL, &err)) {
         fprintf(stderr, "coney: %s\n", err.text);
         return EXIT_CONFIG;
     }
