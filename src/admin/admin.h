@@ -60,6 +60,24 @@ struct admin_host {
 /* Values for headers of every reply of the management port; NULL leaves the usual one, or none. */
 struct admin_headers {
     const char *hsts, *content_type_options, *frame_options, *referrer_policy, *xss_protection;
+    const char *content_security_policy;
+};
+
+struct admin_cors {
+    const char *const *origins; /* ended by NULL */
+    uint32_t max_age_s;
+};
+
+/* credential_validator: what a new password must be like. */
+struct password_rule {
+    enum { PASSWORD_ANY, PASSWORD_LONG_ENOUGH, PASSWORD_MATCHING } kind;
+    uint32_t min_length;
+    const char *pattern;
+};
+
+/* management.restrictions: what only the control socket may do. */
+struct admin_restrictions {
+    bool operator_policies, quorum_replicas;
 };
 
 /* Copied by admin_new. Whatever it points to must last until admin_free. */
@@ -81,6 +99,11 @@ struct admin_options {
     const struct topology_options *topology;
     enum password_hashing password_hashing;
     const json_t *vhost_defaults; /* see definitions/vhost_defaults.h */
+    struct password_rule password_rule;
+    uint64_t max_vhosts;
+    json_t *node_tags;
+    struct admin_cors cors;
+    struct admin_restrictions restrictions;
     bool per_object_metrics;
     struct admin_headers headers;
     bool metrics_need_login; /* from everybody, for totals too */

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/loop.h"
+#include "message/stamps.h"
 
 struct alarms;
 struct catalog;
@@ -25,6 +26,7 @@ struct broker_options {
     struct alarms *alarms;
     const struct queue_defaults *queue_defaults;
     const struct topology_options *topology;
+    struct stamps stamps;
     uint64_t snapshot_every_bytes; /* appended or freed, in each queue; 0 for the default */
     bool sync; /* storage.sync: if false, classic queues and streams confirm without a sync */
 };

@@ -84,8 +84,8 @@ static void count_publish(struct session *session, const struct publish *publish
                       1);
 }
 
-bool session_publish(struct session *session, struct exchange *exchange,
-                     const struct publish *publish) {
+static bool route_and_enqueue(struct session *session, struct exchange *exchange,
+                              const struct publish *publish) {
     struct broker *broker = session->broker;
     const struct route_result *route = &broker->route;
     const struct message *message = publish->message;
@@ -105,6 +105,25 @@ bool session_publish(struct session *session, struct exchange *exchange,
     if (exchange->vhost->tracing)
         firehose_publish(session, message);
     return reached > 0;
+}
+
+/* Not inlined, so that its frame costs nothing where no stamp is asked for. */
+__attribute__((noinline)) static bool
+publish_stamped(struct session *session, struct exchange *exchange, struct publish publish) {
+    const struct broker *broker = session->broker;
+    struct stamping stamping = {0};
+    publish.message =
+        message_stamp(publish.message, &broker->parts.stamps, broker->loop->wall_ms, &stamping);
+    bool is_routed = route_and_enqueue(session, exchange, &publish);
+    stamping_free(&stamping);
+    return is_routed;
+}
+
+bool session_publish(struct session *session, struct exchange *exchange,
+                     const struct publish *publish) {
+    if (stamps_are_on(&session->broker->parts.stamps))
+        return publish_stamped(session, exchange, *publish);
+    return route_and_enqueue(session, exchange, publish);
 }
 
 void session_publish_to(struct session *session, struct queue_def *queue,

@@ -14,9 +14,10 @@ struct topology_op;
 /* From the node's configuration. All zero gives the defaults. */
 struct topology_options {
     enum queue_type default_queue_type;
-    bool deny_transient_queues;        /* deprecated_features.permit.transient_nonexcl_queues */
-    bool deny_master_locator;          /* deprecated_features.permit.queue_master_locator */
-    bool deny_local_random;            /* exchange_types.local_random.enabled */
+    bool deny_transient_queues; /* deprecated_features.permit.transient_nonexcl_queues */
+    bool deny_master_locator;   /* deprecated_features.permit.queue_master_locator */
+    bool deny_local_random;     /* exchange_types.local_random.enabled */
+    bool deny_queue_type[QUEUE_STREAM + 1]; /* queue_types.*.enabled */
     bool relaxed_redeclare;            /* quorum_queue.property_equivalence.relaxed_checks_... */
     int64_t max_queues, max_exchanges; /* in the cluster; 0 for no limit */
 };

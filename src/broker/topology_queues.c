@@ -76,6 +76,10 @@ static bool plan_check(const struct plan *plan, const struct topology_options *o
         return refuse_type(plan, label.text, err);
     if (!queue_arguments_validate(plan->type, queue->arguments, label.text, err))
         return false;
+    if (options->deny_queue_type[plan->type])
+        return error_set(err, REPLY_INTERNAL_ERROR,
+                         "Cannot declare a %s: queue_types.%s.enabled is false", label.text,
+                         queue_type_name(plan->type));
     if (options->deny_transient_queues && !queue->durable && !queue->exclusive)
         return refuse_deprecated("transient_nonexcl_queues", err);
     if (options->deny_master_locator &&

@@ -1,5 +1,6 @@
 #include "node/config.h"
 
+#include "base/pattern.h"
 #include "node/conf_syntax.h"
 #include "node/settings.h"
 #include "node/vhost_defaults.h"
@@ -28,6 +29,8 @@ void config_free(struct config **config) {
         entry_free(&(*config)->entries[i]);
     free((*config)->entries);
     json_decref((*config)->seed.vhost_defaults);
+    json_decref((*config)->node_tags);
+    json_decref((*config)->cluster_tags);
     for (size_t i = 0; i < (*config)->problems.count; i++)
         free((char *)(*config)->problems.items[i]);
     free(*config);
@@ -318,9 +321,21 @@ static void derive_log(struct config *config) {
         log->console.level = replaces_file ? log->file.level : log->default_level;
 }
 
+static json_t *tags_at(const struct config *config, size_t offset) {
+    json_t *tags = json_object();
+    for (size_t i = 0; i < config->entry_count; i++) {
+        const struct config_entry *entry = &config->entries[i];
+        if (entry->setting != NULL && entry->offset == offset)
+            json_object_set_new(tags, entry->name, json_string(entry->value));
+    }
+    return tags;
+}
+
 /* Fills the fields that depend on more than one key, or that count differently from theirs. */
 static void derive(struct config *config) {
     derive_log(config);
+    config->node_tags = tags_at(config, offsetof(struct config, any_node_tag));
+    config->cluster_tags = tags_at(config, offsetof(struct config, any_cluster_tag));
     if (config->guest_is_loopback)
         config->loopback_users.items[config->loopback_users.count++] = "guest";
     if (config->no_loopback_users)
@@ -365,8 +380,20 @@ static bool check_peer_tls(const struct config *c, struct error *err) {
                      "cluster.ssl_options", err);
 }
 
+static void check_password_rule(struct config *c) {
+    const struct password_rule *rule = &c->password_rule;
+    struct error why;
+    if (rule->kind == PASSWORD_MATCHING && rule->pattern == NULL)
+        config_complain(c, "%s: this validator needs credential_validator.regexp",
+                        WRITTEN(c, password_rule.kind)->place);
+    if (rule->pattern != NULL && !pattern_check(bytes_of(rule->pattern), PATTERN_LENIENT, &why))
+        config_complain(c, "%s: credential_validator.regexp: %s",
+                        WRITTEN(c, password_rule.pattern)->place, error_detail(&why));
+}
+
 static void check_together(struct config *c) {
     struct error why;
+    check_password_rule(c);
     if (c->clients.auth_mechanisms == 0)
         config_complain(c, "%s: expected PLAIN, AMQPLAIN or EXTERNAL in the list",
                         written_with_prefix(c, "auth_mechanisms.")->place);

@@ -13,6 +13,7 @@
 #include "broker/topology.h"
 #include "client/server.h"
 #include "cluster/peers/peers.h"
+#include "message/stamps.h"
 #include "node/log_config.h"
 #include "node/setting_types.h"
 #include "os/tls.h"
@@ -70,6 +71,7 @@ struct config_entry {
 struct config {
     struct text_list listeners, tls_listeners;
     struct tls_config tls;
+    struct tcp_options tcp;
     struct client_options clients;
     enum cert_login_source cert_login_san_type;
 
@@ -77,12 +79,15 @@ struct config {
     bool guest_is_loopback, no_loopback_users;
     struct seed_config seed;
     enum password_hashing password_hashing;
+    struct password_rule password_rule;
+    uint64_t max_vhosts;
     const char *definitions;
     bool skips_unchanged_definitions;
 
     struct topology_options topology;
     struct queue_defaults queue_defaults;
     struct alarm_options alarms;
+    struct stamps stamps;
     bool sync;
     uint32_t busy_poll_us;
     struct cluster_config cluster;
@@ -90,6 +95,11 @@ struct config {
     struct http_config management, prometheus;
     const char *path_prefix;
     struct admin_headers headers;
+    struct text_list cors_origins;
+    uint32_t cors_max_age_s;
+    struct admin_restrictions restrictions;
+    const char *any_node_tag, *any_cluster_tag; /* unused: their keys are read into the next two */
+    json_t *node_tags, *cluster_tags;
     bool metrics_need_login;
     uint64_t max_body_bytes, login_timeout_minutes;
     bool per_object_metrics;

@@ -14,8 +14,6 @@ static const struct foreign_key foreign_keys[] = {
     {"auth_ldap.* auth_oauth2.* auth_http.* auth_cache.* trust_store.* management.oauth_enabled "
      "management.disable_basic_auth",
      FOREIGN_REFUSED, "Coney logs users in only by its own passwords and by certificates", "false"},
-    {"credential_validator.*",
-     FOREIGN_REFUSED, "Coney has no rules for passwords", "rabbit_credential_validator_accept_everything"},
     {"*ssl_options.crl_check *.ssl.crl_check ssl_options.crl_sources.*",
      FOREIGN_REFUSED, "Coney does not check revocation lists", "false"},
     {"ssl_options.cert ssl_options.key.* ssl_options.psk_identity",
@@ -24,19 +22,14 @@ static const struct foreign_key foreign_keys[] = {
      FOREIGN_REFUSED, "use management.ssl.port and the other management.ssl keys", "false"},
     {"proxy_protocol",
      FOREIGN_REFUSED, "Coney does not speak the proxy protocol, so every client would seem to be the proxy", "false"},
-    {"prometheus.filter_aggregated_queue_metrics_pattern management_agent.filter_aggregated_queue_metrics_pattern "
-     "management.restrictions.*",
+    {"prometheus.filter_aggregated_queue_metrics_pattern management_agent.filter_aggregated_queue_metrics_pattern",
      FOREIGN_REFUSED, "Coney cannot enforce it", "false"},
     {"definitions.import_backend definitions.https.url",
      FOREIGN_REFUSED, "Coney loads definitions only from a local file: use load_definitions",
      "local_filesystem local rabbit_definitions_import_local_filesystem"},
     {"cluster_formation.classic*",
      FOREIGN_REFUSED, "list the nodes as cluster_formation.classic_config.nodes.1 and so on", NULL},
-    {"vhost_max", FOREIGN_REFUSED, "Coney does not limit the number of vhosts", "infinity"},
-    {"queue_types.*",
-     FOREIGN_REFUSED, "Coney cannot turn a queue type off: set default_queue_type", "true"},
-    {"message_interceptors.*",
-     FOREIGN_REFUSED, "Coney stamps no message, so consumers would see what publishers chose", NULL},
+    {"message_interceptors.outgoing.timestamp.enabled", FOREIGN_REFUSED, "Coney stamps only incoming messages", "false"},
     {"raft.data_dir stream.data_dir",
      FOREIGN_REFUSED, "all data is kept in the directory that --data-dir names", NULL},
     {"prevent_startup_if_node_was_reset",
@@ -50,12 +43,18 @@ static const struct foreign_key foreign_keys[] = {
     {"log.exchange log.syslog log.journald", FOREIGN_IGNORED, "Coney logs only to standard error and to a file", "false"},
     {"log.file.rotation.compress", FOREIGN_IGNORED, "Coney does not compress old logs", "false"},
     {"log.exchange.* log.syslog.* log.journald.*", FOREIGN_IGNORED, "Coney logs only to standard error and to a file", NULL},
+    {"log.ra.* log.mirroring.* log.error_logger_format_depth log.summarize_process_state", FOREIGN_IGNORED, "it has no meaning without Erlang", NULL},
     {"log.console.* log.file.*", FOREIGN_IGNORED, "Coney's log has no such option", NULL},
     {"log.*", FOREIGN_IGNORED, "Coney's log has no categories", NULL},
-    {"ssl_options tcp_listen_options anonymous_login_user", FOREIGN_IGNORED, "Coney has no use for it", "none"},
-    {"tcp_listen_options.* num_acceptors.* socket_writer.* ssl_handshake_timeout initial_frame_max "
-     "distribution.listener.port_range.max",
-     FOREIGN_IGNORED, "Coney tunes its sockets itself", NULL},
+    {"ssl_options tcp_listen_options anonymous_login_user cluster_tags node_tags", FOREIGN_IGNORED, "Coney has no use for it", "none"},
+    {"mqtt.* stomp.* web_mqtt.* web_stomp.* web_amqp.* amqp1_0.* amqp10_client.* amqp_client.* shovel.* "
+     "federation.* session_max_per_connection link_max_per_session anonymous_login_pass stream.* management.oauth_* "
+     "event_exchange.* tracing.* runtime_parameters.* cluster_formation.aws.* cluster_formation.consul.* "
+     "cluster_formation.etcd.* cluster_formation.proxy.* aws.*",
+     FOREIGN_IGNORED, "it is for a plugin or a protocol that Coney lacks", NULL},
+    {"tcp_listen_options.linger.* tcp_listen_options.send_timeout* tcp_listen_options.dontroute tcp_listen_options.port "
+     "ssl_handshake_timeout initial_frame_max",
+     FOREIGN_IGNORED, "Coney opens and closes its sockets by its own rules", NULL},
     {"*ssl_options.secure_renegotiate *ssl_options.client_renegotiation *ssl_options.reuse_sessions "
      "*ssl_options.honor_ecc_order *.ssl.secure_renegotiate *.ssl.client_renegotiation *.ssl.reuse_sessions "
      "*.ssl.honor_ecc_order ssl_options.log_alert ssl_options.log_level ssl_options.bypass_pem_cache "
@@ -63,33 +62,26 @@ static const struct foreign_key foreign_keys[] = {
      FOREIGN_IGNORED, "Coney leaves this to OpenSSL", NULL},
     {"erlang.* hipe_compile sysmon_handler.* background_gc_* delegate_count default_worker_pool_size "
      "vhost_restart_strategy vm_memory_calculation_strategy vm_memory_high_watermark_paging_ratio "
-     "memory_monitor_interval management.delegate_count",
+     "memory_monitor_interval management.delegate_count tcp_listen_options.* num_acceptors.* socket_writer.* "
+     "distribution.listener.port_range.max cluster_keepalive_interval",
      FOREIGN_IGNORED, "it has no meaning without Erlang", NULL},
-    {"raft.* metadata_store.* mnesia_* quorum_queue.* classic_queue.* stream.* queue_index_* "
-     "message_store_* mirroring_*",
-     FOREIGN_IGNORED, "Coney stores and replicates queues in its own way", NULL},
+    {"quorum_queue.continuous_membership_reconciliation.*", FOREIGN_IGNORED, "Coney always grows a queue to its size, and never removes a replica unasked", NULL},
+    {"raft.* metadata_store.* mnesia_* quorum_queue.* classic_queue.* queue_index_* message_store_* mirroring_* "
+     "cluster_partition_handling* cluster_formation.node_type",
+     FOREIGN_IGNORED, "it has no meaning without Erlang: it tunes Mnesia, Khepri, Ra or RabbitMQ's own stores", NULL},
     {"cluster_formation.k8s.*", FOREIGN_IGNORED, "as in RabbitMQ 4.3, pods are found by their names and not through the API", NULL},
-    {"cluster_formation.aws.* cluster_formation.consul.* cluster_formation.etcd.* cluster_formation.proxy.* aws.*",
-     FOREIGN_IGNORED, "Coney finds its peers by a list, Kubernetes or DNS", NULL},
-    {"cluster_partition_handling* cluster_formation.* cluster_keepalive_interval "
-     "consumer_disconnected_timeout",
-     FOREIGN_IGNORED, "a Coney cluster is formed and kept by its majority", NULL},
+    {"cluster_formation.* consumer_disconnected_timeout", FOREIGN_IGNORED, "a Coney cluster is formed and kept by its majority", NULL},
     {"collect_statistics* management_agent.* management.rates_mode management.sample_retention_policies.* "
      "management.disable_stats management.enable_queue_totals management.db_cache_multiplier",
      FOREIGN_IGNORED, "Coney's statistics are always on and exact", NULL},
     {"*.compress *.idle_timeout *.inactivity_timeout *.request_timeout *.shutdown_timeout *.max_keepalive "
      "*.tcp.max_connections *.ssl.max_connections *.ssl.backlog management.http_log_dir http_dispatch.access_log_dir "
-     "management.cors.* "
-     "management.csp.policy management.http.hide_allow_header management.oauth_* "
+     "management.http.hide_allow_header "
      "management.definitions.* management.credential_encryption_secret management.require_auth_for_api_reference "
      "prometheus.path",
      FOREIGN_IGNORED, "Coney's HTTP server has no such option", NULL},
-    {"mqtt.* stomp.* web_mqtt.* web_stomp.* web_amqp.* amqp1_0.* amqp10_client.* amqp_client.* shovel.* "
-     "federation.* session_max_per_connection link_max_per_session anonymous_login_pass",
-     FOREIGN_IGNORED, "Coney speaks only AMQP 0-9-1, and has no plugins", NULL},
     {"definitions.hashing.algorithm", FOREIGN_IGNORED, "Coney compares definitions by SHA-256", "sha256"},
-    {"deprecated_features.permit.* definitions.tls.* "
-     "event_exchange.* tracing.* runtime_parameters.* cluster_tags.* node_tags.* product.* motd_file reverse_dns_lookups",
+    {"deprecated_features.permit.* definitions.tls.* product.* motd_file reverse_dns_lookups",
      FOREIGN_IGNORED, "Coney has no such feature", NULL},
 };
 // clang-format on

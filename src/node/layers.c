@@ -127,6 +127,7 @@ static void open_broker(struct node *node) {
         .alarms = parts->alarms,
         .snapshot_every_bytes = config->snapshot_every_bytes,
         .sync = config->sync,
+        .stamps = {config->stamps.time, config->stamps.route, node->options.name},
     });
     struct client_options clients = config->clients;
     clients.auth = parts->auth;
@@ -175,6 +176,11 @@ static void open_admin(struct node *node) {
         .password_hashing = config->password_hashing,
         .vhost_defaults = config->seed.vhost_defaults,
         .headers = config->headers,
+        .password_rule = config->password_rule,
+        .max_vhosts = config->max_vhosts,
+        .node_tags = config->node_tags,
+        .cors = {config->cors_origins.items, config->cors_max_age_s},
+        .restrictions = config->restrictions,
         .metrics_need_login = config->metrics_need_login,
         .path_prefix = config->path_prefix,
         .max_body_bytes = config->max_body_bytes,

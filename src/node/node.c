@@ -3,6 +3,7 @@
 #include "node/state.h"
 
 #include "admin/http/route.h"
+#include "admin/json.h"
 #include "broker/broker.h"
 #include "cluster/clock.h"
 #include "cluster/raft/group.h"
@@ -24,6 +25,26 @@ static bool may_go_on(struct node *node, const char *step, const struct error *e
     return node->state == STATE_STARTING;
 }
 
+static void on_tagged(void *context, const struct catalog_result *result) {
+    struct node *node = context;
+    if (!result->ok && node->state == STATE_SERVING)
+        logger_write(&node->loop->logger, LEVEL_WARNING, "cannot set cluster_tags: %s",
+                     error_detail(&result->error));
+}
+
+/* As in RabbitMQ, the node that started last sets them. */
+static void tag_cluster(struct node *node) {
+    if (json_object_size(node->config->cluster_tags) == 0)
+        return;
+    struct buffer text = {0};
+    json_append(&text, node->config->cluster_tags);
+    struct catalog_command command = {
+        .op = CATALOG_PUT_PARAMETER,
+        .parameter = {.name = BYTES("cluster_tags"), .value = buffer_bytes(&text)}};
+    catalog_submit(node->parts.catalog, &command, on_tagged, node);
+    buffer_free(&text);
+}
+
 static void serve(struct node *node) {
     struct node_parts *parts = &node->parts;
     struct error err;
@@ -34,6 +55,7 @@ static void serve(struct node *node) {
     node->state = STATE_SERVING;
     bool has_waited = !timer_is_running(&node->timer);
     timer_stop(node->loop, &node->timer);
+    tag_cluster(node);
     admin_set_ready(parts->admin);
     steward_set_ready(parts->steward);
     logger_write(&node->loop->logger, LEVEL_INFO, "ready after %" PRIu64 " ms",

@@ -115,7 +115,8 @@ static bool open_client_ports(struct ports *ports, const struct port_kind *kind,
         struct listen_address address;
         listen_address_parse(addresses->items[i], &address);
         struct endpoint where = {.host = address.host[0] != '\0' ? address.host : NULL,
-                                 .port = address.port};
+                                 .port = address.port,
+                                 .tcp = &ports->config->tcp};
         const struct listener *listener =
             client_server_listen(server, where, tls, kind->protocols, err);
         if (listener == NULL)

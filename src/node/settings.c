@@ -52,6 +52,11 @@ static const struct choice levels[] = {
     {"debug", LEVEL_DEBUG}, {"info", LEVEL_INFO}, {"notice", LEVEL_INFO},
     {"warning", LEVEL_WARNING}, {"error", LEVEL_ERROR}, {"critical", LEVEL_ERROR},
     {"alert", LEVEL_ERROR}, {"emergency", LEVEL_ERROR}, {"none", LEVEL_NONE}, {0}};
+static const struct choice validators[] = {
+    {"rabbit_credential_validator_accept_everything", PASSWORD_ANY},
+    {"rabbit_credential_validator_min_password_length", PASSWORD_LONG_ENOUGH},
+    {"rabbit_credential_validator_password_regexp", PASSWORD_MATCHING}, {0}};
+static const struct choice overwrites[] = {{"true", STAMP_ALWAYS}, {"false", STAMP_IF_MISSING}, {0}};
 static const struct choice time_formats[] = {
     {"rfc3339_T", LOG_TIME_RFC3339_T}, {"rfc3339_space", LOG_TIME_RFC3339_SPACE}, {"lager_default", LOG_TIME_LAGER},
     {"epoch_secs", LOG_TIME_EPOCH_SECONDS}, {"epoch_usecs", LOG_TIME_EPOCH_MICROSECONDS}, {0}};
@@ -65,6 +70,13 @@ static const struct setting general[] = {
     {"listeners.ssl.*", FIELD(tls_listeners), .type = TYPE_ADDRESS_LIST},
     {"listeners.ssl", FIELD(tls_listeners), .type = TYPE_EMPTY_LIST},
 
+    {"tcp_listen_options.backlog", FIELD(tcp.backlog), TYPE_NUMBER, .max = COUNT_MAX},
+    {"tcp_listen_options.sndbuf", FIELD(tcp.send_buffer_bytes), TYPE_SIZE, .max = GIB},
+    {"tcp_listen_options.recbuf", FIELD(tcp.receive_buffer_bytes), TYPE_SIZE, .max = GIB},
+    {"tcp_listen_options.nodelay", FIELD(tcp.no_delay), TYPE_CHOICE, "true", .choices = booleans},
+    {"tcp_listen_options.keepalive", FIELD(tcp.keep_alive), TYPE_CHOICE, "true", .choices = booleans},
+    {"tcp_listen_options.tos", FIELD(tcp.type_of_service), TYPE_NUMBER, .max = UINT8_MAX},
+    {"tcp_listen_options.priority", FIELD(tcp.priority), TYPE_NUMBER, .max = COUNT_MAX},
     {"handshake_timeout", FIELD(clients.handshake_timeout_ms), TYPE_NUMBER, "10000", .min = 1, .max = HOUR_MS},
     {"heartbeat", FIELD(clients.heartbeat_s), TYPE_NUMBER, "60", .max = UINT16_MAX},
     {"frame_max", FIELD(clients.frame_max), TYPE_SIZE, "131072", .min = FRAME_MAX_LOWEST, .max = 128 * MIB},
@@ -73,6 +85,7 @@ static const struct setting general[] = {
     {"max_channels_per_connection", FIELD(clients.channel_max), TYPE_NUMBER, "2047", .max = UINT16_MAX},
     {"channel_max_per_node", FIELD(clients.channel_max_per_node), TYPE_LIMIT, "infinity", .max = COUNT_MAX},
     {"consumer_max_per_channel", FIELD(clients.consumer_max_per_channel), TYPE_LIMIT, "infinity", .min = 1, .max = COUNT_MAX},
+    {"vhost_max", FIELD(max_vhosts), TYPE_LIMIT, "infinity", .max = COUNT_MAX},
     {"cluster_queue_limit", FIELD(topology.max_queues), TYPE_LIMIT, "infinity", .min = 1, .max = COUNT_MAX},
     {"cluster_exchange_limit", FIELD(topology.max_exchanges), TYPE_LIMIT, "infinity", .min = 1, .max = COUNT_MAX},
 
@@ -83,6 +96,9 @@ static const struct setting general[] = {
     {"loopback_users.guest", FIELD(guest_is_loopback), TYPE_CHOICE, "true", .choices = booleans},
     {"loopback_users.*", FIELD(loopback_users), .type = TYPE_NAME_LIST},
     {"loopback_users", FIELD(no_loopback_users), TYPE_CHOICE, .choices = none},
+    {"credential_validator.validation_backend", FIELD(password_rule.kind), TYPE_CHOICE, .choices = validators},
+    {"credential_validator.min_length", FIELD(password_rule.min_length), TYPE_NUMBER, "5", .max = COUNT_MAX},
+    {"credential_validator.regexp", FIELD(password_rule.pattern), TYPE_TEXT, .min = 1, .max = TEXT_MAX},
     {"password_hashing_module", FIELD(password_hashing), TYPE_CHOICE, "rabbit_password_hashing_sha256", .choices = hashings},
 
     {"default_vhost", FIELD(seed.vhost), TYPE_TEXT, "/", .min = 1, .max = NAME_MAX_BYTES},
@@ -103,10 +119,15 @@ static const struct setting general[] = {
     {"queue_leader_locator", FIELD(queue_defaults.leader_locator), TYPE_CHOICE, "client-local", .choices = locators},
     {"quorum_queue.initial_cluster_size", FIELD(queue_defaults.quorum_group_size), TYPE_NUMBER, "3", .min = 1, .max = 9},
     {"quorum_queue.property_equivalence.relaxed_checks_on_redeclaration", FIELD(topology.relaxed_redeclare), TYPE_CHOICE, "false", .choices = booleans},
+    {"queue_types.classic.enabled", FIELD(topology.deny_queue_type[QUEUE_CLASSIC]), TYPE_CHOICE, "true", .choices = negated},
+    {"queue_types.quorum.enabled", FIELD(topology.deny_queue_type[QUEUE_QUORUM]), TYPE_CHOICE, "true", .choices = negated},
+    {"queue_types.stream.enabled", FIELD(topology.deny_queue_type[QUEUE_STREAM]), TYPE_CHOICE, "true", .choices = negated},
     {"exchange_types.local_random.enabled", FIELD(topology.deny_local_random), TYPE_CHOICE, "true", .choices = negated},
     {"deprecated_features.permit.transient_nonexcl_queues", FIELD(topology.deny_transient_queues), TYPE_CHOICE, "true", .choices = negated},
     {"deprecated_features.permit.queue_master_locator", FIELD(topology.deny_master_locator), TYPE_CHOICE, "true", .choices = negated},
     {"deprecated_features.permit.global_qos", FIELD(clients.permit_global_qos), TYPE_CHOICE, "true", .choices = booleans},
+    {"message_interceptors.incoming.set_header_timestamp.overwrite", FIELD(stamps.time), TYPE_CHOICE, .choices = overwrites},
+    {"message_interceptors.incoming.set_header_routing_node.overwrite", FIELD(stamps.route), TYPE_CHOICE, .choices = overwrites},
     {"loop.busy_poll_us", FIELD(busy_poll_us), TYPE_NUMBER, "100", .max = 1000},
     {"storage.scrub_interval", FIELD(store.scrub_interval_ms), TYPE_NUMBER, "604800000", .max = INT64_MAX / 4},
     {"storage.sync", FIELD(sync), TYPE_CHOICE, "true", .choices = booleans},
@@ -118,6 +139,8 @@ static const struct setting general[] = {
     {"disk_free_limit.absolute", FIELD(alarms.disk_free_limit), TYPE_THRESHOLD, .fallback = "50MB"},
 
     {"cluster_name", FIELD(cluster.name), TYPE_TEXT, .min = 1, .max = NAME_MAX_BYTES},
+    {"cluster_tags.*", FIELD(any_cluster_tag), TYPE_TEXT, .max = TEXT_MAX},
+    {"node_tags.*", FIELD(any_node_tag), TYPE_TEXT, .max = TEXT_MAX},
     {"cluster_formation.classic_config.nodes.*", FIELD(cluster.nodes), .type = TYPE_NODE_LIST},
     {"cluster_formation.peer_discovery_backend", FIELD(cluster.discovery.method), TYPE_CHOICE, "classic_config", .choices = discoveries},
     {"cluster_formation.k8s.ordinal_start", FIELD(cluster.discovery.first_ordinal), TYPE_NUMBER, "0", .max = COUNT_MAX},
@@ -140,6 +163,12 @@ static const struct setting general[] = {
     {"management.headers.frame_options", FIELD(headers.frame_options), TYPE_TEXT, .min = 1, .max = TEXT_MAX},
     {"management.headers.referrer_policy", FIELD(headers.referrer_policy), TYPE_TEXT, .min = 1, .max = TEXT_MAX},
     {"management.headers.xss_protection", FIELD(headers.xss_protection), TYPE_TEXT, .min = 1, .max = TEXT_MAX},
+    {"management.csp.policy", FIELD(headers.content_security_policy), TYPE_TEXT, .min = 1, .max = TEXT_MAX},
+    {"management.cors.allow_origins.*", FIELD(cors_origins), .type = TYPE_TEXT_LIST},
+    {"management.cors.allow_origins", FIELD(cors_origins), .type = TYPE_EMPTY_LIST},
+    {"management.cors.max_age", FIELD(cors_max_age_s), TYPE_NUMBER, "1800", .max = COUNT_MAX},
+    {"management.restrictions.operator_policy_changes.disabled", FIELD(restrictions.operator_policies), TYPE_CHOICE, "false", .choices = booleans},
+    {"management.restrictions.quorum_queue_replica_operations.disabled", FIELD(restrictions.quorum_replicas), TYPE_CHOICE, "false", .choices = booleans},
     {"prometheus.authentication.enabled", FIELD(metrics_need_login), TYPE_CHOICE, "false", .choices = booleans},
     {"prometheus.tcp.port", FIELD(prometheus.port), TYPE_PORT, .fallback = "15692"},
     {"prometheus.tcp.listener", FIELD(prometheus.port), TYPE_CHOICE, .choices = (const struct choice[]){{"none", 0}, {0}}},

@@ -21,11 +21,18 @@ struct tls_context;
 struct tls_session;
 struct tls_session_info;
 
+/* For a listener and its sockets. A number of 0 leaves the usual value. */
+struct tcp_options {
+    uint32_t backlog, send_buffer_bytes, receive_buffer_bytes, type_of_service, priority;
+    bool no_delay, keep_alive;
+};
+
 /* Where to listen or connect. */
 struct endpoint {
     const char *host; /* an address or a name; to listen, NULL is every interface, IPv4 and IPv6 */
     uint16_t port;    /* to listen, 0 picks a free one */
     const char *path; /* if set, a Unix socket that only its owner can open, instead of the above */
+    const struct tcp_options *tcp; /* or NULL; it must outlive the listener */
     bool is_essential; /* its sockets may use the descriptors kept in reserve: for peers, operators
                         */
 };

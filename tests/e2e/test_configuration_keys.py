@@ -34,7 +34,8 @@ def verdicts(keys, path):
 
 def verdict(text):
     for words, name in [("unknown setting", "unknown"), ("is not supported, and not safe to ignore: ", "refused"),
-                        ("is ignored: it has no meaning without Erlang", "erlang"), ("is ignored: ", "ignored")]:
+                        ("is ignored: it has no meaning without Erlang", "erlang"),
+                        ("is ignored: it is for a plugin", "plugin"), ("is ignored: ", "ignored")]:
         if words in text:
             return name
     return "works"  # it has read the value
@@ -49,4 +50,4 @@ def test_each_key_of_rabbitmq_works_or_says_why_not(tmp_path):
     listed = listed_keys()
     assert len(listed) > 900
     found = all_verdicts(list(listed), tmp_path / "a.conf")
-    assert {key: name for key, name in found.items() if name not in (listed[key], "works")} == {}
+    assert {key: name for key, name in found.items() if name != listed[key]} == {}

@@ -36,7 +36,8 @@ def test_each_output_has_its_own_level_and_form(start_broker, tmp_path):
     name = log_a_line(broker)
     [line] = [json.loads(line) for line in broker.log().splitlines() if name in line]
     assert list(line) == ["ts", "msg"] and abs(line["ts"] - time.time()) < 600
-    assert re.fullmatch(r"[\d-]{10} [\d:.]{12}Z \[WARN\] .*hipe_compile is ignored.*\n", (tmp_path / "a.log").read_text())
+    text = (tmp_path / "a.log").read_text()
+    assert re.fullmatch(r"[\d-]{10} [\d:.]{12}Z \[WARN\] .*hipe_compile is ignored.*\n", text)
 
 
 @pytest.mark.parametrize("conf, env", [({"log.file": False, "log.console": False}, {}), ({}, {"RABBITMQ_LOGS": "-"})])

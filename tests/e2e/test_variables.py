@@ -116,9 +116,7 @@ def test_an_advanced_config_stops_the_start_unless_it_is_empty(tmp_path, named):
 @pytest.mark.parametrize("key, unsafe, harmless", [
     ("default_policies.operator.a.max_in_memory_length", 10, None),
     ("default_limits.vhost.a.max_queues", 10, None),
-    ("vhost_max", 10, "infinity"),
-    ("queue_types.classic.enabled", "false", "true"),
-    ("message_interceptors.incoming.set_header_timestamp.overwrite", "true", None),
+    ("message_interceptors.outgoing.timestamp.enabled", "true", "false"),
     ("raft.data_dir", "/volume", None),
     ("stream.data_dir", "/volume", None),
     ("prevent_startup_if_node_was_reset", "true", "false"),

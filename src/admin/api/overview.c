@@ -129,16 +129,16 @@ static void report_share(struct admin *admin, struct call *call, json_t *args) {
 }
 
 static json_t *constants_json(const struct admin_options *node) {
-    json_t *overview =
-        json_pack("{ss ss ss so so s{} so ss sb sb sb si s[] s{s[i] s[i] s[i]}}",
-                  "management_version", RABBITMQ_VERSION, "rates_mode", "basic", "node",
-                  node->node_name, "cluster_name", cluster_name_json(node), "cluster_tags",
-                  global_value_json(node->catalog, "cluster_tags", json_object()), "node_tags",
-                  "exchange_types", exchange_types_json(), "default_queue_type",
-                  queue_type_name(node->topology->default_queue_type), "disable_stats", false,
-                  "enable_queue_totals", false, "is_op_policy_updating_enabled", true,
-                  "statistics_db_event_queue", 0, "contexts", "sample_retention_policies", "global",
-                  60, "basic", 60, "detailed", 60);
+    json_t *overview = json_pack(
+        "{ss ss ss so so so so ss sb sb sb si s[] s{s[i] s[i] s[i]}}", "management_version",
+        RABBITMQ_VERSION, "rates_mode", "basic", "node", node->node_name, "cluster_name",
+        cluster_name_json(node), "cluster_tags",
+        global_value_json(node->catalog, "cluster_tags", json_object()), "node_tags",
+        json_deep_copy(node->node_tags), "exchange_types", exchange_types_json(),
+        "default_queue_type", queue_type_name(node->topology->default_queue_type), "disable_stats",
+        false, "enable_queue_totals", false, "is_op_policy_updating_enabled",
+        !node->restrictions.operator_policies, "statistics_db_event_queue", 0, "contexts",
+        "sample_retention_policies", "global", 60, "basic", 60, "detailed", 60);
     json_object_update_new(overview, product_json());
     json_object_update_new(overview, erlang_json());
     return overview;

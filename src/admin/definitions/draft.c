@@ -6,10 +6,13 @@
 #include "admin/http/text.h"
 #include "base/base64.h"
 #include "base/loop.h"
+#include "base/pattern.h"
 #include "catalog/password.h"
 #include "codec/amqp091/table.h"
 #include "os/os.h"
 #include "queue/settings/arguments.h"
+
+#include <inttypes.h>
 
 enum { MAX_TAGS = 32, MAX_PARAMETER_BYTES = 1024 * 1024 };
 
@@ -152,10 +155,28 @@ struct bytes hash_new_password(const struct admin_options *node, struct bytes pa
     return password_hash(node->password_hashing, (uint32_t)os_random_u64(node->os), password, out);
 }
 
+static void check_password(struct draft *d, struct bytes password) {
+    const struct password_rule *rule = &d->node->password_rule;
+    if (d->in.failed)
+        return;
+    if (rule->kind == PASSWORD_LONG_ENOUGH && password.len < rule->min_length) {
+        d->in.failed = !error_set(d->in.err, REPLY_PLAIN, "minimum required password length is %u",
+                                  rule->min_length);
+    } else if (rule->kind == PASSWORD_MATCHING) {
+        struct pattern *pattern = pattern_load(bytes_of(rule->pattern));
+        if (!pattern_matches(pattern, password))
+            d->in.failed =
+                !error_set(d->in.err, REPLY_PLAIN,
+                           "provided password does not match the validator regular expression");
+        pattern_free(&pattern);
+    }
+}
+
 static void read_password(struct draft *d, struct command_put_user *user, struct buffer *hash) {
     if (has(d, "password") && json_bytes(json_object_get(d->in.object, "password_hash")).len > 0) {
         json_refuse(&d->in, "password_hash", "left out when 'password' is given");
     } else if (has(d, "password")) {
+        check_password(d, json_require_text(&d->in, "password"));
         user->hashing = d->node->password_hashing;
         user->password_hash = hash_new_password(d->node, json_require_text(&d->in, "password"),
                                                 buffer_reserve(hash, PASSWORD_HASH_MAX_BYTES));
@@ -219,6 +240,15 @@ static void emit_flag(struct draft *d, enum catalog_op op, struct bytes vhost, c
                                           .vhost_flag.is_set = json_read_bool(&d->in, key, false)});
 }
 
+/* An import ignores the limit: the export may predate it. */
+static void check_vhost_limit(struct draft *d, struct bytes name) {
+    if (!d->in.failed && !d->is_import && d->node->catalog->vhosts.count >= d->node->max_vhosts)
+        d->in.failed =
+            !error_set(d->in.err, REPLY_PLAIN,
+                       "cannot create vhost '%.*s': vhost limit of %" PRIu64 " is reached",
+                       BYTES_ARG(name), d->node->max_vhosts);
+}
+
 static bool draft_flat_vhost(struct draft *d) {
     struct catalog_command command = {.op = CATALOG_PUT_VHOST,
                                       .put_vhost = {.name = read_own_name(d)}};
@@ -238,8 +268,10 @@ static bool draft_flat_vhost(struct draft *d) {
     struct limits limits = read_limits(d, "limits", vhost_limit_names);
     json_read_bool(&d->in, "tracing", false);
     json_read_bool(&d->in, "protected_from_deletion", false);
-    if (present == NULL)
+    if (present == NULL) {
         draft_check_vhost_defaults(d, vhost->name);
+        check_vhost_limit(d, vhost->name);
+    }
 
     emit(d, &command);
     buffer_free(&tags);

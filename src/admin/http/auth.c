@@ -1,5 +1,6 @@
 #include "admin/http/auth.h"
 
+#include "admin/http/cors.h"
 #include "admin/http/relay.h"
 #include "admin/http/request.h"
 #include "admin/state.h"
@@ -199,7 +200,7 @@ static bool admit_to_vhost(struct request *req) {
 }
 
 bool auth_admit(struct request *req) {
-    if (req->route->method != HTTP_GET && is_cross_site(req)) {
+    if (req->route->method != HTTP_GET && is_cross_site(req) && !cors_allows_change(req)) {
         reply_error(req, 403, "a page of another site may not change anything here");
         return false;
     }

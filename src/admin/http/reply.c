@@ -1,4 +1,5 @@
 #include "admin/api/columns.h"
+#include "admin/http/cors.h"
 #include "admin/http/request.h"
 #include "admin/json.h"
 #include "base/numbers.h"
@@ -20,11 +21,13 @@ static void add_default_header(struct MHD_Response *response, const char *name, 
 
 static void add_configured_headers(const struct admin_headers *configured,
                                    struct MHD_Response *response) {
-    const char *const headers[][2] = {{"Strict-Transport-Security", configured->hsts},
-                                      {"X-Content-Type-Options", configured->content_type_options},
-                                      {"X-Frame-Options", configured->frame_options},
-                                      {"Referrer-Policy", configured->referrer_policy},
-                                      {"X-XSS-Protection", configured->xss_protection}};
+    const char *const headers[][2] = {
+        {"Strict-Transport-Security", configured->hsts},
+        {"X-Content-Type-Options", configured->content_type_options},
+        {"Content-Security-Policy", configured->content_security_policy},
+        {"X-Frame-Options", configured->frame_options},
+        {"Referrer-Policy", configured->referrer_policy},
+        {"X-XSS-Protection", configured->xss_protection}};
     for (size_t i = 0; i < ARRAY_LEN(headers); i++) {
         if (headers[i][1] == NULL)
             continue;
@@ -38,6 +41,7 @@ static void add_configured_headers(const struct admin_headers *configured,
 static void send_response(struct request *req, unsigned status, const char *content_type,
                           struct MHD_Response *response) {
     assert(req->status == 0 && response != NULL);
+    cors_add_headers(req);
     for (size_t at = 0; at < req->headers.len;) {
         const char *name = (const char *)req->headers.data + at;
         const char *value = name + strlen(name) + 1;

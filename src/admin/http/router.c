@@ -1,5 +1,6 @@
 /* router.c: finds a request's route, has its user checked, parses its body and runs its handler. */
 #include "admin/http/auth.h"
+#include "admin/http/cors.h"
 #include "admin/http/request.h"
 #include "admin/json.h"
 #include "admin/modules.h"
@@ -8,6 +9,7 @@
 #include "base/numbers.h"
 #include "broker/alarms.h"
 
+#include <fnmatch.h>
 #include <stdlib.h>
 
 enum {
@@ -88,11 +90,22 @@ static void refuse_method(struct request *req, const char *method, unsigned meth
         if (methods & (1U << i))
             buffer_printf(&allowed, ", %s", method_names[i]);
     reply_header(req, "Allow", (const char *)allowed.data);
-    if (strcmp(method, "OPTIONS") == 0)
+    if (strcmp(method, "OPTIONS") == 0) {
+        cors_add_preflight_headers(req, (const char *)allowed.data);
         reply_empty(req, 200);
-    else
+    } else {
         reply_error(req, 405, "this path takes %s", (const char *)allowed.data);
+    }
     buffer_free(&allowed);
+}
+
+static bool is_restricted(const struct request *req) {
+    const struct admin_restrictions *denied = &req->admin->node.restrictions;
+    const char *path = req->route->path;
+    if (req->surface != SURFACE_MANAGEMENT || req->route->method == HTTP_GET)
+        return false;
+    return (denied->operator_policies && fnmatch("/api/operator-policies/*", path, 0) == 0) ||
+           (denied->quorum_replicas && fnmatch("/api/queues/quorum*/replicas/*", path, 0) == 0);
 }
 
 static bool path_is_utf8(const struct request *req) {
@@ -134,6 +147,8 @@ void router_admit(struct request *req, const char *method, const char *path) {
         reply_not_found(req);
     else if (req->route == NULL)
         refuse_method(req, method, methods);
+    else if (is_restricted(req))
+        reply_error(req, 405, "management.restrictions disallows this: use coneyctl on the node");
     else if (!path_is_utf8(req))
         reply_error(req, 400, "the path is not UTF-8");
     else if (!req->admin->is_ready && !req->module->serves_while_starting)

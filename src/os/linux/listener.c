@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <netinet/tcp.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -19,6 +20,7 @@ struct listener {
     char *path;
     enum socket_rank rank;
     struct tls_context *tls;
+    const struct tcp_options *tcp;
     void (*accepted)(void *ctx, struct socket *socket);
     void *ctx;
     uv_poll_t poll;
@@ -54,6 +56,34 @@ static void recover_from_shortage(struct listener *listener) {
     os->spare_fd = open("/", O_PATH | O_CLOEXEC);
 }
 
+static void set_option(int fd, int level, int option, uint32_t value) {
+    setsockopt(fd, level, option, &(int){(int)value}, sizeof(int));
+}
+
+/* Its sockets inherit the buffers. A second listen changes only the backlog. */
+static void tune_listener(int fd, const struct tcp_options *tcp) {
+    if (tcp->send_buffer_bytes != 0)
+        set_option(fd, SOL_SOCKET, SO_SNDBUF, tcp->send_buffer_bytes);
+    if (tcp->receive_buffer_bytes != 0)
+        set_option(fd, SOL_SOCKET, SO_RCVBUF, tcp->receive_buffer_bytes);
+    if (tcp->backlog != 0)
+        listen(fd, (int)tcp->backlog);
+}
+
+/* The first two undo what wire_adopt sets. */
+static void tune_socket(int fd, const struct tcp_options *tcp) {
+    if (!tcp->no_delay)
+        set_option(fd, IPPROTO_TCP, TCP_NODELAY, 0);
+    if (!tcp->keep_alive)
+        set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 0);
+    if (tcp->type_of_service != 0) {
+        set_option(fd, IPPROTO_IP, IP_TOS, tcp->type_of_service);
+        set_option(fd, IPPROTO_IPV6, IPV6_TCLASS, tcp->type_of_service);
+    }
+    if (tcp->priority != 0)
+        set_option(fd, SOL_SOCKET, SO_PRIORITY, tcp->priority);
+}
+
 static bool accept_one(struct listener *listener) {
     union socket_address peer = {0};
     int fd =
@@ -69,6 +99,8 @@ static bool accept_one(struct listener *listener) {
     }
     struct wire *wire = wire_new(listener->os);
     wire_adopt(wire, fd, &peer);
+    if (listener->tcp != NULL)
+        tune_socket(fd, listener->tcp);
     listener->accepted(listener->ctx, socket_accept(listener->os, wire, listener->tls));
     return true;
 }
@@ -161,6 +193,8 @@ struct listener *listener_open(struct os *os, struct endpoint where, struct tls_
                       where.host != NULL ? where.host : "*", where.port, failure);
         return NULL;
     }
+    if (where.tcp != NULL)
+        tune_listener(fd, where.tcp);
     struct listener *listener = memory_alloc(sizeof *listener);
     *listener = (struct listener){
         .os = os,
@@ -170,6 +204,7 @@ struct listener *listener_open(struct os *os, struct endpoint where, struct tls_
                 : where.path == NULL ? RANK_PEER
                                      : RANK_OPERATOR,
         .tls = tls,
+        .tcp = where.tcp,
         .accepted = accepted,
         .ctx = ctx,
         .retry = {.run = on_retry},
