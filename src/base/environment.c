@@ -99,6 +99,10 @@ static bool assign_all(FILE *file, const char *path, struct error *err) {
         if (number > LINES_MAX || strlen(line) == sizeof line - 1)
             return error_set(err, REPLY_PLAIN, "%s:%u: over %d lines, or %d bytes in one", path,
                              number, LINES_MAX, LINE_MAX_BYTES);
+        const char *rest = line + strcspn(line, "\r");
+        if (rest[strspn(rest, BLANKS)] != '\0')
+            return error_set(err, REPLY_PLAIN, "%s:%u: lines must end in LF or CRLF, not CR alone",
+                             path, number);
         bool has_byte_order_mark = bytes_starts_with(bytes_of(line), BYTES("\xef\xbb\xbf"));
         if (!assign(line + (has_byte_order_mark ? 3 : 0)))
             return error_set(err, REPLY_PLAIN,

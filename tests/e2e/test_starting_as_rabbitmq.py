@@ -83,6 +83,11 @@ def test_a_command_in_the_environment_file_is_refused(rabbit, line):
     assert rabbit.launch().await_exit() == 78 and "rabbitmq-env.conf:2: expected NAME=value" in rabbit.broker.log()
 
 
+def test_an_environment_file_with_bare_carriage_returns_is_not_taken_for_one_comment(rabbit):
+    (rabbit.etc / "rabbitmq-env.conf").write_bytes(b"# ours\rDEFAULT_USER=app\r")
+    assert rabbit.launch().await_exit() == 78 and "rabbitmq-env.conf:1: lines must end in LF" in rabbit.broker.log()
+
+
 def test_rabbitmqs_data_is_never_taken_for_an_empty_directory(rabbit):
     (directory := rabbit.base / "rabbit@localhost").joinpath("msg_stores").mkdir(parents=True)
     assert rabbit.launch().await_exit() == 1 and "holds RabbitMQ's data" in rabbit.broker.log()
