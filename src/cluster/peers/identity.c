@@ -113,7 +113,7 @@ bool identity_save(struct os *os, const char *data_dir, const struct identity *i
 }
 
 bool identity_reset(struct os *os, const char *data_dir, struct error *err) {
-    struct identity old;
+    struct identity old = {0};
     return identity_load(os, data_dir, &old, err) &&
            identity_save(os, data_dir,
                          &(struct identity){.incarnation = old.incarnation, .must_reset = true},
