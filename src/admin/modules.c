@@ -16,6 +16,7 @@ const struct admin_module *const admin_modules[] = {
     &health_module,
     &diagnostics_module,
     &level_module,
+    &log_module,
     &login_module,
     &messages_module,
     &metrics_module,

@@ -15,6 +15,7 @@ extern const struct admin_module features_module;
 extern const struct admin_module health_module;
 extern const struct admin_module diagnostics_module;
 extern const struct admin_module level_module;
+extern const struct admin_module log_module;
 extern const struct admin_module login_module;
 extern const struct admin_module messages_module;
 extern const struct admin_module metrics_module;

@@ -1,11 +1,13 @@
 """What monitors and scripts read of queues, virtual hosts, logins and the log, under RabbitMQ's names."""
 import json
 import re
+import subprocess
 
 import pika
 import pytest
 import requests
-from support import eventually
+from harness import BUILD
+from support import eventually, unique
 
 
 @pytest.mark.parametrize("kind", ["classic", "quorum"])
@@ -123,3 +125,43 @@ def test_an_import_is_skipped_only_if_asked_and_unchanged(start_broker, tmp_path
 
     assert imports("a", "--skip-if-unchanged") and not imports("a", "--skip-if-unchanged")
     assert imports("a") and imports("b", "--skip-if-unchanged") and imports("a", "--skip-if-unchanged")
+
+
+def log_a_line(broker):
+    name = unique("vhost")
+    broker.http.put("vhosts", name)
+    return name
+
+
+def test_the_log_file_is_found_read_and_followed_through_a_rotation(start_broker, tmp_path):
+    path = tmp_path / "node.log"
+    path.write_text("an old line\n" * 100000)
+    broker = start_broker({"log.file": path})
+    assert broker.ctl("-q", "log_location", "-a") == f"{path}\n"
+    name = log_a_line(broker)
+    assert name in broker.ctl("log_tail") and broker.ctl("-q", "log_tail", "-N", "0") == ""
+    assert broker.ctl("-q", "log_tail", "-N", "3").splitlines() == path.read_text().splitlines()[-3:]
+    most = json.loads(broker.ctl("log_tail", "-N", "1000000", "--formatter", "json"))
+    assert most[0] == "an old line" and 80000 < len(most) < 90000
+    assert broker.try_ctl("log_tail", "--number=-1").returncode == 69
+    assert broker.ctl("-q", "log_tail_stream", "-d", "1") == ""
+
+    command = [BUILD / "coneyctl", "--data-dir", broker.data_dir, "log_tail_stream", "--duration", "30"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as stream:
+        try:
+            assert "Streaming" in stream.stdout.readline()
+            for _ in range(2):
+                name = log_a_line(broker)
+                assert any(name in line for line in stream.stdout)
+                if path.stat().st_size > 100000:
+                    path.rename(tmp_path / "moved")
+                    broker.ctl("rotate_logs")
+        finally:
+            stream.terminate()
+
+
+def test_without_a_log_file_there_is_nothing_to_read(broker):
+    assert broker.ctl("-q", "log_location") == "<stderr>\n"
+    for command in ["log_tail", "log_tail_stream", "rotate_logs"]:
+        done = broker.try_ctl(command)
+        assert done.returncode == 69 and "no log file" in done.stderr

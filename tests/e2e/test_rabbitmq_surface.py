@@ -20,7 +20,6 @@ ABSENT_COMMANDS = {
         list_stream_group_consumers list_stream_publishers list_stream_tracking list_trust_store_certificates
         list_web_mqtt_connections refresh_trust_store reset_offset restart_federation_link restart_shovel
         shovel_status""",
-    "there is no log file": "log_location log_tail log_tail_stream rotate_logs",
     "there is no ring": "consistent_hash_exchange_ring_state",
 }
 

@@ -64,13 +64,15 @@ static uint64_t now_ms(void) {
     return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
 }
 
+void call_set_timeout(struct call *call, json_int_t seconds) {
+    call->deadline_ms = seconds > 0 ? now_ms() + min_u64((uint64_t)seconds, INT32_MAX) * 1000 : 0;
+}
+
 static void start_the_clock(struct call *call) {
     unsigned usual = call->command->timeout_seconds;
     if (call_value(call, "timeout") == NULL)
         call_set(call, "timeout", json_integer(usual > 0 ? usual : DEFAULT_TIMEOUT_SECONDS));
-    json_int_t seconds = json_integer_value(call_value(call, "timeout"));
-    if (seconds > 0)
-        call->deadline_ms = now_ms() + min_u64((uint64_t)seconds, INT32_MAX) * 1000;
+    call_set_timeout(call, json_integer_value(call_value(call, "timeout")));
 }
 
 bool call_pause(struct call *call, const char *what) {

@@ -53,6 +53,8 @@ bool call_send(struct call *call, const char *request, struct bytes body);
 /* Sets the value "node" to the name of the node reached, unless --node has set it. */
 bool call_learn_node(struct call *call);
 
+void call_set_timeout(struct call *call, json_int_t seconds); /* from now; 0 or less is none */
+
 /* Sleeps a moment between attempts. False, as a timeout of `what`, when the time is up. */
 bool call_pause(struct call *call, const char *what);
 bool call_pause_ms(struct call *call, const char *what, uint64_t ms);

@@ -37,8 +37,6 @@ static const struct {
     {"reset_stats_db", NO_ERLANG "there is no statistics database, as counts are taken when asked"},
     {"force_standalone_khepri_boot",
      NO_ERLANG "a cluster whose majority has lost its data goes on by salvage_cluster"},
-    {"rotate_logs log_location log_tail log_tail_stream",
-     "there is no log file: the broker logs to standard error, which its supervisor keeps"},
     {"consistent_hash_exchange_ring_state",
      "there is no ring: explain_route shows which queue a key reaches"},
     {"consume_event_stream", NO_PLUGIN("rabbitmq_event_exchange")},
