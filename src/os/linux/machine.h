@@ -19,8 +19,9 @@ struct os {
     bool is_stopping;
     struct polling {
         uint64_t limit_ns;
-        uint64_t brief_waits; /* in a row */
-        uint64_t skipped;     /* how many of those it takes before the loop polls again */
+        uint64_t exchanges; /* turns in a row that each began soon after the last, and wrote */
+        uint64_t skipped;   /* how many of those it takes before the loop polls again */
+        bool has_written;   /* to a socket, in this turn */
     } polling;
 
     uint64_t turn_start_ns; /* 0 between turns */

@@ -77,14 +77,15 @@ static void on_alarm(uv_timer_t *alarm) {
     uv_stop(alarm->loop);
 }
 
-/* Returns whether something happened. It gives way to any other thread that wants the processor. */
+/* Returns whether something happened. It gives way to any other thread that wants the processor.
+ * Half the limit is enough, since the waits that led here included the time to wake up. */
 static bool poll_briefly(struct os *os, uint64_t began_ns) {
     do {
         uv_run(&os->uv, UV_RUN_NOWAIT);
         if (os->turn_start_ns != 0)
             return true;
         sched_yield();
-    } while (os_clock_ns(os) - began_ns < os->polling.limit_ns);
+    } while (os_clock_ns(os) - began_ns < os->polling.limit_ns / 2);
     return false;
 }
 
@@ -109,31 +110,34 @@ void os_set_busy_poll(struct os *os, uint64_t limit_us) {
     os->polling = (struct polling){.limit_ns = limit_us * 1000};
 }
 
-/* Waking a processor from sleep is most of a round trip. So while events come close together, the
- * loop polls for the next one, and backs off when polling finds nothing. */
-static void wait_for_events(struct os *os) {
+/* Waking a processor from sleep is most of a round trip. So while each request comes close behind
+ * the reply to the last, the loop waits for the next awake, and less and less often when that is in
+ * vain. Nobody waits for a turn that writes nothing, such as one that reads an ack. */
+static void take_turn(struct os *os) {
     struct polling *polling = &os->polling;
     int64_t timeout_ms = loop_timeout_ms(&os->loop);
     uint64_t began_ns = os_clock_ns(os);
-    if (timeout_ms != 0 && polling->brief_waits > polling->skipped) {
-        if (poll_briefly(os, began_ns)) {
-            polling->skipped /= 2;
-            return;
-        }
+    bool polls = timeout_ms != 0 && polling->exchanges > polling->skipped;
+    bool has_caught = polls && poll_briefly(os, began_ns);
+    if (!has_caught)
+        sleep_for(os, timeout_ms);
+    bool was_brief = os->turn_start_ns - began_ns < polling->limit_ns;
+    finish_turn(os);
+    bool was_in_vain = polls && !(has_caught && polling->has_written);
+    if (was_in_vain)
         polling->skipped = min_u64(polling->skipped * 2 + 2, MOST_POLLS_SKIPPED);
-    }
-    sleep_for(os, timeout_ms);
+    else if (polls)
+        polling->skipped /= 2;
     if (timeout_ms != 0)
-        polling->brief_waits =
-            os->turn_start_ns - began_ns < polling->limit_ns ? polling->brief_waits + 1 : 0;
+        polling->exchanges =
+            was_brief && polling->has_written && !was_in_vain ? polling->exchanges + 1 : 0;
+    polling->has_written = false;
 }
 
 void os_run(struct os *os) {
     set_clocks(os, os_clock_ns(os));
-    while (!os->is_stopping) {
-        wait_for_events(os);
-        finish_turn(os);
-    }
+    while (!os->is_stopping)
+        take_turn(os);
     os->is_stopping = false;
 }
 

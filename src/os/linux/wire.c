@@ -102,6 +102,7 @@ ssize_t wire_read(struct wire *wire, void *out, size_t len) {
 }
 
 ssize_t wire_write(struct wire *wire, const struct bytes *parts, size_t count) {
+    wire->os->polling.has_written = true;
     if (count == 1)
         return negated_errno_if_failed(send(wire->fd, parts->data, parts->len, MSG_NOSIGNAL));
     struct iovec vector[WIRE_MAX_PARTS];
