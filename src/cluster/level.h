@@ -1,6 +1,6 @@
 /* level.h: the cluster's level, the one number that says which records, entries, snapshots,
  * commands and peer messages may be written. The catalog keeps it (catalog_level), and it only
- * rises. docs/architecture.md says how to add a level and when to delete one. */
+ * rises. docs/internals/architecture.md says how to add a level and when to delete one. */
 #pragma once
 
 #include "base/error.h"

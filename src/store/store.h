@@ -1,7 +1,7 @@
 /* store.h: a node's logs on disk. One journal makes all of them durable with one sync, and workers
  * do every read and write, so nothing here waits for the disk but store_open and store_close.
- * docs/storage.md describes the files. A failed sync, or a write that fails for any reason but a
- * lack of space or descriptors, halts the node. */
+ * docs/internals/storage.md describes the files. A failed sync, or a write that fails for any
+ * reason but a lack of space or descriptors, halts the node. */
 #pragma once
 
 #include "base/error.h"

@@ -1,4 +1,4 @@
-/* coney-sim: plays seeds, each in a process of its own. docs/testing.md describes it. */
+/* coney-sim: plays seeds, each in a process of its own. docs/internals/testing.md describes it. */
 #include "base/numbers.h"
 #include "sim/run.h"
 

@@ -1,4 +1,4 @@
-/* backlog_format.c: a backlog's changes and snapshots as bytes. docs/queues.md describes them. */
+/* backlog_format.c: a backlog's changes and snapshots as bytes. See docs/internals/storage.md. */
 #include "queue/fifo/backlog.h"
 
 #include "queue/core/core.h"
