@@ -81,7 +81,8 @@ def test_publishes_abandoned_at_a_queue_without_a_majority_block_no_other(start_
     for _ in range(250):
         give_up_on_a_publish()
     client.publish(healthy, "m")
-    assert "alarm raised" not in a.log() and f"unconfirmed publishes: {client.describe(stuck)}" in a.log()
+    eventually(lambda: f"unconfirmed publishes: {client.describe(stuck)}" in a.log())
+    assert "alarm raised" not in a.log()
     b.start()
     eventually(lambda: client.ready(stuck) > 0)  # the oldest have waited
     eventually(stalled_queues, [])
