@@ -13,14 +13,18 @@ const char *death_reason_name(enum death_reason reason) {
     return names[reason];
 }
 
-/* The array of x-death. Store format 1 had no annotations, and wrote it into the properties. */
-static struct bytes history_of(const struct message *message) {
+/* Store format 1 had no annotations, and wrote them into the properties. */
+static struct bytes annotation(const struct message *message, const char *name) {
     if (!message->has_died)
         return (struct bytes){0};
-    struct field_value history = table_find(message->annotations, "x-death");
-    if (history.type == FIELD_ABSENT)
-        history = table_find(properties_headers(message->properties), "x-death");
-    return history.data;
+    struct field_value value = table_find(message->annotations, name);
+    if (value.type == FIELD_ABSENT)
+        value = table_find(properties_headers(message->properties), name);
+    return value.data;
+}
+
+static struct bytes history_of(const struct message *message) {
+    return annotation(message, "x-death");
 }
 
 void put_routing_keys(struct buffer *table, const char *name, const struct message *message,
@@ -133,16 +137,37 @@ void death_record(struct message *message, const struct message_view *view,
         message->copies = 0; /* a client has received this copy */
 }
 
-bool death_latest(const struct message *message, struct last_death *out) {
+static struct death_place place_of(const struct message *message, struct field_value record) {
+    struct field_value key;
+    struct bytes keys = table_find(record.data, "routing-keys").data;
+    return (struct death_place){.queue = table_find(record.data, "queue").data,
+                                .exchange = table_find(record.data, "exchange").data,
+                                .routing_key =
+                                    array_next(&keys, &key) ? key.data : message->routing_key};
+}
+
+bool death_latest(const struct message *message, struct death_place *out) {
     struct bytes history = history_of(message);
-    struct field_value latest, key;
+    struct field_value latest;
     if (!array_next(&history, &latest))
         return false;
-    struct bytes keys = table_find(latest.data, "routing-keys").data;
-    out->queue = table_find(latest.data, "queue").data;
-    out->exchange = table_find(latest.data, "exchange").data;
-    out->routing_key = array_next(&keys, &key) ? key.data : message->routing_key;
+    *out = place_of(message, latest);
     return true;
+}
+
+/* A repeated death moves its record to the front, so the last record need not be the first death.
+ */
+bool death_first(const struct message *message, struct death_place *out) {
+    struct bytes queue = annotation(message, "x-first-death-queue");
+    struct bytes reason = annotation(message, "x-first-death-reason");
+    struct bytes history = history_of(message);
+    for (struct field_value record; array_next(&history, &record);) {
+        if (says(record, "queue", queue) && says(record, "reason", reason)) {
+            *out = place_of(message, record);
+            return true;
+        }
+    }
+    return false;
 }
 
 void death_clear_history(struct message *message) {

@@ -26,11 +26,12 @@ struct death {
 void death_record(struct message *message, const struct message_view *view,
                   const struct death *death, struct buffer *out);
 
-/* Where the message last died, and the address that it had then. False if it never did. */
-struct last_death {
+/* Where the message died, and the address that it had then. False if it never did. */
+struct death_place {
     struct bytes queue, exchange, routing_key;
 };
-bool death_latest(const struct message *message, struct last_death *out);
+bool death_latest(const struct message *message, struct death_place *out);
+bool death_first(const struct message *message, struct death_place *out);
 
 /* Drops its deaths, and hides any history that its publisher sent. */
 void death_clear_history(struct message *message);

@@ -225,7 +225,7 @@ static void a_dead_letter_with_its_history_in_its_properties_continues_it(void *
     struct message letter = died(f, (struct message){.properties = FRAMED}, death);
     letter = stored(f, delivered(f, letter, FORMAT_AMQP091));
     assert_int_equal(f->record.data[RECORD_FLAGS_OFFSET], RECORD_HAS_DIED); /* as in format 1 */
-    struct last_death last;
+    struct death_place last;
     assert_true(death_latest(&letter, &last) && bytes_is(last.queue, "q"));
 
     assert_headers_named(f, died(f, letter, death), "colour " FIRST "x-death " LAST);

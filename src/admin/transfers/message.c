@@ -15,7 +15,7 @@ const struct skip_words skip_words[SKIP_KINDS] = {
     [SKIP_FORGED] = {"published_history",
                      "x-death was written by a publisher, not by the broker, so use a move"},
     [SKIP_QUEUE_GONE] = {"queue_gone", "died in a queue that no longer exists"},
-    [SKIP_DIED_HERE] = {"died_here", "last died in this same queue"},
+    [SKIP_DIED_HERE] = {"died_here", "died in this same queue"},
     [SKIP_TAKEN] = {"taken", "went to a consumer or expired meanwhile"},
 };
 
@@ -28,9 +28,9 @@ static bool shows_history(const struct message *message) {
 }
 
 struct queue_def *transfer_replay_address(const struct queue_def *source, struct message *message,
-                                          enum skip *why_not) {
-    struct last_death death;
-    if (!death_latest(message, &death)) {
+                                          bool to_first, enum skip *why_not) {
+    struct death_place death;
+    if (!(to_first ? death_first : death_latest)(message, &death)) {
         *why_not = shows_history(message) ? SKIP_FORGED : SKIP_NEVER_DIED;
         return NULL;
     }

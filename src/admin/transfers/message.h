@@ -17,9 +17,10 @@ struct skip_words {
 
 extern const struct skip_words skip_words[SKIP_KINDS];
 
-/* Gives a dead letter its old address, and returns the queue that it last died in; or NULL. */
+/* Gives a dead letter its old address, and returns the queue that it died in, first or last; or
+ * NULL. */
 struct queue_def *transfer_replay_address(const struct queue_def *source, struct message *message,
-                                          enum skip *why_not);
+                                          bool to_first, enum skip *why_not);
 
 /* Prepares the message for its destination. Its headers may then point into the view. */
 void transfer_prepare(struct message *message, bool clear_history, struct message_view *view);

@@ -11,15 +11,40 @@ static struct movers *movers_of(struct admin *admin) {
 
 /* A misspelt "match" or "count" must not move everything. */
 static bool check_members(json_t *request, struct error *err) {
+    static const char *const known[] = {"destination", "count",   "match", "clear_history",
+                                        "to",          "dry_run", "rate"};
     const char *name;
     json_t *value;
     json_object_foreach(request, name, value) {
-        if (strcmp(name, "destination") != 0 && strcmp(name, "count") != 0 &&
-            strcmp(name, "match") != 0 && strcmp(name, "clear_history") != 0)
-            return error_set(err, REPLY_PLAIN,
-                             "'%s' is none of destination, count, match and clear_history", name);
+        size_t i = 0;
+        while (i < ARRAY_LEN(known) && strcmp(name, known[i]) != 0)
+            i++;
+        if (i == ARRAY_LEN(known))
+            return error_set(
+                err, REPLY_PLAIN,
+                "'%s' is none of destination, count, match, clear_history, to, dry_run and rate",
+                name);
     }
     return true;
+}
+
+static bool is_given(const struct json_reader *body, const char *key) {
+    const json_t *value = json_object_get(body->object, key);
+    return value != NULL && !json_is_null(value);
+}
+
+static void read_options(struct json_reader *body, struct move_order *order, bool is_replay) {
+    order->clear_history = json_read_bool(body, "clear_history", false);
+    order->is_dry_run = json_read_bool(body, "dry_run", false);
+    order->rate = (uint64_t)json_read_int(body, "rate", 0);
+    if (is_given(body, "rate") && (order->rate < 1 || order->rate > TRANSFER_MAX_RATE))
+        json_refuse(body, "rate", "from 1 to 1000000 messages a second");
+    struct bytes to = json_read_text(body, "to", "last");
+    order->to_first = bytes_is(to, "first");
+    if (!is_replay && is_given(body, "to"))
+        json_refuse(body, "to", "left out of a move, which goes to its destination");
+    else if (!order->to_first && !bytes_is(to, "last"))
+        json_refuse(body, "to", "first or last");
 }
 
 static bool read_order(struct request *req, struct move_order *order, bool is_replay,
@@ -27,7 +52,7 @@ static bool read_order(struct request *req, struct move_order *order, bool is_re
     struct json_reader body = {request_json(req), err, !check_members(request_json(req), err)};
     struct bytes destination = json_read_name(&body, "destination", is_replay ? "" : NULL);
     int64_t count = json_read_int(&body, "count", INT64_MAX);
-    order->clear_history = json_read_bool(&body, "clear_history", false);
+    read_options(&body, order, is_replay);
     order->count = (uint64_t)count;
     filter_read_strictly(&order->filter, &body, order->source);
     if (count < 1)

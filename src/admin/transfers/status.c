@@ -28,7 +28,8 @@ static void explain(const struct transfer_status *status, uint64_t skipped, stru
         if (status->skipped[skip] > 0)
             buffer_printf(text, " Skipped %" PRIu64 ": %s.", status->skipped[skip],
                           skip_words[skip].reason);
-    if (!status->is_running && text->len > 0 && status->remaining > 0)
+    destinations_explain(&status->destinations, text);
+    if (!status->is_running && !status->is_dry_run && text->len > 0 && status->remaining > 0)
         buffer_printf(text, " %" PRIu64 " %s in the source.", status->remaining,
                       status->remaining == 1 ? "message remains" : "messages remain");
 }
@@ -47,9 +48,11 @@ void transfer_status_describe(const struct transfer_status *status, json_t *row)
     }
     json_object_set_new(row, "state",
                         json_string(status->is_running ? "running" : status->outcome));
+    json_object_set_new(row, "dry_run", json_boolean(status->is_dry_run));
     json_set_count(row, "total", status->total);
     json_set_count(row, "scanned", status->scanned);
     json_set_count(row, "moved", status->moved);
+    json_object_set_new(row, "moved_by_queue", destinations_describe(&status->destinations));
     json_set_count(row, "skipped", skipped);
     json_object_set_new(row, "skipped_by_reason", by_kind);
     json_set_count(row, "remaining", status->remaining);

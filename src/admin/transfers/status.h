@@ -1,6 +1,7 @@
 /* status.h: how far a move or a replay has come, and the words for it. */
 #pragma once
 
+#include "admin/transfers/destinations.h"
 #include "admin/transfers/message.h"
 
 #include <jansson.h>
@@ -10,9 +11,10 @@ struct transfer_status {
     const char *outcome; /* "done", "cancelled" or "failed", once it takes no more messages */
     struct error error;
     const char *alarm; /* the reason of the alarm that it waits for, or NULL */
-    bool is_filtered, is_by_id;
+    bool is_filtered, is_by_id, is_dry_run;
     uint64_t total, scanned, moved, skipped[SKIP_KINDS];
     uint64_t remaining; /* in the source */
+    struct destinations destinations;
 };
 
 /* Sets the members of a transfer's description that change. */

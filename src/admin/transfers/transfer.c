@@ -13,6 +13,7 @@
 #include <inttypes.h>
 
 enum { MAX_RUNNING = 16, MAX_REMEMBERED = 64, WINDOW = 256, PAGE_MESSAGES = 1024 };
+enum { NS_PER_MS = 1000000, CATCH_UP_MS = 20 /* how far a rate makes up for a late timer */ };
 
 struct movers {
     const struct admin_options *node;
@@ -27,7 +28,7 @@ struct movers {
 /* A message that has been published, and whose source still holds it. */
 struct unconfirmed {
     uint64_t tag; /* 0 once it is settled */
-    uint64_t destination_id;
+    uint64_t destination_id, body_bytes;
 };
 
 struct mover {
@@ -41,12 +42,15 @@ struct mover {
     const struct vhost *vhost;
     uint64_t source_id, destination_id, wanted;
     struct filter filter;
-    bool clear_history;
+    bool clear_history, to_first;
+    uint64_t interval_ns, next_take_ns; /* of a rate; the second is on the loop's clock */
+    struct timer pace;
+    uint64_t checked_id; /* the destination that a dry run is asking for its depth */
 
     struct task step;
     struct session *session;
     struct inquiry *inquiry;
-    bool has_page;
+    bool has_page, is_past_filter;
     /* Takes that are under way, all of one page. A quorum queue commits each before it answers, so
      * taking one at a time would cost a sync for every message. */
     uint64_t taking;
@@ -81,6 +85,7 @@ static void fail(struct mover *mover, const char *reason) {
 
 static void finish(struct mover *mover) {
     task_cancel(&mover->step);
+    timer_stop(mover->movers->loop, &mover->pace);
     inquiry_cancel(&mover->inquiry);
     if (mover->session != NULL)
         session_close(&mover->session);
@@ -95,10 +100,10 @@ static void finish(struct mover *mover) {
     json_t *description = mover->description;
     json_set_count(description, "finished_at", mover->movers->loop->wall_ms);
     logger_write(&mover->movers->loop->logger, LEVEL_INFO,
-                 "transfer %s from queue '%s' %s, with %" PRIu64 " messages moved",
+                 "transfer %s from queue '%s' %s, with %" PRIu64 " messages %s",
                  json_string_value(json_object_get(description, "id")),
                  json_string_value(json_object_get(description, "source")), mover->status.outcome,
-                 mover->status.moved);
+                 mover->status.moved, mover->status.is_dry_run ? "counted in a dry run" : "moved");
 }
 
 static struct queue_def *find_queue(const struct mover *mover, uint64_t id) {
@@ -117,9 +122,29 @@ static struct queue_def *address(struct mover *mover, struct message *message) {
     if (source == NULL || mover->destination_id != 0)
         return find_queue(mover, mover->destination_id);
     enum skip why_not;
-    struct queue_def *destination = transfer_replay_address(source, message, &why_not);
+    struct queue_def *destination =
+        transfer_replay_address(source, message, mover->to_first, &why_not);
     mover->status.skipped[why_not] += destination == NULL;
     return destination;
+}
+
+/* Returns false, and fails the transfer, if the destination would destroy the message. */
+static bool prepare(struct mover *mover, const struct queue_def *destination,
+                    struct message *message) {
+    transfer_prepare(message, mover->clear_history, &mover->view);
+    struct error err;
+    if (!transfer_check_destination(mover->movers->node->broker, destination, message, &err)) {
+        wind_down(mover, "failed", &err);
+        return false;
+    }
+    mover->wanted--;
+    return true;
+}
+
+static void count_moved(struct mover *mover, const struct queue_def *destination,
+                        uint64_t body_bytes) {
+    mover->status.moved++;
+    destinations_add(&mover->status.destinations, destination, body_bytes);
 }
 
 /* False if it stays. */
@@ -128,17 +153,12 @@ static bool forward(struct mover *mover, const struct delivery_run *taken) {
     struct message message = {0};
     struct queue_def *destination =
         read_message(&record, &message) ? address(mover, &message) : NULL;
-    if (destination == NULL || mover->status.error.text[0] != '\0')
+    if (destination == NULL || mover->status.error.text[0] != '\0' ||
+        !prepare(mover, destination, &message))
         return false;
-    transfer_prepare(&message, mover->clear_history, &mover->view);
-    struct error err;
-    if (!transfer_check_destination(mover->movers->node->broker, destination, &message, &err)) {
-        wind_down(mover, "failed", &err);
-        return false;
-    }
     uint64_t number = mover->next_number++;
-    mover->window[number % WINDOW] = (struct unconfirmed){taken->first_tag, destination->id};
-    mover->wanted--;
+    mover->window[number % WINDOW] =
+        (struct unconfirmed){taken->first_tag, destination->id, message.body.len};
     alarms_count_published(mover->movers->node->alarms, taken->records.bytes.len);
     session_publish_to(mover->session, destination, &(struct publish){&message, number, false});
     return true;
@@ -162,7 +182,8 @@ static void settle_published(struct mover *mover, struct unconfirmed *message, b
     stored = stored && destination != NULL;
     settle(mover, message->tag, stored ? SETTLE_ACK : SETTLE_PUT_BACK);
     message->tag = 0;
-    mover->status.moved += stored;
+    if (stored)
+        count_moved(mover, destination, message->body_bytes);
     mover->status.remaining = subtract_saturating(mover->status.remaining, stored);
     struct error err;
     if (destination == NULL) {
@@ -218,24 +239,72 @@ static void ask(struct mover *mover, struct queue_def *source, uint32_t limit,
     mover->inquiry = inquiry_start(mover->movers->node->broker, source, &question, done, mover);
 }
 
+static void on_pace(struct timer *timer) {
+    struct mover *mover = container_of(timer, struct mover, pace);
+    task_schedule(mover->movers->loop, &mover->step);
+}
+
+/* Charges one message to the rate. */
+static void pace(struct mover *mover) {
+    struct loop *loop = mover->movers->loop;
+    uint64_t earliest_ns = subtract_saturating(loop->now_ms, CATCH_UP_MS) * NS_PER_MS;
+    mover->next_take_ns = max_u64(mover->next_take_ns, earliest_ns) + mover->interval_ns;
+    if (mover->next_take_ns / NS_PER_MS > loop->now_ms)
+        timer_start(loop, &mover->pace, mover->next_take_ns / NS_PER_MS - loop->now_ms);
+}
+
 static void consider(struct mover *mover, struct queue_def *source, const struct browsed *found) {
     struct cursor record = cursor_over(found->record);
     struct message message = {0};
     struct error err;
     mover->status.scanned++;
-    if (filter_ends_at(&mover->filter, found->id))
-        wind_down(mover, "done", NULL);
-    if (!read_message(&record, &message) || !filter_matches(&mover->filter, found, &message) ||
-        address(mover, &message) == NULL)
+    mover->is_past_filter = filter_ends_at(&mover->filter, found->id);
+    if (!read_message(&record, &message) || !filter_matches(&mover->filter, found, &message))
         return;
-    if (session_take(mover->session, source, found->id, &err))
+    const struct queue_def *destination = address(mover, &message);
+    if (destination == NULL)
+        return;
+    if (mover->status.is_dry_run) {
+        if (prepare(mover, destination, &message))
+            count_moved(mover, destination, message.body.len);
+    } else if (session_take(mover->session, source, found->id, &err)) {
         mover->taking++;
-    else
+        pace(mover);
+    } else {
         wind_down(mover, "failed", &err);
+    }
+}
+
+static void on_destination_depth(void *context, const struct inquiry_answer *answer) {
+    struct mover *mover = context;
+    mover->inquiry = NULL;
+    const struct queue_def *queue = find_queue(mover, mover->checked_id);
+    if (answer->error != NULL)
+        wind_down(mover, "failed", answer->error);
+    else if (queue != NULL)
+        destination_check(id_map_get(&mover->status.destinations.by_id, queue->id),
+                          mover->movers->node->broker, queue, answer->messages);
+    task_schedule(mover->movers->loop, &mover->step);
+}
+
+/* Ends a dry run by asking each destination whether it has room. False once all have been asked. */
+static bool check_destination(struct mover *mover) {
+    struct destination *next = destinations_unchecked(&mover->status.destinations);
+    if (next == NULL)
+        return false;
+    next->is_checked = true;
+    mover->checked_id = next->id;
+    struct queue_def *queue = find_queue(mover, next->id);
+    if (queue != NULL)
+        mover->inquiry =
+            inquiry_start(mover->movers->node->broker, queue,
+                          &(struct question){ASK_BROWSE, .limit = 1}, on_destination_depth, mover);
+    return true;
 }
 
 static bool must_wait(const struct mover *mover) {
     return mover->inquiry != NULL || mover->status.alarm != NULL ||
+           timer_is_running(&mover->pace) ||
            (mover->taking > 0 &&
             (mover->taking >= mover->wanted || !cursor_has_more(&mover->unread))) ||
            mover->taking + mover->next_number - mover->first_unsettled >= WINDOW ||
@@ -246,15 +315,15 @@ static void advance(struct mover *mover, struct queue_def *source) {
     struct browsed found;
     /* Scan no more messages than there were at the start, so that those which come back are not
      * moved again. */
-    bool has_more =
-        !mover->has_page || (mover->wanted > 0 && mover->status.scanned < mover->status.total);
+    bool has_more = !mover->has_page || (mover->wanted > 0 && !mover->is_past_filter &&
+                                         mover->status.scanned < mover->status.total);
     if (mover->destination_id != 0 && find_queue(mover, mover->destination_id) == NULL)
         fail(mover, "the destination was deleted");
     else if (has_more && cursor_has_more(&mover->unread) && read_browsed(&mover->unread, &found))
         consider(mover, source, &found);
     else if (has_more && (!mover->has_page || mover->next_position != 0))
         ask(mover, source, PAGE_MESSAGES, on_page);
-    else
+    else if (!mover->status.is_dry_run || !check_destination(mover))
         wind_down(mover, "done", NULL);
 }
 
@@ -288,7 +357,7 @@ static void step(struct task *task) {
     }
     answers_trim(&mover->answers);
     unsigned alarms = alarms_in_cluster(mover->movers->node->alarms);
-    mover->status.alarm = alarms != 0 ? alarms_reason(alarms) : NULL;
+    mover->status.alarm = alarms != 0 && !mover->status.is_dry_run ? alarms_reason(alarms) : NULL;
     while (mover->status.outcome == NULL && !must_wait(mover))
         advance(mover, source);
     /* The source answers a question only after the last acknowledgements, so that whoever sees the
@@ -309,6 +378,7 @@ static void forget(struct movers *movers, struct mover *mover) {
     }
     list_remove(&mover->in_all);
     movers->count--;
+    destinations_free(&mover->status.destinations);
     json_decref(mover->description);
     free(mover);
 }
@@ -326,18 +396,19 @@ static json_t *describe_order(const struct movers *movers, const struct move_ord
     const struct queue_def *destination = order->destination;
     const struct principal *user = order->access.principal;
     return json_pack(
-        "{so ss so so so? ss so sI sn}", "id",
+        "{so ss so so so? ss so so? sI sn}", "id",
         json_sprintf("%016" PRIx64, os_random_u64(movers->node->os)), "kind",
         destination != NULL ? "move" : "replay", "vhost",
         json_from_bytes(order->source->vhost->name), "source", json_from_bytes(order->source->name),
         "destination", destination != NULL ? json_from_bytes(destination->name) : NULL, "node",
         movers->node->node_name, "user", json_from_bytes(user != NULL ? user->name : BYTES("")),
-        "started_at", (json_int_t)movers->loop->wall_ms, "finished_at");
+        "rate", order->rate != 0 ? json_integer((json_int_t)order->rate) : NULL, "started_at",
+        (json_int_t)movers->loop->wall_ms, "finished_at");
 }
 
-static bool may_start_one(const struct movers *movers, struct error *err) {
+static bool may_start_one(const struct movers *movers, bool is_dry_run, struct error *err) {
     unsigned alarms = alarms_in_cluster(movers->node->alarms);
-    if (alarms != 0)
+    if (alarms != 0 && !is_dry_run)
         return error_set(err, REPLY_RESOURCE_ERROR, "moving is blocked: a node is %s",
                          alarms_reason(alarms));
     if (movers->is_stopping)
@@ -352,7 +423,7 @@ json_t *movers_start(struct movers *movers, struct move_order *order, struct err
                                                    .answered = on_taken,
                                                    .cancelled = on_cancelled,
                                                    .relieved = on_relieved};
-    if (!may_start_one(movers, err))
+    if (!may_start_one(movers, order->is_dry_run, err))
         return NULL;
     if (movers->count >= MAX_REMEMBERED)
         forget_oldest_finished(movers);
@@ -362,7 +433,8 @@ json_t *movers_start(struct movers *movers, struct move_order *order, struct err
         .description = describe_order(movers, order),
         .status = {.is_running = true,
                    .is_filtered = order->filter.source != NULL,
-                   .is_by_id = order->filter.by_id},
+                   .is_by_id = order->filter.by_id,
+                   .is_dry_run = order->is_dry_run},
         .access = {order->access.catalog, principal_retain(order->access.principal),
                    .answers = &mover->answers, .unrestricted = order->access.unrestricted},
         .answers.resume.run = permissions_answered,
@@ -372,6 +444,10 @@ json_t *movers_start(struct movers *movers, struct move_order *order, struct err
         .wanted = order->count,
         .filter = order->filter,
         .clear_history = order->clear_history,
+        .to_first = order->to_first,
+        .interval_ns = order->rate != 0 ? (uint64_t)1000 * NS_PER_MS / order->rate : 0,
+        .next_take_ns = movers->loop->now_ms * NS_PER_MS,
+        .pace.run = on_pace,
         .step = {.run = step, .phase = PHASE_CLIENT},
         .session = session_open(movers->node->broker, order->source->vhost, &handler, mover),
         .next_position = filter_first_position(&order->filter),

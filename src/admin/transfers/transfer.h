@@ -10,12 +10,17 @@ struct admin;
 struct movers;
 struct queue_def;
 
+enum { TRANSFER_MAX_RATE = 1000000 };
+
 struct move_order {
     const struct queue_def *source;
     const struct queue_def *destination; /* NULL for a replay */
     uint64_t count;
     struct filter filter; /* the mover takes it over */
     bool clear_history;
+    bool to_first;        /* a replay goes by the first death, not the last */
+    bool is_dry_run;      /* it only browses, and counts what it would move */
+    uint64_t rate;        /* messages a second at most; 0 for no limit */
     struct access access; /* of whoever asked; checked again as the transfer goes on */
 };
 

@@ -307,7 +307,7 @@ static bool announce_and_run(struct call *call) {
         return false;
     if (command->banner != NULL)
         call_announce(call, command->banner);
-    if (call_flag(call, "dry-run"))
+    if (call_flag(call, "dry-run") && !command->rehearses)
         return true;
     return command->run != NULL ? command->run(call) : call_perform(call);
 }

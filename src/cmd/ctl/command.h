@@ -41,6 +41,7 @@ struct command {
 
     bool (*run)(struct call *call); /* in place of call_perform */
     const char *gone_already; /* in the reason of a 404 that says so, which is then no error */
+    bool rehearses;           /* `run` handles --dry-run */
     bool reached_node_only;   /* --node cannot aim it at another member */
     bool checks_node_itself;  /* it may run while no broker does: see call_check_node */
     int status_if_absent;     /* where RabbitMQ's is not the usual one */

@@ -183,18 +183,33 @@ static bool follow_transfer(struct call *call) {
     return ok;
 }
 
+static void say_rehearsed(struct call *call) {
+    call_say(call, "Would <reply.kind> <reply.moved> messages. Nothing was changed.");
+    const char *name;
+    json_t *count;
+    json_object_foreach(call_value(call, "reply.moved_by_queue"), name, count) {
+        call_set(call, "target", json_string(name));
+        call_set(call, "share", json_incref(count));
+        call_say(call, "  <share> to '<target>'");
+    }
+}
+
 static bool run_transfer(struct call *call) {
     gather_match(call);
     if (!call_request(call, call->command->request,
                       "{\"destination\":<destination>,\"count\":<count>,\"match\":<match>,"
-                      "\"clear_history\":<clear-history>}"))
+                      "\"clear_history\":<clear-history>,\"to\":<to>,\"rate\":<rate>,"
+                      "\"dry_run\":<dry-run>}"))
         return false;
     call_set(call, "id", json_string(call_text(call, "reply.id")));
     bool waits = !json_is_false(call_value(call, "wait"));
     if (waits && !follow_transfer(call))
         return false;
     if (!printed_as_json(call, call_value(call, "reply"))) {
-        call_say(call, waits ? call->command->done : "Started transfer <id>");
+        if (waits && call_flag(call, "dry-run"))
+            say_rehearsed(call);
+        else
+            call_say(call, waits ? call->command->done : "Started transfer <id>");
         if (json_is_string(call_value(call, "reply.reason")))
             call_say(call, "<reply.reason>");
     }
@@ -218,7 +233,7 @@ static bool run_explain_route(struct call *call) {
 }
 
 #define BROWSE_OPTIONS "vhost count position truncate " MATCH_OPTIONS
-#define TRANSFER_OPTIONS "vhost count clear-history wait " MATCH_OPTIONS
+#define TRANSFER_OPTIONS "vhost count rate clear-history wait " MATCH_OPTIONS
 
 /* clang-format off */
 static const struct command commands[] = {
@@ -242,14 +257,14 @@ static const struct command commands[] = {
      .summary = "Moves messages to another queue: all, the first few, or those that match",
      .banner = "Moving messages from '<queue>' to '<destination>' in vhost '<vhost>' ...",
      .request = "POST " QUEUE "/move", .done = "Moved <reply.moved> messages",
-     .run = run_transfer, .timeout_seconds = 300},
-    {"replay_dead_letters", TRANSFER_OPTIONS, "<queue>", .summary = "Sends dead letters back to the queues they died in",
+     .run = run_transfer, .rehearses = true, .timeout_seconds = 300},
+    {"replay_dead_letters", "to " TRANSFER_OPTIONS, "<queue>", .summary = "Sends dead letters back to the queues they died in",
      .banner = "Replaying dead letters from '<queue>' in vhost '<vhost>' ...", .request = "POST " QUEUE "/replay",
      .done = "Replayed <reply.moved> messages, and left <reply.skipped> that have no queue to return to",
-     .run = run_transfer, .timeout_seconds = 300},
+     .run = run_transfer, .rehearses = true, .timeout_seconds = 300},
     {"list_transfers", "vhost", .summary = "Lists running and recent moves and replays, in every virtual host or in one",
      .banner = "Listing transfers ...", .request = "GET /api/transfers/<vhost>",
-     .columns = "id kind vhost source destination state total moved skipped remaining error", .run = run_list_everywhere},
+     .columns = "id kind vhost source destination state dry_run total moved skipped remaining error", .run = run_list_everywhere},
     {"cancel_transfer", "vhost", "<id>", .summary = "Stops a move or a replay; what has moved stays moved",
      .banner = "Cancelling transfer <id> ...", .request = "DELETE /api/transfers/<vhost>/<id>"},
     {"explain_route", "vhost headers", "<exchange> <key>",

@@ -251,7 +251,10 @@ export interface Transfer {
   state: "running" | "done" | "cancelled" | "failed" | "unknown";
   total: number;
   scanned: number;
+  dry_run: boolean;
+  /** In a dry run, how many would move. */
   moved: number;
+  moved_by_queue: Record<string, number>;
   skipped: number;
   /** Why it moved nothing, skipped some, waits or stopped. */
   reason: string | null;

@@ -26,7 +26,9 @@ function Options({ match }: Props) {
   return (
     <>
       {!match.ids && <Input name="count" label="At most" type="number" min={1} placeholder="No limit" />}
+      <Input name="rate" label="Messages a second" type="number" min={1} placeholder="No limit" />
       <Check name="clear" label="Clear the history" hint="Removes x-death, so consumers count retries afresh." />
+      <Check name="dry" label="Dry run" hint="Counts what would go where, and changes nothing." />
     </>
   );
 }
@@ -42,8 +44,18 @@ async function followBriefly(transfer: Transfer): Promise<Transfer> {
   return transfer;
 }
 
-function outcomeOf({ kind, moved, reason }: Transfer): string {
-  return [`${pastTense[kind]} ${plural(moved, "message")}.`, reason].filter(Boolean).join(" ");
+function shares({ moved_by_queue }: Transfer): string {
+  return Object.entries(moved_by_queue)
+    .map(([queue, moved]) => `${count(moved)} to ${quoted(queue)}`)
+    .join(", ");
+}
+
+function outcomeOf(transfer: Transfer): string {
+  const { kind, moved, reason, dry_run } = transfer;
+  const done = dry_run
+    ? `Would ${kind} ${plural(moved, "message")}${moved > 0 ? `: ${shares(transfer)}` : ""}. Nothing was changed.`
+    : `${pastTense[kind]} ${plural(moved, "message")}.`;
+  return [done, reason].filter(Boolean).join(" ");
 }
 
 function start(kind: Transfer["kind"], { source, match }: Props) {
@@ -53,6 +65,9 @@ function start(kind: Transfer["kind"], { source, match }: Props) {
       destination: text("to") || undefined,
       count: number("count"),
       clear_history: flag("clear"),
+      rate: number("rate"),
+      dry_run: flag("dry"),
+      to: flag("first") ? "first" : undefined,
     });
     const transfer = await followBriefly(started);
     if (transfer.state === "running") return `The ${kind} is under way. “Moves and replays” shows how it ends.`;
@@ -85,6 +100,11 @@ export function Replay(props: Props) {
     <Action label={label} title={title} submit="Replay" live={!isFiltered(props.match)} run={start("replay", props)}>
       <Selection {...props} />
       <p>A dead letter goes back to the queue that it last died in, and to no other. Other messages stay.</p>
+      <Check
+        name="first"
+        label="To the first queue instead"
+        hint="The one in which it first died, before any retry queue."
+      />
       <Options {...props} />
     </Action>
   );
@@ -102,18 +122,22 @@ function Stop({ transfer }: { transfer: Transfer }) {
   );
 }
 
-function progress({ state, scanned, total, moved, skipped }: Transfer) {
+function progress({ state, scanned, total, moved, skipped, dry_run }: Transfer) {
   return (
     <Meter used={scanned} limit={state === "running" ? total : 0}>
-      {count(moved)} moved{skipped > 0 && `, ${count(skipped)} skipped`}
+      {count(moved)} {dry_run ? "would move" : "moved"}
+      {skipped > 0 && `, ${count(skipped)} skipped`}
     </Meter>
   );
 }
 
-function description({ destination, reason }: Transfer) {
+function description(transfer: Transfer) {
+  const { destination, reason, dry_run, moved } = transfer;
   return (
     <>
       {destination === null ? "Replay" : `Move to ${nameText(destination)}`}
+      {dry_run && " (dry run)"}
+      {destination === null && moved > 0 && <small class="reason">{shares(transfer)}</small>}
       {reason && <small class="reason">{reason}</small>}
     </>
   );
