@@ -65,15 +65,18 @@ bool admin_listen(struct admin *admin, enum admin_surface surface, struct endpoi
     return listener != NULL;
 }
 
+void admin_remove_listeners(struct admin *admin, const char *protocol) {
+    size_t kept = 0;
+    for (size_t i = 0; i < admin->listener_count; i++)
+        if (strcmp(admin->listeners[i].protocol, protocol) != 0)
+            admin->listeners[kept++] = admin->listeners[i];
+    admin->listener_count = kept;
+}
+
 void admin_stop_listening(struct admin *admin, enum admin_surface surface) {
     http_server_stop_listening(admin->http, surface);
-    size_t kept = 0;
-    for (size_t i = 0; i < admin->listener_count; i++) {
-        struct admin_listener listener = admin->listeners[i];
-        if (listener.protocol != protocols[surface][listener.tls != NULL])
-            admin->listeners[kept++] = listener;
-    }
-    admin->listener_count = kept;
+    admin_remove_listeners(admin, protocols[surface][false]);
+    admin_remove_listeners(admin, protocols[surface][true]);
 }
 
 void admin_set_ready(struct admin *admin) {

@@ -109,7 +109,7 @@ struct admin_options {
     bool metrics_need_login; /* from everybody, for totals too */
     bool metrics_are_public; /* if false, other machines need a login for more than totals */
 
-    const char *traffic_label; /* the protocol that metrics count messages and logins under */
+    const char *traffic_label; /* the protocol that the broker's own sessions are counted under */
     const char *node_name;
     const char *cluster_name; /* until an operator sets one; NULL is the first node's name */
     const char *data_dir;
@@ -138,6 +138,7 @@ void admin_stop_listening(struct admin *admin, enum admin_surface surface);
 
 /* Records a port that another layer has opened. `protocol` must be a constant. */
 void admin_add_listener(struct admin *admin, struct admin_listener listener);
+void admin_remove_listeners(struct admin *admin, const char *protocol);
 
 /* Call when the clients' ports are open. Until then the health checks say that the node is
  * starting. */

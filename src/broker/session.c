@@ -77,6 +77,7 @@ struct session *session_open(struct broker *broker, struct vhost *vhost,
                                 .handler = handler,
                                 .context = context,
                                 .task = {.run = run, .phase = PHASE_MAIL},
+                                .traffic = &broker->totals.own,
                                 .meter = {.parent = vhost_meter(broker, vhost)},
                                 .consumers = {.key = &broker->loop->hash_key},
                                 .has_room = true,
@@ -99,11 +100,17 @@ void session_close(struct session **handle) {
     }
     held_return_all(session);
     assert(list_is_empty(&session->subscriptions));
+    session->traffic = &session->broker->totals.own;
     session_wake(session);
 }
 
 void session_set_origin(struct session *session, struct session_origin origin) {
     session->origin = origin;
+}
+
+void session_set_traffic(struct session *session, struct traffic *traffic) {
+    assert(session->consumers.count == 0);
+    session->traffic = traffic;
 }
 
 struct session_facts session_facts(struct session *session) {

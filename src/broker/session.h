@@ -15,6 +15,7 @@ struct exchange;
 struct queue_def;
 struct session;
 struct subscription;
+struct traffic;
 struct vhost;
 
 #define DIRECT_REPLY_QUEUE "amq.rabbitmq.reply-to"
@@ -100,6 +101,8 @@ struct session_origin {
 };
 
 void session_set_origin(struct session *session, struct session_origin origin);
+/* Counts its messages and consumers in `traffic` (broker/stats.h), until it is closed. */
+void session_set_traffic(struct session *session, struct traffic *traffic);
 
 /* Publishing */
 

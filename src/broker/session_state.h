@@ -58,6 +58,7 @@ struct session {
     struct session_origin origin;
     struct task task;
     struct meter meter;
+    struct traffic *traffic;
     struct list notices; /* pending calls to its handler */
 
     /* publish.c */
@@ -110,6 +111,7 @@ static inline void session_wake(struct session *session) {
 
 static inline void session_count(struct session *session, enum counter counter, uint64_t amount) {
     meter_add(&session->meter, session->broker->loop, counter, amount);
+    session->traffic->counts[counter] += amount;
 }
 
 /* publish.c */

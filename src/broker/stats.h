@@ -27,7 +27,14 @@ const struct meter *broker_meter(const struct broker *broker);
 const struct meter *broker_vhost_meter(const struct broker *broker, const struct vhost *vhost);
 const struct meter *broker_exchange_meter(const struct exchange *exchange);
 
+/* What a group of sessions has done: see session_set_traffic. */
+struct traffic {
+    uint64_t counts[COUNTER_KINDS];
+    uint64_t consumers; /* now */
+};
+
 struct broker_totals {
+    struct traffic own; /* of the sessions that belong to no group */
     uint64_t consumers;
     uint64_t deaths[DEATH_REASONS]; /* in the queues led here, since the start */
 };

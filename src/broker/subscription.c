@@ -22,6 +22,7 @@ struct subscription *subscription_new(struct session *session, struct proxy *pro
         subscription->named.name = bytes_copy(consume->tag);
         name_map_insert(&session->consumers, &subscription->named);
         broker->totals.consumers++;
+        session->traffic->consumers++;
     }
     if (proxy != NULL) {
         proxy->had_consumers = true;
@@ -55,6 +56,7 @@ void subscription_end(struct subscription *subscription) {
     if (is_consumer(subscription)) {
         name_map_remove(&session->consumers, &subscription->named);
         session->broker->totals.consumers--;
+        session->traffic->consumers--;
     }
     if (subscription->is_direct_reply)
         reply_end(session);

@@ -30,11 +30,16 @@ static void disconnected(void *context, const char *reason) {
     client_drained(client);
 }
 
+static uint64_t handshake_timeout_ms(const struct client *client) {
+    uint64_t own_ms = client->service->login_timeout_ms;
+    return own_ms != 0 ? own_ms : client->server->options.handshake_timeout_ms;
+}
+
 static void handshake_overdue(struct timer *timer) {
     struct client *client = container_of(timer, struct client, timer);
-    client_log(client, LEVEL_WARNING,
-               "closed: no handshake within %" PRIu64 " ms (handshake_timeout)",
-               client->server->options.handshake_timeout_ms);
+    client_log(client, LEVEL_WARNING, "closed: no handshake within %" PRIu64 " ms (%s)",
+               handshake_timeout_ms(client),
+               client->service->login_timeout_ms != 0 ? "login_timeout" : "handshake_timeout");
     client->protocol->free(client);
 }
 
@@ -54,26 +59,34 @@ static struct bytes name_after_addresses(const struct socket *socket) {
     return name;
 }
 
-struct client *client_new(struct client_server *server, const struct protocol *protocol,
-                          struct socket *socket, uint64_t waited_ms) {
+struct client *client_new(struct client_server *server, struct client_service *service,
+                          const struct protocol *protocol, struct socket *socket,
+                          uint64_t waited_ms) {
     static const struct socket_events events = {
         .received = received, .drained = drained, .closed = disconnected};
     struct client *client = protocol->create();
     *client = (struct client){
         .protocol = protocol,
         .server = server,
+        .service = service,
         .socket = socket,
         .id = ++server->last_id,
         .named.name = name_after_addresses(socket),
         .connected_at_ms = server->loop->wall_ms - waited_ms,
         .timer.run = handshake_overdue,
     };
+    if (protocol->label != NULL)
+        client_set_label(client, protocol->label);
     list_push_back(&server->clients, &client->in_server);
     id_map_put(&server->by_id, client->id, client);
     timer_start(server->loop, &client->timer,
-                subtract_saturating(server->options.handshake_timeout_ms, waited_ms));
+                subtract_saturating(handshake_timeout_ms(client), waited_ms));
     socket_start(socket, &events, client);
     return client;
+}
+
+void client_set_label(struct client *client, const char *label) {
+    client->tally = tally_of_protocol(client->server, label);
 }
 
 /* Limits go by name, and only the catalog's users can have any. */
@@ -89,6 +102,11 @@ static bool check_connection_limits(const struct client *client, const struct vh
         return error_set(err, REPLY_NOT_ALLOWED,
                          "connection refused: node connection limit (%" PRIu64 ") is reached",
                          server->options.connection_max);
+    if (client->service->connections >= client->service->connection_max)
+        return error_set(err, REPLY_NOT_ALLOWED,
+                         "connection refused: the protocol's max_connections (%" PRIu64
+                         ") is reached",
+                         client->service->connection_max);
 
     int64_t limit = vhost->limits[VHOST_MAX_CONNECTIONS];
     if (quota_has_reached(quota_find(&server->quotas, QUOTA_VHOST, vhost->name), QUOTA_CONNECTIONS,
@@ -123,6 +141,7 @@ bool client_open(struct client *client, struct vhost *vhost, struct error *err) 
     quota_add(&server->quotas, client->user_quota, QUOTA_CONNECTIONS, +1);
     quota_add(&server->quotas, client->vhost_quota, QUOTA_CONNECTIONS, +1);
     server->facts.connections++;
+    client->service->connections++;
     pace_add(&server->facts.connections_opened, server->loop->now_ms, 1);
     timer_stop(server->loop, &client->timer);
 
@@ -160,6 +179,7 @@ void client_withdraw(struct client *client) {
     quota_add(&server->quotas, client->user_quota, QUOTA_CONNECTIONS, -1);
     quota_add(&server->quotas, client->vhost_quota, QUOTA_CONNECTIONS, -1);
     server->facts.connections--;
+    client->service->connections--;
     pace_add(&server->facts.connections_closed, server->loop->now_ms, 1);
     client->user_quota = client->vhost_quota = NULL;
     client->vhost = NULL;
@@ -208,6 +228,7 @@ struct session *client_open_session(struct client *client, uint16_t number,
     if (!check_channel_limits(client, err))
         return NULL;
     struct session *session = session_open(server->broker, client->vhost, handler, context);
+    session_set_traffic(session, &client->tally->traffic);
     session_set_origin(session, (struct session_origin){client->named.name, client->user, number});
     quota_add(&server->quotas, client->user_quota, QUOTA_CHANNELS, +1);
     server->facts.channels++;

@@ -58,6 +58,8 @@ struct client_orphan {
 struct client {
     const struct protocol *protocol;
     struct client_server *server;
+    struct client_service *service;
+    struct protocol_tally *tally; /* see client_set_label */
     struct socket *socket;
     uint64_t id;
     struct name_node named; /* owns the name, which a NUL follows */
@@ -104,8 +106,12 @@ struct client {
 /* client.c: its life, in this order */
 
 /* Takes over a socket that was accepted `waited_ms` ago. */
-struct client *client_new(struct client_server *server, const struct protocol *protocol,
-                          struct socket *socket, uint64_t waited_ms);
+struct client *client_new(struct client_server *server, struct client_service *service,
+                          const struct protocol *protocol, struct socket *socket,
+                          uint64_t waited_ms);
+/* Counts its traffic under another label than its protocol's, which must be a constant: that of its
+ * version. Call it after the login and before any session is opened. */
+void client_set_label(struct client *client, const char *label);
 /* For a user who may use the vhost. Unless a limit refuses it, it counts and is listed from now. */
 bool client_open(struct client *client, struct vhost *vhost, struct error *err);
 /* From now on the socket is read regardless of back-pressure, so that the peer's close arrives. */
@@ -126,12 +132,11 @@ struct topology_caller client_caller(const struct client *client,
                                      void *context);
 
 static inline void client_count_size(struct client *client, size_t body_size) {
-    struct client_server_facts *facts = &client->server->facts;
     size_t bucket = 0;
     while (bucket < SIZE_BUCKETS - 1 && body_size > SIZE_BUCKET_BOUNDS[bucket])
         bucket++;
-    facts->size_buckets[bucket]++;
-    facts->size_total_bytes += body_size;
+    client->tally->size_buckets[bucket]++;
+    client->tally->size_total_bytes += body_size;
 }
 
 /* identity.c. After REPLY_UNDECIDED from one of these the client is paused. Leave the input unused:
@@ -139,6 +144,11 @@ static inline void client_count_size(struct client *client, size_t body_size) {
 
 /* It fills in `is_local`. The error is that of auth_log_in. */
 bool client_log_in(struct client *client, struct credentials credentials, struct error *err);
+/* As anonymous_login_user, to whom loopback_users applies as in any login. */
+bool client_log_in_anonymously(struct client *client, struct error *err);
+/* Fills in the user whom its TLS certificate names, by ssl_cert_login_from. False if it has shown
+ * none. One without such a name gives an empty user, who does not exist. */
+bool client_certificate_credentials(const struct client *client, struct credentials *out);
 /* The vhost, if the client may use it. */
 struct vhost *client_choose_vhost(struct client *client, struct bytes name, struct error *err);
 /* Renews a login that expires. For any other a new secret changes nothing, as in RabbitMQ. */

@@ -1,6 +1,8 @@
 /* Who a client is: its login, its vhost, and what becomes of it when its principal changes. */
 #include "client/client.h"
 
+#include "os/tls.h"
+
 static bool await_if_undecided(struct client *client, const struct error *err) {
     if (err->code == REPLY_UNDECIDED)
         client_await_answers(client);
@@ -37,6 +39,45 @@ bool client_log_in(struct client *client, struct credentials credentials, struct
     client->user = client->principal->name;
     client->principal->changed = principal_changed;
     client->principal->context = client;
+    return true;
+}
+
+bool client_log_in_anonymously(struct client *client, struct error *err) {
+    const struct client_options *options = &client->server->options;
+    if (options->anonymous_user == NULL)
+        return error_set(err, REPLY_ACCESS_REFUSED, "anonymous_login_user is none");
+    return client_log_in(client,
+                         (struct credentials){.user = bytes_of(options->anonymous_user),
+                                              .password = bytes_of(options->anonymous_password)},
+                         err);
+}
+
+static const char *certified_name(const struct tls_certificate *certificate,
+                                  const struct client_options *options) {
+    static const enum tls_name_kind kinds[] = {
+        [CERT_LOGIN_SAN_DNS] = TLS_NAME_DNS,
+        [CERT_LOGIN_SAN_IP] = TLS_NAME_IP,
+        [CERT_LOGIN_SAN_EMAIL] = TLS_NAME_EMAIL,
+        [CERT_LOGIN_SAN_URI] = TLS_NAME_URI,
+    };
+    if (options->cert_login_from == CERT_LOGIN_DISTINGUISHED_NAME)
+        return certificate->subject;
+    if (options->cert_login_from == CERT_LOGIN_COMMON_NAME)
+        return certificate->common_name;
+    uint32_t index = 0;
+    for (size_t i = 0; i < certificate->alt_name_count; i++)
+        if (certificate->alt_names[i].kind == kinds[options->cert_login_from] &&
+            index++ == options->cert_login_san_index)
+            return certificate->alt_names[i].value;
+    return NULL;
+}
+
+bool client_certificate_credentials(const struct client *client, struct credentials *out) {
+    const struct tls_session_info *tls = socket_tls(client->socket);
+    if (tls == NULL || tls->peer == NULL)
+        return false;
+    const char *name = certified_name(tls->peer, &client->server->options);
+    *out = (struct credentials){.user = bytes_of(name == NULL ? "" : name), .is_certified = true};
     return true;
 }
 

@@ -9,6 +9,11 @@ struct client_server_facts client_server_facts(const struct client_server *serve
         facts.received_bytes += traffic.received.total;
         facts.sent_bytes += traffic.sent.total;
     }
+    for (const struct protocol_tally *t = NULL; (t = tally_next_protocol(server, t)) != NULL;) {
+        facts.publishers += t->publishers;
+        for (size_t i = 0; i < SIZE_BUCKETS; i++)
+            facts.size_buckets[i] += t->size_buckets[i];
+    }
     return facts;
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/bytes.h"
 #include "client/server.h"
+#include "client/tally.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -14,18 +15,12 @@
 struct client;
 struct session;
 
-/* Bodies are counted by size, each in the first bucket that it fits, or else in the last. */
-enum { SIZE_BUCKETS = 9 };
-static const uint64_t SIZE_BUCKET_BOUNDS[SIZE_BUCKETS - 1] = {
-    100, 1000, 10000, 100000, 1000000, 10000000, 50000000, 100000000};
-
 struct client_server_facts {
     uint64_t connections, channels; /* now */
     uint64_t publishers;            /* channels that have published */
     struct pace connections_opened, connections_closed, channels_opened, channels_closed;
-    uint64_t logins_succeeded, logins_failed;
     struct pace queues_declared; /* passive declarations aside */
-    uint64_t size_buckets[SIZE_BUCKETS], size_total_bytes;
+    uint64_t size_buckets[SIZE_BUCKETS];
     uint64_t received_bytes, sent_bytes; /* of connections past and present */
 };
 

@@ -6,14 +6,13 @@ struct port {
     struct list_node in_server;
     struct client_server *server;
     struct listener *listener;
-    const struct protocol *const *protocols;
+    struct client_service *service;
 };
 
 /* A connection whose protocol is not known yet. It is a client, so that the handshake's deadline
  * and a stop reach it like any other. */
 struct undecided {
     struct client client;
-    const struct protocol *const *protocols;
     uint64_t accepted_ms;
     struct task disposal;
 };
@@ -59,8 +58,8 @@ static size_t undecided_received(struct client *client, struct bytes data) {
         return 0;
     struct undecided *undecided = undecided_of(client);
     const struct protocol *protocol =
-        choose(undecided->protocols, (struct bytes){data.data, PROTOCOL_GREETING_BYTES});
-    struct client *chosen = client_new(client->server, protocol, client->socket,
+        choose(client->service->protocols, (struct bytes){data.data, PROTOCOL_GREETING_BYTES});
+    struct client *chosen = client_new(client->server, client->service, protocol, client->socket,
                                        client->server->loop->now_ms - undecided->accepted_ms);
     chosen->is_leaving = client->is_leaving;
     client->socket = NULL;
@@ -95,22 +94,20 @@ static void accepted(void *context, struct socket *socket) {
         .close = undecided_close,
     };
     struct port *port = context;
-    if (port->protocols[1] == NULL) {
-        client_new(port->server, port->protocols[0], socket, 0);
+    if (port->service->protocols[1] == NULL) {
+        client_new(port->server, port->service, port->service->protocols[0], socket, 0);
         return;
     }
     struct undecided *undecided =
-        undecided_of(client_new(port->server, &undecided_protocol, socket, 0));
-    undecided->protocols = port->protocols;
+        undecided_of(client_new(port->server, port->service, &undecided_protocol, socket, 0));
     undecided->accepted_ms = port->server->loop->now_ms;
 }
 
 const struct listener *client_server_listen(struct client_server *server, struct endpoint where,
-                                            struct tls_context *tls,
-                                            const struct protocol *const *protocols,
+                                            struct tls_context *tls, struct client_service *service,
                                             struct error *err) {
     struct port *port = memory_alloc(sizeof *port);
-    *port = (struct port){.server = server, .protocols = protocols};
+    *port = (struct port){.server = server, .service = service};
     port->listener = listener_open(server->os, where, tls, accepted, port, err);
     if (port->listener == NULL) {
         free(port);
@@ -120,9 +117,13 @@ const struct listener *client_server_listen(struct client_server *server, struct
     return port->listener;
 }
 
-void client_server_close_ports(struct client_server *server) {
-    for (struct list_node *node; (node = list_pop_front(&server->ports)) != NULL;) {
+void client_server_close_ports(struct client_server *server, const struct client_service *service) {
+    for (struct list_node *node = list_first(&server->ports), *next; node != NULL; node = next) {
+        next = list_next(&server->ports, node);
         struct port *port = container_of(node, struct port, in_server);
+        if (service != NULL && port->service != service)
+            continue;
+        list_remove(node);
         listener_close(&port->listener);
         free(port);
     }

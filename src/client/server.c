@@ -93,6 +93,15 @@ static void close_stranded(void *context, bool is_outnumbered) {
             client->protocol->close(client, &err);
 }
 
+void client_server_close_service(struct client_server *server, const struct client_service *service,
+                                 const char *reason) {
+    struct error err;
+    error_set(&err, REPLY_CONNECTION_FORCED, "%s", reason);
+    catalog_for_each_linked (struct client, client, &server->clients, in_server)
+        if (client->service == service)
+            client->protocol->close(client, &err);
+}
+
 static void drop_connections(struct client_server *server) {
     for (struct list_node *node; (node = list_first(&server->clients)) != NULL;) {
         struct client *client = container_of(node, struct client, in_server);
@@ -194,7 +203,7 @@ void client_server_free(struct client_server **handle) {
     struct client_server *server = *handle;
     if (server == NULL)
         return;
-    client_server_close_ports(server);
+    client_server_close_ports(server, NULL);
     drop_connections(server);
     for (struct list_node *node; (node = list_first(&server->orphans)) != NULL;) {
         struct client_orphan *orphan = container_of(node, struct client_orphan, in_server);

@@ -2,13 +2,13 @@
  * inspect.h lists and closes single connections. */
 #pragma once
 
+#include "client/service.h"
 #include "os/socket.h"
 
 struct alarms;
 struct auth;
 struct client_server;
 struct broker;
-struct protocol;
 
 enum auth_mechanism { AUTH_PLAIN = 1 << 0, AUTH_AMQPLAIN = 1 << 1, AUTH_EXTERNAL = 1 << 2 };
 
@@ -44,6 +44,7 @@ struct client_options {
     unsigned auth_mechanisms; /* a set of auth_mechanism */
     enum cert_login_source cert_login_from;
     uint32_t cert_login_san_index;
+    const char *anonymous_user, *anonymous_password; /* a NULL user refuses anonymous clients */
 
     bool permit_global_qos; /* deprecated_features.permit.global_qos */
 };
@@ -51,13 +52,15 @@ struct client_options {
 struct client_server *client_server_new(struct os *os, struct broker *broker,
                                         const struct client_options *options);
 
-/* Opens a port for `protocols`, a constant list that NULL ends. `tls` may be NULL. The listener is
+/* Opens a port for `service`. `tls` may be NULL. The listener is
  * borrowed until the ports are closed, and NULL on failure. */
 const struct listener *client_server_listen(struct client_server *server, struct endpoint where,
-                                            struct tls_context *tls,
-                                            const struct protocol *const *protocols,
+                                            struct tls_context *tls, struct client_service *service,
                                             struct error *err);
-void client_server_close_ports(struct client_server *server); /* their connections live on */
+/* Those of one service, or for NULL all. Their connections live on. */
+void client_server_close_ports(struct client_server *server, const struct client_service *service);
+void client_server_close_service(struct client_server *server, const struct client_service *service,
+                                 const char *reason); /* its connections */
 
 /* Closes every connection with `reason`, as for a shutdown or a drain. First it stops
  * reading publishes and answers those that it has read. `done`, which may be

@@ -3,6 +3,24 @@
 #include "base/numbers.h"
 #include "client/client.h"
 
+struct protocol_tally *tally_of_protocol(struct client_server *server, const char *label) {
+    catalog_for_each_linked (struct protocol_tally, tally, &server->tallies.protocols, in_tallies)
+        if (strcmp(tally->label, label) == 0)
+            return tally;
+    struct protocol_tally *tally = memory_zalloc(sizeof *tally);
+    tally->label = label;
+    list_push_back(&server->tallies.protocols, &tally->in_tallies);
+    return tally;
+}
+
+const struct protocol_tally *tally_next_protocol(const struct client_server *server,
+                                                 const struct protocol_tally *previous) {
+    const struct list *protocols = &server->tallies.protocols;
+    struct list_node *node =
+        previous == NULL ? list_first(protocols) : list_next(protocols, &previous->in_tallies);
+    return node == NULL ? NULL : container_of(node, struct protocol_tally, in_tallies);
+}
+
 static void add_pace(struct pace *sum, struct pace more, uint64_t now_ms) {
     pace_add(sum, now_ms, 0);
     pace_add(&more, now_ms, 0);
@@ -67,6 +85,10 @@ void tally_track_sources(struct client_server *server, bool tracks) {
 }
 
 void tally_login(const struct client *client, struct bytes user, bool succeeded) {
+    client->tally->logins.succeeded += succeeded;
+    client->tally->logins.failed += !succeeded;
+    client->tally->logins_since_reset.succeeded += succeeded;
+    client->tally->logins_since_reset.failed += !succeeded;
     if (!client->server->tallies.tracks_sources)
         return;
     struct name_map *sources = &client->server->tallies.sources;
@@ -97,13 +119,17 @@ const struct login_source *tally_next_source(const struct client_server *server,
                                       : name_map_next(sources, &previous->named));
 }
 
-void tally_forget_sources(struct client_server *server) {
+void tally_reset_logins(struct client_server *server) {
+    catalog_for_each_linked (struct protocol_tally, tally, &server->tallies.protocols, in_tallies)
+        tally->logins_since_reset = (struct login_counts){0};
     while (server->tallies.sources.count > 0)
         forget_oldest(&server->tallies.sources);
 }
 
 void tallies_free(struct client_server *server) {
-    tally_forget_sources(server);
+    tally_reset_logins(server);
+    for (struct list_node *node; (node = list_pop_front(&server->tallies.protocols)) != NULL;)
+        free(container_of(node, struct protocol_tally, in_tallies));
     name_map_free(&server->tallies.sources);
     size_t position = 0;
     for (void *traffic; (traffic = id_map_next(&server->tallies.by_vhost, &position)) != NULL;)

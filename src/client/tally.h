@@ -4,6 +4,7 @@
 #include "base/id_map.h"
 #include "base/name_map.h"
 #include "base/pace.h"
+#include "broker/stats.h"
 
 struct client;
 struct client_server;
@@ -12,10 +13,34 @@ struct vhost;
 struct tallies {
     struct id_map by_vhost;  /* of struct vhost_traffic, for closed connections */
     struct name_map sources; /* of struct login_source, the least recent first */
+    struct list protocols;   /* of struct protocol_tally */
     bool tracks_sources;
 };
 
 void tallies_free(struct client_server *server);
+
+/* Bodies are counted by size, each in the first bucket that it fits, or else in the last. */
+enum { SIZE_BUCKETS = 9 };
+static const uint64_t SIZE_BUCKET_BOUNDS[SIZE_BUCKETS - 1] = {
+    100, 1000, 10000, 100000, 1000000, 10000000, 50000000, 100000000};
+
+/* What the metrics give under one `protocol` label. */
+struct protocol_tally {
+    struct list_node in_tallies;
+    const char *label;
+    struct traffic traffic;
+    uint64_t publishers; /* open channels that have published; the protocol counts them */
+    struct login_counts {
+        uint64_t succeeded, failed;
+    } logins, logins_since_reset;
+    uint64_t size_buckets[SIZE_BUCKETS], size_total_bytes;
+};
+
+/* Makes it if need be. `label` must be a constant. */
+struct protocol_tally *tally_of_protocol(struct client_server *server, const char *label);
+/* The first after NULL, and NULL after the last. */
+const struct protocol_tally *tally_next_protocol(const struct client_server *server,
+                                                 const struct protocol_tally *previous);
 
 /* Bytes, of connections past and present. */
 struct vhost_traffic {
@@ -42,4 +67,6 @@ void tally_login(const struct client *client, struct bytes user, bool succeeded)
 /* The first after NULL, and NULL after the last. */
 const struct login_source *tally_next_source(const struct client_server *server,
                                              const struct login_source *previous);
-void tally_forget_sources(struct client_server *server);
+/* Forgets the sources, and clears each logins_since_reset. Prometheus's counters go on, since it
+ * takes a falling counter for a restart. */
+void tally_reset_logins(struct client_server *server);

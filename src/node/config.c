@@ -331,9 +331,31 @@ static json_t *tags_at(const struct config *config, size_t offset) {
     return tags;
 }
 
+#define WRITTEN_IN(c, pointer) written_for(c, (size_t)((const char *)(pointer) - (const char *)(c)))
+
+static void derive_port(struct config *config, const struct port_kind *kind,
+                        struct port_config *port) {
+    port->websocket.origins = port->origins.items;
+    if (!kind->is_web) {
+        port->has_plain_key = WRITTEN_IN(config, &port->listeners) != NULL;
+        port->is_asked_for = port->listeners.count + port->tls_listeners.count > 0;
+        return;
+    }
+    port->tcp.no_delay = port->tcp.keep_alive = true;
+    if (port->web.host != NULL && WRITTEN_IN(config, &port->web.port) == NULL)
+        port->web.port = kind->default_port;
+    port->has_plain_key = port->web.port != 0 || WRITTEN_IN(config, &port->web.port) != NULL;
+    port->is_asked_for = port->web.port != 0 || port->web.tls_port != 0;
+}
+
 /* Fills the fields that depend on more than one key, or that count differently from theirs. */
 static void derive(struct config *config) {
     derive_log(config);
+    for (size_t i = 0; port_kinds[i].title != NULL; i++)
+        derive_port(config, &port_kinds[i], &config->ports[i]);
+    if (config->clients.anonymous_user != NULL &&
+        strcmp(config->clients.anonymous_user, "none") == 0)
+        config->clients.anonymous_user = NULL;
     config->node_tags = tags_at(config, offsetof(struct config, any_node_tag));
     config->cluster_tags = tags_at(config, offsetof(struct config, any_cluster_tag));
     if (config->guest_is_loopback)
@@ -391,15 +413,28 @@ static void check_password_rule(struct config *c) {
                         WRITTEN(c, password_rule.pattern)->place, error_detail(&why));
 }
 
+static void check_port_tls(struct config *c, const struct port_kind *kind,
+                           const struct port_config *port) {
+    struct error why;
+    if (port->tls_listeners.count > 0 &&
+        !check_tls(WRITTEN_IN(c, &port->tls_listeners), &c->tls, "ssl_options", &why))
+        config_complain(c, "%s", why.text);
+    if (port->web.tls_port == 0)
+        return;
+    char *prefix = memory_printf("%sssl", kind->prefix);
+    if (!check_tls(WRITTEN_IN(c, &port->web.tls_port), &port->web.tls, prefix, &why))
+        config_complain(c, "%s", why.text);
+    free(prefix);
+}
+
 static void check_together(struct config *c) {
     struct error why;
     check_password_rule(c);
     if (c->clients.auth_mechanisms == 0)
         config_complain(c, "%s: expected PLAIN, AMQPLAIN or EXTERNAL in the list",
                         written_with_prefix(c, "auth_mechanisms.")->place);
-    if (!check_tls(c->tls_listeners.count > 0 ? WRITTEN(c, tls_listeners) : NULL, &c->tls,
-                   "ssl_options", &why))
-        config_complain(c, "%s", why.text);
+    for (size_t i = 0; port_kinds[i].title != NULL; i++)
+        check_port_tls(c, &port_kinds[i], &c->ports[i]);
     if (!check_tls(c->management.tls_port != 0 ? written_with_prefix(c, "management.ssl.") : NULL,
                    &c->management.tls, "management.ssl", &why))
         config_complain(c, "%s", why.text);

@@ -15,6 +15,7 @@
 #include "cluster/peers/peers.h"
 #include "message/stamps.h"
 #include "node/log_config.h"
+#include "node/protocols.h"
 #include "node/setting_types.h"
 #include "os/tls.h"
 #include "queue/settings/settings.h"
@@ -34,6 +35,22 @@ struct http_config {
     const char *host, *tls_host; /* NULL is every interface */
     uint16_t port, tls_port;     /* 0 is none */
     struct tls_config tls;
+};
+
+/* The listeners of one row of protocols.c. */
+struct port_config {
+    struct text_list listeners, tls_listeners;
+    struct tcp_options tcp;
+    uint64_t login_timeout_ms; /* 0 is handshake_timeout */
+    uint64_t connection_max;
+
+    /* For WebSockets, in place of the listeners. */
+    struct http_config web;
+    struct websocket_options websocket;
+    struct text_list origins;
+
+    bool has_plain_key; /* the operator has said where its plain ports are, or that it has none */
+    bool is_asked_for;  /* the operator has named a port */
 };
 
 /* What a node makes at its first start. */
@@ -69,9 +86,8 @@ struct config_entry {
 };
 
 struct config {
-    struct text_list listeners, tls_listeners;
+    struct port_config ports[PORT_KINDS_MAX];
     struct tls_config tls;
-    struct tcp_options tcp;
     struct client_options clients;
     enum cert_login_source cert_login_san_type;
 

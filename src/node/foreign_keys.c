@@ -20,7 +20,7 @@ static const struct foreign_key foreign_keys[] = {
      FOREIGN_REFUSED, "use certfile and keyfile", NULL},
     {"management.listener.ssl management.listener.ssl_opts*",
      FOREIGN_REFUSED, "use management.ssl.port and the other management.ssl keys", "false"},
-    {"proxy_protocol",
+    {"proxy_protocol *.proxy_protocol",
      FOREIGN_REFUSED, "Coney does not speak the proxy protocol, so every client would seem to be the proxy", "false"},
     {"prometheus.filter_aggregated_queue_metrics_pattern management_agent.filter_aggregated_queue_metrics_pattern",
      FOREIGN_REFUSED, "Coney cannot enforce it", "false"},
@@ -46,13 +46,13 @@ static const struct foreign_key foreign_keys[] = {
     {"log.ra.* log.mirroring.* log.error_logger_format_depth log.summarize_process_state", FOREIGN_IGNORED, "it has no meaning without Erlang", NULL},
     {"log.console.* log.file.*", FOREIGN_IGNORED, "Coney's log has no such option", NULL},
     {"log.*", FOREIGN_IGNORED, "Coney's log has no categories", NULL},
-    {"ssl_options tcp_listen_options anonymous_login_user cluster_tags node_tags", FOREIGN_IGNORED, "Coney has no use for it", "none"},
+    {"ssl_options *tcp_listen_options cluster_tags node_tags", FOREIGN_IGNORED, "Coney has no use for it", "none"},
     {"mqtt.* stomp.* web_mqtt.* web_stomp.* web_amqp.* amqp1_0.* amqp10_client.* amqp_client.* shovel.* "
-     "federation.* session_max_per_connection link_max_per_session anonymous_login_pass stream.* management.oauth_* "
+     "federation.* session_max_per_connection link_max_per_session stream.* management.oauth_* "
      "event_exchange.* tracing.* runtime_parameters.* cluster_formation.aws.* cluster_formation.consul.* "
      "cluster_formation.etcd.* cluster_formation.proxy.* aws.*",
      FOREIGN_IGNORED, "it is for a plugin or a protocol that Coney lacks", NULL},
-    {"tcp_listen_options.linger.* tcp_listen_options.send_timeout* tcp_listen_options.dontroute tcp_listen_options.port "
+    {"*tcp_listen_options.linger.* *tcp_listen_options.send_timeout* *tcp_listen_options.dontroute *tcp_listen_options.port "
      "ssl_handshake_timeout initial_frame_max",
      FOREIGN_IGNORED, "Coney opens and closes its sockets by its own rules", NULL},
     {"*ssl_options.secure_renegotiate *ssl_options.client_renegotiation *ssl_options.reuse_sessions "
@@ -62,7 +62,7 @@ static const struct foreign_key foreign_keys[] = {
      FOREIGN_IGNORED, "Coney leaves this to OpenSSL", NULL},
     {"erlang.* hipe_compile sysmon_handler.* background_gc_* delegate_count default_worker_pool_size "
      "vhost_restart_strategy vm_memory_calculation_strategy vm_memory_high_watermark_paging_ratio "
-     "memory_monitor_interval management.delegate_count tcp_listen_options.* num_acceptors.* socket_writer.* "
+     "memory_monitor_interval management.delegate_count *tcp_listen_options.* *num_acceptors.* socket_writer.* "
      "distribution.listener.port_range.max cluster_keepalive_interval",
      FOREIGN_IGNORED, "it has no meaning without Erlang", NULL},
     {"quorum_queue.continuous_membership_reconciliation.*", FOREIGN_IGNORED, "Coney always grows a queue to its size, and never removes a replica unasked", NULL},
@@ -75,7 +75,7 @@ static const struct foreign_key foreign_keys[] = {
      "management.disable_stats management.enable_queue_totals management.db_cache_multiplier",
      FOREIGN_IGNORED, "Coney's statistics are always on and exact", NULL},
     {"*.compress *.idle_timeout *.inactivity_timeout *.request_timeout *.shutdown_timeout *.max_keepalive "
-     "*.tcp.max_connections *.ssl.max_connections *.ssl.backlog management.http_log_dir http_dispatch.access_log_dir "
+     "*.cowboy_opts.* *.use_file_handle_cache *.tcp.max_connections *.ssl.max_connections *.ssl.backlog management.http_log_dir http_dispatch.access_log_dir "
      "management.http.hide_allow_header "
      "management.definitions.* management.credential_encryption_secret management.require_auth_for_api_reference "
      "prometheus.path",

@@ -29,7 +29,8 @@ static json_t *describe_plugins(void *context) {
 /* A node that is starting opens its ports later. */
 static bool follow_plugins(struct node *node, struct error *err) {
     return node->state != STATE_SERVING ||
-           ports_follow_plugins(&node->ports, &node->plugins, node->parts.admin, err);
+           ports_follow_plugins(&node->ports, &node->plugins, node->parts.clients,
+                                node->parts.admin, err);
 }
 
 static json_t *change_plugins(void *context, const json_t *change, struct error *err) {
@@ -60,11 +61,11 @@ static void set_serving(void *context, bool serving) {
     struct error err;
     if (node->state != STATE_SERVING)
         return;
-    client_server_close_ports(node->parts.clients);
+    ports_close_clients(&node->ports, node->parts.clients);
     if (!serving)
         client_server_close_all(node->parts.clients, "Node was put into maintenance mode", NULL,
                                 NULL);
-    else if (!ports_open_clients(&node->ports, node->parts.clients, NULL, &err))
+    else if (!ports_open_clients(&node->ports, node->parts.clients, node->parts.admin, &err))
         logger_write(&node->loop->logger, LEVEL_ERROR, "cannot serve again: %s", err.text);
 }
 
@@ -74,8 +75,9 @@ static bool set_listening(void *context, bool listening, struct error *err) {
         node_is_draining(admin_node(node->parts.admin), peers_self(node->parts.peers)))
         return !listening ||
                error_set(err, REPLY_PRECONDITION_FAILED, "the node is drained: revive it");
-    client_server_close_ports(node->parts.clients);
-    return !listening || ports_open_clients(&node->ports, node->parts.clients, NULL, err);
+    ports_close_clients(&node->ports, node->parts.clients);
+    return !listening ||
+           ports_open_clients(&node->ports, node->parts.clients, node->parts.admin, err);
 }
 
 static struct peers *open_peers_while_stopped(void *node, struct error *err) {

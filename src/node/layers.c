@@ -233,6 +233,7 @@ bool node_open_layers(struct node *node, struct error *err) {
     if (!node->options.without_http && !plugins_load(node->os, node->options.config_path,
                                                      node->options.data_dir, &node->plugins, err))
         return false;
+    ports_enable_configured(&node->ports, &node->plugins);
     plugins_warn(&node->plugins, &node->loop->logger);
     if (!ports_load_certificates(&node->ports, err))
         return false;

@@ -48,8 +48,9 @@ static void tag_cluster(struct node *node) {
 static void serve(struct node *node) {
     struct node_parts *parts = &node->parts;
     struct error err;
-    bool opened = ports_follow_plugins(&node->ports, &node->plugins, parts->admin, &err) &&
-                  ports_open_clients(&node->ports, parts->clients, parts->admin, &err);
+    bool opened =
+        ports_follow_plugins(&node->ports, &node->plugins, parts->clients, parts->admin, &err) &&
+        ports_open_clients(&node->ports, parts->clients, parts->admin, &err);
     if (!may_go_on(node, "cannot start", opened ? NULL : &err))
         return;
     node->state = STATE_SERVING;

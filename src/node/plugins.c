@@ -18,16 +18,17 @@ enum { FILE_MAX_BYTES = 64 * 1024 };
 static const struct plugin {
     const char *name, *description;
     const char *needs;
+    bool is_optional; /* it is not enabled by default, since it opens a port for clients */
 } table[] = {
     // clang-format off
     {"rabbitmq_auth_mechanism_ssl", .description = "Logins by client certificate"},
     {"rabbitmq_consistent_hash_exchange", .description = "The exchange type x-consistent-hash"},
     {"rabbitmq_delayed_message_exchange", .description = "The exchange type x-delayed-message"},
-    {PLUGIN_MANAGEMENT, "The HTTP API and the console", "rabbitmq_management_agent"},
-    {"rabbitmq_management_agent", "Statistics for the HTTP API", "rabbitmq_web_dispatch"},
+    {PLUGIN_MANAGEMENT, "The HTTP API and the console", .needs = "rabbitmq_management_agent"},
+    {"rabbitmq_management_agent", "Statistics for the HTTP API", .needs = "rabbitmq_web_dispatch"},
     {"rabbitmq_peer_discovery_common", .description = "What the ways to find peers share"},
-    {"rabbitmq_peer_discovery_k8s", "Finds peers in a StatefulSet", "rabbitmq_peer_discovery_common"},
-    {PLUGIN_PROMETHEUS, "Metrics for Prometheus", "rabbitmq_management_agent"},
+    {"rabbitmq_peer_discovery_k8s", "Finds peers in a StatefulSet", .needs = "rabbitmq_peer_discovery_common"},
+    {PLUGIN_PROMETHEUS, "Metrics for Prometheus", .needs = "rabbitmq_management_agent"},
     {"rabbitmq_random_exchange", .description = "The exchange type x-random"},
     {"rabbitmq_recent_history_exchange", .description = "The exchange type x-recent-history"},
     {"rabbitmq_web_dispatch", .description = "The HTTP server"},
@@ -64,12 +65,14 @@ static uint64_t built_in(void) {
     return set;
 }
 
-/* All plugins, with dependencies left implicit. Ansible disables every listed plugin that it was
- * not asked for, which would also disable the plugins that need it. */
+/* All plugins but the optional, with dependencies left implicit. Ansible disables every listed
+ * plugin that it was not asked for, which would also disable the plugins that need it. */
 static uint64_t listed_by_default(void) {
     uint64_t set = built_in();
     for (size_t row = 0; row < ARRAY_LEN(table); row++)
-        if (table[row].needs != NULL)
+        if (table[row].is_optional)
+            set &= ~bit(row);
+        else if (table[row].needs != NULL)
             set &= ~bit_of(table[row].needs);
     return set;
 }
@@ -85,7 +88,15 @@ static uint64_t with_needs(uint64_t set) {
 }
 
 static uint64_t running(const struct plugins *plugins) {
-    return plugins != NULL ? with_needs(plugins->listed) & built_in() : 0;
+    return plugins != NULL ? (with_needs(plugins->listed) | plugins->configured) & built_in() : 0;
+}
+
+void plugins_add_configured(struct plugins *plugins, const char *name) {
+    plugins->configured |= bit_of(name);
+}
+
+bool plugins_lists(const struct plugins *plugins, const char *name) {
+    return (with_needs(plugins->listed) & bit_of(name)) != 0;
 }
 
 bool plugins_has(const struct plugins *plugins, const char *name) {
@@ -236,10 +247,14 @@ bool plugins_change(struct plugins *plugins, const json_t *change, struct error 
         !read_array(change, "enable", allowed, &enabled, err) ||
         !read_array(change, "disable", UINT64_MAX, &disabled, err))
         return false;
+    if (json_object_get(change, "set") != NULL)
+        plugins->configured &= with_needs(listed);
     listed |= enabled;
     for (size_t row = 0; row < ARRAY_LEN(table); row++)
-        if ((with_needs(bit(row)) & disabled) != 0)
+        if ((with_needs(bit(row)) & disabled) != 0) {
             listed &= ~bit(row);
+            plugins->configured &= ~bit(row);
+        }
     plugins->listed = listed;
     return true;
 }

@@ -16,14 +16,16 @@ struct os;
 
 /* Zeroed, it has none enabled. */
 struct plugins {
-    uint64_t listed; /* a bit for each row of the table */
-    bool is_chosen;  /* from the operator's list, not from the default or a change to it */
-    char *file;      /* where a change is kept; NULL if a variable holds the list */
+    uint64_t listed;     /* a bit for each row of the table */
+    uint64_t configured; /* likewise: those whose ports the configuration names */
+    bool is_chosen;      /* from the operator's list, not from the default or a change to it */
+    char *file;          /* where a change is kept; NULL if a variable holds the list */
 };
 
 /* The first of these that exists decides: the list in RABBITMQ_ENABLED_PLUGINS or RABBITMQ_PLUGINS;
  * the file named by RABBITMQ_ENABLED_PLUGINS_FILE; enabled_plugins beside `config_path`, or if that
- * is NULL in RabbitMQ's directory; and enabled_plugins in `data_dir`. With none, all are enabled.
+ * is NULL in RabbitMQ's directory; and enabled_plugins in `data_dir`. With none, all are enabled
+ * but those of further protocols.
  * It fails for a list that cannot be read, or names a plugin that Coney lacks. */
 bool plugins_load(struct os *os, const char *config_path, const char *data_dir, struct plugins *out,
                   struct error *err);
@@ -32,8 +34,12 @@ void plugins_free(struct plugins *plugins);
 /* Logs a warning for each listed plugin that Coney lacks and can safely ignore. */
 void plugins_warn(const struct plugins *plugins, struct logger *logger);
 
-bool plugins_has(const struct plugins *plugins,
-                 const char *name); /* listed, or needed by one that is */
+/* Enables it because a key names one of its ports. Disabling it then lasts until the next start. */
+void plugins_add_configured(struct plugins *plugins, const char *name);
+
+/* Whether it is listed, or needed by one that is. */
+bool plugins_lists(const struct plugins *plugins, const char *name);
+bool plugins_has(const struct plugins *plugins, const char *name); /* that, or configured */
 
 /* Applies {"set": [names]}, then "enable", then "disable", of which at least one must be there.
  * After a failure nothing has changed. */

@@ -5,20 +5,19 @@
 
 #include "base/numbers.h"
 
-#include <stdio.h>
+#include <assert.h>
 
-#define FIELD_OF(type, field) offsetof(type, field), sizeof(((type *)NULL)->field)
 #define FIELD(field) FIELD_OF(struct config, field)
 #define TLS_FIELD(field) FIELD_OF(struct tls_config, field)
 #define HTTP_FIELD(field) FIELD_OF(struct http_config, field)
 #define LOG_FIELD(field) FIELD_OF(struct log_output_config, field)
-
-enum { TEXT_MAX = 4096, COUNT_MAX = INT32_MAX, HOUR_MS = 3600 * 1000 };
+#define PORT_FIELD(field) FIELD_OF(struct port_config, field)
 
 // clang-format off
-static const struct choice booleans[] = {{"true", true}, {"false", false}, {0}};
+const struct choice booleans[] = {{"true", true}, {"false", false}, {0}};
 static const struct choice negated[] = {{"true", false}, {"false", true}, {0}};
 static const struct choice none[] = {{"none", true}, {0}};
+static const struct choice no_port[] = {{"none", 0}, {0}};
 static const struct choice verifications[] = {{"verify_peer", true}, {"verify_none", false}, {0}};
 static const struct choice tls_versions[] = {{"tlsv1.2", TLS_1_2}, {"tlsv1.3", TLS_1_3}, {0}};
 static const struct choice formatters[] = {{"plaintext", false}, {"json", true}, {0}};
@@ -65,18 +64,11 @@ static const struct choice level_formats[] = {
     {"uc", LOG_LEVEL_IN_CAPITALS}, {"uc3", LOG_LEVEL_IN_CAPITALS + 3}, {"uc4", LOG_LEVEL_IN_CAPITALS + 4}, {0}};
 
 static const struct setting general[] = {
-    {"listeners.tcp.*", FIELD(listeners), TYPE_ADDRESS_LIST, .fallback = "default = 5672"},
-    {"listeners.tcp", FIELD(listeners), .type = TYPE_EMPTY_LIST},
-    {"listeners.ssl.*", FIELD(tls_listeners), .type = TYPE_ADDRESS_LIST},
-    {"listeners.ssl", FIELD(tls_listeners), .type = TYPE_EMPTY_LIST},
+    {"listeners.tcp.*", FIELD(ports[PORT_KIND_AMQP].listeners), TYPE_ADDRESS_LIST, .fallback = "default = 5672"},
+    {"listeners.tcp", FIELD(ports[PORT_KIND_AMQP].listeners), .type = TYPE_EMPTY_LIST},
+    {"listeners.ssl.*", FIELD(ports[PORT_KIND_AMQP].tls_listeners), .type = TYPE_ADDRESS_LIST},
+    {"listeners.ssl", FIELD(ports[PORT_KIND_AMQP].tls_listeners), .type = TYPE_EMPTY_LIST},
 
-    {"tcp_listen_options.backlog", FIELD(tcp.backlog), TYPE_NUMBER, .max = COUNT_MAX},
-    {"tcp_listen_options.sndbuf", FIELD(tcp.send_buffer_bytes), TYPE_SIZE, .max = GIB},
-    {"tcp_listen_options.recbuf", FIELD(tcp.receive_buffer_bytes), TYPE_SIZE, .max = GIB},
-    {"tcp_listen_options.nodelay", FIELD(tcp.no_delay), TYPE_CHOICE, "true", .choices = booleans},
-    {"tcp_listen_options.keepalive", FIELD(tcp.keep_alive), TYPE_CHOICE, "true", .choices = booleans},
-    {"tcp_listen_options.tos", FIELD(tcp.type_of_service), TYPE_NUMBER, .max = UINT8_MAX},
-    {"tcp_listen_options.priority", FIELD(tcp.priority), TYPE_NUMBER, .max = COUNT_MAX},
     {"handshake_timeout", FIELD(clients.handshake_timeout_ms), TYPE_NUMBER, "10000", .min = 1, .max = HOUR_MS},
     {"heartbeat", FIELD(clients.heartbeat_s), TYPE_NUMBER, "60", .max = UINT16_MAX},
     {"frame_max", FIELD(clients.frame_max), TYPE_SIZE, "131072", .min = FRAME_MAX_LOWEST, .max = 128 * MIB},
@@ -93,6 +85,8 @@ static const struct setting general[] = {
     {"ssl_cert_login_from", FIELD(clients.cert_login_from), TYPE_CHOICE, "distinguished_name", .choices = login_sources},
     {"ssl_cert_login_san_type", FIELD(cert_login_san_type), TYPE_CHOICE, "dns", .choices = san_types},
     {"ssl_cert_login_san_index", FIELD(clients.cert_login_san_index), TYPE_NUMBER, "0", .max = UINT16_MAX},
+    {"anonymous_login_user", FIELD(clients.anonymous_user), TYPE_TEXT, "guest", .min = 1, .max = NAME_MAX_BYTES},
+    {"anonymous_login_pass", FIELD(clients.anonymous_password), TYPE_TEXT, "guest", .min = 1, .max = TEXT_MAX, .is_secret = true},
     {"loopback_users.guest", FIELD(guest_is_loopback), TYPE_CHOICE, "true", .choices = booleans},
     {"loopback_users.*", FIELD(loopback_users), .type = TYPE_NAME_LIST},
     {"loopback_users", FIELD(no_loopback_users), TYPE_CHOICE, .choices = none},
@@ -171,7 +165,7 @@ static const struct setting general[] = {
     {"management.restrictions.quorum_queue_replica_operations.disabled", FIELD(restrictions.quorum_replicas), TYPE_CHOICE, "false", .choices = booleans},
     {"prometheus.authentication.enabled", FIELD(metrics_need_login), TYPE_CHOICE, "false", .choices = booleans},
     {"prometheus.tcp.port", FIELD(prometheus.port), TYPE_PORT, .fallback = "15692"},
-    {"prometheus.tcp.listener", FIELD(prometheus.port), TYPE_CHOICE, .choices = (const struct choice[]){{"none", 0}, {0}}},
+    {"prometheus.tcp.listener", FIELD(prometheus.port), TYPE_CHOICE, .choices = no_port},
     {"prometheus.return_per_object_metrics", FIELD(per_object_metrics), TYPE_CHOICE, "false", .choices = booleans},
 
     {"log.default.level", FIELD(log.default_level), TYPE_CHOICE, "info", .choices = levels},
@@ -181,6 +175,39 @@ static const struct setting general[] = {
     {"log.file.rotation.size", FIELD(log.rotation.size), TYPE_SIZE, "0", .max = MIB * GIB},
     {"log.file.rotation.date", FIELD(log.rotation.schedule), .type = TYPE_SCHEDULE},
     {"log.file.rotation.count", FIELD(log.rotation.count), TYPE_NUMBER, "0", .max = 1000},
+};
+
+static const struct setting tcp[] = {
+    {"tcp_listen_options.backlog", PORT_FIELD(tcp.backlog), TYPE_NUMBER, .max = COUNT_MAX},
+    {"tcp_listen_options.sndbuf", PORT_FIELD(tcp.send_buffer_bytes), TYPE_SIZE, .max = GIB},
+    {"tcp_listen_options.recbuf", PORT_FIELD(tcp.receive_buffer_bytes), TYPE_SIZE, .max = GIB},
+    {"tcp_listen_options.nodelay", PORT_FIELD(tcp.no_delay), TYPE_CHOICE, "true", .choices = booleans},
+    {"tcp_listen_options.keepalive", PORT_FIELD(tcp.keep_alive), TYPE_CHOICE, "true", .choices = booleans},
+    {"tcp_listen_options.tos", PORT_FIELD(tcp.type_of_service), TYPE_NUMBER, .max = UINT8_MAX},
+    {"tcp_listen_options.priority", PORT_FIELD(tcp.priority), TYPE_NUMBER, .max = COUNT_MAX},
+};
+
+static const struct setting listeners[] = {
+    {"listeners.tcp.*", PORT_FIELD(listeners), .type = TYPE_ADDRESS_LIST},
+    {"listeners.tcp", PORT_FIELD(listeners), .type = TYPE_EMPTY_LIST},
+    {"listeners.ssl.*", PORT_FIELD(tls_listeners), .type = TYPE_ADDRESS_LIST},
+    {"listeners.ssl", PORT_FIELD(tls_listeners), .type = TYPE_EMPTY_LIST},
+    {"login_timeout", PORT_FIELD(login_timeout_ms), TYPE_NUMBER, .min = 1, .max = HOUR_MS},
+    {"max_connections", PORT_FIELD(connection_max), TYPE_LIMIT, "infinity", .max = COUNT_MAX},
+};
+
+static const struct setting web[] = {
+    {"tcp.port", PORT_FIELD(web.port), .type = TYPE_PORT},
+    {"port", PORT_FIELD(web.port), .type = TYPE_PORT},
+    {"tcp.listener", PORT_FIELD(web.port), TYPE_CHOICE, .choices = no_port},
+    {"ssl.listener", PORT_FIELD(web.tls_port), TYPE_CHOICE, .choices = no_port},
+    {"tcp.backlog", PORT_FIELD(tcp.backlog), TYPE_NUMBER, .max = COUNT_MAX},
+    {"max_connections", PORT_FIELD(connection_max), TYPE_LIMIT, "infinity", .max = COUNT_MAX},
+    {"ws_path", PORT_FIELD(websocket.path), TYPE_URL_PATH, .fallback = "/ws"},
+    {"ws_opts.max_frame_size", PORT_FIELD(websocket.message_max), TYPE_LIMIT, "infinity", .min = 1, .max = COUNT_MAX},
+    {"hsts.policy", PORT_FIELD(websocket.hsts), TYPE_TEXT, .min = 1, .max = TEXT_MAX},
+    {"allow_origins.*", PORT_FIELD(origins), .type = TYPE_TEXT_LIST},
+    {"allow_origins", PORT_FIELD(origins), .type = TYPE_EMPTY_LIST},
 };
 
 static const struct setting log_output[] = {
@@ -210,12 +237,13 @@ static const struct setting tls[] = {
     {"honor_cipher_order", TLS_FIELD(options.honor_cipher_order), TYPE_CHOICE, "false", .choices = booleans},
 };
 
-static const struct {
+static const struct section {
     const char *prefix;
     const struct setting *settings;
     size_t count, offset;
 } sections[] = {
     {"",                     general, ARRAY_LEN(general), 0},
+    {"",                     tcp,     ARRAY_LEN(tcp),     offsetof(struct config, ports[PORT_KIND_AMQP])},
     {"management.",          http,    ARRAY_LEN(http),    offsetof(struct config, management)},
     {"prometheus.",          http,    ARRAY_LEN(http),    offsetof(struct config, prometheus)},
     {"log.console.",         log_output, ARRAY_LEN(log_output), offsetof(struct config, log.console)},
@@ -224,6 +252,17 @@ static const struct {
     {"management.ssl.",      tls,     ARRAY_LEN(tls),     offsetof(struct config, management.tls)},
     {"prometheus.ssl.",      tls,     ARRAY_LEN(tls),     offsetof(struct config, prometheus.tls)},
     {"cluster.ssl_options.", tls,     ARRAY_LEN(tls),     offsetof(struct config, cluster.tls)},
+};
+
+/* What each further kind of port has under its prefix. These offsets are in its port_config. */
+static const struct section socket_sections[] = {
+    {"",     listeners, ARRAY_LEN(listeners), 0},
+    {"",     tcp,       ARRAY_LEN(tcp),       0},
+};
+static const struct section web_sections[] = {
+    {"",     http, ARRAY_LEN(http), offsetof(struct port_config, web)},
+    {"",     web,  ARRAY_LEN(web),  0},
+    {"ssl.", tls,  ARRAY_LEN(tls),  offsetof(struct port_config, web.tls)},
 };
 
 static const struct {
@@ -240,18 +279,38 @@ static const struct {
 };
 // clang-format on
 
+/* Finds *row in these sections, or else takes their rows off it. */
+static bool find_row(const struct section *section, size_t count, const char *prefix, size_t offset,
+                     size_t *row, struct setting_use *out) {
+    for (; count > 0 && *row >= section->count; count--)
+        *row -= section++->count;
+    if (count == 0)
+        return false;
+    out->setting = &section->settings[*row];
+    out->offset = offset + section->offset + out->setting->offset;
+    assert(strlen(prefix) + strlen(section->prefix) + strlen(out->setting->key) < sizeof out->key);
+    stpcpy(stpcpy(stpcpy(out->key, prefix), section->prefix), out->setting->key);
+    return true;
+}
+
+static bool find_port_row(size_t index, size_t *row, struct setting_use *out) {
+    const struct port_kind *kind = &port_kinds[index];
+    size_t offset = offsetof(struct config, ports) + index * sizeof(struct port_config);
+    if (kind->is_web
+            ? find_row(web_sections, ARRAY_LEN(web_sections), kind->prefix, offset, row, out)
+            : find_row(socket_sections, ARRAY_LEN(socket_sections), kind->prefix, offset, row, out))
+        return true;
+    return kind->keys != NULL &&
+           find_row(&(struct section){"", kind->keys->settings, kind->keys->count, 0}, 1,
+                    kind->prefix, kind->settings_offset, row, out);
+}
+
 bool settings_next(size_t *position, struct setting_use *out) {
     size_t row = (*position)++;
-    for (size_t i = 0; i < ARRAY_LEN(sections); i++) {
-        if (row < sections[i].count) {
-            out->setting = &sections[i].settings[row];
-            out->offset = sections[i].offset + out->setting->offset;
-            snprintf(out->key, sizeof out->key, "%s%s", sections[i].prefix, out->setting->key);
-            return true;
-        }
-        row -= sections[i].count;
-    }
-    return false;
+    bool found = find_row(sections, ARRAY_LEN(sections), "", 0, &row, out);
+    for (size_t i = PORT_KIND_AMQP + 1; !found && port_kinds[i].title != NULL; i++)
+        found = find_port_row(i, &row, out);
+    return found;
 }
 
 bool settings_find(const char *key, struct setting_use *out, const char **name) {

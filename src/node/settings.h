@@ -4,6 +4,18 @@
 #include "base/spelling.h"
 #include "node/setting_types.h"
 
+/* For the tables: a setting's `offset` and `size`. */
+#define FIELD_OF(type, field) offsetof(type, field), sizeof(((type *)NULL)->field)
+
+enum { TEXT_MAX = 4096, COUNT_MAX = INT32_MAX, HOUR_MS = 3600 * 1000 };
+
+extern const struct choice booleans[];
+
+struct setting_table {
+    const struct setting *settings;
+    size_t count;
+};
+
 /* A setting, at one of the places where it is used. */
 struct setting_use {
     char key[96];

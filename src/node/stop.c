@@ -17,7 +17,7 @@ static void on_clients_closed(void *context) {
 
 static void close_clients(struct node *node) {
     broker_stop(node->parts.broker);
-    client_server_close_ports(node->parts.clients);
+    ports_close_clients(&node->ports, node->parts.clients);
     admin_close(node->parts.admin);
     steward_free(&node->parts.steward);
     client_server_close_all(node->parts.clients,

@@ -19,6 +19,7 @@ from support import TIMEOUT, Api, Client
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("CONEY_BUILD", "build")
 SANITIZED = BUILD.name in ("asan", "tsan")
+PROTOCOLS = ("mqtt", "stomp", "stream", "web_mqtt", "web_stomp")
 GUEST = ("guest", "guest")
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|SUMMARY): \w+Sanitizer|: runtime error: ")
 
@@ -74,7 +75,23 @@ class Broker:
             "prometheus.tcp.ip": self.host, "prometheus.tcp.port": self.metrics_port,
             "distribution.listener.interface": self.host,
         } | (conf or {})
+        self.protocol_ports = {}
         self.program, self.process, self.clients = BUILD / "coney", None, []
+
+    def serve(self, *protocols, tls=False):
+        """Before a start, gives each of these PROTOCOLS a port, which port_of() then returns."""
+        for protocol in protocols:
+            assert protocol in PROTOCOLS
+            port = self.protocol_ports[protocol, tls] = self.ports.take()
+            transport = "ssl" if tls else "tcp"
+            if protocol.startswith("web_"):
+                self.conf |= {f"{protocol}.{transport}.ip": self.host, f"{protocol}.{transport}.port": port}
+            else:
+                self.conf[f"{protocol}.listeners.{transport}.1"] = f"{self.host}:{port}"
+        return self
+
+    def port_of(self, protocol, tls=False):
+        return self.protocol_ports[protocol, tls]
 
     # Talking to it
 
@@ -245,6 +262,11 @@ class Cluster:
         """Lists every node in this node's configuration."""
         for number, peer in enumerate(self, 1):
             node.conf[f"cluster_formation.classic_config.nodes.{number}"] = f"{peer.name}:{peer.peer_port}"
+
+    def serve(self, *protocols, tls=False):
+        for node in self:
+            node.serve(*protocols, tls=tls)
+        return self
 
     def named(self, name):
         return next(node for node in self if node.name == name)

@@ -36,7 +36,7 @@ static void assert_list(const struct text_list *list, const char *expected) {
 static void an_empty_file_gives_rabbitmqs_defaults(void **state) {
     (void)state;
     struct config *c = parsed("");
-    assert_list(&c->listeners, "5672");
+    assert_list(&c->ports[PORT_KIND_AMQP].listeners, "5672");
     assert_list(&c->loopback_users, "guest");
     assert_list(&c->seed.tags, "administrator");
     assert_int_equal(c->management.port, 15672);
@@ -92,13 +92,13 @@ static void a_written_list_replaces_the_default_one(void **state) {
     struct config *c = parsed("listeners.tcp.a = [::1]:1\nlisteners.tcp.b = :::2\n"
                               "auth_mechanisms.1 = EXTERNAL\ndefault_user_tags.management = true\n"
                               "default_user_tags.monitoring = false\n");
-    assert_list(&c->listeners, "[::1]:1 :::2");
+    assert_list(&c->ports[PORT_KIND_AMQP].listeners, "[::1]:1 :::2");
     assert_list(&c->seed.tags, "management");
     assert_int_equal(c->clients.auth_mechanisms, AUTH_EXTERNAL);
     struct listen_address address;
-    assert_true(listen_address_parse(c->listeners.items[0], &address));
+    assert_true(listen_address_parse(c->ports[PORT_KIND_AMQP].listeners.items[0], &address));
     assert_string_equal(address.host, "::1");
-    assert_true(listen_address_parse(c->listeners.items[1], &address));
+    assert_true(listen_address_parse(c->ports[PORT_KIND_AMQP].listeners.items[1], &address));
     assert_string_equal(address.host, "::");
     assert_int_equal(address.port, 2);
     config_free(&c);
@@ -128,7 +128,7 @@ static void keys_that_share_a_field_combine_as_in_rabbitmq(void **state) {
     assert_true(c->alarms.disk_free_limit.is_relative && c->alarms.disk_free_limit.fraction == 1.5);
     assert_int_equal(c->clients.channel_max, 9);
     assert_true(c->queue_defaults.consumer_timeout_is_set);
-    assert_list(&c->listeners, "");
+    assert_list(&c->ports[PORT_KIND_AMQP].listeners, "");
     assert_int_equal(c->management.port, 0);
     assert_string_equal(c->management.tls.options.certfile, "/etc/mq/tls/a.pem");
     assert_null(c->tls.options.certfile);

@@ -100,6 +100,7 @@ static struct channel_facts toy_channel_after(const struct client *client, uint1
 
 static const struct protocol toy_protocol = {
     .name = "Toy 1.0",
+    .label = "toy",
     .recognises = toy_recognises,
     .create = toy_create,
     .free = toy_free,
@@ -139,6 +140,7 @@ static void hear_close(void *context, const char *reason) {
 
 static int set_up(void **state) {
     static const struct protocol *const protocols[] = {&amqp091_protocol, &toy_protocol, NULL};
+    static struct client_service service = {protocols, .connection_max = UINT64_MAX};
     static const struct socket_events events = {.received = hear, .closed = hear_close};
     struct scene *scene = memory_alloc(sizeof *scene);
     *scene = (struct scene){0};
@@ -146,7 +148,7 @@ static int set_up(void **state) {
     scene->server = node_parts(scene->rig.node)->clients;
     struct error err;
     assert_non_null(client_server_listen(scene->server, (struct endpoint){.port = SHARED_PORT},
-                                         NULL, protocols, &err));
+                                         NULL, &service, &err));
     struct endpoint where = {.host = "localhost", .port = SHARED_PORT};
     for (size_t i = 0; i < ARRAY_LEN(scene->peers); i++)
         scene->peers[i].socket =

@@ -12,7 +12,6 @@
 #include <stdlib.h>
 
 struct node_tools {
-    uint64_t logins_succeeded, logins_failed; /* when they were last reset */
     bool is_disk_unwatched;
     struct threshold disk_free_limit; /* meanwhile, the one to go back to */
 };
@@ -31,10 +30,13 @@ static json_t *logins_json(const char *protocol, uint64_t succeeded, uint64_t fa
 
 static void report_logins(struct admin *admin, struct call *call, json_t *args) {
     (void)args;
-    struct client_server_facts facts = client_server_facts(admin->node.clients);
-    uint64_t succeeded = facts.logins_succeeded - tools_of(admin)->logins_succeeded;
-    uint64_t failed = facts.logins_failed - tools_of(admin)->logins_failed;
-    call_return(call, json_pack("[o]", logins_json(admin->node.traffic_label, succeeded, failed)));
+    json_t *rows = json_array();
+    tally_of_protocol(admin->node.clients, admin->node.traffic_label); /* it always has a row */
+    for (const struct protocol_tally *t = NULL;
+         (t = tally_next_protocol(admin->node.clients, t)) != NULL;)
+        json_array_append_new(rows, logins_json(t->label, t->logins_since_reset.succeeded,
+                                                t->logins_since_reset.failed));
+    call_return(call, rows);
 }
 
 static void report_login_sources(struct admin *admin, struct call *call, json_t *args) {
@@ -55,13 +57,9 @@ static void track_login_sources(struct admin *admin, struct call *call, json_t *
     call_return(call, NULL);
 }
 
-/* Prometheus's counters are not reset, since it takes a falling counter for a restart. */
 static void reset_logins(struct admin *admin, struct call *call, json_t *args) {
     (void)args;
-    struct client_server_facts facts = client_server_facts(admin->node.clients);
-    tools_of(admin)->logins_succeeded = facts.logins_succeeded;
-    tools_of(admin)->logins_failed = facts.logins_failed;
-    tally_forget_sources(admin->node.clients);
+    tally_reset_logins(admin->node.clients);
     call_return(call, NULL);
 }
 

@@ -35,8 +35,8 @@ static void write_readings(struct buffer *out, struct bytes labels,
 }
 
 struct histogram {
-    const char *name, *help;
-    const char *labels; /* may be empty */
+    const char *name, *help; /* without help it continues the metric before it */
+    const char *labels;      /* may be empty */
     const uint64_t *bounds;
     const uint64_t *counts; /* one for each bound, and not cumulative */
     size_t bound_count;
@@ -45,7 +45,8 @@ struct histogram {
 
 static void write_histogram(struct buffer *out, const struct histogram *h) {
     char name[64];
-    metric_write_header(out, h->name, "histogram", h->help);
+    if (h->help != NULL)
+        metric_write_header(out, h->name, "histogram", h->help);
     snprintf(name, sizeof name, "%s_bucket", h->name);
     uint64_t within = 0;
     for (size_t i = 0; i <= h->bound_count; i++) {
@@ -144,17 +145,17 @@ static void write_objects(struct buffer *out, struct admin *admin,
         {0}});
 }
 
-static void write_traffic(struct buffer *out, const struct admin_options *node,
-                          const struct client_server_facts *clients, const char *label) {
-    const uint64_t *n = broker_meter(node->broker)->counts;
-    struct broker_totals totals = broker_totals(node->broker);
+enum { TRAFFIC_READINGS = 19 };
+
+static void read_traffic(const struct protocol_tally *tally, struct reading out[TRAFFIC_READINGS]) {
+    const uint64_t *n = tally->traffic.counts;
     uint64_t delivered = n[COUNT_DELIVER] + n[COUNT_DELIVER_NO_ACK] + n[COUNT_GET] + n[COUNT_GET_NO_ACK];
-    write_readings(out, bytes_of(label), (struct reading[]){
-        {"rabbitmq_auth_attempts_total", clients->logins_succeeded + clients->logins_failed, .help = "Logins tried"},
-        {"rabbitmq_auth_attempts_succeeded_total", clients->logins_succeeded, .help = "Logins accepted"},
-        {"rabbitmq_auth_attempts_failed_total", clients->logins_failed, .help = "Logins refused"},
-        {"rabbitmq_global_publishers", clients->publishers, .help = "Open channels that have published"},
-        {"rabbitmq_global_consumers", totals.consumers, .help = "Consumers connected to this node"},
+    struct reading readings[] = {
+        {"rabbitmq_auth_attempts_total", tally->logins.succeeded + tally->logins.failed, .help = "Logins tried"},
+        {"rabbitmq_auth_attempts_succeeded_total", tally->logins.succeeded, .help = "Logins accepted"},
+        {"rabbitmq_auth_attempts_failed_total", tally->logins.failed, .help = "Logins refused"},
+        {"rabbitmq_global_publishers", tally->publishers, .help = "Open channels that have published"},
+        {"rabbitmq_global_consumers", tally->traffic.consumers, .help = "Consumers connected to this node"},
         {"rabbitmq_global_messages_received_total", n[COUNT_PUBLISH], .help = "Messages published"},
         {"rabbitmq_global_messages_received_confirm_total", n[COUNT_PUBLISH_CONFIRMING], .help = "Publishes that asked for a confirm"},
         {"rabbitmq_global_messages_routed_total", n[COUNT_ROUTED], .help = "Messages routed, once for each queue"},
@@ -169,7 +170,13 @@ static void write_traffic(struct buffer *out, const struct admin_options *node,
         {"rabbitmq_global_messages_get_empty_total", n[COUNT_GET_EMPTY], .help = "Gets that found nothing"},
         {"rabbitmq_global_messages_redelivered_total", n[COUNT_REDELIVER], .help = "Messages delivered again"},
         {"rabbitmq_global_messages_acknowledged_total", n[COUNT_ACK], .help = "Messages acknowledged"},
-        {0}});
+    };
+    static_assert(ARRAY_LEN(readings) == TRAFFIC_READINGS, "one for each");
+    memcpy(out, readings, sizeof readings);
+}
+
+static void write_deaths(struct buffer *out, const struct admin_options *node) {
+    struct broker_totals totals = broker_totals(node->broker);
     write_readings(out, BYTES(""), (struct reading[]){
         {"rabbitmq_global_messages_dead_lettered_rejected_total", totals.deaths[DEATH_REJECTED], .help = "Messages that died by rejection"},
         {"rabbitmq_global_messages_dead_lettered_expired_total", totals.deaths[DEATH_EXPIRED], .help = "Messages that died by expiry"},
@@ -192,20 +199,63 @@ static void write_storage(struct buffer *out, const struct store_stats *store) {
 }
 // clang-format on
 
-static void write_message_sizes(struct buffer *out, const struct client_server_facts *clients,
-                                const char *label) {
+/* The API's own publishes and gets count as those of the first protocol, as in RabbitMQ. */
+static struct protocol_tally with_own_traffic(const struct admin_options *node,
+                                              const struct protocol_tally *tally) {
+    struct protocol_tally sum = *tally;
+    if (strcmp(tally->label, node->traffic_label) == 0) {
+        struct traffic own = broker_totals(node->broker).own;
+        for (size_t i = 0; i < COUNTER_KINDS; i++)
+            sum.traffic.counts[i] += own.counts[i];
+        sum.traffic.consumers += own.consumers;
+    }
+    return sum;
+}
+
+static void write_message_sizes(struct buffer *out, const struct protocol_tally *tally,
+                                const char *label, bool is_first) {
     uint64_t count = 0;
-    for (size_t i = 0; i < ARRAY_LEN(clients->size_buckets); i++)
-        count += clients->size_buckets[i];
-    write_histogram(out, &(struct histogram){.name = "rabbitmq_message_size_bytes",
-                                             .help = "Sizes of the bodies published",
-                                             .labels = label,
-                                             .bounds = SIZE_BUCKET_BOUNDS,
-                                             .counts = clients->size_buckets,
-                                             .bound_count = ARRAY_LEN(SIZE_BUCKET_BOUNDS),
-                                             .count = count,
-                                             .sum = clients->size_total_bytes,
-                                             .divisor = 1});
+    for (size_t i = 0; i < SIZE_BUCKETS; i++)
+        count += tally->size_buckets[i];
+    write_histogram(out,
+                    &(struct histogram){.name = "rabbitmq_message_size_bytes",
+                                        .help = is_first ? "Sizes of the bodies published" : NULL,
+                                        .labels = label,
+                                        .bounds = SIZE_BUCKET_BOUNDS,
+                                        .counts = tally->size_buckets,
+                                        .bound_count = ARRAY_LEN(SIZE_BUCKET_BOUNDS),
+                                        .count = count,
+                                        .sum = tally->size_total_bytes,
+                                        .divisor = 1});
+}
+
+/* One protocol's series of a metric. The sizes come after the last reading. */
+static void write_series(struct buffer *out, const struct protocol_tally *tally, size_t metric,
+                         bool is_first) {
+    char label[48];
+    snprintf(label, sizeof label, "protocol=\"%s\"", tally->label);
+    if (metric == TRAFFIC_READINGS) {
+        write_message_sizes(out, tally, label, is_first);
+        return;
+    }
+    struct reading readings[TRAFFIC_READINGS];
+    read_traffic(tally, readings);
+    const struct reading *r = &readings[metric];
+    if (is_first)
+        metric_write_header(out, r->name, metric_type_of(r->name), r->help);
+    metric_write_value(out, r->name, bytes_of(label), r->value, r->divisor);
+}
+
+static void write_traffic(struct buffer *out, const struct admin_options *node) {
+    tally_of_protocol(node->clients, node->traffic_label); /* it always has its series */
+    const struct protocol_tally *first = tally_next_protocol(node->clients, NULL);
+    for (size_t metric = 0; metric <= TRAFFIC_READINGS; metric++) {
+        for (const struct protocol_tally *t = first; t != NULL;
+             t = tally_next_protocol(node->clients, t)) {
+            struct protocol_tally sum = with_own_traffic(node, t);
+            write_series(out, &sum, metric, t == first);
+        }
+    }
 }
 
 static void write_sync_times(struct buffer *out, const struct store_stats *store) {
@@ -231,10 +281,8 @@ void metrics_write_node(struct buffer *out, struct admin *admin, uint64_t starte
     write_identity(out, admin, endpoint);
     write_process(out, node, started_ms);
     write_objects(out, admin, &clients, queues_led);
-    char *label = memory_printf("protocol=\"%s\"", node->traffic_label);
-    write_traffic(out, node, &clients, label);
-    write_message_sizes(out, &clients, label);
-    free(label);
+    write_traffic(out, node);
+    write_deaths(out, node);
     write_storage(out, &store);
     write_sync_times(out, &store);
 }

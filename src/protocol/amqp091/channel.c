@@ -89,7 +89,7 @@ void channel_stop(struct channel *channel) {
     publish_relieved(channel);
     transaction_clear(&channel->transaction);
     client_close_session(&connection->client, &channel->session);
-    connection->client.server->facts.publishers -= channel->settings.has_published;
+    connection->client.tally->publishers -= channel->settings.has_published;
     bytes_free(&channel->settings.last_queue);
     channel->settings = (struct channel_settings){0};
 }

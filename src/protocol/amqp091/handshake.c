@@ -101,12 +101,12 @@ static bool start_ok(struct connection *connection, const struct method *method,
     struct client_server *server = connection->client.server;
     connection->traits = read_traits(method->peer_properties);
     if (!login(connection, method->mechanism, method->response, err)) {
-        server->facts.logins_failed += err->code != REPLY_UNDECIDED;
+        if (err->code != REPLY_UNDECIDED && err->code != REPLY_ACCESS_REFUSED)
+            tally_login(&connection->client, BYTES(""), false); /* it was malformed */
         if (err->code == REPLY_ACCESS_REFUSED && !(connection->traits & TRAIT_HEARS_REFUSAL))
             connection_hang_up(connection, (struct bytes){0});
         return false;
     }
-    server->facts.logins_succeeded++;
     connection->client_properties = bytes_copy(method->peer_properties);
     connection_send(connection, 0,
                     &(struct method){.id = METHOD_CONNECTION_TUNE,

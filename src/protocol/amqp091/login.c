@@ -1,7 +1,6 @@
 #include "protocol/amqp091/login.h"
 
 #include "codec/amqp091/table.h"
-#include "os/tls.h"
 
 /* RFC 4616: an identity to act as, the user and the password, with a NUL between each. */
 static bool parse_plain(struct connection *connection, struct bytes response,
@@ -33,40 +32,10 @@ static bool parse_amqplain(struct connection *connection, struct bytes response,
            find_text(response, "PASSWORD", &out->password);
 }
 
-static const struct tls_certificate *peer_certificate(struct connection *connection) {
-    const struct tls_session_info *tls = socket_tls(connection->client.socket);
-    return tls == NULL ? NULL : tls->peer;
-}
-
-static const char *certified_name(const struct tls_certificate *certificate,
-                                  const struct client_options *options) {
-    static const enum tls_name_kind kinds[] = {
-        [CERT_LOGIN_SAN_DNS] = TLS_NAME_DNS,
-        [CERT_LOGIN_SAN_IP] = TLS_NAME_IP,
-        [CERT_LOGIN_SAN_EMAIL] = TLS_NAME_EMAIL,
-        [CERT_LOGIN_SAN_URI] = TLS_NAME_URI,
-    };
-    if (options->cert_login_from == CERT_LOGIN_DISTINGUISHED_NAME)
-        return certificate->subject;
-    if (options->cert_login_from == CERT_LOGIN_COMMON_NAME)
-        return certificate->common_name;
-    uint32_t index = 0;
-    for (size_t i = 0; i < certificate->alt_name_count; i++)
-        if (certificate->alt_names[i].kind == kinds[options->cert_login_from] &&
-            index++ == options->cert_login_san_index)
-            return certificate->alt_names[i].value;
-    return NULL;
-}
-
-/* A certificate without the name that is asked for gives an empty user, who does not exist. */
 static bool parse_external(struct connection *connection, struct bytes response,
                            struct credentials *out) {
     (void)response;
-    const char *name =
-        certified_name(peer_certificate(connection), &connection->client.server->options);
-    out->user = bytes_of(name == NULL ? "" : name);
-    out->is_certified = true;
-    return true;
+    return client_certificate_credentials(&connection->client, out);
 }
 
 static const struct mechanism {
@@ -81,7 +50,8 @@ static const struct mechanism {
 
 static bool is_offered(const struct mechanism *mechanism, struct connection *connection) {
     return (connection->client.server->options.auth_mechanisms & mechanism->flag) &&
-           (mechanism->flag != AUTH_EXTERNAL || peer_certificate(connection) != NULL);
+           (mechanism->flag != AUTH_EXTERNAL ||
+            client_certificate_credentials(&connection->client, &(struct credentials){0}));
 }
 
 void login_put_mechanisms(struct buffer *out, struct connection *connection) {

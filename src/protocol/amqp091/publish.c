@@ -34,7 +34,7 @@ static struct exchange *writable_exchange(struct channel *channel, struct bytes 
                                                          name, REPLY_ACCESS_REFUSED, err);
     if (exchange == NULL)
         return NULL;
-    connection->client.server->facts.publishers += !settings->has_published;
+    connection->client.tally->publishers += !settings->has_published;
     settings->has_published = true;
     settings->exchange = exchange;
     settings->exchange_generation = generation;
