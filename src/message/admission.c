@@ -30,11 +30,13 @@ static bool parse_expiration(struct bytes text, uint64_t *ms, struct error *err)
 }
 
 /* CC and BCC list further routing keys. */
-static bool check_routing_headers(struct bytes headers, struct field_value *bcc,
-                                  struct error *err) {
-    for (struct field field; table_next(&headers, &field);) {
-        bool is_bcc = bytes_is(field.name, "BCC");
-        if ((is_bcc || bytes_is(field.name, "CC")) && field.value.type != FIELD_ARRAY)
+static bool check_routing_headers(struct message *m, struct field_value *bcc, struct error *err) {
+    struct field field;
+    m->lacks_cc = true;
+    for (struct bytes rest = m->headers; table_next(&rest, &field);) {
+        bool is_bcc = bytes_is(field.name, "BCC"), is_cc = bytes_is(field.name, "CC");
+        m->lacks_cc &= !is_cc;
+        if ((is_bcc || is_cc) && field.value.type != FIELD_ARRAY)
             return error_set(err, REPLY_PRECONDITION_FAILED,
                              "invalid message: {unacceptable_type_in_header,\"%.*s\",%s}",
                              BYTES_ARG(field.name), field_type_name(field.value.type));
@@ -75,7 +77,7 @@ bool message_admit(struct message *m, const struct properties *properties, struc
         return false;
 
     struct field_value bcc = {0};
-    if (m->headers.len > 0 && !check_routing_headers(m->headers, &bcc, err))
+    if (m->headers.len > 0 && !check_routing_headers(m, &bcc, err))
         return false;
     if (bcc.type != FIELD_ABSENT || reply_to.len > 0) {
         put_as_stored(scratch, *properties, reply_to);

@@ -57,6 +57,7 @@ struct message {
     bool has_priority;
     uint8_t priority;
     struct bytes headers; /* a field table, for routing */
+    bool lacks_cc;        /* optional: spares routing a search of the headers */
 
     /* If not empty, this whole message as a record, which queues then share instead of copying. */
     struct slice record;

@@ -1,6 +1,6 @@
 #include "codec/amqp091/table.h"
 
-#include "base/cursor.h"
+#include "base/endian.h"
 
 #include <assert.h>
 
@@ -33,33 +33,57 @@ const char *field_type_name(enum field_type type) {
     return type == FIELD_ABSENT ? "none" : field_types[type].name;
 }
 
-static inline struct field_value read_value(struct cursor *c) {
-    uint8_t letter = read_u8(c);
-    enum field_type type = letter == 'L' ? FIELD_I64 : letter;
-    if (field_types[type].name == NULL) {
-        c->failed = true;
-        return (struct field_value){0};
+/* Every message's headers pass through these two, so they keep their place in a register. Each
+ * returns the end of what it has read, or NULL if that is cut short or of no known type. */
+
+static inline const uint8_t *read_value(const uint8_t *at, const uint8_t *end,
+                                        struct field_value *out) {
+    if (at == end)
+        return NULL;
+    enum field_type type = *at == 'L' ? FIELD_I64 : *at;
+    size_t size = (size_t)field_types[type].size;
+    at++;
+    if (type == FIELD_STRING /* the commonest, with no lookup */ ||
+        field_types[type].size == SIZE_PRECEDES) {
+        if (end - at < 4)
+            return NULL;
+        size = load_u32(at);
+        at += 4;
+    } else if (field_types[type].name == NULL) {
+        return NULL;
     }
-    int size = field_types[type].size;
-    return (struct field_value){type, size == SIZE_PRECEDES ? read_long_string(c)
-                                                            : read_bytes(c, (size_t)size)};
+    *out = (struct field_value){type, {at, size}};
+    return size <= (size_t)(end - at) ? at + size : NULL;
+}
+
+/* `at` is before `end`. */
+static inline const uint8_t *read_field(const uint8_t *at, const uint8_t *end, struct bytes *name,
+                                        struct field_value *value) {
+    *name = (struct bytes){at + 1, *at};
+    return name->len < (size_t)(end - at) ? read_value(name->data + name->len, end, value) : NULL;
+}
+
+static inline const uint8_t *end_of(struct bytes b) {
+    return bytes_skip(b, b.len).data;
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): no deeper than TABLE_MAX_DEPTH */
 static enum table_verdict validate(struct field_value container, unsigned depth) {
     if (depth > TABLE_MAX_DEPTH)
         return TABLE_TOO_DEEP;
-    struct cursor c = cursor_over(container.data);
-    while (cursor_has_more(&c)) {
-        if (container.type == FIELD_TABLE)
-            read_short_string(&c);
-        struct field_value value = read_value(&c);
+    for (const uint8_t *at = container.data.data, *end = end_of(container.data); at != end;) {
+        struct bytes name;
+        struct field_value value;
+        at = container.type == FIELD_TABLE ? read_field(at, end, &name, &value)
+                                           : read_value(at, end, &value);
+        if (at == NULL)
+            return TABLE_MALFORMED;
         enum table_verdict verdict =
             field_is_container(value) ? validate(value, depth + 1) : TABLE_VALID;
         if (verdict != TABLE_VALID)
             return verdict;
     }
-    return c.failed ? TABLE_MALFORMED : TABLE_VALID;
+    return TABLE_VALID;
 }
 
 enum table_verdict table_validate(struct bytes table) {
@@ -73,29 +97,33 @@ const char *table_verdict_text(enum table_verdict verdict) {
 }
 
 bool table_next(struct bytes *rest, struct field *out) {
-    struct cursor c = cursor_over(*rest);
-    out->name = read_short_string(&c);
-    out->value = read_value(&c);
-    if (c.failed)
+    const uint8_t *start = rest->data, *end = end_of(*rest);
+    const uint8_t *next = start == end ? NULL : read_field(start, end, &out->name, &out->value);
+    if (next == NULL)
         return false;
-    out->encoded = (struct bytes){rest->data, rest->len - c.rest.len};
-    *rest = c.rest;
+    out->encoded = (struct bytes){start, (size_t)(next - start)};
+    *rest = (struct bytes){next, (size_t)(end - next)};
     return true;
 }
 
 bool array_next(struct bytes *rest, struct field_value *out) {
-    struct cursor c = cursor_over(*rest);
-    *out = read_value(&c);
-    if (c.failed)
+    const uint8_t *end = end_of(*rest);
+    const uint8_t *next = read_value(rest->data, end, out);
+    if (next == NULL) {
+        *out = (struct field_value){0};
         return false;
-    *rest = c.rest;
+    }
+    *rest = (struct bytes){next, (size_t)(end - next)};
     return true;
 }
 
 struct field_value table_find_bytes(struct bytes table, struct bytes name) {
-    for (struct field field; table_next(&table, &field);)
-        if (bytes_equal(field.name, name))
-            return field.value;
+    struct bytes found;
+    struct field_value value;
+    for (const uint8_t *at = table.data, *end = end_of(table);
+         at != end && (at = read_field(at, end, &found, &value)) != NULL;)
+        if (bytes_equal(found, name))
+            return value;
     return (struct field_value){0};
 }
 
