@@ -245,6 +245,7 @@ struct catalog {
     uint64_t applied;           /* the index of the entry that is being, or was last, applied */
     uint64_t generation;        /* above 0, and rises with every change */
     uint64_t access_generation; /* likewise, with changes to users, vhosts and permissions */
+    uint64_t routes_version;    /* rises as a binding comes or goes, and as a queue goes */
     struct name_map nodes;      /* struct catalog_node */
     struct name_map users;      /* struct user */
     struct name_map vhosts;     /* struct vhost */

@@ -161,6 +161,7 @@ void queue_remove(struct catalog *catalog, struct queue_def *queue) {
         let_go(catalog, queue);
     bytes_free(&queue->arguments);
     catalog->queue_count--;
+    catalog->routes_version++;
     queue->vhost->queue_count--;
     named_delete(&queue->vhost->queues, &queue->named);
     exchanges_remove_unused(catalog, &unused);

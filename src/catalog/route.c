@@ -5,6 +5,7 @@
 #include "base/hash.h"
 #include "base/numbers.h"
 #include "catalog/binding_index.h"
+#include "catalog/route_cache.h"
 #include "catalog/route_cost.h"
 #include "message/format.h"
 
@@ -20,6 +21,7 @@ struct stack {
 struct route_scratch {
     struct stack branches, next_branches, conditions;
     struct buffer text;
+    struct route_cache *cache; /* from the second message on */
 };
 
 struct walk {
@@ -349,7 +351,7 @@ static inline void pass_through(struct walk *walk, const struct exchange *exchan
 }
 
 static inline struct bytes cc_of(const struct message *message) {
-    if (message->headers.len == 0)
+    if (message->headers.len == 0 || message->lacks_cc)
         return (struct bytes){0};
     struct field_value cc = table_find(message->headers, "CC");
     return cc.type == FIELD_ARRAY ? cc.data : (struct bytes){0};
@@ -383,9 +385,37 @@ static inline bool route_within(struct route_result *route, struct catalog *cata
     return walk.steps_left >= 0;
 }
 
+/* Whether the exchange chooses among its bindings by the message's one key and nothing else. */
+static bool goes_by_key(const struct exchange *exchange, const struct message *message) {
+    return (exchange->routes_as == EXCHANGE_DIRECT || exchange->routes_as == EXCHANGE_TOPIC) &&
+           exchange->delay_queue == NULL && message->hidden_keys.len == 0 &&
+           cc_of(message).len == 0;
+}
+
+static struct route_cache *cache_of(struct route_scratch *scratch) {
+    if (scratch->cache == NULL)
+        scratch->cache = memory_zalloc(sizeof *scratch->cache);
+    return scratch->cache;
+}
+
 void route_message(struct route_result *route, struct catalog *catalog,
                    const struct route_request *request) {
+    const struct exchange *exchange = request->exchange;
+    struct bytes key = request->message->routing_key;
+    struct cached_route *slot = NULL;
+    if (route->scratch != NULL && route->trace == NULL && key.len <= CACHED_KEY_BYTES &&
+        goes_by_key(exchange, request->message))
+        slot = route_cache_slot(cache_of(route->scratch), exchange, key);
+    if (slot != NULL && cached_route_is(slot, exchange, key, catalog->routes_version)) {
+        for (size_t i = 0; i < slot->count; i++) /* there was room when the slot was filled */
+            route->queues[i] = slot->queues[i];
+        route->count = slot->count;
+        route->hop_count = route->unknown_count = 0;
+        return;
+    }
     route_within(route, catalog, request, INT64_MAX);
+    if (slot != NULL && route->count > 0 && route->count <= CACHED_QUEUES && route->hop_count == 0)
+        cached_route_set(slot, exchange, key, catalog->routes_version, route->queues, route->count);
 }
 
 static bool has_many_words(struct bytes key) {
@@ -422,6 +452,7 @@ void route_free(struct route_result *route) {
         free(scratch->next_branches.items);
         free(scratch->conditions.items);
         buffer_free(&scratch->text);
+        free(scratch->cache);
         free(scratch);
     }
     free(route->queues);

@@ -117,14 +117,16 @@ static void put_random_keys(uint64_t *seed, struct buffer *out, struct model *mo
 }
 
 static void check_random_message(uint64_t *seed, struct catalog *catalog,
-                                 struct route_result *route) {
+                                 struct route_result *route, bool has_more_keys) {
     struct buffer keys[3] = {0}, headers = {0}, hidden = {0};
     struct model model = {.keys = {random_key(seed, &keys[0])}, .key_count = 1};
     put_random_headers(seed, &headers);
-    size_t opened = table_open(&headers, "CC", FIELD_ARRAY);
-    put_random_keys(seed, &headers, &model, &keys[1]);
-    table_close(&headers, opened);
-    put_random_keys(seed, &hidden, &model, &keys[2]);
+    if (has_more_keys) { /* without them its route may be cached */
+        size_t opened = table_open(&headers, "CC", FIELD_ARRAY);
+        put_random_keys(seed, &headers, &model, &keys[1]);
+        table_close(&headers, opened);
+        put_random_keys(seed, &hidden, &model, &keys[2]);
+    }
     model.headers = buffer_bytes(&headers);
     struct exchange *exchange =
         vhost_find_exchange(root_of(catalog), bytes_of(PICK(seed, exchange_names)));
@@ -214,8 +216,8 @@ static void the_indexes_route_as_trying_every_binding_would(void **state) {
         struct route_result route = {0};
         for (int i = 0; i < 300; i++) {
             change_at_random(&seed, catalog);
-            for (int j = 0; j < 4; j++)
-                check_random_message(&seed, catalog, &route);
+            for (int j = 0; j < 24; j++)
+                check_random_message(&seed, catalog, &route, j < 4);
         }
         route_free(&route);
         state_free(&catalog);
