@@ -35,6 +35,7 @@ struct forwarder {
     struct id_map transfers; /* by message id */
     struct ring inbox;       /* struct mail, that waits for the node to have room */
     struct list_node in_waiting;
+    struct onward onward; /* of the message at hand */
     struct timer leader_check;
     uint64_t quiet_until_ms;
 };
@@ -106,13 +107,10 @@ static bool has_reached(const struct transfer *transfer, uint64_t target) {
  * must arrive asks for a plain refusal. */
 static const struct message *addressed_to(struct forwarder *forwarder, struct onward *onward,
                                           const struct queue_def *target) {
-    onward->message.when_full = WHEN_FULL_PASS_ON;
-    if (onward->must_arrive) {
-        struct queue_settings settings;
-        queue_settings_resolve(&settings, target, forwarder->broker->parts.queue_defaults);
-        if (settings.overflow != OVERFLOW_DROP_HEAD)
-            onward->message.when_full = WHEN_FULL_REFUSE;
-    }
+    bool asks_for_refusal =
+        onward->must_arrive &&
+        onward_settings(forwarder->broker, target).overflow != OVERFLOW_DROP_HEAD;
+    onward->message.when_full = asks_for_refusal ? WHEN_FULL_REFUSE : WHEN_FULL_PASS_ON;
     return &onward->message;
 }
 
@@ -161,20 +159,19 @@ static void pass_on(struct forwarder *forwarder, struct transfer *transfer,
     struct cursor record = cursor_over(mail->payload.bytes);
     struct message message = {0};
     read_message(&record, &message);
-    struct onward onward;
-    onward_route(&onward, forwarder->broker, forwarder->source->def, message,
-                 mail->transfer.reason);
-    complain(forwarder, &onward);
-    if (onward.exchange != NULL && !transfer->is_in_history) {
+    struct onward *onward = &forwarder->onward;
+    onward_route(onward, forwarder->broker, forwarder->source->def, message, mail->transfer.reason);
+    complain(forwarder, onward);
+    if (onward->exchange != NULL && !transfer->is_in_history) {
         transfer->is_in_history = true;
-        history_record(forwarder->broker, onward.exchange, &onward.message,
+        history_record(forwarder->broker, onward->exchange, &onward->message,
                        forwarder->source->def->type == QUEUE_DELAY);
     }
     if (transfer->unfinished == 0)
-        offer_to_all(forwarder, transfer, &onward);
+        offer_to_all(forwarder, transfer, onward);
     else if (mail->transfer.target != 0)
-        resume(forwarder, transfer, &onward, mail->transfer.target);
-    onward_free(&onward);
+        resume(forwarder, transfer, onward, mail->transfer.target);
+    slice_release(&onward->message.record);
 }
 
 /* Frees the forwarder once its queue stops leading. The next leader starts afresh. */
@@ -182,12 +179,14 @@ static void on_leader_check(struct timer *timer) {
     struct forwarder *forwarder = container_of(timer, struct forwarder, leader_check);
     struct queue_report unused;
     if (forwarder->transfers.count + forwarder->outlets.by_target.count + forwarder->inbox.count ==
-        0)
+        0) {
         id_map_free(&forwarder->transfers);
-    else if (queue_report(forwarder->source->queue, &unused))
+        onward_free(&forwarder->onward);
+    } else if (queue_report(forwarder->source->queue, &unused)) {
         timer_start(forwarder->broker->loop, timer, LEADER_CHECK_MS);
-    else
+    } else {
         forwarder_free(&forwarder->source->forwarder);
+    }
 }
 
 static struct forwarder *forwarder_new(struct broker *broker, struct resident *source,
@@ -288,6 +287,7 @@ void forwarder_free(struct forwarder **handle) {
         slice_release(&mail.payload);
     }
     outlets_free(&forwarder->outlets);
+    onward_free(&forwarder->onward);
     size_t position = 0;
     for (struct transfer *t; (t = id_map_next(&forwarder->transfers, &position)) != NULL;)
         transfer_free(t);

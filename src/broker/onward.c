@@ -9,10 +9,18 @@
  * loop is low, since those copies reach nobody new. */
 enum { MOST_COPIES = 10000, MOST_COPIES_IN_A_LOOP = 256 };
 
-/* Whether the queue can forward a message without any client's action. */
-static bool passes_on(struct broker *broker, const struct queue_def *queue) {
+struct queue_settings onward_settings(const struct broker *broker, const struct queue_def *queue) {
+    const struct resident *resident = queue->attachment;
+    if (resident != NULL && resident->queue != NULL)
+        return *queue_settings_of(resident->queue);
     struct queue_settings settings;
     queue_settings_resolve(&settings, queue, broker->parts.queue_defaults);
+    return settings;
+}
+
+/* Whether the queue can forward a message without any client's action. */
+static bool passes_on(struct broker *broker, const struct queue_def *queue) {
+    struct queue_settings settings = onward_settings(broker, queue);
     bool overflows = settings.overflow != OVERFLOW_REJECT_PUBLISH &&
                      (settings.max_length != UNLIMITED || settings.max_length_bytes != UNLIMITED);
     return queue_traits(queue)->is_hidden || (settings.dead_letter_exchange.data != NULL &&
@@ -92,8 +100,7 @@ static void route(struct onward *onward, struct broker *broker, bool was_delayed
 
 static void dead_letter(struct onward *onward, struct broker *broker,
                         const struct queue_def *source, enum death_reason reason) {
-    struct queue_settings settings;
-    queue_settings_resolve(&settings, source, broker->parts.queue_defaults);
+    struct queue_settings settings = onward_settings(broker, source);
     if (settings.dead_letter_exchange.data == NULL) {
         onward->must_arrive = true;
         onward->problem = "is kept until the queue has a dead-letter exchange again, or is purged";
@@ -123,7 +130,12 @@ static void dead_letter(struct onward *onward, struct broker *broker,
 
 void onward_route(struct onward *onward, struct broker *broker, const struct queue_def *source,
                   struct message message, enum death_reason reason) {
-    *onward = (struct onward){.message = message};
+    onward->message = message;
+    onward->targets = NULL;
+    onward->target_count = 0;
+    onward->must_arrive = onward->is_unroutable = false;
+    onward->problem = NULL;
+    onward->exchange = NULL;
     if (queue_traits(source)->is_hidden) {
         onward->exchange = source->delayed_exchange;
         route(onward, broker, true);
@@ -135,12 +147,11 @@ void onward_route(struct onward *onward, struct broker *broker, const struct que
 void onward_free(struct onward *onward) {
     buffer_free(&onward->annotations);
     view_free(&onward->view);
-    slice_release(&onward->message.record);
 }
 
 bool onward_outlives_expiry(struct broker *broker, const struct queue_def *queue,
                             struct message message) {
-    struct onward onward;
+    struct onward onward = {0};
     onward_route(&onward, broker, queue, message, DEATH_EXPIRED);
     bool is_kept = onward.target_count > 0;
     onward_free(&onward);

@@ -4,6 +4,7 @@
 #include "broker/state.h"
 #include "message/deaths.h"
 
+/* Starts as {0}, and is reused for message after message. */
 struct onward {
     struct message message;
     /* Valid until the broker next routes a message. */
@@ -22,6 +23,9 @@ struct onward {
 void onward_route(struct onward *onward, struct broker *broker, const struct queue_def *source,
                   struct message message, enum death_reason reason);
 void onward_free(struct onward *onward);
+
+/* A replica on this node has them ready. */
+struct queue_settings onward_settings(const struct broker *broker, const struct queue_def *queue);
 
 /* Whether a message that expired in that queue would reach another. */
 bool onward_outlives_expiry(struct broker *broker, const struct queue_def *queue,

@@ -6,8 +6,6 @@
 #include "codec/amqp091/table.h"
 #include "message/annotations.h"
 
-#include <stdio.h>
-
 const char *death_reason_name(enum death_reason reason) {
     static const char *const names[] = {"rejected", "expired", "maxlen", "delivery_limit"};
     return names[reason];
@@ -105,31 +103,30 @@ static void put_history(struct buffer *out, struct message *message,
     table_close(out, array);
 }
 
-static void put_summary(struct buffer *out, const char *which, const struct message *message,
-                        const struct death *death) {
-    const struct {
-        const char *part;
-        struct bytes value;
-    } parts[] = {{"reason", bytes_of(death_reason_name(death->reason))},
-                 {"queue", death->queue},
-                 {"exchange", message->exchange}};
-    for (size_t i = 0; i < ARRAY_LEN(parts); i++) {
-        char name[32];
-        snprintf(name, sizeof name, "x-%s-death-%s", which, parts[i].part);
-        table_put_string(out, name, parts[i].value);
+#define SUMMARY_NAMES(which)                                                                       \
+    (const char *const[]) {                                                                        \
+        "x-" which "-death-reason", "x-" which "-death-queue", "x-" which "-death-exchange"        \
     }
+
+static void put_summary(struct buffer *out, const char *const names[3],
+                        const struct message *message, const struct death *death) {
+    table_put_text(out, names[0], death_reason_name(death->reason));
+    table_put_string(out, names[1], death->queue);
+    table_put_string(out, names[2], message->exchange);
 }
 
 void death_record(struct message *message, const struct message_view *view,
                   const struct death *death, struct buffer *out) {
-    struct buffer fresh = {0};
-    put_history(&fresh, message, view, death);
+    out->len = 0;
+    put_history(out, message, view, death);
     if (!message->has_died)
-        put_summary(&fresh, "first", message, death);
-    put_summary(&fresh, "last", message, death);
-    message->annotations = annotations_apply(&(struct message){.annotations = buffer_bytes(&fresh)},
-                                             message->annotations, out);
-    buffer_free(&fresh);
+        put_summary(out, SUMMARY_NAMES("first"), message, death);
+    put_summary(out, SUMMARY_NAMES("last"), message, death);
+    size_t fresh_len = out->len;
+    for (struct field field; table_next(&message->annotations, &field);)
+        if (table_find_bytes((struct bytes){out->data, fresh_len}, field.name).type == FIELD_ABSENT)
+            write_bytes(out, field.encoded);
+    message->annotations = buffer_bytes(out);
     message->hides |= HIDES_EXPIRATION | (death->replaces_keys ? HIDES_CC : 0);
     message->has_ttl = false;
     message->has_died = true;

@@ -135,6 +135,10 @@ void queue_definition_changed(struct queue *queue) {
     queue_wake(queue);
 }
 
+const struct queue_settings *queue_settings_of(const struct queue *queue) {
+    return &queue->settings;
+}
+
 void queue_stop(struct queue *queue) {
     if (queue->stage == STAGE_LEADING && replica_is_current(queue))
         lifetime_stop(queue);

@@ -41,6 +41,7 @@ void queue_close(struct queue **queue);
 
 void queue_receive(struct queue *queue, struct mail *mail); /* takes its payload */
 void queue_definition_changed(struct queue *queue);
+const struct queue_settings *queue_settings_of(const struct queue *queue);
 
 enum node_change { NODE_IS_UP, NODE_IS_DOWN, NODE_IS_GONE };
 void queue_node_changed(struct queue *queue, uint32_t node, enum node_change change);
