@@ -260,7 +260,7 @@ static void newer_records_are_refused_by_name_and_short_ones_are_not(void **stat
     in_lines(f, LINES);
     for (size_t len = 0; len <= f->record.len; len++)
         assert_true(records_are_known(&two_formats, (struct bytes){f->record.data, len}, &err));
-    assert_newer(&message_formats, buffer_bytes(&f->record), "format tag 1");
+    assert_newer(&(struct formats){both, 1}, buffer_bytes(&f->record), "format tag 1");
 
     f->record.data[RECORD_FLAGS_OFFSET] |= 128;
     assert_newer(&two_formats, buffer_bytes(&f->record), "record flag 128");
