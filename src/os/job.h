@@ -4,10 +4,11 @@
 struct os;
 
 enum job_lane {
-    JOB_JOURNAL, /* one thread, so jobs run and complete in order; nothing else delays them */
-    JOB_DISK,    /* several threads, in no order: cold reads, checkpoints, unlinks */
-    JOB_CPU,     /* one thread: large JSON, slow hashes */
-    JOB_LOOKUP,  /* several threads: name servers, which can take seconds to time out */
+    JOB_JOURNAL,   /* one thread, so jobs run and complete in order; nothing else delays them */
+    JOB_DISK,      /* several threads, in no order: cold reads, checkpoints, unlinks */
+    JOB_CPU,       /* one thread: large JSON, slow hashes */
+    JOB_LOOKUP,    /* several threads: name servers, which can take seconds to time out */
+    JOB_HANDSHAKE, /* TLS: a thread for each processor that the loop leaves free */
     JOB_LANE_COUNT
 };
 

@@ -12,6 +12,7 @@ static void disconnect(struct socket *s) {
     if (s->wire != NULL)
         wire_close(s->wire);
     s->wire = NULL;
+    handshake_abandon(s);
     list_remove(&s->in_unanswered);
     timer_stop(s->set->loop, &s->deadline);
     task_cancel(&s->flush);
@@ -23,7 +24,7 @@ static void socket_free(struct socket *s) {
     disconnect(s);
     task_cancel(&s->notice);
     list_remove(&s->in_given_up);
-    if (s->tls != NULL)
+    if (s->tls != NULL && s->tls->session != NULL)
         tls_session_free(s->tls->session);
     free(s->tls);
     buffer_free(&s->rest);
@@ -37,7 +38,7 @@ static unsigned events_to_watch(const struct socket *s) {
     if (s->state == SOCKET_CONNECTING)
         return WIRE_WRITABLE;
     unsigned events = s->blocked ? WIRE_WRITABLE : 0;
-    if (s->input_ended)
+    if (s->input_ended || socket_awaits_worker(s))
         return events;
     if (!s->paused)
         return events | WIRE_READABLE;
@@ -87,6 +88,8 @@ static void outwait_pause(struct socket *s) {
 }
 
 static void report_end_if_reached(struct socket *s) {
+    if (socket_awaits_worker(s))
+        return;
     if (s->failure != NULL) {
         /* Input that arrived before the failure often gives its reason, or holds a client's last
          * publishes. */
@@ -271,7 +274,8 @@ struct address socket_peer_address(const struct socket *s) {
 }
 
 const struct tls_session_info *socket_tls(struct socket *s) {
-    return s->tls != NULL ? tls_session_describe(s->tls->session) : NULL;
+    struct tls_session *session = socket_tls_session(s);
+    return session != NULL ? tls_session_describe(session) : NULL;
 }
 
 struct tls_session *socket_tls_session(struct socket *s) {
@@ -280,6 +284,7 @@ struct tls_session *socket_tls_session(struct socket *s) {
 
 struct socket_set *socket_set_new(struct os *os) {
     struct socket_set *set = memory_zalloc(sizeof *set);
+    set->os = os;
     set->loop = os_loop(os);
     return set;
 }

@@ -62,26 +62,40 @@ static bool read_wire(struct socket *s, struct buffer *into) {
     return got > 0;
 }
 
+void socket_note_decrypted(struct socket *s, enum tls_outcome outcome, const struct error *err) {
+    s->input_ended |= outcome != TLS_GOES_ON;
+    if (outcome == TLS_FAILED) {
+        socket_write(s); /* the alert, which tells the peer why */
+        socket_fail(s, err->text);
+    } else {
+        task_schedule(s->set->loop, &s->flush); /* the handshake, or what has waited for it */
+    }
+}
+
+/* Outgoing sockets and peers are few, and a peer must not wait behind thousands of clients. */
+static bool is_client_handshake(const struct socket *s) {
+    return s->state == SOCKET_OPEN && !tls_session_is_ready(s->tls->session) &&
+           !tls_session_is_for_peers(s->tls->session);
+}
+
 static bool read_encrypted(struct socket *s, struct buffer *into) {
     struct buffer *ciphertext = &s->set->ciphertext;
     ciphertext->len = 0;
     if (!read_wire(s, ciphertext))
         return false;
+    if (is_client_handshake(s)) {
+        handshake_start_step(s, buffer_bytes(ciphertext));
+        return true;
+    }
     struct error err;
     enum tls_outcome outcome =
         tls_session_decrypt(s->tls->session, buffer_bytes(ciphertext), into, &err);
-    s->input_ended = outcome != TLS_GOES_ON;
-    if (outcome == TLS_FAILED) {
-        socket_write(s); /* the alert, which tells the peer why */
-        socket_fail(s, err.text);
-    } else {
-        task_schedule(s->set->loop, &s->flush); /* the handshake, or what has waited for it */
-    }
+    socket_note_decrypted(s, outcome, &err);
     return true;
 }
 
 bool socket_read(struct socket *s) {
-    if (s->input_ended)
+    if (s->input_ended || socket_awaits_worker(s))
         return false;
     struct buffer *input = choose_input(s);
     size_t before = input->len;

@@ -123,6 +123,10 @@ static void end_output(struct socket *s) {
 }
 
 void socket_write(struct socket *s) {
+    if (socket_awaits_worker(s)) { /* its step ends with another flush */
+        write_wire(s, &s->tls->ciphertext);
+        return;
+    }
     if (s->tls != NULL)
         write_encrypted(s);
     else

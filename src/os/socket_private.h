@@ -3,9 +3,11 @@
 
 #include "base/loop.h"
 #include "os/output.h"
+#include "os/tls_session.h"
 #include "os/wire.h"
 
 struct socket_set {
+    struct os *os;
     struct loop *loop;
     struct buffer input;      /* what the socket being read has received */
     struct buffer ciphertext; /* the same before decryption */
@@ -21,7 +23,8 @@ enum socket_state {
 };
 
 struct socket_encryption {
-    struct tls_session *session;
+    struct tls_session *session; /* NULL while `step` has it */
+    struct handshake_step *step;
     struct output ciphertext;
 };
 
@@ -57,10 +60,18 @@ static inline bool socket_is_given_up(const struct socket *s) {
     return list_is_linked(&s->in_given_up);
 }
 
+static inline bool socket_awaits_worker(const struct socket *s) {
+    return s->tls != NULL && s->tls->step != NULL;
+}
+
 void socket_fail(struct socket *s, const char *reason); /* only the first reason counts */
 void socket_settle(struct socket *s);                   /* after any change to its state */
 
 bool socket_read(struct socket *s); /* true if anything came */
 void socket_present_rest(struct socket *s);
+void socket_note_decrypted(struct socket *s, enum tls_outcome outcome, const struct error *err);
 void socket_write(struct socket *s);
 void socket_discard_output(struct socket *s);
+
+void handshake_start_step(struct socket *s, struct bytes received);
+void handshake_abandon(struct socket *s); /* a step that is under way frees the session */

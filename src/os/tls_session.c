@@ -114,6 +114,14 @@ void tls_session_free(struct tls_session *session) {
     free(session);
 }
 
+void tls_session_write_to(struct tls_session *session, struct buffer *ciphertext) {
+    session->ciphertext = ciphertext;
+}
+
+bool tls_session_is_for_peers(const struct tls_session *session) {
+    return session->is_for_peers;
+}
+
 void tls_session_greet(struct tls_session *session) {
     SSL_do_handshake(session->ssl);
 }

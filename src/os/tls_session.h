@@ -1,4 +1,5 @@
-/* tls_session.h: one connection's TLS, as a filter between plain and encrypted bytes. No I/O. */
+/* tls_session.h: one connection's TLS, as a filter between plain and encrypted bytes. No I/O.
+ * Any thread may use a session, but only one at a time. */
 #pragma once
 
 #include "base/buffer.h"
@@ -11,6 +12,8 @@ struct tls_session;
 struct tls_session *tls_session_new(struct tls_context *tls, const char *server_name,
                                     struct buffer *ciphertext);
 void tls_session_free(struct tls_session *session);
+void tls_session_write_to(struct tls_session *session, struct buffer *ciphertext); /* from now on */
+bool tls_session_is_for_peers(const struct tls_session *session);
 
 void tls_session_greet(struct tls_session *session);          /* a client speaks first */
 bool tls_session_is_ready(const struct tls_session *session); /* past the handshake, not failed */

@@ -1,10 +1,12 @@
 /* TLS between two sockets of the real machine, with certificates made on the spot. */
 #include "unit/socket_fixture.h"
 
+#include "os/job.h"
 #include "os/tls.h"
 
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
+#include <semaphore.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -162,6 +164,49 @@ static void a_reload_takes_new_files_or_keeps_the_old(void **state) {
     tls_context_free(&client);
 }
 
+struct obstacle {
+    struct job job;
+    sem_t *gate;
+    unsigned *finished;
+};
+
+static void wait_at_gate(struct job *job) {
+    sem_wait(container_of(job, struct obstacle, job)->gate);
+}
+
+static void count_finished(struct job *job) {
+    (*container_of(job, struct obstacle, job)->finished)++;
+}
+
+static void a_handshake_waits_for_a_worker_and_may_be_abandoned_meanwhile(void **state) {
+    struct pair *p = with_identities(state);
+    struct obstacle obstacles[16]; /* more than the lane has threads */
+    unsigned finished = 0;
+    sem_t gate;
+    sem_init(&gate, 0, 0);
+    for (size_t i = 0; i < ARRAY_LEN(obstacles); i++) {
+        obstacles[i] =
+            (struct obstacle){{.run = wait_at_gate, .done = count_finished}, &gate, &finished};
+        job_submit(p->os, JOB_HANDSHAKE, &obstacles[i].job);
+    }
+    struct error err;
+    struct tls_context *server = tls_context_new(&strict_server, &err);
+    struct tls_context *client = tls_context_new(&good_client, &err);
+    struct endpoint where = pair_listen(p, (struct endpoint){.host = "127.0.0.1"}, server);
+    for (unsigned dialled = 1; dialled <= 2; dialled++) {
+        pair_dial(p, where, client);
+        RUN_UNTIL(p, p->accepted == dialled && socket_traffic(p->server.socket).reads > 0);
+        assert_int_equal(socket_traffic(p->server.socket).writes, 0);
+        assert_null(socket_tls(p->server.socket));
+    }
+    socket_send(p->client.socket, BYTES("hi"));
+    for (size_t i = 0; i < ARRAY_LEN(obstacles); i++)
+        sem_post(&gate);
+    RUN_UNTIL(p, p->server.received.len == 2 && finished == ARRAY_LEN(obstacles));
+    tls_context_free(&server);
+    tls_context_free(&client);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         PAIR_TEST(both_ends_learn_who_the_other_is),
@@ -170,6 +215,7 @@ int main(void) {
         PAIR_TEST(a_certificate_that_was_not_verified_names_nobody),
         PAIR_TEST(versions_and_ciphers_can_be_narrowed),
         PAIR_TEST(unusable_settings_are_named),
+        PAIR_TEST(a_handshake_waits_for_a_worker_and_may_be_abandoned_meanwhile),
         PAIR_TEST(a_reload_takes_new_files_or_keeps_the_old),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

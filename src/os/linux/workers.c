@@ -1,6 +1,8 @@
 /* The threads behind job.h. libuv's pool has one queue for all work, so a sync could wait behind a
  * cold read, and its uv_async_t makes the loop spin while the sender is off the processor. */
+#include "base/numbers.h"
 #include "os/job.h"
+#include "os/linux/cgroup.h"
 #include "os/linux/machine.h"
 
 #include <poll.h>
@@ -10,7 +12,8 @@
 #include <unistd.h>
 
 enum {
-    MAX_THREADS = 4,
+    MAX_THREADS = 8,
+    SPARE_PROCESSORS = 0,          /* in place of a number of threads */
     STACK_BYTES = 2 * 1024 * 1024, /* all of it counts against ulimit -v and -d */
 };
 
@@ -19,9 +22,10 @@ static const struct {
     size_t threads;
 } lane_kinds[JOB_LANE_COUNT] = {
     [JOB_JOURNAL] = {"journal", 1},
-    [JOB_DISK] = {"disk", MAX_THREADS},
+    [JOB_DISK] = {"disk", 4},
     [JOB_CPU] = {"cpu", 1},
-    [JOB_LOOKUP] = {"lookup", MAX_THREADS},
+    [JOB_LOOKUP] = {"lookup", 4},
+    [JOB_HANDSHAKE] = {"handshake", SPARE_PROCESSORS},
 };
 
 struct job_queue {
@@ -34,7 +38,7 @@ struct lane {
     struct job_queue waiting;
     size_t unfinished; /* waiting or running */
     pthread_t threads[MAX_THREADS];
-    size_t thread_count;
+    size_t thread_count, thread_limit;
 };
 
 struct workers {
@@ -106,6 +110,13 @@ void thread_require(struct os *os, int failure) {
     os_halt(os);
 }
 
+static size_t thread_limit(struct os *os, enum job_lane which) {
+    if (lane_kinds[which].threads != SPARE_PROCESSORS)
+        return lane_kinds[which].threads;
+    uint64_t processors = min_u64(uv_available_parallelism(), cgroup_millicores(os) / 1000);
+    return min_u64(max_u64(processors, 2) - 1, MAX_THREADS);
+}
+
 static void add_thread(struct lane *lane) {
     int failure = thread_start(&lane->threads[lane->thread_count], work, lane);
     if (lane->thread_count == 0)
@@ -122,7 +133,9 @@ void job_submit(struct os *os, enum job_lane which, struct job *job) {
     bool all_busy = ++lane->unfinished > lane->thread_count;
     pthread_mutex_unlock(&workers->lock);
     pthread_cond_signal(&lane->has_work);
-    if (all_busy && lane->thread_count < lane_kinds[which].threads)
+    if (lane->thread_limit == 0)
+        lane->thread_limit = thread_limit(os, which);
+    if (all_busy && lane->thread_count < lane->thread_limit)
         add_thread(lane);
 }
 
