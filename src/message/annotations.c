@@ -30,11 +30,20 @@ static bool is_hidden(const struct message *m, struct bytes name) {
     return (m->hides & HIDES_CC) && bytes_is(name, "CC");
 }
 
+static uint64_t length_bit(struct bytes name) {
+    return UINT64_C(1) << name.len % 64;
+}
+
 struct bytes annotations_apply(const struct message *m, struct bytes headers, struct buffer *out) {
+    struct field field;
+    uint64_t lengths = 0; /* of the annotations' names: few headers then need a search */
+    for (struct bytes rest = m->annotations; headers.len > 0 && table_next(&rest, &field);)
+        lengths |= length_bit(field.name);
     out->len = 0;
-    for (struct field field; table_next(&headers, &field);)
+    while (table_next(&headers, &field))
         if (!is_hidden(m, field.name) &&
-            table_find_bytes(m->annotations, field.name).type == FIELD_ABSENT)
+            (!(lengths & length_bit(field.name)) ||
+             table_find_bytes(m->annotations, field.name).type == FIELD_ABSENT))
             write_bytes(out, field.encoded);
     write_bytes(out, m->annotations);
     return buffer_bytes(out);
