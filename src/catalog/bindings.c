@@ -98,7 +98,7 @@ bool apply_bind(struct change *change) {
     return true;
 }
 
-static void binding_remove(struct catalog *catalog, struct binding *binding, struct list *unused) {
+void binding_remove(struct catalog *catalog, struct binding *binding, struct list *unused) {
     struct exchange *source = binding->source;
     binding_index_remove(binding);
     list_remove(&binding->in_destination);

@@ -78,7 +78,7 @@ static bool follow_level(struct catalog_driver *driver, uint32_t level) {
 static void tell_applied(struct catalog_driver *driver, uint32_t node) {
     const struct catalog *catalog = driver->catalog;
     uint8_t head[1 + 8];
-    store_u64(store_u8(head, MESSAGE_APPLIED), catalog->applied - (catalog->import != NULL));
+    store_u64(store_u8(head, MESSAGE_APPLIED), catalog->applied - state_is_busy(catalog));
     peers_send(driver->peers, node, PEER_CATALOG, (struct bytes){head, sizeof head},
                (struct slice){0});
 }
@@ -168,7 +168,7 @@ static void conclude(struct catalog_driver *driver, const struct catalog_result 
     const struct stamp *stamp = &driver->applying;
     if (driver->catalog->met_newer_data)
         refuse_entry(driver, driver->catalog->applied);
-    if (driver->is_broken || driver->catalog->import != NULL ||
+    if (driver->is_broken || state_is_busy(driver->catalog) ||
         !follow_level(driver, driver->catalog->level))
         return;
     if (is_own(driver, stamp))
@@ -253,7 +253,19 @@ static const struct replay_machine catalog_machine = {
 };
 
 uint64_t driver_applied_through(const struct catalog_driver *driver) {
-    return driver->is_broken ? 0 : driver->replay.position - (driver->catalog->import != NULL);
+    return driver->is_broken ? 0 : driver->replay.position - state_is_busy(driver->catalog);
+}
+
+static void continue_snapshot(struct catalog_driver *driver) {
+    task_postpone(driver->loop, &driver->run);
+    if (!snapshot_write_slice(&driver->snapshot, driver->catalog))
+        return;
+    driver->snapshot_bytes = driver->snapshot.out.len;
+    driver->bytes_since_snapshot = 0;
+    struct log_snapshot snapshot = {driver->catalog->applied, buffer_take(&driver->snapshot.out)};
+    driver->snapshot = (struct snapshot_writer){0};
+    log_save_snapshot(driver->log, snapshot, NULL, 0);
+    slice_release(&snapshot.state);
 }
 
 /* Waiting for as many bytes as the last snapshot took keeps the cost per command constant. */
@@ -267,35 +279,37 @@ static void save_snapshot_if_due(struct catalog_driver *driver) {
         !log_has_room(driver->log, driver->snapshot_bytes + driver->bytes_since_snapshot,
                       FOR_SNAPSHOT))
         return;
-    struct buffer state = {0};
-    snapshot_write(&state, driver->catalog);
-    driver->snapshot_bytes = state.len;
-    driver->bytes_since_snapshot = 0;
-    struct log_snapshot snapshot = {driver->catalog->applied, buffer_take(&state)};
-    log_save_snapshot(driver->log, snapshot, NULL, 0);
-    slice_release(&snapshot.state);
+    continue_snapshot(driver);
+}
+
+static void apply_entries(struct catalog_driver *driver) {
+    struct catalog *catalog = driver->catalog;
+    uint64_t start = catalog->effort;
+    for (int i = 0;
+         i < ENTRIES_PER_TURN && !state_is_busy(catalog) && !state_slice_is_over(catalog, start);
+         i++)
+        if (driver->is_broken || !replay_next(&driver->replay, last_to_apply(driver)))
+            return;
+    task_postpone(driver->loop, &driver->run);
 }
 
 static void run(struct task *task) {
     struct catalog_driver *driver = container_of(task, struct catalog_driver, run);
     struct catalog *catalog = driver->catalog;
-    if (catalog->import != NULL) {
+    if (state_is_busy(catalog)) {
         struct catalog_result result = {0};
-        import_continue(catalog, &result);
+        state_continue(catalog, &result);
         conclude(driver, &result);
         task_postpone(driver->loop, task);
+    } else if (driver->snapshot.out.len > 0) {
+        continue_snapshot(driver);
     } else if (!driver->is_broken && load(driver)) {
         requests_send(driver);
-        int budget = ENTRIES_PER_TURN;
-        while (budget > 0 && catalog->import == NULL && !driver->is_broken &&
-               replay_next(&driver->replay, last_to_apply(driver)))
-            budget--;
-        if (budget == 0 || catalog->import != NULL)
-            task_postpone(driver->loop, task);
+        apply_entries(driver);
         tell_waiting_peers(driver);
         barrier_advance(driver);
         upgrade_take_first_level(driver);
-        if (!driver->is_broken && catalog->import == NULL)
+        if (!driver->is_broken && !state_is_busy(catalog))
             save_snapshot_if_due(driver);
     }
     requests_answer(driver);
@@ -453,6 +467,7 @@ void catalog_close(struct catalog **catalog) {
     timer_stop(driver->loop, &driver->expiry);
     timer_stop(driver->loop, &driver->barrier.timer);
     requests_free(driver);
+    buffer_free(&driver->snapshot.out);
     size_t position = 0;
     for (struct catalog_peer *peer; (peer = id_map_next(&driver->known_peers, &position)) != NULL;)
         free(peer);

@@ -68,6 +68,7 @@ struct catalog_driver {
     uint32_t reported_level;
     struct stamp applying; /* of the last command */
     size_t snapshot_bytes, bytes_since_snapshot;
+    struct snapshot_writer snapshot; /* while its `out` is not empty, no entry is applied */
 
     /* A request moves through these in order. */
     struct list unsent, unapplied, unanswered;
@@ -83,7 +84,7 @@ struct catalog_driver {
 /* catalog.c */
 struct catalog_peer *driver_peer(struct catalog_driver *driver, uint32_t node);
 bool driver_is_alone(const struct catalog_driver *driver);
-/* As catalog->applied, but including Raft's own entries, and excluding an unfinished import. */
+/* As catalog->applied, but including Raft's own entries, and excluding an unfinished command. */
 uint64_t driver_applied_through(const struct catalog_driver *driver);
 
 /* upgrade.c. Gives a cluster with no level the newest that all its nodes speak, once they all

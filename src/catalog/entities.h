@@ -265,6 +265,8 @@ struct catalog {
     uint64_t next_id, route_mark;
     size_t administrator_count; /* of users with can_administer */
     struct import_job *import;  /* the one that is being applied, if it takes several turns */
+    struct sweep *sweep;        /* likewise */
+    uint64_t effort;            /* commands applied and objects swept, which bound a slice */
     bool met_newer_data; /* the last import or snapshot had what this release does not know */
     struct catalog_driver *driver;
 };

@@ -9,9 +9,11 @@
 #include "base/cursor.h"
 #include "catalog/version.h"
 
-enum { COMMANDS_PER_SLICE = 1024 };
+enum import_stage { IMPORT_REHEARSING, IMPORT_DISCARDING_COPY, IMPORT_APPLYING, IMPORT_DONE };
 
 struct import_job {
+    enum import_stage stage;
+    struct catalog_result result;
     struct slice commands;
     struct cursor rest;
     size_t position;
@@ -103,33 +105,55 @@ static bool is_from_snapshot(const struct catalog_command *command) {
     }
 }
 
-/* Applies the next slice to the copy while there is one, and otherwise to the catalog. */
-static bool apply_slice(struct catalog *catalog, struct catalog_result *result) {
+/* Applies the next slice to `target`, which is the catalog or its copy. True if there is more. */
+static bool apply_slice(struct catalog *catalog, struct catalog *target) {
     struct import_job *job = catalog->import;
-    for (size_t i = 0; i < COMMANDS_PER_SLICE && cursor_has_more(&job->rest);
-         i++, job->position++) {
+    struct catalog_result *result = &job->result;
+    uint64_t start = target->effort;
+    if (target->sweep != NULL)
+        sweep_continue(target);
+    for (; target->sweep == NULL && cursor_has_more(&job->rest); job->position++) {
         struct catalog_command command;
+        if (state_slice_is_over(target, start))
+            return true;
         if (!command_decode(&job->rest, &command) || !command_fits_import(&command) ||
-            is_from_snapshot(&command))
-            return error_set(&result->error, REPLY_INTERNAL_ERROR, "the import is malformed");
-        if (job->copy != NULL)
-            borrow_subjects(job->copy, catalog, &command);
-        state_apply(job->copy != NULL ? job->copy : catalog, &command, result);
+            is_from_snapshot(&command)) {
+            catalog->met_newer_data = job->rest.is_unknown;
+            return result->ok =
+                       error_set(&result->error, REPLY_INTERNAL_ERROR, "the import is malformed");
+        }
+        if (target != catalog)
+            borrow_subjects(target, catalog, &command);
+        state_apply(target, &command, result);
         if (!result->ok) {
             result->failed_command = job->position;
             return false;
         }
     }
-    return true;
+    return target->sweep != NULL;
 }
 
-static bool end_rehearsal(struct import_job *job, struct error *err) {
-    bool ok = !job->keeps_administrator ||
-              catalog_check_administrators_left(job->copy->administrator_count, err);
-    state_free(&job->copy);
+static void end_rehearsal(struct import_job *job) {
+    if (job->result.ok && job->keeps_administrator)
+        job->result.ok =
+            catalog_check_administrators_left(job->copy->administrator_count, &job->result.error);
     job->rest = cursor_over(job->commands.bytes);
     job->position = 0;
-    return ok;
+    job->stage = IMPORT_DISCARDING_COPY;
+}
+
+static void discard_slice(struct import_job *job) {
+    struct catalog *copy = job->copy;
+    for (uint64_t start = copy->effort; copy->vhosts.count > 0;) {
+        if (state_slice_is_over(copy, start))
+            return;
+        if (copy->sweep != NULL)
+            sweep_continue(copy);
+        else
+            vhost_remove_in_slices(copy, (void *)name_map_first(&copy->vhosts));
+    }
+    state_free(&job->copy);
+    job->stage = job->result.ok ? IMPORT_APPLYING : IMPORT_DONE;
 }
 
 void import_abandon(struct catalog *catalog) {
@@ -143,15 +167,17 @@ void import_abandon(struct catalog *catalog) {
 
 void import_continue(struct catalog *catalog, struct catalog_result *result) {
     struct import_job *job = catalog->import;
-    result->failed_command = SIZE_MAX;
-    bool ok = apply_slice(catalog, result);
-    catalog->met_newer_data = job->rest.is_unknown;
-    if (ok && job->copy != NULL && !cursor_has_more(&job->rest))
-        ok = end_rehearsal(job, &result->error) && apply_slice(catalog, result);
-    result->ok = result->created = ok;
-    if (ok && cursor_has_more(&job->rest))
+    if (job->stage == IMPORT_REHEARSING && !apply_slice(catalog, job->copy))
+        end_rehearsal(job);
+    if (job->stage == IMPORT_DISCARDING_COPY)
+        discard_slice(job);
+    if (job->stage == IMPORT_APPLYING && !apply_slice(catalog, catalog))
+        job->stage = IMPORT_DONE;
+    *result = job->result;
+    result->created = result->ok;
+    if (job->stage != IMPORT_DONE)
         return;
-    catalog->seeded |= ok;
+    catalog->seeded |= result->ok;
     import_abandon(catalog);
 }
 
@@ -164,6 +190,7 @@ bool apply_finish_import(struct change *change) {
         buffer_free(staged);
         return true;
     }
+    catalog->met_newer_data = false;
     struct catalog *copy = state_new(catalog->hash_key);
     copy->next_id = catalog->next_id;
     copy->level = catalog->level;
@@ -171,7 +198,8 @@ bool apply_finish_import(struct change *change) {
     copy->exchange_count = catalog->exchange_count;
     copy->administrator_count = catalog->administrator_count;
     struct import_job *job = catalog->import = memory_alloc(sizeof *job);
-    *job = (struct import_job){.commands = buffer_take(staged),
+    *job = (struct import_job){.result = {.ok = true, .failed_command = SIZE_MAX},
+                               .commands = buffer_take(staged),
                                .copy = copy,
                                .keeps_administrator = change->command->keeps_administrator};
     job->rest = cursor_over(job->commands.bytes);

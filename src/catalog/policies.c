@@ -34,62 +34,89 @@ void exchange_set_policy(struct exchange *exchange, const struct policy *policy)
     exchange->has_alternate = field_get_string(alternate, &exchange->alternate);
 }
 
-/* Chooses the policy again after `changed` was added, changed or emptied of targets. All policies
- * are tried only where `changed` was in effect. */
-static const struct policy *choose_again(const struct vhost *vhost, enum policy_kind kind,
-                                         const struct policy *changed, const struct policy *current,
+/* All policies are tried only where the former one was in effect. */
+static const struct policy *choose_again(const struct sweep *sweep, const struct policy *current,
                                          enum target target, struct bytes name) {
-    if (current == changed)
-        return vhost_choose_policy(vhost, kind, target, name);
-    return outranks(changed, current) && policy_matches(changed, target, name) ? changed : current;
+    const struct policy *policy = sweep->policy;
+    if (current != NULL && current == sweep->former)
+        return vhost_choose_policy(sweep->vhost, sweep->kind, target, name);
+    return policy != NULL && outranks(policy, current) && policy_matches(policy, target, name)
+               ? policy
+               : current;
 }
 
-static void reapply(struct catalog *catalog, struct vhost *vhost, enum policy_kind kind,
-                    const struct policy *changed) {
-    catalog_for_each (struct queue_def, queue, &vhost->queues) {
-        const struct policy *before = queue->policies[kind];
-        queue->policies[kind] =
-            choose_again(vhost, kind, changed, before, 1U << queue->type, queue->name);
-        if (before == changed || queue->policies[kind] == changed)
-            state_notify(catalog, (struct catalog_event){CATALOG_QUEUE_CHANGED, .queue = queue});
-    }
-    if (kind != POLICY_USER)
+static void reapply_to_queue(struct catalog *catalog, const struct sweep *sweep,
+                             struct queue_def *queue) {
+    const struct policy *before = queue->policies[sweep->kind];
+    queue->policies[sweep->kind] = choose_again(sweep, before, 1U << queue->type, queue->name);
+    if (queue->policies[sweep->kind] != before)
+        state_notify(catalog, (struct catalog_event){CATALOG_QUEUE_CHANGED, .queue = queue});
+}
+
+static void policy_free(struct policy *policy) {
+    if (policy == NULL)
         return;
-    catalog_for_each (struct exchange, exchange, &vhost->exchanges)
+    pattern_free(&policy->pattern);
+    bytes_free(&policy->source);
+    bytes_free(&policy->definition);
+    free(policy);
+}
+
+static bool reapply_to_next(struct catalog *catalog, struct sweep *sweep) {
+    struct vhost *vhost = sweep->vhost;
+    struct exchange *exchange = sweep->exchange;
+    if (sweep->queue != NULL) {
+        reapply_to_queue(catalog, sweep, sweep->queue);
+        sweep->queue = (void *)name_map_next(&vhost->queues, &sweep->queue->named);
+    } else if (exchange != NULL && sweep->kind == POLICY_USER) {
         if (exchange != vhost->default_exchange)
-            exchange_set_policy(exchange, choose_again(vhost, kind, changed, exchange->policy,
-                                                       TARGET_EXCHANGE, exchange->name));
+            exchange_set_policy(
+                exchange, choose_again(sweep, exchange->policy, TARGET_EXCHANGE, exchange->name));
+        sweep->exchange = (void *)name_map_next(&vhost->exchanges, &exchange->named);
+    } else {
+        policy_free(sweep->former);
+        return false;
+    }
+    return true;
+}
+
+/* The former policy stays intact, outside its map, for the queues that the sweep has yet to reach.
+ */
+static struct sweep withdraw(struct vhost *vhost, enum policy_kind kind, struct policy *former) {
+    if (former != NULL)
+        name_map_remove(&vhost->policies[kind], &former->named);
+    return (struct sweep){.step = reapply_to_next,
+                          .vhost = vhost,
+                          .queue = (void *)name_map_first(&vhost->queues),
+                          .exchange = (void *)name_map_first(&vhost->exchanges),
+                          .created = former == NULL,
+                          .kind = kind,
+                          .former = former};
 }
 
 bool apply_put_policy(struct change *change) {
     const struct command_policy *command = &change->command->policy;
-    enum policy_kind kind = command->kind;
-    struct policy *policy = vhost_find_policy(change->vhost, kind, command->name);
-    change->result->created = policy == NULL;
-    if (policy == NULL)
-        policy = named_new(&change->vhost->policies[kind], sizeof *policy, command->name);
-    /* Queues point into the old definition until they have been told of the new one. */
-    struct bytes old_definition = policy->definition;
+    struct vhost *vhost = change->vhost;
+    struct sweep sweep =
+        withdraw(vhost, command->kind, vhost_find_policy(vhost, command->kind, command->name));
+    struct policy *policy = sweep.policy =
+        named_new(&vhost->policies[command->kind], sizeof *policy, command->name);
     policy->definition = bytes_copy(command->definition);
-    pattern_free(&policy->pattern);
     policy->pattern = pattern_load(command->pattern);
     text_replace(&policy->source, command->pattern);
     policy->priority = command->priority;
     policy->apply_to = command->apply_to;
     policy->targets = command->targets;
-    reapply(change->catalog, change->vhost, kind, policy);
-    bytes_free(&old_definition);
+    change->result->created = sweep.created;
+    sweep_start(change->catalog, sweep);
     return true;
 }
 
 void policy_remove(struct catalog *catalog, struct vhost *vhost, enum policy_kind kind,
                    struct policy *policy) {
-    policy->targets = 0;
-    reapply(catalog, vhost, kind, policy);
-    pattern_free(&policy->pattern);
-    bytes_free(&policy->source);
-    bytes_free(&policy->definition);
-    named_delete(&vhost->policies[kind], &policy->named);
+    struct sweep sweep = withdraw(vhost, kind, policy);
+    while (reapply_to_next(catalog, &sweep))
+        continue;
 }
 
 bool apply_delete_policy(struct change *change) {
@@ -99,6 +126,6 @@ bool apply_delete_policy(struct change *change) {
         return error_set(change->err, REPLY_NOT_FOUND, "no %spolicy '%.*s' in vhost '%.*s'",
                          command->kind == POLICY_OPERATOR ? "operator " : "",
                          BYTES_ARG(command->name), BYTES_ARG(change->vhost->name));
-    policy_remove(change->catalog, change->vhost, command->kind, policy);
+    sweep_start(change->catalog, withdraw(change->vhost, command->kind, policy));
     return true;
 }

@@ -5,6 +5,7 @@
 #include "base/cursor.h"
 
 enum { SNAPSHOT_VERSION = 2 }; /* 1 has no levels */
+enum { OBJECTS_PER_SLICE = 1024 };
 
 #define EMIT(out, ...) command_encode(out, &(struct catalog_command){__VA_ARGS__})
 
@@ -133,11 +134,12 @@ static void write_vhost(struct buffer *out, const struct vhost *vhost) {
          .vhost_flag = {.is_set = vhost->protected_from_deletion});
     write_limits(out, (struct catalog_command){CATALOG_SET_VHOST_LIMIT, .vhost = name},
                  vhost->limits, vhost->negative_limits, VHOST_LIMIT_COUNT);
-    catalog_for_each (struct grant, grant, &vhost->grants)
-        write_grant(out, grant);
+}
+
+static void write_policies(struct buffer *out, const struct vhost *vhost) {
     for (int kind = 0; kind < POLICY_KIND_COUNT; kind++)
         catalog_for_each (struct policy, policy, &vhost->policies[kind])
-            EMIT(out, CATALOG_PUT_POLICY, .vhost = name,
+            EMIT(out, CATALOG_PUT_POLICY, .vhost = vhost->name,
                  .policy = {.name = policy->name,
                             .kind = kind,
                             .pattern = policy->source,
@@ -145,17 +147,9 @@ static void write_vhost(struct buffer *out, const struct vhost *vhost) {
                             .priority = policy->priority,
                             .apply_to = policy->apply_to,
                             .targets = policy->targets});
-    catalog_for_each (struct queue_def, queue, &vhost->queues)
-        write_command(out, queue_as_command(queue));
-    catalog_for_each (struct exchange, exchange, &vhost->exchanges)
-        if (!vhost_has_standard_exchange(vhost, exchange))
-            write_command(out, exchange_as_command(exchange));
-    catalog_for_each (struct exchange, exchange, &vhost->exchanges)
-        catalog_for_each (struct binding, binding, &exchange->bindings)
-            write_binding(out, binding);
 }
 
-void snapshot_write(struct buffer *out, const struct catalog *catalog) {
+static void write_start(struct buffer *out, const struct catalog *catalog) {
     write_u8(out, SNAPSHOT_VERSION);
     write_u32(out, catalog->level);
     write_u64(out, catalog->next_id);
@@ -171,10 +165,91 @@ void snapshot_write(struct buffer *out, const struct catalog *catalog) {
     catalog_for_each (struct global_parameter, parameter, &catalog->parameters)
         EMIT(out, CATALOG_PUT_PARAMETER,
              .parameter = {.name = parameter->name, .value = parameter->value});
-    catalog_for_each (struct user, user, &catalog->users)
-        write_user(out, user);
-    catalog_for_each (struct vhost, vhost, &catalog->vhosts)
-        write_vhost(out, vhost);
+}
+
+/* The maps that may be large, in the order in which they are written. All but the first repeat for
+ * each vhost, and the last for each of its exchanges. */
+enum section {
+    SECTION_NONE,
+    SECTION_USERS,
+    SECTION_GRANTS,
+    SECTION_QUEUES,
+    SECTION_EXCHANGES,
+    SECTION_BINDINGS
+};
+
+static bool enter(struct snapshot_writer *writer, enum section section,
+                  const struct name_map *map) {
+    writer->section = section;
+    writer->map = map;
+    writer->next = name_map_first(map);
+    return true;
+}
+
+static bool enter_vhost(struct snapshot_writer *writer, const struct name_node *named) {
+    writer->vhost = (const void *)named;
+    if (named == NULL)
+        return false;
+    write_vhost(&writer->out, writer->vhost);
+    return enter(writer, SECTION_GRANTS, &writer->vhost->grants);
+}
+
+/* False at the end of the snapshot. */
+static bool enter_next_section(struct snapshot_writer *writer, const struct catalog *catalog) {
+    const struct vhost *vhost = writer->vhost;
+    switch ((enum section)writer->section) {
+    case SECTION_NONE:
+        write_start(&writer->out, catalog);
+        return enter(writer, SECTION_USERS, &catalog->users);
+    case SECTION_USERS:
+        return enter_vhost(writer, name_map_first(&catalog->vhosts));
+    case SECTION_GRANTS:
+        write_policies(&writer->out, vhost);
+        return enter(writer, SECTION_QUEUES, &vhost->queues);
+    case SECTION_QUEUES:
+        return enter(writer, SECTION_EXCHANGES, &vhost->exchanges);
+    case SECTION_EXCHANGES:
+        writer->source = (const void *)name_map_first(&vhost->exchanges);
+        break;
+    case SECTION_BINDINGS:
+        writer->source = (const void *)name_map_next(&vhost->exchanges, &writer->source->named);
+        break;
+    }
+    return writer->source != NULL
+               ? enter(writer, SECTION_BINDINGS, &writer->source->bindings)
+               : enter_vhost(writer, name_map_next(&catalog->vhosts, &vhost->named));
+}
+
+static void write_next(struct snapshot_writer *writer) {
+    const void *item = writer->next;
+    writer->next = name_map_next(writer->map, writer->next);
+    if (writer->section == SECTION_USERS)
+        write_user(&writer->out, item);
+    else if (writer->section == SECTION_GRANTS)
+        write_grant(&writer->out, item);
+    else if (writer->section == SECTION_QUEUES)
+        write_command(&writer->out, queue_as_command(item));
+    else if (writer->section == SECTION_BINDINGS)
+        write_binding(&writer->out, item);
+    else if (!vhost_has_standard_exchange(writer->vhost, item))
+        write_command(&writer->out, exchange_as_command(item));
+}
+
+bool snapshot_write_slice(struct snapshot_writer *writer, const struct catalog *catalog) {
+    for (int i = 0; i < OBJECTS_PER_SLICE; i++) {
+        if (writer->next != NULL)
+            write_next(writer);
+        else if (!enter_next_section(writer, catalog))
+            return true;
+    }
+    return false;
+}
+
+void snapshot_write(struct buffer *out, const struct catalog *catalog) {
+    struct snapshot_writer writer = {.out = *out};
+    while (!snapshot_write_slice(&writer, catalog))
+        continue;
+    *out = writer.out;
 }
 
 uint32_t snapshot_level(struct bytes snapshot) {
@@ -201,6 +276,7 @@ static bool replay(struct catalog *catalog, struct bytes snapshot, struct error 
            command.op != CATALOG_STAGE_IMPORT && command.op != CATALOG_FINISH_IMPORT) {
         command.is_validated = true; /* stored commands are never validated again */
         state_apply(catalog, &command, &result);
+        sweep_finish(catalog);
         if (!result.ok)
             return error_set(err, REPLY_PLAIN, "the catalog's snapshot is inconsistent: %s",
                              error_detail(&result.error));

@@ -78,6 +78,7 @@ void state_free(struct catalog **pointer) {
     import_abandon(catalog);
     while (list_pop_front(&catalog->observers) != NULL)
         continue;
+    sweep_finish(catalog);
     catalog_for_each_removable (struct vhost, vhost, &catalog->vhosts)
         vhost_remove(catalog, vhost);
     catalog_for_each_removable (struct user, user, &catalog->users)
@@ -172,8 +173,19 @@ void state_apply(struct catalog *catalog, const struct catalog_command *command,
                  (valid.is_validated || command_validate_as_first_release(&valid, change.err)) &&
                  operation->apply(&change);
     catalog->generation++;
+    catalog->effort++;
     if (operation->traits & ACCESS)
         catalog->access_generation++;
+}
+
+void state_continue(struct catalog *catalog, struct catalog_result *result) {
+    if (catalog->import != NULL) {
+        import_continue(catalog, result);
+        return;
+    }
+    *result = (struct catalog_result){
+        .ok = true, .created = catalog->sweep->created, .failed_command = SIZE_MAX};
+    sweep_continue(catalog);
 }
 
 bool command_grows_catalog(const struct catalog_command *command) {

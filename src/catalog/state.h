@@ -32,6 +32,20 @@ void state_notify(struct catalog *catalog, struct catalog_event event);
 void state_apply(struct catalog *catalog, const struct catalog_command *command,
                  struct catalog_result *result);
 
+/* While this holds, the last command is unfinished: call state_continue, and apply no other
+ * command. The final call sets the result. */
+static inline bool state_is_busy(const struct catalog *catalog) {
+    return catalog->import != NULL || catalog->sweep != NULL;
+}
+void state_continue(struct catalog *catalog, struct catalog_result *result);
+
+enum { EFFORT_PER_SLICE = 256 }; /* about a millisecond */
+
+/* `start` is the catalog's effort when the slice began. */
+static inline bool state_slice_is_over(const struct catalog *catalog, uint64_t start) {
+    return catalog->effort - start >= EFFORT_PER_SLICE;
+}
+
 /* Whether a restart of a lone node would undo the command anyway. */
 bool state_is_transient(const struct catalog *catalog, const struct catalog_command *command);
 
@@ -52,6 +66,19 @@ bool command_validate_as_first_release(struct catalog_command *command, struct e
 
 /* snapshot.c */
 void snapshot_write(struct buffer *out, const struct catalog *catalog);
+
+/* The same in slices, between which the catalog must not change. It starts as {0}. */
+struct snapshot_writer {
+    struct buffer out;
+    unsigned section;
+    const struct vhost *vhost;
+    const struct exchange *source; /* of the bindings that are being written */
+    const struct name_map *map;
+    const struct name_node *next;
+};
+bool snapshot_write_slice(struct snapshot_writer *writer,
+                          const struct catalog *catalog); /* true: done */
+
 /* Works on any later version too, since all keep the level at the same offset. */
 uint32_t snapshot_level(struct bytes snapshot);
 
@@ -92,11 +119,25 @@ void text_replace(struct bytes *owned, struct bytes value);
 /* import.c */
 bool apply_stage_import(struct change *change);
 bool apply_finish_import(struct change *change);
-/* While catalog->import is set, the last command is unfinished: call this, and apply no other
- * command. The final call sets the result. */
 void import_continue(struct catalog *catalog, struct catalog_result *result);
 void import_abandon(struct catalog *catalog);
 bool apply_set_loaded_digest(struct change *change);
+
+/* sweep.c */
+struct sweep {
+    bool (*step)(struct catalog *catalog, struct sweep *sweep); /* false if that was the last */
+    struct vhost *vhost;
+    struct queue_def *queue; /* the next to visit, like `exchange` */
+    struct exchange *exchange;
+    bool created; /* for the command's result */
+
+    /* Of a change of policy. Either policy may be NULL. */
+    enum policy_kind kind;
+    struct policy *former, *policy;
+};
+void sweep_start(struct catalog *catalog, struct sweep sweep); /* runs the first slice */
+void sweep_continue(struct catalog *catalog);
+void sweep_finish(struct catalog *catalog); /* in one piece; harmless if there is none */
 
 /* level.c */
 bool level_check_nodes(struct catalog *catalog, uint32_t level,
@@ -121,6 +162,7 @@ bool apply_set_vhost_limit(struct change *change);
 bool apply_put_parameter(struct change *change);
 bool apply_delete_parameter(struct change *change);
 void vhost_remove(struct catalog *catalog, struct vhost *vhost);
+void vhost_remove_in_slices(struct catalog *catalog, struct vhost *vhost); /* may start a sweep */
 void parameter_remove(struct catalog *catalog, struct global_parameter *parameter);
 bool vhost_has_standard_exchange(const struct vhost *vhost, const struct exchange *exchange);
 
@@ -175,6 +217,9 @@ void queue_refresh(struct catalog *catalog, struct queue_def *queue,
 /* bindings.c */
 bool apply_bind(struct change *change);
 bool apply_unbind(struct change *change);
+/* An auto-delete source that this leaves without bindings is added to `unused`, unless that is
+ * NULL. */
+void binding_remove(struct catalog *catalog, struct binding *binding, struct list *unused);
 void bindings_remove_outgoing(struct catalog *catalog, struct exchange *source);
 
 /* Removes the bindings to something that is going. Auto-delete exchanges that this leaves without

@@ -92,6 +92,47 @@ void vhost_remove(struct catalog *catalog, struct vhost *vhost) {
     named_delete(&catalog->vhosts, &vhost->named);
 }
 
+/* Bindings go first, so that no removal triggers an auto-delete. */
+static bool remove_next(struct catalog *catalog, struct sweep *sweep) {
+    struct vhost *vhost = sweep->vhost;
+    struct exchange *source = sweep->exchange;
+    struct exchange *newest =
+        container_of(list_last(&vhost->exchanges.order), struct exchange, named.in_order);
+    if (source != NULL && source->bindings.count > 0) {
+        binding_remove(catalog, (void *)name_map_first(&source->bindings), NULL);
+    } else if (source != NULL) {
+        sweep->exchange = (void *)name_map_next(&vhost->exchanges, &source->named);
+    } else if (vhost->queues.count > 0) {
+        queue_remove(catalog, (void *)name_map_first(&vhost->queues));
+    } else if (!vhost_has_standard_exchange(vhost, newest)) {
+        exchange_remove(catalog, newest);
+    } else {
+        vhost_remove(catalog, vhost);
+        return false;
+    }
+    return true;
+}
+
+static bool is_small(const struct vhost *vhost) {
+    size_t objects = vhost->queues.count;
+    catalog_for_each (struct exchange, exchange, &vhost->exchanges)
+        if ((objects += 1 + exchange->bindings.count) > EFFORT_PER_SLICE)
+            return false;
+    return true;
+}
+
+/* The clients of a small vhost hear only that it has gone, and not of each queue first. */
+void vhost_remove_in_slices(struct catalog *catalog, struct vhost *vhost) {
+    if (is_small(vhost)) {
+        catalog->effort += vhost->queues.count + vhost->exchanges.count;
+        vhost_remove(catalog, vhost);
+        return;
+    }
+    sweep_start(catalog, (struct sweep){.step = remove_next,
+                                        .vhost = vhost,
+                                        .exchange = (void *)name_map_first(&vhost->exchanges)});
+}
+
 bool apply_delete_vhost(struct change *change) {
     struct vhost *vhost =
         catalog_require_vhost(change->catalog, change->command->delete_vhost.name, change->err);
@@ -107,7 +148,7 @@ bool apply_delete_vhost(struct change *change) {
                          "the deletion of virtual host '%.*s' was held up, and its queues are in "
                          "use again; nothing was deleted",
                          BYTES_ARG(vhost->name));
-    vhost_remove(change->catalog, vhost);
+    vhost_remove_in_slices(change->catalog, vhost);
     return true;
 }
 

@@ -18,6 +18,7 @@ static void apply_commands(struct catalog *catalog, struct bytes input) {
         else if (command.op == CATALOG_ADD_QUEUE)
             command.add_queue.id = 0;
         state_apply(catalog, &command, &result);
+        sweep_finish(catalog);
     } while (command_decode(&in, &command) && command.op < CATALOG_STAGE_IMPORT);
 }
 
