@@ -75,8 +75,22 @@ class Broker(ABC):
         self.directory = directory
         self.certificate = directory / "certificate.pem"
         self.tls = tls
-        self.spare_port, *ports = free_ports(1 + 5 * nodes)
+        self.spare_port, *ports = free_ports(1 + 6 * nodes)
+        self.protocol_ports, ports = ports[:nodes], ports[nodes:]
+        self.serves_protocol = False
+        self.plugins = ["rabbitmq_management", "rabbitmq_prometheus"]
         self.nodes = [Node(f"bench{i}@localhost", directory / str(i), *ports[i::nodes]) for i in range(nodes)]
+
+    def serve(self, protocol: str, settings: dict[str, object] | None = None) -> str:
+        """Before the start, gives each node a port for "mqtt", "stomp" or "stream", and these settings.
+        Returns the generator's flags for the first."""
+        self.serves_protocol = True
+        self.plugins.append(f"rabbitmq_{protocol}")
+        for node, port in zip(self.nodes, self.protocol_ports):
+            lines = {f"{protocol}.listeners.tcp.1": f"127.0.0.1:{port}"} | (settings or {})
+            with open(node.home / "rabbitmq.conf", "a") as file:
+                file.writelines(f"{key} = {value}\n" for key, value in lines.items())
+        return f"--protocol {protocol} --port {self.protocol_ports[0]}"
 
     def __enter__(self) -> Broker:
         if self.tls:
@@ -148,7 +162,8 @@ class Broker(ABC):
         for node in self.nodes:
             if node.process is None or node.process.poll() is not None:
                 raise BenchError(f"{self.title} ended:\n{(node.home / 'output').read_text(errors='replace')[-2000:]}")
-        return all(accepts(self._client_port(node)) for node in self.nodes)
+        further = self.protocol_ports if self.serves_protocol else []
+        return all(map(accepts, [*map(self._client_port, self.nodes), *further]))
 
     def _client_port(self, node: Node) -> int:
         return node.tls_port if self.tls else node.amqp_port
@@ -248,12 +263,15 @@ class RabbitMQ(Broker):
         cookie = self.directory / ".erlang.cookie"
         cookie.write_text(secrets.token_hex(16))
         cookie.chmod(0o400)
-        (self.directory / "plugins").write_text("[rabbitmq_management,rabbitmq_prometheus].")
         # Erlang would otherwise start its port mapper as a daemon that outlives the run.
         self.port_mapper = subprocess.Popen(
             [self.programs / "epmd", "-address", "127.0.0.1", "-port", str(self.spare_port)], stderr=subprocess.DEVNULL)
         wait_until(lambda: accepts(self.spare_port), "Erlang's port mapper")
         return self
+
+    def start(self) -> float:
+        (self.directory / "plugins").write_text(f"[{','.join(self.plugins)}].")
+        return super().start()
 
     def __exit__(self, *_: object) -> None:
         self.kill()

@@ -52,10 +52,11 @@ def latency(percentile: str) -> Callable[[Report], float]:
 
 def speed(name: str, label: str, goal: float, flags: str, *, unit: str = RATE,
           read: Callable[[Report], float] = deliveries, nodes: int = 1, consumer_node: int = 0,
-          tls: bool = False) -> Row:
+          tls: bool = False, plugin: str | None = None, settings: dict[str, object] | None = None) -> Row:
     def measure(trial: Trial) -> list[float]:
+        protocol = trial.broker.serve(plugin, settings) if plugin else ""
         trial.broker.start()
-        report = trial.run(f"{flags} {trial.timing} --consumer-uri {trial.broker.uri(consumer_node)}")
+        report = trial.run(f"{flags} {protocol} {trial.timing} --consumer-uri {trial.broker.uri(consumer_node)}")
         return [statistics.median(map(read, report["intervals"]))]
 
     return Row(name, "speed", (Figure(label, unit, goal),), measure, nodes, tls)

@@ -1,6 +1,7 @@
 #include "cmd/bench/consumer.h"
 
 #include "base/memory.h"
+#include "cmd/bench/dialect.h"
 #include "codec/amqp091/table.h"
 #include "os/socket.h"
 
@@ -48,7 +49,7 @@ static void on_delivered(struct peer *peer, struct bytes piece) {
     }
     results_delivery(&load->results, &consumer->trails[peer->delivery.subscription], stamp,
                      peer->read_ns);
-    if (load->options->prefetch > 0)
+    if (load->options->prefetch > 0 && load->options->dialect == NULL)
         method_put_ack(socket_output(peer->socket), PEER_CHANNEL,
                        (struct basic_ack){.delivery_tag = peer->delivery.tag});
 }
@@ -71,8 +72,8 @@ bool consumer_open(struct consumer *consumer, struct load *load, uint64_t number
     for (size_t i = 0; i < consumer->trail_count; i++)
         consumer->trails[i] = (struct trail){.alone = alone && !unordered, .unordered = unordered};
     struct method qos = {.id = METHOD_BASIC_QOS, .prefetch_count = (uint16_t)options->prefetch};
-    return peer_open(&consumer->peer, &load->driver, &load->consumer_target, &events) &&
-           (options->prefetch == 0 || peer_call(&consumer->peer, &qos));
+    return peer_open_for_traffic(&consumer->peer, load, &load->consumer_target, &events) &&
+           (options->prefetch == 0 || options->dialect != NULL || peer_call(&consumer->peer, &qos));
 }
 
 static void put_stream_offset(struct buffer *arguments, const char *offset) {
@@ -91,6 +92,10 @@ bool consumer_subscribe(struct consumer *consumer) {
     bool ok = true;
     for (size_t i = 0; ok && i < consumer->trail_count; i++) {
         uint64_t subscription = consumer->number + i * options->consumers;
+        if (options->dialect != NULL) {
+            ok = options->dialect->subscribe(&consumer->peer, i, subscription % options->queues);
+            continue;
+        }
         struct name queue =
             topology_queue(&consumer->load->topology, subscription % options->queues);
         char tag[24];

@@ -10,6 +10,7 @@ struct load {
     struct target target, consumer_target;
     struct topology topology;
     struct pattern pattern;
+    struct buffer body; /* with a zero stamp, for a dialect */
     struct results results;
     struct traffic *traffic;
     struct task advance; /* scheduled whenever counts have changed or a socket has room */

@@ -1,6 +1,7 @@
 /* coney-bench: a load generator for any AMQP 0-9-1 broker. */
 #include "base/memory.h"
 #include "base/printable.h"
+#include "cmd/bench/dialect.h"
 #include "cmd/bench/traffic.h"
 #include "os/os.h"
 
@@ -29,7 +30,7 @@ static bool open_idle_connections(struct run *run) {
     struct load *load = &run->load;
     uint64_t start_ns = os_clock_ns(load->driver.os);
     for (size_t i = 0; i < load->options->idle_connections; i++)
-        if (!peer_open(&run->idle[i], &load->driver, &load->target, NULL))
+        if (!peer_open_for_traffic(&run->idle[i], load, &load->target, NULL))
             return false;
     run->connect_seconds = seconds_since(load, start_ns);
     return true;
@@ -38,6 +39,8 @@ static bool open_idle_connections(struct run *run) {
 static bool declare(struct run *run) {
     struct load *load = &run->load;
     struct peer peer;
+    if (load->options->dialect != NULL && load->options->dialect->has_no_queues)
+        return true;
     if (peer_open(&peer, &load->driver, &load->target, NULL)) {
         uint64_t start_ns = os_clock_ns(load->driver.os);
         topology_declare(&load->topology, &peer);
@@ -129,6 +132,8 @@ static int measure(struct run *run) {
     const struct bench_options *options = load->options;
     topology_init(&load->topology, options, (uint32_t)os_random_u64(load->driver.os));
     pattern_init(&load->pattern);
+    if (options->dialect != NULL)
+        payload_put(&load->body, &load->pattern, options->size);
     meter_init(&run->meter, load);
     run->idle = memory_zalloc(options->idle_connections * sizeof *run->idle);
 
@@ -143,6 +148,7 @@ static int measure(struct run *run) {
     for (size_t i = 0; i < options->idle_connections; i++)
         peer_close(&run->idle[i]);
     clean_up(load);
+    buffer_free(&load->body);
     free(run->idle);
     meter_free(&run->meter);
     return status;

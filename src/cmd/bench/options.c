@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "base/spelling.h"
-#include "cmd/bench/payload.h"
+#include "cmd/bench/dialect.h"
 
 enum { DEFAULT_DURATION_MS = 10000, DEFAULT_PREFETCH = 1000, MAX_SECONDS = 10000000 };
 
@@ -23,6 +23,9 @@ struct flag {
 static const struct flag flags[] = {
     {"uri", TEXT, AT(uri), "URI", "amqp://guest:guest@127.0.0.1:5672/", .help = "the broker, amqp or amqps"},
     {"consumer-uri", TEXT, AT(consumer_uri), "URI", NULL, .help = "another node for the consumers"},
+    {"protocol", TEXT, AT(protocol), "NAME", "amqp091", .help = "what producers and consumers speak, to the URI's host and with its login"},
+    {"port", COUNT, AT(port), "PORT", NULL, .help = "that protocol's, if not its usual one", 1, UINT16_MAX},
+    {"consumer-port", COUNT, AT(consumer_port), "PORT", NULL, .help = "another for the consumers", 1, UINT16_MAX},
     {"ca-file", TEXT, AT(ca_file), "FILE", NULL, .help = "trust these certificates, not the system's"},
     {"insecure", SWITCH, AT(insecure), NULL, NULL, .help = "do not verify the broker's certificate"},
     {"producers", COUNT, AT(producers), "N", "1", .help = "connections that publish, each to all queues in turn", 0, 1000},
@@ -172,9 +175,24 @@ static const char *workload_contradiction(const struct bench_options *o) {
     return NULL;
 }
 
+static const char *protocol_contradiction(const struct bench_options *o) {
+    if (o->dialect == NULL)
+        return o->port + o->consumer_port > 0 ? "a port for AMQP 0-9-1 belongs in its URI" : NULL;
+    if (o->keys + o->priority + o->delay_ms + o->stragglers + o->transaction + o->reconnect > 0 ||
+        o->properties || o->reply_queues)
+        return "--keys, --priority, --delay, --stragglers, --transaction, --reconnect, "
+               "--properties "
+               "and --reply-queues need --protocol amqp091";
+    return o->dialect->contradiction != NULL ? o->dialect->contradiction(o) : NULL;
+}
+
 static void fill_in_what_follows(struct bench_options *o) {
     if (o->consumer_uri == NULL)
         o->consumer_uri = o->uri;
+    if (o->port == 0 && o->dialect != NULL)
+        o->port = o->dialect->port;
+    if (o->consumer_port == 0)
+        o->consumer_port = o->port;
     if (o->duration_ms == 0 && o->messages == 0)
         o->duration_ms = DEFAULT_DURATION_MS;
     /* Streams demand acks, and a backlog must keep what is not counted. */
@@ -200,7 +218,11 @@ bool bench_options_parse(int argc, char **argv, struct bench_options *out, struc
         if (!set_flag(out, flag, equals != NULL ? equals + 1 : argv[i], err))
             return false;
     }
+    if (!dialect_find(out->protocol, &out->dialect, err))
+        return false;
     const char *problem = contradiction(out);
+    if (problem == NULL)
+        problem = protocol_contradiction(out);
     if (problem == NULL)
         problem = workload_contradiction(out);
     if (problem != NULL)

@@ -8,9 +8,14 @@
 
 enum { KEY_WORD_SIZE = 8 }; /* of the word that --keys varies */
 
+struct dialect;
+
 /* Strings point into the command line. A count of 0 for a limit means that there is none. */
 struct bench_options {
     const char *uri, *consumer_uri, *ca_file;
+    const char *protocol;
+    const struct dialect *dialect; /* NULL for AMQP 0-9-1 */
+    uint64_t port, consumer_port;
     const char *queue; /* NULL for queues with made-up names, which are deleted afterwards */
     const char *queue_type, *exchange, *stream_offset;
     uint64_t producers, consumers, queues, idle_bindings, idle_connections;

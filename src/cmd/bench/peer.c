@@ -1,6 +1,8 @@
 #include "cmd/bench/peer.h"
 
+#include "base/memory.h"
 #include "base/numbers.h"
+#include "cmd/bench/dialect.h"
 #include "codec/amqp091/frame.h"
 #include "codec/amqp091/table.h"
 #include "os/os.h"
@@ -8,8 +10,8 @@
 
 enum { PREFERRED_FRAME_MAX = 131072, LEAST_FRAME_MAX = 4096 };
 
-static bool peer_fail(struct peer *peer, const char *what, struct bytes detail) {
-    return driver_fail(peer->driver, "%s:%u %s%.*s", peer->target->host, peer->target->port, what,
+bool peer_fail(struct peer *peer, const char *what, struct bytes detail) {
+    return driver_fail(peer->driver, "%s:%u %s%.*s", peer->target->host, peer->port, what,
                        BYTES_ARG(detail));
 }
 
@@ -110,7 +112,9 @@ static size_t on_received(void *ctx, struct bytes data) {
     peer->read_ns = os_clock_ns(peer->driver->os);
     driver_note_progress(peer->driver);
     struct bytes rest =
-        take_frames(peer, peer->frame_left ? continue_body_frame(peer, data) : data);
+        peer->load != NULL
+            ? bytes_skip(data, peer->load->options->dialect->received(peer, data))
+            : take_frames(peer, peer->frame_left ? continue_body_frame(peer, data) : data);
     if (peer->events->input_done != NULL)
         peer->events->input_done(peer);
     return data.len - rest.len;
@@ -126,7 +130,7 @@ static void on_closed(void *ctx, const char *reason) {
     struct peer *peer = ctx;
     if (peer->closed_well)
         return;
-    bool never_open = peer->awaited == METHOD_CONNECTION_START;
+    bool never_open = socket_traffic(peer->socket).received.total == 0;
     peer_fail(peer, never_open ? "cannot be reached: " : "was lost: ",
               bytes_of(reason != NULL ? reason : "it closed the connection"));
 }
@@ -176,20 +180,38 @@ static bool open_vhost(struct peer *peer) {
     return exchange(peer, 0, &open, METHOD_CONNECTION_OPEN_OK);
 }
 
-bool peer_open(struct peer *peer, struct driver *driver, const struct target *target,
-               const struct peer_events *events) {
+static void dial(struct peer *peer, struct driver *driver, const struct target *target,
+                 uint16_t port, const struct peer_events *events) {
     static const struct socket_events socket_events = {
         .received = on_received, .drained = on_drained, .closed = on_closed};
     static const struct peer_events no_events = {0};
     *peer = (struct peer){.driver = driver,
                           .target = target,
+                          .port = port,
                           .events = events != NULL ? events : &no_events,
                           .frame_max = PREFERRED_FRAME_MAX};
-    struct endpoint where = {.host = target->host, .port = target->port};
+    struct endpoint where = {.host = target->host, .port = port};
     peer->socket = socket_connect(driver->os, where, target->tls, &socket_events, peer);
+}
+
+bool peer_open(struct peer *peer, struct driver *driver, const struct target *target,
+               const struct peer_events *events) {
+    dial(peer, driver, target, target->port, events);
     socket_send(peer->socket, BYTES(PROTOCOL_HEADER));
     return await(peer, METHOD_CONNECTION_START) && log_in(peer) && open_vhost(peer) &&
            peer_call(peer, &(struct method){.id = METHOD_CHANNEL_OPEN});
+}
+
+bool peer_open_for_traffic(struct peer *peer, struct load *load, const struct target *target,
+                           const struct peer_events *events) {
+    const struct bench_options *options = load->options;
+    if (options->dialect == NULL)
+        return peer_open(peer, &load->driver, target, events);
+    uint64_t port = target == &load->consumer_target ? options->consumer_port : options->port;
+    dial(peer, &load->driver, target, port != 0 ? (uint16_t)port : target->port, events);
+    peer->load = load;
+    peer->state = memory_zalloc(options->dialect->state_size);
+    return options->dialect->open(peer);
 }
 
 bool peer_call(struct peer *peer, const struct method *method) {
@@ -200,10 +222,14 @@ void peer_close(struct peer *peer) {
     if (peer->socket == NULL)
         return;
     struct method close = {.id = METHOD_CHANNEL_CLOSE, .reply_code = REPLY_SUCCESS};
-    /* The channel first: its close-ok says that the broker has taken every publish and ack. */
-    if (!peer->driver->failed && peer_call(peer, &close)) {
+    if (peer->load != NULL) {
+        peer->load->options->dialect->close(peer);
+    } else if (!peer->driver->failed && peer_call(peer, &close)) {
+        /* The channel first: its close-ok says that the broker has taken every publish and ack. */
         close.id = METHOD_CONNECTION_CLOSE;
         exchange(peer, 0, &close, METHOD_CONNECTION_CLOSE_OK);
     }
     socket_abort(&peer->socket);
+    free(peer->state);
+    peer->state = NULL;
 }

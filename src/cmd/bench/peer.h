@@ -1,5 +1,6 @@
-/* peer.h: a client's AMQP connection with one channel. Calls wait for their answer; confirms and
- * deliveries come as events. Whatever goes wrong fails the driver. */
+/* peer.h: a client's connection: AMQP 0-9-1 with one channel, or a dialect (dialect.h). Calls wait
+ * for their answer; confirms and deliveries come as events. Whatever goes wrong fails the driver.
+ */
 #pragma once
 
 #include "cmd/bench/driver.h"
@@ -14,6 +15,7 @@ struct peer_delivery {
     uint64_t size, missing; /* of the body; `missing` is 0 with the last piece */
 };
 
+struct load;
 struct peer;
 
 /* Each may be NULL, if the connection does nothing that leads to it. */
@@ -32,6 +34,9 @@ struct peer {
     const struct target *target;
     const struct peer_events *events;
     struct socket *socket;
+    uint16_t port;
+    struct load *load; /* only with a dialect */
+    void *state;       /* the dialect's */
     uint32_t frame_max;
     uint64_t read_ns; /* when the input now being handled was read */
     struct peer_delivery delivery;
@@ -43,6 +48,13 @@ struct peer {
 
 bool peer_open(struct peer *peer, struct driver *driver, const struct target *target,
                const struct peer_events *events);
+
+/* The same, in the protocol of --protocol. */
+bool peer_open_for_traffic(struct peer *peer, struct load *load, const struct target *target,
+                           const struct peer_events *events);
+
+/* Fails the driver with the broker's address, `what` and `detail`. Always returns false. */
+bool peer_fail(struct peer *peer, const char *what, struct bytes detail);
 
 /* Sends a method of the channel and waits for its -ok. */
 bool peer_call(struct peer *peer, const struct method *method);

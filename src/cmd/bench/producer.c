@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "cmd/bench/dialect.h"
 #include "codec/amqp091/frame.h"
 #include "os/os.h"
 #include "os/socket.h"
@@ -82,6 +83,18 @@ static void on_room(struct peer *peer) {
     load_advance(container_of(peer, struct producer, peer)->load);
 }
 
+static bool prepare_to_publish(struct producer *producer) {
+    const struct bench_options *options = producer->load->options;
+    struct peer *peer = &producer->peer;
+    if (options->dialect != NULL)
+        return options->dialect->prepare_to_publish == NULL ||
+               options->dialect->prepare_to_publish(peer);
+    struct method mode = {.id = options->confirms > 0 ? METHOD_CONFIRM_SELECT : METHOD_TX_SELECT};
+    return (options->reconnect == 0 ||
+            topology_redeclare(&producer->load->topology, peer, producer->route)) &&
+           (!bench_awaits_confirms(options) || peer_call(peer, &mode));
+}
+
 static bool open_channel(struct producer *producer) {
     static const struct peer_events events = {.confirmed = on_confirmed,
                                               .committed = on_committed,
@@ -90,11 +103,8 @@ static bool open_channel(struct producer *producer) {
     struct load *load = producer->load;
     const struct bench_options *options = load->options;
     struct peer *peer = &producer->peer;
-    struct method mode = {.id = options->confirms > 0 ? METHOD_CONFIRM_SELECT : METHOD_TX_SELECT};
     confirm_window_init(&producer->window, options->confirms);
-    if (!peer_open(peer, &load->driver, &load->target, &events) ||
-        (options->reconnect > 0 && !topology_redeclare(&load->topology, peer, producer->route)) ||
-        (bench_awaits_confirms(options) && !peer_call(peer, &mode)))
+    if (!peer_open_for_traffic(peer, load, &load->target, &events) || !prepare_to_publish(producer))
         return false;
     producer->left = options->reconnect > 0 ? options->reconnect : UINT64_MAX;
     return true;
@@ -176,6 +186,28 @@ static void put_publishes(struct producer *producer, const struct encoding *enco
     results->counts.published += count;
 }
 
+static void publish_in_dialect(struct producer *producer, size_t route_count, uint64_t count,
+                               uint64_t sent_ns) {
+    enum { MESSAGES_PER_CALL = 1000 };
+    struct load *load = producer->load;
+    struct outgoing messages[MESSAGES_PER_CALL];
+    load->results.counts.published += count;
+    while (count > 0) {
+        size_t now = min_u64(count, MESSAGES_PER_CALL);
+        for (size_t i = 0; i < now; i++) {
+            struct stamp stamp = {stamp_id(producer->number, producer->sequence), sent_ns};
+            messages[i] = (struct outgoing){producer->route, ++producer->numbered, stamp};
+            load->results.published_digest += stamp_digest(stamp.id);
+            if (++producer->route == route_count) {
+                producer->route = 0;
+                producer->sequence++;
+            }
+        }
+        load->options->dialect->publish(&producer->peer, messages, now);
+        count -= now;
+    }
+}
+
 /* How many publishes it may make before it must wait for the broker's answer. */
 static uint64_t room(const struct producer *producer) {
     const struct bench_options *options = producer->load->options;
@@ -212,7 +244,9 @@ uint64_t producer_publish(struct producer *producer, const struct encoding *enco
         socket_await_drain(socket);
     if (count == 0)
         return 0;
-    if (encoding->tail.bytes.len <= LONGEST_COPIED_TAIL) {
+    if (producer->load->options->dialect != NULL) {
+        publish_in_dialect(producer, encoding->route_count, count, sent_ns);
+    } else if (encoding->tail.bytes.len <= LONGEST_COPIED_TAIL) {
         put_publishes(producer, encoding, count, encoding->tail.bytes, sent_ns);
     } else {
         for (uint64_t i = 0; i < count; i++) {

@@ -26,6 +26,7 @@ struct producer {
     uint16_t number;
     size_t route;      /* of the next message */
     uint64_t sequence; /* the same */
+    uint64_t numbered; /* publishes so far, in a dialect */
     struct confirm_window window;
     uint64_t left;        /* publishes that this connection may still make */
     uint64_t uncommitted; /* publishes in the transaction, until its commit is answered */
