@@ -10,12 +10,14 @@ if(SYSTEM_libmicrohttpd_VERSION VERSION_GREATER_EQUAL 1.1)
                         "tested with, and this is ${SYSTEM_libmicrohttpd_VERSION}")
 endif()
 
-find_library(HTTP_PARSER_LIBRARY http_parser REQUIRED) # it has no file for pkg-config
+# These have no file for pkg-config.
+find_library(HTTP_PARSER_LIBRARY http_parser REQUIRED)
+find_library(WSLAY_LIBRARY wslay REQUIRED)
 
 include(${CMAKE_CURRENT_LIST_DIR}/Libraft.cmake)
 
 add_library(dependencies INTERFACE)
 target_include_directories(dependencies SYSTEM INTERFACE ${RAFT_INCLUDE_DIR})
 target_compile_definitions(dependencies INTERFACE PCRE2_CODE_UNIT_WIDTH=8)
-target_link_libraries(dependencies INTERFACE ${RAFT_LIBRARY} ${HTTP_PARSER_LIBRARY} PkgConfig::SYSTEM
-    Threads::Threads m)
+target_link_libraries(dependencies INTERFACE ${RAFT_LIBRARY} ${HTTP_PARSER_LIBRARY} ${WSLAY_LIBRARY}
+    PkgConfig::SYSTEM Threads::Threads m)

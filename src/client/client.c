@@ -14,7 +14,8 @@ static size_t received(void *context, struct bytes data) {
     struct client *client = context;
     struct client_server *server = client->server;
     peers_check_isolation(server->peers);
-    size_t used = client->protocol->received(client, data);
+    size_t used = client->websocket != NULL ? websocket_received(client->websocket, data)
+                                            : client->protocol->received(client, data);
     /* Nearly all of what clients send is messages. */
     alarms_count_published(server->options.alarms, used);
     return used;
@@ -26,7 +27,8 @@ static void drained(void *context) {
 
 static void disconnected(void *context, const char *reason) {
     struct client *client = context;
-    client->protocol->disconnected(client, reason);
+    if (client->websocket == NULL || !websocket_has_ended(client->websocket))
+        client->protocol->disconnected(client, reason);
     client_drained(client);
 }
 
@@ -75,6 +77,8 @@ struct client *client_new(struct client_server *server, struct client_service *s
         .connected_at_ms = server->loop->wall_ms - waited_ms,
         .timer.run = handshake_overdue,
     };
+    if (service->websocket != NULL)
+        client->websocket = websocket_new(client);
     if (protocol->label != NULL)
         client_set_label(client, protocol->label);
     list_push_back(&server->clients, &client->in_server);
@@ -192,6 +196,7 @@ void client_release(struct client *client) {
     client_withdraw(client);
     task_cancel(&client->yield);
     client_server_forget(server, client);
+    websocket_close(&client->websocket);
     if (client->socket != NULL) { /* else listener.c has handed it on */
         struct socket_traffic traffic = socket_traffic(client->socket);
         server->facts.received_bytes += traffic.received.total;

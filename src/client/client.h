@@ -12,6 +12,7 @@
 #include "client/quota.h"
 #include "client/server.h"
 #include "client/tally.h"
+#include "client/websocket.h"
 
 struct session_handler;
 struct topology_caller;
@@ -61,6 +62,7 @@ struct client {
     struct client_service *service;
     struct protocol_tally *tally; /* see client_set_label */
     struct socket *socket;
+    struct websocket *websocket; /* or NULL */
     uint64_t id;
     struct name_node named; /* owns the name, which a NUL follows */
     struct list_node in_server;
@@ -139,6 +141,14 @@ static inline void client_count_size(struct client *client, size_t body_size) {
     client->tally->size_total_bytes += body_size;
 }
 
+/* On a WebSocket, makes one message of what has been appended to the socket's output since that was
+ * `start` bytes long. Use no socket_send_slice there. */
+static inline void client_frame_output(struct client *client, size_t start,
+                                       enum websocket_kind kind) {
+    if (client->websocket != NULL)
+        websocket_frame_output(client->websocket, start, kind);
+}
+
 /* identity.c. After REPLY_UNDECIDED from one of these the client is paused. Leave the input unused:
  * it comes again when the back end has answered. */
 
@@ -147,7 +157,8 @@ bool client_log_in(struct client *client, struct credentials credentials, struct
 /* As anonymous_login_user, to whom loopback_users applies as in any login. */
 bool client_log_in_anonymously(struct client *client, struct error *err);
 /* Fills in the user whom its TLS certificate names, by ssl_cert_login_from. False if it has shown
- * none. One without such a name gives an empty user, who does not exist. */
+ * none, or is a page that may not use it. One without such a name gives an empty user, who does not
+ * exist. */
 bool client_certificate_credentials(const struct client *client, struct credentials *out);
 /* The vhost, if the client may use it. */
 struct vhost *client_choose_vhost(struct client *client, struct bytes name, struct error *err);

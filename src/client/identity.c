@@ -23,7 +23,8 @@ static void principal_changed(void *context) {
 
 static struct principal *log_in(struct client *client, struct credentials credentials,
                                 struct error *err) {
-    credentials.is_local = socket_peer_address(client->socket).is_loopback;
+    credentials.is_local = socket_peer_address(client->socket).is_loopback &&
+                           websocket_trust(client->websocket).is_local;
     return auth_log_in(client->server->options.auth, &client->answers, &credentials, err);
 }
 
@@ -74,7 +75,7 @@ static const char *certified_name(const struct tls_certificate *certificate,
 
 bool client_certificate_credentials(const struct client *client, struct credentials *out) {
     const struct tls_session_info *tls = socket_tls(client->socket);
-    if (tls == NULL || tls->peer == NULL)
+    if (tls == NULL || tls->peer == NULL || !websocket_trust(client->websocket).may_use_logins)
         return false;
     const char *name = certified_name(tls->peer, &client->server->options);
     *out = (struct credentials){.user = bytes_of(name == NULL ? "" : name), .is_certified = true};

@@ -22,6 +22,11 @@ struct protocol {
      * protocol of a port is not asked: it gets the connections that no other recognises. */
     bool (*recognises)(struct bytes greeting);
 
+    /* On a WebSocket: the subprotocols that it answers to, best first and ended by NULL, and
+     * whether the client must offer one. */
+    const char *const *subprotocols;
+    bool needs_subprotocol;
+
     /* Allocates a connection's state. The caller fills in the `struct client` that is returned. */
     struct client *(*create)(void);
     /* Ends it at once, and calls client_release. */

@@ -16,7 +16,7 @@ struct websocket_options {
 struct client_service {
     const struct protocol *const *protocols;   /* ended by NULL */
     const void *settings;                      /* the protocol's own, or NULL */
-    const struct websocket_options *websocket; /* NULL unless it serves WebSockets */
+    const struct websocket_options *websocket; /* or NULL; with it, there is one protocol */
     uint64_t login_timeout_ms;                 /* 0 is handshake_timeout */
     uint64_t connection_max;
 

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 from pika.exceptions import ProbableAuthenticationError
 
-from harness import BUILD, ROOT, is_listening, run_program
+from harness import BUILD, PROTOCOLS, ROOT, is_listening, run_program
 from support import TIMEOUT, closes_connection, eventually
 
 TLS_PREFIXES = ["ssl_options", "management.ssl", "prometheus.ssl", "cluster.ssl_options"]
@@ -25,6 +25,10 @@ def settings_in_force(*flags):
 
 def documented_defaults():
     manual = (ROOT / "docs/configuration.md").read_text()
+    own_key = rf"^\| `(?:{'|'.join(PROTOCOLS)})\.[a-z_.*]+`.*\|.*\|.*\|\n"
+    for page in sorted((ROOT / "docs").glob("*.md")):
+        if page.stem.startswith(PROTOCOLS):
+            manual += "".join(re.findall(own_key, page.read_text(), re.MULTILINE))
     defaults = {}
     for keys, default in re.findall(r"^\| (`[a-z.].*?) \|(.*?)\|", manual, re.MULTILINE):
         for key in re.findall("`(.*?)`", keys):
@@ -33,14 +37,24 @@ def documented_defaults():
     return defaults
 
 
+def is_shared_by_protocols(key):
+    """Whether the manual has it once, for every protocol's prefix."""
+    prefix, _, rest = key.partition(".")
+    shared = re.findall(r"\*([a-z_.]+?)(?:\\\*)?\*", (ROOT / "docs/configuration.md").read_text())
+    return prefix in PROTOCOLS and any(rest == name or name[-1] == "." and rest.startswith(name) for name in shared)
+
+
 def test_the_manual_lists_every_setting_with_its_default():
     documented, actual = documented_defaults(), {}
     for key, value in settings_in_force().items():
+        if key not in documented and is_shared_by_protocols(key):
+            continue
         stem, _, name = key.rpartition(".")
         if key not in documented and f"{stem}.*" in documented:
             key, value = f"{stem}.*", name if value == "true" else value
         actual.setdefault(key, []).extend([value] if value else [])
-    assert actual == documented | {"default_pass": ["(hidden)"], "cluster.ssl_options.verify": ["verify_peer"]}
+    secrets = {key: ["(hidden)"] for key in documented if key.endswith("_pass") and documented[key]}
+    assert actual == documented | secrets | {"cluster.ssl_options.verify": ["verify_peer"]}
 
 
 def test_every_line_of_the_sample_configuration_can_be_switched_on(tmp_path):

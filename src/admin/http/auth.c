@@ -5,6 +5,7 @@
 #include "admin/http/request.h"
 #include "admin/state.h"
 #include "base/base64.h"
+#include "client/upgrade.h"
 
 #include <strings.h>
 
@@ -23,13 +24,9 @@ static bool is_from_console(const struct request *req) {
     return request_header(req, CONSOLE_HEADER) != NULL;
 }
 
-/* Any client can forge such a header's value, so only its presence counts. */
 static bool is_forwarded(const struct request *req) {
-    static const char *const headers[] = {"Forwarded",        "X-Forwarded-For",
-                                          "X-Forwarded-Host", "X-Forwarded-Proto",
-                                          "X-Real-IP",        "Via"};
-    for (size_t i = 0; i < ARRAY_LEN(headers); i++)
-        if (request_header(req, headers[i]) != NULL)
+    for (const char *const *name = forwarding_headers; *name != NULL; name++)
+        if (request_header(req, *name) != NULL)
             return true;
     return false;
 }
