@@ -10,7 +10,12 @@ struct auth;
 struct client_server;
 struct broker;
 
-enum auth_mechanism { AUTH_PLAIN = 1 << 0, AUTH_AMQPLAIN = 1 << 1, AUTH_EXTERNAL = 1 << 2 };
+enum auth_mechanism {
+    AUTH_PLAIN = 1 << 0,
+    AUTH_AMQPLAIN = 1 << 1,
+    AUTH_EXTERNAL = 1 << 2,
+    AUTH_ANONYMOUS = 1 << 3
+};
 
 /* Which name in a client's certificate EXTERNAL logs in as. */
 enum cert_login_source {
@@ -30,11 +35,13 @@ struct client_options {
     struct alarms *alarms;
     struct auth *auth;
     const char *node_name, *version; /* Coney's own version */
+    const char *product;             /* the name that clients are told; NULL is Coney */
     const char *cluster_name;        /* until an operator sets one; NULL is the node's name */
 
-    uint32_t frame_max;   /* from FRAME_MAX_LOWEST up; 0 leaves it to the client */
-    uint32_t channel_max; /* per connection, up to 65535; 0 is no limit */
-    uint32_t heartbeat_s; /* up to 65535; 0 proposes none */
+    uint32_t frame_max;             /* from FRAME_MAX_LOWEST up; 0 leaves it to the client */
+    uint32_t channel_max;           /* per connection, up to 65535; 0 is no limit */
+    uint32_t heartbeat_s;           /* up to 65535; 0 proposes none */
+    uint32_t session_max, link_max; /* of AMQP 1.0: per connection, and per session */
     uint64_t handshake_timeout_ms;
     uint64_t max_message_size;
 

@@ -430,9 +430,6 @@ static void check_port_tls(struct config *c, const struct port_kind *kind,
 static void check_together(struct config *c) {
     struct error why;
     check_password_rule(c);
-    if (c->clients.auth_mechanisms == 0)
-        config_complain(c, "%s: expected PLAIN, AMQPLAIN or EXTERNAL in the list",
-                        written_with_prefix(c, "auth_mechanisms.")->place);
     for (size_t i = 0; port_kinds[i].title != NULL; i++)
         check_port_tls(c, &port_kinds[i], &c->ports[i]);
     if (!check_tls(c->management.tls_port != 0 ? written_with_prefix(c, "management.ssl.") : NULL,
@@ -465,18 +462,9 @@ bool config_finish(struct config *config, struct error *err) {
 
 /* Reporting */
 
-static bool asks_for_anonymous(const struct config_entry *entry) {
-    return entry->setting != NULL &&
-           entry->offset == offsetof(struct config, clients.auth_mechanisms) &&
-           strcasecmp(entry->value, "ANONYMOUS") == 0;
-}
-
 void config_warn(const struct config *config, struct logger *logger) {
     for (size_t i = 0; i < config->entry_count; i++) {
         const struct config_entry *entry = &config->entries[i];
-        if (asks_for_anonymous(entry))
-            logger_write(logger, LEVEL_WARNING, "%s: %s is ignored: Coney has no anonymous login",
-                         entry->place, entry->key);
         const struct foreign_key *foreign = entry->setting ? NULL : foreign_key_find(entry->key);
         if (foreign == NULL || foreign_key_is_harmless(foreign, entry->value))
             continue;

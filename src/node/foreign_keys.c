@@ -48,7 +48,7 @@ static const struct foreign_key foreign_keys[] = {
     {"log.*", FOREIGN_IGNORED, "Coney's log has no categories", NULL},
     {"ssl_options *tcp_listen_options cluster_tags node_tags", FOREIGN_IGNORED, "Coney has no use for it", "none"},
     {"mqtt.* stomp.* web_mqtt.* web_stomp.* web_amqp.* amqp1_0.* amqp10_client.* amqp_client.* shovel.* "
-     "federation.* session_max_per_connection link_max_per_session stream.* management.oauth_* "
+     "federation.* stream.* management.oauth_* "
      "event_exchange.* tracing.* runtime_parameters.* cluster_formation.aws.* cluster_formation.consul.* "
      "cluster_formation.etcd.* cluster_formation.proxy.* aws.*",
      FOREIGN_IGNORED, "it is for a plugin or a protocol that Coney lacks", NULL},
@@ -81,7 +81,7 @@ static const struct foreign_key foreign_keys[] = {
      "prometheus.path",
      FOREIGN_IGNORED, "Coney's HTTP server has no such option", NULL},
     {"definitions.hashing.algorithm", FOREIGN_IGNORED, "Coney compares definitions by SHA-256", "sha256"},
-    {"deprecated_features.permit.* definitions.tls.* product.* motd_file reverse_dns_lookups",
+    {"deprecated_features.permit.* definitions.tls.* product.version motd_file reverse_dns_lookups",
      FOREIGN_IGNORED, "Coney has no such feature", NULL},
 };
 // clang-format on

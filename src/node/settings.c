@@ -23,8 +23,7 @@ static const struct choice tls_versions[] = {{"tlsv1.2", TLS_1_2}, {"tlsv1.3", T
 static const struct choice formatters[] = {{"plaintext", false}, {"json", true}, {0}};
 static const struct choice mechanisms[] = {
     {"PLAIN", AUTH_PLAIN}, {"AMQPLAIN", AUTH_AMQPLAIN}, {"EXTERNAL", AUTH_EXTERNAL},
-    {"ANONYMOUS", 0}, /* in RabbitMQ's default list, for AMQP 1.0; never offered */
-    {0}};
+    {"ANONYMOUS", AUTH_ANONYMOUS}, {0}};
 static const struct choice login_sources[] = {
     {"distinguished_name", CERT_LOGIN_DISTINGUISHED_NAME}, {"common_name", CERT_LOGIN_COMMON_NAME},
     {"subject_alternative_name", CERT_LOGIN_SAN_DNS}, {"subject_alt_name", CERT_LOGIN_SAN_DNS}, {0}};
@@ -77,11 +76,14 @@ static const struct setting general[] = {
     {"max_channels_per_connection", FIELD(clients.channel_max), TYPE_NUMBER, "2047", .max = UINT16_MAX},
     {"channel_max_per_node", FIELD(clients.channel_max_per_node), TYPE_LIMIT, "infinity", .max = COUNT_MAX},
     {"consumer_max_per_channel", FIELD(clients.consumer_max_per_channel), TYPE_LIMIT, "infinity", .min = 1, .max = COUNT_MAX},
+    {"session_max_per_connection", FIELD(clients.session_max), TYPE_NUMBER, "64", .min = 1, .max = UINT16_MAX},
+    {"link_max_per_session", FIELD(clients.link_max), TYPE_NUMBER, "256", .min = 1, .max = UINT16_MAX},
+    {"product.name", FIELD(clients.product), TYPE_TEXT, "Coney", .min = 1, .max = NAME_MAX_BYTES},
     {"vhost_max", FIELD(max_vhosts), TYPE_LIMIT, "infinity", .max = COUNT_MAX},
     {"cluster_queue_limit", FIELD(topology.max_queues), TYPE_LIMIT, "infinity", .min = 1, .max = COUNT_MAX},
     {"cluster_exchange_limit", FIELD(topology.max_exchanges), TYPE_LIMIT, "infinity", .min = 1, .max = COUNT_MAX},
 
-    {"auth_mechanisms.*", FIELD(clients.auth_mechanisms), TYPE_CHOICE_SET, "1 = PLAIN\n2 = AMQPLAIN", .choices = mechanisms},
+    {"auth_mechanisms.*", FIELD(clients.auth_mechanisms), TYPE_CHOICE_SET, "1 = PLAIN\n2 = AMQPLAIN\n3 = ANONYMOUS", .choices = mechanisms},
     {"ssl_cert_login_from", FIELD(clients.cert_login_from), TYPE_CHOICE, "distinguished_name", .choices = login_sources},
     {"ssl_cert_login_san_type", FIELD(cert_login_san_type), TYPE_CHOICE, "dns", .choices = san_types},
     {"ssl_cert_login_san_index", FIELD(clients.cert_login_san_index), TYPE_NUMBER, "0", .max = UINT16_MAX},

@@ -94,12 +94,6 @@ def test_a_key_with_no_meaning_here_gets_one_warning(start_broker):
     assert misspelt.endswith("the nearest setting is log.console.level")
 
 
-def test_the_anonymous_mechanism_gets_a_warning(start_broker):
-    broker = start_broker({"auth_mechanisms.1": "PLAIN", "auth_mechanisms.2": "ANONYMOUS"})
-    [warning] = [line for line in broker.log().splitlines() if "[warning]" in line]
-    assert warning.endswith("auth_mechanisms.2 is ignored: Coney has no anonymous login")
-
-
 def test_settings_reach_clients_and_secrets_reach_no_report(start_broker):
     broker = start_broker({"default_user": "ops", "default_pass": "$(PASSWORD)", "default_vhost": "shop",
                            "heartbeat": 7, "channel_max": 9, "default_queue_type": "quorum",

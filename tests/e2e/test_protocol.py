@@ -46,7 +46,7 @@ def test_the_server_names_itself_and_the_version_that_clients_gate_features_on(d
     assert (properties["product"], properties["version"]) == ("Coney", "4.3.0")
     assert properties["coney_version"].count(".") == 2
     assert properties["capabilities"]["per_consumer_qos"] is True
-    assert sorted(start.mechanisms.split()) == [b"AMQPLAIN", b"PLAIN"]
+    assert sorted(start.mechanisms.split()) == [b"AMQPLAIN", b"ANONYMOUS", b"PLAIN"]
 
 
 @pytest.mark.parametrize("greeting", [b"GET / HTTP/1.1\r\n\r\n", b"AMQP\3\1\0\0", b"\x16\3\1\2\0\1\0\1"])

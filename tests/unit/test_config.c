@@ -44,7 +44,7 @@ static void an_empty_file_gives_rabbitmqs_defaults(void **state) {
     assert_int_equal(c->clients.frame_max, 131072);
     assert_int_equal(c->clients.max_message_size, 16 * MIB);
     assert_int_equal(c->clients.connection_max, UINT64_MAX);
-    assert_int_equal(c->clients.auth_mechanisms, AUTH_PLAIN | AUTH_AMQPLAIN);
+    assert_int_equal(c->clients.auth_mechanisms, AUTH_PLAIN | AUTH_AMQPLAIN | AUTH_ANONYMOUS);
     assert_int_equal(c->topology.max_queues, 0);
     assert_int_equal(c->alarms.disk_free_limit.bytes, 50000000);
     assert_true(c->alarms.memory_watermark.is_relative &&
@@ -169,7 +169,6 @@ static void a_mistake_is_reported_with_its_line_and_what_was_expected(void **sta
         {"listeners.ssl.1 = 1\nssl_options.certfile = a\nssl_options.verify = verify_peer",
          "a.conf:1: listeners.ssl.1 needs ssl_options.cacertfile"},
         {"cluster.ssl_options.verify = verify_peer", "a.conf:1: cluster.ssl_options.verify needs"},
-        {"auth_mechanisms.1 = ANONYMOUS", "a.conf:1: expected PLAIN, AMQPLAIN or EXTERNAL"},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++)
         assert_refused(cases[i][0], cases[i][1]);

@@ -56,9 +56,11 @@ json_t *exchange_types_json(void) {
 }
 
 static json_t *mechanisms_json(unsigned enabled) {
-    return json_pack("[ooo]", feature_json("PLAIN", "Name and password", enabled & AUTH_PLAIN),
-                     feature_json("AMQPLAIN", "Name and password", enabled & AUTH_AMQPLAIN),
-                     feature_json("EXTERNAL", "Client certificate", enabled & AUTH_EXTERNAL));
+    return json_pack(
+        "[oooo]", feature_json("PLAIN", "Name and password", enabled & AUTH_PLAIN),
+        feature_json("AMQPLAIN", "Name and password", enabled & AUTH_AMQPLAIN),
+        feature_json("EXTERNAL", "Client certificate", enabled & AUTH_EXTERNAL),
+        feature_json("ANONYMOUS", "As anonymous_login_user", enabled & AUTH_ANONYMOUS));
 }
 
 json_t *erlang_json(void) {

@@ -1,14 +1,10 @@
 /* The methods of channel 0: start, tune and open, in that order. */
 #include "base/numbers.h"
+#include "client/announcement.h"
+#include "client/sasl.h"
 #include "codec/amqp091/frame.h"
 #include "codec/amqp091/table.h"
-#include "protocol/amqp091/login.h"
-
-#include <jansson.h>
-
-/* Clients switch features on by RabbitMQ's version, so this names the one whose behaviour they get.
- */
-static const char COMPATIBLE_VERSION[] = "4.3.0";
+#include "protocol/amqp091/connection.h"
 
 static const char *const capabilities[] = {
     "publisher_confirms",           "exchange_exchange_bindings", "basic.nack",
@@ -16,30 +12,12 @@ static const char *const capabilities[] = {
     "authentication_failure_close", "per_consumer_qos",           "direct_reply_to",
 };
 
-static void put_cluster_name(struct buffer *out, const struct client_server *server) {
-    const struct global_parameter *parameter =
-        catalog_find_parameter(server->catalog, BYTES("cluster_name"));
-    json_t *json = parameter == NULL ? NULL
-                                     : json_loadb((const char *)parameter->value.data,
-                                                  parameter->value.len, JSON_DECODE_ANY, NULL);
-    const char *name =
-        json_is_string(json) ? json_string_value(json) : server->options.cluster_name;
-    table_put_text(out, "cluster_name", name != NULL ? name : server->options.node_name);
-    json_decref(json);
-}
-
 static void put_server_properties(struct buffer *out, const struct client_server *server) {
     size_t opened = table_open(out, "capabilities", FIELD_TABLE);
     for (size_t i = 0; i < ARRAY_LEN(capabilities); i++)
         table_put_bool(out, capabilities[i], true);
     table_close(out, opened);
-    put_cluster_name(out, server);
-    table_put_text(out, "coney_version", server->options.version);
-    table_put_text(out, "copyright", "Copyright the Coney authors");
-    table_put_text(out, "information", "Licensed under the Apache License 2.0");
-    table_put_text(out, "platform", "C");
-    table_put_text(out, "product", "Coney");
-    table_put_text(out, "version", COMPATIBLE_VERSION);
+    announcement_put(out, server);
 }
 
 static const char *describe_stranger(struct bytes header) {
@@ -63,7 +41,9 @@ void handshake_header(struct connection *connection, struct bytes header) {
     struct buffer properties = {0};
     struct buffer mechanisms = {0};
     put_server_properties(&properties, connection->client.server);
-    login_put_mechanisms(&mechanisms, connection);
+    const char *names[SASL_MECHANISM_COUNT];
+    for (size_t i = 0, count = sasl_offered(&connection->client, names); i < count; i++)
+        buffer_printf(&mechanisms, "%s%s", i > 0 ? " " : "", names[i]);
     connection_send(connection, 0,
                     &(struct method){.id = METHOD_CONNECTION_START,
                                      .version_minor = 9,
@@ -100,9 +80,7 @@ static bool start_ok(struct connection *connection, const struct method *method,
                      struct error *err) {
     struct client_server *server = connection->client.server;
     connection->traits = read_traits(method->peer_properties);
-    if (!login(connection, method->mechanism, method->response, err)) {
-        if (err->code != REPLY_UNDECIDED && err->code != REPLY_ACCESS_REFUSED)
-            tally_login(&connection->client, BYTES(""), false); /* it was malformed */
+    if (!sasl_log_in(&connection->client, method->mechanism, method->response, err)) {
         if (err->code == REPLY_ACCESS_REFUSED && !(connection->traits & TRAIT_HEARS_REFUSAL))
             connection_hang_up(connection, (struct bytes){0});
         return false;
