@@ -21,6 +21,7 @@ struct transfer {
     uint32_t prompt;        /* ...and those of them that should answer soon */
     bool needs_route;       /* a target has gone, or there was none */
     bool is_in_history;     /* of the x-recent-history exchanges on its route */
+    bool has_arrived;       /* at some target */
     bool has_waited;        /* for a target */
     /* The targets that have it, so that routing it again does not give them more copies. */
     uint64_t *reached;
@@ -63,6 +64,7 @@ static void report(struct forwarder *forwarder, struct transfer *transfer) {
                               : transfer->needs_route  ? TRANSFER_UNROUTED
                                                        : TRANSFER_DONE;
     tell_source(forwarder, (struct mail_transferred){.news = news,
+                                                     .is_lost = !transfer->has_arrived,
                                                      .id = transfer->ticket.id,
                                                      .charged_bytes = transfer->charged_bytes});
     transfer->charged_bytes = 0;
@@ -72,6 +74,7 @@ static void report(struct forwarder *forwarder, struct transfer *transfer) {
 
 static void note(struct transfer *transfer, uint64_t target, enum outlet_event event) {
     transfer->prompt += event == OUTLET_SENT;
+    transfer->has_arrived |= event == OUTLET_STORED;
     transfer->has_waited |= event == OUTLET_WAITING;
     transfer->unfinished -= event == OUTLET_STORED || event == OUTLET_GONE;
     transfer->needs_route |= event == OUTLET_GONE;

@@ -73,7 +73,8 @@ static void tell_queue(const struct held *held, enum settlement how) {
     static const enum outcome outcomes[] = {
         [SETTLE_ACK] = OUTCOME_ACK,           [SETTLE_DISCARD] = OUTCOME_DISCARD,
         [SETTLE_REQUEUE] = OUTCOME_REQUEUE,   [SETTLE_REQUEUE_FAILED] = OUTCOME_REQUEUE_FAILED,
-        [SETTLE_PUT_BACK] = OUTCOME_PUT_BACK, [SETTLE_SHOWN] = OUTCOME_ORPHANED};
+        [SETTLE_PUT_BACK] = OUTCOME_PUT_BACK, [SETTLE_SHOWN] = OUTCOME_ORPHANED,
+        [SETTLE_MOVED] = OUTCOME_MOVED};
     struct proxy *proxy = held->subscription->proxy;
     if (proxy != NULL && proxy->role == PROXY_WRITER) /* for a stream, an ack only returns credit */
         proxy_settle(proxy, held->id, outcomes[how]);

@@ -48,6 +48,8 @@ static struct mail mail_of(const struct broker *broker, const struct question *q
         return (struct mail){.kind = MAIL_DECLARE};
     if (question->kind == ASK_STREAM_END)
         return (struct mail){.kind = MAIL_FIND_END};
+    if (question->kind == ASK_DISPOSE)
+        return (struct mail){.kind = MAIL_DISPOSE, .dispose = {question->position, question->how}};
     if (question->kind == ASK_RETIRE)
         return (struct mail){
             .kind = MAIL_RETIRE,
@@ -56,7 +58,8 @@ static struct mail mail_of(const struct broker *broker, const struct question *q
                             ? clock_from_date_ms(broker->parts.clock, question->position)
                             : question->position;
     uint32_t limit = (uint32_t)max_u64(min_u64(question->limit, BATCH_MAX_MESSAGES), 1);
-    return (struct mail){.kind = MAIL_BROWSE, .browse = {position, limit, question->by_time}};
+    return (struct mail){.kind = MAIL_BROWSE,
+                         .browse = {position, limit, question->by_time, question->shows_all}};
 }
 
 static request_done on_answer;

@@ -349,6 +349,16 @@ bool proxy_refusal(const struct proxy *proxy, enum refusal refusal, struct error
                          "the request was held up, and %s has taken messages since it was made; "
                          "make it again if it is meant for those too",
                          label.text);
+    if (refusal == REFUSAL_NO_MESSAGE)
+        return error_set(err, REPLY_NOT_FOUND, "that message is no longer in %s", label.text);
+    if (refusal == REFUSAL_DEAD_LETTER)
+        return error_set(err, REPLY_PRECONDITION_FAILED,
+                         "that message is a dead letter already, and waits for its target");
+    if (refusal == REFUSAL_NO_DEAD_LETTER_EXCHANGE)
+        return error_set(
+            err, REPLY_PRECONDITION_FAILED,
+            "%s has no dead-letter exchange: set one by a policy, or delete the message",
+            label.text);
     if (refusal == REFUSAL_STOPPING)
         return error_set(err, REPLY_NOT_FOUND, "the home node of %s is stopping", label.text);
     return error_set(err, REPLY_PRECONDITION_FAILED, "%s %s", label.text,

@@ -53,6 +53,7 @@ struct session_answer {
 enum cancel_cause {
     CANCEL_QUEUE_GONE,
     CANCEL_TIMED_OUT,
+    CANCEL_BY_OPERATOR,     /* in all else the same as a timeout */
     CANCEL_PUBLISH_DROPPED, /* with no tag: one without a number, so no nack can say so */
 };
 
@@ -176,6 +177,7 @@ enum settlement {
     SETTLE_REQUEUE_FAILED, /* reject with requeue: it counts against the delivery limit */
     SETTLE_PUT_BACK,       /* undoes a session_take: the message is ready, and no count rises */
     SETTLE_SHOWN,          /* the same, but it is marked as redelivered */
+    SETTLE_MOVED,          /* ends a session_take: another queue has the message now */
 };
 
 /* Tag 0 with `multiple` means all. An unknown tag gives 406. */

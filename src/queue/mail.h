@@ -30,6 +30,7 @@ enum mail_kind {
     MAIL_PURGE,  /* `held`, copied from MAIL_HELD */
     MAIL_RETIRE, /* `removal` */
     MAIL_BROWSE,
+    MAIL_DISPOSE,
     MAIL_FIND_END, /* of a stream, for a new reader */
     /* From the queue's own node. */
     MAIL_TRANSFERRED, /* the forwarder's report on a message */
@@ -66,7 +67,7 @@ enum mail_kind {
 };
 
 enum transfer_news {
-    TRANSFER_DONE,
+    TRANSFER_DONE,     /* see `is_lost` */
     TRANSFER_UNROUTED, /* it has to be routed again later */
     TRANSFER_HELD,     /* it waits for a target, and must not delay other messages */
     TRANSFER_RECALLED, /* `target` is ready for it: send it again */
@@ -80,6 +81,9 @@ enum refusal {
     REFUSAL_STOPPING,
     REFUSAL_LATE,      /* the queue has taken messages since the request was made */
     REFUSAL_OVERTAKEN, /* the queue's hold for the purge has ended: start again */
+    REFUSAL_NO_MESSAGE,
+    REFUSAL_DEAD_LETTER, /* the message is one already */
+    REFUSAL_NO_DEAD_LETTER_EXCHANGE,
 };
 
 struct mail_enqueue {
@@ -126,6 +130,7 @@ struct mail_transferred {
     uint64_t term, id, target;
     uint64_t charged_bytes; /* echoes MAIL_TRANSFER in the first report; else 0 */
     enum transfer_news news;
+    bool is_lost; /* it is done, but no queue has taken it */
 };
 
 struct mail {
@@ -160,8 +165,12 @@ struct mail {
         struct {
             uint64_t position;
             uint32_t limit;
-            bool by_time;
+            bool by_time, shows_all;
         } browse;
+        struct {
+            uint64_t id;
+            uint8_t how; /* an enum disposal */
+        } dispose;
         struct mail_transferred transferred;
 
         struct {
@@ -257,6 +266,7 @@ enum outcome {
     OUTCOME_PUT_BACK, /* requeue it unchanged: no consumer has received it */
     OUTCOME_ORPHANED, /* requeue it as redelivered, but raise no count */
     OUTCOME_CONSUMED, /* it has reached the node of a client that does not ack */
+    OUTCOME_MOVED,    /* an operator's move has put it in another queue */
 };
 
 /* Messages with consecutive ids, and so of one entry. */

@@ -13,9 +13,17 @@ enum question_kind {
     ASK_RETIRE,
     /* A page of the ready and delayed messages, oldest first, without touching them. */
     ASK_BROWSE,
+    /* Not of a stream. 404 if the message has left, and 406 if `how` does not apply to it. */
+    ASK_DISPOSE,
     /* Of a stream: `messages` is its next offset, and `next_position` the first of its last batch.
      */
     ASK_STREAM_END,
+};
+
+enum disposal {
+    DISPOSE_DELETE,
+    DISPOSE_DEAD_LETTER,
+    DISPOSE_RELEASE, /* ends a retry's delay. For a held message see sessions_take_away. */
 };
 
 struct question {
@@ -24,6 +32,8 @@ struct question {
     uint64_t position;        /* browse: 0, a message's id, or the last answer's next_position */
     bool by_time;             /* browse of a stream: `position` is a date */
     uint32_t limit;           /* browse: at most this many, and about 256 KiB */
+    bool shows_all;           /* browse: held messages and waiting dead letters too */
+    enum disposal how;        /* dispose, of the message whose id is `position` */
 };
 
 struct browsed {
@@ -31,7 +41,8 @@ struct browsed {
     uint64_t enqueued_ms; /* a date */
     uint64_t due_ms;      /* a date; 0 unless it is delayed */
     uint32_t acquired_count, delivery_count;
-    bool redelivered;
+    uint32_t holder; /* the node of the consumer that holds it, or 0 */
+    bool redelivered, is_dead_letter;
     struct bytes record; /* for read_message */
 };
 
@@ -41,7 +52,9 @@ static inline void write_browsed(struct buffer *b, const struct browsed *m) {
     write_u64(b, m->due_ms);
     write_u32(b, m->acquired_count);
     write_u32(b, m->delivery_count);
+    write_u32(b, m->holder);
     write_u8(b, m->redelivered);
+    write_u8(b, m->is_dead_letter);
     write_long_string(b, m->record);
 }
 
@@ -51,7 +64,9 @@ static inline bool read_browsed(struct cursor *c, struct browsed *m) {
     m->due_ms = read_u64(c);
     m->acquired_count = read_u32(c);
     m->delivery_count = read_u32(c);
+    m->holder = read_u32(c);
     m->redelivered = read_u8(c);
+    m->is_dead_letter = read_u8(c);
     m->record = read_long_string(c);
     return !c->failed;
 }

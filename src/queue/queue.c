@@ -8,6 +8,13 @@ bool queue_outlives_restart(const struct queue_def *def) {
     return def->durable && !def->exclusive;
 }
 
+enum death_strategy death_strategy_of(const struct queue_settings *settings) {
+    if (settings->dead_letter_exchange.data == NULL)
+        return STRATEGY_DISABLED;
+    return settings->dead_letter_strategy == DEAD_LETTER_AT_LEAST_ONCE ? STRATEGY_AT_LEAST_ONCE
+                                                                       : STRATEGY_AT_MOST_ONCE;
+}
+
 void queue_count(struct queue *queue, enum counter counter, uint64_t amount) {
     meter_add(&queue->meter, queue->loop, counter, amount);
     queue->active_ms = queue->loop->now_ms;
@@ -53,6 +60,7 @@ static void lead(struct queue *queue) {
     queue->machine->work(queue);
     lifetime_work(queue);
     removal_work(queue);
+    accounting_work(queue);
     replica_flush(queue);
     outbox_seal(queue);
     outbox_release(queue);
@@ -161,8 +169,8 @@ bool queue_report(struct queue *queue, struct queue_report *report) {
         .active_ms = queue->loop->wall_ms - (queue->loop->now_ms - queue->active_ms),
         .memory_bytes = sizeof *queue + queue->consumers.count * sizeof(struct consumer),
         .meter = &queue->meter};
-    memcpy(report->deaths, queue->deaths, sizeof report->deaths);
     queue->machine->report(queue, report);
+    accounting_report(queue, report);
     if (report->oldest_enqueued_ms != 0) /* to wall time, preserving the age */
         report->oldest_enqueued_ms += queue->loop->wall_ms - queue_now_ms(queue);
     return true;

@@ -20,7 +20,10 @@ struct queue_host {
     bool sync;                     /* storage.sync */
     uint64_t snapshot_every_bytes; /* bounds what a restart replays, and how long settled segments
                                       stay */
-    uint64_t deaths[DEATH_REASONS];
+    struct death_counts deaths;
+    struct loss_lines { /* bounds what all queues together log of their losses */
+        uint64_t period_ends_ms, count;
+    } loss_lines;
 
     void (*post)(struct queue_host *host, const struct mail *mail); /* takes its payload */
     /* Whether the disks of a majority can take a new entry of that size. If so, the space is

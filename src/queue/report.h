@@ -1,8 +1,17 @@
 /* report.h: what a running queue says about itself. */
 #pragma once
 
-#include "message/deaths.h"
+#include "queue/account.h"
 #include "queue/meter.h"
+
+enum { LOSSES_KEPT_MS = 5 * 60 * 1000 };
+
+/* What a leader has discarded by itself or refused, since it last did neither for LOSSES_KEPT_MS.
+ * Times are on the loop's clock. */
+struct losses {
+    struct account counts;
+    uint64_t began_ms, last_ms, last_discard_ms, last_refusal_ms;
+};
 
 /* Sizes are those of the bodies. A stream's messages all count as ready. */
 struct queue_report {
@@ -18,11 +27,35 @@ struct queue_report {
     uint64_t oldest_enqueued_ms; /* wall time, of the oldest ready message; 0 if there is none */
     uint64_t active_ms;          /* wall time of the last traffic */
     uint64_t most_returns;       /* the highest return count of a recently returned message */
-    uint64_t deaths[DEATH_REASONS];
+    uint64_t most_returned_id;   /* of that message */
+    uint64_t hidden;             /* not yet committed, and so left out of `ready` and `account` */
+    struct account account;
+    const struct losses *losses;        /* NULL if there are none; valid as long as `meter` */
     uint64_t first_offset, next_offset; /* of a stream: it holds those from first up to next */
     uint64_t memory_bytes;              /* of its state; the node's cache is not counted */
     const struct meter *meter;          /* valid until the current task ends */
 };
+
+static inline uint64_t queue_report_depth(const struct queue_report *report) {
+    return report->ready + report->unacked + report->delayed + report->dead_letters;
+}
+
+/* The deaths in the queues that a node has led, as RabbitMQ counts them: by the queue's type and
+ * its strategy at the time. */
+enum death_strategy {
+    STRATEGY_DISABLED,
+    STRATEGY_AT_MOST_ONCE,
+    STRATEGY_AT_LEAST_ONCE,
+    STRATEGIES
+};
+
+struct death_counts {
+    uint64_t died[2][STRATEGIES][DEATH_REASONS]; /* classic, then quorum */
+    uint64_t confirmed;                          /* at-least-once dead letters that have arrived */
+};
+
+struct queue_settings;
+enum death_strategy death_strategy_of(const struct queue_settings *settings);
 
 #define NO_TIMESTAMP UINT64_MAX
 

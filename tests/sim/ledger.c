@@ -12,6 +12,7 @@ enum { MAX_MESSAGES = 1 << 20 };
 uint64_t ledger_add(struct ledger *ledger, struct ledger_entry entry) {
     ledger->entries =
         array_reserve(ledger->entries, &ledger->capacity, ledger->count + 1, sizeof entry);
+    entry.routed = entry.queues;
     if ((entry.queues & queue_bit(Q_ORDERS)) && ledger_is_to_be_rejected(Q_ORDERS, ledger->count))
         entry.queues |= queue_bit(Q_PARKED);
     if (entry.queues == queue_bit(Q_WAITING) || entry.queues == queue_bit(Q_SHELF))

@@ -15,7 +15,7 @@ enum answer { UNANSWERED, CONFIRMED, NACKED, ROLLED_BACK };
 struct ledger_entry {
     uint32_t channel; /* numbers the channel that published it */
     uint32_t size;
-    queue_set queues; /* that it was routed to */
+    queue_set routed, queues; /* where it was published to, and where it is to be consumed */
     uint8_t priority;
     bool is_persistent;
 

@@ -1,6 +1,7 @@
 #include "sim/run.h"
 
 #include "base/numbers.h"
+#include "sim/accounts.h"
 #include "sim/faults.h"
 #include "sim/members.h"
 #include "sim/operator.h"
@@ -75,6 +76,7 @@ void run_for_us(struct run *run, uint64_t us) {
         for (unsigned i = 0; i < run->plan.node_count; i++)
             site_tend(&run->sites[i]);
         replicas_check(run->replicas);
+        accounts_check(run);
         workload_tend(run->workload);
         upgrade_tend(run);
     }
@@ -142,6 +144,7 @@ static void audit(struct run *run) {
     workload_start_audit(run->workload);
     run_until_clear(run, workload_unaudited);
     run_until_clear(run, replicas_unfinished);
+    accounts_audit(run);
 }
 
 struct run_result run_seed(uint64_t seed, bool is_verbose) {

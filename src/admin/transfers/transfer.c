@@ -180,7 +180,7 @@ static void settle_published(struct mover *mover, struct unconfirmed *message, b
     /* A publish to a queue that is deleted meanwhile is confirmed, but the message is not there. */
     const struct queue_def *destination = find_queue(mover, message->destination_id);
     stored = stored && destination != NULL;
-    settle(mover, message->tag, stored ? SETTLE_ACK : SETTLE_PUT_BACK);
+    settle(mover, message->tag, stored ? SETTLE_MOVED : SETTLE_PUT_BACK);
     message->tag = 0;
     if (stored)
         count_moved(mover, destination, message->body_bytes);

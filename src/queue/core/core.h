@@ -153,8 +153,13 @@ struct queue {
     /* Retired by an if-empty delete: it refuses messages instead of holding them back. */
     bool retired_empty;
 
+    /* accounting.c */
+    struct account account;
+    struct loss_watch *loss_watch;
+    uint64_t recorded_progress;
+    bool had_transient;
+
     uint64_t active_ms; /* on the loop's clock */
-    uint64_t deaths[DEATH_REASONS];
     struct meter meter;
 };
 
@@ -221,7 +226,10 @@ bool replica_is_current(const struct queue *queue); /* false once a reset is due
 void replica_flush(struct queue *queue);            /* appends queue->changes */
 /* As replica_flush, and records whose settlement the changes hold. */
 void replica_flush_settled(struct queue *queue, const struct sender *sender);
-/* Appends an entry whose body is one number, and returns its index. */
+/* Appends an entry and returns its index. Takes the bytes of `body`. */
+uint64_t replica_append_entry(struct queue *queue, enum entry_kind kind, struct buffer *body,
+                              enum log_durability durability);
+/* The same for an entry whose body is one number. */
 uint64_t replica_append_number(struct queue *queue, enum entry_kind kind, uint64_t number,
                                enum log_durability durability);
 void replica_maybe_snapshot(struct queue *queue);
@@ -229,6 +237,19 @@ void replica_count_churn(struct queue *queue, uint64_t bytes, bool durable);
 /* The machine no longer needs that much of the entry at that index. */
 void replica_count_freed(struct queue *queue, uint64_t index, uint64_t bytes, bool durable);
 void replica_request_snapshot(struct queue *queue);
+
+/* accounting.c */
+
+/* Writes the account as a restart should find it: without transient messages. */
+void accounting_save(struct queue *queue, struct buffer *out);
+/* Makes the account agree with the state, after damage or a snapshot that has no account. */
+void accounting_balance(struct queue *queue);
+/* For the log and the doctor, of discards that no operator asked for. The machine counts them. */
+void accounting_note_discards(struct queue *queue, enum fate fate, uint64_t count);
+void accounting_refuse(struct queue *queue, uint64_t count);
+void accounting_work(struct queue *queue);
+void accounting_forget_losses(struct queue *queue);
+void accounting_report(const struct queue *queue, struct queue_report *report);
 
 /* newer.c */
 

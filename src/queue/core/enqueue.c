@@ -61,6 +61,7 @@ uint64_t queue_store(struct queue *queue, const struct batch *batch, struct slic
                                 !durable ? LOG_VOLATILE
                                 : lazy   ? LOG_LAZY
                                          : LOG_SYNC);
+    queue->had_transient |= !durable;
     queue->last_batch_index = index;
     queue->last_batch_ms = batch->enqueued_ms;
     queue->machine->apply_batch(queue, index, batch, records.bytes);
@@ -88,6 +89,8 @@ static uint32_t store_new(struct queue *queue, struct sender sender, const struc
     uint32_t stored = closed ? 0 : queue->machine->enqueue(queue, &batch, mail->payload);
     if (stored > 0 && durable && batch.when_full == WHEN_FULL_REFUSE)
         queue->moved_in_index = queue->last_batch_index;
+    if (stored < mail->enqueue.count && !closed && batch.when_full == WHEN_FULL_OVERFLOW)
+        accounting_refuse(queue, mail->enqueue.count - stored);
     if (stored < mail->enqueue.count)
         sender.refused_sequence = sender.sequence;
     senders_note(queue, sender);

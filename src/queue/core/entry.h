@@ -14,6 +14,7 @@ enum entry_kind {
     /* The body is the unused time in ms at a stop, or 0 once the queue is in use again. */
     ENTRY_UNUSED,
     ENTRY_RETIRED, /* the body is the queue's retired_mark */
+    ENTRY_ACCOUNT, /* the body is the queue's account, which replaces what was counted so far */
     ENTRY_KIND_END,
 };
 

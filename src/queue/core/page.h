@@ -8,12 +8,13 @@ struct page {
     struct buffer bytes;
     uint32_t room; /* in messages */
     uint64_t next_position;
-    bool is_at_end;
+    bool shows_all, is_at_end;
 };
 
 static inline struct page page_start(const struct mail *question) {
     return (struct page){.room = question->browse.limit,
-                         .next_position = question->browse.position};
+                         .next_position = question->browse.position,
+                         .shows_all = question->browse.shows_all};
 }
 
 bool page_has_room(const struct page *page, const struct queue *queue);

@@ -5,7 +5,7 @@
 #include "base/numbers.h"
 
 enum {
-    SNAPSHOT_VERSION = 2,
+    SNAPSHOT_VERSION = 3,
     IDLE_CHURN_DIVISOR = 32, /* an idle queue snapshots after this fraction of the usual churn */
     IDLE_SNAPSHOT_DELAY_MS = 2000,
     /* Keeps the snapshots of a large state from costing more writes than the messages do. */
@@ -55,7 +55,9 @@ void replica_reset(struct queue *queue) {
     if (queue->state != NULL)
         queue->machine->destroy(queue);
     queue->stage = STAGE_RESTORING;
-    queue->damaged = false;
+    queue->damaged = queue->had_transient = false;
+    queue->account = (struct account){0};
+    accounting_forget_losses(queue);
     replay_start(&queue->replay, &queue_machine, queue->log);
     queue->changes_index = queue->last_batch_index = 0;
     queue->hidden_count = queue->hidden_bytes = 0;
@@ -109,8 +111,12 @@ static struct replay_fault restore(struct replay *replay, const struct log_snaps
     }
     for (uint64_t left = read_varint(&in); left > 0 && !in.failed; left--)
         senders_note(queue, read_sender(&in));
+    if (queue->snapshot_version >= 3)
+        queue->account = read_account(&in);
     queue->machine->restore(queue, &in);
     in.failed = !cursor_is_done(&in);
+    if (!in.failed && queue->snapshot_version < 3)
+        accounting_balance(queue);
     if (!in.failed) {
         queue->snapshot_index = snapshot->index;
         queue->snapshot_bytes = snapshot->state.bytes.len;
@@ -142,6 +148,8 @@ static struct replay_fault apply(struct replay *replay, const struct log_entry *
         queue->unused_before_ms = read_u64(&body);
     } else if (kind == ENTRY_RETIRED) {
         queue->retired_mark = read_u64(&body);
+    } else if (kind == ENTRY_ACCOUNT) {
+        queue->account = read_account(&body);
     } else if (kind != ENTRY_UNUSED_SINCE) {
         body.failed = true;
     }
@@ -179,8 +187,10 @@ static void take_over(struct queue *queue) {
     if (queue->machine->take_over != NULL)
         queue->machine->take_over(queue);
     lifetime_take_over(queue);
-    if (queue->damaged)
+    if (queue->damaged) {
+        accounting_balance(queue);
         replica_request_snapshot(queue);
+    }
     queue->damaged = false;
     if (queue_is_replicated(queue))
         absence_gather(queue);
@@ -220,16 +230,21 @@ void replica_flush_settled(struct queue *queue, const struct sender *sender) {
     slice_release(&changes);
 }
 
-uint64_t replica_append_number(struct queue *queue, enum entry_kind kind, uint64_t number,
-                               enum log_durability durability) {
-    struct buffer body = {0};
-    write_u64(&body, number);
-    struct slice slice = buffer_take(&body);
+uint64_t replica_append_entry(struct queue *queue, enum entry_kind kind, struct buffer *body,
+                              enum log_durability durability) {
+    struct slice slice = buffer_take(body);
     const uint8_t head = kind;
     uint64_t index = log_append(queue->log, (struct bytes){&head, 1}, slice, durability);
     replica_count_churn(queue, slice.bytes.len, true);
     slice_release(&slice);
     return index;
+}
+
+uint64_t replica_append_number(struct queue *queue, enum entry_kind kind, uint64_t number,
+                               enum log_durability durability) {
+    struct buffer body = {0};
+    write_u64(&body, number);
+    return replica_append_entry(queue, kind, &body, durability);
 }
 
 void replica_count_churn(struct queue *queue, uint64_t bytes, bool durable) {
@@ -260,6 +275,7 @@ static void save_snapshot(struct queue *queue, bool only_if_drained) {
     write_varint(&state, queue->sender_count);
     for (size_t i = 0; i < queue->sender_count; i++)
         write_sender(&state, &queue->senders[i]);
+    accounting_save(queue, &state);
     queue->machine->save(queue, &state, &keep);
     keep_merge(&keep);
 

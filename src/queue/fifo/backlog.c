@@ -1,6 +1,7 @@
 #include "queue/fifo/backlog.h"
 
 #include "base/numbers.h"
+#include "queue/mail.h"
 
 /* A lane reads through other entries between its own, up to this much at a time. */
 enum { STRETCH_GAP_BYTES = 1024 * 1024 };
@@ -13,8 +14,9 @@ static struct stretch *stretch_at(const struct lane *lane, size_t position) {
     return ring_at(&lane->stretches, position, sizeof(struct stretch));
 }
 
-void backlog_init(struct backlog *backlog, uint32_t lane_count) {
-    *backlog = (struct backlog){.lanes = memory_zalloc(lane_count * sizeof(struct lane)),
+void backlog_init(struct backlog *backlog, uint32_t lane_count, struct account *account) {
+    *backlog = (struct backlog){.account = account,
+                                .lanes = memory_zalloc(lane_count * sizeof(struct lane)),
                                 .lane_count = lane_count,
                                 .old_ttl_ms = UINT64_MAX};
 }
@@ -36,6 +38,12 @@ struct open_entry *backlog_find(struct backlog *backlog, uint64_t index) {
     if (backlog->recent == NULL || backlog->recent->index != index)
         backlog->recent = id_map_get(&backlog->open, index);
     return backlog->recent;
+}
+
+bool backlog_offers(struct backlog *backlog, uint64_t id) {
+    const struct open_entry *entry = backlog_find(backlog, message_index(id));
+    return entry != NULL && entry->slots[message_place(id)].state != SLOT_DEAD &&
+           entry->slots[message_place(id)].state != SLOT_SETTLED;
 }
 
 static void offer(struct backlog *backlog, struct open_entry *entry) {
@@ -103,6 +111,7 @@ void backlog_add(struct backlog *backlog, uint64_t index, const struct batch *ba
     lane->log_bytes = backlog->log_bytes += record_bytes;
 
     struct amount added = {batch->count, batch->body_bytes};
+    backlog->account->entered += added.count;
     amount_add(&lane->unopened, added);
     amount_add(&backlog->unopened, added);
     if (durable) {
@@ -159,9 +168,13 @@ void backlog_open(struct backlog *backlog, struct open_entry *entry) {
         record_open(backlog->changes, entry);
     struct amount before = backlog->slots[SLOT_READY];
     backlog_adopt(backlog, entry);
-    if (entry->flags & BATCH_REFUSED)
+    if (entry->flags & BATCH_REFUSED) {
+        backlog->account->entered += entry->count;
         return;
+    }
     struct lane *lane = &backlog->lanes[entry->lane];
+    /* After damage, messages may come back that the lane does not count. */
+    backlog->account->entered += subtract_saturating(entry->count, lane->unopened.count);
     struct amount opened = {entry->count, backlog->slots[SLOT_READY].bytes - before.bytes};
     take_from_lane(backlog, lane, opened, is_durable(entry) ? opened : (struct amount){0});
     entry->ahead = true;
@@ -182,7 +195,8 @@ static struct open_entry *close_if_done(struct backlog *backlog, struct open_ent
     return NULL;
 }
 
-static void empty_lane(struct backlog *backlog, struct lane *lane) {
+static void empty_lane(struct backlog *backlog, struct lane *lane, enum fate fate) {
+    account_leave(backlog->account, fate, lane->unopened.count);
     ring_drop_front(&lane->stretches, lane->stretches.count);
     ring_trim(&lane->stretches, sizeof(struct stretch));
     take_from_lane(backlog, lane, lane->unopened, lane->durable);
@@ -198,7 +212,7 @@ void backlog_pass(struct backlog *backlog, uint32_t lane_number, uint64_t index,
     if (lane->stretches.count > 0)
         stretch_at(lane, 0)->first = max_u64(stretch_at(lane, 0)->first, index + 1);
     else /* any messages that it still counts were in damaged entries */
-        empty_lane(backlog, lane);
+        empty_lane(backlog, lane, FATE_DAMAGED);
 
     struct open_entry *entry = backlog_find(backlog, index);
     if (entry != NULL && entry->lane == lane_number && entry->ahead) {
@@ -240,6 +254,7 @@ static uint32_t mark_alike(struct backlog *backlog, struct open_entry *entry, ui
     }
     if (mark.state == SLOT_SETTLED) {
         entry->unsettled -= count;
+        account_leave(backlog->account, mark.detail, count);
         if (is_durable(entry))
             amount_take(&backlog->durable, moved);
     }
@@ -260,15 +275,14 @@ void backlog_purge(struct backlog *backlog) {
     if (backlog->changes != NULL && backlog->ever_durable)
         record_event(backlog->changes, EVENT_PURGE);
     for (uint32_t i = 0; i < backlog->lane_count; i++)
-        empty_lane(backlog, &backlog->lanes[i]);
+        empty_lane(backlog, &backlog->lanes[i], FATE_PURGED);
     size_t count = backlog->open.count;
     void **entries = id_map_values(&backlog->open);
     for (size_t e = 0; e < count; e++) {
         struct open_entry *entry = entries[e];
         for (uint32_t i = 0; i < entry->count; i++)
             if (entry->slots[i].state == SLOT_READY || entry->slots[i].state == SLOT_DELAYED)
-                mark_alike(backlog, entry, i, entry->count - i,
-                           (struct mark){.state = SLOT_SETTLED});
+                mark_alike(backlog, entry, i, entry->count - i, mark_settled(FATE_PURGED));
         entry->ahead = false;
         close_if_done(backlog, entry);
     }

@@ -13,6 +13,7 @@
 #include "base/id_map.h"
 #include "base/numbers.h"
 #include "base/ring.h"
+#include "queue/account.h"
 #include "queue/core/entry.h"
 
 struct keep;
@@ -22,8 +23,8 @@ enum slot_state {
     SLOT_READY,
     SLOT_OUT,     /* detail: the node whose consumer holds it */
     SLOT_DELAYED, /* detail: the cluster time of its retry */
-    SLOT_DEAD,    /* detail: an enum death_reason */
-    SLOT_SETTLED,
+    SLOT_DEAD,    /* detail: the cause of its death (queue/account.h) */
+    SLOT_SETTLED, /* detail: an enum fate */
     SLOT_STATES
 };
 
@@ -84,6 +85,7 @@ struct seat {
 };
 
 struct backlog {
+    struct account *account; /* the queue's */
     struct lane *lanes;
     uint32_t lane_count;
     struct id_map open; /* struct open_entry, by index */
@@ -122,7 +124,11 @@ struct mark {
     bool acquired, failed; /* each adds one to its count; the second only with the first */
 };
 
-void backlog_init(struct backlog *backlog, uint32_t lane_count);
+static inline struct mark mark_settled(enum fate fate) {
+    return (struct mark){.state = SLOT_SETTLED, .detail = fate};
+}
+
+void backlog_init(struct backlog *backlog, uint32_t lane_count, struct account *account);
 void backlog_free(struct backlog *backlog);
 void backlog_lead(struct backlog *backlog, struct buffer *changes);
 
@@ -145,6 +151,8 @@ void backlog_set_delivering(struct backlog *backlog, bool delivering);
 void backlog_suspect(struct backlog *backlog);
 
 struct open_entry *backlog_find(struct backlog *backlog, uint64_t index);
+/* Whether that message, whose entry has been opened, is still to be consumed. */
+bool backlog_offers(struct backlog *backlog, uint64_t id);
 /* On the leader: the lane's first entry with a ready slot, unless unopened ones may come first. */
 struct open_entry *backlog_reached(struct backlog *backlog, uint32_t lane);
 /* The lowest index from `index` on that the lane has yet to pass, or 0. */

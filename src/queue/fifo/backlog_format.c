@@ -111,7 +111,8 @@ static struct mark read_mark(struct cursor *in) {
                         .failed = bits & BIT_FAILED};
     cursor_refuse_unknown(in, bits & ~(STATE_BITS | BIT_REDELIVERED | BIT_ACQUIRED | BIT_FAILED));
     cursor_refuse_unknown(in, mark.state >= SLOT_STATES);
-    cursor_refuse_unknown(in, mark.state == SLOT_DEAD && mark.detail >= DEATH_REASONS);
+    cursor_refuse_unknown(in, mark.state == SLOT_DEAD && mark.detail >= DEATH_CAUSES);
+    cursor_refuse_unknown(in, mark.state == SLOT_SETTLED && mark.detail >= FATES);
     return mark;
 }
 

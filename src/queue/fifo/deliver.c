@@ -109,8 +109,9 @@ static struct mail hand_out(struct fifo *fifo, struct open_entry *entry, uint32_
                 .count = count,
                 .redelivered = slot->redelivered},
         .payload = slice_of(fifo->loaded.body.block, fifo_records(fifo, entry, first, count))};
-    /* A classic queue reports returns only if it has a delivery limit or delayed retries. */
+    /* A classic queue reports returns only if it has a limit on them or delayed retries. */
     if (queue_is_replicated(queue) || queue->settings.delivery_limit != UNLIMITED ||
+        queue->settings.return_limit != UNLIMITED ||
         queue->settings.delayed_retry != RETRY_DISABLED) {
         mail.run.acquired = slot->acquired;
         mail.run.failures = slot->failures;
@@ -123,7 +124,7 @@ static struct mail hand_out(struct fifo *fifo, struct open_entry *entry, uint32_
     bool is_sure_to_arrive = !queue_is_replicated(queue) && origin->node == queue->host->node;
     backlog_mark(&fifo->backlog, entry, first, count,
                  no_ack && is_sure_to_arrive
-                     ? (struct mark){.state = SLOT_SETTLED}
+                     ? mark_settled(FATE_AUTO_ACKED)
                      : (struct mark){.state = SLOT_OUT, .detail = origin->node});
     return mail;
 }

@@ -11,7 +11,7 @@ static void on_released(struct backlog *backlog, const struct open_entry *entry)
 
 static void create(struct queue *queue) {
     struct fifo *fifo = memory_zalloc(sizeof *fifo);
-    backlog_init(&fifo->backlog, (uint32_t)queue->settings.max_priority + 1);
+    backlog_init(&fifo->backlog, (uint32_t)queue->settings.max_priority + 1, &queue->account);
     fifo->backlog.released = on_released;
     fifo->queue = queue;
     queue->state = fifo;
@@ -107,6 +107,8 @@ static bool handle(struct queue *queue, struct origin *origin, const struct mail
         return fifo_get(fifo, origin, mail);
     else if (mail->kind == MAIL_BROWSE)
         return fifo_browse(fifo, origin, mail);
+    else if (mail->kind == MAIL_DISPOSE)
+        return fifo_dispose(fifo, origin, mail);
     else if (mail->kind == MAIL_PURGE)
         purge(fifo, origin, mail);
     return true;
@@ -133,7 +135,7 @@ static void work(struct queue *queue) {
 static void transferred(struct queue *queue, const struct mail_transferred *news) {
     struct fifo *fifo = fifo_of(queue);
     if (transfers_hear(&fifo->dead_letters, queue, news))
-        fifo_settle_dead_letter(fifo, news->id);
+        fifo_settle_dead_letter(fifo, news->id, news->is_lost);
 }
 
 static bool idle(struct queue *queue) {
@@ -164,7 +166,8 @@ static uint64_t oldest_enqueued_ms(struct backlog *backlog) {
 static void report(struct queue *queue, struct queue_report *report) {
     struct fifo *fifo = fifo_of(queue);
     struct backlog *backlog = &fifo->backlog;
-    report->ready = subtract_saturating(backlog_ready(backlog).count, queue->hidden_count);
+    report->hidden = min_u64(backlog_ready(backlog).count, queue->hidden_count);
+    report->ready = backlog_ready(backlog).count - report->hidden;
     report->ready_bytes = subtract_saturating(backlog_ready(backlog).bytes, queue->hidden_bytes);
     report->unacked = backlog->slots[SLOT_OUT].count;
     report->unacked_bytes = backlog->slots[SLOT_OUT].bytes;
@@ -175,8 +178,11 @@ static void report(struct queue *queue, struct queue_report *report) {
     report->persistent = subtract_saturating(backlog->durable.count, queue->hidden_count);
     report->persistent_bytes = subtract_saturating(backlog->durable.bytes, queue->hidden_bytes);
     report->oldest_enqueued_ms = oldest_enqueued_ms(backlog);
-    if (queue->loop->now_ms < fifo->most_returns_ms + MOST_RETURNS_KEPT_MS)
+    if (queue->loop->now_ms < fifo->most_returns_ms + MOST_RETURNS_KEPT_MS &&
+        backlog_offers(backlog, fifo->most_returned_id)) {
         report->most_returns = fifo->most_returns;
+        report->most_returned_id = fifo->most_returned_id;
+    }
     report->memory_bytes += sizeof *fifo + backlog->lane_count * sizeof(struct lane) +
                             backlog->open.count * sizeof(struct open_entry) +
                             backlog->slot_count * sizeof(struct slot);

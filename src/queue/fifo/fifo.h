@@ -29,7 +29,7 @@ struct fifo {
     uint64_t opened_committed, opened_pending, opened_pending_index;
 
     uint32_t most_returns;
-    uint64_t most_returns_ms;
+    uint64_t most_returns_ms, most_returned_id;
 
     /* head.c: the oldest unacknowledged message and the next ready one, as last reported. */
     struct head_timestamp {
@@ -69,13 +69,14 @@ uint32_t fifo_enqueue(struct queue *queue, struct batch *batch, struct slice rec
 uint64_t fifo_expiry_ms(const struct fifo *fifo, const struct open_entry *entry, uint32_t place);
 /* Dead-letters those slots, or drops them. Returns as backlog_mark does. */
 struct open_entry *fifo_kill(struct fifo *fifo, struct open_entry *entry, uint32_t first,
-                             uint32_t count, enum death_reason reason);
+                             uint32_t count, unsigned cause);
 /* Kills the expired messages at the start of the entry's ready ones. False if there were none. */
 bool fifo_expire_head(struct fifo *fifo, struct open_entry *entry);
 bool fifo_may_expire(const struct fifo *fifo); /* false while dead letters pile up */
 void fifo_enforce_limits(struct fifo *fifo);
 void fifo_send_dead_letters(struct fifo *fifo);
-bool fifo_settle_dead_letter(struct fifo *fifo, uint64_t id); /* false if it is gone already */
+/* The forwarder is done with it. It may have been purged or deleted meanwhile. */
+void fifo_settle_dead_letter(struct fifo *fifo, uint64_t id, bool is_lost);
 /* Drops the dead letters that cannot leave, and returns how many they were. */
 uint64_t fifo_purge_dead_letters(struct fifo *fifo);
 
@@ -103,6 +104,10 @@ void fifo_node_left(struct queue *queue, uint32_t node);
 
 void fifo_report_head(struct queue *queue, struct head_report *report);
 void fifo_finish_timestamps(struct fifo *fifo); /* the reads that a report has begun */
+
+/* dispose.c */
+
+bool fifo_dispose(struct fifo *fifo, struct origin *origin, const struct mail *mail);
 
 /* browse.c */
 

@@ -66,6 +66,8 @@ static struct bytes fitting_records(struct fifo *fifo, struct bytes records, str
 
 /* False if they will not be dead-lettered. */
 static bool dead_letter_refused(struct fifo *fifo, struct batch batch, struct slice records) {
+    if (fifo->queue->settings.dead_letter_exchange.data == NULL)
+        return false;
     if (!may_kill_unasked(fifo)) { /* they are nacked, so their publisher still has them */
         logger_write(&fifo->queue->loop->logger, LEVEL_WARNING,
                      "%s refuses messages faster than it can dead-letter them, and drops some",
@@ -75,7 +77,7 @@ static bool dead_letter_refused(struct fifo *fifo, struct batch batch, struct sl
     batch.flags |= BATCH_REFUSED;
     uint64_t index = queue_store(fifo->queue, &batch, records);
     fifo_kill(fifo, fifo_open(fifo, index, &batch, records.bytes), 0, batch.count, DEATH_MAXLEN);
-    return fifo->queue->settings.dead_letter_exchange.data != NULL;
+    return true;
 }
 
 uint32_t fifo_enqueue(struct queue *queue, struct batch *batch, struct slice records) {
@@ -108,15 +110,22 @@ uint32_t fifo_enqueue(struct queue *queue, struct batch *batch, struct slice rec
     return batch->count;
 }
 
+static enum death_reason reason_in_x_death(unsigned cause) {
+    return cause == DEATH_BY_OPERATOR ? DEATH_REJECTED : (enum death_reason)cause;
+}
+
 struct open_entry *fifo_kill(struct fifo *fifo, struct open_entry *entry, uint32_t first,
-                             uint32_t count, enum death_reason reason) {
+                             uint32_t count, unsigned cause) {
     struct queue *queue = fifo->queue;
-    queue->deaths[reason] += count;
-    queue->host->deaths[reason] += count;
+    enum death_strategy strategy = death_strategy_of(&queue->settings);
+    queue->host->deaths.died[queue_is_replicated(queue)][strategy][reason_in_x_death(cause)] +=
+        count;
     queue_spend(queue, (uint64_t)count * sizeof(struct slot));
-    struct mark mark = {.state = SLOT_SETTLED};
-    if (queue->settings.dead_letter_exchange.data != NULL) {
-        mark = (struct mark){.state = SLOT_DEAD, .detail = reason};
+    struct mark mark = mark_settled(fate_of_death(cause, false));
+    if (strategy == STRATEGY_DISABLED) {
+        accounting_note_discards(queue, mark.detail, count);
+    } else {
+        mark = (struct mark){.state = SLOT_DEAD, .detail = cause};
         for (uint32_t i = first; i < first + count; i++)
             transfers_add(&fifo->dead_letters, message_id(entry->index, i));
     }
@@ -224,8 +233,21 @@ void fifo_send_dead_letters(struct fifo *fifo) {
         else
             transfers_send(&fifo->dead_letters, fifo->queue,
                            slice_of(fifo->loaded.body.block, fifo_records(fifo, entry, place, 1)),
-                           entry->slots[place].detail);
+                           reason_in_x_death(entry->slots[place].detail));
     }
+}
+
+/* NULL if that dead letter has gone. */
+static struct open_entry *find_dead_letter(struct fifo *fifo, uint64_t id) {
+    struct open_entry *entry = backlog_find(&fifo->backlog, message_index(id));
+    return entry != NULL && entry->slots[message_place(id)].state == SLOT_DEAD ? entry : NULL;
+}
+
+static bool purge_dead_letter(struct fifo *fifo, uint64_t id) {
+    struct open_entry *entry = find_dead_letter(fifo, id);
+    if (entry != NULL)
+        backlog_mark(&fifo->backlog, entry, message_place(id), 1, mark_settled(FATE_PURGED));
+    return entry != NULL;
 }
 
 uint64_t fifo_purge_dead_letters(struct fifo *fifo) {
@@ -236,20 +258,25 @@ uint64_t fifo_purge_dead_letters(struct fifo *fifo) {
     for (size_t i = 0; i < stuck_count; i++) {
         uint64_t id = *(const uint64_t *)stuck[i];
         transfers_drop(letters, fifo->queue, id);
-        dropped += fifo_settle_dead_letter(fifo, id);
+        dropped += purge_dead_letter(fifo, id);
     }
     free(stuck);
     /* None leaves while the disk is full, and they may be what fills it. */
     for (size_t i = 0; log_is_full(fifo->queue->log) && i < letters->waiting.count; i++)
-        dropped += fifo_settle_dead_letter(
-            fifo, *(uint64_t *)ring_at(&letters->waiting, i, sizeof(uint64_t)));
+        dropped +=
+            purge_dead_letter(fifo, *(uint64_t *)ring_at(&letters->waiting, i, sizeof(uint64_t)));
     return dropped;
 }
 
-bool fifo_settle_dead_letter(struct fifo *fifo, uint64_t id) {
-    struct open_entry *entry = backlog_find(&fifo->backlog, message_index(id));
-    if (entry == NULL || entry->slots[message_place(id)].state != SLOT_DEAD)
-        return false;
-    backlog_mark(&fifo->backlog, entry, message_place(id), 1, (struct mark){.state = SLOT_SETTLED});
-    return true;
+void fifo_settle_dead_letter(struct fifo *fifo, uint64_t id, bool is_lost) {
+    struct queue *queue = fifo->queue;
+    struct open_entry *entry = find_dead_letter(fifo, id);
+    if (entry == NULL)
+        return;
+    enum fate fate = fate_of_death(entry->slots[message_place(id)].detail, !is_lost);
+    if (is_lost)
+        accounting_note_discards(queue, fate, 1);
+    else if (death_strategy_of(&queue->settings) == STRATEGY_AT_LEAST_ONCE)
+        queue->host->deaths.confirmed++;
+    backlog_mark(&fifo->backlog, entry, message_place(id), 1, mark_settled(fate));
 }

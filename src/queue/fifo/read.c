@@ -139,7 +139,7 @@ static void give_up(struct fifo *fifo, struct open_entry *entry) {
                  queue_label(fifo->queue->def).text);
     for (uint32_t i = 0; entry != NULL && i < entry->count; i++)
         if (entry->slots[i].state != SLOT_SETTLED)
-            entry = backlog_mark(&fifo->backlog, entry, i, 1, (struct mark){.state = SLOT_SETTLED});
+            entry = backlog_mark(&fifo->backlog, entry, i, 1, mark_settled(FATE_DAMAGED));
 }
 
 enum finding fifo_load(struct fifo *fifo, struct open_entry *entry) {

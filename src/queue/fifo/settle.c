@@ -18,22 +18,26 @@ static uint64_t retry_delay_ms(const struct queue_settings *settings, bool faile
     return min_u64(delay_ms, (uint64_t)settings->delayed_retry_max_ms);
 }
 
-static void note_returns(struct fifo *fifo, uint32_t returns) {
+static void note_returns(struct fifo *fifo, uint64_t id, uint32_t returns) {
     uint64_t now_ms = fifo->queue->loop->now_ms;
-    if (returns >= fifo->most_returns || now_ms >= fifo->most_returns_ms + MOST_RETURNS_KEPT_MS) {
+    if (returns >= fifo->most_returns || now_ms >= fifo->most_returns_ms + MOST_RETURNS_KEPT_MS ||
+        !backlog_offers(&fifo->backlog, fifo->most_returned_id)) {
+        fifo->most_returned_id = id;
         fifo->most_returns = returns;
         fifo->most_returns_ms = now_ms;
     }
 }
 
-/* All the slots must have the same failure count. */
-static struct open_entry *requeue(struct fifo *fifo, struct open_entry *entry, uint32_t first,
-                                  uint32_t count, bool failed) {
+/* All the slots must have the same counts. */
+static struct open_entry *requeue_alike(struct fifo *fifo, struct open_entry *entry, uint32_t first,
+                                        uint32_t count, bool failed) {
     const struct queue_settings *settings = &fifo->queue->settings;
     uint64_t failures = (uint64_t)entry->slots[first].failures + failed;
-    if (failed && failures > (uint64_t)settings->delivery_limit)
+    uint64_t returns = (uint64_t)entry->slots[first].acquired + 1;
+    if ((failed && failures > (uint64_t)settings->delivery_limit) ||
+        returns >= (uint64_t)settings->return_limit)
         return fifo_kill(fifo, entry, first, count, DEATH_DELIVERY_LIMIT);
-    note_returns(fifo, entry->slots[first].acquired + 1);
+    note_returns(fifo, message_id(entry->index, first), (uint32_t)min_u64(returns, UINT32_MAX));
     struct mark mark = {
         .state = SLOT_READY, .redelivered = true, .acquired = true, .failed = failed};
     uint64_t delay_ms = retry_delay_ms(settings, failed, failures);
@@ -46,16 +50,31 @@ static struct open_entry *requeue(struct fifo *fifo, struct open_entry *entry, u
     return backlog_mark(&fifo->backlog, entry, first, count, mark);
 }
 
+static struct open_entry *requeue(struct fifo *fifo, struct open_entry *entry, uint32_t first,
+                                  uint32_t count, bool failed) {
+    for (uint32_t end = first + count, alike; first < end; first += alike) {
+        const struct slot *slots = &entry->slots[first];
+        for (alike = 1; first + alike < end && slots[alike].failures == slots[0].failures &&
+                        slots[alike].acquired == slots[0].acquired;)
+            alike++;
+        entry = requeue_alike(fifo, entry, first, alike, failed);
+    }
+    return entry;
+}
+
 static struct open_entry *settle_slots(struct fifo *fifo, struct open_entry *entry, uint32_t first,
                                        uint32_t count, enum outcome outcome) {
     struct mark mark = {.state = SLOT_READY};
     switch (outcome) {
     case OUTCOME_ACK:
         queue_count(fifo->queue, COUNT_ACK, count);
-        mark.state = SLOT_SETTLED;
+        mark = mark_settled(FATE_ACKED);
+        break;
+    case OUTCOME_MOVED:
+        mark = mark_settled(FATE_MOVED);
         break;
     case OUTCOME_CONSUMED:
-        mark.state = SLOT_SETTLED;
+        mark = mark_settled(FATE_AUTO_ACKED);
         break;
     case OUTCOME_DISCARD:
         return fifo_kill(fifo, entry, first, count, DEATH_REJECTED);
@@ -83,8 +102,7 @@ static void settle_held(struct fifo *fifo, struct open_entry *entry, uint32_t fi
         const struct slot *slots = &entry->slots[first];
         uint64_t most = min_u64(end, entry->count) - first;
         uint32_t count = 0;
-        while (count < most && is_held_by(&slots[count], node) &&
-               slots[count].failures == slots[0].failures)
+        while (count < most && is_held_by(&slots[count], node))
             count++;
         if (count > 0)
             entry = settle_slots(fifo, entry, first, count, outcome);

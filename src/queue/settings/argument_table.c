@@ -59,6 +59,9 @@ const struct argument queue_arguments[ARG_COUNT] = {
     [ARG_DELIVERY_LIMIT] = {
         BOTH("delivery-limit"), .targets = CLASSIC | QUORUM, AT_LEAST(INT64_MIN), LOWEST,
         .noun = "delivery limit", .policy_skips = CLASSIC | STREAM},
+    [ARG_RETURN_LIMIT] = {
+        BOTH("return-limit"), .targets = CLASSIC | QUORUM, AT_LEAST(1), LOWEST,
+        .noun = "return limit. Must be a positive integer"},
     [ARG_DELAYED_RETRY_TYPE] = {
         BOTH("delayed-retry-type"), .targets = CLASSIC | QUORUM,
         CHOICES("disabled", "all", "failed", "returned"),

@@ -100,6 +100,7 @@ static void resolve_redelivery(struct queue_settings *out, const struct queue_de
         number_or(queue, ARG_DELIVERY_LIMIT,
                   traits->default_delivery_limit != 0 ? traits->default_delivery_limit : -1);
     out->delivery_limit = limit < 0 ? UNLIMITED : limit;
+    out->return_limit = number_or(queue, ARG_RETURN_LIMIT, UNLIMITED);
 
     int64_t min_ms = number_or(queue, ARG_DELAYED_RETRY_MIN, 0);
     int64_t max_ms = number_or(queue, ARG_DELAYED_RETRY_MAX, min_ms);

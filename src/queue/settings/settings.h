@@ -31,7 +31,8 @@ struct queue_settings {
     int64_t max_priority; /* 0 for none; 31 for a quorum queue */
     bool single_active_consumer;
     int64_t consumer_timeout_ms; /* never 0 */
-    int64_t delivery_limit;
+    int64_t delivery_limit;      /* a message dies at the failure after this many... */
+    int64_t return_limit;        /* ...or at this return, whether a failure or not */
 
     enum delayed_retry delayed_retry;
     int64_t delayed_retry_min_ms, delayed_retry_max_ms; /* 0 < min <= max, unless disabled */
