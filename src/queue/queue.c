@@ -69,6 +69,10 @@ static void lead(struct queue *queue) {
 
 static void run(struct task *task) {
     struct queue *queue = container_of(task, struct queue, task);
+    if (queue->handover.watcher != NULL)
+        task_schedule(queue->loop, queue->handover.watcher);
+    if (queue->handover.is_frozen)
+        return;
     queue_refresh_budget(queue);
     queue->wake_ms = UINT64_MAX;
     outbox_release(queue);
@@ -126,6 +130,7 @@ void queue_close(struct queue **handle) {
     log_watch(queue->log, NULL);
     task_cancel(&queue->task);
     timer_stop(queue->loop, &queue->timer);
+    slice_release(&queue->handover.live);
     meter_free(&queue->meter);
     free(queue);
 }

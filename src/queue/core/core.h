@@ -74,6 +74,12 @@ struct machine {
     bool (*idle)(struct queue *queue);
     uint64_t (*next_offset)(struct queue *queue);
     bool (*is_passing_on)(struct queue *queue); /* a deletion now would lose dead letters */
+
+    /* For queue/handover.h, of a machine that can be handed over. */
+    bool (*is_forwarding)(struct queue *queue); /* the forwarder has yet to report on a message */
+    /* What `save` leaves out. It is restored after the snapshot, and before take_over. */
+    void (*save_transient)(struct queue *queue, struct buffer *state);
+    void (*restore_transient)(struct queue *queue, struct cursor *state);
 };
 
 extern const struct machine fifo_machine, stream_machine, delay_machine;
@@ -152,6 +158,15 @@ struct queue {
     uint64_t keep_asked_ms;
     /* Retired by an if-empty delete: it refuses messages instead of holding them back. */
     bool retired_empty;
+
+    struct handover {
+        struct task *watcher;
+        uint64_t
+            leaving_since_ms; /* 0, or since when it has sent no dead letter in order to freeze */
+        struct slice live;    /* from queue_continue, until it takes over */
+        bool is_frozen;
+        bool is_continued; /* it took over from a frozen queue, whose consumers are still there */
+    } handover;
 
     /* accounting.c */
     struct account account;
@@ -232,6 +247,8 @@ uint64_t replica_append_entry(struct queue *queue, enum entry_kind kind, struct 
 /* The same for an entry whose body is one number. */
 uint64_t replica_append_number(struct queue *queue, enum entry_kind kind, uint64_t number,
                                enum log_durability durability);
+/* Appends a snapshot's state. The ranges that it keeps are ascending and disjoint. */
+void replica_save(struct queue *queue, struct buffer *state, struct keep *keep);
 void replica_maybe_snapshot(struct queue *queue);
 void replica_count_churn(struct queue *queue, uint64_t bytes, bool durable);
 /* The machine no longer needs that much of the entry at that index. */
@@ -250,6 +267,10 @@ void accounting_refuse(struct queue *queue, uint64_t count);
 void accounting_work(struct queue *queue);
 void accounting_forget_losses(struct queue *queue);
 void accounting_report(const struct queue *queue, struct queue_report *report);
+
+/* handover.c */
+
+void handover_restore(struct queue *queue); /* the first step of taking over */
 
 /* newer.c */
 

@@ -124,7 +124,7 @@ static void attach(struct queue *queue, const struct mail *mail) {
                             .incarnation = mail->attach.incarnation,
                             .attachment = mail->attachment};
     bool may_read = queue_traits(queue->def)->is_log && queue->stage != STAGE_RESTORING;
-    if (origin.is_reader ? !may_read : queue->stage != STAGE_LEADING) {
+    if (origin.is_reader ? !may_read : queue->stage != STAGE_LEADING || queue->handover.is_frozen) {
         origin_post(queue, &origin, moved(queue));
         return;
     }

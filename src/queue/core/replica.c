@@ -184,6 +184,7 @@ static void take_over(struct queue *queue) {
     queue->stage = STAGE_LEADING;
     queue->inherited_index = queue->replay.position;
     queue->term = log_term(queue->log);
+    handover_restore(queue);
     if (queue->machine->take_over != NULL)
         queue->machine->take_over(queue);
     lifetime_take_over(queue);
@@ -192,7 +193,7 @@ static void take_over(struct queue *queue) {
         replica_request_snapshot(queue);
     }
     queue->damaged = false;
-    if (queue_is_replicated(queue))
+    if (queue_is_replicated(queue) || queue->handover.is_continued)
         absence_gather(queue);
 }
 
@@ -265,20 +266,23 @@ void replica_request_snapshot(struct queue *queue) {
     queue->churn_bytes = UINT64_MAX;
 }
 
+void replica_save(struct queue *queue, struct buffer *state, struct keep *keep) {
+    write_u8(state, SNAPSHOT_VERSION);
+    write_u64(state, queue->unused_before_ms);
+    write_u64(state, queue->last_batch_ms);
+    write_u64(state, queue->retired_mark);
+    write_varint(state, queue->sender_count);
+    for (size_t i = 0; i < queue->sender_count; i++)
+        write_sender(state, &queue->senders[i]);
+    accounting_save(queue, state);
+    queue->machine->save(queue, state, keep);
+    keep_merge(keep);
+}
+
 static void save_snapshot(struct queue *queue, bool only_if_drained) {
     struct buffer state = {0};
     struct keep keep = {0};
-    write_u8(&state, SNAPSHOT_VERSION);
-    write_u64(&state, queue->unused_before_ms);
-    write_u64(&state, queue->last_batch_ms);
-    write_u64(&state, queue->retired_mark);
-    write_varint(&state, queue->sender_count);
-    for (size_t i = 0; i < queue->sender_count; i++)
-        write_sender(&state, &queue->senders[i]);
-    accounting_save(queue, &state);
-    queue->machine->save(queue, &state, &keep);
-    keep_merge(&keep);
-
+    replica_save(queue, &state, &keep);
     struct log_snapshot snapshot = {.index = queue->stage == STAGE_LEADING ? log_last(queue->log)
                                                                            : queue->replay.position,
                                     .state = buffer_take(&state)};

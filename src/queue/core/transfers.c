@@ -68,7 +68,7 @@ bool transfers_next(struct transfers *transfers, struct queue *queue, uint64_t *
     }
     *id = first_in_turn(transfers).id;
     return transfers->bytes_under_way < WINDOW_BYTES && queue_has_budget(queue) &&
-           !queue->stopping && !log_is_full(queue->log) &&
+           !queue->stopping && queue->handover.leaving_since_ms == 0 && !log_is_full(queue->log) &&
            message_index(*id) <= queue_visible_index(queue);
 }
 

@@ -196,5 +196,8 @@ void backlog_replay(struct backlog *backlog, struct cursor *changes, bool damage
 /* Transient messages are left out of the state, but not out of `keep`. */
 void backlog_save(const struct backlog *backlog, struct buffer *state, struct keep *keep);
 void backlog_restore(struct backlog *backlog, struct cursor *state, unsigned version);
+/* The transient messages, for a backlog that has been restored from the same moment. */
+void backlog_save_transient(const struct backlog *backlog, struct buffer *state);
+void backlog_restore_transient(struct backlog *backlog, struct cursor *state);
 /* For backlog_restore: takes an entry whose slots are filled in. */
 void backlog_adopt(struct backlog *backlog, struct open_entry *entry);

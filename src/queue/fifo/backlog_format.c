@@ -285,3 +285,31 @@ void backlog_restore(struct backlog *backlog, struct cursor *state, unsigned ver
     for (uint32_t i = 0; i < backlog->lane_count && !state->failed; i++)
         restore_lane(backlog, &backlog->lanes[i], state);
 }
+
+void backlog_save_transient(const struct backlog *backlog, struct buffer *state) {
+    size_t position = 0;
+    for (struct open_entry *entry; (entry = id_map_next(&backlog->open, &position)) != NULL;) {
+        if (!(entry->flags & BATCH_DURABLE)) {
+            write_u8(state, true);
+            save_entry(state, entry);
+        }
+    }
+    write_u8(state, false);
+    for (uint32_t i = 0; i < backlog->lane_count; i++) {
+        struct amount transient = backlog->lanes[i].unopened;
+        amount_take(&transient, backlog->lanes[i].durable);
+        write_varint(state, transient.count);
+        write_varint(state, transient.bytes);
+    }
+}
+
+void backlog_restore_transient(struct backlog *backlog, struct cursor *state) {
+    while (read_u8(state))
+        restore_entry(backlog, state);
+    for (uint32_t i = 0; i < backlog->lane_count; i++) {
+        struct amount transient = {.count = read_varint(state)};
+        transient.bytes = read_varint(state);
+        amount_add(&backlog->lanes[i].unopened, transient);
+        amount_add(&backlog->unopened, transient);
+    }
+}

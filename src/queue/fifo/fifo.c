@@ -34,6 +34,20 @@ static void restore(struct queue *queue, struct cursor *state) {
     backlog_restore(&fifo_of(queue)->backlog, state, queue->snapshot_version);
 }
 
+static void save_transient(struct queue *queue, struct buffer *state) {
+    write_varint(state, fifo_of(queue)->transient_floor);
+    backlog_save_transient(&fifo_of(queue)->backlog, state);
+}
+
+static void restore_transient(struct queue *queue, struct cursor *state) {
+    fifo_of(queue)->transient_floor = read_varint(state);
+    backlog_restore_transient(&fifo_of(queue)->backlog, state);
+}
+
+static bool is_forwarding(struct queue *queue) {
+    return fifo_of(queue)->dead_letters.bytes_under_way > 0;
+}
+
 static void apply_batch(struct queue *queue, uint64_t index, const struct batch *batch,
                         struct bytes records) {
     backlog_add(&fifo_of(queue)->backlog, index, batch, records.len);
@@ -73,7 +87,9 @@ static void resume_retries_and_dead_letters(struct fifo *fifo) {
 
 static void take_over(struct queue *queue) {
     struct fifo *fifo = fifo_of(queue);
-    fifo->transient_floor = fifo->offered_index = log_last(queue->log);
+    fifo->offered_index = log_last(queue->log);
+    if (!queue->handover.is_continued)
+        fifo->transient_floor = log_last(queue->log);
     fifo->opened_committed = fifo->opened_pending = fifo->backlog.opened_count;
     backlog_lead(&fifo->backlog, &queue->changes);
     if (fifo->backlog.old_ttl == OLD_TTL_NEEDED)
@@ -206,4 +222,7 @@ const struct machine fifo_machine = {
     .transferred = transferred,
     .idle = idle,
     .is_passing_on = is_passing_on,
+    .is_forwarding = is_forwarding,
+    .save_transient = save_transient,
+    .restore_transient = restore_transient,
 };

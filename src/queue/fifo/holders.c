@@ -17,9 +17,21 @@ void fifo_record_seats(struct fifo *fifo) {
     }
 }
 
+static void await_holders(struct fifo *fifo) {
+    size_t position = 0;
+    for (struct open_entry *entry; (entry = id_map_next(&fifo->backlog.open, &position)) != NULL;)
+        for (uint32_t i = 0; i < entry->count; i++)
+            if (entry->slots[i].state == SLOT_OUT)
+                absence_inherit(fifo->queue, (uint32_t)entry->slots[i].detail, 0);
+}
+
 void fifo_inherit_holders(struct fifo *fifo) {
     struct queue *queue = fifo->queue;
     struct backlog *backlog = &fifo->backlog;
+    if (queue->handover.is_continued) { /* its state shows every delivery */
+        await_holders(fifo);
+        return;
+    }
     if (backlog->delivering || (queue->damaged && queue_is_replicated(queue)))
         backlog_suspect(backlog);
     if (!queue_is_replicated(queue)) {
@@ -30,11 +42,7 @@ void fifo_inherit_holders(struct fifo *fifo) {
         backlog_set_delivering(backlog, false);
     for (size_t i = 0; i < backlog->seat_count; i++)
         absence_inherit(queue, backlog->seats[i].node, backlog->seats[i].flags);
-    size_t position = 0;
-    for (struct open_entry *entry; (entry = id_map_next(&backlog->open, &position)) != NULL;)
-        for (uint32_t i = 0; i < entry->count; i++)
-            if (entry->slots[i].state == SLOT_OUT)
-                absence_inherit(queue, (uint32_t)entry->slots[i].detail, 0);
+    await_holders(fifo);
 }
 
 void fifo_node_left(struct queue *queue, uint32_t node) {

@@ -99,6 +99,9 @@ const struct argument queue_arguments[ARG_COUNT] = {
         CHOICES("client-local", "min-masters", "random"), .with_policy = MERGE_SECOND,
         .bad_choice = "invalid_queue_locator_arg", .noun = "master locator",
         .policy_skips = QUORUM | STREAM},
+    [ARG_MUTE_FINDINGS] = {
+        .key = "mute-findings", .targets = TARGET_QUEUES, .kind = VALUE_NAME, .with_operator = MERGE_SECOND,
+        .noun = "list of findings. Must be one string, with commas between the kinds"},
     [ARG_ALTERNATE_EXCHANGE] = {
         .key = "alternate-exchange", .targets = TARGET_EXCHANGE, .kind = VALUE_NAME,
         .noun = "alternate exchange name"},

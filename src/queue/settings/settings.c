@@ -74,6 +74,10 @@ static int64_t number_or(const struct queue_def *queue, enum argument_id id, int
     return is_set(choice) ? choice.number : otherwise;
 }
 
+struct bytes queue_muted_findings(const struct queue_def *queue) {
+    return choose(queue, ARG_MUTE_FINDINGS).value.data;
+}
+
 static void resolve_dead_letters(struct queue_settings *out, const struct queue_def *queue) {
     out->overflow = (enum overflow)number_or(queue, ARG_OVERFLOW, OVERFLOW_DROP_HEAD);
     if (!queue_traits(queue)->dead_letters_refused && out->overflow == OVERFLOW_REJECT_PUBLISH_DLX)

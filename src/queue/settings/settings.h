@@ -57,6 +57,9 @@ void queue_settings_explain(struct buffer *out, const struct queue_def *queue,
  */
 const char *queue_setting_without_effect(const struct queue_def *queue);
 
+/* The policy key mute-findings: kinds of the doctor's findings, separated by commas. */
+struct bytes queue_muted_findings(const struct queue_def *queue);
+
 /* Appends the table that RabbitMQ calls effective_policy_definition: both policies, merged. */
 void queue_effective_policy(struct buffer *out, const struct queue_def *queue);
 
