@@ -86,11 +86,17 @@ static bool check_conditions(struct topology_op *op, const struct queue_def *que
                      queue_label(queue).text, op->if_unused ? "if-unused" : "if-empty");
 }
 
+/* Its owner means this very queue, whatever the rest of the cluster has done with the name. */
+static bool is_callers_own(const struct topology_op *op, const struct queue_def *queue) {
+    struct error unused;
+    return queue != NULL && queue->exclusive && queue_check_owner(queue, op_owner(op), &unused);
+}
+
 static void delete_queue(struct topology_op *op) {
-    if (!op_is_current(op, delete_queue))
-        return;
     const struct vhost *vhost = op_vhost(op);
     struct queue_def *queue = vhost == NULL ? NULL : vhost_find_queue(vhost, op->name);
+    if (!is_callers_own(op, queue) && !op_is_current(op, delete_queue))
+        return;
     if (queue == NULL)
         op_finish(op, vhost != NULL);
     else if (op_may_use(op, queue) && check_conditions(op, queue))

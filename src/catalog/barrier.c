@@ -78,7 +78,10 @@ void barrier_advance(struct catalog_driver *driver) {
     /* A leader's last entry may never commit once another has taken over. */
     if (barrier->leader.term == 0 || barrier->leader.term < log_term(driver->log))
         barrier->leader = find_leader(driver);
-    if (barrier->leader.term != 0 && driver_applied_through(driver) >= barrier->leader.last_index) {
+    /* What was applied early in another term may not be in this leader's log. */
+    bool is_in_step = driver->early.index == 0 || driver->early.term == barrier->leader.term;
+    if (barrier->leader.term != 0 && is_in_step &&
+        driver_applied_through(driver) >= barrier->leader.last_index) {
         barrier->passed = barrier->started;
         timer_stop(driver->loop, &barrier->timer);
         task_schedule(driver->loop, &driver->run);

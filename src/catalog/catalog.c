@@ -4,6 +4,7 @@
 #include "base/cursor.h"
 #include "base/numbers.h"
 #include "base/sequence.h"
+#include "cluster/raft/group.h"
 
 #include <inttypes.h>
 
@@ -114,6 +115,7 @@ static struct replay_fault restore(struct replay *replay, const struct log_snaps
     if (snapshot->index <= driver->catalog->applied)
         return (struct replay_fault){.kind = REPLAY_SOUND};
     driver->catalog->applied = snapshot->index;
+    driver->early = (struct early_entry){0};
     driver->snapshot_bytes = snapshot->state.bytes.len;
     driver->bytes_since_snapshot = 0;
     bool ok = snapshot_restore(driver->catalog, snapshot->state.bytes, &driver->restore_error);
@@ -198,16 +200,25 @@ static void apply_once(struct catalog_driver *driver, const struct stamp *stamp,
     conclude(driver, &result);
 }
 
-/* On a lone node only a crash can undo an entry, so a command that a restart would undo anyway need
- * not wait for its sync. */
+/* Waiting for as many bytes as the last snapshot took keeps the cost per command constant. */
+static bool is_snapshot_due(const struct catalog_driver *driver) {
+    return driver->bytes_since_snapshot >=
+           max_u64(driver->snapshot_bytes, driver->options.snapshot_every_bytes);
+}
+
 static bool may_apply_early(struct replay *replay, const struct log_entry *entry) {
     const struct catalog_driver *driver = driver_of(replay);
     struct stamp stamp;
     struct catalog_command command;
     struct bytes head = {entry->head, entry->head_len};
-    return decode_entry(head, entry->body.bytes, &stamp, &command).kind == REPLAY_SOUND &&
-           is_own(driver, &stamp) && state_is_transient(driver->catalog, &command) &&
-           driver_is_alone(driver);
+    if (decode_entry(head, entry->body.bytes, &stamp, &command).kind != REPLAY_SOUND ||
+        !early_suits(driver, &command))
+        return false;
+    if (driver_is_alone(driver))
+        return is_own(driver, &stamp);
+    /* A follower can save a snapshot only when its disk has caught up. */
+    return early_is_held(driver, entry->index) &&
+           (log_can_append(driver->log) || !is_snapshot_due(driver));
 }
 
 static struct replay_fault apply_entry(struct replay *replay, const struct log_entry *entry) {
@@ -218,6 +229,9 @@ static struct replay_fault apply_entry(struct replay *replay, const struct log_e
                                              entry->body.bytes, &stamp, &command);
     if (fault.kind != REPLAY_SOUND)
         return fault;
+    early_follow_term(driver, entry->index);
+    if (entry->index > log_chosen(driver->log) && !driver_is_alone(driver))
+        driver->early = (struct early_entry){entry->index, driver->catalog->term};
     driver->catalog->applied = entry->index;
     driver->bytes_since_snapshot += entry->head_len + entry->body.bytes.len;
     apply_once(driver, &stamp, &command);
@@ -268,14 +282,12 @@ static void continue_snapshot(struct catalog_driver *driver) {
     slice_release(&snapshot.state);
 }
 
-/* Waiting for as many bytes as the last snapshot took keeps the cost per command constant. */
 static void save_snapshot_if_due(struct catalog_driver *driver) {
-    uint64_t due_bytes = max_u64(driver->snapshot_bytes, driver->options.snapshot_every_bytes);
     bool is_wanted = driver->is_ready && log_wants_snapshot(driver->log);
     /* A follower's log would drop a snapshot that is ahead of its commit index. */
     bool is_ahead_of_disk =
         driver->catalog->applied > log_committed(driver->log) && !log_can_append(driver->log);
-    if ((driver->bytes_since_snapshot < due_bytes && !is_wanted) || is_ahead_of_disk ||
+    if ((!is_snapshot_due(driver) && !is_wanted) || is_ahead_of_disk ||
         !log_has_room(driver->log, driver->snapshot_bytes + driver->bytes_since_snapshot,
                       FOR_SNAPSHOT))
         return;
@@ -293,15 +305,27 @@ static void apply_entries(struct catalog_driver *driver) {
     task_postpone(driver->loop, &driver->run);
 }
 
+static void restart_if_ahead_of_cluster(struct catalog_driver *driver) {
+    if (driver->is_broken || !early_is_lost(driver))
+        return;
+    logger_write(
+        &driver->loop->logger, LEVEL_WARNING,
+        "a change to a transient queue was applied here, but lost with a node that crashed; "
+        "restarting, to read the definitions anew");
+    driver->is_broken = true;
+    driver->options.restart(driver->options.context);
+}
+
 static void run(struct task *task) {
     struct catalog_driver *driver = container_of(task, struct catalog_driver, run);
     struct catalog *catalog = driver->catalog;
+    restart_if_ahead_of_cluster(driver);
     if (state_is_busy(catalog)) {
         struct catalog_result result = {0};
         state_continue(catalog, &result);
         conclude(driver, &result);
         task_postpone(driver->loop, task);
-    } else if (driver->snapshot.out.len > 0) {
+    } else if (!driver->is_broken && driver->snapshot.out.len > 0) {
         continue_snapshot(driver);
     } else if (!driver->is_broken && load(driver)) {
         requests_send(driver);
@@ -309,6 +333,7 @@ static void run(struct task *task) {
         tell_waiting_peers(driver);
         barrier_advance(driver);
         upgrade_take_first_level(driver);
+        early_enable(driver);
         if (!driver->is_broken && !state_is_busy(catalog))
             save_snapshot_if_due(driver);
     }
@@ -357,7 +382,7 @@ static void accept_proposal(struct catalog_driver *driver, uint32_t from, struct
                      "node %s proposed a change of definitions that this release cannot read",
                      peers_name(driver->peers, from));
     } else if (log_can_append(driver->log)) {
-        log_append(driver->log, head, body, LOG_SYNC);
+        log_append(driver->log, head, body, early_suits(driver, &command) ? LOG_LAZY : LOG_SYNC);
     } else {
         const uint8_t refusal = MESSAGE_NOT_LEADING;
         peers_send(driver->peers, from, PEER_CATALOG, (struct bytes){&refusal, 1},

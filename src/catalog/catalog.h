@@ -8,6 +8,7 @@
 #include "catalog/command.h"
 #include "catalog/entities.h"
 
+struct group;
 struct log;
 struct loop;
 struct peers;
@@ -32,6 +33,11 @@ struct catalog_options {
     void (*level_raised)(void *context, uint32_t level);
     void (*outdated)(void *context, const struct error *err);
     void *context;
+
+    /* The group behind `log`, which a cluster needs. `restart` is called if this node has applied a
+     * change that the cluster has lost: it must stop, and read the catalog anew. */
+    struct group *group;
+    void (*restart)(void *context);
 };
 
 /* The log is read in later tasks, so an observer added at once sees every change. Until `ready` the
@@ -55,10 +61,10 @@ typedef void catalog_done(void *context, const struct catalog_result *result);
 struct catalog_request;
 
 /* Copies the command. `done`, which may be NULL, is called once and never from within this call:
- * when the change is durable and every live node has applied it, or when it has failed. Without a
- * majority it fails within seconds with INTERNAL_ERROR. The request is gone when `done` is called.
- * With no `done` it is tried until it is applied. One node's commands are applied in the order that
- * it submitted them. */
+ * when the change is durable (unless it concerns only transient queues) and every live node has
+ * applied it, or when it has failed. Without a majority it fails within seconds with
+ * INTERNAL_ERROR. The request is gone when `done` is called. With no `done` it is tried until it is
+ * applied. One node's commands are applied in the order that it submitted them. */
 struct catalog_request *catalog_submit(struct catalog *catalog,
                                        const struct catalog_command *command, catalog_done *done,
                                        void *context);

@@ -241,6 +241,7 @@ static const layout raise_level = {
     FIELD(TAG_LEVEL, raise_level.level),
     FIELD(TAG_ENABLED, raise_level.only_if_unset),
 };
+static const layout set_term = {FIELD(TAG_NUMBER, set_term.term)};
 
 static const struct place *const layouts[CATALOG_OP_END] = {
     [CATALOG_PUT_NODE] = put_node,
@@ -279,6 +280,7 @@ static const struct place *const layouts[CATALOG_OP_END] = {
     [CATALOG_KEEP_QUEUE] = keep_queue,
     [CATALOG_SET_CLOSING] = vhost_flag,
     [CATALOG_RAISE_LEVEL] = raise_level,
+    [CATALOG_SET_TERM] = set_term,
 };
 
 _Static_assert(offsetof(struct catalog_command, add_queue) + sizeof(struct command_add_queue) ==

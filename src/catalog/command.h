@@ -51,6 +51,7 @@ enum catalog_op {
     CATALOG_KEEP_QUEUE,        /* keep_queue */
     CATALOG_SET_CLOSING,       /* vhost, vhost_flag */
     CATALOG_RAISE_LEVEL,       /* raise_level */
+    CATALOG_SET_TERM,          /* set_term */
     CATALOG_OP_END,
 };
 
@@ -242,6 +243,11 @@ struct command_raise_level {
     bool only_if_unset; /* do nothing if the cluster has a level */
 };
 
+/* Raises catalog->term, which follows the log's terms from then on. */
+struct command_set_term {
+    uint64_t term;
+};
+
 struct catalog_command {
     enum catalog_op op;
     struct bytes vhost;
@@ -276,6 +282,7 @@ struct catalog_command {
         struct command_import_part import_part;
         struct command_set_loaded_digest set_loaded_digest;
         struct command_raise_level raise_level;
+        struct command_set_term set_term;
     };
 };
 

@@ -51,6 +51,10 @@ struct catalog_peer {
     uint64_t expired_incarnation;
 };
 
+struct early_entry {
+    uint64_t index, term;
+};
+
 struct catalog_driver {
     struct catalog *catalog;
     struct catalog_options options;
@@ -64,7 +68,8 @@ struct catalog_driver {
 
     struct replay replay;
     struct error restore_error;
-    bool is_ready, is_broken, is_taking_level;
+    bool is_ready, is_broken, is_taking_level, has_asked_for_term;
+    struct early_entry early; /* the last one applied, until a majority has synced it; or zeros */
     uint32_t reported_level;
     struct stamp applying; /* of the last command */
     size_t snapshot_bytes, bytes_since_snapshot;
@@ -90,6 +95,14 @@ uint64_t driver_applied_through(const struct catalog_driver *driver);
 /* upgrade.c. Gives a cluster with no level the newest that all its nodes speak, once they all
  * run. */
 void upgrade_take_first_level(struct catalog_driver *driver);
+
+/* early.c */
+bool early_suits(const struct catalog_driver *driver, const struct catalog_command *command);
+void early_enable(struct catalog_driver *driver); /* once the cluster's level allows it */
+void early_follow_term(struct catalog_driver *driver,
+                       uint64_t index); /* before applying an entry */
+bool early_is_held(const struct catalog_driver *driver, uint64_t index);
+bool early_is_lost(struct catalog_driver *driver);
 
 /* barrier.c */
 void barrier_init(struct catalog_driver *driver);

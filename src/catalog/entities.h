@@ -263,6 +263,7 @@ struct catalog {
     struct name_map owners;
     struct list observers, origins;
     uint64_t next_id, route_mark;
+    uint64_t term; /* of the last entry; 0 until the catalog of a cluster follows them (early.c) */
     size_t administrator_count; /* of users with can_administer */
     struct import_job *import;  /* the one that is being applied, if it takes several turns */
     struct sweep *sweep;        /* likewise */

@@ -16,7 +16,7 @@ struct catalog_request {
     struct list_node in_stage;
     uint64_t sequence;
     struct slice command;
-    bool is_transient;
+    bool is_lazy;
     bool never_gives_up;
     bool was_sent;
     uint64_t round;    /* of the barrier, which has to pass first; or 0 */
@@ -89,7 +89,7 @@ struct catalog_request *catalog_submit(struct catalog *catalog,
     struct catalog_request *request = request_new(driver, done, context);
     request->sequence = ++driver->last_sequence;
     request->command = buffer_take(&encoded);
-    request->is_transient = is_transient;
+    request->is_lazy = early_suits(driver, command);
     request->never_gives_up =
         done == NULL || command->op == CATALOG_START_NODE || command->op == CATALOG_RELEASE_OWNER;
     /* A proposed command can commit at any later time, so first check for a majority. */
@@ -189,9 +189,8 @@ static bool send_one(struct catalog_driver *driver, const struct catalog_request
     struct bytes head = {message, sizeof message};
 
     if (log_can_append(driver->log)) {
-        bool is_lazy = request->is_transient && driver_is_alone(driver);
         log_append(driver->log, bytes_skip(head, 1), request->command,
-                   is_lazy ? LOG_LAZY : LOG_SYNC);
+                   request->is_lazy ? LOG_LAZY : LOG_SYNC);
         return true;
     }
     return driver->sent_to != 0 && driver->sent_to != driver->self &&

@@ -156,6 +156,8 @@ static void write_start(struct buffer *out, const struct catalog *catalog) {
     write_u8(out, catalog->seeded);
     write_origins(out, catalog);
     EMIT(out, CATALOG_SET_LOADED_DIGEST, .set_loaded_digest = {.digest = catalog->loaded_digest});
+    if (catalog->term != 0)
+        EMIT(out, CATALOG_SET_TERM, .set_term = {.term = catalog->term});
     catalog_for_each (struct catalog_node, node, &catalog->nodes) {
         EMIT(out, CATALOG_PUT_NODE,
              .put_node = {.node = node->id, .name = node->name, .port = node->port});
@@ -268,6 +270,7 @@ static bool replay(struct catalog *catalog, struct bytes snapshot, struct error 
     in.failed |= version == 0;
     catalog->level = version == 1 ? 0 : read_u32(&in);
     catalog->next_id = read_u64(&in);
+    catalog->term = 0;
     catalog->seeded = read_u8(&in);
     read_origins(&in, catalog, version);
     struct catalog_command command;

@@ -53,6 +53,7 @@ static const struct operation {
     [CATALOG_KEEP_QUEUE] = {apply_keep_queue, 0},
     [CATALOG_SET_CLOSING] = {apply_set_closing, IN_VHOST | HARMS_IF_LATE},
     [CATALOG_RAISE_LEVEL] = {apply_raise_level, HARMS_IF_LATE},
+    [CATALOG_SET_TERM] = {apply_set_term, 0},
 };
 
 struct catalog *state_new(const struct hash_key *hash_key) {

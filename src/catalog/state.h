@@ -139,6 +139,9 @@ void sweep_start(struct catalog *catalog, struct sweep sweep); /* runs the first
 void sweep_continue(struct catalog *catalog);
 void sweep_finish(struct catalog *catalog); /* in one piece; harmless if there is none */
 
+/* early.c */
+bool apply_set_term(struct change *change);
+
 /* level.c */
 bool level_check_nodes(struct catalog *catalog, uint32_t level,
                        struct error *err); /* all speak it */

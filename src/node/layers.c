@@ -103,6 +103,8 @@ static void open_catalog(struct node *node) {
         .level_raised = on_level_raised,
         .outdated = on_outdated,
         .context = node,
+        .group = group,
+        .restart = node_steward_host(node).restart,
     });
 }
 

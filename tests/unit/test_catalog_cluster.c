@@ -10,7 +10,8 @@ enum { TIMEOUT_MS = 90000, ANSWERS_MAX = 1024 };
 struct site {
     struct replica *replica;
     struct catalog *catalog;
-    bool is_ready;
+    size_t snapshot_every_bytes;
+    bool is_ready, must_restart;
 };
 
 struct answer {
@@ -26,6 +27,15 @@ struct world {
 static void on_ready(void *context, const struct error *err) {
     assert_null(err);
     ((struct site *)context)->is_ready = true;
+}
+
+static void on_restart(void *context) {
+    ((struct site *)context)->must_restart = true;
+}
+
+/* A catalog takes a level only if somebody follows it. */
+static void on_level_raised(void *context, uint32_t level) {
+    (void)context, (void)level;
 }
 
 static void on_answer(void *context, const struct catalog_result *result) {
@@ -45,10 +55,12 @@ static void await(struct world *world, bool *flag) {
 static void open_site(struct site *site) {
     if (site->replica->os == NULL)
         replica_start(site->replica);
-    site->is_ready = false;
+    site->is_ready = site->must_restart = false;
     site->catalog = catalog_open(&(struct catalog_options){
         os_loop(site->replica->os), group_log(site->replica->catalog), site->replica->peers,
-        .snapshot_every_bytes = 512, .ready = on_ready, .context = site});
+        .snapshot_every_bytes = site->snapshot_every_bytes, .ready = on_ready,
+        .level_raised = on_level_raised, .context = site, .group = site->replica->catalog,
+        .restart = on_restart});
 }
 
 static void crash(struct site *site) {
@@ -64,16 +76,22 @@ static struct catalog_result perform(struct world *world, size_t site,
     return answer.result;
 }
 
-static void world_start(struct world *world, uint64_t seed, size_t size) {
+static void world_start_with(struct world *world, uint64_t seed, size_t size,
+                             size_t snapshot_every_bytes) {
     *world = (struct world){.rig = rig_formed(seed, size)};
     for (size_t i = 0; i < size; i++) {
-        world->sites[i].replica = &world->rig->nodes[i];
+        world->sites[i] =
+            (struct site){&world->rig->nodes[i], .snapshot_every_bytes = snapshot_every_bytes};
         open_site(&world->sites[i]);
     }
     for (size_t i = 0; i < size; i++)
         await(world, &world->sites[i].is_ready);
     assert_true(
         perform(world, 0, COMMAND(CATALOG_PUT_VHOST, .put_vhost = {.name = BYTES("/")})).ok);
+}
+
+static void world_start(struct world *world, uint64_t seed, size_t size) {
+    world_start_with(world, seed, size, 512);
 }
 
 static void world_end(struct world *world) {
@@ -141,6 +159,96 @@ static void a_lone_node_answers_for_a_transient_queue_before_any_sync(void **sta
     await(&world, &site->is_ready);
     assert_true(has_queue(site, "durable") && !has_queue(site, "transient"));
     world_end(&world);
+}
+
+static void set_sync_time(struct world *world, uint64_t longest_ms) {
+    sim_run_for(world->rig->sim, 1000);
+    for (size_t i = 0; i < world->rig->size; i++)
+        sim_conditions(world->sites[i].replica->host)->job_delay_us = longest_ms * 1000;
+}
+
+static void a_cluster_answers_for_a_transient_queue_before_any_sync(void **state) {
+    (void)state;
+    for (size_t size = 2; size <= 5; size++) {
+        struct world world;
+        world_start_with(&world, size, size, 0);
+        set_sync_time(&world, 4000);
+        for (size_t i = 0; i < size; i++) {
+            uint64_t start_us = sim_now_us(world.rig->sim);
+            assert_true(
+                perform(&world, i, ADD_QUEUE(&world.sites[i], "reply", .durable = false)).created);
+            assert_true(perform(&world, i,
+                                COMMAND(CATALOG_BIND, ROOT,
+                                        .binding = {.source = BYTES("amq.direct"),
+                                                    .destination = BYTES("reply")}))
+                            .created);
+            for (size_t j = 0; j < size; j++)
+                assert_int_equal(world.sites[j].catalog->binding_count, 1);
+            uint64_t id = vhost_find_queue(root_of(world.sites[i].catalog), BYTES("reply"))->id;
+            assert_true(
+                perform(&world, i, COMMAND(CATALOG_DELETE_QUEUE, .delete_queue = {.id = id})).ok);
+            for (size_t j = 0; j < size; j++)
+                assert_false(has_queue(&world.sites[j], "reply"));
+            assert_in_range(sim_now_us(world.rig->sim) - start_us, 0, 20000);
+        }
+        world_end(&world);
+    }
+}
+
+static uint64_t id_of(const struct site *site, const char *name) {
+    return vhost_find_queue(root_of(site->catalog), bytes_of(name))->id;
+}
+
+static void a_node_that_applied_what_the_cluster_has_lost_restarts(void **state) {
+    (void)state;
+    for (size_t survivor = 0; survivor < 3; survivor++) {
+        struct world world;
+        world_start_with(&world, 6, 3, 0);
+        struct site *site = &world.sites[survivor];
+        size_t others[] = {(survivor + 1) % 3, (survivor + 2) % 3};
+        set_sync_time(&world, 4000);
+        assert_true(perform(&world, survivor, ADD_QUEUE(site, "lost", .durable = false)).created);
+        replica_cut_off(site->replica, true);
+        for (size_t i = 0; i < 2; i++)
+            crash(&world.sites[others[i]]);
+        set_sync_time(&world, 1);
+        for (size_t i = 0; i < 2; i++)
+            open_site(&world.sites[others[i]]);
+        struct site *other = &world.sites[others[0]];
+        await(&world, &other->is_ready);
+        assert_false(has_queue(other, "lost"));
+        assert_true(perform(&world, others[0], ADD_QUEUE(other, "kept", .durable = true)).created);
+        assert_true(id_of(other, "kept") > id_of(site, "lost") + 1);
+
+        replica_cut_off(site->replica, false);
+        await(&world, &site->must_restart);
+        assert_false(has_queue(site, "kept"));
+        crash(site);
+        open_site(site);
+        await(&world, &site->is_ready);
+        assert_true(id_of(site, "kept") == id_of(other, "kept") && !has_queue(site, "lost"));
+        world_end(&world);
+    }
+}
+
+static void one_crash_loses_no_transient_queue_of_the_other_nodes(void **state) {
+    (void)state;
+    for (size_t victim = 0; victim < 3; victim++) {
+        struct world world;
+        world_start_with(&world, 7, 3, 0);
+        size_t owner = (victim + 1) % 3;
+        set_sync_time(&world, 4000);
+        assert_true(
+            perform(&world, owner, ADD_QUEUE(&world.sites[owner], "reply", .durable = false))
+                .created);
+        crash(&world.sites[victim]);
+        set_sync_time(&world, 1);
+        open_site(&world.sites[victim]);
+        await(&world, &world.sites[victim].is_ready);
+        for (size_t i = 0; i < 3; i++)
+            assert_true(has_queue(&world.sites[i], "reply") && !world.sites[i].must_restart);
+        world_end(&world);
+    }
 }
 
 static void the_transient_queues_of_a_node_that_stays_down_are_deleted(void **state) {
@@ -238,6 +346,9 @@ int main(void) {
         cmocka_unit_test(a_change_through_any_node_holds_on_all_when_it_is_answered),
         cmocka_unit_test(a_minority_refuses_a_change_and_never_makes_it),
         cmocka_unit_test(a_lone_node_answers_for_a_transient_queue_before_any_sync),
+        cmocka_unit_test(a_cluster_answers_for_a_transient_queue_before_any_sync),
+        cmocka_unit_test(a_node_that_applied_what_the_cluster_has_lost_restarts),
+        cmocka_unit_test(one_crash_loses_no_transient_queue_of_the_other_nodes),
         cmocka_unit_test(the_transient_queues_of_a_node_that_stays_down_are_deleted),
         cmocka_unit_test(an_import_of_several_entries_takes_effect_on_every_node),
         cmocka_unit_test(commands_are_applied_once_and_in_order_through_failovers),

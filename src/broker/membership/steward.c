@@ -250,7 +250,8 @@ static void on_catalog_change(struct catalog_observer *observer,
 /* A node's start, or its long absence, deletes only what does not outlast a restart. */
 static bool is_dispensable(struct bytes entry) {
     return entry.len > 0 &&
-           (entry.data[0] == CATALOG_START_NODE || entry.data[0] == CATALOG_EXPIRE_NODE);
+           (entry.data[0] == CATALOG_START_NODE || entry.data[0] == CATALOG_EXPIRE_NODE ||
+            entry.data[0] == CATALOG_SET_TERM);
 }
 
 static void on_up_or_down(void *ctx, uint32_t node) {

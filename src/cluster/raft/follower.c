@@ -46,6 +46,8 @@ static void note_chosen(struct group *group, const struct group_message *msg) {
         return;
     group->log.chosen = max_u64(group->log.chosen, min_u64(msg->commit, last));
     log_notify(&group->log);
+    if (has_entry && group_message_has(msg, GROUP_LAZY))
+        holding_note_entry(group, last);
 }
 
 void follower_append(struct group *group, uint32_t from, struct group_message msg) {

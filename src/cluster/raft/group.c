@@ -86,7 +86,7 @@ void group_set_leader(struct group *group, uint32_t leader) {
     if (leader == group->leader)
         return;
     group->leader = leader;
-    group->log.chosen = 0;
+    group->log.chosen = group->held_index = 0;
     group->repair_index = 0;
     if (leader == 0)
         group->acked = 0;

@@ -41,6 +41,11 @@ void group_destroy(struct group **group);
 struct log *group_log(struct group *group);
 void group_set_segment_bytes(struct group *group, uint64_t bytes); /* 0 for the store's default */
 
+/* In the catalog's group: the last lazy entry that a majority is known to hold, synced or not. */
+uint64_t group_held(const struct group *group);
+/* The term of that entry, or of the last one if the log is shorter. */
+uint64_t group_term_at(const struct group *group, uint64_t index);
+
 struct group *groups_find(const struct groups *groups, uint64_t log_id); /* NULL if not open here */
 struct group *groups_catalog(const struct groups *groups);
 

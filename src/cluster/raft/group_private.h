@@ -13,6 +13,7 @@
  *   leader.c       handing over, and changing the membership
  *   replication.c  sending one follower the entries that it lacks
  *   follower.c     accepting entries
+ *   holding.c      which entries a majority holds in memory
  *   copy.c         sending and receiving a snapshot with the entries that it keeps
  *   progress.c     detecting that this node's data directory was restored from a backup
  *   regroup.c      continuing after half of the voters were forgotten
@@ -93,6 +94,7 @@ struct replication {
     unsigned flags; /* of its last ack */
     bool has_copy;  /* a copy was sent, so an ack that still asks for one is stale */
     uint64_t next, match;
+    uint64_t held;            /* in its memory */
     uint64_t settled;         /* the follower's commit index: a copy can omit entries up to it */
     uint64_t copy_index;      /* of the snapshot that is being copied */
     struct log_range to_read; /* entries that must be readable before the copy ends */
@@ -183,7 +185,8 @@ struct group {
     uint32_t self;
     struct disk_log *disk;
     struct engine *engine;
-    uint64_t commit; /* the highest that the library has reported */
+    uint64_t commit;     /* the highest that the library has reported */
+    uint64_t held_index; /* see group_held */
     uint32_t first_version;
     struct members wanted;
     struct membership membership; /* the latest in the log, committed or not */
@@ -310,6 +313,10 @@ uint64_t replication_pin(const struct group *group, const struct replication *re
 void follower_append(struct group *group, uint32_t from, struct group_message msg);
 void follower_resume(struct group *group); /* asks again for a refused entry, if it fits by now */
 void follower_ack(struct group *group, uint32_t to, struct group_message ack);
+
+/* holding.c */
+void holding_note_entry(struct group *group, uint64_t index); /* a follower has taken a lazy one */
+void holding_receive(struct group *group, uint32_t from, const struct group_message *msg);
 
 /* repair.c */
 void repair_run(struct group *group);

@@ -84,6 +84,8 @@ static void on_received(void *ctx, uint32_t from, struct bytes head, struct slic
         receive_from_leader(group, from, &msg);
     else if (answers_fetch(&msg))
         mend_receive(group, from, &msg);
+    else if (msg.type == GROUP_HELD)
+        holding_receive(group, from, &msg);
     else if (msg.type == GROUP_FETCH)
         fetch_receive(group, from, &msg);
     else

@@ -31,6 +31,7 @@ enum group_message_type {
      */
     GROUP_SEEN,     /* the receiver's progress as the sender last saw it; first on every peering */
     GROUP_PROGRESS, /* the sender's own progress */
+    GROUP_HELD, /* index: the last entry that the follower, or from the leader a majority, holds */
     GROUP_TYPE_END
 };
 
