@@ -7,7 +7,7 @@
 /* ISA-L 2.30 returns from its AVX-512 code with the upper halves of the registers in use. Until
  * they are cleared, the thread pays for every switch between SSE code and the C library's AVX code,
  * which made small messages three times slower. */
-static void clear_upper_registers(void) {
+void checksum_clear_registers(void) {
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx"))
         __asm__ volatile("vzeroupper");
@@ -22,6 +22,12 @@ uint32_t checksum(uint32_t so_far, struct bytes data) {
         crc = crc32_iscsi((unsigned char *)data.data, (int)part, crc);
         data = bytes_skip(data, part);
     }
-    clear_upper_registers();
+    checksum_clear_registers();
     return ~crc;
+}
+
+uint32_t checksum_zlib(struct bytes data) {
+    uint32_t crc = crc32_gzip_refl(0, data.data, data.len);
+    checksum_clear_registers();
+    return crc;
 }

@@ -33,7 +33,8 @@ static void report_failure(struct task *task) {
 static struct inquiry_answer result_of(const struct mail *answer) {
     if (answer->kind == MAIL_END)
         return (struct inquiry_answer){.messages = answer->end.next_offset,
-                                       .next_position = answer->end.last_batch_offset};
+                                       .next_position = answer->end.last_batch_offset,
+                                       .first_offset = answer->end.first_offset};
     if (answer->kind == MAIL_PAGE)
         return (struct inquiry_answer){.messages = answer->page.total,
                                        .page = answer->payload,
@@ -50,6 +51,10 @@ static struct mail mail_of(const struct broker *broker, const struct question *q
         return (struct mail){.kind = MAIL_FIND_END};
     if (question->kind == ASK_DISPOSE)
         return (struct mail){.kind = MAIL_DISPOSE, .dispose = {question->position, question->how}};
+    if (question->kind == ASK_TRACKING)
+        return (struct mail){.kind = MAIL_TRACKING,
+                             .tracking.subject = question->subject,
+                             .payload = slice_copy(question->name)};
     if (question->kind == ASK_RETIRE)
         return (struct mail){
             .kind = MAIL_RETIRE,

@@ -22,7 +22,8 @@ struct inquiry_answer {
      * (0 at the end). A page may be empty although more follow. */
     struct slice page;
     uint64_t next_position;
-    uint64_t kept_index; /* of ASK_RETIRE, for CATALOG_DELETE_QUEUE */
+    uint64_t first_offset; /* of ASK_STREAM_END */
+    uint64_t kept_index;   /* of ASK_RETIRE, for CATALOG_DELETE_QUEUE */
 };
 
 typedef void inquiry_callback(void *context, const struct inquiry_answer *answer);

@@ -21,7 +21,7 @@ struct mail_field {
     AT(run.first), AT(run.left), AT(run.count), AT(run.acquired), AT(run.failures),                \
         AT(run.redelivered)
 
-enum { MOST_FIELDS = 10 };
+enum { MOST_FIELDS = 12 };
 
 static const struct mail_field common_fields[] = {AT(queue),    AT(attachment), AT(consumer),
                                                   AT(sequence), AT(is_reader),  {0}};
@@ -35,12 +35,12 @@ static const struct {
     [MAIL_CREDIT] = {.fields = {CREDIT(credit)}},
     [MAIL_ENQUEUE] = {.fields = {AT(enqueue.count), AT(enqueue.body_bytes), AT(enqueue.lane),
                                  AT(enqueue.when_full), AT(enqueue.is_durable), AT(enqueue.has_ttl),
-                                 AT(enqueue.is_fanned_out)},
+                                 AT(enqueue.is_fanned_out), AT(enqueue.is_chunk)},
                       .answer = MAIL_STORED},
     [MAIL_SUBSCRIBE] = {.fields = {CREDIT(subscribe.credit), AT(subscribe.start),
                                    AT(subscribe.by_time), AT(subscribe.no_ack),
                                    AT(subscribe.is_exclusive), AT(subscribe.is_resumed),
-                                   AT(subscribe.was_active)},
+                                   AT(subscribe.was_active), AT(subscribe.reads_chunks)},
                         .answer = MAIL_DONE},
     [MAIL_UNSUBSCRIBE] = {.fields = {AT(unsubscribe.is_abrupt)}, .answer = MAIL_DONE},
     [MAIL_FLUSH] = {.answer = MAIL_DONE},
@@ -55,6 +55,7 @@ static const struct {
                                 AT(browse.shows_all)},
                      .answer = MAIL_PAGE},
     [MAIL_DISPOSE] = {.fields = {AT(dispose.id), AT(dispose.how)}, .answer = MAIL_COUNTED},
+    [MAIL_TRACKING] = {.fields = {AT(tracking.subject)}, .answer = MAIL_PAGE},
     [MAIL_FIND_END] = {.answer = MAIL_END},
     [MAIL_TRANSFERRED] = {.is_local = true},
     [MAIL_MAY_END] = {.is_local = true},
@@ -67,11 +68,14 @@ static const struct {
                                  AT(counted.kept_index)}},
     [MAIL_HELD] = {.fields = {AT(held.term), AT(held.last_batch_index)}},
     [MAIL_PAGE] = {.fields = {AT(page.total), AT(page.next_position)}},
-    [MAIL_END] = {.fields = {AT(end.next_offset), AT(end.last_batch_offset)}},
+    [MAIL_END] = {.fields = {AT(end.next_offset), AT(end.last_batch_offset), AT(end.first_offset)}},
     [MAIL_DELIVER] = {.fields = {RUN}},
     [MAIL_DRAINED] = {.fields = {AT(drained.limit)}},
     [MAIL_ACTIVITY] = {.fields = {AT(activity.is_active)}},
     [MAIL_CAUGHT_UP] = {.fields = {AT(caught_up.offset)}},
+    [MAIL_CHUNK] = {.fields = {AT(chunk.first), AT(chunk.left), AT(chunk.last_committed),
+                               AT(chunk.enqueued_ms), AT(chunk.count), AT(chunk.holds_records)}},
+    [MAIL_TURN] = {.fields = {AT(turn.number), AT(turn.is_active)}},
     [MAIL_LEADER] = {.is_local = true},
     [MAIL_TRANSFER] = {.is_local = true},
     [MAIL_UNUSED] = {.is_local = true},

@@ -18,12 +18,14 @@ enum mail_kind {
     /* payload: runs of all messages that the node holds. The last step of attaching. */
     MAIL_RECLAIM,
     MAIL_CREDIT, /* before MAIL_RECLAIM, it names a consumer whose MAIL_SUBSCRIBE is to come */
+    MAIL_SEATS,  /* payload: all the node's seats in a stream's groups (tracking.h) */
     /* Requests, which get an answer or MAIL_REFUSED. See question.h for the questions. */
     MAIL_ENQUEUE,   /* payload: records */
     MAIL_SUBSCRIBE, /* payload: the consumer's arguments */
     MAIL_UNSUBSCRIBE,
     MAIL_FLUSH,  /* does nothing; its answer follows all earlier deliveries */
-    MAIL_SETTLE, /* payload: settled runs. A local classic queue does not answer it. */
+    MAIL_SETTLE, /* payload: settled runs. A local classic queue does not answer it. To a stream:
+                    offsets to store (tracking.h). */
     MAIL_GET,
     MAIL_DECLARE,
     MAIL_HOLD,   /* `removal`: the first step of a purge */
@@ -31,6 +33,7 @@ enum mail_kind {
     MAIL_RETIRE, /* `removal` */
     MAIL_BROWSE,
     MAIL_DISPOSE,
+    MAIL_TRACKING, /* payload: one name, or none for all. MAIL_PAGE answers it. */
     MAIL_FIND_END, /* of a stream, for a new reader */
     /* From the queue's own node. */
     MAIL_TRANSFERRED, /* the forwarder's report on a message */
@@ -55,6 +58,8 @@ enum mail_kind {
     MAIL_DRAINED,
     MAIL_ACTIVITY,
     MAIL_CAUGHT_UP,
+    MAIL_CHUNK, /* payload: the body of a stream's entry */
+    MAIL_TURN,  /* `consumer` is a seat's id */
     /* To the queue's own node. */
     MAIL_LEADER,   /* the replica has begun to serve, or has heard of another leader */
     MAIL_TRANSFER, /* payload: a record to forward; empty if the queue no longer has the message */
@@ -92,6 +97,7 @@ struct mail_enqueue {
     uint8_t when_full; /* an enum when_full */
     bool is_durable;
     bool has_ttl;       /* some message has a lifetime of its own */
+    bool is_chunk;      /* the payload is one (message/chunk.h), and counts as one message */
     bool is_fanned_out; /* several other queues are being sent the same payload */
 };
 
@@ -106,6 +112,7 @@ struct mail_subscribe {
     struct mail_credit credit;
     uint64_t start; /* of a stream's reader: an offset, or with by_time a cluster time */
     bool by_time, no_ack, is_exclusive;
+    bool reads_chunks;           /* a stream's entries whole, each for one credit */
     bool is_resumed, was_active; /* in an earlier attachment */
 };
 
@@ -116,6 +123,14 @@ struct mail_run {
     uint32_t count;
     uint32_t acquired, failures;
     bool redelivered;
+};
+
+struct mail_chunk {
+    uint64_t first, left;    /* as in a run */
+    uint64_t last_committed; /* the first offset of the stream's last batch */
+    uint64_t enqueued_ms;
+    uint32_t count;
+    bool holds_records;
 };
 
 struct mail_transfer {
@@ -171,6 +186,9 @@ struct mail {
             uint64_t id;
             uint8_t how; /* an enum disposal */
         } dispose;
+        struct {
+            uint8_t subject; /* an enum tracking_subject */
+        } tracking;
         struct mail_transferred transferred;
 
         struct {
@@ -198,7 +216,7 @@ struct mail {
             uint64_t next_position; /* 0 at the end */
         } page;
         struct {
-            uint64_t next_offset, last_batch_offset;
+            uint64_t next_offset, last_batch_offset, first_offset;
         } end;
         struct {
             uint64_t limit; /* credit on demand is void up to here */
@@ -209,6 +227,11 @@ struct mail {
         struct {
             uint64_t offset; /* nothing before it is left for the reader */
         } caught_up;
+        struct mail_chunk chunk;
+        struct {
+            uint64_t number;
+            bool is_active;
+        } turn;
         struct mail_transfer transfer;
         struct {
             uint64_t kept_index; /* of the queue's definition */

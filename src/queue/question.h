@@ -2,6 +2,7 @@
 #pragma once
 
 #include "message/message.h"
+#include "queue/tracking.h"
 
 enum question_kind {
     /* Returns the counts for declare-ok, and resets x-expires. A queue that is being deleted
@@ -18,6 +19,9 @@ enum question_kind {
     /* Of a stream: `messages` is its next offset, and `next_position` the first of its last batch.
      */
     ASK_STREAM_END,
+    /* What a stream keeps under `name`, or under all if that is empty, as a page (tracking.h).
+     * `messages` is its next offset. */
+    ASK_TRACKING,
 };
 
 enum disposal {
@@ -32,8 +36,10 @@ struct question {
     uint64_t position;        /* browse: 0, a message's id, or the last answer's next_position */
     bool by_time;             /* browse of a stream: `position` is a date */
     uint32_t limit;           /* browse: at most this many, and about 256 KiB */
-    bool shows_all;           /* browse: held messages and waiting dead letters too */
-    enum disposal how;        /* dispose, of the message whose id is `position` */
+    enum tracking_subject subject;
+    struct bytes name;
+    bool shows_all;    /* browse: held messages and waiting dead letters too */
+    enum disposal how; /* dispose, of the message whose id is `position` */
 };
 
 struct browsed {

@@ -10,6 +10,7 @@ struct log;
 struct queue;
 struct queue_def;
 struct queue_defaults;
+struct tracked;
 
 /* What the queues of a node share. These callbacks must not call back into a queue. */
 struct queue_host {
@@ -61,4 +62,6 @@ struct head_report queue_report_head(struct queue *queue);
 /* False unless this is a stream's replica that follows. */
 bool queue_readers_report(struct queue *queue, struct queue_report *report);
 const struct meter *queue_meter(const struct queue *queue); /* whether or not it leads */
-uint64_t queue_next_offset(struct queue *stream);           /* as far as this replica knows */
+/* Steps to the stream's next stored offset, or from an empty name to its first. */
+bool queue_next_stored_offset(const struct queue *stream, struct tracked *tracked);
+uint64_t queue_next_offset(struct queue *stream); /* as far as this replica knows */

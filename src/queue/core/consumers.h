@@ -11,6 +11,7 @@ struct consumer {
     uint64_t sent, sent_bytes;
     uint64_t limit, limit_bytes, settled; /* as its proxy last said */
     bool no_ack, exclusive, on_demand;
+    bool reads_chunks;
     bool is_away;  /* its origin is away: it stays registered, but is sent nothing */
     bool is_named; /* by the origin's present attachment */
     struct level *level;
@@ -23,6 +24,10 @@ struct consumer {
     struct stream_place {
         uint64_t index; /* the next entry to read; 0 until it has been looked up */
         uint64_t offset, since_ms;
+        /* Those from `offset` on, if they have been read, and what they have in common. */
+        struct slice records;
+        uint64_t enqueued_ms, filter_hash;
+        bool is_unpacked; /* from a chunk */
     } place;
 };
 

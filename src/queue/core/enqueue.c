@@ -80,6 +80,7 @@ static uint32_t store_new(struct queue *queue, struct sender sender, const struc
                                    (mail->enqueue.has_ttl ? BATCH_HAS_TTL : 0),
                           .lane = mail->enqueue.lane,
                           .when_full = mail->enqueue.when_full,
+                          .is_chunk = mail->enqueue.is_chunk && queue_traits(queue->def)->is_log,
                           .count = mail->enqueue.count,
                           .body_bytes = mail->enqueue.body_bytes,
                           .enqueued_ms = queue_now_ms(queue),
@@ -94,9 +95,10 @@ static uint32_t store_new(struct queue *queue, struct sender sender, const struc
     if (stored < mail->enqueue.count)
         sender.refused_sequence = sender.sequence;
     senders_note(queue, sender);
-    queue_count(queue, COUNT_PUBLISH, stored);
-    if (stored > 0 && queue_is_replicated(queue) && !confirms_unsynced(queue)) {
-        awaited->hidden_count = stored;
+    uint32_t messages = stored > 0 && batch.is_chunk ? batch.count : stored;
+    queue_count(queue, COUNT_PUBLISH, messages);
+    if (messages > 0 && queue_is_replicated(queue) && !confirms_unsynced(queue)) {
+        awaited->hidden_count = messages;
         awaited->hidden_bytes = batch.body_bytes;
     }
     return stored;

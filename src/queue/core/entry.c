@@ -1,5 +1,6 @@
 #include "queue/core/entry.h"
 
+#include "message/chunk.h"
 #include "message/message.h"
 #include "queue/mail.h"
 
@@ -38,7 +39,7 @@ struct bytes changes_encode(const struct sender *sender, uint8_t room[LOG_HEAD_M
 
 struct bytes batch_encode(const struct batch *batch, uint8_t room[LOG_HEAD_MAX]) {
     struct buffer out = head_in(room);
-    write_u8(&out, ENTRY_BATCH);
+    write_u8(&out, batch->is_chunk ? ENTRY_CHUNK : ENTRY_BATCH);
     write_u8(&out, batch->flags);
     write_u8(&out, batch->lane);
     write_u16(&out, (uint16_t)batch->count);
@@ -49,10 +50,16 @@ struct bytes batch_encode(const struct batch *batch, uint8_t room[LOG_HEAD_MAX])
     return buffer_bytes(&out);
 }
 
+static bool is_batch(uint8_t kind) {
+    return kind == ENTRY_BATCH || kind == ENTRY_CHUNK;
+}
+
 bool batch_decode(const struct log_entry *entry, struct batch *batch) {
     struct cursor in = cursor_over((struct bytes){entry->head, entry->head_len});
-    if (read_u8(&in) != ENTRY_BATCH)
+    uint8_t kind = read_u8(&in);
+    if (!is_batch(kind))
         return false;
+    batch->is_chunk = kind == ENTRY_CHUNK;
     batch->flags = read_u8(&in);
     batch->lane = read_u8(&in);
     batch->count = read_u16(&in);
@@ -60,14 +67,19 @@ bool batch_decode(const struct log_entry *entry, struct batch *batch) {
     batch->enqueued_ms = read_u64(&in);
     batch->first_offset = read_u64(&in);
     batch->sender = read_sender(&in);
-    return !in.failed && batch->count > 0 && batch->count <= BATCH_MAX_MESSAGES;
+    return !in.failed && batch->count > 0 &&
+           (batch->is_chunk || batch->count <= BATCH_MAX_MESSAGES);
 }
 
 const char *entry_name_unknown(const struct log_entry *entry) {
     uint8_t kind = entry->head_len > 0 ? entry->head[0] : 0;
     if (kind >= ENTRY_KIND_END)
         return "an entry of an unknown kind";
-    if (kind == ENTRY_BATCH && entry->head_len > 1 && (entry->head[1] & ~BATCH_KNOWN_FLAGS))
+    struct cursor body = cursor_over(entry->body.bytes);
+    struct chunk chunk;
+    if (kind == ENTRY_CHUNK && !read_chunk(&body, &chunk) && body.is_unknown)
+        return "a chunk with unknown flags";
+    if (is_batch(kind) && entry->head_len > 1 && (entry->head[1] & ~BATCH_KNOWN_FLAGS))
         return "a batch with unknown flags";
     return entry->head_len > BATCH_HEAD_BYTES ? "an entry with unknown fields" : NULL;
 }

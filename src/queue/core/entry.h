@@ -15,6 +15,7 @@ enum entry_kind {
     ENTRY_UNUSED,
     ENTRY_RETIRED, /* the body is the queue's retired_mark */
     ENTRY_ACCOUNT, /* the body is the queue's account, which replaces what was counted so far */
+    ENTRY_CHUNK,   /* of a stream: the head of a batch, and as the body a chunk (message/chunk.h) */
     ENTRY_KIND_END,
 };
 
@@ -41,6 +42,7 @@ struct sender {
 struct batch {
     uint8_t flags, lane;
     uint8_t when_full; /* an enum when_full, which is not stored */
+    bool is_chunk;
     uint32_t count;
     uint32_t body_bytes;
     uint64_t enqueued_ms; /* cluster time */

@@ -26,7 +26,7 @@ static const char *name_unknown(const struct queue *queue, const struct log_entr
     const char *unknown = entry_name_unknown(entry);
     struct batch batch;
     if (unknown == NULL && must_check_records(queue, entry) && batch_decode(entry, &batch) &&
-        !records_are_known(&message_formats, entry->body.bytes, room))
+        !batch.is_chunk && !records_are_known(&message_formats, entry->body.bytes, room))
         return room->text;
     return unknown;
 }

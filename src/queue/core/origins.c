@@ -44,6 +44,7 @@ struct origin *origin_find(const struct queue *queue, uint32_t node, bool is_rea
 static void free_consumer(struct queue *queue, struct consumer *consumer) {
     consumers_remove(&queue->consumers, consumer);
     slice_release(&consumer->arguments);
+    slice_release(&consumer->place.records);
     free(consumer);
 }
 
@@ -264,6 +265,7 @@ struct consumer *origin_add_consumer(struct queue *queue, struct origin *origin,
                                   .is_away = origin->is_away,
                                   .is_named = true,
                                   .no_ack = mail->subscribe.no_ack,
+                                  .reads_chunks = mail->subscribe.reads_chunks,
                                   .exclusive = mail->subscribe.is_exclusive,
                                   .arguments = slice_copy(mail->payload.bytes)};
     *(mail->subscribe.by_time ? &consumer->place.since_ms : &consumer->place.offset) =

@@ -1,32 +1,16 @@
 /* stream.c: the machine of streams. Messages stay until retention trims them, and every replica
  * serves readers from its committed entries. The state is an index of spans, so that a seek reads
  * at most one span's entries. */
-#include "queue/core/page.h"
+#include "queue/stream/stream.h"
 
 #include "base/numbers.h"
-#include "message/format.h"
+#include "message/chunk.h"
 
-enum { SPAN_BYTES = 1024 * 1024, CHANGE_TRIM = 1 };
+enum { SPAN_BYTES = 1024 * 1024 };
 
-struct span {
-    uint64_t first_index, first_offset;
-    uint64_t first_ms, last_ms;
-    uint64_t record_bytes, body_bytes;
-    bool starts_segment; /* retention removes whole segments */
+struct uncommitted_batch {
+    uint64_t index, previous_batch_offset;
 };
-
-struct stream {
-    struct ring spans;
-    uint64_t next_offset, last_batch_offset, last_index;
-    uint64_t served_index; /* what readers could see when they were last served */
-    uint64_t record_bytes, body_bytes;
-    uint64_t segment_bytes;     /* of the last segment */
-    size_t first_segment_spans; /* 0 while it is the only one */
-};
-
-static struct span *span_at(const struct stream *stream, size_t position) {
-    return ring_at(&stream->spans, position, sizeof(struct span));
-}
 
 static struct span *last_span(const struct stream *stream) {
     return stream->spans.count == 0 ? NULL : span_at(stream, stream->spans.count - 1);
@@ -49,12 +33,18 @@ static void add_span(struct stream *stream, struct span span) {
 }
 
 static void create(struct queue *queue) {
-    queue->state = memory_zalloc(sizeof(struct stream));
+    struct stream *stream = memory_zalloc(sizeof *stream);
+    stream->offsets.key = stream->sequences.key = stream->groups.key = &queue->loop->hash_key;
+    queue->state = stream;
 }
 
 static void destroy(struct queue *queue) {
     struct stream *stream = queue->state;
     ring_free(&stream->spans);
+    ring_free(&stream->uncommitted);
+    names_free(&stream->offsets);
+    names_free(&stream->sequences);
+    groups_clear(stream);
     free(stream);
 }
 
@@ -74,6 +64,9 @@ static void save(struct queue *queue, struct buffer *state, struct keep *keep) {
         write_varint(state, span->body_bytes);
         write_u8(state, span->starts_segment);
     }
+    names_save(&stream->offsets, state);
+    names_save(&stream->sequences, state);
+    groups_save(stream, state);
     if (stream->spans.count > 0)
         keep_add(keep, span_at(stream, 0)->first_index, stream->last_index);
 }
@@ -93,6 +86,11 @@ static void restore(struct queue *queue, struct cursor *state) {
         span.body_bytes = read_varint(state);
         span.starts_segment = read_u8(state);
         add_span(stream, span);
+    }
+    if (queue->snapshot_version >= 3) {
+        names_restore(&stream->offsets, state);
+        names_restore(&stream->sequences, state);
+        groups_restore(stream, state);
     }
 }
 
@@ -114,6 +112,10 @@ static void apply_batch(struct queue *queue, uint64_t index, const struct batch 
     stream->last_batch_offset = batch->first_offset;
     stream->next_offset = batch->first_offset + batch->count;
     stream->last_index = index;
+    struct cursor in = cursor_over(records);
+    struct chunk chunk;
+    if (batch->is_chunk && read_chunk(&in, &chunk) && chunk.publisher.len > 0)
+        names_set(&stream->sequences, (struct tracked){chunk.publisher, chunk.last_id});
 }
 
 static void trim_before(struct queue *queue, uint64_t index) {
@@ -133,19 +135,26 @@ static void trim_before(struct queue *queue, uint64_t index) {
 
 static void apply_changes(struct queue *queue, struct cursor *changes) {
     while (cursor_has_more(changes)) {
-        cursor_refuse_unknown(changes, read_u8(changes) != CHANGE_TRIM);
-        uint64_t index = read_varint(changes);
-        if (!changes->failed)
-            trim_before(queue, index);
+        enum stream_change change = read_u8(changes);
+        struct tracked stored;
+        if (change == CHANGE_TRIM) {
+            uint64_t index = read_varint(changes);
+            if (!changes->failed)
+                trim_before(queue, index);
+        } else if (change == CHANGE_OFFSET) {
+            if (read_tracked(changes, &stored))
+                names_set(&stream_of(queue)->offsets, stored);
+        } else if (change == CHANGE_GROUPS) {
+            groups_restore(queue->state, changes);
+        } else {
+            cursor_refuse_unknown(changes, change != CHANGE_NOTHING);
+        }
     }
 }
 
-static uint32_t enqueue(struct queue *queue, struct batch *batch, struct slice records) {
-    const struct stream *stream = queue->state;
+static void store(struct queue *queue, struct batch *batch, struct slice body) {
+    struct stream *stream = queue->state;
     const struct span *span = last_span(stream);
-    if (batch->when_full == WHEN_FULL_REFUSE &&
-        stream->record_bytes + records.bytes.len > (uint64_t)queue->settings.max_length_bytes)
-        return 0;
     if (span == NULL || stream->segment_bytes >= (uint64_t)queue->settings.segment_size_bytes)
         batch->flags |= BATCH_STARTS_SEGMENT | BATCH_STARTS_SPAN;
     else if (span->record_bytes >= SPAN_BYTES)
@@ -153,7 +162,45 @@ static uint32_t enqueue(struct queue *queue, struct batch *batch, struct slice r
     if (span != NULL) /* a seek by time relies on their order, whatever the clocks do */
         batch->enqueued_ms = max_u64(batch->enqueued_ms, span->last_ms);
     batch->first_offset = stream->next_offset;
-    queue_store(queue, batch, records);
+    struct uncommitted_batch noted = {.previous_batch_offset = stream->last_batch_offset};
+    stream_last_batch_offset(queue); /* which forgets those that are committed */
+    noted.index = queue_store(queue, batch, body);
+    *(struct uncommitted_batch *)ring_push(&stream->uncommitted, sizeof noted) = noted;
+}
+
+/* Stores the entries that are not repeats, and sets the batch's count to their messages. */
+static bool enqueue_chunk(struct queue *queue, struct batch *batch, struct slice body) {
+    struct cursor in = cursor_over(body.bytes);
+    struct chunk chunk;
+    uint64_t sequence = 0;
+    batch->count = 0;
+    if (!read_chunk(&in, &chunk) || (chunk.publisher.len > 0) != (chunk.ids.len > 0))
+        return false;
+    bool is_known = names_find(&stream_of(queue)->sequences, chunk.publisher, &sequence);
+    if (is_known && chunk.last_id <= sequence)
+        return true;
+    bool starts_with_repeats = is_known && load_u64(chunk.ids.data) <= sequence;
+    struct slice fresh =
+        starts_with_repeats ? chunk_after_id(&chunk, sequence) : slice_retain(body);
+    in = cursor_over(fresh.bytes);
+    bool is_whole = read_chunk(&in, &chunk);
+    if (is_whole) {
+        fresh.bytes.len -= chunk.ids.len;
+        batch->count = chunk.message_count;
+        batch->body_bytes = (uint32_t)chunk.entries.len;
+        store(queue, batch, fresh);
+    }
+    slice_release(&fresh);
+    return is_whole;
+}
+
+static uint32_t enqueue(struct queue *queue, struct batch *batch, struct slice records) {
+    if (batch->is_chunk)
+        return enqueue_chunk(queue, batch, records);
+    if (batch->when_full == WHEN_FULL_REFUSE && stream_of(queue)->record_bytes + records.bytes.len >
+                                                    (uint64_t)queue->settings.max_length_bytes)
+        return 0;
+    store(queue, batch, records);
     return batch->count;
 }
 
@@ -175,206 +222,55 @@ static void enforce_retention(struct queue *queue) {
     }
 }
 
-/* The first entry of the first span that can hold something for that place. */
-static uint64_t seek(const struct stream *stream, const struct stream_place *place) {
-    size_t low = 0;
-    size_t high = stream->spans.count - 1;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (span_at(stream, middle + 1)->first_offset <= place->offset ||
-            span_at(stream, middle)->last_ms < place->since_ms)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return span_at(stream, low)->first_index;
+uint64_t stream_next_offset(struct queue *queue) {
+    return stream_of(queue)->next_offset - queue->hidden_count;
 }
 
-struct reading {
-    struct log_entry entry;
-    struct batch batch;
-    struct bytes rest; /* its records from the place on */
-};
-
-/* Reads the committed batch that holds the place's message. On LOG_FOUND, release the entry. */
-static enum log_read_result read_at(struct queue *queue, struct stream_place *place,
-                                    struct reading *reading) {
-    const struct stream *stream = queue->state;
-    if (stream->spans.count == 0)
-        return LOG_END;
-    if (place->index < span_at(stream, 0)->first_index) /* new, or overtaken by retention */
-        place->index = seek(stream, place);
-    uint64_t last = min_u64(stream->last_index, log_committed(queue->log));
-    for (; place->index <= last; place->index = reading->entry.index + 1) {
-        if (!queue_has_budget(queue))
-            return LOG_LOADING;
-        queue_spend(queue, 0);
-        reading->entry = (struct log_entry){0};
-        enum log_read_result result = queue_read(queue, place->index, &reading->entry);
-        if (result == LOG_LOADING || result == LOG_END)
-            return result;
-        struct batch *batch = &reading->batch;
-        if (result == LOG_FOUND && reading->entry.index <= last &&
-            batch_decode(&reading->entry, batch) && batch->enqueued_ms >= place->since_ms &&
-            batch->first_offset + batch->count > place->offset) {
-            place->offset = max_u64(place->offset, batch->first_offset);
-            uint32_t skipped = (uint32_t)(place->offset - batch->first_offset);
-            reading->rest = reading->entry.body.bytes;
-            records_take(&reading->rest, &skipped, UINT64_MAX);
-            return LOG_FOUND;
-        }
-        slice_release(&reading->entry.body);
-        if (result == LOG_FOUND && reading->entry.index > last)
-            break;
-    }
-    return LOG_END;
-}
-
-static bool is_wanted(const struct consumer *reader, struct bytes records,
-                      struct message_view *view) {
-    struct cursor in = cursor_over(records);
-    struct message message;
-    return read_message(&in, &message) &&
-           consumer_filter_matches(&reader->settings,
-                                   view_read_headers(view, &message_formats, &message));
-}
-
-static bool has_credit(const struct consumer *reader) {
-    return reader->sent < reader->limit && reader->sent_bytes < reader->limit_bytes;
-}
-
-static void deliver_from(struct queue *queue, struct consumer *reader, struct reading *reading) {
-    const struct stream *stream = queue->state;
-    struct stream_place *place = &reader->place;
-    struct message_view view = {0};
-    while (reading->rest.len > 0 && has_credit(reader)) {
-        bool filters = reader->settings.has_filter;
-        bool wanted = !filters || is_wanted(reader, reading->rest, &view);
-        uint32_t count =
-            filters ? 1 : (uint32_t)min_u64(reader->limit - reader->sent, BATCH_MAX_MESSAGES);
-        struct bytes records =
-            records_take(&reading->rest, &count, reader->limit_bytes - reader->sent_bytes);
-        if (count == 0)
-            reading->rest.len = 0;
-        place->offset += count;
-        queue_spend(queue, records.len);
-        if (!wanted || count == 0)
-            continue;
-        queue_count(queue, COUNT_DELIVER, count);
-        consumers_charge(&queue->consumers, reader, count, records.len);
-        origin_post(queue, reader->origin,
-                    (struct mail){.kind = MAIL_DELIVER,
-                                  .consumer = reader->id,
-                                  .run = {.first = place->offset - count,
-                                          .left = stream->next_offset - place->offset,
-                                          .count = count},
-                                  .payload = slice_of(reading->entry.body.block, records)});
-    }
-    view_free(&view);
-    if (reading->rest.len == 0)
-        place->index = reading->entry.index + 1;
-}
-
-static void wake_readers(struct consumers *readers, struct list *resting) {
-    for (struct list_node *n; (n = list_pop_front(resting)) != NULL;)
-        consumers_update(readers, container_of(n, struct consumer, in_turn));
-}
-
-/* Not counting uncommitted batches, whose offsets the next leader may give to others. */
-static uint64_t next_offset(struct queue *queue) {
-    return ((const struct stream *)queue->state)->next_offset - queue->hidden_count;
-}
-
-/* The reader's node computes lag from deliveries, so it must be told of messages that were
- * skipped. */
-static void tell_caught_up(struct queue *queue, const struct consumer *reader) {
-    if (reader->settings.has_filter || (reader->place.since_ms != 0 && reader->sent == 0))
-        origin_post(queue, reader->origin,
-                    (struct mail){.kind = MAIL_CAUGHT_UP,
-                                  .consumer = reader->id,
-                                  .caught_up.offset = next_offset(queue)});
-}
-
-/* A reader gets one entry at a time and then goes to the back, so they share the budget. One that
- * has read everything costs nothing until there is more. */
-static void serve_readers(struct queue *queue) {
+uint64_t stream_last_batch_offset(struct queue *queue) {
     struct stream *stream = queue->state;
-    struct consumers *readers = &queue->consumers;
-    uint64_t readable = min_u64(stream->last_index, log_committed(queue->log));
-    if (stream->served_index != readable)
-        wake_readers(readers, &readers->caught_up);
-    stream->served_index = readable;
-
-    struct list loading = {0};
-    for (struct consumer *reader;
-         queue_has_budget(queue) && (reader = consumers_next(readers)) != NULL;) {
-        struct reading reading;
-        enum log_read_result result = read_at(queue, &reader->place, &reading);
-        if (result == LOG_FOUND) {
-            deliver_from(queue, reader, &reading);
-            slice_release(&reading.entry.body);
-            consumers_charge(readers, reader, 0, 0); /* its turn is over, even if nothing matched */
-        } else {
-            list_remove(&reader->in_turn);
-            list_push_back(result == LOG_END ? &readers->caught_up : &loading, &reader->in_turn);
-            if (result == LOG_END)
-                tell_caught_up(queue, reader);
-        }
+    for (; stream->uncommitted.count > 0; ring_drop_front(&stream->uncommitted, 1)) {
+        const struct uncommitted_batch *batch = ring_at(&stream->uncommitted, 0, sizeof *batch);
+        if (batch->index > log_committed(queue->log) && queue->hidden_count > 0)
+            return batch->previous_batch_offset;
     }
-    wake_readers(readers, &loading);
+    return stream->last_batch_offset;
 }
 
 static void work(struct queue *queue) {
     const struct stream *stream = queue->state;
     if (queue->stage == STAGE_LEADING) {
         enforce_retention(queue);
+        groups_work(queue);
         queue_set_levels(queue, stream->next_offset - first_offset(stream), 0, 0);
     }
     if (!queue->def->paused)
-        serve_readers(queue);
-}
-
-static bool browse(struct queue *queue, struct origin *origin, const struct mail *mail) {
-    struct page page = page_start(mail);
-    struct stream_place place = {.index = origin->browsed_index};
-    if (mail->browse.by_time)
-        place.since_ms = mail->browse.position;
-    else
-        place.offset = mail->browse.position;
-    enum log_read_result result = LOG_FOUND;
-    struct reading reading;
-    while (page_has_room(&page, queue) &&
-           (result = read_at(queue, &place, &reading)) == LOG_FOUND) {
-        while (reading.rest.len > 0 && page_has_room(&page, queue))
-            page_add(&page, queue,
-                     &(struct browsed){.id = place.offset++,
-                                       .enqueued_ms = reading.batch.enqueued_ms,
-                                       .record = record_take(&reading.rest)});
-        place.index = reading.entry.index + 1;
-        slice_release(&reading.entry.body);
-    }
-    page.is_at_end = result == LOG_END;
-    bool is_answered = page_finish(&page, queue, origin, mail);
-    /* A span may have more entries than one turn can pass. */
-    origin->browsed_index = is_answered ? 0 : place.index;
-    return is_answered;
+        readers_serve(queue);
 }
 
 static bool handle(struct queue *queue, struct origin *origin, const struct mail *mail) {
-    const struct stream *stream = queue->state;
     if (mail->kind == MAIL_BROWSE)
-        return browse(queue, origin, mail);
-    if (mail->kind == MAIL_FIND_END) {
-        uint64_t end = next_offset(queue);
-        uint64_t last = min_u64(stream->last_batch_offset, subtract_saturating(end, 1));
-        origin_answer(queue, origin, mail, (struct mail){.kind = MAIL_END, .end = {end, last}});
+        return readers_browse(queue, origin, mail);
+    if (mail->kind == MAIL_SETTLE) {
+        names_store_offsets(queue, origin, mail);
+    } else if (mail->kind == MAIL_TRACKING) {
+        names_answer(queue, origin, mail);
+    } else if (mail->kind == MAIL_RECLAIM) {
+        groups_node_attached(queue, origin->node);
+    } else if (mail->kind == MAIL_SEATS) {
+        groups_take_listing(queue, origin, mail->payload.bytes);
+    } else if (mail->kind == MAIL_FIND_END) {
+        uint64_t end = stream_next_offset(queue);
+        origin_answer(queue, origin, mail,
+                      (struct mail){.kind = MAIL_END,
+                                    .end = {end, stream_last_batch_offset(queue),
+                                            min_u64(first_offset(queue->state), end)}});
     }
     return true;
 }
 
 static void report(struct queue *queue, struct queue_report *report) {
     const struct stream *stream = queue->state;
-    report->next_offset = next_offset(queue);
+    report->next_offset = stream_next_offset(queue);
     report->first_offset = min_u64(first_offset(stream), report->next_offset);
     report->ready = report->persistent = report->next_offset - report->first_offset;
     report->ready_bytes = report->persistent_bytes =
@@ -394,5 +290,7 @@ const struct machine stream_machine = {
     .handle = handle,
     .work = work,
     .report = report,
-    .next_offset = next_offset,
+    .take_over = groups_take_over,
+    .node_left = groups_node_left,
+    .next_offset = stream_next_offset,
 };
