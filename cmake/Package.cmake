@@ -16,7 +16,7 @@ install(FILES ${generated}/coney.8.gz DESTINATION share/man/man8)
 install(FILES ${generated}/coney-bench.1.gz ${generated}/coneyctl.1.gz DESTINATION share/man/man1)
 install(FILES ${packaging}/completion/coney ${generated}/coneyctl DESTINATION ${completions})
 install(FILES ${packaging}/completion/coney DESTINATION ${completions} RENAME coney-bench)
-install(DIRECTORY docs/ examples DESTINATION share/doc/coney USE_SOURCE_PERMISSIONS
+install(DIRECTORY docs/ examples ${packaging}/monitoring DESTINATION share/doc/coney USE_SOURCE_PERMISSIONS
         PATTERN __pycache__ EXCLUDE)
 install(FILES ${generated}/README.md ${generated}/changelog.gz ${packaging}/coney.conf ${packaging}/copyright
         ${packaging}/compose.yaml ${packaging}/compose.conf ${packaging}/kubernetes.yaml DESTINATION share/doc/coney)

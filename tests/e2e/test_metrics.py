@@ -57,7 +57,8 @@ def test_everything_that_the_overview_dashboard_reads_is_there(broker, http):
 
 def test_the_manual_lists_every_metric_of_coneys_own(broker, amqp):
     amqp.publish(amqp.queue("stream"), "m")  # only a stream with messages has offsets
-    served = set(re.findall(r"^# TYPE (coney_\w+)", fetch(broker) + fetch(broker, "/per-object"), re.MULTILINE))
+    paths = "", "/per-object", "/doctor"
+    served = set(re.findall(r"^# TYPE (coney_\w+)", "".join(fetch(broker, path) for path in paths), re.MULTILINE))
     assert set(re.findall(r"`(coney_\w+)`", (ROOT / "docs/operations.md").read_text())) == served
 
 

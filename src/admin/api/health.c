@@ -44,17 +44,16 @@ static void check_local_alarms(struct request *req) {
     reply_findings(req, "There are alarms in effect on the node", "alarms", alarms);
 }
 
-static const char *why_not_started(const struct request *req) {
-    return request_admin(req)->is_ready ? NULL
-                                        : "the node is still starting, or waiting for its cluster";
+static const char *why_not_started(const struct admin *admin) {
+    return admin->is_ready ? NULL : "the node is still starting, or waiting for its cluster";
 }
 
-static const char *why_not_in_service(const struct request *req) {
-    const struct admin_options *node = request_node(req);
+const char *node_why_not_in_service(const struct admin *admin) {
+    const struct admin_options *node = &admin->node;
     if (node_is_draining(node, peers_self(node->peers)))
         return "the node is drained for maintenance";
-    if (why_not_started(req) != NULL)
-        return why_not_started(req);
+    if (why_not_started(admin) != NULL)
+        return why_not_started(admin);
     struct peer_info member;
     if (peers_rightful_member(node->peers, &member))
         return "the node runs apart from its deployment's cluster";
@@ -72,11 +71,11 @@ static const char *why_full(const struct request *req) {
 
 /* Vhosts and the catalog are healthy whenever the node has started. */
 static void check_started(struct request *req) {
-    reply_verdict(req, why_not_started(req), NULL);
+    reply_verdict(req, why_not_started(request_admin(req)), NULL);
 }
 
 static void check_in_service(struct request *req) {
-    reply_verdict(req, why_not_in_service(req), NULL);
+    reply_verdict(req, node_why_not_in_service(request_admin(req)), NULL);
 }
 
 static void check_connection_limit(struct request *req) {
@@ -84,7 +83,7 @@ static void check_connection_limit(struct request *req) {
 }
 
 static void check_ready_for_clients(struct request *req) {
-    const char *failure = why_not_in_service(req);
+    const char *failure = node_why_not_in_service(request_admin(req));
     reply_verdict(req, failure != NULL ? failure : why_full(req), NULL);
 }
 

@@ -18,3 +18,6 @@ bool node_is_draining(const struct admin_options *node, uint32_t id);
 
 /* overview.c: connection_created and its like, with their rates, for this node. */
 json_t *churn_json(struct admin *admin);
+
+/* health.c: why the node takes no clients, or NULL if it does. */
+const char *node_why_not_in_service(const struct admin *admin);

@@ -23,6 +23,7 @@ struct diagnosis {
     struct queue_walk walk;
     json_t *displaced;
     json_t *question; /* for the nodes */
+    void (*reply)(struct request *req, const struct findings *findings);
 };
 
 static void check_date(struct findings *findings, const struct admin_options *node,
@@ -106,7 +107,8 @@ static void check_starved(struct findings *findings, const struct catalog *catal
 }
 
 static void conclude(struct request *req, void *context, json_t *results) {
-    struct findings *findings = context;
+    const struct diagnosis *diagnosis = context;
+    struct findings *findings = diagnosis->findings;
     const struct admin_options *node = request_node(req);
     const char *name;
     json_t *result;
@@ -119,7 +121,7 @@ static void conclude(struct request *req, void *context, json_t *results) {
     examine_members(findings, req);
     if (request_has_right(req, RIGHT_ADMINISTRATOR))
         check_password(findings, node);
-    reply_json(req, 200, findings_json(findings));
+    diagnosis->reply(req, findings);
 }
 
 static void examine_definitions(struct request *req, void *context) {
@@ -129,7 +131,7 @@ static void examine_definitions(struct request *req, void *context) {
         const struct queue_def *queue = queue_walk_next(&diagnosis->walk, node->catalog);
         if (queue == NULL) {
             remote_gather(req, "doctor.examine", json_incref(diagnosis->question), conclude,
-                          diagnosis->findings);
+                          diagnosis);
             return;
         }
         if (findings_cover(diagnosis->findings, queue))
@@ -149,7 +151,8 @@ static bool read_threshold(struct request *req, json_t *question, const char *pa
     return true;
 }
 
-void diagnose(struct request *req) {
+void diagnose_then(struct request *req,
+                   void (*reply)(struct request *req, const struct findings *findings)) {
     json_t *vhosts = request_vhost_names(req);
     json_t *question = request_keep(req, json_pack("{sO}", "vhosts", vhosts));
     if (!read_threshold(req, question, "waiting_seconds", "waiting_ms", DEFAULT_WAITING_S) ||
@@ -165,9 +168,17 @@ void diagnose(struct request *req) {
     }
     struct diagnosis *diagnosis = request_alloc(req, sizeof *diagnosis);
     *diagnosis = (struct diagnosis){
-        findings_new(req), {.vhosts = vhosts}, request_keep(req, json_object()), question};
+        findings_new(req), {.vhosts = vhosts}, request_keep(req, json_object()), question, reply};
     diagnosis->findings->only_queue = json_count(question, "only_queue");
     if (request_has_right(req, RIGHT_ADMINISTRATOR))
         examine_topic_permissions(diagnosis->findings, request_node(req), vhosts);
     examine_definitions(req, diagnosis);
+}
+
+static void reply_as_json(struct request *req, const struct findings *findings) {
+    reply_json(req, 200, findings_json(findings));
+}
+
+void diagnose(struct request *req) {
+    diagnose_then(req, reply_as_json);
 }

@@ -168,6 +168,11 @@ void examine_definition(struct findings *findings, const struct admin_options *n
     if (idle != NULL)
         finding_add(findings, FINDING_INEFFECTIVE_SETTING, queue,
                     "Queue '%.*s' does not do as it was told: %s.", BYTES_ARG(queue->name), idle);
+    struct bytes unknown = finding_unknown_mute(queue);
+    if (unknown.len > 0)
+        finding_add(findings, FINDING_INEFFECTIVE_SETTING, queue,
+                    "The mute-findings of queue '%.*s' has '%.*s', which is no kind of finding.",
+                    BYTES_ARG(queue->name), BYTES_ARG(unknown));
     if (queue->paused)
         finding_add(findings, FINDING_QUEUE_PAUSED, queue,
                     "Deliveries from queue '%.*s' are paused.", BYTES_ARG(queue->name));

@@ -1,6 +1,8 @@
 #include "admin/diagnostics/findings.h"
 
 #include "admin/http/route.h"
+#include "admin/http/text.h"
+#include "queue/settings/settings.h"
 
 enum { MAX_OF_A_KIND = 50 };
 
@@ -93,6 +95,10 @@ static const struct kind {
     [FINDING_REPLICA_LAGGING] =
         {"replica_lagging", "warning",
          "Check that node's disk and network. Stop no other node until it has caught up."},
+    [FINDING_ZONE_CRITICAL] =
+        {"zone_critical", "warning",
+         "Run 'coneyctl rebalance', which spreads replicas over the zones. Surviving one takes "
+         "three replicas or more, and three zones of which none has half the nodes."},
     [FINDING_TWO_NODE_CLUSTER] = {"two_node_cluster", "warning", "Add a third node."},
     [FINDING_UPGRADE_UNFINISHED] = {"upgrade_unfinished", "warning",
                                     "Once every node is upgraded and none has to go back, run "
@@ -109,6 +115,37 @@ static const struct kind {
                                        "this one. Until then the user may use every key there."},
     [FINDING_QUEUE_PAUSED] = {"queue_paused", "info", "Resume it when its consumers should go on."},
 };
+
+const char *finding_name(enum finding_kind kind) {
+    return kinds[kind].name;
+}
+
+const char *finding_severity(enum finding_kind kind) {
+    return kinds[kind].severity;
+}
+
+static struct bytes take_word(struct bytes *list) {
+    return text_trim(text_take_until(list, ','));
+}
+
+bool finding_is_muted(enum finding_kind kind, const struct queue_def *queue) {
+    for (struct bytes rest = queue_muted_findings(queue); rest.len > 0;)
+        if (bytes_is(take_word(&rest), kinds[kind].name))
+            return true;
+    return false;
+}
+
+struct bytes finding_unknown_mute(const struct queue_def *queue) {
+    for (struct bytes rest = queue_muted_findings(queue); rest.len > 0;) {
+        struct bytes word = take_word(&rest);
+        bool is_known = word.len == 0;
+        for (int kind = 0; kind < FINDING_KIND_COUNT; kind++)
+            is_known |= bytes_is(word, kinds[kind].name);
+        if (!is_known)
+            return word;
+    }
+    return (struct bytes){0};
+}
 
 struct findings *findings_new(struct request *req) {
     struct findings *findings = request_alloc(req, sizeof *findings);
@@ -129,7 +166,8 @@ static bool has_room(struct findings *findings, enum finding_kind kind) {
 
 json_t *finding_add(struct findings *findings, enum finding_kind kind,
                     const struct queue_def *queue, const char *format, ...) {
-    if (!findings_cover(findings, queue) || !has_room(findings, kind))
+    if (!findings_cover(findings, queue) || (queue != NULL && finding_is_muted(kind, queue)) ||
+        !has_room(findings, kind))
         return NULL;
     struct buffer message = {0};
     va_list arguments;

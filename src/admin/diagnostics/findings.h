@@ -31,6 +31,7 @@ enum finding_kind {
     FINDING_POLICY_SKIPS_QUEUE,
     FINDING_REPLICA_LAGGING,
     FINDING_TOO_FEW_REPLICAS,
+    FINDING_ZONE_CRITICAL,
     FINDING_TWO_NODE_CLUSTER,
     FINDING_UPGRADE_UNFINISHED,
     FINDING_CLOCK_SKEW,
@@ -39,6 +40,11 @@ enum finding_kind {
     FINDING_QUEUE_PAUSED,
     FINDING_KIND_COUNT,
 };
+
+const char *finding_name(enum finding_kind kind);
+const char *finding_severity(enum finding_kind kind);
+bool finding_is_muted(enum finding_kind kind, const struct queue_def *queue); /* by its policy */
+struct bytes finding_unknown_mute(const struct queue_def *queue); /* a word there that is no kind */
 
 struct findings {
     uint64_t only_queue; /* unless 0, the id of the one queue whose findings are kept */
@@ -52,7 +58,8 @@ struct findings *findings_new(struct request *req);
 bool findings_cover(const struct findings *findings, const struct queue_def *queue);
 
 /* Adds a finding, about `queue` unless that is NULL. Returns it, borrowed, for further members.
- * Beyond the kind's limit it returns NULL, which the json_set functions ignore. */
+ * If it is muted or beyond the kind's limit it returns NULL, which the json_set functions ignore.
+ */
 __attribute__((format(printf, 4, 5))) json_t *finding_add(struct findings *findings,
                                                           enum finding_kind kind,
                                                           const struct queue_def *queue,

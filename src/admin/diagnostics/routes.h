@@ -31,6 +31,8 @@ void cancel_local_transfer(struct admin *admin, struct call *call, json_t *args)
 
 /* doctor.c and doctor_traffic.c */
 void diagnose(struct request *req);
+void diagnose_then(struct request *req,
+                   void (*reply)(struct request *req, const struct findings *findings));
 void examine_node(struct admin *admin, struct call *call, json_t *args);
 
 /* Whether it is the path's vhost or, if that has none, one that the user sees. */

@@ -171,12 +171,17 @@ static bool learn_vhosts(struct request *req) {
     return unanswered.code == REPLY_PLAIN;
 }
 
+void auth_act_as_monitor(struct request *req) {
+    req->rights = 1U << RIGHT_MONITORING;
+}
+
 bool request_sees_vhost(const struct request *req, struct bytes vhost) {
     return request_has_right(req, RIGHT_MONITORING) || has_permissions(req, vhost);
 }
 
 bool request_covers_vhost(const struct request *req, struct bytes vhost) {
-    if (req->route->right == RIGHT_OBSERVER || req->route->right == RIGHT_MONITORING)
+    if (req->route->right == RIGHT_OBSERVER || req->route->right == RIGHT_MONITORING ||
+        req->route->right == RIGHT_PUBLIC)
         return request_sees_vhost(req, vhost);
     return request_has_right(req, RIGHT_ADMINISTRATOR) || has_permissions(req, vhost);
 }

@@ -10,6 +10,10 @@ bool auth_admit(struct request *req);
 /* The same for a handler of a public route, where some requests need more. */
 bool auth_require(struct request *req, enum right needed);
 
+/* For a public route that has let the request in: it sees what the monitoring tag shows, and no
+ * more. */
+void auth_act_as_monitor(struct request *req);
+
 /* From this machine, and not passed on by a proxy that runs here. */
 bool auth_is_local(const struct request *req);
 

@@ -280,6 +280,7 @@ void metrics_write_node(struct buffer *out, struct admin *admin, uint64_t starte
     struct store_stats store = store_stats(node->store);
     write_identity(out, admin, endpoint);
     write_process(out, node, started_ms);
+    metrics_write_service(out, admin);
     write_objects(out, admin, &clients, queues_led);
     write_traffic(out, node);
     write_deaths(out, node);

@@ -16,8 +16,8 @@
 enum { STEPS_PER_SLICE = 2000 };
 
 static const struct metric_source *const usual_sources[] = {
-    &queue_metrics,  &head_metrics, &connection_metrics, &channel_metrics, &stream_metrics,
-    &reader_metrics, NULL};
+    &queue_metrics,  &head_metrics,   &connection_metrics,   &channel_metrics,
+    &stream_metrics, &reader_metrics, &availability_metrics, NULL};
 static const struct metric_source *const detailed_sources[] = {&queue_metrics,
                                                                &head_metrics,
                                                                &replica_metrics,
@@ -173,7 +173,7 @@ static void reply_with_scrape(struct request *req, struct scrape scrape) {
     *s = scrape;
     s->walk = s->start;
     request_on_end(req, end_scrape, s);
-    reply_stream(req, "text/plain; version=0.0.4; charset=utf-8", produce, s);
+    reply_stream(req, METRICS_CONTENT_TYPE, produce, s);
 }
 
 static void scrape(struct request *req, bool per_object) {
@@ -238,6 +238,11 @@ static void get_metrics_per_object(struct request *req) {
     scrape(req, true);
 }
 
+static void get_metrics_doctor(struct request *req) {
+    if (may_scrape(req, true))
+        metrics_reply_with_findings(req);
+}
+
 static void *create(struct admin *admin) {
     uint64_t *started_ms = memory_alloc(sizeof *started_ms);
     *started_ms = os_loop(admin_node(admin)->os)->now_ms;
@@ -248,6 +253,7 @@ static const struct route routes[] = {
     {HTTP_GET, "/metrics", RIGHT_PUBLIC, get_metrics},
     {HTTP_GET, "/metrics/per-object", RIGHT_PUBLIC, get_metrics_per_object},
     {HTTP_GET, "/metrics/detailed", RIGHT_PUBLIC, get_metrics_detailed},
+    {HTTP_GET, "/metrics/doctor", RIGHT_PUBLIC, get_metrics_doctor},
     {HTTP_GET, "/metrics/memory-breakdown", RIGHT_PUBLIC, refuse_memory_breakdown},
     {0},
 };

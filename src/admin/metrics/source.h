@@ -51,6 +51,8 @@ extern const struct metric_source head_metrics, stream_metrics, reader_metrics;
 extern const struct metric_source vhost_metrics, exchange_metrics, exchange_traffic_metrics,
     replica_metrics; /* these have no aggregates */
 
+extern const struct metric_source availability_metrics; /* of every queue, wherever it is led */
+
 struct vhost;
 void metric_walk_add_names(struct buffer *names, const struct vhost *vhost); /* of its exchanges */
 
@@ -67,7 +69,14 @@ enum walk_step metric_walk_channel(struct metric_walk *walk, struct channel_fact
 void metrics_write_node(struct buffer *out, struct admin *admin, uint64_t started_ms,
                         uint64_t queues_led, const char *endpoint);
 
+void metrics_write_service(struct buffer *out, const struct admin *admin); /* a part of those */
+
+struct request;
+void metrics_reply_with_findings(struct request *req);
+
 /* The text format (text.c) */
+
+#define METRICS_CONTENT_TYPE "text/plain; version=0.0.4; charset=utf-8"
 
 void metric_write_header(struct buffer *out, const char *name, const char *type, const char *help);
 void metric_write_label(struct buffer *labels, const char *name, struct bytes value);

@@ -47,6 +47,7 @@ const struct parameter parameters[] = {
     {"enabled", PARAMETER_SWITCH, .letter = 'E', .help = "only those enabled by name"},
     {"errors-only", PARAMETER_SWITCH, .help = "list only the queues for which it failed"},
     {"experimental", PARAMETER_SWITCH, .letter = 'e', .help = "the same as --opt-in"},
+    {"fail-on", .choices = "critical|warning|info", .help = "exit with 69 if a finding is this grave, or graver"},
     {"file", .help = "a path, or - for standard input or output"},
     {"force", PARAMETER_SWITCH, .help = "go ahead although confirmed messages may be lost"},
     {"format", .choices = "json", .help = "of the file"},

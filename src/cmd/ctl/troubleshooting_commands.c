@@ -28,9 +28,7 @@ static bool printed_as_json(const struct call *call, const json_t *value) {
     return call_formats(call, "json");
 }
 
-static bool run_doctor(struct call *call) {
-    if (!request_everywhere(call))
-        return false;
+static bool print_findings(struct call *call) {
     if (printed_as_json(call, call_value(call, "reply")))
         return true;
     if (json_array_size(call_value(call, "reply.findings")) == 0)
@@ -44,6 +42,24 @@ static bool run_doctor(struct call *call) {
         call_set(call, "kind", json_string(kind));
         call_set(call, "count", json_incref(count));
         print_line("\n... and <count> more of the kind <kind>.", call->values);
+    }
+    return true;
+}
+
+/* 0 for the gravest. */
+static int rank_of(const char *severity) {
+    return strcmp(severity, "critical") == 0 ? 0 : strcmp(severity, "warning") == 0 ? 1 : 2;
+}
+
+static bool run_doctor(struct call *call) {
+    if (!request_everywhere(call) || !print_findings(call))
+        return false;
+    const json_t *findings = call_value(call, "reply.findings");
+    for (size_t i = 0; call_value(call, "fail-on") != NULL && i < json_array_size(findings); i++) {
+        const json_t *finding = json_array_get(findings, i);
+        if (rank_of(value_text(finding, "severity")) <= rank_of(call_text(call, "fail-on")))
+            return call_fail(call, EX_UNAVAILABLE, "the doctor reports %s, of severity %s",
+                             value_text(finding, "kind"), value_text(finding, "severity"));
     }
     return true;
 }
@@ -237,7 +253,7 @@ static bool run_explain_route(struct call *call) {
 
 /* clang-format off */
 static const struct command commands[] = {
-    {"doctor", "vhost waiting-seconds unacked-seconds",
+    {"doctor", "vhost fail-on waiting-seconds unacked-seconds",
      .summary = "Says what is wrong, and what to do about it, in every virtual host or in one",
      .banner = "Examining the broker ...", .run = run_doctor,
      .request = "GET /api/doctor/<vhost>?waiting_seconds=<waiting-seconds>&unacked_seconds=<unacked-seconds>"},
