@@ -477,6 +477,7 @@ struct catalog *catalog_open(const struct catalog_options *options) {
                                   .start_node = {.node = driver->self,
                                                  .incarnation = driver->incarnation,
                                                  .newest_level = driver->options.newest_level,
+                                                 .zone = options->zone,
                                                  .highest_log_id = options->highest_log_id}},
         on_started, driver);
     return catalog;

@@ -20,6 +20,7 @@ struct catalog_options {
     /* The least number of bytes of entries between snapshots; 0 for the default. */
     size_t snapshot_every_bytes;
     uint64_t highest_log_id; /* on this node's disk; new queues get higher ids */
+    struct bytes zone;       /* this node's; it may be empty */
 
     /* Called once, when the catalog is up to date and has recorded this node's start. In a cluster,
      * that needs a majority. `err` is NULL, or says why the log cannot be read. */

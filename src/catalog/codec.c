@@ -68,6 +68,9 @@ static const struct encoding {
     [TAG_EXPECTED_VERSION] = {KIND_U64, 0},
     [TAG_LEVEL] = {KIND_U32, UINT32_MAX},
     [TAG_LOG_ID] = {KIND_U64, 0},
+    [TAG_NEW_HOME] = {KIND_U32, UINT32_MAX},
+    [TAG_RELOCATION] = {KIND_U64, 0},
+    [TAG_RELOCATION_END] = {KIND_U32, RELOCATION_ENDS - 1},
 };
 
 /* Where a tag's value is in a command. The size is 0 if the operation has no such field. */
@@ -103,6 +106,8 @@ static const layout add_queue = {
     FIELD(TAG_ENABLED, add_queue.placement.is_paused),
     FIELD(TAG_INDEX, add_queue.placement.kept_index),
     FIELD(TAG_LOG_ID, add_queue.placement.log_id),
+    FIELD(TAG_NEW_HOME, add_queue.placement.relocation.to),
+    FIELD(TAG_RELOCATION, add_queue.placement.relocation.number),
 };
 static const layout put_node = {
     FIELD(TAG_NODE, put_node.node),
@@ -124,6 +129,11 @@ static const layout start_node = {
     FIELD(TAG_ID, start_node.incarnation),
     FIELD(TAG_NUMBER, start_node.highest_log_id),
     FIELD(TAG_LEVEL, start_node.newest_level),
+    FIELD(TAG_VALUE, start_node.zone),
+};
+static const layout set_zone = {
+    FIELD(TAG_NODE, set_zone.node),
+    FIELD(TAG_VALUE, set_zone.zone),
 };
 static const layout expire_node = {
     FIELD(TAG_NODE, expire_node.node),
@@ -226,6 +236,15 @@ static const layout set_members = {
     FIELD(TAG_LIMIT, set_members.replica_limit.count),
     FIELD(TAG_HEIR, set_members.replica_limit.node),
 };
+static const layout begin_relocation = {
+    FIELD(TAG_ID, begin_relocation.id),
+    FIELD(TAG_NEW_HOME, begin_relocation.node),
+};
+static const layout end_relocation = {
+    FIELD(TAG_ID, end_relocation.id),
+    FIELD(TAG_RELOCATION, end_relocation.number),
+    FIELD(TAG_RELOCATION_END, end_relocation.how),
+};
 static const layout set_paused = {
     FIELD(TAG_ID, set_paused.id),
     FIELD(TAG_ENABLED, set_paused.is_paused),
@@ -280,6 +299,9 @@ static const struct place *const layouts[CATALOG_OP_END] = {
     [CATALOG_KEEP_QUEUE] = keep_queue,
     [CATALOG_SET_CLOSING] = vhost_flag,
     [CATALOG_RAISE_LEVEL] = raise_level,
+    [CATALOG_BEGIN_RELOCATION] = begin_relocation,
+    [CATALOG_END_RELOCATION] = end_relocation,
+    [CATALOG_SET_ZONE] = set_zone,
     [CATALOG_SET_TERM] = set_term,
 };
 

@@ -52,6 +52,9 @@ enum catalog_op {
     CATALOG_SET_CLOSING,       /* vhost, vhost_flag */
     CATALOG_RAISE_LEVEL,       /* raise_level */
     CATALOG_SET_TERM,          /* set_term */
+    CATALOG_BEGIN_RELOCATION,  /* begin_relocation */
+    CATALOG_END_RELOCATION,    /* end_relocation */
+    CATALOG_SET_ZONE,          /* set_zone; only in a snapshot */
     CATALOG_OP_END,
 };
 
@@ -81,6 +84,12 @@ struct command_start_node {
     uint64_t incarnation;
     uint64_t highest_log_id; /* no id up to this one is free */
     uint32_t newest_level;   /* that the node speaks */
+    struct bytes zone;
+};
+
+struct command_set_zone {
+    uint32_t node;
+    struct bytes zone;
 };
 
 /* The catalog sends this when another node is gone. It deletes that node's transient queues. */
@@ -151,6 +160,7 @@ struct queue_placement {
     struct members members;
     uint32_t home;
     struct replica_limit replica_limit;
+    struct relocation_def relocation;
     bool is_paused;
     uint64_t kept_index;
     uint64_t log_id; /* 0 if it is the queue's id */
@@ -220,6 +230,17 @@ struct command_set_members {
     struct replica_limit replica_limit;
 };
 
+struct command_begin_relocation {
+    uint64_t id;
+    uint32_t node;
+};
+
+/* It does nothing unless the move of that number is under way. */
+struct command_end_relocation {
+    uint64_t id, number;
+    enum relocation_end how;
+};
+
 struct command_set_paused {
     uint64_t id;
     bool is_paused;
@@ -278,6 +299,9 @@ struct catalog_command {
         struct command_release_owner release_owner;
         struct command_binding binding;
         struct command_set_members set_members;
+        struct command_begin_relocation begin_relocation;
+        struct command_end_relocation end_relocation;
+        struct command_set_zone set_zone;
         struct command_set_paused set_paused;
         struct command_import_part import_part;
         struct command_set_loaded_digest set_loaded_digest;

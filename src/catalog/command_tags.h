@@ -47,5 +47,8 @@ enum command_tag {
     TAG_EXPECTED_VERSION,
     TAG_LEVEL,
     TAG_LOG_ID,
+    TAG_NEW_HOME,
+    TAG_RELOCATION,
+    TAG_RELOCATION_END,
     TAG_END,
 };

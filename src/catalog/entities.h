@@ -199,6 +199,24 @@ struct replica_limit {
     uint32_t node;  /* whose replica was removed last; the limit ends when it is forgotten */
 };
 
+/* The move of a classic queue to another node: see broker/relocation/relocation.h. */
+struct relocation_def {
+    uint32_t to;     /* 0 unless it is being moved */
+    uint64_t number; /* tells this move from every other */
+};
+
+/* The numbers are written to disk. */
+enum relocation_end {
+    RELOCATION_DONE,
+    RELOCATION_CANCELLED,
+    RELOCATION_NODE_LOST,
+    RELOCATION_UNREADABLE,
+    RELOCATION_STALLED,
+    RELOCATION_ENDS
+};
+
+const char *relocation_problem(enum relocation_end how); /* in words; NULL for RELOCATION_DONE */
+
 struct queue_def {
     NAMED; /* of a delay queue: its exchange's */
     uint64_t route_mark;
@@ -211,6 +229,8 @@ struct queue_def {
     uint32_t home;          /* where a classic queue lives, or a replicated one's first leader */
     struct members members; /* `home` alone for a classic queue */
     struct replica_limit replica_limit;
+    struct relocation_def relocation;
+    enum relocation_end last_relocation_end; /* only to tell the operator: no snapshot has it */
     uint64_t kept_index; /* the index of the entry that last voided pending deletions; or 0 */
     struct queue_owner owner;
     struct bytes arguments;
@@ -322,6 +342,8 @@ struct node_load {
     size_t homes, replicas;
 };
 struct node_load catalog_node_load(const struct catalog *catalog, uint32_t node);
+/* Its node_tags.zone at its last start; empty if it had none. */
+struct bytes catalog_node_zone(const struct catalog *catalog, uint32_t node);
 uint64_t catalog_node_incarnation(struct catalog *catalog, uint32_t node); /* 0 if it never ran */
 
 /* Whether the node holds the only copy of a queue that survives restarts. */

@@ -49,6 +49,12 @@ bool apply_set_draining(struct change *change) {
     return true;
 }
 
+bool apply_set_zone(struct change *change) {
+    const struct command_set_zone *command = &change->command->set_zone;
+    text_replace(&state_origin(change->catalog, command->node)->zone, command->zone);
+    return true;
+}
+
 void node_remove(struct catalog *catalog, struct catalog_node *node) {
     state_notify(catalog, (struct catalog_event){CATALOG_NODE_REMOVING, .node = node});
     named_delete(&catalog->nodes, &node->named);
@@ -130,6 +136,7 @@ bool apply_forget_node(struct change *change) {
     struct catalog_node *node = require_node(change, change->command->forget_node.node);
     if (node == NULL || !check_node_unchanged(change, node))
         return false;
+    relocations_abandon(change->catalog, node->id);
     move_replica_limits(change->catalog, node->id, change->command->forget_node.heir);
     visit_queues_of(change, node->id, bequeath);
     buffer_free(&state_origin(change->catalog, node->id)->staged);
@@ -170,7 +177,9 @@ static void start_afresh(struct change *change, struct queue_def *queue) {
 bool apply_start_node(struct change *change) {
     const struct command_start_node *command = &change->command->start_node;
     struct catalog *catalog = change->catalog;
+    relocations_abandon(catalog, command->node);
     visit_queues_of(change, command->node, start_afresh);
+    text_replace(&state_origin(catalog, command->node)->zone, command->zone);
     state_origin(catalog, command->node)->newest_level = command->newest_level;
     buffer_free(&state_origin(catalog, command->node)->staged);
     if (catalog->nodes.count <= 1) {

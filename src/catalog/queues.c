@@ -66,6 +66,7 @@ static void enrol(struct catalog *catalog, struct queue_def *queue,
     queue->home = home_of(placement);
     queue->members = placement->members;
     queue->replica_limit = placement->replica_limit;
+    queue->relocation = placement->relocation;
     queue->paused = placement->is_paused;
     queue->kept_index = placement->kept_index;
     count_load(catalog, queue, +1);
@@ -212,8 +213,10 @@ void queue_refresh(struct catalog *catalog, struct queue_def *queue,
     queue->replica_limit = placement->replica_limit;
     if (queue->paused == placement->is_paused && queue->home == home_of(placement) &&
         queue->members.version == placement->members.version &&
-        queue->kept_index == placement->kept_index)
+        queue->kept_index == placement->kept_index &&
+        queue->relocation.number == placement->relocation.number)
         return;
+    queue->relocation = placement->relocation;
     queue->kept_index = placement->kept_index;
     queue->paused = placement->is_paused;
     queue_place(catalog, queue, home_of(placement), &placement->members);

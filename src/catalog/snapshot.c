@@ -20,6 +20,9 @@ static void write_origins(struct buffer *out, const struct catalog *catalog) {
         write_u32(out, origin->newest_level);
     }
     write_u32(out, 0);
+    catalog_for_each_linked (struct origin, origin, &catalog->origins, in_catalog)
+        if (origin->incarnation != 0 && origin->zone.len > 0)
+            EMIT(out, CATALOG_SET_ZONE, .set_zone = {origin->node, origin->zone});
 }
 
 static void read_origins(struct cursor *in, struct catalog *catalog, unsigned version) {
@@ -30,6 +33,7 @@ static void read_origins(struct cursor *in, struct catalog *catalog, unsigned ve
         buffer_free(&origin->staged);
         write_bytes(&origin->staged, read_long_string(in));
         origin->newest_level = version == 1 ? 0 : read_u32(in);
+        bytes_free(&origin->zone); /* a command follows if it has one */
     }
 }
 
@@ -74,6 +78,7 @@ static struct queue_placement placement_of(const struct queue_def *queue) {
     return (struct queue_placement){.members = queue->members,
                                     .home = queue->home,
                                     .replica_limit = queue->replica_limit,
+                                    .relocation = queue->relocation,
                                     .is_paused = queue->paused,
                                     .kept_index = queue->kept_index,
                                     .log_id = queue->log_id != queue->id ? queue->log_id : 0};

@@ -53,6 +53,9 @@ static const struct operation {
     [CATALOG_KEEP_QUEUE] = {apply_keep_queue, 0},
     [CATALOG_SET_CLOSING] = {apply_set_closing, IN_VHOST | HARMS_IF_LATE},
     [CATALOG_RAISE_LEVEL] = {apply_raise_level, HARMS_IF_LATE},
+    [CATALOG_BEGIN_RELOCATION] = {apply_begin_relocation, HARMS_IF_LATE},
+    [CATALOG_END_RELOCATION] = {apply_end_relocation, 0},
+    [CATALOG_SET_ZONE] = {apply_set_zone, 0},
     [CATALOG_SET_TERM] = {apply_set_term, 0},
 };
 
@@ -91,6 +94,7 @@ void state_free(struct catalog **pointer) {
     for (struct list_node *link; (link = list_pop_front(&catalog->origins)) != NULL;) {
         struct origin *origin = container_of(link, struct origin, in_catalog);
         buffer_free(&origin->staged);
+        bytes_free(&origin->zone);
         free(origin);
     }
     id_map_free(&catalog->queues_by_id);
@@ -120,6 +124,11 @@ struct origin *state_origin(struct catalog *catalog, uint32_t node) {
 struct node_load catalog_node_load(const struct catalog *catalog, uint32_t node) {
     const struct origin *origin = find_origin(catalog, node);
     return origin == NULL ? (struct node_load){0} : origin->load;
+}
+
+struct bytes catalog_node_zone(const struct catalog *catalog, uint32_t node) {
+    const struct origin *origin = find_origin(catalog, node);
+    return origin == NULL ? (struct bytes){0} : origin->zone;
 }
 
 void catalog_observe(struct catalog *catalog, struct catalog_observer *observer) {

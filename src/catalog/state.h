@@ -12,6 +12,7 @@ struct origin {
     uint64_t last_sequence; /* of its commands, to drop repeats */
     struct buffer staged;   /* the start of an import */
     uint32_t newest_level;  /* that it spoke at its last start */
+    struct bytes zone;      /* likewise; owned */
     struct node_load load;
 };
 
@@ -152,6 +153,7 @@ bool apply_put_node(struct change *change);
 bool apply_forget_node(struct change *change);
 bool apply_set_draining(struct change *change);
 bool apply_start_node(struct change *change);
+bool apply_set_zone(struct change *change);
 bool apply_expire_node(struct change *change);
 void node_remove(struct catalog *catalog, struct catalog_node *node);
 
@@ -229,3 +231,8 @@ void bindings_remove_outgoing(struct catalog *catalog, struct exchange *source);
  * bindings are added to `unused`, for exchanges_remove_unused. */
 void bindings_remove_incoming(struct catalog *catalog, struct list *incoming, struct list *unused);
 void exchanges_remove_unused(struct catalog *catalog, struct list *unused);
+
+/* relocation.c */
+bool apply_begin_relocation(struct change *change);
+bool apply_end_relocation(struct change *change);
+void relocations_abandon(struct catalog *catalog, uint32_t node); /* those from it and to it */

@@ -1,5 +1,6 @@
 /* Opening and freeing a node's layers. All exist before the loop runs, so no peer's message finds
  * one missing. */
+#include "admin/json.h"
 #include "node/state.h"
 
 #include "auth/auth.h"
@@ -98,6 +99,7 @@ static void open_catalog(struct node *node) {
         .log = group_log(group),
         .peers = parts->peers,
         .highest_log_id = highest_log_id(parts->store),
+        .zone = json_bytes(json_object_get(node->config->node_tags, "zone")),
         .ready = node_on_catalog_ready,
         .newest_level = newest_level(node),
         .level_raised = on_level_raised,
