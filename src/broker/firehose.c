@@ -54,6 +54,7 @@ static void trace(struct session *session, const struct message *message, struct
         message_compose(&copy, &message_formats, FORMAT_AMQP091, &contents, &properties);
         route_published(broker, exchange, &copy, false);
         history_record(broker, exchange, &copy, false);
+        session_use_exchange(session, exchange);
         session_enqueue(session, broker->route.queues, broker->route.count, &copy, 0);
         buffer_free(&key);
         buffer_free(&properties);

@@ -132,17 +132,32 @@ static bool find(const struct session *session, uint64_t tag, bool multiple,
     return error_set(err, REPLY_PRECONDITION_FAILED, "unknown delivery tag %" PRIu64, tag);
 }
 
+/* For a session that takes from several queues. Call it before they are settled. */
+static void count_acks_by_queue(struct session *session, struct positions found) {
+    const struct loop *loop = session->broker->loop;
+    for (size_t i = found.first; i < found.end; i++)
+        if (is_open(held_at(session, i)))
+            flow_add(held_at(session, i)->subscription->flow, loop, COUNT_ACK, 1);
+}
+
 bool session_settle(struct session *session, uint64_t tag, bool multiple, enum settlement how,
                     struct error *err) {
     struct positions found;
     if (!find(session, tag, multiple, &found, err))
         return false;
     size_t before = session->settled_within;
+    bool has_one_source = session->source_queue != SEVERAL_QUEUES;
+    if (how == SETTLE_ACK && !has_one_source)
+        count_acks_by_queue(session, found);
     for (size_t i = found.first; i < found.end; i++)
         if (is_open(held_at(session, i)))
             settle(session, held_at(session, i), how);
-    if (how == SETTLE_ACK)
-        session_count(session, COUNT_ACK, session->settled_within - before);
+    if (how == SETTLE_ACK) {
+        uint32_t count = (uint32_t)(session->settled_within - before);
+        session_count(session, COUNT_ACK, count);
+        if (has_one_source)
+            flow_add(session->source_flow, session->broker->loop, COUNT_ACK, count);
+    }
     compact(session);
     return true;
 }
@@ -169,10 +184,12 @@ static void end_transaction(struct session *session, bool commit) {
         const struct staged *staged = ring_at(&session->staged, i, sizeof *staged);
         struct held *held = held_at(session, position_of(session, staged->tag));
         held->staged = false;
+        if (commit && staged->how == SETTLE_ACK) {
+            session_count(session, COUNT_ACK, 1);
+            flow_add(held->subscription->flow, session->broker->loop, COUNT_ACK, 1);
+        }
         if (commit)
             settle(session, held, staged->how);
-        if (commit && staged->how == SETTLE_ACK)
-            session_count(session, COUNT_ACK, 1);
     }
     ring_free(&session->staged);
     session->staged_through_tag = 0;
@@ -201,7 +218,8 @@ void held_return_all(struct session *session) {
 bool session_oldest_held(const struct session *session, struct held_message *oldest) {
     for (size_t i = 0; i < session->held.count; i++) {
         const struct held *held = held_at(session, i);
-        if (held->subscription != NULL && held->subscription->proxy != NULL) {
+        if (held->subscription != NULL && held->subscription->proxy != NULL &&
+            (held->id != TAKEN_AWAY || held->subscription->proxy->role == PROXY_READER)) {
             *oldest =
                 (struct held_message){.tag = held->tag,
                                       .age_ms = session->broker->loop->now_ms - held->delivered_ms,

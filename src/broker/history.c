@@ -153,7 +153,8 @@ void history_replay(struct broker *broker, const struct binding *binding) {
         }
         struct bytes record = {.len = entry->record.bytes.len};
         for (size_t j = 0; j < count; j++)
-            proxy_publish(proxy_for(broker, queues[j], PROXY_WRITER), &message, &record, 0, 0);
+            proxy_publish(proxy_for(broker, queues[j], PROXY_WRITER), &message, &record,
+                          &(struct publisher){0}, 0);
     }
     view_free(&view);
 }

@@ -388,6 +388,7 @@ void proxy_free(struct proxy **handle, bool deleted) {
     proxy->is_deleted = deleted;
     proxy->state = PROXY_DETACHED;
     fail_all(proxy, &why);
+    flows_end_proxy(proxy);
     task_cancel(&proxy->task);
     timer_stop(proxy->broker->loop, &proxy->timer);
     free(proxy->batches);

@@ -23,10 +23,12 @@ struct request {
     bool is_over;
 };
 
-/* Consecutive messages of a batch that one session published. */
+/* Consecutive messages of a batch that one session published through one exchange. */
 struct publisher_run {
     uint64_t session, first_number; /* the number is 0 without confirms */
     uint32_t count, record_bytes;
+    uint64_t publisher; /* its number */
+    struct flow *flow;  /* a reference, until the batch is sent; or NULL */
 };
 
 struct open_batch {
@@ -63,6 +65,11 @@ struct proxy {
     uint64_t unstored_bytes, waiting_since_ms;
     struct list_node in_stalls;
     bool is_stalled;
+
+    /* flows.c */
+    struct list flows;
+    struct flow *last_flow; /* a reference */
+    uint64_t last_publisher;
 
     /* proxy_batches.c */
     uint8_t max_priority;
@@ -122,7 +129,7 @@ enum { SHARED_RECORD_BYTES = 1024 };
 /* record->len is the size of the message's record. record->data is NULL for the first queue; the
  * call points it at the encoded copy, which later queues copy instead of encoding again. */
 void proxy_publish(struct proxy *proxy, const struct message *message, struct bytes *record,
-                   uint64_t session, uint64_t number);
+                   const struct publisher *publisher, uint64_t number);
 void proxy_seal(struct proxy *proxy); /* turns all that is open into requests */
 
 static inline void proxy_settle(struct proxy *proxy, uint64_t id, enum outcome outcome) {

@@ -57,6 +57,10 @@ static void on_stored(struct proxy *proxy, const struct request *request, const 
 }
 
 static void send_batch(struct proxy *proxy, struct open_batch *batch, struct slice records) {
+    for (struct publisher_run *run = batch->runs; run < batch->runs + batch->run_count; run++) {
+        flow_add(run->flow, proxy->broker->loop, COUNT_PUBLISH, run->count);
+        flow_release(&run->flow);
+    }
     stalls_note_sent(proxy, records.bytes.len);
     proxy_queue_request(
         proxy, (struct mail){.kind = MAIL_ENQUEUE, .enqueue = batch->contents, .payload = records},
@@ -82,22 +86,26 @@ static struct open_batch *batch_for(struct proxy *proxy, uint8_t lane) {
     return &proxy->batches[proxy->batch_count++];
 }
 
-static void note_publisher(struct open_batch *batch, uint64_t session, uint64_t number,
+static void note_publisher(struct proxy *proxy, struct open_batch *batch,
+                           const struct publisher *publisher, uint64_t number,
                            uint32_t record_bytes) {
     struct publisher_run *run = batch->run_count == 0 ? NULL : &batch->runs[batch->run_count - 1];
-    if (run == NULL || run->session != session ||
+    if (run == NULL || run->publisher != publisher->number ||
         number != (run->first_number == 0 ? 0 : run->first_number + run->count)) {
         batch->runs =
             array_reserve(batch->runs, &batch->run_capacity, batch->run_count + 1, sizeof *run);
         run = &batch->runs[batch->run_count++];
-        *run = (struct publisher_run){.session = session, .first_number = number};
+        *run = (struct publisher_run){.session = publisher->session,
+                                      .first_number = number,
+                                      .publisher = publisher->number,
+                                      .flow = flow_of_publishes(publisher, proxy)};
     }
     run->count++;
     run->record_bytes += record_bytes;
 }
 
 void proxy_publish(struct proxy *proxy, const struct message *message, struct bytes *record,
-                   uint64_t session, uint64_t number) {
+                   const struct publisher *publisher, uint64_t number) {
     uint32_t record_bytes = (uint32_t)record->len;
     struct open_batch *batch = batch_for(proxy, lane_of(proxy, message));
     bool is_durable = is_durable_in(proxy, message);
@@ -113,7 +121,7 @@ void proxy_publish(struct proxy *proxy, const struct message *message, struct by
     if (batch->contents.count++ == 0)
         alarms_expect(proxy->broker->parts.alarms, BATCH_OVERHEAD_BYTES);
     batch->contents.body_bytes += (uint32_t)message->body.len;
-    note_publisher(batch, session, number, record_bytes);
+    note_publisher(proxy, batch, publisher, number, record_bytes);
     proxy->broker->unstored_bytes += record_bytes;
     if (shared) {
         batch->contents.is_fanned_out = message->record.block->references > WIDE_FAN_OUT;

@@ -46,7 +46,7 @@ static void hand_to_proxies(struct session *session, struct queue_def *const *qu
     struct bytes record = {.len = size};
     for (size_t i = 0; i < count; i++) {
         struct proxy *proxy = proxy_for(session->broker, queues[i], PROXY_WRITER);
-        proxy_publish(proxy, message, &record, session->id, number);
+        proxy_publish(proxy, message, &record, &session->publisher, number);
         session->feeds_stalled_queue |= proxy->is_stalled;
     }
 }
@@ -73,15 +73,20 @@ void session_enqueue(struct session *session, struct queue_def *const *queues, s
     }
 }
 
+static enum counter unroutable_counter(const struct publish *publish) {
+    return publish->mandatory ? COUNT_RETURN_UNROUTABLE : COUNT_DROP_UNROUTABLE;
+}
+
 static void count_publish(struct session *session, const struct publish *publish, size_t reached) {
-    session->has_published = true;
     session_count(session, COUNT_PUBLISH, 1);
     session_count(session, COUNT_ROUTED, reached);
     if (publish->number != 0)
         session_count(session, COUNT_PUBLISH_CONFIRMING, 1);
-    if (reached == 0)
-        session_count(session, publish->mandatory ? COUNT_RETURN_UNROUTABLE : COUNT_DROP_UNROUTABLE,
-                      1);
+    if (reached == 0) {
+        session_count(session, unroutable_counter(publish), 1);
+        flow_add(session->publisher.flow, session->broker->loop, unroutable_counter(publish), 1);
+        flows_catch_up(session);
+    }
 }
 
 static bool route_and_enqueue(struct session *session, struct exchange *exchange,
@@ -89,6 +94,7 @@ static bool route_and_enqueue(struct session *session, struct exchange *exchange
     struct broker *broker = session->broker;
     const struct route_result *route = &broker->route;
     const struct message *message = publish->message;
+    session_use_exchange(session, exchange);
     route_published(broker, exchange, message, false);
     if (route->hop_count > 0 || exchange->routes_as == EXCHANGE_RECENT_HISTORY)
         history_record(broker, exchange, message, false);
@@ -100,8 +106,10 @@ static bool route_and_enqueue(struct session *session, struct exchange *exchange
     count_publish(session, publish, reached);
     if (reached > route->count)
         meter_add(exchange_meter(exchange), broker->loop, COUNT_ROUTED, reached - route->count);
-    if (reached == 0)
+    if (reached == 0) {
+        meter_add(exchange_meter(exchange), broker->loop, unroutable_counter(publish), 1);
         unroutable_note(broker, exchange, message);
+    }
     if (exchange->vhost->tracing)
         firehose_publish(session, message);
     return reached > 0;
@@ -128,6 +136,7 @@ bool session_publish(struct session *session, struct exchange *exchange,
 
 void session_publish_to(struct session *session, struct queue_def *queue,
                         const struct publish *publish) {
+    session_use_exchange(session, queue->vhost->default_exchange);
     session_enqueue(session, &queue, 1, publish->message, publish->number);
     count_publish(session, publish, 1);
 }
@@ -172,7 +181,7 @@ void session_flush_confirms(struct session *session) {
     for (uint64_t before = session->confirms.unanswered;
          session->handler != NULL && confirms_next(&session->confirms, &confirm);
          before = session->confirms.unanswered) {
-        if (confirm.stored && session->has_published)
+        if (confirm.stored && session->meter.counts[COUNT_PUBLISH] > 0)
             session_count(session, COUNT_CONFIRM, before - session->confirms.unanswered);
         session->handler->confirmed(session->context, confirm.number, confirm.multiple,
                                     confirm.stored);

@@ -82,6 +82,7 @@ struct session *session_open(struct broker *broker, struct vhost *vhost,
                                 .consumers = {.key = &broker->loop->hash_key},
                                 .has_room = true,
                                 .timeout = {.run = held_on_timeout}};
+    session->publisher = (struct publisher){.session = session->id, .number = session->id};
     id_map_put(&broker->sessions, session->id, session);
     return session;
 }
@@ -100,6 +101,7 @@ void session_close(struct session **handle) {
     }
     held_return_all(session);
     assert(list_is_empty(&session->subscriptions));
+    flows_end_session(session);
     session->traffic = &session->broker->totals.own;
     session_wake(session);
 }

@@ -24,6 +24,7 @@ struct subscription {
     uint32_t prefetch;
     struct slice arguments;
     uint64_t held;
+    struct flow *flow; /* a reference, from its first delivery; or NULL */
 
     bool has_own_timeout, timed_out;
     int64_t own_timeout_ms;
@@ -41,6 +42,8 @@ struct subscription {
     uint64_t caught_up_to; /* for display; it resumes from `position` */
 };
 
+enum { TAKEN_AWAY = 0 }; /* in place of the id of a held message; no queue has such a message */
+
 /* An unacknowledged delivery. */
 struct held {
     uint64_t tag, id;
@@ -48,6 +51,8 @@ struct held {
     uint64_t delivered_ms : 63;
     uint64_t staged : 1;
 };
+
+static const uint64_t SEVERAL_QUEUES = UINT64_MAX;
 
 struct session {
     struct broker *broker;
@@ -61,10 +66,16 @@ struct session {
     struct traffic *traffic;
     struct list notices; /* pending calls to its handler */
 
+    /* flows.c */
+    struct publisher publisher;
+    struct list flows;
+    uint64_t source_queue; /* the id of the one queue that it has taken from, or SEVERAL_QUEUES */
+    struct flow *source_flow; /* a reference to the flow from that queue, or NULL */
+
     /* publish.c */
     struct confirms confirms;
     uint64_t unstored_bytes;
-    bool has_published, was_congested, feeds_stalled_queue;
+    bool was_congested, feeds_stalled_queue;
 
     /* subscription.c */
     struct name_map consumers;
@@ -82,7 +93,7 @@ struct session {
     size_t settled_within;
     struct ring staged; /* struct staged */
     uint64_t staged_through_tag;
-    uint64_t listed_for; /* the attachment for which it last listed its held messages */
+    uint64_t listed_for; /* the attachment or search that last listed its held messages */
     struct timer timeout;
 
     bool is_stranded; /* isolation.c */
@@ -112,6 +123,11 @@ static inline void session_wake(struct session *session) {
 static inline void session_count(struct session *session, enum counter counter, uint64_t amount) {
     meter_add(&session->meter, session->broker->loop, counter, amount);
     session->traffic->counts[counter] += amount;
+}
+
+static inline void session_use_exchange(struct session *session, const struct exchange *exchange) {
+    if (session->publisher.exchange_id != exchange->id)
+        flows_use_exchange(session, exchange);
 }
 
 /* publish.c */

@@ -4,6 +4,7 @@
 #include "base/id_map.h"
 #include "base/ring.h"
 #include "broker/broker.h"
+#include "broker/flow_state.h"
 #include "broker/history.h"
 #include "broker/stats.h"
 #include "catalog/catalog.h"
@@ -77,6 +78,7 @@ struct broker {
 
     struct meter meter;
     struct broker_totals totals;
+    struct flows flows;
     struct name_map unroutable;
 };
 

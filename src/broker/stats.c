@@ -61,9 +61,7 @@ const struct meter *broker_exchange_meter(const struct exchange *exchange) {
 
 struct broker_totals broker_totals(const struct broker *broker) {
     struct broker_totals totals = broker->totals;
-    for (size_t i = 0; i < 2 * STRATEGIES; i++)
-        for (size_t reason = 0; reason < DEATH_REASONS; reason++)
-            totals.deaths[reason] += broker->host.deaths.died[i % 2][i / 2][reason];
+    totals.deaths = broker->host.deaths;
     return totals;
 }
 

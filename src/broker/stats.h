@@ -36,7 +36,7 @@ struct traffic {
 struct broker_totals {
     struct traffic own; /* of the sessions that belong to no group */
     uint64_t consumers;
-    uint64_t deaths[DEATH_REASONS]; /* in the queues led here, since the start */
+    struct death_counts deaths; /* in the queues led here, since the start */
 };
 
 struct broker_totals broker_totals(const struct broker *broker);

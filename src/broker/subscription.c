@@ -25,6 +25,8 @@ struct subscription *subscription_new(struct session *session, struct proxy *pro
         session->traffic->consumers++;
     }
     if (proxy != NULL) {
+        bool is_first = session->source_queue == 0 || session->source_queue == proxy->def->id;
+        session->source_queue = is_first ? proxy->def->id : SEVERAL_QUEUES;
         proxy->had_consumers = true;
         list_push_back(&proxy->subscriptions, &subscription->in_proxy);
     }
@@ -42,6 +44,7 @@ void subscription_release(struct subscription *subscription) {
         return;
     list_remove(&subscription->in_proxy);
     list_remove(&subscription->in_session);
+    flow_release(&subscription->flow);
     bytes_free(&subscription->named.name);
     slice_release(&subscription->arguments);
     free(subscription);
@@ -242,12 +245,20 @@ static struct delivery_run accept_run(struct subscription *subscription, const s
     return run;
 }
 
+static void count(struct subscription *subscription, enum counter counter, uint32_t amount) {
+    struct session *session = subscription->session;
+    if (subscription->flow == NULL && subscription->proxy != NULL)
+        subscription->flow = flow_of_deliveries(session, subscription->proxy);
+    flow_add(subscription->flow, session->broker->loop, counter, amount);
+    session_count(session, counter, amount);
+}
+
 static void count_run(struct subscription *subscription, const struct delivery_run *run,
                       enum counter counter) {
     struct session *session = subscription->session;
-    session_count(session, counter, run->count);
+    count(subscription, counter, run->count);
     if (run->redelivered)
-        session_count(session, COUNT_REDELIVER, run->count);
+        count(subscription, COUNT_REDELIVER, run->count);
     if (session->vhost != NULL && session->vhost->tracing && subscription->proxy != NULL)
         firehose_deliver(session, subscription->proxy->def->name, run);
 }
@@ -299,7 +310,7 @@ static void on_got(struct proxy *proxy, const struct request *request, const str
     if (!is_take && run.count > 0)
         count_run(get, &run, get->no_ack ? COUNT_GET_NO_ACK : COUNT_GET);
     else if (!is_take)
-        session_count(session, COUNT_GET_EMPTY, 1);
+        count(get, COUNT_GET_EMPTY, 1);
     subscription_end(get);
     answer_now(session, (struct session_answer){.got = run.count > 0 ? &run : NULL,
                                                 .messages_left = answer->run.left});

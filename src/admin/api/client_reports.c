@@ -202,8 +202,7 @@ static json_t *report_connection(struct admin *admin, const struct listing_key *
     return row;
 }
 
-/* Its session is NULL if it has gone. */
-static struct channel_facts find_channel(const struct client *connection, uint32_t number) {
+struct channel_facts client_find_channel(const struct client *connection, uint64_t number) {
     struct channel_facts facts = connection != NULL
                                      ? client_channel_after(connection, (uint16_t)(number - 1))
                                      : (struct channel_facts){0};
@@ -213,7 +212,7 @@ static struct channel_facts find_channel(const struct client *connection, uint32
 static json_t *report_channel(struct admin *admin, const struct listing_key *key,
                               struct history history) {
     const struct client *connection = find_connection(admin, key);
-    struct channel_facts channel = find_channel(connection, key->number);
+    struct channel_facts channel = client_find_channel(connection, key->number);
     if (channel.session == NULL)
         return NULL;
     struct client_facts whose = client_facts(connection);
@@ -245,8 +244,15 @@ static json_t *channel_details_json(struct admin *admin, const struct client *co
         details, json_pack("{so ss si so ss}", "name", json_from_bytes(buffer_bytes(&name)),
                            "connection_name", f.name, "number", (int)number, "user",
                            json_from_bytes(f.user), "node", admin_node(admin)->node_name));
+    if (f.user_provided_name.len > 0)
+        json_set_bytes(details, "user_provided_name", f.user_provided_name);
     buffer_free(&name);
     return details;
+}
+
+json_t *origin_details_json(struct admin *admin, const struct session_origin *origin) {
+    const struct client *client = client_find(admin_node(admin)->clients, origin->connection_name);
+    return client != NULL ? channel_details_json(admin, client, origin->channel) : NULL;
 }
 
 static const char *activity_of(struct admin *admin, const struct subscription_facts *f) {
@@ -263,7 +269,7 @@ static json_t *report_consumer(struct admin *admin, const struct listing_key *ke
                                struct history history) {
     (void)history;
     const struct client *connection = find_connection(admin, key);
-    struct channel_facts channel = find_channel(connection, key->number);
+    struct channel_facts channel = client_find_channel(connection, key->number);
     struct buffer tag = {0};
     const struct subscription *subscription =
         channel.session != NULL && base64_decode(&tag, key->data)

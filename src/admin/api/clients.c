@@ -1,6 +1,7 @@
 /* clients.c: the routes of connections, channels and consumers. */
 #include "admin/api/clients.h"
 
+#include "admin/api/flow_reports.h"
 #include "admin/api/listing.h"
 #include "admin/json.h"
 #include "admin/modules.h"
@@ -220,9 +221,8 @@ static json_t *channel_filter(const struct request *req) {
 }
 
 static void add_consumers(struct request *req, void *row, json_t *consumers) {
-    json_object_update_new(
-        row, json_pack("{sO s[] s[]}", "consumer_details", consumers, "publishes", "deliveries"));
-    reply_json(req, 200, json_incref(row));
+    json_object_set(row, "consumer_details", consumers);
+    flow_reports_reply(req, json_incref(row), channel_filter(req));
 }
 
 static void show_channel(struct request *req, void *ctx, json_t *rows) {

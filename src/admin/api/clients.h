@@ -16,6 +16,11 @@ void clients_fetch(struct request *req, enum client_kind kind, json_t *filter,
 /* client_reports.c: this node's side. */
 struct client;
 struct client *client_by_id(struct client_server *server, uint64_t id); /* or NULL */
+/* Its session is NULL if it has gone. `connection` may be NULL. */
+struct channel_facts client_find_channel(const struct client *connection, uint64_t number);
+/* RabbitMQ's channel_details, or NULL if the session is not a client's. */
+struct session_origin;
+json_t *origin_details_json(struct admin *admin, const struct session_origin *origin);
 json_t *connection_details_json(const struct client *connection);
 
 extern const struct procedure client_procedures[];

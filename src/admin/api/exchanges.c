@@ -1,5 +1,6 @@
 /* exchanges.c: the routes of exchanges. */
 #include "admin/api/change.h"
+#include "admin/api/flow_reports.h"
 #include "admin/api/listing.h"
 #include "admin/api/traffic.h"
 #include "admin/modules.h"
@@ -68,10 +69,11 @@ static void list_exchanges(struct request *req) {
     listing_reply(req, &exchanges, NULL);
 }
 
-/* RabbitMQ fills these two only in its "detailed" rates mode. */
 static void finish_exchange(struct request *req, json_t *row) {
-    json_object_update_new(row, json_pack("{s[] s[]}", "incoming", "outgoing"));
-    reply_json(req, 200, row);
+    flow_reports_reply(req, row,
+                       json_pack("{so so}", "vhost", json_from_bytes(request_param(req, "vhost")),
+                                 "exchange",
+                                 json_from_bytes(request_exchange_name(req, "exchange"))));
 }
 
 static void get_exchange(struct request *req) {

@@ -2,6 +2,7 @@
  * statistics. */
 #include "admin/api/change.h"
 #include "admin/api/clients.h"
+#include "admin/api/flow_reports.h"
 #include "admin/api/listing.h"
 #include "admin/modules.h"
 #include "admin/queue_walk.h"
@@ -102,7 +103,22 @@ static json_t *describe_queue(struct request *req, const struct listing_key *key
     return row;
 }
 
+static void set_account(json_t *row, const struct account *account) {
+    json_t *left = json_array();
+    for (enum fate fate = 0; fate < FATES; fate++)
+        if (account->left[fate] > 0)
+            json_array_append_new(left, json_pack("{ss ss sI}", "reason", fate_reason(fate),
+                                                  "outcome", fate_outcome_name(fate_outcome(fate)),
+                                                  "count", (json_int_t)account->left[fate]));
+    json_set_count(row, "messages_entered", account->entered);
+    json_object_set_new(row, "messages_left", left);
+    json_set_count(row, "messages_dead_lettered", account_left_as(account, FATE_IS_DEAD_LETTERED));
+    json_set_count(row, "messages_discarded", account_left_as(account, FATE_IS_DISCARDED));
+    json_set_count(row, "messages_refused", account->refused);
+}
+
 static void set_counts(json_t *row, const struct queue_def *queue, const struct queue_report *r) {
+    set_account(row, &r->account);
     json_set_count(row, "consumers", r->consumers);
     json_object_set_new(row, "consumer_utilisation", json_real(r->consumer_utilisation));
     json_object_set_new(row, "consumer_capacity", json_real(r->consumer_utilisation));
@@ -216,11 +232,13 @@ static void add_consumers(struct request *req, void *row, json_t *consumers) {
     if (json_object_get(row, "last_offset") != NULL)
         correct_lags(row, consumers);
     json_object_update_new(
-        row,
-        json_pack("{sO so so s[] s[]}", "consumer_details", consumers, "exclusive_consumer_tag",
-                  tag_of_consumer(consumers, "exclusive", NULL), "single_active_consumer_tag",
-                  tag_of_consumer(consumers, "active", "single_active"), "incoming", "deliveries"));
-    reply_json(req, 200, json_incref(row));
+        row, json_pack("{sO so so}", "consumer_details", consumers, "exclusive_consumer_tag",
+                       tag_of_consumer(consumers, "exclusive", NULL), "single_active_consumer_tag",
+                       tag_of_consumer(consumers, "active", "single_active")));
+    const struct queue_def *queue = request_queue(req);
+    if (queue != NULL)
+        flow_reports_reply(req, json_incref(row),
+                           json_pack("{sI}", "queue", (json_int_t)queue->id));
 }
 
 static void finish_queue(struct request *req, json_t *row) {

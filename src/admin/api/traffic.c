@@ -2,6 +2,7 @@
 
 #include "admin/json.h"
 #include "base/numbers.h"
+#include "broker/flows.h"
 #include "os/os.h"
 #include "queue/report.h"
 
@@ -197,6 +198,22 @@ void traffic_set_stats(json_t *object, const struct loop *loop, const struct met
         set_series(stats, s->name, loop, &series, history.rates);
     }
     json_object_set_new(object, "message_stats", stats);
+}
+
+json_t *traffic_of_flow(const struct flow_facts *flow) {
+    json_t *stats = json_object();
+    for (const struct statistic *s = statistics; s->name != NULL; s++) {
+        if (!(s->subjects & TRAFFIC_SESSIONS) || (s->counters & ~flow->counters))
+            continue;
+        uint64_t count = 0;
+        double rate = 0;
+        for (unsigned counter = 0; counter < COUNTER_KINDS; counter++) {
+            count += s->counters & (1U << counter) ? flow->counts[counter] : 0;
+            rate += s->counters & (1U << counter) ? flow->rates[counter] : 0;
+        }
+        set_with_rate(stats, s->name, count, rate_json(rate));
+    }
+    return stats;
 }
 
 void traffic_set_pace(json_t *object, const char *name, struct pace pace, const struct loop *loop) {

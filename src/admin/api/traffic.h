@@ -50,6 +50,10 @@ enum traffic_subject {
 void traffic_set_stats(json_t *object, const struct loop *loop, const struct meter *meter,
                        enum traffic_subject subject, struct history history);
 
+/* The "stats" of a flow. They have rates but no samples. */
+struct flow_facts;
+json_t *traffic_of_flow(const struct flow_facts *flow);
+
 /* Sets a counter that has a rate but no samples. */
 void traffic_set_pace(json_t *object, const char *name, struct pace pace, const struct loop *loop);
 

@@ -2,6 +2,7 @@
 #include "admin/diagnostics/routes.h"
 
 #include "admin/diagnostics/filter.h"
+#include "admin/diagnostics/one_message.h"
 #include "base/loop.h"
 #include "base/numbers.h"
 #include "broker/inquiry.h"
@@ -22,7 +23,7 @@ struct browsing {
     struct inquiry *inquiry;
     struct filter filter;
     uint64_t position, count, truncate, deadline_ms;
-    bool always_base64, is_stream;
+    bool always_base64, is_stream, shows_all;
     enum { FROM_POSITION, FROM_DATE, FROM_END } from; /* what `position` is, until an answer */
 
     json_t *messages;
@@ -37,6 +38,12 @@ static struct bytes truncated(struct bytes body, uint64_t limit) {
     if (whole >= limit)
         limit = bytes_utf8_prefix((struct bytes){body.data, limit});
     return (struct bytes){body.data, limit};
+}
+
+static const char *state_of(const struct browsed *found) {
+    if (found->holder != 0)
+        return "held";
+    return found->is_dead_letter ? "dead_letter" : found->due_ms != 0 ? "delayed" : "ready";
 }
 
 static void add_message(struct browsing *browsing, const struct browsed *found,
@@ -54,6 +61,8 @@ static void add_message(struct browsing *browsing, const struct browsed *found,
     if (browsing->is_stream)
         json_set_count(row, "offset", found->id);
     json_set_count(row, "delivery_count", found->delivery_count);
+    json_set_count(row, "return_count", found->acquired_count);
+    json_object_set_new(row, "state", json_string(state_of(found)));
     json_set_count(row, "enqueued_at", found->enqueued_ms);
     json_object_set_new(row, "due_at",
                         found->due_ms == 0 ? json_null() : json_integer((json_int_t)found->due_ms));
@@ -85,6 +94,14 @@ static uint64_t scan_page(struct browsing *browsing, const struct inquiry_answer
     return answer->next_position;
 }
 
+static void reply_with_messages(struct request *req, void *context) {
+    const struct browsing *browsing = context;
+    reply_json(req, 200,
+               json_pack("{sO sI so?}", "messages", browsing->messages, "scanned",
+                         (json_int_t)browsing->scanned, "next_position",
+                         browsing->position == 0 ? NULL : json_from_position(browsing->position)));
+}
+
 static void ask(struct request *req, void *context);
 
 static void on_page(void *context, const struct inquiry_answer *answer) {
@@ -108,10 +125,8 @@ static void on_page(void *context, const struct inquiry_answer *answer) {
         request_later(req, ask, browsing);
         return;
     }
-    reply_json(req, 200,
-               json_pack("{sO sI so?}", "messages", browsing->messages, "scanned",
-                         (json_int_t)browsing->scanned, "next_position",
-                         browsing->position == 0 ? NULL : json_from_position(browsing->position)));
+    messages_add_holders(req, browsing->queue_id, browsing->messages, reply_with_messages,
+                         browsing);
 }
 
 static void ask(struct request *req, void *context) {
@@ -126,7 +141,7 @@ static void ask(struct request *req, void *context) {
     uint64_t wanted = browsing->count + 1 - json_array_size(browsing->messages);
     struct question question = {
         browsing->from == FROM_END ? ASK_STREAM_END : ASK_BROWSE, .position = browsing->position,
-        .by_time = browsing->from == FROM_DATE,
+        .by_time = browsing->from == FROM_DATE, .shows_all = browsing->shows_all,
         .limit = browsing->filter.source != NULL ? SEARCH_PAGE_MESSAGES : (uint32_t)wanted};
     browsing->inquiry = inquiry_start(node->broker, queue, &question, on_page, browsing);
 }
@@ -163,6 +178,7 @@ static bool read_request(struct browsing *browsing, const struct queue_def *queu
     int64_t count = json_read_int(&body, "count", DEFAULT_COUNT);
     int64_t truncate = json_read_int(&body, "truncate", INT64_MAX);
     struct bytes encoding = json_read_text(&body, "encoding", "auto");
+    browsing->shows_all = json_read_bool(&body, "held", true);
     filter_read(&browsing->filter, &body, queue);
     read_start(browsing, &body);
     if (count < 1 || count > MAX_COUNT)

@@ -26,7 +26,8 @@ static const struct {
     {"connection_coarse_metrics", .metrics = "connection_incoming_bytes_total connection_outgoing_bytes_total"},
     {"connection_metrics", .metrics = "connection_channels"},
     {"exchange_bindings", "exchange_bindings", true},
-    {"exchange_metrics", .metrics = "exchange_messages_published_total"},
+    {"exchange_metrics", .metrics = "exchange_messages_published_total "
+        "exchange_messages_unroutable_returned_total exchange_messages_unroutable_dropped_total"},
     {"exchange_names", "exchange_name", true},
     {"node_coarse_metrics", .metrics = "process_open_fds process_resident_memory_bytes disk_space_available_bytes"},
     {"node_metrics", .metrics = "process_max_fds resident_memory_limit_bytes disk_space_available_limit_bytes erlang_uptime_seconds"},

@@ -138,6 +138,8 @@ static void write_objects(struct buffer *out, struct admin *admin,
         {"rabbitmq_channels_opened_total", clients->channels_opened.total, .help = "Channels opened"},
         {"rabbitmq_channels_closed_total", clients->channels_closed.total, .help = "Channels closed"},
         {"rabbitmq_consumers", broker_totals(node->broker).consumers, .help = "Consumers connected to this node"},
+        {"coney_flows", flows_usage(node->broker).count, .help = "Pairs and triples of channel, exchange and queue whose messages are counted"},
+        {"coney_flows_turned_away_total", flows_usage(node->broker).turned_away, .help = "Times that there was no room to count another"},
         {"rabbitmq_queues", queues_led, .help = "Queues that this node leads"},
         {"rabbitmq_queues_declared_total", clients->queues_declared.total, .help = "Declarations of queues, new or not"},
         {"rabbitmq_queues_created_total", (uint64_t)created, .help = "Queues created"},
@@ -173,16 +175,6 @@ static void read_traffic(const struct protocol_tally *tally, struct reading out[
     };
     static_assert(ARRAY_LEN(readings) == TRAFFIC_READINGS, "one for each");
     memcpy(out, readings, sizeof readings);
-}
-
-static void write_deaths(struct buffer *out, const struct admin_options *node) {
-    struct broker_totals totals = broker_totals(node->broker);
-    write_readings(out, BYTES(""), (struct reading[]){
-        {"rabbitmq_global_messages_dead_lettered_rejected_total", totals.deaths[DEATH_REJECTED], .help = "Messages that died by rejection"},
-        {"rabbitmq_global_messages_dead_lettered_expired_total", totals.deaths[DEATH_EXPIRED], .help = "Messages that died by expiry"},
-        {"rabbitmq_global_messages_dead_lettered_maxlen_total", totals.deaths[DEATH_MAXLEN], .help = "Messages that died by a length limit"},
-        {"rabbitmq_global_messages_dead_lettered_delivery_limit_total", totals.deaths[DEATH_DELIVERY_LIMIT], .help = "Messages that died by the delivery limit"},
-        {0}});
 }
 
 static void write_storage(struct buffer *out, const struct store_stats *store) {
@@ -283,7 +275,7 @@ void metrics_write_node(struct buffer *out, struct admin *admin, uint64_t starte
     metrics_write_service(out, admin);
     write_objects(out, admin, &clients, queues_led);
     write_traffic(out, node);
-    write_deaths(out, node);
+    metrics_write_deaths(out, node);
     write_storage(out, &store);
     write_sync_times(out, &store);
 }

@@ -15,6 +15,7 @@ struct queue_sample {
     uint64_t messages, ready, unacked, persistent, delayed, dead_letters;
     uint64_t bytes, ready_bytes, unacked_bytes, persistent_bytes;
     uint64_t consumers, utilisation_ppm, memory_bytes, oldest_age_ms;
+    uint64_t entered, refused, discarded;
     uint64_t counts[COUNTER_KINDS];
 };
 
@@ -48,8 +49,6 @@ static const struct metric queue_table[] = {
     {"rabbitmq_queue_process_memory_bytes", QUEUE(memory_bytes), .help = "Memory of the queue's state, without the node's cache"},
     {"rabbitmq_queue_consumer_utilisation", QUEUE(utilisation_ppm), "Share of the time in which a consumer had room", AGGREGATE_NONE, PER_MILLION},
     {"rabbitmq_queue_consumer_capacity", QUEUE(utilisation_ppm), "The same as consumer utilisation", AGGREGATE_NONE, PER_MILLION},
-    {"rabbitmq_queue_messages_published_total", QUEUE(counts[COUNT_PUBLISH]), "Messages taken in", .aggregation = AGGREGATE_NONE},
-    {"rabbitmq_queue_exchange_messages_published_total", QUEUE(counts[COUNT_PUBLISH]), "The same, from all exchanges", .aggregation = AGGREGATE_NONE},
     {"rabbitmq_queue_messages_delivered_ack_total", QUEUE(counts[COUNT_DELIVER]), "Deliveries that need an acknowledgement", .aggregation = AGGREGATE_NONE},
     {"rabbitmq_queue_messages_delivered_total", QUEUE(counts[COUNT_DELIVER_NO_ACK]), "Deliveries that need no acknowledgement", .aggregation = AGGREGATE_NONE},
     {"rabbitmq_queue_get_ack_total", QUEUE(counts[COUNT_GET]), "Gets that need an acknowledgement", .aggregation = AGGREGATE_NONE},
@@ -57,6 +56,9 @@ static const struct metric queue_table[] = {
     {"rabbitmq_queue_get_empty_total", QUEUE(counts[COUNT_GET_EMPTY]), "Gets that found nothing", .aggregation = AGGREGATE_NONE},
     {"rabbitmq_queue_messages_redelivered_total", QUEUE(counts[COUNT_REDELIVER]), "Messages delivered again", .aggregation = AGGREGATE_NONE},
     {"rabbitmq_queue_messages_acked_total", QUEUE(counts[COUNT_ACK]), "Messages acknowledged", .aggregation = AGGREGATE_NONE},
+    {"coney_queue_messages_entered_total", QUEUE(entered), "Messages that the queue has taken in", .aggregation = AGGREGATE_NONE},
+    {"coney_queue_messages_refused_total", QUEUE(refused), "Publishes refused because the queue was full", .aggregation = AGGREGATE_NONE},
+    {"coney_queue_messages_discarded_total", QUEUE(discarded), "Messages that left without reaching a consumer or another queue", .aggregation = AGGREGATE_NONE},
     {"coney_queue_messages_delayed", QUEUE(delayed), .help = "Messages waiting for a retry"},
     {"coney_queue_messages_dlx", QUEUE(dead_letters), .help = "Dead letters that their targets have yet to take"},
     {"coney_queue_oldest_message_age_seconds", QUEUE(oldest_age_ms), "How long the oldest ready message has waited", AGGREGATE_MAX, 1000},
@@ -81,17 +83,7 @@ static const struct metric channel_table[] = {
     {"rabbitmq_channel_acks_uncommitted", CHANNEL(acks_uncommitted), .help = "Acknowledgements in an open transaction"},
     {"rabbitmq_consumer_prefetch", CHANNEL(prefetch), .help = "Prefetch of each new consumer"},
     {"rabbitmq_channel_prefetch", CHANNEL(global_prefetch), .help = "Prefetch that the channel's consumers share"},
-    {"rabbitmq_channel_messages_published_total", CHANNEL(counts[COUNT_PUBLISH]), .help = "Messages published"},
     {"rabbitmq_channel_messages_confirmed_total", CHANNEL(counts[COUNT_CONFIRM]), .help = "Publishes confirmed"},
-    {"rabbitmq_channel_messages_unroutable_returned_total", CHANNEL(counts[COUNT_RETURN_UNROUTABLE]), .help = "Unroutable messages returned"},
-    {"rabbitmq_channel_messages_unroutable_dropped_total", CHANNEL(counts[COUNT_DROP_UNROUTABLE]), .help = "Unroutable messages dropped"},
-    {"rabbitmq_channel_messages_delivered_ack_total", CHANNEL(counts[COUNT_DELIVER]), .help = "Deliveries that need an acknowledgement"},
-    {"rabbitmq_channel_messages_delivered_total", CHANNEL(counts[COUNT_DELIVER_NO_ACK]), .help = "Deliveries that need no acknowledgement"},
-    {"rabbitmq_channel_get_ack_total", CHANNEL(counts[COUNT_GET]), .help = "Gets that need an acknowledgement"},
-    {"rabbitmq_channel_get_total", CHANNEL(counts[COUNT_GET_NO_ACK]), .help = "Gets that need no acknowledgement"},
-    {"rabbitmq_channel_get_empty_total", CHANNEL(counts[COUNT_GET_EMPTY]), .help = "Gets that found nothing"},
-    {"rabbitmq_channel_messages_redelivered_total", CHANNEL(counts[COUNT_REDELIVER]), .help = "Messages delivered again"},
-    {"rabbitmq_channel_messages_acked_total", CHANNEL(counts[COUNT_ACK]), .help = "Messages acknowledged"},
     {0}};
 // clang-format on
 
@@ -120,7 +112,7 @@ static enum walk_step next_queue(struct metric_walk *walk, void *out, struct buf
     bool has_backlog = report.oldest_enqueued_ms != 0 && !queue_traits(queue)->is_log;
     struct queue_sample *sample = out;
     *sample = (struct queue_sample){
-        .messages = report.ready + report.unacked + report.delayed + report.dead_letters,
+        .messages = queue_report_depth(&report),
         .ready = report.ready,
         .unacked = report.unacked,
         .persistent = report.persistent,
@@ -133,6 +125,9 @@ static enum walk_step next_queue(struct metric_walk *walk, void *out, struct buf
         .consumers = report.consumers,
         .utilisation_ppm = (uint64_t)(report.consumer_utilisation * PER_MILLION),
         .memory_bytes = report.memory_bytes,
+        .entered = report.account.entered,
+        .refused = report.account.refused,
+        .discarded = account_left_as(&report.account, FATE_IS_DISCARDED),
         .oldest_age_ms = has_backlog ? subtract_saturating(now_ms, report.oldest_enqueued_ms) : 0,
     };
     memcpy(sample->counts, report.meter->counts, sizeof sample->counts);

@@ -16,8 +16,11 @@
 enum { STEPS_PER_SLICE = 2000 };
 
 static const struct metric_source *const usual_sources[] = {
-    &queue_metrics,  &head_metrics,   &connection_metrics,   &channel_metrics,
-    &stream_metrics, &reader_metrics, &availability_metrics, NULL};
+    &queue_metrics,    &head_metrics,         &connection_metrics,
+    &channel_metrics,  &stream_metrics,       &reader_metrics,
+    &fate_metrics,     &replica_metrics,      &exchange_traffic_metrics,
+    &publish_metrics,  &publisher_metrics,    &routing_metrics,
+    &delivery_metrics, &availability_metrics, NULL};
 static const struct metric_source *const detailed_sources[] = {&queue_metrics,
                                                                &head_metrics,
                                                                &replica_metrics,
@@ -26,6 +29,10 @@ static const struct metric_source *const detailed_sources[] = {&queue_metrics,
                                                                &vhost_metrics,
                                                                &exchange_metrics,
                                                                &exchange_traffic_metrics,
+                                                               &publish_metrics,
+                                                               &publisher_metrics,
+                                                               &routing_metrics,
+                                                               &delivery_metrics,
                                                                NULL};
 
 struct scrape {
@@ -135,6 +142,9 @@ static void produce(struct request *req, void *ctx) {
 static void end_scrape(void *ctx) {
     struct scrape *s = ctx;
     buffer_free(&s->labels);
+    pattern_free(&s->start.queues);
+    for (int kind = 0; kind < FLOW_KINDS; kind++)
+        free(s->start.flows[kind].keys);
 }
 
 /* Which queues and exchanges a scrape covers. */
@@ -144,9 +154,9 @@ struct scope {
     struct pattern_budget budget;
 };
 
-static bool covers_vhost(const struct scope *scope, const struct vhost *vhost) {
-    return scope->vhosts == NULL ||
-           json_object_getn(scope->vhosts, (const char *)vhost->name.data, vhost->name.len) != NULL;
+static bool covers_vhost(const json_t *vhosts, const struct vhost *vhost) {
+    return vhosts == NULL ||
+           json_object_getn(vhosts, (const char *)vhost->name.data, vhost->name.len) != NULL;
 }
 
 static struct metric_walk start_walk(struct request *req, struct scope *scope) {
@@ -154,12 +164,24 @@ static struct metric_walk start_walk(struct request *req, struct scope *scope) {
     uint64_t *ids = request_alloc(req, (node->catalog->queue_count + 1) * sizeof *ids);
     size_t count = 0;
     catalog_for_each_linked (struct queue_def, queue, &node->catalog->queues, in_catalog) {
-        if (!queue_traits(queue)->is_hidden && covers_vhost(scope, queue->vhost) &&
+        if (!queue_traits(queue)->is_hidden && covers_vhost(scope->vhosts, queue->vhost) &&
             (scope->queues == NULL ||
              pattern_matches_within(scope->queues, queue->name, &scope->budget)))
             ids[count++] = queue->id;
     }
-    return (struct metric_walk){.node = node, .queue_ids = ids, .queue_count = count};
+    return (struct metric_walk){.node = node,
+                                .queue_ids = ids,
+                                .queue_count = count,
+                                .vhosts = scope->vhosts,
+                                .queues = scope->queues};
+}
+
+static struct bytes exchange_names(struct request *req, const json_t *vhosts) {
+    struct buffer *names = request_buffer(req);
+    catalog_for_each (struct vhost, vhost, &request_node(req)->catalog->vhosts)
+        if (covers_vhost(vhosts, vhost))
+            metric_walk_add_names(names, vhost);
+    return buffer_bytes(names);
 }
 
 static bool may_scrape(struct request *req, bool has_names) {
@@ -171,6 +193,11 @@ static bool may_scrape(struct request *req, bool has_names) {
 static void reply_with_scrape(struct request *req, struct scrape scrape) {
     struct scrape *s = request_alloc(req, sizeof *s);
     *s = scrape;
+    if (s->per_object)
+        s->start.exchange_names = exchange_names(req, s->start.vhosts);
+    for (int kind = 0; s->per_object && kind < FLOW_KINDS; kind++)
+        s->start.flows[kind].keys =
+            flows_keys(s->start.node->broker, kind, &s->start.flows[kind].count);
     s->walk = s->start;
     request_on_end(req, end_scrape, s);
     reply_stream(req, METRICS_CONTENT_TYPE, produce, s);
@@ -191,14 +218,6 @@ static void add_vhost(void *vhosts, struct bytes name) {
     json_object_setn_new_nocheck(vhosts, (const char *)name.data, name.len, json_true());
 }
 
-static struct bytes exchange_names(struct request *req, const struct scope *scope) {
-    struct buffer *names = request_buffer(req);
-    catalog_for_each (struct vhost, vhost, &request_node(req)->catalog->vhosts)
-        if (covers_vhost(scope, vhost))
-            metric_walk_add_names(names, vhost);
-    return buffer_bytes(names);
-}
-
 static void get_metrics_detailed(struct request *req) {
     if (!may_scrape(req, true))
         return;
@@ -216,12 +235,12 @@ static void get_metrics_detailed(struct request *req) {
         return;
     }
     s.start = start_walk(req, &scope);
-    s.start.exchange_names = exchange_names(req, &scope);
-    pattern_free(&scope.queues);
-    if (pattern_budget_check(&scope.budget, &err))
+    if (pattern_budget_check(&scope.budget, &err)) {
         reply_with_scrape(req, s);
-    else
+    } else {
+        pattern_free(&scope.queues);
         reply_failure(req, &err);
+    }
 }
 
 static void refuse_memory_breakdown(struct request *req) {

@@ -4,6 +4,9 @@
 
 #include "admin/admin.h"
 #include "base/buffer.h"
+#include "broker/flows.h"
+
+#include <jansson.h>
 
 /* How a metric appears when its objects are not listed one by one. */
 enum aggregation {
@@ -28,7 +31,14 @@ struct metric_walk {
     const uint64_t *queue_ids;
     size_t queue_count;
     struct bytes exchange_names; /* from metric_walk_add_names */
+    struct flow_keys {
+        uint64_t *keys;
+        size_t count;
+    } flows[FLOW_KINDS];    /* none unless objects are listed */
+    const json_t *vhosts;   /* an object with the names of those to cover; NULL for all */
+    struct pattern *queues; /* NULL for all */
     uint64_t position;
+    unsigned part; /* of the object at `position` */
     uint16_t channel;
     uint8_t tag_len; /* of the last consumer done, if its channel is not */
     uint8_t tag[UINT8_MAX];
@@ -47,6 +57,8 @@ struct metric_source {
 };
 
 extern const struct metric_source queue_metrics, connection_metrics, channel_metrics;
+extern const struct metric_source fate_metrics, publish_metrics, publisher_metrics, routing_metrics,
+    delivery_metrics;
 extern const struct metric_source head_metrics, stream_metrics, reader_metrics;
 extern const struct metric_source vhost_metrics, exchange_metrics, exchange_traffic_metrics,
     replica_metrics; /* these have no aggregates */
@@ -73,6 +85,8 @@ void metrics_write_service(struct buffer *out, const struct admin *admin); /* a 
 
 struct request;
 void metrics_reply_with_findings(struct request *req);
+
+void metrics_write_deaths(struct buffer *out, const struct admin_options *node);
 
 /* The text format (text.c) */
 

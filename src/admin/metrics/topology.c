@@ -1,4 +1,4 @@
-/* The metrics that only /metrics/detailed has: of vhosts, exchanges, and this node's replicas. */
+/* The metrics that have no aggregates: of vhosts, exchanges, and this node's replicas. */
 #include "admin/metrics/source.h"
 
 #include "base/cursor.h"
@@ -16,7 +16,7 @@ struct exchange_sample {
 // clang-format off
 static const struct metric vhost_table[] = {{"rabbitmq_vhost_status", 0, .help = "1, as a vhost runs wherever its node does"}, {0}};
 
-static const struct metric replica_table[] = {{"rabbitmq_queue_info", 0, .help = "A queue's type, and this node's part in it"}, {0}};
+static const struct metric replica_table[] = {{"rabbitmq_queue_info", 0, "A queue's type, and this node's part in it", .aggregation = AGGREGATE_NONE}, {0}};
 
 static const struct metric exchange_table[] = {
     {"rabbitmq_exchange_name", EXCHANGE(one), .help = "1 for each exchange"},
@@ -24,7 +24,9 @@ static const struct metric exchange_table[] = {
     {0}};
 
 static const struct metric exchange_traffic_table[] = {
-    {"rabbitmq_exchange_messages_published_total", EXCHANGE(counts[COUNT_PUBLISH]), .help = "Messages published through this node"},
+    {"rabbitmq_exchange_messages_published_total", EXCHANGE(counts[COUNT_PUBLISH]), "Messages published through this node", .aggregation = AGGREGATE_NONE},
+    {"rabbitmq_exchange_messages_unroutable_returned_total", EXCHANGE(counts[COUNT_RETURN_UNROUTABLE]), "Those that were returned as unroutable", .aggregation = AGGREGATE_NONE},
+    {"rabbitmq_exchange_messages_unroutable_dropped_total", EXCHANGE(counts[COUNT_DROP_UNROUTABLE]), "Those that were dropped as unroutable", .aggregation = AGGREGATE_NONE},
     {0}};
 // clang-format on
 
@@ -91,6 +93,8 @@ static enum walk_step next_traffic(struct metric_walk *walk, void *out, struct b
 }
 
 static enum walk_step next_replica(struct metric_walk *walk, void *out, struct buffer *labels) {
+    if (labels == NULL)
+        return WALK_ENDED;
     const struct queue_def *queue = NULL;
     struct queue_report report;
     enum walk_step step = metric_walk_queue(walk, &queue, &report, NULL);
