@@ -57,6 +57,9 @@ def test_everything_that_the_overview_dashboard_reads_is_there(broker, http):
 
 def test_the_manual_lists_every_metric_of_coneys_own(broker, amqp):
     amqp.publish(amqp.queue("stream"), "m")  # only a stream with messages has offsets
+    queue = amqp.queue()
+    amqp.publish(queue, "m")
+    amqp.drain(queue)  # a way to leave has a series once a message has taken it
     paths = "", "/per-object", "/doctor"
     served = set(re.findall(r"^# TYPE (coney_\w+)", "".join(fetch(broker, path) for path in paths), re.MULTILINE))
     assert set(re.findall(r"`(coney_\w+)`", (ROOT / "docs/operations.md").read_text())) == served

@@ -66,7 +66,7 @@ def test_browsing_shows_a_message_and_leaves_no_trace(amqp, http, vhost, kind):
     amqp.get(queue)
     amqp.get(queue).reject(requeue=True)
     eventually(lambda: amqp.ready(queue), 2)
-    returned, fresh = next(pages(http, vhost, queue, truncate=3))
+    returned, fresh = next(pages(http, vhost, queue, truncate=3, held=False))
     assert (returned["payload"], returned["payload_bytes"], returned["redelivered"]) == ("ret", 8, True)
     assert (fresh["payload"], fresh["routing_key"]) == ("ż", queue)
     assert fresh["properties"] == {"headers": {"tenant": "acme"}}
