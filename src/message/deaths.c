@@ -115,17 +115,23 @@ static void put_summary(struct buffer *out, const char *const names[3],
     table_put_string(out, names[2], message->exchange);
 }
 
+static bool is_replaced(const struct message *message, struct bytes annotation) {
+    return bytes_is(annotation, "x-death") ||
+           bytes_starts_with(annotation, BYTES("x-last-death-")) ||
+           (!message->has_died && bytes_starts_with(annotation, BYTES("x-first-death-")));
+}
+
 void death_record(struct message *message, const struct message_view *view,
                   const struct death *death, struct buffer *out) {
     out->len = 0;
+    struct field field;
+    for (struct bytes rest = message->annotations; table_next(&rest, &field);)
+        if (!is_replaced(message, field.name))
+            write_bytes(out, field.encoded);
     put_history(out, message, view, death);
     if (!message->has_died)
         put_summary(out, SUMMARY_NAMES("first"), message, death);
     put_summary(out, SUMMARY_NAMES("last"), message, death);
-    size_t fresh_len = out->len;
-    for (struct field field; table_next(&message->annotations, &field);)
-        if (table_find_bytes((struct bytes){out->data, fresh_len}, field.name).type == FIELD_ABSENT)
-            write_bytes(out, field.encoded);
     message->annotations = buffer_bytes(out);
     message->hides |= HIDES_EXPIRATION | (death->replaces_keys ? HIDES_CC : 0);
     message->has_ttl = false;
