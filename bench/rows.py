@@ -244,6 +244,7 @@ ROWS = (
           f"{SAFE} --queue-type quorum", nodes=3),
     speed("replicated-far", "the same, with the consumer on another node", 25, f"{SAFE} --queue-type quorum",
           nodes=3, consumer_node=1),
+    speed("stomp", "safe, over STOMP: a receipt and an ack for each", 15, SAFE, plugin="stomp"),
     footprint("start", measure_start, Figure("from an empty directory until the port accepts", "s", 300),
               Figure("memory when idle", "MB", 16)),
     footprint("connections", measure_connections,

@@ -15,7 +15,7 @@ static size_t received(void *context, struct bytes data) {
     struct client_server *server = client->server;
     peers_check_isolation(server->peers);
     size_t used = client->websocket != NULL ? websocket_received(client->websocket, data)
-                                            : client->protocol->received(client, data);
+                                            : client_present(client, data);
     /* Nearly all of what clients send is messages. */
     alarms_count_published(server->options.alarms, used);
     return used;
@@ -195,6 +195,8 @@ void client_release(struct client *client) {
     client_begin_closing(client);
     client_withdraw(client);
     task_cancel(&client->yield);
+    task_cancel(&client->input.presenter);
+    buffer_free(&client->input.kept);
     client_server_forget(server, client);
     websocket_close(&client->websocket);
     if (client->socket != NULL) { /* else listener.c has handed it on */

@@ -83,6 +83,12 @@ struct client {
     /* It starts as the handshake's deadline. The protocol may use it for its own from then on. */
     struct timer timer;
 
+    struct { /* see input.c */
+        struct buffer kept;
+        struct task presenter;
+        bool is_held;
+    } input;
+
     /* Back-pressure: see flow.c. */
     struct task yield; /* scheduled while its input waits for the next turn */
     uint64_t published_in_turn;
@@ -168,7 +174,24 @@ bool client_update_secret(struct client *client, struct bytes secret, struct err
 /* For the checks of one channel, which waits on `answers` while the others go on. */
 struct access client_access(const struct client *client, struct answers *answers);
 
+/* input.c */
+
+/* For a protocol that must wait before it can go on. It stops using its input, and is given the
+ * unused rest again after client_release_input, with whatever has come meanwhile. */
+void client_hold_input(struct client *client);
+void client_release_input(struct client *client);
+/* Whether input that was held is still to be presented, even if the peer has gone. */
+bool client_holds_input(const struct client *client);
+
+/* For the rest of client/. */
+size_t client_present(struct client *client, struct bytes data); /* to its protocol */
+void client_present_later(struct client *client);
+bool client_holds_too_much(const struct client *client);
+
 /* flow.c */
+
+/* Pauses or resumes the socket, after one of the reasons to pause has changed. */
+void client_throttle(struct client *client);
 
 /* Call before each publish. If it returns false the client is paused, and the same input is
  * presented again later. */

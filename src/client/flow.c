@@ -13,40 +13,41 @@ bool client_is_swamped(const struct client *client) {
     return client->unread_reply_bytes > UNREAD_REPLIES_LIMIT;
 }
 
-/* Pauses or resumes the socket, after one of the reasons to pause has changed. */
-static void throttle(struct client *client) {
+void client_throttle(struct client *client) {
     bool is_slowed = client->is_blocked || client->is_held_back ||
                      task_is_scheduled(&client->yield) || client->is_congested ||
-                     client_is_swamped(client);
+                     client_is_swamped(client) || client_holds_too_much(client);
     bool should_pause = client->is_undecided || (client->is_running && is_slowed);
     if (should_pause == client->is_paused)
         return;
     client->is_paused = should_pause;
-    if (should_pause)
+    if (should_pause) {
         socket_pause(client->socket);
-    else
+    } else {
         socket_resume(client->socket);
+        client_present_later(client);
+    }
 }
 
 void client_set_congested(struct client *client, bool is_congested) {
     client->is_congested = is_congested;
-    throttle(client);
+    client_throttle(client);
 }
 
 static void answered(struct task *task) {
     struct client *client = container_of(task, struct client, answers.resume);
     client->is_undecided = false;
-    throttle(client);
+    client_throttle(client);
 }
 
 void client_await_answers(struct client *client) {
     client->answers.resume.run = answered;
     client->is_undecided = true;
-    throttle(client);
+    client_throttle(client);
 }
 
 static void end_yield(struct task *task) {
-    throttle(container_of(task, struct client, yield));
+    client_throttle(container_of(task, struct client, yield));
 }
 
 bool client_may_publish(struct client *client) {
@@ -67,7 +68,7 @@ bool client_may_publish(struct client *client) {
         client->yield.run = end_yield;
         task_postpone(server->loop, &client->yield);
     }
-    throttle(client);
+    client_throttle(client);
     return false;
 }
 
@@ -76,7 +77,7 @@ void client_unblock(struct client *client) {
         return;
     client->protocol->unblocked(client);
     client->is_blocked = false;
-    throttle(client);
+    client_throttle(client);
 }
 
 void client_wrote(struct client *client, size_t reply_bytes) {
@@ -84,7 +85,7 @@ void client_wrote(struct client *client, size_t reply_bytes) {
         return;
     if (client->is_backed_up) {
         client->unread_reply_bytes += reply_bytes;
-        throttle(client);
+        client_throttle(client);
     } else if (socket_backlog(client->socket) > BACKLOG_LIMIT) {
         client->is_backed_up = true;
         client->protocol->backed_up(client);
@@ -98,7 +99,7 @@ void client_drained(struct client *client) {
     client->unread_reply_bytes = 0;
     client->is_backed_up = false;
     client->protocol->drained(client);
-    throttle(client);
+    client_throttle(client);
 }
 
 /* The memory alarm cannot bound these bytes: it would stop reading the very frames that free them,

@@ -64,7 +64,7 @@ static size_t undecided_received(struct client *client, struct bytes data) {
     chosen->is_leaving = client->is_leaving;
     client->socket = NULL;
     undecided_free(client);
-    return protocol->received(chosen, data);
+    return client_present(chosen, data);
 }
 
 static void undecided_disconnected(struct client *client, const char *reason) {

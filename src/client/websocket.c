@@ -129,8 +129,7 @@ size_t websocket_received(struct websocket *ws, struct bytes data) {
         return 0;
     read_frames(ws, bytes_skip(data, used));
     if (ws->payload.len > 0)
-        buffer_drop_front(&ws->payload,
-                          client->protocol->received(client, buffer_bytes(&ws->payload)));
+        buffer_drop_front(&ws->payload, client_present(client, buffer_bytes(&ws->payload)));
     if (ws->payload.len == 0)
         buffer_free(&ws->payload);
     ws->holds_one_byte = client->is_paused;

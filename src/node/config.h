@@ -18,6 +18,7 @@
 #include "node/protocols.h"
 #include "node/setting_types.h"
 #include "os/tls.h"
+#include "protocol/stomp/settings.h"
 #include "queue/settings/settings.h"
 #include "store/store.h"
 
@@ -87,6 +88,7 @@ struct config_entry {
 
 struct config {
     struct port_config ports[PORT_KINDS_MAX];
+    struct stomp_settings stomp;
     struct tls_config tls;
     struct client_options clients;
     enum cert_login_source cert_login_san_type;

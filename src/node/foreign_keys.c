@@ -47,7 +47,7 @@ static const struct foreign_key foreign_keys[] = {
     {"log.console.* log.file.*", FOREIGN_IGNORED, "Coney's log has no such option", NULL},
     {"log.*", FOREIGN_IGNORED, "Coney's log has no categories", NULL},
     {"ssl_options *tcp_listen_options cluster_tags node_tags", FOREIGN_IGNORED, "Coney has no use for it", "none"},
-    {"mqtt.* stomp.* web_mqtt.* web_stomp.* web_amqp.* amqp1_0.* amqp10_client.* amqp_client.* shovel.* "
+    {"mqtt.* web_mqtt.* web_amqp.* amqp1_0.* amqp10_client.* amqp_client.* shovel.* "
      "federation.* stream.* management.oauth_* "
      "event_exchange.* tracing.* runtime_parameters.* cluster_formation.aws.* cluster_formation.consul.* "
      "cluster_formation.etcd.* cluster_formation.proxy.* aws.*",

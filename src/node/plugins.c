@@ -31,7 +31,9 @@ static const struct plugin {
     {PLUGIN_PROMETHEUS, "Metrics for Prometheus", .needs = "rabbitmq_management_agent"},
     {"rabbitmq_random_exchange", .description = "The exchange type x-random"},
     {"rabbitmq_recent_history_exchange", .description = "The exchange type x-recent-history"},
+    {"rabbitmq_stomp", "STOMP", .is_optional = true},
     {"rabbitmq_web_dispatch", .description = "The HTTP server"},
+    {"rabbitmq_web_stomp", "STOMP over WebSockets", .needs = "rabbitmq_stomp", .is_optional = true},
 
     {.name = "rabbitmq_auth_backend_cache"},
     {.name = "rabbitmq_auth_backend_http"},

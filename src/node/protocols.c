@@ -4,6 +4,7 @@
 #include "node/config.h"
 #include "node/settings.h"
 #include "protocol/amqp091/protocol.h"
+#include "protocol/stomp/protocol.h"
 
 const struct port_kind port_kinds[PORT_KINDS_MAX + 1] = {
     {
@@ -12,5 +13,29 @@ const struct port_kind port_kinds[PORT_KINDS_MAX + 1] = {
         .plain = {"amqp",
                   (const char *const[]){"amqp091", "amqp0.9.1", "amqp0-9-1", "amqp0_9_1", NULL}},
         .secure = {"amqp/ssl", (const char *const[]){"amqps", NULL}},
+    },
+    {
+        .title = "STOMP",
+        .protocols = (const struct protocol *const[]){&stomp_protocol, NULL},
+        .plain.name = "stomp",
+        .secure = {"stomp/ssl", (const char *const[]){"stomps", NULL}},
+        .plugin = "rabbitmq_stomp",
+        .prefix = "stomp.",
+        .default_port = 61613,
+        .keys = &stomp_keys,
+        .settings_offset = offsetof(struct config, stomp),
+    },
+    {
+        .title = "STOMP over WebSockets",
+        .protocols = (const struct protocol *const[]){&stomp_protocol, NULL},
+        .plain = {"http/web-stomp", (const char *const[]){"web-stomp", "web_stomp", NULL}},
+        .secure = {"https/web-stomp",
+                   (const char *const[]){"web-stomp/ssl", "web_stomp/ssl", NULL}},
+        .plugin = "rabbitmq_web_stomp",
+        .prefix = "web_stomp.",
+        .default_port = 15674,
+        .is_web = true,
+        .keys = &web_stomp_keys,
+        .settings_offset = offsetof(struct config, stomp),
     },
 };

@@ -16,6 +16,8 @@ struct setting_table {
     size_t count;
 };
 
+extern const struct setting_table stomp_keys, web_stomp_keys;
+
 /* A setting, at one of the places where it is used. */
 struct setting_use {
     char key[96];

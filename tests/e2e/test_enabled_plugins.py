@@ -2,7 +2,7 @@
 import pytest
 import requests
 
-from harness import is_listening, run_program
+from harness import PROTOCOLS, is_listening, run_program
 
 
 def states(broker):
@@ -15,7 +15,9 @@ def change(broker, node="", **body):
 
 def test_disabling_a_plugin_closes_its_port_until_it_is_enabled_again(start_broker):
     broker = start_broker()
-    assert set(states(broker).values()) == {"enabled", "implicit"}
+    optional = {f"rabbitmq_{name}" for name in (*PROTOCOLS, "stream_management")}
+    assert {state for name, state in states(broker).items() if name not in optional} == {"enabled", "implicit"}
+    assert {state for name, state in states(broker).items() if name in optional} == {"not_enabled"}
     with requests.Session() as scraper:
         assert scraper.get(broker.metrics_url).ok
         assert change(broker, disable=["rabbitmq_prometheus"]).json()["stopped"] == ["rabbitmq_prometheus"]

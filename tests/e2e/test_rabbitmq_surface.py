@@ -16,7 +16,7 @@ ABSENT_COMMANDS = {
     "which Coney lacks": """
         activate_stream_consumer add_signing_key add_super_stream add_uaa_key clear_auth_backend_cache
         consume_event_stream delete_shovel delete_super_stream federation_status list_mqtt_connections
-        list_stomp_connections list_stream_connections list_stream_consumer_groups list_stream_consumers
+        list_stream_connections list_stream_consumer_groups list_stream_consumers
         list_stream_group_consumers list_stream_publishers list_stream_tracking list_trust_store_certificates
         list_web_mqtt_connections refresh_trust_store reset_offset restart_federation_link restart_shovel
         shovel_status""",

@@ -1,6 +1,7 @@
 #include "cmd/bench/dialect.h"
 
 static const struct dialect *const dialects[] = {
+    &stomp_dialect,
     NULL,
 };
 

@@ -45,7 +45,6 @@ static const struct {
     {"federation_status restart_federation_link", NO_PLUGIN("rabbitmq_federation")},
     {"shovel_status restart_shovel delete_shovel", NO_PLUGIN("rabbitmq_shovel")},
     {"list_mqtt_connections list_web_mqtt_connections", NO_PLUGIN("rabbitmq_mqtt")},
-    {"list_stomp_connections", NO_PLUGIN("rabbitmq_stomp")},
     {"list_trust_store_certificates refresh_trust_store", NO_PLUGIN("rabbitmq_trust_store")},
     {"activate_stream_consumer add_super_stream delete_super_stream list_stream_connections "
      "list_stream_consumer_groups list_stream_consumers list_stream_group_consumers "

@@ -99,6 +99,22 @@ static bool run_list_deprecated_features(struct call *call) {
     return call_perform(call);
 }
 
+static bool run_list_stomp_connections(struct call *call) {
+    if (!call_request(call, call->command->request, NULL))
+        return false;
+    json_t *rows = json_array(), *connection;
+    size_t i;
+    json_array_foreach(call_value(call, "reply"), i, connection) {
+        const char *name = strstr(value_text(connection, "protocol"), "STOMP ");
+        if (name == NULL)
+            continue;
+        json_object_set_new(connection, "version", json_string(name + strlen("STOMP ")));
+        json_array_append(rows, connection);
+    }
+    call_set(call, "reply", rows);
+    return listing_print(call, rows);
+}
+
 #define COLUMNS "[<column>...]"
 
 /* clang-format off */
@@ -133,6 +149,13 @@ static const struct command commands[] = {
                 "peer_cert_subject peer_cert_issuer peer_cert_validity state channels protocol auth_mechanism "
                 "user vhost timeout frame_max channel_max client_properties:table recv_oct recv_cnt send_oct "
                 "send_cnt send_pend connected_at"},
+    {"list_stomp_connections", NULL, COLUMNS, .summary = "Lists those that speak STOMP",
+     .banner = "Listing STOMP connections ...", .run = run_list_stomp_connections,
+     .request = "GET /api/connections", .default_columns = "session_id conn_name",
+     .columns = "conn_name=name connection=name:pid connection_state=state session_id=client_properties.session_id "
+                "version implicit_connect=client_properties.implicit_connect auth_login=user auth_mechanism "
+                "vhost node peer_addr=peer_host host port peer_host peer_port protocol channels channel_max "
+                "frame_max client_properties:table ssl ssl_protocol ssl_cipher"},
     {"list_channels", NULL, COLUMNS, .summary = "Lists channels", .banner = "Listing channels ...",
      .request = "GET /api/channels", .default_columns = "pid user consumer_count messages_unacknowledged",
      .columns = "pid=name:pid connection=connection_details.name:pid name number user vhost transactional "
