@@ -1,6 +1,7 @@
 /* state.h: what the parts of the management API share. */
 #pragma once
 
+#include "admin/http/library.h"
 #include "admin/http/route.h"
 #include "base/list.h"
 #include "base/loop.h"
@@ -12,6 +13,7 @@ struct admin {
     bool is_ready, is_stopped;
 
     struct http_server *http;
+    struct http_library mhd; /* from the first connection on */
     struct list requests;
     void **module_states; /* in the order of admin_modules */
 

@@ -2,30 +2,58 @@
 
 #include "base/endian.h"
 
+#define OPENSSL_SUPPRESS_DEPRECATED
 #include <openssl/crypto.h>
-#include <openssl/evp.h>
+#include <openssl/md5.h>
+#include <openssl/sha.h>
 
-static const EVP_MD *(*const digests[])(void) = {
-    [HASHING_SHA256] = EVP_sha256, [HASHING_SHA512] = EVP_sha512, [HASHING_MD5] = EVP_md5};
+/* These calls are deprecated in favour of EVP, whose providers take 2 MB of memory in a node that
+ * has no other use for them. */
+
+static void digest_sha256(const uint8_t *salt, struct bytes password, uint8_t *out) {
+    SHA256_CTX context;
+    SHA256_Init(&context);
+    SHA256_Update(&context, salt, PASSWORD_SALT_BYTES);
+    SHA256_Update(&context, password.data, password.len);
+    SHA256_Final(out, &context);
+}
+
+static void digest_sha512(const uint8_t *salt, struct bytes password, uint8_t *out) {
+    SHA512_CTX context;
+    SHA512_Init(&context);
+    SHA512_Update(&context, salt, PASSWORD_SALT_BYTES);
+    SHA512_Update(&context, password.data, password.len);
+    SHA512_Final(out, &context);
+}
+
+static void digest_md5(const uint8_t *salt, struct bytes password, uint8_t *out) {
+    MD5_CTX context;
+    MD5_Init(&context);
+    MD5_Update(&context, salt, PASSWORD_SALT_BYTES);
+    MD5_Update(&context, password.data, password.len);
+    MD5_Final(out, &context);
+}
+
+static const struct digest {
+    size_t len;
+    void (*make)(const uint8_t *salt, struct bytes password, uint8_t *out);
+} digests[] = {
+    [HASHING_SHA256] = {SHA256_DIGEST_LENGTH, digest_sha256},
+    [HASHING_SHA512] = {SHA512_DIGEST_LENGTH, digest_sha512},
+    [HASHING_MD5] = {MD5_DIGEST_LENGTH, digest_md5},
+};
 
 enum password_hashing password_hashing_of(struct bytes hash, enum password_hashing fallback) {
     for (enum password_hashing hashing = 0; hashing < ARRAY_LEN(digests); hashing++)
-        if (hash.len == PASSWORD_SALT_BYTES + (size_t)EVP_MD_get_size(digests[hashing]()))
+        if (hash.len == PASSWORD_SALT_BYTES + digests[hashing].len)
             return hashing;
     return fallback;
 }
 
 struct bytes password_hash(enum password_hashing hashing, uint32_t salt, struct bytes password,
                            uint8_t out[PASSWORD_HASH_MAX_BYTES]) {
-    uint8_t *digest = store_u32(out, salt);
-    unsigned len = 0;
-    EVP_MD_CTX *context = EVP_MD_CTX_new();
-    bool ok = context != NULL && EVP_DigestInit_ex(context, digests[hashing](), NULL) &&
-              EVP_DigestUpdate(context, out, PASSWORD_SALT_BYTES) &&
-              EVP_DigestUpdate(context, password.data, password.len) &&
-              EVP_DigestFinal_ex(context, digest, &len);
-    EVP_MD_CTX_free(context);
-    return (struct bytes){out, ok ? PASSWORD_SALT_BYTES + len : 0};
+    digests[hashing].make(out, password, store_u32(out, salt));
+    return (struct bytes){out, PASSWORD_SALT_BYTES + digests[hashing].len};
 }
 
 bool password_is_usable(enum password_hashing hashing, struct bytes hash) {

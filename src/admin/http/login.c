@@ -12,7 +12,6 @@
 #include "os/os.h"
 
 #include <inttypes.h>
-#include <microhttpd.h>
 #include <openssl/crypto.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -59,7 +58,7 @@ static void set_cookie(struct request *req, const char *token, uint64_t lifetime
 
 static struct login *find_login(struct request *req) {
     const char *token =
-        MHD_lookup_connection_value(req->http, MHD_COOKIE_KIND, cookie_name(req).text);
+        req->admin->mhd.lookup_connection_value(req->http, MHD_COOKIE_KIND, cookie_name(req).text);
     if (token == NULL || strlen(token) != (size_t)2 * TOKEN_BYTES)
         return NULL;
     catalog_for_each_linked (struct login, login, all_logins(req), in_all)

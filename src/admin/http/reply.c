@@ -2,10 +2,10 @@
 #include "admin/http/cors.h"
 #include "admin/http/request.h"
 #include "admin/json.h"
+#include "admin/state.h"
 #include "base/numbers.h"
 
 #include <assert.h>
-#include <microhttpd.h>
 #include <stdarg.h>
 
 enum { STREAM_BLOCK_BYTES = 32 * 1024 };
@@ -14,13 +14,14 @@ void reply_header(struct request *req, const char *name, const char *value) {
     buffer_printf(&req->headers, "%s%c%s%c", name, 0, value, 0);
 }
 
-static void add_default_header(struct MHD_Response *response, const char *name, const char *value) {
-    if (MHD_get_response_header(response, name) == NULL)
-        MHD_add_response_header(response, name, value);
+static void add_default_header(const struct request *req, struct MHD_Response *response,
+                               const char *name, const char *value) {
+    if (req->admin->mhd.get_response_header(response, name) == NULL)
+        req->admin->mhd.add_response_header(response, name, value);
 }
 
-static void add_configured_headers(const struct admin_headers *configured,
-                                   struct MHD_Response *response) {
+static void add_configured_headers(const struct request *req, struct MHD_Response *response) {
+    const struct admin_headers *configured = &request_node(req)->headers;
     const char *const headers[][2] = {
         {"Strict-Transport-Security", configured->hsts},
         {"X-Content-Type-Options", configured->content_type_options},
@@ -31,10 +32,10 @@ static void add_configured_headers(const struct admin_headers *configured,
     for (size_t i = 0; i < ARRAY_LEN(headers); i++) {
         if (headers[i][1] == NULL)
             continue;
-        const char *usual = MHD_get_response_header(response, headers[i][0]);
+        const char *usual = req->admin->mhd.get_response_header(response, headers[i][0]);
         if (usual != NULL)
-            MHD_del_response_header(response, headers[i][0], usual);
-        MHD_add_response_header(response, headers[i][0], headers[i][1]);
+            req->admin->mhd.del_response_header(response, headers[i][0], usual);
+        req->admin->mhd.add_response_header(response, headers[i][0], headers[i][1]);
     }
 }
 
@@ -45,17 +46,17 @@ static void send_response(struct request *req, unsigned status, const char *cont
     for (size_t at = 0; at < req->headers.len;) {
         const char *name = (const char *)req->headers.data + at;
         const char *value = name + strlen(name) + 1;
-        MHD_add_response_header(response, name, value);
+        req->admin->mhd.add_response_header(response, name, value);
         at += strlen(name) + strlen(value) + 2;
     }
     if (content_type != NULL)
-        add_default_header(response, "Content-Type", content_type);
-    add_default_header(response, "Cache-Control", "no-store");
-    add_default_header(response, "X-Content-Type-Options", "nosniff");
-    add_default_header(response, "Content-Security-Policy",
+        add_default_header(req, response, "Content-Type", content_type);
+    add_default_header(req, response, "Cache-Control", "no-store");
+    add_default_header(req, response, "X-Content-Type-Options", "nosniff");
+    add_default_header(req, response, "Content-Security-Policy",
                        "default-src 'none'; frame-ancestors 'none'");
     if (req->surface == SURFACE_MANAGEMENT)
-        add_configured_headers(&request_node(req)->headers, response);
+        add_configured_headers(req, response);
     req->status = status;
     req->response = response;
     http_resume(req);
@@ -63,9 +64,9 @@ static void send_response(struct request *req, unsigned status, const char *cont
 
 void reply_bytes(struct request *req, unsigned status, const char *content_type,
                  struct bytes body) {
-    send_response(
-        req, status, content_type,
-        MHD_create_response_from_buffer(body.len, (void *)body.data, MHD_RESPMEM_MUST_COPY));
+    send_response(req, status, content_type,
+                  req->admin->mhd.create_response_from_buffer(body.len, (void *)body.data,
+                                                              MHD_RESPMEM_MUST_COPY));
 }
 
 void reply_empty(struct request *req, unsigned status) {
@@ -193,8 +194,8 @@ void reply_stream(struct request *req, const char *content_type,
     req->stream.produce = produce;
     req->stream.ctx = ctx;
     send_response(req, 200, content_type,
-                  MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK_BYTES,
-                                                    read_stream, req, NULL));
+                  req->admin->mhd.create_response_from_callback(
+                      MHD_SIZE_UNKNOWN, STREAM_BLOCK_BYTES, read_stream, req, NULL));
 }
 
 struct buffer *stream_output(struct request *req) {

@@ -4,7 +4,6 @@
 #include "admin/state.h"
 #include "base/memory.h"
 
-#include <microhttpd.h>
 #include <stdlib.h>
 
 struct allocation {
@@ -44,7 +43,7 @@ void request_end(struct request *req) {
     answers_clear(&req->answers);
     principal_release(&req->principal);
     if (req->form != NULL)
-        MHD_destroy_post_processor(req->form);
+        req->admin->mhd.destroy_post_processor(req->form);
     req->http = NULL;
     req->relay = NULL;
     run_cleanups(&req->closers);
@@ -55,11 +54,12 @@ void request_end(struct request *req) {
 void request_free(struct request *req) {
     request_end(req);
     list_remove(&req->in_admin);
+    if (req->response != NULL)
+        req->admin->mhd.destroy_response(req->response);
+    req->response = NULL;
     if (req->work != NULL)
         return;
     run_cleanups(&req->cleanups);
-    if (req->response != NULL)
-        MHD_destroy_response(req->response);
     for (struct allocation *a = req->allocations, *next; a != NULL; a = next) {
         next = a->next;
         free(a);
@@ -161,11 +161,12 @@ const struct admin_options *request_node(const struct request *req) {
 struct bytes request_unescape(struct request *req, struct bytes text) {
     uint8_t *copy = request_alloc(req, text.len + 1);
     bytes_put(copy, text);
-    return (struct bytes){copy, MHD_http_unescape((char *)copy)};
+    return (struct bytes){copy, req->admin->mhd.http_unescape((char *)copy)};
 }
 
 static const char *look_up(const struct request *req, enum MHD_ValueKind kind, const char *name) {
-    return req->http != NULL ? MHD_lookup_connection_value(req->http, kind, name) : NULL;
+    return req->http != NULL ? req->admin->mhd.lookup_connection_value(req->http, kind, name)
+                             : NULL;
 }
 
 const char *request_header(const struct request *req, const char *name) {
@@ -205,8 +206,8 @@ static enum MHD_Result visit_pair(void *ctx, enum MHD_ValueKind kind, const char
 void request_query_each(struct request *req, const char *name,
                         void (*visit)(void *ctx, struct bytes value), void *ctx) {
     if (req->http != NULL)
-        MHD_get_connection_values(req->http, MHD_GET_ARGUMENT_KIND, visit_pair,
-                                  &(struct query_visit){req, name, visit, ctx});
+        req->admin->mhd.get_connection_values(req->http, MHD_GET_ARGUMENT_KIND, visit_pair,
+                                              &(struct query_visit){req, name, visit, ctx});
 }
 
 bool request_flag(const struct request *req, const char *name) {

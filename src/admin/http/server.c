@@ -10,7 +10,6 @@
 
 #include <ctype.h>
 #include <inttypes.h>
-#include <microhttpd.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -47,9 +46,9 @@ struct http_server {
 
 static void run_library(struct task *task) {
     struct http_server *server = container_of(task, struct http_server, run);
-    MHD_run(server->daemon);
+    server->admin->mhd.run(server->daemon);
     MHD_UNSIGNED_LONG_LONG timeout_ms; /* it keeps no timers, so this only says that work is left */
-    if (MHD_get_timeout(server->daemon, &timeout_ms) == MHD_YES)
+    if (server->admin->mhd.get_timeout(server->daemon, &timeout_ms) == MHD_YES)
         task_postpone(server->admin->loop, task);
 }
 
@@ -59,7 +58,7 @@ static void schedule_library(void *ctx) {
 }
 
 void http_suspend(struct request *req) {
-    MHD_suspend_connection(req->http);
+    req->admin->mhd.suspend_connection(req->http);
     req->is_suspended = req->relay->is_busy = true;
 }
 
@@ -68,7 +67,7 @@ void http_resume(struct request *req) {
         return;
     req->is_suspended = req->relay->is_busy = false;
     relay_note_progress(req->relay);
-    MHD_resume_connection(req->http);
+    req->admin->mhd.resume_connection(req->http);
     schedule_library(req->admin->http);
 }
 
@@ -106,7 +105,8 @@ static enum MHD_Result check_argument(void *is_bad, enum MHD_ValueKind kind, con
 
 static void admit(struct request *req, const char *method, const char *path) {
     bool is_bad = has_bad_escape(path);
-    MHD_get_connection_values(req->http, MHD_GET_ARGUMENT_KIND, check_argument, &is_bad);
+    req->admin->mhd.get_connection_values(req->http, MHD_GET_ARGUMENT_KIND, check_argument,
+                                          &is_bad);
     req->body_limit = req->admin->node.max_body_bytes;
     if (is_bad)
         reply_error(req, 400, "a '%%' in the URL must be followed by two hexadecimal digits");
@@ -126,12 +126,12 @@ static enum MHD_Result start_request(struct request *req, const char *method, co
     uint64_t size = 0;
     if (length != NULL && (!bytes_to_u64(bytes_of(length), &size) || size > req->body_limit)) {
         refuse_large_body(req);
-        return MHD_queue_response(req->http, req->status, req->response);
+        return req->admin->mhd.queue_response(req->http, req->status, req->response);
     }
     const char *type = request_header(req, "Content-Type");
     if (type != NULL && strncasecmp(type, "multipart/", strlen("multipart/")) == 0)
-        req->form =
-            MHD_create_post_processor(req->http, FORM_BUFFER_BYTES, receive_form_field, req);
+        req->form = req->admin->mhd.create_post_processor(req->http, FORM_BUFFER_BYTES,
+                                                          receive_form_field, req);
     return MHD_YES;
 }
 
@@ -167,7 +167,7 @@ static enum MHD_Result receive_body(struct request *req, const char *data, size_
     relay_note_progress(req->relay);
     if (req->form == NULL)
         write_bytes(&req->body, (struct bytes){(const uint8_t *)data, size});
-    else if (MHD_post_process(req->form, data, size) == MHD_NO)
+    else if (req->admin->mhd.post_process(req->form, data, size) == MHD_NO)
         reply_error(req, 400, "the multipart form is malformed");
     return MHD_YES;
 }
@@ -178,7 +178,7 @@ static void dispatch(struct task *task) {
 
 static enum MHD_Result finish_request(struct request *req) {
     if (req->status != 0)
-        return MHD_queue_response(req->http, req->status, req->response);
+        return req->admin->mhd.queue_response(req->http, req->status, req->response);
     /* The handler runs outside the library, which calls here again once it has replied. */
     http_suspend(req);
     if (!req->is_dispatched) {
@@ -199,7 +199,8 @@ static enum MHD_Result on_request(void *ctx, struct MHD_Connection *http, const 
         req = *state = request_new(server->admin);
         req->http = http;
         req->relay =
-            MHD_get_connection_info(http, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+            server->admin->mhd.get_connection_info(http, MHD_CONNECTION_INFO_SOCKET_CONTEXT)
+                ->socket_context;
         req->relay->requests++;
         const struct port *port = container_of(req->relay->all, struct port, relays);
         req->surface = port->surface;
@@ -227,7 +228,8 @@ static void on_connection(void *ctx, struct MHD_Connection *http, void **relay,
                           enum MHD_ConnectionNotificationCode event) {
     struct http_server *server = ctx;
     if (event == MHD_CONNECTION_NOTIFY_STARTED) {
-        int fd = MHD_get_connection_info(http, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+        int fd = server->admin->mhd.get_connection_info(http, MHD_CONNECTION_INFO_CONNECTION_FD)
+                     ->connect_fd;
         *relay = id_map_remove(&server->offered, (uint64_t)fd);
     } else {
         relay_release(*relay);
@@ -240,8 +242,10 @@ static size_t leave_escaped(void *ctx, struct MHD_Connection *http, char *text) 
     return strlen(text);
 }
 
-static bool start_library(struct http_server *server) {
-    server->daemon = MHD_start_daemon(
+static bool start_library(struct http_server *server, struct error *err) {
+    if (!http_library_load(&server->admin->mhd, err))
+        return false;
+    server->daemon = server->admin->mhd.start_daemon(
         MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL,
         on_request, server, MHD_OPTION_NOTIFY_COMPLETED, on_request_ended, server,
         MHD_OPTION_NOTIFY_CONNECTION, on_connection, server, MHD_OPTION_UNESCAPE_CALLBACK,
@@ -249,8 +253,8 @@ static bool start_library(struct http_server *server) {
         MHD_OPTION_CONNECTION_LIMIT, 8U * PORT_CONNECTION_LIMIT, MHD_OPTION_SIGPIPE_HANDLED_BY_APP,
         1, MHD_OPTION_END);
     if (server->daemon == NULL)
-        return false;
-    int fd = MHD_get_daemon_info(server->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
+        return error_set(err, REPLY_PLAIN, "too many files are open");
+    int fd = server->admin->mhd.get_daemon_info(server->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
     server->watch = watch_descriptor(server->admin->node.os, fd, schedule_library, server);
     return true;
 }
@@ -283,7 +287,7 @@ static void offer(struct http_server *server, struct relay *relay, int fd) {
     withdraw_offer(server, fd);
     id_map_put(&server->offered, (uint64_t)fd, relay);
     struct sockaddr address = {.sa_family = AF_UNIX};
-    if (MHD_add_connection(server->daemon, fd, &address, sizeof address) == MHD_NO)
+    if (server->admin->mhd.add_connection(server->daemon, fd, &address, sizeof address) == MHD_NO)
         withdraw_offer(server, fd);
     schedule_library(server);
 }
@@ -291,9 +295,11 @@ static void offer(struct http_server *server, struct relay *relay, int fd) {
 static void on_accepted(void *ctx, struct socket *socket) {
     struct port *port = ctx;
     struct http_server *server = port->server;
-    if (!make_room(port) || (server->daemon == NULL && !start_library(server))) {
-        logger_write(&server->admin->loop->logger, LEVEL_WARNING,
-                     "refused an HTTP connection: too many are open");
+    struct error err;
+    if (!(make_room(port) || error_set(&err, REPLY_PLAIN, "too many are open")) ||
+        (server->daemon == NULL && !start_library(server, &err))) {
+        logger_write(&server->admin->loop->logger, LEVEL_WARNING, "refused an HTTP connection: %s",
+                     err.text);
         socket_abort(&socket);
         return;
     }
@@ -339,7 +345,7 @@ void http_server_free(struct http_server **handle) {
     task_cancel(&server->run);
     watch_close(&server->watch);
     if (server->daemon != NULL)
-        MHD_stop_daemon(server->daemon);
+        server->admin->mhd.stop_daemon(server->daemon);
     struct relay *untaken;
     for (size_t at = 0; (untaken = id_map_next(&server->offered, &at)) != NULL;)
         relay_release(untaken);
