@@ -3,6 +3,7 @@
 #include "base/cursor.h"
 #include "base/loop.h"
 #include "base/numbers.h"
+#include "broker/space_probe.h"
 #include "cluster/peers/peers.h"
 #include "os/file.h"
 #include "os/os.h"
@@ -19,12 +20,15 @@ enum {
     /* A share of ulimit -v or -d. Exceeding the limit is fatal, so the rest is kept for consumers
      * and operators. */
     MOST_CAP_PERCENT = 70,
+    QUIET_BUSY_NS = 10 * 1000 * 1000, /* in one IDLE_PERIOD_MS */
     ALL_ALARMS = ALARM_MEMORY | ALARM_DISK,
 };
 
 #define LEAST_STRIDE_BYTES (256 * KIB)
 #define MOST_STRIDE_BYTES (64 * MIB)
 #define AMPLE_SPARE_BYTES (4 * GIB) /* peers need not hear of changes above it */
+#define AMPLE_DISK_ROOM_BYTES GIB
+#define WORTH_TRIMMING_BYTES MIB
 #define TURN_BYTES (8 * MIB)
 
 struct remote_alarms {
@@ -45,6 +49,10 @@ struct alarms {
     uint64_t told_spare_bytes;
     uint64_t expected_bytes, expected_in_turn;
     uint64_t bytes_to_measure; /* that may be published before the next measurement */
+    struct space_probe *probe;
+    uint64_t written_before_probe;
+    uint64_t busy_ns,
+        trimmed_bytes; /* the loop's at the last timer; resident after the last trim */
     struct timer timer;
     struct task store_changed;
 
@@ -162,15 +170,43 @@ static bool measure_memory(struct alarms *alarms) {
     return status->memory_used_bytes > status->memory_limit_bytes;
 }
 
-/* If the file system does not answer, the last figure stands. */
+static void note_space(struct alarms *alarms, struct disk_space space) {
+    alarms->status.disk_free_bytes = space.free_bytes;
+    store_note_space(alarms->store, &space, space.free_bytes < alarms->status.disk_limit_bytes);
+}
+
+static bool has_ample_disk(const struct alarm_status *status) {
+    return subtract_saturating(status->disk_free_bytes, status->disk_limit_bytes) >
+           AMPLE_DISK_ROOM_BYTES;
+}
+
+static void measure(struct alarms *alarms);
+
+static void on_probed(void *ctx, struct disk_space space) {
+    struct alarms *alarms = ctx;
+    uint64_t written = store_stats(alarms->store).written_bytes - alarms->written_before_probe;
+    space.free_bytes = alarms->status.disk_free_bytes =
+        subtract_saturating(space.free_bytes, written);
+    if (has_ample_disk(&alarms->status))
+        note_space(alarms, space);
+    else
+        measure(alarms);
+}
+
+/* Far from the limit the answer can wait for a worker. Near it, publishers must not get ahead of
+ * the measurement. If the file system does not answer, the last figure stands. */
 static bool measure_disk(struct alarms *alarms) {
     struct alarm_status *status = &alarms->status;
     struct disk_space space;
     status->disk_limit_bytes =
         threshold_bytes(status->options.disk_free_limit, status->memory_total_bytes);
-    if (directory_space(alarms->os, alarms->data_dir, &space) == 0) {
-        status->disk_free_bytes = space.free_bytes;
-        store_note_space(alarms->store, &space, space.free_bytes < status->disk_limit_bytes);
+    if (!has_ample_disk(status)) {
+        space_probe_cancel(&alarms->probe);
+        if (directory_space(alarms->os, alarms->data_dir, &space) == 0)
+            note_space(alarms, space);
+    } else if (alarms->probe == NULL) {
+        alarms->written_before_probe = store_stats(alarms->store).written_bytes;
+        space_probe_start(&alarms->probe, alarms->os, alarms->data_dir, on_probed, alarms);
     }
     return status->disk_free_bytes < status->disk_limit_bytes || store_is_full(alarms->store);
 }
@@ -223,8 +259,24 @@ static void measure(struct alarms *alarms) {
     timer_start(alarms->loop, &alarms->timer, raised != 0 ? RAISED_PERIOD_MS : IDLE_PERIOD_MS);
 }
 
+/* The allocator keeps what a burst has freed, for the next one. A quiet node gives it back. */
+static void trim_memory_if_quiet(struct alarms *alarms) {
+    uint64_t busy_ns = process_loop_lag(alarms->os).busy_ns;
+    bool is_quiet = busy_ns - alarms->busy_ns < QUIET_BUSY_NS;
+    alarms->busy_ns = busy_ns;
+    alarms->trimmed_bytes = min_u64(alarms->trimmed_bytes, alarms->status.memory_used_bytes);
+    if (!is_quiet ||
+        alarms->status.memory_used_bytes < alarms->trimmed_bytes + WORTH_TRIMMING_BYTES)
+        return;
+    process_trim_memory(alarms->os);
+    measure_memory_once(alarms);
+    alarms->trimmed_bytes = alarms->status.memory_used_bytes;
+}
+
 static void on_timer(struct timer *timer) {
-    measure(container_of(timer, struct alarms, timer));
+    struct alarms *alarms = container_of(timer, struct alarms, timer);
+    measure(alarms);
+    trim_memory_if_quiet(alarms);
 }
 
 static void on_store_changed(struct task *task) {
@@ -259,6 +311,7 @@ void alarms_free(struct alarms **alarms) {
         return;
     peers_serve(a->peers, PEER_ALARMS, NULL, NULL);
     store_watch(a->store, NULL);
+    space_probe_cancel(&a->probe);
     timer_stop(a->loop, &a->timer);
     task_cancel(&a->store_changed);
     task_cancel(&a->announce);

@@ -65,7 +65,7 @@ bool alarms_turn_is_spent(const struct alarms *alarms);
 /* The resident size above which this node raises its memory alarm. Cheap. */
 uint64_t alarms_memory_limit_bytes(const struct alarms *alarms);
 
-/* This node's figures, measured now. */
+/* This node's figures, measured now. Free space that is ample may be a second old. */
 struct alarm_status {
     unsigned raised;
     struct alarm_options options;

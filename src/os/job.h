@@ -9,6 +9,7 @@ enum job_lane {
     JOB_CPU,       /* one thread: large JSON, slow hashes */
     JOB_LOOKUP,    /* several threads: name servers, which can take seconds to time out */
     JOB_HANDSHAKE, /* TLS: a thread for each processor that the loop leaves free */
+    JOB_SPACE,     /* one thread, for free space, so that no read delays the disk alarm */
     JOB_LANE_COUNT
 };
 

@@ -92,12 +92,22 @@ static void a_burst_is_stopped_at_the_disk_limit(void **state) {
     struct rig *rig = *state;
     struct disk_space space;
     rig->conditions->disk_bytes = GIB;
+    sim_run_for(rig->sim, 1500);
     while (alarms_in_cluster(rig->alarms) == 0) {
         rig->conditions->disk_bytes -= 64 * KIB;
         assert_int_equal(directory_space(rig->os, "/data", &space), 0);
         assert_in_range(space.free_bytes, DISK_LIMIT - MIB, GIB);
         alarms_count_published(rig->alarms, 64 * KIB);
     }
+    assert_int_equal(alarms_in_cluster(rig->alarms), ALARM_DISK);
+}
+
+static void ample_space_is_measured_on_a_worker(void **state) {
+    struct rig *rig = *state;
+    sim_run_for(rig->sim, 1500);
+    rig->conditions->disk_bytes = DISK_LIMIT - MIB;
+    assert_int_equal(alarms_status(rig->alarms).raised, 0);
+    sim_run_for(rig->sim, 5);
     assert_int_equal(alarms_in_cluster(rig->alarms), ALARM_DISK);
 }
 
@@ -115,6 +125,7 @@ int main(void) {
         TEST(an_alarm_follows_its_resource_and_watchers_hear_each_change_once),
         TEST(a_burst_to_ten_queues_is_stopped_at_the_memory_watermark),
         TEST(a_burst_is_stopped_at_the_disk_limit),
+        TEST(ample_space_is_measured_on_a_worker),
         TEST(a_new_limit_takes_effect_at_once_and_cannot_pass_the_memory_there_is),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -21,11 +21,9 @@ static const struct {
     const char *name;
     size_t threads;
 } lane_kinds[JOB_LANE_COUNT] = {
-    [JOB_JOURNAL] = {"journal", 1},
-    [JOB_DISK] = {"disk", 4},
-    [JOB_CPU] = {"cpu", 1},
-    [JOB_LOOKUP] = {"lookup", 4},
-    [JOB_HANDSHAKE] = {"handshake", SPARE_PROCESSORS},
+    [JOB_JOURNAL] = {"journal", 1}, [JOB_DISK] = {"disk", 4},
+    [JOB_CPU] = {"cpu", 1},         [JOB_SPACE] = {"space", 1},
+    [JOB_LOOKUP] = {"lookup", 4},   [JOB_HANDSHAKE] = {"handshake", SPARE_PROCESSORS},
 };
 
 struct job_queue {
