@@ -6,6 +6,7 @@
 #include "store/disposal.h"
 #include "store/ledger.h"
 #include "store/room.h"
+#include "store/seek.h"
 #include "store/segment.h"
 #include "store/tail.h"
 

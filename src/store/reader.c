@@ -1,38 +1,24 @@
 #include "store/reader.h"
 
 #include "store/flaw.h"
-#include "store/scanner.h"
+#include "store/load.h"
+#include "store/seek.h"
 #include "store/segment.h"
 #include "store/tail.h"
 
 enum {
     LOADS_AT_ONCE = 4,
     RETRY_MS = 250,
-    /* A run that is read ahead is twice the one before. So when many readers push each other's runs
-     * out of the cache, their runs stay small. */
-    FIRST_RUN_BYTES = 16 * 1024,
+    /* A read at a new place loads one entry. Each run that continues another is twice its size. */
+    SMALLEST_RUN_BYTES = 16 * 1024,
     RUNS_PER_CACHE = 16,
+    /* A run is busy until its reader moves on or pauses for this long. Evicting a busy run only
+     * makes the reader load it again for each message, so busy runs may exceed the cache. */
+    BUSY_MS = 2000,
+    CACHES_FOR_BUSY_RUNS = 16,
 };
 
 enum run_state { RUN_WAITING, RUN_LOADING, RUN_LOADED };
-
-/* What a worker is given, and what it brings back. */
-struct load {
-    struct job job;
-    struct store *store;
-    struct file_id file;
-    struct file_end end;
-    uint64_t from, wanted_bytes;
-    struct seek_table seeks;
-    struct seek_point next; /* where to start, and afterwards where it stopped */
-
-    struct cached_entry *entries;
-    size_t count, capacity;
-    uint64_t bytes, read_bytes;
-    int failure;
-    bool found_damage;
-    struct file_id mended; /* from its twin */
-};
 
 /* Every entry that a file has from load.from to just before load.next.index. */
 struct run {
@@ -40,75 +26,32 @@ struct run {
     struct segment *segment; /* NULL if it was dropped while it was loading */
     enum run_state state;
     struct list_node in_log, in_store;
-    uint64_t loaded_turn;
-    bool has_read_ahead, has_mended, has_failed;
+    uint64_t loaded_turn, used_ms;
+    bool is_busy, reads_ahead, has_mended, has_failed;
 };
 
-/* On a worker */
-
-static void add_entry(struct load *load, struct cached_entry entry) {
-    load->entries = array_reserve(load->entries, &load->capacity, load->count + 1, sizeof entry);
-    load->entries[load->count++] = entry;
-    load->bytes += entry_cost(&entry);
+static void set_busy(struct run *run, bool is_busy) {
+    struct store *store = run->load.store;
+    store->busy_run_count += (size_t)is_busy - run->is_busy;
+    run->is_busy = is_busy;
+    run->used_ms = store->loop->now_ms;
+    list_remove(&run->in_store);
+    list_push_back(is_busy ? &store->busy_runs : &store->idle_runs, &run->in_store);
+    if (is_busy && !timer_is_running(&store->busy_timer))
+        timer_start(store->loop, &store->busy_timer, BUSY_MS);
 }
 
-static void add_damage(struct load *load, uint64_t last) {
-    load->found_damage = true;
-    if (last >= load->from && last >= load->next.index)
-        add_entry(load, (struct cached_entry){.value.entry.index = last, .state = ENTRY_DAMAGED});
-}
-
-/* False once the file has no more. */
-static bool load_record(struct load *load, struct scanner *scanner) {
-    struct scanned_record found;
-    uint64_t index = scanner_next(scanner, &found) ? found.record.entry.entry.index : 0;
-    if (index == 0 || found.follows_damage)
-        add_damage(load, min_u64(index - 1, load->end.last));
-    if (index == 0 || index > load->end.last || index < load->next.index) {
-        load->next = (struct seek_point){load->end.last + 1, load->end.bytes};
-        return false;
+static void retire_paused_runs(struct timer *timer) {
+    struct store *store = container_of(timer, struct store, busy_timer);
+    for (struct list_node *n; (n = list_first(&store->busy_runs)) != NULL;) {
+        struct run *run = container_of(n, struct run, in_store);
+        if (store->loop->now_ms < run->used_ms + BUSY_MS) {
+            timer_start(store->loop, timer, BUSY_MS);
+            break;
+        }
+        set_busy(run, false);
     }
-    if (index >= load->from) {
-        if (scanner_read_body(scanner, &found))
-            add_entry(load, (struct cached_entry){found.record.entry, ENTRY_CLEAN, false});
-        else
-            add_damage(load, index);
-    }
-    load->next = (struct seek_point){index + 1, scanner->offset};
-    seek_table_note(&load->seeks, load->next);
-    return index < load->end.last;
-}
-
-static void load_records(struct load *load) {
-    struct scanner scanner;
-    scanner_open(&scanner, load->store->os, load->store->options.directory, load->file,
-                 load->next.offset, load->end.bytes);
-    for (bool more = true; more && load->bytes < load->wanted_bytes;)
-        more = load_record(load, &scanner);
-    load->failure = scanner.failure;
-    load->read_bytes = scanner.read_bytes;
-    scanner_close(&scanner);
-}
-
-static void load_run(struct job *job) {
-    struct load *load = container_of(job, struct load, job);
-    load_records(load);
-    if (!file_has_twin(load->file) || (load->failure == 0 && !load->found_damage))
-        return;
-    struct verdict verdict =
-        file_verify(load->store->os, load->store->options.directory, load->file, load->end);
-    if (verdict.failure == 0)
-        load->mended = verdict.mended;
-}
-
-/* On the loop */
-
-static void free_entries(struct load *load) {
-    for (; load->count > 0; load->count--)
-        slice_release(&load->entries[load->count - 1].value.entry.body);
-    free(load->entries);
-    load->entries = NULL;
-    load->capacity = load->bytes = 0;
+    tails_trim(store);
 }
 
 static void drop_run(struct run *run) {
@@ -117,8 +60,9 @@ static void drop_run(struct run *run) {
     run->segment = NULL;
     if (run->state == RUN_LOADING)
         return;
+    run->load.store->busy_run_count -= run->is_busy;
     run->load.store->run_bytes -= run->load.bytes;
-    free_entries(&run->load);
+    load_clear(&run->load);
     free(run);
 }
 
@@ -133,7 +77,7 @@ static struct run *next_run(const struct disk_log *log, const struct run *run) {
 }
 
 static struct seek_point nearest_point(const struct segment *segment, uint64_t index) {
-    struct seek_point best = seek_table_find(&segment->seeks, index);
+    struct seek_point best = seek_find(segment, index);
     for (struct run *run = first_run(segment->log); run != NULL; run = next_run(segment->log, run))
         if (run->segment == segment && run->state == RUN_LOADED && run->load.next.index <= index &&
             run->load.next.offset > best.offset)
@@ -161,11 +105,13 @@ static void retry_loads(struct timer *timer) {
 
 void reader_init(struct store *store) {
     store->load_timer.run = retry_loads;
+    store->busy_timer.run = retire_paused_runs;
 }
 
 static void load_again(struct run *run) {
-    free_entries(&run->load);
+    load_clear(&run->load);
     run->state = RUN_WAITING;
+    run->load.indexes = false;
     run->load.next = nearest_point(run->segment, run->load.from);
     list_push_back(&run->load.store->waiting_runs, &run->in_store);
 }
@@ -176,7 +122,12 @@ static void accept_run(struct run *run) {
     run->state = RUN_LOADED;
     run->loaded_turn = store->loop->turn;
     store->run_bytes += run->load.bytes;
-    list_push_back(&store->loaded_runs, &run->in_store);
+    set_busy(run, true);
+    segment->resume = run->load.next;
+    segment->resume_bytes = run->load.bytes;
+    if (run->load.indexes)
+        seek_extend_index(segment, &run->load.points);
+    seek_points_free(&run->load.points);
     for (size_t i = 0; i < SEEK_POINTS; i++)
         if (run->load.seeks.points[i].offset > 0)
             segment->seeks.points[i] = run->load.seeks.points[i];
@@ -192,7 +143,7 @@ static void load_done(struct job *job) {
     store->load_count--;
     store->stats.read_bytes += run->load.read_bytes;
     if (run->segment == NULL) {
-        free_entries(&run->load);
+        load_clear(&run->load);
         free(run);
     } else if (run->load.mended.number != 0 && !run->has_mended) {
         run->has_mended = true; /* only once, in case the repair does not last */
@@ -227,7 +178,24 @@ static struct run *find_run(const struct segment *segment, uint64_t index) {
     return coming;
 }
 
-static void request_run(struct segment *segment, uint64_t index, uint64_t wanted_bytes) {
+/* The size of the run that ends where `index` begins, or 0. */
+static uint64_t bytes_before(const struct segment *segment, uint64_t index) {
+    for (struct run *run = first_run(segment->log); run != NULL; run = next_run(segment->log, run))
+        if (run->state == RUN_LOADED && run->load.next.index == index)
+            return run->load.bytes;
+    return segment->resume.index == index ? segment->resume_bytes : 0;
+}
+
+/* The more readers there are, the smaller their runs, so that all of them fit in the cache. */
+static uint64_t run_bytes_after(const struct store *store, uint64_t previous_bytes) {
+    if (previous_bytes == 0)
+        return 1;
+    uint64_t cache = store->options.cache_bytes;
+    uint64_t share = min_u64(2 * previous_bytes, cache / (2 * store->busy_run_count + 1));
+    return min_u64(max_u64(share, SMALLEST_RUN_BYTES), cache / RUNS_PER_CACHE + 1);
+}
+
+static void request_run(struct segment *segment, uint64_t index, uint64_t previous_bytes) {
     struct store *store = segment->log->store;
     struct run *run = memory_zalloc(sizeof *run);
     run->load = (struct load){
@@ -235,9 +203,13 @@ static void request_run(struct segment *segment, uint64_t index, uint64_t wanted
         .store = store,
         .file = segment->id,
         .from = index,
-        .wanted_bytes = min_u64(wanted_bytes, store->options.cache_bytes / RUNS_PER_CACHE + 1),
+        .wanted_bytes = run_bytes_after(store, previous_bytes),
         .next = nearest_point(segment, index),
+        .index_from = seek_index_end(segment),
     };
+    run->load.indexes = run->load.next.index < index && run->load.index_from.index < index &&
+                        seek_wants_index(segment);
+    run->reads_ahead = previous_bytes > 0;
     run->segment = segment;
     list_push_back(&segment->log->runs, &run->in_log);
     list_push_back(&store->waiting_runs, &run->in_store);
@@ -247,15 +219,16 @@ static void request_run(struct segment *segment, uint64_t index, uint64_t wanted
 static void read_ahead(struct run *run) {
     struct disk_log *log = run->segment->log;
     size_t position = segment_position(log, run->load.next.index);
-    run->has_read_ahead = true;
-    if (run->segment == log->snapshot || position == log->segment_count)
+    run->reads_ahead = false;
+    if (run->segment == log->snapshot || position == log->segment_count ||
+        log->store->run_bytes > log->store->options.cache_bytes)
         return;
     struct segment *segment = log->segments[position];
     uint64_t index = max_u64(run->load.next.index, segment->first);
     const struct cached_entry *cached = tail_find(log, index);
     if (index <= segment->readable.last && (cached == NULL || cached->value.entry.index > index) &&
         find_run(segment, index) == NULL)
-        request_run(segment, index, 2 * max_u64(run->load.wanted_bytes, run->load.bytes));
+        request_run(segment, index, max_u64(run->load.wanted_bytes, run->load.bytes));
 }
 
 static size_t position_in_run(const struct load *load, uint64_t index) {
@@ -271,10 +244,13 @@ static size_t position_in_run(const struct load *load, uint64_t index) {
 }
 
 static void touch(struct run *run) {
+    struct disk_log *log = run->segment->log;
+    struct run *previous = first_run(log);
+    if (previous != run && previous->is_busy && previous->load.next.index == run->load.from)
+        set_busy(previous, false);
     list_remove(&run->in_log);
-    list_push_front(&run->segment->log->runs, &run->in_log);
-    list_remove(&run->in_store);
-    list_push_back(&run->load.store->loaded_runs, &run->in_store);
+    list_push_front(&log->runs, &run->in_log);
+    set_busy(run, true);
 }
 
 enum log_read_result reader_read(struct segment *segment, uint64_t index,
@@ -282,7 +258,7 @@ enum log_read_result reader_read(struct segment *segment, uint64_t index,
     for (index = max_u64(index, segment->first); index <= segment->readable.last;) {
         struct run *run = find_run(segment, index);
         if (run == NULL)
-            request_run(segment, index, FIRST_RUN_BYTES);
+            request_run(segment, index, bytes_before(segment, index));
         if (run == NULL || run->state != RUN_LOADED)
             return LOG_LOADING;
 
@@ -292,7 +268,7 @@ enum log_read_result reader_read(struct segment *segment, uint64_t index,
             continue;
         }
         touch(run);
-        if (!run->has_read_ahead && position >= run->load.count / 2)
+        if (run->reads_ahead && position >= run->load.count / 2)
             read_ahead(run);
         entry_share(entry, &run->load.entries[position].value);
         return run->load.entries[position].state == ENTRY_DAMAGED ? LOG_DAMAGED : LOG_FOUND;
@@ -326,6 +302,7 @@ void reader_forget(struct disk_log *log, uint64_t index) {
 
 void reader_drop_segment(struct segment *segment) {
     struct disk_log *log = segment->log;
+    seek_drop_index(segment);
     for (struct run *run = first_run(log), *next; run != NULL; run = next) {
         next = next_run(log, run);
         if (run->segment != segment)
@@ -338,7 +315,11 @@ void reader_drop_segment(struct segment *segment) {
 
 void reader_trim(struct store *store, uint64_t budget_bytes) {
     while (store->run_bytes > budget_bytes) {
-        struct run *run = container_of(list_first(&store->loaded_runs), struct run, in_store);
+        struct list_node *oldest = list_first(&store->idle_runs);
+        if (oldest == NULL && store->run_bytes <= CACHES_FOR_BUSY_RUNS * store->options.cache_bytes)
+            return;
+        struct run *run = container_of(oldest != NULL ? oldest : list_first(&store->busy_runs),
+                                       struct run, in_store);
         if (store->loop->turn <= run->loaded_turn + 1)
             return; /* the task that asked for this run may not have read it yet */
         drop_run(run);

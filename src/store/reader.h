@@ -1,5 +1,5 @@
-/* reader.h: entries that are only in a file. A worker loads and checks a run of them, and the next
- * run is loaded while a reader is in the second half of this one. */
+/* reader.h: entries that are only in a file. A worker loads and checks a run of them. For a reader
+ * that goes in order, the next run is loaded while it is in the second half of this one. */
 #pragma once
 
 #include "store/state.h"

@@ -9,6 +9,7 @@ void scanner_open(struct scanner *s, struct os *os, const char *directory, struc
                   uint64_t offset, uint64_t end) {
     memset(s, 0, offsetof(struct scanner, window));
     s->file_number = id.number;
+    s->reach_bytes = sizeof s->window;
     s->offset = max_u64(offset, FILE_HEADER_BYTES);
     int result = file_open(os, path_of_file(directory, id).text, FILE_READ, &s->file);
     int64_t size = result == 0 ? file_size(s->file) : result;
@@ -43,7 +44,8 @@ static struct bytes peek(struct scanner *s, uint64_t offset) {
     uint64_t left = s->end - offset;
     if (window_from(s, offset).len < min_u64(left, RECORD_HEADER_MAX)) {
         s->window_offset = offset;
-        s->window_len = read_at(s, s->window, min_u64(left, sizeof s->window), offset);
+        size_t len = min_u64(RECORD_HEADER_MAX + s->reach_bytes, sizeof s->window);
+        s->window_len = read_at(s, s->window, min_u64(left, len), offset);
     }
     return window_from(s, offset);
 }
@@ -59,6 +61,7 @@ bool scanner_next(struct scanner *s, struct scanned_record *found) {
             return s->offset <= s->end;
         }
         found->follows_damage = true;
+        s->reach_bytes = sizeof s->window;
     }
     return false;
 }

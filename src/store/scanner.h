@@ -12,6 +12,7 @@ struct scanner {
     uint64_t end;    /* no record reaches beyond it */
     int failure;     /* a negative errno; the walk has then ended early */
     uint64_t read_bytes;
+    uint64_t reach_bytes; /* how much is read beyond a header; at first, all that the window holds */
 
     uint64_t window_offset;
     size_t window_len;

@@ -206,15 +206,3 @@ void segments_free(struct disk_log *log) {
         segment_free(log->snapshot);
     free(log->segments);
 }
-
-void seek_table_note(struct seek_table *table, struct seek_point point) {
-    table->points[min_u64(point.offset / table->stride, SEEK_POINTS - 1)] = point;
-}
-
-struct seek_point seek_table_find(const struct seek_table *table, uint64_t index) {
-    struct seek_point best = {0};
-    for (size_t i = 0; i < SEEK_POINTS; i++)
-        if (table->points[i].index <= index && table->points[i].offset > best.offset)
-            best = table->points[i];
-    return best;
-}

@@ -35,9 +35,6 @@ static inline bool segment_is_flawed(const struct segment *segment) {
     return segment->damaged || segment->unreadable;
 }
 
-void seek_table_note(struct seek_table *table, struct seek_point point);
-struct seek_point seek_table_find(const struct seek_table *table, uint64_t index);
-
 /* Walks ascending ranges alongside ascending queries. */
 struct range_walk {
     const struct log_range *ranges;

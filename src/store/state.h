@@ -24,6 +24,18 @@ struct seek_table {
     struct seek_point points[SEEK_POINTS];
 };
 
+struct seek_points {
+    struct seek_point *items; /* ascending */
+    size_t count, capacity;
+};
+
+/* A point after every record, up to some place in the file. */
+struct seek_index {
+    struct seek_points points;
+    struct list_node in_store;
+    unsigned seeks; /* beyond its end, since it was last extended */
+};
+
 /* A file of a log: a segment proper, or a snapshot, which is written and read like one. */
 struct segment {
     struct file_id id;
@@ -33,6 +45,9 @@ struct segment {
     struct file_end readable; /* what has been written */
     struct file_end recorded; /* what the ledger says, and so what a restart finds; 0 if nothing */
     struct seek_table seeks;
+    struct seek_index index;
+    struct seek_point resume; /* where the last load stopped */
+    uint64_t resume_bytes;    /* and how much it read */
     size_t extent;                 /* its place in the open commit's batch, from 1; or 0 */
     struct list_node in_journaled; /* while it has bytes that only the journal makes durable */
     bool closed;                   /* takes no more records */
@@ -208,11 +223,13 @@ struct store {
     uint64_t tail_bytes[ENTRY_GONE + 1];
     struct list volatile_logs, clean_logs; /* whichever has had such entries longest comes first */
 
-    struct list loaded_runs; /* the last used comes last */
+    struct list busy_runs, idle_runs; /* the last used comes last */
     struct list waiting_runs;
     uint64_t run_bytes;
-    size_t load_count;
-    struct timer load_timer;
+    size_t load_count, busy_run_count;
+    struct timer load_timer, busy_timer;
+    struct list indexed_segments; /* the last extended comes last */
+    uint64_t index_bytes;
 
     struct scrub scrub;
 };

@@ -58,7 +58,7 @@ static void store_free(struct store *store) {
     id_map_free(&store->segments);
 
     struct timer *timers[] = {&store->lazy_timer, &store->committing.retry, &store->load_timer,
-                              &store->checkpointing.retry, &store->room.poll};
+                              &store->checkpointing.retry, &store->room.poll, &store->busy_timer};
     for (size_t i = 0; i < ARRAY_LEN(timers); i++)
         timer_stop(store->loop, timers[i]);
     task_cancel(&store->commit_task);
@@ -182,7 +182,7 @@ struct store_stats store_stats(const struct store *store) {
     struct store_stats stats = store->stats;
     stats.logs = store->logs.count;
     stats.files = store->segments.count;
-    stats.memory_bytes = store->run_bytes;
+    stats.memory_bytes = store->run_bytes + store->index_bytes;
     for (size_t i = 0; i < ARRAY_LEN(store->tail_bytes); i++)
         stats.memory_bytes += store->tail_bytes[i];
     return stats;
