@@ -21,6 +21,9 @@ enum file_mode {
     FILE_CREATE = 1 << 1,    /* if it is missing, for its owner alone */
     FILE_EXCLUSIVE = 1 << 2, /* with FILE_CREATE: -EEXIST if it is there */
     FILE_TRUNCATE = 1 << 3,
+    /* Writes bypass the kernel's cache where the file system allows it, and still need a sync. They
+     * must start and end at multiples of 4,096 bytes, one at a time. Not for reading. */
+    FILE_DIRECT = 1 << 4,
 };
 
 int file_open(struct os *os, const char *path, unsigned mode, struct file **out);

@@ -5,7 +5,7 @@
 #include <errno.h>
 
 /* A batch's arrays are kept for the next, unless a burst has made them large. */
-enum { KEPT_RECORDS = 2048 };
+enum { KEPT_RECORDS = 2048, KEPT_LEDGER_BYTES = 256 * 1024 };
 
 size_t batch_add_extent(struct batch *batch, struct file_id file, uint64_t offset) {
     batch->extents = array_reserve(batch->extents, &batch->extent_capacity, batch->extent_count + 1,
@@ -37,13 +37,23 @@ void batch_add_record(struct batch *batch, struct extent *extent, const struct d
     extent->last_index = entry->entry.index;
 }
 
+uint64_t batch_add_body(struct batch *batch, struct slice body) {
+    batch->bodies =
+        array_reserve(batch->bodies, &batch->body_capacity, batch->body_count + 1, sizeof body);
+    batch->bodies[batch->body_count++] = slice_retain(body);
+    return batch->body_count;
+}
+
 static void release_bodies(struct batch *batch) {
+    while (batch->body_count > 0)
+        slice_release(&batch->bodies[--batch->body_count]);
     for (; batch->record_count > 0; batch->record_count--)
         slice_release(&batch->records[batch->record_count - 1].body);
 }
 
 void batch_clear(struct batch *batch) {
-    if (batch->record_capacity > KEPT_RECORDS) {
+    if (batch->record_capacity + batch->body_capacity > KEPT_RECORDS ||
+        batch->ledger.capacity > KEPT_LEDGER_BYTES) {
         batch_free(batch);
         return;
     }
@@ -56,6 +66,7 @@ void batch_clear(struct batch *batch) {
 void batch_free(struct batch *batch) {
     release_bodies(batch);
     free(batch->records);
+    free(batch->bodies);
     free(batch->extents);
     buffer_free(&batch->ledger);
     file_ids_free(&batch->removals);
@@ -66,6 +77,8 @@ void batch_free(struct batch *batch) {
 
 uint64_t batch_journaled_bytes(const struct batch *batch) {
     uint64_t bytes = batch->ledger.len;
+    for (size_t i = 0; i < batch->body_count; i++)
+        bytes += batch->bodies[i].bytes.len;
     for (size_t i = 0; i < batch->extent_count; i++)
         if (batch->extents[i].route == ROUTE_JOURNAL)
             bytes += batch->extents[i].len;
@@ -198,6 +211,14 @@ static void gather(struct gathering *g, const struct extent *extent, size_t part
         copy->checksum = checksum(copy->checksum, g->parts[g->part_count++]);
 }
 
+static void gather_bodies(struct gathering *g, const struct batch *batch) {
+    for (size_t i = 0; i < batch->body_count; i++) {
+        struct bytes body = g->parts[g->part_count++] = batch->bodies[i].bytes;
+        g->extents[g->extent_count++] = (struct journal_extent){
+            JOURNAL_BODY_FILE, .offset = i + 1, .len = body.len, .checksum = checksum(0, body)};
+    }
+}
+
 /* The rename fails if the batch is being written a second time. The write then creates the file. */
 static void take_over_spare(const struct journal *journal, const struct extent *extent) {
     struct path spare = path_of_file(journal->directory, extent->spare);
@@ -265,10 +286,10 @@ static void note_copies(struct unsynced_extents *unsynced, size_t from, const st
 
 bool batch_write(struct batch *batch, struct writer *writer, struct disk_failure *failure) {
     struct journal *journal = &writer->journal;
+    size_t most_extents = batch->extent_count + batch->body_count + 1;
     struct gathering g = {
-        .parts =
-            memory_alloc((2 * batch->record_count + batch->extent_count + 1) * sizeof *g.parts),
-        .extents = memory_alloc((batch->extent_count + 1) * sizeof *g.extents),
+        .parts = memory_alloc((2 * batch->record_count + most_extents) * sizeof *g.parts),
+        .extents = memory_alloc(most_extents * sizeof *g.extents),
     };
     file_header_encode(g.file_headers[KIND_SEGMENT], KIND_SEGMENT);
     file_header_encode(g.file_headers[KIND_SNAPSHOT], KIND_SNAPSHOT);
@@ -286,8 +307,9 @@ bool batch_write(struct batch *batch, struct writer *writer, struct disk_failure
             ok = write_extent(batch, &batch->extents[i], writer, &g, failure);
     if (ok && batch->syncs_directory)
         ok = sync_directory(journal->os, path_of_logs(journal->directory), failure);
+    gather_bodies(&g, batch);
     assert(g.extent_count == 0 || batch->ledger.len > 0);
-    if (ok && batch->ledger.len > 0)
+    if (ok && batch_needs_commit(batch))
         ok = write_commit(batch, journal, &g, failure);
 
     if (ok) {

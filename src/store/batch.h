@@ -33,6 +33,8 @@ struct batch {
     size_t record_count, record_capacity;
     struct extent *extents;
     size_t extent_count, extent_capacity;
+    struct slice *bodies; /* of deferred entries */
+    size_t body_count, body_capacity;
     struct buffer ledger;     /* while it is empty, the batch needs no commit in the journal */
     struct file_ids removals; /* to unlink once the batch is durable */
     struct file_ids spares;   /* to unlink or reuse once the batch is durable */
@@ -43,8 +45,14 @@ struct batch {
 /* Returns the new extent's position. */
 size_t batch_add_extent(struct batch *batch, struct file_id file, uint64_t offset);
 void batch_add_record(struct batch *batch, struct extent *extent, const struct disk_entry *entry);
+uint64_t batch_add_body(struct batch *batch, struct slice body); /* returns its number, from 1 */
 void batch_clear(struct batch *batch);
 void batch_free(struct batch *batch);
+
+/* A turn of the journal needs a commit even if nothing has changed. */
+static inline bool batch_needs_commit(const struct batch *batch) {
+    return batch->ledger.len > 0 || batch->ends_journal;
+}
 
 uint64_t batch_journaled_bytes(const struct batch *batch); /* once its extents have their routes */
 

@@ -3,12 +3,18 @@
 #include "base/cursor.h"
 #include "os/file.h"
 #include "store/commit.h"
+#include "store/deferral.h"
 #include "store/disk_job.h"
 #include "store/ledger.h"
+#include "store/room.h"
 
 enum {
     /* A journal may grow to this many times its size while the other is not free yet. */
     MOST_OVERRUN = 8,
+    /* While entries are deferred, a longer journal lets more of them be settled in time. */
+    DEFERRAL_OVERRUN = 4,
+    /* On a quiet node, a journal file beyond this fraction of its size is cut back. */
+    USUAL_PER_QUIET_JOURNAL = 4,
     /* On a full disk the journal stays small, to leave most of the reserve to segments. */
     RESERVE_PER_FULL_JOURNAL = 16,
 };
@@ -70,7 +76,8 @@ static bool write_checkpoint(struct store *store, struct disk_failure *failure) 
     bool ok = sync_plan_run(&checkpoint->plan, journal, store->writer.open_limit, failure) &&
               sync_directory(store->os, path_of_logs(store->options.directory), failure) &&
               write_manifest(store, first, failure) && write_manifest(store, !first, failure);
-    if (ok)
+    if (ok && (checkpoint->shrinks_journal ||
+               journal->sizes[checkpoint->idle_journal] >= MOST_OVERRUN * journal->usual_bytes))
         journal_shrink(journal, checkpoint->idle_journal);
     return ok;
 }
@@ -95,10 +102,18 @@ void checkpoint_owes_sync(struct segment *segment) {
 }
 
 bool checkpoint_is_due(const struct store *store, uint64_t coming_bytes) {
+    const struct journal *journal = &store->writer.journal;
+    if (store->checkpoint.manifest.len > 0) /* the last one has not finished */
+        return false;
     uint64_t limit = store->options.journal_bytes;
+    uint64_t quiet_limit = max_u64(limit / USUAL_PER_QUIET_JOURNAL, journal_shrunk_bytes(journal));
+    if (store->wants_small_journal && max_u64(journal->sizes[0], journal->sizes[1]) > quiet_limit)
+        return true;
+    if (store->has_deferred && room_is_ample(store))
+        limit *= DEFERRAL_OVERRUN;
     if (store->stats.full)
         limit = min_u64(limit, store->options.reserve_bytes / RESERVE_PER_FULL_JOURNAL);
-    return !store->checkpointing.busy && store->writer.journal.next.offset + coming_bytes >= limit;
+    return coming_bytes > 0 && journal->next.offset + coming_bytes >= limit;
 }
 
 bool checkpoint_lags(const struct store *store) {
@@ -113,18 +128,28 @@ void checkpoint_prepare(struct store *store, struct journal_position next) {
     manifest_encode(&checkpoint->manifest, store, next);
     checkpoint->sequence = next.sequence;
     checkpoint->idle_journal = !next.copy;
+    checkpoint->shrinks_journal = store->wants_small_journal;
     for (struct list_node *n; (n = list_pop_front(&store->journaled)) != NULL;)
         file_ids_add_with_twin(&checkpoint->files,
                                container_of(n, struct segment, in_journaled)->id);
+    checkpoint->awaits_commit = deferral_carry_over(store);
 }
 
 void checkpoint_start(struct store *store) {
     assert(!store->checkpointing.busy && store->checkpoint.manifest.len > 0);
     sync_plan_take(&store->checkpoint.plan, &store->writer, &store->checkpoint.files);
-    disk_job_start(&store->checkpointing);
+    if (!store->checkpoint.awaits_commit)
+        disk_job_start(&store->checkpointing);
+}
+
+void checkpoint_note_commit(struct store *store) {
+    if (store->checkpoint.awaits_commit)
+        disk_job_start(&store->checkpointing);
+    store->checkpoint.awaits_commit = false;
 }
 
 bool checkpoint_run(struct store *store, struct disk_failure *failure) {
+    assert(!store->checkpoint.awaits_commit);
     sync_plan_take(&store->checkpoint.plan, &store->writer, &store->checkpoint.files);
     if (!write_checkpoint(store, failure))
         return false;

@@ -15,8 +15,11 @@ bool checkpoint_lags(const struct store *store); /* true if commits must wait fo
 /* Copies the ledger, which must reflect exactly the commits before `next`. Call checkpoint_start
  * once those are durable, and before `next` is written. */
 void checkpoint_prepare(struct store *store, struct journal_position next);
+/* If there are deferred entries, it only goes ahead once the next commit has carried them over. */
 void checkpoint_start(struct store *store);
-bool checkpoint_run(struct store *store, struct disk_failure *failure); /* the same, but blocks */
+void checkpoint_note_commit(struct store *store);
+bool checkpoint_run(struct store *store,
+                    struct disk_failure *failure); /* blocks; none may be deferred */
 
 enum manifest_finding { MANIFEST_INTACT, MANIFEST_DAMAGED, MANIFEST_NEWER };
 

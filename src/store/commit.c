@@ -2,16 +2,21 @@
 
 #include "os/os.h"
 #include "store/checkpoint.h"
+#include "store/deferral.h"
 #include "store/disk_job.h"
 #include "store/disposal.h"
 #include "store/ledger.h"
 #include "store/room.h"
 #include "store/seek.h"
 #include "store/segment.h"
+#include "store/sharing.h"
 #include "store/tail.h"
 
 enum {
     LAZY_DELAY_MS = 2,
+    /* The node is quiet if it writes less than this fraction of a journal file in this time. */
+    QUIET_MS = 4000,
+    QUIET_PERIODS_PER_JOURNAL = 4,
     LAGGING_SPILLS_PER_BUDGET = 4,
     /* A growing log gives back the cached pages of older segments, to write its new ones to. Taking
      * fresh pages for all of a backlog pushes out other files, and is slow in a virtual machine. */
@@ -51,7 +56,7 @@ struct share *commit_share(struct disk_log *log, enum log_durability durability)
     return share;
 }
 
-static void add_record(struct segment *segment, const struct disk_entry *entry,
+void commit_add_record(struct segment *segment, const struct disk_entry *entry,
                        enum log_durability durability) {
     struct store *store = segment->log->store;
     struct batch *batch = commit_open_batch(store, durability);
@@ -77,13 +82,13 @@ static struct segment *last_segment(const struct disk_log *log) {
 bool commit_needs_new_segment(const struct disk_log *log) {
     const struct segment *last = last_segment(log);
     return last == NULL || last->closed || last->obsolete ||
-           last->appended.bytes >= log->segment_bytes;
+           last->appended.bytes + last->shared.bytes >= log->segment_bytes;
 }
 
 void commit_add_entry(struct disk_log *log, const struct disk_entry *entry,
                       enum log_durability durability) {
     struct segment *segment = last_segment(log);
-    assert(entry->entry.index > log->batched); /* a file holds its entries in order */
+    assert(entry->entry.index > log->filing); /* a file holds its entries in order */
     if (commit_needs_new_segment(log)) {
         bool filled_one = segment != NULL && segment_is_full(segment);
         segment = segment_create(log, KIND_SEGMENT, entry->entry.index);
@@ -92,15 +97,17 @@ void commit_add_entry(struct disk_log *log, const struct disk_entry *entry,
             file_ids_add(&commit_open_batch(log->store, durability)->cooled,
                          log->segments[log->segment_count - 1 - WARM_SEGMENTS]->id);
     }
-    add_record(segment, entry, durability);
-    log->batched = entry->entry.index;
+    struct disk_entry record = sharing_record_for(segment, entry);
+    commit_add_record(segment, &record, durability);
+    log->filing = entry->entry.index;
+    log->batched = max_u64(log->batched, log->filing);
     commit_share(log, durability)->records_log |= durability != LOG_VOLATILE;
 }
 
 void commit_add_snapshot(struct segment *snapshot, struct slice body,
                          enum log_durability durability) {
     struct disk_entry entry = {.entry = {.index = SNAPSHOT_RECORD_INDEX, .body = body}};
-    add_record(snapshot, &entry, durability);
+    commit_add_record(snapshot, &entry, durability);
 }
 
 void commit_note_spill(struct store *store, uint64_t bytes) {
@@ -141,6 +148,7 @@ static void route_extent(struct store *store, struct batch *batch, struct extent
 static void seal_share(struct batch *batch, struct share *share) {
     struct disk_log *log = share->log;
     share->stores_through = log->batched;
+    share->files_through = log->filing;
     if (log->role != ROLE_DURABLE || !(share->records_log || share->records_details))
         return;
     log->recorded = true;
@@ -159,6 +167,7 @@ static void seal(struct store *store) {
          n = list_next(&commit->shares, n))
         seal_share(batch, container_of(n, struct share, in_commit));
     commit->wanted = commit->urgent = false;
+    sharing_forget_bodies(store);
     timer_stop(store->loop, &store->lazy_timer);
     store->open_commit = !store->open_commit;
 }
@@ -169,10 +178,13 @@ void commit_poll(struct store *store) {
         return;
     seal(store);
     struct batch *batch = &sealed_commit(store)->batch;
-    batch->ends_journal =
-        batch->ledger.len > 0 && checkpoint_is_due(store, batch_journaled_bytes(batch));
+    uint64_t journaled_bytes = batch_journaled_bytes(batch);
+    store->recent_journal_bytes += journaled_bytes;
+    store->stats.written_bytes += journaled_bytes;
+    batch->ends_journal = checkpoint_is_due(store, journaled_bytes);
     if (batch->ends_journal)
         checkpoint_prepare(store, journal_position_after_turn(store->writer.journal.next));
+    store->wants_small_journal = false;
     store->sealed_ms = store->loop->now_ms;
     disk_job_start(&store->committing);
 }
@@ -200,8 +212,7 @@ static void count_sync(struct store_stats *stats, uint64_t took_us) {
 static void finish_extent(struct store *store, const struct extent *extent) {
     struct segment *segment = id_map_get(&store->segments, extent->file.number);
     if (extent->route != ROUTE_SKIP)
-        store->stats.written_bytes +=
-            extent->route == ROUTE_JOURNAL ? 2 * extent->len : extent->len;
+        store->stats.written_bytes += extent->len;
     if (segment != NULL)
         segment->readable = (struct file_end){extent->offset + extent->len,
                                               min_u64(extent->last_index, segment->appended.last)};
@@ -209,7 +220,9 @@ static void finish_extent(struct store *store, const struct extent *extent) {
 
 static void finish_share(struct store *store, const struct share *share) {
     struct disk_log *log = share->log;
-    tail_written(log, log->stored + 1, share->stores_through);
+    if (share->files_through > log->filed)
+        tail_written(log, log->filed + 1, share->files_through);
+    log->filed = max_u64(log->filed, share->files_through);
     log->stored = max_u64(log->stored, share->stores_through);
     const struct share *next = &log->shares[store->open_commit];
     bool awaits_next = list_is_linked(&next->in_commit) && next->first_awaited > 0;
@@ -218,18 +231,27 @@ static void finish_share(struct store *store, const struct share *share) {
     log_notify(&log->local);
 }
 
+static void finish_files(struct store *store, struct commit *commit) {
+    for (size_t i = 0; i < commit->batch.extent_count; i++)
+        finish_extent(store, &commit->batch.extents[i]);
+    for (struct list_node *n; (n = list_pop_front(&commit->shares)) != NULL;)
+        finish_share(store, container_of(n, struct share, in_commit));
+}
+
 static void finish_sealed(struct store *store) {
     struct commit *commit = sealed_commit(store);
     struct batch *batch = &commit->batch;
     store->sealed_ms = 0;
-    for (size_t i = 0; i < batch->extent_count; i++)
-        finish_extent(store, &batch->extents[i]);
-    for (struct list_node *n; (n = list_pop_front(&commit->shares)) != NULL;)
-        finish_share(store, container_of(n, struct share, in_commit));
-    if (batch->ledger.len > 0)
+    finish_files(store, commit);
+    if (batch_needs_commit(batch)) {
         count_sync(&store->stats, store->commit_ns / 1000);
+        if (!timer_is_running(&store->quiet_timer))
+            timer_start(store->loop, &store->quiet_timer, QUIET_MS);
+    }
     if (batch->ends_journal)
         checkpoint_start(store);
+    else
+        checkpoint_note_commit(store);
     disposal_unlink(store, &batch->removals);
     disposal_keep_spares(store, &batch->spares);
     commit->spilled_bytes = 0;
@@ -242,11 +264,27 @@ static void finish_sealed(struct store *store) {
 bool commit_flush(struct store *store) {
     if (!disk_job_complete(&store->committing))
         return false;
+    deferral_flush_all(store);
     if (open_commit(store)->wanted) {
         seal(store);
         disk_job_start(&store->committing);
     }
     return disk_job_complete(&store->committing);
+}
+
+bool commit_write_segments(struct store *store, struct disk_failure *failure) {
+    struct commit *commit = open_commit(store);
+    struct batch *batch = &commit->batch;
+    seal(store);
+    for (size_t i = 0; i < batch->extent_count; i++)
+        batch->extents[i].route = ROUTE_DIRECT;
+    batch->ledger.len = 0;
+    if (!batch_write(batch, &store->writer, failure))
+        return false;
+    finish_files(store, commit);
+    commit->cost = (struct cost){0};
+    batch_clear(batch);
+    return true;
 }
 
 static void run_commit_task(struct task *task) {
@@ -257,7 +295,23 @@ static void stop_being_lazy(struct timer *timer) {
     commit_open_batch(container_of(timer, struct store, lazy_timer), LOG_SYNC);
 }
 
+/* A quiet node gives back the memory of its deferred entries, and the space of its journal. */
+static void check_for_quiet(struct timer *timer) {
+    struct store *store = container_of(timer, struct store, quiet_timer);
+    bool is_quiet =
+        store->recent_journal_bytes < store->options.journal_bytes / QUIET_PERIODS_PER_JOURNAL;
+    store->recent_journal_bytes = 0;
+    if (!is_quiet || store->checkpointing.busy) {
+        timer_start(store->loop, timer, QUIET_MS);
+        return;
+    }
+    deferral_flush_all(store);
+    store->wants_small_journal = !store->stats.full; /* acknowledgements need its space */
+    commit_open_batch(store, LOG_LAZY);
+}
+
 void commit_init(struct store *store) {
+    store->quiet_timer.run = check_for_quiet;
     store->commit_task = (struct task){.run = run_commit_task, .phase = PHASE_STORE};
     store->lazy_timer.run = stop_being_lazy;
     disk_job_init(&store->committing, store, JOB_JOURNAL, write_sealed, finish_sealed);

@@ -17,6 +17,8 @@ struct batch *commit_open_batch(struct store *store, enum log_durability durabil
 struct share *commit_share(struct disk_log *log, enum log_durability durability);
 void commit_add_entry(struct disk_log *log, const struct disk_entry *entry,
                       enum log_durability durability);
+void commit_add_record(struct segment *segment, const struct disk_entry *entry,
+                       enum log_durability durability);
 void commit_add_snapshot(struct segment *snapshot, struct slice body,
                          enum log_durability durability);
 
@@ -27,3 +29,6 @@ bool commit_spilling_lags(const struct store *store);
 void commit_poll(struct store *store);
 /* For closing: writes what is left on this thread. */
 bool commit_flush(struct store *store);
+/* For a recovery that cannot use the journal: writes and syncs the open commit's segments on this
+ * thread. Only a checkpoint can record them. */
+bool commit_write_segments(struct store *store, struct disk_failure *failure);

@@ -1,6 +1,7 @@
 #include "store/disk_log.h"
 
 #include "store/commit.h"
+#include "store/deferral.h"
 #include "store/flaw.h"
 #include "store/ledger.h"
 #include "store/reader.h"
@@ -19,6 +20,7 @@ struct disk_log *disk_log_new(struct store *store, uint64_t id, enum log_role ro
         .pinned_until = UINT64_MAX,
     };
     local_log_init(&log->local, store->loop);
+    log->local.disk = log;
     log->local.full = store->stats.full;
     log->local.low = store->stats.low;
     return log;
@@ -89,16 +91,22 @@ void disk_log_append(struct disk_log *log, const struct disk_entry *entry,
 }
 
 static void cut_after(struct disk_log *log, uint64_t last) {
+    if (log->recorded) /* the journal may hold such entries even if they have been flushed */
+        deferral_note_drop(log, (struct log_range){last + 1, UINT64_MAX});
     tail_truncate(log, last + 1);
     segments_truncate(log, last + 1);
     disk_log_drop_marks_from(log, last + 1);
     log->local.last = last;
     log->batched = min_u64(log->batched, last);
     log->stored = min_u64(log->stored, last);
+    log->filing = min_u64(log->filing, last);
+    log->filed = min_u64(log->filed, last);
     log->commit = min_u64(log->commit, last);
     log->unchecked_last = min_u64(log->unchecked_last, last);
-    for (size_t i = 0; i < ARRAY_LEN(log->shares); i++)
+    for (size_t i = 0; i < ARRAY_LEN(log->shares); i++) {
         log->shares[i].stores_through = min_u64(log->shares[i].stores_through, last);
+        log->shares[i].files_through = min_u64(log->shares[i].files_through, last);
+    }
     commit_share(log, LOG_SYNC)->records_details = true;
 }
 
@@ -205,10 +213,15 @@ void disk_log_set_label(struct disk_log *log, struct disk_label label) {
     replace_bytes(&log->label.metadata, label.metadata);
 }
 
+/* See save_snapshot in local_log.c. */
+static bool label_holds_state(struct disk_label label) {
+    return label.term == 0 && label.metadata.len > 0;
+}
+
 static void replace_snapshot(struct disk_log *log, struct disk_label label, struct bytes state) {
     segments_delete_snapshot(log);
     log->is_snapshot_unchecked = false;
-    if (label.index > 0) {
+    if (label.index > 0 && !label_holds_state(label)) {
         struct slice body = snapshot_encode(label, state);
         commit_add_snapshot(segment_create(log, KIND_SNAPSHOT, SNAPSHOT_RECORD_INDEX), body,
                             LOG_LAZY);
@@ -230,6 +243,10 @@ void disk_log_save_snapshot(struct disk_log *log, struct disk_label label, struc
 
 enum log_read_result disk_log_snapshot(struct disk_log *log, struct log_snapshot *snapshot) {
     *snapshot = (struct log_snapshot){.index = log->label.index};
+    if (log->snapshot == NULL && label_holds_state(log->label)) {
+        snapshot->state = slice_copy(log->label.metadata);
+        return LOG_FOUND;
+    }
     if (log->snapshot == NULL)
         return log->label.index == 0 ? LOG_FOUND : LOG_DAMAGED;
     if (log->snapshot->readable.bytes == 0)
@@ -271,6 +288,7 @@ void disk_log_install(struct disk_log *log, uint64_t kept, struct disk_log **sta
     assert(kept <= label.index && (*staged)->local.last <= label.index);
     assert((*staged)->segment_count == 0 || (*staged)->segments[0]->first > kept);
     cut_after(log, kept);
+    tail_flush(log);
     segments_adopt(log, *staged);
     tail_adopt(log, *staged);
     for (size_t i = 0; i < (*staged)->mark_count; i++)
@@ -282,7 +300,7 @@ void disk_log_install(struct disk_log *log, uint64_t kept, struct disk_log **sta
         disk_log_add_mark(log, (struct disk_mark){.index = label.index, .term = label.term});
     }
     log->first = label.index + 1;
-    log->local.last = log->batched = label.index;
+    log->local.last = log->batched = log->filing = label.index;
     replace_snapshot(log, label, state);
 }
 
@@ -293,5 +311,6 @@ bool disk_log_has_forgotten(const struct disk_log *log) {
 void disk_log_set_forgotten(struct disk_log *log, bool has_forgotten) {
     if (has_forgotten != log->has_forgotten)
         commit_share(log, LOG_SYNC)->records_log = true;
+    tail_flush(log); /* a repair looks only at the segments */
     log->has_forgotten = has_forgotten;
 }

@@ -22,6 +22,15 @@ void segment_report_damage(struct segment *segment, const char *finding) {
     note_flaw(segment, &segment->damaged);
 }
 
+void shared_file_report_damage(struct store *store, uint64_t number) {
+    struct file_id id = {SHARED_LOG, number, KIND_SEGMENT, false};
+    struct segment *file = segment_of_file(store, id);
+    if (file != NULL)
+        segment_report_damage(file, "holds records that are corrupt or missing");
+    else
+        store_report_damage(store, path_of_file(store->options.directory, id).text, "is missing");
+}
+
 bool segment_report_failed_read(struct segment *segment, int failure) {
     struct store *store = segment->log->store;
     logger_write(&store->loop->logger, LEVEL_ERROR, "cannot read %s, and will try again: %s",

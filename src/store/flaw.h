@@ -5,6 +5,7 @@
 #include "store/state.h"
 
 void segment_report_damage(struct segment *segment, const char *finding);
+void shared_file_report_damage(struct store *store, uint64_t number);
 /* A failed read proves nothing about the bytes, so it never counts as damage. Returns true if the
  * file itself is unreadable, and false for a temporary shortage of resources. */
 bool segment_report_failed_read(struct segment *segment, int failure);

@@ -139,6 +139,21 @@ bool record_decode(struct bytes from, struct record_place place, struct record *
     return true;
 }
 
+struct slice reference_encode(struct record_place place) {
+    struct buffer body = {0};
+    write_varint(&body, place.file_number);
+    write_varint(&body, place.offset);
+    return buffer_take(&body);
+}
+
+struct record_place reference_decode(struct bytes body) {
+    struct cursor c = cursor_over(body);
+    struct record_place place;
+    place.file_number = read_varint(&c);
+    place.offset = read_varint(&c);
+    return cursor_is_done(&c) ? place : (struct record_place){0};
+}
+
 struct slice snapshot_encode(struct disk_label label, struct bytes state) {
     struct buffer body = {0};
     write_u64(&body, label.index);

@@ -13,6 +13,9 @@ enum { FORMAT_VERSION = 2 };
 
 enum file_kind { KIND_SEGMENT, KIND_SNAPSHOT, KIND_JOURNAL, KIND_MANIFEST };
 
+/* Holds the bodies that several logs refer to. Nobody outside the store sees it. */
+#define SHARED_LOG (UINT64_MAX - 1)
+
 /* A file of a log. No two share a number, whatever their logs, unless they are twins. */
 struct file_id {
     uint64_t log, number;
@@ -79,6 +82,13 @@ struct record {
 size_t record_encode(uint8_t *header, const struct disk_entry *entry);
 void record_seal(uint8_t *header, struct bytes body, struct record_place place);
 bool record_decode(struct bytes from, struct record_place place, struct record *record);
+
+/* The body of a record of this type is the place of a record in the shared log, whose body is the
+ * entry's. */
+enum { RECORD_TYPE_REFERENCE = 0x80 };
+
+struct slice reference_encode(struct record_place place);
+struct record_place reference_decode(struct bytes body); /* file number 0 if it is not one */
 
 /* A snapshot file holds one record, at this index. */
 enum { SNAPSHOT_RECORD_INDEX = 1 };

@@ -17,9 +17,12 @@ enum {
 enum header_kind {
     HEADER_COMMIT,
     HEADER_LAST_COMMIT,
-    /* Stands where the next commit will go, to say that the one before it was synced. Without it,
-     * damage to the last commit would pass for a torn write. */
+    /* Says that the commit before this number was synced. Without it, damage to the last commit
+     * would pass for a torn write. It is in a file of its own, which no commit has to sync, and at
+     * the start of a journal file that has no commit yet. */
     HEADER_RECEIPT,
+    /* Written with a commit, where the next will go, so that a start need not search for one. */
+    HEADER_END,
 };
 
 struct header {
@@ -93,7 +96,21 @@ static struct path path_of(const struct journal *journal, unsigned copy) {
     return path_of_copy(journal->directory, KIND_JOURNAL, copy);
 }
 
+static int open_direct(struct journal *journal, unsigned copy) {
+    return file_open(journal->os, path_of(journal, copy).text, FILE_WRITE | FILE_DIRECT,
+                     &journal->direct[copy]);
+}
+
+/* Commits are durable without their receipts, so the node does without the file if it must. */
+static void open_receipt(struct journal *journal) {
+    (void)file_open(journal->os, path_in(journal->directory, "receipt").text,
+                    FILE_WRITE | FILE_CREATE, &journal->receipt);
+}
+
 int journal_open(struct journal *journal) {
+    open_receipt(journal);
+    if (journal->receipt != NULL && file_size(journal->receipt) > 0)
+        (void)file_sync(journal->receipt);
     for (unsigned copy = 0; copy < 2; copy++) {
         struct file **file = &journal->files[copy];
         int result = file_open(journal->os, path_of(journal, copy).text, FILE_WRITE, file);
@@ -102,6 +119,8 @@ int journal_open(struct journal *journal) {
         /* A killed process may have left unsynced bytes, which recovery is about to rely on. */
         if (result == 0)
             result = file_sync(*file);
+        if (result == 0)
+            result = open_direct(journal, copy);
         int64_t size = result == 0 ? file_size(*file) : result;
         if (size < 0)
             return (int)size;
@@ -111,11 +130,16 @@ int journal_open(struct journal *journal) {
 }
 
 static int write_receipt(struct journal *journal) {
-    uint8_t block[JOURNAL_BLOCK_BYTES] = {0}; /* whole, so that the kernel need not read it first */
-    header_encode(block, journal->next.salt,
-                  &(struct header){.sequence = journal->next.sequence, .kind = HEADER_RECEIPT});
-    return file_write(journal->files[journal->next.copy], (struct bytes){block, sizeof block},
-                      journal->next.offset);
+    uint8_t block[JOURNAL_BLOCK_BYTES] = {0};
+    struct journal_position next = journal->next;
+    header_encode(block, next.salt,
+                  &(struct header){.sequence = next.sequence, .kind = HEADER_RECEIPT});
+    if (next.offset == JOURNAL_BLOCK_BYTES)
+        return file_write(journal->direct[next.copy], (struct bytes){block, sizeof block},
+                          next.offset);
+    return journal->receipt == NULL
+               ? 0
+               : file_write(journal->receipt, (struct bytes){block, HEADER_BYTES}, 0);
 }
 
 int journal_create(struct journal *journal) {
@@ -130,10 +154,13 @@ int journal_create(struct journal *journal) {
             result = file_write(*file, (struct bytes){blank, sizeof blank}, 0);
         if (result == 0)
             result = file_sync(*file);
+        if (result == 0)
+            result = open_direct(journal, copy);
         if (result != 0)
             return result;
         journal->sizes[copy] = sizeof blank;
     }
+    open_receipt(journal);
     int result = directory_sync(journal->os, journal->directory);
     return result == 0 ? write_receipt(journal) : result;
 }
@@ -147,8 +174,11 @@ bool journal_is_whole(const struct journal *journal, unsigned copy) {
 }
 
 void journal_close(struct journal *journal) {
-    file_close(&journal->files[0]);
-    file_close(&journal->files[1]);
+    for (unsigned copy = 0; copy < 2; copy++) {
+        file_close(&journal->files[copy]);
+        file_close(&journal->direct[copy]);
+    }
+    file_close(&journal->receipt);
 }
 
 /* Writing */
@@ -162,7 +192,7 @@ static int sync_file(struct file *file, bool *sync_failed) {
 /* A file is grown and synced before a commit needs the room, so one that ends within a commit, or
  * right after it, has been damaged and not torn. */
 static int make_room(struct journal *journal, uint64_t end, bool *sync_failed) {
-    struct file *file = journal->files[journal->next.copy];
+    struct file *file = journal->direct[journal->next.copy];
     uint64_t *size = &journal->sizes[journal->next.copy];
     end += JOURNAL_BLOCK_BYTES;
     if (end <= *size)
@@ -170,23 +200,31 @@ static int make_room(struct journal *journal, uint64_t end, bool *sync_failed) {
 
     uint64_t from = *size / JOURNAL_BLOCK_BYTES * JOURNAL_BLOCK_BYTES;
     uint64_t to = end + min_u64(end, whole_blocks(journal->usual_bytes / GROWTH_STEPS));
-    /* One block at a time: a larger write gets a larger page in the cache, all of which would be
-     * handled again by every small commit. */
-    for (; from < to; from += sizeof zeros) {
-        int result = file_write(file, (struct bytes){zeros, sizeof zeros}, from);
-        if (result != 0)
-            return result;
-    }
-    int result = sync_file(file, sync_failed);
+    size_t count = (to - from) / sizeof zeros;
+    struct bytes *blocks = memory_alloc(count * sizeof *blocks);
+    for (size_t i = 0; i < count; i++)
+        blocks[i] = (struct bytes){zeros, sizeof zeros};
+    int result = file_write_parts(file, blocks, count, from);
+    free(blocks);
+    if (result == 0)
+        result = sync_file(file, sync_failed);
     if (result == 0)
         *size = to;
     return result;
 }
 
+uint64_t journal_shrunk_bytes(const struct journal *journal) {
+    return whole_blocks(journal->usual_bytes / GROWTH_STEPS) + NEW_FILE_BYTES;
+}
+
+/* Its first commit is wiped, or a recovery without manifests would start from half a file. */
 void journal_shrink(struct journal *journal, unsigned copy) {
-    uint64_t usual = whole_blocks(journal->usual_bytes) + NEW_FILE_BYTES;
-    if (journal->sizes[copy] > 2 * usual && file_truncate(journal->files[copy], usual) == 0)
-        journal->sizes[copy] = usual;
+    uint64_t bytes = journal_shrunk_bytes(journal);
+    struct file *file = journal->direct[copy];
+    if (journal->sizes[copy] > bytes &&
+        file_write(file, (struct bytes){zeros, sizeof zeros}, JOURNAL_BLOCK_BYTES) == 0 &&
+        file_truncate(file, bytes) == 0)
+        journal->sizes[copy] = bytes;
 }
 
 static struct header encode_front(struct buffer *front, const struct journal *journal,
@@ -214,16 +252,21 @@ static struct header encode_front(struct buffer *front, const struct journal *jo
     return header;
 }
 
-static int write_padded(struct journal *journal, struct bytes front,
+static int write_blocks(struct journal *journal, struct bytes front,
                         const struct journal_commit *commit, size_t padding) {
     size_t count = 0;
-    struct bytes *parts = memory_alloc((commit->part_count + 2) * sizeof *parts);
+    struct bytes *parts = memory_alloc((commit->part_count + 3) * sizeof *parts);
     parts[count++] = front;
     for (size_t i = 0; i < commit->part_count; i++)
         parts[count++] = commit->parts[i];
     parts[count++] = (struct bytes){zeros, padding};
+    uint8_t end[JOURNAL_BLOCK_BYTES] = {0};
+    header_encode(end, journal->next.salt,
+                  &(struct header){.sequence = journal->next.sequence + 1, .kind = HEADER_END});
+    if (!commit->ends_file)
+        parts[count++] = (struct bytes){end, sizeof end};
     int result =
-        file_write_parts(journal->files[journal->next.copy], parts, count, journal->next.offset);
+        file_write_parts(journal->direct[journal->next.copy], parts, count, journal->next.offset);
     free(parts);
     return result;
 }
@@ -235,9 +278,9 @@ int journal_write(struct journal *journal, const struct journal_commit *commit, 
     uint64_t len = commit_bytes(&header);
     int result = make_room(journal, journal->next.offset + whole_blocks(len), sync_failed);
     if (result == 0)
-        result = write_padded(journal, buffer_bytes(&front), commit, whole_blocks(len) - len);
+        result = write_blocks(journal, buffer_bytes(&front), commit, whole_blocks(len) - len);
     if (result == 0)
-        result = sync_file(journal->files[journal->next.copy], sync_failed);
+        result = sync_file(journal->direct[journal->next.copy], sync_failed);
     buffer_free(&front);
     if (result != 0)
         return result;
@@ -270,7 +313,17 @@ static bool read_header(struct reading *r, struct journal_position at, struct he
     return header_decode(read_at(r, at, HEADER_BYTES), at.salt, header);
 }
 
-/* Commits are synced one by one, so any later header proves that the one at `at` was whole. */
+static bool has_receipt(const struct journal *journal, struct journal_position at) {
+    uint8_t bytes[HEADER_BYTES];
+    struct header header;
+    return journal->receipt != NULL &&
+           file_read(journal->receipt, bytes, sizeof bytes, 0) == sizeof bytes &&
+           header_decode((struct bytes){bytes, sizeof bytes}, at.salt, &header) &&
+           header.sequence > at.sequence;
+}
+
+/* Commits are synced one by one, so a header from a later write proves that the one at `at` was
+ * whole. */
 static bool find_later(struct reading *r, struct journal_position at,
                        struct journal_position *later) {
     *later = at;
@@ -278,7 +331,8 @@ static bool find_later(struct reading *r, struct journal_position at,
         for (; later->offset < r->journal->sizes[later->copy];
              later->offset += JOURNAL_BLOCK_BYTES) {
             struct header header;
-            if (read_header(r, *later, &header) && header.sequence > at.sequence) {
+            if (read_header(r, *later, &header) &&
+                header.sequence > at.sequence + (header.kind == HEADER_END)) {
                 later->sequence = header.sequence;
                 return true;
             }
@@ -305,7 +359,7 @@ static bool visit_extents(struct bytes commit, const struct header *header,
         if (data.failed || checksum(0, bytes) != extent.checksum)
             all_intact = false;
         else if (visitor != NULL)
-            visitor->extent(visitor->context, extent);
+            visitor->extent(visitor->context, extent, bytes);
     }
     return all_intact;
 }
@@ -321,7 +375,7 @@ static enum finding visit_commit(struct reading *r) {
         return FOUND_LOSS;
     if (!read_header(r, at, &header) || header.sequence != at.sequence)
         return FOUND_GARBAGE;
-    if (header.kind == HEADER_RECEIPT)
+    if (header.kind == HEADER_RECEIPT || header.kind == HEADER_END)
         return FOUND_END;
     if (header.data_bytes > room || commit_bytes(&header) > room)
         return FOUND_LOSS;
@@ -334,16 +388,16 @@ static enum finding visit_commit(struct reading *r) {
         return FOUND_GARBAGE;
     if (!visit_extents(commit, &header, at, NULL)) {
         struct reading probe = {.journal = r->journal};
-        bool was_synced = find_later(&probe, at, &later);
+        bool was_synced = has_receipt(r->journal, at) || find_later(&probe, at, &later);
         buffer_free(&probe.commit);
         r->failure = probe.failure;
         if (!was_synced)
             return FOUND_END;
         visitor->damage(visitor->context, at.copy, false);
     }
+    visit_extents(commit, &header, at, visitor);
     if (!visitor->ledger(visitor->context, (struct bytes){contents.data, header.ledger_bytes}))
         return FOUND_LOSS;
-    visit_extents(commit, &header, at, visitor);
     r->journal->next = position_after(at, &header);
     return FOUND_COMMIT;
 }
@@ -373,6 +427,8 @@ int journal_read(struct journal *journal, const struct journal_visitor *visitor)
         enum finding finding = visit_commit(&r);
         if (finding == FOUND_COMMIT)
             continue;
+        if (finding == FOUND_GARBAGE && has_receipt(journal, journal->next))
+            finding = FOUND_LOSS;
         struct journal_position later;
         more = finding != FOUND_END && find_later(&r, journal->next, &later);
         if (r.failure == 0 && (more || finding == FOUND_LOSS))

@@ -1,6 +1,7 @@
-/* journal.h: the two files whose sync commits every change. A commit holds ledger records, and
- * copies of what was written to segments without a sync. The files are used in turn and overwritten
- * in place, since a sync that need not change a file's size is several times quicker.
+/* journal.h: the two files whose sync commits every change. A commit holds ledger records,
+ * deferred entries, and copies of what was written to segments without a sync. The files are used
+ * in turn and overwritten in place, since a sync that need not change a file's size is several
+ * times quicker.
  *
  * These calls block, and one thread at a time may make them. A failure is a negative errno. */
 #pragma once
@@ -9,6 +10,8 @@
 #include "store/format.h"
 
 enum { JOURNAL_BLOCK_BYTES = 4096 };
+/* An extent of this file is the body of deferred entries, and its offset is that body's number. */
+enum { JOURNAL_BODY_FILE = 0 };
 
 /* Where a commit is written, and the values that distinguish it from stale bytes in the file. */
 struct journal_position {
@@ -21,7 +24,9 @@ struct journal_position {
 struct journal {
     struct os *os;
     const char *directory;
-    struct file *files[2]; /* NULL if missing */
+    struct file *files[2];  /* NULL if missing */
+    struct file *direct[2]; /* the same, for writing past the kernel's cache */
+    struct file *receipt;   /* NULL if it could not be made */
     uint64_t sizes[2];
     uint64_t usual_bytes; /* the normal size of each file */
     struct journal_position next;
@@ -56,14 +61,16 @@ void journal_close(struct journal *journal);
 /* On failure it may be called again with the same commit, unless *sync_failed was set. */
 int journal_write(struct journal *journal, const struct journal_commit *commit, bool *sync_failed);
 
-/* Cuts back the idle file if it grew far beyond the usual. Another thread may write the other. */
+uint64_t journal_shrunk_bytes(const struct journal *journal);
+/* Empties the idle file and cuts it back to that size. Another thread may write the other. */
 void journal_shrink(struct journal *journal, unsigned copy);
 
 struct journal_visitor {
     /* Receives the ledger records of one commit. Returns false if they cannot be applied. */
     bool (*ledger)(void *context, struct bytes ledger);
-    void (*extent)(void *context, struct journal_extent extent); /* only intact ones */
-    /* `commits_lost` is false if only an extent's copy is damaged: its segment has the original. */
+    /* Receives each intact extent of a commit, before its ledger records. */
+    void (*extent)(void *context, struct journal_extent extent, struct bytes bytes);
+    /* `commits_lost` is false if only an extent is damaged. */
     void (*damage)(void *context, unsigned copy, bool commits_lost);
     void *context;
 };

@@ -2,8 +2,21 @@
 
 #include "base/cursor.h"
 #include "store/segment.h"
+#include "store/sharing.h"
+#include "store/tail.h"
 
-enum tag { TAG_LOG = 1, TAG_DETAILS, TAG_FILE, TAG_DELETION, TAG_DESTRUCTION, TAG_COMMIT, TAG_END };
+enum tag {
+    TAG_LOG = 1,
+    TAG_DETAILS,
+    TAG_FILE,
+    TAG_DELETION,
+    TAG_DESTRUCTION,
+    TAG_COMMIT,
+    TAG_ENTRY,
+    TAG_DROP,
+    TAG_SHARED_FILE,
+    TAG_END
+};
 
 /* Beyond any real index, offset or file number, and far from overflowing. */
 static const uint64_t count_max = UINT64_MAX / 4;
@@ -41,13 +54,41 @@ void ledger_write_details(struct buffer *out, const struct disk_log *log) {
     }
 }
 
-void ledger_write_file(struct buffer *out, const struct segment *segment) {
+static void write_file(struct buffer *out, const struct segment *segment, size_t first_shared) {
     write_tag(out, TAG_FILE, segment->id.log);
     write_varint(out, segment->id.number);
     write_u8(out, segment->id.kind);
     write_varint(out, segment->first);
     write_varint(out, segment->recorded.last);
     write_varint(out, segment->recorded.bytes);
+    for (size_t i = first_shared; i < segment->shared.count; i++) {
+        write_tag(out, TAG_SHARED_FILE, segment->id.log);
+        write_varint(out, segment->id.number);
+        write_varint(out, segment->shared.numbers[i]);
+    }
+}
+
+void ledger_write_file(struct buffer *out, struct segment *segment) {
+    write_file(out, segment, segment->shared.recorded_count);
+    segment->shared.recorded_count = segment->shared.count;
+}
+
+void ledger_write_entry(struct buffer *out, const struct disk_log *log,
+                        const struct disk_entry *entry, uint64_t body_number) {
+    write_tag(out, TAG_ENTRY, log->id);
+    write_varint(out, entry->entry.index);
+    write_varint(out, entry->term);
+    write_u8(out, entry->type);
+    write_short_string(out, (struct bytes){entry->entry.head, entry->entry.head_len});
+    write_varint(out, body_number);
+    if (body_number == 0)
+        write_short_string(out, entry->entry.body.bytes);
+}
+
+void ledger_write_drop(struct buffer *out, const struct disk_log *log, struct log_range entries) {
+    write_tag(out, TAG_DROP, log->id);
+    write_varint(out, entries.first);
+    write_varint(out, entries.last + 1); /* so that no limit takes one byte */
 }
 
 void ledger_write_deletion(struct buffer *out, const struct segment *segment) {
@@ -68,9 +109,9 @@ void ledger_write_all(struct buffer *out, const struct store *store) {
         ledger_write_details(out, log);
         for (size_t i = 0; i < log->segment_count; i++)
             if (log->segments[i]->recorded.bytes > 0)
-                ledger_write_file(out, log->segments[i]);
+                write_file(out, log->segments[i], 0);
         if (log->snapshot != NULL)
-            ledger_write_file(out, log->snapshot);
+            write_file(out, log->snapshot, 0);
     }
 }
 
@@ -151,8 +192,53 @@ static bool apply_file(struct store *store, uint64_t log, struct cursor *c) {
     end.bytes = read_count(c, FILE_HEADER_BYTES);
     if (c->failed)
         return false;
-    segment_restore(recorded_log(store, log), id, first, end);
+    struct segment *segment = segment_restore(recorded_log(store, log), id, first, end);
+    if (id.kind == KIND_SEGMENT)
+        tail_drop_deferred(segment->log, (struct log_range){0, end.last});
     return true;
+}
+
+static bool apply_shared_file(struct store *store, struct cursor *c) {
+    struct segment *segment = id_map_get(&store->segments, read_count(c, 1));
+    uint64_t number = read_count(c, 1);
+    if (!c->failed && segment != NULL)
+        sharing_add_file(segment, number);
+    return !c->failed;
+}
+
+static bool apply_entry(struct store *store, uint64_t id, struct cursor *c,
+                        const struct id_map *bodies) {
+    struct cached_entry cached = {.state = ENTRY_DEFERRED};
+    struct log_entry *entry = &cached.value.entry;
+    entry->index = read_count(c, 1);
+    cached.value.term = read_varint(c);
+    cached.value.type = read_u8(c);
+    cursor_refuse_unknown(c, cached.value.type >= DISK_ENTRY_TYPES);
+    struct bytes head = read_short_string(c);
+    uint64_t body_number = read_varint(c);
+    struct bytes small_body = body_number == 0 ? read_short_string(c) : (struct bytes){0};
+    if (c->failed || head.len > LOG_HEAD_MAX)
+        return false;
+    entry->head_len = (uint8_t)(bytes_put(entry->head, head) - entry->head);
+    struct block *block = id_map_get(bodies, body_number);
+    entry->body = block != NULL ? slice_of(block, (struct bytes){block->data, block->capacity})
+                                : slice_copy(small_body);
+    cached.is_lost = body_number != 0 && block == NULL;
+    cached.is_shared = block != NULL && block->references > 2;
+    struct disk_log *log = recorded_log(store, id);
+    tail_truncate(log, entry->index); /* it may have been carried over */
+    tail_push(log, cached);
+    slice_release(&entry->body);
+    return true;
+}
+
+static bool apply_drop(struct store *store, uint64_t id, struct cursor *c) {
+    struct log_range entries;
+    entries.first = read_count(c, 1);
+    entries.last = read_varint(c) - 1;
+    if (!c->failed)
+        tail_drop_deferred(recorded_log(store, id), entries);
+    return !c->failed;
 }
 
 static bool apply_deletion(struct store *store, struct cursor *c) {
@@ -162,7 +248,7 @@ static bool apply_deletion(struct store *store, struct cursor *c) {
     return !c->failed;
 }
 
-static bool apply_record(struct store *store, struct cursor *c) {
+static bool apply_record(struct store *store, struct cursor *c, const struct id_map *bodies) {
     enum tag tag = read_u8(c);
     cursor_refuse_unknown(c, tag >= TAG_END);
     uint64_t id = read_varint(c);
@@ -177,6 +263,12 @@ static bool apply_record(struct store *store, struct cursor *c) {
         return apply_details(store, id, c);
     case TAG_FILE:
         return apply_file(store, id, c);
+    case TAG_SHARED_FILE:
+        return apply_shared_file(store, c);
+    case TAG_ENTRY:
+        return apply_entry(store, id, c, bodies);
+    case TAG_DROP:
+        return apply_drop(store, id, c);
     case TAG_DELETION:
         return apply_deletion(store, c);
     case TAG_DESTRUCTION:
@@ -188,9 +280,10 @@ static bool apply_record(struct store *store, struct cursor *c) {
     return false;
 }
 
-enum ledger_result ledger_apply(struct store *store, struct bytes records) {
+enum ledger_result ledger_apply(struct store *store, struct bytes records,
+                                const struct id_map *bodies) {
     for (struct cursor c = cursor_over(records); cursor_has_more(&c);)
-        if (!apply_record(store, &c))
+        if (!apply_record(store, &c, bodies))
             return c.is_unknown ? LEDGER_NEWER : LEDGER_MALFORMED;
     return LEDGER_APPLIED;
 }

@@ -18,6 +18,15 @@ static void add_damage(struct load *load, uint64_t last) {
         add_entry(load, (struct cached_entry){.value.entry.index = last, .state = ENTRY_DAMAGED});
 }
 
+static void add_bad_body(struct load *load, const struct scanned_record *found) {
+    bool found_damage = load->found_damage;
+    add_damage(load, found->record.entry.entry.index);
+    if (found->shared_file != 0) { /* this file is not to blame */
+        load->found_damage = found_damage;
+        load->damaged_shared_file = found->shared_file;
+    }
+}
+
 static void step_over(struct scanner *scanner, const struct record *record) {
     uint64_t farther = min_u64(2 * scanner->reach_bytes + RECORD_HEADER_MAX, SCANNER_WINDOW_BYTES);
     scanner->reach_bytes = record->body_bytes >= SKIPPED_BODY_BYTES ? 0 : farther;
@@ -51,9 +60,9 @@ static bool load_record(struct load *load, struct scanner *scanner) {
     }
     if (index >= load->from) {
         if (scanner_read_body(scanner, &found))
-            add_entry(load, (struct cached_entry){found.record.entry, ENTRY_CLEAN, false});
+            add_entry(load, (struct cached_entry){found.record.entry, .state = ENTRY_CLEAN});
         else
-            add_damage(load, index);
+            add_bad_body(load, &found);
         scanner->reach_bytes = subtract_saturating(load->wanted_bytes, load->bytes);
     } else {
         step_over(scanner, &found.record);

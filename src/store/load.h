@@ -21,7 +21,8 @@ struct load {
     uint64_t bytes, read_bytes;
     int failure;
     bool found_damage;
-    struct file_id mended; /* from its twin */
+    uint64_t damaged_shared_file; /* its number, or 0 */
+    struct file_id mended;        /* from its twin */
 };
 
 void load_run(struct job *job);

@@ -2,6 +2,8 @@
 #include "store/commit.h"
 #include "store/room.h"
 
+enum { LABEL_STATE_BYTES = 1024 };
+
 static struct disk_log *disk_log_of(struct log *local) {
     return container_of(local, struct disk_log, local);
 }
@@ -44,8 +46,12 @@ static void forget(struct log *local, uint64_t index) {
 /* It need not wait for its entries: they are in the same commit, or an earlier one. */
 static void save_snapshot(struct log *local, struct log_snapshot snapshot,
                           const struct log_range *keep, size_t keep_count) {
-    disk_log_save_snapshot(disk_log_of(local), (struct disk_label){.index = snapshot.index},
-                           snapshot.state.bytes, keep, keep_count);
+    struct disk_log *log = disk_log_of(local);
+    struct disk_label label = {.index = snapshot.index};
+    /* The state of a drained queue goes in the ledger, so that a busy one needs no file at all. */
+    if (log->defers && keep_count == 0 && snapshot.state.bytes.len <= LABEL_STATE_BYTES)
+        label.metadata = snapshot.state.bytes;
+    disk_log_save_snapshot(log, label, snapshot.state.bytes, keep, keep_count);
 }
 
 static enum log_read_result read_snapshot(struct log *local, struct log_snapshot *snapshot) {

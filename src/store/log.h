@@ -60,6 +60,7 @@ enum log_purpose {
     FOR_SNAPSHOT,
 };
 
+struct disk_log;
 struct log;
 
 /* What an implementation provides; machines use the functions below. */
@@ -79,6 +80,7 @@ struct log {
     const struct log_methods *methods;
     struct loop *loop;
     struct task *watcher;
+    struct disk_log *disk; /* this node's copy, for space.h; NULL if there is none */
     uint64_t last; /* the highest index appended on this node, a group's own entries included */
     uint64_t committed; /* never moves back within an epoch, nor past `last` */
     uint64_t chosen;    /* see log_chosen; it may be 0 */

@@ -92,6 +92,7 @@ static void start_loads(struct store *store) {
         run->load.end = run->segment->readable;
         run->load.seeks = run->segment->seeks;
         run->load.found_damage = false;
+        run->load.damaged_shared_file = 0;
         run->load.mended = (struct file_id){0};
         run->state = RUN_LOADING;
         store->load_count++;
@@ -133,6 +134,8 @@ static void accept_run(struct run *run) {
             segment->seeks.points[i] = run->load.seeks.points[i];
     if (run->load.found_damage)
         segment_report_damage(segment, "holds records that are corrupt or missing");
+    if (run->load.damaged_shared_file != 0)
+        shared_file_report_damage(store, run->load.damaged_shared_file);
     log_notify(&segment->log->local);
     tails_trim(store);
 }
@@ -207,8 +210,8 @@ static void request_run(struct segment *segment, uint64_t index, uint64_t previo
         .next = nearest_point(segment, index),
         .index_from = seek_index_end(segment),
     };
-    run->load.indexes = run->load.next.index < index && run->load.index_from.index < index &&
-                        seek_wants_index(segment);
+    run->load.indexes = max_u64(run->load.next.index, segment->first) < index &&
+                        run->load.index_from.index < index && seek_wants_index(segment);
     run->reads_ahead = previous_bytes > 0;
     run->segment = segment;
     list_push_back(&segment->log->runs, &run->in_log);
@@ -255,6 +258,8 @@ static void touch(struct run *run) {
 
 enum log_read_result reader_read(struct segment *segment, uint64_t index,
                                  struct disk_entry *entry) {
+    if (segment->is_rewrite && segment->readable.bytes == 0)
+        return LOG_LOADING;
     for (index = max_u64(index, segment->first); index <= segment->readable.last;) {
         struct run *run = find_run(segment, index);
         if (run == NULL)

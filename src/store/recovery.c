@@ -3,11 +3,15 @@
  * lost. */
 #include "os/file.h"
 #include "store/checkpoint.h"
+#include "store/commit.h"
+#include "store/deferral.h"
 #include "store/disposal.h"
 #include "store/flaw.h"
 #include "store/ledger.h"
 #include "store/reserve.h"
 #include "store/segment.h"
+#include "store/sharing.h"
+#include "store/tail.h"
 
 #include <errno.h>
 #include <libgen.h>
@@ -19,6 +23,7 @@ struct recovery {
     struct file_ids files; /* all that lie in logs/ */
     struct journal_extent *extents;
     size_t extent_count, extent_capacity;
+    struct id_map bodies; /* struct block, by number: those of the commit that is being read */
     bool is_new, is_older, is_newer, has_manifest, manifests_differ, commits_lost;
     bool journal_reported[2];
 };
@@ -108,7 +113,7 @@ static bool apply_better_manifest(struct recovery *r, const struct manifest_copy
     r->has_manifest = used->intact;
     if (!r->has_manifest)
         return do_without_manifests(r, copies);
-    enum ledger_result result = ledger_apply(store, used->manifest.ledger);
+    enum ledger_result result = ledger_apply(store, used->manifest.ledger, &r->bodies);
     if (result == LEDGER_NEWER)
         return refuse_as_newer(r, used->path.text);
     if (result == LEDGER_MALFORMED)
@@ -166,13 +171,22 @@ static bool start_anew(struct recovery *r) {
 
 static bool visit_ledger(void *context, struct bytes ledger) {
     struct recovery *r = context;
-    enum ledger_result result = ledger_apply(r->store, ledger);
+    enum ledger_result result = ledger_apply(r->store, ledger, &r->bodies);
+    size_t position = 0;
+    for (struct block *body; (body = id_map_next(&r->bodies, &position)) != NULL;)
+        block_release(&body);
+    id_map_free(&r->bodies);
     r->is_newer |= result == LEDGER_NEWER;
     return result == LEDGER_APPLIED;
 }
 
-static void visit_extent(void *context, struct journal_extent extent) {
+static void visit_extent(void *context, struct journal_extent extent, struct bytes bytes) {
     struct recovery *r = context;
+    if (extent.file_number == JOURNAL_BODY_FILE) {
+        if (bytes.len > 0 && id_map_get(&r->bodies, extent.offset) == NULL)
+            id_map_put(&r->bodies, extent.offset, slice_copy(bytes).block);
+        return;
+    }
     r->extents = array_reserve(r->extents, &r->extent_capacity, r->extent_count + 1, sizeof extent);
     r->extents[r->extent_count++] = extent;
 }
@@ -185,7 +199,7 @@ static void visit_damage(void *context, unsigned copy, bool commits_lost) {
         store_report_damage(r->store, path_of_copy(r->directory, KIND_JOURNAL, copy).text,
                             commits_lost ? "is missing, cut short or corrupt; the latest changes "
                                            "are taken from the segments as far as they got there"
-                                         : "holds a corrupt copy of part of a segment");
+                                         : "holds a corrupt copy of some entries");
     r->journal_reported[copy] = true;
     r->commits_lost |= commits_lost;
 }
@@ -244,10 +258,37 @@ static bool replay_journal(struct recovery *r) {
     return true;
 }
 
+static void position_logs(struct store *store) {
+    size_t position = 0;
+    for (struct disk_log *log; (log = id_map_next(&store->logs, &position)) != NULL;) {
+        uint64_t filed =
+            log->segment_count > 0 ? log->segments[log->segment_count - 1]->appended.last : 0;
+        log->local.last = max_u64(max_u64(log->local.last, log->label.index),
+                                  max_u64(filed, tail_last_index(log)));
+        log->batched = log->stored = log->local.committed = log->local.last;
+        log->filing = filed;
+    }
+}
+
+static bool has_lost_entries(const struct store *store) {
+    size_t position = 0;
+    for (const struct disk_log *log; (log = id_map_next(&store->logs, &position)) != NULL;)
+        for (const struct cached_entry *entry = tail_find_deferred(log, 0); entry != NULL;
+             entry = tail_find_deferred(log, entry->value.entry.index + 1))
+            if (entry->is_lost)
+                return true;
+    return false;
+}
+
 /* The manifests are written first: until then, the old journal is the only evidence of lost
  * commits. */
 static bool replace_journal(struct recovery *r) {
     struct journal *journal = &r->store->writer.journal;
+    struct disk_failure failure;
+    position_logs(r->store);
+    deferral_flush_all(r->store);
+    if (!commit_write_segments(r->store, &failure))
+        return check(r, failure.code, "write", failure.path.text);
     uint64_t sequence = journal->next.sequence;
     journal->next = journal_first_position(r->store->os);
     journal->next.sequence = sequence + 1;
@@ -267,6 +308,8 @@ static bool check_salvaged_marks(struct recovery *r) {
 
 static bool repair_journal(struct recovery *r) {
     struct journal *journal = &r->store->writer.journal;
+    if (!r->commits_lost && has_lost_entries(r->store))
+        visit_damage(r, r->journal_reported[1], true);
     if (r->commits_lost)
         return check(r, store_salvage(r->store, &r->files, r->has_manifest), "salvage the files in",
                      r->directory) &&
@@ -326,23 +369,22 @@ static void unlink_strays(struct recovery *r) {
 
 static bool resume(struct recovery *r) {
     struct store *store = r->store;
+    position_logs(store);
     size_t position = 0;
     for (struct disk_log *log; (log = id_map_next(&store->logs, &position)) != NULL;) {
-        log->local.last = max_u64(log->local.last, log->label.index);
-        if (log->segment_count > 0)
-            log->local.last =
-                max_u64(log->local.last, log->segments[log->segment_count - 1]->recorded.last);
-        log->batched = log->stored = log->local.committed = log->local.last;
+        log->filed = log->filing;
         if (log->id != STORE_TWINNED_LOG) {
-            log->unchecked_last = log->local.last;
+            log->unchecked_last = log->filed;
             log->is_snapshot_unchecked = log->snapshot != NULL;
         }
     }
     unlink_strays(r);
+    sharing_count_users(store);
     /* An earlier release must refuse the directory before it holds anything new. */
-    if (r->is_older)
-        return checkpoint_now(r);
-    if (r->manifests_differ || store->checkpoint.sequence != store->writer.journal.next.sequence) {
+    if (r->is_older && !checkpoint_now(r))
+        return false;
+    if ((r->manifests_differ && !r->is_older) ||
+        store->checkpoint.sequence != store->writer.journal.next.sequence) {
         checkpoint_prepare(store, store->writer.journal.next);
         checkpoint_start(store);
     }

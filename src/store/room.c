@@ -18,6 +18,7 @@ enum {
     /* A follower cannot tell acknowledgements from messages, and must keep accepting the former. So
      * entries up to this size may use the whole reserve. */
     SMALL_ENTRY_BYTES = 1024,
+    AMPLE_FLUSHES = 32,
 };
 
 static struct cost cost_plus(struct cost a, struct cost b) {
@@ -46,10 +47,12 @@ static struct cost owed(const struct store *store) {
     return cost_plus(store->commits[0].cost, store->commits[1].cost);
 }
 
-/* What new messages must leave free: enough to drain every log, and to write what is volatile. */
+/* What new messages must leave free: enough to drain every log, and to write what is in no segment.
+ */
 static struct cost headroom(const struct store *store) {
     uint64_t logs = min_u64(store->logs.count, store->room.segment_files);
-    return (struct cost){logs * BLOCK_BYTES + store->tail_bytes[ENTRY_VOLATILE],
+    return (struct cost){logs * BLOCK_BYTES + store->tail_bytes[ENTRY_VOLATILE] +
+                             store->tail_bytes[ENTRY_DEFERRED],
                          logs * FILES_TO_DRAIN + SPARE_FILES};
 }
 
@@ -182,6 +185,18 @@ uint64_t store_spare_bytes(const struct store *store) {
 void room_count_record(struct commit *commit, const struct segment *segment, uint64_t bytes) {
     commit->cost =
         cost_plus(commit->cost, cost_of(segment->id.log, bytes, segment->appended.bytes == 0));
+}
+
+void room_count_copy(struct store *store, uint64_t bytes) {
+    store->commits[store->open_commit].cost.bytes += RECORD_HEADER_MAX + bytes;
+}
+
+bool room_is_ample(const struct store *store) {
+    struct cost flush = {store->options.journal_bytes + store->logs.count * BLOCK_BYTES,
+                         store->logs.count};
+    return !store->stats.full && !store->stats.low &&
+           cost_fits((struct cost){flush.bytes * AMPLE_FLUSHES, flush.files * AMPLE_FLUSHES},
+                     store->room.free);
 }
 
 void room_commit_ended(struct store *store, struct commit *commit) {

@@ -16,6 +16,9 @@ bool disk_log_awaits_room(const struct disk_log *log);
 
 void room_init(struct store *store); /* the store starts out full if the reserve does not fit */
 void room_count_record(struct commit *commit, const struct segment *segment, uint64_t bytes);
+void room_count_copy(struct store *store, uint64_t bytes); /* of a deferred entry */
+/* True if deferred entries could be flushed many times over, each log's to a new file. */
+bool room_is_ample(const struct store *store);
 void room_commit_ended(struct store *store, struct commit *commit);
 bool room_allows_spill(struct disk_log *log);
 

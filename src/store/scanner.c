@@ -8,6 +8,8 @@
 void scanner_open(struct scanner *s, struct os *os, const char *directory, struct file_id id,
                   uint64_t offset, uint64_t end) {
     memset(s, 0, offsetof(struct scanner, window));
+    s->os = os;
+    s->directory = directory;
     s->file_number = id.number;
     s->reach_bytes = sizeof s->window;
     s->offset = max_u64(offset, FILE_HEADER_BYTES);
@@ -52,6 +54,7 @@ static struct bytes peek(struct scanner *s, uint64_t offset) {
 
 bool scanner_next(struct scanner *s, struct scanned_record *found) {
     found->follows_damage = false;
+    found->shared_file = 0;
     for (; s->failure == 0 && s->offset < s->end; s->offset++) {
         struct record *record = &found->record;
         if (record_decode(peek(s, s->offset), (struct record_place){s->file_number, s->offset},
@@ -66,7 +69,7 @@ bool scanner_next(struct scanner *s, struct scanned_record *found) {
     return false;
 }
 
-bool scanner_read_body(struct scanner *s, struct scanned_record *found) {
+static bool read_own_body(struct scanner *s, struct scanned_record *found) {
     struct record *record = &found->record;
     uint64_t offset = found->offset + record->header_bytes;
     struct block *block = block_new(record->body_bytes);
@@ -85,6 +88,34 @@ bool scanner_read_body(struct scanner *s, struct scanned_record *found) {
     }
     record->entry.entry.body = (struct slice){block, body};
     return true;
+}
+
+static bool follow_reference(struct scanner *s, struct scanned_record *found) {
+    struct disk_entry *entry = &found->record.entry;
+    struct record_place place = reference_decode(entry->entry.body.bytes);
+    slice_release(&entry->entry.body);
+    entry->type = 0;
+    found->shared_file = place.file_number;
+
+    struct scanner shared;
+    struct scanned_record target;
+    scanner_open(&shared, s->os, s->directory,
+                 (struct file_id){SHARED_LOG, place.file_number, KIND_SEGMENT, false}, place.offset,
+                 UINT64_MAX);
+    shared.reach_bytes = 0;
+    bool is_intact =
+        scanner_next(&shared, &target) && !target.follows_damage && read_own_body(&shared, &target);
+    scanner_close(&shared);
+    s->read_bytes += shared.read_bytes;
+    s->failure = shared.failure;
+    if (is_intact)
+        entry->entry.body = target.record.entry.entry.body;
+    return is_intact;
+}
+
+bool scanner_read_body(struct scanner *s, struct scanned_record *found) {
+    return read_own_body(s, found) &&
+           (found->record.entry.type != RECORD_TYPE_REFERENCE || follow_reference(s, found));
 }
 
 bool scanner_check_body(struct scanner *s, const struct scanned_record *found) {

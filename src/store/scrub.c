@@ -66,20 +66,6 @@ static struct disk_log *first_in(const struct list *logs) {
     return list_is_empty(logs) ? NULL : container_of(list_first(logs), struct disk_log, in_checks);
 }
 
-static struct segment *next_to_check(struct store *store) {
-    struct scrub *scrub = &store->scrub;
-    while (store->loop->now_ms >= scrub->backlogs_until_ms && !list_is_empty(&scrub->backlogs))
-        end_check(first_in(&scrub->backlogs));
-    for (struct disk_log *log;
-         (log = first_in(&scrub->tails)) != NULL || (log = first_in(&scrub->backlogs)) != NULL;) {
-        struct segment *segment = next_unchecked(log);
-        if (segment != NULL)
-            return segment;
-        end_check(log);
-    }
-    return NULL;
-}
-
 static void note_checked(struct segment *segment) {
     struct disk_log *log = segment->log;
     if (segment == log->snapshot)
@@ -90,6 +76,23 @@ static void note_checked(struct segment *segment) {
         queue_check(log);
     else
         end_check(log);
+}
+
+static struct segment *next_to_check(struct store *store) {
+    struct scrub *scrub = &store->scrub;
+    while (store->loop->now_ms >= scrub->backlogs_until_ms && !list_is_empty(&scrub->backlogs))
+        end_check(first_in(&scrub->backlogs));
+    for (struct disk_log *log;
+         (log = first_in(&scrub->tails)) != NULL || (log = first_in(&scrub->backlogs)) != NULL;) {
+        struct segment *segment = next_unchecked(log);
+        if (segment == NULL)
+            end_check(log);
+        else if (segment->readable.bytes == 0) /* a rewrite that is under way */
+            note_checked(segment);
+        else
+            return segment;
+    }
+    return NULL;
 }
 
 bool disk_log_is_checked(const struct disk_log *log) {

@@ -27,7 +27,7 @@ struct seek_point seek_find(const struct segment *segment, uint64_t index) {
         else
             high = middle;
     }
-    struct seek_point best = low > 0 ? all->items[low - 1] : (struct seek_point){segment->first, 0};
+    struct seek_point best = low > 0 ? all->items[low - 1] : (struct seek_point){0};
     for (size_t i = 0; i <= SEEK_POINTS; i++) {
         struct seek_point point = i < SEEK_POINTS ? segment->seeks.points[i] : segment->resume;
         if (point.index <= index && point.offset > best.offset)

@@ -3,6 +3,7 @@
 #include "store/commit.h"
 #include "store/ledger.h"
 #include "store/reader.h"
+#include "store/sharing.h"
 
 size_t segment_position(const struct disk_log *log, uint64_t index) {
     size_t low = 0, high = log->segment_count;
@@ -85,6 +86,7 @@ static void segment_free(struct segment *segment) {
     store->room.segment_files -= segment->id.kind == KIND_SEGMENT;
     assert(store->stats.file_bytes >= segment->appended.bytes);
     store->stats.file_bytes -= segment->appended.bytes;
+    free(segment->shared.numbers);
     free(segment);
 }
 
@@ -116,6 +118,7 @@ static void segment_delete(struct segment *segment) {
         file_ids_add(&batch->spares, segment->id);
     else
         file_ids_add_with_twin(&batch->removals, segment->id);
+    sharing_release_files(segment);
     segment_free(segment);
 }
 

@@ -36,6 +36,13 @@ struct seek_index {
     unsigned seeks; /* beyond its end, since it was last extended */
 };
 
+/* The files of the shared log that a segment's records refer to. */
+struct shared_files {
+    uint64_t *numbers;
+    size_t count, recorded_count; /* the ledger lists the first `recorded_count` */
+    uint64_t bytes;               /* of the bodies that were referred to since the start */
+};
+
 /* A file of a log: a segment proper, or a snapshot, which is written and read like one. */
 struct segment {
     struct file_id id;
@@ -48,10 +55,13 @@ struct segment {
     struct seek_index index;
     struct seek_point resume; /* where the last load stopped */
     uint64_t resume_bytes;    /* and how much it read */
+    struct shared_files shared;
+    size_t user_count;             /* in the shared log: how many segments refer to it */
     size_t extent;                 /* its place in the open commit's batch, from 1; or 0 */
     struct list_node in_journaled; /* while it has bytes that only the journal makes durable */
     bool closed;                   /* takes no more records */
     bool name_is_synced;
+    bool is_rewrite;     /* its entries are in no tail, so a read waits until it is written */
     bool deserves_spare; /* may reuse a deleted file: the segment before it grew to full size */
     bool obsolete;       /* would have been deleted but for the pin */
     bool damaged, unreadable;
@@ -59,6 +69,7 @@ struct segment {
 
 enum entry_state {
     ENTRY_VOLATILE, /* in memory alone */
+    ENTRY_DEFERRED, /* in memory and in the journal */
     ENTRY_WRITING,
     ENTRY_CLEAN,   /* in a file too */
     ENTRY_GONE,    /* an empty place in a tail */
@@ -69,20 +80,24 @@ struct cached_entry {
     struct disk_entry value;
     enum entry_state state;
     bool forgotten; /* evict it as soon as it is clean */
+    /* Of a deferred entry: */
+    bool is_shared;  /* another log's entry has the same body, and bears its cost */
+    bool is_carried; /* it has been copied from one journal file to the next */
+    bool is_lost;    /* in a recovery: its body was damaged */
 };
 
-/* A log's newest entries: first the clean, then those being written, then the volatile. */
+/* A log's newest entries: first the clean, then those being written, the deferred, the volatile. */
 struct tail {
     struct ring entries; /* of struct cached_entry, ascending */
     size_t counts[ENTRY_GONE + 1];
-    struct list_node in_volatile, in_clean;
+    struct list_node in_volatile, in_deferred, in_clean;
 };
 
 /* One log's part in one commit. */
 struct share {
     struct list_node in_commit;
     struct disk_log *log;
-    uint64_t stores_through;
+    uint64_t stores_through, files_through;
     uint64_t first_awaited; /* the first entry that waits for this commit; or 0 */
     bool records_log, records_details, has_vote;
 };
@@ -107,6 +122,9 @@ struct disk_log {
     uint64_t first;
     uint64_t batched; /* entries up to here are in a batch or a file, or were dropped unwritten */
     uint64_t stored;
+    uint64_t filing, filed; /* as `batched` and `stored`, but not counting deferred entries */
+    bool defers;
+    uint64_t defers_from_ms;
     struct share shares[2]; /* as in store.commits */
 
     struct disk_vote vote;
@@ -204,6 +222,12 @@ struct store {
     uint64_t commit_ns;
     uint64_t sealed_ms; /* when the commit that is being written began; else 0 */
 
+    struct id_map sightings; /* struct sighting, by the address of a body in the open commit */
+    bool has_deferred;       /* in the current journal file */
+    struct timer quiet_timer;
+    uint64_t recent_journal_bytes; /* since that timer started */
+    bool wants_small_journal;
+
     struct list journaled;
     struct disk_job checkpointing;
     struct checkpoint {
@@ -213,6 +237,8 @@ struct store {
         unsigned idle_journal; /* the journal file that it frees */
         unsigned first_copy;   /* the manifest that is written first: the other one is intact */
         uint64_t sequence;     /* of the first commit that it does not cover */
+        bool awaits_commit;    /* the next one, which holds the deferred entries */
+        bool shrinks_journal;
     } checkpoint;
 
     struct disk_job unlinking;
@@ -221,7 +247,8 @@ struct store {
     struct room room;
 
     uint64_t tail_bytes[ENTRY_GONE + 1];
-    struct list volatile_logs, clean_logs; /* whichever has had such entries longest comes first */
+    /* Whichever has had such entries longest comes first. */
+    struct list volatile_logs, deferring_logs, clean_logs;
 
     struct list busy_runs, idle_runs; /* the last used comes last */
     struct list waiting_runs;
@@ -231,11 +258,12 @@ struct store {
     struct list indexed_segments; /* the last extended comes last */
     uint64_t index_bytes;
 
+    uint64_t rewrite_ends_ms; /* until then, no other log may begin one */
     struct scrub scrub;
 };
 
 static inline uint64_t entry_cost(const struct cached_entry *entry) {
-    return sizeof *entry + entry->value.entry.body.bytes.len;
+    return sizeof *entry + (entry->is_shared ? 0 : entry->value.entry.body.bytes.len);
 }
 
 static inline void entry_share(struct disk_entry *to, const struct disk_entry *from) {

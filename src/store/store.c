@@ -10,6 +10,7 @@
 #include "store/reader.h"
 #include "store/room.h"
 #include "store/scrub.h"
+#include "store/sharing.h"
 
 #include <errno.h>
 
@@ -57,13 +58,16 @@ static void store_free(struct store *store) {
     id_map_free(&store->logs);
     id_map_free(&store->segments);
 
-    struct timer *timers[] = {&store->lazy_timer, &store->committing.retry, &store->load_timer,
-                              &store->checkpointing.retry, &store->room.poll, &store->busy_timer};
+    struct timer *timers[] = {&store->lazy_timer, &store->committing.retry,
+                              &store->load_timer, &store->checkpointing.retry,
+                              &store->room.poll,  &store->busy_timer,
+                              &store->quiet_timer};
     for (size_t i = 0; i < ARRAY_LEN(timers); i++)
         timer_stop(store->loop, timers[i]);
     task_cancel(&store->commit_task);
     scrub_free(store);
 
+    sharing_forget_bodies(store);
     batch_free(&store->commits[0].batch);
     batch_free(&store->commits[1].batch);
     buffer_free(&store->checkpoint.manifest);
@@ -168,7 +172,8 @@ uint64_t *store_list_logs(const struct store *store, size_t *count) {
     size_t position = 0;
     *count = 0;
     for (const struct disk_log *log; (log = id_map_next(&store->logs, &position)) != NULL;)
-        ids[(*count)++] = log->id;
+        if (log->id != SHARED_LOG)
+            ids[(*count)++] = log->id;
     qsort(ids, *count, sizeof *ids, compare_ids);
     return ids;
 }

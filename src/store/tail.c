@@ -1,6 +1,7 @@
 #include "store/tail.h"
 
 #include "store/commit.h"
+#include "store/deferral.h"
 #include "store/reader.h"
 #include "store/room.h"
 #include "store/segment.h"
@@ -48,6 +49,19 @@ const struct cached_entry *tail_find(const struct disk_log *log, uint64_t index)
     return NULL;
 }
 
+struct cached_entry *tail_find_deferred(const struct disk_log *log, uint64_t index) {
+    const struct tail *tail = &log->tail;
+    for (size_t i = position_of(tail, max_u64(index, log->filing + 1));
+         tail->counts[ENTRY_DEFERRED] > 0 && i < tail->entries.count; i++)
+        if (entry_at(tail, i)->state == ENTRY_DEFERRED)
+            return entry_at(tail, i);
+    return NULL;
+}
+
+uint64_t tail_last_index(const struct disk_log *log) {
+    return log->tail.entries.count > 0 ? index_at(&log->tail, log->tail.entries.count - 1) : 0;
+}
+
 static void count_in(struct disk_log *log, const struct cached_entry *entry) {
     struct store *store = log->store;
     store->tail_bytes[entry->state] += entry_cost(entry);
@@ -55,6 +69,8 @@ static void count_in(struct disk_log *log, const struct cached_entry *entry) {
         return;
     if (entry->state == ENTRY_VOLATILE)
         list_push_back(&store->volatile_logs, &log->tail.in_volatile);
+    else if (entry->state == ENTRY_DEFERRED)
+        list_push_back(&store->deferring_logs, &log->tail.in_deferred);
     else if (entry->state == ENTRY_CLEAN)
         list_push_back(&store->clean_logs, &log->tail.in_clean);
 }
@@ -67,6 +83,8 @@ static void count_out(struct disk_log *log, const struct cached_entry *entry) {
         return;
     if (entry->state == ENTRY_VOLATILE)
         list_remove(&log->tail.in_volatile);
+    else if (entry->state == ENTRY_DEFERRED)
+        list_remove(&log->tail.in_deferred);
     else if (entry->state == ENTRY_CLEAN)
         list_remove(&log->tail.in_clean);
 }
@@ -75,6 +93,7 @@ static void set_state(struct disk_log *log, struct cached_entry *entry, enum ent
     assert(state >= entry->state); /* an entry only moves towards the disk, then out of memory */
     count_out(log, entry);
     entry->state = state;
+    entry->is_shared = false;
     if (state == ENTRY_GONE)
         slice_release(&entry->value.entry.body);
     count_in(log, entry);
@@ -108,10 +127,38 @@ static void compact(struct disk_log *log) {
         ring_trim(&tail->entries, ENTRY_SIZE);
 }
 
+void tail_flush(struct disk_log *log) {
+    for (struct cached_entry *entry; (entry = tail_find_deferred(log, 0)) != NULL;) {
+        commit_add_entry(log, &entry->value, LOG_LAZY);
+        set_state(log, entry, ENTRY_WRITING);
+    }
+}
+
+void tail_drop_body(struct disk_log *log, uint64_t index) {
+    struct cached_entry *entry = index > log->filing ? tail_find_deferred(log, index) : NULL;
+    if (entry == NULL || entry->value.entry.index != index)
+        return;
+    log->store->tail_bytes[ENTRY_DEFERRED] -= entry_cost(entry) - sizeof *entry;
+    slice_release(&entry->value.entry.body);
+}
+
+void tail_drop_deferred(struct disk_log *log, struct log_range entries) {
+    if (entries.last == UINT64_MAX) {
+        tail_truncate(log, entries.first);
+        return;
+    }
+    struct tail *tail = &log->tail;
+    for (size_t i = position_of(tail, entries.first);
+         i < tail->entries.count && index_at(tail, i) <= entries.last; i++)
+        set_state(log, entry_at(tail, i), ENTRY_GONE);
+    compact(log);
+}
+
 /* Hands volatile entries to the open commit, oldest first, until they come to `enough` bytes. */
 static uint64_t write_volatile(struct disk_log *log, uint64_t enough) {
     struct tail *tail = &log->tail;
     uint64_t bytes = 0;
+    tail_flush(log); /* a file holds its entries in order */
     for (size_t i = position_of(tail, log->batched + 1);
          tail->counts[ENTRY_VOLATILE] > 0 && bytes < enough; i++) {
         struct cached_entry *entry = entry_at(tail, i);
@@ -136,25 +183,28 @@ static void spill(struct store *store) {
     }
 }
 
+void tail_push(struct disk_log *log, struct cached_entry entry) {
+    assert(position_of(&log->tail, entry.value.entry.index) == log->tail.entries.count);
+    entry.value.entry.body = slice_retain(entry.value.entry.body);
+    *(struct cached_entry *)ring_push(&log->tail.entries, ENTRY_SIZE) = entry;
+    count_in(log, &entry);
+}
+
 void tail_append(struct disk_log *log, const struct disk_entry *entry,
                  enum log_durability durability) {
-    if (durability != LOG_VOLATILE) {
-        if (log->tail.counts[ENTRY_VOLATILE] > 0)
-            write_volatile(log, UINT64_MAX); /* a file holds its entries in order */
+    if (durability == LOG_VOLATILE) {
+        tail_push(log, (struct cached_entry){*entry, .state = ENTRY_VOLATILE});
+        spill(log->store);
+    } else if (!deferral_take(log, entry, durability)) {
+        write_volatile(log, UINT64_MAX);
         commit_add_entry(log, entry, durability);
+        tail_push(log, (struct cached_entry){*entry, .state = ENTRY_WRITING});
     }
-    assert(position_of(&log->tail, entry->entry.index) == log->tail.entries.count);
-    struct cached_entry *cached = ring_push(&log->tail.entries, ENTRY_SIZE);
-    entry_share(&cached->value, entry);
-    cached->state = durability == LOG_VOLATILE ? ENTRY_VOLATILE : ENTRY_WRITING;
-    cached->forgotten = false;
-    count_in(log, cached);
-    spill(log->store);
 }
 
 static void forget(struct disk_log *log, struct cached_entry *entry) {
     entry->forgotten = true;
-    if (entry->state != ENTRY_WRITING)
+    if (entry->state != ENTRY_WRITING && entry->state != ENTRY_DEFERRED)
         set_state(log, entry, ENTRY_GONE);
 }
 
@@ -167,19 +217,34 @@ void tail_forget(struct disk_log *log, uint64_t index) {
     }
 }
 
+static void note_dropped(struct disk_log *log, struct log_range *dropped) {
+    if (dropped->first == 0)
+        return;
+    log->first = max_u64(log->first, dropped->last + 1);
+    deferral_note_drop(log, *dropped);
+    *dropped = (struct log_range){0};
+}
+
 void tail_release(struct disk_log *log, uint64_t index, const struct log_range *keep,
                   size_t keep_count) {
     struct tail *tail = &log->tail;
     struct range_walk kept = {keep, keep_count};
+    struct log_range dropped = {0}; /* deferred entries, with none kept between them */
     for (size_t i = 0; i < tail->entries.count;) {
         uint64_t at = index_at(tail, i);
         if (at > index || at >= log->pin)
             break;
-        if (!range_walk_overlaps(&kept, (struct log_range){at, at}))
-            forget(log, entry_at(tail, i++));
-        else
+        if (range_walk_overlaps(&kept, (struct log_range){at, at})) {
             i = position_of(tail, min_u64(kept.ranges->last, index) + 1);
+            note_dropped(log, &dropped);
+        } else if (entry_at(tail, i)->state == ENTRY_DEFERRED) {
+            dropped = (struct log_range){dropped.first != 0 ? dropped.first : at, at};
+            set_state(log, entry_at(tail, i++), ENTRY_GONE);
+        } else {
+            forget(log, entry_at(tail, i++));
+        }
     }
+    note_dropped(log, &dropped);
     compact(log);
 }
 
@@ -227,6 +292,7 @@ static void evict_one(struct store *store) {
 
 void tails_trim(struct store *store) {
     spill(store);
+    deferral_trim(store);
     /* Tails and runs share the cache, and each may hold on to half of it. */
     uint64_t budget = store->options.cache_bytes;
     reader_trim(store, budget - min_u64(store->tail_bytes[ENTRY_CLEAN], budget / 2));

@@ -68,8 +68,8 @@ static bool skip_ledger(void *context, struct bytes ledger) {
     return true;
 }
 
-static void skip_extent(void *context, struct journal_extent extent) {
-    (void)context, (void)extent;
+static void skip_extent(void *context, struct journal_extent extent, struct bytes bytes) {
+    (void)context, (void)extent, (void)bytes;
 }
 
 static void skip_damage(void *context, unsigned copy, bool commits_lost) {

@@ -4,6 +4,7 @@
 #include "unit/store_rig.h"
 
 #include "base/numbers.h"
+#include "store/space.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -80,6 +81,40 @@ static void append(struct trial *t, size_t log) {
             disk_log_append(replica(t, log), &made, durability);
         slice_release(&made.entry.body);
     }
+}
+
+/* One body, with as many holders as a wide fan-out gives it, for each local log twice. */
+static void fan_out(struct trial *t) {
+    enum { HOLDERS = 10 };
+    struct disk_entry made = stamped_entry(t->step, 1024 + pick(t, 9000));
+    made.entry.body.block->references += HOLDERS;
+    for (size_t i = 0; i < 2 * (size_t)LOCAL_LOGS; i++) {
+        struct model_log *m = model_of(t, i % LOCAL_LOGS);
+        enum log_durability durability = pick(t, 3);
+        m->entries[++m->last] = (struct model_entry){t->step, 0, durability == LOG_VOLATILE, 0};
+        log_append(local(t, i % LOCAL_LOGS), (struct bytes){made.entry.head, 16}, made.entry.body,
+                   durability);
+    }
+    made.entry.body.block->references -= HOLDERS;
+    slice_release(&made.entry.body);
+}
+
+static void rewrite(struct trial *t, size_t log) {
+    const struct model_log *m = model_of(t, log);
+    struct log_file file;
+    if (!log_find_file(local(t, log), pick(t, m->snapshot_index + 1), &file))
+        return;
+    struct log_entry kept[INDEXES];
+    size_t count = 0;
+    for (uint64_t i = file.entries.first; i <= file.entries.last; i++) {
+        if (m->entries[i].stamp == 0 || m->entries[i].is_released)
+            continue;
+        kept[count] = stamped_entry(m->entries[i].stamp, pick(t, 2000)).entry;
+        kept[count++].index = i;
+    }
+    log_rewrite_file(local(t, log), file, kept, count);
+    while (count > 0)
+        slice_release(&kept[--count].body);
 }
 
 static void forget(struct trial *t, size_t log) {
@@ -297,8 +332,14 @@ static void restart(struct trial *t) {
 static void change_something(struct trial *t) {
     size_t log = pick(t, LOGS);
     uint64_t choice = pick(t, 100);
-    if (choice < 55)
+    if (t->seed % 4 > 0)
+        log_defer(local(t, log), pick(t, 10) > 0);
+    if (choice < 48)
         append(t, log);
+    else if (choice < 54)
+        fan_out(t);
+    else if (choice < 60)
+        rewrite(t, log);
     else if (choice < 67)
         forget(t, log);
     else if (choice < 77)
@@ -359,7 +400,8 @@ static void run_trial(struct trial *t) {
     sim_run_for(t->rig.sim, 1000);
     assert_int_equal(rig_list_files(&t->rig).count, 0);
     struct store_stats stats = store_stats(t->rig.store);
-    assert_int_equal(stats.memory_bytes + stats.file_bytes + stats.files + stats.logs, 0);
+    assert_int_equal(stats.memory_bytes + stats.file_bytes + stats.files, 0);
+    assert_in_range(stats.logs, 0, 1); /* the shared log */
     store_rig_free(&t->rig);
 }
 

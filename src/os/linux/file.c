@@ -13,8 +13,11 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+enum { DIRECT_ALIGNMENT = 4096, DIRECT_WRITE_BYTES = 512 * 1024 };
+
 struct file {
     int fd;
+    uint8_t *aligned; /* what a direct write is gathered in; NULL if writes are not direct */
 };
 
 static int outcome(int result) {
@@ -31,13 +34,20 @@ int file_open(struct os *os, const char *path, unsigned mode, struct file **out)
     if (fd < 0)
         return fd;
     *out = memory_alloc(sizeof **out);
-    (*out)->fd = fd;
+    **out = (struct file){.fd = fd};
+    if ((mode & FILE_DIRECT) && fcntl(fd, F_SETFL, O_DIRECT) == 0) {
+        (*out)->aligned = aligned_alloc(DIRECT_ALIGNMENT, DIRECT_WRITE_BYTES);
+        if ((*out)->aligned == NULL)
+            abort();
+    }
     return 0;
 }
 
 void file_close(struct file **file) {
-    if (*file != NULL)
-        close((*file)->fd);
+    if (*file == NULL)
+        return;
+    close((*file)->fd);
+    free((*file)->aligned);
     free(*file);
     *file = NULL;
 }
@@ -55,6 +65,35 @@ ssize_t file_read(struct file *file, void *out, size_t len, uint64_t offset) {
     return (ssize_t)done;
 }
 
+static ssize_t write_cached(struct file *file, const struct bytes *parts, size_t count,
+                            size_t skipped, uint64_t offset) {
+    struct iovec vector[IOV_MAX];
+    size_t used = min_u64(count, IOV_MAX);
+    for (size_t i = 0; i < used; i++) {
+        struct bytes part = bytes_skip(parts[i], i == 0 ? skipped : 0);
+        vector[i] = (struct iovec){(void *)part.data, part.len};
+    }
+    return pwritev(file->fd, vector, (int)used, (off_t)offset);
+}
+
+static ssize_t write_direct(struct file *file, const struct bytes *parts, size_t count,
+                            size_t skipped, uint64_t offset) {
+    size_t len = 0;
+    for (size_t i = 0; i < count && len < DIRECT_WRITE_BYTES; i++) {
+        struct bytes part = bytes_skip(parts[i], i == 0 ? skipped : 0);
+        part.len = min_u64(part.len, DIRECT_WRITE_BYTES - len);
+        bytes_put(file->aligned + len, part);
+        len += part.len;
+    }
+    ssize_t taken = pwrite(file->fd, file->aligned, len, (off_t)offset);
+    if (taken >= 0 || errno != EINVAL)
+        return taken;
+    /* The device needs a larger alignment. */
+    free(file->aligned);
+    file->aligned = NULL;
+    return fcntl(file->fd, F_SETFL, 0);
+}
+
 int file_write_parts(struct file *file, const struct bytes *parts, size_t count, uint64_t offset) {
     size_t written = 0; /* of parts[0] */
     for (;;) {
@@ -62,13 +101,8 @@ int file_write_parts(struct file *file, const struct bytes *parts, size_t count,
             written -= parts->len;
         if (count == 0)
             return 0;
-        struct iovec vector[IOV_MAX];
-        size_t used = min_u64(count, IOV_MAX);
-        for (size_t i = 0; i < used; i++) {
-            struct bytes part = bytes_skip(parts[i], i == 0 ? written : 0);
-            vector[i] = (struct iovec){(void *)part.data, part.len};
-        }
-        ssize_t taken = pwritev(file->fd, vector, (int)used, (off_t)offset);
+        ssize_t taken = file->aligned != NULL ? write_direct(file, parts, count, written, offset)
+                                              : write_cached(file, parts, count, written, offset);
         if (taken < 0)
             return -errno;
         written += (size_t)taken;
