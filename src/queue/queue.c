@@ -1,6 +1,8 @@
 #include "queue/core/core.h"
 
 #include "base/numbers.h"
+#include "queue/core/compaction.h"
+#include "queue/core/reduced.h"
 
 enum { TURN_BUDGET_BYTES = 512 * 1024 };
 
@@ -62,6 +64,7 @@ static void lead(struct queue *queue) {
     removal_work(queue);
     accounting_work(queue);
     replica_flush(queue);
+    reduced_drop_bodies(queue);
     outbox_seal(queue);
     outbox_release(queue);
     consumers_measure(&queue->consumers, queue->loop->now_ms);
@@ -87,8 +90,10 @@ static void run(struct task *task) {
         origins_serve(queue);
         queue->machine->work(queue);
     }
-    if (queue->stage != STAGE_RESTORING)
+    if (queue->stage != STAGE_RESTORING) {
         replica_maybe_snapshot(queue);
+        compaction_work(queue);
+    }
 
     set_timer(queue);
     if (!queue_has_budget(queue))

@@ -4,6 +4,7 @@
 #include "catalog/entities.h"
 #include "cluster/peers/peers.h"
 #include "cluster/raft/group.h"
+#include "queue/core/reduced.h"
 #include "sim/run.h"
 #include "sim/sweeper.h"
 
@@ -19,7 +20,7 @@ struct findings {
 
 /* All that any replica of one log has shown. */
 struct history {
-    struct findings entry_hashes, leaders;
+    struct findings head_hashes, body_hashes, leaders;
     uint64_t committed, committed_by_term;
     struct {
         uint64_t boot, index; /* a restarted node's entries are read from its disk again */
@@ -152,12 +153,14 @@ static void compare_entries(const struct replica *replica, struct history *histo
     struct log_entry entry;
     while (*index < log_committed(log) && log_read(log, *index + 1, &entry) == LOG_FOUND) {
         struct hash_key key = {0};
-        key.k0 = hash_bytes(&key, (struct bytes){entry.head, entry.head_len});
-        uint64_t hash = hash_bytes(&key, entry.body.bytes);
+        uint64_t head_hash = hash_bytes(&key, (struct bytes){entry.head, entry.head_len});
+        uint64_t body_hash = hash_bytes(&key, entry.body.bytes);
+        bool is_whole = replica->queue == NULL || !batch_is_reduced(&entry);
         slice_release(&entry.body);
         if (entry.index > log_committed(log))
             break;
-        if (!agrees(&history->entry_hashes, entry.index, hash))
+        if (!agrees(&history->head_hashes, entry.index, head_hash) ||
+            (is_whole && !agrees(&history->body_hashes, entry.index, body_hash)))
             run_fail(site->run, "%s has committed another entry %" PRIu64 " than was before",
                      name_of(replica), entry.index);
         *index = entry.index;

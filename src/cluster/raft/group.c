@@ -330,7 +330,7 @@ struct group *group_new(struct groups *groups, uint64_t log_id, const struct mem
     group->task = (struct task){.run = run, .phase = PHASE_RAFT};
     group->timer.run = time_out;
     write_off_init(group);
-    group->disk = disk_log_open(groups->store, log_id);
+    group->disk = group->log.disk = disk_log_open(groups->store, log_id);
     disk_log_watch(group->disk, &group->task);
     id_map_put(&groups->by_id, log_id, group);
     record_origin(group);

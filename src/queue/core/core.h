@@ -42,6 +42,9 @@ struct keep {
 };
 
 void keep_add(struct keep *keep, uint64_t first, uint64_t last);
+void keep_merge(struct keep *keep); /* makes them ascending and disjoint */
+
+struct needs;
 
 struct machine {
     /* State. The leader calls apply_batch as it appends, and makes its changes before it records
@@ -65,6 +68,10 @@ struct machine {
 
     /* Optional. */
     void (*take_over)(struct queue *queue);
+    /* Both or neither, for compaction.h. `reduce` returns whether an entry is needed at all, and
+     * may replace its body with a smaller one (reduced.h). */
+    void (*list_needs)(struct queue *queue, struct needs *needs);
+    bool (*reduce)(struct queue *queue, struct log_entry *entry);
     void (*report_head)(struct queue *queue, struct head_report *report);
     /* False while it cannot accept a consumer yet. */
     bool (*prepare_consumer)(struct queue *queue);
@@ -116,8 +123,21 @@ struct queue {
     struct buffer changes;    /* not yet appended */
     bool changes_awaited;     /* something waits for their commit */
     uint64_t changes_index;   /* of the last changes that were appended */
+    bool are_changes_lazy;    /* those were appended as LOG_LAZY */
     uint64_t churn_bytes;     /* appended and freed since the last snapshot */
     uint64_t snapshot_index, snapshot_bytes;
+
+    struct settled_entries { /* reduced.c */
+        struct ring indexes;
+        size_t recorded_count; /* the first of them are settled by `changes_index` */
+        uint64_t changes_index;
+    } settled;
+
+    struct compacting { /* compaction.c. Times are on the loop's clock. */
+        struct compaction *state;
+        uint64_t survey_ms; /* 0 if none is due */
+        uint64_t overhead_bytes, overhead_ends_ms;
+    } compacting;
 
     /* enqueue.c */
     struct sender *senders;
@@ -239,6 +259,8 @@ void replica_reset(struct queue *queue); /* forgets all state, to read it again 
 void replica_follow(struct queue *queue);
 bool replica_is_current(const struct queue *queue); /* false once a reset is due */
 void replica_flush(struct queue *queue);            /* appends queue->changes */
+/* As replica_flush, and has all changes so far committed without delay. */
+void replica_hurry(struct queue *queue);
 /* As replica_flush, and records whose settlement the changes hold. */
 void replica_flush_settled(struct queue *queue, const struct sender *sender);
 /* Appends an entry and returns its index. Takes the bytes of `body`. */

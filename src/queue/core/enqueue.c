@@ -136,9 +136,10 @@ void enqueue_batch(struct queue *queue, struct origin *origin, const struct mail
 
 void answer_when_committed(struct queue *queue, const struct origin *origin, struct mail answer,
                            bool urgent) {
-
-    queue->changes_awaited |= urgent && queue->changes.len > 0;
-    replica_flush(queue);
+    if (urgent)
+        replica_hurry(queue);
+    else
+        replica_flush(queue);
     if (queue->changes_index <= log_committed(queue->log)) {
         origin_post(queue, origin, answer);
         return;

@@ -3,6 +3,7 @@
 #include "queue/core/core.h"
 
 #include "message/format.h"
+#include "queue/core/reduced.h"
 
 #include <inttypes.h>
 
@@ -33,6 +34,8 @@ static const char *name_unknown(const struct queue *queue, const struct log_entr
 
 enum log_read_result queue_read(struct queue *queue, uint64_t index, struct log_entry *entry) {
     enum log_read_result result = log_read(queue->log, index, entry);
+    if (result == LOG_FOUND && queue->machine->reduce != NULL)
+        batch_expand(entry);
     struct error room;
     const char *unknown = result == LOG_FOUND ? name_unknown(queue, entry, &room) : NULL;
     if (unknown != NULL) {

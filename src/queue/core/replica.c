@@ -3,6 +3,8 @@
 #include "queue/core/core.h"
 
 #include "base/numbers.h"
+#include "queue/core/compaction.h"
+#include "store/space.h"
 
 enum {
     SNAPSHOT_VERSION = 3,
@@ -26,7 +28,7 @@ static int compare_ranges(const void *left, const void *right) {
     return (a->first > b->first) - (a->first < b->first);
 }
 
-static void keep_merge(struct keep *keep) {
+void keep_merge(struct keep *keep) {
     if (keep->count == 0)
         return;
     qsort(keep->ranges, keep->count, sizeof *keep->ranges, compare_ranges);
@@ -66,6 +68,9 @@ void replica_reset(struct queue *queue) {
     queue->snapshot_index = queue->snapshot_bytes = 0;
     queue->retired_empty = false;
     queue->unsynced = (struct unsynced){0};
+    compaction_stop(queue);
+    ring_free(&queue->settled.indexes);
+    queue->settled = (struct settled_entries){0};
     buffer_free(&queue->changes);
     ring_free(&queue->awaited_batches);
     ring_free(&queue->awaited_changes);
@@ -120,6 +125,7 @@ static struct replay_fault restore(struct replay *replay, const struct log_snaps
     if (!in.failed) {
         queue->snapshot_index = snapshot->index;
         queue->snapshot_bytes = snapshot->state.bytes.len;
+        compaction_note_change(queue);
     }
     return fault_of(&in, "a snapshot with an unknown value");
 }
@@ -218,10 +224,9 @@ void replica_flush(struct queue *queue) {
     replica_flush_settled(queue, NULL);
 }
 
-void replica_flush_settled(struct queue *queue, const struct sender *sender) {
-    if (queue->changes.len == 0)
-        return;
+static void append_changes(struct queue *queue, const struct sender *sender) {
     enum log_durability durability = queue->changes_awaited ? LOG_SYNC : LOG_LAZY;
+    queue->are_changes_lazy = !queue->changes_awaited;
     queue->changes_awaited = false;
     struct slice changes = buffer_take(&queue->changes);
     uint8_t head[LOG_HEAD_MAX];
@@ -229,6 +234,20 @@ void replica_flush_settled(struct queue *queue, const struct sender *sender) {
         log_append(queue->log, changes_encode(sender, head), changes, durability);
     replica_count_churn(queue, changes.bytes.len, true);
     slice_release(&changes);
+}
+
+void replica_flush_settled(struct queue *queue, const struct sender *sender) {
+    if (queue->changes.len > 0)
+        append_changes(queue, sender);
+}
+
+/* An empty entry will do: it takes the lazy ones before it along, on every replica. */
+void replica_hurry(struct queue *queue) {
+    if (queue->changes.len == 0 &&
+        (!queue->are_changes_lazy || queue->changes_index <= log_committed(queue->log)))
+        return;
+    queue->changes_awaited = true;
+    append_changes(queue, NULL);
 }
 
 uint64_t replica_append_entry(struct queue *queue, enum entry_kind kind, struct buffer *body,
@@ -249,6 +268,7 @@ uint64_t replica_append_number(struct queue *queue, enum entry_kind kind, uint64
 }
 
 void replica_count_churn(struct queue *queue, uint64_t bytes, bool durable) {
+    compaction_note_change(queue);
     bytes += STEP_COST_BYTES;
     queue->churn_bytes =
         add_saturating(queue->churn_bytes, durable ? bytes : bytes / TRANSIENT_CHURN_DIVISOR);
@@ -293,9 +313,15 @@ static void save_snapshot(struct queue *queue, bool only_if_drained) {
         queue->snapshot_index = snapshot.index;
         queue->snapshot_bytes = snapshot.state.bytes.len;
         queue->churn_bytes = 0;
+        compaction_note_change(queue);
     }
     slice_release(&snapshot.state);
     free(keep.ranges);
+}
+
+static bool is_drained(const struct queue *queue) {
+    const uint64_t *levels = queue->meter.counts;
+    return levels[LEVEL_READY] + levels[LEVEL_UNACKED] + levels[LEVEL_WAITING] == 0;
 }
 
 void replica_maybe_snapshot(struct queue *queue) {
@@ -303,6 +329,8 @@ void replica_maybe_snapshot(struct queue *queue) {
         return; /* one snapshot at the end of the replay is enough */
     if (log_wants_snapshot(queue->log))
         replica_request_snapshot(queue);
+    if (queue->stage == STAGE_LEADING && is_drained(queue) && log_gains_by_snapshot(queue->log))
+        save_snapshot(queue, true);
     uint64_t every = queue->host->snapshot_every_bytes;
     uint64_t worthwhile = queue->snapshot_bytes * CHURN_PER_SNAPSHOT_BYTE;
     bool is_due = queue->churn_bytes >= max_u64(worthwhile, every / IDLE_CHURN_DIVISOR);

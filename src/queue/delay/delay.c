@@ -6,15 +6,17 @@
 #include "base/numbers.h"
 #include "catalog/route.h"
 #include "message/format.h"
+#include "queue/core/compaction.h"
 #include "queue/core/transfers.h"
 
 enum change { CHANGE_RELEASE = 1, CHANGE_DONE };
-enum { MOST_RELEASED = 16384, KEEP_BUCKETS = 1 << 16 };
+enum { MOST_RELEASED = 16384, KEEP_BUCKETS = 1 << 16, SAMPLED_MESSAGES = 1 << 16 };
 
 struct delay {
     struct heap waiting;    /* (cluster time, id) */
     struct id_map released; /* uint64_t, by itself: ids that are due and not yet passed on */
     struct transfers transfers;
+    uint64_t applied_count, applied_bytes; /* of records, for their mean size */
 };
 
 static void add_released(struct delay *delay, uint64_t id) {
@@ -79,6 +81,32 @@ static void save(struct queue *queue, struct buffer *state, struct keep *keep) {
     }
 }
 
+static void need_message(const struct delay *delay, struct needs *needs, uint64_t id,
+                         size_t count) {
+    uint64_t mean_bytes = delay->applied_bytes / max_u64(delay->applied_count, 1);
+    needs_add(needs, (struct log_range){message_index(id), message_index(id)}, (double)count,
+              (double)(count * mean_bytes));
+}
+
+static void list_needs(struct queue *queue, struct needs *needs) {
+    const struct delay *delay = queue->state;
+    size_t step = needs->is_estimate ? delay->waiting.count / SAMPLED_MESSAGES + 1 : 1;
+    for (size_t i = 0; i < delay->waiting.count; i += step) {
+        uint64_t index = message_index(delay->waiting.items[i].value);
+        if (index >= needs->within.first && index <= needs->within.last)
+            need_message(delay, needs, delay->waiting.items[i].value, step);
+    }
+    size_t position = 0;
+    for (const uint64_t *id; (id = id_map_next(&delay->released, &position)) != NULL;)
+        need_message(delay, needs, *id, 1);
+}
+
+/* list_needs names each entry exactly, and a batch is needed whole. */
+static bool reduce(struct queue *queue, struct log_entry *entry) {
+    (void)queue, (void)entry;
+    return true;
+}
+
 static void restore(struct queue *queue, struct cursor *state) {
     struct delay *delay = queue->state;
     uint64_t earliest_ms = read_varint(state);
@@ -104,6 +132,8 @@ static uint64_t due_ms_of(const struct batch *batch, struct bytes record) {
 static void apply_batch(struct queue *queue, uint64_t index, const struct batch *batch,
                         struct bytes records) {
     struct delay *delay = queue->state;
+    delay->applied_count += batch->count;
+    delay->applied_bytes += records.len;
     for (uint32_t place = 0; place < batch->count; place++)
         heap_push(&delay->waiting, (struct heap_item){due_ms_of(batch, record_take(&records)),
                                                       message_id(index, place)});
@@ -203,6 +233,8 @@ static void send_released(struct queue *queue) {
             transfers_skip(&delay->transfers, queue);
             finish(queue, id);
         }
+        if (rest.len == 0) /* the messages of a batch are due together */
+            log_forget(queue->log, entry.index);
         slice_release(&entry.body);
     }
 }
@@ -269,6 +301,8 @@ const struct machine delay_machine = {
     .applies_records = true,
     .apply_changes = apply_changes,
     .take_over = take_over,
+    .list_needs = list_needs,
+    .reduce = reduce,
     .enqueue = enqueue,
     .handle = handle,
     .work = work,

@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "queue/core/page.h"
+#include "queue/core/reduced.h"
 
 /* The open entries from that index on that have something to show. */
 static struct heap open_entries_from(const struct backlog *backlog, uint64_t index,
@@ -39,7 +40,8 @@ static bool browse_entry(struct queue *queue, struct page *page, const struct lo
                                   .redelivered = slot.redelivered,
                                   .is_dead_letter = slot.state == SLOT_DEAD,
                                   .record = record_take(&rest)};
-        if (message.id < page->next_position || slot.state == SLOT_SETTLED ||
+        if (message.id < page->next_position || record_is_placeholder(message.record) ||
+            slot.state == SLOT_SETTLED ||
             (!page->shows_all && (slot.state == SLOT_OUT || slot.state == SLOT_DEAD)))
             continue;
         if (!page_has_room(page, queue))

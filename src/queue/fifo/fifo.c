@@ -1,11 +1,22 @@
 #include "queue/fifo/fifo.h"
 
 #include "base/numbers.h"
+#include "queue/core/reduced.h"
 #include "queue/question.h"
+#include "store/space.h"
+
+/* New messages are likely to be settled at once if there are consumers, and little ahead. */
+static void predict_settling(struct queue *queue, bool has_consumers) {
+    enum { SHORT_BACKLOG_BYTES = 32 * 1024 * 1024 };
+    log_defer(queue->log, has_consumers && !queue->def->paused &&
+                              backlog_ready(&fifo_of(queue)->backlog).bytes < SHORT_BACKLOG_BYTES);
+}
 
 static void on_released(struct backlog *backlog, const struct open_entry *entry) {
     struct queue *queue = container_of(backlog, struct fifo, backlog)->queue;
     log_forget(queue->log, entry->index);
+    if (entry->flags & BATCH_DURABLE)
+        reduced_note_settled(queue, entry->index);
     replica_count_freed(queue, entry->index, entry->record_bytes, entry->flags & BATCH_DURABLE);
 }
 
@@ -28,6 +39,8 @@ static void destroy(struct queue *queue) {
 
 static void save(struct queue *queue, struct buffer *state, struct keep *keep) {
     backlog_save(&fifo_of(queue)->backlog, state, keep);
+    if (fifo_of(queue)->refused_index != 0)
+        keep_add(keep, fifo_of(queue)->refused_index, fifo_of(queue)->refused_index);
 }
 
 static void restore(struct queue *queue, struct cursor *state) {
@@ -51,14 +64,19 @@ static bool is_forwarding(struct queue *queue) {
 static void apply_batch(struct queue *queue, uint64_t index, const struct batch *batch,
                         struct bytes records) {
     backlog_add(&fifo_of(queue)->backlog, index, batch, records.len);
-    if (queue->stage != STAGE_LEADING)
-        log_forget(queue->log, index);
+    if (queue->stage == STAGE_LEADING)
+        return;
+    log_forget(queue->log, index);
+    if (batch->flags & BATCH_REFUSED)
+        fifo_of(queue)->refused_index = index;
 }
 
 static void apply_changes(struct queue *queue, struct cursor *changes) {
     struct backlog *backlog = &fifo_of(queue)->backlog;
     uint64_t opened = backlog->opened_count;
     backlog_replay(backlog, changes, queue->damaged);
+    fifo_of(queue)->refused_index = 0;
+    predict_settling(queue, backlog->seat_count > 0);
     if (backlog->opened_count - opened > DELIVERY_WINDOW) /* a purge has freed the disk */
         replica_request_snapshot(queue);
 }
@@ -136,6 +154,7 @@ static void work(struct queue *queue) {
     fifo_send_dead_letters(fifo); /* first, so that new dead letters cannot use up the budget */
     fifo_deliver(fifo);
     fifo_record_seats(fifo);
+    predict_settling(queue, queue->consumers.count > 0);
     fifo_enforce_limits(fifo);
     fifo_send_dead_letters(fifo);
     if (fifo->heads[0].is_loading || fifo->heads[1].is_loading)
@@ -212,6 +231,8 @@ const struct machine fifo_machine = {
     .apply_batch = apply_batch,
     .apply_changes = apply_changes,
     .take_over = take_over,
+    .list_needs = fifo_list_needs,
+    .reduce = fifo_reduce,
     .enqueue = fifo_enqueue,
     .handle = handle,
     .work = work,

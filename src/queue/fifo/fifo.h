@@ -19,6 +19,8 @@ struct fifo {
     uint64_t transient_floor; /* transient batches up to here are from before a restart */
     uint64_t offered_index;   /* the batches up to here have been offered to consumers */
     uint64_t offer_ends_ms;   /* until when on-demand consumers may claim later batches; or 0 */
+    /* On a follower: a refused batch, until the changes that open it are applied; or 0. */
+    uint64_t refused_index;
     bool has_expired_all;
 
     struct heap retries; /* (cluster time, id); may include slots that are no longer delayed */
@@ -61,6 +63,11 @@ struct bytes fifo_records(const struct fifo *fifo, const struct open_entry *entr
 struct open_entry *fifo_open(struct fifo *fifo, uint64_t index, const struct batch *batch,
                              struct bytes records);
 bool fifo_batch_is_alive(const struct fifo *fifo, uint64_t index, const struct batch *batch);
+
+/* needs.c */
+
+void fifo_list_needs(struct queue *queue, struct needs *needs);
+bool fifo_reduce(struct queue *queue, struct log_entry *entry);
 
 /* limits.c */
 

@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "message/message.h"
+#include "queue/core/reduced.h"
 
 #include <inttypes.h>
 
@@ -15,18 +16,24 @@ static enum log_read_result read_entry(struct fifo *fifo, uint64_t index, struct
     return result;
 }
 
-/* Sets each slot's offset. False if the records do not match the entry's slots. */
+/* Sets each slot's offset. False if the records do not match the entry's slots. The entry counts as
+ * located only if no unsettled slot has a placeholder. */
 static bool locate(struct open_entry *entry, struct bytes records, bool take_sizes) {
     struct cursor in = cursor_over(records);
+    bool is_complete = true;
     for (uint32_t i = 0; i < entry->count; i++) {
         struct message message;
         entry->slots[i].offset = (uint32_t)(records.len - in.rest.len);
+        struct bytes record = in.rest;
         read_message(&in, &message);
+        record.len -= in.rest.len;
+        is_complete &= !record_is_placeholder(record) || entry->slots[i].state == SLOT_SETTLED;
         if (take_sizes)
             entry->slots[i].body_bytes = (uint32_t)message.body.len;
     }
-    entry->located = cursor_is_done(&in) && records.len == entry->record_bytes;
-    return entry->located;
+    entry->record_bytes = (uint32_t)records.len;
+    entry->located = cursor_is_done(&in) && is_complete;
+    return cursor_is_done(&in);
 }
 
 struct open_entry *fifo_open(struct fifo *fifo, uint64_t index, const struct batch *batch,
@@ -142,16 +149,31 @@ static void give_up(struct fifo *fifo, struct open_entry *entry) {
             entry = backlog_mark(&fifo->backlog, entry, i, 1, mark_settled(FATE_DAMAGED));
 }
 
+/* These messages were settled, and damage has since taken the changes that said so. */
+static void settle_placeholders(struct fifo *fifo, struct open_entry *entry, struct bytes records) {
+    for (uint32_t i = 0; entry != NULL && i < entry->count; i++)
+        if (record_is_placeholder(record_take(&records)) && entry->slots[i].state != SLOT_SETTLED)
+            entry = backlog_mark(&fifo->backlog, entry, i, 1, mark_settled(FATE_DAMAGED));
+}
+
 enum finding fifo_load(struct fifo *fifo, struct open_entry *entry) {
     struct log_entry stored;
     if (fifo->loaded.index != entry->index &&
         read_entry(fifo, entry->index, &stored) == LOG_LOADING)
         return FOUND_LATER;
-    if (fifo->loaded.index == entry->index &&
-        (entry->located || locate(entry, fifo->loaded.body.bytes, false)))
+    struct bytes records = fifo->loaded.body.bytes;
+    bool is_loaded = fifo->loaded.index == entry->index;
+    if (is_loaded && entry->located && entry->record_bytes == records.len)
+        return FOUND; /* else it is new, or a compaction has moved its records */
+    if (!is_loaded || !locate(entry, records, false)) {
+        give_up(fifo, entry);
+        return FOUND_NOTHING;
+    }
+    if (entry->located)
         return FOUND;
-    give_up(fifo, entry);
-    return FOUND_NOTHING;
+    settle_placeholders(fifo, entry, records);
+    queue_wake(fifo->queue);
+    return FOUND_LATER;
 }
 
 struct bytes fifo_records(const struct fifo *fifo, const struct open_entry *entry, uint32_t first,
