@@ -223,6 +223,7 @@ bool session_oldest_held(const struct session *session, struct held_message *old
             *oldest =
                 (struct held_message){.tag = held->tag,
                                       .age_ms = session->broker->loop->now_ms - held->delivered_ms,
+                                      .timeout_ms = subscription_timeout_ms(held->subscription),
                                       .queue = held->subscription->proxy->def,
                                       .consumer_tag = held->subscription->named.name};
             return true;

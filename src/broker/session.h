@@ -211,6 +211,7 @@ struct subscription_facts {
 
 struct held_message {
     uint64_t tag, age_ms;
+    uint64_t timeout_ms; /* 0 for none */
     const struct queue_def *queue;
     struct bytes consumer_tag; /* empty after a get */
 };

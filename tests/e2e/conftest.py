@@ -73,6 +73,14 @@ def cluster(shared_cluster):
     shared_cluster.check()
 
 
+@pytest.fixture(params=[1, 3], ids=["one node", "three nodes"])
+def nodes(request):
+    """Runs a test on one node and on three. The list always has three items."""
+    if request.param == 1:
+        return [request.getfixturevalue("lone_broker")] * 3
+    return list(request.getfixturevalue("cluster"))
+
+
 @pytest.fixture
 def broker(lone_broker):
     """The node behind connect, amqp, http, ctl and vhost. A test file may override it."""

@@ -7,13 +7,6 @@ import requests
 from support import eventually
 
 
-@pytest.fixture(params=[1, 3], ids=["one node", "three nodes"])
-def nodes(request):
-    if request.param == 1:
-        return [request.getfixturevalue("lone_broker")] * 3
-    return list(request.getfixturevalue("cluster"))
-
-
 @pytest.fixture
 def broker(nodes):
     return nodes[0]

@@ -175,10 +175,6 @@ void diagnose_then(struct request *req,
     examine_definitions(req, diagnosis);
 }
 
-static void reply_as_json(struct request *req, const struct findings *findings) {
-    reply_json(req, 200, findings_json(findings));
-}
-
 void diagnose(struct request *req) {
-    diagnose_then(req, reply_as_json);
+    diagnose_then(req, findings_reply_in_detail);
 }

@@ -14,10 +14,12 @@ static void check_spelling(struct findings *findings, const struct queue_def *qu
     for (struct bytes rest = queue->arguments; table_next(&rest, &field);) {
         const char *meant = queue_argument_near_miss(field.name);
         if (meant != NULL)
-            finding_add(findings, FINDING_MISSPELT_ARGUMENT, queue,
-                        "Queue '%.*s' has the argument '%.*s', which does nothing. '%s' was "
-                        "probably meant.",
-                        BYTES_ARG(queue->name), BYTES_ARG(field.name), meant);
+            json_set_bytes(
+                finding_add(findings, FINDING_MISSPELT_ARGUMENT, queue,
+                            "Queue '%.*s' has the argument '%.*s', which does nothing. '%s' was "
+                            "probably meant.",
+                            BYTES_ARG(queue->name), BYTES_ARG(field.name), meant),
+                "meant", bytes_of(meant));
     }
 }
 

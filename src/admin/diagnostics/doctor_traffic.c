@@ -64,15 +64,60 @@ static void check_growth(struct examination *exam, const struct queue_def *queue
                     BYTES_ARG(queue->name), report->ready, in, out);
 }
 
+static uint64_t seconds_since(const struct examination *exam, uint64_t loop_ms) {
+    return (os_loop(exam->node->os)->now_ms - loop_ms) / 1000;
+}
+
+static bool is_recent(const struct examination *exam, uint64_t loop_ms) {
+    return loop_ms != 0 && seconds_since(exam, loop_ms) < LOSSES_KEPT_MS / 1000;
+}
+
+static void report_discards(struct examination *exam, const struct queue_def *queue,
+                            const struct losses *losses) {
+    struct buffer reasons = {0};
+    account_describe_discards(&reasons, &losses->counts);
+    json_t *discarded = json_object();
+    for (enum fate fate = 0; fate < FATES; fate++)
+        if (losses->counts.left[fate] > 0)
+            json_set_count(discarded, fate_reason(fate), losses->counts.left[fate]);
+    json_object_set_new(
+        finding_add(exam->findings, FINDING_QUEUE_DISCARDING, queue,
+                    "Queue '%.*s' is discarding messages, which no other queue takes. In the last "
+                    "%" PRIu64 " seconds: %s.",
+                    BYTES_ARG(queue->name), seconds_since(exam, losses->began_ms) + 1,
+                    (const char *)reasons.data),
+        "discarded", discarded);
+    buffer_free(&reasons);
+}
+
+static void check_losses(struct examination *exam, const struct queue_def *queue,
+                         const struct queue_report *report) {
+    const struct losses *losses = report->losses;
+    if (losses != NULL && is_recent(exam, losses->last_discard_ms))
+        report_discards(exam, queue, losses);
+    if (losses == NULL || !is_recent(exam, losses->last_refusal_ms))
+        return;
+    json_t *row =
+        finding_add(exam->findings, FINDING_QUEUE_REFUSING, queue,
+                    "Queue '%.*s' has refused %" PRIu64 " message%s at its length limit "
+                    "in the last %" PRIu64 " seconds.",
+                    BYTES_ARG(queue->name), losses->counts.refused, plural(losses->counts.refused),
+                    seconds_since(exam, losses->began_ms) + 1);
+    json_set_count(row, "refused", losses->counts.refused);
+    json_set_count(row, "consumers", report->consumers);
+}
+
 static void check_flow(struct examination *exam, const struct queue_def *queue,
                        const struct queue_report *report) {
     struct queue_settings settings;
     queue_settings_resolve(&settings, queue, broker_parts(exam->node->broker)->queue_defaults);
+    check_losses(exam, queue, report);
     if (report->most_returns >= LOOP_RETURNS && settings.delayed_retry != RETRY_ALL)
-        finding_add(exam->findings, FINDING_REQUEUE_LOOP, queue,
-                    "A message in queue '%.*s' has been requeued %" PRIu64
-                    " times, and is still going round.",
-                    BYTES_ARG(queue->name), report->most_returns);
+        json_set_count(finding_add(exam->findings, FINDING_REQUEUE_LOOP, queue,
+                                   "A message in queue '%.*s' has been requeued %" PRIu64
+                                   " times, and is still going round.",
+                                   BYTES_ARG(queue->name), report->most_returns),
+                       "position", report->most_returned_id);
     if (report->stuck > 0)
         finding_add(exam->findings, FINDING_DEAD_LETTERS_WAITING, queue,
                     "Queue '%.*s' keeps %" PRIu64
@@ -83,9 +128,13 @@ static void check_flow(struct examination *exam, const struct queue_def *queue,
     bool is_waiting_room =
         settings.message_ttl_ms != UNLIMITED && settings.dead_letter_exchange.data != NULL;
     if (report->consumers == 0 && !is_waiting_room)
-        finding_add(exam->findings, FINDING_NO_CONSUMER, queue,
-                    "Queue '%.*s' has %" PRIu64 " message%s ready and no consumer.",
-                    BYTES_ARG(queue->name), report->ready, plural(report->ready));
+        json_object_set_new(
+            finding_add(exam->findings, FINDING_NO_CONSUMER, queue,
+                        "Queue '%.*s' has %" PRIu64 " message%s ready and no consumer.",
+                        BYTES_ARG(queue->name), report->ready, plural(report->ready)),
+            "growing",
+            json_boolean(report->ready >= MIN_BACKLOG &&
+                         meter_rate(report->meter, os_loop(exam->node->os), COUNT_PUBLISH) > 0));
     if (report->consumers == 0 ||
         os_loop(exam->node->os)->wall_ms < report->oldest_enqueued_ms + exam->waiting_ms)
         return;
@@ -170,6 +219,9 @@ static void check_held(struct examination *exam, const struct client_facts *conn
     json_set_bytes(row, "user", connection->user);
     json_set_bytes(row, "connection", bytes_of(connection->name));
     json_set_count(row, "channel", channel->number);
+    json_set_count(row, "consumer_timeout", oldest.timeout_ms);
+    if (oldest.consumer_tag.len > 0)
+        json_set_bytes(row, "consumer_tag", oldest.consumer_tag);
 }
 
 static void check_prefetch(struct examination *exam, const struct session *session) {
@@ -179,6 +231,8 @@ static void check_prefetch(struct examination *exam, const struct session *sessi
     while ((subscription = session_next_subscription(session, subscription)) != NULL) {
         struct subscription_facts consumer = subscription_facts(subscription);
         uint32_t prefetch = consumer.consume.prefetch;
+        if (consumer.queue != NULL && consumer.consume.exclusive)
+            note_queue(exam->findings->exclusively_consumed, consumer.queue, 1);
         if (consumer.queue == NULL || consumer.consume.no_ack)
             continue;
         if (prefetch > 0 && consumer.unacked >= prefetch)
@@ -196,6 +250,7 @@ static void examine_connections(struct request *req, void *context) {
             json_t *result = findings_json(exam->findings);
             json_object_set(result, "starved", exam->starved);
             json_object_set(result, "full", exam->full);
+            json_object_set(result, "exclusive", exam->findings->exclusively_consumed);
             json_object_set_new(result, "unroutable", unroutable_json(exam->node, true));
             call_return(exam->call, result);
             return;

@@ -6,6 +6,7 @@
 
 enum { MAX_OF_A_KIND = 50 };
 
+/* remedies.c words the remedies that depend on a queue's settings. */
 static const struct kind {
     const char *name, *severity, *remedy;
 } kinds[FINDING_KIND_COUNT] = {
@@ -50,6 +51,8 @@ static const struct kind {
     [FINDING_DEAD_LETTERS_LOST] = {"dead_letters_lost", "critical",
                                    "Declare the exchange and bind a queue to it, or correct the "
                                    "queue's dead-letter settings."},
+    [FINDING_QUEUE_DISCARDING] = {"queue_discarding", "warning", ""},
+    [FINDING_QUEUE_REFUSING] = {"queue_refusing", "warning", ""},
     [FINDING_UNROUTABLE] = {"unroutable", "warning",
                             "Bind a queue or correct the publisher's key: explaining the route "
                             "shows why it ends. An alternate exchange catches such messages."},
@@ -60,25 +63,11 @@ static const struct kind {
     [FINDING_UNUSABLE_PATTERN] = {"unusable_pattern", "critical",
                                   "Another version of PCRE2 accepted it. Set it again through that "
                                   "node, which says what is wrong with it."},
-    [FINDING_NO_CONSUMER] = {"no_consumer", "warning",
-                             "Start a consumer. If nobody needs the messages, move or purge them, "
-                             "or set a length limit."},
-    [FINDING_QUEUE_GROWING] =
-        {"queue_growing", "warning",
-         "Add consumers or make them faster, or slow the publishers with a length limit and "
-         "overflow 'reject-publish'."},
-    [FINDING_PREFETCH_LIMITED] =
-        {"prefetch_limited", "warning",
-         "Check that the consumers acknowledge. If they are idle between messages, raise their "
-         "prefetch; if they are busy, add more of them."},
-    [FINDING_REQUEUE_LOOP] =
-        {"requeue_loop", "warning",
-         "Reject it without requeueing, set a delivery limit with a dead-letter exchange, or slow "
-         "the loop with delayed retry."},
-    [FINDING_OLD_UNACKED] =
-        {"old_unacked", "warning",
-         "See whether the consumer is stuck or forgets to acknowledge. Closing its connection "
-         "returns its messages, and a consumer timeout does so by itself."},
+    [FINDING_NO_CONSUMER] = {"no_consumer", "warning", ""},
+    [FINDING_QUEUE_GROWING] = {"queue_growing", "warning", ""},
+    [FINDING_PREFETCH_LIMITED] = {"prefetch_limited", "warning", ""},
+    [FINDING_REQUEUE_LOOP] = {"requeue_loop", "warning", ""},
+    [FINDING_OLD_UNACKED] = {"old_unacked", "warning", ""},
     [FINDING_MISSPELT_ARGUMENT] =
         {"misspelt_argument", "warning",
          "Correct the client and declare the queue anew, or give the setting by a policy."},
@@ -151,6 +140,7 @@ struct findings *findings_new(struct request *req) {
     struct findings *findings = request_alloc(req, sizeof *findings);
     for (int kind = 0; kind < FINDING_KIND_COUNT; kind++)
         findings->rows[kind] = request_keep(req, json_array());
+    findings->exclusively_consumed = request_keep(req, json_object());
     return findings;
 }
 
@@ -197,6 +187,7 @@ json_t *findings_json(const struct findings *findings) {
 }
 
 void findings_merge(struct findings *findings, const json_t *other) {
+    json_object_update(findings->exclusively_consumed, json_object_get(other, "exclusive"));
     for (enum finding_kind kind = 0; kind < FINDING_KIND_COUNT; kind++) {
         findings->omitted[kind] += json_count(json_object_get(other, "omitted"), kinds[kind].name);
         size_t index;

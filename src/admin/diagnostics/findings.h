@@ -18,6 +18,8 @@ enum finding_kind {
     FINDING_PUBLISHES_STALLED,
     FINDING_DEAD_LETTERS_LOST,
     FINDING_UNUSABLE_PATTERN,
+    FINDING_QUEUE_DISCARDING,
+    FINDING_QUEUE_REFUSING,
     FINDING_UNROUTABLE,
     FINDING_DEAD_LETTERS_WAITING,
     FINDING_NO_CONSUMER,
@@ -50,6 +52,7 @@ struct findings {
     uint64_t only_queue; /* unless 0, the id of the one queue whose findings are kept */
     json_t *rows[FINDING_KIND_COUNT];
     uint64_t omitted[FINDING_KIND_COUNT];
+    json_t *exclusively_consumed; /* an object with the ids of the queues that are */
 };
 
 /* They last as long as the request. */
@@ -67,6 +70,15 @@ __attribute__((format(printf, 4, 5))) json_t *finding_add(struct findings *findi
 
 json_t *findings_json(const struct findings *findings); /* {"findings": [], "omitted": {}} */
 void findings_merge(struct findings *findings, const json_t *other); /* from findings_json */
+
+/* doctor_details.c: fits the remedies, names the clients and messages behind findings, and replies.
+ */
+void findings_reply_in_detail(struct request *req, const struct findings *findings);
+
+/* remedies.c */
+struct queue_settings;
+void finding_fit_remedy(json_t *finding, enum finding_kind kind, const struct queue_def *queue,
+                        const struct queue_settings *settings, bool has_exclusive_consumer);
 
 /* doctor_members.c: nodes that wait to be members, and queues that are short of replicas. */
 struct admin_options;

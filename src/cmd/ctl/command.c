@@ -1,12 +1,25 @@
 #include "cmd/ctl/command.h"
 
 const struct section *const sections[] = {
-    &node_section,       &app_section,       &health_section,
-    &diagnostic_section, &log_section,       &machine_section,
-    &listing_section,    &operation_section, &troubleshooting_section,
-    &user_section,       &vhost_section,     &policy_section,
-    &cluster_section,    &replica_section,   &upgrade_section,
-    &plugin_section,     &help_section,      NULL,
+    &node_section,
+    &app_section,
+    &health_section,
+    &diagnostic_section,
+    &log_section,
+    &machine_section,
+    &listing_section,
+    &operation_section,
+    &troubleshooting_section,
+    &message_section,
+    &user_section,
+    &vhost_section,
+    &policy_section,
+    &cluster_section,
+    &replica_section,
+    &upgrade_section,
+    &plugin_section,
+    &help_section,
+    NULL,
 };
 
 /* clang-format off */
@@ -34,6 +47,7 @@ const struct parameter parameters[] = {
     {"apply-to", .preset = "all", .choices = "all|exchanges|queues|classic_queues|quorum_queues|streams", .help = "what it applies to"},
     {"body", .help = "only messages whose body contains this"},
     {"by-source", PARAMETER_SWITCH, .help = "by address and user, while that is tracked"},
+    {"channel", .help = "the channel's name, where several consumers have the same tag"},
     {"clear-history", PARAMETER_SWITCH, .help = "remove x-death and its kin, for a fresh set of retries"},
     {"config", .help = "with no broker to ask: the --config that it is started with"},
     {"correlation-id", .help = "only messages with exactly this correlation_id"},
@@ -57,6 +71,7 @@ const struct parameter parameters[] = {
     {"header-value", .help = "only messages in which that header, or any, is exactly this"},
     {"header-value-contains", .help = "only messages in which that header, or any, contains this"},
     {"headers", PARAMETER_JSON, .help = "the message's headers, as a JSON object"},
+    {"held", PARAMETER_SWITCH, .help = "--no-held leaves out messages that consumers hold, and dead letters"},
     {"idempotent", PARAMETER_SWITCH, .help = "succeed if no broker is running"},
     {"ids", PARAMETER_LIST, .help = "only these messages, separated by commas"},
     {"if-empty", PARAMETER_SWITCH, .letter = 'e', .help = "only if it holds no message"},

@@ -93,13 +93,33 @@ static void gather_match(struct call *call) {
     json_decref(match);
 }
 
+static void print_state(const json_t *message) {
+    const char *state = value_text(message, "state");
+    if (json_is_string(value_at(message, BYTES("held_by.consumer_tag"))))
+        print_line("  held for <held_for_ms> ms by consumer '<held_by.consumer_tag>' of user "
+                   "'<held_by.channel_details.user>' on channel <held_by.channel_details.name>",
+                   message);
+    else if (json_is_object(value_at(message, BYTES("held_by.channel_details"))))
+        print_line("  held for <held_for_ms> ms after a get by user "
+                   "'<held_by.channel_details.user>' on channel <held_by.channel_details.name>",
+                   message);
+    else if (strcmp(state, "held") == 0)
+        print_line("  held, or on its way to or from a consumer", message);
+    else if (strcmp(state, "dead_letter") == 0)
+        print_line("  a dead letter that waits for its target", message);
+    else if (strcmp(state, "delayed") == 0)
+        print_line("  delayed until <due_at:time>", message);
+}
+
 static void print_message(const json_t *message) {
     print_line(
         json_object_get(message, "offset") != NULL
             ? "\nOffset <offset>, from exchange '<exchange>' with routing key '<routing_key>'"
             : "\nMessage <id>, from exchange '<exchange>' with routing key '<routing_key>'\n"
-              "  redelivered: <redelivered>, delivery count: <delivery_count>",
+              "  redelivered: <redelivered>, delivery count: <delivery_count>, returns: "
+              "<return_count>",
         message);
+    print_state(message);
     print_line("  enqueued: <enqueued_at:time>\n  properties: <properties:json>", message);
     const json_t *deaths = value_at(message, BYTES("properties.headers.x-death"));
     for (size_t i = 0; i < json_array_size(deaths); i++)
@@ -137,7 +157,7 @@ static bool gather_messages(struct call *call, json_t *messages) {
         call_set(call, "page", json_integer((json_int_t)page));
         if (!call_request(call, call->command->request,
                           "{\"position\":<position>,\"count\":<page>,\"truncate\":<truncate>,"
-                          "\"since\":<since_ms>,\"match\":<match>}"))
+                          "\"since\":<since_ms>,\"held\":<held>,\"match\":<match>}"))
             return false;
         json_array_extend(messages, call_value(call, "reply.messages"));
         call_set(call, "position", json_incref(call_value(call, "reply.next_position")));
@@ -153,6 +173,7 @@ static bool run_peek(struct call *call) {
         return call_fail(call, EX_USAGE, "the place must be at least 1");
     call_set(call, "count", json_integer(place));
     call_set(call, "truncate", json_integer(50000));
+    call_set(call, "held", json_false());
     if (!gather_messages(call, messages))
         return false;
     const json_t *message = json_array_get(messages, (size_t)place - 1);
@@ -260,7 +281,7 @@ static const struct command commands[] = {
     {"queue_settings", "vhost", "<queue>", .summary = "Lists a queue's settings in effect, and where each came from",
      .banner = "Listing settings of queue '<queue>' in vhost '<vhost>' ...",
      .request = "GET " QUEUE "/settings", .columns = "setting value origin policy", .run = run_queue_settings},
-    {"browse_queue", BROWSE_OPTIONS " since", "<queue>", .summary = "Shows or searches a queue's messages, and changes nothing",
+    {"browse_queue", BROWSE_OPTIONS " since held", "<queue>", .summary = "Shows or searches a queue's messages, and changes nothing",
      .banner = "Browsing queue '<queue>' in vhost '<vhost>' ...",
      .request = "POST " QUEUE "/browse", .run = run_browse, .timeout_seconds = 300},
     {"peek", "vhost", "<queue> <place>", .summary = "Shows one of them",
