@@ -90,7 +90,7 @@ def test_the_documentation_is_that_of_the_command_table():
 
 @pytest.mark.parametrize("typed, offered", [
     ("list_que", ["list_queues"]),
-    ("-p / list_queues messages_r", ["messages_ready"]),
+    ("-p / list_queues messages_rea", ["messages_ready"]),
     ("set_policy --ap", ["--apply-to"]),
     ("status --formatter j", ["json"]),
 ])
