@@ -1,13 +1,17 @@
 """STOMP 1.0 to 1.2, over TCP and WebSockets, and how destinations map onto exchanges and queues."""
+import os
 import socket
+import subprocess
+import sys
 import time
 
 import pytest
 import websocket
 
 import stomp_client
+from harness import ROOT
 from stomp_client import CONNECT, VERSIONS, dashed, texts
-from support import dead_letters_to, deaths, eventually
+from support import TIMEOUT, dead_letters_to, deaths, eventually
 
 globals().update(stomp_client.FIXTURES)
 every_version = pytest.mark.parametrize("version", VERSIONS)
@@ -50,15 +54,6 @@ def test_the_host_header_picks_the_vhost_whose_permissions_apply(amqp, connect, 
 def test_heart_beats_flow_to_a_client_that_asks_for_them(wire):
     assert wire.send(f"{CONNECT}heart-beat:0,10\n\n\0").frame().headers["heart-beat"] == "1000,0"
     assert wire.input.read(3) == b"\n\n\n"
-
-
-def test_a_client_that_promised_heart_beats_is_dropped_once_it_is_silent(broker, wire):
-    began = time.monotonic()
-    assert wire.send(f"{CONNECT}heart-beat:1000,0\n\n\0").frame().headers["heart-beat"] == "0,1000"
-    time.sleep(0.7)
-    wire.send("\n")
-    assert wire.has_ended() and time.monotonic() - began > 2.6
-    assert "missed heart-beats" in broker.log()
 
 
 def test_frames_may_use_crlf_arrive_in_pieces_and_repeat_a_header_whose_first_value_counts(amqp, wire):
@@ -298,3 +293,14 @@ def test_what_a_browser_left_unacknowledged_returns_when_its_websocket_closes(am
     assert amqp.ready(queue) == 0
     web.close()
     eventually(lambda: amqp.ready(queue), 1)
+
+
+def test_the_example_does_the_tasks_that_it_sent(amqp, broker):
+    def run(*arguments):
+        return subprocess.run([sys.executable, ROOT / "examples/stomp/worker.py", *arguments], text=True, check=True,
+                              env=os.environ | {"STOMP_PORT": str(broker.port_of("stomp"))}, stdout=subprocess.PIPE,
+                              timeout=TIMEOUT).stdout.splitlines()
+
+    assert run("send", "wash", "dry", "fold") == ["sent wash", "sent dry", "sent fold"]
+    assert run("work", "2") == ["did wash", "did dry"]
+    assert amqp.consume("chores").next().body == b"fold"

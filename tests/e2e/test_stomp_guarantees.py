@@ -1,14 +1,14 @@
 """What STOMP's receipts and acknowledgements vouch for, and what bad input and limits do."""
 import json
-import struct
 import socket
+import struct
 
 import pytest
 
 import stomp_client
 from harness import run_program
 from stomp_client import CONNECT, texts
-from support import eventually, unique
+from support import eventually
 
 globals().update(stomp_client.FIXTURES)
 
@@ -56,8 +56,9 @@ def full_queue(amqp):
 
 def test_a_refused_message_gets_an_error_in_place_of_its_receipt(amqp, dial):
     full, roomy = full_queue(amqp), amqp.queue()
-    wire = dial().log_in().send("".join(f"SEND\ndestination:/amq/queue/{queue}\npersistent:true\nreceipt:{n}\n\nm\0"
-                                        for n, queue in enumerate([roomy, full, roomy])) + "DISCONNECT\nreceipt:3\n\n\0")
+    sends = "".join(f"SEND\ndestination:/amq/queue/{queue}\npersistent:true\nreceipt:{n}\n\nm\0"
+                    for n, queue in enumerate([roomy, full, roomy]))
+    wire = dial().log_in().send(f"{sends}DISCONNECT\nreceipt:3\n\n\0")
     answers = [wire.frame() for _ in range(4)]
     assert [(frame.cmd, frame.headers["receipt-id"]) for frame in answers] == [
         ("RECEIPT", "0"), ("ERROR", "1"), ("RECEIPT", "2"), ("RECEIPT", "3")]
@@ -211,11 +212,12 @@ def test_an_operator_sees_and_closes_a_connection(broker, ctl, http, session, vh
 
 
 def test_a_receipt_survives_the_loss_of_the_node_that_gave_it(new_cluster, session):
-    cluster, queue = new_cluster().serve("stomp").start(), f"/queue/{unique('orders')}"
+    cluster, queue = new_cluster().serve("stomp").start(), "orders"
     sender = session(node=cluster[0])
-    sender.send(queue, *"abc", persistent="true", x_queue_type="quorum")
+    sender.send(f"/queue/{queue}", *"abc", persistent="true", x_queue_type="quorum")
+    eventually(lambda: cluster[1].http.request("GET", "queues", "/", queue).ok)
     cluster[0].kill()
-    assert texts(session(node=cluster[1]).subscribe(queue, x_queue_type="quorum").take(3)) == list("abc")
+    assert texts(session(node=cluster[1]).subscribe(f"/amq/queue/{queue}").take(3)) == list("abc")
 
 
 @pytest.mark.parametrize("flags", ["--persistent --confirms 100 --prefetch 100 --size 1024",

@@ -35,7 +35,8 @@ def closing_code(web):
 
 
 def test_the_upgrade_has_the_key_of_the_rfc_and_frames_may_follow_it_at_once(broker):
-    answer = answer_to(broker, f"{UPGRADE}\r\n".encode() + ABNF.create_frame(f"{CONNECT}\n\0", ABNF.OPCODE_TEXT).format())
+    frame = ABNF.create_frame(f"{CONNECT}\n\0", ABNF.OPCODE_TEXT).format()
+    answer = answer_to(broker, f"{UPGRADE}\r\n".encode() + frame)
     assert answer.startswith(b"HTTP/1.1 101 ") and b"Sec-WebSocket-Accept: s3pPLMBiTxaQ9kYGzzhZRbK+xOo=\r\n" in answer
     assert b"CONNECTED\n" in answer and b"Sec-WebSocket-Protocol" not in answer
 

@@ -11,3 +11,4 @@ import "./routing";
 import "./safety";
 import "./sessions";
 import "./shell";
+import "./stomp";

@@ -187,6 +187,7 @@ export interface Connection extends Named, Counters<"recv_oct" | "send_oct"> {
   state: string;
   channels: number;
   connected_at: number;
+  protocol: string;
   auth_mechanism: string;
   ssl_protocol: string | null;
   timeout: number;

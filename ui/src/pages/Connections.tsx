@@ -32,6 +32,7 @@ const columns: Column<Connection>[] = [
   { title: "Connection", sort: BY_LABEL, cell: identity },
   vhostColumn,
   textColumn("User", "user", true),
+  textColumn("Protocol", "protocol", true),
   stateColumn,
   countColumn("Channels", "channels", true),
   {
@@ -96,6 +97,7 @@ function Summary({ connection, url }: { connection: Connection; url: string }) {
   const facts = {
     Node: connection.node,
     Connected: dateTime(connection.connected_at),
+    Protocol: connection.protocol,
     Authentication: connection.auth_mechanism,
     TLS: connection.ssl_protocol ?? "No",
     Heartbeat: connection.timeout > 0 ? `${connection.timeout} s` : "Off",
