@@ -8,6 +8,8 @@
 static struct queue_def *resume(const struct queue_walk *walk, const struct catalog *catalog) {
     if (walk->next_id == UINT64_MAX)
         return NULL;
+    if (walk->next_id > 0 && walk->generation == catalog->generation)
+        return walk->next;
     struct queue_def *next = walk->next_id > 0 ? catalog_queue_by_id(catalog, walk->next_id) : NULL;
     if (next != NULL)
         return next;
@@ -25,8 +27,9 @@ struct queue_def *queue_walk_next(struct queue_walk *walk, const struct catalog 
         struct queue_def *queue = resume(walk, catalog);
         if (queue == NULL)
             continue;
-        const struct queue_def *next = (void *)name_map_next(&queue->vhost->queues, &queue->named);
-        walk->next_id = next != NULL ? next->id : UINT64_MAX;
+        walk->next = (void *)name_map_next(&queue->vhost->queues, &queue->named);
+        walk->next_id = walk->next != NULL ? walk->next->id : UINT64_MAX;
+        walk->generation = catalog->generation;
         return queue;
     }
     return NULL;

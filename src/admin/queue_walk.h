@@ -8,9 +8,11 @@
 enum { QUEUES_PER_SLICE = 1000 };
 
 struct queue_walk {
-    json_t *vhosts;   /* an array of names, borrowed */
-    size_t index;     /* the position in `vhosts` of the queue returned last */
-    uint64_t next_id; /* 0 before a vhost's first queue, and UINT64_MAX after its last */
+    json_t *vhosts;         /* an array of names, borrowed */
+    size_t index;           /* the position in `vhosts` of the queue returned last */
+    uint64_t next_id;       /* 0 before a vhost's first queue, and UINT64_MAX after its last */
+    struct queue_def *next; /* that queue, as long as the catalog is of this generation */
+    uint64_t generation;
 };
 
 struct queue_def *queue_walk_next(struct queue_walk *walk, const struct catalog *catalog);

@@ -1,4 +1,5 @@
 /* bindings.c: the routes of bindings. Listings include the default exchange's implied ones. */
+#include "admin/api/cells.h"
 #include "admin/api/change.h"
 #include "admin/api/listing.h"
 #include "admin/api/views.h"
@@ -125,6 +126,37 @@ static json_t *describe_binding(struct request *req, const struct listing_key *k
     return binding_row(&binding);
 }
 
+static enum member_source source_of(struct bytes member, bool as_text) {
+    static const char *const members[] = {"source",      "destination", "destination_type",
+                                          "routing_key", "vhost",       "arguments"};
+    (void)as_text;
+    for (size_t i = 0; i < ARRAY_LEN(members); i++)
+        if (bytes_is(member, members[i]))
+            return MEMBER_OF_KEY;
+    return MEMBER_OF_ROW;
+}
+
+static void add_member(struct request *req, const struct listing_key *key, struct bytes member,
+                       struct figure figure, struct cells *cells) {
+    (void)req, (void)figure;
+    struct binding_view binding = read_binding_view(&(struct cursor){.rest = key->data});
+    if (bytes_is(member, "source")) {
+        cells_add_text(cells, binding.source);
+    } else if (bytes_is(member, "destination")) {
+        cells_add_text(cells, binding.destination);
+    } else if (bytes_is(member, "destination_type")) {
+        cells_add_text(cells, bytes_of(binding.to_exchange ? "exchange" : "queue"));
+    } else if (bytes_is(member, "routing_key")) {
+        cells_add_text(cells, binding.key);
+    } else if (bytes_is(member, "vhost")) {
+        cells_add_text(cells, binding.vhost);
+    } else if (binding.arguments.len > 0) {
+        json_t *arguments = json_from_table(binding.arguments);
+        cells_add_json(cells, member, arguments);
+        json_decref(arguments);
+    }
+}
+
 /* Reads the path's :source, and its :queue or :exchange. NULL if one of them does not exist. */
 static struct selection *find_ends(struct request *req, struct error *err) {
     struct selection *ends = request_alloc(req, sizeof *ends);
@@ -152,8 +184,9 @@ static struct selection *require_ends(struct request *req) {
 }
 
 static void list_bindings(struct request *req) {
-    static const struct listing_kind bindings = {.collect = collect_bindings,
-                                                 .describe = describe_binding};
+    static const struct listing_shortcuts shortcuts = {.source_of = source_of, .add = add_member};
+    static const struct listing_kind bindings = {collect_bindings, describe_binding,
+                                                 .shortcuts = &shortcuts};
     struct error err;
     struct selection *selection = find_ends(req, &err);
     if (selection != NULL)

@@ -1,4 +1,5 @@
 /* exchanges.c: the routes of exchanges. */
+#include "admin/api/cells.h"
 #include "admin/api/change.h"
 #include "admin/api/flow_reports.h"
 #include "admin/api/listing.h"
@@ -8,8 +9,17 @@
 #include "broker/stats.h"
 #include "os/os.h"
 
+/* Flags in a key's id. Its data is the name of the policy, and its number the type. */
+enum { KEY_AUTO_DELETE = 1 << 0, KEY_INTERNAL = 1 << 1 };
+
 static struct listing_key key_of(const struct exchange *exchange) {
-    return (struct listing_key){.vhost = exchange->vhost->name, .name = exchange->name};
+    return (struct listing_key){.vhost = exchange->vhost->name,
+                                .name = exchange->name,
+                                .data = exchange->policy != NULL ? exchange->policy->name
+                                                                 : (struct bytes){0},
+                                .id = (exchange->auto_delete ? KEY_AUTO_DELETE : 0) |
+                                      (exchange->internal ? KEY_INTERNAL : 0),
+                                .number = exchange->type};
 }
 
 static const struct exchange *find(const struct admin_options *node,
@@ -63,7 +73,36 @@ static void report_exchanges(struct admin *admin, struct call *call, json_t *arg
     call_return(call, listing_answer(admin, args, report_exchange));
 }
 
-static const struct listing_kind exchanges = {collect_exchanges, describe_exchange, "exchanges"};
+static enum member_source source_of(struct bytes member, bool as_text) {
+    static const char *const members[] = {"name",        "vhost",    "type",
+                                          "auto_delete", "internal", "policy"};
+    (void)as_text;
+    for (size_t i = 0; i < ARRAY_LEN(members); i++)
+        if (bytes_is(member, members[i]))
+            return MEMBER_OF_KEY;
+    return MEMBER_OF_ROW;
+}
+
+static void add_member(struct request *req, const struct listing_key *key, struct bytes member,
+                       struct figure figure, struct cells *cells) {
+    (void)req, (void)figure;
+    if (bytes_is(member, "name"))
+        cells_add_text(cells, key->name);
+    else if (bytes_is(member, "vhost"))
+        cells_add_text(cells, key->vhost);
+    else if (bytes_is(member, "type"))
+        cells_add_text(cells, bytes_of(exchange_type_name(key->number)));
+    else if (bytes_is(member, "auto_delete"))
+        cells_add_flag(cells, member, key->id & KEY_AUTO_DELETE);
+    else if (bytes_is(member, "internal"))
+        cells_add_flag(cells, member, key->id & KEY_INTERNAL);
+    else if (key->data.len > 0)
+        cells_add_text(cells, key->data);
+}
+
+static const struct listing_shortcuts shortcuts = {.source_of = source_of, .add = add_member};
+static const struct listing_kind exchanges = {collect_exchanges, describe_exchange, "exchanges",
+                                              &shortcuts};
 
 static void list_exchanges(struct request *req) {
     listing_reply(req, &exchanges, NULL);

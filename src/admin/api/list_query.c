@@ -1,8 +1,8 @@
 #include "admin/api/list_query.h"
 
-#include "admin/api/columns.h"
-#include "admin/http/text.h"
-#include "admin/json.h"
+#include "admin/api/cells.h"
+#include "base/cursor.h"
+#include "base/numbers.h"
 #include "base/pattern.h"
 
 #include <stdlib.h>
@@ -55,131 +55,133 @@ bool list_query_filters_rows(const struct list_query *query) {
     return query->name != NULL && query->name_in != NULL && strcmp(query->name_in, "name") != 0;
 }
 
-/* A table is read as its names and values, and a flag that is set as its name. */
-static void add_texts(json_t *texts, struct bytes name, json_t *value) {
-    if (json_is_string(value))
-        json_array_append_new(texts, json_copy(value));
-    else if (json_is_integer(value))
-        json_array_append_new(texts,
-                              json_sprintf("%" JSON_INTEGER_FORMAT, json_integer_value(value)));
-    else if (json_is_true(value))
-        json_array_append_new(texts, json_from_bytes(name));
-    for (size_t i = 0; i < json_array_size(value); i++)
-        add_texts(texts, name, json_array_get(value, i));
-    const char *key;
-    json_t *member;
-    json_object_foreach(value, key, member) {
-        json_array_append_new(texts, json_string(key));
-        add_texts(texts, bytes_of("true"), member);
-    }
-}
-
-json_t *list_query_texts(const struct list_query *query, json_t *row) {
-    json_t *texts = json_array();
-    for (struct bytes rest = bytes_of(query->name_in); rest.len > 0;) {
-        struct bytes path = text_take_until(&rest, ',');
-        add_texts(texts, path, columns_find(path, row));
-    }
-    return texts;
-}
-
-/* A member that the row lacks is left out, so the next one takes its place. */
-json_t *list_query_order(const struct list_query *query, json_t *row) {
-    json_t *order = json_array();
-    for (struct bytes rest = bytes_of(query->sort); rest.len > 0;) {
-        struct bytes path = text_take_until(&rest, ',');
-        json_t *value = columns_find(path, row);
-        if (json_is_object(value) || json_is_array(value))
-            add_texts(order, path, value);
-        else if (value != NULL)
-            json_array_append_new(order, json_copy(value));
-    }
-    return order;
-}
-
 /* As in RabbitMQ, both kinds of filter ignore case. */
-static struct pattern *compile_filter(const struct list_query *query, struct error *err) {
-    struct buffer source = {0};
-    write_bytes(&source, bytes_of("(?i)"));
-    for (const char *c = query->name; *c != '\0'; c++) {
-        if (query->use_regex)
-            write_u8(&source, (uint8_t)*c);
-        else
-            buffer_printf(&source, "\\x%02x", (uint8_t)*c);
-    }
-    struct pattern *pattern = pattern_compile(buffer_bytes(&source), err);
-    buffer_free(&source);
+struct filter {
+    struct bytes text;
+    struct pattern *pattern; /* or NULL */
+    struct pattern_budget budget;
+};
+
+static struct pattern *compile_ignoring_case(const char *expression, struct error *err) {
+    char *source = memory_printf("(?i)%s", expression);
+    struct pattern *pattern = pattern_compile(bytes_of(source), err);
+    free(source);
     return pattern;
 }
 
-static bool entry_matches(struct pattern *pattern, const struct list_entry *entry,
-                          struct pattern_budget *budget) {
-    for (size_t i = 0; i < json_array_size(entry->texts); i++)
-        if (pattern_matches_within(pattern, json_bytes(json_array_get(entry->texts, i)), budget))
+static uint8_t lower_case(uint8_t c) {
+    return c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : c;
+}
+
+static bool contains(struct bytes text, struct bytes part) {
+    for (size_t start = 0; start + part.len <= text.len; start++) {
+        size_t same = 0;
+        while (same < part.len &&
+               lower_case(text.data[start + same]) == lower_case(part.data[same]))
+            same++;
+        if (same == part.len)
             return true;
-    return entry->texts == NULL && pattern_matches_within(pattern, entry->key.name, budget);
+    }
+    return false;
+}
+
+static bool matches(struct filter *filter, struct bytes text) {
+    return filter->pattern != NULL ? pattern_matches_within(filter->pattern, text, &filter->budget)
+                                   : contains(text, filter->text);
+}
+
+static bool matches_any(struct filter *filter, struct bytes texts) {
+    for (struct cursor in = cursor_over(texts); cursor_has_more(&in);)
+        if (matches(filter, cells_next_text(&in)))
+            return true;
+    return false;
 }
 
 bool list_query_filter(const struct list_query *query, struct list_entry *entries, size_t *count,
                        struct error *err) {
     if (query->name == NULL)
         return true;
-    struct pattern *pattern = compile_filter(query, err);
-    if (pattern == NULL)
+    struct filter filter = {bytes_of(query->name), .budget = pattern_budget_for_names()};
+    if (query->use_regex && (filter.pattern = compile_ignoring_case(query->name, err)) == NULL)
         return false;
-    struct pattern_budget budget = pattern_budget_for_names();
+    bool by_cells = list_query_filters_rows(query);
     size_t kept = 0;
     for (size_t i = 0; i < *count; i++) {
-        bool matches = entry_matches(pattern, &entries[i], &budget);
-        json_decref(entries[i].texts);
-        entries[i].texts = NULL;
-        if (matches)
-            entries[kept++] = entries[i];
+        if (by_cells ? matches_any(&filter, entries[i].cells)
+                     : matches(&filter, entries[i].key.name)) {
+            entries[kept] = entries[i];
+            entries[kept++].cells = (struct bytes){0};
+        }
     }
     *count = kept;
-    pattern_free(&pattern);
-    return pattern_budget_check(&budget, err);
+    pattern_free(&filter.pattern);
+    return pattern_budget_check(&filter.budget, err);
 }
 
-static int rank(const json_t *value) {
-    if (json_is_string(value))
-        return 4;
-    if (json_is_number(value))
-        return 3;
-    return json_is_true(value) ? 2 : json_is_false(value);
-}
-
-static int compare_values(const json_t *a, const json_t *b) {
-    if (rank(a) != rank(b))
-        return rank(a) - rank(b);
-    if (json_is_string(a))
-        return bytes_compare(json_bytes(a), json_bytes(b));
-    double x = json_number_value(a), y = json_number_value(b);
-    return (x > y) - (x < y);
-}
-
-static int compare_orders(const json_t *a, const json_t *b) {
-    int order = 0;
-    for (size_t i = 0; order == 0 && (i < json_array_size(a) || i < json_array_size(b)); i++)
-        order = compare_values(json_array_get(a, i), json_array_get(b, i));
-    return order;
-}
+struct sorting {
+    bool by_name, reverse;
+    uint64_t random;
+};
 
 static int compare_entries(const void *left, const void *right, void *ctx) {
     const struct list_entry *a = left, *b = right;
-    const struct list_query *query = ctx;
-    int order = sorts_by(query, "name") ? bytes_compare(a->key.name, b->key.name)
-                                        : compare_orders(a->order, b->order);
-    if (order == 0)
+    const struct sorting *sorting = ctx;
+    int order = sorting->by_name ? bytes_compare(a->key.name, b->key.name)
+                                 : cells_compare(a->cells, b->cells);
+    if (order == 0 && a->key.vhost.data != b->key.vhost.data)
         order = bytes_compare(a->key.vhost, b->key.vhost);
     if (order == 0)
         order = bytes_compare(a->key.name, b->key.name);
     if (order == 0)
         order = (a->position > b->position) - (a->position < b->position);
-    return query->reverse ? -order : order;
+    return sorting->reverse ? -order : order;
 }
 
-void list_query_sort(const struct list_query *query, struct list_entry *entries, size_t count) {
-    if (count > 1)
-        qsort_r(entries, count, sizeof *entries, compare_entries, (void *)query);
+static void swap(struct list_entry *a, struct list_entry *b) {
+    struct list_entry was = *a;
+    *a = *b;
+    *b = was;
+}
+
+/* Returns where a random one of those entries belongs, with all lower ones before it. */
+static size_t partition(struct sorting *sorting, struct list_entry *entries, size_t first,
+                        size_t end) {
+    sorting->random = sorting->random * 6364136223846793005U + 1;
+    struct list_entry *pivot = &entries[first];
+    swap(pivot, &entries[first + (sorting->random >> 32) % (end - first)]);
+    size_t low = first + 1, high = end - 1;
+    for (;; swap(&entries[low++], &entries[high--])) {
+        while (low <= high && compare_entries(&entries[low], pivot, sorting) < 0)
+            low++;
+        while (low <= high && compare_entries(&entries[high], pivot, sorting) > 0)
+            high--;
+        if (low > high)
+            break;
+    }
+    swap(pivot, &entries[high]);
+    return high;
+}
+
+/* Quickselect: afterwards the entries before `place` are the lowest of those from `first` to `end`.
+ */
+static void split_at(struct sorting *sorting, struct list_entry *entries, size_t first, size_t end,
+                     size_t place) {
+    while (first < place && place < end) {
+        size_t pivot = partition(sorting, entries, first, end);
+        if (pivot < place)
+            first = pivot + 1;
+        else
+            end = pivot;
+    }
+}
+
+void list_query_sort(const struct list_query *query, struct list_entry *entries, size_t count,
+                     uint64_t seed) {
+    struct sorting sorting = {sorts_by(query, "name"), query->reverse, seed};
+    size_t first = query->page > 0 ? min_u64((query->page - 1) * query->page_size, count) : 0;
+    size_t end = query->page > 0 ? min_u64(first + query->page_size, count) : count;
+    split_at(&sorting, entries, 0, count, end);
+    split_at(&sorting, entries, 0, end, first);
+    if (end - first > 1)
+        qsort_r(entries + first, end - first, sizeof *entries, compare_entries, &sorting);
 }

@@ -10,11 +10,9 @@ struct list_query {
     uint64_t page, page_size; /* page 0 asks for a plain array of everything */
 };
 
-/* A key with the values that it is filtered and sorted by. Each array is NULL if the key
- * suffices. */
 struct list_entry {
     struct listing_key key;
-    json_t *texts, *order;
+    struct bytes cells; /* to filter by, and later to sort by; empty if the key suffices */
     size_t position;
 };
 
@@ -24,12 +22,9 @@ bool list_query_read(struct list_query *query, const struct request *req, struct
 bool list_query_filters_rows(const struct list_query *query);
 bool list_query_sorts_rows(const struct list_query *query);
 
-/* The values of a row to filter by, and to sort by, as a new array that shares nothing with the
- * row. */
-json_t *list_query_texts(const struct list_query *query, json_t *row);
-json_t *list_query_order(const struct list_query *query, json_t *row);
-
-/* Any thread may call these two. The first lowers *count, and frees the entries' texts. */
+/* Any thread may call these two. The first lowers *count, and empties the entries' cells. The
+ * second puts in order only the page that was asked for; `seed` should be random. */
 bool list_query_filter(const struct list_query *query, struct list_entry *entries, size_t *count,
                        struct error *err);
-void list_query_sort(const struct list_query *query, struct list_entry *entries, size_t count);
+void list_query_sort(const struct list_query *query, struct list_entry *entries, size_t count,
+                     uint64_t seed);

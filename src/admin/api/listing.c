@@ -1,17 +1,26 @@
 #include "admin/api/listing.h"
 
+#include "admin/api/cells.h"
 #include "admin/api/columns.h"
+#include "admin/api/figures.h"
 #include "admin/api/list_query.h"
 #include "admin/api/traffic.h"
+#include "admin/http/text.h"
 #include "admin/json.h"
 #include "admin/remote.h"
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "os/os.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { ROWS_PER_SLICE = 32, ENTRIES_SORTED_ON_LOOP = 1000, TEXT_BLOCK_BYTES = 32 * 1024 };
+enum {
+    ROWS_PER_SLICE = 32,
+    SHORTCUTS_PER_SLICE = 2048,
+    ENTRIES_SORTED_ON_LOOP = 1000,
+    TEXT_BLOCK_BYTES = 32 * 1024
+};
 
 struct listing {
     struct request *req;
@@ -31,6 +40,10 @@ struct listing {
     void (*slice_done)(struct listing *listing);
     void (*pass_done)(struct listing *listing);
 
+    struct cells cells;
+    struct bytes measured; /* the member of `columns` that the nodes are asked for, if any */
+    uint64_t seed;
+
     bool failed;
     struct error err;
 
@@ -40,10 +53,6 @@ struct listing {
 
 static void free_listing(void *ctx) {
     struct listing *listing = ctx;
-    for (size_t i = 0; i < listing->count; i++) {
-        json_decref(listing->entries[i].texts);
-        json_decref(listing->entries[i].order);
-    }
     free(listing->entries);
     json_decref(listing->fetched);
 }
@@ -51,7 +60,8 @@ static void free_listing(void *ctx) {
 static struct listing *new_listing(struct request *req, const struct listing_kind *kind,
                                    void *ctx) {
     struct listing *listing = request_alloc(req, sizeof *listing);
-    *listing = (struct listing){.req = req, .kind = kind, .ctx = ctx};
+    *listing =
+        (struct listing){.req = req, .kind = kind, .ctx = ctx, .cells.out = request_buffer(req)};
     request_on_end(req, free_listing, listing);
     return listing;
 }
@@ -70,7 +80,9 @@ static struct bytes keep(struct listing *listing, struct bytes text) {
 }
 
 void listing_add(struct listing *listing, struct listing_key key) {
-    key.vhost = keep(listing, key.vhost);
+    struct bytes last_vhost =
+        listing->count > 0 ? listing->entries[listing->count - 1].key.vhost : bytes_of("");
+    key.vhost = bytes_equal(key.vhost, last_vhost) ? last_vhost : keep(listing, key.vhost);
     key.name = keep(listing, key.name);
     key.data = keep(listing, key.data);
     listing->entries = array_reserve(listing->entries, &listing->capacity, listing->count + 1,
@@ -220,10 +232,11 @@ static void send_rows(struct request *req, void *ctx) {
 
 static void sort_entries(void *ctx) {
     struct listing *listing = ctx;
-    list_query_sort(&listing->query, listing->entries, listing->count);
+    list_query_sort(&listing->query, listing->entries, listing->count, listing->seed);
 }
 
 static void sort_and_send(struct listing *listing) {
+    listing->seed = os_random_u64(request_node(listing->req)->os);
     if (listing->count > ENTRIES_SORTED_ON_LOOP) {
         request_work(listing->req, sort_entries, send_rows, listing);
     } else {
@@ -252,9 +265,83 @@ static void start_pass(struct listing *listing, const char *columns,
     describe_slice(listing->req, listing);
 }
 
-static void keep_order(struct listing *listing, struct list_entry *entry, json_t *row) {
-    entry->order = list_query_order(&listing->query, row);
+static void keep_cells(struct listing *listing, struct list_entry *entry) {
+    entry->cells = keep(listing, buffer_bytes(listing->cells.out));
+    listing->cells.out->len = 0;
+}
+
+static void take_cells_of_row(struct listing *listing, struct list_entry *entry, json_t *row) {
+    for (struct bytes rest = bytes_of(listing->columns); rest.len > 0;) {
+        struct bytes member = text_take_until(&rest, ',');
+        cells_add_json(&listing->cells, member, columns_find(member, row));
+    }
+    keep_cells(listing, entry);
     json_decref(row);
+}
+
+/* Whether every member has a shortcut, and at most one needs the nodes. */
+static bool find_shortcuts(struct listing *listing) {
+    const struct listing_shortcuts *shortcuts = listing->kind->shortcuts;
+    listing->measured = (struct bytes){0};
+    for (struct bytes rest = bytes_of(listing->columns); shortcuts != NULL && rest.len > 0;) {
+        struct bytes member = text_take_until(&rest, ',');
+        enum member_source source = shortcuts->source_of(member, listing->cells.are_texts);
+        if (source == MEMBER_OF_ROW || (source == MEMBER_MEASURED && listing->measured.len > 0))
+            return false;
+        if (source == MEMBER_MEASURED)
+            listing->measured = member;
+    }
+    return shortcuts != NULL;
+}
+
+static size_t shortcut_slice_size(const struct listing *listing) {
+    return min_u64(listing->count - listing->next, SHORTCUTS_PER_SLICE);
+}
+
+static void start_shortcut_slice(struct request *req, void *ctx);
+
+static void finish_shortcut_slice(struct request *req, void *ctx, json_t *answers) {
+    struct listing *listing = ctx;
+    struct figure figures[SHORTCUTS_PER_SLICE] = {0};
+    size_t count = shortcut_slice_size(listing);
+    figures_sum(answers, figures, count);
+    struct bytes members = bytes_of(listing->columns);
+    for (size_t i = 0; i < count; i++) {
+        struct list_entry *entry = &listing->entries[listing->next++];
+        for (struct bytes rest = members; rest.len > 0;)
+            listing->kind->shortcuts->add(req, &entry->key, text_take_until(&rest, ','), figures[i],
+                                          &listing->cells);
+        keep_cells(listing, entry);
+    }
+    if (listing->next < listing->count)
+        request_later(req, start_shortcut_slice, listing);
+    else
+        listing->pass_done(listing);
+}
+
+static void start_shortcut_slice(struct request *req, void *ctx) {
+    struct listing *listing = ctx;
+    size_t count = shortcut_slice_size(listing);
+    if (listing->measured.len == 0 || count == 0)
+        finish_shortcut_slice(req, listing, NULL);
+    else
+        remote_gather(req, listing->kind->shortcuts->procedure,
+                      figures_ask(listing->entries + listing->next, count, listing->measured),
+                      finish_shortcut_slice, listing);
+}
+
+/* Gives every entry the cells of these members. */
+static void collect_cells(struct listing *listing, const char *members, bool as_texts,
+                          void (*done)(struct listing *)) {
+    listing->columns = members;
+    listing->cells.are_texts = as_texts;
+    if (!find_shortcuts(listing)) {
+        start_pass(listing, members, take_cells_of_row, done);
+        return;
+    }
+    listing->next = 0;
+    listing->pass_done = done;
+    start_shortcut_slice(listing->req, listing);
 }
 
 static void order_entries(struct request *req, void *ctx) {
@@ -262,14 +349,9 @@ static void order_entries(struct request *req, void *ctx) {
     if (listing->failed)
         reply_failure(req, &listing->err);
     else if (list_query_sorts_rows(&listing->query))
-        start_pass(listing, listing->query.sort, keep_order, sort_and_send);
+        collect_cells(listing, listing->query.sort, false, sort_and_send);
     else
         sort_and_send(listing);
-}
-
-static void keep_texts(struct listing *listing, struct list_entry *entry, json_t *row) {
-    entry->texts = list_query_texts(&listing->query, row);
-    json_decref(row);
 }
 
 static void filter_entries(void *ctx) {
@@ -297,7 +379,7 @@ void listing_collected(struct listing *listing) {
         listing->fetched = json_array();
         start_pass(listing, NULL, keep_row, all_fetched);
     } else if (list_query_filters_rows(&listing->query)) {
-        start_pass(listing, listing->query.name_in, keep_texts, filter_and_order);
+        collect_cells(listing, listing->query.name_in, true, filter_and_order);
     } else if (listing->query.name != NULL) {
         filter_and_order(listing);
     } else {

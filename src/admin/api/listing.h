@@ -15,6 +15,27 @@ struct listing_key {
     uint32_t node, number;
 };
 
+/* A row takes microseconds to make, and a filter or an order needs a few members of every row. */
+enum member_source {
+    MEMBER_OF_ROW, /* there is no shortcut */
+    MEMBER_OF_KEY,
+    MEMBER_MEASURED, /* it needs the sum of what the nodes answer: see figures.h */
+};
+
+struct figure {
+    bool is_known;
+    uint64_t value;
+};
+
+struct cells;
+
+struct listing_shortcuts {
+    enum member_source (*source_of)(struct bytes member, bool as_text);
+    void (*add)(struct request *req, const struct listing_key *key, struct bytes member,
+                struct figure figure, struct cells *cells);
+    const char *procedure; /* that measures */
+};
+
 struct listing_kind {
     /* Adds keys and then, at once or in a later turn, calls listing_collected. */
     void (*collect)(struct request *req, struct listing *listing, void *ctx);
@@ -26,6 +47,8 @@ struct listing_kind {
      * answers are added up and merged into the row, or are the row if there is no `describe`. Only
      * the first answer with a "state" counts, since a deposed leader may answer too. */
     const char *procedure;
+
+    const struct listing_shortcuts *shortcuts; /* optional */
 };
 
 void listing_reply(struct request *req, const struct listing_kind *kind, void *ctx);

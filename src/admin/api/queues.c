@@ -4,6 +4,7 @@
 #include "admin/api/clients.h"
 #include "admin/api/flow_reports.h"
 #include "admin/api/listing.h"
+#include "admin/api/queue_shortcuts.h"
 #include "admin/modules.h"
 #include "admin/queue_walk.h"
 #include "admin/remote.h"
@@ -17,13 +18,9 @@
 #include "os/os.h"
 #include "queue/settings/settings.h"
 
-static struct listing_key key_of(const struct queue_def *queue) {
-    return (struct listing_key){.vhost = queue->vhost->name, .name = queue->name, .id = queue->id};
-}
-
 static void add_queue(void *listing, const struct queue_def *queue, size_t vhost) {
     (void)vhost;
-    listing_add(listing, key_of(queue));
+    listing_add(listing, queue_listing_key(queue));
 }
 
 static void all_added(struct request *req, void *listing) {
@@ -44,7 +41,7 @@ static json_t *node_name_json(const struct admin_options *node, uint32_t id) {
 static void set_placement(json_t *row, const struct admin_options *node,
                           const struct queue_def *queue) {
     json_object_set_new(row, "node", node_name_json(node, queue->home));
-    json_object_set_new(row, "state", json_string("down"));
+    json_object_set_new(row, "state", json_string(queue_state_unanswered(node, queue)));
     if (!queue_traits(queue)->is_replicated)
         return;
     json_t *members = json_array(), *online = json_array();
@@ -53,11 +50,6 @@ static void set_placement(json_t *row, const struct admin_options *node,
         if (peers_is_up(node->peers, queue->members.nodes[i]))
             json_array_append(online, json_array_get(members, i));
     }
-    if (json_array_size(online) > 0)
-        json_object_set_new(row, "state",
-                            json_string(json_array_size(online) > queue->members.count / 2U
-                                            ? "electing"
-                                            : "minority"));
     json_object_update_new(row,
                            json_pack("{so so sn}", "members", members, "online", online, "leader"));
 }
@@ -198,7 +190,8 @@ static void report_queues(struct admin *admin, struct call *call, json_t *args) 
     call_return(call, listing_answer(admin, args, report_queue));
 }
 
-static const struct listing_kind queues = {collect_queues, describe_queue, "queues"};
+static const struct listing_kind queues = {collect_queues, describe_queue, "queues",
+                                           &queue_shortcuts};
 
 static void list_queues(struct request *req) {
     listing_reply(req, &queues, NULL);
@@ -260,7 +253,7 @@ static void finish_queue(struct request *req, json_t *row) {
 static void get_queue(struct request *req) {
     const struct queue_def *queue = request_queue(req);
     if (queue != NULL)
-        listing_reply_one(req, &queues, key_of(queue), finish_queue);
+        listing_reply_one(req, &queues, queue_listing_key(queue), finish_queue);
 }
 
 static void put_queue(struct request *req) {
@@ -335,6 +328,7 @@ static const struct route routes[] = {
     {0},
 };
 
-static const struct procedure procedures[] = {{"queues", report_queues}, {0}};
+static const struct procedure procedures[] = {
+    {"queues", report_queues}, {"queue_figures", queue_shortcuts_measure}, {0}};
 
 const struct admin_module queues_module = {.routes = routes, .procedures = procedures};

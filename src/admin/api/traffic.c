@@ -216,6 +216,33 @@ json_t *traffic_of_flow(const struct flow_facts *flow) {
     return stats;
 }
 
+struct traffic_figure traffic_find_figure(struct bytes member, enum traffic_subject subject) {
+    const struct bytes prefix = BYTES("message_stats.");
+    struct bytes rest =
+        bytes_starts_with(member, prefix) ? bytes_skip(member, prefix.len) : (struct bytes){0};
+    for (const struct statistic *s = statistics; s->name != NULL; s++) {
+        if (!(s->subjects & subject) || !bytes_starts_with(rest, bytes_of(s->name)))
+            continue;
+        struct bytes ending = bytes_skip(rest, strlen(s->name));
+        if (ending.len == 0 || bytes_is(ending, "_details.rate"))
+            return (struct traffic_figure){s->counters, ending.len > 0};
+    }
+    return (struct traffic_figure){0};
+}
+
+bool traffic_measure(struct traffic_figure figure, const struct loop *loop,
+                     const struct meter *meter, uint64_t *value) {
+    if (meter == NULL || !has_traffic(meter))
+        return false;
+    double sum = 0;
+    for (unsigned counter = 0; counter < COUNTER_KINDS; counter++)
+        if (figure.counters & (1U << counter))
+            sum += figure.is_rate ? 100 * meter_rate(meter, loop, counter)
+                                  : (double)meter->counts[counter];
+    *value = (uint64_t)round(sum);
+    return true;
+}
+
 void traffic_set_pace(json_t *object, const char *name, struct pace pace, const struct loop *loop) {
     set_with_rate(object, name, pace.total, rate_json(pace_rate(pace, loop->now_ms)));
 }

@@ -60,3 +60,13 @@ void traffic_set_pace(json_t *object, const char *name, struct pace pace, const 
 /* Adds `share` to `sum` and returns the result. It takes the reference to `sum`, which may be NULL.
  * Where values are not counts, the first one stays. Null adds nothing. */
 json_t *traffic_add(json_t *sum, json_t *share);
+
+/* A count or a rate of message_stats, by its path in a row. `counters` is 0 if it is neither. */
+struct traffic_figure {
+    unsigned counters;
+    bool is_rate;
+};
+struct traffic_figure traffic_find_figure(struct bytes member, enum traffic_subject subject);
+/* False where traffic_set_stats would set nothing. A rate is in hundredths. */
+bool traffic_measure(struct traffic_figure figure, const struct loop *loop,
+                     const struct meter *meter, uint64_t *value);

@@ -79,7 +79,7 @@ static void report_vhosts(struct admin *admin, struct call *call, json_t *args) 
     queue_totals_count(req, report->names, true, vhosts_counted, report);
 }
 
-static const struct listing_kind vhosts = {collect_vhosts, describe_vhost, "vhosts"};
+static const struct listing_kind vhosts = {collect_vhosts, describe_vhost, .procedure = "vhosts"};
 
 static void list_vhosts(struct request *req) {
     listing_reply(req, &vhosts, NULL);
