@@ -42,6 +42,17 @@ def accepts(port: int) -> bool:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def fetch(method: str, url: str, body: bytes | None, timeout_seconds: int) -> bytes:
+    headers = {"Authorization": "Basic " + base64.b64encode(b"guest:guest").decode(),
+               "Content-Type": "application/json"}
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with opener.open(urllib.request.Request(url, body, headers, method=method), timeout=timeout_seconds) as answer:
+            return bytes(answer.read())
+    except OSError as error:
+        raise BenchError(f"{method} {url}: {error}") from None
+
+
 def free_ports(count: int) -> list[int]:
     """Below the kernel's ephemeral range, so that no client takes one while its node is down."""
     ports: list[int] = []
@@ -134,6 +145,13 @@ class Broker(ABC):
         """To the first node."""
         os.kill(self._pid(self.nodes[0]), number)
 
+    def call(self, method: str, path: str, body: bytes | None = None, timeout_seconds: int = TIMEOUT_SECONDS) -> bytes:
+        """A route of the first node's API."""
+        return fetch(method, f"http://127.0.0.1:{self.nodes[0].http_port}/api/{path}", body, timeout_seconds)
+
+    def metrics(self) -> bytes:
+        return fetch("GET", f"http://127.0.0.1:{self.nodes[0].metrics_port}/metrics", None, TIMEOUT_SECONDS)
+
     def resident_mb(self) -> float:
         pages = int(Path(f"/proc/{self._pid(self.nodes[0])}/statm").read_text().split()[1])
         return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
@@ -169,13 +187,11 @@ class Broker(ABC):
         return node.tls_port if self.tls else node.amqp_port
 
     def _clustered(self) -> bool:
-        request = urllib.request.Request(f"http://127.0.0.1:{self.nodes[0].http_port}/api/nodes")
-        request.add_header("Authorization", "Basic " + base64.b64encode(b"guest:guest").decode())
         try:
-            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=10) as answer:
-                return sum(bool(node.get("running")) for node in json.load(answer)) == len(self.nodes)
-        except OSError:
+            nodes = json.loads(self.call("GET", "nodes", timeout_seconds=10))
+        except BenchError:
             return False
+        return sum(bool(node.get("running")) for node in nodes) == len(self.nodes)
 
     def _make_certificate(self) -> None:
         subprocess.run(["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost",

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import growth
+import interfaces
+import stalls
 from trial import Report, Trial
 
 RATE = "msg/s"
@@ -191,12 +193,20 @@ def footprint(name: str, measure: Callable[[Trial], list[float]], *figures: Figu
     return Row(name, "footprint", figures, measure)
 
 
-def scale(name: str, measure: Callable[[Trial], list[float]], *figures: Figure, nodes: int = 1) -> Row:
-    return Row(name, "scale", figures, measure, nodes, compared=False)
+def scale(name: str, measure: Callable[[Trial], list[float]], *figures: Figure, nodes: int = 1,
+          tls: bool = False) -> Row:
+    return Row(name, "scale", figures, measure, nodes, tls, compared=False)
 
 
 def growing(name: str, measure: Callable[[Trial], list[float]], *figures: Figure) -> Row:
     return Row(name, "growth", figures, measure, compared=False)
+
+
+def operating(name: str, queues: int, ctl_goal: float) -> Row:
+    return scale(name, interfaces.with_queues(queues),
+                 Figure(f"{queues:,} queues and bindings; the slowest page of a sorted or filtered listing", "s", 0.05),
+                 Figure("the overview", "s", 0.05), Figure("`/metrics`", "s", 0.1),
+                 Figure("`coneyctl list_queues`, all of them", "s", ctl_goal))
 
 
 STRAGGLERS_MB = 4 * 200 * 1024 / 1e6 + 32
@@ -273,6 +283,19 @@ ROWS = (
           Figure("while it drains a cold backlog", "s", 0.005),
           Figure("while 100 readers replay a cold stream", "s", 0.005),
           Figure("while a backlog is purged", "s", 0.005)),
+    scale("stalls", stalls.measure_stalls,
+          Figure("a light client's p99 during a `tx.commit` of 100,000 messages", "s", 0.005),
+          Figure("during an import of 100,000 queues and bindings, and the catalog's snapshot", "s", 0.005),
+          Figure("while they get a policy", "s", 0.005), Figure("while their vhost is deleted", "s", 0.005),
+          Figure("while 5,000 TLS clients connect at once", "s", 0.005), tls=True),
+    scale("stalls-replicated", stalls.measure_elections,
+          Figure("elections during the same work on three nodes", "elections", 0), nodes=3, tls=True),
+    operating("few-objects", 100, 0.05),
+    operating("many-objects", 100_000, 2),
+    scale("backlog-tools", interfaces.measure_backlog,
+          Figure("a queue's figures, with 10 million 100 B messages", "s", 0.05),
+          Figure("browsing 100 of them", "s", 0.05), Figure("a search through all", "s", 10),
+          Figure("a move of all", "s", 30)),
     growing("delayed", growth.measure_delayed,
             Figure("20,000 delayed messages of 2 KB, due at scattered times; bytes read, over their size", "×", 2)),
     growing("cold-backlogs", growth.measure_cold_backlogs,

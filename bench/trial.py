@@ -87,9 +87,25 @@ class Trial:
             finally:
                 generator.kill()
 
+    def run_during(self, flags: str, work: Callable[[], object]) -> Report:
+        """The report of a run that lasts as long as the work."""
+        command = [word for word in self._command(f"{flags} --warmup 0.2 --duration 900 --interval 900")
+                   if word != "--quiet"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as generator:
+            assert generator.stderr
+            try:
+                generator.stderr.readline()  # a line of progress ends the warm-up
+                work()
+                generator.terminate()
+                output, errors = generator.communicate()
+                return self._report(subprocess.CompletedProcess(command, generator.returncode, output, errors))
+            finally:
+                generator.kill()
+
     def ctl(self, *arguments: str) -> None:
         data = self.broker.nodes[0].home / "data"
-        subprocess.run([self.coneyctl, "--data-dir", data, "--quiet", *arguments], check=True)
+        subprocess.run([self.coneyctl, "--data-dir", data, "--quiet", *arguments], check=True,
+                       stdout=subprocess.DEVNULL)
 
     def _command(self, flags: str) -> list[str]:
         trust = ["--ca-file", str(self.broker.certificate)] if self.broker.tls else []
