@@ -142,7 +142,7 @@ task("a stream is browsed from its end, an offset or a time, and is no backlog o
   const reader = { consumerTag: "reader", arguments: { "x-stream-offset": "first" } };
   await op.amqp.consume("log", (message) => op.amqp.ack(message!), reader);
   await op.link("Overview").last().click();
-  await showsTexts(op.row("reader").getByRole("cell").last(), ["0"]);
+  await showsTexts(op.row("reader").locator("td.numeric").last(), ["0"]);
   await op.sees(/^0$/, page.getByRole("group", { name: "Unread" }));
   assert.equal(await page.getByText("Ready").count(), 0);
   await op.open(["queues"], { vhost: op.vhost });

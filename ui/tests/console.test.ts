@@ -1,4 +1,5 @@
 // One program, so that the tasks share a browser and a broker.
+import "./accounts";
 import "./admin";
 import "./browsing";
 import "./dialogs";

@@ -109,6 +109,27 @@ export interface Setting {
   policy?: string;
 }
 
+export interface ChannelDetails {
+  name: string;
+  user: string;
+  user_provided_name?: string;
+}
+
+/** The messages between two or three of these ends. The one that was asked about is left out. */
+export interface Flow {
+  channel_details?: ChannelDetails;
+  exchange?: Named;
+  queue?: Named;
+  stats: MessageStats;
+}
+
+/** How many messages have left a queue in one way. */
+export interface Departure {
+  reason: string;
+  outcome: "consumed" | "moved" | "dead_lettered" | "discarded";
+  count: number;
+}
+
 export interface Queue extends Named, Depths {
   type: string;
   state: string;
@@ -134,6 +155,13 @@ export interface Queue extends Named, Depths {
   first_offset?: number;
   last_offset?: number;
   message_stats?: MessageStats;
+  disk_bytes?: number;
+  messages_entered?: number;
+  messages_left?: Departure[];
+  messages_refused?: number;
+  incoming?: Flow[];
+  publishers?: Flow[];
+  deliveries?: Flow[];
   effective_settings?: Record<string, Setting>;
   consumer_details?: Consumer[];
 }
@@ -141,7 +169,7 @@ export interface Queue extends Named, Depths {
 export interface Consumer {
   consumer_tag: string;
   queue: Named;
-  channel_details: { name: string };
+  channel_details: ChannelDetails;
   ack_required: boolean;
   active: boolean;
   prefetch_count: number;
@@ -161,6 +189,8 @@ export interface Exchange extends Named {
   arguments: Fields;
   policy?: string;
   alternate_exchange?: string;
+  incoming?: Flow[];
+  outgoing?: Flow[];
   messages_delayed?: number;
   message_stats?: MessageStats;
 }
@@ -206,6 +236,8 @@ export interface Channel extends Named {
   prefetch_count: number;
   messages_unacknowledged: number;
   messages_unconfirmed: number;
+  publishes?: Flow[];
+  deliveries?: Flow[];
   message_stats?: MessageStats;
   consumer_details?: Consumer[];
 }
@@ -223,6 +255,11 @@ export interface Message {
   /** By the broker, so that it can be replayed. */
   dead_lettered?: boolean;
   delivery_count?: number;
+  return_count?: number;
+  state?: "ready" | "delayed" | "held" | "dead_letter";
+  /** Absent while it is on its way to or from a consumer. */
+  held_by?: { consumer_tag: string | null; channel_details: ChannelDetails | null };
+  held_for_ms?: number;
   /** In a stream. */
   offset?: number;
   enqueued_at?: number;

@@ -1,6 +1,8 @@
+import { account, api, hasTag, path } from "../api/client";
 import type { Consumer } from "../api/types";
-import { count } from "../lib/format";
+import { count, quoted } from "../lib/format";
 import { place } from "../lib/location";
+import { Action } from "./Action";
 import { codeColumn, stateColumn } from "./columns";
 import { Meter } from "./figures";
 import { ChannelLink, QueueLink } from "./links";
@@ -30,6 +32,20 @@ function held(consumer: Consumer) {
   );
 }
 
+function cancel({ queue, consumer_tag: tag, channel_details: channel }: Consumer) {
+  const url = path`queues/${queue.vhost}/${queue.name}/consumers/${tag}?channel=${channel.name}`;
+  const run = () => api.delete(url).then(() => `Cancelled consumer ${quoted(tag)}.`);
+  const isAllowed = hasTag("administrator") || channel.user === account.value?.name;
+  return (
+    isAllowed &&
+    queue.name !== "amq.rabbitmq.reply-to" && (
+      <Action label="Cancel consumer" title={`Cancel consumer ${quoted(tag)}?`} look="quiet" danger run={run}>
+        <p>It gets no more messages, and those that it holds go back to the queue. Its connection stays open.</p>
+      </Action>
+    )
+  );
+}
+
 const places = {
   queue: { title: "Channel", sort: "channel_details.name", cell: (c) => <ChannelLink name={c.channel_details.name} /> },
   channel: { title: "Queue", sort: "queue.name", cell: (consumer) => <QueueLink {...consumer.queue} /> },
@@ -48,6 +64,7 @@ export function Consumers({ of, consumers = [] }: { of: keyof typeof places; con
       { title: "Next offset", sort: "offset", numeric: true, minor: true, cell: ({ offset }) => offset },
       { title: "Behind by", sort: "offset_lag", numeric: true, cell: ({ offset_lag }) => count(offset_lag) },
     );
+  columns.push({ title: "", cell: cancel });
   const needsFilter = rows.length > SEEN_AT_A_GLANCE || place.value.query["consumers-name"];
   return (
     <LocalList

@@ -5,6 +5,7 @@ import { Card } from "../components/layout";
 import { Empty, Problem } from "../components/states";
 import { count, dateTime, plural } from "../lib/format";
 import { place, setQuery } from "../lib/location";
+import { Disposals } from "./Disposals";
 import { MessageList } from "./MessageList";
 import { isFiltered, matchOf, Search } from "./Search";
 import { Move, Replay } from "./transfers";
@@ -24,13 +25,10 @@ function hasPriorities(queue: Queue | undefined, messages: Message[]): boolean {
   return queue?.type === "classic" && Number(queue.arguments["x-max-priority"]) > 0;
 }
 
+const isMovable = ({ state }: Message) => state === "ready" || state === "delayed";
+
 function Nothing({ filtered, isFirstPage, isStream }: Record<"filtered" | "isFirstPage" | "isStream", boolean>) {
-  const hint = [
-    filtered && "Searches are case-sensitive.",
-    !isStream && "Messages that a consumer holds are not shown.",
-  ]
-    .filter(Boolean)
-    .join(" ");
+  const hint = filtered && "Searches are case-sensitive.";
   if (isFirstPage)
     return (
       <Empty title={filtered ? "No message matches" : isStream ? "The stream is empty" : "No messages are waiting"}>
@@ -86,6 +84,13 @@ export function Browser({ title, vhost, url, queue }: Props) {
       </>
     );
 
+  const actionsOn = (message: Message) => (
+    <>
+      {isMovable(message) && transfers([message], "this message", { ids: [message.id!] })}
+      <Disposals queue={queue!} message={message} />
+    </>
+  );
+
   const byPriority = hasPriorities(queue, messages);
   const order = byPriority ? "In the order stored. Consumers get higher priorities first." : "Oldest first.";
   return (
@@ -102,7 +107,7 @@ export function Browser({ title, vhost, url, queue }: Props) {
         showPriority={byPriority}
         loadWhole={(message) => wholeMessage(url, message)}
         onReading={setReading}
-        actions={source && ((message) => transfers([message], "this message", { ids: [message.id!] }))}
+        actions={queue && !isStream ? actionsOn : undefined}
       />
       {messages.length === 0 && !searching && !error && (
         <Nothing filtered={filtered} isStream={isStream} isFirstPage={!since && (!position || position === "end")} />

@@ -3,8 +3,8 @@ import { useEffect, useState } from "preact/hooks";
 import type { Message } from "../api/types";
 import { Badge, Facts, FieldList } from "../components/figures";
 import { Icon } from "../components/Icon";
-import { ExchangeLink } from "../components/links";
-import { bytes, dateTime, nameText } from "../lib/format";
+import { ChannelLink, ExchangeLink } from "../components/links";
+import { bytes, dateTime, duration, nameText, quoted } from "../lib/format";
 import { Body, isBinary } from "./Body";
 import { Deaths, deathsOf } from "./Deaths";
 
@@ -18,6 +18,17 @@ interface Props {
   showPriority?: boolean;
 }
 
+function holderOf({ held_by: holder }: Message) {
+  if (!holder?.channel_details) return holder && "a move, or a request to the HTTP API";
+  const { name, user } = holder.channel_details;
+  return (
+    <>
+      {holder.consumer_tag === null ? "a get" : `consumer ${quoted(holder.consumer_tag)}`} of {nameText(user)} on{" "}
+      <ChannelLink name={name} />
+    </>
+  );
+}
+
 function Detail({ vhost, message, actions, loadWhole }: Props & { message: Message }) {
   const { headers = {}, ...properties } = message.properties;
   const deaths = deathsOf(message);
@@ -29,6 +40,9 @@ function Detail({ vhost, message, actions, loadWhole }: Props & { message: Messa
     Enqueued: message.enqueued_at ? dateTime(message.enqueued_at) : null,
     Due: message.due_at ? dateTime(message.due_at) : null,
     "Delivery count": message.delivery_count || null,
+    Returns: message.return_count || null,
+    "Held by": holderOf(message),
+    "Held for": message.held_by && duration(message.held_for_ms),
   };
   return (
     <div class="message-detail">
@@ -70,6 +84,8 @@ function Item({ open, toggle, ...props }: Props & { message: Message; open: bool
         {showPriority && priority !== undefined && <Badge>priority {String(priority)}</Badge>}
         {message.redelivered && <Badge>redelivered</Badge>}
         {message.due_at != null && <Badge tone="info">delayed</Badge>}
+        {message.state === "held" && <Badge tone="warning">held</Badge>}
+        {message.state === "dead_letter" && <Badge tone="warning">waits to be dead-lettered</Badge>}
         <span class="muted size">{bytes(message.payload_bytes)}</span>
       </button>
       {open && <Detail {...props} />}

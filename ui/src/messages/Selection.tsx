@@ -14,7 +14,12 @@ function MatchCount({ url, match }: { url: string; match: Match }) {
   useEffect(() => {
     let wanted = true;
     async function tally() {
-      for await (const { messages, scanned, searching, next_position } of browse(url, { match }, MOST_COUNTED, 0)) {
+      for await (const { messages, scanned, searching, next_position } of browse(
+        url,
+        { match, held: false },
+        MOST_COUNTED,
+        0,
+      )) {
         if (!wanted) return;
         const found = `${plural(messages.length, "message")} ${messages.length === 1 ? "matches" : "match"}`;
         if (searching) setText(`So far ${found}, of ${count(scanned)} looked at…`);

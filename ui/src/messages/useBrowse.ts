@@ -20,6 +20,8 @@ export interface Request {
   match: Match;
   position?: string;
   since?: number;
+  /** False leaves out what a move cannot take. */
+  held?: boolean;
 }
 
 /** The broker searches for a second at a time, so this asks until it has `wanted` messages. It yields the sum so far. */
@@ -41,7 +43,7 @@ export async function* browse(url: string, request: Request, wanted: number, tru
 
 export async function wholeMessage(url: string, { id }: Message): Promise<Message> {
   for await (const { messages } of browse(url, { match: { ids: [id!] } }, 1)) if (messages[0]) return messages[0];
-  throw new Error("The message has left the queue, or a consumer holds it.");
+  throw new Error("The message has left the queue.");
 }
 
 interface Browsing extends Answer {

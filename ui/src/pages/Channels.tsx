@@ -4,6 +4,7 @@ import { useResource } from "../api/useResource";
 import { byName, countColumn, rateColumn, stateColumn, textColumn } from "../components/columns";
 import { Consumers } from "../components/Consumers";
 import { Flags, Stat, State, Stats } from "../components/figures";
+import { Flows } from "../components/Flows";
 import { RateChart, WITH_HISTORY } from "../components/history";
 import { Page } from "../components/layout";
 import { ChannelLink } from "../components/links";
@@ -82,6 +83,8 @@ export function ChannelPage({ name }: { name: string }) {
             </Stats>
             <RateChart stats={channel.message_stats} />
             <Consumers of="channel" consumers={channel.consumer_details} />
+            <Flows title="Publishes" flows={channel.publishes} />
+            <Flows title="Deliveries" flows={channel.deliveries} />
           </>
         )}
       </Loaded>

@@ -8,6 +8,7 @@ import { byName, rateColumn } from "../components/columns";
 import { Dependants, SourcesOf } from "../components/consequences";
 import { Check, Choice, Input, Pairs, type Entries } from "../components/fields";
 import { Badge, FieldList, Flags } from "../components/figures";
+import { Flows } from "../components/Flows";
 import { RateChart, WITH_HISTORY } from "../components/history";
 import { Card, Page, Tabs } from "../components/layout";
 import { ExchangeLink, exchangeView, explainHref, QueueLink } from "../components/links";
@@ -137,6 +138,8 @@ function Summary({ exchange, url }: { exchange: Exchange; url: string }) {
           </Card>
         )}
       </div>
+      <Flows title="Publishers" flows={exchange.incoming} />
+      <Flows title="Routed to" flows={exchange.outgoing} />
       <Feeders url={`${url}/feeders`} />
       {exchange.name === "" ? (
         <Card title="Bindings">

@@ -10,7 +10,7 @@ import { PagedList } from "../components/PagedList";
 import { Empty } from "../components/states";
 import type { Column } from "../components/Table";
 import { useListPath, vhostColumn, VhostField, VhostFilter } from "../components/vhosts";
-import { count, quoted } from "../lib/format";
+import { bytes, count, quoted } from "../lib/format";
 import { navigate } from "../lib/location";
 import { queueArguments } from "./settingNames";
 
@@ -61,6 +61,7 @@ const columns: Column<Queue>[] = [
   { ...countColumn("Ready", "messages_ready"), cell: ready },
   { ...countColumn("Unacked", "messages_unacknowledged", true), cell: unacked },
   countColumn("Consumers", "consumers", true),
+  { ...countColumn("Disk", "disk_bytes", true), cell: (queue) => bytes(queue.disk_bytes) },
   rateColumn("In", "publish"),
   rateColumn("Out", "deliver_get"),
 ];

@@ -15,6 +15,7 @@ const shared = [
   "max-length-bytes",
   "message-ttl",
   "overflow",
+  "return-limit",
 ];
 
 export const queueArguments = [...shared, "max-priority", "single-active-consumer"].map((name) => `x-${name}`);

@@ -16,6 +16,10 @@ import { QueueActions } from "./QueueActions";
 import { QueueSummary } from "./QueueSummary";
 import { Settings } from "./Settings";
 
+function Size({ queue: { message_bytes: bodies, disk_bytes: disk } }: { queue: Queue }) {
+  return <Stat label="Size" value={bytes(bodies)} note={disk ? `${bytes(disk)} on disk` : ""} />;
+}
+
 /** A stream keeps what has been read, so its backlog is how far its readers are behind. */
 function StreamFigures({ queue }: { queue: Queue }) {
   const { messages_ready: stored, first_offset: first, last_offset: last, consumer_details: readers = [] } = queue;
@@ -29,7 +33,7 @@ function StreamFigures({ queue }: { queue: Queue }) {
         note={readers.length > 0 ? "by the slowest consumer" : ""}
       />
       <Stat label="Oldest message" value={duration(queue.oldest_message_age_ms)} />
-      <Stat label="Size" value={bytes(queue.message_bytes)} />
+      <Size queue={queue} />
       <Stat label="Consumers" value={count(queue.consumers)} />
     </Stats>
   );
@@ -43,7 +47,7 @@ function Figures({ queue }: { queue: Queue }) {
       <Stat label="Ready" value={count(ready)} note={others.length > 0 ? `and ${others.join(", ")}` : ""} />
       <Stat label="Unacked" value={count(queue.messages_unacknowledged)} />
       <Stat label="Oldest message" value={duration(queue.oldest_message_age_ms)} />
-      <Stat label="Size" value={bytes(queue.message_bytes)} />
+      <Size queue={queue} />
       {queue.consumers ? (
         <Stat
           label="Utilisation"

@@ -4,9 +4,11 @@ import { useResource } from "../../api/useResource";
 import { Consumers } from "../../components/Consumers";
 import { Badge, State } from "../../components/figures";
 import { Findings } from "../../components/Findings";
+import { Flows } from "../../components/Flows";
 import { DepthChart, RateChart, StoredChart } from "../../components/history";
 import { Card } from "../../components/layout";
 import { Table, type Column } from "../../components/Table";
+import { Account } from "./Account";
 
 function QueueFindings({ queue }: { queue: Queue }) {
   const { data } = useResource<Diagnosis>(path`doctor/${queue.vhost}/${queue.name}`);
@@ -46,6 +48,10 @@ export function QueueSummary({ queue }: { queue: Queue }) {
         {isStream ? <StoredChart stream={queue} /> : <DepthChart depths={queue} />}
       </div>
       {queue.consumers !== undefined && <Consumers of="queue" consumers={queue.consumer_details} />}
+      <Account queue={queue} />
+      <Flows title="Publishers" flows={queue.publishers} />
+      <Flows title="Incoming" flows={queue.incoming} />
+      <Flows title="Deliveries" flows={queue.deliveries} />
       <Replicas queue={queue} />
     </>
   );
