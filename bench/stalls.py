@@ -1,13 +1,11 @@
 """Work that could hold up the loop, and what a light client and the cluster notice of it."""
 import json
-import os
 import selectors
 import socket
 import ssl
 import struct
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 from brokers import TIMEOUT_SECONDS, BenchError
@@ -47,8 +45,7 @@ def is_logged_in(client: ssl.SSLSocket) -> bool:
 
 
 def connect_at_once(port: int, count: int) -> None:
-    """Starts every handshake before it finishes any. It yields the processor to the broker and the light client."""
-    os.setpriority(os.PRIO_PROCESS, 0, 19)  # of this thread
+    """Starts every handshake before it finishes any."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     with ExitStack() as stack, selectors.DefaultSelector() as waiting:
@@ -74,16 +71,12 @@ def chores(trial: Trial) -> list[Callable[[], object]]:
         broker.call("POST", "definitions", document)
         time.sleep(0.3)
 
-    def reconnect() -> None:
-        with ThreadPoolExecutor(1) as pool:
-            pool.submit(connect_at_once, broker.nodes[0].tls_port, trial.scaled(5_000)).result()
-
     return [lambda: trial.run(f"--transaction {messages} --in-flight {messages} --messages {messages} --persistent"
                               " --size 500 --consumers 0"),
             import_and_await_snapshot,
             lambda: broker.call("PUT", "policies/large/all", b'{"pattern": "^q", "definition": {"max-length": 9}}'),
             lambda: broker.call("DELETE", "vhosts/large"),
-            reconnect]
+            lambda: connect_at_once(broker.nodes[0].tls_port, trial.scaled(5_000))]
 
 
 def measure_stalls(trial: Trial) -> list[float]:
