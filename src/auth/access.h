@@ -8,6 +8,15 @@
 
 struct message;
 
+/* The identifier that {client_id} stands for in topic permissions, and the last pattern that was
+ * compiled for it. Its owner sets `id`, and frees `pattern`. */
+struct access_client {
+    struct bytes id;
+    struct pattern *pattern;
+    const struct pattern *made_from;
+    uint64_t generation;
+};
+
 /* One principal in one vhost. Set the first fields, which are borrowed, and zero the rest. A right
  * that has been revoked fails the next check. */
 struct access {
@@ -15,7 +24,8 @@ struct access {
     struct principal *principal; /* without one every check fails, unless it is unrestricted */
     struct bytes vhost;
     struct answers *answers;
-    bool unrestricted; /* the broker itself, or its operator: every check passes */
+    bool unrestricted;            /* the broker itself, or its operator: every check passes */
+    struct access_client *client; /* NULL in a protocol that has no client identifiers */
 
     /* Cached by the internal database. */
     uint64_t generation;

@@ -56,13 +56,28 @@ static enum verdict match(const struct access *access, struct pattern *pattern, 
     return VERDICT_DENY;
 }
 
+static struct pattern *pattern_of(struct access *access, const struct topic_permission *topic,
+                                  enum access_right right) {
+    struct access_client *client = access->client;
+    if (client == NULL)
+        return topic->patterns[right];
+    if (client->made_from != topic->patterns[right] || client->generation != access->generation) {
+        pattern_free(&client->pattern);
+        if (topic_permission_names_client(topic, right))
+            client->pattern = topic_permission_for_client(access->grant, topic, right, client->id);
+        client->made_from = topic->patterns[right];
+        client->generation = access->generation;
+    }
+    return client->pattern != NULL ? client->pattern : topic->patterns[right];
+}
+
 static enum verdict decide(struct access *access, const struct permission *permission,
                            const char **cause) {
     if (permission->scope == SCOPE_TOPIC) {
         const struct topic_permission *topic = find_topic(access, permission->name);
-        return topic == NULL
-                   ? VERDICT_ALLOW
-                   : match(access, topic->patterns[permission->right], permission->key, cause);
+        return topic == NULL ? VERDICT_ALLOW
+                             : match(access, pattern_of(access, topic, permission->right),
+                                     permission->key, cause);
     }
     const struct grant *grant = current_grant(access);
     if (grant == NULL)

@@ -5,6 +5,7 @@
 #include "broker/forwarder.h"
 #include "broker/proxy.h"
 #include "broker/session_state.h"
+#include "broker/taps.h"
 #include "cluster/peers/peers.h"
 #include "cluster/raft/group.h"
 #include "os/os.h"
@@ -192,6 +193,7 @@ struct broker *broker_new(const struct broker_options *options) {
     catalog_observe(options->catalog, &broker->observer);
     post_start(broker);
     histories_start(broker);
+    broker->taps = taps_new(broker);
     return broker;
 }
 
@@ -276,6 +278,7 @@ void broker_free(struct broker **handle) {
     }
     post_stop(broker);
     histories_free(broker);
+    taps_free(&broker->taps);
     route_free(&broker->route);
     unroutable_free(broker);
     meter_free(&broker->meter);

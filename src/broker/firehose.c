@@ -2,6 +2,7 @@
 #include "broker/session_state.h"
 
 #include "base/numbers.h"
+#include "broker/taps.h"
 #include "cluster/peers/peers.h"
 #include "codec/amqp091/table.h"
 #include "message/deaths.h"
@@ -56,6 +57,7 @@ static void trace(struct session *session, const struct message *message, struct
         history_record(broker, exchange, &copy, false);
         session_use_exchange(session, exchange);
         session_enqueue(session, broker->route.queues, broker->route.count, &copy, 0);
+        taps_deliver(broker, &copy);
         buffer_free(&key);
         buffer_free(&properties);
         view_free(&view);

@@ -4,6 +4,7 @@
 #include "broker/outlet.h"
 #include "broker/proxy.h"
 #include "broker/session_state.h"
+#include "broker/taps.h"
 
 enum {
     WARNING_EVERY_MS = 10000,
@@ -169,6 +170,7 @@ static void pass_on(struct forwarder *forwarder, struct transfer *transfer,
         transfer->is_in_history = true;
         history_record(forwarder->broker, onward->exchange, &onward->message,
                        forwarder->source->def->type == QUEUE_DELAY);
+        taps_deliver(forwarder->broker, &onward->message);
     }
     if (transfer->unfinished == 0)
         offer_to_all(forwarder, transfer, onward);

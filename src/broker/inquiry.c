@@ -64,6 +64,7 @@ static struct mail mail_of(const struct broker *broker, const struct question *q
                             : question->position;
     uint32_t limit = (uint32_t)max_u64(min_u64(question->limit, BATCH_MAX_MESSAGES), 1);
     return (struct mail){.kind = MAIL_BROWSE,
+                         .payload = slice_copy(question->query),
                          .browse = {position, limit, question->by_time, question->shows_all}};
 }
 

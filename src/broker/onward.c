@@ -91,7 +91,7 @@ static void route(struct onward *onward, struct broker *broker, bool was_delayed
         route_published(broker, onward->exchange, &onward->message, was_delayed);
     else
         route_by_own_key(onward, broker, was_delayed);
-    onward->is_unroutable = broker->route.count == 0;
+    onward->is_unroutable = broker->route.count + broker->route.tap_count == 0;
     if (onward->message.has_died)
         limit_copies(onward, broker, find_cycles(onward, &broker->route, !was_delayed));
     onward->targets = broker->route.queues;

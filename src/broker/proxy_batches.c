@@ -110,7 +110,8 @@ void proxy_publish(struct proxy *proxy, const struct message *message, struct by
     struct open_batch *batch = batch_for(proxy, lane_of(proxy, message));
     bool is_durable = is_durable_in(proxy, message);
     bool shared = record_bytes >= SHARED_RECORD_BYTES && message->record.block != NULL;
-    if (shared || batch->contents.count == BATCH_MAX_MESSAGES ||
+    const struct message_identity *identity = message->identity;
+    if (shared || identity != NULL || batch->contents.count == BATCH_MAX_MESSAGES ||
         batch->records.len + record_bytes > BATCH_BYTES ||
         batch->contents.is_durable != is_durable || batch->contents.when_full != message->when_full)
         seal_batch(proxy, batch);
@@ -123,6 +124,10 @@ void proxy_publish(struct proxy *proxy, const struct message *message, struct by
     batch->contents.body_bytes += (uint32_t)message->body.len;
     note_publisher(proxy, batch, publisher, number, record_bytes);
     proxy->broker->unstored_bytes += record_bytes;
+    if (identity != NULL) {
+        batch->contents.producer = identity->producer;
+        batch->contents.serial = identity->serial;
+    }
     if (shared) {
         batch->contents.is_fanned_out = message->record.block->references > WIDE_FAN_OUT;
         send_batch(proxy, batch, slice_retain(message->record));
@@ -136,7 +141,10 @@ void proxy_publish(struct proxy *proxy, const struct message *message, struct by
         memcpy(copy, record->data, record_bytes);
     else
         bytes_put(message_store_prefix(copy, message), message->body);
-    record->data = copy;
+    if (identity != NULL)
+        seal_batch(proxy, batch);
+    else
+        record->data = copy;
 }
 
 static void seal_settled(struct proxy *proxy) {

@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "broker/alarms.h"
+#include "broker/taps.h"
 
 enum {
     SESSION_UNSTORED_BYTES = 8 * 1024 * 1024,
@@ -26,7 +27,7 @@ void route_published(struct broker *broker, struct exchange *exchange,
         &(struct route_request){.exchange = exchange, .message = message, .released = released});
     const struct route_result *route = &broker->route;
     if (!released) /* it was counted when it was delayed */
-        count_passage(broker, exchange, route->count);
+        count_passage(broker, exchange, route->count + route->tap_count);
     for (size_t i = 0; i < route->hop_count; i++)
         count_passage(broker, route->hops[i].exchange, route->hops[i].passed_to);
 }
@@ -103,9 +104,12 @@ static bool route_and_enqueue(struct session *session, struct exchange *exchange
     for (size_t i = 0; i < route->unknown_count; i++)
         reached += reply_send(session, route->unknown_keys[i], message);
 
-    count_publish(session, publish, reached);
     if (reached > route->count)
         meter_add(exchange_meter(exchange), broker->loop, COUNT_ROUTED, reached - route->count);
+    if (route->tap_count > 0 && (message->identity == NULL || !message->identity->is_repeat))
+        taps_deliver(broker, message);
+    reached += route->tap_count;
+    count_publish(session, publish, reached);
     if (reached == 0) {
         meter_add(exchange_meter(exchange), broker->loop, unroutable_counter(publish), 1);
         unroutable_note(broker, exchange, message);
@@ -181,8 +185,11 @@ void session_flush_confirms(struct session *session) {
     for (uint64_t before = session->confirms.unanswered;
          session->handler != NULL && confirms_next(&session->confirms, &confirm);
          before = session->confirms.unanswered) {
+        uint64_t count = before - session->confirms.unanswered;
+        uint64_t uncounted = min_u64(count, session->uncounted_confirms);
+        session->uncounted_confirms -= uncounted;
         if (confirm.stored && session->meter.counts[COUNT_PUBLISH] > 0)
-            session_count(session, COUNT_CONFIRM, before - session->confirms.unanswered);
+            session_count(session, COUNT_CONFIRM, count - uncounted);
         session->handler->confirmed(session->context, confirm.number, confirm.multiple,
                                     confirm.stored);
     }

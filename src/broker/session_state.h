@@ -75,6 +75,7 @@ struct session {
     /* publish.c */
     struct confirms confirms;
     uint64_t unstored_bytes;
+    uint64_t uncounted_confirms; /* those to come that are for kv_write */
     bool was_congested, feeds_stalled_queue;
 
     /* subscription.c */

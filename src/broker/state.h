@@ -75,6 +75,7 @@ struct broker {
     } unused;
     struct route_result route;
     struct histories histories;
+    struct taps *taps;
 
     struct meter meter;
     struct broker_totals totals;

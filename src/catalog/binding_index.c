@@ -1,5 +1,6 @@
 #include "catalog/binding_index.h"
 
+#include "catalog/filter_index.h"
 #include "catalog/state.h"
 
 enum { MAX_WEIGHT = 10000 };
@@ -204,7 +205,8 @@ void binding_index_add(struct binding *binding) {
         place_once(binding, descend(&index->root, binding->key));
         break;
     case EXCHANGE_TOPIC:
-        place_once(binding, descend_by_words(&index->root, binding->key));
+        if (!filter_index_add_binding(binding))
+            place_once(binding, descend_by_words(&index->root, binding->key));
         break;
     case EXCHANGE_HEADERS:
         place_by_headers(index, binding);
@@ -231,6 +233,7 @@ static void prune(struct binding_index *index, struct branch *branch) {
 
 void binding_index_remove(struct binding *binding) {
     struct exchange *exchange = binding->source;
+    filter_index_remove_binding(binding);
     for (size_t i = 0; i < binding->placement_count; i++) {
         list_remove(&binding->placements[i].in_branch);
         prune(exchange->index, binding->placements[i].branch);

@@ -49,7 +49,7 @@ static const struct encoding {
     [TAG_APPLY_TO] = {KIND_U32, TARGET_ALL},
     [TAG_TARGETS] = {KIND_U32, TARGET_ALL},
     [TAG_EXCHANGE_TYPE] = {KIND_U32, EXCHANGE_TYPE_COUNT - 1},
-    [TAG_QUEUE_TYPE] = {KIND_U32, QUEUE_STREAM},
+    [TAG_QUEUE_TYPE] = {KIND_U32, QUEUE_KV},
     [TAG_DURABLE] = {KIND_BOOL, 0},
     [TAG_AUTO_DELETE] = {KIND_BOOL, 0},
     [TAG_INTERNAL] = {KIND_BOOL, 0},
@@ -245,6 +245,10 @@ static const layout end_relocation = {
     FIELD(TAG_RELOCATION, end_relocation.number),
     FIELD(TAG_RELOCATION_END, end_relocation.how),
 };
+static const layout set_arguments = {
+    FIELD(TAG_ID, set_arguments.id),
+    FIELD(TAG_ARGUMENTS, set_arguments.arguments),
+};
 static const layout set_paused = {
     FIELD(TAG_ID, set_paused.id),
     FIELD(TAG_ENABLED, set_paused.is_paused),
@@ -292,6 +296,7 @@ static const struct place *const layouts[CATALOG_OP_END] = {
     [CATALOG_BIND] = binding,
     [CATALOG_UNBIND] = binding,
     [CATALOG_SET_MEMBERS] = set_members,
+    [CATALOG_SET_ARGUMENTS] = set_arguments,
     [CATALOG_SET_PAUSED] = set_paused,
     [CATALOG_STAGE_IMPORT] = import_part,
     [CATALOG_FINISH_IMPORT] = import_part,

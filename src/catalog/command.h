@@ -55,6 +55,7 @@ enum catalog_op {
     CATALOG_BEGIN_RELOCATION,  /* begin_relocation */
     CATALOG_END_RELOCATION,    /* end_relocation */
     CATALOG_SET_ZONE,          /* set_zone; only in a snapshot */
+    CATALOG_SET_ARGUMENTS,     /* set_arguments */
     CATALOG_OP_END,
 };
 
@@ -241,6 +242,12 @@ struct command_end_relocation {
     enum relocation_end how;
 };
 
+/* Replaces a queue's arguments with valid ones. It does nothing if the queue has gone. */
+struct command_set_arguments {
+    uint64_t id;
+    struct bytes arguments;
+};
+
 struct command_set_paused {
     uint64_t id;
     bool is_paused;
@@ -303,6 +310,7 @@ struct catalog_command {
         struct command_end_relocation end_relocation;
         struct command_set_zone set_zone;
         struct command_set_paused set_paused;
+        struct command_set_arguments set_arguments;
         struct command_import_part import_part;
         struct command_set_loaded_digest set_loaded_digest;
         struct command_raise_level raise_level;

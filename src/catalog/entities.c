@@ -39,6 +39,10 @@ struct exchange *vhost_find_exchange(const struct vhost *vhost, struct bytes nam
     return name.len == 0 ? vhost->default_exchange : (void *)name_map_find(&vhost->exchanges, name);
 }
 
+struct queue_def *vhost_find_kv(const struct vhost *vhost, struct bytes name) {
+    return (void *)name_map_find(&vhost->kvs, name);
+}
+
 struct queue_def *vhost_find_queue(const struct vhost *vhost, struct bytes name) {
     return (void *)name_map_find(&vhost->queues, name);
 }
@@ -193,7 +197,7 @@ struct label resource_label(enum resource_kind kind, struct bytes name, struct b
 }
 
 struct label queue_label(const struct queue_def *queue) {
-    return resource_label(queue_traits(queue)->is_hidden ? RESOURCE_EXCHANGE : RESOURCE_QUEUE,
+    return resource_label(queue->delayed_exchange != NULL ? RESOURCE_EXCHANGE : RESOURCE_QUEUE,
                           queue->name, queue->vhost->name);
 }
 

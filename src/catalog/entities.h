@@ -20,6 +20,8 @@
 
 struct binding_index;
 struct catalog_driver;
+struct filter_entry;
+struct filter_level;
 struct pattern;
 struct placement;
 
@@ -148,6 +150,7 @@ struct vhost {
     struct exchange *default_exchange;
     struct name_map exchanges;                   /* struct exchange, the default one included */
     struct name_map queues;                      /* struct queue_def, not including delay queues */
+    struct name_map kvs;                         /* struct queue_def: its key-value logs */
     struct name_map policies[POLICY_KIND_COUNT]; /* struct policy */
     struct name_map grants;                      /* struct grant, by the user's name */
     void *attachment;
@@ -182,6 +185,7 @@ struct exchange {
     struct name_map bindings; /* struct binding */
     struct list incoming;     /* struct binding, by in_destination */
     struct binding_index *index;
+    struct filter_level *filters; /* see filter_index.h; NULL without any */
     struct list_node in_unused;
     uint64_t route_mark;
     void *attachment;
@@ -254,6 +258,7 @@ struct binding {
     struct list_node in_destination;
     struct placement *placements; /* in the index of its source */
     size_t placement_count;
+    struct filter_entry *filter; /* in place of those: see filter_index.h */
 };
 
 struct global_parameter {
@@ -307,12 +312,20 @@ struct queue_def *catalog_queue_by_id(const struct catalog *catalog, uint64_t id
 struct queue_def *catalog_queue_by_log_id(const struct catalog *catalog, uint64_t log_id);
 struct exchange *vhost_find_exchange(const struct vhost *vhost, struct bytes name);
 struct queue_def *vhost_find_queue(const struct vhost *vhost, struct bytes name);
+struct queue_def *vhost_find_kv(const struct vhost *vhost, struct bytes name);
 struct policy *vhost_find_policy(const struct vhost *vhost, enum policy_kind kind,
                                  struct bytes name);
 struct grant *vhost_find_grant(const struct vhost *vhost, struct bytes user);
 struct topic_permission *grant_find_topic(const struct grant *grant, struct bytes exchange);
 
-/* The same, but NULL comes with RabbitMQ's NOT_FOUND in `err`. */
+/* Whether a topic permission says {client_id}, and its pattern for one client, which the caller
+ * frees. */
+bool topic_permission_names_client(const struct topic_permission *topic, enum access_right right);
+struct pattern *topic_permission_for_client(const struct grant *grant,
+                                            const struct topic_permission *topic,
+                                            enum access_right right, struct bytes client_id);
+
+/* As the lookups above, but NULL comes with RabbitMQ's NOT_FOUND in `err`. */
 struct error;
 struct user *catalog_require_user(const struct catalog *catalog, struct bytes name,
                                   struct error *err);

@@ -95,7 +95,7 @@ static void bequeath(struct change *change, struct queue_def *queue) {
     if (members.count > 0)
         queue_place(change->catalog, queue, queue->home == gone ? members.nodes[0] : queue->home,
                     &members);
-    else if (queue_traits(queue)->is_hidden)
+    else if (queue->delayed_exchange != NULL)
         exchange_remove(change->catalog, queue->delayed_exchange);
     else
         queue_remove(change->catalog, queue);

@@ -10,4 +10,5 @@ const struct queue_traits queue_type_traits[] = {
                       .deletes_conditionally = true},
     [QUEUE_DELAY] = {"delay", .is_replicated = true, .is_hidden = true,
                      .deletes_conditionally = true},
+    [QUEUE_KV] = {"kv", .is_replicated = true, .is_hidden = true, .is_everywhere = true},
 };

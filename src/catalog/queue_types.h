@@ -7,14 +7,15 @@
 #include <stdint.h>
 
 /* The numbers are written to disk. */
-enum queue_type { QUEUE_CLASSIC, QUEUE_QUORUM, QUEUE_STREAM, QUEUE_DELAY };
+enum queue_type { QUEUE_CLASSIC, QUEUE_QUORUM, QUEUE_STREAM, QUEUE_DELAY, QUEUE_KV };
 
 struct queue_traits {
     const char *name;
     bool is_replicated; /* its log is a Raft group, and every message in it is durable */
     bool hands_out;     /* each message goes to one consumer or get, and it can be purged */
     bool is_log;        /* reading takes nothing away, and any replica serves readers */
-    bool is_hidden;     /* it holds the waiting messages of an x-delayed-message exchange */
+    bool is_hidden;     /* no client sees it: a key-value log, or a delayed exchange's queue */
+    bool is_everywhere; /* every node has a replica */
     bool may_skip_sync; /* with one replica, storage.sync = false applies to it */
 
     /* Where RabbitMQ's types differ. */
@@ -27,4 +28,4 @@ struct queue_traits {
     uint8_t default_delivery_limit; /* 0 for none */
 };
 
-extern const struct queue_traits queue_type_traits[QUEUE_DELAY + 1];
+extern const struct queue_traits queue_type_traits[QUEUE_KV + 1];

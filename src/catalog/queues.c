@@ -108,14 +108,50 @@ static bool check_limits(struct change *change) {
     return true;
 }
 
+/* No limit or policy applies to a key-value log. */
+static bool add_kv(struct change *change) {
+    const struct command_add_queue *command = &change->command->add_queue;
+    struct queue_def *kv = vhost_find_kv(change->vhost, command->name);
+    if (kv != NULL) {
+        if (command->id == kv->id)
+            queue_refresh(change->catalog, kv, &command->placement);
+        return true;
+    }
+    uint64_t id = change_take_ids(change, command->id, 1);
+    if (command->type != QUEUE_KV || command->placement.members.count == 0 ||
+        catalog_queue_by_id(change->catalog, id) != NULL)
+        return error_set(change->err, REPLY_INTERNAL_ERROR, "the log '%.*s' has no place",
+                         BYTES_ARG(command->name));
+    kv = named_new(&change->vhost->kvs, sizeof *kv, command->name);
+    kv->id = id;
+    kv->vhost = change->vhost;
+    kv->type = QUEUE_KV;
+    kv->durable = true;
+    enrol(change->catalog, kv, &command->placement, command->id != 0);
+    change->result->created = true;
+    return true;
+}
+
+static void set_arguments(struct catalog *catalog, struct queue_def *queue,
+                          struct bytes arguments) {
+    if (bytes_equal(queue->arguments, arguments))
+        return;
+    text_replace(&queue->arguments, arguments);
+    state_notify(catalog, (struct catalog_event){CATALOG_QUEUE_CHANGED, .queue = queue});
+}
+
 bool apply_add_queue(struct change *change) {
+    if (queue_type_traits[change->command->add_queue.type].is_hidden)
+        return add_kv(change);
     struct catalog *catalog = change->catalog;
     const struct command_add_queue *command = &change->command->add_queue;
     struct vhost *vhost = change->vhost;
     struct queue_def *queue = vhost_find_queue(vhost, command->name);
     if (queue != NULL) {
-        if (command->id == queue->id)
+        if (command->id == queue->id) {
             queue_refresh(catalog, queue, &command->placement);
+            set_arguments(catalog, queue, command->arguments);
+        }
         return true;
     }
     if (!check_limits(change))
@@ -151,7 +187,11 @@ void queue_remove(struct catalog *catalog, struct queue_def *queue) {
     id_map_remove(&catalog->queues_by_id, queue->id);
     id_map_remove(&catalog->queues_by_log_id, queue->log_id);
     list_remove(&queue->in_catalog);
-    if (queue_traits(queue)->is_hidden) {
+    if (queue->type == QUEUE_KV) {
+        named_delete(&queue->vhost->kvs, &queue->named);
+        return;
+    }
+    if (queue->delayed_exchange != NULL) {
         queue->delayed_exchange->delay_queue = NULL;
         free(queue);
         return;
@@ -243,6 +283,14 @@ bool apply_set_members(struct change *change) {
     queue->replica_limit = change->command->set_members.replica_limit;
     queue_place(change->catalog, queue,
                 members_has(members, queue->home) ? queue->home : members->nodes[0], members);
+    return true;
+}
+
+bool apply_set_arguments(struct change *change) {
+    const struct command_set_arguments *command = &change->command->set_arguments;
+    struct queue_def *queue = catalog_queue_by_id(change->catalog, command->id);
+    if (queue != NULL && !queue_traits(queue)->is_hidden)
+        set_arguments(change->catalog, queue, command->arguments);
     return true;
 }
 

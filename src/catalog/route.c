@@ -4,10 +4,13 @@
 
 #include "base/hash.h"
 #include "base/numbers.h"
+#include "base/topic.h"
 #include "catalog/binding_index.h"
+#include "catalog/filter_index.h"
 #include "catalog/route_cache.h"
 #include "catalog/route_cost.h"
 #include "message/format.h"
+#include "message/mqtt.h"
 
 /* A step is one key lookup, pattern comparison or binding followed: about 20 ns. A key of few words
  * visits each binding only a few times, and needs no trial run. */
@@ -141,6 +144,38 @@ static void match_topic(struct walk *walk, const struct exchange *exchange, stru
     }
     for (size_t i = 0; i < active->count; i++)
         follow_all(walk, active->items[i]);
+}
+
+static void reach_filter(void *context, struct filter_level *level) {
+    struct walk *walk = context;
+    struct route_result *route = walk->route;
+    walk->steps_left--;
+    if (level->mark == walk->mark)
+        return;
+    level->mark = walk->mark;
+    catalog_for_each_linked (struct filter_entry, entry, &level->entries, in_level) {
+        if (entry->binding != NULL) {
+            follow(walk, entry->binding);
+            continue;
+        }
+        walk->matched = true;
+        route->taps = array_reserve(route->taps, &route->tap_capacity, route->tap_count + 1,
+                                    sizeof(struct filter_entry *));
+        route->taps[route->tap_count++] = entry;
+    }
+}
+
+static void match_filters(struct walk *walk, const struct exchange *exchange, struct bytes key) {
+    struct buffer *text = &walk->scratch->text;
+    struct bytes topic;
+    if (key.data == walk->message->routing_key.data) {
+        topic = message_topic(walk->message, text);
+    } else {
+        text->len = 0;
+        topic_put_from_key(text, key);
+        topic = buffer_bytes(text);
+    }
+    filter_index_match(exchange->filters, topic, reach_filter, walk);
 }
 
 typedef void key_matcher(struct walk *walk, const struct exchange *exchange, struct bytes key);
@@ -343,8 +378,11 @@ static inline void pass_through(struct walk *walk, const struct exchange *exchan
                route_delay_ms(walk->message->headers) > 0) {
         trace(walk, (struct route_step){ROUTE_DELAYED, exchange, .queue = exchange->delay_queue});
         reach_queue(walk, exchange->delay_queue);
-    } else if (exchange->index != NULL) {
-        match_bindings(walk, exchange);
+    } else {
+        if (exchange->index != NULL)
+            match_bindings(walk, exchange);
+        if (exchange->filters != NULL)
+            match_keys(walk, exchange, match_filters);
     }
     if (!walk->matched)
         fall_back(walk, exchange);
@@ -370,7 +408,7 @@ static inline bool route_within(struct route_result *route, struct catalog *cata
                         .cc = cc_of(request->message),
                         .mark = ++catalog->route_mark,
                         .steps_left = steps};
-    route->count = route->hop_count = route->unknown_count = 0;
+    route->count = route->tap_count = route->hop_count = route->unknown_count = 0;
     request->exchange->route_mark = walk.mark;
     const struct exchange *exchange = request->exchange;
     for (size_t next = 0; exchange != NULL; next++) {
@@ -388,8 +426,8 @@ static inline bool route_within(struct route_result *route, struct catalog *cata
 /* Whether the exchange chooses among its bindings by the message's one key and nothing else. */
 static bool goes_by_key(const struct exchange *exchange, const struct message *message) {
     return (exchange->routes_as == EXCHANGE_DIRECT || exchange->routes_as == EXCHANGE_TOPIC) &&
-           exchange->delay_queue == NULL && message->hidden_keys.len == 0 &&
-           cc_of(message).len == 0;
+           exchange->delay_queue == NULL && exchange->filters == NULL &&
+           message->hidden_keys.len == 0 && cc_of(message).len == 0;
 }
 
 static struct route_cache *cache_of(struct route_scratch *scratch) {
@@ -410,7 +448,7 @@ void route_message(struct route_result *route, struct catalog *catalog,
         for (size_t i = 0; i < slot->count; i++) /* there was room when the slot was filled */
             route->queues[i] = slot->queues[i];
         route->count = slot->count;
-        route->hop_count = route->unknown_count = 0;
+        route->tap_count = route->hop_count = route->unknown_count = 0;
         return;
     }
     route_within(route, catalog, request, INT64_MAX);
@@ -456,6 +494,7 @@ void route_free(struct route_result *route) {
         free(scratch);
     }
     free(route->queues);
+    free(route->taps);
     free(route->hops);
     free(route->unknown_keys);
     *route = (struct route_result){0};

@@ -42,6 +42,9 @@ struct route_result {
     struct queue_def **queues; /* each at most once */
     size_t count;
 
+    struct filter_entry **taps; /* the node's own entries of filter_index.h, each at most once */
+    size_t tap_count;
+
     struct route_hop *hops; /* each at most once */
     size_t hop_count;
 
@@ -54,7 +57,7 @@ struct route_result {
     void (*trace)(void *context, const struct route_step *step);
     void *trace_context;
 
-    size_t capacity, hop_capacity, unknown_capacity;
+    size_t capacity, tap_capacity, hop_capacity, unknown_capacity;
     struct route_scratch *scratch;
 };
 

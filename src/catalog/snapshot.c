@@ -212,6 +212,8 @@ static bool enter_next_section(struct snapshot_writer *writer, const struct cata
         return enter_vhost(writer, name_map_first(&catalog->vhosts));
     case SECTION_GRANTS:
         write_policies(&writer->out, vhost);
+        catalog_for_each (struct queue_def, kv, &vhost->kvs)
+            write_command(&writer->out, queue_as_command(kv));
         return enter(writer, SECTION_QUEUES, &vhost->queues);
     case SECTION_QUEUES:
         return enter(writer, SECTION_EXCHANGES, &vhost->exchanges);
@@ -318,6 +320,11 @@ static void prune_vhost(struct catalog *catalog, struct vhost *vhost, const stru
         const struct queue_def *twin = vhost_find_queue(model, queue->name);
         if (twin == NULL || twin->id != queue->id)
             queue_remove(catalog, queue);
+    }
+    catalog_for_each_removable (struct queue_def, kv, &vhost->kvs) {
+        const struct queue_def *twin = vhost_find_kv(model, kv->name);
+        if (twin == NULL || twin->id != kv->id)
+            queue_remove(catalog, kv);
     }
     catalog_for_each_removable (struct exchange, exchange, &vhost->exchanges) {
         const struct exchange *twin = vhost_find_exchange(model, exchange->name);

@@ -46,6 +46,7 @@ static const struct operation {
     [CATALOG_BIND] = {apply_bind, IN_VHOST | GROWS | IMPORTED},
     [CATALOG_UNBIND] = {apply_unbind, IN_VHOST | HARMS_IF_LATE},
     [CATALOG_SET_MEMBERS] = {apply_set_members, 0},
+    [CATALOG_SET_ARGUMENTS] = {apply_set_arguments, 0},
     [CATALOG_SET_PAUSED] = {apply_set_paused, 0},
     [CATALOG_STAGE_IMPORT] = {apply_stage_import, 0},
     [CATALOG_FINISH_IMPORT] = {apply_finish_import, 0},

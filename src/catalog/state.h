@@ -209,6 +209,7 @@ bool apply_keep_queue(struct change *change);
 bool queue_was_kept(const struct queue_def *queue, struct deletion_guard guard);
 bool apply_release_owner(struct change *change);
 bool apply_set_members(struct change *change);
+bool apply_set_arguments(struct change *change);
 bool apply_set_paused(struct change *change);
 void delay_queue_add(struct catalog *catalog, struct exchange *exchange,
                      const struct queue_placement *placement, bool is_restored);

@@ -93,12 +93,15 @@ static void write_literal(struct buffer *out, struct bytes text) {
     }
 }
 
-/* A topic permission may say {username} and {vhost}, which stand for just those texts. */
-static void expand_variables(struct buffer *out, struct bytes source,
-                             const struct catalog_command *command) {
+#define CLIENT_VARIABLE "{client_id}"
+
+/* The variables of a topic permission stand for just those texts. */
+static void expand_variables(struct buffer *out, struct bytes source, struct bytes user,
+                             struct bytes vhost, const struct bytes *client_id) {
     const struct bytes variables[][2] = {
-        {BYTES("{username}"), command->permissions.user},
-        {BYTES("{vhost}"), command->vhost},
+        {BYTES("{username}"), user},
+        {BYTES("{vhost}"), vhost},
+        {BYTES(CLIENT_VARIABLE), client_id != NULL ? *client_id : BYTES(CLIENT_VARIABLE)},
     };
     while (source.len > 0) {
         size_t i = 0;
@@ -122,8 +125,24 @@ struct bytes permission_source(struct buffer *room, const struct catalog_command
     if (command->op != CATALOG_SET_TOPIC_PERMISSIONS)
         return source;
     room->len = 0;
-    expand_variables(room, source, command);
+    expand_variables(room, source, command->permissions.user, command->vhost, NULL);
     return buffer_bytes(room);
+}
+
+bool topic_permission_names_client(const struct topic_permission *topic, enum access_right right) {
+    struct bytes source = topic->sources[right];
+    return source.len > 0 &&
+           memmem(source.data, source.len, CLIENT_VARIABLE, strlen(CLIENT_VARIABLE)) != NULL;
+}
+
+struct pattern *topic_permission_for_client(const struct grant *grant,
+                                            const struct topic_permission *topic,
+                                            enum access_right right, struct bytes client_id) {
+    struct buffer source = {0};
+    expand_variables(&source, topic->sources[right], grant->name, grant->vhost->name, &client_id);
+    struct pattern *pattern = pattern_load(buffer_bytes(&source));
+    buffer_free(&source);
+    return pattern;
 }
 
 static void patterns_clear(struct pattern **patterns, struct bytes *sources) {

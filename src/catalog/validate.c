@@ -98,6 +98,8 @@ static struct bytes table_of(const struct catalog_command *command) {
         return command->add_exchange.arguments;
     case CATALOG_ADD_QUEUE:
         return command->add_queue.arguments;
+    case CATALOG_SET_ARGUMENTS:
+        return command->set_arguments.arguments;
     case CATALOG_BIND:
     case CATALOG_UNBIND:
         return command->binding.arguments;

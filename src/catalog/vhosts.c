@@ -31,7 +31,8 @@ static struct vhost *vhost_add(struct change *change) {
     struct vhost *vhost =
         named_new(&catalog->vhosts, sizeof *vhost, change->command->put_vhost.name);
     vhost->id = change_take_ids(change, change->command->put_vhost.id, IDS_PER_VHOST);
-    vhost->exchanges.key = vhost->queues.key = vhost->grants.key = catalog->hash_key;
+    vhost->exchanges.key = vhost->queues.key = vhost->kvs.key = vhost->grants.key =
+        catalog->hash_key;
     for (int kind = 0; kind < POLICY_KIND_COUNT; kind++)
         vhost->policies[kind].key = catalog->hash_key;
     for (int limit = 0; limit < VHOST_LIMIT_COUNT; limit++)
@@ -79,6 +80,8 @@ void vhost_remove(struct catalog *catalog, struct vhost *vhost) {
         bindings_remove_outgoing(catalog, exchange);
     catalog_for_each_removable (struct queue_def, queue, &vhost->queues)
         queue_remove(catalog, queue);
+    catalog_for_each_removable (struct queue_def, kv, &vhost->kvs)
+        queue_remove(catalog, kv);
     catalog_for_each_removable (struct exchange, exchange, &vhost->exchanges)
         exchange_remove(catalog, exchange);
     for (int kind = 0; kind < POLICY_KIND_COUNT; kind++)

@@ -5,6 +5,7 @@
 static const struct format *const known[] = {
     [FORMAT_AMQP091] = &amqp091_format,
     [FORMAT_AMQP10] = &amqp10_format,
+    [FORMAT_MQTT] = &mqtt_format,
 };
 
 const struct formats message_formats = {known, ARRAY_LEN(known)};

@@ -9,7 +9,7 @@
 #include <assert.h>
 
 /* Records hold these numbers. */
-enum format_tag { FORMAT_AMQP091, FORMAT_AMQP10 };
+enum format_tag { FORMAT_AMQP091, FORMAT_AMQP10, FORMAT_MQTT };
 
 enum view_extent { VIEW_WHOLE, VIEW_HEADERS_ONLY };
 
@@ -31,7 +31,7 @@ struct formats {
 };
 
 extern const struct formats message_formats; /* those of this release */
-extern const struct format amqp091_format, amqp10_format;
+extern const struct format amqp091_format, mqtt_format, amqp10_format;
 
 static inline const struct format *format_of(const struct formats *formats, uint8_t tag) {
     assert(tag < formats->count); /* see records_are_known */

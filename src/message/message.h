@@ -31,6 +31,15 @@ enum hides {
     HIDES_KNOWN = (1 << 3) - 1
 };
 
+/* A queue stores a message that has one of these only once (queue/core/producers.h), provided that
+ * no serial IDENTITY_WINDOW or more above its own has been published since its first attempt. */
+struct message_identity {
+    uint64_t producer, serial; /* both above 0 */
+    bool is_repeat;            /* it may have been published before, so no tap gets it */
+};
+
+enum { IDENTITY_WINDOW = 64 };
+
 /* Every field is borrowed. */
 struct message {
     /* The publisher's bytes. Properties are all that is not the body, and name no hidden key. */
@@ -58,6 +67,8 @@ struct message {
     uint8_t priority;
     struct bytes headers; /* a field table, for routing */
     bool lacks_cc;        /* optional: spares routing a search of the headers */
+
+    const struct message_identity *identity; /* or NULL. A record does not hold it */
 
     /* If not empty, this whole message as a record, which queues then share instead of copying. */
     struct slice record;

@@ -31,7 +31,7 @@ enum mail_kind {
     MAIL_HOLD,   /* `removal`: the first step of a purge */
     MAIL_PURGE,  /* `held`, copied from MAIL_HELD */
     MAIL_RETIRE, /* `removal` */
-    MAIL_BROWSE,
+    MAIL_BROWSE, /* payload: the query to a key-value log */
     MAIL_DISPOSE,
     MAIL_TRACKING, /* payload: one name, or none for all. MAIL_PAGE answers it. */
     MAIL_FIND_END, /* of a stream, for a new reader */
@@ -92,6 +92,7 @@ enum refusal {
 };
 
 struct mail_enqueue {
+    uint64_t producer, serial; /* of one message with an identity; otherwise 0 */
     uint32_t count, body_bytes;
     uint8_t lane;
     uint8_t when_full; /* an enum when_full */

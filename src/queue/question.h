@@ -34,6 +34,7 @@ struct question {
     enum question_kind kind;
     bool if_unused, if_empty; /* retire, with the clock_request_ms of the deletion as position */
     uint64_t position;        /* browse: 0, a message's id, or the last answer's next_position */
+    struct bytes query;       /* browse of a key-value log, in place of a position */
     bool by_time;             /* browse of a stream: `position` is a date */
     uint32_t limit;           /* browse: at most this many, and about 256 KiB */
     enum tracking_subject subject;

@@ -108,7 +108,8 @@ struct queue *queue_open(struct queue_host *host, const struct queue_def *def, s
     static const struct machine *const machines[] = {[QUEUE_CLASSIC] = &fifo_machine,
                                                      [QUEUE_QUORUM] = &fifo_machine,
                                                      [QUEUE_STREAM] = &stream_machine,
-                                                     [QUEUE_DELAY] = &delay_machine};
+                                                     [QUEUE_DELAY] = &delay_machine,
+                                                     [QUEUE_KV] = &kv_machine};
     struct queue *queue = memory_alloc(sizeof *queue);
     *queue = (struct queue){.host = host,
                             .loop = host->loop,

@@ -1,6 +1,7 @@
 /* queue.h: this node's replica of one queue, of any type. It communicates only by mail (mail.h). */
 #pragma once
 
+#include "base/list.h"
 #include "cluster/members.h"
 #include "queue/mail.h"
 #include "queue/report.h"
@@ -25,6 +26,8 @@ struct queue_host {
     struct loss_lines { /* bounds what all queues together log of their losses */
         uint64_t period_ends_ms, count;
     } loss_lines;
+
+    struct list kv_watchers; /* queue/kv/kv.h */
 
     void (*post)(struct queue_host *host, const struct mail *mail); /* takes its payload */
     /* Whether the disks of a majority can take a new entry of that size. If so, the space is

@@ -14,7 +14,7 @@
 enum {
     QUORUM_QUEUES = 1 << QUEUE_QUORUM,
     STREAMS = 1 << QUEUE_STREAM,
-    REPLICATED = QUORUM_QUEUES | STREAMS | 1 << QUEUE_DELAY,
+    REPLICATED = QUORUM_QUEUES | STREAMS | 1 << QUEUE_DELAY | 1 << QUEUE_KV,
 };
 
 static const struct queue_def *queue_of(struct request *req, const struct cluster_outcome *outcome,
@@ -251,7 +251,7 @@ static void answer_balance(struct request *req, const struct cluster_outcome *ou
     json_t *rows = json_array();
     struct peer_info nodes[CLUSTER_NODES_MAX];
     for (size_t n = 0, count = peers_list(request_node(req)->peers, nodes); n < count; n++) {
-        int led[QUEUE_DELAY + 1] = {0};
+        int led[ARRAY_LEN(queue_type_traits)] = {0};
         for (size_t i = 0; i < outcome->queue_count; i++) {
             const struct queue_def *queue = queue_of(req, outcome, i);
             const struct replica_view *leader = survey_leader(outcome->survey, i);
@@ -283,7 +283,7 @@ static void rebalance(struct request *req) {
 static json_t *failing_queue_json(const struct queue_def *queue) {
     struct buffer label = {0};
     buffer_printf(&label, "%s '%.*s' in vhost '%.*s'",
-                  queue_traits(queue)->is_hidden ? "exchange" : "queue", BYTES_ARG(queue->name),
+                  queue->delayed_exchange != NULL ? "exchange" : "queue", BYTES_ARG(queue->name),
                   BYTES_ARG(queue->vhost->name));
     json_t *row =
         json_pack("{sosossso}", "name", json_from_bytes(queue->name), "virtual_host",

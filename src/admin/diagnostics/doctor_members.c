@@ -58,7 +58,7 @@ static void examine_size(struct findings *findings, const struct admin_options *
     if (kept < intended)
         finding_add(findings, FINDING_TOO_FEW_REPLICAS, queue,
                     "%s '%.*s' has %u of its %u replicas%s.",
-                    queue_traits(queue)->is_hidden ? "Delayed exchange" : "Queue",
+                    queue->delayed_exchange != NULL ? "Delayed exchange" : "Queue",
                     BYTES_ARG(queue->name), kept, intended,
                     queue->replica_limit.count != 0 ? ", because an operator removed one" : "");
 }

@@ -23,7 +23,9 @@ static bool may_be_erased(const struct stray *stray) {
         struct queue_report report;
         if (!broker_queue_report(stray->broker, container_of(n, struct queue_def, in_catalog),
                                  &report) ||
-            report.ready + report.unacked + report.delayed + report.dead_letters > 0)
+            report.ready + report.unacked + report.delayed + report.dead_letters +
+                    report.persistent >
+                0)
             return false;
     }
     return peers_founded_since_start(node->peers);

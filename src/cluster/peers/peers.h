@@ -128,6 +128,8 @@ enum peer_service {
     PEER_CLOCK = 8,
     PEER_HISTORY = 9, /* the messages of x-recent-history exchanges */
     PEER_CLIENTS,     /* hears that this node is isolated */
+    PEER_TAPS,        /* subscriptions that have no queue, and their messages */
+    PEER_CLIENT_IDS,  /* claims to the identifier of an MQTT session */
     PEER_SERVICE_COUNT
 };
 

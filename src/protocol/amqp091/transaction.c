@@ -93,7 +93,7 @@ static void route_orphan_slice(struct orphan *orphan, struct vhost *vhost) {
     static const struct session_handler handler = {0};
     struct broker *broker = orphan->server->broker;
     struct session *session = session_open(broker, vhost, &handler, NULL);
-    struct message message;
+    struct message message = {0};
     bool mandatory;
     struct commit_slice slice = {.broker = broker};
     while (take_publish(&slice, &orphan->rest, &message, &mandatory)) {
@@ -168,7 +168,7 @@ static bool check_transacted(struct call *call) {
 static void route_slice(struct channel *channel) {
     struct transaction *transaction = &channel->transaction;
     struct connection *connection = channel->connection;
-    struct message message;
+    struct message message = {0};
     bool mandatory;
     transaction->sliced_in_turn = connection->client.server->loop->turn;
     struct commit_slice slice = {.broker = connection->client.server->broker};

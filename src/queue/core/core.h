@@ -1,7 +1,7 @@
 /* core.h: what the types of queue have in common, for the files of this folder.
  *
  * The core follows the log, stores batches, answers proxies and keeps the consumers. What becomes
- * of the messages is up to a machine: fifo (classic and quorum queues), stream or delay. */
+ * of the messages is up to a machine: fifo (classic and quorum queues), stream, delay or kv. */
 #pragma once
 
 #include "base/id_map.h"
@@ -9,6 +9,7 @@
 #include "cluster/clock.h"
 #include "queue/core/consumers.h"
 #include "queue/core/entry.h"
+#include "queue/core/producers.h"
 #include "queue/queue.h"
 #include "queue/settings/settings.h"
 #include "store/replay.h"
@@ -89,7 +90,7 @@ struct machine {
     void (*restore_transient)(struct queue *queue, struct cursor *state);
 };
 
-extern const struct machine fifo_machine, stream_machine, delay_machine;
+extern const struct machine fifo_machine, stream_machine, delay_machine, kv_machine;
 
 enum queue_stage { STAGE_RESTORING, STAGE_FOLLOWING, STAGE_LEADING };
 
@@ -142,6 +143,7 @@ struct queue {
     /* enqueue.c */
     struct sender *senders;
     size_t sender_count;
+    struct producers *producers;
     /* Both hold struct awaited. They are separate so that no confirm waits behind a lazy change. */
     struct ring awaited_batches, awaited_changes;
     uint64_t last_batch_index; /* of those that this leader has stored */

@@ -37,6 +37,10 @@ bool sender_repeats(const struct queue *queue, const struct origin *origin, uint
 }
 
 void senders_note(struct queue *queue, struct sender sender) {
+    if (sender_is_producer(&sender)) {
+        producers_note(&queue->producers, &sender);
+        return;
+    }
     struct sender *known = find_sender(queue, sender.node);
     if (known == NULL) {
         queue->senders = memory_realloc(queue->senders, ++queue->sender_count * sizeof sender);
@@ -74,7 +78,6 @@ uint64_t queue_store(struct queue *queue, const struct batch *batch, struct slic
 
 static uint32_t store_new(struct queue *queue, struct sender sender, const struct mail *mail,
                           struct awaited *awaited) {
-    sender.sequence = mail->sequence;
     bool durable = mail->enqueue.is_durable || queue_is_replicated(queue);
     struct batch batch = {.flags = (durable ? BATCH_DURABLE : 0) |
                                    (mail->enqueue.has_ttl ? BATCH_HAS_TTL : 0),
@@ -120,7 +123,14 @@ void enqueue_batch(struct queue *queue, struct origin *origin, const struct mail
     struct sender sender = sender_at(queue, origin);
     struct awaited awaited = {0};
     struct mail answer = {.kind = MAIL_STORED, .sequence = mail->sequence};
-    if (!sender_repeats(queue, origin, mail->sequence)) {
+    if (mail->enqueue.producer != 0) {
+        sender = (struct sender){.incarnation = mail->enqueue.producer,
+                                 .sequence = mail->enqueue.serial};
+        answer.stored.count = producers_have_stored(queue->producers, &sender)
+                                  ? mail->enqueue.count
+                                  : store_new(queue, sender, mail, &awaited);
+    } else if (!sender_repeats(queue, origin, mail->sequence)) {
+        sender.sequence = mail->sequence;
         answer.stored.count = store_new(queue, sender, mail, &awaited);
     } else {
         /* A repeat. If the original may have been refused, nack it: a nack is safe even for a

@@ -74,6 +74,7 @@ void replica_reset(struct queue *queue) {
     buffer_free(&queue->changes);
     ring_free(&queue->awaited_batches);
     ring_free(&queue->awaited_changes);
+    producers_free(&queue->producers);
     free(queue->senders);
     queue->senders = NULL;
     queue->sender_count = 0;
@@ -291,7 +292,8 @@ void replica_save(struct queue *queue, struct buffer *state, struct keep *keep) 
     write_u64(state, queue->unused_before_ms);
     write_u64(state, queue->last_batch_ms);
     write_u64(state, queue->retired_mark);
-    write_varint(state, queue->sender_count);
+    write_varint(state, queue->sender_count + producers_count(queue->producers));
+    producers_save(queue->producers, state);
     for (size_t i = 0; i < queue->sender_count; i++)
         write_sender(state, &queue->senders[i]);
     accounting_save(queue, state);

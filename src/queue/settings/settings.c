@@ -122,6 +122,8 @@ static void resolve_placement(struct queue_settings *out, const struct queue_def
     int64_t size = defaults->quorum_group_size > 0 && !queue_traits(queue)->is_log
                        ? defaults->quorum_group_size
                        : DEFAULT_GROUP_SIZE;
+    if (queue_traits(queue)->is_everywhere)
+        size = CLUSTER_NODES_MAX;
     size = number_or(queue, ARG_QUORUM_GROUP_SIZE, number_or(queue, ARG_TARGET_GROUP_SIZE, size));
     out->group_size =
         !queue_traits(queue)->is_replicated ? 1 : number_or(queue, ARG_STREAM_GROUP_SIZE, size);
