@@ -20,6 +20,8 @@ static bool needs_window(const struct subscription *subscription) {
 }
 
 static uint64_t own_limit(const struct subscription *subscription) {
+    if (subscription->reads_chunks)
+        return subscription->received + subscription->chunk_credit;
     if (subscription->no_ack || subscription->prefetch == 0)
         return UINT64_MAX;
     return subtract_saturating(subscription->received + subscription->prefetch, subscription->held);

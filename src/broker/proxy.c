@@ -135,9 +135,14 @@ static void fail_hopeless(struct proxy *proxy) {
     drop_finished(proxy);
 }
 
+static bool may_have_seats(const struct proxy *proxy) {
+    return proxy->role == PROXY_WRITER && queue_traits(proxy->def)->is_log;
+}
+
 static bool has_business(const struct proxy *proxy) {
     return proxy->requests.count > 0 || proxy->batch_count > 0 || proxy->settling.count > 0 ||
-           proxy->owes_reclaim || !list_is_empty(&proxy->subscriptions);
+           proxy->owes_reclaim || !list_is_empty(&proxy->subscriptions) ||
+           (may_have_seats(proxy) && !list_is_empty(&proxy->resident->seats));
 }
 
 static bool is_up(const struct proxy *proxy, uint32_t node) {
@@ -282,6 +287,8 @@ static void resume(struct proxy *proxy, uint64_t settled_sequence) {
     for (size_t i = 0; i < proxy->requests.count; i++)
         if (!request_at(proxy, i)->is_over)
             send_request(proxy, request_at(proxy, i));
+    if (may_have_seats(proxy)) /* last: whoever becomes active must find the offsets stored */
+        seats_send(proxy);
 }
 
 void proxy_receive(struct proxy *proxy, const struct mail *mail) {
@@ -295,6 +302,8 @@ void proxy_receive(struct proxy *proxy, const struct mail *mail) {
         detach(proxy);
     } else if (mail->kind == MAIL_ATTACHED) {
         resume(proxy, mail->attached.settled_sequence);
+    } else if (mail->kind == MAIL_TURN) {
+        seats_receive(proxy, mail);
     } else if (mail_is_answer(mail)) {
         take_answer(proxy, mail);
     } else {
@@ -387,6 +396,7 @@ void proxy_free(struct proxy **handle, bool deleted) {
     error_set(&why, REPLY_NOT_FOUND, "no %s", queue_label(proxy->def).text);
     proxy->is_deleted = deleted;
     proxy->state = PROXY_DETACHED;
+    seats_sever(proxy);
     fail_all(proxy, &why);
     flows_end_proxy(proxy);
     task_cancel(&proxy->task);

@@ -11,6 +11,9 @@
 #include "queue/meter.h"
 
 struct broker;
+struct chunk_delivery;
+struct chunk_reading;
+struct chunk_receipt;
 struct exchange;
 struct queue_def;
 struct session;
@@ -74,6 +77,12 @@ struct session_handler {
                       const struct error *why);
     /* Publishing may resume, after session_is_congested has returned true. */
     void (*relieved)(void *context);
+
+    /* Only for the callers of streams.h. The first may run inside a call, and must not call the
+     * session. */
+    void (*chunk_stored)(void *context, const struct chunk_receipt *receipt, bool is_stored);
+    void (*chunk_delivered)(void *context, struct bytes consumer_tag,
+                            const struct chunk_delivery *delivery);
 };
 
 /* Close the sessions of a vhost when the catalog says that it is about to be removed. */
@@ -141,8 +150,9 @@ bool session_reply_address_exists(const struct session *session, struct bytes ad
 struct consume {
     struct bytes tag; /* not empty, and not in use in this session */
     bool no_ack, exclusive;
-    uint32_t prefetch;      /* 0 for no limit */
-    struct bytes arguments; /* the fields of a valid table; checked here */
+    uint32_t prefetch;                  /* 0 for no limit */
+    struct bytes arguments;             /* the fields of a valid table; checked here */
+    const struct chunk_reading *chunks; /* NULL, unless it reads a stream by chunks: streams.h */
 };
 
 /* A NULL queue stands for DIRECT_REPLY_QUEUE. */

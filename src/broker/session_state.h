@@ -37,7 +37,8 @@ struct subscription {
 
     /* A stream's reader. */
     enum stream_start start;
-    bool by_time;
+    bool by_time, reads_chunks;
+    uint32_t chunk_credit;
     uint64_t position, lag;
     uint64_t caught_up_to; /* for display; it resumes from `position` */
 };
@@ -152,9 +153,14 @@ void subscription_end(struct subscription *subscription);
 void subscription_release(struct subscription *subscription); /* frees it if nothing needs it */
 void subscription_abandon(struct subscription *subscription); /* ends it at its queue too */
 void subscription_deliver(struct subscription *subscription, const struct mail *mail);
+void subscription_count(struct subscription *subscription, enum counter counter, uint32_t amount);
 void subscription_receive(struct proxy *proxy, const struct mail *mail);
 void subscriptions_resume(struct proxy *proxy);
 void subscriptions_sever(struct proxy *proxy, const struct error *why);
+
+/* streams.c */
+
+void reader_deliver_chunk(struct subscription *reader, const struct mail *mail);
 
 /* credit.c */
 

@@ -23,6 +23,8 @@ struct resident {
     struct queue *queue;
     uint32_t leader; /* as in its last MAIL_LEADER */
     struct forwarder *forwarder;
+
+    struct list seats; /* of a stream's single active consumers on this node */
 };
 
 /* The proxies that have batches unanswered. See stalls.c. */
@@ -107,6 +109,12 @@ void retirement_stop(struct broker *broker);
 /* Replaces the record with a reference to an equal one that arrived recently, if there is one. */
 void recent_records_share(struct broker *broker, struct slice *record);
 void recent_records_clear(struct broker *broker);
+
+/* seats.c: each is for a stream's writer. */
+struct proxy;
+void seats_send(struct proxy *proxy);
+void seats_receive(struct proxy *proxy, const struct mail *mail);
+void seats_sever(struct proxy *proxy);
 
 /* stats.c */
 /* The next offset, as this node's replica reports it. False if there is none here. */

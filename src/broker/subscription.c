@@ -1,5 +1,6 @@
 /* subscription.c: a session's consumers and gets, from their start to their end. */
 #include "broker/session_state.h"
+#include "broker/streams.h"
 #include "cluster/clock.h"
 
 #include "base/numbers.h"
@@ -106,6 +107,7 @@ static struct mail subscribe_mail(struct subscription *subscription) {
                         .consumer = subscription->id,
                         .subscribe = {.start = subscription->position,
                                       .by_time = subscription->by_time,
+                                      .reads_chunks = subscription->reads_chunks,
                                       .no_ack = subscription->no_ack,
                                       .is_exclusive = subscription->exclusive},
                         .payload = slice_retain(subscription->arguments)};
@@ -139,11 +141,15 @@ static void on_stream_end(struct proxy *proxy, const struct request *request,
         reader->position = answer->end.last_batch_offset;
     else if (reader->start != STREAM_OFFSET && !reader->by_time)
         reader->position = answer->end.next_offset;
+    if (reader->reads_chunks && !reader->by_time)
+        reader->position = min_u64(reader->position, answer->end.next_offset);
     proxy_request(reader->proxy, subscribe_mail(reader), on_subscribed, NULL);
 }
 
 static bool check_consume(const struct session *session, const struct queue_def *queue,
                           const struct consume *consume, struct error *err) {
+    if (consume->chunks != NULL)
+        return true;
     if (queue_traits(queue)->is_log && consume->prefetch == 0)
         return error_set(err, REPLY_PRECONDITION_FAILED,
                          "consumer prefetch count is not set for stream %s",
@@ -178,6 +184,11 @@ bool session_consume(struct session *session, struct queue_def *queue,
     subscription->own_timeout_ms = settings.timeout_ms;
     if (reads) {
         subscription->exclusive = false; /* exclusivity means nothing on a stream */
+        subscription->reads_chunks = consume->chunks != NULL;
+        if (subscription->reads_chunks) {
+            settings.start = consume->chunks->start;
+            settings.start_at = consume->chunks->start_at;
+        }
         subscription->start = settings.start;
         subscription->position = settings.start_at > 0 ? (uint64_t)settings.start_at : 0;
         proxy_request(writer, (struct mail){.kind = MAIL_FIND_END, .consumer = subscription->id},
@@ -245,7 +256,7 @@ static struct delivery_run accept_run(struct subscription *subscription, const s
     return run;
 }
 
-static void count(struct subscription *subscription, enum counter counter, uint32_t amount) {
+void subscription_count(struct subscription *subscription, enum counter counter, uint32_t amount) {
     struct session *session = subscription->session;
     if (subscription->flow == NULL && subscription->proxy != NULL)
         subscription->flow = flow_of_deliveries(session, subscription->proxy);
@@ -256,9 +267,9 @@ static void count(struct subscription *subscription, enum counter counter, uint3
 static void count_run(struct subscription *subscription, const struct delivery_run *run,
                       enum counter counter) {
     struct session *session = subscription->session;
-    count(subscription, counter, run->count);
+    subscription_count(subscription, counter, run->count);
     if (run->redelivered)
-        count(subscription, COUNT_REDELIVER, run->count);
+        subscription_count(subscription, COUNT_REDELIVER, run->count);
     if (session->vhost != NULL && session->vhost->tracing && subscription->proxy != NULL)
         firehose_deliver(session, subscription->proxy->def->name, run);
 }
@@ -283,6 +294,8 @@ void subscription_receive(struct proxy *proxy, const struct mail *mail) {
             put_back(proxy, &mail->run);
     } else if (mail->kind == MAIL_DELIVER) {
         subscription_deliver(subscription, mail);
+    } else if (mail->kind == MAIL_CHUNK && subscription->reads_chunks) {
+        reader_deliver_chunk(subscription, mail);
     } else if (mail->kind == MAIL_WANT) {
         credit_wanted(subscription);
     } else if (mail->kind == MAIL_DRAINED) {
@@ -310,7 +323,7 @@ static void on_got(struct proxy *proxy, const struct request *request, const str
     if (!is_take && run.count > 0)
         count_run(get, &run, get->no_ack ? COUNT_GET_NO_ACK : COUNT_GET);
     else if (!is_take)
-        count(get, COUNT_GET_EMPTY, 1);
+        subscription_count(get, COUNT_GET_EMPTY, 1);
     subscription_end(get);
     answer_now(session, (struct session_answer){.got = run.count > 0 ? &run : NULL,
                                                 .messages_left = answer->run.left});

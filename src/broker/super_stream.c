@@ -69,6 +69,23 @@ bool super_stream_place(const struct exchange *exchange, const struct queue_def 
     return false;
 }
 
+void stream_put_argument(struct buffer *out, struct bytes name, struct field_value value) {
+    static const char *const known[] = {
+        "x-max-length-bytes",     "x-max-age",
+        "x-initial-cluster-size", "x-stream-max-segment-size-bytes",
+        "x-queue-leader-locator", "x-stream-filter-size-bytes",
+    };
+    uint64_t number;
+    for (size_t i = 0; i < ARRAY_LEN(known); i++) {
+        if (!bytes_is(name, known[i] + strlen("x-")))
+            continue;
+        if (value.type == FIELD_STRING && bytes_to_u64(value.data, &number) && number <= INT64_MAX)
+            table_put_i64(out, known[i], (int64_t)number);
+        else
+            table_put(out, known[i], value);
+    }
+}
+
 struct partition {
     struct bytes name, key;
 };

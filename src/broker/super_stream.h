@@ -2,6 +2,7 @@
  * partitions. Each binding has its partition's place in x-stream-partition-order. */
 #pragma once
 
+#include "base/buffer.h"
 #include "broker/topology.h"
 
 enum { SUPER_STREAM_MAX_PARTITIONS = 1000 };
@@ -14,6 +15,11 @@ struct queue_def **super_stream_partitions(const struct exchange *exchange, size
 /* False unless the stream is one of them. *place is NO_PARTITION if nothing tells its place. */
 bool super_stream_place(const struct exchange *exchange, const struct queue_def *stream,
                         uint32_t *place);
+
+/* Appends the queue argument for one that the stream protocol names without "x-". As in RabbitMQ,
+ * an unknown one is left out. A number may be text. */
+struct field_value;
+void stream_put_argument(struct buffer *out, struct bytes name, struct field_value value);
 
 struct super_stream {
     struct bytes name;

@@ -168,18 +168,6 @@ bool stream_command_decode(struct bytes frame, struct stream_command *out) {
     return !in.failed;
 }
 
-bool stream_pairs_find(struct stream_array pairs, const char *name, struct bytes *value) {
-    for (struct cursor in = cursor_over(pairs.items); cursor_has_more(&in);) {
-        bool is_wanted = bytes_is(read_stream_string(&in), name);
-        struct bytes text = read_stream_string(&in);
-        if (is_wanted) {
-            *value = text;
-            return true;
-        }
-    }
-    return false;
-}
-
 size_t stream_frame_open(struct buffer *out, unsigned key, uint16_t version) {
     size_t opened = out->len;
     store_u16(store_u16(store_u32(buffer_extend(out, 8), 0), (uint16_t)key), version);

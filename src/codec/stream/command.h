@@ -110,9 +110,6 @@ static inline struct bytes read_stream_string(struct cursor *in) { /* null reads
     return read_bytes(in, len == UINT16_MAX ? 0 : len);
 }
 
-/* The value of the first pair with that name. */
-bool stream_pairs_find(struct stream_array pairs, const char *name, struct bytes *value);
-
 /* Starts a frame. What is appended until stream_frame_close is its content. */
 size_t stream_frame_open(struct buffer *out, unsigned key, uint16_t version);
 void stream_frame_close(struct buffer *out, size_t opened);

@@ -113,9 +113,11 @@ void names_answer(struct queue *queue, struct origin *origin, const struct mail 
 
 bool queue_next_stored_offset(const struct queue *stream, struct tracked *tracked) {
     const struct name_map *names = &stream_of(stream)->offsets;
+    const struct name_node *last = name_map_find(names, tracked->name);
+    if (last == NULL && tracked->name.len > 0)
+        return false;
     const struct name *next =
-        name_of(tracked->name.len == 0 ? name_map_first(names)
-                                       : name_map_next(names, name_map_find(names, tracked->name)));
+        name_of(last == NULL ? name_map_first(names) : name_map_next(names, last));
     if (next != NULL)
         *tracked = (struct tracked){next->named.name, next->value};
     return next != NULL;
