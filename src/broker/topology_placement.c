@@ -1,12 +1,14 @@
 /* Which nodes a new queue goes to. */
 #include "broker/topology_op.h"
 
+#include "broker/membership/zones.h"
 #include "cluster/peers/peers.h"
 #include "os/os.h"
 
 struct candidate {
     uint32_t node;
     enum { AVAILABLE, DRAINING, DOWN } state;
+    unsigned zone_share; /* how many of the nodes chosen so far are in its zone */
     bool is_near;
     struct node_load load;
 };
@@ -15,10 +17,11 @@ static int compare(size_t a, size_t b) {
     return (a > b) - (a < b);
 }
 
-static int as_member(const void *a, const void *b) {
-    const struct candidate *left = a, *right = b;
+static int as_member(const struct candidate *left, const struct candidate *right) {
     if (left->state != right->state)
         return compare(left->state, right->state);
+    if (left->zone_share != right->zone_share)
+        return compare(left->zone_share, right->zone_share);
     if (left->is_near != right->is_near)
         return left->is_near ? -1 : 1;
     int by_load = compare(left->load.replicas, right->load.replicas);
@@ -36,14 +39,26 @@ static size_t list_candidates(const struct broker_options *parts, uint32_t near,
     for (size_t i = 0; i < count; i++) {
         const struct catalog_node *node = catalog_node_by_id(parts->catalog, peers[i].id);
         out[i] =
-            (struct candidate){peers[i].id, peers[i].is_up ? AVAILABLE : DOWN, peers[i].id == near,
-                               catalog_node_load(parts->catalog, peers[i].id)};
+            (struct candidate){peers[i].id, peers[i].is_up ? AVAILABLE : DOWN, 0,
+                               peers[i].id == near, catalog_node_load(parts->catalog, peers[i].id)};
         if (peers[i].is_up && node != NULL && node->draining)
             out[i].state = DRAINING;
         if (by_chance && count > 1)
             os_random(parts->os, &out[i].load, sizeof out[i].load);
     }
-    qsort(out, count, sizeof *out, as_member);
+    struct members chosen = {0};
+    for (size_t next = 0; next < count; next++) {
+        size_t best = next;
+        for (size_t i = next; i < count; i++) {
+            out[i].zone_share = zone_share(parts->catalog, &chosen, out[i].node);
+            if (as_member(&out[i], &out[best]) < 0)
+                best = i;
+        }
+        struct candidate candidate = out[best];
+        out[best] = out[next];
+        out[next] = candidate;
+        members_add(&chosen, candidate.node);
+    }
     return count;
 }
 

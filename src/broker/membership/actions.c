@@ -3,6 +3,7 @@
 #include "base/loop.h"
 #include "broker/membership/balance.h"
 #include "broker/membership/steward.h"
+#include "broker/membership/zones.h"
 #include "cluster/peers/peers.h"
 #include "os/os.h"
 #include "store/store.h"
@@ -118,6 +119,16 @@ static bool delete_replica(struct cluster_action *action, size_t i, struct membe
     if (up * 2 <= kept)
         return settle(action, i, "the replicas that would be left have no majority running");
     return propose(action, i, members);
+}
+
+static bool spread(struct cluster_action *action, size_t i, const struct members *members) {
+    if (members->leaving != 0)
+        return !action->steps[i].is_begun;
+    struct members next;
+    return !zone_plan_spread(action->node,
+                             catalog_queue_by_id(action->node->catalog, action->queues[i]),
+                             &next) ||
+           propose(action, i, next);
 }
 
 static bool move_leader(struct cluster_action *action, size_t i) {
@@ -238,6 +249,8 @@ static bool step_queue(struct cluster_action *action, size_t i) {
         return delete_replica(action, i, members);
     case CLUSTER_REBALANCE:
         return move_leader(action, i);
+    case CLUSTER_SPREAD:
+        return spread(action, i, &members);
     case CLUSTER_SALVAGE:
     case CLUSTER_SALVAGE_CATALOG:
         return salvage(action, i, &members);

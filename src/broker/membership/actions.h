@@ -12,6 +12,7 @@ enum cluster_verb {
     CLUSTER_ADD_REPLICA,     /* queues, node */
     CLUSTER_DELETE_REPLICA,  /* queues, node */
     CLUSTER_REBALANCE,       /* queues, and perhaps the node that is to lead them all */
+    CLUSTER_SPREAD,          /* queues: moves replicas to zones that have fewer */
     CLUSTER_SALVAGE,         /* queues */
     CLUSTER_SALVAGE_CATALOG, /* queues: just the catalog's log */
     CLUSTER_OVERRULE,        /* queues, node: whose replica replaces those that differ */

@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "broker/broker.h"
 #include "broker/membership/steward.h"
+#include "broker/membership/zones.h"
 #include "cluster/peers/peers.h"
 #include "cluster/raft/group.h"
 #include "queue/settings/settings.h"
@@ -52,11 +53,20 @@ static struct hosts list_hosts(const struct broker_options *node) {
     return hosts;
 }
 
-static struct host *choose_host(struct hosts *hosts, const struct members *members) {
+/* The least loaded node of the zones that have the fewest of the members. */
+static struct host *choose_host(const struct catalog *catalog, struct hosts *hosts,
+                                const struct members *members) {
     struct host *best = NULL;
+    unsigned least_share = 0;
     for (struct host *host = hosts->items; host < hosts->items + hosts->count; host++) {
-        if (!members_has(members, host->node) && (best == NULL || host->replicas < best->replicas))
+        if (members_has(members, host->node))
+            continue;
+        unsigned share = zone_share(catalog, members, host->node);
+        if (best == NULL || share < least_share ||
+            (share == least_share && host->replicas < best->replicas)) {
             best = host;
+            least_share = share;
+        }
     }
     return best;
 }
@@ -69,12 +79,13 @@ static bool plan(const struct broker_options *node, const struct queue_def *queu
         next->leaving = 0;
         return true;
     }
-    if (next->leaving != 0 || choose_host(hosts, next) == NULL)
+    if (next->leaving != 0 || choose_host(node->catalog, hosts, next) == NULL)
         return false;
     unsigned size = growth_intended_size(node, queue);
     if (queue->replica_limit.count != 0)
         size = min_u64(size, queue->replica_limit.count);
-    for (struct host *host; next->count < size && (host = choose_host(hosts, next)) != NULL;) {
+    for (struct host *host;
+         next->count < size && (host = choose_host(node->catalog, hosts, next)) != NULL;) {
         members_add(next, host->node);
         host->replicas++;
     }

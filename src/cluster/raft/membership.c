@@ -86,11 +86,17 @@ static unsigned count_in(const struct members *some, const struct members *other
     return count;
 }
 
-/* A voter that is up stays until the standbys that are up, which may be there to take its place,
+static bool has_newcomer(const struct membership *membership, const struct members *wanted) {
+    struct membership next = *membership;
+    return add_standby(&next, wanted);
+}
+
+/* A voter that is up stays until new members that are up, which may be there to take its place,
  * have been promoted. None goes if the rest would have no majority. */
 static bool drop_voter(struct membership *membership, const struct members *wanted,
                        const struct follower_status *followers) {
-    bool awaits_standby = count_in(&membership->standbys, &followers->up) > 0;
+    bool awaits_standby =
+        count_in(&membership->standbys, &followers->up) > 0 || has_newcomer(membership, wanted);
     for (unsigned i = 0; i < membership->voters.count; i++) {
         uint32_t node = membership->voters.nodes[i];
         if (members_keeps(wanted, node) || node == followers->leader ||
