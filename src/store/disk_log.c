@@ -6,6 +6,7 @@
 #include "store/ledger.h"
 #include "store/reader.h"
 #include "store/segment.h"
+#include "store/sharing.h"
 #include "store/tail.h"
 
 struct disk_log *disk_log_new(struct store *store, uint64_t id, enum log_role role) {
@@ -75,6 +76,16 @@ uint64_t disk_log_last(const struct disk_log *log) {
 
 uint64_t disk_log_stored(const struct disk_log *log) {
     return log->stored;
+}
+
+uint64_t disk_log_file_bytes(const struct disk_log *log) {
+    uint64_t bytes = log->snapshot != NULL ? log->snapshot->appended.bytes : 0;
+    for (size_t i = 0; i < log->segment_count; i++)
+        bytes += log->segments[i]->appended.bytes + sharing_held_bytes(log->segments[i]);
+    for (const struct cached_entry *entry = tail_find_deferred(log, 0); entry != NULL;
+         entry = tail_find_deferred(log, entry->value.entry.index + 1))
+        bytes += entry->value.entry.head_len + entry->value.entry.body.bytes.len;
+    return bytes;
 }
 
 /* Entries */

@@ -27,6 +27,8 @@ void disk_log_set_segment_bytes(struct disk_log *log, uint64_t bytes);
 uint64_t disk_log_first(const struct disk_log *log);
 uint64_t disk_log_last(const struct disk_log *log);   /* at least the snapshot's index */
 uint64_t disk_log_stored(const struct disk_log *log); /* durable up to here; truncation lowers it */
+/* Of its segments, its snapshot, its deferred entries, and its part of the shared log. */
+uint64_t disk_log_file_bytes(const struct disk_log *log);
 
 /* entry->entry.index is disk_log_last + 1, or in a staged log anything higher. Takes its own
  * reference to the body. */

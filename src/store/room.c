@@ -8,6 +8,8 @@
 enum {
     POLL_MS = 500,
     MEASUREMENT_LIFETIME_MS = 100,
+    /* With ample room, the measurements that store_note_space brings from a worker will do. */
+    AMPLE_MEASUREMENT_LIFETIME_MS = 3000,
     BLOCK_BYTES = 4096,
     /* Draining a log may take a new segment and a snapshot before it frees anything. */
     FILES_TO_DRAIN = 2,
@@ -20,6 +22,8 @@ enum {
     SMALL_ENTRY_BYTES = 1024,
     AMPLE_FLUSHES = 32,
 };
+
+static const struct cost ample_margin = {GIB, 100000};
 
 static struct cost cost_plus(struct cost a, struct cost b) {
     return (struct cost){a.bytes + b.bytes, a.files + b.files};
@@ -77,7 +81,10 @@ static void measure(struct store *store) {
 /* Between measurements the estimate only falls, so it is checked before anything is refused. */
 static bool is_free(struct store *store, struct cost needed) {
     struct room *room = &store->room;
-    if (store->loop->now_ms >= room->measured_ms + MEASUREMENT_LIFETIME_MS ||
+    uint64_t lifetime_ms = cost_fits(cost_plus(needed, ample_margin), room->free)
+                               ? AMPLE_MEASUREMENT_LIFETIME_MS
+                               : MEASUREMENT_LIFETIME_MS;
+    if (store->loop->now_ms >= room->measured_ms + lifetime_ms ||
         (!cost_fits(needed, room->free) && room->measured_turn != store->loop->turn))
         measure(store);
     return cost_fits(needed, room->free);
