@@ -48,6 +48,14 @@ def test_messages_can_be_acknowledged_after_their_subscription_has_ended(amqp, s
     assert amqp.drain(queue) == ["3"]
 
 
+def test_the_receipt_of_a_subscription_precedes_its_first_message(amqp, dial):
+    queue = amqp.queue()
+    amqp.publish(queue, "m")
+    wire = dial().log_in().send(f"SUBSCRIBE\nid:1\ndestination:/amq/queue/{queue}\nreceipt:s\n\n\0")
+    assert [wire.frame().cmd for _ in range(2)] == ["RECEIPT", "MESSAGE"]
+    assert wire.send("DISCONNECT\nreceipt:d\n\n\0").frame().headers["receipt-id"] == "d"
+
+
 def full_queue(amqp):
     queue = amqp.queue(arguments={"x-max-length": 1, "x-overflow": "reject-publish"})
     amqp.publish(queue, "first")

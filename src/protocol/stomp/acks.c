@@ -67,11 +67,11 @@ enum stomp_outcome stomp_serve_ack(struct stomp_call *call) {
     const char *name = stomp->reader.version == STOMP_1_2 ? "id" : "message-id";
     struct bytes id = stomp_header(frame, name);
     if (id.data == NULL)
-        return stomp_refuse(call, "Missing header", "\"%.*s\" must include the \"%s\" header",
+        return stomp_refuse(call, "Missing header", "\"%.*s\" must include the \"%s\" header\n",
                             BYTES_ARG(frame->command), name);
     struct stomp_ack ack = {.consumer_tag = id, .how = SETTLE_ACK};
     if (!bytes_to_u64(take_last_part(&ack.consumer_tag), &ack.delivery_tag))
-        return stomp_refuse(call, "Invalid header", "\"%.*s\" must include a valid \"%s\" header",
+        return stomp_refuse(call, "Invalid header", "\"%.*s\" must include a valid \"%s\" header\n",
                             BYTES_ARG(frame->command), name);
     /* On this connection, the tag of an earlier one's message is that of another message. */
     if (!bytes_is(take_last_part(&ack.consumer_tag), stomp->session_id))

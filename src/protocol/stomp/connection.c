@@ -28,8 +28,8 @@ static void put_error(struct stomp *stomp, struct buffer *out, struct stomp_erro
                   summary);
     if (e.about.value.data != NULL)
         stomp_put_header(out, stomp->reader.version, e.about.name, e.about.value);
-    stomp_end_head(out, strlen(e.error->text) + 1);
-    buffer_printf(out, "%s\n", e.error->text);
+    stomp_end_head(out, strlen(e.error->text));
+    write_bytes(out, bytes_of(e.error->text));
     stomp_end_frame(out);
 }
 

@@ -42,9 +42,10 @@ enum stomp_step {
 struct stomp_progress {
     unsigned steps; /* a set of stomp_step: those begun, of which only the last can be unfinished */
     struct topology_op *topology;
-    struct bytes queue;  /* owned: the name that the last declaration gave, or the one to delete */
-    bool is_queue_new;   /* it was made for a subscription that has not begun yet */
-    struct error *error; /* owned: why the last step failed */
+    struct bytes queue;   /* owned: the name that the last declaration gave, or the one to delete */
+    bool is_queue_new;    /* it was made for a subscription that has not begun yet */
+    struct bytes receipt; /* owned: that of a SUBSCRIBE, while its consumer starts */
+    struct error *error;  /* owned: why the last step failed */
 };
 
 enum ack_mode { ACK_AUTO, ACK_CUMULATIVE, ACK_INDIVIDUAL };
@@ -216,6 +217,7 @@ enum stomp_outcome stomp_open_temp_queue(struct stomp_call *call,
 struct stomp_subscription *stomp_find_subscription(const struct stomp *stomp, struct bytes tag);
 void stomp_end_subscription(struct stomp *stomp, struct stomp_subscription *subscription);
 void stomp_free_subscriptions(struct stomp *stomp);
+void stomp_consumer_answered(void *context, const struct session_answer *answer);
 void stomp_cancelled(void *context, struct bytes tag, enum cancel_cause cause,
                      const struct error *why);
 void stomp_recheck_consumers(struct stomp *stomp);

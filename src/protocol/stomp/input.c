@@ -19,20 +19,20 @@ bool stomp_read_destination(struct stomp_call *call, struct destination *out) {
     struct bytes text = stomp_header(call->frame, "destination"), command = call->frame->command;
     enum destination_verdict verdict = destination_parse(text, out);
     if (text.data == NULL)
-        stomp_refuse(call, "Missing destination", "\"%.*s\" must include a 'destination' header",
+        stomp_refuse(call, "Missing destination", "\"%.*s\" must include a 'destination' header\n",
                      BYTES_ARG(command));
     else if (text.len == 0)
         stomp_refuse(call, "Invalid destination", "Destination cannot be blank");
     else if (verdict == DESTINATION_UNKNOWN)
         stomp_refuse(call, "Unknown destination",
                      "'%.*s' is not a valid destination.\nValid destination types are: "
-                     "/temp-queue, /exchange, /topic, /queue, /amq/queue, /reply-queue/.",
+                     "/temp-queue, /exchange, /topic, /queue, /amq/queue, /reply-queue/.\n",
                      BYTES_ARG(text));
     else if (verdict == DESTINATION_INVALID)
-        stomp_refuse(call, "Invalid destination", "'%.*s' is not a valid %s destination",
+        stomp_refuse(call, "Invalid destination", "'%.*s' is not a valid %s destination\n",
                      BYTES_ARG(destination_after_prefix(text)), destination_kind_name(out->kind));
     else if (out->kind == DESTINATION_TEMP_QUEUE)
-        stomp_refuse(call, "Invalid destination", "'%.*s' is not a valid destination for '%.*s'",
+        stomp_refuse(call, "Invalid destination", "'%.*s' is not a valid destination for '%.*s'\n",
                      BYTES_ARG(text), BYTES_ARG(command));
     else
         return true;
@@ -89,6 +89,7 @@ void stomp_forget_progress(struct stomp *stomp) {
     if (progress->is_queue_new && stomp->unused_queue.len == 0)
         stomp->unused_queue = bytes_copy(progress->queue);
     bytes_free(&progress->queue);
+    bytes_free(&progress->receipt);
     free(progress->error);
     *progress = (struct stomp_progress){0};
 }
@@ -141,7 +142,7 @@ static enum stomp_outcome dispatch(struct stomp_call *call) {
     call->is_fatal = is_greeting(command);
     return call->is_fatal
                ? stomp_refuse(call, "Illegal command", "You have logged in already")
-               : stomp_refuse(call, "Bad command", "Could not interpret command \"%.*s\"",
+               : stomp_refuse(call, "Bad command", "Could not interpret command \"%.*s\"\n",
                               BYTES_ARG(command));
 }
 

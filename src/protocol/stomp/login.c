@@ -96,10 +96,6 @@ static enum stomp_outcome log_in(struct stomp_call *call, const struct stomp_fra
                     : stomp_refuse(call, "Bad CONNECT", "Missing login or passcode header(s)");
 }
 
-static void consumer_answered(void *context, const struct session_answer *answer) {
-    stomp_step_done(context, answer->error);
-}
-
 static void start(struct stomp *stomp) {
     struct client *client = &stomp->client;
     stomp->state = STOMP_RUNNING;
@@ -124,7 +120,7 @@ static enum stomp_outcome open_connection(struct stomp_call *call,
                                           const struct stomp_frame *frame) {
     static const struct session_handler handler = {.confirmed = stomp_confirmed,
                                                    .delivered = stomp_delivered,
-                                                   .answered = consumer_answered,
+                                                   .answered = stomp_consumer_answered,
                                                    .cancelled = stomp_cancelled,
                                                    .relieved = stomp_relieved};
     struct stomp *stomp = call->stomp;
@@ -167,7 +163,7 @@ enum stomp_outcome stomp_serve_connect(struct stomp_call *call) {
     enum stomp_version version;
     struct beats beats;
     if (!choose_version(stomp_header(call->frame, "accept-version"), &version))
-        return stomp_refuse(call, "Version mismatch", "Supported versions are 1.0,1.1,1.2");
+        return stomp_refuse(call, "Version mismatch", "Supported versions are 1.0,1.1,1.2\n");
     if (!read_beats(stomp_header(call->frame, "heart-beat"), &beats))
         return stomp_refuse(call, "Bad CONNECT",
                             "'heart-beat' must be two numbers of milliseconds, such as 0,10000");

@@ -153,7 +153,7 @@ static enum stomp_outcome send_view(struct stomp_call *call, const struct destin
 enum stomp_outcome stomp_serve_send(struct stomp_call *call) {
     struct destination destination;
     if (stomp_header(call->frame, "message-id").data != NULL)
-        return stomp_refuse(call, "Invalid header", "'message-id' is not allowed on 'SEND'.");
+        return stomp_refuse(call, "Invalid header", "'message-id' is not allowed on 'SEND'.\n");
     if (!stomp_read_destination(call, &destination))
         return STOMP_REFUSED;
     if (!client_may_publish(&call->stomp->client))

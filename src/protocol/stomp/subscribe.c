@@ -234,6 +234,7 @@ enum stomp_outcome stomp_serve_subscribe(struct stomp_call *call) {
     struct stomp *stomp = call->stomp;
     if (stomp_has_made(stomp, STEP_CONSUME)) {
         stomp->progress.is_queue_new = false;
+        call->receipt = (struct bytes){0};
         return STOMP_DONE;
     }
     struct destination destination;
@@ -253,7 +254,17 @@ enum stomp_outcome stomp_serve_subscribe(struct stomp_call *call) {
     enum stomp_outcome outcome =
         put_priority(call, &wish.arguments) ? subscribe(call, &destination, &wish) : STOMP_REFUSED;
     buffer_free(&wish.arguments);
+    if (stomp_has_made(stomp, STEP_CONSUME) && call->receipt.data != NULL)
+        stomp->progress.receipt = bytes_copy(call->receipt);
     return outcome;
+}
+
+/* Messages may follow before the frame is served again, and its receipt is to precede them. */
+void stomp_consumer_answered(void *context, const struct session_answer *answer) {
+    struct stomp *stomp = context;
+    if (answer->error == NULL && stomp->progress.receipt.data != NULL)
+        stomp_send_receipt(stomp, stomp->progress.receipt);
+    stomp_step_done(stomp, answer->error);
 }
 
 /* Ending */
@@ -268,7 +279,7 @@ enum stomp_outcome stomp_serve_unsubscribe(struct stomp_call *call) {
         if (subscription == NULL)
             return stomp_refuse(call, "No subscription found",
                                 "UNSUBSCRIBE must refer to an existing subscription.\n"
-                                "Subscription to \"%s='%.*s'\" not found.",
+                                "Subscription to \"%s='%.*s'\" not found.\n",
                                 kind_of(tag_bytes(&tag)), BYTES_ARG(name_in(tag_bytes(&tag))));
         if (subscription->is_topic && stomp_asks_for_durable(call->frame))
             stomp->progress.queue = bytes_copy(subscription->queue);
@@ -302,9 +313,9 @@ void stomp_cancelled(void *context, struct bytes tag, enum cancel_cause cause,
     struct error err;
     error_set(&err, REPLY_PLAIN,
               "The server has canceled a subscription.\nNo more messages will be delivered for "
-              "\"%s='%.*s'\".%s",
+              "\"%s='%.*s'\".\n%s",
               kind_of(tag), BYTES_ARG(name_in(tag)),
-              cause == CANCEL_TIMED_OUT ? "\nIt did not acknowledge a message in time." : "");
+              cause == CANCEL_TIMED_OUT ? "It did not acknowledge a message in time.\n" : "");
     stomp_send_error(stomp, (struct stomp_error){"Server cancelled subscription",
                                                  &err,
                                                  {BYTES("subscription"), name_in(tag)}});

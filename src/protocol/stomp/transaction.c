@@ -42,7 +42,7 @@ static struct stomp_transaction *transaction_at(struct name_node *node) {
 static bool read_name(struct stomp_call *call, struct bytes *name) {
     *name = stomp_header(call->frame, "transaction");
     if (name->data == NULL)
-        stomp_refuse(call, "Missing transaction", "\"%.*s\" must include a 'transaction' header",
+        stomp_refuse(call, "Missing transaction", "\"%.*s\" must include a 'transaction' header\n",
                      BYTES_ARG(call->frame->command));
     return name->data != NULL;
 }
@@ -53,7 +53,7 @@ static struct stomp_transaction *named_by(struct stomp_call *call) {
         return NULL;
     struct name_node *node = name_map_find(&call->stomp->transactions, name);
     if (node == NULL)
-        stomp_refuse(call, "Bad transaction", "Invalid transaction identifier: \"%.*s\"",
+        stomp_refuse(call, "Bad transaction", "Invalid transaction identifier: \"%.*s\"\n",
                      BYTES_ARG(name));
     return transaction_at(node);
 }
