@@ -91,6 +91,13 @@ def test_purges_moves_and_deliveries_without_acks_are_counted(nodes, amqp, conne
     assert f"{queue}\t7\t3" in nodes[1].ctl("list_queues", "name", "messages_entered", "messages_discarded")
 
 
+def test_the_log_says_what_a_deleted_queue_held(nodes, amqp, kind):
+    queue = amqp.queue(kind)
+    amqp.publish(queue, "a", "b")
+    amqp.channel.queue_delete(queue)
+    eventually(lambda: f"{amqp.describe(queue)} is being deleted with 2 messages in it" in nodes[0].log())
+
+
 def test_a_full_queue_counts_its_refusals_and_names_who_sent_them(nodes, amqp, connect, kind):
     queue = amqp.queue(kind, {"x-max-length": 1, "x-overflow": "reject-publish"})
     publisher = connect(nodes[1], client_properties={"connection_name": "billing"})

@@ -83,7 +83,7 @@ static void report_discards(struct examination *exam, const struct queue_def *qu
     json_object_set_new(
         finding_add(exam->findings, FINDING_QUEUE_DISCARDING, queue,
                     "Queue '%.*s' is discarding messages, which no other queue takes. In the last "
-                    "%" PRIu64 " seconds: %s.",
+                    "%" PRIu64 " s: %s.",
                     BYTES_ARG(queue->name), seconds_since(exam, losses->began_ms) + 1,
                     (const char *)reasons.data),
         "discarded", discarded);
@@ -100,7 +100,7 @@ static void check_losses(struct examination *exam, const struct queue_def *queue
     json_t *row =
         finding_add(exam->findings, FINDING_QUEUE_REFUSING, queue,
                     "Queue '%.*s' has refused %" PRIu64 " message%s at its length limit "
-                    "in the last %" PRIu64 " seconds.",
+                    "in the last %" PRIu64 " s.",
                     BYTES_ARG(queue->name), losses->counts.refused, plural(losses->counts.refused),
                     seconds_since(exam, losses->began_ms) + 1);
     json_set_count(row, "refused", losses->counts.refused);

@@ -102,6 +102,11 @@ static bool retire(struct queue *queue, struct origin *origin, const struct mail
         answer = (struct mail){.kind = MAIL_COUNTED,
                                .sequence = mail->sequence,
                                .counted = {report.ready, report.consumers, queue->def->kept_index}};
+        if (report.ready + report.unacked + report.delayed > 0)
+            logger_write(&queue->loop->logger, LEVEL_INFO,
+                         "%s is being deleted with %" PRIu64 " messages in it",
+                         queue_label(queue->def).text,
+                         report.ready + report.unacked + report.delayed);
         if (report.dead_letters > 0)
             logger_write(&queue->loop->logger, LEVEL_WARNING,
                          "%s is being deleted with %" PRIu64
