@@ -25,6 +25,7 @@ const struct admin_module *const admin_modules[] = {
     &nodes_module,
     &one_message_module,
     &overview_module,
+    &placement_module,
     &plugins_module,
     &policies_module,
     &queues_module,

@@ -24,6 +24,7 @@ extern const struct admin_module node_tools_module;
 extern const struct admin_module nodes_module;
 extern const struct admin_module one_message_module;
 extern const struct admin_module overview_module;
+extern const struct admin_module placement_module;
 extern const struct admin_module plugins_module;
 extern const struct admin_module policies_module;
 extern const struct admin_module queues_module;

@@ -4,11 +4,13 @@
 #include "broker/alarms.h"
 #include "broker/forwarder.h"
 #include "broker/proxy.h"
+#include "broker/relocation/relocation.h"
 #include "broker/session_state.h"
 #include "broker/taps.h"
 #include "cluster/peers/peers.h"
 #include "cluster/raft/group.h"
 #include "os/os.h"
+#include "queue/handover.h"
 #include "store/disk_log.h"
 #include "store/store.h"
 
@@ -29,16 +31,23 @@ struct resident *resident_of(struct queue_def *def) {
     return def->attachment;
 }
 
-static void open_replica(struct broker *broker, struct resident *resident) {
+/* `live` is not empty if the queue has just been moved here. Its log is then on disk, even if the
+ * queue is transient. */
+static void open_replica(struct broker *broker, struct resident *resident, struct slice live) {
     const struct queue_def *def = resident->def;
+    bool has_arrived = live.bytes.len > 0;
     if (!queue_traits(def)->is_replicated) {
         resident->log = store_open_log(broker->parts.store, def->log_id,
-                                       queue_outlives_restart(def) ? LOG_DURABLE : LOG_TEMPORARY);
+                                       has_arrived || queue_outlives_restart(def) ? LOG_DURABLE
+                                                                                  : LOG_TEMPORARY);
     } else {
         resident->group = group_open(broker->parts.groups, def->log_id, &def->members);
         resident->log = group_log(resident->group);
     }
     resident->queue = queue_open(&broker->host, def, resident->log);
+    queue_continue(resident->queue, live);
+    if (has_arrived && broker->stopping)
+        queue_stop(resident->queue);
     vhost_meter(broker, def->vhost);
 }
 
@@ -76,10 +85,11 @@ static void size_files(struct broker *broker, const struct resident *stream) {
 
 static void follow_definition(struct broker *broker, struct queue_def *def) {
     struct resident *resident = resident_of(def);
+    struct slice live = relocation_conclude(resident);
     if (!members_has(&def->members, broker->self)) {
         close_replica(broker, resident, true);
     } else if (resident->queue == NULL) {
-        open_replica(broker, resident);
+        open_replica(broker, resident, live);
     } else {
         if (resident->group != NULL)
             group_set_members(resident->group, &def->members);
@@ -90,12 +100,14 @@ static void follow_definition(struct broker *broker, struct queue_def *def) {
     for (int role = 0; role < PROXY_ROLES; role++)
         if (resident->proxies[role] != NULL)
             proxy_definition_changed(resident->proxies[role]);
+    relocation_begin(broker, resident);
 }
 
 static void evict(struct broker *broker, struct queue_def *def, bool deleted) {
     struct resident *resident = def->attachment;
     if (resident == NULL)
         return;
+    relocation_drop(resident, deleted);
     close_replica(broker, resident, deleted);
     for (int role = 0; role < PROXY_ROLES; role++)
         proxy_free(&resident->proxies[role], deleted);
@@ -193,6 +205,7 @@ struct broker *broker_new(const struct broker_options *options) {
     catalog_observe(options->catalog, &broker->observer);
     post_start(broker);
     histories_start(broker);
+    relocations_start(broker);
     broker->taps = taps_new(broker);
     return broker;
 }
@@ -278,6 +291,7 @@ void broker_free(struct broker **handle) {
     }
     post_stop(broker);
     histories_free(broker);
+    relocations_stop(broker);
     taps_free(&broker->taps);
     route_free(&broker->route);
     unroutable_free(broker);

@@ -329,7 +329,9 @@ void proxy_reconsider(struct proxy *proxy) {
 }
 
 void proxy_node_changed(struct proxy *proxy, uint32_t node, enum node_change change) {
-    bool is_home = !queue_traits(proxy->def)->is_replicated && proxy->def->home == node;
+    /* A queue that has moved may summon its proxies before their catalogs know. */
+    bool is_home = !queue_traits(proxy->def)->is_replicated && proxy->def->home == node &&
+                   (proxy->state == PROXY_DETACHED || proxy->target == node);
     if (change == NODE_IS_DOWN && proxy->state != PROXY_DETACHED && proxy->target == node)
         detach(proxy);
     else if (change == NODE_IS_GONE && is_home)

@@ -153,8 +153,9 @@ static void seal_settled(struct proxy *proxy) {
     write_settled_run(&proxy->settled, proxy->settling);
     proxy->settling.count = 0;
     struct mail mail = {.kind = MAIL_SETTLE, .payload = buffer_take(&proxy->settled)};
-    /* Mail to a local classic queue cannot be lost, so it needs no answer. */
-    if (!queue_traits(proxy->def)->is_replicated && proxy->def->home == proxy->broker->self)
+    /* Mail to a local classic queue cannot be lost unless that moves, so it needs no answer. */
+    if (!queue_traits(proxy->def)->is_replicated && proxy->state == PROXY_ATTACHED &&
+        proxy->target == proxy->broker->self && proxy->def->relocation.to == 0)
         proxy_tell(proxy, mail);
     else
         proxy_queue_request(proxy, mail, NULL, NULL);

@@ -17,6 +17,7 @@ enum proxy_role { PROXY_WRITER, PROXY_READER, PROXY_ROLES };
 struct resident {
     struct queue_def *def;
     struct proxy *proxies[PROXY_ROLES]; /* each from its first use */
+    struct relocation *relocation;      /* while it is being moved from or to this node */
     /* These only where the node has a replica. */
     struct group *group; /* NULL for a classic queue */
     struct log *log;
@@ -69,7 +70,7 @@ struct broker {
     struct forwarding forwarding;
     /* bytes admitted in that turn, and so not yet sent */
     uint64_t replicated_bytes, replicated_in_turn;
-    struct list inquiries, releases;
+    struct list inquiries, releases, relocations;
     struct unused_queues { /* due for deletion once the node is known to have a majority */
         struct ring ids;
         size_t covered; /* how many of them the pending barrier covers */

@@ -232,7 +232,7 @@ static void put_back(struct proxy *proxy, const struct mail_run *run) {
 /* Whether the queue keeps a message that needs no ack until it hears that it has arrived. */
 static bool awaits_arrival(const struct proxy *proxy) {
     return queue_traits(proxy->def)->hands_out &&
-           (queue_traits(proxy->def)->is_replicated || proxy->def->home != proxy->broker->self);
+           (queue_traits(proxy->def)->is_replicated || proxy->target != proxy->broker->self);
 }
 
 /* Gives the messages of the mail their tags. */

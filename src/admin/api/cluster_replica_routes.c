@@ -1,10 +1,10 @@
 /* The routes that show and move the replicas of quorum queues and streams. */
 #include "admin/api/cluster_request.h"
 
-#include "admin/api/node_report.h"
 #include "admin/json.h"
 #include "admin/modules.h"
 #include "base/pattern.h"
+#include "broker/membership/zones.h"
 #include "catalog/entities.h"
 #include "cluster/peers/peers.h"
 #include "store/store.h"
@@ -133,7 +133,8 @@ struct selection {
     struct bytes vhost_pattern, queue_pattern; /* empty matches all */
     const struct vhost *vhost;                 /* optional, like the rest */
     uint32_t with_node;
-    uint64_t up_to;      /* those with fewer replicas */
+    uint64_t up_to;      /* those with fewer replicas... */
+    uint32_t suits;      /* ...for which no node is in an emptier zone than this one */
     uint32_t even_or_on; /* those with an even number of replicas, or with one on this node */
 };
 
@@ -141,7 +142,9 @@ static bool is_selected(struct request *req, const struct selection *s,
                         const struct queue_def *queue) {
     return (s->types & 1U << queue->type) != 0 && (s->vhost == NULL || queue->vhost == s->vhost) &&
            (s->with_node == 0 || members_has(&queue->members, s->with_node)) &&
-           (s->up_to == 0 || queue->members.count < s->up_to) &&
+           (s->up_to == 0 || (queue->members.count < s->up_to &&
+                              !zone_has_emptier(broker_parts(request_node(req)->broker),
+                                                &queue->members, s->suits))) &&
            (s->even_or_on == 0 || queue->members.count % 2 == 0 ||
             members_keeps(&queue->members, s->even_or_on)) &&
            request_sees_vhost(req, queue->vhost->name);
@@ -225,6 +228,7 @@ static void grow(struct request *req) {
     }
     struct cluster_order order = {.verb = CLUSTER_ADD_REPLICA,
                                   .node = request_member(req, request_param(req, "node"))};
+    selection.suits = order.node;
     selection.even_or_on = is_even_only ? order.node : 0;
     if (order.node != 0)
         act_on_selection(req, order, &selection, answer_growth);
@@ -265,33 +269,32 @@ static void answer_balance(struct request *req, const struct cluster_outcome *ou
     reply_json(req, 200, rows);
 }
 
+static void balance_leaders(struct request *req, const struct cluster_outcome *outcome) {
+    uint64_t *ids = request_alloc(req, (outcome->queue_count + 1) * sizeof *ids);
+    size_t count = 0;
+    for (size_t i = 0; i < outcome->queue_count; i++) {
+        const struct queue_def *queue = queue_of(req, outcome, i);
+        if (queue != NULL && !queue_traits(queue)->is_hidden)
+            ids[count++] = queue->id;
+    }
+    request_act(req, (struct cluster_order){CLUSTER_REBALANCE, .queues = ids, .queue_count = count},
+                answer_balance);
+}
+
 static void rebalance(struct request *req) {
     struct error err;
     struct json_reader body = {.object = request_json(req), .err = &err};
     struct bytes type = json_read_text(&body, "type", "all");
     struct selection selection = read_patterns(&body);
-    selection.types = types_named((const char *)type.data, QUORUM_QUEUES | STREAMS);
+    selection.types = types_named((const char *)type.data, REPLICATED);
     if (body.failed)
         reply_failure(req, &err);
     else
-        act_on_selection(req, (struct cluster_order){.verb = CLUSTER_REBALANCE}, &selection,
-                         answer_balance);
+        act_on_selection(req, (struct cluster_order){.verb = CLUSTER_SPREAD}, &selection,
+                         balance_leaders);
 }
 
 /* Health checks */
-
-static json_t *failing_queue_json(const struct queue_def *queue) {
-    struct buffer label = {0};
-    buffer_printf(&label, "%s '%.*s' in vhost '%.*s'",
-                  queue->delayed_exchange != NULL ? "exchange" : "queue", BYTES_ARG(queue->name),
-                  BYTES_ARG(queue->vhost->name));
-    json_t *row =
-        json_pack("{sosossso}", "name", json_from_bytes(queue->name), "virtual_host",
-                  json_from_bytes(queue->vhost->name), "type", queue_type_name(queue->type),
-                  "readable_name", json_from_bytes(buffer_bytes(&label)));
-    buffer_free(&label);
-    return row;
-}
 
 static void reply_check(struct request *req, bool has_passed, const char *reason, json_t *queues) {
     json_t *failure = json_pack("{ssssso}", "status", "failed", "reason", reason, "queues", queues);
@@ -300,47 +303,6 @@ static void reply_check(struct request *req, bool has_passed, const char *reason
         reply_json(req, 200, json_pack("{ss}", "status", "ok"));
     else
         reply_json(req, 503, json_incref(failure));
-}
-
-/* A drained node still votes, but is about to be stopped, so it is not counted on. */
-static bool has_majority_without_self(const struct admin_options *node, const struct group *group,
-                                      const struct members *members) {
-    uint32_t self = peers_self(node->peers);
-    unsigned staying = 0;
-    for (unsigned i = 0; i < members->count; i++)
-        staying += members->nodes[i] != self && peers_is_up(node->peers, members->nodes[i]) &&
-                   !node_is_draining(node, members->nodes[i]);
-    return staying * 2 > members->count && group_has_quorum(group, self);
-}
-
-static void check_quorum_critical(struct request *req) {
-    const struct admin_options *node = request_node(req);
-    struct peer_info nodes[CLUSTER_NODES_MAX];
-    struct members all = {0};
-    for (size_t n = 0, count = peers_list(node->peers, nodes); n < count; n++)
-        members_add(&all, nodes[n].id);
-    if (all.count == 1) {
-        reply_json(req, 200, json_pack("{ssss}", "status", "ok", "reason", "single node cluster"));
-        return;
-    }
-    json_t *queues = json_array();
-    bool is_critical = !has_majority_without_self(node, groups_catalog(node->groups), &all);
-    if (is_critical)
-        json_array_append_new(queues, json_pack("{ssssssss}", "name", "catalog", "virtual_host",
-                                                "(not applicable)", "type", "process",
-                                                "readable_name", "the cluster's definitions"));
-    catalog_for_each_linked (struct queue_def, queue, &node->catalog->queues, in_catalog) {
-        const struct group *group = groups_find(node->groups, queue->log_id);
-        if (group == NULL || has_majority_without_self(node, group, &queue->members))
-            continue;
-        is_critical = true;
-        if (request_sees_vhost(req, queue->vhost->name))
-            json_array_append_new(queues, failing_queue_json(queue));
-    }
-    reply_check(
-        req, !is_critical,
-        "There are quorum queues that would lose their quorum if the target node is shut down",
-        queues);
 }
 
 static void answer_leaders(struct request *req, const struct cluster_outcome *outcome) {
@@ -400,8 +362,6 @@ static const struct route routes[] = {
     {HTTP_GET, "/api/cluster/status", RIGHT_MONITORING, catalog_status},
     {HTTP_GET, "/api/health/checks/replicas-have-caught-up", RIGHT_MANAGEMENT, check_caught_up},
     {HTTP_POST, "/api/rebalance/queues", RIGHT_ADMINISTRATOR, rebalance},
-    {HTTP_GET, "/api/health/checks/node-is-quorum-critical", RIGHT_MANAGEMENT,
-     check_quorum_critical},
     {HTTP_GET, LEADERLESS "/all-vhosts", RIGHT_MANAGEMENT, check_leaders},
     {HTTP_GET, LEADERLESS "/all-vhosts/pattern/:pattern", RIGHT_MANAGEMENT, check_leaders},
     {HTTP_GET, LEADERLESS "/vhost/:vhost", RIGHT_OBSERVER, check_leaders},

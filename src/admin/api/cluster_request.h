@@ -18,3 +18,9 @@ void answer_change(struct request *req, const struct cluster_outcome *outcome);
 /* Appends a row with the outcome for queue `i`, unless that queue has been deleted. */
 void add_outcome_row(json_t *rows, struct request *req, const struct cluster_outcome *outcome,
                      size_t i);
+
+/* placement_routes.c */
+struct members cluster_nodes(const struct admin_options *node);
+json_t *failing_queue_json(const struct queue_def *queue); /* as health checks list one */
+/* A list of those that live on one of the nodes, which lasts as long as the request; or NULL. */
+json_t *classic_queues_on(struct request *req, const struct members *nodes);

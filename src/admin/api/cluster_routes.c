@@ -32,7 +32,8 @@ void request_act(struct request *req, struct cluster_order order,
     *acting = (struct acting){
         req, cluster_act(broker_parts(request_node(req)->broker), order, on_acted, acting), answer};
     request_on_end(req, stop_acting, acting);
-    if (order.verb != CLUSTER_SURVEY)
+    if (order.verb != CLUSTER_SURVEY &&
+        order.verb != CLUSTER_SPREAD) /* a rebalancing follows that */
         request_log_action(req);
 }
 
@@ -96,13 +97,26 @@ static void answer_done(struct request *req, const struct cluster_outcome *outco
                          json_from_bytes(buffer_bytes(reason)), "queues", rows));
 }
 
+static void answer_drained(struct request *req, const struct cluster_outcome *outcome) {
+    (void)outcome;
+    struct members drained = {.count = 1,
+                              .nodes = {request_member(req, request_param(req, "node"))}};
+    if (drained.nodes[0] == 0)
+        return;
+    json_t *queues = classic_queues_on(req, &drained);
+    if (queues != NULL)
+        reply_json(req, 200, json_pack("{sO}", "classic_queues", queues));
+    else
+        reply_empty(req, 204);
+}
+
 static void act_on_node(struct request *req, enum cluster_verb verb) {
     uint32_t node = request_member(req, request_param(req, "node"));
     if (node != 0)
         request_act(req,
                     (struct cluster_order){
                         .verb = verb, .node = node, .is_forced = request_flag(req, "force")},
-                    answer_done);
+                    verb == CLUSTER_DRAIN ? answer_drained : answer_done);
 }
 
 static void forget(struct request *req) {

@@ -17,6 +17,9 @@ static json_t *node_row(struct admin *admin, const char *name, json_t *report) {
                             json_is_object(report), "being_drained", node_is_draining(node, id),
                             "partitions");
     json_object_update(row, report);
+    struct bytes zone = catalog_node_zone(node->catalog, id);
+    if (zone.len > 0)
+        json_set_bytes(row, "zone", zone);
     const char *waiting = steward_why_waiting(admin_node(admin)->steward, id);
     if (waiting != NULL)
         json_set_bytes(row, "waiting", bytes_of(waiting));

@@ -42,6 +42,10 @@ static void set_placement(json_t *row, const struct admin_options *node,
                           const struct queue_def *queue) {
     json_object_set_new(row, "node", node_name_json(node, queue->home));
     json_object_set_new(row, "state", json_string(queue_state_unanswered(node, queue)));
+    if (queue->relocation.to != 0)
+        json_object_set_new(row, "moving_to", node_name_json(node, queue->relocation.to));
+    if (queue->last_relocation_end != RELOCATION_DONE)
+        json_set_bytes(row, "move_error", bytes_of(relocation_problem(queue->last_relocation_end)));
     if (!queue_traits(queue)->is_replicated)
         return;
     json_t *members = json_array(), *online = json_array();

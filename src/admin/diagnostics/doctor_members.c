@@ -1,10 +1,12 @@
 /* What the doctor finds in the cluster's nodes, and in where queues have their replicas. */
 #include "admin/diagnostics/findings.h"
 
+#include "admin/api/cluster_request.h"
 #include "admin/http/route.h"
 #include "base/numbers.h"
 #include "broker/membership/growth.h"
 #include "broker/membership/steward.h"
+#include "broker/membership/zones.h"
 #include "catalog/upgrade.h"
 #include "cluster/peers/peers.h"
 
@@ -63,11 +65,40 @@ static void examine_size(struct findings *findings, const struct admin_options *
                     queue->replica_limit.count != 0 ? ", because an operator removed one" : "");
 }
 
+/* `queue` is NULL for the cluster's own members. */
+static void examine_zones(struct findings *findings, const struct catalog *catalog,
+                          const struct members *members, const struct queue_def *queue) {
+    struct bytes zone = zone_with_half(catalog, members);
+    if (zone.len == 0)
+        return;
+    json_t *row =
+        queue == NULL
+            ? finding_add(findings, FINDING_ZONE_CRITICAL, NULL,
+                          "Zone '%.*s' has half or more of the nodes: without it nothing can be "
+                          "declared, and no node can start.",
+                          BYTES_ARG(zone))
+            : finding_add(
+                  findings, FINDING_ZONE_CRITICAL, queue,
+                  "%s '%.*s' would stop with zone '%.*s', which has half or more of its replicas.",
+                  queue->delayed_exchange != NULL ? "Delayed exchange" : "Queue",
+                  BYTES_ARG(queue->name), BYTES_ARG(zone));
+    json_set_bytes(row, "zone", zone);
+}
+
 void examine_members(struct findings *findings, struct request *req) {
     const struct admin_options *node = request_node(req);
     examine_nodes(findings, request_admin(req));
     examine_level(findings, node);
-    catalog_for_each_linked (struct queue_def, queue, &node->catalog->queues, in_catalog)
-        if (queue_traits(queue)->is_replicated && request_covers_vhost(req, queue->vhost->name))
-            examine_size(findings, node, queue);
+    struct members all = cluster_nodes(node);
+    /* A cluster within one zone is not meant to survive it. */
+    bool spans_zones = zone_share(node->catalog, &all, peers_self(node->peers)) < all.count;
+    if (spans_zones)
+        examine_zones(findings, node->catalog, &all, NULL);
+    catalog_for_each_linked (struct queue_def, queue, &node->catalog->queues, in_catalog) {
+        if (!queue_traits(queue)->is_replicated || !request_covers_vhost(req, queue->vhost->name))
+            continue;
+        examine_size(findings, node, queue);
+        if (spans_zones)
+            examine_zones(findings, node->catalog, &queue->members, queue);
+    }
 }

@@ -13,6 +13,7 @@ static const struct paragraph cluster_paragraphs[] = {
     {"Running Nodes", "running_nodes", "<>"},
     {"Versions", "running", "<node>: <product_name> <product_version>, announcing RabbitMQ <rabbitmq_version>"},
     {"Maintenance status", "running", "Node: <node>, status: <maintenance>"},
+    {"Zones", "zones", "Node: <name>, zone: <zone>"},
     {"Alarms", "alarms", ALARM_TEXT},
     {"Unreachable Nodes", "unreachable", "<>"},
     {"Nodes Waiting Without Their Data", "waiting_nodes", "<name>: <waiting>"},
@@ -45,6 +46,10 @@ static void add_node(struct call *call, json_t *cluster, json_t *extra, const js
     json_array_append(json_object_get(cluster, "disk_nodes"), name);
     if (json_object_get(node, "waiting") != NULL)
         json_array_append_new(json_object_get(cluster, "waiting_nodes"), json_deep_copy(node));
+    if (json_object_get(node, "zone") != NULL)
+        json_array_append_new(
+            json_object_get(cluster, "zones"),
+            json_pack("{sOsO}", "name", name, "zone", json_object_get(node, "zone")));
     call_set(call, "member", json_incref(name));
     if (json_is_true(json_object_get(node, "running")) &&
         call_request(call, "GET /api/status?node=<member>", NULL))
@@ -66,13 +71,14 @@ static bool run_cluster_status(struct call *call) {
         !fetch(call, GET_STATUS, "reply.alarms", "alarms") ||
         !fetch(call, "GET /api/cluster/level", "reply", "cluster_level") ||
         !fetch(call, "GET /api/feature-flags", "reply", "feature_flags") ||
-        !fetch(call, "GET /api/nodes?columns=name,running,waiting", "reply", "nodes"))
+        !fetch(call, "GET /api/nodes?columns=name,running,waiting,zone", "reply", "nodes"))
         return false;
     json_t *cluster = json_pack(
         "{sO?sO?sO?s[]s[]s[]s[]s{}s{}s{}s{}}", "cluster_name", call_value(call, "cluster_name"),
         "alarms", call_value(call, "alarms"), "feature_flags", call_value(call, "feature_flags"),
         "disk_nodes", "ram_nodes", "running_nodes", "waiting_nodes", "partitions", "listeners",
         "maintenance_status", "versions");
+    json_object_set_new(cluster, "zones", json_array());
     json_object_set(cluster, "cluster_level", call_value(call, "cluster_level"));
     json_t *extra = json_pack("{s[]s[]s[]}", "running", "all_listeners", "unreachable");
     const json_t *nodes = call_value(call, "nodes");
@@ -176,7 +182,7 @@ static const struct command commands[] = {
      .banner = "Replacing node <member> ...", .request = "POST " MEMBER "/replace?force=<force>", .timeout_seconds = 300},
     {"drain", .summary = "Moves a node's leaders and clients away, for maintenance",
      .banner = "Will put node <node> into maintenance mode. The node will no longer serve any client traffic!",
-     .request = "POST /api/cluster/nodes/<node>/drain", .timeout_seconds = 300},
+     .request = "POST /api/cluster/nodes/<node>/drain", .run = run_naming_queues, .timeout_seconds = 300},
     {"revive", .summary = "Ends a node's maintenance",
      .banner = "Will put node <node> back into regular operating mode.",
      .request = "POST /api/cluster/nodes/<node>/revive"},

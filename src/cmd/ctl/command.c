@@ -16,6 +16,7 @@ const struct section *const sections[] = {
     &policy_section,
     &cluster_section,
     &replica_section,
+    &placement_section,
     &upgrade_section,
     &plugin_section,
     &help_section,
@@ -122,6 +123,7 @@ const struct parameter parameters[] = {
     {"wait", PARAMETER_SWITCH, .help = "--no-wait returns as soon as it has begun"},
     {"waiting-seconds", PARAMETER_INTEGER, .help = "how long a message may wait (5)"},
     {"within", PARAMETER_INTEGER, .preset = "1", .help = "how many units ahead to look"},
+    {"zone", .help = "the node_tags.zone of some nodes"},
     {0},
 };
 /* clang-format on */

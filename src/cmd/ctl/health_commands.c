@@ -171,7 +171,7 @@ static const struct command commands[] = {
     {"check_if_node_is_quorum_critical", .summary = "Fails if stopping the node would cost a queue its majority",
      .banner = "Checking if node <node> is critical for quorum of any queues/streams ...",
      .request = "GET /api/health/checks/node-is-quorum-critical",
-     .done = "Node <node> reported no queues/streams with minimum quorum", .reached_node_only = true},
+     .done = "Node <node> reported no queues/streams with minimum quorum", .run = run_naming_queues, .reached_node_only = true},
     {"check_for_quorum_queues_without_an_elected_leader", "vhost across-all-vhosts", "<pattern>",
      .summary = "Fails if a quorum queue that matches has no leader",
      .banner = "Checking leader replicas of quorum queues matching '<pattern>' ...",

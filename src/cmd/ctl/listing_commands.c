@@ -41,6 +41,8 @@ static bool print_queues(struct call *call, bool selects) {
     json_array_foreach(call_value(call, "reply"), i, queue) {
         json_object_update(
             queue, json_object_get(call_value(call, "consumers"), value_text(queue, "name")));
+        if (json_object_get(queue, "leader") == NULL) /* a classic queue */
+            json_object_set(queue, "leader", json_object_get(queue, "node"));
         if (!selects || is_selected(call, queue))
             json_array_append(rows, queue);
     }
@@ -52,7 +54,7 @@ static bool run_list_queues(struct call *call) {
     bool selects =
         call_flag(call, "online") || call_flag(call, "offline") || call_flag(call, "local");
     bool needs_consumers = listing_shows_any(call, CONSUMER_COLUMNS);
-    if (!selects && !needs_consumers)
+    if (!selects && !needs_consumers && !listing_shows_any(call, "leader"))
         return call_perform(call);
     if (needs_consumers) {
         if (!call_request(call, "GET /api/consumers/<vhost>", NULL))
@@ -126,14 +128,14 @@ static const struct command commands[] = {
                 "owner_pid=owner_pid_details.name:pid exclusive messages_ready "
                 "messages_unacknowledged messages messages_persistent message_bytes message_bytes_ready "
                 "message_bytes_unacknowledged message_bytes_persistent consumers "
-                "consumer_utilisation consumer_capacity memory state type leader members online delivery_limit "
+                "consumer_utilisation consumer_capacity memory state type node leader members online moving_to delivery_limit "
                 "head_message_timestamp oldest_message_age_ms paused messages_delayed messages_dlx message_bytes_dlx "
                 "messages_entered messages_dead_lettered messages_discarded messages_refused "
                 "first_offset last_offset " CONSUMER_COLUMNS},
     {"list_unresponsive_queues", "vhost local queue-timeout", COLUMNS, .summary = "Lists those that are unavailable",
      .banner = "Listing unresponsive queues for vhost <vhost> ...",
      .request = "GET /api/queues/<vhost>", .default_columns = "name", .run = run_list_unresponsive_queues,
-     .columns = "name durable auto_delete arguments:table state type leader members online"},
+     .columns = "name durable auto_delete arguments:table state type node leader members online"},
     {"list_exchanges", "vhost", COLUMNS, .summary = "Lists exchanges",
      .banner = "Listing exchanges for vhost <vhost> ...",
      .request = "GET /api/exchanges/<vhost>", .default_columns = "name type",

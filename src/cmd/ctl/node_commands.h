@@ -18,3 +18,6 @@ bool node_await(struct call *call, const char *states);
 /* Sends the command's request, keeps the answer as the value "result", and waits out the restart
  * that follows on a stopped node whether or not it succeeded. */
 bool node_perform_and_settle(struct call *call);
+
+/* As call_perform, and lists the queues that the answer says would stop. */
+bool run_naming_queues(struct call *call);

@@ -21,17 +21,9 @@ static bool run_on_many_queues(struct call *call) {
            print_outcomes(call, call_value(call, "reply"));
 }
 
-/* Node by node, each takes the queues that are still too small. */
-static bool run_grow_to_count(struct call *call) {
-    if (json_integer_value(call_value(call, "node_count")) < 1)
-        return call_fail(call, EX_USAGE, "node_count must be at least 1");
-    if (!call_request(call, "GET /api/nodes?columns=name,running", NULL))
-        return false;
-    json_t *nodes = json_incref(call_value(call, "reply")), *rows = json_array(), *node;
-    call_set(call, "nodes", nodes);
-    call_set(call, "rows", rows);
-    size_t i;
-    json_array_foreach(nodes, i, node) {
+static bool grow_onto_each(struct call *call, const json_t *nodes, json_t *rows) {
+    for (size_t i = 0; i < json_array_size(nodes); i++) {
+        const json_t *node = json_array_get(nodes, i);
         if (!json_is_true(json_object_get(node, "running")))
             continue;
         call_set(call, "member", json_incref(json_object_get(node, "name")));
@@ -39,6 +31,32 @@ static bool run_grow_to_count(struct call *call) {
             return false;
         json_array_extend(rows, call_value(call, "reply"));
     }
+    return true;
+}
+
+static bool are_all_ok(const json_t *rows) {
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        if (strcmp(value_text(json_array_get(rows, i), "result"), "ok") != 0)
+            return false;
+    return true;
+}
+
+/* Node by node, each takes the queues that are still too small. It leaves those for which another
+ * zone is better, so that may take several passes. */
+static bool run_grow_to_count(struct call *call) {
+    if (json_integer_value(call_value(call, "node_count")) < 1)
+        return call_fail(call, EX_USAGE, "node_count must be at least 1");
+    if (!call_request(call, "GET /api/nodes?columns=name,running", NULL))
+        return false;
+    json_t *nodes = json_incref(call_value(call, "reply")), *rows = json_array();
+    call_set(call, "nodes", nodes);
+    call_set(call, "rows", rows);
+    size_t before;
+    do {
+        before = json_array_size(rows);
+        if (!grow_onto_each(call, nodes, rows))
+            return false;
+    } while (json_array_size(rows) > before && are_all_ok(rows));
     return print_outcomes(call, rows);
 }
 
@@ -79,7 +97,7 @@ static const struct command commands[] = {
      .banner = "Shrinking quorum queues on <member>...",
      .request = "DELETE /api/queues/quorum/replicas/on/<member>/shrink?force=<force>&type=<only>",
      .columns = OUTCOME_COLUMNS, .run = run_on_many_queues, .timeout_seconds = 300},
-    {"rebalance", "vhost-pattern queue-pattern", "[<type>]", .summary = "Spreads leaders evenly over the nodes",
+    {"rebalance", "vhost-pattern queue-pattern", "[<type>]", .summary = "Spreads replicas over zones, and leaders evenly over the nodes",
      .banner = "Re-balancing leaders of <type> replicated queues...",
      .request = "POST /api/rebalance/queues", .body = "{\"type\":<type>," PATTERNS "}",
      .columns = "Node+name=node Number+of+quorum+queues=quorum Number+of+streams=stream",
