@@ -8,6 +8,9 @@
  * has gone; short enough that dead clients do not pile up behind an alarm. */
 enum { PAUSE_AFTER_END_MS = 2000 };
 
+/* Closing a connection takes tens of microseconds, and thousands can end at once. */
+enum { CLOSES_PER_TURN = 32 };
+
 static void disconnect(struct socket *s) {
     if (s->wire != NULL)
         wire_close(s->wire);
@@ -45,10 +48,21 @@ static unsigned events_to_watch(const struct socket *s) {
     return timer_is_running(&s->deadline) ? events : events | WIRE_ENDED;
 }
 
+/* Only a socket whose peer has gone, and that has nothing left to send, is kept waiting. */
+static bool postpone_closing(struct socket *s) {
+    if (!socket_is_given_up(s) || s->set->closed_in_turn < CLOSES_PER_TURN ||
+        (s->failure == NULL && (!s->input_ended || socket_backlog(s) > 0)))
+        return false;
+    task_postpone(s->set->loop, &s->flush);
+    return true;
+}
+
 void socket_settle(struct socket *s) {
     if (s->wire == NULL)
         return;
-    if (socket_is_given_up(s) && (s->failure != NULL || (s->input_ended && s->output_ended))) {
+    if (socket_is_given_up(s) && (s->failure != NULL || (s->input_ended && s->output_ended)) &&
+        !postpone_closing(s)) {
+        s->set->closed_in_turn++;
         disconnect(s);
         return;
     }
@@ -125,7 +139,8 @@ static void run_notice(struct task *task) {
 
 static void run_flush(struct task *task) {
     struct socket *s = container_of(task, struct socket, flush);
-    socket_write(s);
+    if (!postpone_closing(s))
+        socket_write(s);
     socket_settle(s);
 }
 

@@ -113,6 +113,7 @@ bool socket_read(struct socket *s) {
 /* A client with Nagle's algorithm holds a small write back until its last one is acknowledged, and
  * TCP waits 40 ms for a reply to carry that. Where the turn made no reply, none is coming soon. */
 void socket_set_end_turn(struct socket_set *set) {
+    set->closed_in_turn = 0;
     struct list_node *node;
     while ((node = list_pop_front(&set->unanswered)) != NULL) {
         struct socket *s = container_of(node, struct socket, in_unanswered);

@@ -14,6 +14,7 @@ struct socket_set {
     struct spare_buffers spares;
     struct list unanswered; /* sockets that were read in this turn and not written since */
     struct list given_up;   /* sockets that have no owner any more */
+    size_t closed_in_turn;
 };
 
 enum socket_state {
