@@ -6,7 +6,7 @@
 #include <wslay/wslay.h>
 
 /* Pings go unanswered while the client leaves this much unread. RFC 6455 lets pongs be skipped. */
-static const size_t PONG_BACKLOG_LIMIT = 16 * MIB;
+static const size_t PONG_BACKLOG_LIMIT = 16 * MIB, PONG_BACKLOG_LIMIT_BEFORE_LOGIN = 64 * KIB;
 
 struct websocket {
     struct client *client;
@@ -109,7 +109,9 @@ static void read_frames(struct websocket *ws, struct bytes data) {
     if (wslay_event_recv(ws->frames) != 0)
         wslay_event_shutdown_read(ws->frames);
     if (wslay_event_want_read(ws->frames)) {
-        ws->skips_pongs = socket_backlog(ws->client->socket) > PONG_BACKLOG_LIMIT;
+        ws->skips_pongs =
+            socket_backlog(ws->client->socket) >
+            (ws->client->is_running ? PONG_BACKLOG_LIMIT : PONG_BACKLOG_LIMIT_BEFORE_LOGIN);
         wslay_event_send(ws->frames);
         ws->skips_pongs = false;
     } else if (ws->failure == NULL && !wslay_event_get_close_received(ws->frames)) {

@@ -34,7 +34,7 @@ static bool read_tag(struct stomp_call *call, struct tag *tag) {
     struct bytes destination = stomp_header(call->frame, "destination");
     if (id.data == NULL && stomp_asks_for_durable(call->frame))
         stomp_refuse(call, "Missing Header", "Header 'id' is required for durable subscriptions");
-    else if (bytes_starts_with(id, BYTES(TEMP_QUEUE_PREFIX)))
+    else if (id.data != NULL && bytes_starts_with(id, BYTES(TEMP_QUEUE_PREFIX)))
         stomp_refuse(call, "Invalid id", "%.*s 'id' may not start with " TEMP_QUEUE_PREFIX,
                      BYTES_ARG(call->frame->command));
     else if (id.data == NULL && destination.data == NULL)
