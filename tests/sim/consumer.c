@@ -1,6 +1,7 @@
 #include "sim/consumer.h"
 
 #include "codec/amqp091/table.h"
+#include "sim/relocator.h"
 #include "sim/run.h"
 
 #include <inttypes.h>
@@ -63,12 +64,12 @@ static void on_work(struct timer *timer) {
 /* Its node runs and has no reason to close it, and the queue has not lost its memory. */
 static bool is_entitled(const struct consumer *consumer) {
     const struct client *client = &consumer->client;
-    const struct site *site = client->site,
-                      *home = &client->run->sites[client->run->plan.classic_home];
+    const struct site *site = client->site;
+    uint64_t home_boots = relocator_home_boots(client->run);
     bool is_classic = queue_bit(consumer->witness.queue) & CLASSIC_QUEUES;
     return client->is_open && site_parts(site) != NULL && site->boots == client->boots &&
            !site->is_stopping && !site->was_drained &&
-           (!is_classic || (home->boots == consumer->home_boots && !home->is_stopping));
+           (!is_classic || (home_boots != 0 && home_boots == consumer->home_boots));
 }
 
 static void check_sole_holder(const struct consumer *consumer, uint64_t id) {
@@ -117,7 +118,7 @@ static void on_opened(struct client *client) {
     const struct queue_kind *kind = &queue_kinds[consumer->witness.queue];
     consumer->held_count = 0;
     consumer->prefetch = 1;
-    consumer->home_boots = client->run->sites[client->run->plan.classic_home].boots;
+    consumer->home_boots = relocator_home_boots(client->run);
     consumer->is_subscribed = false;
     consumer->first_offset = UINT64_MAX;
     id_map_free(&consumer->witness.latest);

@@ -4,6 +4,7 @@
 #include "os/file.h"
 #include "sim/damage.h"
 #include "sim/operator.h"
+#include "sim/relocator.h"
 #include "sim/run.h"
 #include "sim/shortage.h"
 #include "sim/sweeper.h"
@@ -381,6 +382,7 @@ static const struct fault_kind *draw_kind(struct run *run) {
 
 static void strike(struct run *run, struct fault *fault) {
     static const uint64_t spans_ms[] = {30, 500, 3000, 3000, 8000};
+    relocator_stir(run);
     /* Most faults fall within the few milliseconds in which messages are on their way. */
     if (sim_chance(run->sim, 80)) {
         workload_burst(run->workload);

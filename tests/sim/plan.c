@@ -62,5 +62,8 @@ struct plan plan_draw(struct sim *sim) {
     plan.tick_time_s = sim_chance(sim, 50) ? 60 : 6 << sim_random(sim, 2);
     plan.has_upgrade = sim_chance(sim, 40);
     plan.upgrade_after = sim_random(sim, plan.fault_count);
+    plan.moves_classic_queues = plan.node_count > 1 && !plan.may_lose_a_node && sim_chance(sim, 70);
+    if (plan.moves_classic_queues)
+        plan.queues |= queue_bit(Q_CLASSIC);
     return plan;
 }

@@ -60,12 +60,13 @@ struct plan {
     uint64_t snapshot_every_bytes;
     unsigned tick_time_s; /* net_ticktime */
     unsigned fault_count;
-    bool has_upgrade;        /* the cluster starts a level below the newest... */
-    unsigned upgrade_after;  /* ...and is upgraded after this many faults */
-    uint64_t fault_kinds;    /* bit i favours row i of the table in faults.c */
-    bool may_lose_a_node;    /* or its data, so every queue keeps three replicas */
-    bool leaves_a_node_dead; /* in place of losing data */
-    bool compares_entries;   /* not in every run, because reading them warms the cache */
+    bool has_upgrade;          /* the cluster starts a level below the newest... */
+    unsigned upgrade_after;    /* ...and is upgraded after this many faults */
+    uint64_t fault_kinds;      /* bit i favours row i of the table in faults.c */
+    bool may_lose_a_node;      /* or its data, so every queue keeps three replicas */
+    bool leaves_a_node_dead;   /* in place of losing data */
+    bool moves_classic_queues; /* from `classic_home` to any node */
+    bool compares_entries;     /* not in every run, because reading them warms the cache */
 };
 
 struct plan plan_draw(struct sim *sim);

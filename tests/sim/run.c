@@ -6,6 +6,7 @@
 #include "sim/members.h"
 #include "sim/operator.h"
 #include "sim/prelude.h"
+#include "sim/relocator.h"
 #include "sim/replicas.h"
 #include "sim/workload.h"
 
@@ -127,6 +128,7 @@ static void recover(struct run *run) {
     run_note(run, "-- the faults are over: publishing must resume and the queues must drain");
     run_until_clear(run, node_not_ready);
     run_until_clear(run, members_unsettled);
+    relocator_finish(run);
     workload_wind_down(run->workload);
     run_until_clear(run, workload_unconfirmed);
     run_until_clear(run, ledger_unsettled);
