@@ -4,6 +4,7 @@
 
 #include "base/id_map.h"
 #include "base/list.h"
+#include "broker/confirms.h"
 #include "broker/flows.h"
 
 struct proxy;
@@ -37,6 +38,9 @@ struct publisher {
     uint64_t exchange_id;
     struct flow *flow; /* a FLOW_CHANNEL_EXCHANGE, or NULL */
     uint64_t counted;  /* the session's COUNT_PUBLISH when `flow` last caught up with it */
+    /* struct former_flow: those of earlier exchanges, while their publishes await confirms. */
+    struct ring formers;
+    uint64_t former_unanswered;
 };
 
 void flow_start_period(struct flow *flow, uint64_t now_ms);
@@ -60,5 +64,7 @@ void flow_release(struct flow **flow); /* harmless if NULL */
 void flows_use_exchange(struct session *session, const struct exchange *exchange);
 /* Adds to the publisher's flow what the session has published since the last call. */
 void flows_catch_up(struct session *session);
+/* The confirm has answered that many publishes. They count only if it says `stored`. */
+void flows_note_confirm(struct session *session, struct confirm confirm, uint64_t count);
 void flows_end_session(struct session *session);
 void flows_end_proxy(struct proxy *proxy);

@@ -1,4 +1,5 @@
 #include "base/hash.h"
+#include "base/numbers.h"
 #include "broker/session_state.h"
 
 enum { IDLE_MS = 60 * 1000, REVIEWED_FOR_EACH_NEW = 2 };
@@ -114,11 +115,63 @@ static uint64_t hash_exchange(const struct broker *broker, struct bytes name) {
     return hash_bytes(&broker->loop->hash_key, name);
 }
 
+struct former_flow {
+    struct flow *flow; /* a reference, or NULL */
+    uint64_t last_number, unanswered;
+};
+
+static struct former_flow *former_at(const struct publisher *publisher, size_t position) {
+    return ring_at(&publisher->formers, position, sizeof(struct former_flow));
+}
+
+static void leave_exchange(struct session *session) {
+    struct publisher *publisher = &session->publisher;
+    const struct confirms *confirms = &session->confirms;
+    flows_catch_up(session);
+    uint64_t unanswered = confirms->unanswered - publisher->former_unanswered;
+    if (unanswered > 0)
+        *(struct former_flow *)ring_push(&publisher->formers, sizeof(struct former_flow)) =
+            (struct former_flow){retain(publisher->flow),
+                                 confirms->answered + confirms->publishes.count, unanswered};
+    publisher->former_unanswered = confirms->unanswered;
+    flow_release(&publisher->flow);
+}
+
+/* The position of the former flow that has that publish; past the last if the present one has. */
+static size_t former_with(const struct publisher *publisher, uint64_t number) {
+    size_t low = 0, high = publisher->formers.count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (former_at(publisher, middle)->last_number < number)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+void flows_note_confirm(struct session *session, struct confirm confirm, uint64_t count) {
+    struct publisher *publisher = &session->publisher;
+    const struct loop *loop = session->broker->loop;
+    for (size_t i = confirm.multiple ? 0 : former_with(publisher, confirm.number);
+         count > 0 && i < publisher->formers.count; i++) {
+        struct former_flow *former = former_at(publisher, i);
+        uint64_t share = min_u64(count, former->unanswered);
+        flow_add(former->flow, loop, COUNT_CONFIRM, confirm.stored ? (uint32_t)share : 0);
+        former->unanswered -= share;
+        publisher->former_unanswered -= share;
+        count -= share;
+    }
+    flow_add(publisher->flow, loop, COUNT_CONFIRM, confirm.stored ? (uint32_t)count : 0);
+    for (; publisher->formers.count > 0 && former_at(publisher, 0)->unanswered == 0;
+         ring_drop_front(&publisher->formers, 1))
+        flow_release(&former_at(publisher, 0)->flow);
+}
+
 void flows_use_exchange(struct session *session, const struct exchange *exchange) {
     struct broker *broker = session->broker;
     struct publisher *publisher = &session->publisher;
-    flows_catch_up(session);
-    flow_release(&publisher->flow);
+    leave_exchange(session);
     publisher->number = broker_next_number(broker);
     publisher->exchange_id = exchange->id;
     publisher->flow =
@@ -173,6 +226,9 @@ struct flow *flow_of_deliveries(struct session *session, struct proxy *proxy) {
 
 void flows_end_session(struct session *session) {
     flow_release(&session->publisher.flow);
+    for (size_t i = 0; i < session->publisher.formers.count; i++)
+        flow_release(&former_at(&session->publisher, i)->flow);
+    ring_free(&session->publisher.formers);
     flow_release(&session->source_flow);
     for (struct list_node *n; (n = list_pop_front(&session->flows)) != NULL;)
         remove_flow(&session->broker->flows, container_of(n, struct flow, in_session));
@@ -207,7 +263,7 @@ static bool describe(const struct flow *flow, struct flow_facts *facts) {
                                  .queue = flow->proxy != NULL ? flow->proxy->def : NULL,
                                  .channel = flow->session != NULL ? &flow->session->origin : NULL};
     facts->counters = ((1U << flow->counter_count) - 1) << flow->first_counter;
-    facts->counters &= ~(1U << COUNT_ROUTED | 1U << COUNT_PUBLISH_CONFIRMING | 1U << COUNT_CONFIRM);
+    facts->counters &= ~(1U << COUNT_ROUTED | 1U << COUNT_PUBLISH_CONFIRMING);
     for (size_t i = 0; i < flow->counter_count; i++) {
         const struct flow_count *count = &flow->counts[i];
         uint64_t recent = now_ms < flow->period_ends_ms

@@ -10,7 +10,7 @@
 enum { FLOWS_MAX = 65536 };
 
 enum flow_kind {
-    FLOW_CHANNEL_EXCHANGE,       /* COUNT_PUBLISH, and the two counters of unroutable messages */
+    FLOW_CHANNEL_EXCHANGE,       /* COUNT_PUBLISH, COUNT_CONFIRM and those of unroutable messages */
     FLOW_CHANNEL_EXCHANGE_QUEUE, /* COUNT_PUBLISH, stored or not */
     FLOW_EXCHANGE_QUEUE,         /* the same for all channels, past and present */
     FLOW_QUEUE_CHANNEL,          /* from COUNT_DELIVER to COUNT_ACK */

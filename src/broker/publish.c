@@ -188,6 +188,10 @@ void session_flush_confirms(struct session *session) {
         uint64_t count = before - session->confirms.unanswered;
         uint64_t uncounted = min_u64(count, session->uncounted_confirms);
         session->uncounted_confirms -= uncounted;
+        if (uncounted > 0)
+            flows_note_confirm(session, (struct confirm){confirm.number, confirm.multiple, false},
+                               uncounted);
+        flows_note_confirm(session, confirm, count - uncounted);
         if (confirm.stored && session->meter.counts[COUNT_PUBLISH] > 0)
             session_count(session, COUNT_CONFIRM, count - uncounted);
         session->handler->confirmed(session->context, confirm.number, confirm.multiple,

@@ -1,5 +1,7 @@
 #include "broker/state.h"
 
+#include "store/disk_log.h"
+
 bool broker_queue_report(struct broker *broker, const struct queue_def *queue,
                          struct queue_report *report) {
     (void)broker;
@@ -10,6 +12,10 @@ bool broker_queue_report(struct broker *broker, const struct queue_def *queue,
 struct head_report broker_head_report(const struct queue_def *queue) {
     const struct resident *resident = queue->attachment;
     return queue_report_head(resident->queue);
+}
+
+uint64_t broker_disk_bytes(const struct broker *broker, const struct queue_def *queue) {
+    return disk_log_file_bytes(disk_log_open(broker->parts.store, queue->log_id));
 }
 
 bool broker_readers_report(const struct queue_def *queue, struct queue_report *report) {

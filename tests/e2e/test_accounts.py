@@ -111,6 +111,14 @@ def test_a_full_queue_counts_its_refusals_and_names_who_sent_them(nodes, amqp, c
     assert found["remedy"].startswith("Start a consumer.")
 
 
+@pytest.mark.parametrize("kind", ["classic", "quorum", "stream"])
+def test_a_listing_shows_what_a_queue_takes_on_disk(nodes, amqp, kind):
+    queue, empty = amqp.queue(kind), amqp.queue(kind)
+    amqp.publish(queue, *["x" * 100_000] * 5, delivery_mode=2)
+    sizes = dict(line.split() for line in nodes[1].ctl("list_queues", "name", "disk_bytes", "-s").splitlines())
+    assert 500_000 < int(sizes[queue]) < 550_000 and int(sizes[empty]) < 10_000
+
+
 def test_a_streams_retention_is_counted(nodes, amqp):
     stream = amqp.queue("stream", {"x-max-length-bytes": 2000, "x-stream-max-segment-size-bytes": 500})
     amqp.publish(stream, *["x" * 200] * 40)

@@ -87,6 +87,27 @@ def test_one_ack_for_two_queues_is_counted_for_each(amqp, http):
     assert dict(counts(deliveries, "queue", "get_empty")) == {first: 1, second: 0}
 
 
+def test_confirms_count_for_the_exchange_of_their_publish(amqp, broker, http):
+    """The publishes are in flight together, and the slower queue's are answered out of order."""
+    queues = [amqp.queue("quorum"), amqp.queue("classic", {"x-max-length": 20, "x-overflow": "reject-publish"})]
+    exchanges = [amqp.exchange("fanout") for _ in queues]
+    for queue, exchange in zip(queues, exchanges):
+        amqp.channel.queue_bind(queue, exchange)
+    channel = amqp.connection.channel()
+    channel._impl.confirm_delivery(lambda answer: None)
+    for number in range(90):
+        channel._impl.basic_publish(exchanges[number % 3 == 0], "", b"m")
+    name = channel_of(amqp).replace("(1)", f"({channel.channel_number})")
+
+    def confirmed():
+        amqp.connection.process_data_events()
+        return dict(counts(http.get("channels", name)["publishes"], "exchange", "confirm"))
+
+    eventually(confirmed, {exchanges[0]: 60, exchanges[1]: 20})
+    assert series([broker], "rabbitmq_channel_messages_confirmed_total")[
+        f'channel="{name}",vhost="/",exchange="{exchanges[1]}"'] == 20
+
+
 def test_a_user_without_the_monitoring_tag_sees_only_their_own_publishers(connect, broker, http, vhost):
     http.put("users", vhost, password="p", tags="management")
     http.put("permissions", vhost, vhost, configure=".*", write=".*", read=".*")

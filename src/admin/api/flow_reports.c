@@ -51,7 +51,8 @@ static void select_flow(void *context, const struct flow_facts *flow) {
     bool is_private = s->only_user != NULL && flow->channel != NULL &&
                       flow->kind != FLOW_QUEUE_CHANNEL &&
                       !bytes_equal(flow->channel->user, json_bytes(s->only_user));
-    if (flow->kind != s->kind || is_private)
+    if (flow->kind != s->kind || is_private ||
+        (flow->queue != NULL && queue_traits(flow->queue)->is_hidden))
         return;
     struct ranked rank = {.place = flow->key};
     static const enum counter carried[] = {COUNT_PUBLISH, COUNT_DELIVER, COUNT_DELIVER_NO_ACK,

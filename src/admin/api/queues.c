@@ -178,6 +178,7 @@ static json_t *report_queue(struct admin *admin, const struct listing_key *key,
     traffic_set_depth(row, loop, &depth, history);
     traffic_set_stats(row, loop, report.meter, TRAFFIC_QUEUE, history);
     set_counts(row, queue, &report);
+    json_set_count(row, "disk_bytes", broker_disk_bytes(node->broker, queue));
     json_object_set_new(row, "oldest_message_age_ms",
                         report.oldest_enqueued_ms == 0
                             ? json_null()

@@ -12,6 +12,7 @@
 // clang-format off
 static const struct metric publish_table[] = {
     {"rabbitmq_channel_messages_published_total", COUNTER(COUNT_PUBLISH), .help = "Messages published"},
+    {"rabbitmq_channel_messages_confirmed_total", COUNTER(COUNT_CONFIRM), .help = "Publishes confirmed"},
     {"rabbitmq_channel_messages_unroutable_returned_total", COUNTER(COUNT_RETURN_UNROUTABLE), .help = "Unroutable messages returned"},
     {"rabbitmq_channel_messages_unroutable_dropped_total", COUNTER(COUNT_DROP_UNROUTABLE), .help = "Unroutable messages dropped"},
     {0}};

@@ -15,7 +15,7 @@ struct queue_sample {
     uint64_t messages, ready, unacked, persistent, delayed, dead_letters;
     uint64_t bytes, ready_bytes, unacked_bytes, persistent_bytes;
     uint64_t consumers, utilisation_ppm, memory_bytes, oldest_age_ms;
-    uint64_t entered, refused, discarded;
+    uint64_t entered, refused, discarded, disk_bytes;
     uint64_t counts[COUNTER_KINDS];
 };
 
@@ -26,7 +26,6 @@ struct connection_sample {
 struct channel_sample {
     uint64_t consumers, unacked, unconfirmed, uncommitted, acks_uncommitted;
     uint64_t prefetch, global_prefetch;
-    uint64_t counts[COUNTER_KINDS];
 };
 
 _Static_assert(sizeof(struct queue_sample) <= SAMPLE_FIELDS_MAX * sizeof(uint64_t), "the largest");
@@ -59,6 +58,7 @@ static const struct metric queue_table[] = {
     {"coney_queue_messages_entered_total", QUEUE(entered), "Messages that the queue has taken in", .aggregation = AGGREGATE_NONE},
     {"coney_queue_messages_refused_total", QUEUE(refused), "Publishes refused because the queue was full", .aggregation = AGGREGATE_NONE},
     {"coney_queue_messages_discarded_total", QUEUE(discarded), "Messages that left without reaching a consumer or another queue", .aggregation = AGGREGATE_NONE},
+    {"coney_queue_disk_bytes", QUEUE(disk_bytes), .help = "Size of the leader's replica on its disk"},
     {"coney_queue_messages_delayed", QUEUE(delayed), .help = "Messages waiting for a retry"},
     {"coney_queue_messages_dlx", QUEUE(dead_letters), .help = "Dead letters that their targets have yet to take"},
     {"coney_queue_oldest_message_age_seconds", QUEUE(oldest_age_ms), "How long the oldest ready message has waited", AGGREGATE_MAX, 1000},
@@ -83,7 +83,6 @@ static const struct metric channel_table[] = {
     {"rabbitmq_channel_acks_uncommitted", CHANNEL(acks_uncommitted), .help = "Acknowledgements in an open transaction"},
     {"rabbitmq_consumer_prefetch", CHANNEL(prefetch), .help = "Prefetch of each new consumer"},
     {"rabbitmq_channel_prefetch", CHANNEL(global_prefetch), .help = "Prefetch that the channel's consumers share"},
-    {"rabbitmq_channel_messages_confirmed_total", CHANNEL(counts[COUNT_CONFIRM]), .help = "Publishes confirmed"},
     {0}};
 // clang-format on
 
@@ -125,6 +124,7 @@ static enum walk_step next_queue(struct metric_walk *walk, void *out, struct buf
         .consumers = report.consumers,
         .utilisation_ppm = (uint64_t)(report.consumer_utilisation * PER_MILLION),
         .memory_bytes = report.memory_bytes,
+        .disk_bytes = broker_disk_bytes(walk->node->broker, queue),
         .entered = report.account.entered,
         .refused = report.account.refused,
         .discarded = account_left_as(&report.account, FATE_IS_DISCARDED),
@@ -183,7 +183,6 @@ static void measure_channel(const struct channel_facts *facts, struct channel_sa
         .prefetch = facts->prefetch_count,
         .global_prefetch = facts->global_prefetch_count,
     };
-    memcpy(sample->counts, session.meter->counts, sizeof sample->counts);
 }
 
 /* `position` is the last connection that is done, and `channel` the last one done of the next. */
@@ -218,13 +217,8 @@ static enum walk_step next_channel(struct metric_walk *walk, void *out, struct b
     return step;
 }
 
-static void total_channels(const struct admin_options *node, void *aggregate) {
-    struct channel_sample *sample = aggregate;
-    memcpy(sample->counts, broker_meter(node->broker)->counts, sizeof sample->counts);
-}
-
 const struct metric_source queue_metrics = {queue_table, next_queue, NULL};
 const struct metric_source head_metrics = {head_table, next_head, NULL};
 const struct metric_source connection_metrics = {connection_table, next_connection,
                                                  total_connections};
-const struct metric_source channel_metrics = {channel_table, next_channel, total_channels};
+const struct metric_source channel_metrics = {channel_table, next_channel, NULL};
