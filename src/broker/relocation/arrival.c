@@ -40,6 +40,8 @@ void arrival_begin(struct relocation *relocation) {
         disk_log_open(relocation->broker->parts.store, relocation->resident->def->log_id);
     arrival->staged = disk_log_stage(arrival->log);
     disk_log_watch(arrival->staged, &relocation->task);
+    disk_log_watch(arrival->log,
+                   &relocation->task); /* only this one hears that a full disk has room */
     arrival_take_offer(relocation);
 }
 
@@ -73,7 +75,6 @@ bool arrival_take_image(struct relocation *relocation, uint64_t index, struct by
         return false;
     relocation->image = (struct queue_image){
         .index = index, .live = slice_copy(bytes_skip(body.bytes, snapshot_bytes))};
-    disk_log_watch(arrival->log, &relocation->task);
     disk_log_install(arrival->log, 0, &arrival->staged, (struct disk_label){.index = index},
                      (struct bytes){body.bytes.data, snapshot_bytes});
     task_schedule(relocation->broker->loop, &relocation->task);
