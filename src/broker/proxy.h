@@ -36,6 +36,7 @@ struct open_batch {
     struct publisher_run *runs;
     size_t run_count, run_capacity;
     struct mail_enqueue contents;
+    int64_t delay_ms; /* of all its messages, if it is for a delayed exchange */
 };
 
 enum proxy_state { PROXY_DETACHED, PROXY_ATTACHING, PROXY_ATTACHED };

@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 #include "broker/alarms.h"
 #include "broker/session_state.h"
+#include "catalog/route.h"
 
 enum {
     BATCH_BYTES = 120 * 1024,
@@ -111,11 +112,15 @@ void proxy_publish(struct proxy *proxy, const struct message *message, struct by
     bool is_durable = is_durable_in(proxy, message);
     bool shared = record_bytes >= SHARED_RECORD_BYTES && message->record.block != NULL;
     const struct message_identity *identity = message->identity;
-    if (shared || identity != NULL || batch->contents.count == BATCH_MAX_MESSAGES ||
+    /* A batch is read and deleted as a whole, so its messages must be due together. */
+    int64_t delay_ms = proxy->def->type == QUEUE_DELAY ? route_delay_ms(message->headers) : 0;
+    if (shared || batch->delay_ms != delay_ms || identity != NULL ||
+        batch->contents.count == BATCH_MAX_MESSAGES ||
         batch->records.len + record_bytes > BATCH_BYTES ||
         batch->contents.is_durable != is_durable || batch->contents.when_full != message->when_full)
         seal_batch(proxy, batch);
 
+    batch->delay_ms = delay_ms;
     batch->contents.is_durable = is_durable;
     batch->contents.has_ttl |= message->has_ttl;
     batch->contents.when_full = message->when_full;
