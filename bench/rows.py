@@ -255,6 +255,8 @@ ROWS = (
     speed("replicated-far", "the same, with the consumer on another node", 25, f"{SAFE} --queue-type quorum",
           nodes=3, consumer_node=1),
     speed("stomp", "safe, over STOMP: a receipt and an ack for each", 15, SAFE, plugin="stomp"),
+    speed("stream-protocol", "the stream protocol: 100 B, 100 to a frame, up to 10,000 unconfirmed", 6,
+          "--queue-type stream --size 100 --confirms 10000", plugin="stream"),
     footprint("start", measure_start, Figure("from an empty directory until the port accepts", "s", 300),
               Figure("memory when idle", "MB", 16)),
     footprint("connections", measure_connections,

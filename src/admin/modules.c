@@ -32,6 +32,7 @@ const struct admin_module *const admin_modules[] = {
     &replicas_module,
     &salvage_module,
     &stopped_module,
+    &streams_module,
     &users_module,
     &vhosts_module,
     NULL,

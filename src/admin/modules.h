@@ -31,5 +31,6 @@ extern const struct admin_module queues_module;
 extern const struct admin_module replicas_module;
 extern const struct admin_module salvage_module;
 extern const struct admin_module stopped_module;
+extern const struct admin_module streams_module;
 extern const struct admin_module users_module;
 extern const struct admin_module vhosts_module;

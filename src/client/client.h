@@ -171,6 +171,10 @@ struct vhost *client_choose_vhost(struct client *client, struct bytes name, stru
 /* Renews a login that expires. For any other a new secret changes nothing, as in RabbitMQ. */
 bool client_update_secret(struct client *client, struct bytes secret, struct error *err);
 
+/* Checks new credentials, and renews the login if it expires. The error is that of auth_log_in,
+ * PRECONDITION_FAILED if they are another user's, or NOT_ALLOWED if they do not open its vhost. */
+bool client_log_in_again(struct client *client, struct credentials credentials, struct error *err);
+
 /* For the checks of one channel, which waits on `answers` while the others go on. */
 struct access client_access(const struct client *client, struct answers *answers);
 

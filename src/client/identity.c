@@ -99,32 +99,30 @@ struct vhost *client_choose_vhost(struct client *client, struct bytes name, stru
     return NULL;
 }
 
-/* The later login, if it is the same user's and may use the vhost. */
-static struct principal *log_in_again(struct client *client, struct bytes secret,
-                                      struct error *err) {
-    struct principal *later =
-        log_in(client, (struct credentials){.user = client->user, secret}, err);
-    if (later == NULL && err->code == REPLY_UNDECIDED)
-        return NULL;
+bool client_log_in_again(struct client *client, struct credentials credentials, struct error *err) {
+    struct principal *later = log_in(client, credentials, err);
+    if (later == NULL)
+        return await_if_undecided(client, err);
     struct access access = client_access(client, &client->answers);
     access.principal = later;
-    if (later == NULL || later->backend != client->principal->backend ||
-        !bytes_equal(later->name, client->user))
-        error_set(err, REPLY_NOT_ALLOWED, "New secret was refused by one of the backends");
-    else if (access_check_vhost(&access, err))
-        return later;
+    bool ok = later->backend == client->principal->backend && bytes_equal(later->name, client->user)
+                  ? access_check_vhost(&access, err) || await_if_undecided(client, err)
+                  : error_set(err, REPLY_PRECONDITION_FAILED, "the new secret is another user's");
+    if (ok)
+        answers_clear(&client->answers);
+    if (ok && client->principal->expires_at_ms != 0)
+        principal_renew(client->principal, &later);
     principal_release(&later);
-    return NULL;
+    return ok;
 }
 
 bool client_update_secret(struct client *client, struct bytes secret, struct error *err) {
     struct access access = client_access(client, &client->answers);
     if (client->principal->expires_at_ms == 0)
         return access_check_vhost(&access, err) || await_if_undecided(client, err);
-    struct principal *later = log_in_again(client, secret, err);
-    if (later == NULL)
-        return await_if_undecided(client, err);
-    answers_clear(&client->answers);
-    principal_renew(client->principal, &later);
-    return true;
+    if (client_log_in_again(client, (struct credentials){.user = client->user, secret}, err))
+        return true;
+    bool is_refused = err->code == REPLY_ACCESS_REFUSED || err->code == REPLY_PRECONDITION_FAILED;
+    return is_refused &&
+           error_set(err, REPLY_NOT_ALLOWED, "New secret was refused by one of the backends");
 }

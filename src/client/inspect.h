@@ -15,13 +15,16 @@
 struct client;
 struct session;
 
+enum { STREAM_CODES_COUNTED = 19 };
+
 struct client_server_facts {
     uint64_t connections, channels; /* now */
     uint64_t publishers;            /* channels that have published */
     struct pace connections_opened, connections_closed, channels_opened, channels_closed;
     struct pace queues_declared; /* passive declarations aside */
     uint64_t size_buckets[SIZE_BUCKETS];
-    uint64_t received_bytes, sent_bytes; /* of connections past and present */
+    uint64_t received_bytes, sent_bytes;         /* of connections past and present */
+    uint64_t stream_codes[STREAM_CODES_COUNTED]; /* how often the stream protocol has sent each */
 };
 
 /* Its cost grows with the number of connections. */

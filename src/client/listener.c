@@ -1,12 +1,14 @@
 /* The ports that clients connect to. Where one serves several protocols, a connection's first bytes
  * choose among them. */
 #include "client/client.h"
+#include "client/streams.h"
 
 struct port {
     struct list_node in_server;
     struct client_server *server;
     struct listener *listener;
     struct client_service *service;
+    bool is_tls;
 };
 
 /* A connection whose protocol is not known yet. It is a client, so that the handshake's deadline
@@ -107,7 +109,7 @@ const struct listener *client_server_listen(struct client_server *server, struct
                                             struct tls_context *tls, struct client_service *service,
                                             struct error *err) {
     struct port *port = memory_alloc(sizeof *port);
-    *port = (struct port){.server = server, .service = service};
+    *port = (struct port){.server = server, .service = service, .is_tls = tls != NULL};
     port->listener = listener_open(server->os, where, tls, accepted, port, err);
     if (port->listener == NULL) {
         free(port);
@@ -115,6 +117,18 @@ const struct listener *client_server_listen(struct client_server *server, struct
     }
     list_push_back(&server->ports, &port->in_server);
     return port->listener;
+}
+
+bool client_server_advertised(const struct client_server *server, bool is_tls,
+                              struct advertised *address) {
+    catalog_for_each_linked (struct port, port, &server->ports, in_server) {
+        if (port->is_tls == is_tls && port->service->protocols[0]->streams != NULL) {
+            *address = client_advertised(server, port->service, is_tls,
+                                         listener_address(port->listener).port);
+            return true;
+        }
+    }
+    return false;
 }
 
 void client_server_close_ports(struct client_server *server, const struct client_service *service) {

@@ -11,6 +11,7 @@
 struct channel_facts;
 struct client;
 struct client_facts;
+struct stream_functions;
 
 enum { PROTOCOL_GREETING_BYTES = 8 };
 
@@ -57,4 +58,6 @@ struct protocol {
     void (*describe)(const struct client *client, struct client_facts *facts);
     /* See client_channel_after. Each session of the client must be in one of its channels. */
     struct channel_facts (*channel_after)(const struct client *client, uint16_t after_number);
+
+    const struct stream_functions *streams; /* only the stream protocol's: see streams.h */
 };

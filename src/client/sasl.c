@@ -102,3 +102,17 @@ bool sasl_log_in(struct client *client, struct bytes name, struct bytes response
     client->mechanism = mechanism->name;
     return true;
 }
+
+bool sasl_log_in_again(struct client *client, struct bytes name, struct bytes response,
+                       struct error *err) {
+    if (!bytes_is(name, client->mechanism))
+        return error_set(err, REPLY_COMMAND_INVALID, "the mechanism cannot change from %s",
+                         client->mechanism);
+    const struct mechanism *mechanism = mechanisms;
+    while (!bytes_is(name, mechanism->name))
+        mechanism++;
+    struct credentials credentials = {0};
+    if (!mechanism->parse(client, response, &credentials))
+        return error_set(err, REPLY_SYNTAX_ERROR, "malformed %s response", mechanism->name);
+    return client_log_in_again(client, credentials, err);
+}

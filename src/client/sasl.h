@@ -12,3 +12,7 @@ size_t sasl_offered(const struct client *client, const char *names[SASL_MECHANIS
  * for a malformed response, ACCESS_REFUSED (which it has logged) or REPLY_UNDECIDED. */
 bool sasl_log_in(struct client *client, struct bytes mechanism, struct bytes response,
                  struct error *err);
+/* The same for a client that has logged in, as client_log_in_again. COMMAND_INVALID for another
+ * mechanism. */
+bool sasl_log_in_again(struct client *client, struct bytes mechanism, struct bytes response,
+                       struct error *err);

@@ -5,6 +5,7 @@
 #include "broker/broker.h"
 #include "broker/session.h"
 #include "client/client.h"
+#include "client/streams.h"
 #include "cluster/peers/peers.h"
 #include "os/os.h"
 
@@ -141,7 +142,8 @@ struct client_server *client_server_new(struct os *os, struct broker *broker,
         .closing_deadline.run = finish_closing_all,
     };
     quotas_init(&server->quotas, server->loop, server->peers);
-    peers_serve(server->peers, PEER_CLIENTS, &(struct peer_events){.isolated = close_stranded},
+    peers_serve(server->peers, PEER_CLIENTS,
+                &(struct peer_events){.called = location_answer, .isolated = close_stranded},
                 server);
     catalog_observe(server->catalog, &server->observer);
     alarms_watch(options->alarms, &server->alarm_watcher);

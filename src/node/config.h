@@ -19,6 +19,7 @@
 #include "node/setting_types.h"
 #include "os/tls.h"
 #include "protocol/stomp/settings.h"
+#include "protocol/stream/settings.h"
 #include "queue/settings/settings.h"
 #include "store/store.h"
 
@@ -89,6 +90,7 @@ struct config_entry {
 struct config {
     struct port_config ports[PORT_KINDS_MAX];
     struct stomp_settings stomp;
+    struct stream_settings stream;
     struct tls_config tls;
     struct client_options clients;
     enum cert_login_source cert_login_san_type;

@@ -32,6 +32,8 @@ static const struct foreign_key foreign_keys[] = {
     {"message_interceptors.outgoing.timestamp.enabled", FOREIGN_REFUSED, "Coney stamps only incoming messages", "false"},
     {"raft.data_dir stream.data_dir",
      FOREIGN_REFUSED, "all data is kept in the directory that --data-dir names", NULL},
+    {"stream.max_super_stream_partitions", FOREIGN_REFUSED, "a super stream has up to 1000 partitions", "1000"},
+    {"stream.ssl_cert_login", FOREIGN_REFUSED, "list EXTERNAL in auth_mechanisms instead", "false"},
     {"prevent_startup_if_node_was_reset",
      FOREIGN_REFUSED, "a node whose data directory is empty starts as a new one", "false"},
     {"quorum_queue.continuous_membership_reconciliation.target_group_size",
@@ -45,10 +47,11 @@ static const struct foreign_key foreign_keys[] = {
     {"log.exchange.* log.syslog.* log.journald.*", FOREIGN_IGNORED, "Coney logs only to standard error and to a file", NULL},
     {"log.ra.* log.mirroring.* log.error_logger_format_depth log.summarize_process_state", FOREIGN_IGNORED, "it has no meaning without Erlang", NULL},
     {"log.console.* log.file.*", FOREIGN_IGNORED, "Coney's log has no such option", NULL},
+    {"stream.*", FOREIGN_IGNORED, "it tunes the inner workings of RabbitMQ's streams", NULL},
     {"log.*", FOREIGN_IGNORED, "Coney's log has no categories", NULL},
     {"ssl_options *tcp_listen_options cluster_tags node_tags", FOREIGN_IGNORED, "Coney has no use for it", "none"},
     {"mqtt.* web_mqtt.* web_amqp.* amqp1_0.* amqp10_client.* amqp_client.* shovel.* "
-     "federation.* stream.* management.oauth_* "
+     "federation.* management.oauth_* "
      "event_exchange.* tracing.* runtime_parameters.* cluster_formation.aws.* cluster_formation.consul.* "
      "cluster_formation.etcd.* cluster_formation.proxy.* aws.*",
      FOREIGN_IGNORED, "it is for a plugin or a protocol that Coney lacks", NULL},

@@ -32,6 +32,8 @@ static const struct plugin {
     {"rabbitmq_random_exchange", .description = "The exchange type x-random"},
     {"rabbitmq_recent_history_exchange", .description = "The exchange type x-recent-history"},
     {"rabbitmq_stomp", "STOMP", .is_optional = true},
+    {"rabbitmq_stream", "The stream protocol", .is_optional = true},
+    {"rabbitmq_stream_management", "Its routes in the HTTP API", .needs = "rabbitmq_stream", .is_optional = true},
     {"rabbitmq_web_dispatch", .description = "The HTTP server"},
     {"rabbitmq_web_stomp", "STOMP over WebSockets", .needs = "rabbitmq_stomp", .is_optional = true},
 

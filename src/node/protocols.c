@@ -5,6 +5,7 @@
 #include "node/settings.h"
 #include "protocol/amqp091/protocol.h"
 #include "protocol/stomp/protocol.h"
+#include "protocol/stream/protocol.h"
 
 const struct port_kind port_kinds[PORT_KINDS_MAX + 1] = {
     {
@@ -37,5 +38,16 @@ const struct port_kind port_kinds[PORT_KINDS_MAX + 1] = {
         .is_web = true,
         .keys = &web_stomp_keys,
         .settings_offset = offsetof(struct config, stomp),
+    },
+    {
+        .title = "the stream protocol",
+        .protocols = (const struct protocol *const[]){&stream_protocol, NULL},
+        .plain.name = "stream",
+        .secure = {"stream/ssl", (const char *const[]){"streams", NULL}},
+        .plugin = "rabbitmq_stream",
+        .prefix = "stream.",
+        .default_port = 5552,
+        .keys = &stream_keys,
+        .settings_offset = offsetof(struct config, stream),
     },
 };

@@ -16,7 +16,7 @@ struct setting_table {
     size_t count;
 };
 
-extern const struct setting_table stomp_keys, web_stomp_keys;
+extern const struct setting_table stomp_keys, web_stomp_keys, stream_keys;
 
 /* A setting, at one of the places where it is used. */
 struct setting_use {

@@ -14,12 +14,9 @@ ABSENT_COMMANDS = {
         list_ciphers list_hashes maybe_stuck observer reclaim_quorum_memory remote_shell reset_stats_db resolver_info
         restart_stream runtime_thread_stats""",
     "which Coney lacks": """
-        activate_stream_consumer add_signing_key add_super_stream add_uaa_key clear_auth_backend_cache
-        consume_event_stream delete_shovel delete_super_stream federation_status list_mqtt_connections
-        list_stream_connections list_stream_consumer_groups list_stream_consumers
-        list_stream_group_consumers list_stream_publishers list_stream_tracking list_trust_store_certificates
-        list_web_mqtt_connections refresh_trust_store reset_offset restart_federation_link restart_shovel
-        shovel_status""",
+        add_signing_key add_uaa_key clear_auth_backend_cache consume_event_stream delete_shovel federation_status
+        list_mqtt_connections list_trust_store_certificates list_web_mqtt_connections refresh_trust_store
+        restart_federation_link restart_shovel shovel_status""",
     "there is no ring": "consistent_hash_exchange_ring_state",
 }
 

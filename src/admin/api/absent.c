@@ -45,10 +45,6 @@ static void no_shovels(struct request *req) {
     reply_no_plugin(req, "rabbitmq_shovel_management");
 }
 
-static void no_stream_protocol(struct request *req) {
-    reply_no_plugin(req, "rabbitmq_stream_management");
-}
-
 static void no_tracing(struct request *req) {
     reply_no_plugin(req, "rabbitmq_tracing");
 }
@@ -69,8 +65,6 @@ static const struct route routes[] = {
     {HTTP_DELETE, "/api/federation-links/*", RIGHT_ADMINISTRATOR, no_federation},
     {HTTP_GET, "/api/shovels/*", RIGHT_MANAGEMENT, no_shovels},
     {HTTP_DELETE, "/api/shovels/*", RIGHT_ADMINISTRATOR, no_shovels},
-    {HTTP_GET, "/api/stream/*", RIGHT_MANAGEMENT, no_stream_protocol},
-    {HTTP_PUT, "/api/stream/*", RIGHT_ADMINISTRATOR, no_stream_protocol},
     {HTTP_GET, "/api/traces/*", RIGHT_MANAGEMENT, no_tracing},
     {HTTP_PUT, "/api/traces/*", RIGHT_ADMINISTRATOR, no_tracing},
     {HTTP_GET, "/api/trace-files/*", RIGHT_MANAGEMENT, no_tracing},

@@ -41,7 +41,9 @@ static struct client *next_candidate(struct client_server *server, const json_t 
 }
 
 static bool connection_matches(const json_t *filter, const struct client_facts *facts) {
-    return text_matches(filter, "vhost", facts->vhost) && text_matches(filter, "user", facts->user);
+    return text_matches(filter, "vhost", facts->vhost) &&
+           text_matches(filter, "user", facts->user) &&
+           text_matches(filter, "protocol", bytes_of(facts->protocol));
 }
 
 struct key_page {
@@ -80,6 +82,12 @@ static void add_keys(struct key_page *page, struct listing_key key,
                      const struct client *connection) {
     if (page->kind == CLIENT_CONNECTIONS) {
         json_array_append_new(page->keys, listing_key_json(&key));
+        return;
+    }
+    if (page->kind == CLIENT_STREAM_PUBLISHERS || page->kind == CLIENT_STREAM_CONSUMERS) {
+        size_t before = json_array_size(page->keys);
+        stream_reports_add_keys(page->keys, page->kind, page->filter, key, connection);
+        page->visits += json_array_size(page->keys) - before;
         return;
     }
     const char *name = client_facts(connection).name;

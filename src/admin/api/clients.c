@@ -61,6 +61,8 @@ static const struct listing_kind kinds[] = {
     [CLIENT_CONNECTIONS] = {.collect = collect_clients, .procedure = "connections"},
     [CLIENT_CHANNELS] = {.collect = collect_clients, .procedure = "channels"},
     [CLIENT_CONSUMERS] = {.collect = collect_clients, .procedure = "consumers"},
+    [CLIENT_STREAM_PUBLISHERS] = {.collect = collect_clients, .procedure = "stream_publishers"},
+    [CLIENT_STREAM_CONSUMERS] = {.collect = collect_clients, .procedure = "stream_consumers"},
 };
 
 static struct search *search_new(struct request *req, enum client_kind kind, json_t *filter) {
@@ -236,6 +238,32 @@ static void get_channel(struct request *req) {
     clients_fetch(req, CLIENT_CHANNELS, channel_filter(req), show_channel, NULL);
 }
 
+static void list_stream_connections(struct request *req) {
+    json_t *filter = visible_filter(req);
+    json_set_bytes(filter, "protocol", BYTES("stream"));
+    clients_reply(req, CLIENT_CONNECTIONS, filter);
+}
+
+static void list_stream_parties(struct request *req, enum client_kind kind) {
+    const struct queue_def *stream = NULL;
+    if (request_has_param(req, "queue") && (stream = request_queue(req)) == NULL)
+        return;
+    json_t *filter = visible_filter(req);
+    if (stream != NULL)
+        json_set_count(filter, "queue", stream->id);
+    clients_reply(req, kind, filter);
+}
+
+static void list_stream_publishers(struct request *req) {
+    list_stream_parties(req, CLIENT_STREAM_PUBLISHERS);
+}
+
+static void list_stream_consumers(struct request *req) {
+    list_stream_parties(req, CLIENT_STREAM_CONSUMERS);
+}
+
+#define STREAM_CONNECTION "/api/stream/connections/:vhost/:connection"
+
 static const struct route routes[] = {
     {HTTP_GET, "/api/connections", RIGHT_OBSERVER, list_connections},
     {HTTP_GET, "/api/connections/:connection", RIGHT_OBSERVER, get_connection},
@@ -251,6 +279,18 @@ static const struct route routes[] = {
     {HTTP_GET, "/api/vhosts/:vhost/channels", RIGHT_OBSERVER, list_channels},
     {HTTP_GET, "/api/consumers", RIGHT_MANAGEMENT, list_consumers},
     {HTTP_GET, "/api/consumers/:vhost", RIGHT_MANAGEMENT, list_consumers},
+    {HTTP_GET, "/api/stream/connections", RIGHT_OBSERVER, list_stream_connections},
+    {HTTP_GET, "/api/stream/connections/:vhost", RIGHT_OBSERVER, list_stream_connections},
+    {HTTP_GET, STREAM_CONNECTION, RIGHT_OBSERVER, get_connection},
+    {HTTP_DELETE, STREAM_CONNECTION, RIGHT_MANAGEMENT, close_connection},
+    {HTTP_GET, STREAM_CONNECTION "/publishers", RIGHT_OBSERVER, list_stream_publishers},
+    {HTTP_GET, STREAM_CONNECTION "/consumers", RIGHT_OBSERVER, list_stream_consumers},
+    {HTTP_GET, "/api/stream/publishers", RIGHT_OBSERVER, list_stream_publishers},
+    {HTTP_GET, "/api/stream/publishers/:vhost", RIGHT_OBSERVER, list_stream_publishers},
+    {HTTP_GET, "/api/stream/publishers/:vhost/:queue", RIGHT_OBSERVER, list_stream_publishers},
+    {HTTP_GET, "/api/stream/consumers", RIGHT_OBSERVER, list_stream_consumers},
+    {HTTP_GET, "/api/stream/consumers/:vhost", RIGHT_OBSERVER, list_stream_consumers},
+    {HTTP_GET, "/api/stream/consumers/:vhost/:queue", RIGHT_OBSERVER, list_stream_consumers},
     {0},
 };
 

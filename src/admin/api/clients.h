@@ -1,14 +1,20 @@
 /* clients.h: the connections, channels and consumers of the whole cluster.
  *
  * A filter is a JSON object whose members all must match: "vhost", "user", "connection" (its name),
- * "channel" (its number) and "queue" (its id). clients_fetch takes the filter's reference. The only
- * right that it checks is that the user can see a consumer's vhost. Clients on remote_silent_nodes
- * are missing from the result. */
+ * "protocol", "channel" (its number) and "queue" (its id). clients_fetch takes the filter's
+ * reference. The only right that it checks is that the user can see a consumer's vhost. Clients on
+ * remote_silent_nodes are missing from the result. */
 #pragma once
 
 #include "admin/remote.h"
 
-enum client_kind { CLIENT_CONNECTIONS, CLIENT_CHANNELS, CLIENT_CONSUMERS };
+enum client_kind {
+    CLIENT_CONNECTIONS,
+    CLIENT_CHANNELS,
+    CLIENT_CONSUMERS,
+    CLIENT_STREAM_PUBLISHERS,
+    CLIENT_STREAM_CONSUMERS
+};
 
 void clients_fetch(struct request *req, enum client_kind kind, json_t *filter,
                    void (*done)(struct request *req, void *ctx, json_t *rows), void *ctx);
@@ -24,3 +30,10 @@ json_t *origin_details_json(struct admin *admin, const struct session_origin *or
 json_t *connection_details_json(const struct client *connection);
 
 extern const struct procedure client_procedures[];
+
+/* stream_reports.c */
+struct listing_key;
+void stream_reports_add_keys(json_t *keys, enum client_kind kind, const json_t *filter,
+                             struct listing_key key, const struct client *connection);
+
+extern const struct procedure stream_procedures[];

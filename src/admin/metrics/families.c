@@ -40,6 +40,7 @@ static const struct {
     {"queue_metrics", .metrics = "queue_consumers queue_consumer_capacity queue_consumer_utilisation queue_process_memory_bytes "
         "queue_messages_persistent queue_messages_persistent_bytes queue_messages_bytes queue_messages_ready_bytes "
         "queue_messages_unacked_bytes queue_head_message_timestamp queue_info"},
+    {"stream_consumer_metrics", .metrics = "stream_consumer_max_offset_lag"},
     {"vhost_status", "vhost_status", true},
 };
 // clang-format on

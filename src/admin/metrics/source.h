@@ -59,7 +59,8 @@ struct metric_source {
 extern const struct metric_source queue_metrics, connection_metrics, channel_metrics;
 extern const struct metric_source fate_metrics, publish_metrics, publisher_metrics, routing_metrics,
     delivery_metrics;
-extern const struct metric_source head_metrics, stream_metrics, reader_metrics;
+extern const struct metric_source head_metrics, stream_metrics, reader_metrics, subscriber_metrics,
+    stored_offset_metrics;
 extern const struct metric_source vhost_metrics, exchange_metrics, exchange_traffic_metrics,
     replica_metrics; /* these have no aggregates */
 
@@ -87,6 +88,8 @@ struct request;
 void metrics_reply_with_findings(struct request *req);
 
 void metrics_write_deaths(struct buffer *out, const struct admin_options *node);
+
+void metrics_write_stream_errors(struct buffer *out, const struct admin_options *node);
 
 /* The text format (text.c) */
 

@@ -2,6 +2,7 @@
 
 static const struct dialect *const dialects[] = {
     &stomp_dialect,
+    &stream_dialect,
     NULL,
 };
 

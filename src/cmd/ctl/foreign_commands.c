@@ -46,10 +46,6 @@ static const struct {
     {"shovel_status restart_shovel delete_shovel", NO_PLUGIN("rabbitmq_shovel")},
     {"list_mqtt_connections list_web_mqtt_connections", NO_PLUGIN("rabbitmq_mqtt")},
     {"list_trust_store_certificates refresh_trust_store", NO_PLUGIN("rabbitmq_trust_store")},
-    {"activate_stream_consumer add_super_stream delete_super_stream list_stream_connections "
-     "list_stream_consumer_groups list_stream_consumers list_stream_group_consumers "
-     "list_stream_publishers list_stream_tracking reset_offset",
-     NO_PLUGIN("rabbitmq_stream")},
 };
 
 const char *foreign_command_absence(const char *name) {
