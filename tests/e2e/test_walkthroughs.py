@@ -69,7 +69,8 @@ class Terminal:
         if command.endswith("&"):
             self.background.append(self.start(self.translate(command[:-1]) + " >/dev/null"))
             return True, ""
-        shell = self.start(f"{self.translate(command)}\nstatus=$?; export -p >variables; exit $status")
+        keep_variables = "export -p | grep -Ev '^declare -i?r' >variables"
+        shell = self.start(f"{self.translate(command)}\nstatus=$?; {keep_variables}; exit $status")
         output = shell.communicate(timeout=2 * TIMEOUT)[0]
         return shell.returncode == 0, output
 

@@ -39,7 +39,7 @@ export class Broker {
 
   constructor(readonly name = "coney@localhost") {}
 
-  /** Nodes a@localhost, b@localhost and c@localhost. */
+  /** Nodes a@localhost, b@localhost and c@localhost, each in a zone of its own. */
   static async cluster(): Promise<Broker[]> {
     const nodes = ["a", "b", "c"].map((letter) => new Broker(`${letter}@localhost`));
     const ports = await freePorts(4 * nodes.length);
@@ -50,7 +50,9 @@ export class Broker {
       ...nodes.map(({ name }, i) => `cluster_formation.classic_config.nodes.${i + 1} = ${name}:${ports.pop()}`),
     ];
     for (const { directory } of nodes) writeFileSync(join(directory, "secret"), secret, { mode: 0o600 });
-    return Promise.all(nodes.map((node) => node.create("", settings, ports.splice(0, 3))));
+    return Promise.all(
+      nodes.map((node) => node.create("", [...settings, `node_tags.zone = zone-${node.name[0]}`], ports.splice(0, 3))),
+    );
   }
 
   async create(pathPrefix = "", more: string[] = [], ports?: number[]): Promise<this> {

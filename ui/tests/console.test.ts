@@ -6,6 +6,7 @@ import "./dialogs";
 import "./failures";
 import "./lists";
 import "./messages";
+import "./moves";
 import "./objects";
 import "./queues";
 import "./routing";

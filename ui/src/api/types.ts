@@ -56,6 +56,7 @@ export interface ClusterNode {
   name: string;
   running: boolean;
   being_drained?: boolean;
+  zone?: string;
   /** Why a node that has come back without its data is not replaced. */
   waiting?: string;
   uptime?: number;
@@ -142,6 +143,9 @@ export interface Queue extends Named, Depths {
   operator_policy?: string | null;
   effective_policy_definition?: Fields;
   node?: string;
+  /** Of a classic queue: the node that it is being moved to, and why its last move failed. */
+  moving_to?: string;
+  move_error?: string;
   leader?: string | null;
   members?: string[];
   online?: string[];

@@ -63,6 +63,11 @@ const nodeColumns: Column<ClusterNode>[] = [
   { title: "Uptime", numeric: true, minor: true, cell: (node) => duration(node.uptime) },
 ];
 
+function columnsFor(nodes: ClusterNode[]): Column<ClusterNode>[] {
+  if (!nodes.some(({ zone }) => zone)) return nodeColumns;
+  return [...nodeColumns.slice(0, 1), { title: "Zone", cell: ({ zone }) => zone }, ...nodeColumns.slice(1)];
+}
+
 function Nodes() {
   const resource = useResource<ClusterNode[]>("nodes");
   // Findings are read less often, and must not contradict this table meanwhile.
@@ -75,7 +80,7 @@ function Nodes() {
   return (
     <Card title="Nodes">
       <Loaded resource={resource}>
-        {(nodes) => <Table columns={nodeColumns} rows={nodes} identify={({ name }) => name} empty={null} />}
+        {(nodes) => <Table columns={columnsFor(nodes)} rows={nodes} identify={({ name }) => name} empty={null} />}
       </Loaded>
     </Card>
   );

@@ -4,6 +4,7 @@ import { Action, Delete } from "../../components/Action";
 import { SourcesOf } from "../../components/consequences";
 import { count, plural, quoted } from "../../lib/format";
 import { Publish } from "../../messages/Publish";
+import { MoveQueue } from "./MoveQueue";
 
 interface Props {
   queue: Queue;
@@ -63,6 +64,7 @@ export function QueueActions({ queue, url }: Props) {
     <>
       <Publish to={queue} kind="queue" />
       <Pause queue={queue} url={url} />
+      <MoveQueue queue={queue} url={url} />
       {queue.type !== "stream" && <Purge queue={queue} url={url} />}
       <Delete
         what={`queue ${quoted(queue.name)}`}

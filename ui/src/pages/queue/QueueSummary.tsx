@@ -21,7 +21,8 @@ function QueueFindings({ queue }: { queue: Queue }) {
 }
 
 function Replicas({ queue }: { queue: Queue }) {
-  const { members, online, leader, node, state } = queue;
+  const { members, online, leader, node, state, moving_to, move_error } = queue;
+  const note = moving_to ? `It is being moved to ${moving_to}.` : move_error && `Its last move failed: ${move_error}.`;
   const isUp = (member: string) => online?.includes(member) ?? state === "running";
   const role = (member: string) =>
     !members ? "only copy" : member === leader ? <Badge tone="info">leader</Badge> : "follower";
@@ -31,7 +32,7 @@ function Replicas({ queue }: { queue: Queue }) {
     { title: "State", cell: (member) => <State state={isUp(member) ? "running" : "down"} /> },
   ];
   return (
-    <Card title="Replicas">
+    <Card title="Replicas" note={note}>
       <Table columns={columns} rows={members ?? (node ? [node] : [])} identify={String} empty={null} />
     </Card>
   );
