@@ -20,8 +20,8 @@ static bool needs_window(const struct subscription *subscription) {
 }
 
 static uint64_t own_limit(const struct subscription *subscription) {
-    if (subscription->reads_chunks)
-        return subscription->received + subscription->chunk_credit;
+    if (subscription->is_credited || subscription->reads_chunks)
+        return add_saturating(subscription->received, subscription->credit);
     if (subscription->no_ack || subscription->prefetch == 0)
         return UINT64_MAX;
     return subtract_saturating(subscription->received + subscription->prefetch, subscription->held);
@@ -43,6 +43,9 @@ static struct mail_credit credit_due(const struct subscription *subscription) {
     credit.limit = credit.on_demand ? subscription->granted : own_limit(subscription);
     if (shares && !credit.on_demand)
         credit.limit = min_u64(credit.limit, shared_limit(subscription));
+    credit.report = subscription->awaits_report ? subscription->report : credit.report;
+    credit.drains = subscription->drains;
+    credit.wants_counts = subscription->is_credited;
     if (session->is_paused) {
         credit.limit = 0;
         credit.on_demand = false;
@@ -92,8 +95,40 @@ struct mail_credit credit_start(struct subscription *subscription) {
 void credit_received(struct subscription *subscription, uint64_t count, uint64_t bytes) {
     set_counts(subscription, subscription->received + count, subscription->granted);
     subscription->received_bytes += bytes;
+    subscription->credit = subtract_saturating(subscription->credit, count);
     if (bytes == 0 || needs_window(subscription))
         credit_changed(subscription);
+}
+
+void credit_report(struct subscription *subscription, bool is_answer, uint64_t available) {
+    const struct session *session = subscription->session;
+    if (subscription->is_credited && session->handler->reported != NULL)
+        session->handler->reported(
+            session->context, subscription->named.name,
+            &(struct consumer_report){is_answer, available,
+                                      subscription->proxy->single_active_consumer,
+                                      subscription->active});
+}
+
+/* What the queue has voided is granted again, unless this ends the consumer's latest drain. */
+void credit_drained(struct subscription *subscription, const struct mail *mail) {
+    bool is_answer = subscription->awaits_report && mail->drained.report == subscription->report;
+    set_counts(subscription, max_u64(subscription->received, mail->drained.limit),
+               subscription->granted);
+    credit_changed(subscription);
+    if (!is_answer)
+        return;
+    subscription->credit = subscription->drains ? 0 : subscription->credit;
+    subscription->awaits_report = subscription->drains = false;
+    credit_report(subscription, true, mail->drained.available);
+}
+
+void session_grant(struct subscription *subscription, const struct grant_of_credit *grant) {
+    subscription->credit = grant->credit;
+    subscription->drains = grant->drains;
+    subscription->awaits_report |= grant->wants_report;
+    subscription->report += subscription->awaits_report;
+    credit_changed(subscription);
 }
 
 void credit_wanted(struct subscription *subscription) {
@@ -135,7 +170,8 @@ void session_flush_credit(struct session *session) {
         if (needs_window(subscription) && !list_is_linked(&subscription->in_waiting_for_room))
             list_push_back(&session->waiting_for_room, &subscription->in_waiting_for_room);
         if (due.limit == told.limit && due.limit_bytes == told.limit_bytes &&
-            due.settled == told.settled && due.on_demand == told.on_demand)
+            due.settled == told.settled && due.on_demand == told.on_demand &&
+            due.report == told.report)
             continue;
         struct mail mail = {.kind = MAIL_CREDIT, .consumer = subscription->id};
         mail.credit = due;

@@ -140,11 +140,7 @@ static void count_acks_by_queue(struct session *session, struct positions found)
             flow_add(held_at(session, i)->subscription->flow, loop, COUNT_ACK, 1);
 }
 
-bool session_settle(struct session *session, uint64_t tag, bool multiple, enum settlement how,
-                    struct error *err) {
-    struct positions found;
-    if (!find(session, tag, multiple, &found, err))
-        return false;
+static uint32_t settle_all(struct session *session, struct positions found, enum settlement how) {
     size_t before = session->settled_within;
     bool has_one_source = session->source_queue != SEVERAL_QUEUES;
     if (how == SETTLE_ACK && !has_one_source)
@@ -152,14 +148,58 @@ bool session_settle(struct session *session, uint64_t tag, bool multiple, enum s
     for (size_t i = found.first; i < found.end; i++)
         if (is_open(held_at(session, i)))
             settle(session, held_at(session, i), how);
+    uint32_t count = (uint32_t)(session->settled_within - before);
     if (how == SETTLE_ACK) {
-        uint32_t count = (uint32_t)(session->settled_within - before);
         session_count(session, COUNT_ACK, count);
         if (has_one_source)
             flow_add(session->source_flow, session->broker->loop, COUNT_ACK, count);
     }
     compact(session);
+    return count;
+}
+
+bool session_settle(struct session *session, uint64_t tag, bool multiple, enum settlement how,
+                    struct error *err) {
+    struct positions found;
+    if (!find(session, tag, multiple, &found, err))
+        return false;
+    settle_all(session, found, how);
     return true;
+}
+
+/* For a message that is settled next. */
+static void annotate(struct proxy *proxy, uint64_t id, struct bytes annotations) {
+    enum { MOST_SETTLED_BYTES = 1024 * 1024 };
+    if (proxy->settled.len > MOST_SETTLED_BYTES)
+        proxy_seal(proxy);
+    write_settled_run(&proxy->settled, (struct settled_run){id, 1, OUTCOME_ANNOTATE});
+    write_long_string(&proxy->settled, annotations);
+}
+
+uint32_t session_settle_run(struct session *session, uint64_t first_tag, uint32_t count,
+                            enum settlement how, struct bytes annotations) {
+    if (annotations.len == 0)
+        return settle_all(session,
+                          (struct positions){position_of(session, first_tag),
+                                             position_of(session, first_tag + count)},
+                          how);
+    uint32_t settled = 0;
+    for (uint64_t tag = first_tag; tag < first_tag + count; tag++) {
+        if (!session_holds(session, tag))
+            continue;
+        size_t at = position_of(session, tag);
+        struct proxy *proxy = held_at(session, at)->subscription->proxy;
+        if (proxy != NULL && proxy->role == PROXY_WRITER)
+            annotate(proxy, held_at(session, at)->id, annotations);
+        settled += settle_all(session, (struct positions){at, at + 1}, how);
+    }
+    return settled;
+}
+
+bool session_holds(const struct session *session, uint64_t tag) {
+    size_t at = position_of(session, tag);
+    return at < session->held.count && held_at(session, at)->tag == tag &&
+           is_open(held_at(session, at));
 }
 
 bool session_stage(struct session *session, uint64_t tag, bool multiple, enum settlement how,

@@ -115,6 +115,12 @@ void session_set_traffic(struct session *session, struct traffic *traffic) {
     session->traffic = traffic;
 }
 
+uint32_t session_queue_leader(const struct queue_def *queue) {
+    const struct resident *resident = queue->attachment;
+    const struct proxy *proxy = resident == NULL ? NULL : resident->proxies[PROXY_WRITER];
+    return proxy != NULL && proxy->state == PROXY_ATTACHED ? proxy->target : queue->home;
+}
+
 struct session_facts session_facts(struct session *session) {
     return (struct session_facts){.consumers = session->consumers.count,
                                   .unacked = session->held.count - session->settled_within,

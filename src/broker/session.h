@@ -60,6 +60,12 @@ enum cancel_cause {
     CANCEL_PUBLISH_DROPPED, /* with no tag: one without a number, so no nack can say so */
 };
 
+struct consumer_report {
+    bool is_answer;     /* to the latest session_grant that wanted one; else its activity changed */
+    uint64_t available; /* in an answer: how many messages wait */
+    bool is_single, is_active; /* the queue has a single active consumer, and this is it */
+};
+
 struct session_handler {
     /* Each numbered publish is answered exactly once. `multiple` covers every lower number that has
      * not been answered yet, as in basic.ack. */
@@ -75,6 +81,9 @@ struct session_handler {
      * message came from a get, close the channel with `why`. */
     void (*cancelled)(void *context, struct bytes consumer_tag, enum cancel_cause cause,
                       const struct error *why);
+    /* Optional, for credited consumers. It follows the deliveries that came before it. */
+    void (*reported)(void *context, struct bytes consumer_tag,
+                     const struct consumer_report *report);
     /* Publishing may resume, after session_is_congested has returned true. */
     void (*relieved)(void *context);
 
@@ -150,8 +159,9 @@ bool session_reply_address_exists(const struct session *session, struct bytes ad
 struct consume {
     struct bytes tag; /* not empty, and not in use in this session */
     bool no_ack, exclusive;
-    uint32_t prefetch;                  /* 0 for no limit */
-    struct bytes arguments;             /* the fields of a valid table; checked here */
+    bool is_credited;       /* it gets only what session_grant allows, and has no prefetch */
+    uint32_t prefetch;      /* 0 for no limit */
+    struct bytes arguments; /* the fields of a valid table; checked here */
     const struct chunk_reading *chunks; /* NULL, unless it reads a stream by chunks: streams.h */
 };
 
@@ -159,6 +169,20 @@ struct consume {
 bool session_consume(struct session *session, struct queue_def *queue,
                      const struct consume *consume, struct error *err);
 void session_cancel(struct session *session, struct subscription *subscription);
+/* Ends a consumer at once, with no answer. What it holds stays to be settled. */
+void session_abandon(struct subscription *subscription);
+
+struct grant_of_credit {
+    uint64_t credit; /* how many more it may get, in place of what was left */
+    /* `reported` is to run. With `drains` it does so when the credit is used up or the queue has no
+     * more, and the rest of the credit is then void. */
+    bool wants_report, drains;
+};
+
+/* For a credited consumer whose session_consume has been answered. It outlasts a change of leader.
+ */
+void session_grant(struct subscription *subscription, const struct grant_of_credit *grant);
+
 bool session_get(struct session *session, struct queue_def *queue, bool no_ack, struct error *err);
 /* Cancels a pending get, and returns whether there was one. It is not answered, and its message is
  * requeued. */
@@ -193,6 +217,11 @@ enum settlement {
 /* Tag 0 with `multiple` means all. An unknown tag gives 406. */
 bool session_settle(struct session *session, uint64_t tag, bool multiple, enum settlement how,
                     struct error *err);
+/* Settles those of `count` consecutive tags that are open, and returns how many were. `annotations`
+ * (message/annotations.h) are first added to each message. */
+uint32_t session_settle_run(struct session *session, uint64_t first_tag, uint32_t count,
+                            enum settlement how, struct bytes annotations);
+bool session_holds(const struct session *session, uint64_t tag);
 /* As session_settle, in a transaction: checked now, and applied by session_commit_staged or undone
  * by session_rollback_staged. */
 bool session_stage(struct session *session, uint64_t tag, bool multiple, enum settlement how,
@@ -226,6 +255,8 @@ struct held_message {
     struct bytes consumer_tag; /* empty after a get */
 };
 
+/* The node that leads the queue, as far as this one knows. */
+uint32_t session_queue_leader(const struct queue_def *queue);
 struct session_facts session_facts(struct session *session);
 struct subscription_facts subscription_facts(const struct subscription *subscription);
 struct subscription *session_find_subscription(const struct session *session, struct bytes tag);

@@ -33,12 +33,13 @@ struct subscription {
     uint64_t received, received_bytes;
     uint64_t granted; /* on demand: the limit that it has been given */
     struct mail_credit told;
+    bool is_credited, drains, awaits_report;
+    uint64_t credit, report; /* what is left of session_grant's; the number of the last report */
     struct list_node in_changed, in_wanting, in_waiting_for_room;
 
     /* A stream's reader. */
     enum stream_start start;
     bool by_time, reads_chunks;
-    uint32_t chunk_credit;
     uint64_t position, lag;
     uint64_t caught_up_to; /* for display; it resumes from `position` */
 };
@@ -169,6 +170,8 @@ void credit_changed(struct subscription *subscription);
 void credit_share_changed(struct session *session);
 struct mail_credit credit_start(struct subscription *subscription);
 void credit_received(struct subscription *subscription, uint64_t count, uint64_t bytes);
+void credit_drained(struct subscription *subscription, const struct mail *mail);
+void credit_report(struct subscription *subscription, bool is_answer, uint64_t available);
 void credit_wanted(struct subscription *subscription);
 void credit_end(struct subscription *subscription);
 

@@ -64,7 +64,6 @@ void reader_deliver_chunk(struct subscription *reader, const struct mail *mail) 
     reader->by_time = false;
     reader->position = chunk->first + chunk->count;
     reader->lag = chunk->left;
-    reader->chunk_credit -= reader->chunk_credit > 0;
     subscription_count(reader, COUNT_DELIVER_NO_ACK, chunk->count);
     credit_received(reader, 1, mail->payload.bytes.len);
     session->handler->chunk_delivered(
@@ -84,8 +83,7 @@ void reader_stop(struct subscription *reader) {
 
 void reader_grant(struct subscription *reader, uint32_t chunks, bool is_active) {
     reader->active = is_active;
-    reader->chunk_credit = chunks;
-    credit_changed(reader);
+    session_grant(reader, &(struct grant_of_credit){.credit = chunks});
 }
 
 bool stream_highest_lag(const struct queue_def *stream, uint64_t *lag) {

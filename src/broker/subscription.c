@@ -15,6 +15,7 @@ struct subscription *subscription_new(struct session *session, struct proxy *pro
                                           .proxy = proxy,
                                           .no_ack = consume->no_ack,
                                           .exclusive = consume->exclusive,
+                                          .is_credited = consume->is_credited,
                                           .active = true,
                                           .prefetch = consume->prefetch};
     if (consume->arguments.len > 0)
@@ -77,6 +78,10 @@ void subscription_abandon(struct subscription *subscription) {
                                     .consumer = subscription->id},
                       NULL, NULL);
     subscription_end(subscription);
+}
+
+void session_abandon(struct subscription *subscription) {
+    subscription_abandon(subscription);
 }
 
 /* The subscription that the mail is for; NULL if it has ended. */
@@ -149,6 +154,8 @@ static void on_stream_end(struct proxy *proxy, const struct request *request,
 static bool check_consume(const struct session *session, const struct queue_def *queue,
                           const struct consume *consume, struct error *err) {
     if (consume->chunks != NULL)
+        return true;
+    if (consume->is_credited)
         return true;
     if (queue_traits(queue)->is_log && consume->prefetch == 0)
         return error_set(err, REPLY_PRECONDITION_FAILED,
@@ -299,10 +306,10 @@ void subscription_receive(struct proxy *proxy, const struct mail *mail) {
     } else if (mail->kind == MAIL_WANT) {
         credit_wanted(subscription);
     } else if (mail->kind == MAIL_DRAINED) {
-        credit_received(subscription,
-                        subtract_saturating(mail->drained.limit, subscription->received), 0);
+        credit_drained(subscription, mail);
     } else if (mail->kind == MAIL_ACTIVITY) {
         subscription->active = mail->activity.is_active;
+        credit_report(subscription, false, 0);
     } else if (mail->kind == MAIL_CAUGHT_UP) {
         subscription->caught_up_to = mail->caught_up.offset;
         subscription->lag = 0;

@@ -43,6 +43,7 @@ struct topology_caller {
 
 struct queue_declaration {
     struct bytes name; /* empty for a name of the server's choice */
+    bool is_dynamic;   /* that name says that an AMQP 1.0 link owns the queue */
     bool passive, durable, exclusive, auto_delete;
     bool skip_counts; /* the caller does not need `messages` and `consumers` */
     struct bytes arguments;

@@ -297,7 +297,7 @@ static bool choose_name(struct topology_op *op) {
                          "Cannot declare a server-named queue for type rabbit_%s_queue",
                          queue_type_name(plan.type));
     uint8_t name[8 + 22];
-    uint8_t *random = bytes_put(name, BYTES("amq.gen-"));
+    uint8_t *random = bytes_put(name, op->queue.is_dynamic ? BYTES("amq.dyn-") : BYTES("amq.gen-"));
     os_random(op->parts->os, random, (size_t)(name + sizeof name - random));
     for (; random < name + sizeof name; random++)
         *random = (uint8_t)alphabet[*random % 64];

@@ -69,6 +69,9 @@ static void put_brokers_annotation(struct buffer *out, const struct field *field
     } else if (bytes_is(field->name, "timestamp_in_ms") && field_get_int(field->value, &ms)) {
         amqp10_put_symbol(out, AMQP10_RECEIVED_TIME);
         amqp10_put_number(out, AMQP10_TIMESTAMP, (uint64_t)ms);
+    } else if (field->value.type == FIELD_BINARY) {
+        amqp10_put_bytes(out, AMQP10_SYMBOL, field->name);
+        write_bytes(out, field->value.data);
     } else {
         amqp10_put_bytes(out, AMQP10_SYMBOL, field->name);
         amqp10_put_field(out, field->value, AMQP10_SYMBOL);

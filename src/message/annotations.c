@@ -1,7 +1,7 @@
 #include "message/annotations.h"
 
 #include "base/memory.h"
-#include "codec/amqp091/table.h"
+#include "codec/amqp10/fields.h"
 
 void annotate_delivery(struct message *m, const struct delivery_annotations *delivery,
                        struct buffer *out) {
@@ -30,6 +30,27 @@ static bool is_hidden(const struct message *m, struct bytes name) {
     return (m->hides & HIDES_CC) && bytes_is(name, "CC");
 }
 
+bool annotation_is_brokers(struct bytes name) {
+    static const char *const names[] = {"x-opt-deaths",
+                                        "x-stream-offset",
+                                        "x-acquired-count",
+                                        "x-delivery-count",
+                                        "x-exchange",
+                                        "x-routing-key",
+                                        "x-cc"};
+    for (size_t i = 0; i < ARRAY_LEN(names); i++)
+        if (bytes_is(name, names[i]))
+            return true;
+    return is_hidden(&(struct message){.hides = HIDES_HISTORY}, name);
+}
+
+void annotations_merge(struct bytes older, struct bytes newer, struct buffer *out) {
+    for (struct field field; table_next(&older, &field);)
+        if (table_find_bytes(newer, field.name).type == FIELD_ABSENT)
+            write_bytes(out, field.encoded);
+    write_bytes(out, newer);
+}
+
 static uint64_t length_bit(struct bytes name) {
     return UINT64_C(1) << name.len % 64;
 }
@@ -45,6 +66,13 @@ struct bytes annotations_apply(const struct message *m, struct bytes headers, st
             (!(lengths & length_bit(field.name)) ||
              table_find_bytes(m->annotations, field.name).type == FIELD_ABSENT))
             write_bytes(out, field.encoded);
-    write_bytes(out, m->annotations);
+    for (struct bytes rest = m->annotations; table_next(&rest, &field);) {
+        if (field.value.type == FIELD_BINARY) {
+            struct amqp10_value value = amqp10_decode(field.value.data);
+            amqp10_to_field(out, field.name, &value);
+        } else {
+            write_bytes(out, field.encoded);
+        }
+    }
     return buffer_bytes(out);
 }

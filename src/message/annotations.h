@@ -1,7 +1,9 @@
 /* annotations.h: what the broker says about a message, kept apart from the publisher's bytes.
  *
  * Annotations are a field table. Deaths are stored in the record (deaths.h); counts and a stream's
- * offset are state of the queue, and are added for one delivery. */
+ * offset are state of the queue, and are added for one delivery. So are those that a consumer adds
+ * as it returns a message. An annotation of the type FIELD_BINARY holds an encoded value of
+ * AMQP 1.0. */
 #pragma once
 
 #include "message/message.h"
@@ -15,6 +17,15 @@ struct delivery_annotations {
 /* The message's annotations then lie in `out`, which is emptied first. */
 void annotate_delivery(struct message *m, const struct delivery_annotations *delivery,
                        struct buffer *out);
+
+/* The most that consumers may add to one message. */
+enum { RETURN_ANNOTATIONS_MAX = 16 * 1024 };
+/* A returned message with this is not delivered before that time, in milliseconds since 1970. */
+#define DELIVERY_TIME_ANNOTATION "x-opt-delivery-time"
+
+bool annotation_is_brokers(struct bytes name); /* so no consumer may set it */
+/* Appends `newer`, and those of `older` that have other names. */
+void annotations_merge(struct bytes older, struct bytes newer, struct buffer *out);
 
 /* Returns the publisher's `headers`, less those that are hidden or have an annotation of their
  * name, and then the annotations. The result lies in `out`, which is emptied first. */

@@ -16,12 +16,14 @@ struct mail_field {
                      : true, default                                                               \
                      : false)                                                                      \
     }
-#define CREDIT(name) AT(name.limit), AT(name.limit_bytes), AT(name.settled), AT(name.on_demand)
+#define CREDIT(name)                                                                               \
+    AT(name.limit), AT(name.limit_bytes), AT(name.settled), AT(name.on_demand), AT(name.report),   \
+        AT(name.drains), AT(name.wants_counts)
 #define RUN                                                                                        \
     AT(run.first), AT(run.left), AT(run.count), AT(run.acquired), AT(run.failures),                \
         AT(run.redelivered)
 
-enum { MOST_FIELDS = 12 };
+enum { MOST_FIELDS = 15 };
 
 static const struct mail_field common_fields[] = {AT(queue),    AT(attachment), AT(consumer),
                                                   AT(sequence), AT(is_reader),  {0}};
@@ -71,7 +73,7 @@ static const struct {
     [MAIL_PAGE] = {.fields = {AT(page.total), AT(page.next_position)}},
     [MAIL_END] = {.fields = {AT(end.next_offset), AT(end.last_batch_offset), AT(end.first_offset)}},
     [MAIL_DELIVER] = {.fields = {RUN}},
-    [MAIL_DRAINED] = {.fields = {AT(drained.limit)}},
+    [MAIL_DRAINED] = {.fields = {AT(drained.limit), AT(drained.report), AT(drained.available)}},
     [MAIL_ACTIVITY] = {.fields = {AT(activity.is_active)}},
     [MAIL_CAUGHT_UP] = {.fields = {AT(caught_up.offset)}},
     [MAIL_CHUNK] = {.fields = {AT(chunk.first), AT(chunk.left), AT(chunk.last_committed),

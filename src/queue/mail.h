@@ -107,6 +107,11 @@ struct mail_credit {
     uint64_t limit, limit_bytes; /* the most that it may be sent */
     uint64_t settled;
     bool on_demand; /* it gets credit only after MAIL_WANT, as it shares a prefetch */
+    /* A new number asks for a MAIL_DRAINED that repeats it. With `drains`, that comes once the
+     * credit is used up or there is nothing more to send, and voids the rest. */
+    uint64_t report;
+    bool drains;
+    bool wants_counts; /* of returns, even from a queue that otherwise keeps them to itself */
 };
 
 struct mail_subscribe {
@@ -220,7 +225,8 @@ struct mail {
             uint64_t next_offset, last_batch_offset, first_offset;
         } end;
         struct {
-            uint64_t limit; /* credit on demand is void up to here */
+            uint64_t limit;             /* its credit is void up to here */
+            uint64_t report, available; /* if it answers mail_credit.report */
         } drained;
         struct {
             bool is_active; /* it is the single active consumer */
@@ -291,6 +297,7 @@ enum outcome {
     OUTCOME_ORPHANED, /* requeue it as redelivered, but raise no count */
     OUTCOME_CONSUMED, /* it has reached the node of a client that does not ack */
     OUTCOME_MOVED,    /* an operator's move has put it in another queue */
+    OUTCOME_ANNOTATE, /* no outcome: a long string of annotations follows the run */
 };
 
 /* Messages with consecutive ids, and so of one entry. */

@@ -40,6 +40,7 @@ void consumers_remove(struct consumers *set, struct consumer *consumer) {
     list_remove(&consumer->in_all);
     list_remove(&consumer->in_turn);
     list_remove(&consumer->in_demand);
+    list_remove(&consumer->in_reporting);
     if (--consumer->level->count == 0) {
         list_remove(&consumer->level->in_levels);
         free(consumer->level);

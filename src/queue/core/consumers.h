@@ -10,17 +10,21 @@ struct consumer {
     struct origin *origin;
     uint64_t sent, sent_bytes;
     uint64_t limit, limit_bytes, settled; /* as its proxy last said */
-    bool no_ack, exclusive, on_demand;
+    uint64_t report;
+    bool no_ack, exclusive, on_demand, drains, wants_counts;
     bool reads_chunks;
     bool is_away;  /* its origin is away: it stays registered, but is sent nothing */
     bool is_named; /* by the origin's present attachment */
     struct level *level;
     struct list_node in_all;
-    struct list_node in_turn;   /* in its level, while it can take a message */
-    struct list_node in_demand; /* while on demand: in `unasked` or `granted`, or in neither */
+    struct list_node in_turn;      /* in its level, while it can take a message */
+    struct list_node in_demand;    /* while on demand: in `unasked` or `granted`, or in neither */
+    struct list_node in_reporting; /* while its report is to be answered */
 
     struct slice arguments;
     struct consumer_settings settings; /* points into `arguments` */
+    struct selector *selector;         /* of a stream's reader, likewise; or NULL */
+    uint64_t end_seen; /* of a reader: one more than the last index at which it was caught up */
     struct stream_place {
         uint64_t index; /* the next entry to read; 0 until it has been looked up */
         uint64_t offset, since_ms;
@@ -44,7 +48,7 @@ struct consumers {
     size_t count;
     struct list all;    /* oldest first */
     struct list levels; /* highest first */
-    struct list unasked, granted;
+    struct list unasked, granted, reporting;
     struct list caught_up; /* a stream's readers at its end, by in_turn */
     bool single;           /* only `active` gets messages */
     struct consumer *active;

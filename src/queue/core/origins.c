@@ -1,5 +1,6 @@
 /* origins.c: the proxies that are attached to a queue, and the mail that all queue types handle
  * alike. */
+#include "message/selector.h"
 #include "queue/core/core.h"
 
 #include "base/error.h"
@@ -43,6 +44,7 @@ struct origin *origin_find(const struct queue *queue, uint32_t node, bool is_rea
 
 static void free_consumer(struct queue *queue, struct consumer *consumer) {
     consumers_remove(&queue->consumers, consumer);
+    selector_free(&consumer->selector);
     slice_release(&consumer->arguments);
     slice_release(&consumer->place.records);
     free(consumer);
@@ -250,11 +252,18 @@ void origins_receive(struct queue *queue, struct mail *mail) {
     }
 }
 
-static void take_credit(struct consumer *consumer, const struct mail_credit *credit) {
+static void take_credit(struct queue *queue, struct consumer *consumer,
+                        const struct mail_credit *credit) {
     consumer->limit = credit->limit;
     consumer->limit_bytes = credit->limit_bytes;
     consumer->settled = credit->settled;
     consumer->on_demand = credit->on_demand;
+    consumer->wants_counts = credit->wants_counts;
+    consumer->drains = credit->drains;
+    if (credit->report != consumer->report && credit->report != 0 &&
+        !list_is_linked(&consumer->in_reporting))
+        list_push_back(&queue->consumers.reporting, &consumer->in_reporting);
+    consumer->report = credit->report;
 }
 
 struct consumer *origin_add_consumer(struct queue *queue, struct origin *origin,
@@ -273,7 +282,9 @@ struct consumer *origin_add_consumer(struct queue *queue, struct origin *origin,
     struct error checked_by_its_session;
     consumer_settings_parse(&consumer->settings, queue->def, consumer->arguments.bytes,
                             (int64_t)queue->loop->wall_ms, &checked_by_its_session);
-    take_credit(consumer, &mail->subscribe.credit);
+    if (queue_traits(queue->def)->is_log)
+        consumer->selector = selector_new(consumer->arguments.bytes);
+    take_credit(queue, consumer, &mail->subscribe.credit);
     queue->consumers.single = queue->settings.single_active_consumer;
     id_map_put(&origin->consumers, consumer->id, consumer);
     consumers_add(&queue->consumers, consumer);
@@ -284,8 +295,8 @@ struct consumer *origin_add_consumer(struct queue *queue, struct origin *origin,
 static void restart_consumer(struct queue *queue, struct consumer *consumer,
                              const struct mail *mail) {
     consumer->is_named = true;
-    consumer->sent = consumer->sent_bytes = 0;
-    take_credit(consumer, &mail->subscribe.credit);
+    consumer->sent = consumer->sent_bytes = consumer->report = 0;
+    take_credit(queue, consumer, &mail->subscribe.credit);
     consumers_update(&queue->consumers, consumer);
 }
 
@@ -373,7 +384,7 @@ static bool handle(struct queue *queue, struct origin *origin, const struct lett
         struct consumer *consumer = id_map_get(&origin->consumers, mail->consumer);
         if (consumer != NULL) {
             consumer->is_named = true;
-            take_credit(consumer, &mail->credit);
+            take_credit(queue, consumer, &mail->credit);
             consumers_update(&queue->consumers, consumer);
         }
         return true;

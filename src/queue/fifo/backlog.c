@@ -1,5 +1,7 @@
 #include "queue/fifo/backlog.h"
 
+#include "queue/fifo/annotated.h"
+
 #include "base/numbers.h"
 #include "queue/mail.h"
 
@@ -26,6 +28,7 @@ void backlog_free(struct backlog *backlog) {
     for (struct open_entry *entry; (entry = id_map_next(&backlog->open, &position)) != NULL;)
         free(entry);
     id_map_free(&backlog->open);
+    annotated_free(backlog);
     for (uint32_t i = 0; i < backlog->lane_count; i++) {
         ring_free(&backlog->lanes[i].stretches);
         heap_free(&backlog->lanes[i].reached);
@@ -254,6 +257,8 @@ static uint32_t mark_alike(struct backlog *backlog, struct open_entry *entry, ui
     }
     if (mark.state == SLOT_SETTLED) {
         entry->unsettled -= count;
+        if (backlog->annotated.count > 0)
+            annotated_forget(backlog, entry->index, first, count);
         account_leave(backlog->account, mark.detail, count);
         if (is_durable(entry))
             amount_take(&backlog->durable, moved);

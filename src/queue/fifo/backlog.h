@@ -90,6 +90,7 @@ struct backlog {
     uint32_t lane_count;
     struct id_map open; /* struct open_entry, by index */
     struct open_entry *recent;
+    struct id_map annotated; /* by message id: see annotated.h */
     struct amount slots[SLOT_STATES];
     struct amount unopened;
     struct amount durable; /* of the messages that are not settled */
@@ -185,7 +186,8 @@ enum backlog_event {
     EVENT_NOT_DELIVERING,
     EVENT_SUSPECT,
     EVENT_OLD_TTL,
-    EVENT_SEAT
+    EVENT_SEAT,
+    EVENT_ANNOTATE
 };
 void write_seat(struct buffer *out, struct seat seat);
 void record_event(struct buffer *out, enum backlog_event event);

@@ -2,6 +2,7 @@
 #include "queue/fifo/backlog.h"
 
 #include "queue/core/core.h"
+#include "queue/fifo/annotated.h"
 
 enum change {
     CHANGE_OPEN = 1,
@@ -166,6 +167,8 @@ void backlog_replay(struct backlog *backlog, struct cursor *changes, bool damage
             backlog_set_delivering(backlog, change == EVENT_DELIVERING);
         else if (change == EVENT_SEAT)
             replay_seat(backlog, changes);
+        else if (change == EVENT_ANNOTATE)
+            annotated_read(backlog, changes);
         else if (change == EVENT_SUSPECT)
             backlog_suspect(backlog);
         else if (change == EVENT_OLD_TTL)
@@ -183,7 +186,12 @@ static bool stand_alike(const struct slot *a, const struct slot *b) {
             a->acquired == b->acquired && a->failures == b->failures);
 }
 
-static void save_entry(struct buffer *out, const struct open_entry *entry) {
+/* The items of a snapshot's list of open entries. */
+enum { SAVED_END, SAVED_ENTRY, SAVED_ANNOTATIONS };
+
+static void save_entry(struct buffer *out, const struct backlog *backlog,
+                       const struct open_entry *entry) {
+    write_u8(out, SAVED_ENTRY);
     write_entry(out, entry);
     write_u8(out, entry->ahead);
     for (uint32_t i = 0, run = 0; i < entry->count; i += run) {
@@ -196,6 +204,7 @@ static void save_entry(struct buffer *out, const struct open_entry *entry) {
         write_varint(out, slot->acquired);
         write_varint(out, slot->failures);
     }
+    annotated_save(backlog, entry, SAVED_ANNOTATIONS, out);
 }
 
 static void restore_entry(struct backlog *backlog, struct cursor *in) {
@@ -220,6 +229,17 @@ static void restore_entry(struct backlog *backlog, struct cursor *in) {
         free(entry);
     else
         backlog_adopt(backlog, entry);
+}
+
+static void restore_entries(struct backlog *backlog, struct cursor *in) {
+    for (uint8_t item; (item = read_u8(in)) != SAVED_END;) {
+        if (item == SAVED_ENTRY)
+            restore_entry(backlog, in);
+        else if (item == SAVED_ANNOTATIONS)
+            annotated_read(backlog, in);
+        else
+            cursor_refuse_unknown(in, true);
+    }
 }
 
 static void save_lane(struct buffer *out, const struct lane *lane, struct keep *keep) {
@@ -261,12 +281,10 @@ void backlog_save(const struct backlog *backlog, struct buffer *state, struct ke
     size_t position = 0;
     for (struct open_entry *entry; (entry = id_map_next(&backlog->open, &position)) != NULL;) {
         keep_add(keep, entry->index, entry->index);
-        if (entry->flags & BATCH_DURABLE) {
-            write_u8(state, true);
-            save_entry(state, entry);
-        }
+        if (entry->flags & BATCH_DURABLE)
+            save_entry(state, backlog, entry);
     }
-    write_u8(state, false);
+    write_u8(state, SAVED_END);
     write_varint(state, backlog->lane_count);
     for (uint32_t i = 0; i < backlog->lane_count; i++)
         save_lane(state, &backlog->lanes[i], keep);
@@ -279,8 +297,7 @@ void backlog_restore(struct backlog *backlog, struct cursor *state, unsigned ver
     for (uint64_t left = version == 1 ? 0 : read_varint(state); left > 0 && !state->failed; left--)
         replay_seat(backlog, state);
     backlog->ever_durable = true;
-    while (read_u8(state))
-        restore_entry(backlog, state);
+    restore_entries(backlog, state);
     state->failed |= read_varint(state) != backlog->lane_count;
     for (uint32_t i = 0; i < backlog->lane_count && !state->failed; i++)
         restore_lane(backlog, &backlog->lanes[i], state);
@@ -289,12 +306,10 @@ void backlog_restore(struct backlog *backlog, struct cursor *state, unsigned ver
 void backlog_save_transient(const struct backlog *backlog, struct buffer *state) {
     size_t position = 0;
     for (struct open_entry *entry; (entry = id_map_next(&backlog->open, &position)) != NULL;) {
-        if (!(entry->flags & BATCH_DURABLE)) {
-            write_u8(state, true);
-            save_entry(state, entry);
-        }
+        if (!(entry->flags & BATCH_DURABLE))
+            save_entry(state, backlog, entry);
     }
-    write_u8(state, false);
+    write_u8(state, SAVED_END);
     for (uint32_t i = 0; i < backlog->lane_count; i++) {
         struct amount transient = backlog->lanes[i].unopened;
         amount_take(&transient, backlog->lanes[i].durable);
@@ -304,8 +319,7 @@ void backlog_save_transient(const struct backlog *backlog, struct buffer *state)
 }
 
 void backlog_restore_transient(struct backlog *backlog, struct cursor *state) {
-    while (read_u8(state))
-        restore_entry(backlog, state);
+    restore_entries(backlog, state);
     for (uint32_t i = 0; i < backlog->lane_count; i++) {
         struct amount transient = {.count = read_varint(state)};
         transient.bytes = read_varint(state);

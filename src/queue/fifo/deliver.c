@@ -2,6 +2,8 @@
 #include "queue/fifo/fifo.h"
 
 #include "base/numbers.h"
+#include "queue/core/reports.h"
+#include "queue/fifo/annotated.h"
 
 /* How long on-demand consumers have to answer, before TTL and length limits apply to new
  * messages. */
@@ -84,11 +86,15 @@ static uint32_t run_length(const struct fifo *fifo, const struct open_entry *ent
     uint64_t most = min_u64(consumer_share(consumer), entry->count - entry->first_ready);
     uint64_t room_bytes = consumer->limit_bytes - consumer->sent_bytes;
     bool check_expiry = (entry->flags & BATCH_HAS_TTL) && may_have_expired(fifo, entry);
+    uint64_t first_id = message_id(entry->index, entry->first_ready);
+    if (annotated_has(&fifo->backlog, first_id))
+        return 1;
     uint32_t count = 1;
     for (const struct slot *slot = first + 1; count < most; slot++, count++) {
         if (slot->state != SLOT_READY || slot->redelivered != first->redelivered ||
             slot->acquired != first->acquired || slot->failures != first->failures ||
-            slot->offset - first->offset >= room_bytes)
+            slot->offset - first->offset >= room_bytes ||
+            annotated_has(&fifo->backlog, first_id + count))
             break;
         if (check_expiry &&
             fifo_expiry_ms(fifo, entry, entry->first_ready + count) <= queue_now_ms(fifo->queue))
@@ -99,7 +105,8 @@ static uint32_t run_length(const struct fifo *fifo, const struct open_entry *ent
 
 /* Takes slots of the loaded entry out of the queue, and returns the mail that carries them. */
 static struct mail hand_out(struct fifo *fifo, struct open_entry *entry, uint32_t first,
-                            uint32_t count, const struct origin *origin, bool no_ack) {
+                            uint32_t count, const struct origin *origin, bool no_ack,
+                            bool wants_counts) {
     struct queue *queue = fifo->queue;
     const struct slot *slot = &entry->slots[first];
     assert(queue->stage == STAGE_LEADING && count > 0);
@@ -108,9 +115,11 @@ static struct mail hand_out(struct fifo *fifo, struct open_entry *entry, uint32_
         .run = {.first = message_id(entry->index, first),
                 .count = count,
                 .redelivered = slot->redelivered},
-        .payload = slice_of(fifo->loaded.body.block, fifo_records(fifo, entry, first, count))};
+        .payload = annotated_record(
+            &fifo->backlog, message_id(entry->index, first),
+            (struct slice){fifo->loaded.body.block, fifo_records(fifo, entry, first, count)})};
     /* A classic queue reports returns only if it has a limit on them or delayed retries. */
-    if (queue_is_replicated(queue) || queue->settings.delivery_limit != UNLIMITED ||
+    if (wants_counts || queue_is_replicated(queue) || queue->settings.delivery_limit != UNLIMITED ||
         queue->settings.return_limit != UNLIMITED ||
         queue->settings.delayed_retry != RETRY_DISABLED) {
         mail.run.acquired = slot->acquired;
@@ -190,7 +199,7 @@ static enum finding deliver_all(struct fifo *fifo) {
             return finding;
         struct mail mail =
             hand_out(fifo, entry, entry->first_ready, run_length(fifo, entry, consumer),
-                     consumer->origin, consumer->no_ack);
+                     consumer->origin, consumer->no_ack, consumer->wants_counts);
         mail.kind = MAIL_DELIVER;
         mail.consumer = consumer->id;
         queue_count(queue, consumer->no_ack ? COUNT_DELIVER_NO_ACK : COUNT_DELIVER, mail.run.count);
@@ -199,6 +208,11 @@ static enum finding deliver_all(struct fifo *fifo) {
         outbox_post(queue, &mail, true);
     }
     return FOUND;
+}
+
+static uint64_t ready_count(struct queue *queue, const struct consumer *consumer) {
+    (void)consumer;
+    return subtract_saturating(backlog_ready(&fifo_of(queue)->backlog).count, queue->hidden_count);
 }
 
 void fifo_deliver(struct fifo *fifo) {
@@ -212,6 +226,8 @@ void fifo_deliver(struct fifo *fifo) {
         give_back_credit(queue);
     else if (backlog_ready(&fifo->backlog).count > 0)
         ask_for_credit(fifo);
+    if (!list_is_empty(&set->reporting))
+        reports_answer_due(queue, stopped_by == FOUND_NOTHING || queue->def->paused, ready_count);
 
     if (stopped_by == FOUND_NOTHING || queue->loop->now_ms >= fifo->offer_ends_ms)
         fifo->offer_ends_ms = 0;
@@ -259,7 +275,7 @@ bool fifo_get(struct fifo *fifo, struct origin *origin, const struct mail *mail)
     struct mail answer = {.run = {0}};
     if (finding == FOUND) {
         uint32_t place = by_id ? message_place(mail->get.id) : entry->first_ready;
-        answer = hand_out(fifo, entry, place, 1, origin, no_ack);
+        answer = hand_out(fifo, entry, place, 1, origin, no_ack, false);
         answer.run.left =
             subtract_saturating(backlog_ready(&fifo->backlog).count, queue->hidden_count);
     }

@@ -1,4 +1,5 @@
 /* limits.c: how messages die in a queue: lifetimes, length limits and dead-lettering. */
+#include "queue/fifo/annotated.h"
 #include "queue/fifo/fifo.h"
 
 #include "base/numbers.h"
@@ -232,7 +233,9 @@ void fifo_send_dead_letters(struct fifo *fifo) {
             transfers_skip(&fifo->dead_letters, fifo->queue);
         else
             transfers_send(&fifo->dead_letters, fifo->queue,
-                           slice_of(fifo->loaded.body.block, fifo_records(fifo, entry, place, 1)),
+                           annotated_record(&fifo->backlog, message_id(entry->index, place),
+                                            (struct slice){fifo->loaded.body.block,
+                                                           fifo_records(fifo, entry, place, 1)}),
                            reason_in_x_death(entry->slots[place].detail));
     }
 }

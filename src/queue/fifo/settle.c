@@ -3,6 +3,9 @@
 #include "queue/fifo/fifo.h"
 
 #include "base/numbers.h"
+#include "codec/amqp091/table.h"
+#include "message/annotations.h"
+#include "queue/fifo/annotated.h"
 
 static const uint64_t LATEST_RETRY_MS = ((uint64_t)1 << 56) - 1; /* what a slot can hold */
 
@@ -16,6 +19,15 @@ static uint64_t retry_delay_ms(const struct queue_settings *settings, bool faile
                                &delay_ms))
         delay_ms = UINT64_MAX;
     return min_u64(delay_ms, (uint64_t)settings->delayed_retry_max_ms);
+}
+
+/* How long a consumer has asked for the message to be held back, in an annotation. */
+static uint64_t asked_delay_ms(const struct fifo *fifo, uint64_t id) {
+    int64_t due_ms = 0;
+    if (annotated_has(&fifo->backlog, id))
+        field_get_int(table_find(annotated_find(&fifo->backlog, id), DELIVERY_TIME_ANNOTATION),
+                      &due_ms);
+    return due_ms > 0 ? subtract_saturating((uint64_t)due_ms, fifo->queue->loop->wall_ms) : 0;
 }
 
 static void note_returns(struct fifo *fifo, uint64_t id, uint32_t returns) {
@@ -40,7 +52,9 @@ static struct open_entry *requeue_alike(struct fifo *fifo, struct open_entry *en
     note_returns(fifo, message_id(entry->index, first), (uint32_t)min_u64(returns, UINT32_MAX));
     struct mark mark = {
         .state = SLOT_READY, .redelivered = true, .acquired = true, .failed = failed};
-    uint64_t delay_ms = retry_delay_ms(settings, failed, failures);
+    uint64_t delay_ms = asked_delay_ms(fifo, message_id(entry->index, first));
+    if (delay_ms == 0)
+        delay_ms = retry_delay_ms(settings, failed, failures);
     if (delay_ms > 0) {
         mark.state = SLOT_DELAYED;
         mark.detail = min_u64(add_saturating(queue_now_ms(fifo->queue), delay_ms), LATEST_RETRY_MS);
@@ -54,7 +68,8 @@ static struct open_entry *requeue(struct fifo *fifo, struct open_entry *entry, u
                                   uint32_t count, bool failed) {
     for (uint32_t end = first + count, alike; first < end; first += alike) {
         const struct slot *slots = &entry->slots[first];
-        for (alike = 1; first + alike < end && slots[alike].failures == slots[0].failures &&
+        for (alike = 1; first + alike < end && fifo->backlog.annotated.count == 0 &&
+                        slots[alike].failures == slots[0].failures &&
                         slots[alike].acquired == slots[0].acquired;)
             alike++;
         entry = requeue_alike(fifo, entry, first, alike, failed);
@@ -115,8 +130,15 @@ void fifo_settle(struct fifo *fifo, struct origin *origin, const struct mail *ma
     struct settled_run run;
     while (cursor_has_more(&in) && read_settled_run(&in, &run)) {
         uint32_t first = message_place(run.first_id);
-        settle_held(fifo, backlog_find(&fifo->backlog, message_index(run.first_id)), first,
-                    first + run.count, origin->node, run.outcome);
+        struct open_entry *entry = backlog_find(&fifo->backlog, message_index(run.first_id));
+        if (run.outcome != OUTCOME_ANNOTATE) {
+            settle_held(fifo, entry, first, first + run.count, origin->node, run.outcome);
+            continue;
+        }
+        struct bytes annotations = read_long_string(&in);
+        if (entry != NULL && first < entry->count && annotations.len > 0 &&
+            is_held_by(&entry->slots[first], origin->node))
+            annotated_add(&fifo->backlog, entry, first, annotations);
     }
     if (mail->sequence == 0)
         return;

@@ -2,11 +2,22 @@
 #include "queue/settings/settings.h"
 
 #include "base/error.h"
+#include "message/selector.h"
 #include "queue/settings/argument_table.h"
 
-enum { PRIORITY, TIMEOUT, OFFSET, FILTER, MATCH_UNFILTERED, CONSUMER_ARGUMENT_COUNT };
+enum {
+    PRIORITY,
+    TIMEOUT,
+    OFFSET,
+    FILTER,
+    MATCH_UNFILTERED,
+    SQL,
+    PROPERTIES,
+    APPLICATION_PROPERTIES,
+    CONSUMER_ARGUMENT_COUNT
+};
 
-/* The offset and the filter take values of several types, and are checked as they are read. */
+/* The offset and the filters take values of several types, and are checked as they are read. */
 static const struct argument consumer_arguments[CONSUMER_ARGUMENT_COUNT] = {
     [PRIORITY] = {"x-priority", .targets = TARGET_CLASSIC | TARGET_QUORUM, .least = INT64_MIN,
                   .most = INT64_MAX},
@@ -16,6 +27,9 @@ static const struct argument consumer_arguments[CONSUMER_ARGUMENT_COUNT] = {
     [FILTER] = {"x-stream-filter", .targets = TARGET_STREAM},
     [MATCH_UNFILTERED] = {"x-stream-match-unfiltered", .targets = TARGET_STREAM,
                           .kind = VALUE_BOOL},
+    [SQL] = {SELECTOR_SQL, .targets = TARGET_STREAM},
+    [PROPERTIES] = {SELECTOR_PROPERTIES, .targets = TARGET_STREAM},
+    [APPLICATION_PROPERTIES] = {SELECTOR_APPLICATION_PROPERTIES, .targets = TARGET_STREAM},
 };
 
 /* Clients whose strings are bytes, such as .NET's and Python's, send them as byte arrays. */
@@ -104,7 +118,8 @@ bool consumer_settings_parse(struct consumer_settings *out, const struct queue_d
         struct label label = queue_label(queue);
         if (!(argument->targets & (1U << queue->type)))
             return argument_refuse_for_type(bytes_of(argument->name), queue->type, label.text, err);
-        if (!parse_one(out, id, value, now_ms, label.text, err))
+        if (id >= SQL ? !selector_check(arguments, err)
+                      : !parse_one(out, id, value, now_ms, label.text, err))
             return false;
     }
     return true;

@@ -6,7 +6,9 @@
 #include "codec/amqp091/table.h"
 #include "message/chunk.h"
 #include "message/format.h"
+#include "message/selector.h"
 #include "queue/core/page.h"
+#include "queue/core/reports.h"
 
 #include <inttypes.h>
 
@@ -150,6 +152,15 @@ static bool is_wanted(const struct consumer *reader, struct bytes records,
                                    view_read_headers(view, &message_formats, &message));
 }
 
+static bool is_selected(const struct queue *queue, const struct consumer *reader,
+                        struct bytes records) {
+    struct cursor in = cursor_over(records);
+    struct message message;
+    return reader->selector == NULL ||
+           (read_message(&in, &message) &&
+            selector_matches(reader->selector, &message, queue->loop->wall_ms));
+}
+
 static bool has_credit(const struct consumer *reader) {
     return reader->sent < reader->limit && reader->sent_bytes < reader->limit_bytes;
 }
@@ -163,8 +174,9 @@ static enum log_read_result deliver_records(struct queue *queue, struct consumer
     struct message_view view = {0};
     while (rest->len > 0 && has_credit(reader) &&
            (!place->is_unpacked || queue_has_budget(queue))) {
-        bool filters = reader->settings.has_filter;
-        bool wanted = !filters || is_wanted(reader, *rest, &view);
+        bool filters = reader->settings.has_filter || reader->selector != NULL;
+        bool wanted = (!reader->settings.has_filter || is_wanted(reader, *rest, &view)) &&
+                      is_selected(queue, reader, *rest);
         uint32_t count =
             filters ? 1 : (uint32_t)min_u64(reader->limit - reader->sent, BATCH_MAX_MESSAGES);
         struct bytes records = records_take(rest, &count, reader->limit_bytes - reader->sent_bytes);
@@ -240,11 +252,18 @@ static void wake_readers(struct consumers *readers, struct list *resting) {
 /* The reader's node computes lag from deliveries, so it must be told of messages that were
  * skipped. */
 static void tell_caught_up(struct queue *queue, const struct consumer *reader) {
-    if (reader->settings.has_filter || (reader->place.since_ms != 0 && reader->sent == 0))
+    if (reader->settings.has_filter || reader->selector != NULL ||
+        (reader->place.since_ms != 0 && reader->sent == 0))
         origin_post(queue, reader->origin,
                     (struct mail){.kind = MAIL_CAUGHT_UP,
                                   .consumer = reader->id,
                                   .caught_up.offset = stream_next_offset(queue)});
+}
+
+static uint64_t left_to_read(struct queue *queue, const struct consumer *reader) {
+    if (reader->end_seen == stream_of(queue)->served_index + 1)
+        return 0;
+    return subtract_saturating(stream_next_offset(queue), reader->place.offset);
 }
 
 /* A reader gets one entry at a time and then goes to the back, so they share the budget. One that
@@ -267,11 +286,14 @@ void readers_serve(struct queue *queue) {
         } else {
             list_remove(&reader->in_turn);
             list_push_back(result == LOG_END ? &readers->caught_up : &loading, &reader->in_turn);
-            if (result == LOG_END)
+            if (result == LOG_END) {
+                reader->end_seen = readable + 1;
                 tell_caught_up(queue, reader);
+            }
         }
     }
     wake_readers(readers, &loading);
+    reports_answer_due(queue, false, left_to_read);
 }
 
 bool readers_browse(struct queue *queue, struct origin *origin, const struct mail *mail) {
