@@ -26,6 +26,12 @@ struct client_server {
     struct peers *peers;
     struct client_options options;
 
+    struct protocol_state {
+        const struct protocol *protocol;
+        void *state;
+    } * states;
+    size_t state_count;
+
     struct list ports;
     struct list clients; /* by in_server, in the order of their ids */
     struct id_map by_id;
@@ -216,4 +222,5 @@ void client_drop_unrouted(struct client *client, size_t bytes);
 
 /* server.c */
 
+void *client_protocol_state(const struct client_server *server, const struct protocol *protocol);
 void client_server_forget(struct client_server *server, struct client *client);

@@ -71,6 +71,33 @@ struct client_facts client_facts(const struct client *client) {
     return facts;
 }
 
+void client_put_details(const struct client *client, struct buffer *table) {
+    if (client->protocol->put_details != NULL)
+        client->protocol->put_details(client, table);
+}
+
+bool client_server_next_row(struct client_server *server, const struct protocol_listing *listing,
+                            struct buffer *key, struct buffer *row) {
+    for (size_t i = 0; i < server->state_count; i++) {
+        const struct protocol_state *own = &server->states[i];
+        if (own->protocol->next_row != NULL &&
+            own->protocol->next_row(own->state, listing, key, row))
+            return true;
+    }
+    return false;
+}
+
+bool client_server_remove_row(struct client_server *server, const struct protocol_listing *listing,
+                              struct bytes name) {
+    for (size_t i = 0; i < server->state_count; i++) {
+        const struct protocol_state *own = &server->states[i];
+        if (own->protocol->remove_row != NULL &&
+            own->protocol->remove_row(own->state, listing, name))
+            return true;
+    }
+    return false;
+}
+
 void client_force_close(struct client *client, struct bytes reason) {
     struct error err;
     error_set(&err, REPLY_CONNECTION_FORCED, "%.*s", BYTES_ARG(reason));

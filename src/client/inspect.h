@@ -13,6 +13,7 @@
 #include <stdint.h>
 
 struct client;
+struct protocol_listing;
 struct session;
 
 enum { STREAM_CODES_COUNTED = 19 };
@@ -64,6 +65,17 @@ struct channel_facts {
 struct client *client_after(struct client_server *server, uint64_t after_id);
 struct client *client_find(struct client_server *server, struct bytes name);
 struct client_facts client_facts(const struct client *client);
+
+/* Appends, as the fields of a table, what only the connections of its protocol have. */
+void client_put_details(const struct client *client, struct buffer *table);
+
+/* Appends the listing's next row as a field table, and moves `key` on; start with it empty. False
+ * after the last. The rows are those of the whole cluster. */
+bool client_server_next_row(struct client_server *server, const struct protocol_listing *listing,
+                            struct buffer *key, struct buffer *row);
+/* Begins to remove the thing of that name. False if there is none. */
+bool client_server_remove_row(struct client_server *server, const struct protocol_listing *listing,
+                              struct bytes name);
 
 /* Closes it with CONNECTION_FORCED and `reason`. It is safe in the middle of a walk. The server
  * itself closes the connections of a user or a virtual host that is deleted. */

@@ -8,12 +8,21 @@
 #include "base/bytes.h"
 #include "base/error.h"
 
+struct buffer;
 struct channel_facts;
 struct client;
 struct client_facts;
+struct client_server;
+struct vhost;
 struct stream_functions;
 
 enum { PROTOCOL_GREETING_BYTES = 8 };
+
+/* Things that a protocol keeps in a vhost, such as "mqtt-sessions". */
+struct protocol_listing {
+    struct bytes name;
+    struct vhost *vhost;
+};
 
 struct protocol {
     const char *name;  /* in reports: "AMQP 0-9-1" */
@@ -27,6 +36,15 @@ struct protocol {
      * whether the client must offer one. */
     const char *const *subprotocols;
     bool needs_subprotocol;
+
+    /* Optional: its state for the whole node (client_protocol_state), whether or not a port of its
+     * own is open. It is stopped after its connections and orphans have gone. */
+    void *(*start)(struct client_server *server);
+    void (*stop)(void *state);
+    /* Optional, with that state: see client_server_next_row and client_server_remove_row. */
+    bool (*next_row)(void *state, const struct protocol_listing *listing, struct buffer *key,
+                     struct buffer *row);
+    bool (*remove_row)(void *state, const struct protocol_listing *listing, struct bytes name);
 
     /* Allocates a connection's state. The caller fills in the `struct client` that is returned. */
     struct client *(*create)(void);
@@ -56,6 +74,8 @@ struct protocol {
 
     /* Fills in the facts that only the protocol knows. */
     void (*describe)(const struct client *client, struct client_facts *facts);
+    /* Optional: see client_put_details. */
+    void (*put_details)(const struct client *client, struct buffer *table);
     /* See client_channel_after. Each session of the client must be in one of its channels. */
     struct channel_facts (*channel_after)(const struct client *client, uint16_t after_number);
 

@@ -150,6 +150,21 @@ struct client_server *client_server_new(struct os *os, struct broker *broker,
     return server;
 }
 
+void *client_protocol_state(const struct client_server *server, const struct protocol *protocol) {
+    for (size_t i = 0; i < server->state_count; i++)
+        if (server->states[i].protocol == protocol)
+            return server->states[i].state;
+    return NULL;
+}
+
+void client_server_start_protocol(struct client_server *server, const struct protocol *protocol) {
+    if (protocol->start == NULL || client_protocol_state(server, protocol) != NULL)
+        return;
+    struct protocol_state started = {protocol, protocol->start(server)};
+    server->states = memory_realloc(server->states, (server->state_count + 1) * sizeof started);
+    server->states[server->state_count++] = started;
+}
+
 static bool owes_confirms(const struct client_server *server) {
     catalog_for_each_linked (struct client, client, &server->clients, in_server)
         if (client->is_leaving && client->protocol->owes_confirms(client))
@@ -211,6 +226,9 @@ void client_server_free(struct client_server **handle) {
         struct client_orphan *orphan = container_of(node, struct client_orphan, in_server);
         orphan->drop(orphan);
     }
+    for (size_t i = 0; i < server->state_count; i++)
+        server->states[i].protocol->stop(server->states[i].state);
+    free(server->states);
     timer_stop(server->loop, &server->pausing);
     list_remove(&server->alarm_watcher.in_alarms);
     peers_serve(server->peers, PEER_CLIENTS, NULL, NULL);

@@ -59,6 +59,9 @@ struct client_options {
 struct client_server *client_server_new(struct os *os, struct broker *broker,
                                         const struct client_options *options);
 
+/* Call it once the broker has started, before the protocol's ports open. It may be repeated. */
+void client_server_start_protocol(struct client_server *server, const struct protocol *protocol);
+
 /* Opens a port for `service`. `tls` may be NULL. The listener is
  * borrowed until the ports are closed, and NULL on failure. */
 const struct listener *client_server_listen(struct client_server *server, struct endpoint where,

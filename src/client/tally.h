@@ -30,6 +30,7 @@ struct protocol_tally {
     const char *label;
     struct traffic traffic;
     uint64_t publishers; /* open channels that have published; the protocol counts them */
+    uint64_t dropped;    /* messages that had no queue, for a client that read too slowly */
     struct login_counts {
         uint64_t succeeded, failed;
     } logins, logins_since_reset;

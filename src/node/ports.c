@@ -236,6 +236,9 @@ bool ports_follow_plugins(struct ports *ports, const struct plugins *plugins,
 bool ports_open_clients(struct ports *ports, struct client_server *server, struct admin *admin,
                         struct error *err) {
     ports->accepts_clients = true;
+    for (const struct port_kind *kind = port_kinds; kind->title != NULL; kind++)
+        for (const struct protocol *const *each = kind->protocols; *each != NULL; each++)
+            client_server_start_protocol(server, *each);
     for (size_t i = PORT_KINDS_MAX; i-- > 0;)
         if (port_kinds[i].title != NULL && !reopen(&(struct opening){ports, i, server, admin}, err))
             return false;

@@ -1,6 +1,7 @@
 #include "cmd/bench/dialect.h"
 
 static const struct dialect *const dialects[] = {
+    &mqtt_dialect,
     &stomp_dialect,
     &stream_dialect,
     NULL,
