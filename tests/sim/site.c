@@ -5,6 +5,7 @@
 #include "cluster/raft/group.h"
 #include "os/file.h"
 #include "sim/run.h"
+#include "sim/streamers.h"
 
 #include <inttypes.h>
 
@@ -14,9 +15,10 @@ static struct config *configure(const struct run *run, unsigned number) {
     struct buffer text = {0};
     buffer_printf(&text,
                   "loopback_users = none\n"
+                  "stream.listeners.tcp.1 = %d\n"
                   "disk_free_limit.absolute = 64KB\n"
                   "quorum_queue.initial_cluster_size = %u\n",
-                  run->plan.replica_count);
+                  STREAM_PORT, run->plan.replica_count);
     if (run->plan.node_count > 1) {
         buffer_printf(&text, "cluster.secret_file = " SECRET_PATH "\n");
         for (unsigned i = 0; i < run->plan.node_count; i++)

@@ -6,14 +6,16 @@
 #include "sim/keeper.h"
 #include "sim/publisher.h"
 #include "sim/run.h"
+#include "sim/streamers.h"
 #include "sim/sweeper.h"
 
 struct workload {
     struct run *run;
     struct declarer *declarer;
     struct keeper *keeper;
-    struct sweeper *sweeper; /* in some runs */
-    struct detours *detours; /* once it has started */
+    struct sweeper *sweeper;     /* in some runs */
+    struct streamers *streamers; /* likewise */
+    struct detours *detours;     /* once it has started */
     struct publisher *publishers[QUEUE_COUNT + 1];
     size_t publisher_count;
     struct consumer *consumers[QUEUE_COUNT * MAX_NODES];
@@ -63,6 +65,8 @@ void workload_start(struct workload *workload) {
     workload->detours = detours_new(run);
     if (sim_chance(run->sim, 60))
         workload->sweeper = sweeper_new(run);
+    if (sim_chance(run->sim, 40))
+        workload->streamers = streamers_new(run);
 }
 
 void workload_tend(struct workload *workload) {
@@ -98,6 +102,7 @@ void workload_wind_down(struct workload *workload) {
     declarer_set_churning(workload->declarer, false);
     client_quit(&workload->keeper->client);
     set_mood(workload, PUBLISHER_FINISHING);
+    streamers_wind_down(workload->streamers);
     detours_hurry(workload->detours);
     for (size_t i = 0; i < workload->consumer_count; i++)
         consumer_hurry(workload->consumers[i]);
@@ -110,6 +115,8 @@ const char *workload_unconfirmed(struct run *run) {
             return memory_printf("%s gets no confirm", workload->publishers[i]->client.name);
     if (workload->declarer->client.is_open && workload->declarer->awaited > 0)
         return "the declarer gets no reply";
+    if (streamers_unfinished(workload->streamers) != NULL)
+        return streamers_unfinished(workload->streamers);
     return detours_unfinished(workload->detours);
 }
 
@@ -117,6 +124,7 @@ void workload_start_audit(struct workload *workload) {
     struct run *run = workload->run;
     client_quit(&workload->declarer->client);
     sweeper_quit(workload->sweeper);
+    streamers_start_audit(workload->streamers);
     detours_quit(workload->detours);
     for (size_t i = 0; i < workload->publisher_count; i++)
         client_quit(&workload->publishers[i]->client);
@@ -146,5 +154,5 @@ const char *workload_unaudited(struct run *run) {
             return memory_printf("%s does not reach the end", consumer->client.name);
         ledger_check_retained(&run->ledger, queue, consumer->first_offset);
     }
-    return NULL;
+    return streamers_unfinished(workload->streamers);
 }
