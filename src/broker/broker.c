@@ -36,6 +36,7 @@ struct resident *resident_of(struct queue_def *def) {
 static void open_replica(struct broker *broker, struct resident *resident, struct slice live) {
     const struct queue_def *def = resident->def;
     bool has_arrived = live.bytes.len > 0;
+    resident->is_dormant = false;
     if (!queue_traits(def)->is_replicated) {
         resident->log = store_open_log(broker->parts.store, def->log_id,
                                        has_arrived || queue_outlives_restart(def) ? LOG_DURABLE
@@ -49,6 +50,24 @@ static void open_replica(struct broker *broker, struct resident *resident, struc
     if (has_arrived && broker->stopping)
         queue_stop(resident->queue);
     vhost_meter(broker, def->vhost);
+}
+
+void resident_wake(struct broker *broker, struct resident *resident) {
+    if (!resident->is_dormant)
+        return;
+    open_replica(broker, resident, (struct slice){0});
+    if (broker->stopping)
+        queue_stop(resident->queue);
+}
+
+/* Whether the queue, if it is empty, has nothing to do until it gets mail. */
+static bool may_lie_dormant(const struct broker *broker, const struct queue_def *def) {
+    if (def->type != QUEUE_CLASSIC || !queue_outlives_restart(def) || def->relocation.to != 0 ||
+        !members_has(&def->members, broker->self))
+        return false;
+    struct queue_settings settings;
+    queue_settings_resolve(&settings, def, broker->parts.queue_defaults);
+    return settings.expires_ms == UNLIMITED;
 }
 
 /* Keeps the queue's past levels in the last minute's totals. A vhost that is being deleted has no
@@ -85,9 +104,12 @@ static void size_files(struct broker *broker, const struct resident *stream) {
 
 static void follow_definition(struct broker *broker, struct queue_def *def) {
     struct resident *resident = resident_of(def);
+    resident->is_dormant = resident->is_dormant && may_lie_dormant(broker, def);
     struct slice live = relocation_conclude(resident);
     if (!members_has(&def->members, broker->self)) {
         close_replica(broker, resident, true);
+    } else if (resident->is_dormant) {
+        vhost_meter(broker, def->vhost);
     } else if (resident->queue == NULL) {
         open_replica(broker, resident, live);
     } else {
@@ -119,6 +141,8 @@ static void on_catalog_change(struct catalog_observer *observer,
                               const struct catalog_event *event) {
     struct broker *broker = container_of(observer, struct broker, observer);
     if (event->change == CATALOG_QUEUE_ADDED || event->change == CATALOG_QUEUE_CHANGED) {
+        if (broker->started && event->change == CATALOG_QUEUE_ADDED)
+            resident_of(event->queue)->is_dormant = true;
         if (broker->started)
             follow_definition(broker, event->queue);
     } else if (event->change == CATALOG_QUEUE_REMOVING) {
@@ -211,9 +235,7 @@ struct broker *broker_new(const struct broker_options *options) {
 }
 
 /* A crash can come between a change of the catalog and the deletion of a log. */
-static void destroy_stray_logs(struct broker *broker) {
-    size_t count;
-    uint64_t *ids = store_list_logs(broker->parts.store, &count);
+static void destroy_stray_logs(struct broker *broker, const uint64_t *ids, size_t count) {
     for (size_t i = 0; i < count; i++) {
         const struct queue_def *def = catalog_queue_by_log_id(broker->parts.catalog, ids[i]);
         if (ids[i] == CATALOG_LOG_ID || (def != NULL && members_has(&def->members, broker->self)))
@@ -226,14 +248,24 @@ static void destroy_stray_logs(struct broker *broker) {
         else
             store_destroy_log(broker->parts.store, ids[i]);
     }
-    free(ids);
+}
+
+static int compare_ids(const void *a, const void *b) {
+    uint64_t x = *(const uint64_t *)a, y = *(const uint64_t *)b;
+    return (x > y) - (x < y);
 }
 
 void broker_start(struct broker *broker) {
     broker->started = true;
-    destroy_stray_logs(broker);
-    catalog_for_each_linked (struct queue_def, def, &broker->parts.catalog->queues, in_catalog)
+    size_t count;
+    uint64_t *ids = store_list_logs(broker->parts.store, &count);
+    destroy_stray_logs(broker, ids, count);
+    catalog_for_each_linked (struct queue_def, def, &broker->parts.catalog->queues, in_catalog) {
+        resident_of(def)->is_dormant =
+            count == 0 || bsearch(&def->log_id, ids, count, sizeof *ids, compare_ids) == NULL;
         follow_definition(broker, def);
+    }
+    free(ids);
 }
 
 const struct broker_options *broker_parts(const struct broker *broker) {

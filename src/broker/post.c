@@ -35,6 +35,8 @@ static void send_back(struct broker *broker, const struct mail *mail, enum mail_
 }
 
 static void to_queue(struct broker *broker, struct resident *resident, struct mail *mail) {
+    if (resident != NULL)
+        resident_wake(broker, resident);
     if (resident != NULL && resident->queue != NULL)
         queue_receive(resident->queue, mail);
     else if (mail->kind == MAIL_ATTACH)

@@ -23,6 +23,8 @@ struct resident {
     struct log *log;
     struct queue *queue;
     uint32_t leader; /* as in its last MAIL_LEADER */
+    /* A classic queue of this node that has no log is opened by its first mail, to save memory. */
+    bool is_dormant;
     struct forwarder *forwarder;
 
     struct list seats; /* of a stream's single active consumers on this node */
@@ -92,6 +94,7 @@ static inline uint64_t broker_next_number(struct broker *broker) {
 
 /* broker.c */
 struct resident *resident_of(struct queue_def *def);
+void resident_wake(struct broker *broker, struct resident *resident); /* if it is dormant */
 
 /* inquiry.c */
 void inquiries_free(struct broker *broker);

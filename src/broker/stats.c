@@ -4,14 +4,20 @@
 
 bool broker_queue_report(struct broker *broker, const struct queue_def *queue,
                          struct queue_report *report) {
+    static const struct meter unused;
     (void)broker;
     const struct resident *resident = queue->attachment;
+    if (resident != NULL && resident->is_dormant) {
+        *report = (struct queue_report){.memory_bytes = sizeof *resident, .meter = &unused};
+        return true;
+    }
     return resident != NULL && resident->queue != NULL && queue_report(resident->queue, report);
 }
 
 struct head_report broker_head_report(const struct queue_def *queue) {
     const struct resident *resident = queue->attachment;
-    return queue_report_head(resident->queue);
+    return resident->is_dormant ? (struct head_report){.timestamp_s = NO_TIMESTAMP}
+                                : queue_report_head(resident->queue);
 }
 
 uint64_t broker_disk_bytes(const struct broker *broker, const struct queue_def *queue) {
