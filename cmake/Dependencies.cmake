@@ -14,6 +14,14 @@ endif()
 find_library(HTTP_PARSER_LIBRARY http_parser REQUIRED)
 find_library(WSLAY_LIBRARY wslay REQUIRED)
 
+# These are loaded when a setting asks for them. libldap's file has another name in each version.
+pkg_check_modules(LOGINS REQUIRED QUIET jose>=11 ldap>=2.5)
+find_library(LDAP_LIBRARY ldap REQUIRED)
+file(REAL_PATH ${LDAP_LIBRARY} ldap_path)
+string(REGEX MATCH "[^/]*\\.so\\.[0-9]+" ldap_file ${ldap_path})
+set_source_files_properties(${PROJECT_SOURCE_DIR}/src/os/ldap_link.c PROPERTIES
+    COMPILE_DEFINITIONS LDAP_LIBRARY_FILE="${ldap_file}")
+
 include(${CMAKE_CURRENT_LIST_DIR}/Libraft.cmake)
 
 add_library(dependencies INTERFACE)

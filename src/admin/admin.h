@@ -88,6 +88,8 @@ struct admin_options {
     const struct steward *steward;
     struct alarms *alarms;
     struct auth *auth;
+    struct web *web;
+    const struct sign_in_options *sign_in;
     struct client_server *clients;
     struct peers *peers;
     struct store *store;

@@ -31,6 +31,7 @@ const struct admin_module *const admin_modules[] = {
     &queues_module,
     &replicas_module,
     &salvage_module,
+    &sign_in_module,
     &stopped_module,
     &streams_module,
     &users_module,

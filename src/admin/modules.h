@@ -30,6 +30,7 @@ extern const struct admin_module policies_module;
 extern const struct admin_module queues_module;
 extern const struct admin_module replicas_module;
 extern const struct admin_module salvage_module;
+extern const struct admin_module sign_in_module;
 extern const struct admin_module stopped_module;
 extern const struct admin_module streams_module;
 extern const struct admin_module users_module;

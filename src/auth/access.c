@@ -5,7 +5,15 @@
 #include "codec/amqp091/table.h"
 #include "message/message.h"
 
-static const char *const right_names[ACCESS_RIGHT_COUNT] = {"configure", "write", "read"};
+const char *access_right_name(enum access_right right) {
+    static const char *const names[ACCESS_RIGHT_COUNT] = {"configure", "write", "read"};
+    return names[right];
+}
+
+const char *permission_scope_name(enum permission_scope scope) {
+    static const char *const names[] = {"vhost", "queue", "exchange", "topic"};
+    return names[scope];
+}
 
 static struct bytes user_of(const struct access *access) {
     return access->principal != NULL ? access->principal->name : BYTES("");
@@ -17,7 +25,7 @@ static bool refuse(const struct access *access, const struct permission *permiss
     if (permission->scope == SCOPE_VHOST)
         return error_set(err, REPLY_NOT_ALLOWED, "access to vhost '%.*s' refused for user '%.*s'%s",
                          BYTES_ARG(access->vhost), BYTES_ARG(user), cause);
-    const char *right = right_names[permission->right];
+    const char *right = access_right_name(permission->right);
     struct label label =
         resource_label(permission->scope == SCOPE_QUEUE ? RESOURCE_QUEUE : RESOURCE_EXCHANGE,
                        permission->name, access->vhost);

@@ -28,6 +28,12 @@ void answers_trim(struct answers *answers);
 /* Withdraws the open questions and forgets every answer. It can be used again. */
 void answers_clear(struct answers *answers);
 
+/* What a back end is told about a client. Each may be empty. */
+struct login_origin {
+    struct bytes address;
+    struct bytes vhost, client_id; /* where the protocol gives them with the login */
+};
+
 /* Who has logged in. It need not be a user of the catalog. Others only read these fields. */
 struct principal {
     struct bytes name;      /* a NUL follows it */
@@ -41,9 +47,11 @@ struct principal {
     void (*changed)(void *context);
     void *context;
 
-    const struct auth_backend *backend;
-    void *rights;         /* the back end's own */
-    uint64_t login_epoch; /* likewise */
+    const struct auth_backend *backend; /* which gives its rights */
+    struct principal *witness;          /* of the back end that checked the login, if another did */
+    struct bytes rights;                /* the back end's own */
+    uint64_t login_epoch;               /* likewise */
+    struct login_origin origin;
 
     struct auth *auth;
     struct list_node in_auth;
@@ -62,14 +70,20 @@ bool principal_is_internal(const struct principal *principal); /* a user of the 
 /* NOT_ALLOWED if it is one of the loopback users and `is_local` is false. */
 bool principal_check_origin(const struct principal *principal, bool is_local, struct error *err);
 
-/* Adopts the tags, rights and expiry of a later login under the same name, and releases that
- * login. */
+bool principal_takes_renewal(const struct principal *principal); /* it expires, or is a token's */
+/* Whether `later` is the same user's, by the same back ends, and `principal` has not ended. */
+bool principal_can_renew(const struct principal *principal, const struct principal *later);
+/* Adopts the tags, rights and expiry of such a login, and releases it. */
 void principal_renew(struct principal *principal, struct principal **later);
 
 struct credentials {
     struct bytes user, password;
     bool is_certified; /* a client's certificate names the user, so there is no password */
+    bool is_token;     /* the password is a bearer token, which only a back end for those may see */
+    bool is_vouched;   /* another back end has accepted them, and only the rights are wanted */
     bool is_local;     /* they come from this machine */
+    bool is_for_http;
+    struct login_origin origin;
 };
 
 /* The principal from the first back end that accepts them, which the caller releases. Otherwise
@@ -81,11 +95,22 @@ struct principal *auth_log_in(struct auth *auth, struct answers *answers,
  * otherwise get those of the next user of that name. */
 void auth_end_internal_user(struct auth *auth, struct bytes name);
 
-/* NULL ends each list, and either may be NULL. They must outlive the result. */
-struct auth_options {
-    const char *const *loopback_users;
-    const struct auth_backend *const *backends; /* tried in order, after the internal database */
+/* One place in a chain: the back end that checks a login, and the one that then gives the rights.
+ */
+struct auth_link {
+    const struct auth_backend *authenticator, *authorizer;
 };
+
+/* Zeros end each list. They must outlive the result. */
+struct auth_options {
+    const char *const *loopback_users;  /* or NULL */
+    const struct auth_link *chain;      /* NULL for the internal database alone */
+    const struct auth_link *http_chain; /* NULL for the same as `chain` */
+};
+
+enum { AUTH_BACKENDS_MAX = 8 };
+/* Those in use, each once. Returns how many. */
+size_t auth_backends(const struct auth *auth, const struct auth_backend *out[AUTH_BACKENDS_MAX]);
 
 struct auth *auth_new(struct loop *loop, struct catalog *catalog, struct auth_options options);
 void auth_free(struct auth **auth); /* after every principal and all answers */

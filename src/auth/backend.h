@@ -2,6 +2,7 @@
 #pragma once
 
 #include "auth/access.h"
+#include "base/buffer.h"
 
 enum verdict {
     VERDICT_UNKNOWN,
@@ -16,6 +17,9 @@ struct permission {
     struct bytes vhost, name, key; /* a topic has its exchange's name, and a routing key */
 };
 
+const char *permission_scope_name(enum permission_scope scope);
+const char *access_right_name(enum access_right right);
+
 /* A login or a check that a back end has been asked for. It stays valid until the back end answers
  * it or is told to cancel it, which happens after AUTH_TIMEOUT_MS at the latest. */
 struct auth_query {
@@ -29,16 +33,27 @@ struct auth_query {
     struct auth *auth;
     struct answers *answers;
     enum verdict verdict;
+    char *reason; /* for the log; or NULL */
     bool is_awaited;
     struct timer deadline;
 };
 
-enum { AUTH_TIMEOUT_MS = 15000 };
+/* A back end gives its service the shorter time, so that it can say what went wrong. */
+enum { AUTH_TIMEOUT_MS = 15000, SERVICE_TIMEOUT_MS = 14000 };
+
+/* How the questions to a back end's service have ended. */
+struct backend_health {
+    uint64_t allowed, denied, failed, cache_hits;
+    bool is_failing; /* the latest did */
+    uint64_t failed_at_ms;
+    struct error failure;
+};
 
 /* None of its functions may block. It needs `log_in`, and `decide` or `ask` or both. One that has
  * state embeds this table in it. */
 struct auth_backend {
     const char *name;
+    bool takes_tokens;
 
     /* Ends in auth_accept or auth_answer, within the call or later. */
     void (*log_in)(struct auth_query *query);
@@ -54,20 +69,26 @@ struct auth_backend {
     /* The rest are optional. */
     bool (*allows_every_key)(struct access *access, struct bytes topic_exchange);
     bool (*refresh)(struct principal *principal); /* see principal_refresh */
-    void (*free_rights)(void *rights);
+    void (*describe)(const struct principal *principal, struct buffer *lines); /* its rights */
+    const struct backend_health *health;
 };
 
 extern const struct auth_backend internal_backend;
+extern const struct auth_backend loopback_backend; /* the same users, from this machine only */
 
-struct identity {
-    struct bytes name, tags; /* copied */
+struct accepted_login {
+    struct bytes name, tags; /* copied, like the rights */
     uint64_t expires_at_ms;
-    void *rights; /* taken over */
+    struct bytes rights;
     uint64_t login_epoch;
 };
 
-void auth_accept(struct auth_query *login, const struct identity *identity);
+void auth_accept(struct auth_query *login, const struct accepted_login *identity);
 void auth_answer(struct auth_query *query, enum verdict verdict); /* for a login, not ALLOW */
+
+void auth_refuse(struct auth_query *query, enum verdict verdict, const char *reason);
+
+void secret_free(struct bytes *copy); /* as bytes_free, and wipes it first */
 
 /* For the principals of that name from this back end. auth_rights_changed repeats all their checks,
  * including those of running consumers. auth_revoke ends them, with their connections and

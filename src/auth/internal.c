@@ -5,14 +5,17 @@
 static void log_in(struct auth_query *query) {
     const struct catalog *catalog = query->auth->catalog;
     const struct credentials *given = &query->credentials;
-    const struct user *user = given->is_certified
+    const struct user *user = given->is_certified || given->is_vouched
                                   ? catalog_find_user(catalog, given->user)
                                   : password_check(catalog, given->user, given->password);
     if (user == NULL)
-        auth_answer(query, VERDICT_DENY);
+        auth_refuse(query, VERDICT_DENY,
+                    given->is_vouched     ? "there is no such user"
+                    : given->is_certified ? "the certificate names a user who does not exist"
+                                          : "invalid credentials");
     else
-        auth_accept(query,
-                    &(struct identity){user->name, user->tags, .login_epoch = user->login_epoch});
+        auth_accept(query, &(struct accepted_login){user->name, user->tags,
+                                                    .login_epoch = user->login_epoch});
 }
 
 static bool refresh(struct principal *principal) {
@@ -87,12 +90,32 @@ static enum verdict decide(struct access *access, const struct permission *permi
                : match(access, grant->patterns[permission->right], permission->name, cause);
 }
 
-const struct auth_backend internal_backend = {.name = "internal",
-                                              .log_in = log_in,
-                                              .decide = decide,
-                                              .allows_every_key = allows_every_key,
-                                              .refresh = refresh};
+static void describe(const struct principal *principal, struct buffer *lines) {
+    catalog_for_each (struct vhost, vhost, &principal->auth->catalog->vhosts) {
+        const struct grant *grant = vhost_find_grant(vhost, principal->name);
+        if (grant != NULL && grant->has_permissions)
+            buffer_printf(lines, "in vhost '%.*s': configure '%.*s', write '%.*s', read '%.*s'\n",
+                          BYTES_ARG(vhost->name), BYTES_ARG(grant->sources[ACCESS_CONFIGURE]),
+                          BYTES_ARG(grant->sources[ACCESS_WRITE]),
+                          BYTES_ARG(grant->sources[ACCESS_READ]));
+    }
+}
+
+static void log_in_locally(struct auth_query *query) {
+    if (query->credentials.is_local)
+        log_in(query);
+    else
+        auth_refuse(query, VERDICT_DENY, "it serves only clients on this machine");
+}
+
+#define CHECKS                                                                                     \
+    .decide = decide, .allows_every_key = allows_every_key, .refresh = refresh, .describe = describe
+
+const struct auth_backend internal_backend = {"internal", .log_in = log_in, CHECKS};
+const struct auth_backend loopback_backend = {"internal_loopback", .log_in = log_in_locally,
+                                              CHECKS};
 
 void auth_end_internal_user(struct auth *auth, struct bytes name) {
     auth_revoke(auth, &internal_backend, name);
+    auth_revoke(auth, &loopback_backend, name);
 }

@@ -47,23 +47,56 @@ static void set_expiry(struct principal *principal, uint64_t at_ms) {
 }
 
 void principal_set_tags(struct principal *principal, struct bytes tags) {
+    struct buffer joined = {0};
+    write_bytes(&joined, tags);
+    struct bytes more = principal->witness != NULL ? principal->witness->tags : BYTES("");
+    if (more.len > 0 && !bytes_equal(more, tags))
+        buffer_printf(&joined, "%s%.*s", tags.len > 0 ? "," : "", BYTES_ARG(more));
     bytes_free(&principal->tags);
-    principal->tags = bytes_copy(tags);
-    principal->roles = roles_of_tags(tags);
+    principal->tags = bytes_copy(buffer_bytes(&joined));
+    principal->roles = roles_of_tags(principal->tags);
+    buffer_free(&joined);
 }
 
-struct principal *principal_new(struct auth *auth, const struct auth_backend *backend,
-                                const struct identity *identity) {
+void principal_set_witness(struct principal *principal, struct principal *witness) {
+    if (principal->witness != NULL)
+        return;
+    principal->witness = principal_retain(witness);
+    principal_set_tags(principal, principal->tags);
+    uint64_t at_ms = witness->expires_at_ms;
+    if (at_ms != 0 && (principal->expires_at_ms == 0 || at_ms < principal->expires_at_ms))
+        set_expiry(principal, at_ms);
+}
+
+struct login_origin login_origin_copy(struct login_origin origin) {
+    struct bytes *const texts[] = {&origin.address, &origin.vhost, &origin.client_id};
+    for (size_t i = 0; i < ARRAY_LEN(texts); i++)
+        *texts[i] = texts[i]->len > 0 ? bytes_copy(*texts[i]) : (struct bytes){0};
+    return origin;
+}
+
+void login_origin_free(struct login_origin *copy) {
+    bytes_free(&copy->address);
+    bytes_free(&copy->vhost);
+    bytes_free(&copy->client_id);
+}
+
+struct principal *principal_new(const struct auth_query *login,
+                                const struct accepted_login *identity) {
+    struct auth *auth = login->auth;
     struct principal *principal = memory_alloc(sizeof *principal);
     *principal = (struct principal){.name = bytes_copy(identity->name),
-                                    .backend = backend,
-                                    .rights = identity->rights,
+                                    .backend = login->backend,
                                     .login_epoch = identity->login_epoch,
                                     .auth = auth,
                                     .references = 1,
                                     .generation = ++auth->last_generation,
                                     .expiry.run = expire,
                                     .notice.run = tell_holder};
+    if (identity->rights.len > 0)
+        principal->rights = bytes_copy(identity->rights);
+    if (login->backend->ask != NULL)
+        principal->origin = login_origin_copy(login->credentials.origin);
     list_push_back(&auth->principals, &principal->in_auth);
     principal_set_tags(principal, identity->tags);
     set_expiry(principal, identity->expires_at_ms);
@@ -76,6 +109,7 @@ struct principal *principal_retain(struct principal *principal) {
     return principal;
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): a witness has no witness */
 void principal_release(struct principal **handle) {
     struct principal *principal = *handle;
     *handle = NULL;
@@ -84,20 +118,31 @@ void principal_release(struct principal **handle) {
     timer_stop(principal->auth->loop, &principal->expiry);
     timer_stop(principal->auth->loop, &principal->notice);
     list_remove(&principal->in_auth);
-    if (principal->backend->free_rights != NULL)
-        principal->backend->free_rights(principal->rights);
+    principal_release(&principal->witness);
+    secret_free(&principal->rights);
+    login_origin_free(&principal->origin);
     bytes_free(&principal->name);
     bytes_free(&principal->tags);
     free(principal);
 }
 
-bool principal_refresh(struct principal *principal) {
+static bool still_holds(struct principal *principal) {
     return principal->ended == NULL &&
            (principal->backend->refresh == NULL || principal->backend->refresh(principal));
 }
 
+bool principal_refresh(struct principal *principal) {
+    return (principal->witness == NULL || still_holds(principal->witness)) &&
+           still_holds(principal);
+}
+
+static const struct auth_backend *authenticator_of(const struct principal *principal) {
+    return principal->witness != NULL ? principal->witness->backend : principal->backend;
+}
+
 bool principal_is_internal(const struct principal *principal) {
-    return principal->backend == &internal_backend;
+    return authenticator_of(principal) == &internal_backend ||
+           authenticator_of(principal) == &loopback_backend;
 }
 
 bool principal_check_origin(const struct principal *principal, bool is_local, struct error *err) {
@@ -109,12 +154,24 @@ bool principal_check_origin(const struct principal *principal, bool is_local, st
     return true;
 }
 
+bool principal_takes_renewal(const struct principal *principal) {
+    return principal->expires_at_ms != 0 || authenticator_of(principal)->takes_tokens;
+}
+
+bool principal_can_renew(const struct principal *principal, const struct principal *later) {
+    return principal->ended == NULL && bytes_equal(later->name, principal->name) &&
+           later->backend == principal->backend &&
+           authenticator_of(later) == authenticator_of(principal);
+}
+
 void principal_renew(struct principal *principal, struct principal **later) {
     struct principal *source = *later;
-    assert(bytes_equal(source->name, principal->name) && source->backend == principal->backend);
-    void *old_rights = principal->rights;
+    assert(principal_can_renew(principal, source));
+    struct principal older = *principal;
     principal->rights = source->rights;
-    source->rights = old_rights;
+    principal->witness = source->witness;
+    source->rights = older.rights;
+    source->witness = older.witness;
     principal_set_tags(principal, source->tags);
     set_expiry(principal, source->expires_at_ms);
     note_change(principal);
@@ -124,8 +181,8 @@ void principal_renew(struct principal *principal, struct principal **later) {
 static void change_each(struct auth *auth, const struct auth_backend *backend, struct bytes name,
                         const char *ended) {
     catalog_for_each_linked (struct principal, principal, &auth->principals, in_auth) {
-        if (principal->backend == backend && principal->ended == NULL &&
-            bytes_equal(principal->name, name)) {
+        if ((principal->backend == backend || authenticator_of(principal) == backend) &&
+            principal->ended == NULL && bytes_equal(principal->name, name)) {
             principal->ended = ended;
             note_change(principal);
         }

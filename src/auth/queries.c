@@ -15,7 +15,7 @@ enum { MAX_OPEN_QUERIES = 64, ANSWERS_KEPT = 256 };
 enum { QUESTION_TEXTS = 3 };
 
 struct question {
-    uint64_t subject; /* a principal's generation, or for a login the back end's place */
+    uint64_t subject; /* a principal's generation, or for a login the back end's address */
     uint8_t kind, detail;
     struct bytes texts[QUESTION_TEXTS];
 };
@@ -28,6 +28,11 @@ bool refuse_as_undecided(struct error *err) {
     return false;
 }
 
+void secret_free(struct bytes *copy) {
+    OPENSSL_cleanse((void *)copy->data, copy->len);
+    bytes_free(copy);
+}
+
 static void query_free(struct auth_query *query) {
     if (query->verdict == VERDICT_UNKNOWN) {
         query->backend->cancel(query);
@@ -36,8 +41,9 @@ static void query_free(struct auth_query *query) {
     timer_stop(query->auth->loop, &query->deadline);
     name_map_remove(&query->answers->queries, &query->named);
     principal_release(&query->principal);
-    OPENSSL_cleanse((void *)query->named.name.data, query->named.name.len);
-    bytes_free(&query->named.name);
+    secret_free(&query->named.name);
+    login_origin_free(&query->credentials.origin);
+    free(query->reason);
     free(query);
 }
 
@@ -66,19 +72,26 @@ void auth_answer(struct auth_query *query, enum verdict verdict) {
         task_schedule(query->auth->loop, &query->answers->resume);
 }
 
-void auth_accept(struct auth_query *login, const struct identity *identity) {
-    login->principal = principal_new(login->auth, login->backend, identity);
+void auth_refuse(struct auth_query *query, enum verdict verdict, const char *reason) {
+    query->reason = memory_strdup(reason);
+    if (verdict == VERDICT_FAILED && query->principal != NULL) /* the caller logs a login */
+        logger_write(&query->auth->loop->logger, LEVEL_WARNING,
+                     "back end '%s' cannot check a right of user '%.*s': %s", query->backend->name,
+                     BYTES_ARG(query->principal->name), reason);
+    auth_answer(query, verdict);
+}
+
+void auth_accept(struct auth_query *login, const struct accepted_login *identity) {
+    login->principal = principal_new(login, identity);
     /* The HTTP API takes an empty name for the local operator. */
     auth_answer(login, identity->name.len > 0 ? VERDICT_ALLOW : VERDICT_FAILED);
 }
 
 static void overdue(struct timer *timer) {
     struct auth_query *query = container_of(timer, struct auth_query, deadline);
-    logger_write(&query->auth->loop->logger, LEVEL_WARNING,
-                 "authentication back end '%s' has not answered within %d ms", query->backend->name,
-                 AUTH_TIMEOUT_MS);
     query->backend->cancel(query);
-    auth_answer(query, VERDICT_FAILED);
+    static_assert(AUTH_TIMEOUT_MS == 15000, "the text names the limit");
+    auth_refuse(query, VERDICT_FAILED, "no answer within 15 s");
 }
 
 /* The result is owned, and ends in the question's texts. */
@@ -105,8 +118,7 @@ static struct auth_query *find_or_add(struct auth *auth, struct answers *answers
     struct bytes key = key_of(question);
     struct name_node *known = name_map_find(&answers->queries, key);
     if (known != NULL || answers->open_count >= MAX_OPEN_QUERIES) {
-        OPENSSL_cleanse((void *)key.data, key.len);
-        bytes_free(&key);
+        secret_free(&key);
         return known == NULL ? NULL : container_of(known, struct auth_query, named);
     }
     const uint8_t *end = key.data + key.len;
@@ -148,47 +160,21 @@ enum verdict answers_check(struct answers *answers, struct principal *principal,
     return verdict_of(query);
 }
 
-static const struct auth_backend *backend_at(const struct auth *auth, size_t place) {
-    if (place == 0)
-        return &internal_backend;
-    return auth->options.backends == NULL ? NULL : auth->options.backends[place - 1];
-}
-
-static struct auth_query *ask_for_login(struct auth *auth, struct answers *answers, size_t place,
-                                        const struct credentials *credentials) {
-    struct question question = {
-        place, KIND_LOGIN, credentials->is_certified, {credentials->user, credentials->password}};
+struct auth_query *answers_log_in(struct auth *auth, struct answers *answers,
+                                  const struct auth_backend *backend,
+                                  const struct credentials *credentials) {
+    struct question question = {(uintptr_t)backend,
+                                KIND_LOGIN,
+                                credentials->is_certified << 1 | credentials->is_vouched,
+                                {credentials->user, credentials->password}};
     struct auth_query *query = find_or_add(auth, answers, &question);
     if (query != NULL && query->backend == NULL) {
-        query->backend = backend_at(auth, place);
+        query->backend = backend;
         query->credentials = *credentials;
         query->credentials.user = question.texts[0];
         query->credentials.password = question.texts[1];
-        query->backend->log_in(query);
+        query->credentials.origin = login_origin_copy(credentials->origin);
+        backend->log_in(query);
     }
-    return query;
-}
-
-struct principal *auth_log_in(struct auth *auth, struct answers *answers,
-                              const struct credentials *credentials, struct error *err) {
-    error_set(err, REPLY_ACCESS_REFUSED, "%s",
-              credentials->is_certified ? "the certificate names a user who does not exist"
-                                        : "invalid credentials");
-    for (size_t place = 0; backend_at(auth, place) != NULL; place++) {
-        struct auth_query *query = ask_for_login(auth, answers, place, credentials);
-        enum verdict verdict = verdict_of(query);
-        if (verdict == VERDICT_UNKNOWN) {
-            refuse_as_undecided(err);
-            return NULL;
-        }
-        if (verdict == VERDICT_FAILED)
-            error_set(err, REPLY_ACCESS_REFUSED, "back end '%s' failed", query->backend->name);
-        else if (verdict == VERDICT_ALLOW && principal_refresh(query->principal))
-            return principal_check_origin(query->principal, credentials->is_local, err)
-                       ? principal_retain(query->principal)
-                       : NULL;
-        else if (verdict == VERDICT_ALLOW && query->principal->ended != NULL)
-            error_set(err, REPLY_ACCESS_REFUSED, "the login %s", query->principal->ended);
-    }
-    return NULL;
+    return verdict_of(query) == VERDICT_UNKNOWN ? NULL : query;
 }

@@ -16,15 +16,19 @@ static void principal_changed(void *context) {
         return;
     }
     struct error err;
-    error_set(&err, REPLY_CONNECTION_FORCED, "the login of user '%.*s' %s", BYTES_ARG(client->user),
-              client->principal->ended);
+    if (strcmp(client->principal->ended, "has expired") == 0)
+        error_set(&err, REPLY_CONNECTION_FORCED, "credential expired"); /* RabbitMQ's words */
+    else
+        error_set(&err, REPLY_CONNECTION_FORCED, "the login of user '%.*s' %s",
+                  BYTES_ARG(client->user), client->principal->ended);
     client->protocol->close(client, &err);
 }
 
 static struct principal *log_in(struct client *client, struct credentials credentials,
                                 struct error *err) {
-    credentials.is_local = socket_peer_address(client->socket).is_loopback &&
-                           websocket_trust(client->websocket).is_local;
+    struct address peer = socket_peer_address(client->socket);
+    credentials.origin.address = bytes_of(peer.host);
+    credentials.is_local = peer.is_loopback && websocket_trust(client->websocket).is_local;
     return auth_log_in(client->server->options.auth, &client->answers, &credentials, err);
 }
 
@@ -105,12 +109,12 @@ bool client_log_in_again(struct client *client, struct credentials credentials, 
         return await_if_undecided(client, err);
     struct access access = client_access(client, &client->answers);
     access.principal = later;
-    bool ok = later->backend == client->principal->backend && bytes_equal(later->name, client->user)
+    bool ok = principal_can_renew(client->principal, later)
                   ? access_check_vhost(&access, err) || await_if_undecided(client, err)
                   : error_set(err, REPLY_PRECONDITION_FAILED, "the new secret is another user's");
     if (ok)
         answers_clear(&client->answers);
-    if (ok && client->principal->expires_at_ms != 0)
+    if (ok && principal_takes_renewal(client->principal))
         principal_renew(client->principal, &later);
     principal_release(&later);
     return ok;
@@ -118,11 +122,14 @@ bool client_log_in_again(struct client *client, struct credentials credentials, 
 
 bool client_update_secret(struct client *client, struct bytes secret, struct error *err) {
     struct access access = client_access(client, &client->answers);
-    if (client->principal->expires_at_ms == 0)
+    if (!principal_takes_renewal(client->principal))
         return access_check_vhost(&access, err) || await_if_undecided(client, err);
     if (client_log_in_again(client, (struct credentials){.user = client->user, secret}, err))
         return true;
     bool is_refused = err->code == REPLY_ACCESS_REFUSED || err->code == REPLY_PRECONDITION_FAILED;
+    if (is_refused)
+        client_log(client, LEVEL_WARNING, "the new secret of user '%.*s' was refused: %s",
+                   BYTES_ARG(client->user), error_detail(err));
     return is_refused &&
            error_set(err, REPLY_NOT_ALLOWED, "New secret was refused by one of the backends");
 }

@@ -5,7 +5,7 @@
 
 #include <ctype.h>
 
-enum { KEY_MAX_BYTES = 512, VALUE_MAX_BYTES = 8192 };
+enum { KEY_MAX_BYTES = 512, VALUE_MAX_BYTES = 8192, BLOCK_MAX_BYTES = 256 * 1024 };
 
 /* The length of the longest start of `text` that has none of `stops`. */
 static size_t span_until(struct bytes text, const char *stops) {
@@ -126,7 +126,27 @@ static bool expand(struct bytes text, struct buffer *out, struct error *err) {
     return true;
 }
 
-static bool parse_line(struct bytes line, struct conf_line *out, struct error *err) {
+#define BLOCK_QUOTE "'''"
+
+/* Takes the lines up to the closing quotes, after a line that ended in the opening ones. */
+static bool take_block(struct conf_reader *reader, struct buffer *out, struct error *err) {
+    unsigned first = reader->line;
+    for (bool is_valid = true; reader->rest.len > 0;) {
+        struct bytes line = trimmed(take_line(reader));
+        bool is_last = take_suffix(&line, BLOCK_QUOTE);
+        is_valid &= is_text(line) && out->len + line.len <= BLOCK_MAX_BYTES;
+        if (is_valid && line.len > 0)
+            buffer_printf(out, "%s%.*s", out->len > 0 ? "\n" : "", BYTES_ARG(line));
+        if (is_last)
+            return is_valid ||
+                   error_set(err, REPLY_PLAIN, "expected up to %d bytes of UTF-8", BLOCK_MAX_BYTES);
+    }
+    reader->line = first;
+    return error_set(err, REPLY_PLAIN, "the value's opening %s is never closed", BLOCK_QUOTE);
+}
+
+static bool parse_line(struct conf_reader *reader, struct bytes line, struct conf_line *out,
+                       struct error *err) {
     if (!is_text(line))
         return error_set(err, REPLY_PLAIN, "expected plain text: save the file as UTF-8");
     if (strchr("[{%", line.data[0]) != NULL)
@@ -139,7 +159,9 @@ static bool parse_line(struct bytes line, struct conf_line *out, struct error *e
 
     struct bytes value;
     struct buffer expanded = {0};
-    bool ok = bare_value(trimmed(line), &value, err) && expand(value, &expanded, err);
+    bool ok = bytes_is(trimmed(line), BLOCK_QUOTE)
+                  ? take_block(reader, &expanded, err)
+                  : bare_value(trimmed(line), &value, err) && expand(value, &expanded, err);
     if (ok)
         *out = (struct conf_line){text_copy(key), text_copy(buffer_bytes(&expanded))};
     buffer_free(&expanded);
@@ -151,7 +173,7 @@ bool conf_read_line(struct conf_reader *reader, struct conf_line *out, struct er
     while (reader->rest.len > 0) {
         struct bytes line = take_line(reader);
         if (!is_blank_or_comment(line))
-            return parse_line(trimmed(line), out, err);
+            return parse_line(reader, trimmed(line), out, err);
     }
     return true;
 }

@@ -1,6 +1,6 @@
 /* conf_syntax.h: the lines of a rabbitmq.conf, without their meaning. A line is `key = value`. A
  * '#' starts a comment unless the value is in quotes, and $(NAME) is a variable of the environment.
- */
+ * A value between two ''' that each end a line may have any number of lines. */
 #pragma once
 
 #include "base/bytes.h"

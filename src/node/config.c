@@ -29,6 +29,7 @@ void config_free(struct config **config) {
         entry_free(&(*config)->entries[i]);
     free((*config)->entries);
     json_decref((*config)->seed.vhost_defaults);
+    auth_config_free(&(*config)->auth);
     json_decref((*config)->node_tags);
     json_decref((*config)->cluster_tags);
     for (size_t i = 0; i < (*config)->problems.count; i++)
@@ -82,7 +83,8 @@ static struct config_entry *put_entry(struct config *config, const char *key, co
     }
     *entry = (struct config_entry){memory_strdup(key), memory_strdup(value), .place = place};
     struct setting_use use;
-    if (settings_find(entry->key, &use, &entry->name)) {
+    if (settings_find(entry->key, &use, &entry->name) ||
+        (entry->is_named = auth_settings_find_named(config, entry->key, &use, &entry->name))) {
         entry->setting = use.setting;
         entry->offset = use.offset;
     }
@@ -131,7 +133,8 @@ bool config_read(struct config *config, const char *path, struct bytes text, str
                                                memory_printf("%s:%u", path, reader.line));
         free(line.key);
         free(line.value);
-        if (entry->setting != NULL && entry->setting->type == TYPE_PATH)
+        if (entry->setting != NULL &&
+            (entry->setting->type == TYPE_PATH || entry->setting->type == TYPE_PATH_MAP))
             anchor_path(entry, path);
         if (config->entry_count > ENTRIES_MAX)
             config_complain(config, "%s: over %d settings", entry->place, ENTRIES_MAX);
@@ -207,6 +210,12 @@ bool config_has(const struct config *config, const char *key) {
     struct setting_use use;
     const char *name;
     return settings_find(key, &use, &name) && written_for(config, use.offset) != NULL;
+}
+
+const char *config_place(const struct config *config, const void *field) {
+    const struct config_entry *entry =
+        written_for(config, (size_t)((const char *)field - (const char *)config));
+    return entry != NULL ? entry->place : NULL;
 }
 
 const char *config_value(const struct config *config, const char *key) {
@@ -299,7 +308,7 @@ static void store_setting(struct config *config, const struct setting_use *use) 
         const struct config_entry *entry = &config->entries[i];
         if (!is_entry_for(entry, use))
             continue;
-        if (++count > TEXT_LIST_MAX) {
+        if (++count > TEXT_LIST_MAX && entry->setting->type != TYPE_MAP) {
             config_complain(config, "%s: over %d values for %s", entry->place, TEXT_LIST_MAX,
                             use->key);
             return;
@@ -319,16 +328,6 @@ static void derive_log(struct config *config) {
     bool replaces_file = log->file_name == NULL && log->directory == NULL && !log->wants_console;
     if (!WRITTEN(config, log.console.level))
         log->console.level = replaces_file ? log->file.level : log->default_level;
-}
-
-static json_t *tags_at(const struct config *config, size_t offset) {
-    json_t *tags = json_object();
-    for (size_t i = 0; i < config->entry_count; i++) {
-        const struct config_entry *entry = &config->entries[i];
-        if (entry->setting != NULL && entry->offset == offset)
-            json_object_set_new(tags, entry->name, json_string(entry->value));
-    }
-    return tags;
 }
 
 #define WRITTEN_IN(c, pointer) written_for(c, (size_t)((const char *)(pointer) - (const char *)(c)))
@@ -356,8 +355,8 @@ static void derive(struct config *config) {
     if (config->clients.anonymous_user != NULL &&
         strcmp(config->clients.anonymous_user, "none") == 0)
         config->clients.anonymous_user = NULL;
-    config->node_tags = tags_at(config, offsetof(struct config, any_node_tag));
-    config->cluster_tags = tags_at(config, offsetof(struct config, any_cluster_tag));
+    config->node_tags = config->node_tags != NULL ? config->node_tags : json_object();
+    config->cluster_tags = config->cluster_tags != NULL ? config->cluster_tags : json_object();
     if (config->guest_is_loopback)
         config->loopback_users.items[config->loopback_users.count++] = "guest";
     if (config->no_loopback_users)
@@ -454,7 +453,11 @@ bool config_finish(struct config *config, struct error *err) {
     struct setting_use use;
     for (size_t position = 0; settings_next(&position, &use);)
         store_setting(config, &use);
+    for (size_t i = 0; i < config->entry_count; i++)
+        if (config->entries[i].is_named && !store_entry(config, &config->entries[i], &why))
+            config_complain(config, "%s", why.text);
     derive(config);
+    auth_config_finish(config);
     config->seed.vhost_defaults = vhost_defaults_read(config);
     check_together(config);
     return has_no_problem(config, err);
@@ -475,6 +478,17 @@ void config_warn(const struct config *config, struct logger *logger) {
     }
 }
 
+/* On one line. */
+static void describe_entry(const struct config_entry *entry,
+                           void (*visit)(void *, const char *, const char *, const char *),
+                           void *context) {
+    char *value = memory_strdup(entry->setting->is_secret ? "(hidden)" : entry->value);
+    for (char *end = value; (end = strpbrk(end, "\r\n")) != NULL;)
+        *end = ' ';
+    visit(context, entry->key, value, entry->place);
+    free(value);
+}
+
 void config_describe(const struct config *config,
                      void (*visit)(void *context, const char *key, const char *value,
                                    const char *place),
@@ -486,11 +500,13 @@ void config_describe(const struct config *config,
             const struct config_entry *entry = &config->entries[i];
             if (!is_entry_for(entry, &use))
                 continue;
-            visit(context, entry->key, use.setting->is_secret ? "(hidden)" : entry->value,
-                  entry->place);
+            describe_entry(entry, visit, context);
             has_value = true;
         }
         if (!has_value)
             visit(context, use.key, NULL, NULL);
     }
+    for (size_t i = 0; i < config->entry_count; i++)
+        if (config->entries[i].is_named)
+            describe_entry(&config->entries[i], visit, context);
 }

@@ -14,6 +14,7 @@
 #include "client/server.h"
 #include "cluster/peers/peers.h"
 #include "message/stamps.h"
+#include "node/auth_config.h"
 #include "node/log_config.h"
 #include "node/protocols.h"
 #include "node/setting_types.h"
@@ -85,6 +86,7 @@ struct config_entry {
     const struct setting *setting; /* NULL for a key of RabbitMQ's that has no meaning here */
     size_t offset;                 /* of its field in struct config */
     const char *name;              /* what stands for the setting's '*' */
+    bool is_named; /* by auth_settings_find_named, so that no walk of the table has it */
 };
 
 struct config {
@@ -95,6 +97,7 @@ struct config {
     struct client_options clients;
     enum cert_login_source cert_login_san_type;
 
+    struct auth_config auth;
     struct text_list loopback_users;
     bool guest_is_loopback, no_loopback_users;
     struct seed_config seed;
@@ -118,7 +121,6 @@ struct config {
     struct text_list cors_origins;
     uint32_t cors_max_age_s;
     struct admin_restrictions restrictions;
-    const char *any_node_tag, *any_cluster_tag; /* unused: their keys are read into the next two */
     json_t *node_tags, *cluster_tags;
     bool metrics_need_login;
     uint64_t max_body_bytes, login_timeout_minutes;
@@ -155,7 +157,8 @@ void config_set(struct config *config, const char *key, const char *value, const
 
 /* Whether that setting has been given a value, by this key or by another that shares its field. */
 bool config_has(const struct config *config, const char *key);
-const char *config_value(const struct config *config, const char *key); /* as written, or NULL */
+const char *config_place(const struct config *config, const void *field); /* NULL if not written */
+const char *config_value(const struct config *config, const char *key);   /* as written, or NULL */
 
 /* Adds the defaults, and checks the values and that they fit together. */
 bool config_finish(struct config *config, struct error *err);

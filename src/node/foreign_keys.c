@@ -9,12 +9,13 @@
 
 // clang-format off
 static const struct foreign_key foreign_keys[] = {
-    {"auth_backends.* http_dispatch.auth_backends.*",
-     FOREIGN_REFUSED, "Coney has only the internal backend", "internal rabbit_auth_backend_internal"},
-    {"auth_ldap.* auth_oauth2.* auth_http.* auth_cache.* trust_store.* management.oauth_enabled "
-     "management.disable_basic_auth",
-     FOREIGN_REFUSED, "Coney logs users in only by its own passwords and by certificates", "false"},
-    {"*ssl_options.crl_check *.ssl.crl_check ssl_options.crl_sources.*",
+    {"trust_store.*", FOREIGN_REFUSED, "Coney trusts certificates by their authority, in ssl_options.cacertfile", NULL},
+    {"management.oauth_initiated_logon_type management.oauth_resource_servers.*.oauth_initiated_logon_type "
+     "management.oauth_response_type management.oauth_resource_servers.*.oauth_response_type",
+     FOREIGN_REFUSED, "the console signs in only by authorization code with PKCE", "sp_initiated code"},
+    {"auth_*.ssl_options.cert auth_*.ssl_options.key.* auth_*.ssl_options.psk_identity",
+     FOREIGN_REFUSED, "use certfile and keyfile", NULL},
+    {"*ssl_options.crl_check *.ssl.crl_check *.https.crl_check ssl_options.crl_sources.*",
      FOREIGN_REFUSED, "Coney does not check revocation lists", "false"},
     {"ssl_options.cert ssl_options.key.* ssl_options.psk_identity",
      FOREIGN_REFUSED, "use certfile and keyfile", NULL},
@@ -39,6 +40,12 @@ static const struct foreign_key foreign_keys[] = {
     {"quorum_queue.continuous_membership_reconciliation.target_group_size",
      FOREIGN_REFUSED, "a queue has the replicas of quorum_queue.initial_cluster_size", "1 2 3"},
 
+    {"auth_*.hostname_verification", FOREIGN_IGNORED, "a verified certificate must always name the host, by a wildcard or in full", "wildcard none"},
+    {"auth_*.ssl_options.* auth_oauth2.*https.depth auth_oauth2.https.fail_if_no_peer_cert", FOREIGN_IGNORED, "Coney leaves this to OpenSSL", NULL},
+    {"auth_ldap.log", FOREIGN_IGNORED, "the log always says why a login was refused", "false"},
+    {"auth_ldap.connection_pool_size", FOREIGN_IGNORED, "Coney has up to 8 connections to a directory", "8"},
+    {"auth_ldap.servers auth_cache.cache_module", FOREIGN_IGNORED, "Coney has no use for it", NULL},
+    {"auth_http.authorization_failure_disclosure", FOREIGN_IGNORED, "a client is never told what the service answered", "false"},
     {"log.console.stdio", FOREIGN_IGNORED, "Coney's console is standard error", "stderr"},
     {"log.*.single_line", FOREIGN_IGNORED, "each of Coney's entries is one line", "on true"},
     {"log.console.use_colors log.console.color_esc_seqs.*", FOREIGN_IGNORED, "Coney's log has no colours", "off false"},
@@ -51,7 +58,7 @@ static const struct foreign_key foreign_keys[] = {
     {"log.*", FOREIGN_IGNORED, "Coney's log has no categories", NULL},
     {"ssl_options *tcp_listen_options cluster_tags node_tags", FOREIGN_IGNORED, "Coney has no use for it", "none"},
     {"mqtt.* web_mqtt.* web_amqp.* amqp1_0.* amqp10_client.* amqp_client.* shovel.* "
-     "federation.* management.oauth_* "
+     "federation.* "
      "event_exchange.* tracing.* runtime_parameters.* cluster_formation.aws.* cluster_formation.consul.* "
      "cluster_formation.etcd.* cluster_formation.proxy.* aws.*",
      FOREIGN_IGNORED, "it is for a plugin or a protocol that Coney lacks", NULL},

@@ -118,7 +118,9 @@ static void open_broker(struct node *node) {
         alarms_new(node->os, parts->peers, parts->store, node->options.data_dir, &config->alarms);
     parts->auth =
         auth_new(node->loop, parts->catalog,
-                 (struct auth_options){config->loopback_users.items, node->options.auth_backends});
+                 (struct auth_options){
+                     config->loopback_users.items, node->backends.chain,
+                     config->auth.http_chain.written != NULL ? node->backends.http_chain : NULL});
     parts->broker = broker_new(&(struct broker_options){
         .os = node->os,
         .store = parts->store,
@@ -177,6 +179,8 @@ static void open_admin(struct node *node) {
         .config_file = node->options.config_path,
         .log_file = node->options.log_path,
         .auth = parts->auth,
+        .web = parts->web,
+        .sign_in = &config->auth.sign_in,
         .password_hashing = config->password_hashing,
         .vhost_defaults = config->seed.vhost_defaults,
         .headers = config->headers,
@@ -239,7 +243,10 @@ bool node_open_layers(struct node *node, struct error *err) {
         return false;
     ports_enable_configured(&node->ports, &node->plugins);
     plugins_warn(&node->plugins, &node->loop->logger);
-    if (!ports_load_certificates(&node->ports, err))
+    node->parts.web = web_new(node->os);
+    if (!ports_load_certificates(&node->ports, err) ||
+        !backends_open(&node->backends, node->os, node->parts.web, &node->config->auth,
+                       node->options.last_backend, err))
         return false;
     node->lock = home_lock(node->os, node->options.data_dir, err);
     if (node->lock != NULL && node->options.app != NULL && node->options.app->is_stopped)
@@ -278,6 +285,8 @@ void node_free_layers(struct node *node) {
         store_close(&parts->store);
     admin_free(&parts->admin);
     auth_free(&parts->auth);
+    backends_close(&node->backends);
+    web_free(&parts->web);
     ports_free(&node->ports);
     plugins_free(&node->plugins);
     file_close(&node->lock);

@@ -26,7 +26,7 @@ struct node_options {
     bool without_peer_tls;       /* for the simulator, to which it would add only time */
     struct app_state *app;       /* zeroed at first, and kept over restarts; NULL without HTTP */
 
-    const struct auth_backend *const *auth_backends; /* see auth_options */
+    const struct auth_backend *last_backend; /* optional: it ends the chain of auth_backends */
 
     /* Called from the loop. After any event but NODE_READY, call node_free. */
     void (*notify)(void *context, enum node_event event);
@@ -53,6 +53,7 @@ struct node_parts {
     struct groups *groups;
     struct catalog *catalog;
     struct auth *auth;
+    struct web *web;
     struct broker *broker;
     struct steward *steward;
     struct alarms *alarms;

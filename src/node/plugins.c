@@ -21,6 +21,11 @@ static const struct plugin {
     bool is_optional; /* it is not enabled by default, since it opens a port for clients */
 } table[] = {
     // clang-format off
+    {"rabbitmq_auth_backend_cache", .description = "Remembers the answers of a login back end"},
+    {"rabbitmq_auth_backend_http", .description = "Logins by a web service"},
+    {"rabbitmq_auth_backend_internal_loopback", .description = "Internal users, from this machine only"},
+    {"rabbitmq_auth_backend_ldap", .description = "Logins by a directory"},
+    {"rabbitmq_auth_backend_oauth2", .description = "Logins by token"},
     {"rabbitmq_auth_mechanism_ssl", .description = "Logins by client certificate"},
     {"rabbitmq_consistent_hash_exchange", .description = "The exchange type x-consistent-hash"},
     {"rabbitmq_delayed_message_exchange", .description = "The exchange type x-delayed-message"},
@@ -37,11 +42,6 @@ static const struct plugin {
     {"rabbitmq_web_dispatch", .description = "The HTTP server"},
     {"rabbitmq_web_stomp", "STOMP over WebSockets", .needs = "rabbitmq_stomp", .is_optional = true},
 
-    {.name = "rabbitmq_auth_backend_cache"},
-    {.name = "rabbitmq_auth_backend_http"},
-    {.name = "rabbitmq_auth_backend_internal_loopback"},
-    {.name = "rabbitmq_auth_backend_ldap"},
-    {.name = "rabbitmq_auth_backend_oauth2"},
     {.name = "rabbitmq_aws"},
     {.name = "rabbitmq_peer_discovery_aws"},
     {.name = "rabbitmq_peer_discovery_consul"},

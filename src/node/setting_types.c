@@ -8,6 +8,7 @@
 #include <assert.h>
 #include <ctype.h>
 #include <inttypes.h>
+#include <jansson.h>
 #include <strings.h>
 
 /* One value on its way into its field. */
@@ -191,6 +192,27 @@ static bool store_name(const struct assignment *a) {
     return strcasecmp(a->value, "false") == 0;
 }
 
+static bool is_url(const char *text, const char *scheme) {
+    size_t len = strlen(scheme);
+    return strncasecmp(text, scheme, len) == 0 && text[len] != '\0' && text[len] != '/' &&
+           strpbrk(text, " \t\n") == NULL;
+}
+
+static bool store_https_url(const struct assignment *a) {
+    return is_url(a->value, "https://") && put_text(a);
+}
+
+static bool store_url(const struct assignment *a) {
+    return is_url(a->value, "http://") ? put_text(a) : store_https_url(a);
+}
+
+static bool store_member(const struct assignment *a) {
+    json_t **map = a->field;
+    if (*map == NULL)
+        *map = json_object();
+    return json_object_set_new(*map, a->name, json_string(a->value)) == 0;
+}
+
 static bool store_empty_list(const struct assignment *a) {
     *(struct text_list *)a->field = (struct text_list){0};
     return strcasecmp(a->value, "none") == 0;
@@ -218,6 +240,10 @@ static const struct {
                            "a port, or an address and a port such as 127.0.0.1:5672"},
     [TYPE_NODE_LIST] = {store_node, "name@host or name@host:port"},
     [TYPE_NAME_LIST] = {store_name, "true or false"},
+    [TYPE_URL] = {store_url, "a URL that starts with http:// or https://"},
+    [TYPE_HTTPS_URL] = {store_https_url, "a URL that starts with https://"},
+    [TYPE_MAP] = {store_member, "text"},
+    [TYPE_PATH_MAP] = {store_member, "a path"},
     [TYPE_EMPTY_LIST] = {store_empty_list, "none"},
 };
 

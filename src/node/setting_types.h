@@ -31,6 +31,10 @@ enum setting_type {
     TYPE_ADDRESS_LIST, /* the same, each for listen_address_parse */
     TYPE_NODE_LIST,    /* the same, each "name@host[:port]" */
     TYPE_NAME_LIST,    /* struct text_list of the keys' last parts whose value is true */
+    TYPE_URL,          /* const char *, with http or https */
+    TYPE_HTTPS_URL,    /* const char * */
+    TYPE_MAP,          /* json_t *: an object of the values, by the keys' last parts */
+    TYPE_PATH_MAP,     /* the same, each as TYPE_PATH */
     TYPE_EMPTY_LIST,   /* "none" empties a struct text_list */
 };
 

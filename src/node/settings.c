@@ -18,8 +18,8 @@ const struct choice booleans[] = {{"true", true}, {"false", false}, {0}};
 static const struct choice negated[] = {{"true", false}, {"false", true}, {0}};
 static const struct choice none[] = {{"none", true}, {0}};
 static const struct choice no_port[] = {{"none", 0}, {0}};
-static const struct choice verifications[] = {{"verify_peer", true}, {"verify_none", false}, {0}};
-static const struct choice tls_versions[] = {{"tlsv1.2", TLS_1_2}, {"tlsv1.3", TLS_1_3}, {0}};
+const struct choice verifications[] = {{"verify_peer", true}, {"verify_none", false}, {0}};
+const struct choice tls_versions[] = {{"tlsv1.2", TLS_1_2}, {"tlsv1.3", TLS_1_3}, {0}};
 static const struct choice formatters[] = {{"plaintext", false}, {"json", true}, {0}};
 static const struct choice mechanisms[] = {
     {"PLAIN", AUTH_PLAIN}, {"AMQPLAIN", AUTH_AMQPLAIN}, {"EXTERNAL", AUTH_EXTERNAL},
@@ -135,8 +135,8 @@ static const struct setting general[] = {
     {"disk_free_limit.absolute", FIELD(alarms.disk_free_limit), TYPE_THRESHOLD, .fallback = "50MB"},
 
     {"cluster_name", FIELD(cluster.name), TYPE_TEXT, .min = 1, .max = NAME_MAX_BYTES},
-    {"cluster_tags.*", FIELD(any_cluster_tag), TYPE_TEXT, .max = TEXT_MAX},
-    {"node_tags.*", FIELD(any_node_tag), TYPE_TEXT, .max = TEXT_MAX},
+    {"cluster_tags.*", FIELD(cluster_tags), .type = TYPE_MAP},
+    {"node_tags.*", FIELD(node_tags), .type = TYPE_MAP},
     {"cluster_formation.classic_config.nodes.*", FIELD(cluster.nodes), .type = TYPE_NODE_LIST},
     {"cluster_formation.peer_discovery_backend", FIELD(cluster.discovery.method), TYPE_CHOICE, "classic_config", .choices = discoveries},
     {"cluster_formation.k8s.ordinal_start", FIELD(cluster.discovery.first_ordinal), TYPE_NUMBER, "0", .max = COUNT_MAX},
@@ -239,11 +239,7 @@ static const struct setting tls[] = {
     {"honor_cipher_order", TLS_FIELD(options.honor_cipher_order), TYPE_CHOICE, "false", .choices = booleans},
 };
 
-static const struct section {
-    const char *prefix;
-    const struct setting *settings;
-    size_t count, offset;
-} sections[] = {
+static const struct setting_section sections[] = {
     {"",                     general, ARRAY_LEN(general), 0},
     {"",                     tcp,     ARRAY_LEN(tcp),     offsetof(struct config, ports[PORT_KIND_AMQP])},
     {"management.",          http,    ARRAY_LEN(http),    offsetof(struct config, management)},
@@ -257,11 +253,11 @@ static const struct section {
 };
 
 /* What each further kind of port has under its prefix. These offsets are in its port_config. */
-static const struct section socket_sections[] = {
+static const struct setting_section socket_sections[] = {
     {"",     listeners, ARRAY_LEN(listeners), 0},
     {"",     tcp,       ARRAY_LEN(tcp),       0},
 };
-static const struct section web_sections[] = {
+static const struct setting_section web_sections[] = {
     {"",     http, ARRAY_LEN(http), offsetof(struct port_config, web)},
     {"",     web,  ARRAY_LEN(web),  0},
     {"ssl.", tls,  ARRAY_LEN(tls),  offsetof(struct port_config, web.tls)},
@@ -276,14 +272,16 @@ static const struct {
     {"queue_master_locator",        "queue_leader_locator"},
     {"definitions.local.path",      "load_definitions"},
     {"management.load_definitions", "load_definitions"},
+    {"auth_oauth2.jwks_url",        "auth_oauth2.jwks_uri"},
+    {"auth_oauth2.https.peer_verification", "auth_oauth2.https.verify"},
     {"management.listener.port",    "management.tcp.port"},
     {"management.listener.ip",      "management.tcp.ip"},
 };
 // clang-format on
 
 /* Finds *row in these sections, or else takes their rows off it. */
-static bool find_row(const struct section *section, size_t count, const char *prefix, size_t offset,
-                     size_t *row, struct setting_use *out) {
+static bool find_row(const struct setting_section *section, size_t count, const char *prefix,
+                     size_t offset, size_t *row, struct setting_use *out) {
     for (; count > 0 && *row >= section->count; count--)
         *row -= section++->count;
     if (count == 0)
@@ -303,27 +301,31 @@ static bool find_port_row(size_t index, size_t *row, struct setting_use *out) {
             : find_row(socket_sections, ARRAY_LEN(socket_sections), kind->prefix, offset, row, out))
         return true;
     return kind->keys != NULL &&
-           find_row(&(struct section){"", kind->keys->settings, kind->keys->count, 0}, 1,
+           find_row(&(struct setting_section){"", kind->keys->settings, kind->keys->count, 0}, 1,
                     kind->prefix, kind->settings_offset, row, out);
 }
 
 bool settings_next(size_t *position, struct setting_use *out) {
     size_t row = (*position)++;
-    bool found = find_row(sections, ARRAY_LEN(sections), "", 0, &row, out);
+    bool found = find_row(sections, ARRAY_LEN(sections), "", 0, &row, out) ||
+                 find_row(auth_sections, AUTH_SECTIONS, "", 0, &row, out);
     for (size_t i = PORT_KIND_AMQP + 1; !found && port_kinds[i].title != NULL; i++)
         found = find_port_row(i, &row, out);
     return found;
 }
 
+bool setting_key_matches(const char *pattern, const char *key, const char **name) {
+    size_t fixed = strcspn(pattern, "*");
+    if (strncmp(key, pattern, fixed) != 0 || (pattern[fixed] == '*') != (key[fixed] != '\0'))
+        return false;
+    *name = key + fixed;
+    return true;
+}
+
 bool settings_find(const char *key, struct setting_use *out, const char **name) {
-    for (size_t position = 0; settings_next(&position, out);) {
-        size_t fixed = strcspn(out->key, "*");
-        bool takes_name = out->key[fixed] == '*';
-        if (strncmp(key, out->key, fixed) == 0 && takes_name == (key[fixed] != '\0')) {
-            *name = key + fixed;
+    for (size_t position = 0; settings_next(&position, out);)
+        if (setting_key_matches(out->key, key, name))
             return true;
-        }
-    }
     return false;
 }
 

@@ -9,7 +9,7 @@
 
 enum { TEXT_MAX = 4096, COUNT_MAX = INT32_MAX, HOUR_MS = 3600 * 1000 };
 
-extern const struct choice booleans[];
+extern const struct choice booleans[], verifications[], tls_versions[], backend_names[];
 
 struct setting_table {
     const struct setting *settings;
@@ -17,6 +17,16 @@ struct setting_table {
 };
 
 extern const struct setting_table stomp_keys, web_stomp_keys, stream_keys;
+
+/* A table whose keys follow `prefix`, and whose offsets count from `offset` in struct config. */
+struct setting_section {
+    const char *prefix;
+    const struct setting *settings;
+    size_t count, offset;
+};
+
+enum { AUTH_SECTIONS = 6 };
+extern const struct setting_section auth_sections[AUTH_SECTIONS];
 
 /* A setting, at one of the places where it is used. */
 struct setting_use {
@@ -31,6 +41,8 @@ bool settings_next(size_t *position, struct setting_use *out);
 
 /* The setting for `key`. *name is then the part of `key` that stands for its '*', or empty. */
 bool settings_find(const char *key, struct setting_use *out, const char **name);
+
+bool setting_key_matches(const char *pattern, const char *key, const char **name); /* likewise */
 
 /* `key`, or if that is an older name the current one. */
 const char *settings_current_name(const char *key);

@@ -2,10 +2,10 @@
 
 #include "base/environment.h"
 #include "base/node_name.h"
+#include "node/advanced_config.h"
 #include "node/variables.h"
 #include "os/file.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <fnmatch.h>
 
@@ -37,27 +37,14 @@ static char *beside(const char *path, const char *name) {
     return memory_printf("%.*s%s", (int)len, path, name);
 }
 
-/* Whether Erlang terms are more than comments and an empty list, which some charts always mount. */
-static bool holds_settings(struct bytes text) {
-    bool is_comment = false;
-    for (size_t i = 0; i < text.len; i++) {
-        is_comment = text.data[i] == '%' || (is_comment && text.data[i] != '\n');
-        if (!is_comment && isalnum(text.data[i]))
-            return true;
-    }
-    return false;
-}
-
-/* RabbitMQ reads such a file by default, and it can restrict logins and TLS, so it is refused.
- * Takes `path`. */
-static void refuse_erlang_terms(const struct loading *l, char *path) {
+/* Takes `path`. */
+static void read_erlang_terms(const struct loading *l, char *path) {
     struct buffer text = {0};
-    if (exists(l, path) && (file_load(l->os, path, ADVANCED_MAX_BYTES, &text) < 0 ||
-                            holds_settings(buffer_bytes(&text))))
-        config_complain(l->config,
-                        "%s is not supported, and not safe to ignore: move its settings to "
-                        "rabbitmq.conf, and remove it",
-                        path);
+    int failure = exists(l, path) ? file_load(l->os, path, ADVANCED_MAX_BYTES, &text) : 0;
+    if (failure < 0)
+        config_complain(l->config, "cannot read %s: %s", path, file_error_text(failure));
+    else
+        advanced_config_read(l->config, path, buffer_bytes(&text));
     buffer_free(&text);
     free(path);
 }
@@ -66,9 +53,9 @@ static void load_path(const struct loading *l, const char *path) {
     config_load(l->config, l->os, path);
     char *inside = memory_printf("%s/", path);
     if (is_directory(l, path))
-        refuse_erlang_terms(l, memory_printf("%sadvanced.config", inside));
+        read_erlang_terms(l, memory_printf("%sadvanced.config", inside));
     if (!is_directory(l, path) || fnmatch("*conf.d/*", inside, 0) == 0)
-        refuse_erlang_terms(l, beside(path, "advanced.config"));
+        read_erlang_terms(l, beside(path, "advanced.config"));
     free(inside);
 }
 
@@ -91,7 +78,7 @@ static void load_main_file(const struct loading *l) {
     const char *named = environment_get("RABBITMQ_CONFIG_FILE");
     if (named == NULL) {
         load_if_present(l, environment_config_path("rabbitmq.conf"));
-        refuse_erlang_terms(l, environment_config_path("rabbitmq.config"));
+        read_erlang_terms(l, environment_config_path("rabbitmq.config"));
         return;
     }
     bool lacks_extension = fnmatch("*.conf*", named, 0) != 0 && !exists(l, named);
@@ -144,9 +131,9 @@ void config_load_sources(struct config *config, struct os *os,
         load_main_file(&l);
     load_further_files(&l, sources->path);
     if (advanced != NULL)
-        refuse_erlang_terms(&l, memory_strdup(advanced));
+        read_erlang_terms(&l, memory_strdup(advanced));
     else if (sources->path == NULL)
-        refuse_erlang_terms(&l, environment_config_path("advanced.config"));
+        read_erlang_terms(&l, environment_config_path("advanced.config"));
 
     bool has_own_secret =
         config_has(config, "cluster.secret_file") || config_has(config, "cluster.secret");

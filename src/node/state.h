@@ -3,6 +3,7 @@
 
 #include "base/loop.h"
 #include "broker/membership/steward.h"
+#include "node/backends.h"
 #include "node/node.h"
 #include "node/plugins.h"
 #include "node/ports.h"
@@ -26,6 +27,7 @@ struct node {
     bool has_secret;        /* and so listens for peers */
     struct plugins plugins; /* none without HTTP */
     struct ports ports;
+    struct backends backends;
     struct node_parts parts;
 
     enum node_state state;

@@ -8,10 +8,14 @@ enum job_lane {
     JOB_DISK,      /* several threads, in no order: cold reads, checkpoints, unlinks */
     JOB_CPU,       /* one thread: large JSON, slow hashes */
     JOB_LOOKUP,    /* several threads: name servers, which can take seconds to time out */
-    JOB_HANDSHAKE, /* TLS: a thread for each processor that the loop leaves free */
+    JOB_HANDSHAKE, /* TLS and tokens: a thread for each processor that the loop leaves free */
     JOB_SPACE,     /* one thread, for free space, so that no read delays the disk alarm */
+    JOB_WEB,       /* one thread, for web.h */
+    JOB_LDAP,      /* JOB_LDAP_THREADS, which may each wait for a directory */
     JOB_LANE_COUNT
 };
+
+enum { JOB_LDAP_THREADS = 8 };
 
 /* Embed one in the state that the work needs, and find that with container_of. */
 struct job {

@@ -23,6 +23,9 @@ struct tls_context {
     struct tls_keys keys;
 };
 
+/* For a blocking connection to that server. Any thread may call it. */
+SSL *tls_client_new(const struct tls_context *tls, const char *server_name);
+
 /* The root cause among this thread's OpenSSL errors, which it clears. */
 const char *tls_take_failure(void);
 

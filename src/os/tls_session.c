@@ -86,6 +86,12 @@ static void become_client(SSL *ssl, const struct tls_context *tls, const char *s
     }
 }
 
+SSL *tls_client_new(const struct tls_context *tls, const char *server_name) {
+    SSL *ssl = allocated(SSL_new(tls->ssl));
+    become_client(ssl, tls, server_name);
+    return ssl;
+}
+
 struct tls_session *tls_session_new(struct tls_context *tls, const char *server_name,
                                     struct buffer *ciphertext) {
     struct tls_session *session = memory_zalloc(sizeof *session);

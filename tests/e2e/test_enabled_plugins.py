@@ -40,11 +40,11 @@ def test_the_management_plugin_answers_the_request_that_disables_it(start_broker
 def test_the_file_decides_and_a_change_is_written_to_it(new_broker):
     broker = new_broker()
     (file := broker.directory / "enabled_plugins").write_text(
-        "\ufeff[rabbitmq_management, 'rabbitmq_auth_backend_ldap'\r\n % ,rabbitmq_prometheus\r\n].\r\n")
+        "\ufeff[rabbitmq_management, 'rabbitmq_peer_discovery_aws'\r\n % ,rabbitmq_prometheus\r\n].\r\n")
     listed = states(broker.start())
     assert [listed[f"rabbitmq_{name}"] for name in ("management", "web_dispatch", "prometheus")] == [
         "enabled", "implicit", "not_enabled"]
-    assert not is_listening(broker.metrics_port) and "rabbitmq_auth_backend_ldap is ignored" in broker.log()
+    assert not is_listening(broker.metrics_port) and "rabbitmq_peer_discovery_aws is ignored" in broker.log()
     assert change(broker, set=["rabbitmq_prometheus", "rabbitmq_management"]).ok
     assert file.read_text() == "[rabbitmq_management,rabbitmq_prometheus].\n"
 

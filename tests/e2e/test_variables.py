@@ -121,7 +121,7 @@ def test_an_advanced_config_stops_the_start_unless_it_is_empty(tmp_path, named):
     ("stream.data_dir", "/volume", None),
     ("prevent_startup_if_node_was_reset", "true", "false"),
     ("quorum_queue.continuous_membership_reconciliation.target_group_size", 5, 3),
-    ("http_dispatch.auth_backends.1", "ldap", "internal"),
+    ("auth_oauth2.https.crl_check", "peer", "false"),
     ("cluster_formation.classic_config.node.1", "a@b", None),
     ("definitions.skip_if_unchange", "true", None),
 ])

@@ -31,7 +31,7 @@ struct config *node_rig_configure(const char *settings) {
 }
 
 static void start(struct node_rig *rig, const struct config *config,
-                  const struct auth_backend *const *backends) {
+                  const struct auth_backend *backend) {
     *rig = (struct node_rig){.sim = sim_new(1)};
     struct error err;
     rig->os = sim_boot(sim_add_host(rig->sim, RIG_HOST));
@@ -39,7 +39,7 @@ static void start(struct node_rig *rig, const struct config *config,
                                    .name = "coney@" RIG_HOST,
                                    .data_dir = "/data",
                                    .without_http = true,
-                                   .auth_backends = backends,
+                                   .last_backend = backend,
                                    .notify = notify,
                                    .context = rig};
     rig->node = node_start(rig->os, &options, &err);
@@ -50,15 +50,15 @@ void node_rig_start_with(struct node_rig *rig, const struct config *config) {
     start(rig, config, NULL);
 }
 
-void node_rig_start_with_backends(struct node_rig *rig, const char *settings,
-                                  const struct auth_backend *const *backends) {
+void node_rig_start_with_backend(struct node_rig *rig, const char *settings,
+                                 const struct auth_backend *backend) {
     struct config *config = node_rig_configure(settings);
-    start(rig, config, backends);
+    start(rig, config, backend);
     rig->config = config;
 }
 
 void node_rig_start(struct node_rig *rig, const char *settings) {
-    node_rig_start_with_backends(rig, settings, NULL);
+    node_rig_start_with_backend(rig, settings, NULL);
 }
 
 void node_rig_stop(struct node_rig *rig) {

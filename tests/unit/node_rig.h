@@ -24,9 +24,9 @@ void node_rig_stop(struct node_rig *rig);
 struct config *node_rig_configure(const char *settings);
 void node_rig_start_with(struct node_rig *rig, const struct config *config);
 
-/* As node_rig_start, with further sources of users: see auth_options. */
-void node_rig_start_with_backends(struct node_rig *rig, const char *settings,
-                                  const struct auth_backend *const *backends);
+/* As node_rig_start, with a further source of users. */
+void node_rig_start_with_backend(struct node_rig *rig, const char *settings,
+                                 const struct auth_backend *backend);
 
 /* Appends all that a client sends to log in as guest and open the default vhost. */
 void put_guest_handshake(struct buffer *out);

@@ -32,11 +32,11 @@ static void answer_login(struct timer *timer) {
     uint64_t lifetime_ms = 0;
     if (bytes_starts_with(query->credentials.user, BYTES("ext")) &&
         bytes_to_u64(query->credentials.password, &lifetime_ms))
-        auth_accept(query, &(struct identity){query->credentials.user, BYTES("management"),
-                                              .expires_at_ms =
-                                                  lifetime_ms > 0
-                                                      ? slow_of(query)->loop->wall_ms + lifetime_ms
-                                                      : 0});
+        auth_accept(query,
+                    &(struct accepted_login){
+                        query->credentials.user, BYTES("management"),
+                        .expires_at_ms =
+                            lifetime_ms > 0 ? slow_of(query)->loop->wall_ms + lifetime_ms : 0});
     else
         auth_answer(query, VERDICT_DENY);
 }
@@ -75,6 +75,5 @@ static void ask(struct auth_query *query) {
 void slow_backend_init(struct slow_backend *slow, uint64_t delay_ms) {
     *slow = (struct slow_backend){
         .backend = {.name = "slow", .log_in = log_in, .ask = ask, .cancel = cancel},
-        .list = {&slow->backend},
         .delay_ms = delay_ms};
 }

@@ -9,8 +9,7 @@
 
 struct slow_backend {
     struct auth_backend backend;
-    const struct auth_backend *list[2]; /* for node_options */
-    struct loop *loop;                  /* set it before the first login */
+    struct loop *loop; /* set it before the first login */
     uint64_t delay_ms;
     const char *denied, *ignored; /* a further name that it refuses, and one that gets no answer */
     unsigned checks, open;        /* how many it was asked, and how many queries it holds */

@@ -177,10 +177,9 @@ static void a_mistake_is_reported_with_its_line_and_what_was_expected(void **sta
 static void a_key_that_guards_something_is_never_ignored(void **state) {
     (void)state;
     static const char *const cases[][3] = {
-        {"auth_backends.1", "ldap", "internal"},
+        {"management.oauth_initiated_logon_type", "idp_initiated", "sp_initiated"},
         {"ssl_options.crl_check", "peer", "false"},
         {"proxy_protocol", "true", "false"},
-        {"management.disable_basic_auth", "true", "false"},
         {"management.listener.ssl", "true", "false"},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {

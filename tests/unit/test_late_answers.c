@@ -103,7 +103,7 @@ static void consume_as(struct fixture *f, struct bytes response) {
 static int start(void **state) {
     struct fixture *f = *state = memory_zalloc(sizeof *f);
     slow_backend_init(&f->slow, DELAY_MS);
-    node_rig_start_with_backends(&f->rig, "", f->slow.list);
+    node_rig_start_with_backend(&f->rig, "", &f->slow.backend);
     f->slow.loop = os_loop(f->rig.os);
     return 0;
 }

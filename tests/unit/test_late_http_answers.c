@@ -75,11 +75,11 @@ static int start(void **state) {
     assert_true(config_read(f->config, "rabbitmq.conf",
                             BYTES("listeners.tcp = none\nloopback_users = none"), &err) &&
                 config_finish(f->config, &err));
-    f->node = node_start(f->os,
-                         &(struct node_options){f->config, "coney@localhost", f->directory,
-                                                .without_http = true, .auth_backends = f->slow.list,
-                                                .notify = notify, .context = f},
-                         &err);
+    f->node = node_start(
+        f->os,
+        &(struct node_options){f->config, "coney@localhost", f->directory, .without_http = true,
+                               .last_backend = &f->slow.backend, .notify = notify, .context = f},
+        &err);
     assert_non_null(f->node);
     os_run(f->os);
     f->socket_path = memory_printf("%s/http", f->directory);

@@ -61,7 +61,7 @@ static int start(void **state) {
     static const struct socket_events events = {.received = received, .closed = closed};
     struct fixture *f = *state = memory_zalloc(sizeof *f);
     slow_backend_init(&f->slow, DELAY_MS);
-    node_rig_start_with_backends(&f->rig, "stomp.listeners.tcp.1 = 61613", f->slow.list);
+    node_rig_start_with_backend(&f->rig, "stomp.listeners.tcp.1 = 61613", &f->slow.backend);
     f->slow.loop = os_loop(f->rig.os);
     f->reader.max_frame_bytes = SIZE_MAX;
     f->client = socket_connect(

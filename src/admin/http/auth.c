@@ -3,6 +3,7 @@
 #include "admin/http/cors.h"
 #include "admin/http/relay.h"
 #include "admin/http/request.h"
+#include "admin/http/sign_in_options.h"
 #include "admin/state.h"
 #include "base/base64.h"
 #include "client/upgrade.h"
@@ -62,10 +63,12 @@ static bool check_may_manage(struct request *req, const struct principal *princi
            refuse(req, principal->name, rights[RIGHT_MANAGEMENT].refusal);
 }
 
-struct principal *auth_check_password(struct request *req, struct bytes name,
-                                      struct bytes password) {
+static struct principal *check_credentials(struct request *req, struct credentials credentials) {
     struct error err;
-    struct credentials credentials = {name, password, .is_local = auth_is_local(req)};
+    struct bytes name = credentials.user;
+    credentials.is_local = auth_is_local(req);
+    credentials.is_for_http = true;
+    credentials.origin.address = bytes_of(req->relay->peer.host);
     struct principal *principal =
         auth_log_in(req->admin->node.auth, &req->answers, &credentials, &err);
     if (principal != NULL) {
@@ -82,6 +85,14 @@ struct principal *auth_check_password(struct request *req, struct bytes name,
     return principal;
 }
 
+struct principal *auth_check_password(struct request *req, struct bytes name,
+                                      struct bytes password) {
+    if (!req->admin->node.sign_in->refuses_passwords)
+        return check_credentials(req, (struct credentials){name, .password = password});
+    refuse(req, name, "management.disable_basic_auth is set: send a token");
+    return NULL;
+}
+
 static struct principal *check_basic(struct request *req, const char *header) {
     static const char scheme[] = "Basic ";
     struct buffer pair = {0};
@@ -94,7 +105,8 @@ static struct principal *check_basic(struct request *req, const char *header) {
         struct bytes name = {pair.data, (size_t)(colon - pair.data)};
         principal = auth_check_password(req, name, bytes_skip(buffer_bytes(&pair), name.len + 1));
     } else {
-        ask_for_login(req, "the Authorization header must be Basic, with a name and a password");
+        ask_for_login(
+            req, "the Authorization header must be Basic, with a name and a password, or Bearer");
     }
     buffer_free(&pair);
     return principal;
@@ -110,6 +122,10 @@ static struct principal *identify(struct request *req) {
         return is_near && check_may_manage(req, principal) ? principal_retain(principal) : NULL;
     }
     const char *header = request_header(req, "Authorization");
+    if (header != NULL && strncasecmp(header, "Bearer ", strlen("Bearer ")) == 0)
+        return check_credentials(
+            req, (struct credentials){.password = bytes_of(header + strlen("Bearer ")),
+                                      .is_token = true});
     if (header != NULL)
         return check_basic(req, header);
     ask_for_login(req, "Not logged in");

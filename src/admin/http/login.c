@@ -4,9 +4,12 @@
 #include "admin/http/auth.h"
 #include "admin/http/relay.h"
 #include "admin/http/request.h"
+#include "admin/http/sign_in.h"
+#include "admin/http/text.h"
 #include "admin/json.h"
 #include "admin/modules.h"
 #include "admin/state.h"
+#include "auth/backend.h"
 #include "base/memory.h"
 #include "cluster/peers/peers.h"
 #include "os/os.h"
@@ -22,6 +25,7 @@ struct login {
     struct list_node in_all; /* the oldest first */
     char token[2 * TOKEN_BYTES + 1];
     struct principal *principal;
+    struct sign_in *sign_in; /* NULL after a password */
     uint64_t expires_ms;
 };
 
@@ -31,6 +35,7 @@ static struct list *all_logins(const struct request *req) {
 
 static void login_free(struct login *login) {
     list_remove(&login->in_all);
+    sign_in_free(login->sign_in);
     principal_release(&login->principal);
     free(login);
 }
@@ -79,7 +84,11 @@ struct principal *login_find_principal(struct request *req) {
     const struct login *login = find_login(req);
     if (login == NULL || login->expires_ms <= req->admin->loop->now_ms || !is_meant(req, login))
         return NULL;
-    return principal_refresh(login->principal) ? login->principal : NULL;
+    if (!principal_refresh(login->principal))
+        return NULL;
+    if (login->sign_in != NULL)
+        sign_in_keep_alive(login->sign_in);
+    return login->principal;
 }
 
 /* Drops the sessions that have expired, and the user's oldest if the user has too many. */
@@ -135,14 +144,12 @@ static struct principal *read_credentials(struct request *req, bool for_the_api)
     return principal;
 }
 
-static void log_in(struct request *req) {
-    struct principal *principal = read_credentials(req, true);
-    if (principal == NULL)
-        return;
+void login_open(struct request *req, struct principal *principal, struct sign_in *sign_in) {
     struct admin *admin = req->admin;
     make_room(all_logins(req), principal->name, admin->loop->now_ms);
     struct login *login = memory_alloc(sizeof *login);
     *login = (struct login){.principal = principal,
+                            .sign_in = sign_in,
                             .expires_ms = admin->loop->now_ms + admin->node.login_timeout_ms};
     uint8_t secret[TOKEN_BYTES];
     os_random(admin->node.os, secret, sizeof secret);
@@ -152,21 +159,80 @@ static void log_in(struct request *req) {
     reply_json(req, 200, identity_json(req, principal));
 }
 
+static void log_in(struct request *req) {
+    struct principal *principal = read_credentials(req, true);
+    if (principal != NULL)
+        login_open(req, principal, NULL);
+}
+
 static void log_out(struct request *req) {
     struct login *login = find_login(req);
+    json_t *url =
+        login != NULL && login->sign_in != NULL ? sign_in_logout_url(login->sign_in) : NULL;
     if (login != NULL)
         login_free(login);
     set_cookie(req, "", 0);
-    reply_empty(req, 204);
+    if (url != NULL)
+        reply_json(req, 200, json_pack("{so}", "end_session_url", url));
+    else
+        reply_empty(req, 204);
 }
 
 static void get_whoami(struct request *req) {
     reply_json(req, 200, identity_json(req, req->principal));
 }
 
+static json_t *rights_json(const struct principal *principal) {
+    struct buffer lines = {0};
+    if (principal->backend->describe != NULL)
+        principal->backend->describe(principal, &lines);
+    json_t *rights = json_array();
+    for (struct bytes rest = buffer_bytes(&lines); rest.len > 0;)
+        json_array_append_new(rights, json_from_bytes(text_take_until(&rest, '\n')));
+    buffer_free(&lines);
+    return rights;
+}
+
+/* NULL, with the error, while a back end has yet to answer. One that fails opens no vhost. */
+static json_t *vhosts_json(struct request *req, struct principal *principal, struct error *err) {
+    json_t *names = json_array();
+    *err = (struct error){0};
+    catalog_for_each (struct vhost, vhost, &req->admin->node.catalog->vhosts) {
+        struct access access = {req->admin->node.catalog, principal, vhost->name,
+                                .answers = &req->answers};
+        struct error why;
+        if (access_check_vhost(&access, &why))
+            json_array_append_new(names, json_from_bytes(vhost->name));
+        else if (why.code == REPLY_UNDECIDED)
+            *err = why;
+    }
+    if (err->code != REPLY_UNDECIDED)
+        return names;
+    json_decref(names);
+    return NULL;
+}
+
+static void explain_login(struct request *req, struct principal *principal) {
+    struct error err;
+    json_t *vhosts = vhosts_json(req, principal, &err);
+    const struct principal *witness = principal->witness != NULL ? principal->witness : principal;
+    json_int_t expires_s = (json_int_t)(principal->expires_at_ms / 1000);
+    if (vhosts == NULL)
+        reply_failure(req, &err);
+    else
+        reply_json(req, 200,
+                   json_pack("{so ss ss so so so so}", "name", json_from_bytes(principal->name),
+                             "authenticated_by", witness->backend->name, "authorized_by",
+                             principal->backend->name, "tags", tags_json(principal->tags), "vhosts",
+                             vhosts, "rights", rights_json(principal), "expires_at",
+                             expires_s != 0 ? json_integer(expires_s) : json_null()));
+}
+
 static void check_password(struct request *req) {
     struct principal *principal = read_credentials(req, false);
-    if (principal != NULL)
+    if (principal != NULL && request_flag(req, "explain"))
+        explain_login(req, principal);
+    else if (principal != NULL)
         reply_empty(req, 204);
     principal_release(&principal);
 }

@@ -24,6 +24,7 @@ static const struct {
     [JOB_JOURNAL] = {"journal", 1}, [JOB_DISK] = {"disk", 4},
     [JOB_CPU] = {"cpu", 1},         [JOB_SPACE] = {"space", 1},
     [JOB_LOOKUP] = {"lookup", 4},   [JOB_HANDSHAKE] = {"handshake", SPARE_PROCESSORS},
+    [JOB_WEB] = {"web", 1},         [JOB_LDAP] = {"ldap", JOB_LDAP_THREADS},
 };
 
 struct job_queue {
