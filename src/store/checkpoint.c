@@ -112,7 +112,8 @@ bool checkpoint_is_due(const struct store *store, uint64_t coming_bytes) {
     if (store->has_deferred && room_is_ample(store))
         limit *= DEFERRAL_OVERRUN;
     if (store->stats.full)
-        limit = min_u64(limit, store->options.reserve_bytes / RESERVE_PER_FULL_JOURNAL);
+        limit = min_u64(limit, store->options.reserve_bytes / RESERVE_PER_FULL_JOURNAL) +
+                store->tail_bytes[ENTRY_DEFERRED];
     return coming_bytes > 0 && journal->next.offset + coming_bytes >= limit;
 }
 

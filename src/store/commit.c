@@ -301,11 +301,12 @@ static void check_for_quiet(struct timer *timer) {
     bool is_quiet =
         store->recent_journal_bytes < store->options.journal_bytes / QUIET_PERIODS_PER_JOURNAL;
     store->recent_journal_bytes = 0;
-    if (!is_quiet || store->checkpointing.busy) {
+    if (is_quiet)
+        deferral_flush_old(store);
+    if (!is_quiet || store->checkpointing.busy || !list_is_empty(&store->deferring_logs))
         timer_start(store->loop, timer, QUIET_MS);
+    if (!is_quiet)
         return;
-    }
-    deferral_flush_all(store);
     store->wants_small_journal = !store->stats.full; /* acknowledgements need its space */
     commit_open_batch(store, LOG_LAZY);
 }

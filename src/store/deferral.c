@@ -11,6 +11,7 @@ enum {
     INLINE_BODY_BYTES = 128,
     /* A log whose consumers fall behind writes straight to its segments for this long. */
     PAUSE_MS = 1000,
+    SMALL_ENTRY_BYTES = 1024,
 };
 
 static struct disk_log *oldest_log(const struct store *store) {
@@ -38,12 +39,22 @@ static bool copy_to_journal(struct disk_log *log, const struct disk_entry *entry
     return is_repeat;
 }
 
+static bool should_defer(const struct disk_log *log, size_t bytes) {
+    const struct store *store = log->store;
+    if (log->role != ROLE_DURABLE || log->has_forgotten || log->tail.counts[ENTRY_VOLATILE] > 0)
+        return false;
+    /* A flush that does not fit would hold up the acknowledgements that make it needless. */
+    if (store->stats.full)
+        return log->tail.counts[ENTRY_DEFERRED] > 0 ||
+               (log->defers && bytes <= SMALL_ENTRY_BYTES && commit_needs_new_segment(log));
+    return log->defers && store->loop->now_ms >= log->defers_from_ms &&
+           bytes <= store->options.journal_bytes && room_is_ample(store);
+}
+
 bool deferral_take(struct disk_log *log, const struct disk_entry *entry,
                    enum log_durability durability) {
     struct store *store = log->store;
-    if (!log->defers || log->role != ROLE_DURABLE || log->has_forgotten ||
-        log->tail.counts[ENTRY_VOLATILE] > 0 || store->loop->now_ms < log->defers_from_ms ||
-        entry->entry.body.bytes.len > store->options.journal_bytes || !room_is_ample(store))
+    if (!should_defer(log, entry->entry.body.bytes.len))
         return false;
     /* A replica has a copy of its own in its segment. */
     bool is_shared = copy_to_journal(log, entry, durability) && entry->term == 0;
@@ -58,7 +69,8 @@ void deferral_note_drop(struct disk_log *log, struct log_range entries) {
 }
 
 void deferral_trim(struct store *store) {
-    while (store->tail_bytes[ENTRY_DEFERRED] > store->options.journal_bytes) {
+    uint64_t budget = store->options.journal_bytes * (store->stats.full ? 2 : 1);
+    while (store->tail_bytes[ENTRY_DEFERRED] > budget) {
         oldest_log(store)->defers_from_ms = store->loop->now_ms + PAUSE_MS;
         tail_flush(oldest_log(store));
     }
@@ -69,9 +81,30 @@ void deferral_flush_all(struct store *store) {
         tail_flush(oldest_log(store));
 }
 
+/* `visit` may flush its log. */
+static void visit_logs(struct store *store, void (*visit)(struct disk_log *log)) {
+    for (struct list_node *n = list_first(&store->deferring_logs), *next; n != NULL; n = next) {
+        next = list_next(&store->deferring_logs, n);
+        visit(container_of(n, struct disk_log, tail.in_deferred));
+    }
+}
+
+static void flush_if_old(struct disk_log *log) {
+    struct cached_entry *oldest = tail_find_deferred(log, 0);
+    if (oldest->is_old)
+        tail_flush(log);
+    else
+        oldest->is_old = true;
+}
+
+void deferral_flush_old(struct store *store) {
+    if (!store->stats.full)
+        visit_logs(store, flush_if_old);
+}
+
 static void carry_over(struct disk_log *log) {
     struct cached_entry *entry = tail_find_deferred(log, 0);
-    if (entry->is_carried) {
+    if (entry->is_carried && !log->store->stats.full) {
         tail_flush(log);
         return;
     }
@@ -84,9 +117,6 @@ static void carry_over(struct disk_log *log) {
 bool deferral_carry_over(struct store *store) {
     bool has_any = oldest_log(store) != NULL;
     store->has_deferred = false;
-    for (struct list_node *n = list_first(&store->deferring_logs), *next; n != NULL; n = next) {
-        next = list_next(&store->deferring_logs, n);
-        carry_over(container_of(n, struct disk_log, tail.in_deferred));
-    }
+    visit_logs(store, carry_over);
     return has_any;
 }

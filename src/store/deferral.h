@@ -14,6 +14,8 @@ void deferral_note_drop(struct disk_log *log, struct log_range entries);
 
 void deferral_trim(struct store *store); /* flushes logs until the rest fit in the budget */
 void deferral_flush_all(struct store *store);
+/* Flushes the logs that have an entry from before the previous call. */
+void deferral_flush_old(struct store *store);
 /* For a checkpoint: flushes each deferred entry or copies it again, in the open commit. False if
  * there was none. */
 bool deferral_carry_over(struct store *store);

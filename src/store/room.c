@@ -8,8 +8,6 @@
 enum {
     POLL_MS = 500,
     MEASUREMENT_LIFETIME_MS = 100,
-    /* With ample room, the measurements that store_note_space brings from a worker will do. */
-    AMPLE_MEASUREMENT_LIFETIME_MS = 3000,
     BLOCK_BYTES = 4096,
     /* Draining a log may take a new segment and a snapshot before it frees anything. */
     FILES_TO_DRAIN = 2,
@@ -22,8 +20,6 @@ enum {
     SMALL_ENTRY_BYTES = 1024,
     AMPLE_FLUSHES = 32,
 };
-
-static const struct cost ample_margin = {GIB, 100000};
 
 static struct cost cost_plus(struct cost a, struct cost b) {
     return (struct cost){a.bytes + b.bytes, a.files + b.files};
@@ -54,7 +50,9 @@ static struct cost owed(const struct store *store) {
 /* What new messages must leave free: enough to drain every log, and to write what is in no segment.
  */
 static struct cost headroom(const struct store *store) {
-    uint64_t logs = min_u64(store->logs.count, store->room.segment_files);
+    uint64_t logs = store->logs.count; /* any of them may have deferred entries */
+    if (list_is_empty(&store->deferring_logs))
+        logs = min_u64(logs, store->room.segment_files);
     return (struct cost){logs * BLOCK_BYTES + store->tail_bytes[ENTRY_VOLATILE] +
                              store->tail_bytes[ENTRY_DEFERRED],
                          logs * FILES_TO_DRAIN + SPARE_FILES};
@@ -81,10 +79,7 @@ static void measure(struct store *store) {
 /* Between measurements the estimate only falls, so it is checked before anything is refused. */
 static bool is_free(struct store *store, struct cost needed) {
     struct room *room = &store->room;
-    uint64_t lifetime_ms = cost_fits(cost_plus(needed, ample_margin), room->free)
-                               ? AMPLE_MEASUREMENT_LIFETIME_MS
-                               : MEASUREMENT_LIFETIME_MS;
-    if (store->loop->now_ms >= room->measured_ms + lifetime_ms ||
+    if (store->loop->now_ms >= room->measured_ms + MEASUREMENT_LIFETIME_MS ||
         (!cost_fits(needed, room->free) && room->measured_turn != store->loop->turn))
         measure(store);
     return cost_fits(needed, room->free);

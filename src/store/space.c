@@ -6,7 +6,7 @@
 #include "store/sharing.h"
 #include "store/tail.h"
 
-enum { ENTRIES_WORTH_A_SNAPSHOT = 4, LONGEST_REWRITE_MS = 5000 };
+enum { LONGEST_REWRITE_MS = 5000 };
 
 void log_defer(struct log *log, bool expects_drops) {
     if (log->disk != NULL)
@@ -23,9 +23,9 @@ void log_drop_body(struct log *log, uint64_t index) {
 }
 
 /* Only a local log can keep its snapshot in the ledger. A replica's needs a file. */
-bool log_gains_by_snapshot(const struct log *log) {
-    return log_is_deferring(log) && log == &log->disk->local && log->disk->defers &&
-           log->disk->tail.counts[ENTRY_DEFERRED] >= ENTRIES_WORTH_A_SNAPSHOT;
+size_t log_spared_by_snapshot(const struct log *log) {
+    bool is_free = log->disk != NULL && log == &log->disk->local && log->disk->defers;
+    return is_free ? log->disk->tail.counts[ENTRY_DEFERRED] : 0;
 }
 
 bool log_find_file(const struct log *log, uint64_t index, struct log_file *file) {

@@ -11,8 +11,9 @@ void log_defer(struct log *log, bool expects_drops);
 bool log_is_deferring(const struct log *log);
 /* If the entry has not reached its segment yet, its body becomes empty. */
 void log_drop_body(struct log *log, uint64_t index);
-/* True if a small snapshot that keeps no entry would now save more than it costs. */
-bool log_gains_by_snapshot(const struct log *log);
+/* How many entries a small snapshot that keeps none would spare the segments, without needing a
+ * file itself. */
+size_t log_spared_by_snapshot(const struct log *log);
 
 struct log_file {
     uint64_t number;

@@ -83,6 +83,7 @@ struct cached_entry {
     /* Of a deferred entry: */
     bool is_shared;  /* another log's entry has the same body, and bears its cost */
     bool is_carried; /* it has been copied from one journal file to the next */
+    bool is_old;     /* the node has been found quiet since it came */
     bool is_lost;    /* in a recovery: its body was damaged */
 };
 

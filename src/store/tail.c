@@ -31,6 +31,9 @@ static size_t position_of(const struct tail *tail, uint64_t index) {
         return without_holes;
     if (index > index_at(tail, high - 1))
         return high;
+    without_holes = high - 1 - (index_at(tail, high - 1) - index); /* counting from the newest */
+    if (without_holes < high && index_at(tail, without_holes) == index)
+        return without_holes;
     while (low < high) {
         size_t middle = low + (high - low) / 2;
         if (index_at(tail, middle) < index)

@@ -10,6 +10,7 @@ enum {
     SNAPSHOT_VERSION = 3,
     IDLE_CHURN_DIVISOR = 32, /* an idle queue snapshots after this fraction of the usual churn */
     IDLE_SNAPSHOT_DELAY_MS = 2000,
+    ENTRIES_WORTH_A_SNAPSHOT = 4,
     /* Keeps the snapshots of a large state from costing more writes than the messages do. */
     CHURN_PER_SNAPSHOT_BYTE = 4,
     /* Most transient messages never reach the disk. */
@@ -321,9 +322,17 @@ static void save_snapshot(struct queue *queue, bool only_if_drained) {
     free(keep.ranges);
 }
 
-static bool is_drained(const struct queue *queue) {
+/* A busy queue that keeps draining then never has a file, which matters when there are many. */
+static void snapshot_if_drained(struct queue *queue) {
     const uint64_t *levels = queue->meter.counts;
-    return levels[LEVEL_READY] + levels[LEVEL_UNACKED] + levels[LEVEL_WAITING] == 0;
+    size_t spared = log_spared_by_snapshot(queue->log);
+    if (spared == 0 || levels[LEVEL_READY] + levels[LEVEL_UNACKED] + levels[LEVEL_WAITING] > 0)
+        return;
+    uint64_t idle_at_ms = queue->active_ms + IDLE_SNAPSHOT_DELAY_MS;
+    if (spared >= ENTRIES_WORTH_A_SNAPSHOT || queue->loop->now_ms >= idle_at_ms)
+        save_snapshot(queue, true);
+    else
+        queue_wake_at_loop_time(queue, idle_at_ms);
 }
 
 void replica_maybe_snapshot(struct queue *queue) {
@@ -331,8 +340,8 @@ void replica_maybe_snapshot(struct queue *queue) {
         return; /* one snapshot at the end of the replay is enough */
     if (log_wants_snapshot(queue->log))
         replica_request_snapshot(queue);
-    if (queue->stage == STAGE_LEADING && is_drained(queue) && log_gains_by_snapshot(queue->log))
-        save_snapshot(queue, true);
+    if (queue->stage == STAGE_LEADING)
+        snapshot_if_drained(queue);
     uint64_t every = queue->host->snapshot_every_bytes;
     uint64_t worthwhile = queue->snapshot_bytes * CHURN_PER_SNAPSHOT_BYTE;
     bool is_due = queue->churn_bytes >= max_u64(worthwhile, every / IDLE_CHURN_DIVISOR);
