@@ -16,11 +16,18 @@ static struct stretch *stretch_at(const struct lane *lane, size_t position) {
     return ring_at(&lane->stretches, position, sizeof(struct stretch));
 }
 
-void backlog_init(struct backlog *backlog, uint32_t lane_count, struct account *account) {
-    *backlog = (struct backlog){.account = account,
-                                .lanes = memory_zalloc(lane_count * sizeof(struct lane)),
-                                .lane_count = lane_count,
-                                .old_ttl_ms = UINT64_MAX};
+void backlog_init(struct backlog *backlog, uint32_t lane_limit, struct account *account) {
+    *backlog =
+        (struct backlog){.account = account, .lane_limit = lane_limit, .old_ttl_ms = UINT64_MAX};
+}
+
+struct lane *backlog_lane(struct backlog *backlog, uint32_t number) {
+    assert(number < backlog->lane_limit);
+    if (number >= backlog->lane_count)
+        backlog->lanes = memory_realloc(backlog->lanes, (number + 1) * sizeof(struct lane));
+    while (number >= backlog->lane_count)
+        backlog->lanes[backlog->lane_count++] = (struct lane){0};
+    return &backlog->lanes[number];
 }
 
 void backlog_free(struct backlog *backlog) {
@@ -103,9 +110,9 @@ void backlog_add(struct backlog *backlog, uint64_t index, const struct batch *ba
     }
     if (!(batch->flags & BATCH_HAS_QUEUE_TTL) && backlog->old_ttl == OLD_TTL_UNNEEDED)
         backlog->old_ttl = OLD_TTL_NEEDED;
-    if ((batch->flags & BATCH_REFUSED) || batch->lane >= backlog->lane_count)
+    if ((batch->flags & BATCH_REFUSED) || batch->lane >= backlog->lane_limit)
         return;
-    struct lane *lane = &backlog->lanes[batch->lane];
+    struct lane *lane = backlog_lane(backlog, batch->lane);
     if (lane->stretches.count > 0 && backlog->log_bytes - lane->log_bytes < STRETCH_GAP_BYTES)
         stretch_at(lane, lane->stretches.count - 1)->last = index;
     else
@@ -160,7 +167,8 @@ void backlog_adopt(struct backlog *backlog, struct open_entry *entry) {
         if (state != SLOT_SETTLED && is_durable(entry))
             amount_add(&backlog->durable, alike);
     }
-    assert(entry->lane < backlog->lane_count && id_map_get(&backlog->open, entry->index) == NULL);
+    backlog_lane(backlog, entry->lane);
+    assert(id_map_get(&backlog->open, entry->index) == NULL);
     backlog->slot_count += entry->count;
     id_map_put(&backlog->open, entry->index, entry);
     offer(backlog, entry);
@@ -209,7 +217,7 @@ static void empty_lane(struct backlog *backlog, struct lane *lane, enum fate fat
 void backlog_pass(struct backlog *backlog, uint32_t lane_number, uint64_t index, bool record) {
     if (backlog->changes != NULL && record)
         record_pass(backlog->changes, lane_number, index);
-    struct lane *lane = &backlog->lanes[lane_number];
+    struct lane *lane = backlog_lane(backlog, lane_number);
     while (lane->stretches.count > 0 && stretch_at(lane, 0)->last <= index)
         ring_drop_front(&lane->stretches, 1);
     if (lane->stretches.count > 0)

@@ -87,8 +87,9 @@ struct seat {
 struct backlog {
     struct account *account; /* the queue's */
     struct lane *lanes;
-    uint32_t lane_count;
-    struct id_map open; /* struct open_entry, by index */
+    uint32_t lane_count; /* up to the highest that has been used; see backlog_lane */
+    uint32_t lane_limit; /* one for each priority */
+    struct id_map open;  /* struct open_entry, by index */
     struct open_entry *recent;
     struct id_map annotated; /* by message id: see annotated.h */
     struct amount slots[SLOT_STATES];
@@ -129,7 +130,9 @@ static inline struct mark mark_settled(enum fate fate) {
     return (struct mark){.state = SLOT_SETTLED, .detail = fate};
 }
 
-void backlog_init(struct backlog *backlog, uint32_t lane_count, struct account *account);
+void backlog_init(struct backlog *backlog, uint32_t lane_limit, struct account *account);
+/* Makes the lane if it has not been used yet, which moves the others. */
+struct lane *backlog_lane(struct backlog *backlog, uint32_t number);
 void backlog_free(struct backlog *backlog);
 void backlog_lead(struct backlog *backlog, struct buffer *changes);
 

@@ -48,7 +48,7 @@ static struct open_entry *read_entry(const struct backlog *backlog, struct curso
     batch.queue_ttl_ms = batch.flags & BATCH_HAS_QUEUE_TTL ? read_varint(in) - 1 : 0;
     uint64_t record_bytes = read_varint(in);
     batch.count = read_run(in, BATCH_MAX_MESSAGES);
-    in->failed |= batch.lane >= backlog->lane_count;
+    in->failed |= batch.lane >= backlog->lane_limit;
     if (in->failed)
         return NULL;
     struct open_entry *entry = open_entry_new(index, &batch, record_bytes);
@@ -128,13 +128,13 @@ static void replay_open(struct backlog *backlog, struct cursor *in) {
 static void replay_pass(struct backlog *backlog, struct cursor *in, bool damage) {
     uint8_t lane = read_u8(in);
     uint64_t index = read_varint(in);
-    in->failed |= lane >= backlog->lane_count;
+    in->failed |= lane >= backlog->lane_limit;
     if (in->failed)
         return;
     struct open_entry *entry = backlog_find(backlog, index);
     if (!damage)
         backlog_pass(backlog, lane, index, false);
-    else if (entry != NULL && lane_next_index(&backlog->lanes[lane], index) != index)
+    else if (entry != NULL && lane_next_index(backlog_lane(backlog, lane), index) != index)
         entry->ahead = false; /* its batch was lost, so the lane will never pass it */
 }
 
@@ -242,6 +242,11 @@ static void restore_entries(struct backlog *backlog, struct cursor *in) {
     }
 }
 
+static const struct lane *lane_or_empty(const struct backlog *backlog, uint32_t number) {
+    static const struct lane empty;
+    return number < backlog->lane_count ? &backlog->lanes[number] : &empty;
+}
+
 static void save_lane(struct buffer *out, const struct lane *lane, struct keep *keep) {
     write_varint(out, lane->durable.count);
     write_varint(out, lane->durable.bytes);
@@ -285,9 +290,9 @@ void backlog_save(const struct backlog *backlog, struct buffer *state, struct ke
             save_entry(state, backlog, entry);
     }
     write_u8(state, SAVED_END);
-    write_varint(state, backlog->lane_count);
-    for (uint32_t i = 0; i < backlog->lane_count; i++)
-        save_lane(state, &backlog->lanes[i], keep);
+    write_varint(state, backlog->lane_limit);
+    for (uint32_t i = 0; i < backlog->lane_limit; i++)
+        save_lane(state, lane_or_empty(backlog, i), keep);
 }
 
 void backlog_restore(struct backlog *backlog, struct cursor *state, unsigned version) {
@@ -298,9 +303,13 @@ void backlog_restore(struct backlog *backlog, struct cursor *state, unsigned ver
         replay_seat(backlog, state);
     backlog->ever_durable = true;
     restore_entries(backlog, state);
-    state->failed |= read_varint(state) != backlog->lane_count;
-    for (uint32_t i = 0; i < backlog->lane_count && !state->failed; i++)
-        restore_lane(backlog, &backlog->lanes[i], state);
+    state->failed |= read_varint(state) != backlog->lane_limit;
+    for (uint32_t i = 0; i < backlog->lane_limit && !state->failed; i++) {
+        struct lane lane = {0};
+        restore_lane(backlog, &lane, state);
+        if (lane.stretches.count > 0 || lane.durable.count > 0 || lane.suspects > 0)
+            *backlog_lane(backlog, i) = lane;
+    }
 }
 
 void backlog_save_transient(const struct backlog *backlog, struct buffer *state) {
@@ -310,6 +319,7 @@ void backlog_save_transient(const struct backlog *backlog, struct buffer *state)
             save_entry(state, backlog, entry);
     }
     write_u8(state, SAVED_END);
+    write_varint(state, backlog->lane_count);
     for (uint32_t i = 0; i < backlog->lane_count; i++) {
         struct amount transient = backlog->lanes[i].unopened;
         amount_take(&transient, backlog->lanes[i].durable);
@@ -320,10 +330,12 @@ void backlog_save_transient(const struct backlog *backlog, struct buffer *state)
 
 void backlog_restore_transient(struct backlog *backlog, struct cursor *state) {
     restore_entries(backlog, state);
-    for (uint32_t i = 0; i < backlog->lane_count; i++) {
+    uint64_t lane_count = read_varint(state);
+    state->failed |= lane_count > backlog->lane_limit;
+    for (uint32_t i = 0; i < lane_count && !state->failed; i++) {
         struct amount transient = {.count = read_varint(state)};
         transient.bytes = read_varint(state);
-        amount_add(&backlog->lanes[i].unopened, transient);
+        amount_add(&backlog_lane(backlog, i)->unopened, transient);
         amount_add(&backlog->unopened, transient);
     }
 }

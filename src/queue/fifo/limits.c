@@ -91,7 +91,7 @@ uint32_t fifo_enqueue(struct queue *queue, struct batch *batch, struct slice rec
         queue_refresh_budget(queue);
         fitting.bytes = fitting_records(fifo, records.bytes, batch);
     }
-    batch->lane = (uint8_t)min_u64(batch->lane, fifo->backlog.lane_count - 1);
+    batch->lane = (uint8_t)min_u64(batch->lane, fifo->backlog.lane_limit - 1);
     batch->flags |= BATCH_HAS_QUEUE_TTL | (fifo->backlog.delivering ? BATCH_DELIVERING : 0);
     batch->queue_ttl_ms = (uint64_t)settings->message_ttl_ms;
     if (batch->count < whole.count)
