@@ -49,7 +49,12 @@ static void on_stored(struct proxy *proxy, const struct request *request, const 
         if (session == NULL)
             continue;
         if (stored_of_run < run->count && session->handler->refused != NULL)
-            session->handler->refused(session->context, proxy->def, failure);
+            session->handler->refused(
+                session->context,
+                &(struct refusal_of_run){proxy->def, failure,
+                                         run->first_number == 0 ? 0
+                                                                : run->first_number + stored_of_run,
+                                         run->count - stored_of_run});
         if (run->first_number == 0 && is_shed && session->handler->cancelled != NULL)
             session_cancel_later(session, (struct bytes){0}, CANCEL_PUBLISH_DROPPED, failure);
         session_note_stored(session, run, stored_of_run);

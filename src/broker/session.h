@@ -60,6 +60,13 @@ enum cancel_cause {
     CANCEL_PUBLISH_DROPPED, /* with no tag: one without a number, so no nack can say so */
 };
 
+struct refusal_of_run {
+    const struct queue_def *queue;
+    const struct error *why; /* NULL if the queue itself refused */
+    uint64_t first_number;   /* 0 if the publishes have no numbers */
+    uint32_t count;
+};
+
 struct consumer_report {
     bool is_answer;     /* to the latest session_grant that wanted one; else its activity changed */
     uint64_t available; /* in an answer: how many messages wait */
@@ -70,9 +77,9 @@ struct session_handler {
     /* Each numbered publish is answered exactly once. `multiple` covers every lower number that has
      * not been answered yet, as in basic.ack. */
     void (*confirmed)(void *context, uint64_t number, bool multiple, bool stored);
-    /* Optional. Names each queue that did not store a publish, before `confirmed`. `why` is NULL if
-     * the queue itself refused. It must not call the session. */
-    void (*refused)(void *context, const struct queue_def *queue, const struct error *why);
+    /* Optional. Names each queue that did not store a publish, before `confirmed`. It must not call
+     * the session. */
+    void (*refused)(void *context, const struct refusal_of_run *refusal);
     /* Never before the consumer's session_consume is answered, nor after its session_cancel is. */
     void (*delivered)(void *context, struct bytes consumer_tag, const struct delivery_run *run);
     void (*answered)(void *context, const struct session_answer *answer);

@@ -104,6 +104,12 @@ void client_force_close(struct client *client, struct bytes reason) {
     client->protocol->close(client, &err);
 }
 
+bool client_put_sessions(const struct client *client, struct buffer *array) {
+    if (client->protocol->put_sessions != NULL)
+        client->protocol->put_sessions(client, array);
+    return client->protocol->put_sessions != NULL;
+}
+
 struct channel_facts client_channel_after(const struct client *client, uint16_t after_number) {
     if (client->vhost == NULL)
         return (struct channel_facts){0};

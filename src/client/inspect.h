@@ -4,7 +4,7 @@
  * slices keeps the id of the last connection that it saw. */
 #pragma once
 
-#include "base/bytes.h"
+#include "base/buffer.h"
 #include "client/server.h"
 #include "client/tally.h"
 
@@ -47,6 +47,7 @@ struct client_facts {
     /* From its protocol. */
     struct bytes client_properties;  /* a valid field table, as arguments are */
     struct bytes user_provided_name; /* or empty */
+    struct bytes container_id;       /* of AMQP 1.0 */
     uint32_t frame_max, channel_max, heartbeat_s, channels;
 };
 
@@ -80,6 +81,10 @@ bool client_server_remove_row(struct client_server *server, const struct protoco
 /* Closes it with CONNECTION_FORCED and `reason`. It is safe in the middle of a walk. The server
  * itself closes the connections of a user or a virtual host that is deleted. */
 void client_force_close(struct client *client, struct bytes reason);
+
+/* Appends a field table for each session of an AMQP 1.0 connection, with its links, as the elements
+ * of an array. False for a connection of another protocol. */
+bool client_put_sessions(const struct client *client, struct buffer *array);
 
 /* The channel with the lowest number above `after_number`; start from 0. After the last, the number
  * is 0. */

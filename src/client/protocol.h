@@ -9,6 +9,7 @@
 #include "base/error.h"
 
 struct buffer;
+struct buffer;
 struct channel_facts;
 struct client;
 struct client_facts;
@@ -63,6 +64,8 @@ struct protocol {
     /* Called when a publish during an alarm stops the reading, and when reading resumes. */
     void (*blocked)(struct client *client, const char *reason);
     void (*unblocked)(struct client *client);
+    /* Optional. An alarm has begun or ended somewhere in the cluster. */
+    void (*alarms_changed)(struct client *client);
 
     /* Its user's rights in its vhost have changed: consumers that they no longer allow must end. */
     void (*permissions_changed)(struct client *client);
@@ -78,6 +81,8 @@ struct protocol {
     void (*put_details)(const struct client *client, struct buffer *table);
     /* See client_channel_after. Each session of the client must be in one of its channels. */
     struct channel_facts (*channel_after)(const struct client *client, uint16_t after_number);
+    /* Only of AMQP 1.0: see client_put_sessions. */
+    void (*put_sessions)(const struct client *client, struct buffer *array);
 
     const struct stream_functions *streams; /* only the stream protocol's: see streams.h */
 };

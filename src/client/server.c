@@ -69,9 +69,12 @@ static void catalog_changed(struct catalog_observer *observer, const struct cata
 
 static void alarms_changed(struct alarm_watcher *watcher) {
     struct client_server *server = container_of(watcher, struct client_server, alarm_watcher);
-    if (alarms_in_cluster(server->options.alarms) == 0)
-        catalog_for_each_linked (struct client, client, &server->clients, in_server)
+    catalog_for_each_linked (struct client, client, &server->clients, in_server) {
+        if (client->protocol->alarms_changed != NULL)
+            client->protocol->alarms_changed(client);
+        if (alarms_in_cluster(server->options.alarms) == 0)
             client_unblock(client);
+    }
 }
 
 static bool is_stranded(const struct client *client, bool is_outnumbered) {

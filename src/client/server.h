@@ -36,7 +36,8 @@ struct client_options {
     struct auth *auth;
     const char *node_name, *version; /* Coney's own version */
     const char *product;             /* the name that clients are told; NULL is Coney */
-    const char *cluster_name;        /* until an operator sets one; NULL is the node's name */
+    const char *default_vhost;
+    const char *cluster_name; /* until an operator sets one; NULL is the node's name */
 
     uint32_t frame_max;             /* from FRAME_MAX_LOWEST up; 0 leaves it to the client */
     uint32_t channel_max;           /* per connection, up to 65535; 0 is no limit */

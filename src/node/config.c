@@ -350,6 +350,7 @@ static void derive_port(struct config *config, const struct port_kind *kind,
 /* Fills the fields that depend on more than one key, or that count differently from theirs. */
 static void derive(struct config *config) {
     derive_log(config);
+    config->clients.default_vhost = config->seed.vhost;
     for (size_t i = 0; port_kinds[i].title != NULL; i++)
         derive_port(config, &port_kinds[i], &config->ports[i]);
     if (config->clients.anonymous_user != NULL &&

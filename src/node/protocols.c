@@ -4,15 +4,16 @@
 #include "node/config.h"
 #include "node/settings.h"
 #include "protocol/amqp091/protocol.h"
+#include "protocol/amqp10/protocol.h"
 #include "protocol/stomp/protocol.h"
 #include "protocol/stream/protocol.h"
 
 const struct port_kind port_kinds[PORT_KINDS_MAX + 1] = {
     {
         .title = "AMQP",
-        .protocols = (const struct protocol *const[]){&amqp091_protocol, NULL},
-        .plain = {"amqp",
-                  (const char *const[]){"amqp091", "amqp0.9.1", "amqp0-9-1", "amqp0_9_1", NULL}},
+        .protocols = (const struct protocol *const[]){&amqp091_protocol, &amqp10_protocol, NULL},
+        .plain = {"amqp", (const char *const[]){"amqp091", "amqp0.9.1", "amqp0-9-1", "amqp0_9_1",
+                                                "amqp10", "amqp1.0", "amqp1-0", "amqp1_0", NULL}},
         .secure = {"amqp/ssl", (const char *const[]){"amqps", NULL}},
     },
     {

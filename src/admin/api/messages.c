@@ -102,7 +102,9 @@ struct publication {
     struct error first_refusal;
 };
 
-static void refused(void *ctx, const struct queue_def *queue, const struct error *why) {
+static void refused(void *ctx, const struct refusal_of_run *refusal) {
+    const struct queue_def *queue = refusal->queue;
+    const struct error *why = refusal->why;
     struct publication *publication = ctx;
     struct error *err = &publication->first_refusal;
     if (publication->refusals++ > 0)

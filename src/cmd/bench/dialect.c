@@ -1,10 +1,7 @@
 #include "cmd/bench/dialect.h"
 
 static const struct dialect *const dialects[] = {
-    &mqtt_dialect,
-    &stomp_dialect,
-    &stream_dialect,
-    NULL,
+    &amqp10_dialect, &mqtt_dialect, &stomp_dialect, &stream_dialect, NULL,
 };
 
 bool dialect_find(const char *name, const struct dialect **dialect, struct error *err) {

@@ -41,7 +41,7 @@ struct dialect {
     bool (*subscribe)(struct peer *peer, size_t subscription, uint64_t queue);
 };
 
-extern const struct dialect mqtt_dialect, stomp_dialect, stream_dialect;
+extern const struct dialect amqp10_dialect, mqtt_dialect, stomp_dialect, stream_dialect;
 
 /* Sets *dialect to NULL for "amqp091". False if there is no such protocol. */
 bool dialect_find(const char *name, const struct dialect **dialect, struct error *err);
