@@ -6,6 +6,7 @@
 #include "broker/space_probe.h"
 #include "cluster/peers/peers.h"
 #include "os/file.h"
+#include "os/job.h"
 #include "os/os.h"
 #include "os/process.h"
 #include "store/store.h"
@@ -52,7 +53,7 @@ struct alarms {
     struct space_probe *probe;
     uint64_t written_before_probe;
     uint64_t busy_ns,
-        trimmed_bytes; /* the loop's at the last timer; resident after the last trim */
+        trimmed_bytes; /* the loop's at the last timer; the least resident since a trim */
     struct timer timer;
     struct task store_changed;
 
@@ -259,6 +260,19 @@ static void measure(struct alarms *alarms) {
     timer_start(alarms->loop, &alarms->timer, raised != 0 ? RAISED_PERIOD_MS : IDLE_PERIOD_MS);
 }
 
+struct trim {
+    struct job job;
+    struct os *os;
+};
+
+static void run_trim(struct job *job) {
+    process_trim_memory(container_of(job, struct trim, job)->os);
+}
+
+static void free_trim(struct job *job) {
+    free(container_of(job, struct trim, job));
+}
+
 /* The allocator keeps what a burst has freed, for the next one. A quiet node gives it back. */
 static void trim_memory_if_quiet(struct alarms *alarms) {
     uint64_t busy_ns = process_loop_lag(alarms->os).busy_ns;
@@ -268,9 +282,10 @@ static void trim_memory_if_quiet(struct alarms *alarms) {
     if (!is_quiet ||
         alarms->status.memory_used_bytes < alarms->trimmed_bytes + WORTH_TRIMMING_BYTES)
         return;
-    process_trim_memory(alarms->os);
-    measure_memory_once(alarms);
     alarms->trimmed_bytes = alarms->status.memory_used_bytes;
+    struct trim *trim = memory_alloc(sizeof *trim);
+    *trim = (struct trim){{.run = run_trim, .done = free_trim}, alarms->os};
+    job_submit(alarms->os, JOB_SPACE, &trim->job);
 }
 
 static void on_timer(struct timer *timer) {
