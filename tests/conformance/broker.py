@@ -25,7 +25,9 @@ def is_serving():
 
 
 class Broker:
-    def __init__(self, home):
+    def __init__(self, home, conf=""):
+        self.conf = home / "rabbitmq.conf"
+        self.conf.write_text(conf)
         self.data, self.log = home / "data", home / "broker.log"
         self.ctl = [str(BUILD / "coneyctl"), "--data-dir", str(self.data)]
         self.process = None
@@ -37,7 +39,8 @@ class Broker:
         if self.is_alive():
             return
         with open(self.log, "a") as log:
-            self.process = subprocess.Popen([BUILD / "coney", "--data-dir", self.data], stdout=log, stderr=log)
+            self.process = subprocess.Popen([BUILD / "coney", "--data-dir", self.data, "--config", self.conf],
+                                            stdout=log, stderr=log)
         deadline = time.monotonic() + 60
         while not is_serving():
             if not self.is_alive() or time.monotonic() > deadline:

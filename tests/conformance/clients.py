@@ -6,6 +6,7 @@ import threading
 import zlib
 
 import debian
+from mosquitto import Mosquitto
 from suite import HERE, PASS, Suite, one_line, printed_results
 
 
@@ -113,4 +114,4 @@ class Java(Suite):
             "RunJUnit", str(self.SECONDS_PER_TEST), f"{self.PACKAGE}.{group}", *tests))
 
 
-SUITES = {"go": Go, "pika": Pika, "java": Java, "java-server": Java, "java-recovery": Java}
+SUITES = {"go": Go, "mosquitto": Mosquitto, "pika": Pika, "java": Java, "java-server": Java, "java-recovery": Java}

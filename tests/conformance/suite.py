@@ -29,6 +29,8 @@ def printed_results(output):
 class Suite:
     """A test is named "group::test", or "group" if it is alone. Each group runs in its own process."""
 
+    conf = ""  # the broker's rabbitmq.conf
+
     def __init__(self, name, verbose):
         self.name, self.verbose = name, verbose
 
@@ -75,7 +77,7 @@ class Suite:
         isolate()
         with tempfile.TemporaryDirectory(prefix="suite-") as scratch:
             self.scratch, self.deadline = Path(scratch), time.monotonic() + DEADLINE
-            self.broker = Broker(self.scratch)
+            self.broker = Broker(self.scratch, self.conf)
             try:
                 results = dict(self._run_groups(expected))
             finally:
