@@ -28,6 +28,7 @@ const struct admin_module *const admin_modules[] = {
     &placement_module,
     &plugins_module,
     &policies_module,
+    &protocol_listings_module,
     &queues_module,
     &replicas_module,
     &salvage_module,

@@ -27,6 +27,7 @@ extern const struct admin_module overview_module;
 extern const struct admin_module placement_module;
 extern const struct admin_module plugins_module;
 extern const struct admin_module policies_module;
+extern const struct admin_module protocol_listings_module;
 extern const struct admin_module queues_module;
 extern const struct admin_module replicas_module;
 extern const struct admin_module salvage_module;

@@ -19,6 +19,7 @@
 #include "node/protocols.h"
 #include "node/setting_types.h"
 #include "os/tls.h"
+#include "protocol/mqtt/settings.h"
 #include "protocol/stomp/settings.h"
 #include "protocol/stream/settings.h"
 #include "queue/settings/settings.h"
@@ -91,6 +92,7 @@ struct config_entry {
 
 struct config {
     struct port_config ports[PORT_KINDS_MAX];
+    struct mqtt_settings mqtt;
     struct stomp_settings stomp;
     struct stream_settings stream;
     struct tls_config tls;

@@ -31,6 +31,7 @@ static const struct plugin {
     {"rabbitmq_delayed_message_exchange", .description = "The exchange type x-delayed-message"},
     {PLUGIN_MANAGEMENT, "The HTTP API and the console", .needs = "rabbitmq_management_agent"},
     {"rabbitmq_management_agent", "Statistics for the HTTP API", .needs = "rabbitmq_web_dispatch"},
+    {"rabbitmq_mqtt", "MQTT", .is_optional = true},
     {"rabbitmq_peer_discovery_common", .description = "What the ways to find peers share"},
     {"rabbitmq_peer_discovery_k8s", "Finds peers in a StatefulSet", .needs = "rabbitmq_peer_discovery_common"},
     {PLUGIN_PROMETHEUS, "Metrics for Prometheus", .needs = "rabbitmq_management_agent"},
@@ -40,6 +41,7 @@ static const struct plugin {
     {"rabbitmq_stream", "The stream protocol", .is_optional = true},
     {"rabbitmq_stream_management", "Its routes in the HTTP API", .needs = "rabbitmq_stream", .is_optional = true},
     {"rabbitmq_web_dispatch", .description = "The HTTP server"},
+    {"rabbitmq_web_mqtt", "MQTT over WebSockets", .needs = "rabbitmq_mqtt", .is_optional = true},
     {"rabbitmq_web_stomp", "STOMP over WebSockets", .needs = "rabbitmq_stomp", .is_optional = true},
 
     {.name = "rabbitmq_aws"},

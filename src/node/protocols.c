@@ -5,6 +5,7 @@
 #include "node/settings.h"
 #include "protocol/amqp091/protocol.h"
 #include "protocol/amqp10/protocol.h"
+#include "protocol/mqtt/protocol.h"
 #include "protocol/stomp/protocol.h"
 #include "protocol/stream/protocol.h"
 
@@ -15,6 +16,28 @@ const struct port_kind port_kinds[PORT_KINDS_MAX + 1] = {
         .plain = {"amqp", (const char *const[]){"amqp091", "amqp0.9.1", "amqp0-9-1", "amqp0_9_1",
                                                 "amqp10", "amqp1.0", "amqp1-0", "amqp1_0", NULL}},
         .secure = {"amqp/ssl", (const char *const[]){"amqps", NULL}},
+    },
+    {
+        .title = "MQTT",
+        .protocols = (const struct protocol *const[]){&mqtt_protocol, NULL},
+        .plain.name = "mqtt",
+        .secure = {"mqtt/ssl", (const char *const[]){"mqtts", NULL}},
+        .plugin = "rabbitmq_mqtt",
+        .prefix = "mqtt.",
+        .default_port = 1883,
+        .keys = &mqtt_keys,
+        .settings_offset = offsetof(struct config, mqtt),
+    },
+    {
+        .title = "MQTT over WebSockets",
+        .protocols = (const struct protocol *const[]){&mqtt_protocol, NULL},
+        .plain = {"http/web-mqtt", (const char *const[]){"web-mqtt", "web_mqtt", NULL}},
+        .secure = {"https/web-mqtt", (const char *const[]){"web-mqtt/ssl", "web_mqtt/ssl", NULL}},
+        .plugin = "rabbitmq_web_mqtt",
+        .prefix = "web_mqtt.",
+        .default_port = 15675,
+        .is_web = true,
+        .settings_offset = offsetof(struct config, mqtt),
     },
     {
         .title = "STOMP",

@@ -16,7 +16,7 @@ struct setting_table {
     size_t count;
 };
 
-extern const struct setting_table stomp_keys, web_stomp_keys, stream_keys;
+extern const struct setting_table mqtt_keys, stomp_keys, web_stomp_keys, stream_keys;
 
 /* A table whose keys follow `prefix`, and whose offsets count from `offset` in struct config. */
 struct setting_section {

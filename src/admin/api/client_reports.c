@@ -197,6 +197,10 @@ static json_t *report_connection(struct admin *admin, const struct listing_key *
                                      (int)f.local.port, "state", f.state, "type", "network",
                                      "protocol", f.protocol, "auth_mechanism", f.auth_mechanism,
                                      "client_properties", json_from_table(f.client_properties)));
+    struct buffer details = {0};
+    client_put_details(connection, &details);
+    json_object_update_new(row, json_from_table(buffer_bytes(&details)));
+    buffer_free(&details);
     set_whose(row, admin, &f);
     if (f.user_provided_name.len > 0)
         json_set_bytes(row, "user_provided_name", f.user_provided_name);

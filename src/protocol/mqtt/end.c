@@ -98,6 +98,8 @@ static void set_aside_unacknowledged(struct mqtt_session *session, bool is_kept)
             stored_write_sent(flow, sent, (struct action){.kind = ACTION_NONE});
         else if (sent->state == SENT_AT_QOS_2 && is_shared && !session->is_stored)
             sent_settle(flow, sent, SETTLE_DISCARD);
+        if (is_kept && !is_shared) /* a bad link must not count against a delivery limit */
+            sent_settle(flow, sent, SETTLE_SHOWN);
     }
 }
 
