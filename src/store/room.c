@@ -19,7 +19,10 @@ enum {
      * entries up to this size may use the whole reserve. */
     SMALL_ENTRY_BYTES = 1024,
     AMPLE_FLUSHES = 32,
+    UNMEASURED_PER_RESERVE = 16,
 };
+
+static const struct cost wide_margin = {GIB, 100000};
 
 static struct cost cost_plus(struct cost a, struct cost b) {
     return (struct cost){a.bytes + b.bytes, a.files + b.files};
@@ -76,12 +79,48 @@ static void measure(struct store *store) {
         note_space(store, space);
 }
 
-/* Between measurements the estimate only falls, so it is checked before anything is refused. */
+static void measure_on_worker(struct job *job) {
+    struct store *store = container_of(job, struct store, room.job);
+    store->room.job_result =
+        directory_space(store->os, store->options.directory, &store->room.job_space);
+}
+
+static void take_measurement(struct job *job) {
+    struct store *store = container_of(job, struct store, room.job);
+    struct room *room = &store->room;
+    room->is_measuring = false;
+    if (room->job_result == 0 && room->measured_ms < room->job_began_ms) {
+        note_space(store, room->job_space);
+        room->measured_ms = room->job_began_ms;
+    }
+    store_job_ended(store);
+}
+
+static void start_measuring(struct store *store) {
+    struct room *room = &store->room;
+    if (room->is_measuring || store->closing)
+        return;
+    room->is_measuring = true;
+    room->job_began_ms = store->loop->now_ms;
+    room->job = (struct job){.run = measure_on_worker, .done = take_measurement};
+    store_submit(store, JOB_DISK, &room->job);
+}
+
+static uint64_t measurement_age_ms(const struct store *store) {
+    return store->loop->now_ms - store->room.measured_ms;
+}
+
+/* Between measurements the estimate only falls, so it is checked before anything is refused. With
+ * room to spare, a worker renews it before it expires. */
 static bool is_free(struct store *store, struct cost needed) {
     struct room *room = &store->room;
-    if (store->loop->now_ms >= room->measured_ms + MEASUREMENT_LIFETIME_MS ||
-        (!cost_fits(needed, room->free) && room->measured_turn != store->loop->turn))
+    if (cost_fits(cost_plus(needed, wide_margin), room->free)) {
+        if (measurement_age_ms(store) >= MEASUREMENT_LIFETIME_MS / 2)
+            start_measuring(store);
+    } else if (measurement_age_ms(store) >= MEASUREMENT_LIFETIME_MS ||
+               (!cost_fits(needed, room->free) && room->measured_turn != store->loop->turn)) {
         measure(store);
+    }
     return cost_fits(needed, room->free);
 }
 
@@ -217,6 +256,11 @@ void room_commit_ended(struct store *store, struct commit *commit) {
  * the store becomes full. At most the reserve's size counts for that, so that one huge write cannot
  * raise the alarm. */
 static bool admit(struct store *store, struct cost cost, struct cost kept) {
+    /* On an expired measurement it admits only what the reserve could make up for. */
+    struct cost unmeasured = {store->options.reserve_bytes / UNMEASURED_PER_RESERVE, SPARE_FILES};
+    if (measurement_age_ms(store) >= MEASUREMENT_LIFETIME_MS &&
+        !cost_fits(cost_plus(owed(store), cost), unmeasured))
+        measure(store);
     if (is_free(store, cost_plus(owed(store), cost_plus(cost, kept))))
         return true;
     cost.bytes = min_u64(cost.bytes, store->options.reserve_bytes);

@@ -163,6 +163,12 @@ struct room {
     struct cost wanted;     /* by the write that found the disk full */
     struct list waiting;    /* of logs */
     struct timer poll;
+
+    struct job job; /* measures the disk on a worker */
+    bool is_measuring;
+    uint64_t job_began_ms;
+    struct disk_space job_space; /* these two belong to the worker meanwhile */
+    int job_result;
 };
 
 struct commit {

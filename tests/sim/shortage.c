@@ -16,7 +16,7 @@
 enum {
     WIDTH = 48,
     BODY_BYTES = 16 * 1024, /* together, with the journal's copy, three times the reserve */
-    NOTICE_MS = 1100,       /* ample space is measured every second, on a worker */
+    NOTICE_MS = 100,        /* for which the store trusts a measurement */
     LASTS_MS = 1500,
     MESSAGE_TTL_MS = 1000, /* so that the queues drain by themselves */
     /* The first refusal frees the reserve, and so does each restart. A commit that is stuck is

@@ -154,7 +154,7 @@ static void logs_without_files_can_be_drained_when_another_program_takes_the_ino
     rig_settle(rig);
     sim_conditions(rig->host)->disk_files = sim_used_files(rig->host);
     sim_run_for(rig->sim, 200);
-    assert_false(log_has_room(open_log(rig, 0), ENTRY_BYTES, FOR_MESSAGES));
+    assert_false(log_has_room(open_log(rig, 0), MIB, FOR_MESSAGES));
     for (uint64_t log = 0; log < WIDE; log++) {
         rig_fill(open_log(rig, log), 1, 20, LOG_LAZY);
         sim_run_for(rig->sim, 500);
