@@ -200,12 +200,6 @@ static void apply_once(struct catalog_driver *driver, const struct stamp *stamp,
     conclude(driver, &result);
 }
 
-/* Waiting for as many bytes as the last snapshot took keeps the cost per command constant. */
-static bool is_snapshot_due(const struct catalog_driver *driver) {
-    return driver->bytes_since_snapshot >=
-           max_u64(driver->snapshot_bytes, driver->options.snapshot_every_bytes);
-}
-
 static bool may_apply_early(struct replay *replay, const struct log_entry *entry) {
     const struct catalog_driver *driver = driver_of(replay);
     struct stamp stamp;
@@ -218,7 +212,7 @@ static bool may_apply_early(struct replay *replay, const struct log_entry *entry
         return is_own(driver, &stamp);
     /* A follower can save a snapshot only when its disk has caught up. */
     return early_is_held(driver, entry->index) &&
-           (log_can_append(driver->log) || !is_snapshot_due(driver));
+           (log_can_append(driver->log) || !saving_is_due(driver));
 }
 
 static struct replay_fault apply_entry(struct replay *replay, const struct log_entry *entry) {
@@ -270,30 +264,6 @@ uint64_t driver_applied_through(const struct catalog_driver *driver) {
     return driver->is_broken ? 0 : driver->replay.position - state_is_busy(driver->catalog);
 }
 
-static void continue_snapshot(struct catalog_driver *driver) {
-    task_postpone(driver->loop, &driver->run);
-    if (!snapshot_write_slice(&driver->snapshot, driver->catalog))
-        return;
-    driver->snapshot_bytes = driver->snapshot.out.len;
-    driver->bytes_since_snapshot = 0;
-    struct log_snapshot snapshot = {driver->catalog->applied, buffer_take(&driver->snapshot.out)};
-    driver->snapshot = (struct snapshot_writer){0};
-    log_save_snapshot(driver->log, snapshot, NULL, 0);
-    slice_release(&snapshot.state);
-}
-
-static void save_snapshot_if_due(struct catalog_driver *driver) {
-    bool is_wanted = driver->is_ready && log_wants_snapshot(driver->log);
-    /* A follower's log would drop a snapshot that is ahead of its commit index. */
-    bool is_ahead_of_disk =
-        driver->catalog->applied > log_committed(driver->log) && !log_can_append(driver->log);
-    if ((!is_snapshot_due(driver) && !is_wanted) || is_ahead_of_disk ||
-        !log_has_room(driver->log, driver->snapshot_bytes + driver->bytes_since_snapshot,
-                      FOR_SNAPSHOT))
-        return;
-    continue_snapshot(driver);
-}
-
 static void apply_entries(struct catalog_driver *driver) {
     struct catalog *catalog = driver->catalog;
     uint64_t start = catalog->effort;
@@ -305,28 +275,17 @@ static void apply_entries(struct catalog_driver *driver) {
     task_postpone(driver->loop, &driver->run);
 }
 
-static void restart_if_ahead_of_cluster(struct catalog_driver *driver) {
-    if (driver->is_broken || !early_is_lost(driver))
-        return;
-    logger_write(
-        &driver->loop->logger, LEVEL_WARNING,
-        "a change to a transient queue was applied here, but lost with a node that crashed; "
-        "restarting, to read the definitions anew");
-    driver->is_broken = true;
-    driver->options.restart(driver->options.context);
-}
-
 static void run(struct task *task) {
     struct catalog_driver *driver = container_of(task, struct catalog_driver, run);
     struct catalog *catalog = driver->catalog;
-    restart_if_ahead_of_cluster(driver);
+    early_restart_if_lost(driver);
     if (state_is_busy(catalog)) {
         struct catalog_result result = {0};
         state_continue(catalog, &result);
         conclude(driver, &result);
         task_postpone(driver->loop, task);
     } else if (!driver->is_broken && driver->snapshot.out.len > 0) {
-        continue_snapshot(driver);
+        saving_continue(driver);
     } else if (!driver->is_broken && load(driver)) {
         requests_send(driver);
         apply_entries(driver);
@@ -335,7 +294,7 @@ static void run(struct task *task) {
         upgrade_take_first_level(driver);
         early_enable(driver);
         if (!driver->is_broken && !state_is_busy(catalog))
-            save_snapshot_if_due(driver);
+            saving_start_if_due(driver);
     }
     requests_answer(driver);
 }

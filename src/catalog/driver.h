@@ -102,7 +102,12 @@ void early_enable(struct catalog_driver *driver); /* once the cluster's level al
 void early_follow_term(struct catalog_driver *driver,
                        uint64_t index); /* before applying an entry */
 bool early_is_held(const struct catalog_driver *driver, uint64_t index);
-bool early_is_lost(struct catalog_driver *driver);
+void early_restart_if_lost(struct catalog_driver *driver);
+
+/* saving.c */
+bool saving_is_due(const struct catalog_driver *driver);
+void saving_start_if_due(struct catalog_driver *driver);
+void saving_continue(struct catalog_driver *driver);
 
 /* barrier.c */
 void barrier_init(struct catalog_driver *driver);

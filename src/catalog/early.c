@@ -103,7 +103,7 @@ bool early_is_held(const struct catalog_driver *driver, uint64_t index) {
 
 /* A log that has only become shorter may yet get the entry back, and nothing is applied meanwhile.
  */
-bool early_is_lost(struct catalog_driver *driver) {
+static bool is_lost(struct catalog_driver *driver) {
     struct early_entry *early = &driver->early;
     if (early->index == 0)
         return false;
@@ -115,4 +115,15 @@ bool early_is_lost(struct catalog_driver *driver) {
     if (early->index <= log_chosen(driver->log))
         *early = (struct early_entry){0};
     return false;
+}
+
+void early_restart_if_lost(struct catalog_driver *driver) {
+    if (driver->is_broken || !is_lost(driver))
+        return;
+    logger_write(
+        &driver->loop->logger, LEVEL_WARNING,
+        "a change to a transient queue was applied here, but lost with a node that crashed; "
+        "restarting, to read the definitions anew");
+    driver->is_broken = true;
+    driver->options.restart(driver->options.context);
 }
