@@ -1,5 +1,6 @@
 """A classic queue moves to another node while it is in use, and its clients see only a pause."""
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import pytest
@@ -8,6 +9,7 @@ from harness import run_program
 from stalls import stalled_disk
 from steady_traffic import SteadyTraffic
 from support import bodies, dead_letters_to, eventually
+from test_metrics import scrape
 from test_troubleshooting import fill
 
 
@@ -64,6 +66,44 @@ def test_the_single_active_consumer_an_auto_delete_queue_and_dead_letters_go_on(
     eventually(lambda: client.has_queue(queue), False)
 
 
+@pytest.mark.parametrize("consumers_node", [0, 2])
+def test_transient_messages_without_confirms_or_acks_arrive_once_and_in_order(cluster, connect, consumers_node):
+    a, b, c = cluster
+    queue, moves = connect(a).queue(None), 0
+    with ThreadPoolExecutor() as pool:
+        load = pool.submit(run_program, "coney-bench", "--uri", a.url, "--consumer-uri", cluster[consumers_node].url,
+                           "--queue", queue, "--rate", 10000, "--messages", 10000)
+        while not load.done():
+            moves += 1
+            b.ctl("move_queue", queue, cluster[moves % 3].name)
+    assert load.result().returncode == 0, load.result().stdout + load.result().stderr
+
+
+def test_a_transient_queue_moves_and_ends_with_its_new_node(start_cluster):
+    a, b, c = start_cluster()
+    client = c.connect()
+    queue = a.connect().queue(durable=False)
+    client.publish(queue, "first", "second", delivery_mode=2)
+    c.ctl("move_queue", queue, b.name)
+    a.restart()
+    assert client.get(queue, auto_ack=True).body == b"first"
+    b.restart()
+    eventually(lambda: client.has_queue(queue), False)
+
+
+def test_a_queue_can_be_deleted_on_its_way(start_cluster):
+    a, b, c = start_cluster()
+    client = a.connect()
+    queue = client.queue()
+    fill(client, queue, 100)
+    with stalled_disk(b):
+        c.ctl("move_queue", queue, b.name, "--no-wait")
+        assert client.channel.queue_delete(queue).method.message_count == 100
+    client.queue(name=queue)
+    c.ctl("move_queue", queue, b.name)
+    assert client.drain(queue) == []
+
+
 def test_a_backlog_is_on_the_new_nodes_disk_and_gone_from_the_old(start_cluster):
     a, b, c = start_cluster()
     load = ["--queue", "backlog", "--messages", 30000, "--size", 1000, "--persistent"]
@@ -103,6 +143,7 @@ def test_a_move_to_a_stalled_disk_waits_while_the_queue_serves_and_can_be_cancel
     with stalled_disk(b):
         assert "has begun" in c.ctl("move_queue", queue, b.name, "--no-wait")
         assert f"{queue}\t{b.name}\n" in a.ctl("list_queues", "name", "moving_to")
+        assert scrape(c)["coney_queue_moving"] == 1
         assert "being moved to another node" in a.try_ctl("move_queue", queue, c.name).stderr
         assert client.drain(queue) == ["first", "second"]
         c.ctl("cancel_move_queue", queue)

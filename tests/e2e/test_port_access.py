@@ -81,9 +81,11 @@ def survey(host):
             who(lambda login: all(get(f"http://{host}:15672/api/{path}", auth=login).ok for path in PUBLIC_ROUTES)),
         (15692, "`/metrics`: totals, and the names of the node and the cluster"):
             who(shows(15692, "/metrics", "rabbitmq_queue_messages ")),
-        (15692, "`/metrics/per-object` and `/metrics/detailed`: each queue, connection and channel"):
+        (15692, "`/metrics/per-object`, `/metrics/detailed` and `/metrics/doctor`: each queue, connection, channel "
+                "and finding"):
             who(lambda login: any(shows(15692, path, "payroll")(login) for path in
-                                  ["/metrics/per-object", "/metrics/detailed?family=queue_coarse_metrics"])),
+                                  ["/metrics/per-object", "/metrics/detailed?family=queue_coarse_metrics"])
+                or shows(15692, "/metrics/doctor", "coney_doctor_findings")(login)),
         (25672, "links between nodes"): who(lambda login: is_listening(25672, host)),
     }
 

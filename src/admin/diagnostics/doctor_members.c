@@ -98,7 +98,7 @@ void examine_members(struct findings *findings, struct request *req) {
         if (!queue_traits(queue)->is_replicated || !request_covers_vhost(req, queue->vhost->name))
             continue;
         examine_size(findings, node, queue);
-        if (spans_zones)
+        if (spans_zones && !queue_traits(queue)->is_everywhere) /* as the nodes are */
             examine_zones(findings, node->catalog, &queue->members, queue);
     }
 }

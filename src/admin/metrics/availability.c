@@ -12,13 +12,15 @@
 #include "store/log.h"
 
 struct availability_sample {
-    uint64_t is_unavailable, expects_backlog;
+    uint64_t is_unavailable, is_moving, expects_backlog;
 };
 
 static const struct metric availability_table[] = {
     {"coney_queue_unavailable", offsetof(struct availability_sample, is_unavailable),
      .help =
          "1 if this node cannot reach the queue's node, a majority of its replicas or a leader"},
+    {"coney_queue_moving", offsetof(struct availability_sample, is_moving),
+     .help = "1 while the queue is being moved to another node"},
     {"coney_queue_backlog_expected", offsetof(struct availability_sample, expects_backlog),
      "1 if messages are meant to wait in the queue", .aggregation = AGGREGATE_NONE},
     {0}};
@@ -46,8 +48,9 @@ static enum walk_step next_availability(struct metric_walk *walk, void *out,
         catalog_queue_by_id(walk->node->catalog, walk->queue_ids[walk->position++]);
     if (queue == NULL || queue->exclusive) /* that ends with its connection's node */
         return WALK_SKIPPED;
-    *(struct availability_sample *)out = (struct availability_sample){
-        !is_available(walk->node, queue), labels != NULL && expects_backlog(walk->node, queue)};
+    *(struct availability_sample *)out =
+        (struct availability_sample){!is_available(walk->node, queue), queue->relocation.to != 0,
+                                     labels != NULL && expects_backlog(walk->node, queue)};
     if (labels != NULL) {
         metric_write_label(labels, "vhost", queue->vhost->name);
         metric_write_label(labels, "queue", queue->name);

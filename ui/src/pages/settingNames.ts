@@ -26,4 +26,4 @@ export const exchangeArguments = [
   "hash-property",
   "x-recent-history-length",
 ];
-export const policyKeys = ["alternate-exchange", ...shared];
+export const policyKeys = ["alternate-exchange", "mute-findings", ...shared];
