@@ -12,6 +12,8 @@ enum {
     /* A read at a new place loads one entry. Each run that continues another is twice its size. */
     SMALLEST_RUN_BYTES = 16 * 1024,
     RUNS_PER_CACHE = 16,
+    NEAR_ENTRIES = 8, /* a reader that skips no more than this may still be going in order */
+    MOST_SINGLE_ENTRY_RUNS = 128, /* of one log, since its runs are searched one by one */
     /* A run is busy until its reader moves on or pauses for this long. Evicting a busy run only
      * makes the reader load it again for each message, so busy runs may exceed the cache. */
     BUSY_MS = 2000,
@@ -27,8 +29,14 @@ struct run {
     enum run_state state;
     struct list_node in_log, in_store;
     uint64_t loaded_turn, used_ms;
+    uint64_t used_bytes; /* of the entries that have been read, up to `used_count` */
+    size_t used_count;
     bool is_busy, reads_ahead, has_mended, has_failed;
 };
+
+static bool is_near(uint64_t end, uint64_t index) {
+    return index >= end && index - end <= NEAR_ENTRIES;
+}
 
 static void set_busy(struct run *run, bool is_busy) {
     struct store *store = run->load.store;
@@ -124,6 +132,11 @@ static void accept_run(struct run *run) {
     run->loaded_turn = store->loop->turn;
     store->run_bytes += run->load.bytes;
     set_busy(run, true);
+    uint64_t passed_bytes = is_near(segment->resume.index, run->load.from)
+                                ? subtract_saturating(run->load.next.offset, segment->resume.offset)
+                                : 0;
+    segment->passed_bytes = segment->passed_bytes / 2 + max_u64(passed_bytes, run->load.bytes);
+    segment->used_bytes /= 2;
     segment->resume = run->load.next;
     segment->resume_bytes = run->load.bytes;
     if (run->load.indexes)
@@ -181,12 +194,23 @@ static struct run *find_run(const struct segment *segment, uint64_t index) {
     return coming;
 }
 
-/* The size of the run that ends where `index` begins, or 0. */
+/* The size of the run that a read of `index` continues, or 0. */
 static uint64_t bytes_before(const struct segment *segment, uint64_t index) {
+    if (segment->used_bytes * 3 < segment->passed_bytes * 2)
+        return 0;
     for (struct run *run = first_run(segment->log); run != NULL; run = next_run(segment->log, run))
-        if (run->state == RUN_LOADED && run->load.next.index == index)
+        if (run->state == RUN_LOADED && is_near(run->load.next.index, index))
             return run->load.bytes;
-    return segment->resume.index == index ? segment->resume_bytes : 0;
+    return is_near(segment->resume.index, index) ? segment->resume_bytes : 0;
+}
+
+static void limit_single_entry_runs(struct disk_log *log) {
+    size_t count = 0;
+    for (struct run *run = first_run(log), *next; run != NULL; run = next) {
+        next = next_run(log, run);
+        if (run->used_count == 1 && run->load.wanted_bytes == 1 && ++count > MOST_SINGLE_ENTRY_RUNS)
+            drop_run(run);
+    }
 }
 
 /* The more readers there are, the smaller their runs, so that all of them fit in the cache. */
@@ -200,6 +224,7 @@ static uint64_t run_bytes_after(const struct store *store, uint64_t previous_byt
 
 static void request_run(struct segment *segment, uint64_t index, uint64_t previous_bytes) {
     struct store *store = segment->log->store;
+    limit_single_entry_runs(segment->log);
     struct run *run = memory_zalloc(sizeof *run);
     run->load = (struct load){
         .job = {.run = load_run, .done = load_done},
@@ -210,7 +235,8 @@ static void request_run(struct segment *segment, uint64_t index, uint64_t previo
         .next = nearest_point(segment, index),
         .index_from = seek_index_end(segment),
     };
-    run->load.indexes = max_u64(run->load.next.index, segment->first) < index &&
+    run->load.indexes = previous_bytes == 0 &&
+                        max_u64(run->load.next.index, segment->first) < index &&
                         run->load.index_from.index < index && seek_wants_index(segment);
     run->reads_ahead = previous_bytes > 0;
     run->segment = segment;
@@ -246,10 +272,15 @@ static size_t position_in_run(const struct load *load, uint64_t index) {
     return low;
 }
 
-static void touch(struct run *run) {
+static void touch(struct run *run, size_t position) {
+    if (position >= run->used_count) {
+        run->used_bytes += entry_cost(&run->load.entries[position]);
+        run->segment->used_bytes += entry_cost(&run->load.entries[position]);
+        run->used_count = position + 1;
+    }
     struct disk_log *log = run->segment->log;
     struct run *previous = first_run(log);
-    if (previous != run && previous->is_busy && previous->load.next.index == run->load.from)
+    if (previous != run && previous->is_busy && is_near(previous->load.next.index, run->load.from))
         set_busy(previous, false);
     list_remove(&run->in_log);
     list_push_front(&log->runs, &run->in_log);
@@ -272,8 +303,9 @@ enum log_read_result reader_read(struct segment *segment, uint64_t index,
             index = run->load.next.index;
             continue;
         }
-        touch(run);
-        if (run->reads_ahead && position >= run->load.count / 2)
+        touch(run, position);
+        if (run->reads_ahead && position >= run->load.count / 2 &&
+            run->used_bytes * 3 >= run->load.bytes)
             read_ahead(run);
         entry_share(entry, &run->load.entries[position].value);
         return run->load.entries[position].state == ENTRY_DAMAGED ? LOG_DAMAGED : LOG_FOUND;

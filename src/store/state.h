@@ -55,6 +55,9 @@ struct segment {
     struct seek_index index;
     struct seek_point resume; /* where the last load stopped */
     uint64_t resume_bytes;    /* and how much it read */
+    /* What recent loads have read or skipped, and how much of it was used. Each load halves both.
+     */
+    uint64_t passed_bytes, used_bytes;
     struct shared_files shared;
     size_t user_count;             /* in the shared log: how many segments refer to it */
     size_t extent;                 /* its place in the open commit's batch, from 1; or 0 */

@@ -44,6 +44,18 @@ static void scattered_reads_cost_little_more_than_their_entries(void **state) {
     assert_in_range(store_stats(rig->store).read_bytes, 0, COUNT * ENTRY_BYTES * 3 / 2);
 }
 
+/* As when delayed messages have a few delays in turn. */
+static void interleaved_readers_do_not_each_read_everything(void **state) {
+    enum { COUNT = 4000, CLASSES = 4 };
+    struct rig *rig = *state;
+    rig_fill(open_log(rig, 0), COUNT, ENTRY_BYTES, LOG_SYNC);
+    rig_restart(rig);
+    for (uint64_t first = 1; first <= CLASSES; first++)
+        for (uint64_t index = first; index <= COUNT; index += CLASSES)
+            read_entry(rig, 0, index);
+    assert_in_range(store_stats(rig->store).read_bytes, 0, 2 * COUNT * ENTRY_BYTES);
+}
+
 static void slow_readers_do_not_evict_each_others_entries(void **state) {
     enum { READERS = 100, COUNT = 4, BYTES = 40000, MESSAGES_EACH = 5 };
     struct rig *rig = *state;
@@ -221,6 +233,7 @@ static void a_flip_in_a_shared_body_names_its_file_and_costs_one_entry(void **st
 int main(void) {
     const struct CMUnitTest tests[] = {
         RIG_TEST(scattered_reads_cost_little_more_than_their_entries),
+        RIG_TEST(interleaved_readers_do_not_each_read_everything),
         RIG_TEST(slow_readers_do_not_evict_each_others_entries),
         RIG_TEST(a_deferred_entry_is_written_to_the_journal_alone_and_survives),
         RIG_TEST(a_segment_takes_only_the_bodies_that_were_not_dropped),
