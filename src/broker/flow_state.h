@@ -64,6 +64,8 @@ void flow_release(struct flow **flow); /* harmless if NULL */
 void flows_use_exchange(struct session *session, const struct exchange *exchange);
 /* Adds to the publisher's flow what the session has published since the last call. */
 void flows_catch_up(struct session *session);
+/* The same for the acks of a session that takes from one queue, so that an ack costs nothing. */
+void flows_catch_up_acks(struct session *session);
 /* The confirm has answered that many publishes. They count only if it says `stored`. */
 void flows_note_confirm(struct session *session, struct confirm confirm, uint64_t count);
 void flows_end_session(struct session *session);

@@ -187,6 +187,15 @@ void flows_catch_up(struct session *session) {
     publisher->counted = published;
 }
 
+void flows_catch_up_acks(struct session *session) {
+    struct flow *flow = session->source_flow;
+    if (flow == NULL || session->source_queue == SEVERAL_QUEUES)
+        return;
+    uint64_t counted = flow->counts[COUNT_ACK - flow->first_counter].total;
+    flow_add(flow, session->broker->loop, COUNT_ACK,
+             (uint32_t)(session->meter.counts[COUNT_ACK] - counted));
+}
+
 static struct flow *look_up_publishes(const struct flow *source, struct proxy *proxy) {
     struct broker *broker = proxy->broker;
     struct ends ends = {FLOW_CHANNEL_EXCHANGE_QUEUE, source->session, proxy, exchange_of(source),
@@ -252,8 +261,10 @@ void flow_start_period(struct flow *flow, uint64_t now_ms) {
 static bool describe(const struct flow *flow, struct flow_facts *facts) {
     if (has_lost_an_end(flow))
         return false;
-    if (flow->session != NULL)
+    if (flow->session != NULL) {
         flows_catch_up(flow->session);
+        flows_catch_up_acks(flow->session);
+    }
     uint64_t now_ms =
         (flow->proxy != NULL ? flow->proxy->broker : flow->session->broker)->loop->now_ms;
     *facts = (struct flow_facts){.key = flow->key,

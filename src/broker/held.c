@@ -142,18 +142,14 @@ static void count_acks_by_queue(struct session *session, struct positions found)
 
 static uint32_t settle_all(struct session *session, struct positions found, enum settlement how) {
     size_t before = session->settled_within;
-    bool has_one_source = session->source_queue != SEVERAL_QUEUES;
-    if (how == SETTLE_ACK && !has_one_source)
+    if (session->source_queue == SEVERAL_QUEUES && how == SETTLE_ACK)
         count_acks_by_queue(session, found);
     for (size_t i = found.first; i < found.end; i++)
         if (is_open(held_at(session, i)))
             settle(session, held_at(session, i), how);
     uint32_t count = (uint32_t)(session->settled_within - before);
-    if (how == SETTLE_ACK) {
+    if (how == SETTLE_ACK)
         session_count(session, COUNT_ACK, count);
-        if (has_one_source)
-            flow_add(session->source_flow, session->broker->loop, COUNT_ACK, count);
-    }
     compact(session);
     return count;
 }
@@ -226,7 +222,8 @@ static void end_transaction(struct session *session, bool commit) {
         held->staged = false;
         if (commit && staged->how == SETTLE_ACK) {
             session_count(session, COUNT_ACK, 1);
-            flow_add(held->subscription->flow, session->broker->loop, COUNT_ACK, 1);
+            if (session->source_queue == SEVERAL_QUEUES)
+                flow_add(held->subscription->flow, session->broker->loop, COUNT_ACK, 1);
         }
         if (commit)
             settle(session, held, staged->how);

@@ -63,6 +63,7 @@ static void run(struct task *task) {
         session_free(session);
         return;
     }
+    flows_catch_up_acks(session);
     session_flush_credit(session);
     session_report_confirms(session);
     report_notices(session);

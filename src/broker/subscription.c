@@ -27,6 +27,7 @@ struct subscription *subscription_new(struct session *session, struct proxy *pro
         session->traffic->consumers++;
     }
     if (proxy != NULL) {
+        flows_catch_up_acks(session);
         bool is_first = session->source_queue == 0 || session->source_queue == proxy->def->id;
         session->source_queue = is_first ? proxy->def->id : SEVERAL_QUEUES;
         proxy->had_consumers = true;

@@ -78,12 +78,13 @@ def test_each_end_names_the_others(nodes, connect, http, kind):
 
 def test_one_ack_for_two_queues_is_counted_for_each(amqp, http):
     first, second = amqp.queue(), amqp.queue()
-    amqp.publish(first, "a")
+    amqp.publish(first, "before the second", "a")
+    amqp.get(first).ack()
     amqp.publish(second, "b", "c")
     amqp.get(first), amqp.get(second), amqp.get(second).ack(multiple=True)
     assert amqp.get(first) is None
     deliveries = http.get("channels", channel_of(amqp))["deliveries"]
-    assert dict(counts(deliveries, "queue", "ack")) == {first: 1, second: 2}
+    assert dict(counts(deliveries, "queue", "ack")) == {first: 2, second: 2}
     assert dict(counts(deliveries, "queue", "get_empty")) == {first: 1, second: 0}
 
 

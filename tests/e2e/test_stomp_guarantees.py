@@ -236,3 +236,14 @@ def test_the_load_generator_speaks_it(broker, flags):
                        "--messages", 1000, "--json", "--quiet", *flags.split())
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["delivered"] == 1000
+
+
+def test_an_operator_sees_and_cancels_a_subscription_that_holds_a_message(broker, amqp, session):
+    queue = amqp.queue()
+    amqp.publish(queue, "m")
+    session().subscribe(f"/amq/queue/{queue}", ack="client", id=1).next()
+    holder = broker.http.post("queues", "/", queue, "browse")["messages"][0]["held_by"]
+    deliveries = broker.http.get("queues", "/", queue)["deliveries"]
+    assert [(row["channel_details"], row["stats"]["deliver"]) for row in deliveries] == [(holder["channel_details"], 1)]
+    broker.ctl("cancel_consumer", queue, holder["consumer_tag"])
+    eventually(lambda: amqp.drain(queue), ["m"])
