@@ -33,6 +33,10 @@ static void dispose(struct task *task) {
     undecided_free(&container_of(task, struct undecided, disposal)->client);
 }
 
+static void free_released(struct task *task) {
+    free(container_of(task, struct undecided, disposal));
+}
+
 static struct client *undecided_create(void) {
     struct undecided *undecided = memory_alloc(sizeof *undecided);
     *undecided = (struct undecided){.disposal = {.run = dispose, .phase = PHASE_CLIENT}};
@@ -65,7 +69,9 @@ static size_t undecided_received(struct client *client, struct bytes data) {
                                        client->server->loop->now_ms - undecided->accepted_ms);
     chosen->is_leaving = client->is_leaving;
     client->socket = NULL;
-    undecided_free(client);
+    client_release(client);
+    undecided->disposal.run = free_released; /* our caller still looks at it */
+    task_schedule(client->server->loop, &undecided->disposal);
     return client_present(chosen, data);
 }
 
