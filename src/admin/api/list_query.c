@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "base/pattern.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 enum { DEFAULT_PAGE_SIZE = 100, MAX_PAGE_SIZE = 500, MAX_FILTER_BYTES = 1024 };
@@ -146,6 +147,7 @@ static void swap(struct list_entry *a, struct list_entry *b) {
 /* Returns where a random one of those entries belongs, with all lower ones before it. */
 static size_t partition(struct sorting *sorting, struct list_entry *entries, size_t first,
                         size_t end) {
+    assert(first < end);
     sorting->random = sorting->random * 6364136223846793005U + 1;
     struct list_entry *pivot = &entries[first];
     swap(pivot, &entries[first + (sorting->random >> 32) % (end - first)]);
