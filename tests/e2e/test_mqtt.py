@@ -249,6 +249,14 @@ def test_a_delayed_will_waits_and_is_withdrawn_if_its_client_returns(device, top
     assert watcher.is_idle()
 
 
+@pytest.mark.parametrize("keeps, wills", [(60, []), (0, [b"gone"])], ids=["resumed", "replaced"])
+def test_taking_over_publishes_the_will_unless_the_session_goes_on(device, topic, keeps, wills):
+    watcher, first = device(), device(keeps=60, will=will(topic, "gone"))
+    watcher.listen(topic)
+    device(first.name, keeps=keeps).send(topic, "here")
+    assert [message.payload for message in watcher.take(len(wills) + 1)] == wills + [b"here"]
+
+
 # Retained messages
 
 

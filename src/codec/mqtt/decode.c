@@ -37,7 +37,7 @@ static struct bytes read_properties(struct cursor *in, enum mqtt_version version
 }
 
 static const char *connect_flags_fault(uint8_t flags, enum mqtt_version version) {
-    if (flags & RESERVED)
+    if (version != MQTT_3_1 && (flags & RESERVED))
         return bad_flags;
     if ((flags & WILL_QOS) == WILL_QOS)
         return "its will has QoS 3";
@@ -96,7 +96,8 @@ const char *mqtt_decode_connect(const struct mqtt_packet *packet, struct mqtt_co
     out->has_password &= !is_oldest || cursor_has_more(&in);
     if (out->has_password)
         out->password = mqtt_read_binary(&in);
-    const char *fault = packet->flags != 0 ? bad_flags : connect_flags_fault(flags, out->version);
+    const char *fault =
+        packet->flags != 0 && !is_oldest ? bad_flags : connect_flags_fault(flags, out->version);
     if (fault != NULL)
         return fault;
     return cursor_is_done(&in) ? connect_fields_fault(out) : bad_fields;

@@ -1,6 +1,8 @@
 /* A session's first job: it claims the identifier, reads what is stored, and resumes or discards
  * that. The reaper and operators take the same steps without a connection. */
+#include "base/numbers.h"
 #include "base/topic.h"
+#include "broker/stats.h"
 #include "protocol/mqtt/queues.h"
 #include "protocol/mqtt/stored.h"
 
@@ -32,15 +34,16 @@ static void accept_connection(struct mqtt_session *session) {
     if (!job->ok)
         mqtt_connection_fail(session->connection, MQTT_UNAVAILABLE, "cannot resume its session: %s",
                              error_detail(&job->error));
+    if (session->connection != NULL)
+        mqtt_connection_accept(session->connection, job->is_present,
+                               buffer_bytes(&job->wish.connack));
     if (session->connection == NULL) {
         slice_release(&session->will);
         if (job->is_present)
             session->expiry_s = job->wish.expiry_s; /* the stored one */
-        return;
-    }
-    mqtt_connection_accept(session->connection, job->is_present, buffer_bytes(&job->wish.connack));
-    if (session->flow != NULL)
+    } else if (session->flow != NULL) {
         task_schedule(session_loop(session), &session->flow->pump);
+    }
 }
 
 static void bind_if_prepared(struct mqtt_session *session) {
@@ -136,14 +139,30 @@ static void forget_due_key(struct mqtt_session *session) {
     session->job->due_key.len = 0;
 }
 
+/* Messages that expired while the client was away use up packet identifiers, as in Mosquitto. */
+static void skip_expired_ids(struct mqtt_session *session) {
+    const struct queue_def *queue = own_queue(session, QUEUE_OF_QOS_1);
+    struct queue_report report;
+    if (queue != NULL && broker_queue_report(session_broker(session), queue, &report) &&
+        report.account.left[fate_of_death(DEATH_EXPIRED, false)] > 0)
+        session->flow->last_id =
+            (uint16_t)max_u64(session->flow->last_id, account_left(&report.account) % UINT16_MAX);
+}
+
 static void resume(struct mqtt_session *session) {
     if (!session->job->ok) {
         give_up(session);
         return;
     }
     forget_due_key(session);
+    skip_expired_ids(session);
     session->flow->retaken = sent_at(list_first(&session->flow->sent));
     job_go(session, count_old_consumers);
+}
+
+static bool is_will_due(const struct mqtt_session *session) {
+    return mqtt_service_now_ms(session->service) >=
+           session->job->left_ms + min_u64(session->will_delay_s, session->expiry_s) * 1000;
 }
 
 /* From here on the session has the new connection's will and expiry. */
@@ -153,8 +172,7 @@ static void adopt_wish(struct mqtt_session *session) {
         give_up(session);
         return;
     }
-    if (mqtt_service_now_ms(session->service) >=
-        job->left_ms + session->will_delay_s * UINT64_C(1000))
+    if (is_will_due(session) && !job->takes_over)
         mqtt_publish_will(session);
     slice_release(&session->will);
     session->will = slice_retain(job->wish.will);
@@ -194,7 +212,9 @@ static void discard_for_new(struct mqtt_session *session) {
         return;
     }
     forget_due_key(session);
-    mqtt_publish_will(session);
+    if (is_will_due(session) || session->job->takes_over)
+        mqtt_publish_will(session);
+    slice_release(&session->will);
     job_call(session, mqtt_discard_session, adopt_wish);
 }
 
@@ -259,6 +279,7 @@ static bool load_record(struct mqtt_session *session, const struct session_recor
     job->has_record = session->is_stored = true;
     job->left_ms = record->left_ms != 0 ? record->left_ms : mqtt_service_now_ms(session->service);
     job->stored_queues = record->queues;
+    job->takes_over = record->was_taken_over;
     if (record->due_ms != 0 && job->due_key.len == 0)
         stored_put_due_key(&job->due_key, record->due_ms, session_client_id(session));
     session->expiry_s = record->expiry_s;

@@ -161,9 +161,15 @@ static struct session_wish wish_of(struct connection *connection, struct mqtt_se
     uint32_t asked_s = mqtt_property_number(
         connect->properties, MQTT_SESSION_EXPIRY,
         connect->version == MQTT_5 || connect->clean_start ? 0 : NEVER_EXPIRES);
+    uint32_t will_delay_s = mqtt_property_number(connect->will.properties, MQTT_WILL_DELAY, 0);
+    /* The end of a session cuts its will's delay short, so one that names no expiry lasts as long.
+     */
+    uint32_t needed_s =
+        mqtt_property_number(connect->properties, MQTT_SESSION_EXPIRY, will_delay_s);
     struct session_wish wish = {
-        connect->clean_start, (uint32_t)min_u64(asked_s, settings->max_session_expiry_s),
-        .will_delay_s = mqtt_property_number(connect->will.properties, MQTT_WILL_DELAY, 0)};
+        connect->clean_start,
+        (uint32_t)min_u64(max_u64(asked_s, needed_s), settings->max_session_expiry_s),
+        .will_delay_s = will_delay_s};
     if (connect->has_will) {
         struct message will =
             message_of_publish(session->service, settings, &connect->will, (struct bytes){0});

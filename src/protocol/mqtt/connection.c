@@ -164,6 +164,12 @@ void mqtt_connection_accept(struct connection *connection, bool session_present,
     struct client *client = &connection->client;
     struct output_mark mark = output_begin(connection);
     mqtt_put_connack(mark.out, connection->version, session_present, MQTT_SUCCESS, properties);
+    if (mark.out->len - mark.start > connection->max_packet_size) {
+        mark.out->len = mark.start;
+        mqtt_connection_fail(connection, MQTT_TOO_LARGE,
+                             "its Maximum Packet Size leaves no room for CONNACK");
+        return;
+    }
     output_end(connection, mark, true);
     connection->is_accepted = true;
     connection->heard_ms = client->server->loop->now_ms;

@@ -286,6 +286,8 @@ static bool send_first_time(struct flow *flow, const struct waiting *waiting,
             terms.qos == 1 && waiting->is_redelivered && waiting->source.kind != QUEUE_OF_GROUP;
     } else {
         struct error unused;
+        if (terms.is_wanted && terms.qos > 0) /* it counts as sent */
+            next_free_id(flow);
         session_settle(flow->core, waiting->tag, false, SETTLE_ACK, &unused);
     }
     if (is_sent)

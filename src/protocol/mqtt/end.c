@@ -109,7 +109,7 @@ static void close_flow(struct mqtt_session *session) {
         set_aside_unacknowledged(session, is_kept);
         flow_reset(session);
     }
-    if (!is_kept || has_passed(session, session->will_delay_s))
+    if (!is_kept || (has_passed(session, session->will_delay_s) && !session->was_taken_over))
         mqtt_publish_will(session);
     if (is_kept)
         job_for_each_queue(session, mqtt_queue_match_expiry, store);

@@ -19,6 +19,7 @@ static struct mqtt_session *find_holder(const struct mqtt_service *service, stru
 }
 
 static void oust(struct mqtt_session *holder) {
+    holder->was_taken_over |= holder->connection != NULL;
     mqtt_connection_fail(holder->connection, MQTT_TAKEN_OVER,
                          "another connection has taken over the client identifier '%.*s'",
                          BYTES_ARG(session_client_id(holder)));

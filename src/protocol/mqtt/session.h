@@ -99,6 +99,7 @@ struct mqtt_session {
     uint64_t dropped;
 
     bool holds_id, is_stored, has_no_local, owes_check;
+    bool was_taken_over; /* the connection that did so decides what becomes of a stored will */
 };
 
 enum { SESSION_KEY_ID_OFFSET = 8 + 1 + sizeof "client_id" - 1 + 1 + 4 };
@@ -233,5 +234,7 @@ void reaper_look_again(struct reaper *reaper); /* for sessions whose node has go
 
 bool mqtt_reports_next_row(void *state, const struct protocol_listing *listing, struct buffer *key,
                            struct buffer *row);
+void mqtt_reports_add_size(void *state, const struct protocol_listing *listing,
+                           struct listing_size *sum);
 bool mqtt_reports_remove_row(void *state, const struct protocol_listing *listing, struct bytes key);
 void mqtt_reports_put_details(const struct client *client, struct buffer *table);

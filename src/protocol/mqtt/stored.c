@@ -20,6 +20,7 @@ bool read_session_record(struct bytes value, struct session_record *record) {
     record->last_id = read_u16(&in);
     record->queues = read_u8(&in);
     record->will = read_long_string(&in);
+    record->was_taken_over = read_u8(&in);
     return !in.failed;
 }
 
@@ -34,6 +35,7 @@ static void write_session_record(struct buffer *out, const struct session_record
     write_u16(out, record->last_id);
     write_u8(out, record->queues);
     write_long_string(out, record->will);
+    write_u8(out, record->was_taken_over);
 }
 
 bool stored_is_record(struct bytes key, struct bytes *client_id) {
@@ -179,7 +181,8 @@ void stored_write_record(struct mqtt_session *session, uint64_t left_ms, struct 
                                     .will_delay_s = session->will_delay_s,
                                     .last_id = flow->last_id,
                                     .queues = left_ms != 0 ? (uint8_t)own_queues(session) : 0,
-                                    .will = session->will.bytes};
+                                    .will = session->will.bytes,
+                                    .was_taken_over = session->was_taken_over};
     struct buffer key = {0}, value = {0};
     if (record.due_ms != 0) {
         stored_put_due_key(&key, record.due_ms, session_client_id(session));

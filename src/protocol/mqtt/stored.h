@@ -27,6 +27,7 @@ struct session_record {
     uint16_t last_id;
     uint8_t queues; /* a bit for each enum queue_kind that it has */
     struct bytes will;
+    bool was_taken_over;
 };
 
 bool read_session_record(struct bytes value, struct session_record *record);
