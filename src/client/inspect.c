@@ -87,6 +87,17 @@ bool client_server_next_row(struct client_server *server, const struct protocol_
     return false;
 }
 
+struct listing_size client_server_listing_size(struct client_server *server, struct bytes name) {
+    struct listing_size sum = {0};
+    for (size_t i = 0; i < server->state_count; i++) {
+        const struct protocol_state *own = &server->states[i];
+        if (own->protocol->add_size != NULL)
+            catalog_for_each (struct vhost, vhost, &server->catalog->vhosts)
+                own->protocol->add_size(own->state, &(struct protocol_listing){name, vhost}, &sum);
+    }
+    return sum;
+}
+
 bool client_server_remove_row(struct client_server *server, const struct protocol_listing *listing,
                               struct bytes name) {
     for (size_t i = 0; i < server->state_count; i++) {

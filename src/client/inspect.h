@@ -13,6 +13,7 @@
 #include <stdint.h>
 
 struct client;
+struct listing_size;
 struct protocol_listing;
 struct session;
 
@@ -74,6 +75,8 @@ void client_put_details(const struct client *client, struct buffer *table);
  * after the last. The rows are those of the whole cluster. */
 bool client_server_next_row(struct client_server *server, const struct protocol_listing *listing,
                             struct buffer *key, struct buffer *row);
+/* Adds up the listings of that name in all vhosts. */
+struct listing_size client_server_listing_size(struct client_server *server, struct bytes name);
 /* Begins to remove the thing of that name. False if there is none. */
 bool client_server_remove_row(struct client_server *server, const struct protocol_listing *listing,
                               struct bytes name);

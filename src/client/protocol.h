@@ -25,6 +25,10 @@ struct protocol_listing {
     struct vhost *vhost;
 };
 
+struct listing_size {
+    uint64_t rows, bytes;
+};
+
 struct protocol {
     const char *name;  /* in reports: "AMQP 0-9-1" */
     const char *label; /* in metrics: "amqp091" */
@@ -42,7 +46,8 @@ struct protocol {
      * own is open. It is stopped after its connections and orphans have gone. */
     void *(*start)(struct client_server *server);
     void (*stop)(void *state);
-    /* Optional, with that state: see client_server_next_row and client_server_remove_row. */
+    /* Optional, with that state: see client_server_next_row and those after it. */
+    void (*add_size)(void *state, const struct protocol_listing *listing, struct listing_size *sum);
     bool (*next_row)(void *state, const struct protocol_listing *listing, struct buffer *key,
                      struct buffer *row);
     bool (*remove_row)(void *state, const struct protocol_listing *listing, struct bytes name);

@@ -15,7 +15,7 @@ ABSENT_COMMANDS = {
         restart_stream runtime_thread_stats""",
     "which Coney lacks": """
         add_signing_key add_uaa_key clear_auth_backend_cache consume_event_stream delete_shovel federation_status
-        list_mqtt_connections list_trust_store_certificates list_web_mqtt_connections refresh_trust_store
+        list_trust_store_certificates refresh_trust_store
         restart_federation_link restart_shovel shovel_status""",
     "there is no ring": "consistent_hash_exchange_ring_state",
 }

@@ -7,8 +7,10 @@
 #include "broker/alarms.h"
 #include "broker/broker.h"
 #include "broker/stats.h"
+#include "broker/taps.h"
 #include "catalog/upgrade.h"
 #include "client/inspect.h"
+#include "client/protocol.h"
 #include "cluster/clock.h"
 #include "cluster/peers/peers.h"
 #include "os/os.h"
@@ -123,6 +125,19 @@ static void write_process(struct buffer *out, const struct admin_options *node,
         {0}});
 }
 
+static void write_mqtt(struct buffer *out, const struct admin_options *node) {
+    struct listing_size retained = client_server_listing_size(node->clients, BYTES("mqtt-retained"));
+    uint64_t dropped = taps_dropped(node->broker);
+    for (const struct protocol_tally *t = NULL; (t = tally_next_protocol(node->clients, t)) != NULL;)
+        dropped += t->dropped;
+    write_readings(out, BYTES(""), (struct reading[]){
+        {"coney_mqtt_stored_sessions", client_server_listing_size(node->clients, BYTES("mqtt-sessions")).rows, .help = "MQTT sessions of the cluster that outlast their connection"},
+        {"coney_mqtt_retained_messages", retained.rows, .help = "Retained messages of the cluster"},
+        {"coney_mqtt_retained_bytes", retained.bytes, .help = "Their size, which every node holds in memory"},
+        {"coney_mqtt_messages_dropped_total", dropped, .help = "Messages at QoS 0 dropped for a subscriber or a node that was too slow"},
+        {0}});
+}
+
 static void write_objects(struct buffer *out, struct admin *admin,
                           const struct client_server_facts *clients, uint64_t queues_led) {
     const struct admin_options *node = admin_node(admin);
@@ -130,6 +145,7 @@ static void write_objects(struct buffer *out, struct admin *admin,
     json_int_t created = json_integer_value(json_object_get(churn, "queue_created"));
     json_int_t deleted = json_integer_value(json_object_get(churn, "queue_deleted"));
     json_decref(churn);
+    write_mqtt(out, node);
     write_readings(out, BYTES(""), (struct reading[]){
         {"rabbitmq_connections", clients->connections, .help = "Open connections"},
         {"rabbitmq_connections_opened_total", clients->connections_opened.total, .help = "Connections opened"},

@@ -44,7 +44,6 @@ static const struct {
     {"add_signing_key add_uaa_key", NO_PLUGIN("rabbitmq_auth_backend_oauth2")},
     {"federation_status restart_federation_link", NO_PLUGIN("rabbitmq_federation")},
     {"shovel_status restart_shovel delete_shovel", NO_PLUGIN("rabbitmq_shovel")},
-    {"list_mqtt_connections list_web_mqtt_connections", NO_PLUGIN("rabbitmq_mqtt")},
     {"list_trust_store_certificates refresh_trust_store", NO_PLUGIN("rabbitmq_trust_store")},
 };
 

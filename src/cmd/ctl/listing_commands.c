@@ -101,21 +101,41 @@ static bool run_list_deprecated_features(struct call *call) {
     return call_perform(call);
 }
 
-static bool run_list_stomp_connections(struct call *call) {
+/* `word` is what precedes the version in the name of the protocol. */
+static bool list_connections_of(struct call *call, const char *word) {
     if (!call_request(call, call->command->request, NULL))
         return false;
     json_t *rows = json_array(), *connection;
     size_t i;
     json_array_foreach(call_value(call, "reply"), i, connection) {
-        const char *name = strstr(value_text(connection, "protocol"), "STOMP ");
+        const char *name = strstr(value_text(connection, "protocol"), word);
         if (name == NULL)
             continue;
-        json_object_set_new(connection, "version", json_string(name + strlen("STOMP ")));
+        json_object_set_new(connection, "version", json_string(name + strlen(word)));
         json_array_append(rows, connection);
     }
     call_set(call, "reply", rows);
     return listing_print(call, rows);
 }
+
+static bool run_list_stomp_connections(struct call *call) {
+    return list_connections_of(call, "STOMP ");
+}
+
+static bool run_list_mqtt_connections(struct call *call) {
+    return list_connections_of(call, "MQTT ");
+}
+
+static bool run_list_web_mqtt_connections(struct call *call) {
+    return list_connections_of(call, "Web MQTT ");
+}
+
+#define MQTT_COLUMNS                                                                               \
+    "client_id conn_name=name connection=name:pid connection_state=state protocol "                \
+    "proto_ver=version "                                                                           \
+    "user vhost node host port peer_host peer_port ssl ssl_protocol ssl_cipher clean_sess "        \
+    "session_expiry_interval will_msg prefetch messages_unacknowledged messages_dropped "          \
+    "subscriptions"
 
 #define COLUMNS "[<column>...]"
 
@@ -152,6 +172,21 @@ static const struct command commands[] = {
                 "peer_cert_subject peer_cert_issuer peer_cert_validity state channels protocol auth_mechanism "
                 "user vhost timeout frame_max channel_max client_properties:table recv_oct recv_cnt send_oct "
                 "send_cnt send_pend connected_at"},
+    {"list_mqtt_connections", NULL, COLUMNS, .summary = "Lists those that speak MQTT",
+     .banner = "Listing MQTT connections ...", .run = run_list_mqtt_connections,
+     .request = "GET /api/connections", .default_columns = "client_id conn_name", .columns = MQTT_COLUMNS},
+    {"list_web_mqtt_connections", NULL, COLUMNS, .summary = "Lists those that speak it over WebSockets",
+     .banner = "Listing Web MQTT connections ...", .run = run_list_web_mqtt_connections,
+     .request = "GET /api/connections", .default_columns = "client_id conn_name", .columns = MQTT_COLUMNS},
+    {"list_mqtt_sessions", "vhost", COLUMNS, .summary = "Lists the MQTT sessions that outlast their connection",
+     .banner = "Listing MQTT sessions for vhost <vhost> ...",
+     .request = "GET /api/mqtt/sessions/<vhost>", .default_columns = "client_id connected node",
+     .columns = "client_id connected node session_expiry_interval disconnected_at expires_at will_msg "
+                "subscriptions queues"},
+    {"list_mqtt_retained", "vhost", COLUMNS, .summary = "Lists retained messages",
+     .banner = "Listing retained messages for vhost <vhost> ...",
+     .request = "GET /api/mqtt/retained/<vhost>", .default_columns = "topic qos payload_bytes",
+     .columns = "topic qos payload_bytes payload expires_at"},
     {"list_stomp_connections", NULL, COLUMNS, .summary = "Lists those that speak STOMP",
      .banner = "Listing STOMP connections ...", .run = run_list_stomp_connections,
      .request = "GET /api/connections", .default_columns = "session_id conn_name",

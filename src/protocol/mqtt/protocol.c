@@ -153,6 +153,7 @@ const struct protocol mqtt_protocol = {
     .describe = describe,
     .channel_after = channel_after,
     .put_details = mqtt_reports_put_details,
+    .add_size = mqtt_reports_add_size,
     .next_row = mqtt_reports_next_row,
     .remove_row = mqtt_reports_remove_row,
 };

@@ -142,6 +142,23 @@ bool mqtt_reports_next_row(void *state, const struct protocol_listing *listing, 
     return false;
 }
 
+void mqtt_reports_add_size(void *state, const struct protocol_listing *listing,
+                           struct listing_size *sum) {
+    (void)state;
+    const struct kv_rows *rows = kv_local_rows(log_of(listing));
+    if (rows == NULL)
+        return;
+    sum->bytes += rows->bytes;
+    if (!is_of_sessions(listing)) {
+        sum->rows += rows->count;
+        return;
+    }
+    struct bytes unused;
+    for (const struct kv_row *row = kv_rows_first(rows, SESSION_ROWS, (struct bytes){0});
+         row != NULL; row = kv_row_next(row, SESSION_ROWS))
+        sum->rows += stored_is_record(row->key, &unused);
+}
+
 bool mqtt_reports_remove_row(void *state, const struct protocol_listing *listing,
                              struct bytes name) {
     struct mqtt_service *service = state;
