@@ -126,15 +126,8 @@ static json_t *describe_binding(struct request *req, const struct listing_key *k
     return binding_row(&binding);
 }
 
-static enum member_source source_of(struct bytes member, bool as_text) {
-    static const char *const members[] = {"source",      "destination", "destination_type",
-                                          "routing_key", "vhost",       "arguments"};
-    (void)as_text;
-    for (size_t i = 0; i < ARRAY_LEN(members); i++)
-        if (bytes_is(member, members[i]))
-            return MEMBER_OF_KEY;
-    return MEMBER_OF_ROW;
-}
+static const char *const key_members[] = {
+    "source", "destination", "destination_type", "routing_key", "vhost", "arguments", NULL};
 
 static void add_member(struct request *req, const struct listing_key *key, struct bytes member,
                        struct figure figure, struct cells *cells) {
@@ -184,7 +177,7 @@ static struct selection *require_ends(struct request *req) {
 }
 
 static void list_bindings(struct request *req) {
-    static const struct listing_shortcuts shortcuts = {.source_of = source_of, .add = add_member};
+    static const struct listing_shortcuts shortcuts = {.of_key = key_members, .add = add_member};
     static const struct listing_kind bindings = {collect_bindings, describe_binding,
                                                  .shortcuts = &shortcuts};
     struct error err;

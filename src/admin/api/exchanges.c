@@ -73,15 +73,8 @@ static void report_exchanges(struct admin *admin, struct call *call, json_t *arg
     call_return(call, listing_answer(admin, args, report_exchange));
 }
 
-static enum member_source source_of(struct bytes member, bool as_text) {
-    static const char *const members[] = {"name",        "vhost",    "type",
-                                          "auto_delete", "internal", "policy"};
-    (void)as_text;
-    for (size_t i = 0; i < ARRAY_LEN(members); i++)
-        if (bytes_is(member, members[i]))
-            return MEMBER_OF_KEY;
-    return MEMBER_OF_ROW;
-}
+static const char *const key_members[] = {"name",     "vhost",  "type", "auto_delete",
+                                          "internal", "policy", NULL};
 
 static void add_member(struct request *req, const struct listing_key *key, struct bytes member,
                        struct figure figure, struct cells *cells) {
@@ -100,7 +93,7 @@ static void add_member(struct request *req, const struct listing_key *key, struc
         cells_add_text(cells, key->data);
 }
 
-static const struct listing_shortcuts shortcuts = {.source_of = source_of, .add = add_member};
+static const struct listing_shortcuts shortcuts = {.of_key = key_members, .add = add_member};
 static const struct listing_kind exchanges = {collect_exchanges, describe_exchange, "exchanges",
                                               &shortcuts};
 

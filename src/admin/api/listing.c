@@ -279,17 +279,24 @@ static void take_cells_of_row(struct listing *listing, struct list_entry *entry,
     json_decref(row);
 }
 
+static bool is_among(struct bytes member, const char *const *members) {
+    while (*members != NULL && !bytes_is(member, *members))
+        members++;
+    return *members != NULL;
+}
+
 /* Whether every member has a shortcut, and at most one needs the nodes. */
 static bool find_shortcuts(struct listing *listing) {
     const struct listing_shortcuts *shortcuts = listing->kind->shortcuts;
     listing->measured = (struct bytes){0};
     for (struct bytes rest = bytes_of(listing->columns); shortcuts != NULL && rest.len > 0;) {
         struct bytes member = text_take_until(&rest, ',');
-        enum member_source source = shortcuts->source_of(member, listing->cells.are_texts);
-        if (source == MEMBER_OF_ROW || (source == MEMBER_MEASURED && listing->measured.len > 0))
+        if (is_among(member, shortcuts->of_key))
+            continue;
+        if (listing->measured.len > 0 || shortcuts->is_measured == NULL ||
+            !shortcuts->is_measured(member, listing->cells.are_texts))
             return false;
-        if (source == MEMBER_MEASURED)
-            listing->measured = member;
+        listing->measured = member;
     }
     return shortcuts != NULL;
 }

@@ -15,13 +15,6 @@ struct listing_key {
     uint32_t node, number;
 };
 
-/* A row takes microseconds to make, and a filter or an order needs a few members of every row. */
-enum member_source {
-    MEMBER_OF_ROW, /* there is no shortcut */
-    MEMBER_OF_KEY,
-    MEMBER_MEASURED, /* it needs the sum of what the nodes answer: see figures.h */
-};
-
 struct figure {
     bool is_known;
     uint64_t value;
@@ -29,11 +22,14 @@ struct figure {
 
 struct cells;
 
+/* A row takes microseconds to make, and a filter or an order needs a few members of every row. */
 struct listing_shortcuts {
-    enum member_source (*source_of)(struct bytes member, bool as_text);
+    const char *const *of_key; /* the members that `add` takes from the key; ended by NULL */
+    /* Optional. Whether `add` can give the member from the sum of what the nodes answer. */
+    bool (*is_measured)(struct bytes member, bool as_text);
     void (*add)(struct request *req, const struct listing_key *key, struct bytes member,
                 struct figure figure, struct cells *cells);
-    const char *procedure; /* that measures */
+    const char *procedure; /* that measures: see figures.h */
 };
 
 struct listing_kind {

@@ -65,13 +65,12 @@ static bool is_state(struct bytes member) {
     return bytes_is(member, "state") || bytes_is(member, "status");
 }
 
-static enum member_source source_of(struct bytes member, bool as_text) {
-    if (bytes_is(member, "name") || bytes_is(member, "vhost") || bytes_is(member, "type") ||
-        bytes_is(member, "policy"))
-        return MEMBER_OF_KEY;
+static const char *const key_members[] = {"name", "vhost", "type", "policy", NULL};
+
+static bool is_measured(struct bytes member, bool as_text) {
     bool is_number =
         find_count(member) != NULL || traffic_find_figure(member, TRAFFIC_QUEUE).counters != 0;
-    return is_state(member) || (is_number && !as_text) ? MEMBER_MEASURED : MEMBER_OF_ROW;
+    return is_state(member) || (is_number && !as_text);
 }
 
 static void add_state(struct request *req, const struct listing_key *key, struct figure figure,
@@ -102,7 +101,8 @@ static void add_member(struct request *req, const struct listing_key *key, struc
     }
 }
 
-const struct listing_shortcuts queue_shortcuts = {source_of, add_member, "queue_figures"};
+const struct listing_shortcuts queue_shortcuts = {key_members, is_measured, add_member,
+                                                  "queue_figures"};
 
 struct measuring {
     const struct admin_options *node;
