@@ -104,7 +104,8 @@ static void retake(struct mqtt_session *session) {
 
 static job_step count_old_consumers;
 
-/* While the previous holder consumes, a message that cannot be fetched may yet come back. */
+/* While the previous holder consumes, a message that cannot be fetched may yet come back, and later
+ * ones would overtake those that it has fetched ahead. */
 static void await_old_consumer(struct mqtt_session *session) {
     struct job *job = session->job;
     if (job->ok && job->consumers == 0) {
@@ -124,6 +125,8 @@ static void count_old_consumers(struct mqtt_session *session) {
     bool has_qos_2 = false;
     catalog_for_each_linked (struct sent, sent, &session->flow->sent, in_flow)
         has_qos_2 |= sent->state != SENT_AT_QOS_1;
+    for_each_subscription (subscription, session)
+        has_qos_2 |= (subscription->options.bits & MQTT_OPTION_QOS) == 2;
     if (queue == NULL || !has_qos_2) {
         job_go(session, retake);
         return;

@@ -49,7 +49,7 @@ static struct terms match_subscriptions(struct mqtt_session *session, enum queue
     bool is_own =
         head->publisher.len > 0 && bytes_equal(head->publisher, session_client_id(session));
     bool has_matched = false;
-    for_each_subscription(subscription, session) {
+    for_each_subscription (subscription, session) {
         struct subscription_options options = subscription->options;
         if ((kind == QUEUE_OF_QOS_0) != !(options.bits & MQTT_OPTION_QOS) ||
             subscription_is_shared(subscription) ||
@@ -90,14 +90,16 @@ static struct mqtt_publish packet_of(const struct outgoing *outgoing, struct ter
                                  outgoing->head.properties, outgoing->payload};
 }
 
-/* A message that is too large for a client counts as delivered to it. */
+/* A message that is too large for a client counts as delivered to it. Mosquitto 2.0 leaves a
+ * packet's first byte out of its size, and its tests demand that. send_again counts it, so a client
+ * that objects is not sent the message twice. */
 static bool is_for_client(struct mqtt_session *session, const struct outgoing *outgoing,
                           const struct mqtt_publish *packet) {
     const struct connection *connection = session->connection;
     return (session->replays == NULL || replays_admit(session, &outgoing->head)) &&
            !outgoing->is_expired &&
            mqtt_publish_size(connection->version, packet, buffer_bytes(&session->service->more)) <=
-               connection->max_packet_size;
+               connection->max_packet_size + 1;
 }
 
 static void send_now(struct mqtt_session *session, const struct mqtt_publish *packet) {

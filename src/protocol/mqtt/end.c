@@ -28,7 +28,7 @@ static void delete_rows(struct mqtt_session *session) {
 }
 
 static void leave_groups(struct mqtt_session *session) {
-    for_each_subscription(subscription, session) {
+    for_each_subscription (subscription, session) {
         if (subscription_is_shared(subscription)) {
             session->job->subscription = subscription;
             job_call(session, mqtt_queue_leave_group, leave_groups);

@@ -37,7 +37,7 @@ void mqtt_reports_put_details(const struct client *client, struct buffer *table)
                   session->flow != NULL ? session->flow->window_used : 0);
     table_put_i64(table, "messages_dropped", (int64_t)session->dropped);
     size_t opened = table_open(table, "subscriptions", FIELD_ARRAY);
-    for_each_subscription(subscription, session)
+    for_each_subscription (subscription, session)
         put_subscription(table, subscription_whole(subscription), subscription->options);
     table_close(table, opened);
 }

@@ -37,7 +37,7 @@ void mqtt_session_detach(struct mqtt_session *session) {
     struct connection *connection = session->connection;
     session->connection = NULL;
     connection->session = NULL;
-    for_each_subscription(subscription, session)
+    for_each_subscription (subscription, session)
         tap_remove(session_broker(session), &subscription->tap);
     replays_free(&session->replays);
     flow_detach(session);
@@ -69,8 +69,9 @@ void mqtt_session_drop(struct mqtt_session *session) {
 
 struct mqtt_subscription *mqtt_subscription_find(const struct mqtt_session *session,
                                                  struct bytes whole) {
-    for_each_subscription(subscription, session) if (bytes_equal(subscription_whole(subscription),
-                                                                 whole)) return subscription;
+    for_each_subscription (subscription, session)
+        if (bytes_equal(subscription_whole(subscription), whole))
+            return subscription;
     return NULL;
 }
 

@@ -33,7 +33,7 @@ static bool may_use_queue(struct mqtt_session *session, struct access *access,
 }
 
 static bool may_keep_subscriptions(struct mqtt_session *session, struct access *access) {
-    for_each_subscription(subscription, session) {
+    for_each_subscription (subscription, session) {
         job_choose_queue_of(subscription);
         if (!may_use_queue(session, access, ACCESS_READ) ||
             !may_read_topic(session, access, subscription->tap.filter))

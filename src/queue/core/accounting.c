@@ -106,7 +106,7 @@ static void log_losses(struct queue *queue, struct loss_watch *watch) {
         logger_write(&queue->loop->logger, LEVEL_WARNING,
                      "%s has discarded messages that no other queue took: %s",
                      queue_label(queue->def).text, (const char *)reasons.data);
-    if (watch->unlogged.refused > 0)
+    if (watch->unlogged.refused > 0 && queue->def->type != QUEUE_KV) /* there, by a guard */
         logger_write(&queue->loop->logger, LEVEL_WARNING,
                      "%s is full, and has refused %" PRIu64 " of the messages sent to it",
                      queue_label(queue->def).text, watch->unlogged.refused);
