@@ -17,6 +17,8 @@ static struct config *configure(const struct run *run, unsigned number) {
                   "loopback_users = none\n"
                   "stream.listeners.tcp.1 = %d\n"
                   "disk_free_limit.absolute = 64KB\n"
+                  "mqtt.listeners.tcp.1 = 1883\n"
+                  "mqtt.durable_queue_type = quorum\n"
                   "quorum_queue.initial_cluster_size = %u\n",
                   STREAM_PORT, run->plan.replica_count);
     if (run->plan.node_count > 1) {

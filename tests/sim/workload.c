@@ -3,6 +3,7 @@
 #include "sim/consumer.h"
 #include "sim/declarer.h"
 #include "sim/detours.h"
+#include "sim/devices.h"
 #include "sim/keeper.h"
 #include "sim/publisher.h"
 #include "sim/run.h"
@@ -15,6 +16,7 @@ struct workload {
     struct keeper *keeper;
     struct sweeper *sweeper;     /* in some runs */
     struct streamers *streamers; /* likewise */
+    struct devices *devices;     /* likewise */
     struct detours *detours;     /* once it has started */
     struct publisher *publishers[QUEUE_COUNT + 1];
     size_t publisher_count;
@@ -65,6 +67,8 @@ void workload_start(struct workload *workload) {
     workload->detours = detours_new(run);
     if (sim_chance(run->sim, 60))
         workload->sweeper = sweeper_new(run);
+    if (run->seed % 3 == 0)
+        workload->devices = devices_new(run);
     if (sim_chance(run->sim, 40))
         workload->streamers = streamers_new(run);
 }
@@ -103,6 +107,7 @@ void workload_wind_down(struct workload *workload) {
     client_quit(&workload->keeper->client);
     set_mood(workload, PUBLISHER_FINISHING);
     streamers_wind_down(workload->streamers);
+    devices_wind_down(workload->devices);
     detours_hurry(workload->detours);
     for (size_t i = 0; i < workload->consumer_count; i++)
         consumer_hurry(workload->consumers[i]);
@@ -117,6 +122,8 @@ const char *workload_unconfirmed(struct run *run) {
         return "the declarer gets no reply";
     if (streamers_unfinished(workload->streamers) != NULL)
         return streamers_unfinished(workload->streamers);
+    if (devices_unfinished(workload->devices) != NULL)
+        return devices_unfinished(workload->devices);
     return detours_unfinished(workload->detours);
 }
 
@@ -125,6 +132,7 @@ void workload_start_audit(struct workload *workload) {
     client_quit(&workload->declarer->client);
     sweeper_quit(workload->sweeper);
     streamers_start_audit(workload->streamers);
+    devices_quit(workload->devices);
     detours_quit(workload->detours);
     for (size_t i = 0; i < workload->publisher_count; i++)
         client_quit(&workload->publishers[i]->client);
