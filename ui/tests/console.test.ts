@@ -14,3 +14,4 @@ import "./safety";
 import "./sessions";
 import "./shell";
 import "./stomp";
+import "./streams";

@@ -18,6 +18,7 @@ static const char *const flags[][2] = {
     {"quorum_queue", "Queues of type quorum"},
     {"stream_filtering", "Filters on the readers of a stream"},
     {"stream_queue", "Queues of type stream"},
+    {"stream_single_active_consumer", "Single active consumers of a stream"},
     {"user_limits", "Limits on a user's connections and channels"},
     {"virtual_host_metadata", "A vhost's description, tags and default queue type"},
     {"classic_mirrored_queue_version", INTERNAL},

@@ -9,6 +9,7 @@ import { Card, Page } from "../components/layout";
 import { NameLink } from "../components/links";
 import { PagedList } from "../components/PagedList";
 import { Empty, Loaded } from "../components/states";
+import { ClientsOfConnection } from "../components/StreamClients";
 import type { Column } from "../components/Table";
 import { useListPath, vhostColumn, VhostFilter } from "../components/vhosts";
 import { bytes, count, dateTime, nameText } from "../lib/format";
@@ -118,6 +119,7 @@ function Summary({ connection, url }: { connection: Connection; url: string }) {
           note={`${bytes(connection.send_oct)} in all`}
         />
       </Stats>
+      {connection.protocol === "stream" && <ClientsOfConnection {...connection} />}
       <PagedList
         title="Channels"
         url={`${url}/channels`}

@@ -8,6 +8,7 @@ import { WITH_HISTORY } from "../../components/history";
 import { Card, Page, Tabs } from "../../components/layout";
 import { queueView } from "../../components/links";
 import { Caution, Empty, Loaded } from "../../components/states";
+import { ClientsOfStream } from "../../components/StreamClients";
 import { bytes, count, duration, nameText, percent, plural, quoted } from "../../lib/format";
 import { Browser } from "../../messages/Browser";
 import { Transfers } from "../../messages/transfers";
@@ -89,6 +90,7 @@ function Sections({ queue, url, tab }: { queue: Queue; url: string; tab?: string
         { id: "", label: "Overview", view: <QueueSummary queue={queue} /> },
         { id: "messages", label: "Messages", view: messages },
         consumable && { id: "get", label: "Get messages", view: <GetMessages queue={queue} url={url} /> },
+        queue.type === "stream" && { id: "clients", label: "Stream protocol", view: <ClientsOfStream {...queue} /> },
         { id: "bindings", label: "Bindings", view: <BindingsTo to={queue} type="queue" url={`${url}/bindings`} /> },
         { id: "settings", label: "Settings", view: <Settings queue={queue} /> },
       ]}
