@@ -4,7 +4,7 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "codec/stream/entry.h"
-#include "protocol/stream/settings.h"
+#include "node/config.h"
 
 #define FIELD(field) FIELD_OF(struct stream_settings, field)
 

@@ -25,7 +25,8 @@ PUBLIC = {"POST /api/login", "DELETE /api/login", "GET /api/version", "GET /api/
           "GET /api/health/checks/ready-to-serve-clients", "GET /api/health/checks/below-node-connection-limit",
           "GET /api/health/checks/reached-target-cluster-size"}
 TENANTS_CHANGE = ["/api/queues/:vhost/:queue*", "/api/exchanges/:vhost/*", "/api/bindings/:vhost/*",
-                  "/api/transfers/:vhost/*", "/api/connections/*"]
+                  "/api/transfers/:vhost/*", "/api/connections/*", "/api/stream/super-streams/:vhost/*",
+                  "/api/stream/:vhost/:queue/tracking/*", "/api/stream/connections/:vhost/*"]
 POLICYMAKERS_CHANGE = ["/api/policies/:vhost/*", "/api/global-parameters/*"]
 SECRETS = ["/api/users*", "/api/definitions*", "/api/*permissions*", "/api/environment"]
 

@@ -326,7 +326,7 @@ static const struct route routes[] = {
     {HTTP_POST, STREAM "/tracking/:reference/reset", RIGHT_MANAGEMENT, reset_offset},
     {HTTP_GET, "/api/stream/groups/:vhost", RIGHT_MANAGEMENT, list_groups},
     {HTTP_GET, "/api/stream/groups/:vhost/:queue/:reference", RIGHT_MONITORING, get_group},
-    {HTTP_POST, "/api/stream/groups/:vhost/:queue/:reference/activate", RIGHT_MANAGEMENT,
+    {HTTP_POST, "/api/stream/groups/:vhost/:queue/:reference/activate", RIGHT_ADMINISTRATOR,
      activate_group},
     {HTTP_PUT, "/api/stream/super-streams/:vhost/:name", RIGHT_MANAGEMENT, put_super_stream},
     {HTTP_DELETE, "/api/stream/super-streams/:vhost/:name", RIGHT_MANAGEMENT, delete_super_stream},

@@ -43,6 +43,7 @@ struct stream_consumer {
     struct offset_spec start;
     uint64_t credits, consumed, last_offset;
     bool is_reading;
+    struct timer first_delivery;
 
     /* Of a single active consumer. */
     bool is_grouped;
@@ -87,6 +88,8 @@ struct stream_connection {
         struct chunk_builder builder;
         struct buffer confirm; /* the frame that will confirm it */
         uint32_t ids, messages;
+        uint32_t run; /* how many of its last entries have `filter_hash` */
+        uint64_t filter_hash;
     } open;
     uint64_t last_serial, unconfirmed_chunks;
     bool is_congested;

@@ -12,6 +12,9 @@
 enum {
     CHUNK_MAGIC = 0x50,
     UPDATE_TIMEOUT_MS = 60000, /* the rest of its group may be waiting for the answer */
+    /* The Node.js client runs a consumer's handler before its subscribe returns, if the response
+     * and a chunk come in one read. */
+    FIRST_DELIVERY_DELAY_MS = 5,
     MOST_FILTER_VALUES = 256,
     MOST_PROPERTY_BYTES = 64 * 1024,
 };
@@ -42,6 +45,7 @@ void stream_consumer_free(struct stream_consumer *consumer) {
         reader_stop(reader);
     seat_leave(&consumer->seat);
     timer_stop(c->client.server->loop, &consumer->update_deadline);
+    timer_stop(c->client.server->loop, &consumer->first_delivery);
     id_map_remove(&c->consumers, consumer->id + 1U);
     buffer_free(&consumer->properties);
     buffer_free(&consumer->filter);
@@ -79,6 +83,12 @@ static void start_reader(struct stream_consumer *consumer, const struct stream_c
         stream_reader_started(c, &(struct session_answer){.error = &err});
 }
 
+static void begin_reading(struct timer *timer) {
+    struct stream_consumer *consumer = container_of(timer, struct stream_consumer, first_delivery);
+    consumer->is_reading = true;
+    grant(consumer);
+}
+
 void stream_reader_started(void *context, const struct session_answer *answer) {
     struct stream_connection *c = context;
     struct stream_consumer *consumer = c->pending.consumer;
@@ -101,9 +111,11 @@ void stream_reader_started(void *context, const struct session_answer *answer) {
         return;
     }
     stream_answer_pending(c, CODE_OK);
-    consumer->is_reading =
-        !consumer->is_grouped || (consumer->seat.is_active && consumer->update_correlation == 0);
+    consumer->is_reading = consumer->seat.is_active && consumer->update_correlation == 0;
     grant(consumer);
+    consumer->first_delivery.run = begin_reading;
+    if (!consumer->is_grouped)
+        timer_start(c->client.server->loop, &consumer->first_delivery, FIRST_DELIVERY_DELAY_MS);
 }
 
 static void update_overdue(struct timer *timer) {

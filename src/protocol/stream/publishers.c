@@ -6,6 +6,7 @@
 
 enum {
     MOST_IDS = 8192, /* of one confirm */
+    LONG_RUN = 32,
     /* In a confirm, after the frame's size, key and version. */
     PUBLISHER_AT = 8,
     COUNT_AT = PUBLISHER_AT + 1,
@@ -122,22 +123,30 @@ static void open_chunk(struct stream_connection *c, struct stream_publisher *pub
     write_u32(&open->confirm, 0);
 }
 
+/* Filters pass or skip whole chunks, so a long run of one value does not share its chunk. */
+static bool would_mix_a_run(const struct open_chunk *open, uint64_t filter_hash) {
+    return open->run >= LONG_RUN && (filter_hash != open->filter_hash || open->run < open->ids);
+}
+
 static void add(struct stream_connection *c, struct stream_publisher *publisher,
                 const struct published_entry *item, size_t bytes_left) {
     struct open_chunk *open = &c->open;
     const struct stream_entry *entry = &item->entry;
+    uint64_t filter_hash =
+        item->has_filter_value ? chunk_hash_filter_value(item->filter_value) : NO_FILTER_VALUE;
     if (open->publisher != publisher || open->ids == MOST_IDS ||
+        would_mix_a_run(open, filter_hash) ||
         !chunk_has_room(&open->builder, entry->encoded.len, entry->messages)) {
         stream_seal_chunk(c);
         open_chunk(c, publisher, entry->encoded.len + bytes_left);
     }
     bool is_repeat = open->builder.is_named && open->ids > 0 && item->id <= open->builder.last_id;
     if (!is_repeat)
-        chunk_add(&open->builder, entry->encoded, entry->messages, item->id,
-                  item->has_filter_value ? chunk_hash_filter_value(item->filter_value)
-                                         : NO_FILTER_VALUE);
+        chunk_add(&open->builder, entry->encoded, entry->messages, item->id, filter_hash);
     write_u64(&open->confirm, item->id);
     open->ids++;
+    open->run = filter_hash == open->filter_hash ? open->run + 1 : 1;
+    open->filter_hash = filter_hash;
     open->messages += entry->messages;
     client_count_size(&c->client, entry->content.len);
 }

@@ -98,6 +98,13 @@ def test_an_amqp_reader_filters_a_chunk_exactly_by_the_values_of_its_entries(amq
     assert client.subscribe(stream, properties={"filter.0": "asia"}).is_idle()
 
 
+def test_a_long_run_of_one_filter_value_is_not_mixed_with_others(client, stream):
+    values = ["eu"] * 5 + ["us"] * 500 + ["asia"] * 500
+    client.publisher(stream).send_entries([(n, string(value) + entry(value)) for n, value in enumerate(values)], 2)
+    assert len(client.subscribe(stream, properties={"filter.0": "eu"}).chunk().messages) < 50
+    assert client.subscribe(stream, properties={"filter.0": "asia"}).take(500) == ["asia"] * 500
+
+
 def test_only_rising_ids_of_a_named_publisher_are_stored_and_0_is_one(client, stream):
     publisher = client.publisher(stream, "w")
     publisher.send_entries([(0, entry("a"))])
