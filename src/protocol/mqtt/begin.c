@@ -168,6 +168,15 @@ static bool is_will_due(const struct mqtt_session *session) {
            session->job->left_ms + min_u64(session->will_delay_s, session->expiry_s) * 1000;
 }
 
+static job_step read_page;
+
+/* The previous holder could write until the record was taken, so its messages are read only now. */
+static void read_messages(struct mqtt_session *session) {
+    struct job *job = session->job;
+    job->has_taken_record = true;
+    job_go(session, job->ok && job->has_record ? read_page : resume);
+}
+
 /* From here on the session has the new connection's will and expiry. */
 static void adopt_wish(struct mqtt_session *session) {
     struct job *job = session->job;
@@ -187,8 +196,8 @@ static void adopt_wish(struct mqtt_session *session) {
     session->is_stored = job->is_present || session->expiry_s > 0;
     if (session->is_stored)
         stored_write_record(session, 0, then_job);
-    (session->is_stored ? job_wait : job_go)(session,
-                                             session->is_stored ? resume : accept_connection);
+    (session->is_stored ? job_wait : job_go)(session, session->is_stored ? read_messages
+                                                                         : accept_connection);
 }
 
 static void load_bindings(struct mqtt_session *session, enum queue_kind kind) {
@@ -293,7 +302,9 @@ static bool load_record(struct mqtt_session *session, const struct session_recor
     return true;
 }
 
-static job_step read_page;
+static void after_reading(struct mqtt_session *session) {
+    job_go(session, session->job->has_taken_record ? resume : decide);
+}
 
 static void load_page(struct mqtt_session *session) {
     struct job *job = session->job;
@@ -304,8 +315,10 @@ static void load_page(struct mqtt_session *session) {
     struct kv_page page = kv_page_open(job->page.bytes);
     struct session_record record;
     for (struct bytes key, value, client_id; kv_page_next(&page, &key, &value);) {
-        if (!stored_is_record(key, &client_id)) {
-            stored_load_row(session, key, value);
+        if (job->has_taken_record) {
+            stored_load_message(session, key, value);
+        } else if (!stored_is_record(key, &client_id)) {
+            stored_load_share(session, key, value);
         } else if (read_session_record(value, &record) && !load_record(session, &record)) {
             forget_due_key(session);
             return;
@@ -313,13 +326,13 @@ static void load_page(struct mqtt_session *session) {
     }
     job->resume.len = 0;
     write_bytes(&job->resume, page.resume);
-    job_go(session, page.resume.len > 0 ? read_page : decide);
+    job_go(session, page.resume.len > 0 ? read_page : after_reading);
 }
 
 static void read_page(struct mqtt_session *session) {
     struct job *job = session->job;
     struct queue_def *log = vhost_find_kv(session->vhost, SESSIONS_LOG);
-    (log != NULL ? job_wait : job_go)(session, log != NULL ? load_page : decide);
+    (log != NULL ? job_wait : job_go)(session, log != NULL ? load_page : after_reading);
     if (log == NULL)
         return;
     struct buffer prefix = {0};

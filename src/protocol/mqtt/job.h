@@ -54,7 +54,7 @@ struct job {
     uint64_t left_ms;       /* when its last connection ended, in cluster time */
     uint64_t began_ms;      /* on the loop's clock */
     unsigned stored_queues; /* a bit for each enum queue_kind that its record names */
-    bool has_record, takes_over, is_present, is_removal;
+    bool has_record, has_taken_record, takes_over, is_present, is_removal;
     bool is_ending;
     struct timer deadline;
     struct client_orphan orphan;

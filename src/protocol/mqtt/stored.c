@@ -122,16 +122,21 @@ bool stored_read_share(struct bytes key, struct bytes value, struct bytes *whole
     return is_share && topic_filter_is_valid(mqtt_split_filter(*whole, 0).filter);
 }
 
-void stored_load_row(struct mqtt_session *session, struct bytes key, struct bytes value) {
-    struct cursor name = cursor_over(key), in = cursor_over(value);
-    read_bytes(&name, 1 + session_client_id(session).len + 1);
+static struct bytes without_prefix(const struct mqtt_session *session, struct bytes key) {
+    return bytes_skip(key, SESSION_ROWS.len + session_client_id(session).len + 1);
+}
+
+void stored_load_share(struct mqtt_session *session, struct bytes key, struct bytes value) {
     struct bytes whole;
     struct subscription_options options;
-    bool is_share = stored_read_share(name.rest, value, &whole, &options);
-    enum row_kind kind = read_u8(&name);
-    if (is_share)
+    if (stored_read_share(without_prefix(session, key), value, &whole, &options))
         mqtt_subscription_add(session, whole, options);
-    else if (kind == ROW_RECEIPT)
+}
+
+void stored_load_message(struct mqtt_session *session, struct bytes key, struct bytes value) {
+    struct cursor name = cursor_over(without_prefix(session, key)), in = cursor_over(value);
+    enum row_kind kind = read_u8(&name);
+    if (kind == ROW_RECEIPT)
         load_receipt(flow_of(session), read_u16(&name), &in);
     else if (kind == ROW_SENT)
         load_sent(flow_of(session), read_u16(&name), &in);

@@ -43,8 +43,9 @@ void stored_put_group_prefix(struct buffer *out, struct bytes queue);
  * subscription. */
 bool stored_read_share(struct bytes key, struct bytes value, struct bytes *whole,
                        struct subscription_options *options);
-/* Takes in one of the session's rows other than its record. */
-void stored_load_row(struct mqtt_session *session, struct bytes key, struct bytes value);
+/* Each takes in one of the session's rows, and passes over those of another kind. */
+void stored_load_share(struct mqtt_session *session, struct bytes key, struct bytes value);
+void stored_load_message(struct mqtt_session *session, struct bytes key, struct bytes value);
 
 /* Each of these writes, and has `then` follow; that may be ACTION_NONE. */
 
