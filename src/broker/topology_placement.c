@@ -71,7 +71,7 @@ struct members place_queue(const struct broker_options *parts, const struct queu
     }
     struct queue_settings settings;
     queue_settings_resolve(&settings, queue, parts->queue_defaults);
-    struct candidate candidates[CLUSTER_NODES_MAX];
+    struct candidate candidates[CLUSTER_NODES_MAX] = {0};
     size_t count = list_candidates(parts, near, is_import, candidates);
     if (queue_traits(queue)->is_replicated && (uint64_t)settings.group_size < count)
         count = (size_t)settings.group_size;
