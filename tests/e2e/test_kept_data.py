@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from harness import Broker
+from streams.client import StreamClient, blob, data_section
 from support import bodies, dead_letters_to, deaths, eventually
 
 ARCHIVES = sorted((Path(__file__).parent / "kept").glob("*.tar.xz"))
@@ -109,9 +110,19 @@ def check_messages(node, form, age_ms):
     eventually(delayed_or_due, 3)
 
 
+def check_stream_protocol(node, stream):
+    client = StreamClient(node).open()
+    with client.socket:
+        client.publisher(stream, "new").send_entries([(1, blob(data_section("3")))])
+        subscription, messages = client.subscribe(stream), []
+        while len(messages) < 4:
+            messages += subscription.chunk().messages
+    assert [message[-1:] for message in messages] == [b"0", b"1", b"2", b"3"]
+
+
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
 def test_a_kept_data_directory_opens_with_all_that_it_holds(new_broker, archive):
-    node = new_broker()
+    node = new_broker().serve("stream")
     node.data_dir.mkdir(0o700)
     with tarfile.open(archive) as files:
         for member in files:
@@ -122,6 +133,7 @@ def test_a_kept_data_directory_opens_with_all_that_it_holds(new_broker, archive)
     for form in FORMS:
         check_definitions(node, form)
         check_messages(node, form, age_ms=(time.time() - member.mtime + 60) * 1000)
+        check_stream_protocol(node, f"stream-{form}")
     assert "[error]" not in node.log()
 
 

@@ -1,7 +1,7 @@
 // Clients of the stream protocol, from examples/stream-protocol, on a stream's page and on a connection's.
 import { execFile } from "node:child_process";
 import { promisify } from "node:util";
-import { Broker, freePorts } from "./broker";
+import { Broker, freePorts, TIMEOUT_MS } from "./broker";
 import { showsTexts, task } from "./operator";
 
 task("a stream's page shows the stream protocol's consumers and stored offsets", async (op) => {
@@ -9,11 +9,12 @@ task("a stream's page shows the stream protocol's consumers and stored offsets",
   const broker = await new Broker().create("", [`stream.listeners.tcp.1 = 127.0.0.1:${port}`], others);
   const run = (command: string) =>
     promisify(execFile)("node", ["offsets.js", command], {
+      timeout: 2 * TIMEOUT_MS,
       cwd: "../examples/stream-protocol",
       env: { ...process.env, STREAM_PORT: String(port) },
     });
   const page = await op.page.context().newPage();
-  const cells = (region: string) => page.getByRole("region", { name: region, exact: true }).getByRole("cell");
+  const cells = (region: string) => page.getByRole("region", { name: region, exact: true }).locator("td");
   try {
     await run("send");
     await run("receive");

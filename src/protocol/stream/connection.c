@@ -85,7 +85,6 @@ static void withdraw(struct stream_connection *c) {
         stream_publisher_free(c, id_map_get(&c->publishers, key));
         stream_consumer_free(id_map_get(&c->consumers, key));
     }
-    catalog_unobserve(&c->observer);
     answers_clear(&c->recheck);
     if (c->session != NULL)
         client_close_session(&c->client, &c->session);
@@ -98,6 +97,7 @@ static void free_client(struct client *client) {
     client_begin_closing(client);
     heartbeat_stop(&c->heartbeat);
     withdraw(c);
+    catalog_unobserve(&c->observer); /* not earlier: another observer may be closing it */
     task_cancel(&c->closer);
     client_release(client);
     id_map_free(&c->publishers);
