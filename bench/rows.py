@@ -254,6 +254,8 @@ ROWS = (
           f"{SAFE} --queue-type quorum", nodes=3),
     speed("replicated-far", "the same, with the consumer on another node", 25, f"{SAFE} --queue-type quorum",
           nodes=3, consumer_node=1),
+    speed("amqp10-classic", "safe, over AMQP 1.0: an outcome for each", 15, f"{SAFE} --protocol amqp10"),
+    speed("amqp10-quorum", "the same, a quorum queue", 15, f"{SAFE} --protocol amqp10 --queue-type quorum"),
     speed("stomp", "safe, over STOMP: a receipt and an ack for each", 15, SAFE, plugin="stomp"),
     speed("stream-protocol", "the stream protocol: 100 B, 100 to a frame, up to 10,000 unconfirmed", 6,
           "--queue-type stream --size 100 --confirms 10000", plugin="stream"),

@@ -11,6 +11,10 @@
 /* The type of a message whose body is still in its sections. */
 #define ENCODED_BODY_TYPE "amqp-1.0"
 
+/* The headers in which a view shows what an MQTT message has in place of two properties. */
+#define MQTT_REPLY_HEADER "x-reply-to-topic"
+#define CORRELATION_HEADER "x-correlation-id"
+
 bool amqp10_admit(struct bytes encoded, struct message *m, struct amqp10_sections *sections,
                   struct error *err) {
     const char *fault = amqp10_split(encoded, &m->properties, &m->body, sections);
@@ -217,7 +221,7 @@ static void read_view(const struct message *m, enum view_extent extent, struct m
     struct reading r = {.view = view};
     put_headers(&view->decoded, &sections);
     put_id_as_header(&view->decoded, "x-message-id", amqp10_property(&sections, AMQP10_MESSAGE_ID));
-    put_id_as_header(&view->decoded, "x-correlation-id",
+    put_id_as_header(&view->decoded, CORRELATION_HEADER,
                      amqp10_property(&sections, AMQP10_CORRELATION_ID));
     if (view->decoded.len > 0)
         end_value(&r, VIEW_HEADERS);
@@ -261,7 +265,8 @@ static bool is_annotation(struct bytes header) {
     return bytes_starts_with(header, BYTES("x-"));
 }
 
-static void write_annotations(struct buffer *out, const struct message_view *view) {
+static void write_annotations(struct buffer *out, const struct message_view *view,
+                              bool is_from_mqtt) {
     size_t start = out->len;
     amqp10_put_descriptor(out, AMQP10_MESSAGE_ANNOTATIONS);
     size_t map = amqp10_open(out);
@@ -275,7 +280,9 @@ static void write_annotations(struct buffer *out, const struct message_view *vie
     struct field field;
     for (struct bytes rest = view_bytes(view, VIEW_HEADERS); table_next(&rest, &field);) {
         bool is_cc = bytes_is(field.name, "CC") && field.value.type == FIELD_ARRAY;
-        if ((!is_cc && !is_annotation(field.name)) || !bytes_is_utf8(field.name) ||
+        bool is_property = is_from_mqtt && (bytes_is(field.name, MQTT_REPLY_HEADER) ||
+                                            bytes_is(field.name, CORRELATION_HEADER));
+        if (is_property || (!is_cc && !is_annotation(field.name)) || !bytes_is_utf8(field.name) ||
             (has_type && bytes_is(field.name, "x-basic-type")))
             continue;
         amqp10_put_bytes(out, AMQP10_SYMBOL, is_cc ? BYTES("x-cc") : field.name);
@@ -331,14 +338,46 @@ static bool write_property(struct buffer *out, const struct message_view *view,
     return true;
 }
 
-static void write_properties(struct buffer *out, const struct message_view *view) {
+/* MQTT's correlation data is binary, and its response topic is a key of the exchange of MQTT. */
+static bool write_property_of_mqtt(struct buffer *out, const struct message_view *view,
+                                   const struct message *m, enum amqp10_property property) {
+    bool is_reply_to = property == AMQP10_REPLY_TO;
+    if (!is_reply_to && property != AMQP10_CORRELATION_ID)
+        return write_property(out, view, property);
+    struct bytes text = view_bytes(view, VIEW_CORRELATION_ID);
+    if ((is_reply_to || !view_has(view, VIEW_CORRELATION_ID)) &&
+        !field_get_string(table_find(view_bytes(view, VIEW_HEADERS),
+                                     is_reply_to ? MQTT_REPLY_HEADER : CORRELATION_HEADER),
+                          &text))
+        return false;
+    uint8_t uuid[16];
+    if (is_reply_to) {
+        struct buffer address = {0};
+        write_bytes(&address, BYTES(AMQP10_EXCHANGES));
+        amqp10_put_escaped(&address,
+                           m->exchange.len > 0 && !m->has_died ? m->exchange : BYTES("amq.topic"));
+        write_u8(&address, '/');
+        amqp10_put_escaped(&address, text);
+        amqp10_put_string(out, buffer_bytes(&address));
+        buffer_free(&address);
+    } else if (amqp10_parse_urn(text, uuid)) {
+        amqp10_put_bytes(out, AMQP10_UUID, (struct bytes){uuid, sizeof uuid});
+    } else {
+        amqp10_put_bytes(out, AMQP10_BINARY, text);
+    }
+    return true;
+}
+
+static void write_properties(struct buffer *out, const struct message_view *view,
+                             const struct message *m) {
     size_t start = out->len;
     amqp10_put_descriptor(out, AMQP10_PROPERTIES);
     size_t list = amqp10_open(out);
     uint32_t count = 0;
     size_t end = list;
     for (unsigned i = 0; i <= AMQP10_GROUP_ID; i++) {
-        if (write_property(out, view, i)) {
+        if (m->format == FORMAT_MQTT ? write_property_of_mqtt(out, view, m, i)
+                                     : write_property(out, view, i)) {
             count = i + 1;
             end = out->len;
         } else {
@@ -367,8 +406,8 @@ static void write_application_properties(struct buffer *out, struct bytes header
 
 static void write_view(const struct message_view *view, struct buffer *out, struct message *m) {
     write_header(out, view);
-    write_annotations(out, view);
-    write_properties(out, view);
+    write_annotations(out, view, m->format == FORMAT_MQTT);
+    write_properties(out, view, m);
     write_application_properties(out, view_bytes(view, VIEW_HEADERS));
     if (!bytes_is(view_bytes(view, VIEW_TYPE), ENCODED_BODY_TYPE) ||
         !amqp10_is_encoded_body(view->body))

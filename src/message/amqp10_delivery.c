@@ -98,9 +98,10 @@ static bool is_replaced(const struct message *m, bool names_address, struct byte
 }
 
 /* A routing key of another protocol may be any bytes. */
-static void put_name(struct buffer *out, struct bytes key, struct bytes name) {
-    write_bytes(out, key);
-    amqp10_put_bytes(out, bytes_is_utf8(name) ? AMQP10_STRING : AMQP10_BINARY, name);
+static inline void put_name(struct buffer *out, struct bytes key, struct bytes name) {
+    uint8_t *at = bytes_put(buffer_extend(out, key.len + 2 + name.len), key);
+    at = store_u8(at, name.len == 0 || bytes_is_utf8(name) ? CODE_STRING8 : CODE_BINARY8);
+    bytes_put(store_u8(at, (uint8_t)name.len), name);
 }
 
 static void put_annotations(struct buffer *out, const struct message *m, struct bytes section,
@@ -116,7 +117,7 @@ static void put_annotations(struct buffer *out, const struct message *m, struct 
         count += 4;
     }
     struct field field;
-    for (struct bytes rest = m->annotations; table_next(&rest, &field); count += 2)
+    for (struct bytes rest = m->annotations; rest.len > 0 && table_next(&rest, &field); count += 2)
         put_brokers_annotation(out, &field);
     if (section.len > 0) {
         struct amqp10_value own = amqp10_decode(section), key, value;
@@ -132,10 +133,10 @@ static void put_annotations(struct buffer *out, const struct message *m, struct 
     amqp10_close(out, map, AMQP10_MAP, count);
 }
 
-static void put_header(struct buffer *out, const struct message *m, struct amqp10_header header) {
+static void put_header(struct buffer *out, const struct message *m, struct amqp10_header *header) {
     if (m->hides & HIDES_EXPIRATION)
-        header.ttl_ms.is_set = false;
-    amqp10_put_composite(out, &(struct amqp10_composite){.kind = AMQP10_HEADER, .header = header});
+        header->ttl_ms.is_set = false;
+    amqp10_put_header(out, header);
 }
 
 void amqp10_annotate(const struct message *m, struct buffer *scratch, struct buffer *out) {
@@ -143,7 +144,7 @@ void amqp10_annotate(const struct message *m, struct buffer *scratch, struct buf
     struct amqp10_sections sections;
     amqp10_scan(m->properties, &sections);
     if (sections.has_header)
-        put_header(out, m, sections.header);
+        put_header(out, m, &sections.header);
     put_annotations(out, m, sections.annotations, false);
     write_bytes(out, sections.bare);
 }
@@ -163,7 +164,7 @@ void amqp10_deliverable(struct message *m, struct amqp10_delivery delivery,
     sections.header.delivery_count = amqp10_some(delivery.delivery_count);
     struct buffer *out = &conversion->scratch;
     out->len = 0;
-    put_header(out, m, sections.header);
+    put_header(out, m, &sections.header);
     put_annotations(out, m, sections.annotations, m->exchange.len + m->routing_key.len > 0);
     write_bytes(out, sections.bare);
     m->properties = buffer_bytes(out);

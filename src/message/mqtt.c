@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/topic.h"
 #include "codec/amqp091/table.h"
+#include "codec/amqp10/address.h"
 #include "codec/mqtt/properties.h"
 #include "message/format.h"
 
@@ -142,19 +143,34 @@ static void put_header(struct buffer *out, const struct field *header) {
         mqtt_put_user_property(out, header->name, text);
 }
 
-static void put_properties(struct buffer *out, const struct message_view *view) {
+/* A client of AMQP 1.0 names the key for replies in an address, with the exchange of MQTT. */
+static bool find_reply_key(const struct message_view *view, const struct message *m,
+                           struct amqp10_address *address, struct bytes *key) {
+    if (field_get_string(table_find(view_bytes(view, VIEW_HEADERS), reply_header), key))
+        return true;
+    if (!amqp10_parse_address(view_bytes(view, VIEW_REPLY_TO), address) || address->is_queue)
+        return false;
+    *key = amqp10_name_bytes(&address->key);
+    struct bytes exchange = amqp10_name_bytes(&address->name);
+    return bytes_equal(exchange, m->exchange) || bytes_is(exchange, "amq.topic");
+}
+
+static void put_properties(struct buffer *out, const struct message_view *view,
+                           const struct message *m) {
     struct bytes headers = view_bytes(view, VIEW_HEADERS), text;
     if (bytes_is(view_bytes(view, VIEW_TYPE), "amqp-1.0")) /* the body is still in its sections */
         mqtt_put_text(out, MQTT_CONTENT_TYPE, BYTES("message/vnd.rabbitmq.amqp"));
     else if (view_has(view, VIEW_CONTENT_TYPE) &&
              mqtt_is_string(view_bytes(view, VIEW_CONTENT_TYPE)))
         mqtt_put_text(out, MQTT_CONTENT_TYPE, view_bytes(view, VIEW_CONTENT_TYPE));
-    text = view_bytes(view, VIEW_CORRELATION_ID);
     bool has_id = view_has(view, VIEW_CORRELATION_ID);
-    if ((has_id || field_get_string(table_find(headers, correlation_header), &text)) &&
+    struct field_value long_id = table_find(headers, correlation_header);
+    text = has_id ? view_bytes(view, VIEW_CORRELATION_ID) : long_id.data;
+    if ((has_id || long_id.type == FIELD_STRING || long_id.type == FIELD_BINARY) &&
         text.len <= UINT16_MAX)
         mqtt_put_text(out, MQTT_CORRELATION_DATA, text);
-    if (field_get_string(table_find(headers, reply_header), &text) && text.len <= UINT16_MAX) {
+    struct amqp10_address address;
+    if (find_reply_key(view, m, &address, &text) && text.len <= UINT16_MAX) {
         struct buffer topic = {0};
         topic_put_from_key(&topic, text);
         mqtt_put_text(out, MQTT_RESPONSE_TOPIC, buffer_bytes(&topic));
@@ -168,7 +184,7 @@ static void put_properties(struct buffer *out, const struct message_view *view) 
 
 static void write_view(const struct message_view *view, struct buffer *out, struct message *m) {
     mqtt_head_write(out, &(struct mqtt_head){.qos = m->persistent});
-    put_properties(out, view);
+    put_properties(out, view, m);
     m->properties = buffer_bytes(out);
     m->body = view->body;
 }

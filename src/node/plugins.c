@@ -21,6 +21,7 @@ static const struct plugin {
     bool is_optional; /* it is not enabled by default, since it opens a port for clients */
 } table[] = {
     // clang-format off
+    {"rabbitmq_amqp1_0", .description = "AMQP 1.0, which is always on"},
     {"rabbitmq_auth_backend_cache", .description = "Remembers the answers of a login back end"},
     {"rabbitmq_auth_backend_http", .description = "Logins by a web service"},
     {"rabbitmq_auth_backend_internal_loopback", .description = "Internal users, from this machine only"},

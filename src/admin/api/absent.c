@@ -23,10 +23,6 @@ static void no_action(struct request *req) {
         reply_error(req, 400, "a queue has no actions: they were for mirrored queues");
 }
 
-static void no_sessions(struct request *req) {
-    reply_error(req, 400, "connection does not use AMQP 1.0");
-}
-
 /* Monitors written for RabbitMQ 3 still ask. No node holds a mirror, so none is critical to one. */
 static void check_mirrors(struct request *req) {
     reply_json(req, 200, json_pack("{ss}", "status", "ok"));
@@ -59,7 +55,6 @@ static const struct route routes[] = {
     {HTTP_DELETE, "/api/reset/*", RIGHT_ADMINISTRATOR, no_statistics_database},
     {HTTP_GET, "/api/users/:user/queues", RIGHT_ADMINISTRATOR, no_declarers},
     {HTTP_POST, "/api/queues/:vhost/:queue/actions", RIGHT_ADMINISTRATOR, no_action},
-    {HTTP_GET, "/api/connections/:connection/sessions", RIGHT_MANAGEMENT, no_sessions},
     {HTTP_GET, "/api/health/checks/node-is-mirror-sync-critical", RIGHT_MANAGEMENT, check_mirrors},
     {HTTP_GET, "/api/federation-links/*", RIGHT_MANAGEMENT, no_federation},
     {HTTP_DELETE, "/api/federation-links/*", RIGHT_ADMINISTRATOR, no_federation},

@@ -10,6 +10,7 @@
 #include "broker/session.h"
 #include "client/inspect.h"
 #include "cluster/peers/peers.h"
+#include "codec/amqp091/table.h"
 #include "os/os.h"
 #include "os/tls.h"
 #include "queue/settings/settings.h"
@@ -204,6 +205,8 @@ static json_t *report_connection(struct admin *admin, const struct listing_key *
     set_whose(row, admin, &f);
     if (f.user_provided_name.len > 0)
         json_set_bytes(row, "user_provided_name", f.user_provided_name);
+    if (f.container_id.data != NULL)
+        json_set_bytes(row, "container_id", f.container_id);
     json_set_count(row, "channels", f.channels);
     json_set_count(row, "channel_max", f.channel_max);
     json_set_count(row, "frame_max", f.frame_max);
@@ -324,8 +327,27 @@ static void report_consumers(struct admin *admin, struct call *call, json_t *arg
     call_return(call, listing_answer(admin, args, report_consumer));
 }
 
+static void report_sessions(struct admin *admin, struct call *call, json_t *filter) {
+    const struct client *connection = next_candidate(admin_node(admin)->clients, filter, 0);
+    struct client_facts facts =
+        connection != NULL ? client_facts(connection) : (struct client_facts){0};
+    struct buffer table = {0};
+    size_t array = table_open(&table, "sessions", FIELD_ARRAY);
+    if (connection != NULL && connection_matches(filter, &facts))
+        client_put_sessions(connection, &table);
+    table_close(&table, array);
+    json_t *report = json_from_table(buffer_bytes(&table));
+    call_return(call, json_incref(json_object_get(report, "sessions")));
+    json_decref(report);
+    buffer_free(&table);
+}
+
 const struct procedure client_procedures[] = {
-    {"client_keys", list_keys},          {"close_connections", close_connections},
-    {"connections", report_connections}, {"channels", report_channels},
-    {"consumers", report_consumers},     {0},
+    {"sessions", report_sessions},
+    {"client_keys", list_keys},
+    {"close_connections", close_connections},
+    {"connections", report_connections},
+    {"channels", report_channels},
+    {"consumers", report_consumers},
+    {0},
 };

@@ -160,6 +160,20 @@ static void list_channels_of_connection(struct request *req) {
     clients_fetch(req, CLIENT_CONNECTIONS, path_filter(req), show_channels, NULL);
 }
 
+static void show_sessions(struct request *req, void *ctx, json_t *rows) {
+    (void)ctx;
+    const json_t *row = require_first(req, rows, "connection", RIGHT_MONITORING);
+    if (row != NULL && json_object_get(row, "container_id") == NULL)
+        reply_error(req, 400, "connection does not use AMQP 1.0");
+    else if (row != NULL)
+        reply_from_node(req, json_string_value(json_object_get(row, "node")), "sessions",
+                        visible_filter(req));
+}
+
+static void list_sessions(struct request *req) {
+    clients_fetch(req, CLIENT_CONNECTIONS, path_filter(req), show_sessions, NULL);
+}
+
 /* The arguments of "close_connections", or NULL once it has replied. */
 static json_t *closing_args(struct request *req) {
     const char *given = request_header(req, "X-Reason");
@@ -270,6 +284,7 @@ static const struct route routes[] = {
     {HTTP_DELETE, "/api/connections/:connection", RIGHT_MANAGEMENT, close_connection},
     {HTTP_GET, "/api/connections/:connection/channels", RIGHT_OBSERVER,
      list_channels_of_connection},
+    {HTTP_GET, "/api/connections/:connection/sessions", RIGHT_OBSERVER, list_sessions},
     {HTTP_GET, "/api/connections/username/:user", RIGHT_OBSERVER, list_connections},
     {HTTP_DELETE, "/api/connections/username/:user", RIGHT_MANAGEMENT, close_connections_of_user},
     {HTTP_GET, "/api/vhosts/:vhost/connections", RIGHT_OBSERVER, list_connections},

@@ -118,6 +118,10 @@ static bool list_connections_of(struct call *call, const char *word) {
     return listing_print(call, rows);
 }
 
+static bool run_list_amqp10_connections(struct call *call) {
+    return list_connections_of(call, "AMQP 1-");
+}
+
 static bool run_list_stomp_connections(struct call *call) {
     return list_connections_of(call, "STOMP ");
 }
@@ -171,7 +175,13 @@ static const struct command commands[] = {
      .columns = "pid=name:pid name node port host peer_port peer_host ssl ssl_protocol ssl_cipher "
                 "peer_cert_subject peer_cert_issuer peer_cert_validity state channels protocol auth_mechanism "
                 "user vhost timeout frame_max channel_max client_properties:table recv_oct recv_cnt send_oct "
-                "send_cnt send_pend connected_at"},
+                "send_cnt send_pend connected_at container_id"},
+    {"list_amqp10_connections", NULL, COLUMNS, .summary = "Lists those that speak AMQP 1.0",
+     .banner = "Listing AMQP 1.0 connections ...", .run = run_list_amqp10_connections,
+     .request = "GET /api/connections", .default_columns = "pid",
+     .columns = "pid=name:pid container_id node auth_mechanism host port peer_host peer_port user vhost state "
+                "timeout frame_max recv_oct recv_cnt send_oct send_cnt ssl ssl_protocol ssl_cipher "
+                "peer_cert_subject peer_cert_issuer peer_cert_validity"},
     {"list_mqtt_connections", NULL, COLUMNS, .summary = "Lists those that speak MQTT",
      .banner = "Listing MQTT connections ...", .run = run_list_mqtt_connections,
      .request = "GET /api/connections", .default_columns = "client_id conn_name", .columns = MQTT_COLUMNS},

@@ -1,6 +1,7 @@
 #include "codec/amqp10/composite.h"
 
 #include "base/memory.h"
+#include "codec/amqp10/quick.h"
 
 enum shape {
     SHAPE_IGNORED,
@@ -213,6 +214,8 @@ static const char *take_field(const struct field_layout *field, const struct amq
 
 const char *amqp10_read_composite(struct cursor *c, struct amqp10_composite *out) {
     static const char cut_short[] = "a list is cut short, or holds a value of no known type";
+    if (quick_read_composite(c, out))
+        return NULL;
     struct amqp10_value list, value;
     amqp10_read(c, &list);
     *out = (struct amqp10_composite){.kind = amqp10_kind_of(list.descriptor)};

@@ -1,5 +1,28 @@
 #include "codec/amqp10/sections.h"
 
+#include "codec/amqp10/quick.h"
+
+struct section {
+    enum amqp10_kind kind;
+    enum amqp10_type type;
+    struct bytes encoded;
+    size_t data_len; /* of a binary */
+};
+
+__attribute__((always_inline)) static inline struct section read_section(struct cursor *c) {
+    struct quick_value quick;
+    if (quick_peek(c->rest, &quick) && quick.descriptor >= AMQP10_HEADER &&
+        quick.descriptor <= AMQP10_FOOTER)
+        return (struct section){quick.descriptor, quick.type, read_bytes(c, quick.size),
+                                quick.data.len};
+    struct amqp10_value value;
+    struct cursor in = *c; /* a copy, so that the caller's can stay in registers */
+    amqp10_read(&in, &value);
+    *c = in;
+    return (struct section){amqp10_kind_of(value.descriptor), value.type, value.encoded,
+                            value.data.len};
+}
+
 static bool is_body(enum amqp10_kind kind) {
     return kind >= AMQP10_DATA && kind <= AMQP10_VALUE;
 }
@@ -20,12 +43,12 @@ static bool is_of_its_type(enum amqp10_kind kind, enum amqp10_type type) {
 }
 
 /* Returns NULL, or the fault. */
-static const char *note_section(enum amqp10_kind kind, struct bytes encoded,
-                                struct amqp10_sections *out) {
-    if (kind == AMQP10_HEADER) {
+static inline const char *note_section(enum amqp10_kind kind, struct bytes encoded,
+                                       struct amqp10_sections *out) {
+    out->has_header |= kind == AMQP10_HEADER;
+    if (kind == AMQP10_HEADER && !quick_read_header(encoded, &out->header)) {
         struct amqp10_composite header;
         const char *fault = amqp10_decode_composite(encoded, &header);
-        out->has_header = true;
         out->header = header.header;
         return fault;
     }
@@ -56,11 +79,10 @@ const char *amqp10_split(struct bytes encoded, struct bytes *head, struct bytes 
     bool needs_validating = false;
     while (cursor_has_more(&c)) {
         size_t at = encoded.len - c.rest.len;
-        struct amqp10_value section;
-        amqp10_read(&c, &section);
+        struct section section = read_section(&c);
         if (c.failed)
             return "a message's section is cut short, or is of no known type";
-        enum amqp10_kind kind = amqp10_kind_of(section.descriptor);
+        enum amqp10_kind kind = section.kind;
         const char *fault = check_order(kind, previous);
         if (fault == NULL && !is_of_its_type(kind, section.type))
             fault = "a message's section is of the wrong type";
@@ -71,7 +93,7 @@ const char *amqp10_split(struct bytes encoded, struct bytes *head, struct bytes 
             bare_at = at + section.encoded.len;
         if (is_body(kind) && body_at == SIZE_MAX) {
             out->body_is_plain = kind == AMQP10_DATA && c.rest.len == 0;
-            body_at = out->body_is_plain ? encoded.len - section.data.len : at;
+            body_at = out->body_is_plain ? encoded.len - section.data_len : at;
         }
         previous = kind;
     }
@@ -84,6 +106,8 @@ const char *amqp10_split(struct bytes encoded, struct bytes *head, struct bytes 
 }
 
 static bool starts_with_data(struct bytes rest) {
+    if (rest.len > 2 && rest.data[1] == CODE_SMALL_ULONG)
+        return rest.data[2] == AMQP10_DATA;
     return rest.len > 0 &&
            amqp10_kind_of(amqp10_decode(bytes_skip(rest, 1)).encoded) == AMQP10_DATA;
 }
@@ -95,9 +119,8 @@ void amqp10_scan(struct bytes head, struct amqp10_sections *out) {
             out->body_is_plain = true;
             return;
         }
-        struct amqp10_value section;
-        amqp10_read(&c, &section);
-        enum amqp10_kind kind = amqp10_kind_of(section.descriptor);
+        struct section section = read_section(&c);
+        enum amqp10_kind kind = section.kind;
         note_section(kind, section.encoded, out);
         if (kind >= AMQP10_HEADER && kind < AMQP10_PROPERTIES)
             out->bare = c.rest;
@@ -114,6 +137,27 @@ struct amqp10_value amqp10_property(const struct amqp10_sections *sections,
     for (unsigned i = 0; i <= property && amqp10_next(&items, &value);)
         i++;
     return value;
+}
+
+static uint8_t *store_option(uint8_t *at, struct amqp10_option option) {
+    if (!option.is_set || option.value == 0)
+        return store_u8(at, option.is_set ? CODE_UINT0 : CODE_NULL);
+    return store_u32(store_u8(at, CODE_UINT), option.value);
+}
+
+void amqp10_put_header(struct buffer *out, const struct amqp10_header *header) {
+    enum { LONGEST = 6 + 1 + 2 + 5 + 1 + 5, SIZE_AT = 4 };
+    uint8_t *start = buffer_reserve(out, LONGEST);
+    uint8_t *at = bytes_put(start, BYTES("\x00\x53\x70\xc0\x00\x05")); /* a list of five fields */
+    at = store_u8(at, header->durable ? CODE_TRUE : CODE_FALSE);
+    at = store_u8(at, header->priority.is_set ? CODE_UBYTE : CODE_NULL);
+    if (header->priority.is_set)
+        at = store_u8(at, (uint8_t)header->priority.value);
+    at =
+        store_u8(store_option(at, header->ttl_ms), header->first_acquirer ? CODE_TRUE : CODE_FALSE);
+    at = store_option(at, header->delivery_count);
+    start[SIZE_AT] = (uint8_t)(at - start - SIZE_AT - 1);
+    out->len += (size_t)(at - start);
 }
 
 void amqp10_put_data_prefix(struct buffer *out, size_t size) {

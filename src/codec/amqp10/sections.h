@@ -43,6 +43,7 @@ void amqp10_scan(struct bytes head, struct amqp10_sections *out);
 struct amqp10_value amqp10_property(const struct amqp10_sections *sections,
                                     enum amqp10_property property);
 
+void amqp10_put_header(struct buffer *out, const struct amqp10_header *header); /* all its fields */
 /* Ends a head for a plain body of that size. */
 void amqp10_put_data_prefix(struct buffer *out, size_t size);
 /* Whether the bytes are valid body sections, and perhaps a footer. */

@@ -121,7 +121,7 @@ static inline const char *arrived_frame_decode(struct bytes body, struct arrived
     struct cursor in = cursor_over(body);
     const char *fault = amqp10_read_composite(&in, &out->performative);
     out->body = body;
-    out->payload = in.rest;
+    out->payload = bytes_skip(body, body.len - in.rest.len);
     return fault;
 }
 
