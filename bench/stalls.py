@@ -6,7 +6,7 @@ import ssl
 import struct
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 from brokers import TIMEOUT_SECONDS, BenchError
 from trial import Trial
@@ -33,15 +33,18 @@ def login() -> bytes:
 
 
 def is_logged_in(client: ssl.SSLSocket) -> bool:
-    with suppress(ssl.SSLWantReadError):
+    try:
         if client.version() is None:
             client.do_handshake()
             client.sendall(login())
         while received := client.recv(4096):
             if OPEN_OK in received:
                 return True
-        raise BenchError("the broker closed a client that was logging in")
-    return False
+    except ssl.SSLWantReadError:
+        return False
+    except OSError as error:
+        raise BenchError(f"a client could not log in: {error}") from None
+    raise BenchError("the broker closed a client that was logging in")
 
 
 def connect_at_once(port: int, count: int) -> None:
@@ -79,8 +82,16 @@ def chores(trial: Trial) -> list[Callable[[], object]]:
             lambda: connect_at_once(broker.nodes[0].tls_port, trial.scaled(5_000))]
 
 
-def measure_stalls(trial: Trial) -> list[float]:
+def start(trial: Trial) -> None:
+    """One thread makes the handshakes of all the clients, and must not be hurried by the broker's deadline."""
+    for node in trial.broker.nodes:
+        with open(node.home / "rabbitmq.conf", "a") as file:
+            file.write("handshake_timeout = 120000\n")
     trial.broker.start()
+
+
+def measure_stalls(trial: Trial) -> list[float]:
+    start(trial)
     return [trial.run_during("--rate 1000", chore)["latency_us"]["p99"] / 1e6 for chore in chores(trial)]
 
 
@@ -89,7 +100,7 @@ def measure_elections(trial: Trial) -> list[float]:
         return sum(max(replica["Term"] for replica in json.loads(trial.broker.call("GET", path)))
                    for path in ("cluster/status", "queues/quorum/%2F/led/status"))
 
-    trial.broker.start()
+    start(trial)
     led = "--queue led --queue-type quorum --persistent --confirms 1000"
     trial.run(f"{led} --messages 1")
     before = terms()
