@@ -145,11 +145,11 @@ static void write_replicas(struct buffer *out, enum stream_code code, uint32_t p
     uint16_t leader = NO_LEADER;
     uint16_t followers[CLUSTER_NODES_MAX];
     uint32_t follower_count = 0;
-    for (uint16_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++) {
         if (nodes[i].roles.data[position] == REPLICA_LEADER && leader == NO_LEADER)
-            leader = i;
+            leader = (uint16_t)i;
         else if (nodes[i].roles.data[position] != REPLICA_NONE)
-            followers[follower_count++] = i;
+            followers[follower_count++] = (uint16_t)i;
     }
     write_u16(out, code == CODE_OK && leader == NO_LEADER ? CODE_STREAM_NOT_AVAILABLE : code);
     write_u16(out, leader);
@@ -176,8 +176,8 @@ static void on_located(void *context, const struct located_node *all, size_t all
     struct stream_frame frame = stream_begin(c, KEY_METADATA | KEY_RESPONSE);
     write_u32(frame.out, c->pending.correlation);
     write_u32(frame.out, (uint32_t)count);
-    for (uint16_t i = 0; i < count; i++) {
-        write_u16(frame.out, i);
+    for (size_t i = 0; i < count; i++) {
+        write_u16(frame.out, (uint16_t)i);
         write_stream_string(frame.out, bytes_of(nodes[i].address.host));
         write_u32(frame.out, nodes[i].address.port);
     }
