@@ -199,6 +199,7 @@ void binding_index_add(struct binding *binding) {
     switch (exchange->routes_as) {
     case EXCHANGE_FANOUT:
     case EXCHANGE_RECENT_HISTORY:
+    case EXCHANGE_FEDERATION_UPSTREAM:
         place_once(binding, &index->root);
         break;
     case EXCHANGE_DIRECT:

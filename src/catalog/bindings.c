@@ -64,7 +64,7 @@ static void binding_add(struct catalog *catalog, const struct ends *ends, struct
                    &binding->in_destination);
     binding_index_add(binding);
     catalog->binding_count++;
-    catalog->routes_version++;
+    ends->source->bindings_version = ++catalog->routes_version;
 }
 
 /* The proposer's verdict is final. This node's rules only supply the error's text, if they
@@ -105,7 +105,7 @@ void binding_remove(struct catalog *catalog, struct binding *binding, struct lis
     bytes_free(&binding->arguments);
     named_delete(&source->bindings, &binding->named);
     catalog->binding_count--;
-    catalog->routes_version++;
+    source->bindings_version = ++catalog->routes_version;
     if (unused != NULL && source->auto_delete && source->bindings.count == 0 &&
         !list_is_linked(&source->in_unused))
         list_push_back(unused, &source->in_unused);

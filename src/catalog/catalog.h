@@ -119,6 +119,8 @@ enum catalog_change {
     CATALOG_PERMISSIONS_CHANGED, /* of `user` in `vhost` */
     CATALOG_NODE_CHANGED,        /* or added */
     CATALOG_NODE_REMOVING,
+    CATALOG_EXCHANGE_CHANGED,   /* its policy */
+    CATALOG_PARAMETERS_CHANGED, /* of `vhost`, other than in their progress */
 };
 
 /* Only the members that the change names are set. */

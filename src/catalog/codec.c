@@ -180,6 +180,16 @@ static const layout parameter = {
     FIELD(TAG_NAME, parameter.name),
     FIELD(TAG_VALUE, parameter.value),
 };
+static const layout vhost_parameter = {
+    FIELD(TAG_NAME, parameter.name),
+    FIELD(TAG_ARGUMENTS, parameter.value),
+    FIELD(TAG_KEY, parameter.component),
+    FIELD(TAG_USER, parameter.author),
+    FIELD(TAG_ID, parameter.id),
+    FIELD(TAG_NODE, parameter.run.node),
+    FIELD(TAG_NUMBER, parameter.run.moved),
+    FIELD(TAG_INDEX, parameter.run.position),
+};
 static const layout add_exchange = {
     FIELD(TAG_NAME, add_exchange.name),
     FIELD(TAG_ARGUMENTS, add_exchange.arguments),
@@ -288,6 +298,9 @@ static const struct place *const layouts[CATALOG_OP_END] = {
     [CATALOG_DELETE_POLICY] = policy,
     [CATALOG_PUT_PARAMETER] = parameter,
     [CATALOG_DELETE_PARAMETER] = parameter,
+    [CATALOG_PUT_VHOST_PARAMETER] = vhost_parameter,
+    [CATALOG_DELETE_VHOST_PARAMETER] = vhost_parameter,
+    [CATALOG_SET_PARAMETER_RUN] = vhost_parameter,
     [CATALOG_ADD_EXCHANGE] = add_exchange,
     [CATALOG_DELETE_EXCHANGE] = delete_exchange,
     [CATALOG_ADD_QUEUE] = add_queue,

@@ -56,6 +56,10 @@ enum catalog_op {
     CATALOG_END_RELOCATION,    /* end_relocation */
     CATALOG_SET_ZONE,          /* set_zone; only in a snapshot */
     CATALOG_SET_ARGUMENTS,     /* set_arguments */
+
+    CATALOG_PUT_VHOST_PARAMETER,    /* vhost, parameter */
+    CATALOG_DELETE_VHOST_PARAMETER, /* vhost, parameter */
+    CATALOG_SET_PARAMETER_RUN, /* vhost, parameter. Its counts only rise; node 0 is no change */
     CATALOG_OP_END,
 };
 
@@ -153,7 +157,13 @@ struct command_policy {
 
 struct command_parameter {
     struct bytes name;
-    struct bytes value; /* JSON text; a deletion has none */
+    struct bytes value; /* JSON text, or for a vhost's a table; a deletion has none */
+
+    /* Of a vhost's. A put has an id and a run only in a snapshot. Any other command with an id
+     * fails unless the parameter still has it. */
+    struct bytes component, author;
+    uint64_t id;
+    struct parameter_run run;
 };
 
 /* Where a queue lives. A new queue has only the members, its home first; a snapshot has it all. */

@@ -120,6 +120,7 @@ static const char *const exchange_types[EXCHANGE_TYPE_COUNT] = {
     "x-random",
     "x-local-random",
     "x-recent-history",
+    "x-federation-upstream",
 };
 
 static const char *const hashings[] = {

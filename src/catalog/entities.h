@@ -153,6 +153,7 @@ struct vhost {
     struct name_map kvs;                         /* struct queue_def: its key-value logs */
     struct name_map policies[POLICY_KIND_COUNT]; /* struct policy */
     struct name_map grants;                      /* struct grant, by the user's name */
+    struct name_map parameters;                  /* struct vhost_parameter */
     void *attachment;
 };
 
@@ -167,6 +168,7 @@ enum exchange_type {
     EXCHANGE_RANDOM,
     EXCHANGE_LOCAL_RANDOM,
     EXCHANGE_RECENT_HISTORY,
+    EXCHANGE_FEDERATION_UPSTREAM,
     EXCHANGE_TYPE_COUNT,
 };
 
@@ -182,8 +184,9 @@ struct exchange {
     struct bytes arguments;
     const struct policy *policy;
     struct queue_def *delay_queue;
-    struct name_map bindings; /* struct binding */
-    struct list incoming;     /* struct binding, by in_destination */
+    struct name_map bindings;  /* struct binding */
+    struct list incoming;      /* struct binding, by in_destination */
+    uint64_t bindings_version; /* the routes_version of their last change */
     struct binding_index *index;
     struct filter_level *filters; /* see filter_index.h; NULL without any */
     struct list_node in_unused;
@@ -266,6 +269,26 @@ struct global_parameter {
     struct bytes value; /* JSON text */
 };
 
+/* Which node does the work that a parameter defines, and how far that work has come. */
+struct parameter_run {
+    uint32_t node; /* 0 until one is chosen */
+    uint64_t moved, position;
+};
+
+struct vhost_parameter {
+    NAMED; /* by both of the next two */
+    struct bytes component, own_name;
+    uint64_t id;           /* new with each change of its settings */
+    struct bytes settings; /* a table */
+    struct bytes author;   /* "BACKEND:USER"; empty for the broker itself and its operator */
+    struct parameter_run run;
+};
+
+/* The broker's own records, which are neither listed nor exported. */
+static inline bool parameter_is_hidden(const struct vhost_parameter *parameter) {
+    return bytes_starts_with(parameter->component, BYTES("coney-"));
+}
+
 struct catalog {
     uint64_t applied;           /* the index of the entry that is being, or was last, applied */
     uint64_t generation;        /* above 0, and rises with every change */
@@ -315,6 +338,8 @@ struct queue_def *vhost_find_queue(const struct vhost *vhost, struct bytes name)
 struct queue_def *vhost_find_kv(const struct vhost *vhost, struct bytes name);
 struct policy *vhost_find_policy(const struct vhost *vhost, enum policy_kind kind,
                                  struct bytes name);
+struct vhost_parameter *vhost_find_parameter(const struct vhost *vhost, struct bytes component,
+                                             struct bytes name);
 struct grant *vhost_find_grant(const struct vhost *vhost, struct bytes user);
 struct topic_permission *grant_find_topic(const struct grant *grant, struct bytes exchange);
 

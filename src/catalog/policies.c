@@ -69,9 +69,13 @@ static bool reapply_to_next(struct catalog *catalog, struct sweep *sweep) {
         reapply_to_queue(catalog, sweep, sweep->queue);
         sweep->queue = (void *)name_map_next(&vhost->queues, &sweep->queue->named);
     } else if (exchange != NULL && sweep->kind == POLICY_USER) {
+        const struct policy *before = exchange->policy;
         if (exchange != vhost->default_exchange)
-            exchange_set_policy(
-                exchange, choose_again(sweep, exchange->policy, TARGET_EXCHANGE, exchange->name));
+            exchange_set_policy(exchange,
+                                choose_again(sweep, before, TARGET_EXCHANGE, exchange->name));
+        if (exchange->policy != before)
+            state_notify(catalog,
+                         (struct catalog_event){CATALOG_EXCHANGE_CHANGED, .exchange = exchange});
         sweep->exchange = (void *)name_map_next(&vhost->exchanges, &exchange->named);
     } else {
         policy_free(sweep->former);

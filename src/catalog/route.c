@@ -7,6 +7,7 @@
 #include "base/topic.h"
 #include "catalog/binding_index.h"
 #include "catalog/filter_index.h"
+#include "catalog/hops.h"
 #include "catalog/route_cache.h"
 #include "catalog/route_cost.h"
 #include "message/format.h"
@@ -333,6 +334,15 @@ static void match_hash(struct walk *walk, const struct exchange *exchange) {
     follow(walk, index->shares[share].binding);
 }
 
+static void match_downstream(struct walk *walk, const struct exchange *exchange) {
+    int64_t max_hops = 1;
+    field_get_int(table_find(exchange->arguments, "x-max-hops"), &max_hops);
+    if (hops_allow(walk->message->headers, max_hops,
+                   table_find(exchange->arguments, "x-downstream-name").data,
+                   table_find(exchange->arguments, "x-downstream-vhost").data))
+        follow_all(walk, &exchange->index->root);
+}
+
 static inline void match_bindings(struct walk *walk, const struct exchange *exchange) {
     switch (exchange->routes_as) {
     case EXCHANGE_DIRECT:
@@ -341,6 +351,9 @@ static inline void match_bindings(struct walk *walk, const struct exchange *exch
     case EXCHANGE_FANOUT:
     case EXCHANGE_RECENT_HISTORY:
         follow_all(walk, &exchange->index->root);
+        break;
+    case EXCHANGE_FEDERATION_UPSTREAM:
+        match_downstream(walk, exchange);
         break;
     case EXCHANGE_TOPIC:
         match_keys(walk, exchange, match_topic);

@@ -154,6 +154,13 @@ static void write_policies(struct buffer *out, const struct vhost *vhost) {
                             .targets = policy->targets});
 }
 
+static void write_parameter(struct buffer *out, const struct vhost *vhost,
+                            const struct vhost_parameter *parameter) {
+    EMIT(out, CATALOG_PUT_VHOST_PARAMETER, .vhost = vhost->name,
+         .parameter = {parameter->own_name, parameter->settings, parameter->component,
+                       parameter->author, parameter->id, parameter->run});
+}
+
 static void write_start(struct buffer *out, const struct catalog *catalog) {
     write_u8(out, SNAPSHOT_VERSION);
     write_u32(out, catalog->level);
@@ -180,6 +187,7 @@ enum section {
     SECTION_NONE,
     SECTION_USERS,
     SECTION_GRANTS,
+    SECTION_PARAMETERS,
     SECTION_QUEUES,
     SECTION_EXCHANGES,
     SECTION_BINDINGS
@@ -211,6 +219,8 @@ static bool enter_next_section(struct snapshot_writer *writer, const struct cata
     case SECTION_USERS:
         return enter_vhost(writer, name_map_first(&catalog->vhosts));
     case SECTION_GRANTS:
+        return enter(writer, SECTION_PARAMETERS, &vhost->parameters);
+    case SECTION_PARAMETERS:
         write_policies(&writer->out, vhost);
         catalog_for_each (struct queue_def, kv, &vhost->kvs)
             write_command(&writer->out, queue_as_command(kv));
@@ -236,6 +246,8 @@ static void write_next(struct snapshot_writer *writer) {
         write_user(&writer->out, item);
     else if (writer->section == SECTION_GRANTS)
         write_grant(&writer->out, item);
+    else if (writer->section == SECTION_PARAMETERS)
+        write_parameter(&writer->out, writer->vhost, item);
     else if (writer->section == SECTION_QUEUES)
         write_command(&writer->out, queue_as_command(item));
     else if (writer->section == SECTION_BINDINGS)
@@ -335,6 +347,9 @@ static void prune_vhost(struct catalog *catalog, struct vhost *vhost, const stru
         catalog_for_each_removable (struct policy, policy, &vhost->policies[kind])
             if (vhost_find_policy(model, kind, policy->name) == NULL)
                 policy_remove(catalog, vhost, kind, policy);
+    catalog_for_each_removable (struct vhost_parameter, parameter, &vhost->parameters)
+        if (name_map_find(&model->parameters, parameter->name) == NULL)
+            vhost_parameter_remove(catalog, vhost, parameter);
     prune_grants(catalog, vhost, model);
 }
 
@@ -382,6 +397,7 @@ static void adopt_order(struct catalog *catalog, const struct catalog *model) {
     catalog_for_each (struct vhost, vhost, &catalog->vhosts) {
         const struct vhost *twin = catalog_find_vhost(model, vhost->name);
         reorder(&vhost->grants, &twin->grants);
+        reorder(&vhost->parameters, &twin->parameters);
         for (int kind = 0; kind < POLICY_KIND_COUNT; kind++)
             reorder(&vhost->policies[kind], &twin->policies[kind]);
     }

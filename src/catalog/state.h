@@ -171,6 +171,13 @@ void vhost_remove_in_slices(struct catalog *catalog, struct vhost *vhost); /* ma
 void parameter_remove(struct catalog *catalog, struct global_parameter *parameter);
 bool vhost_has_standard_exchange(const struct vhost *vhost, const struct exchange *exchange);
 
+/* parameters.c */
+bool apply_put_vhost_parameter(struct change *change);
+bool apply_delete_vhost_parameter(struct change *change);
+bool apply_set_parameter_run(struct change *change);
+void vhost_parameter_remove(struct catalog *catalog, struct vhost *vhost,
+                            struct vhost_parameter *parameter);
+
 /* users.c */
 bool apply_put_user(struct change *change);
 bool apply_delete_user(struct change *change);

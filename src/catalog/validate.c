@@ -77,6 +77,7 @@ static bool check_values(struct catalog_command *command, enum pattern_syntax sy
         return check_name("a policy", name, err) && check_apply_to(&command->policy, err) &&
                pattern_check(command->policy.pattern, syntax, err);
     case CATALOG_PUT_PARAMETER:
+    case CATALOG_PUT_VHOST_PARAMETER:
         return check_name("a parameter", name, err);
     case CATALOG_ADD_EXCHANGE:
         return check_exchange(command, err);
@@ -94,6 +95,8 @@ static struct bytes table_of(const struct catalog_command *command) {
     switch (command->op) {
     case CATALOG_PUT_POLICY:
         return command->policy.definition;
+    case CATALOG_PUT_VHOST_PARAMETER:
+        return command->parameter.value;
     case CATALOG_ADD_EXCHANGE:
         return command->add_exchange.arguments;
     case CATALOG_ADD_QUEUE:

@@ -23,6 +23,7 @@ struct catalog_subject command_subject(const struct catalog_command *command) {
         break;
     case CATALOG_PUT_PARAMETER:
     case CATALOG_DELETE_PARAMETER:
+    case CATALOG_PUT_VHOST_PARAMETER:
         subject.name = command->parameter.name;
         break;
     case CATALOG_ADD_EXCHANGE:

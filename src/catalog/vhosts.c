@@ -32,7 +32,7 @@ static struct vhost *vhost_add(struct change *change) {
         named_new(&catalog->vhosts, sizeof *vhost, change->command->put_vhost.name);
     vhost->id = change_take_ids(change, change->command->put_vhost.id, IDS_PER_VHOST);
     vhost->exchanges.key = vhost->queues.key = vhost->kvs.key = vhost->grants.key =
-        catalog->hash_key;
+        vhost->parameters.key = catalog->hash_key;
     for (int kind = 0; kind < POLICY_KIND_COUNT; kind++)
         vhost->policies[kind].key = catalog->hash_key;
     for (int limit = 0; limit < VHOST_LIMIT_COUNT; limit++)
@@ -89,6 +89,8 @@ void vhost_remove(struct catalog *catalog, struct vhost *vhost) {
             policy_remove(catalog, vhost, kind, policy);
     catalog_for_each_removable (struct grant, grant, &vhost->grants)
         grant_remove(catalog, grant);
+    catalog_for_each_removable (struct vhost_parameter, parameter, &vhost->parameters)
+        vhost_parameter_remove(catalog, vhost, parameter);
     bytes_free(&vhost->description);
     bytes_free(&vhost->tags);
     bytes_free(&vhost->default_queue_type);

@@ -46,6 +46,7 @@ json_t *exchange_types_json(void) {
         [EXCHANGE_DELAYED] = "Holds a message for its x-delay, then routes it",
         [EXCHANGE_RANDOM] = "Routes to one binding, at random",
         [EXCHANGE_LOCAL_RANDOM] = "Routes to one queue on the publisher's node, at random",
+        [EXCHANGE_FEDERATION_UPSTREAM] = "Routes to every binding, within a limit on hops",
         [EXCHANGE_RECENT_HISTORY] =
             "Routes to every binding, and gives a new one the last messages"};
     json_t *types = json_array();

@@ -28,6 +28,9 @@ static void describe_binding(json_t *row, struct buffer *text, const struct bind
     case EXCHANGE_RECENT_HISTORY:
         buffer_printf(text, ", as it does every message.");
         break;
+    case EXCHANGE_FEDERATION_UPSTREAM:
+        buffer_printf(text, ", as it may cross this federation link.");
+        break;
     case EXCHANGE_HEADERS:
         buffer_printf(text, ", whose binding the headers match.");
         break;
