@@ -71,6 +71,7 @@ struct auth_backend {
     bool (*refresh)(struct principal *principal); /* see principal_refresh */
     void (*describe)(const struct principal *principal, struct buffer *lines); /* its rights */
     const struct backend_health *health;
+    void (*clear_cache)(const struct auth_backend *backend);
 };
 
 extern const struct auth_backend internal_backend;

@@ -221,10 +221,17 @@ void auth_call_end(struct auth_call *call, enum verdict verdict,
         remote->destroy(remote);
 }
 
+static void clear_cache(const struct auth_backend *backend) {
+    struct remote_backend *remote = container_of(backend, struct remote_backend, backend);
+    while (remote->kept.count > 0)
+        drop_oldest(remote);
+}
+
 void remote_init(struct remote_backend *remote, struct loop *loop, struct cache_options cache) {
     remote->backend.log_in = log_in;
     remote->backend.ask = ask;
     remote->backend.cancel = cancel;
+    remote->backend.clear_cache = clear_cache;
     remote->backend.health = &remote->health;
     remote->loop = loop;
     remote->cache = cache;
@@ -237,8 +244,7 @@ void remote_close(struct remote_backend *remote) {
     remote->is_closed = true;
     task_cancel(&remote->answer_due);
     timer_stop(remote->loop, &remote->expiry);
-    while (remote->kept.count > 0)
-        drop_oldest(remote);
+    clear_cache(&remote->backend);
     if (remote->close != NULL)
         remote->close(remote);
     if (remote->open.count == 0)

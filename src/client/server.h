@@ -27,7 +27,7 @@ enum cert_login_source {
     CERT_LOGIN_SAN_URI,
 };
 
-/* The least frame_max that a client may ask for, and the largest frame before tuning. */
+/* The least frame_max that a client may ask for, and the usual largest frame before tuning. */
 enum { FRAME_MAX_LOWEST = 4096, FRAME_MAX_INITIAL = 8192 };
 
 /* Named after the settings of rabbitmq.conf. What it points to must outlive the server. */
@@ -39,6 +39,7 @@ struct client_options {
     const char *default_vhost;
     const char *cluster_name; /* until an operator sets one; NULL is the node's name */
 
+    uint32_t initial_frame_max;
     uint32_t frame_max;             /* from FRAME_MAX_LOWEST up; 0 leaves it to the client */
     uint32_t channel_max;           /* per connection, up to 65535; 0 is no limit */
     uint32_t heartbeat_s;           /* up to 65535; 0 proposes none */

@@ -4,6 +4,21 @@
 
 #include <strings.h>
 
+/* Where the operator wrote the first key that starts so. */
+static const char *place_of(const struct config *config, const char *start) {
+    for (size_t i = 0; i < config->entry_count; i++) {
+        const struct config_entry *entry = &config->entries[i];
+        if (entry->place != NULL && bytes_starts_with(bytes_of(entry->key), bytes_of(start)))
+            return entry->place;
+    }
+    return "the configuration";
+}
+
+static void need(struct config *config, bool is_met, const char *key, const char *needed) {
+    if (!is_met)
+        config_complain(config, "%s: %s needs %s", place_of(config, key), key, needed);
+}
+
 /* Lists */
 
 static int by_version(const void *a, const void *b) {
@@ -68,13 +83,16 @@ static void read_chain(struct config *config, struct chain_config *chain, const 
         count +=
             i == 0 || strcspn(keys[i - 1], ".") != len || memcmp(keys[i - 1], keys[i], len) != 0;
         const char *value = json_string_value(json_object_get(chain->written, keys[i]));
+        char *key = memory_printf("%s.%s", prefix, keys[i]);
         if (count > CHAIN_MAX)
-            config_complain(config, "%s has over %d places", prefix, CHAIN_MAX);
+            config_complain(config, "%s: %s has over %d places", place_of(config, key), prefix,
+                            CHAIN_MAX);
         else if (!read_link(&chain->links[count - 1], keys[i] + len, value))
             config_complain(config,
-                            "%s: %s.%s is '%.80s', expected %s.N, .N.authn or .N.authz to be "
+                            "%s: %s is '%.80s', expected %s.N, .N.authn or .N.authz to be "
                             "internal, internal_loopback, ldap, oauth2, http or cache",
-                            config_place(config, &chain->written), prefix, keys[i], value, prefix);
+                            place_of(config, key), key, value, prefix);
+        free(key);
     }
     free(keys);
     struct auth_config *auth = &config->auth;
@@ -91,7 +109,7 @@ static void finish_chains(struct config *config) {
         auth->cached.authenticator = auth->cached_backend ? auth->cached_backend : BACKEND_INTERNAL;
     auth->cached = completed(auth->cached);
     if (auth->cached.authenticator == BACKEND_CACHE || auth->cached.authorizer == BACKEND_CACHE) {
-        config_complain(config, "auth_cache.cached_backend cannot be the cache itself");
+        need(config, false, "auth_cache.cached_backend", "another back end than the cache");
         return;
     }
     read_chain(config, &auth->chain, "auth_backends");
@@ -101,11 +119,6 @@ static void finish_chains(struct config *config) {
 }
 
 /* LDAP */
-
-static void need(struct config *config, bool is_met, const char *what, const char *needed) {
-    if (!is_met)
-        config_complain(config, "%s needs %s", what, needed);
-}
 
 static void none_is_unset(const char **field) {
     if (*field != NULL && strcmp(*field, "none") == 0)
@@ -125,7 +138,7 @@ static void read_queries(struct config *config) {
                             names[i], why.text);
         need(config,
              strstr(*text, "in_group_nested") == NULL || ldap->group_base || ldap->lookup_base,
-             "in_group_nested", "auth_ldap.group_lookup_base");
+             "auth_ldap.queries", "auth_ldap.group_lookup_base for in_group_nested");
     }
 }
 
@@ -140,7 +153,7 @@ static void finish_ldap(struct config *config) {
     read_queries(config);
     if (!config->auth.is_used[BACKEND_LDAP])
         return;
-    need(config, ldap->servers != NULL, "the ldap back end", "auth_ldap.servers.1");
+    need(config, ldap->servers != NULL, "auth_backends", "auth_ldap.servers.1");
     need(config, ldap->lookup_attribute == NULL || ldap->lookup_base != NULL,
          "auth_ldap.dn_lookup_attribute", "auth_ldap.dn_lookup_base");
     need(config, (ldap->lookup_bind.name == NULL) == (ldap->lookup_bind.password == NULL),
@@ -193,12 +206,12 @@ static void find_provider(struct config *config, struct resource_server *server)
         if (strcmp(oauth2->providers[i].name, server->provider_name) == 0)
             server->provider = i;
     const struct provider_options *provider = &oauth2->providers[server->provider];
-    if (server->provider_name != NULL && server->provider == 0)
-        config_complain(config, "there is no auth_oauth2.oauth_providers.%s",
-                        server->provider_name);
+    if (server->provider == 0 && config_place(config, &server->provider_name) != NULL)
+        config_complain(config, "%s: there is no auth_oauth2.oauth_providers.%s",
+                        config_place(config, &server->provider_name), server->provider_name);
     else if (server->id != NULL && config->auth.is_used[BACKEND_OAUTH2])
         need(config, provider->issuer || provider->endpoints[ENDPOINT_KEYS] || provider->key_files,
-             "the oauth2 back end", "an issuer, a jwks_uri or signing_keys");
+             "auth_backends", "an issuer, a jwks_uri or signing_keys for oauth2");
 }
 
 static void finish_server(struct config *config, struct resource_server *server) {
@@ -229,7 +242,7 @@ static void finish_oauth2(struct config *config) {
     for (; *count <= OAUTH_NAMED_MAX && (*count == 0 || oauth2->servers[*count].name); ++*count)
         finish_server(config, &oauth2->servers[*count]);
     need(config, !config->auth.is_used[BACKEND_OAUTH2] || oauth2->servers[0].id || *count > 1,
-         "the oauth2 back end", "auth_oauth2.resource_server_id");
+         "auth_backends", "auth_oauth2.resource_server_id");
 }
 
 /* The console has a button for each resource server, unless that is disabled or has no client. */
@@ -278,6 +291,10 @@ void auth_config_finish(struct config *config) {
     finish_ldap(config);
     finish_oauth2(config);
     finish_sign_in(config);
+    /* A token comes before tuning, and one with many groups is larger than the usual frame. */
+    uint32_t *frame_max = &config->clients.initial_frame_max;
+    if (config->auth.is_used[BACKEND_OAUTH2] && config_place(config, frame_max) == NULL)
+        *frame_max = TOKEN_MAX_BYTES;
 }
 
 void auth_config_free(struct auth_config *auth) {

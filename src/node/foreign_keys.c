@@ -56,7 +56,7 @@ static const struct foreign_key foreign_keys[] = {
     {"log.console.* log.file.*", FOREIGN_IGNORED, "Coney's log has no such option", NULL},
     {"stream.*", FOREIGN_IGNORED, "it tunes the inner workings of RabbitMQ's streams", NULL},
     {"log.*", FOREIGN_IGNORED, "Coney's log has no categories", NULL},
-    {"ssl_options *tcp_listen_options cluster_tags node_tags", FOREIGN_IGNORED, "Coney has no use for it", "none"},
+    {"*ssl_options *tcp_listen_options cluster_tags node_tags", FOREIGN_IGNORED, "Coney has no use for it", "none"},
     {"mqtt.retained_message_store*", FOREIGN_IGNORED, "Coney always keeps retained messages on every node's disk", NULL},
     {"mqtt.subscription_ttl", FOREIGN_REFUSED, "use mqtt.max_session_expiry_interval_seconds", NULL},
     {"mqtt.message_interceptors.*", FOREIGN_REFUSED, "Coney does not name a message's publisher in it", "false"},
@@ -66,7 +66,7 @@ static const struct foreign_key foreign_keys[] = {
      "cluster_formation.etcd.* cluster_formation.proxy.* aws.*",
      FOREIGN_IGNORED, "it is for a plugin or a protocol that Coney lacks", NULL},
     {"*tcp_listen_options.linger.* *tcp_listen_options.send_timeout* *tcp_listen_options.dontroute *tcp_listen_options.port "
-     "ssl_handshake_timeout initial_frame_max",
+     "ssl_handshake_timeout",
      FOREIGN_IGNORED, "Coney opens and closes its sockets by its own rules", NULL},
     {"*ssl_options.secure_renegotiate *ssl_options.client_renegotiation *ssl_options.reuse_sessions "
      "*ssl_options.honor_ecc_order *.ssl.secure_renegotiate *.ssl.client_renegotiation *.ssl.reuse_sessions "

@@ -71,6 +71,7 @@ static const struct setting general[] = {
     {"handshake_timeout", FIELD(clients.handshake_timeout_ms), TYPE_NUMBER, "10000", .min = 1, .max = HOUR_MS},
     {"heartbeat", FIELD(clients.heartbeat_s), TYPE_NUMBER, "60", .max = UINT16_MAX},
     {"frame_max", FIELD(clients.frame_max), TYPE_SIZE, "131072", .min = FRAME_MAX_LOWEST, .max = 128 * MIB},
+    {"initial_frame_max", FIELD(clients.initial_frame_max), TYPE_SIZE, "8192", .min = FRAME_MAX_LOWEST, .max = MIB},
     {"max_message_size", FIELD(clients.max_message_size), TYPE_SIZE, "16777216", .min = 1, .max = 512 * MIB},
     {"max_connections", FIELD(clients.connection_max), TYPE_LIMIT, "infinity", .max = COUNT_MAX},
     {"max_channels_per_connection", FIELD(clients.channel_max), TYPE_NUMBER, "2047", .max = UINT16_MAX},

@@ -90,6 +90,12 @@ class Broker:
                 self.conf[f"{protocol}.listeners.{transport}.1"] = f"{self.host}:{port}"
         return self
 
+    def add_conf(self, text):
+        """Before a start, adds settings as the text of a file."""
+        (self.directory / "conf.d").mkdir()
+        (self.directory / "conf.d/more.conf").write_text(text)
+        return self
+
     def port_of(self, protocol, tls=False):
         return self.protocol_ports[protocol, tls]
 

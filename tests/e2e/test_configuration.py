@@ -24,7 +24,7 @@ def settings_in_force(*flags):
 
 
 def documented_defaults():
-    manual = (ROOT / "docs/configuration.md").read_text()
+    manual = (ROOT / "docs/configuration.md").read_text() + (ROOT / "docs/login-settings.md").read_text()
     own_key = rf"^\| `(?:{'|'.join(PROTOCOLS)})\.[a-z_.*]+`.*\|.*\|.*\|\n"
     for page in sorted((ROOT / "docs").glob("*.md")):
         if page.stem.startswith(PROTOCOLS):

@@ -14,9 +14,10 @@ ABSENT_COMMANDS = {
         list_ciphers list_hashes maybe_stuck observer reclaim_quorum_memory remote_shell reset_stats_db resolver_info
         restart_stream runtime_thread_stats""",
     "which Coney lacks": """
-        add_signing_key add_uaa_key clear_auth_backend_cache consume_event_stream delete_shovel federation_status
+        consume_event_stream delete_shovel federation_status
         list_trust_store_certificates refresh_trust_store
         restart_federation_link restart_shovel shovel_status""",
+    "auth_oauth2.signing_keys": "add_signing_key add_uaa_key",
     "there is no ring": "consistent_hash_exchange_ring_state",
 }
 

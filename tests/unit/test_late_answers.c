@@ -1,6 +1,7 @@
 /* AMQP conversations of users whom only a back end that answers later knows. */
 #include "base/memory.h"
 #include "client/inspect.h"
+#include "client/tally.h"
 #include "codec/amqp091/frame.h"
 #include "codec/amqp091/method.h"
 #include "os/os.h"
@@ -122,7 +123,7 @@ static void a_wrong_password_is_refused(void **state) {
     struct fixture *f = *state;
     send_handshake(f, BYTES("\0ext\0wrong"));
     expect(f, "0:connection.start");
-    assert_int_equal(client_server_facts(node_parts(f->rig.node)->clients).logins_failed, 1);
+    assert_int_equal(tally_next_protocol(node_parts(f->rig.node)->clients, NULL)->logins.failed, 1);
 }
 
 static void a_closed_vhost_is_refused(void **state) {

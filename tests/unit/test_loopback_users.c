@@ -1,5 +1,6 @@
 /* This takes a client on another host, which the simulator has. */
 #include "client/inspect.h"
+#include "client/tally.h"
 #include "unit/node_rig.h"
 
 #include <setjmp.h>
@@ -29,7 +30,9 @@ static bool admits_guest(const char *settings, bool is_remote) {
     sim_run_for(rig.sim, 1000);
 
     struct client_server_facts facts = client_server_facts(node_parts(rig.node)->clients);
-    assert_int_equal(facts.connections + facts.logins_failed, 1);
+    assert_int_equal(facts.connections +
+                         tally_next_protocol(node_parts(rig.node)->clients, NULL)->logins.failed,
+                     1);
     socket_abort(&socket);
     os_free(&elsewhere);
     node_rig_stop(&rig);

@@ -13,5 +13,6 @@ import "./routing";
 import "./safety";
 import "./sessions";
 import "./shell";
+import "./signIn";
 import "./stomp";
 import "./streams";

@@ -1,9 +1,15 @@
-/* The doctor's checks of permissions and patterns that do not do what they say. */
+/* The doctor's checks of logins, and of permissions and patterns that do not do what they say. */
 #include "admin/diagnostics/findings.h"
 
 #include "admin/admin.h"
 #include "admin/api/views.h"
+#include "auth/backend.h"
 #include "base/pattern.h"
+#include "os/os.h"
+
+#include <inttypes.h>
+
+enum { FAILURE_NEWS_MS = 10 * 60 * 1000 };
 
 static const struct vhost *vhost_at(const struct admin_options *node, const json_t *vhosts,
                                     size_t index) {
@@ -73,5 +79,23 @@ void examine_patterns(struct findings *findings, const struct admin_options *nod
             if ((only_user == NULL || bytes_equal(grant->name, json_bytes(only_user))) &&
                 !is_usable_grant(grant))
                 report_unusable(findings, node, vhost, "user", grant->name);
+    }
+}
+
+void examine_back_ends(struct findings *findings, const struct admin_options *node) {
+    const struct auth_backend *backends[AUTH_BACKENDS_MAX];
+    for (size_t i = 0, count = auth_backends(node->auth, backends); i < count; i++) {
+        const struct backend_health *health = backends[i]->health;
+        if (health == NULL || !health->is_failing)
+            continue;
+        uint64_t age_ms = os_loop(node->os)->now_ms - health->failed_at_ms;
+        if (age_ms < FAILURE_NEWS_MS)
+            json_set_bytes(
+                finding_add(
+                    findings, FINDING_BACK_END_FAILING, NULL,
+                    "On node %s the login back end '%s' failed when it was last asked, %" PRIu64
+                    " s ago: %s.",
+                    node->node_name, backends[i]->name, age_ms / 1000, health->failure.text),
+                "node", bytes_of(node->node_name));
     }
 }

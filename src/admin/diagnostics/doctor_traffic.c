@@ -309,6 +309,8 @@ void examine_node(struct admin *admin, struct call *call, json_t *args) {
         json_object_setn(exam->vhosts, json_string_value(name), json_string_length(name), name);
     }
     examine_patterns(exam->findings, exam->node, exam->walk.vhosts, exam->only_user);
+    if (exam->only_user == NULL)
+        examine_back_ends(exam->findings, exam->node);
     check_delayed_exchanges(exam);
     examine_queues(req, exam);
 }

@@ -63,6 +63,10 @@ static const struct kind {
     [FINDING_UNUSABLE_PATTERN] = {"unusable_pattern", "critical",
                                   "Another version of PCRE2 accepted it. Set it again through that "
                                   "node, which says what is wrong with it."},
+    [FINDING_BACK_END_FAILING] =
+        {"login_back_end_failing", "critical",
+         "Mend the service, or the settings that lead to it. Until then its users cannot log in. "
+         "'coneyctl authenticate_user' tries it again."},
     [FINDING_NO_CONSUMER] = {"no_consumer", "warning", ""},
     [FINDING_QUEUE_GROWING] = {"queue_growing", "warning", ""},
     [FINDING_PREFETCH_LIMITED] = {"prefetch_limited", "warning", ""},

@@ -18,6 +18,7 @@ enum finding_kind {
     FINDING_PUBLISHES_STALLED,
     FINDING_DEAD_LETTERS_LOST,
     FINDING_UNUSABLE_PATTERN,
+    FINDING_BACK_END_FAILING,
     FINDING_QUEUE_DISCARDING,
     FINDING_QUEUE_REFUSING,
     FINDING_UNROUTABLE,
@@ -93,5 +94,6 @@ void examine_definition(struct findings *findings, const struct admin_options *n
  * of permissions only those of `only_user` are looked at, unless that is NULL. */
 void examine_topic_permissions(struct findings *findings, const struct admin_options *node,
                                const json_t *vhosts);
+void examine_back_ends(struct findings *findings, const struct admin_options *node);
 void examine_patterns(struct findings *findings, const struct admin_options *node,
                       const json_t *vhosts, const json_t *only_user);

@@ -26,5 +26,8 @@ struct principal *auth_check_password(struct request *req, struct bytes name,
  * site's page cannot, as the API grants no cross-origin request. */
 #define CONSOLE_HEADER "X-Requested-With"
 
+/* login.c: "username" and "password" from the body. False once it has replied. */
+bool login_read_credentials(struct request *req, struct credentials *out);
+
 /* login.c: the principal whose session cookie came with the request, borrowed, or NULL. */
 struct principal *login_find_principal(struct request *req);

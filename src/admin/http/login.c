@@ -5,11 +5,9 @@
 #include "admin/http/relay.h"
 #include "admin/http/request.h"
 #include "admin/http/sign_in.h"
-#include "admin/http/text.h"
 #include "admin/json.h"
 #include "admin/modules.h"
 #include "admin/state.h"
-#include "auth/backend.h"
 #include "base/memory.h"
 #include "cluster/peers/peers.h"
 #include "os/os.h"
@@ -121,27 +119,14 @@ static json_t *identity_json(const struct request *req, const struct principal *
                      "has_majority", has_majority);
 }
 
-/* The result is as for auth_check_password. */
-static struct principal *read_credentials(struct request *req, bool for_the_api) {
+bool login_read_credentials(struct request *req, struct credentials *out) {
     struct error err;
     struct json_reader body = {.object = request_json(req), .err = &err};
-    struct bytes name = json_read_name(&body, "username", NULL);
-    struct bytes password = json_require_text(&body, "password");
-    if (body.failed) {
+    *out = (struct credentials){.user = json_read_name(&body, "username", NULL)};
+    out->password = json_require_text(&body, "password");
+    if (body.failed)
         reply_failure(req, &err);
-        return NULL;
-    }
-    if (for_the_api)
-        return auth_check_password(req, name, password);
-    struct principal *principal =
-        auth_log_in(req->admin->node.auth, &req->answers,
-                    &(struct credentials){name, password, .is_local = true}, &err);
-    if (principal == NULL && err.code == REPLY_UNDECIDED)
-        reply_failure(req, &err);
-    else if (principal == NULL)
-        reply_error(req, 400, "failed to authenticate user '%.*s': %s", BYTES_ARG(name),
-                    error_detail(&err));
-    return principal;
+    return !body.failed;
 }
 
 void login_open(struct request *req, struct principal *principal, struct sign_in *sign_in) {
@@ -160,7 +145,10 @@ void login_open(struct request *req, struct principal *principal, struct sign_in
 }
 
 static void log_in(struct request *req) {
-    struct principal *principal = read_credentials(req, true);
+    struct credentials given;
+    struct principal *principal = login_read_credentials(req, &given)
+                                      ? auth_check_password(req, given.user, given.password)
+                                      : NULL;
     if (principal != NULL)
         login_open(req, principal, NULL);
 }
@@ -182,61 +170,6 @@ static void get_whoami(struct request *req) {
     reply_json(req, 200, identity_json(req, req->principal));
 }
 
-static json_t *rights_json(const struct principal *principal) {
-    struct buffer lines = {0};
-    if (principal->backend->describe != NULL)
-        principal->backend->describe(principal, &lines);
-    json_t *rights = json_array();
-    for (struct bytes rest = buffer_bytes(&lines); rest.len > 0;)
-        json_array_append_new(rights, json_from_bytes(text_take_until(&rest, '\n')));
-    buffer_free(&lines);
-    return rights;
-}
-
-/* NULL, with the error, while a back end has yet to answer. One that fails opens no vhost. */
-static json_t *vhosts_json(struct request *req, struct principal *principal, struct error *err) {
-    json_t *names = json_array();
-    *err = (struct error){0};
-    catalog_for_each (struct vhost, vhost, &req->admin->node.catalog->vhosts) {
-        struct access access = {req->admin->node.catalog, principal, vhost->name,
-                                .answers = &req->answers};
-        struct error why;
-        if (access_check_vhost(&access, &why))
-            json_array_append_new(names, json_from_bytes(vhost->name));
-        else if (why.code == REPLY_UNDECIDED)
-            *err = why;
-    }
-    if (err->code != REPLY_UNDECIDED)
-        return names;
-    json_decref(names);
-    return NULL;
-}
-
-static void explain_login(struct request *req, struct principal *principal) {
-    struct error err;
-    json_t *vhosts = vhosts_json(req, principal, &err);
-    const struct principal *witness = principal->witness != NULL ? principal->witness : principal;
-    json_int_t expires_s = (json_int_t)(principal->expires_at_ms / 1000);
-    if (vhosts == NULL)
-        reply_failure(req, &err);
-    else
-        reply_json(req, 200,
-                   json_pack("{so ss ss so so so so}", "name", json_from_bytes(principal->name),
-                             "authenticated_by", witness->backend->name, "authorized_by",
-                             principal->backend->name, "tags", tags_json(principal->tags), "vhosts",
-                             vhosts, "rights", rights_json(principal), "expires_at",
-                             expires_s != 0 ? json_integer(expires_s) : json_null()));
-}
-
-static void check_password(struct request *req) {
-    struct principal *principal = read_credentials(req, false);
-    if (principal != NULL && request_flag(req, "explain"))
-        explain_login(req, principal);
-    else if (principal != NULL)
-        reply_empty(req, 204);
-    principal_release(&principal);
-}
-
 static void *create(struct admin *admin) {
     (void)admin;
     return memory_zalloc(sizeof(struct list));
@@ -252,7 +185,6 @@ static const struct route routes[] = {
     {HTTP_POST, "/api/login", RIGHT_PUBLIC, log_in},
     {HTTP_DELETE, "/api/login", RIGHT_PUBLIC, log_out},
     {HTTP_GET, "/api/whoami", RIGHT_MANAGEMENT, get_whoami},
-    {HTTP_POST, "/api/auth/check", RIGHT_ADMINISTRATOR, check_password},
     {0},
 };
 

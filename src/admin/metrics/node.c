@@ -289,6 +289,7 @@ void metrics_write_node(struct buffer *out, struct admin *admin, uint64_t starte
     write_identity(out, admin, endpoint);
     write_process(out, node, started_ms);
     metrics_write_service(out, admin);
+    metrics_write_logins(out, node);
     write_objects(out, admin, &clients, queues_led);
     write_traffic(out, node);
     metrics_write_stream_errors(out, node);

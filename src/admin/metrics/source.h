@@ -87,6 +87,7 @@ void metrics_write_service(struct buffer *out, const struct admin *admin); /* a 
 struct request;
 void metrics_reply_with_findings(struct request *req);
 
+void metrics_write_logins(struct buffer *out, const struct admin_options *node);
 void metrics_write_deaths(struct buffer *out, const struct admin_options *node);
 
 void metrics_write_stream_errors(struct buffer *out, const struct admin_options *node);

@@ -36,7 +36,7 @@ struct resource_server {
     size_t provider; /* its place among the providers */
 };
 
-enum { OAUTH_NAMED_MAX = 16 };
+enum { OAUTH_NAMED_MAX = 16, TOKEN_MAX_BYTES = 128 * 1024 };
 
 /* The first of each has no name. The first server has no id if only others are meant. */
 struct oauth2_options {

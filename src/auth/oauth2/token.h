@@ -7,8 +7,6 @@
 #include <jose/jose.h>
 #include <jose/openssl.h>
 
-enum { TOKEN_MAX_BYTES = 128 * 1024 };
-
 #define JOSE_FUNCTIONS(X)                                                                          \
     X(jose_b64_dec_load)                                                                           \
     X(jose_cfg)                                                                                    \

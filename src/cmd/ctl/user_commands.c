@@ -34,13 +34,31 @@ static bool run_with_password(struct call *call) {
     return call_perform(call);
 }
 
+static bool describe_login(struct call *call) {
+    bool is_split = !json_equal(call_value(call, "reply.authenticated_by"),
+                                call_value(call, "reply.authorized_by"));
+    call_announce(
+        call, is_split
+                  ? "Back end: <reply.authenticated_by>, with the rights of <reply.authorized_by>"
+                  : "Back end: <reply.authenticated_by>");
+    call_announce(call, "User: <reply.name>");
+    call_announce(call, "Tags: <reply.tags>");
+    call_announce(call, "Virtual hosts: <reply.vhosts>");
+    json_t *rights = call_value(call, "reply.rights");
+    for (size_t i = 0; i < json_array_size(rights); i++) {
+        call_set(call, "right", json_incref(json_array_get(rights, i)));
+        call_announce(call, "Rights: <right>");
+    }
+    return true;
+}
+
 static bool run_authenticate_user(struct call *call) {
     if (run_with_password(call))
-        return true;
+        return describe_login(call);
     if (call->reply.status != 400)
         return false;
-    return call_fail(call, EX_DATAERR, "failed to authenticate user \"%s\": invalid credentials",
-                     call_text(call, "username"));
+    struct error reason = call->failure;
+    return call_fail(call, EX_DATAERR, "%s", reason.text);
 }
 
 static bool run_delete_user(struct call *call) {
@@ -107,9 +125,11 @@ static const struct command commands[] = {
     {"clear_password", NULL, "<username>", .summary = "Stops a user from logging in with a password",
      .banner = "Clearing password for user \"<username>\" ...", CHANGES_USER,
      .body = "{\"password_hash\":\"\"}"},
-    {"authenticate_user", NULL, "<username> [<password>]", .summary = "Fails unless a password is right",
-     .banner = "Authenticating user \"<username>\" ...", .request = "POST /api/auth/check",
+    {"authenticate_user", NULL, "<username> [<password>]", .summary = "Tries a login, and shows the back end that took it and the rights that it gave",
+     .banner = "Authenticating user \"<username>\" ...", .request = "POST /api/auth/check?explain=true",
      .body = "{\"username\":<username>,\"password\":<password>}", .done = "Success", .run = run_authenticate_user},
+    {"clear_auth_backend_cache", .summary = "Has every node forget what its login back ends have answered",
+     .banner = "Clearing the cache of logins ...", .request = "DELETE /api/auth/cache"},
     {"hash_password", NULL, "[<password>]", .summary = "Prints a password's hash, for a definitions file",
      .banner = "Will hash the password", .request = "GET /api/auth/hash_password/<password>",
      .done = "<reply.ok>", .run = run_with_password},

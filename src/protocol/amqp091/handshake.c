@@ -38,6 +38,7 @@ void handshake_header(struct connection *connection, struct bytes header) {
         connection_hang_up(connection, BYTES(PROTOCOL_HEADER));
         return;
     }
+    connection->frame_max = connection->client.server->options.initial_frame_max;
     struct buffer properties = {0};
     struct buffer mechanisms = {0};
     put_server_properties(&properties, connection->client.server);

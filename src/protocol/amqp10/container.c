@@ -193,8 +193,7 @@ static void run(struct task *task) {
 
 struct client *container_create(void) {
     struct container *container = memory_alloc(sizeof *container);
-    *container = (struct container){.frame_max_in = FRAME_MAX_INITIAL,
-                                    .frame_max_out = FRAME_MAX_INITIAL,
+    *container = (struct container){.frame_max_out = FRAME_MAX_INITIAL,
                                     .task = {.run = run, .phase = PHASE_CLIENT}};
     return &container->client;
 }

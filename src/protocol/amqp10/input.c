@@ -85,6 +85,7 @@ static size_t take(struct container *container, struct bytes input) {
         container->state == CONTAINER_AWAITING_HEADER) {
         if (input.len < PROTOCOL_HEADER_SIZE)
             return 0;
+        container->frame_max_in = container->client.server->options.initial_frame_max;
         opening_receive_header(container, (struct bytes){input.data, PROTOCOL_HEADER_SIZE});
         return PROTOCOL_HEADER_SIZE;
     }

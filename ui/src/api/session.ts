@@ -2,7 +2,8 @@
 import { withdrawNotices } from "../components/Toast";
 import { forgetPlaces, replaceAddress } from "../lib/location";
 import { Store } from "../lib/store";
-import { account, api, noteSilenceSince, refusals, type ApiError } from "./client";
+import { account, api, noteSilenceSince, refusals, send, type ApiError } from "./client";
+import { finishSignIn, goToProvider, isBackFromProvider } from "./signIn";
 import type { Account } from "./types";
 import { refreshAll } from "./useResource";
 
@@ -45,11 +46,12 @@ const isLoggingOut = () => localStorage.getItem(LOGOUT_KEY) !== null;
 let logout: Promise<void> | undefined;
 
 function finishLogout(): Promise<void> {
-  return (logout ??= api
-    .delete("login")
-    .then(() => {
+  return (logout ??= send("DELETE", "login")
+    .then(({ text }) => {
       localStorage.removeItem(LOGOUT_KEY);
       loginNote.set("");
+      // The provider's own session would otherwise let the next person in with one click.
+      if (text) location.assign((JSON.parse(text) as { end_session_url: string }).end_session_url);
     })
     .finally(() => (logout = undefined)));
 }
@@ -61,12 +63,20 @@ export function logOut(): void {
   void check();
 }
 
-export async function logIn(username: string, password: string): Promise<void> {
-  if (isLoggingOut()) await finishLogout();
-  const user = await api.post<Account>("login", { username, password });
+function begin(user: Account): void {
   generation++;
   enter(user);
   otherTabs.postMessage("login");
+}
+
+export async function logIn(username: string, password: string): Promise<void> {
+  if (isLoggingOut()) await finishLogout();
+  begin(await api.post<Account>("login", { username, password }));
+}
+
+export async function signIn(resourceServer: string): Promise<void> {
+  if (isLoggingOut()) await finishLogout();
+  await goToProvider(resourceServer, location.hash);
 }
 
 async function check(): Promise<void> {
@@ -99,6 +109,11 @@ async function check(): Promise<void> {
 export async function watchSession(): Promise<never> {
   otherTabs.onmessage = ({ data }) => (data === "logout" ? leave("You logged out in another tab.") : void check());
   refusals.listen(() => void check());
+  if (isBackFromProvider())
+    await finishSignIn().then(begin, ({ message }: Error) => {
+      account.set(null);
+      loginNote.set(message);
+    });
   for (;;) {
     await check();
     await new Promise((resolve) => setTimeout(resolve, CHECK_MS));
