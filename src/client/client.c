@@ -61,11 +61,17 @@ static struct bytes name_after_addresses(const struct socket *socket) {
     return name;
 }
 
+static void proxied(void *context) {
+    struct client *client = context;
+    bytes_free(&client->named.name);
+    client->named.name = name_after_addresses(client->socket);
+}
+
 struct client *client_new(struct client_server *server, struct client_service *service,
                           const struct protocol *protocol, struct socket *socket,
                           uint64_t waited_ms) {
     static const struct socket_events events = {
-        .received = received, .drained = drained, .closed = disconnected};
+        .received = received, .drained = drained, .closed = disconnected, .proxied = proxied};
     struct client *client = protocol->create();
     *client = (struct client){
         .protocol = protocol,

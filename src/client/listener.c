@@ -102,6 +102,8 @@ static void accepted(void *context, struct socket *socket) {
         .close = undecided_close,
     };
     struct port *port = context;
+    if (port->service->is_proxied)
+        socket_expect_proxy_header(socket);
     if (port->service->protocols[1] == NULL) {
         client_new(port->server, port->service, port->service->protocols[0], socket, 0);
         return;

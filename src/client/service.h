@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 struct protocol;
@@ -19,6 +20,7 @@ struct client_service {
     const struct websocket_options *websocket; /* or NULL; with it, there is one protocol */
     uint64_t login_timeout_ms;                 /* 0 is handshake_timeout */
     uint64_t connection_max;
+    bool is_proxied; /* each connection starts with a header of the PROXY protocol */
 
     uint64_t connections; /* the open ones, counted by client/ */
 };

@@ -47,6 +47,7 @@ struct port_config {
     struct tcp_options tcp;
     uint64_t login_timeout_ms; /* 0 is handshake_timeout */
     uint64_t connection_max;
+    bool is_proxied;
 
     /* For WebSockets, in place of the listeners. */
     struct http_config web;

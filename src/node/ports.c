@@ -179,6 +179,7 @@ static void describe_service(struct ports *ports, size_t index) {
         .websocket = kind->is_web ? &config->websocket : NULL,
         .login_timeout_ms = login_timeout_ms(ports->config, kind),
         .connection_max = kind->plugin != NULL ? config->connection_max : UINT64_MAX,
+        .is_proxied = config->is_proxied,
         .connections = service->connections,
     };
 }

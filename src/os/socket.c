@@ -30,6 +30,9 @@ static void socket_free(struct socket *s) {
     if (s->tls != NULL && s->tls->session != NULL)
         tls_session_free(s->tls->session);
     free(s->tls);
+    if (s->proxy != NULL)
+        buffer_free(&s->proxy->received);
+    free(s->proxy);
     buffer_free(&s->rest);
     free(s->failure);
     free(s);
@@ -222,6 +225,12 @@ struct socket *socket_connect(struct os *os, struct endpoint where, struct tls_c
     return s;
 }
 
+void socket_expect_proxy_header(struct socket *s) {
+    s->proxy = memory_alloc(sizeof *s->proxy);
+    *s->proxy = (struct socket_proxy){.local = wire_local_address(s->wire),
+                                      .peer = wire_peer_address(s->wire)};
+}
+
 void socket_start(struct socket *s, const struct socket_events *events, void *ctx) {
     s->events = events;
     s->ctx = ctx;
@@ -281,11 +290,15 @@ struct socket_traffic socket_traffic(const struct socket *s) {
 }
 
 struct address socket_local_address(const struct socket *s) {
-    return wire_local_address(s->wire);
+    return s->proxy != NULL ? s->proxy->local : wire_local_address(s->wire);
+}
+
+uint16_t socket_own_port(const struct socket *s) {
+    return wire_local_address(s->wire).port;
 }
 
 struct address socket_peer_address(const struct socket *s) {
-    return wire_peer_address(s->wire);
+    return s->proxy != NULL ? s->proxy->peer : wire_peer_address(s->wire);
 }
 
 const struct tls_session_info *socket_tls(struct socket *s) {

@@ -59,6 +59,8 @@ struct socket_events {
     /* Optional, in place of `closed` when the peer ends its stream in good order. It may still be
      * reading, so the other events go on; if it has gone, a write brings `closed`. */
     void (*ended)(void *ctx);
+    /* After socket_expect_proxy_header: the header has come, and the addresses are now its own. */
+    void (*proxied)(void *ctx);
 };
 
 /* `accepted` owns the socket, and calls socket_start or socket_abort before it returns. With `tls`,
@@ -70,6 +72,11 @@ struct listener *listener_open(struct os *os, struct endpoint where, struct tls_
                                struct error *err);
 void listener_close(struct listener **listener); /* its sockets live on; harmless if NULL */
 struct address listener_address(const struct listener *listener);
+
+/* For a socket that has just been accepted: it fails unless it starts, before any TLS, with a
+ * header of the PROXY protocol. Its peer then counts as loopback only if the header says so and the
+ * proxy itself is. */
+void socket_expect_proxy_header(struct socket *socket);
 
 /* Sets who hears of the socket. It may be called again, even from an event, to hand it over. */
 void socket_start(struct socket *socket, const struct socket_events *events, void *ctx);
@@ -121,6 +128,7 @@ struct socket_traffic {
 struct socket_traffic socket_traffic(const struct socket *socket);
 struct address socket_local_address(const struct socket *socket);
 struct address socket_peer_address(const struct socket *socket);
+uint16_t socket_own_port(const struct socket *socket); /* whatever a PROXY header says */
 
 /* NULL without TLS or before its handshake has ended. Valid as long as the socket. */
 const struct tls_session_info *socket_tls(struct socket *socket);

@@ -1,5 +1,6 @@
 /* Reading a socket and presenting the bytes to its owner. */
 #include "base/numbers.h"
+#include "os/proxy_header.h"
 #include "os/socket_private.h"
 #include "os/tls_session.h"
 
@@ -94,9 +95,57 @@ static bool read_encrypted(struct socket *s, struct buffer *into) {
     return true;
 }
 
+static void accept_proxy_header(struct socket *s, const struct proxy_header *header,
+                                struct bytes rest) {
+    struct socket_proxy *proxy = s->proxy;
+    bool is_loopback = proxy->peer.is_loopback && header->source.is_loopback;
+    if (header->has_addresses) {
+        proxy->local = header->destination;
+        proxy->peer = header->source;
+    }
+    proxy->peer.is_loopback = is_loopback;
+    proxy->has_header = true;
+    if (s->events != NULL)
+        s->events->proxied(s->ctx);
+    if (rest.len > 0 && s->tls != NULL) {
+        handshake_start_step(s, rest);
+    } else if (rest.len > 0) {
+        pace_add(&s->traffic.received, s->set->loop->now_ms, rest.len);
+        write_bytes(&s->rest, rest);
+        socket_present_rest(s);
+    }
+}
+
+/* A sound header counts as no traffic, so that a health check is a connection that sent nothing. */
+static bool read_proxy_header(struct socket *s) {
+    struct buffer *fresh = &s->set->ciphertext, *received = &s->proxy->received;
+    fresh->len = 0;
+    if (!read_wire(s, fresh))
+        return false;
+    write_bytes(received, buffer_bytes(fresh));
+    struct proxy_header header;
+    struct error err;
+    switch (proxy_header_parse(buffer_bytes(received), &header, &err)) {
+    case PROXY_HEADER_SHORT:
+        return true;
+    case PROXY_HEADER_WHOLE:
+        accept_proxy_header(s, &header, bytes_skip(buffer_bytes(received), header.size));
+        break;
+    case PROXY_HEADER_BAD:
+        pace_add(&s->traffic.received, s->set->loop->now_ms, received->len);
+        s->input_ended = true;
+        socket_fail(s, err.text);
+        break;
+    }
+    buffer_free(received);
+    return true;
+}
+
 bool socket_read(struct socket *s) {
     if (s->input_ended || socket_awaits_worker(s))
         return false;
+    if (s->proxy != NULL && !s->proxy->has_header)
+        return read_proxy_header(s);
     struct buffer *input = choose_input(s);
     size_t before = input->len;
     bool came = s->tls != NULL ? read_encrypted(s, input) : read_wire(s, input);

@@ -29,10 +29,17 @@ struct socket_encryption {
     struct output ciphertext;
 };
 
+struct socket_proxy {
+    bool has_header;
+    struct buffer received; /* until then */
+    struct address local, peer;
+};
+
 struct socket {
     struct socket_set *set;
     struct wire *wire; /* NULL once the socket only waits to be freed */
     struct socket_encryption *tls;
+    struct socket_proxy *proxy;         /* or NULL */
     const struct socket_events *events; /* NULL once the owner is to hear nothing more */
     void *ctx;
 

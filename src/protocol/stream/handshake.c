@@ -151,9 +151,8 @@ bool stream_open(struct stream_connection *c, const struct stream_command *comma
     }
     c->stage = STAGE_RUNNING;
     struct socket *socket = c->client.socket;
-    struct advertised address =
-        client_advertised(c->client.server, c->client.service, socket_tls(socket) != NULL,
-                          socket_local_address(socket).port);
+    struct advertised address = client_advertised(
+        c->client.server, c->client.service, socket_tls(socket) != NULL, socket_own_port(socket));
     client_server_advertised(c->client.server, socket_tls(socket) != NULL, &address);
     char port[sizeof "65535"];
     snprintf(port, sizeof port, "%u", address.port);
