@@ -150,6 +150,14 @@ def test_an_echo_says_how_many_messages_wait(amqp, wire, kind):
     assert wire.expect(f.FLOW)[4:9] == [0, 0, 0, 3, None]
 
 
+def test_a_streams_own_filters_need_no_descriptor(amqp, wire):
+    stream, filters = amqp.queue("stream"), {symbol("rabbitmq:stream-offset-spec"): "first"}
+    amqp.publish(stream, "old")
+    assert wire.attach(0, f"/queues/{stream}", True, filters=filters)[5].value[7] == filters
+    wire.send(f.flow(0, 0, 1))
+    wire.expect(f.TRANSFER)
+
+
 def test_a_range_may_span_links_and_an_unsettled_outcome_is_settled(amqp, wire):
     queues = amqp.queue(), amqp.queue()
     for handle, queue in enumerate(queues):

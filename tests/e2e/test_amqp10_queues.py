@@ -36,6 +36,9 @@ def test_accepted_messages_and_modified_annotations_outlive_a_restart(start_brok
         receiver.take(2)[1].settle(MODIFIED, failed=True, changes=CHANGES)
         peer.to(queue).send("d")  # which is committed after the outcome
         broker.restart(kill)
+        if not kill:
+            with ends("connection", "amqp:connection:forced"):
+                peer.wait(lambda: False)
     with dialler(broker) as dial:
         found = {each.text: each for each in dial().read(queue).take(4)}
         assert (changes_of(found["b"]), found["b"].message.delivery_count) == (CHANGES, 1)

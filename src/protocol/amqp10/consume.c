@@ -213,6 +213,7 @@ bool consuming_receive_flow(struct link *link, const struct amqp10_flow *flow,
     if (flow->link_credit.is_set)
         link->credit = (uint32_t)subtract_saturating(flow->link_credit.value,
                                                      in_flight > INT32_MAX ? 0 : in_flight);
+    deliver_waiting_responses(link);
     consuming->drains = flow->drain;
     consuming->echoes |= flow->echo;
     /* The first report says whether it is the single active consumer. */

@@ -168,14 +168,33 @@ void deliver_transfers(struct link *link, const struct delivery_run *run) {
 bool deliver_may_answer(const struct amqp_session *session, struct fault *fault) {
     return session->pending_answers < MOST_PENDING_ANSWERS ||
            fault_set(fault, FAULT_SESSION, CONDITION_LIMIT,
-                     "%d answers wait for the session's incoming window", MOST_PENDING_ANSWERS);
+                     "%d answers wait for the client's window or credit", MOST_PENDING_ANSWERS);
+}
+
+static struct slice take_response(struct link *link) {
+    struct ring *responses = &link->consuming.responses;
+    struct slice response = *(struct slice *)ring_at(responses, 0, sizeof response);
+    ring_drop_front(responses, 1);
+    link->session->pending_answers--;
+    return response;
+}
+
+void deliver_waiting_responses(struct link *link) {
+    while (link->credit > 0 && link->consuming.responses.count > 0) {
+        struct slice response = take_response(link);
+        send_message(&(struct outgoing){.link = link, .head = response.bytes}, true);
+        client_wrote(client_of_session(link->session), response.bytes.len);
+        slice_release(&response);
+    }
 }
 
 bool deliver_response(struct link *link, struct bytes message, struct fault *fault) {
     if (!check_size(link, message.len, fault))
         return false;
-    send_message(&(struct outgoing){.link = link, .head = message}, true);
-    client_wrote(client_of_session(link->session), message.len);
+    *(struct slice *)ring_push(&link->consuming.responses, sizeof(struct slice)) =
+        slice_copy(message);
+    link->session->pending_answers++;
+    deliver_waiting_responses(link);
     return true;
 }
 
@@ -236,6 +255,11 @@ void deliver_pending(struct amqp_session *session) {
 
 void deliver_forget_link(struct link *link) {
     struct amqp_session *session = link->session;
+    while (link->consuming.responses.count > 0) {
+        struct slice response = take_response(link);
+        slice_release(&response);
+    }
+    ring_free(&link->consuming.responses);
     if (link->consuming.pending == 0)
         return;
     size_t kept = 0;

@@ -59,19 +59,23 @@ static const struct filter_kind {
     {"amqp:sql-filter", 0x120, SELECTOR_SQL, put_sql},
 };
 
-static const struct filter_kind *kind_of(const struct amqp10_value *filter) {
-    struct amqp10_value descriptor = amqp10_decode(filter->descriptor);
+static const struct filter_kind *kind_of(const struct amqp10_value *name,
+                                         const struct amqp10_value *filter) {
+    /* RabbitMQ's client for Node.js gives these three a name, and no descriptor. */
+    bool goes_by_name =
+        filter->descriptor.len == 0 && bytes_starts_with(name->data, BYTES("rabbitmq:stream-"));
+    struct amqp10_value descriptor = goes_by_name ? *name : amqp10_decode(filter->descriptor);
     for (const struct filter_kind *kind = kinds; kind < kinds + ARRAY_LEN(kinds); kind++)
-        if (descriptor.type == AMQP10_SYMBOL ? bytes_is(descriptor.data, kind->symbol)
-                                             : descriptor.type == AMQP10_ULONG && kind->code != 0 &&
-                                                   descriptor.number == kind->code)
+        if (amqp10_is_text(descriptor.type) ? bytes_is(descriptor.data, kind->symbol)
+                                            : descriptor.type == AMQP10_ULONG && kind->code != 0 &&
+                                                  descriptor.number == kind->code)
             return kind;
     return NULL;
 }
 
 static bool add_filter(const struct link *link, struct buffer *arguments,
-                       const struct amqp10_value *filter) {
-    const struct filter_kind *kind = kind_of(filter);
+                       const struct amqp10_value *name, const struct amqp10_value *filter) {
+    const struct filter_kind *kind = kind_of(name, filter);
     size_t before = arguments->len;
     if (kind == NULL || table_find(buffer_bytes(arguments), kind->argument).type != FIELD_ABSENT ||
         !kind->put(arguments, kind->argument, filter))
@@ -106,7 +110,7 @@ void filters_read(struct link *link, struct bytes filters, struct bytes link_pro
         struct amqp10_items items = amqp10_items_of(&set);
         for (unsigned tried = 0; tried < MOST_FILTERS && amqp10_next_pair(&items, &name, &filter);
              tried++) {
-            if (add_filter(link, &arguments, &filter)) {
+            if (add_filter(link, &arguments, &name, &filter)) {
                 write_bytes(&in_force, name.encoded);
                 write_bytes(&in_force, filter.encoded);
                 count += 2;

@@ -212,9 +212,9 @@ static struct link *responder_of(const struct link *requests) {
 bool management_request(struct link *link, struct bytes message, struct fault *fault) {
     struct amqp_session *session = link->session;
     struct link *responder = responder_of(link);
-    if (responder == NULL || responder->credit == 0)
+    if (responder == NULL)
         return fault_set(fault, FAULT_LINK, CONDITION_PRECONDITION,
-                         "a management request needs a receiver of the same name, with credit");
+                         "a management request needs a receiver of the same name");
     if (!deliver_may_answer(session, fault))
         return false;
     struct bytes head, body;

@@ -76,12 +76,15 @@ static bool owes_confirms(struct client *client) {
     return false;
 }
 
-/* RabbitMQ's clients reconnect after any condition but that of a refused login. */
+/* An operator's close is an internal error, as in RabbitMQ. General clients reconnect only after
+ * connection:forced, so a stop or a drain says that. */
 static void close_client(struct client *client, const struct error *reason) {
     struct fault fault;
     fault_from(&fault, reason);
     if (client->principal != NULL && client->principal->ended != NULL)
         fault.condition = CONDITION_UNAUTHORIZED;
+    else if (client->is_leaving)
+        fault.condition = "amqp:connection:forced";
     container_fail(container_of_client(client), &fault);
 }
 

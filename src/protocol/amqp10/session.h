@@ -37,6 +37,7 @@ struct consuming {
     struct bytes arguments;        /* owned */
     struct bytes filters;          /* owned: the encoded map of those in force */
     struct session *replies;       /* of NODE_REPLIES: a session has only one reply address */
+    struct ring responses;         /* of NODE_MANAGEMENT: struct slice, each waiting for credit */
     uint64_t queue_id, max_message_size;
     uint32_t unsettled, pending;
     bool has_had_flow, drains, echoes;
@@ -234,6 +235,7 @@ void filters_read(struct link *link, struct bytes filters, struct bytes link_pro
 
 void deliver_transfers(struct link *link, const struct delivery_run *run);
 bool deliver_response(struct link *link, struct bytes message, struct fault *fault);
+void deliver_waiting_responses(struct link *link); /* as far as its credit goes */
 /* Sends the state of a consuming link, after its transfers. */
 void deliver_flow(struct link *link, uint64_t available, bool tells_activity);
 bool deliver_may_answer(const struct amqp_session *session, struct fault *fault);

@@ -8,6 +8,7 @@ import { Facts, FieldList, Stat, State, Stats } from "../components/figures";
 import { Card, Page } from "../components/layout";
 import { NameLink } from "../components/links";
 import { PagedList } from "../components/PagedList";
+import { Sessions } from "../components/Sessions";
 import { Empty, Loaded } from "../components/states";
 import { ClientsOfConnection } from "../components/StreamClients";
 import type { Column } from "../components/Table";
@@ -119,6 +120,7 @@ function Summary({ connection, url }: { connection: Connection; url: string }) {
           note={`${bytes(connection.send_oct)} in all`}
         />
       </Stats>
+      {connection.protocol === "AMQP 1-0" && <Sessions url={`${url}/sessions`} />}
       {connection.protocol === "stream" && <ClientsOfConnection {...connection} />}
       <PagedList
         title="Channels"
