@@ -56,7 +56,7 @@ static const struct foreign_key foreign_keys[] = {
     {"log.console.* log.file.*", FOREIGN_IGNORED, "Coney's log has no such option", NULL},
     {"stream.*", FOREIGN_IGNORED, "it tunes the inner workings of RabbitMQ's streams", NULL},
     {"log.*", FOREIGN_IGNORED, "Coney's log has no categories", NULL},
-    {"*ssl_options *tcp_listen_options cluster_tags node_tags", FOREIGN_IGNORED, "Coney has no use for it", "none"},
+    {"ssl_options auth_*.ssl_options *tcp_listen_options cluster_tags node_tags", FOREIGN_IGNORED, "Coney has no use for it", "none"},
     {"mqtt.retained_message_store*", FOREIGN_IGNORED, "Coney always keeps retained messages on every node's disk", NULL},
     {"mqtt.subscription_ttl", FOREIGN_REFUSED, "use mqtt.max_session_expiry_interval_seconds", NULL},
     {"mqtt.message_interceptors.*", FOREIGN_REFUSED, "Coney does not name a message's publisher in it", "false"},

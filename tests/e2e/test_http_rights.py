@@ -21,7 +21,8 @@ LACKING = {  # for each right, the tags that do not give it
 }
 
 # Stated apart from the source: all that someone other than an administrator may change.
-PUBLIC = {"POST /api/login", "DELETE /api/login", "GET /api/version", "GET /api/health/checks/is-in-service",
+PUBLIC = {"GET /api/login", "POST /api/login/authorization", "POST /api/login/code",
+          "POST /api/login", "DELETE /api/login", "GET /api/version", "GET /api/health/checks/is-in-service",
           "GET /api/health/checks/ready-to-serve-clients", "GET /api/health/checks/below-node-connection-limit",
           "GET /api/health/checks/reached-target-cluster-size"}
 TENANTS_CHANGE = ["/api/queues/:vhost/:queue*", "/api/exchanges/:vhost/*", "/api/bindings/:vhost/*",

@@ -94,6 +94,8 @@ export const showsTexts = (locator: Locator, texts: string[]) =>
   eventually(async () => assert.deepEqual(await locator.allTextContents(), texts));
 
 interface Options {
+  /** What every address that the page asks for must hold, if not the broker's own. */
+  within?: string;
   loggedIn?: boolean;
   /** The path prefix, perhaps empty, of a broker for this task alone. */
   ownBroker?: string;
@@ -124,7 +126,7 @@ export function task(name: string, run: (operator: Operator) => Promise<void>, o
     const faults: string[] = [];
     page.on("pageerror", (error) => faults.push(String(error.stack)));
     page.on("console", (line) => /Content Security|Trusted/.test(line.text()) && faults.push(line.text()));
-    page.on("request", (request) => request.url().includes(broker.url) || faults.push(request.url()));
+    page.on("request", (request) => request.url().includes(options.within ?? broker.url) || faults.push(request.url()));
 
     try {
       if (options.loggedIn ?? true)

@@ -92,7 +92,7 @@ task(
       assert.equal(await page.getByLabel("Password").count(), 0);
 
       provider.scope = "mq.tag:monitoring";
-      provider.lifetime = 12;
+      provider.lifetime = 20;
       await page.goto(`${broker.url}#/connections`);
       await op.button("Single sign-on").click();
       await page.getByRole("heading", { name: "Connections" }).first().waitFor();
@@ -112,5 +112,5 @@ task(
       rmSync(directory, { recursive: true });
     }
   },
-  { loggedIn: false },
+  { loggedIn: false, within: "http://127.0.0.1:" },
 );
