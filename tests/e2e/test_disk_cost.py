@@ -103,3 +103,18 @@ def test_stragglers_keep_little_more_than_themselves_and_come_back_whole(start_b
     amqp = node.connect()
     for queue in *held, ranked:
         assert [body.encode() for body in amqp.drain(queue)] == stragglers
+
+
+def test_a_straggler_keeps_no_segment_that_an_acknowledgement_has_extended_since_the_snapshot(start_broker):
+    node = start_broker()
+    amqp = node.connect()
+    queue = amqp.queue()
+    amqp.publish(queue, "stays", "goes later", *["x" * 100_000] * 20, delivery_mode=2)
+    held = [amqp.get(queue) for _ in range(22)]
+    for message in held[2:]:
+        message.ack()
+    eventually(lambda: any(not path.name.startswith("0" * 16) for path in node.data_dir.glob("logs/*.snapshot")))
+    held[1].ack()
+    eventually(lambda: bytes_in_logs(node) < 100_000)
+    node.restart(kill=True)
+    assert node.connect().drain(queue) == ["stays"]

@@ -11,6 +11,7 @@ enum {
     BYTES_PER_NEEDED_BYTE = 3, /* beyond which a segment is sparse */
     /* A segment below this fraction of the churn between two snapshots is left alone. */
     SMALLEST_FILE_DIVISOR = 128,
+    LARGE_FILE_DIVISOR = 32,
     LEAST_RECORD_OVERHEAD_BYTES = 32,
     OVERHEAD_KEPT_MS = 10 * 60 * 1000,
 };
@@ -24,7 +25,7 @@ struct weighed_file {
 struct compaction {
     struct weighed_file *files; /* at the last survey */
     size_t file_count, next_file;
-    bool has_sparse_files; /* that were not due yet */
+    bool wants_survey; /* another, even if the queue does not change */
 
     bool is_rewriting; /* files[next_file] */
     struct keep ranges;
@@ -89,6 +90,22 @@ static void list_files(struct queue *queue, struct compaction *compaction) {
     }
 }
 
+/* A few changes after the snapshot would keep a large segment from being rewritten, so an idle
+ * queue takes another. False if there is no such segment. */
+static bool cover_last_file(struct queue *queue) {
+    struct log_file file;
+    if (queue->churn_bytes == 0 || !log_find_file(queue->log, queue->snapshot_index + 1, &file) ||
+        file.entries.first > queue->snapshot_index ||
+        file.bytes < max_u64(queue->host->snapshot_every_bytes / LARGE_FILE_DIVISOR,
+                             queue->snapshot_bytes * BYTES_PER_NEEDED_BYTE))
+        return false;
+    if (queue->loop->now_ms >= queue->active_ms + SURVEY_INTERVAL_MS) {
+        replica_request_snapshot(queue);
+        queue_wake(queue);
+    }
+    return true;
+}
+
 static void survey(struct queue *queue, struct compaction *compaction) {
     struct weighed_file *earlier = compaction->files;
     size_t earlier_count = compaction->file_count, match = 0;
@@ -96,7 +113,8 @@ static void survey(struct queue *queue, struct compaction *compaction) {
     if (compaction->file_count > 0)
         queue->machine->list_needs(queue,
                                    &(struct needs){{1, queue->snapshot_index}, true, compaction});
-    compaction->has_sparse_files = false;
+    /* Deferred entries reach their segments without any change to the queue. */
+    compaction->wants_survey = log_is_deferring(queue->log) || cover_last_file(queue);
     for (size_t i = 0; i < compaction->file_count; i++) {
         struct weighed_file *weighed = &compaction->files[i];
         while (match < earlier_count &&
@@ -107,7 +125,7 @@ static void survey(struct queue *queue, struct compaction *compaction) {
         weighed->is_due = match < earlier_count &&
                           earlier[match].file.number == weighed->file.number &&
                           weighed->count * 4 >= earlier[match].count * 3;
-        compaction->has_sparse_files |= !weighed->is_due;
+        compaction->wants_survey |= !weighed->is_due;
     }
     free(earlier);
 }
@@ -167,7 +185,7 @@ static enum progress rewrite(struct queue *queue, struct compaction *compaction)
         compaction->awaited_index = queue->changes_index;
     if (compaction->awaited_index > log_committed(queue->log))
         return PROGRESS_LATER;
-    compaction->has_sparse_files |=
+    compaction->wants_survey |=
         !log_rewrite_file(queue->log, compaction->files[compaction->next_file].file,
                           compaction->entries, compaction->entry_count);
     return PROGRESS_DONE;
@@ -218,7 +236,7 @@ void compaction_work(struct queue *queue) {
     }
     if (compaction != NULL && !rewrite_due_files(queue, compaction))
         return;
-    if (compaction != NULL && compaction->has_sparse_files)
+    if (compaction != NULL && compaction->wants_survey)
         compaction_note_change(queue);
     else
         compaction_stop(queue);
