@@ -10,6 +10,7 @@ import { ChannelPage, ChannelsPage } from "./pages/Channels";
 import { ConnectionPage, ConnectionsPage } from "./pages/Connections";
 import { ExchangePage, ExchangesPage } from "./pages/Exchanges";
 import { LoginPage } from "./pages/Login";
+import { MqttPage } from "./pages/Mqtt";
 import { OverviewPage } from "./pages/Overview";
 import { QueuePage } from "./pages/queue/QueuePage";
 import { QueuesPage } from "./pages/Queues";
@@ -42,6 +43,8 @@ function View({ path: [section = "overview", first, second, tab] }: { path: stri
       return first ? <ConnectionPage name={first} /> : <ConnectionsPage />;
     case "channels":
       return first ? <ChannelPage name={first} /> : <ChannelsPage />;
+    case "mqtt":
+      return <MqttPage tab={first} />;
     case "admin":
       return <AdminPage tab={first} />;
     default:

@@ -10,6 +10,7 @@ import "./moves";
 import "./objects";
 import "./queues";
 import "./routing";
+import "./mqtt";
 import "./safety";
 import "./sessions";
 import "./shell";

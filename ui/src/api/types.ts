@@ -227,6 +227,29 @@ export interface Connection extends Named, Counters<"recv_oct" | "send_oct"> {
   timeout: number;
   frame_max: number;
   client_properties: Fields;
+  /** Of an MQTT connection. */
+  subscriptions?: MqttSubscription[];
+}
+
+export interface MqttSubscription {
+  filter: string;
+  qos: number;
+}
+
+export interface MqttSession extends Named {
+  connected: boolean;
+  node: string;
+  expires_at?: number;
+  subscriptions: MqttSubscription[];
+  queues: string[];
+}
+
+export interface RetainedMessage extends Named {
+  qos: number;
+  payload_bytes: number;
+  /** Its start, if that is text. */
+  payload?: string;
+  expires_at?: number;
 }
 
 export interface Channel extends Named {

@@ -14,8 +14,9 @@ import { ClientsOfConnection } from "../components/StreamClients";
 import type { Column } from "../components/Table";
 import { useListPath, vhostColumn, VhostFilter } from "../components/vhosts";
 import { bytes, count, dateTime, nameText } from "../lib/format";
-import { navigate } from "../lib/location";
+import { href, navigate } from "../lib/location";
 import { BY_NUMBER, channelColumns, ownOnly } from "./Channels";
+import { Subscriptions } from "./Mqtt";
 
 const flow = (details?: Details) => `${bytes(rateOf(details))}/s`;
 
@@ -55,7 +56,11 @@ const columns: Column<Connection>[] = [
 
 export function ConnectionsPage() {
   return (
-    <Page title="Connections" about={ownOnly()}>
+    <Page
+      title="Connections"
+      about={ownOnly()}
+      actions={hasTag("monitoring") && <a href={href(["mqtt"])}>MQTT sessions</a>}
+    >
       <PagedList
         url={useListPath("connections")}
         filter="Filter connections"
@@ -130,6 +135,11 @@ function Summary({ connection, url }: { connection: Connection; url: string }) {
         identify={byName}
         empty={<Empty title="No channel is open" />}
       />
+      {connection.subscriptions?.[0] && (
+        <Card title="Subscriptions">
+          <Subscriptions of={connection.subscriptions} />
+        </Card>
+      )}
       <div class="halves">
         <Card title="Details">
           <Facts facts={facts} />
