@@ -73,6 +73,6 @@ def publish(run: Run, page: Path) -> None:
         if lines := [line for line in run.lines() if line.row.section == section]:
             blocks += [f"### {section.capitalize()}", table(lines)]
             if section == "speed":
-                page.with_name(CHART).write_text(chart(lines))
+                page.with_name(CHART).write_text(chart([line for line in lines if line.figure in line.row.figures]))
                 blocks.insert(-1, f"![Coney's speed as a multiple of RabbitMQ's]({CHART})")
     page.write_text(before + "\n\n".join([BEGIN, *blocks, END]) + after)

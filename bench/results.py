@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rows import RATE, ROWS, Figure, Row
 
+AGAINST_MOSQUITTO = "the same against Mosquitto 2.0, whose figure is in RabbitMQ's column"
 Values = dict[str, list[float]]  # by broker: one value for each of a row's figures
 
 
@@ -31,7 +32,7 @@ class Run:
         merged: Run | None = None
         for run in sorted(runs, key=lambda run: run.date):
             whole = {row.name: run.rows[row.name] for row in ROWS
-                     if len(run.rows.get(row.name, ())) == (2 if row.compared else 1)}
+                     if len(run.rows.get(row.name, {}).keys() - {"mosquitto"}) == (2 if row.compared else 1)}
             if whole and not run.quick:
                 earlier = merged.rows if merged and merged.machine == run.machine else {}
                 merged = Run(run.date, run.machine, False, earlier | whole)
@@ -43,6 +44,9 @@ class Run:
                 for i, figure in enumerate(row.figures):
                     coney, rabbitmq = (values[name][i] if name in values else None for name in ("coney", "rabbitmq"))
                     yield Line(row, figure, coney, rabbitmq)
+                if "mosquitto" in values:
+                    figure = Figure(AGAINST_MOSQUITTO, row.figures[0].unit, row.mosquitto_goal)
+                    yield Line(row, figure, values["coney"][0] if "coney" in values else None, values["mosquitto"][0])
 
 
 def three_digits(value: float) -> str:

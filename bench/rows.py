@@ -6,7 +6,7 @@ import statistics
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import growth
 import interfaces
@@ -18,6 +18,7 @@ SAFE = "--size 1024 --persistent --confirms 1000 --prefetch 1000"
 ACKED = "--size 1024 --prefetch 1000"
 APP_MESSAGES = "--properties --size 500 --persistent --prefetch 250"
 APP = f"{APP_MESSAGES} --confirms 1000"
+MQTT_SETTINGS: dict[str, object] = {"mqtt.prefetch": 1000, "mqtt.mailbox_soft_limit": 0}
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Row:
     nodes: int = 1
     tls: bool = False
     compared: bool = True
+    mosquitto_goal: float = 0  # if set, Mosquitto is measured too, for the first figure
 
 
 def deliveries(interval: Report) -> float:
@@ -62,6 +64,32 @@ def speed(name: str, label: str, goal: float, flags: str, *, unit: str = RATE,
         return [statistics.median(map(read, report["intervals"]))]
 
     return Row(name, "speed", (Figure(label, unit, goal),), measure, nodes, tls)
+
+
+def mqtt(name: str, label: str, goals: tuple[float, float], flags: str) -> Row:
+    row = speed(name, label, goals[0], f"--size 64 {flags}", plugin="mqtt", settings=MQTT_SETTINGS)
+    return replace(row, mosquitto_goal=goals[1])
+
+
+def measure_idle_subscribers(trial: Trial) -> list[float]:
+    protocol = trial.broker.serve("mqtt", MQTT_SETTINGS)
+    trial.broker.start()
+    with trial.holding(f"{protocol} --producers 0 --consumers 0 --queues 0 --idle-connections {trial.scaled(10_000)}"):
+        return [settled_mb(trial)]
+
+
+def measure_unmatched_subscriptions(trial: Trial) -> list[float]:
+    def busy_seconds(subscribers: int) -> float:
+        idle = f"--producers 0 --consumers 0 --queues 0 --idle-connections {trial.scaled(subscribers)}"
+        with trial.holding(f"{protocol} {idle}"):
+            before = trial.broker.processor_seconds()
+            trial.run(f"{protocol} --size 64 --messages {trial.scaled(5_000_000)}")
+            return trial.broker.processor_seconds() - before
+
+    protocol = trial.broker.serve("mqtt", MQTT_SETTINGS)
+    trial.broker.start()
+    few = busy_seconds(1_000)
+    return [busy_seconds(10_000) / few]
 
 
 def measure_cost(trial: Trial) -> list[float]:
@@ -256,6 +284,10 @@ ROWS = (
           nodes=3, consumer_node=1),
     speed("amqp10-classic", "safe, over AMQP 1.0: an outcome for each", 15, f"{SAFE} --protocol amqp10"),
     speed("amqp10-quorum", "the same, a quorum queue", 15, f"{SAFE} --protocol amqp10 --queue-type quorum"),
+    mqtt("mqtt-qos0", "MQTT 5.0, 64 B at QoS 0, one publisher, one subscriber", (40, 40), ""),
+    mqtt("mqtt-qos1", "the same at QoS 1, 1,000 in flight each way", (15, 10), "--confirms 1000 --prefetch 1000"),
+    mqtt("mqtt-fanout", "QoS 0 to 1,000 subscribers", (40, 30),
+         "--exchange fanout --queues 1000 --consumers 1000 --in-flight 1000"),
     speed("stomp", "safe, over STOMP: a receipt and an ack for each", 15, SAFE, plugin="stomp"),
     speed("stream-protocol", "the stream protocol: 100 B, 100 to a frame, up to 10,000 unconfirmed", 6,
           "--queue-type stream --size 100 --confirms 10000", plugin="stream"),
@@ -263,6 +295,8 @@ ROWS = (
               Figure("memory when idle", "MB", 16)),
     footprint("connections", measure_connections,
               Figure("10,000 connections with a channel each, opened one by one", "s", 13), Figure("memory", "MB", 40)),
+    replace(footprint("mqtt-idle", measure_idle_subscribers, Figure("10,000 idle MQTT subscribers", "MB", 20)),
+            mosquitto_goal=1),
     footprint("queues", declaring("classic", 10_000),
               Figure("10,000 durable classic queues, declared one by one", "s", 8), Figure("memory", "MB", 25)),
     footprint("quorum-queues", declaring("quorum", 1_000),
@@ -307,6 +341,8 @@ ROWS = (
     growing("wide-fanout", growth.measure_wide_fanout,
             Figure("the processor time of a fan-out of 4 KiB to 10,000 queues, over that to 1,000", "×", 12),
             Figure("bytes written for each of the 10,000, as a share of the body", "%", 10)),
+    growing("mqtt-unmatched", measure_unmatched_subscriptions,
+            Figure("the processor time of MQTT publishes beside 10,000 other subscriptions, over 1,000", "×", 1.2)),
     growing("stragglers", growth.measure_stragglers,
             Figure("disk kept after 30 s, when 200 of 200,000 messages of 1 KiB stay delayed", "MB", STRAGGLERS_MB),
             Figure("when they stay unacknowledged", "MB", STRAGGLERS_MB),
