@@ -70,7 +70,7 @@ def test_a_dead_letter_that_fans_out_beyond_the_disk_waits_and_arrives(small_dis
     client = node.start().connect()
     backlog, doomed = client.queue(), client.queue()
     client.publish(backlog, *[MEGABYTE] * 150, delivery_mode=2)
-    queues = dead_letter_into_a_fan_out(client, "classic", 200)
+    queues = dead_letter_into_a_fan_out(client, "quorum", 200)  # classic queues would share one copy
     eventually(lambda: is_full(node))
     if restarts:
         client = node.restart(kill=True).connect()
