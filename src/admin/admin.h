@@ -91,6 +91,7 @@ struct admin_options {
     struct web *web;
     const struct sign_in_options *sign_in;
     struct client_server *clients;
+    struct bridges *bridges;
     struct peers *peers;
     struct store *store;
     struct groups *groups;
@@ -113,7 +114,6 @@ struct admin_options {
 
     const char *traffic_label; /* the protocol that the broker's own sessions are counted under */
     const char *node_name;
-    const char *cluster_name; /* until an operator sets one; NULL is the first node's name */
     const char *data_dir;
     const char *config_file;   /* NULL if there is none */
     const char *log_file;      /* likewise */

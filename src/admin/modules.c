@@ -18,6 +18,7 @@ const struct admin_module *const admin_modules[] = {
     &health_module,
     &diagnostics_module,
     &level_module,
+    &links_module,
     &log_module,
     &login_module,
     &messages_module,

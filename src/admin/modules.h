@@ -17,6 +17,7 @@ extern const struct admin_module flows_module;
 extern const struct admin_module health_module;
 extern const struct admin_module diagnostics_module;
 extern const struct admin_module level_module;
+extern const struct admin_module links_module;
 extern const struct admin_module log_module;
 extern const struct admin_module login_module;
 extern const struct admin_module messages_module;

@@ -27,6 +27,7 @@ struct broker_options {
     const struct queue_defaults *queue_defaults;
     const struct topology_options *topology;
     struct stamps stamps;
+    const char *cluster_name;      /* the setting; see cluster_name.h */
     uint64_t snapshot_every_bytes; /* appended or freed, in each queue; 0 for the default */
     bool sync; /* storage.sync: if false, classic queues and streams confirm without a sync */
 };

@@ -37,7 +37,6 @@ struct client_options {
     const char *node_name, *version; /* Coney's own version */
     const char *product;             /* the name that clients are told; NULL is Coney */
     const char *default_vhost;
-    const char *cluster_name; /* until an operator sets one; NULL is the node's name */
 
     uint32_t initial_frame_max;
     uint32_t frame_max;             /* from FRAME_MAX_LOWEST up; 0 leaves it to the client */

@@ -134,14 +134,16 @@ static void open_broker(struct node *node) {
         .snapshot_every_bytes = config->snapshot_every_bytes,
         .sync = config->sync,
         .stamps = {config->stamps.time, config->stamps.route, node->options.name},
+        .cluster_name = config->cluster.name,
     });
     struct client_options clients = config->clients;
     clients.auth = parts->auth;
     clients.alarms = parts->alarms;
-    clients.cluster_name = config->cluster.name;
     clients.node_name = node->options.name;
     clients.version = CONEY_VERSION;
     parts->clients = client_server_new(node->os, parts->broker, &clients);
+    parts->bridges = bridges_new(
+        &(struct bridge_options){node->os, parts->broker, parts->auth, clients.max_message_size});
 }
 
 /* The port is open by default, so it shows names only to an operator who knows of it. */
@@ -168,13 +170,13 @@ static void open_admin(struct node *node) {
         .steward = parts->steward,
         .alarms = parts->alarms,
         .clients = parts->clients,
+        .bridges = parts->bridges,
         .traffic_label = port_kinds[0].protocols[0]->label,
         .client_options = &config->clients,
         .topology = &config->topology,
         .host = node_admin_host(node),
         .app = node->options.app,
         .node_name = node->options.name,
-        .cluster_name = config->cluster.name,
         .data_dir = node->options.data_dir,
         .config_file = node->options.config_path,
         .log_file = node->options.log_path,
@@ -264,6 +266,7 @@ bool node_open_layers(struct node *node, struct error *err) {
 static void free_upper_layers(struct node *node) {
     struct node_parts *parts = &node->parts;
     admin_close(parts->admin);
+    bridges_free(&parts->bridges);
     steward_free(&parts->steward);
     client_server_free(&parts->clients);
     broker_free(&parts->broker);

@@ -59,6 +59,7 @@ static void serve(struct node *node) {
     tag_cluster(node);
     admin_set_ready(parts->admin);
     steward_set_ready(parts->steward);
+    bridges_start(parts->bridges);
     logger_write(&node->loop->logger, LEVEL_INFO, "ready after %" PRIu64 " ms",
                  (os_clock_ns(node->os) - node->started_ns) / 1000000);
     node->options.notify(node->options.context, NODE_READY);

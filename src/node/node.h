@@ -58,6 +58,7 @@ struct node_parts {
     struct steward *steward;
     struct alarms *alarms;
     struct client_server *clients;
+    struct bridges *bridges;
     struct admin *admin;
 };
 const struct node_parts *node_parts(const struct node *node);

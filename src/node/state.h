@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/loop.h"
+#include "bridge/bridges.h"
 #include "broker/membership/steward.h"
 #include "node/backends.h"
 #include "node/node.h"

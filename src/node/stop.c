@@ -42,7 +42,8 @@ static void step_stop(struct timer *timer) {
         return;
     }
     if (node->state == STATE_STOP_ASKED) {
-        if (admin_wind_down(node->parts.admin) || is_late)
+        bool are_links_closed = bridges_wind_down(node->parts.bridges);
+        if ((admin_wind_down(node->parts.admin) && are_links_closed) || is_late)
             close_clients(node);
     } else if (node->state == STATE_CLOSING_CLIENTS) {
         if (node->clients_closed && (is_late || groups_to_hand_over(node->parts.groups) == 0))

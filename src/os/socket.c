@@ -220,7 +220,8 @@ struct socket *socket_accept(struct os *os, struct wire *wire, struct tls_contex
 struct socket *socket_connect(struct os *os, struct endpoint where, struct tls_context *tls,
                               const struct socket_events *events, void *ctx) {
     struct socket *s = socket_new(os, wire_connect(os, where), SOCKET_CONNECTING);
-    encrypt(s, tls, where.host != NULL ? where.host : "localhost");
+    const char *name = where.server_name != NULL ? where.server_name : where.host;
+    encrypt(s, tls, name != NULL ? name : "localhost");
     socket_start(s, events, ctx);
     return s;
 }

@@ -31,6 +31,7 @@ struct tcp_options {
 struct endpoint {
     const char *host; /* an address or a name; to listen, NULL is every interface, IPv4 and IPv6 */
     uint16_t port;    /* to listen, 0 picks a free one */
+    const char *server_name; /* to connect with TLS: the name to ask for and check, if not `host` */
     const char *path; /* if set, a Unix socket that only its owner can open, instead of the above */
     const struct tcp_options *tcp; /* or NULL; it must outlive the listener */
     bool is_essential; /* its sockets may use the descriptors kept in reserve: for peers, operators

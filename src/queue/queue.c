@@ -177,6 +177,7 @@ bool queue_report(struct queue *queue, struct queue_report *report) {
     *report = (struct queue_report){
         .consumers = queue->consumers.count,
         .consumer_utilisation = consumers_utilisation(&queue->consumers, queue->loop->now_ms),
+        .has_consumer_room = queue->consumers.count > 0 && queue->consumers.had_room,
         .active_ms = queue->loop->wall_ms - (queue->loop->now_ms - queue->active_ms),
         .memory_bytes = sizeof *queue + queue->consumers.count * sizeof(struct consumer),
         .meter = &queue->meter};

@@ -24,6 +24,7 @@ struct queue_report {
     uint64_t consumers;
     /* The share of the last seconds in which some consumer had room for a message, 0 to 1. */
     double consumer_utilisation;
+    bool has_consumer_room;      /* some consumer has it now */
     uint64_t oldest_enqueued_ms; /* wall time, of the oldest ready message; 0 if there is none */
     uint64_t active_ms;          /* wall time of the last traffic */
     uint64_t most_returns;       /* the highest return count of a recently returned message */

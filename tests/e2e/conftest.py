@@ -146,3 +146,41 @@ def vhost(http):
 @pytest.fixture
 def authority(tmp_path):
     return Authority(tmp_path)
+
+
+@pytest.fixture
+def site(http, connect):
+    """Makes a virtual host that stands for another broker, and returns a client of it."""
+    names = []
+
+    def make():
+        names.append(unique("site"))
+        http.put("vhosts", names[-1])
+        http.put("permissions", names[-1], http.auth[0], configure=".*", write=".*", read=".*")
+        return connect(vhost=names[-1])
+
+    yield make
+    for name in names:
+        http.request("DELETE", "vhosts", name)
+
+
+@pytest.fixture
+def near(site):
+    """Where shovels and upstreams are defined, and where messages arrive."""
+    return site()
+
+
+@pytest.fixture
+def far(near, site):
+    """Where messages come from."""
+    return site()
+
+
+@pytest.fixture
+def courier(http, far):
+    """The name and password of a user who may do anything in `far` alone."""
+    name, password = unique("courier"), unique("password")
+    http.put("users", name, password=password, tags="")
+    http.put("permissions", far.vhost, name, configure=".*", write=".*", read=".*")
+    yield name, password
+    http.request("DELETE", "users", name)

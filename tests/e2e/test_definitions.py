@@ -43,6 +43,7 @@ def test_a_file_from_rabbitmq_exports_again_as_rabbitmq_4_does(http, sample):
     expected = json.loads(NEW.read_text())
     if sample == OLD:  # RabbitMQ 4 fills in a type, and lets the importer in, although the file says neither
         expected["permissions"] = [row for row in expected["permissions"] if row["user"] != "guest"]
+        expected["parameters"] += [row for row in json.loads(OLD.read_text())["parameters"] if row["name"] == "hq"]
         for vhost in expected["vhosts"]:
             del vhost["metadata"]["default_queue_type"]
     assert shop(http.get("definitions")) == shop(expected)
@@ -61,7 +62,6 @@ def test_an_import_says_what_it_skipped(http):
     report = send(http, OLD.read_bytes()).json()
     assert report["differing"] == []
     assert [sentence.split(", as ")[0] for sentence in report["skipped"]] == [
-        "parameter 'hq' in vhost 'shop': skipped",
         "policy 'ha' in vhost 'shop': 'ha-mode' was left out",
         "policy 'ha' in vhost 'shop': 'ha-sync-mode' was left out",
         "policy 'ha' in vhost 'shop': skipped",

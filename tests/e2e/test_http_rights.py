@@ -28,7 +28,8 @@ PUBLIC = {"GET /api/login", "POST /api/login/authorization", "POST /api/login/co
 TENANTS_CHANGE = ["/api/queues/:vhost/:queue*", "/api/exchanges/:vhost/*", "/api/bindings/:vhost/*",
                   "/api/transfers/:vhost/*", "/api/connections/*", "/api/stream/super-streams/:vhost/*",
                   "/api/stream/:vhost/:queue/tracking/*", "/api/stream/connections/:vhost/*"]
-POLICYMAKERS_CHANGE = ["/api/policies/:vhost/*", "/api/global-parameters/*"]
+POLICYMAKERS_CHANGE = ["/api/policies/:vhost/*", "/api/global-parameters/*", "/api/parameters/*",
+                       "/api/shovels/vhost/:vhost/*", "/api/federation-links/vhost/:vhost/*"]
 SECRETS = ["/api/users*", "/api/definitions*", "/api/*permissions*", "/api/environment"]
 
 
@@ -92,6 +93,13 @@ def test_every_route_closes_a_vhost_to_a_user_without_permissions_there(http, us
     api = user(tags, "/")
     answers = statuses(api.url, api.auth, [row for row in ROUTES if ":vhost" in row[1] and row[2] in rights], vhost)
     assert answers == dict.fromkeys(answers, status) != {}
+
+
+@pytest.mark.parametrize("component", ["vhost-limits", "operator_policy"])
+@pytest.mark.parametrize("method", ["PUT", "DELETE"])
+def test_a_policymaker_cannot_change_the_parameters_that_restrain_it(user, vhost, component, method):
+    api = user("policymaker", vhost)
+    assert api.request(method, "parameters", component, vhost, "limits", json={"value": {}}).status_code == 401
 
 
 def test_listings_show_a_tenant_only_its_own_vhost_and_a_monitor_no_topology(connect, http, user, vhost):

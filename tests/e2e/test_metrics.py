@@ -55,11 +55,14 @@ def test_everything_that_the_overview_dashboard_reads_is_there(broker, http):
     assert series[f'rabbitmq_identity_info{{{labels},rabbitmq_endpoint="aggregated"}}'] == 1
 
 
-def test_the_manual_lists_every_metric_of_coneys_own(broker, amqp):
+def test_the_manual_lists_every_metric_of_coneys_own(broker, vhost, amqp):
     amqp.publish(amqp.queue("stream"), "m")  # only a stream with messages has offsets
     queue = amqp.queue()
     amqp.publish(queue, "m")
     amqp.drain(queue)  # a way to leave has a series once a message has taken it
+    shovel = {"src-uri": f"amqp:///{vhost}", "src-queue": "in", "dest-uri": f"amqp:///{vhost}", "dest-queue": "out"}
+    broker.http.put("parameters", "shovel", vhost, "mover", value=shovel)
+    eventually(lambda: broker.http.get("shovels", vhost)[0]["state"], "running")
     paths = "", "/per-object", "/doctor"
     served = set(re.findall(r"^# TYPE (coney_\w+)", "".join(fetch(broker, path) for path in paths), re.MULTILINE))
     assert set(re.findall(r"`(coney_\w+)`", (ROOT / "docs/operations.md").read_text())) == served

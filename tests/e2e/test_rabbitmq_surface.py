@@ -14,9 +14,7 @@ ABSENT_COMMANDS = {
         list_ciphers list_hashes maybe_stuck observer reclaim_quorum_memory remote_shell reset_stats_db resolver_info
         restart_stream runtime_thread_stats""",
     "which Coney lacks": """
-        consume_event_stream delete_shovel federation_status
-        list_trust_store_certificates refresh_trust_store
-        restart_federation_link restart_shovel shovel_status""",
+        consume_event_stream list_trust_store_certificates refresh_trust_store""",
     "auth_oauth2.signing_keys": "add_signing_key add_uaa_key",
     "there is no ring": "consistent_hash_exchange_ring_state",
 }
@@ -65,8 +63,8 @@ def test_each_route_is_there_or_says_why_not(start_broker):
             answer = requests.request(method, url, auth=GUEST)
             assert (answer.status_code == 501) == (reason is not None), line
             assert reason is None or reason in answer.json()["reason"]
-    answer = broker.http.request("GET", "federation-links")
-    assert answer.status_code == 404 and "rabbitmq_federation_management" in answer.json()["reason"]
+    answer = broker.http.request("GET", "traces")
+    assert answer.status_code == 404 and "rabbitmq_tracing" in answer.json()["reason"]
 
 
 def test_objects_have_the_members_that_monitors_read(start_broker):

@@ -33,14 +33,6 @@ static void reply_no_plugin(struct request *req, const char *plugin) {
     reply_error(req, 404, "this route belongs to the plugin %s, which Coney lacks", plugin);
 }
 
-static void no_federation(struct request *req) {
-    reply_no_plugin(req, "rabbitmq_federation_management");
-}
-
-static void no_shovels(struct request *req) {
-    reply_no_plugin(req, "rabbitmq_shovel_management");
-}
-
 static void no_tracing(struct request *req) {
     reply_no_plugin(req, "rabbitmq_tracing");
 }
@@ -56,10 +48,6 @@ static const struct route routes[] = {
     {HTTP_GET, "/api/users/:user/queues", RIGHT_ADMINISTRATOR, no_declarers},
     {HTTP_POST, "/api/queues/:vhost/:queue/actions", RIGHT_ADMINISTRATOR, no_action},
     {HTTP_GET, "/api/health/checks/node-is-mirror-sync-critical", RIGHT_MANAGEMENT, check_mirrors},
-    {HTTP_GET, "/api/federation-links/*", RIGHT_MANAGEMENT, no_federation},
-    {HTTP_DELETE, "/api/federation-links/*", RIGHT_ADMINISTRATOR, no_federation},
-    {HTTP_GET, "/api/shovels/*", RIGHT_MANAGEMENT, no_shovels},
-    {HTTP_DELETE, "/api/shovels/*", RIGHT_ADMINISTRATOR, no_shovels},
     {HTTP_GET, "/api/traces/*", RIGHT_MANAGEMENT, no_tracing},
     {HTTP_PUT, "/api/traces/*", RIGHT_ADMINISTRATOR, no_tracing},
     {HTTP_GET, "/api/trace-files/*", RIGHT_MANAGEMENT, no_tracing},

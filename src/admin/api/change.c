@@ -97,7 +97,7 @@ static void emit(struct draft *draft, const struct catalog_command *command) {
 static struct change *change_new(struct request *req) {
     struct change *change = request_alloc(req, sizeof *change);
     *change = (struct change){
-        .draft = {.node = request_node(req), .author = request_user(req), .emit = emit},
+        .draft = {.node = request_node(req), .req = req, .author = request_user(req), .emit = emit},
         .req = req,
         .may_create = true,
         .outcome.ok = true};

@@ -3,7 +3,9 @@
 #include "admin/api/versions.h"
 #include "admin/api/views.h"
 #include "admin/json.h"
+#include "admin/links/links.h"
 #include "admin/modules.h"
+#include "bridge/settings.h"
 #include "queue/settings/arguments.h"
 
 /* The details include "skips": the queue types that the policy does not apply to, each with the
@@ -125,12 +127,27 @@ static void get_parameter(struct request *req) {
         reply_json(req, 200, json_incref(row));
 }
 
+/* The other components restrain a vhost's policymakers. False once it has replied. */
+static bool may_change_component(struct request *req) {
+    if (component_is_links(request_param(req, "component")) ||
+        request_has_right(req, RIGHT_ADMINISTRATOR))
+        return true;
+    reply_error(req, 401, "Not administrator user");
+    return false;
+}
+
 static void put_parameter(struct request *req) {
-    reply_after_draft(req, draft_parameter);
+    if (may_change_component(req))
+        reply_after_draft(req, draft_parameter);
 }
 
 static void delete_parameter(struct request *req) {
-    if (bytes_is(request_param(req, "component"), COMPONENT_OPERATOR_POLICY)) {
+    struct bytes component = request_param(req, "component");
+    if (!may_change_component(req))
+        return;
+    if (component_is_links(component)) {
+        reply_after_parameter_deletion(req, component);
+    } else if (bytes_is(component, COMPONENT_OPERATOR_POLICY)) {
         delete_operator_policy(req);
     } else if (require_parameter(req) != NULL) {
         json_object_set_new(request_json(req), "value", json_object());
@@ -204,13 +221,12 @@ static const struct route routes[] = {
     {HTTP_DELETE, "/api/operator-policies/:vhost/:name", RIGHT_ADMINISTRATOR,
      delete_operator_policy},
 
-    /* Both components restrain a vhost's policymakers, so only an administrator changes them. */
     {HTTP_GET, "/api/parameters", RIGHT_POLICYMAKER, list_parameters},
     {HTTP_GET, "/api/parameters/:component", RIGHT_POLICYMAKER, list_parameters},
     {HTTP_GET, "/api/parameters/:component/:vhost", RIGHT_POLICYMAKER, list_parameters},
     {HTTP_GET, "/api/parameters/:component/:vhost/:name", RIGHT_POLICYMAKER, get_parameter},
-    {HTTP_PUT, "/api/parameters/:component/:vhost/:name", RIGHT_ADMINISTRATOR, put_parameter},
-    {HTTP_DELETE, "/api/parameters/:component/:vhost/:name", RIGHT_ADMINISTRATOR, delete_parameter},
+    {HTTP_PUT, "/api/parameters/:component/:vhost/:name", RIGHT_POLICYMAKER, put_parameter},
+    {HTTP_DELETE, "/api/parameters/:component/:vhost/:name", RIGHT_POLICYMAKER, delete_parameter},
 
     {HTTP_GET, "/api/global-parameters", RIGHT_POLICYMAKER, list_global_parameters},
     {HTTP_GET, "/api/global-parameters/:name", RIGHT_POLICYMAKER, get_global_parameter},

@@ -2,7 +2,9 @@
 
 #include "admin/http/text.h"
 #include "admin/json.h"
+#include "admin/links/links.h"
 #include "base/cursor.h"
+#include "broker/cluster_name.h"
 #include "cluster/peers/peers.h"
 
 const char *const user_limit_names[] = {
@@ -86,11 +88,10 @@ json_t *global_value_json(const struct catalog *catalog, const char *name, json_
 }
 
 json_t *cluster_name_json(const struct admin_options *node) {
-    struct peer_info nodes[CLUSTER_NODES_MAX]; /* so that every node gives the same name */
-    const char *name = peers_list(node->peers, nodes) > 0 ? nodes[0].name : node->node_name;
-    return global_value_json(
-        node->catalog, "cluster_name",
-        json_from_bytes(bytes_of(node->cluster_name != NULL ? node->cluster_name : name)));
+    struct bytes name = broker_cluster_name(node->broker);
+    json_t *json = json_from_bytes(name);
+    bytes_free(&name);
+    return json;
 }
 
 json_t *product_json(void) {
@@ -141,21 +142,26 @@ json_t *topic_permission_warning(const struct catalog *catalog, struct bytes vho
     return warning;
 }
 
-static void append_parameter(json_t *rows, const struct vhost *vhost, const char *component,
+static void append_parameter(json_t *rows, const struct vhost *vhost, struct bytes component,
                              struct bytes name, json_t *value) {
-    json_array_append_new(rows, json_pack("{so ss so so}", "vhost", json_from_bytes(vhost->name),
-                                          "component", component, "name", json_from_bytes(name),
-                                          "value", value));
+    json_array_append_new(rows, json_pack("{so so so so}", "vhost", json_from_bytes(vhost->name),
+                                          "component", json_from_bytes(component), "name",
+                                          json_from_bytes(name), "value", value));
 }
 
 void append_parameters(json_t *rows, const struct vhost *vhost) {
     json_t *limits = vhost_limits_json(vhost);
     if (json_object_size(limits) > 0)
-        append_parameter(rows, vhost, COMPONENT_LIMITS, bytes_of("limits"), json_incref(limits));
+        append_parameter(rows, vhost, BYTES(COMPONENT_LIMITS), bytes_of("limits"),
+                         json_incref(limits));
     json_decref(limits);
     catalog_for_each (struct policy, policy, &vhost->policies[POLICY_OPERATOR])
-        append_parameter(rows, vhost, COMPONENT_OPERATOR_POLICY, policy->name,
+        append_parameter(rows, vhost, BYTES(COMPONENT_OPERATOR_POLICY), policy->name,
                          policy_value(policy));
+    catalog_for_each (struct vhost_parameter, parameter, &vhost->parameters)
+        if (!parameter_is_hidden(parameter))
+            append_parameter(rows, vhost, parameter->component, parameter->own_name,
+                             link_parameter_value(parameter));
 }
 
 struct binding_view binding_view_of(const struct binding *binding) {

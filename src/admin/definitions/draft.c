@@ -4,9 +4,11 @@
 #include "admin/api/views.h"
 #include "admin/definitions/vhost_defaults.h"
 #include "admin/http/text.h"
+#include "admin/links/links.h"
 #include "base/base64.h"
 #include "base/loop.h"
 #include "base/pattern.h"
+#include "bridge/settings.h"
 #include "catalog/password.h"
 #include "codec/amqp091/table.h"
 #include "os/os.h"
@@ -364,10 +366,14 @@ bool draft_operator_policy(struct draft *d) {
 
 bool draft_parameter(struct draft *d) {
     struct bytes component = json_require_text(&d->in, "component");
+    if (component_is_links(component))
+        return draft_link_parameter(d);
     if (bytes_is(component, COMPONENT_OPERATOR_POLICY))
         return draft_merged(d, json_object_get(d->in.object, "value"), draft_operator_policy);
     if (!bytes_is(component, COMPONENT_LIMITS))
-        json_refuse(&d->in, "component", COMPONENT_LIMITS " or " COMPONENT_OPERATOR_POLICY);
+        json_refuse(&d->in, "component",
+                    COMPONENT_SHOVEL ", " COMPONENT_UPSTREAM ", " COMPONENT_UPSTREAM_SET
+                                     ", " COMPONENT_LIMITS " or " COMPONENT_OPERATOR_POLICY);
     if (!has(d, "value"))
         json_refuse(&d->in, "value", "an object");
     struct bytes vhost = json_read_name(&d->in, "vhost", NULL);

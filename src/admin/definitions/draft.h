@@ -11,6 +11,7 @@
 struct draft {
     struct json_reader in;
     const struct admin_options *node;
+    struct request *req; /* needed only for the parameters of links */
     struct bytes author; /* the user who asks, if any */
     bool is_import;
     bool lists_permissions; /* the file does, so the author gets none in a new vhost */

@@ -340,6 +340,7 @@ void import_definitions(struct request *req, json_t *document, struct import_opt
     struct import *import = request_alloc(req, sizeof *import);
     *import = (struct import){
         .draft = {.node = request_node(req),
+                  .req = req,
                   .author = request_user(req),
                   .is_import = true,
                   .lists_permissions = json_is_array(json_object_get(document, "permissions")),

@@ -4,6 +4,7 @@
 
 #include "admin/api/views.h"
 #include "admin/definitions/exact.h"
+#include "bridge/settings.h"
 #include "codec/amqp091/table.h"
 #include "queue/settings/arguments.h"
 
@@ -59,8 +60,6 @@ bool import_global_parameter(struct draft *draft) {
 static const char *missing_feature_of(const char *policy_key) {
     if (policy_key_is_mirroring(bytes_of(policy_key)))
         return "classic queues are not mirrored (declare quorum queues instead)";
-    if (bytes_starts_with(bytes_of(policy_key), BYTES("federation-upstream")))
-        return "there is no federation plugin";
     if (strcmp(policy_key, "shards-per-node") == 0 || strcmp(policy_key, "routing-key") == 0)
         return "there is no sharding plugin";
     return NULL;
@@ -94,7 +93,7 @@ bool import_parameter(struct draft *draft) {
     struct bytes component = json_require_text(&draft->in, "component");
     if (draft->in.failed)
         return false;
-    if (bytes_is(component, COMPONENT_LIMITS))
+    if (bytes_is(component, COMPONENT_LIMITS) || component_is_links(component))
         return draft_parameter(draft);
     if (!bytes_is(component, COMPONENT_OPERATOR_POLICY))
         return import_note(import, import->report.skipped,

@@ -5,6 +5,7 @@
 #include "admin/diagnostics/routes.h"
 
 #include "admin/diagnostics/findings.h"
+#include "admin/links/links.h"
 #include "admin/queue_walk.h"
 #include "broker/broker.h"
 #include "broker/session.h"
@@ -311,6 +312,7 @@ void examine_node(struct admin *admin, struct call *call, json_t *args) {
     examine_patterns(exam->findings, exam->node, exam->walk.vhosts, exam->only_user);
     if (exam->only_user == NULL)
         examine_back_ends(exam->findings, exam->node);
+    examine_links(exam->findings, exam->node, exam->vhosts, exam->waiting_ms);
     check_delayed_exchanges(exam);
     examine_queues(req, exam);
 }

@@ -19,6 +19,9 @@ static const struct kind {
     [FINDING_NODE_DOWN] = {"node_down", "critical",
                            "Start it or mend the network. If it is gone for good, run 'coneyctl "
                            "forget_cluster_node'."},
+    [FINDING_LINK_STUCK] = {"link_stuck", "warning",
+                            "Mend what the error names. The link tries again by itself, or at once "
+                            "after 'coneyctl restart_shovel' or 'restart_federation_link'."},
     [FINDING_LINK_CUT] = {"link_cut", "warning",
                           "Mend the network, the firewall or the name between the two nodes."},
     [FINDING_NODE_WITHOUT_DATA] =

@@ -15,23 +15,13 @@
 
 enum { STEPS_PER_SLICE = 2000 };
 
-static const struct metric_source *const usual_sources[] = {&queue_metrics,
-                                                            &head_metrics,
-                                                            &connection_metrics,
-                                                            &channel_metrics,
-                                                            &stream_metrics,
-                                                            &reader_metrics,
-                                                            &fate_metrics,
-                                                            &replica_metrics,
-                                                            &exchange_traffic_metrics,
-                                                            &publish_metrics,
-                                                            &publisher_metrics,
-                                                            &routing_metrics,
-                                                            &delivery_metrics,
-                                                            &availability_metrics,
-                                                            &subscriber_metrics,
-                                                            &stored_offset_metrics,
-                                                            NULL};
+static const struct metric_source *const usual_sources[] = {
+    &queue_metrics,         &head_metrics,         &connection_metrics,
+    &channel_metrics,       &stream_metrics,       &reader_metrics,
+    &fate_metrics,          &replica_metrics,      &exchange_traffic_metrics,
+    &publish_metrics,       &publisher_metrics,    &routing_metrics,
+    &delivery_metrics,      &availability_metrics, &subscriber_metrics,
+    &stored_offset_metrics, &link_metrics,         NULL};
 static const struct metric_source *const detailed_sources[] = {&queue_metrics,
                                                                &subscriber_metrics,
                                                                &head_metrics,

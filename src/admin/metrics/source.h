@@ -65,6 +65,7 @@ extern const struct metric_source vhost_metrics, exchange_metrics, exchange_traf
     replica_metrics; /* these have no aggregates */
 
 extern const struct metric_source availability_metrics; /* of every queue, wherever it is led */
+extern const struct metric_source link_metrics;
 
 struct vhost;
 void metric_walk_add_names(struct buffer *names, const struct vhost *vhost); /* of its exchanges */

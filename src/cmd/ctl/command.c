@@ -1,13 +1,28 @@
 #include "cmd/ctl/command.h"
 
 const struct section *const sections[] = {
-    &node_section,       &app_section,       &health_section,
-    &diagnostic_section, &log_section,       &machine_section,
-    &listing_section,    &operation_section, &troubleshooting_section,
-    &message_section,    &user_section,      &vhost_section,
-    &policy_section,     &cluster_section,   &replica_section,
-    &stream_section,     &placement_section, &upgrade_section,
-    &plugin_section,     &help_section,      NULL,
+    &node_section,
+    &app_section,
+    &health_section,
+    &diagnostic_section,
+    &log_section,
+    &machine_section,
+    &listing_section,
+    &operation_section,
+    &troubleshooting_section,
+    &message_section,
+    &user_section,
+    &vhost_section,
+    &policy_section,
+    &cluster_section,
+    &replica_section,
+    &stream_section,
+    &link_section,
+    &placement_section,
+    &upgrade_section,
+    &plugin_section,
+    &help_section,
+    NULL,
 };
 
 /* clang-format off */
@@ -81,6 +96,7 @@ const struct parameter parameters[] = {
     {"number", PARAMETER_INTEGER, .letter = 'N', .preset = "50", .help = "how many lines"},
     {"object-type", .preset = "queue", .choices = "queue|exchange", .help = "what the name is of"},
     {"offline", PARAMETER_SWITCH, .help = "queues that are unavailable; otherwise, do not ask a broker"},
+    {"only-down", PARAMETER_SWITCH, .help = "only the links that are not running"},
     {"offset", PARAMETER_SWITCH, .help = "only the offsets that consumers have stored"},
     {"online", PARAMETER_SWITCH, .help = "queues that are available; otherwise, fail if no broker answers"},
     {"opt-in", PARAMETER_SWITCH, .letter = 'o', .help = "changes nothing: no flag is experimental"},

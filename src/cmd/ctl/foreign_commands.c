@@ -42,8 +42,6 @@ static const struct {
     {"consume_event_stream", NO_PLUGIN("rabbitmq_event_exchange")},
     {"add_signing_key add_uaa_key", "a key that is added this way would be lost at a restart: name "
                                     "its file in auth_oauth2.signing_keys"},
-    {"federation_status restart_federation_link", NO_PLUGIN("rabbitmq_federation")},
-    {"shovel_status restart_shovel delete_shovel", NO_PLUGIN("rabbitmq_shovel")},
     {"list_trust_store_certificates refresh_trust_store", NO_PLUGIN("rabbitmq_trust_store")},
 };
 

@@ -1,13 +1,17 @@
 #include "cmd/ctl/listing.h"
 
 static bool run_list_parameters(struct call *call) {
-    if (!call_request(call, "GET /api/parameters/vhost-limits/<vhost>", NULL))
-        return false;
-    json_t *rows = json_incref(call_value(call, "reply"));
+    static const char *const requests[] = {
+        "GET /api/parameters/vhost-limits/<vhost>", "GET /api/parameters/operator_policy/<vhost>",
+        "GET /api/parameters/shovel/<vhost>", "GET /api/parameters/federation-upstream/<vhost>",
+        "GET /api/parameters/federation-upstream-set/<vhost>"};
+    json_t *rows = json_array();
     call_set(call, "rows", rows);
-    if (!call_request(call, "GET /api/parameters/operator_policy/<vhost>", NULL))
-        return false;
-    json_array_extend(rows, call_value(call, "reply"));
+    for (size_t i = 0; i < ARRAY_LEN(requests); i++) {
+        if (!call_request(call, requests[i], NULL))
+            return false;
+        json_array_extend(rows, call_value(call, "reply"));
+    }
     return listing_print(call, rows);
 }
 
@@ -42,7 +46,7 @@ static const struct command commands[] = {
     {"list_parameters", "vhost", .summary = "Lists a virtual host's runtime parameters",
      .banner = "Listing runtime parameters for vhost \"<vhost>\" ...",
      .columns = "component name value:json", .run = run_list_parameters},
-    {"set_parameter", "vhost", "<component> <name> <value>", .summary = "Sets one, of vhost-limits or operator_policy",
+    {"set_parameter", "vhost", "<component> <name> <value>", .summary = "Sets one, such as a shovel or a federation-upstream",
      .banner = "Setting runtime parameter \"<name>\" for component \"<component>\" in vhost \"<vhost>\" ...",
      .request = "PUT /api/parameters/<component>/<vhost>/<name>", .body = "{\"value\":<value>}"},
     {"clear_parameter", "vhost", "<component> <name>", .summary = "Removes one",

@@ -105,6 +105,15 @@ const struct argument queue_arguments[ARG_COUNT] = {
     [ARG_ALTERNATE_EXCHANGE] = {
         .key = "alternate-exchange", .targets = TARGET_EXCHANGE, .kind = VALUE_NAME,
         .noun = "alternate exchange name"},
+    [ARG_FEDERATION_UPSTREAM] = {
+        .key = "federation-upstream", .targets = CLASSIC | QUORUM | TARGET_EXCHANGE,
+        .kind = VALUE_NAME, .noun = "federation upstream name"},
+    [ARG_FEDERATION_UPSTREAM_SET] = {
+        .key = "federation-upstream-set", .targets = CLASSIC | QUORUM | TARGET_EXCHANGE,
+        .kind = VALUE_NAME, .noun = "federation upstream set name"},
+    [ARG_FEDERATION_UPSTREAM_PATTERN] = {
+        .key = "federation-upstream-pattern", .targets = CLASSIC | QUORUM | TARGET_EXCHANGE,
+        .kind = VALUE_NAME, .noun = "federation upstream pattern"},
 
     /* These tune parts of RabbitMQ that have no counterpart here. Clients and old definitions still
      * send them, so they are checked and compared, and change nothing. */

@@ -1,5 +1,6 @@
 #include "queue/settings/arguments.h"
 
+#include "base/pattern.h"
 #include "base/spelling.h"
 #include "queue/settings/argument_table.h"
 
@@ -209,9 +210,23 @@ static bool check_retry_keys(struct bytes definition, struct error *err) {
     return true;
 }
 
+static bool check_federation_keys(struct bytes definition, struct error *err) {
+    unsigned count = 0;
+    for (enum argument_id id = ARG_FEDERATION_UPSTREAM; id <= ARG_FEDERATION_UPSTREAM_PATTERN; id++)
+        count += table_find(definition, queue_arguments[id].key).type != FIELD_ABSENT;
+    if (count > 1)
+        return error_set(err, REPLY_PRECONDITION_FAILED,
+                         "only one of federation-upstream, federation-upstream-set and "
+                         "federation-upstream-pattern may be given");
+    struct bytes pattern;
+    return !field_get_string(table_find(definition, "federation-upstream-pattern"), &pattern) ||
+           pattern_check(pattern, PATTERN_LENIENT, err);
+}
+
 static bool check_kind_of_target(const struct argument *a, unsigned asked, struct error *err) {
     bool is_for_exchanges = a->targets == TARGET_EXCHANGE;
-    if (asked & (is_for_exchanges ? TARGET_EXCHANGE : ~(unsigned)TARGET_EXCHANGE))
+    if ((asked & a->targets) ||
+        (asked & (is_for_exchanges ? TARGET_EXCHANGE : ~(unsigned)TARGET_EXCHANGE)))
         return true;
     return error_set(err, REPLY_PRECONDITION_FAILED,
                      "'%s' is a setting of %s, but the policy applies only to %s", a->key,
@@ -241,7 +256,8 @@ static bool validate_policy(struct command_policy *command, bool may_fit_nothing
                              apply_to_name(asked), a->key,
                              (asked & ~a->policy_skips) != 0 ? " along with its other keys" : "");
     }
-    return check_retry_keys(command->definition, err);
+    return check_retry_keys(command->definition, err) &&
+           check_federation_keys(command->definition, err);
 }
 
 bool policy_validate(struct command_policy *command, struct error *err) {
