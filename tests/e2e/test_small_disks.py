@@ -122,7 +122,9 @@ def test_a_disk_full_of_small_queues_has_room_again_once_they_are_consumed(small
     small_disk(node, "size=130m")
     client = node.start().connect()
     exchange = client.exchange("fanout")
-    queues = [client.bound_queue(exchange) for _ in range(300)]
+    queues = [client.queue("quorum") for _ in range(300)]  # classic queues would share one copy
+    for queue in queues:
+        client.channel.queue_bind(queue, exchange)
     client.publish("", "x" * 100_000, exchange=exchange, delivery_mode=2)
     alarms = lambda: node.http.get("nodes")[0]["disk_free_alarm"]  # noqa: E731
     eventually(alarms)
