@@ -104,11 +104,19 @@ static void retake(struct mqtt_session *session) {
 
 static job_step count_old_consumers;
 
+static bool shows_held_message(struct bytes page) {
+    struct cursor in = cursor_over(page);
+    for (struct browsed message; cursor_has_more(&in) && read_browsed(&in, &message);)
+        if (message.holder != 0)
+            return true;
+    return false;
+}
+
 /* While the previous holder consumes, a message that cannot be fetched may yet come back, and later
  * ones would overtake those that it has fetched ahead. */
 static void await_old_consumer(struct mqtt_session *session) {
     struct job *job = session->job;
-    if (job->ok && job->consumers == 0) {
+    if (job->ok && job->consumers == 0 && !shows_held_message(job->page.bytes)) {
         job_go(session, retake);
     } else if (job->ok && session->connection != NULL &&
                session_loop(session)->now_ms < job->began_ms + OLD_CONSUMER_TIMEOUT_MS) {
@@ -118,6 +126,20 @@ static void await_old_consumer(struct mqtt_session *session) {
                                        "its queue still has another consumer");
         job_go(session, accept_connection);
     }
+}
+
+/* What was on its way to a consumer that has ended stays held until its node returns it. */
+static void look_for_held_messages(struct mqtt_session *session) {
+    struct job *job = session->job;
+    struct queue_def *queue = own_queue(session, QUEUE_OF_QOS_1);
+    if (!job->ok || job->consumers > 0 || queue == NULL || session->connection == NULL) {
+        job_go(session, await_old_consumer);
+        return;
+    }
+    struct question question = {ASK_BROWSE, .limit = 2 * settings_of(session->connection)->prefetch,
+                                .shows_all = true};
+    job->inquiry = inquiry_start(session_broker(session), queue, &question, job_on_answer, session);
+    job_wait(session, await_old_consumer);
 }
 
 static void count_old_consumers(struct mqtt_session *session) {
@@ -133,7 +155,7 @@ static void count_old_consumers(struct mqtt_session *session) {
     }
     session->job->inquiry = inquiry_start(session_broker(session), queue,
                                           &(struct question){ASK_DECLARE}, job_on_answer, session);
-    job_wait(session, await_old_consumer);
+    job_wait(session, look_for_held_messages);
 }
 
 static void forget_due_key(struct mqtt_session *session) {
