@@ -52,7 +52,7 @@ static inline bool topic_levels_next(struct topic_levels *levels, struct bytes *
 }
 
 static inline bool topic_level_is(struct bytes level, char wildcard) {
-    return level.len == 1 && level.data[0] == wildcard;
+    return level.len == 1 && level.data[0] == (uint8_t)wildcard;
 }
 
 static inline bool topic_is_reserved(struct bytes topic) {

@@ -39,18 +39,18 @@ void mqtt_head_write(struct buffer *out, const struct mqtt_head *head) {
 struct mqtt_head mqtt_head_read(struct bytes properties) {
     struct cursor in = cursor_over(properties);
     uint8_t flags = read_u8(&in);
-    struct mqtt_head head = {.qos = flags & HEAD_QOS,
-                             .retain = flags & HEAD_RETAIN,
-                             .is_replayed = flags & HEAD_IS_REPLAYED};
-    if (flags & HEAD_HAS_TIME)
-        head.published_ms = read_u64(&in);
-    if (flags & HEAD_HAS_PUBLISHER)
-        head.publisher = mqtt_read_binary(&in);
-    if (head.is_replayed)
-        head.subscription_id = read_u32(&in);
-    head.topic = mqtt_read_binary(&in);
-    head.properties = in.rest;
-    return head;
+    uint64_t published_ms = flags & HEAD_HAS_TIME ? read_u64(&in) : 0;
+    struct bytes publisher = flags & HEAD_HAS_PUBLISHER ? mqtt_read_binary(&in) : (struct bytes){0};
+    uint32_t subscription_id = flags & HEAD_IS_REPLAYED ? read_u32(&in) : 0;
+    struct bytes topic = mqtt_read_binary(&in);
+    return (struct mqtt_head){flags & HEAD_QOS,
+                              flags & HEAD_RETAIN,
+                              flags & HEAD_IS_REPLAYED,
+                              subscription_id,
+                              published_ms,
+                              publisher,
+                              topic,
+                              in.rest};
 }
 
 struct bytes message_topic(const struct message *message, struct buffer *scratch) {

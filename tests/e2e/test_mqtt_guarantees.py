@@ -1,6 +1,9 @@
 """What MQTT keeps across restarts and the loss of a node, its limits, and what operators see of it."""
 import json
+import os
 import subprocess
+import sys
+from contextlib import closing
 
 import paho.mqtt.client as paho
 import pytest
@@ -8,9 +11,10 @@ import requests
 
 import mqtt_client
 from conftest import scratch
-from harness import Broker, run_program
+from harness import ROOT, Broker, run_program
 from mqtt_client import (CONNACK, DISCONNECT, MALFORMED, NOT_AUTHORIZED, PUBACK, PUBCOMP, PUBLISH, PUBREC, PUBREL,
                          QUOTA_EXCEEDED, TOO_LARGE, Packet, acknowledgement, packet, payloads, publication, will)
+from stomp_client import Session
 from support import TIMEOUT, bodies, dead_letters_to, deaths, eventually, unique
 
 globals().update(mqtt_client.FIXTURES)
@@ -20,7 +24,7 @@ REPLICATED = {"mqtt.durable_queue_type": "quorum"}
 @pytest.fixture(scope="module")
 def mqtt_broker():
     with scratch(Broker, {"mqtt.max_packet_size_authenticated": 100_000, "mqtt.max_subscriptions": 3}) as node:
-        yield node.serve("mqtt")
+        yield node.serve("mqtt", "stomp")
 
 
 @pytest.fixture
@@ -233,6 +237,22 @@ def test_operators_list_and_remove_sessions_and_retained_messages(broker, ctl, d
     assert sensor.is_thrown_out()
     eventually(lambda: (sensor.name in stored(broker), topic in retained(broker)), (False, False))
     assert http.request("DELETE", "mqtt", "sessions", "/", sensor.name).status_code == 404
+
+
+def test_a_stomp_subscriber_hears_mqtt_publishers(broker, device, topic):
+    with closing(Session(broker)) as subscriber:
+        subscriber.subscribe(f"/topic/{topic}.*")
+        device().send(f"{topic}/lamp", "on")
+        message = subscriber.next()
+    assert (message.body, message.headers["destination"]) == (b"on", f"/topic/{topic}.lamp")
+
+
+def test_the_example_leaves_its_last_reading(broker, device):
+    subprocess.run([sys.executable, ROOT / "examples/mqtt/thermometer.py", "attic", "30", "31"], check=True,
+                   env=os.environ | {"MQTT_PORT": str(broker.port_of("mqtt"))}, timeout=TIMEOUT)
+    late = device()
+    late.listen("rooms/+/temperature")
+    assert late.next().payload.decode() == "31 °C"
 
 
 def test_mosquittos_own_clients_work(broker, topic):

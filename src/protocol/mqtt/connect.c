@@ -52,18 +52,22 @@ static void put_vhost_name(struct buffer *out, const struct connection *connecti
         write_bytes(out, bytes_of(settings_of(connection)->vhost));
 }
 
-static bool log_in(struct connection *connection, const struct mqtt_connect *connect) {
+static bool log_in(struct connection *connection, const struct mqtt_connect *connect,
+                   struct bytes vhost) {
     struct client *client = &connection->client;
     const struct mqtt_settings *settings = settings_of(connection);
     struct credentials credentials = {.user = connect->user, .password = connect->password};
+    struct login_origin origin = {.vhost = vhost, .client_id = connect->client_id};
     struct error err;
     bool ok;
     if (connect->user.len + connect->password.len > 0) {
         split_off_vhost(&credentials.user);
         client->mechanism = "PLAIN";
+        credentials.origin = origin;
         ok = client_log_in(client, credentials, &err);
     } else if (settings->ssl_cert_login && client_certificate_credentials(client, &credentials)) {
         client->mechanism = "EXTERNAL";
+        credentials.origin = origin;
         ok = client_log_in(client, credentials, &err);
     } else {
         client->mechanism = "ANONYMOUS";
@@ -235,15 +239,18 @@ static bool begin(struct connection *connection, const struct mqtt_connect *conn
 bool mqtt_connect_receive(struct connection *connection, const struct mqtt_packet *packet) {
     struct client *client = &connection->client;
     struct mqtt_connect connect;
-    if (!read_terms(connection, packet, &connect) ||
-        (client->principal == NULL && !log_in(connection, &connect)))
+    if (!read_terms(connection, packet, &connect))
         return false;
     struct buffer name = {0};
     struct error err;
     put_vhost_name(&name, connection, connect.user);
-    struct vhost *vhost = client_choose_vhost(client, buffer_bytes(&name), &err);
+    bool is_logged_in =
+        client->principal != NULL || log_in(connection, &connect, buffer_bytes(&name));
+    struct vhost *vhost =
+        is_logged_in ? client_choose_vhost(client, buffer_bytes(&name), &err) : NULL;
     buffer_free(&name);
     if (vhost != NULL)
         return begin(connection, &connect, vhost);
-    return err.code != REPLY_UNDECIDED && mqtt_connection_fail_with(connection, &err);
+    return is_logged_in && err.code != REPLY_UNDECIDED &&
+           mqtt_connection_fail_with(connection, &err);
 }
