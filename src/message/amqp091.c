@@ -1,5 +1,6 @@
 /* amqp091.c: format 0. The properties are the flags and list of an AMQP 0-9-1 content header. */
 #include "codec/amqp091/properties.h"
+#include "codec/amqp091/table.h"
 #include "message/annotations.h"
 #include "message/format.h"
 
@@ -44,6 +45,18 @@ static uint16_t flag_if_it_fits(const struct message_view *view, enum view_field
     return view_has(view, field) && !too_long ? flag : 0;
 }
 
+/* Properties travel in one frame, and a consumer's library closes the connection on a frame above
+ * its frame_max. Other protocols have no such bound, so their headers are held to the default's. */
+static struct bytes headers_that_fit(struct bytes headers, struct buffer *kept) {
+    enum { MOST_BYTES = 124 * 1024 };
+    if (headers.len <= MOST_BYTES)
+        return headers;
+    for (struct field field; table_next(&headers, &field);)
+        if (kept->len + field.encoded.len <= MOST_BYTES)
+            write_bytes(kept, field.encoded);
+    return buffer_bytes(kept);
+}
+
 static void write_view(const struct message_view *view, struct buffer *out, struct message *m) {
     struct properties p = {0};
 #define WRITE_BYTES(name, member)                                                                  \
@@ -55,7 +68,11 @@ static void write_view(const struct message_view *view, struct buffer *out, stru
     EACH_TEXT(WRITE_BYTES)
     WRITE_BYTES(HEADERS, headers)
     EACH_NUMBER(WRITE_NUMBER)
+    struct buffer kept = {0};
+    if (m->format != FORMAT_AMQP091)
+        p.headers = headers_that_fit(p.headers, &kept);
     properties_put(out, &p);
+    buffer_free(&kept);
     m->properties = buffer_bytes(out);
     m->body = view->body;
 }

@@ -110,6 +110,13 @@ def test_one_session_has_several_reply_addresses_that_0_9_1_can_answer(amqp, dia
     assert [each.next().text for each in links] == ["0", "1"]
 
 
+def test_properties_too_large_for_a_frame_do_not_cost_an_0_9_1_consumer_its_connection(amqp, dial):
+    queue, peer, properties = amqp.queue(), dial(), {"large": "x" * 200_000, "small": 1}
+    peer.to(queue).send(*[message("m", properties=properties)] * 2)
+    assert amqp.get(queue).headers == {"small": 1}
+    assert peer.read(queue).next().message.properties == properties
+
+
 def test_a_sender_is_detached_once_its_queue_is_deleted(amqp, dial):
     queue, peer = amqp.queue(), dial()
     sender = peer.to(queue)
