@@ -68,7 +68,8 @@ static bool open_connection(struct peer *peer) {
     ok = ok &&
          call(peer,
               &(struct amqp10_composite){.kind = AMQP10_OPEN,
-                                         .open = {BYTES("coney-bench"), buffer_bytes(&hostname)}},
+                                         .open = {.container_id = BYTES("coney-bench"),
+                                                  .hostname = buffer_bytes(&hostname)}},
               AMQP10_OPEN) &&
          call(peer,
               &(struct amqp10_composite){

@@ -135,7 +135,7 @@ bool amqp10_parse_urn(struct bytes text, uint8_t uuid[16]) {
     if (text.len != strlen(urn_shape))
         return false;
     for (size_t i = 0, n = 0; i < text.len; i++) {
-        if (urn_shape[i] == 'X' ? !isxdigit(text.data[i]) : text.data[i] != urn_shape[i])
+        if (urn_shape[i] == 'X' ? !isxdigit(text.data[i]) : text.data[i] != (uint8_t)urn_shape[i])
             return false;
         if (urn_shape[i] == 'X') {
             unsigned digit = (unsigned)(strchr(digits, tolower(text.data[i])) - digits);

@@ -23,9 +23,9 @@ static bool takes_no_bytes(uint8_t code) {
 
 static inline void read_fixed(struct cursor *c, size_t width, struct amqp10_value *out) {
     out->data = read_bytes(c, width);
-    if (c->failed)
-        return;
     const uint8_t *at = out->data.data;
+    if (at == NULL)
+        return;
     uint64_t bits = width == 1   ? at[0]
                     : width == 2 ? load_u16(at)
                     : width == 4 ? load_u32(at)
@@ -242,7 +242,7 @@ void amqp10_put_number(struct buffer *out, enum amqp10_type type, uint64_t numbe
     uint8_t code = number == 0 && codes[type].zero != 0 ? codes[type].zero
                    : is_small && codes[type].small != 0 ? codes[type].small
                                                         : codes[type].full;
-    size_t width = takes_no_bytes(code) ? 0 : (size_t)1 << ((code >> 4) - 0x5);
+    size_t width = code >> 4 < 0x5 ? 0 : (size_t)1 << ((code >> 4) - 0x5);
     uint8_t *at = buffer_reserve(out, 1 + sizeof number);
     store_u64(store_u8(at, code), width == 0 ? 0 : number << (64 - 8 * width));
     out->len += 1 + width;

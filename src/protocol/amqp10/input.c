@@ -19,10 +19,10 @@ static bool may_transfer(struct container *container, const struct amqp10_frame 
 static bool decode(const struct container *container, const struct amqp10_frame *frame,
                    struct arrived_frame *out, struct fault *fault) {
     bool is_sasl = container->state == CONTAINER_AUTHENTICATING;
+    const char *why = arrived_frame_decode(frame->body, out);
     if (frame->type != (is_sasl ? AMQP10_FRAME_SASL : AMQP10_FRAME_AMQP))
         return fault_set(fault, FAULT_CONNECTION, CONDITION_FRAMING, "unexpected frame type %u",
                          frame->type);
-    const char *why = arrived_frame_decode(frame->body, out);
     return why == NULL || fault_set(fault, FAULT_CONNECTION, CONDITION_DECODE,
                                     "cannot decode %s on channel %u: %s",
                                     amqp10_kind_name(out->performative.kind), frame->channel, why);

@@ -121,9 +121,11 @@ static bool read_search(struct management_call *call, bool is_query, struct sear
     struct bytes queue = find_parameter(list, separator, "dstq=");
     struct bytes key = find_parameter(list, separator, "key=");
     bool to_exchange = exchange.data != NULL;
-    if (source.data == NULL || key.data == NULL || (!to_exchange && queue.data == NULL))
-        return !management_refuse(call->session, 400, "'%.*s' lacks src, key, or dste or dstq",
-                                  BYTES_ARG(list));
+    if (source.data == NULL || key.data == NULL || (!to_exchange && queue.data == NULL)) {
+        management_refuse(call->session, 400, "'%.*s' lacks src, key, or dste or dstq",
+                          BYTES_ARG(list));
+        return false;
+    }
     if (!management_read_name(call, source, is_query, &out->source) ||
         !management_read_name(call, to_exchange ? exchange : queue, is_query, &out->destination) ||
         !management_read_name(call, key, is_query, &out->key))
