@@ -74,8 +74,9 @@ static void await_stored_acks(struct flow *flow) {
     struct queue_def *queue =
         catalog_queue_by_id(session->service->server->catalog, flow->settling_queue_id);
     if (queue != NULL)
-        flow->settling = inquiry_start(session_broker(session), queue,
-                                       &(struct question){ASK_DECLARE}, on_acks_stored, flow);
+        flow->settling =
+            inquiry_start(session_broker(session), queue, &(struct question){.kind = ASK_DECLARE},
+                          on_acks_stored, flow);
     else
         on_acks_stored(flow, &(struct inquiry_answer){0});
 }

@@ -153,8 +153,9 @@ static void count_old_consumers(struct mqtt_session *session) {
         job_go(session, retake);
         return;
     }
-    session->job->inquiry = inquiry_start(session_broker(session), queue,
-                                          &(struct question){ASK_DECLARE}, job_on_answer, session);
+    session->job->inquiry =
+        inquiry_start(session_broker(session), queue, &(struct question){.kind = ASK_DECLARE},
+                      job_on_answer, session);
     job_wait(session, look_for_held_messages);
 }
 

@@ -334,8 +334,8 @@ static void count_consumers(struct mqtt_session *session) {
     struct kv_page page = kv_page_open(job->page.bytes);
     if (queue == NULL || !job->ok || cursor_has_more(&page.rows))
         return;
-    job->inquiry = inquiry_start(session_broker(session), queue, &(struct question){ASK_DECLARE},
-                                 job_on_answer, session);
+    job->inquiry = inquiry_start(session_broker(session), queue,
+                                 &(struct question){.kind = ASK_DECLARE}, job_on_answer, session);
     job_wait(session, delete_if_unused);
 }
 
