@@ -267,7 +267,10 @@ static void reclaim(struct proxy *proxy) {
         if (request_at(proxy, i)->mail.kind == MAIL_SETTLE)
             write_bytes(&held, request_at(proxy, i)->mail.payload.bytes);
     subscriptions_list_held(proxy, &held);
-    post(proxy, (struct mail){.kind = MAIL_RECLAIM, .payload = buffer_take(&held)});
+    post(proxy, (struct mail){.kind = MAIL_RECLAIM,
+                              .reclaim.is_first = !proxy->has_reclaimed,
+                              .payload = buffer_take(&held)});
+    proxy->has_reclaimed = true;
 }
 
 static void resume(struct proxy *proxy, uint64_t settled_sequence) {

@@ -52,6 +52,7 @@ struct proxy {
     unsigned attempts;
     /* A replica may still list consumers or unacknowledged messages of this node. */
     bool owes_reclaim;
+    bool has_reclaimed;
     bool had_consumers; /* or gets */
     bool is_deleted;
     struct task task;

@@ -34,6 +34,7 @@ static const struct {
     bool is_local;
 } kinds[MAIL_KIND_END] = {
     [MAIL_ATTACH] = {.fields = {AT(attach.incarnation)}},
+    [MAIL_RECLAIM] = {.fields = {AT(reclaim.is_first)}},
     [MAIL_CREDIT] = {.fields = {CREDIT(credit)}},
     [MAIL_ENQUEUE] = {.fields = {AT(enqueue.count), AT(enqueue.body_bytes), AT(enqueue.lane),
                                  AT(enqueue.when_full), AT(enqueue.is_durable), AT(enqueue.has_ttl),

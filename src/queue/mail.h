@@ -166,6 +166,9 @@ struct mail {
         struct {
             uint64_t incarnation;
         } attach;
+        struct {
+            bool is_first; /* since its node started, so nothing from before is still held */
+        } reclaim;
         struct mail_credit credit;
         struct mail_enqueue enqueue;
         struct mail_subscribe subscribe;

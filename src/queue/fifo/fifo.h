@@ -98,7 +98,9 @@ bool fifo_get(struct fifo *fifo, struct origin *origin, const struct mail *mail)
 void fifo_settle(struct fifo *fifo, struct origin *origin, const struct mail *mail);
 void fifo_release_retries(struct fifo *fifo);
 enum { ANY_NODE = 0 };
-void fifo_take_back(struct fifo *fifo, uint32_t node); /* requeues all that the node holds */
+/* Requeues all that the node holds. Without `has_lost_consumers` it is about to name what they
+ * still have, and the rest never reached them. */
+void fifo_take_back(struct fifo *fifo, uint32_t node, bool has_lost_consumers);
 
 /* holders.c */
 

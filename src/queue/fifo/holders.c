@@ -35,7 +35,7 @@ void fifo_inherit_holders(struct fifo *fifo) {
     if (backlog->delivering || (queue->damaged && queue_is_replicated(queue)))
         backlog_suspect(backlog);
     if (!queue_is_replicated(queue)) {
-        fifo_take_back(fifo, ANY_NODE);
+        fifo_take_back(fifo, ANY_NODE, true);
         return;
     }
     if (backlog->delivering) /* in a log that an earlier release wrote */
@@ -46,7 +46,7 @@ void fifo_inherit_holders(struct fifo *fifo) {
 }
 
 void fifo_node_left(struct queue *queue, uint32_t node) {
-    fifo_take_back(fifo_of(queue), node);
+    fifo_take_back(fifo_of(queue), node, true);
 }
 
 bool fifo_reclaim(struct fifo *fifo, struct origin *origin, const struct mail *mail) {
@@ -62,7 +62,7 @@ bool fifo_reclaim(struct fifo *fifo, struct origin *origin, const struct mail *m
     }
     origin->reclaimed_bytes = 0;
 
-    fifo_take_back(fifo, origin->node);
+    fifo_take_back(fifo, origin->node, mail->reclaim.is_first);
     struct mark held = {.state = SLOT_OUT, .detail = origin->node};
     for (in = cursor_over(mail->payload.bytes);
          cursor_has_more(&in) && read_settled_run(&in, &run);) {

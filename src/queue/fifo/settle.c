@@ -167,13 +167,16 @@ void fifo_release_retries(struct fifo *fifo) {
     }
 }
 
-/* Requeues what a node held. Its consumers did not return them, so no delivery count rises. */
-void fifo_take_back(struct fifo *fifo, uint32_t node) {
+/* No consumer gave these back, so no count rises, except for a return limit: a message that makes
+ * its holder's node crash must reach that too. */
+void fifo_take_back(struct fifo *fifo, uint32_t node, bool has_lost_consumers) {
     if (fifo->backlog.slots[SLOT_OUT].count == 0)
         return;
+    bool is_return = has_lost_consumers && fifo->queue->settings.return_limit != UNLIMITED;
     size_t count = fifo->backlog.open.count;
     void **entries = id_map_values(&fifo->backlog.open);
     for (size_t i = 0; i < count; i++)
-        settle_held(fifo, entries[i], 0, BATCH_MAX_MESSAGES, node, OUTCOME_ORPHANED);
+        settle_held(fifo, entries[i], 0, BATCH_MAX_MESSAGES, node,
+                    is_return ? OUTCOME_REQUEUE : OUTCOME_ORPHANED);
     free(entries);
 }
