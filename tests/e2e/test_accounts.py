@@ -164,3 +164,36 @@ def test_a_new_leader_has_the_same_account(start_cluster):
     first.stop()
     eventually(lambda: account(second, queue), deaths_as("discarded"))
     eventually(lambda: account(second, full), {"entered": 0, "refused": 1})
+
+
+def lose_messages(client, kind):
+    dropping = client.queue(kind, {"x-max-length": 0})
+    refusing = client.queue(kind, {"x-max-length": 0, "x-overflow": "reject-publish"})
+    client.publish(dropping, "a", "b")
+    with pytest.raises(NackError):
+        client.publish(refusing, "c")
+    client.ready(dropping)
+    return dropping, refusing
+
+
+def await_findings(node, dropping, refusing):
+    eventually(lambda: (finding(node, dropping, "queue_discarding") or {}).get("discarded"), {"maxlen": 2})
+    eventually(lambda: (finding(node, refusing, "queue_refusing") or {}).get("refused"), 1)
+
+
+@pytest.mark.parametrize("kind", ["classic", "quorum"])
+def test_the_findings_outlast_a_restart(start_broker, kind):
+    node = start_broker()
+    queues = lose_messages(node.connect(), kind)
+    node.restart()
+    await_findings(node, *queues)
+
+
+def test_the_findings_outlast_a_move_and_a_change_of_leader(start_cluster):
+    first, second, _ = start_cluster()
+    classic, quorum = (lose_messages(first.connect(), kind) for kind in ("classic", "quorum"))
+    for queue in classic:
+        first.ctl("move_queue", queue, second.name)
+    first.stop()
+    await_findings(second, *classic)
+    await_findings(second, *quorum)

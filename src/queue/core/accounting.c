@@ -3,7 +3,8 @@
  *
  * Durable messages need nothing here: their batches and settlements are in the log, and every
  * replica counts them as it applies those. Transient messages and refusals leave no entry, so the
- * leader writes the whole account at a clean stop, and soon after a refusal. */
+ * leader writes the whole account at a clean stop, and soon after a refusal or a discard. The
+ * recent losses go with it, so that the next leader reports them too. */
 #include "queue/core/core.h"
 
 #include <inttypes.h>
@@ -14,9 +15,10 @@ enum {
     NODE_LINES_PER_PERIOD = 100,
 };
 
-/* A leader has this from a loss until there has been none for LOSSES_KEPT_MS. */
+/* A queue has this from a loss until its leader has seen none for LOSSES_KEPT_MS. */
 struct loss_watch {
-    struct losses losses;
+    struct losses losses;   /* in cluster time */
+    struct losses reported; /* the same on the loop's clock */
     struct account unlogged;
     uint64_t log_at_ms, record_at_ms;
     bool has_unlogged, has_unrecorded;
@@ -38,6 +40,27 @@ void accounting_save(struct queue *queue, struct buffer *out) {
         account_leave(&account, queue->stopping ? FATE_RESTART : FATE_UNRECORDED, transient);
     }
     write_account(out, &account);
+    if (queue->loss_watch == NULL)
+        return;
+    const struct losses *losses = &queue->loss_watch->losses;
+    write_account(out, &losses->counts);
+    write_varint(out, losses->began_ms);
+    write_varint(out, losses->last_discard_ms);
+    write_varint(out, losses->last_refusal_ms);
+}
+
+void accounting_restore(struct queue *queue, struct cursor *in) {
+    queue->account = read_account(in);
+    accounting_forget_losses(queue);
+    if (!cursor_has_more(in))
+        return;
+    queue->loss_watch = memory_zalloc(sizeof *queue->loss_watch);
+    struct losses *losses = &queue->loss_watch->losses;
+    losses->counts = read_account(in);
+    losses->began_ms = read_varint(in);
+    losses->last_discard_ms = read_varint(in);
+    losses->last_refusal_ms = read_varint(in);
+    losses->last_ms = max_u64(losses->last_discard_ms, losses->last_refusal_ms);
 }
 
 void accounting_balance(struct queue *queue) {
@@ -67,17 +90,17 @@ static void record(struct queue *queue) {
 static struct loss_watch *watch_losses(struct queue *queue) {
     if (queue->loss_watch == NULL) {
         queue->loss_watch = memory_zalloc(sizeof *queue->loss_watch);
-        queue->loss_watch->losses.began_ms = queue->loop->now_ms;
+        queue->loss_watch->losses.began_ms = queue_now_ms(queue);
     }
-    queue->loss_watch->losses.last_ms = queue->loop->now_ms;
-    queue->loss_watch->has_unlogged = true;
+    queue->loss_watch->losses.last_ms = queue_now_ms(queue);
+    queue->loss_watch->has_unlogged = queue->loss_watch->has_unrecorded = true;
     return queue->loss_watch;
 }
 
 void accounting_note_discards(struct queue *queue, enum fate fate, uint64_t count) {
     struct loss_watch *watch = watch_losses(queue);
     watch->losses.counts.left[fate] += count;
-    watch->losses.last_discard_ms = queue->loop->now_ms;
+    watch->losses.last_discard_ms = queue_now_ms(queue);
     watch->unlogged.left[fate] += count;
 }
 
@@ -85,9 +108,8 @@ void accounting_refuse(struct queue *queue, uint64_t count) {
     struct loss_watch *watch = watch_losses(queue);
     queue->account.refused += count;
     watch->losses.counts.refused += count;
-    watch->losses.last_refusal_ms = queue->loop->now_ms;
+    watch->losses.last_refusal_ms = queue_now_ms(queue);
     watch->unlogged.refused += count;
-    watch->has_unrecorded = true;
 }
 
 static bool node_may_log(struct queue_host *host) {
@@ -125,12 +147,13 @@ static void tend_losses(struct queue *queue, struct loss_watch *watch) {
     if (watch->has_unlogged && now_ms >= watch->log_at_ms)
         log_losses(queue, watch);
     uint64_t ends_ms = watch->losses.last_ms + LOSSES_KEPT_MS;
-    if (now_ms >= ends_ms)
+    if (queue_now_ms(queue) >= ends_ms)
         accounting_forget_losses(queue);
+    else if (watch->has_unrecorded || watch->has_unlogged)
+        queue_wake_at_loop_time(queue,
+                                watch->has_unrecorded ? watch->record_at_ms : watch->log_at_ms);
     else
-        queue_wake_at_loop_time(queue, watch->has_unrecorded ? watch->record_at_ms
-                                       : watch->has_unlogged ? watch->log_at_ms
-                                                             : ends_ms);
+        queue_wake_at(queue, ends_ms);
 }
 
 void accounting_work(struct queue *queue) {
@@ -149,9 +172,25 @@ void accounting_forget_losses(struct queue *queue) {
     queue->loss_watch = NULL;
 }
 
+/* 0 stays 0, for never. A time before the loop's clock began wraps around, which keeps its age. */
+static uint64_t on_loop_clock(const struct queue *queue, uint64_t cluster_ms) {
+    return cluster_ms == 0
+               ? 0
+               : queue->loop->now_ms - subtract_saturating(queue_now_ms(queue), cluster_ms);
+}
+
+static const struct losses *report_losses(const struct queue *queue, struct loss_watch *watch) {
+    const struct losses *losses = &watch->losses;
+    watch->reported = (struct losses){losses->counts, on_loop_clock(queue, losses->began_ms),
+                                      on_loop_clock(queue, losses->last_ms),
+                                      on_loop_clock(queue, losses->last_discard_ms),
+                                      on_loop_clock(queue, losses->last_refusal_ms)};
+    return &watch->reported;
+}
+
 void accounting_report(const struct queue *queue, struct queue_report *report) {
     report->account = queue->account;
-    report->losses = queue->loss_watch != NULL ? &queue->loss_watch->losses : NULL;
+    report->losses = queue->loss_watch != NULL ? report_losses(queue, queue->loss_watch) : NULL;
     if (queue_traits(queue->def)->is_log) {
         report->account.entered = report->next_offset;
         report->account.left[FATE_TRIMMED] = report->first_offset;

@@ -281,8 +281,9 @@ void replica_request_snapshot(struct queue *queue);
 
 /* accounting.c */
 
-/* Writes the account as a restart should find it: without transient messages. */
+/* Writes the account as a restart should find it, without transient messages, and recent losses. */
 void accounting_save(struct queue *queue, struct buffer *out);
+void accounting_restore(struct queue *queue, struct cursor *in); /* reads to the end of `in` */
 /* Makes the account agree with the state, after damage or a snapshot that has no account. */
 void accounting_balance(struct queue *queue);
 /* For the log and the doctor, of discards that no operator asked for. The machine counts them. */

@@ -7,7 +7,7 @@
 #include "store/space.h"
 
 enum {
-    SNAPSHOT_VERSION = 3,
+    SNAPSHOT_VERSION = 4,
     IDLE_CHURN_DIVISOR = 32, /* an idle queue snapshots after this fraction of the usual churn */
     IDLE_SNAPSHOT_DELAY_MS = 2000,
     ENTRIES_WORTH_A_SNAPSHOT = 4,
@@ -118,8 +118,14 @@ static struct replay_fault restore(struct replay *replay, const struct log_snaps
     }
     for (uint64_t left = read_varint(&in); left > 0 && !in.failed; left--)
         senders_note(queue, read_sender(&in));
-    if (queue->snapshot_version >= 3)
+    if (queue->snapshot_version == 3) {
         queue->account = read_account(&in);
+    } else if (queue->snapshot_version > 3) {
+        struct cursor accounts = cursor_over(read_long_string(&in));
+        accounting_restore(queue, &accounts);
+        cursor_refuse_unknown(&in, accounts.is_unknown);
+        in.failed |= !cursor_is_done(&accounts);
+    }
     queue->machine->restore(queue, &in);
     in.failed = !cursor_is_done(&in);
     if (!in.failed && queue->snapshot_version < 3)
@@ -157,7 +163,7 @@ static struct replay_fault apply(struct replay *replay, const struct log_entry *
     } else if (kind == ENTRY_RETIRED) {
         queue->retired_mark = read_u64(&body);
     } else if (kind == ENTRY_ACCOUNT) {
-        queue->account = read_account(&body);
+        accounting_restore(queue, &body);
     } else if (kind != ENTRY_UNUSED_SINCE) {
         body.failed = true;
     }
@@ -297,7 +303,10 @@ void replica_save(struct queue *queue, struct buffer *state, struct keep *keep) 
     producers_save(queue->producers, state);
     for (size_t i = 0; i < queue->sender_count; i++)
         write_sender(state, &queue->senders[i]);
-    accounting_save(queue, state);
+    struct buffer accounts = {0};
+    accounting_save(queue, &accounts);
+    write_long_string(state, buffer_bytes(&accounts));
+    buffer_free(&accounts);
     queue->machine->save(queue, state, keep);
     keep_merge(keep);
 }
