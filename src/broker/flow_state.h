@@ -61,6 +61,8 @@ struct flow *flow_of_publishes(const struct publisher *publisher, struct proxy *
 struct flow *flow_of_deliveries(struct session *session, struct proxy *proxy);
 void flow_release(struct flow **flow); /* harmless if NULL */
 
+/* A dead letter, or a delayed message that is due, which no channel has published. */
+void flows_note_forwarded(const struct exchange *exchange, struct proxy *proxy);
 void flows_use_exchange(struct session *session, const struct exchange *exchange);
 /* Adds to the publisher's flow what the session has published since the last call. */
 void flows_catch_up(struct session *session);

@@ -224,6 +224,15 @@ struct flow *flow_of_publishes(const struct publisher *publisher, struct proxy *
     return retain(proxy->last_flow);
 }
 
+void flows_note_forwarded(const struct exchange *exchange, struct proxy *proxy) {
+    struct broker *broker = proxy->broker;
+    struct flow *flow =
+        find_or_add(broker, &(struct ends){FLOW_EXCHANGE_QUEUE, NULL, proxy, exchange->name,
+                                           hash_exchange(broker, exchange->name)});
+    flow_add(flow, broker->loop, COUNT_PUBLISH, 1);
+    flow_release(&flow);
+}
+
 struct flow *flow_of_deliveries(struct session *session, struct proxy *proxy) {
     struct flow *flow =
         find_or_add(session->broker,

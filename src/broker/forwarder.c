@@ -126,6 +126,7 @@ static void offer_to_all(struct forwarder *forwarder, struct transfer *transfer,
         if (has_reached(transfer, target->id))
             continue;
         transfer->unfinished++;
+        flows_note_forwarded(onward->exchange, proxy_for(forwarder->broker, target, PROXY_WRITER));
         note(transfer, target->id,
              outlet_offer(&forwarder->outlets, target, transfer->ticket,
                           addressed_to(forwarder, onward, target)));

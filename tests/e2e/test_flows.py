@@ -4,7 +4,7 @@ import re
 import pytest
 import requests
 
-from support import eventually
+from support import dead_letters_to, eventually
 
 
 @pytest.fixture
@@ -142,3 +142,19 @@ def test_flows_are_bounded_and_end_with_their_channels_and_queues(start_broker):
     assert gauge("coney_flows") == 260
     client.close()
     eventually(lambda: gauge("coney_flows"), 0)
+
+
+def test_dead_letters_and_delayed_messages_count_under_their_exchange(nodes, connect, http):
+    client = connect(nodes[1])
+    target, graves = client.queue(), client.exchange("fanout")
+    later = client.exchange("x-delayed-message", arguments={"x-delayed-type": "fanout"})
+    for exchange in graves, later:
+        client.channel.queue_bind(target, exchange)
+    client.publish(client.queue("quorum", {"x-dead-letter-exchange": graves, "x-message-ttl": 0}), *"abc")
+    client.publish(client.queue("classic", dead_letters_to(target) | {"x-max-length": 0}), *"de")
+    client.publish("", "f", exchange=later, headers={"x-delay": 1})
+    eventually(lambda: client.ready(target), 6)
+    shown = http.get("queues", "/", target)
+    assert dict(counts(shown["incoming"], "exchange")) == {graves: 3, "": 2, later: 1}
+    assert shown["publishers"] == []
+    assert counts(http.get("exchanges", "/", graves)["outgoing"], "queue") == [(target, 3)]
