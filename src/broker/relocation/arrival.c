@@ -70,8 +70,9 @@ bool arrival_take_image(struct relocation *relocation, uint64_t index, struct by
     struct arrival *arrival = &relocation->arrival;
     struct cursor in = cursor_over(sizes);
     uint64_t snapshot_bytes = read_u64(&in);
-    if (!cursor_is_done(&in) || arrival->staged == NULL || index < arrival->last_index ||
-        snapshot_bytes >= body.bytes.len)
+    bool has_all_entries = read_u64(&in) == arrival->received_bytes;
+    if (!cursor_is_done(&in) || !has_all_entries || arrival->staged == NULL ||
+        index < arrival->last_index || snapshot_bytes >= body.bytes.len)
         return false;
     relocation->image = (struct queue_image){
         .index = index, .live = slice_copy(bytes_skip(body.bytes, snapshot_bytes))};

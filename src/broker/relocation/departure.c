@@ -22,13 +22,14 @@ static void on_timer(struct timer *timer) {
 
 static void send_image(struct relocation *relocation) {
     const struct queue_image *image = &relocation->image;
-    uint8_t size[sizeof(uint64_t)];
-    store_u64(size, image->snapshot.bytes.len);
+    uint8_t sizes[2 * sizeof(uint64_t)];
+    store_u64(sizes, image->snapshot.bytes.len);
+    store_u64(sizes + sizeof(uint64_t), relocation->departure.sent_bytes);
     struct buffer both = {0};
     write_bytes(&both, image->snapshot.bytes);
     write_bytes(&both, image->live.bytes);
     struct slice body = buffer_take(&both);
-    relocation_send(relocation, RELOCATION_IMAGE, image->index, (struct bytes){size, sizeof size},
+    relocation_send(relocation, RELOCATION_IMAGE, image->index, (struct bytes){sizes, sizeof sizes},
                     body);
     slice_release(&body);
     relocation->departure.has_sent_image = true;

@@ -12,7 +12,9 @@ enum relocation_message {
     RELOCATION_OFFER = 1, /* asks for an ack, in case the first came too early */
     RELOCATION_ACK,       /* the bytes synced so far; there is room for another window */
     RELOCATION_ENTRY,     /* its index and head; the body is the entry's */
-    RELOCATION_IMAGE,     /* its index and its snapshot's size; the body has that, then `live` */
+    /* Its index, its snapshot's size, and the bytes of all entries sent. The body has the snapshot,
+       then `live`. */
+    RELOCATION_IMAGE,
 };
 
 struct departure {

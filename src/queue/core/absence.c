@@ -96,6 +96,8 @@ unsigned absence_seat(const struct queue *queue, const struct origin *origin) {
 }
 
 void queue_node_changed(struct queue *queue, uint32_t node, enum node_change change) {
+    if (queue->handover.is_frozen) /* whoever goes on with it begins with absence_gather */
+        return;
     if (!replica_is_current(queue))
         replica_reset(queue);
     struct origin *origin = origin_find(queue, node, false);

@@ -228,7 +228,7 @@ void origins_receive(struct queue *queue, struct mail *mail) {
     if (mail->kind == MAIL_ATTACH) {
         attach(queue, mail);
     } else if (mail->kind == MAIL_ABSENT) {
-        if (origin == NULL || origin->attachment == 0) {
+        if (!queue->handover.is_frozen && (origin == NULL || origin->attachment == 0)) {
             origin_drop(queue, origin);
             node_left(queue, mail->node);
         }
