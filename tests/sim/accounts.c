@@ -58,18 +58,35 @@ static void expect(struct run *run, enum queue_id queue, const char *what, uint6
                  queue_kinds[queue].name, count, what, bounds.least, bounds.most);
 }
 
+static void audit_orders(struct run *run, const struct account *account) {
+    uint64_t deleted = account->left[fate_of_death(DEATH_BY_OPERATOR, false)], asked = 0;
+    for (uint64_t id = 0; id < run->ledger.count; id++)
+        asked += run->ledger.entries[id].may_be_deleted;
+    expect(run, Q_ORDERS, "deleted", deleted, (struct bounds){0, asked});
+
+    uint64_t removed = deleted + account->left[fate_of_death(DEATH_BY_OPERATOR, true)] +
+                       account->left[fate_of_death(DEATH_DELIVERY_LIMIT, true)];
+    run_note(run, "of the orders, %" PRIu64 " were removed, %" PRIu64 " by deletion", removed,
+             deleted);
+    if (run->plan.return_limit == 0)
+        expect(run, Q_ORDERS, "removed", removed, (struct bounds){0, 0});
+    struct bounds rejected = published_to(&run->ledger, Q_ORDERS, true);
+    rejected.least = subtract_saturating(rejected.least, removed);
+    expect(run, Q_ORDERS, "rejected", account->left[fate_of_death(DEATH_REJECTED, true)], rejected);
+}
+
 static void audit_queue(struct run *run, enum queue_id queue, const struct account *account) {
     if (!queue_kinds[queue].is_fed_by_transfer && queue != Q_TRAY)
         expect(run, queue, "entered", account->entered, published_to(&run->ledger, queue, false));
     if (queue == Q_ORDERS)
-        expect(run, queue, "rejected", account->left[fate_of_death(DEATH_REJECTED, true)],
-               published_to(&run->ledger, queue, true));
+        audit_orders(run, account);
     if (queue == Q_SHELF)
         expect(run, queue, "moved", account->left[FATE_MOVED],
                published_to(&run->ledger, queue, false));
     expect(run, queue, "discarded",
            account_left_as(account, FATE_IS_DISCARDED) - account->left[FATE_TRIMMED] -
-               account->left[FATE_RESTART],
+               account->left[FATE_RESTART] -
+               (queue == Q_ORDERS ? account->left[fate_of_death(DEATH_BY_OPERATOR, false)] : 0),
            (struct bounds){0, 0});
 }
 

@@ -50,6 +50,8 @@ static void write_arguments(struct buffer *out, const struct plan *plan, enum qu
         table_put_i64(out, "x-delayed-retry-min", 100);
         table_put_i64(out, "x-delayed-retry-max", 1000);
     }
+    if (queue == Q_ORDERS && plan->return_limit != 0)
+        table_put_i64(out, "x-return-limit", plan->return_limit);
     if (queue == Q_RECENT) {
         table_put_i64(out, "x-max-length-bytes", RECENT_MAX_BYTES);
         table_put_i64(out, "x-stream-max-segment-size-bytes", RECENT_SEGMENT_BYTES);

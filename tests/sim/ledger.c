@@ -40,10 +40,21 @@ static _Noreturn void accuse(const struct ledger *ledger, const struct witness *
     run_fail(ledger->run, "%s: %s got message %" PRIu64, charge, witness->name, id);
 }
 
+/* The return limit or an operator may send any of the orders to the parked queue. */
+static bool may_be_parked(const struct ledger *ledger, const struct ledger_entry *entry) {
+    return ledger->run->plan.return_limit != 0 && (entry->routed & queue_bit(Q_ORDERS));
+}
+
+static bool may_come_from(const struct ledger *ledger, const struct ledger_entry *entry,
+                          enum queue_id queue) {
+    return (entry->queues & queue_bit(queue)) ||
+           (queue == Q_PARKED && may_be_parked(ledger, entry));
+}
+
 static uint64_t identify(const struct ledger *ledger, const struct witness *witness,
                          const struct delivery *delivery) {
     uint64_t id = delivery->body.len >= sizeof id ? load_u64(delivery->body.data) : UINT64_MAX;
-    if (id >= ledger->count || !(ledger->entries[id].queues & queue_bit(witness->queue)))
+    if (id >= ledger->count || !may_come_from(ledger, &ledger->entries[id], witness->queue))
         accuse(ledger, witness, id, "invented");
     if (ledger->entries[id].answer == ROLLED_BACK)
         accuse(ledger, witness, id, "rolled back");
@@ -129,16 +140,19 @@ void ledger_settle(struct ledger *ledger, enum queue_id queue, uint64_t id) {
     ledger->entries[id].settled |= queue_bit(queue);
 }
 
-static queue_set queues_that_owe(const struct ledger_entry *entry) {
+static queue_set queues_that_owe(const struct ledger *ledger, const struct ledger_entry *entry) {
     if (entry->answer != CONFIRMED)
         return 0;
     queue_set excused = queue_bit(Q_RECENT) | (entry->is_persistent ? 0 : queue_bit(Q_CLASSIC));
+    if (entry->may_be_deleted ||
+        (may_be_parked(ledger, entry) && (entry->settled & queue_bit(Q_PARKED))))
+        excused |= queue_bit(Q_ORDERS) | queue_bit(Q_PARKED);
     return entry->queues & ~entry->settled & ~excused;
 }
 
 const char *ledger_unsettled(struct run *run) {
     for (size_t id = 0; id < run->ledger.count; id++) {
-        queue_set owing = queues_that_owe(&run->ledger.entries[id]);
+        queue_set owing = queues_that_owe(&run->ledger, &run->ledger.entries[id]);
         if (owing != 0)
             return memory_printf("lost: confirmed message %zu has not come out of '%s'", id,
                                  queue_kinds[__builtin_ctz(owing)].name);

@@ -20,6 +20,7 @@ struct ledger_entry {
     bool is_persistent;
 
     enum answer answer;
+    bool may_be_deleted; /* from the orders: an operator has asked for that */
     queue_set delivered_unmarked;
     queue_set delivered, settled; /* a stream's message is settled once it has been read */
 };

@@ -65,5 +65,7 @@ struct plan plan_draw(struct sim *sim) {
     plan.moves_classic_queues = plan.node_count > 1 && !plan.may_lose_a_node && sim_chance(sim, 70);
     if (plan.moves_classic_queues)
         plan.queues |= queue_bit(Q_CLASSIC);
+    if (plan_has(&plan, Q_ORDERS) && sim_chance(sim, 50))
+        plan.return_limit = 1 + sim_random(sim, 3);
     return plan;
 }

@@ -55,6 +55,7 @@ struct plan {
     const char *tray_overflow;
     bool parked_is_small;   /* and refuses what it has no room for */
     bool has_closed_target; /* the orders' dead letters first go to a queue that takes none */
+    unsigned return_limit;  /* of the orders, or 0. With one, an operator also removes some. */
     struct store_options store;
     uint64_t window_bytes; /* in flight to a replica */
     uint64_t snapshot_every_bytes;

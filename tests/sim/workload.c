@@ -9,6 +9,7 @@
 #include "sim/run.h"
 #include "sim/streamers.h"
 #include "sim/sweeper.h"
+#include "sim/triage.h"
 
 struct workload {
     struct run *run;
@@ -18,6 +19,7 @@ struct workload {
     struct streamers *streamers; /* likewise */
     struct devices *devices;     /* likewise */
     struct detours *detours;     /* once it has started */
+    struct triage triage;
     struct publisher *publishers[QUEUE_COUNT + 1];
     size_t publisher_count;
     struct consumer *consumers[QUEUE_COUNT * MAX_NODES];
@@ -74,8 +76,10 @@ void workload_start(struct workload *workload) {
 }
 
 void workload_tend(struct workload *workload) {
-    if (workload != NULL && workload->detours != NULL)
-        detours_tend(workload->detours);
+    if (workload == NULL || workload->detours == NULL)
+        return;
+    detours_tend(workload->detours);
+    triage_tend(&workload->triage, workload->run);
 }
 
 void workload_burst(struct workload *workload) {
@@ -109,6 +113,7 @@ void workload_wind_down(struct workload *workload) {
     streamers_wind_down(workload->streamers);
     devices_wind_down(workload->devices);
     detours_hurry(workload->detours);
+    triage_stop(&workload->triage);
     for (size_t i = 0; i < workload->consumer_count; i++)
         consumer_hurry(workload->consumers[i]);
 }
