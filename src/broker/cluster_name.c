@@ -33,11 +33,11 @@ void broker_fix_cluster_name(struct broker *broker) {
     json_t *name = json_string(first_node(parts));
     char *text = json_dumps(name, JSON_ENCODE_ANY);
     if (text != NULL)
-        catalog_submit(parts->catalog,
-                       &(struct catalog_command){CATALOG_PUT_PARAMETER,
-                                                 .expected_version = VERSION_ABSENT,
-                                                 .parameter = {PARAMETER, bytes_of(text)}},
-                       NULL, NULL);
+        catalog_submit(
+            parts->catalog,
+            &(struct catalog_command){CATALOG_PUT_PARAMETER, .expected_version = VERSION_ABSENT,
+                                      .parameter = {.name = PARAMETER, .value = bytes_of(text)}},
+            NULL, NULL);
     free(text);
     json_decref(name);
 }
