@@ -169,7 +169,7 @@ def test_a_new_leader_has_the_same_account(start_cluster):
 def lose_messages(client, kind):
     dropping = client.queue(kind, {"x-max-length": 0})
     refusing = client.queue(kind, {"x-max-length": 0, "x-overflow": "reject-publish"})
-    client.publish(dropping, "a", "b")
+    client.publish(dropping, "a")
     with pytest.raises(NackError):
         client.publish(refusing, "c")
     client.ready(dropping)
@@ -177,7 +177,7 @@ def lose_messages(client, kind):
 
 
 def await_findings(node, dropping, refusing):
-    eventually(lambda: (finding(node, dropping, "queue_discarding") or {}).get("discarded"), {"maxlen": 2})
+    eventually(lambda: (finding(node, dropping, "queue_discarding") or {}).get("discarded"), {"maxlen": 1})
     eventually(lambda: (finding(node, refusing, "queue_refusing") or {}).get("refused"), 1)
 
 

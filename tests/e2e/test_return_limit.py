@@ -27,7 +27,8 @@ def test_a_crash_of_the_queues_own_node_counts(start_broker, kind):
     queue = client.queue(kind, dead_letters_to(parked) | {"x-return-limit": 2})
     client.publish(queue, "poison", delivery_mode=2)
     for returns in range(2):
-        assert (hold(node, queue).headers or {}).get("x-acquired-count", 0) == returns
+        held = hold(node, queue)
+        assert (held.headers or {}).get("x-acquired-count", 0) == returns
         node.restart(kill=True)
     client = node.connect()
     assert deaths(eventually_get(client, parked)) == [(queue, "delivery_limit", 1)]
