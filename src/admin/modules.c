@@ -6,6 +6,7 @@
 const struct admin_module *const admin_modules[] = {
     &absent_module,
     &app_module,
+    &audit_module,
     &back_ends_module,
     &bindings_module,
     &clients_module,

@@ -5,6 +5,7 @@
 
 extern const struct admin_module absent_module;
 extern const struct admin_module app_module;
+extern const struct admin_module audit_module;
 extern const struct admin_module back_ends_module;
 extern const struct admin_module bindings_module;
 extern const struct admin_module clients_module;

@@ -144,7 +144,8 @@ static struct topology_caller caller_of(struct local *local) {
                                     local->access.unrestricted,
                                     local->connection,
                                     on_topology_answer,
-                                    local};
+                                    local,
+                                    .actor.protocol = "shovel or federation"};
 }
 
 static struct topology_op *change_topology(struct local *local, const struct method *m) {

@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "broker/alarms.h"
+#include "broker/audit/changes.h"
 #include "broker/forwarder.h"
 #include "broker/proxy.h"
 #include "broker/relocation/relocation.h"
@@ -150,6 +151,8 @@ static void on_catalog_change(struct catalog_observer *observer,
     } else if (event->change == CATALOG_EXCHANGE_REMOVING) {
         meter_detach(&event->exchange->attachment);
         history_forget(broker, event->exchange->id);
+    } else if (event->change == CATALOG_VHOST_ADDED && broker->started) {
+        events_provide_exchange(broker);
     } else if (event->change == CATALOG_VHOST_REMOVING) {
         sessions_leave_vhost(broker, event->vhost);
         meter_detach(&event->vhost->attachment);
@@ -231,6 +234,9 @@ struct broker *broker_new(const struct broker_options *options) {
     histories_start(broker);
     relocations_start(broker);
     broker->taps = taps_new(broker);
+    events_start(broker);
+    broker->trail = audit_trail_new(options->os, options->peers, &options->audit);
+    broker->recorder = change_recorder_new(broker);
     return broker;
 }
 
@@ -266,6 +272,11 @@ void broker_start(struct broker *broker) {
         follow_definition(broker, def);
     }
     free(ids);
+    events_provide_exchange(broker);
+}
+
+struct audit_trail *broker_trail(const struct broker *broker) {
+    return broker->trail;
 }
 
 const struct broker_options *broker_parts(const struct broker *broker) {
@@ -299,7 +310,8 @@ bool broker_is_stopped(const struct broker *broker) {
         if (resident != NULL && has_settlements_under_way(resident->proxies[PROXY_WRITER]))
             return false;
     }
-    return broker->mail.count == 0 && broker->unstored_bytes == 0;
+    return broker->mail.count == 0 && broker->unstored_bytes == 0 &&
+           audit_trail_drain(broker->trail);
 }
 
 void broker_free(struct broker **handle) {
@@ -325,6 +337,9 @@ void broker_free(struct broker **handle) {
     histories_free(broker);
     relocations_stop(broker);
     taps_free(&broker->taps);
+    change_recorder_free(&broker->recorder);
+    audit_trail_free(&broker->trail);
+    events_stop(broker);
     route_free(&broker->route);
     unroutable_free(broker);
     meter_free(&broker->meter);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/loop.h"
+#include "broker/audit/trail.h"
 #include "message/stamps.h"
 
 struct alarms;
@@ -27,6 +28,8 @@ struct broker_options {
     const struct queue_defaults *queue_defaults;
     const struct topology_options *topology;
     struct stamps stamps;
+    struct audit_options audit;
+    const char *event_vhost;       /* NULL is EVENT_EXCHANGE_VHOST */
     const char *cluster_name;      /* the setting; see cluster_name.h */
     uint64_t snapshot_every_bytes; /* appended or freed, in each queue; 0 for the default */
     bool sync; /* storage.sync: if false, classic queues and streams confirm without a sync */
@@ -39,6 +42,7 @@ struct broker *broker_new(const struct broker_options *options);
  * the logs that it does not. */
 void broker_start(struct broker *broker);
 const struct broker_options *broker_parts(const struct broker *broker);
+struct audit_trail *broker_trail(const struct broker *broker);
 
 /* Bytes published on this node and not yet stored, counting each queue's copy. broker_moving_bytes
  * leaves out those that wait for stalled queues. */

@@ -2,7 +2,6 @@
 #include "broker/session_state.h"
 
 #include "base/numbers.h"
-#include "broker/taps.h"
 #include "cluster/peers/peers.h"
 #include "codec/amqp091/table.h"
 #include "message/deaths.h"
@@ -53,11 +52,7 @@ static void trace(struct session *session, const struct message *message, struct
         struct message copy = {.exchange = exchange->name,
                                .routing_key = {key.data, min_u64(key.len, NAME_MAX_BYTES)}};
         message_compose(&copy, &message_formats, FORMAT_AMQP091, &contents, &properties);
-        route_published(broker, exchange, &copy, false);
-        history_record(broker, exchange, &copy, false);
-        session_use_exchange(session, exchange);
-        session_enqueue(session, broker->route.queues, broker->route.count, &copy, 0);
-        taps_deliver(broker, &copy);
+        session_publish_own(session, exchange, &copy);
         buffer_free(&key);
         buffer_free(&properties);
         view_free(&view);

@@ -1,6 +1,7 @@
 #include "broker/inquiry.h"
 
 #include "base/numbers.h"
+#include "broker/audit/changes.h"
 #include "broker/proxy.h"
 #include "cluster/clock.h"
 
@@ -8,6 +9,8 @@ struct inquiry {
     inquiry_callback *done; /* NULL once it is cancelled */
     void *context;
     uint64_t made_ms; /* of a purge */
+    uint64_t queue_id;
+    struct actor *actor; /* of inquiry_purge; owned */
     struct list_node in_broker;
     struct task failing;
     struct error error;
@@ -16,6 +19,7 @@ struct inquiry {
 static void inquiry_free(struct inquiry *inquiry) {
     list_remove(&inquiry->in_broker);
     task_cancel(&inquiry->failing);
+    free(inquiry->actor);
     free(inquiry);
 }
 
@@ -98,6 +102,8 @@ static void on_answer(struct proxy *proxy, const struct request *request, const 
         return;
     if (failure == NULL && answer->kind != MAIL_REFUSED) {
         struct inquiry_answer result = result_of(answer);
+        if (inquiry->actor != NULL && answer->kind == MAIL_COUNTED)
+            audit_add_purge(proxy->broker, inquiry->actor, inquiry->queue_id, result.messages);
         conclude(inquiry, &result);
         return;
     }
@@ -130,6 +136,16 @@ struct inquiry *inquiry_start(struct broker *broker, struct queue_def *queue,
     }
     proxy_request(proxy_for(broker, queue, PROXY_WRITER), mail_of(broker, question), on_answer,
                   inquiry);
+    return inquiry;
+}
+
+struct inquiry *inquiry_purge(struct broker *broker, struct queue_def *queue, struct actor actor,
+                              inquiry_callback *done, void *context) {
+    struct inquiry *inquiry =
+        inquiry_start(broker, queue, &(struct question){.kind = ASK_PURGE}, done, context);
+    inquiry->queue_id = queue->id;
+    inquiry->actor = memory_alloc(sizeof actor);
+    *inquiry->actor = actor;
     return inquiry;
 }
 

@@ -8,6 +8,7 @@
 #include "base/slice.h"
 #include "queue/question.h"
 
+struct actor;
 struct broker;
 struct inquiry;
 struct queue_def;
@@ -32,6 +33,9 @@ typedef void inquiry_callback(void *context, const struct inquiry_answer *answer
 struct inquiry *inquiry_start(struct broker *broker, struct queue_def *queue,
                               const struct question *question, inquiry_callback *done,
                               void *context);
+/* ASK_PURGE, with a record in the audit trail if it is carried out. */
+struct inquiry *inquiry_purge(struct broker *broker, struct queue_def *queue, struct actor actor,
+                              inquiry_callback *done, void *context);
 /* The callback will not run. A purge is cancelled unless the queue is already holding back new
  * messages for it. Harmless if *inquiry is NULL. */
 void inquiry_cancel(struct inquiry **inquiry);

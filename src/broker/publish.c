@@ -90,6 +90,16 @@ static void count_publish(struct session *session, const struct publish *publish
     }
 }
 
+void session_publish_own(struct session *session, struct exchange *exchange,
+                         const struct message *message) {
+    struct broker *broker = session->broker;
+    route_published(broker, exchange, message, false);
+    history_record(broker, exchange, message, false);
+    session_use_exchange(session, exchange);
+    session_enqueue(session, broker->route.queues, broker->route.count, message, 0);
+    taps_deliver(broker, message);
+}
+
 static bool route_and_enqueue(struct session *session, struct exchange *exchange,
                               const struct publish *publish) {
     struct broker *broker = session->broker;

@@ -2,6 +2,8 @@
  * auto-delete or has expired, or to be kept after all. queue/core/removal.c explains the steps. */
 #include "broker/state.h"
 
+#include "queue/settings/settings.h"
+
 /* Without a callback the catalog would retry for ever. The queue repeats its request if it needs
  * to. */
 static void on_over(void *context, const struct catalog_result *result) {
@@ -35,6 +37,17 @@ static void check_majority(struct broker *broker) {
     }
 }
 
+static const char *deletion_reason(const struct broker *broker, uint64_t queue_id) {
+    const struct queue_def *queue = catalog_queue_by_id(broker->parts.catalog, queue_id);
+    if (queue == NULL || !queue->auto_delete)
+        return "it expired, being unused for longer than x-expires";
+    struct queue_settings settings;
+    queue_settings_resolve(&settings, queue, broker->parts.queue_defaults);
+    return settings.expires_ms == UNLIMITED
+               ? "it was auto-delete, and its last consumer left"
+               : "it was auto-delete and its last consumer left, or it expired";
+}
+
 void retirement_receive(struct broker *broker, const struct mail *mail) {
     struct catalog *catalog = broker->parts.catalog;
     if (mail->kind != MAIL_UNUSED) {
@@ -45,6 +58,7 @@ void retirement_receive(struct broker *broker, const struct mail *mail) {
             command = (struct catalog_command){
                 CATALOG_DELETE_QUEUE,
                 .delete_queue = {mail->queue, {.is_retired = true, .kept_index = kept_index}}};
+        command.actor = &(struct actor){.reason = deletion_reason(broker, mail->queue)};
         catalog_submit(catalog, &command, on_over, NULL);
     } else if (catalog_is_alone(catalog)) {
         allow_end(broker, mail->queue);

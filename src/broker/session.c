@@ -111,6 +111,10 @@ void session_set_origin(struct session *session, struct session_origin origin) {
     session->origin = origin;
 }
 
+struct session_origin session_origin(const struct session *session) {
+    return session->origin;
+}
+
 void session_set_traffic(struct session *session, struct traffic *traffic) {
     assert(session->consumers.count == 0);
     session->traffic = traffic;

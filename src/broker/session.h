@@ -120,13 +120,16 @@ void session_nack_unanswered(struct session *session);
 void sessions_mark_stranded(struct broker *broker, bool is_outnumbered);
 bool session_is_stranded(const struct session *session);
 
-/* The client that the firehose names for a session. The texts must outlive the session. */
+/* The client that the firehose and events name for a session. The texts must outlive the session.
+ */
 struct session_origin {
     struct bytes connection_name, user;
     uint16_t channel;
+    uint64_t connection; /* this node's id for it */
 };
 
 void session_set_origin(struct session *session, struct session_origin origin);
+struct session_origin session_origin(const struct session *session);
 /* Counts its messages and consumers in `traffic` (broker/stats.h), until it is closed. */
 void session_set_traffic(struct session *session, struct traffic *traffic);
 

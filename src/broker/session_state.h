@@ -27,6 +27,7 @@ struct subscription {
     struct flow *flow; /* a reference, from its first delivery; or NULL */
 
     bool has_own_timeout, timed_out;
+    bool has_started; /* until its end is reported as an event */
     int64_t own_timeout_ms;
 
     /* credit.c. The counts start again with each attachment. */
@@ -145,6 +146,13 @@ void route_published(struct broker *broker, struct exchange *exchange,
 struct slice record_to_share(const struct message *message, size_t queue_count);
 void session_enqueue(struct session *session, struct queue_def *const *queues, size_t count,
                      const struct message *message, uint64_t number);
+/* Routes a message that the broker has made. It is not counted as published, nor traced. */
+void session_publish_own(struct session *session, struct exchange *exchange,
+                         const struct message *message);
+
+/* events.c */
+
+void events_note_consumer(const struct subscription *consumer, bool is_created);
 
 /* subscription.c */
 

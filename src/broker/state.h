@@ -3,6 +3,7 @@
 
 #include "base/id_map.h"
 #include "base/ring.h"
+#include "broker/alarms.h"
 #include "broker/broker.h"
 #include "broker/flow_state.h"
 #include "broker/history.h"
@@ -50,6 +51,15 @@ struct recent_records {
     struct timer expiry;
 };
 
+struct events {
+    struct buffer raised; /* keys and headers, until `task` publishes them */
+    struct task task;
+    uint64_t routes_version; /* of the catalog, when `is_bound` was set */
+    bool is_bound;
+    struct alarm_watcher alarm_watcher;
+    unsigned alarms;
+};
+
 struct broker {
     struct broker_options parts;
     struct loop *loop;
@@ -81,6 +91,9 @@ struct broker {
     struct route_result route;
     struct histories histories;
     struct taps *taps;
+    struct events events;
+    struct audit_trail *trail;
+    struct change_recorder *recorder;
 
     struct meter meter;
     struct broker_totals totals;
@@ -95,6 +108,12 @@ static inline uint64_t broker_next_number(struct broker *broker) {
 /* broker.c */
 struct resident *resident_of(struct queue_def *def);
 void resident_wake(struct broker *broker, struct resident *resident); /* if it is dormant */
+
+/* events.c */
+void events_start(struct broker *broker);
+void events_stop(struct broker *broker);
+/* Declares the exchange, if it is wanted in a vhost that is not made with one. */
+void events_provide_exchange(struct broker *broker);
 
 /* inquiry.c */
 void inquiries_free(struct broker *broker);

@@ -53,11 +53,18 @@ void subscription_release(struct subscription *subscription) {
     free(subscription);
 }
 
+static void note_running(struct subscription *subscription, bool is_running) {
+    if (subscription->has_started != is_running)
+        events_note_consumer(subscription, is_running);
+    subscription->has_started = is_running;
+}
+
 void subscription_end(struct subscription *subscription) {
     struct session *session = subscription->session;
     if (subscription->stage == SUBSCRIPTION_ENDED)
         return;
     subscription->stage = SUBSCRIPTION_ENDED;
+    note_running(subscription, false);
     id_map_remove(&session->broker->subscriptions, subscription->id);
     if (is_consumer(subscription)) {
         name_map_remove(&session->consumers, &subscription->named);
@@ -127,6 +134,7 @@ static void on_subscribed(struct proxy *proxy, const struct request *request,
     if (subscription == NULL)
         return;
     subscription->stage = SUBSCRIPTION_RUNNING;
+    note_running(subscription, true);
     credit_changed(subscription);
     answer_now(subscription->session, (struct session_answer){0});
 }
@@ -402,6 +410,7 @@ void subscriptions_resume(struct proxy *proxy) {
 void subscriptions_sever(struct proxy *proxy, const struct error *why) {
     for (struct list_node *n; (n = list_pop_front(&proxy->subscriptions)) != NULL;) {
         struct subscription *subscription = in_proxy(n);
+        note_running(subscription, false);
         subscription->proxy = NULL;
         if (subscription->stage == SUBSCRIPTION_STARTING)
             session_answer_later(subscription->session, why);

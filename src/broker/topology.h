@@ -6,7 +6,7 @@
 #pragma once
 
 #include "auth/access.h"
-#include "catalog/catalog.h"
+#include "catalog/witness.h"
 
 struct broker;
 struct topology_op;
@@ -39,6 +39,7 @@ struct topology_caller {
     uint64_t connection;         /* this node's id for an AMQP connection, above 0; otherwise 0 */
     void (*done)(void *context, const struct topology_result *result);
     void *context;
+    struct actor actor; /* for the audit trail. Its user is the principal by default */
 };
 
 struct queue_declaration {

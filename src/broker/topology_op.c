@@ -45,6 +45,8 @@ struct topology_op *op_new(const struct topology_caller *caller) {
     op->caller = *caller;
     op->caller.vhost = op_keep(op, caller->vhost);
     principal_retain(caller->principal);
+    if (caller->principal != NULL && caller->actor.user[0] == '\0')
+        actor_set_user(&op->caller.actor, caller->principal->name);
     op->parts = broker_parts(caller->broker);
     op->access = (struct access){op->parts->catalog, caller->principal, op->caller.vhost,
                                  &op->answers, .unrestricted = caller->unrestricted};
@@ -98,6 +100,7 @@ static void on_committed(void *context, const struct catalog_result *result) {
 struct topology_op *op_commit(struct topology_op *op, struct catalog_command command,
                               topology_step *then) {
     command.vhost = op->caller.vhost;
+    command.actor = command.actor != NULL ? command.actor : &op->caller.actor;
     op->after_commit = then;
     op->request = catalog_submit(op->parts->catalog, &command, on_committed, op);
     return op;

@@ -240,7 +240,10 @@ static void after_waiting(struct timer *timer) {
 static void replace_stranded(struct topology_op *op, const struct queue_def *queue) {
     if (peers_is_gone(op->parts->peers, queue->home)) {
         op_commit(op,
-                  (struct catalog_command){CATALOG_DELETE_QUEUE, .delete_queue = {.id = queue->id}},
+                  (struct catalog_command){
+                      CATALOG_DELETE_QUEUE,
+                      .actor = &(struct actor){.reason = "it was transient, and its node was lost"},
+                      .delete_queue = {.id = queue->id}},
                   declare_again);
         return;
     }

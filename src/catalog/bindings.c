@@ -1,6 +1,7 @@
 #include "catalog/state.h"
 
 #include "catalog/binding_index.h"
+#include "catalog/witness.h"
 #include "codec/amqp091/table.h"
 
 enum { IDENTITY_KEY_OFFSET = 8 + 4 };
@@ -52,6 +53,13 @@ static bool check_ends(struct change *change, const struct ends *ends) {
            queue_check_owner(ends->queue, change->command->binding.requester, change->err);
 }
 
+static void tell_witness(const struct catalog *catalog, const struct binding *binding,
+                         bool is_added) {
+    struct catalog_witness *witness = current_witness(catalog);
+    if (witness != NULL)
+        witness->binding(witness, binding, is_added);
+}
+
 static void binding_add(struct catalog *catalog, const struct ends *ends, struct bytes identity,
                         const struct command_binding *command) {
     struct binding *binding = named_new(&ends->source->bindings, sizeof *binding, identity);
@@ -65,6 +73,7 @@ static void binding_add(struct catalog *catalog, const struct ends *ends, struct
     binding_index_add(binding);
     catalog->binding_count++;
     ends->source->bindings_version = ++catalog->routes_version;
+    tell_witness(catalog, binding, true);
 }
 
 /* The proposer's verdict is final. This node's rules only supply the error's text, if they
@@ -100,6 +109,7 @@ bool apply_bind(struct change *change) {
 
 void binding_remove(struct catalog *catalog, struct binding *binding, struct list *unused) {
     struct exchange *source = binding->source;
+    tell_witness(catalog, binding, false);
     binding_index_remove(binding);
     list_remove(&binding->in_destination);
     bytes_free(&binding->arguments);

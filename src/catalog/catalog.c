@@ -168,6 +168,8 @@ static bool is_own(const struct catalog_driver *driver, const struct stamp *stam
 
 static void conclude(struct catalog_driver *driver, const struct catalog_result *result) {
     const struct stamp *stamp = &driver->applying;
+    if (!state_is_busy(driver->catalog))
+        driver->catalog->actor = NULL;
     if (driver->catalog->met_newer_data)
         refuse_entry(driver, driver->catalog->applied);
     if (driver->is_broken || state_is_busy(driver->catalog) ||
@@ -196,6 +198,10 @@ static void apply_once(struct catalog_driver *driver, const struct stamp *stamp,
     origin->last_sequence = stamp->sequence;
     struct catalog_result result = {0};
     driver->applying = *stamp;
+    if (is_own(driver, stamp)) {
+        driver->actor = requests_actor(driver, stamp->sequence);
+        driver->catalog->actor = &driver->actor;
+    }
     state_apply(driver->catalog, command, &result);
     conclude(driver, &result);
 }

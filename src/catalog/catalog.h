@@ -87,8 +87,9 @@ uint64_t catalog_node_down_ms(struct catalog *catalog, uint32_t node);
  * may build one. */
 struct catalog_import {
     struct buffer commands;
-    bool only_if_unseeded;    /* for the defaults of a first start: do nothing if catalog->seeded */
-    bool keeps_administrator; /* as in a command, but checked once all are applied */
+    bool only_if_unseeded; /* for the defaults of a first start: do nothing if catalog->seeded */
+    const struct actor *actor; /* as in a command */
+    bool keeps_administrator;  /* as in a command, but checked once all are applied */
 
     size_t valid_count; /* the commands before the first with a bad value */
     bool is_refused;    /* some command has a bad value, and `refusal` says why */

@@ -286,9 +286,12 @@ struct command_set_term {
     uint64_t term;
 };
 
+struct actor;
+
 struct catalog_command {
     enum catalog_op op;
     struct bytes vhost;
+    const struct actor *actor; /* NULL for the broker itself; it is not logged: see witness.h */
     uint64_t expected_version; /* see version.h */
     bool keeps_administrator;  /* fail if no administrator with a password would be left */
     bool is_validated;         /* the catalog sets it before it proposes the command */

@@ -7,6 +7,7 @@
 #include "base/cursor.h"
 #include "base/loop.h"
 #include "catalog/state.h"
+#include "catalog/witness.h"
 #include "cluster/peers/peers.h"
 #include "store/replay.h"
 
@@ -72,6 +73,7 @@ struct catalog_driver {
     struct early_entry early; /* the last one applied, until a majority has synced it; or zeros */
     uint32_t reported_level;
     struct stamp applying; /* of the last command */
+    struct actor actor;    /* of the last command of this node */
     size_t snapshot_bytes, bytes_since_snapshot;
     struct snapshot_writer snapshot; /* while its `out` is not empty, no entry is applied */
 
@@ -128,4 +130,5 @@ void requests_send_again_soon(struct catalog_driver *driver);
  * unknown results if it is NULL. */
 void requests_note_applied(struct catalog_driver *driver, uint64_t sequence,
                            const struct catalog_result *result);
+struct actor requests_actor(const struct catalog_driver *driver, uint64_t sequence);
 void requests_answer(struct catalog_driver *driver);

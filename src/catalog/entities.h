@@ -318,6 +318,8 @@ struct catalog {
     uint64_t effort;            /* commands applied and objects swept, which bound a slice */
     bool met_newer_data; /* the last import or snapshot had what this release does not know */
     struct catalog_driver *driver;
+    struct catalog_witness *witness;
+    const struct actor *actor; /* set while a command that this node submitted is applied */
 };
 
 /* Write nothing of a level above this one (cluster/level.h). */
@@ -387,7 +389,11 @@ uint64_t catalog_node_incarnation(struct catalog *catalog, uint32_t node); /* 0 
 /* Whether the node holds the only copy of a queue that survives restarts. */
 bool queue_has_only_copy_on(const struct queue_def *queue, uint32_t node);
 
-bool exchange_is_standard(struct bytes name); /* every vhost has one of that name */
+#define EVENT_EXCHANGE "amq.rabbitmq.event"
+#define EVENT_EXCHANGE_VHOST "/"
+
+/* Whether a vhost of that name is made with such an exchange. */
+bool exchange_is_standard(struct bytes vhost, struct bytes name);
 
 /* Checks the arguments that an exchange's type gives a meaning to. */
 bool exchange_check_arguments(enum exchange_type type, struct bytes arguments, const char *label,

@@ -109,7 +109,10 @@ bool apply_add_exchange(struct change *change) {
         return true;
     }
     struct label label = resource_label(RESOURCE_EXCHANGE, command->name, change->vhost->name);
-    if (command->max_exchanges > 0 && catalog->exchange_count >= (uint64_t)command->max_exchanges)
+    /* Release 1.0.0 had no event exchange, and what it accepted must be accepted on replay. */
+    size_t counted = catalog->exchange_count -
+                     (catalog_find_vhost(catalog, BYTES(EVENT_EXCHANGE_VHOST)) != NULL);
+    if (command->max_exchanges > 0 && counted >= (uint64_t)command->max_exchanges)
         return error_set(change->err, REPLY_PRECONDITION_FAILED,
                          "cannot declare %s: exchange limit of %" PRId64 " is reached", label.text,
                          command->max_exchanges);

@@ -16,6 +16,7 @@ struct catalog_request {
     struct list_node in_stage;
     uint64_t sequence;
     struct slice command;
+    struct actor actor;
     bool is_lazy;
     bool never_gives_up;
     bool was_sent;
@@ -89,6 +90,8 @@ struct catalog_request *catalog_submit(struct catalog *catalog,
     struct catalog_request *request = request_new(driver, done, context);
     request->sequence = ++driver->last_sequence;
     request->command = buffer_take(&encoded);
+    if (command->actor != NULL)
+        request->actor = *command->actor;
     request->is_lazy = early_suits(driver, command);
     request->never_gives_up =
         done == NULL || command->op == CATALOG_START_NODE || command->op == CATALOG_RELEASE_OWNER;
@@ -138,7 +141,8 @@ struct catalog_request *catalog_import_submit(struct catalog *catalog,
     struct catalog_driver *driver = catalog->driver;
     struct bytes rest = buffer_bytes(&import->commands);
     struct catalog_command part = {
-        CATALOG_STAGE_IMPORT, .keeps_administrator = import->keeps_administrator,
+        CATALOG_STAGE_IMPORT, .actor = import->actor,
+        .keeps_administrator = import->keeps_administrator,
         .import_part = {.node = driver->self, .only_if_unseeded = import->only_if_unseeded}};
     struct catalog_request *request;
     if (import->is_refused) {
@@ -247,6 +251,15 @@ static void on_retry(struct timer *timer) {
 static struct catalog_request *oldest_pending(const struct catalog_driver *driver) {
     return request_of(
         list_first(list_is_empty(&driver->unapplied) ? &driver->unsent : &driver->unapplied));
+}
+
+struct actor requests_actor(const struct catalog_driver *driver, uint64_t sequence) {
+    const struct list *stages[] = {&driver->unapplied, &driver->unsent};
+    for (size_t i = 0; i < ARRAY_LEN(stages); i++)
+        catalog_for_each_linked (struct catalog_request, request, stages[i], in_stage)
+            if (request->sequence == sequence)
+                return request->actor;
+    return (struct actor){.user = "unknown", .reason = "a request that had timed out took effect"};
 }
 
 void requests_note_applied(struct catalog_driver *driver, uint64_t sequence,

@@ -1,6 +1,7 @@
 #include "catalog/state.h"
 
 #include "catalog/version.h"
+#include "catalog/witness.h"
 
 enum trait {
     IN_VHOST = 1 << 0, /* the command's vhost must exist */
@@ -183,6 +184,9 @@ void state_apply(struct catalog *catalog, const struct catalog_command *command,
     struct change change = {catalog, &valid, .result = result, .err = &result->error};
     result->created = result->is_conflict = false;
     result->failed_command = SIZE_MAX;
+    struct catalog_witness *witness = current_witness(catalog);
+    if (witness != NULL)
+        witness->applying(witness, command);
     result->ok = catalog_check_version(catalog, command, result) &&
                  find_subjects(&change, operation->traits) &&
                  (valid.is_validated || command_validate_as_first_release(&valid, change.err)) &&
@@ -191,6 +195,8 @@ void state_apply(struct catalog *catalog, const struct catalog_command *command,
     catalog->effort++;
     if (operation->traits & ACCESS)
         catalog->access_generation++;
+    if (witness != NULL)
+        witness->applied(witness, command, result);
 }
 
 void state_continue(struct catalog *catalog, struct catalog_result *result) {

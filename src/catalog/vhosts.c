@@ -6,17 +6,25 @@ static const struct standard_exchange {
     enum exchange_type type;
     bool internal;
 } standard_exchanges[] = {
-    {"", EXCHANGE_DIRECT, false},           {"amq.direct", EXCHANGE_DIRECT, false},
-    {"amq.fanout", EXCHANGE_FANOUT, false}, {"amq.headers", EXCHANGE_HEADERS, false},
-    {"amq.match", EXCHANGE_HEADERS, false}, {"amq.rabbitmq.trace", EXCHANGE_TOPIC, true},
+    {"", EXCHANGE_DIRECT, false},
+    {"amq.direct", EXCHANGE_DIRECT, false},
+    {"amq.fanout", EXCHANGE_FANOUT, false},
+    {"amq.headers", EXCHANGE_HEADERS, false},
+    {"amq.match", EXCHANGE_HEADERS, false},
+    {"amq.rabbitmq.trace", EXCHANGE_TOPIC, true},
     {"amq.topic", EXCHANGE_TOPIC, false},
+    {EVENT_EXCHANGE, EXCHANGE_TOPIC, true}, /* the last is only in one vhost */
 };
+
+static size_t standard_exchange_count(struct bytes vhost) {
+    return ARRAY_LEN(standard_exchanges) - !bytes_is(vhost, EVENT_EXCHANGE_VHOST);
+}
 
 /* A vhost's own id, then those of its standard exchanges, with room for more of them. */
 enum { IDS_PER_VHOST = 16 };
 
-bool exchange_is_standard(struct bytes name) {
-    for (size_t i = 0; i < ARRAY_LEN(standard_exchanges); i++)
+bool exchange_is_standard(struct bytes vhost, struct bytes name) {
+    for (size_t i = 0; i < standard_exchange_count(vhost); i++)
         if (bytes_is(name, standard_exchanges[i].name))
             return true;
     return false;
@@ -41,7 +49,7 @@ static struct vhost *vhost_add(struct change *change) {
 }
 
 static void add_standard_exchanges(struct catalog *catalog, struct vhost *vhost) {
-    for (size_t i = 0; i < ARRAY_LEN(standard_exchanges); i++) {
+    for (size_t i = 0; i < standard_exchange_count(vhost->name); i++) {
         const struct standard_exchange *standard = &standard_exchanges[i];
         exchange_add(catalog, vhost, vhost->id + 1 + i,
                      &(struct command_add_exchange){.name = bytes_of(standard->name),

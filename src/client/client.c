@@ -166,6 +166,7 @@ bool client_open(struct client *client, struct vhost *vhost, struct error *err) 
                "user '%.*s' authenticated and granted access to vhost '%.*s'%s%.*s",
                BYTES_ARG(client->user), BYTES_ARG(vhost->name), name.len > 0 ? " as " : "",
                BYTES_ARG(name));
+    client_note_connection(client, true);
     return true;
 }
 
@@ -184,6 +185,7 @@ void client_withdraw(struct client *client) {
     if (name_map_find(&server->by_name, client->named.name) == &client->named)
         name_map_remove(&server->by_name, &client->named);
     tally_withdrawal(client);
+    client_note_connection(client, false);
     list_remove(&client->in_user);
     list_remove(&client->in_vhost);
     quota_add(&server->quotas, client->user_quota, QUOTA_CONNECTIONS, -1);
@@ -242,7 +244,9 @@ struct session *client_open_session(struct client *client, uint16_t number,
         return NULL;
     struct session *session = session_open(server->broker, client->vhost, handler, context);
     session_set_traffic(session, &client->tally->traffic);
-    session_set_origin(session, (struct session_origin){client->named.name, client->user, number});
+    session_set_origin(
+        session, (struct session_origin){client->named.name, client->user, number, client->id});
+    client_note_channel(client, number, true);
     quota_add(&server->quotas, client->user_quota, QUOTA_CHANNELS, +1);
     server->facts.channels++;
     pace_add(&server->facts.channels_opened, server->loop->now_ms, 1);
@@ -251,7 +255,9 @@ struct session *client_open_session(struct client *client, uint16_t number,
 
 void client_close_session(struct client *client, struct session **session) {
     struct client_server *server = client->server;
+    uint16_t number = session_origin(*session).channel;
     session_close(session);
+    client_note_channel(client, number, false);
     quota_add(&server->quotas, client->user_quota, QUOTA_CHANNELS, -1);
     server->facts.channels--;
     pace_add(&server->facts.channels_closed, server->loop->now_ms, 1);
@@ -265,5 +271,6 @@ struct topology_caller client_caller(const struct client *client,
                                     .principal = client->principal,
                                     .connection = client->id,
                                     .done = done,
-                                    .context = context};
+                                    .context = context,
+                                    .actor = client_actor(client)};
 }

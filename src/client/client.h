@@ -6,7 +6,7 @@
 #include "base/id_map.h"
 #include "base/loop.h"
 #include "broker/alarms.h"
-#include "catalog/catalog.h"
+#include "catalog/witness.h"
 #include "client/inspect.h"
 #include "client/protocol.h"
 #include "client/quota.h"
@@ -183,6 +183,15 @@ bool client_log_in_again(struct client *client, struct credentials credentials, 
 
 /* For the checks of one channel, which waits on `answers` while the others go on. */
 struct access client_access(const struct client *client, struct answers *answers);
+
+/* events.c */
+
+struct actor client_actor(const struct client *client);
+
+/* For the rest of client/. `refusal` is NULL if the login has succeeded. */
+void client_note_login(const struct client *client, struct bytes user, const struct error *refusal);
+void client_note_connection(const struct client *client, bool is_created);
+void client_note_channel(const struct client *client, uint16_t number, bool is_created);
 
 /* input.c */
 

@@ -35,9 +35,11 @@ static struct principal *log_in(struct client *client, struct credentials creden
 bool client_log_in(struct client *client, struct credentials credentials, struct error *err) {
     assert(client->principal == NULL);
     client->principal = log_in(client, credentials, err);
-    if (client->principal != NULL || err->code != REPLY_UNDECIDED)
-        tally_login(client, client->principal != NULL ? client->principal->name : credentials.user,
-                    client->principal != NULL);
+    if (client->principal != NULL || err->code != REPLY_UNDECIDED) {
+        struct bytes user = client->principal != NULL ? client->principal->name : credentials.user;
+        tally_login(client, user, client->principal != NULL);
+        client_note_login(client, user, client->principal != NULL ? NULL : err);
+    }
     if (client->principal == NULL)
         return await_if_undecided(client, err);
     answers_clear(&client->answers); /* which hold the password */

@@ -81,6 +81,7 @@ bool sasl_log_in(struct client *client, struct bytes name, struct bytes response
     for (size_t i = 0; i < ARRAY_LEN(mechanisms); i++)
         if (bytes_is(name, mechanisms[i].name) && is_offered(&mechanisms[i], client))
             mechanism = &mechanisms[i];
+    client->mechanism = mechanism != NULL ? mechanism->name : NULL;
     struct credentials credentials = {0};
     if (mechanism == NULL || !mechanism->parse(client, response, &credentials)) {
         tally_login(client, BYTES(""), false);
@@ -99,7 +100,6 @@ bool sasl_log_in(struct client *client, struct bytes name, struct bytes response
                          "broker logfile.",
                          mechanism->name);
     }
-    client->mechanism = mechanism->name;
     return true;
 }
 

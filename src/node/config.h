@@ -10,6 +10,7 @@
 #include "admin/admin.h"
 #include "base/logger.h"
 #include "broker/alarms.h"
+#include "broker/audit/trail.h"
 #include "broker/topology.h"
 #include "client/server.h"
 #include "cluster/peers/peers.h"
@@ -114,6 +115,8 @@ struct config {
     struct queue_defaults queue_defaults;
     struct alarm_options alarms;
     struct stamps stamps;
+    struct audit_options audit;
+    const char *event_vhost;
     bool sync;
     uint32_t busy_poll_us;
     struct cluster_config cluster;

@@ -21,8 +21,7 @@ static const struct foreign_key foreign_keys[] = {
      FOREIGN_REFUSED, "use certfile and keyfile", NULL},
     {"management.listener.ssl management.listener.ssl_opts*",
      FOREIGN_REFUSED, "use management.ssl.port and the other management.ssl keys", "false"},
-    {"proxy_protocol *.proxy_protocol",
-     FOREIGN_REFUSED, "Coney does not speak the proxy protocol, so every client would seem to be the proxy", "false"},
+    {"event_exchange.protocol", FOREIGN_REFUSED, "Coney's events have the headers of AMQP 0-9-1", "amqp_0_9_1"},
     {"prometheus.filter_aggregated_queue_metrics_pattern management_agent.filter_aggregated_queue_metrics_pattern",
      FOREIGN_REFUSED, "Coney cannot enforce it", "false"},
     {"definitions.import_backend definitions.https.url",
@@ -62,7 +61,7 @@ static const struct foreign_key foreign_keys[] = {
     {"mqtt.message_interceptors.*", FOREIGN_REFUSED, "Coney does not name a message's publisher in it", "false"},
     {"web_amqp.* amqp1_0.* amqp10_client.* amqp_client.* shovel.* "
      "federation.* "
-     "event_exchange.* tracing.* runtime_parameters.* cluster_formation.aws.* cluster_formation.consul.* "
+     "tracing.* runtime_parameters.* cluster_formation.aws.* cluster_formation.consul.* "
      "cluster_formation.etcd.* cluster_formation.proxy.* aws.*",
      FOREIGN_IGNORED, "it is for a plugin or a protocol that Coney lacks", NULL},
     {"*tcp_listen_options.linger.* *tcp_listen_options.send_timeout* *tcp_listen_options.dontroute *tcp_listen_options.port "

@@ -133,6 +133,9 @@ static void open_broker(struct node *node) {
         .alarms = parts->alarms,
         .snapshot_every_bytes = config->snapshot_every_bytes,
         .sync = config->sync,
+        .audit = {node->options.without_http ? NULL : node->options.data_dir,
+                  config->audit.max_bytes, config->audit.max_age_days},
+        .event_vhost = config->event_vhost != NULL ? config->event_vhost : config->seed.vhost,
         .stamps = {config->stamps.time, config->stamps.route, node->options.name},
         .cluster_name = config->cluster.name,
     });

@@ -35,6 +35,7 @@ static const struct plugin {
     {"rabbitmq_federation_common", .description = "What those share"},
     {"rabbitmq_federation_management", .description = "Federation's routes in the HTTP API"},
     {"rabbitmq_federation_prometheus", .description = "Federation's metrics"},
+    {"rabbitmq_event_exchange", .description = "The exchange amq.rabbitmq.event"},
     {PLUGIN_MANAGEMENT, "The HTTP API and the console", .needs = "rabbitmq_management_agent"},
     {"rabbitmq_management_agent", "Statistics for the HTTP API", .needs = "rabbitmq_web_dispatch"},
     {"rabbitmq_mqtt", "MQTT", .is_optional = true},

@@ -178,9 +178,14 @@ static const struct setting general[] = {
     {"log.file.rotation.size", FIELD(log.rotation.size), TYPE_SIZE, "0", .max = MIB * GIB},
     {"log.file.rotation.date", FIELD(log.rotation.schedule), .type = TYPE_SCHEDULE},
     {"log.file.rotation.count", FIELD(log.rotation.count), TYPE_NUMBER, "0", .max = 1000},
+
+    {"audit.max_size", FIELD(audit.max_bytes), TYPE_SIZE, "33554432", .max = 256 * MIB},
+    {"audit.max_age_days", FIELD(audit.max_age_days), TYPE_NUMBER, "90", .min = 1, .max = 36500},
+    {"event_exchange.vhost", FIELD(event_vhost), TYPE_TEXT, .min = 1, .max = NAME_MAX_BYTES},
 };
 
 static const struct setting tcp[] = {
+    {"proxy_protocol", PORT_FIELD(is_proxied), TYPE_CHOICE, "false", .choices = booleans},
     {"tcp_listen_options.backlog", PORT_FIELD(tcp.backlog), TYPE_NUMBER, .max = COUNT_MAX},
     {"tcp_listen_options.sndbuf", PORT_FIELD(tcp.send_buffer_bytes), TYPE_SIZE, .max = GIB},
     {"tcp_listen_options.recbuf", PORT_FIELD(tcp.receive_buffer_bytes), TYPE_SIZE, .max = GIB},
@@ -206,6 +211,7 @@ static const struct setting web[] = {
     {"ssl.listener", PORT_FIELD(web.tls_port), TYPE_CHOICE, .choices = no_port},
     {"tcp.backlog", PORT_FIELD(tcp.backlog), TYPE_NUMBER, .max = COUNT_MAX},
     {"max_connections", PORT_FIELD(connection_max), TYPE_LIMIT, "infinity", .max = COUNT_MAX},
+    {"proxy_protocol", PORT_FIELD(is_proxied), TYPE_CHOICE, "false", .choices = booleans},
     {"ws_path", PORT_FIELD(websocket.path), TYPE_URL_PATH, .fallback = "/ws"},
     {"ws_opts.max_frame_size", PORT_FIELD(websocket.message_max), TYPE_LIMIT, "infinity", .min = 1, .max = COUNT_MAX},
     {"hsts.policy", PORT_FIELD(websocket.hsts), TYPE_TEXT, .min = 1, .max = TEXT_MAX},

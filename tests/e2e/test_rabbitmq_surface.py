@@ -14,8 +14,9 @@ ABSENT_COMMANDS = {
         list_ciphers list_hashes maybe_stuck observer reclaim_quorum_memory remote_shell reset_stats_db resolver_info
         restart_stream runtime_thread_stats""",
     "which Coney lacks": """
-        consume_event_stream list_trust_store_certificates refresh_trust_store""",
+        list_trust_store_certificates refresh_trust_store""",
     "auth_oauth2.signing_keys": "add_signing_key add_uaa_key",
+    "bind a queue to amq.rabbitmq.event": "consume_event_stream",
     "there is no ring": "consistent_hash_exchange_ring_state",
 }
 

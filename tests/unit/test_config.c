@@ -179,7 +179,7 @@ static void a_key_that_guards_something_is_never_ignored(void **state) {
     static const char *const cases[][3] = {
         {"management.oauth_initiated_logon_type", "idp_initiated", "sp_initiated"},
         {"ssl_options.crl_check", "peer", "false"},
-        {"proxy_protocol", "true", "false"},
+        {"event_exchange.protocol", "amqp_1_0", "amqp_0_9_1"},
         {"management.listener.ssl", "true", "false"},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {

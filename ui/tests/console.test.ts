@@ -1,6 +1,7 @@
 // One program, so that the tasks share a browser and a broker.
 import "./accounts";
 import "./admin";
+import "./audit";
 import "./browsing";
 import "./dialogs";
 import "./failures";

@@ -4,7 +4,7 @@
 #include "admin/api/views.h"
 #include "base/cursor.h"
 #include "base/memory.h"
-#include "catalog/catalog.h"
+#include "broker/audit/changes.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -68,6 +68,9 @@ static void submit(struct change *change, const struct catalog_command *command)
     struct catalog_command guarded = *command;
     guarded.keeps_administrator =
         draft->author.len > 0; /* the local socket may remove the last administrator */
+    guarded.actor = request_actor(change->req);
+    if (change_is_recorded(command->op))
+        request_is_recorded(change->req);
     submission->pending = catalog_submit(draft->node->catalog, &guarded, command_done, submission);
     request_on_end(change->req, cancel_submission, submission);
 }
@@ -120,10 +123,12 @@ static void draft_body(struct request *req, drafter *draft, bool may_create) {
     bool is_valid = draft(&change->draft);
     if (change->is_refused)
         return;
-    if (!is_valid)
+    if (!is_valid) {
         reply_failure(req, &err);
-    else if (change->submitted == 0)
+    } else if (change->submitted == 0) {
+        request_is_recorded(req);
         reply_empty(req, 204);
+    }
 }
 
 void reply_after_draft(struct request *req, drafter *draft) {
@@ -179,7 +184,9 @@ struct topology_change *topology_change_new(struct request *req) {
                                                   .principal = access.principal,
                                                   .unrestricted = access.unrestricted,
                                                   .done = topology_done,
-                                                  .context = change}};
+                                                  .context = change,
+                                                  .actor = *request_actor(req)}};
+    request_is_recorded(req);
     request_on_end(req, cancel_topology, change);
     return change;
 }

@@ -89,7 +89,7 @@ static void api_session_open(struct api_session *api_session, struct request *re
                                         .silence = silence};
     api_session->session = session_open(node->broker, api_session->vhost, handler, api_session);
     session_set_origin(api_session->session,
-                       (struct session_origin){BYTES("HTTP API"), request_user(req), 1});
+                       (struct session_origin){BYTES("HTTP API"), request_user(req), .channel = 1});
     catalog_observe(node->catalog, &api_session->observer);
     timer_start(api_session->loop, &api_session->timeout, TIMEOUT_MS);
     request_on_close(req, api_session_close, api_session);

@@ -12,6 +12,7 @@
 #include "broker/broker.h"
 #include "broker/inquiry.h"
 #include "broker/stats.h"
+#include "catalog/witness.h"
 #include "client/inspect.h"
 #include "cluster/peers/peers.h"
 #include "codec/amqp091/table.h"
@@ -317,8 +318,8 @@ static void purge_queue(struct request *req) {
         return;
     struct purge *purge = request_alloc(req, sizeof *purge);
     purge->req = req;
-    purge->inquiry = inquiry_start(request_node(req)->broker, queue,
-                                   &(struct question){.kind = ASK_PURGE}, purged, purge);
+    purge->inquiry =
+        inquiry_purge(request_node(req)->broker, queue, *request_actor(req), purged, purge);
     request_on_end(req, cancel_purge, purge);
 }
 

@@ -217,6 +217,7 @@ static void submit(struct request *req, void *ctx) {
     struct import *import = ctx;
     struct catalog *catalog = request_node(req)->catalog;
     add_last_commands(import);
+    import->commands.actor = request_actor(req);
     if (import->commands.valid_count == 0 && !import->commands.is_refused && catalog->seeded)
         finish(import, NULL);
     else

@@ -219,7 +219,7 @@ static bool will_exist(const struct import *import, enum resource_kind kind,
     if (kind == RESOURCE_QUEUE)
         return find_queue(&import->draft, vhost_name, name) != NULL;
     const struct vhost *vhost = catalog_find_vhost(import->draft.node->catalog, vhost_name);
-    return exchange_is_standard(name) ||
+    return exchange_is_standard(vhost_name, name) ||
            (vhost != NULL && vhost_find_exchange(vhost, name) != NULL);
 }
 

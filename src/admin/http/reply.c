@@ -57,6 +57,8 @@ static void send_response(struct request *req, unsigned status, const char *cont
                        "default-src 'none'; frame-ancestors 'none'");
     if (req->surface == SURFACE_MANAGEMENT)
         add_configured_headers(req, response);
+    if (status / 100 == 2 && req->route != NULL)
+        request_record_action(req);
     req->status = status;
     req->response = response;
     http_resume(req);

@@ -24,6 +24,8 @@ struct request {
     bool is_admitted, is_dispatched, is_suspended, has_ended;
 
     enum admin_surface surface;
+    struct address peer;
+    bool is_recorded; /* in the audit trail */
     const struct admin_module *module;
     const struct route *route;
     struct bytes segments[PATH_MAX_SEGMENTS]; /* of the path, decoded */
@@ -78,6 +80,10 @@ void router_admit(struct request *req, const char *method, const char *path);
 void router_dispatch(struct request *req);
 /* Resumes an undecided request: admits it again, or reruns its handler. */
 void router_answered(struct task *resume);
+
+/* actions.c, for a request that has succeeded. */
+void request_record_action(struct request *req);
+const char *request_method_name(const struct request *req); /* router.c */
 
 /* remote.c: forgets the calls that the request waits for. */
 void remote_cancel_calls(struct request *req);

@@ -14,6 +14,7 @@
 
 #include <jansson.h>
 
+struct actor;
 struct request;
 
 enum http_method { HTTP_GET, HTTP_PUT, HTTP_POST, HTTP_DELETE }; /* HEAD is served by GET's row */
@@ -119,6 +120,13 @@ struct vhost *request_next_vhost(const struct request *req, const struct vhost *
 
 /* Logs the method, the path and the user, for the record of who changed what. */
 void request_log_action(const struct request *req);
+
+/* Who asks, for a command of the catalog or a topology_caller. It lasts as long as the request. */
+const struct actor *request_actor(struct request *req);
+
+/* A request other than a GET gets a record in the audit trail when it succeeds (actions.c), unless
+ * this says that its effects have their own. */
+void request_is_recorded(struct request *req);
 
 /* True once nobody waits for the reply, so that long work can stop early. Reply all the same. */
 bool request_abandoned(const struct request *req);

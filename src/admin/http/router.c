@@ -268,6 +268,10 @@ void router_dispatch(struct request *req) {
     }
 }
 
+const char *request_method_name(const struct request *req) {
+    return method_names[req->route->method];
+}
+
 void request_log_action(const struct request *req) {
     struct bytes path = join_segments(req, 0);
     logger_write(&req->admin->loop->logger, LEVEL_INFO, "%s /%.*s by %s%.*s%s",

@@ -204,6 +204,7 @@ static enum MHD_Result on_request(void *ctx, struct MHD_Connection *http, const 
         req->relay->requests++;
         const struct port *port = container_of(req->relay->all, struct port, relays);
         req->surface = port->surface;
+        req->peer = req->relay->peer;
         return port->listener != NULL ? start_request(req, method, path) : MHD_NO;
     }
     if (!req->is_admitted)

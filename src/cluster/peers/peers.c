@@ -273,7 +273,8 @@ void peers_raise_down(struct peers *peers, uint32_t node) {
 
 bool peers_uses_bulk(enum peer_service service) {
     return service == PEER_RAFT_BULK || service == PEER_QUEUE_MAIL || service == PEER_ADMIN ||
-           service == PEER_HISTORY || service == PEER_RELOCATION || service == PEER_TAPS;
+           service == PEER_HISTORY || service == PEER_RELOCATION || service == PEER_TAPS ||
+           service == PEER_AUDIT;
 }
 
 bool peers_send(struct peers *peers, uint32_t to, enum peer_service service, struct bytes head,

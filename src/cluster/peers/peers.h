@@ -131,6 +131,7 @@ enum peer_service {
     PEER_TAPS,        /* subscriptions that have no queue, and their messages */
     PEER_CLIENT_IDS,  /* claims to the identifier of an MQTT session */
     PEER_RELOCATION,  /* a classic queue on its way to another node */
+    PEER_AUDIT,       /* records of the audit trail */
     PEER_SERVICE_COUNT
 };
 

@@ -39,7 +39,7 @@ static const struct {
      NO_ERLANG "a cluster whose majority has lost its data goes on by salvage_cluster"},
     {"consistent_hash_exchange_ring_state",
      "there is no ring: explain_route shows which queue a key reaches"},
-    {"consume_event_stream", NO_PLUGIN("rabbitmq_event_exchange")},
+    {"consume_event_stream", "bind a queue to amq.rabbitmq.event, or see 'coneyctl help audit'"},
     {"add_signing_key add_uaa_key", "a key that is added this way would be lost at a restart: name "
                                     "its file in auth_oauth2.signing_keys"},
     {"list_trust_store_certificates refresh_trust_store", NO_PLUGIN("rabbitmq_trust_store")},

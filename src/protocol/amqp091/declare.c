@@ -152,8 +152,8 @@ bool serve_queue_purge(struct call *call) {
     if (queue == NULL)
         return false;
     channel_wait(call);
+    const struct client *client = &channel->connection->client;
     channel->pending.inquiry =
-        inquiry_start(channel->connection->client.server->broker, queue,
-                      &(struct question){.kind = ASK_PURGE}, purged, channel);
+        inquiry_purge(client->server->broker, queue, client_actor(client), purged, channel);
     return true;
 }

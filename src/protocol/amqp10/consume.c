@@ -183,7 +183,7 @@ bool consuming_start_replies(struct link *link, struct fault *fault) {
     link->consuming.max_message_size = attach.max_message_size;
     session_set_traffic(replies, &client->tally->traffic);
     session_set_origin(replies, (struct session_origin){client->named.name, client->user,
-                                                        link->session->channel + 1});
+                                                        link->session->channel + 1, client->id});
     deliver_update_room(link->session);
     return session_consume(replies, NULL,
                            &(struct consume){.tag = BYTES("replies"), .no_ack = true},

@@ -183,8 +183,8 @@ static bool purge_queue(struct management_call *call) {
     if (queue == NULL)
         management_fail(session, &call->fault->error);
     else
-        session->wait.inquiry = inquiry_start(
-            client->server->broker, queue, &(struct question){.kind = ASK_PURGE}, purged, session);
+        session->wait.inquiry =
+            inquiry_purge(client->server->broker, queue, client_actor(client), purged, session);
     return true;
 }
 

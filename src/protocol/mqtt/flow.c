@@ -119,7 +119,8 @@ static void open_core(struct flow *flow) {
         return;
     struct client *client = &session->connection->client;
     session_set_traffic(flow->core, &client->tally->traffic);
-    session_set_origin(flow->core, (struct session_origin){client->named.name, client->user, 1});
+    session_set_origin(flow->core,
+                       (struct session_origin){client->named.name, client->user, 1, client->id});
     session_set_room(flow->core, !client->is_backed_up);
     flow->access = client_access(client, &client->answers);
     flow->access.client = &flow->access_client;

@@ -113,6 +113,11 @@ static void on_topology(void *context, const struct topology_result *result) {
     job_resume(session, result->ok ? NULL : &result->error);
 }
 
+static struct actor actor_of(const struct mqtt_session *session) {
+    return session->connection != NULL ? client_actor(&session->connection->client)
+                                       : (struct actor){.reason = "its MQTT session ended"};
+}
+
 struct topology_caller job_caller(struct mqtt_session *session) {
     return (struct topology_caller){
         .broker = session_broker(session),
@@ -120,7 +125,8 @@ struct topology_caller job_caller(struct mqtt_session *session) {
         .unrestricted = true,
         .connection = session->connection != NULL ? session->connection->client.id : 0,
         .done = on_topology,
-        .context = session};
+        .context = session,
+        .actor = actor_of(session)};
 }
 
 void job_on_answer(void *context, const struct inquiry_answer *answer) {
@@ -148,8 +154,11 @@ static void on_committed(void *context, const struct catalog_result *result) {
 
 void job_commit(struct mqtt_session *session, const struct catalog_command *command,
                 job_step *next) {
+    struct actor actor = actor_of(session);
+    struct catalog_command attributed = *command;
+    attributed.actor = &actor;
     session->job->request =
-        catalog_submit(session->service->server->catalog, command, on_committed, session);
+        catalog_submit(session->service->server->catalog, &attributed, on_committed, session);
     job_wait(session, next);
 }
 

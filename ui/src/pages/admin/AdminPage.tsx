@@ -1,5 +1,6 @@
 import { hasTag } from "../../api/client";
 import { Page, Tabs } from "../../components/layout";
+import { Audit } from "./Audit";
 import { Definitions } from "./Definitions";
 import { Limits } from "./Limits";
 import { Permissions } from "./Permissions";
@@ -21,6 +22,7 @@ export function AdminPage({ tab }: { tab?: string }) {
           { id: "policies", label: "Policies", view: <Policies /> },
           all && { id: "limits", label: "Limits", view: <Limits /> },
           all && { id: "definitions", label: "Definitions", view: <Definitions /> },
+          all && { id: "audit", label: "Audit", view: <Audit /> },
         ]}
       />
     </Page>

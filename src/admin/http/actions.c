@@ -1,0 +1,114 @@
+/* actions.c: records in the audit trail each request that has done something, so that a new route
+ * is recorded without a word of its own. Changes to definitions are left to broker/audit/changes.h,
+ * which knows their effects. */
+#include "admin/http/request.h"
+#include "admin/json.h"
+#include "broker/audit/trail.h"
+#include "broker/broker.h"
+#include "codec/amqp091/table.h"
+
+#include <stdio.h>
+
+#include <fnmatch.h>
+
+/* The first row that matches a route's method and path names its action. Of the others, a GET is
+ * not recorded and the rest are named by their method and path. */
+static const struct action {
+    const char *route;
+    const char *name; /* NULL for no record */
+    enum audit_kind kind;
+} actions[] = {
+    {"POST /api/auth/check", .name = NULL},
+    {"POST */explain", .name = NULL},
+    {"GET /api/definitions*", "definitions.exported", AUDIT_OPERATIONS},
+    {"GET /api/all-configuration", "definitions.exported", AUDIT_OPERATIONS},
+    {"POST /api/definitions*", "definitions.imported", AUDIT_DEFINITIONS},
+    {"POST /api/all-configuration", "definitions.imported", AUDIT_DEFINITIONS},
+    {"* /api/backup", "backup.taken", AUDIT_OPERATIONS},
+    {"DELETE /api/queues/*/contents", .name = NULL}, /* inquiry_purge records it */
+    {"POST /api/queues/*/get", "messages.got", AUDIT_OPERATIONS},
+    {"POST */browse", "messages.browsed", AUDIT_EXPIRING},
+    {"POST /api/exchanges/*/publish", "message.published", AUDIT_TRANSIENT},
+    {"POST /api/queues/*/move", "messages.moved", AUDIT_OPERATIONS},
+    {"POST /api/queues/*/replay", "messages.replayed", AUDIT_OPERATIONS},
+    {"DELETE /api/transfers/*", "transfer.cancelled", AUDIT_OPERATIONS},
+    {"POST /api/queues/*/dead-letter", "message.dead-lettered", AUDIT_OPERATIONS},
+    {"POST /api/queues/*/release", "message.released", AUDIT_OPERATIONS},
+    {"DELETE /api/queues/*/messages/*", "message.deleted", AUDIT_OPERATIONS},
+    {"DELETE /api/queues/*/consumers/*", "consumer.cancelled", AUDIT_OPERATIONS},
+    {"DELETE /api*/connections*", "connection.closed", AUDIT_OPERATIONS},
+    {"PUT /api/queues/*/node", "queue.moved", AUDIT_DEFINITIONS},
+};
+
+/* The members of a body that say what was asked for, and can hold no secret. */
+static const char *const told_members[] = {"count",   "ackmode", "destination", "to",
+                                           "dry_run", "node",    "routing_key", "rate"};
+
+/* The parameters of a path that can name its object, best first. */
+static const char *const naming_params[] = {"queue", "exchange", "connection", "name",
+                                            "user",  "node",     "id",         "vhost"};
+
+static struct actor actor_of(const struct request *req) {
+    if (req->route == NULL)
+        return (struct actor){.reason = "load_definitions"};
+    if (req->surface == SURFACE_LOCAL)
+        return (struct actor){.user = LOCAL_OPERATOR_USER, .protocol = "coneyctl"};
+    struct actor actor = {.protocol = "HTTP"};
+    actor_set_user(&actor, req->user);
+    bool is_ipv6 = strchr(req->peer.host, ':') != NULL;
+    (void)snprintf(actor.address, sizeof actor.address, is_ipv6 ? "[%s]:%u" : "%s:%u",
+                   req->peer.host, req->peer.port);
+    return actor;
+}
+
+const struct actor *request_actor(struct request *req) {
+    struct actor *actor = request_alloc(req, sizeof *actor);
+    *actor = actor_of(req);
+    return actor;
+}
+
+void request_is_recorded(struct request *req) {
+    req->is_recorded = true;
+}
+
+static void put_details(struct buffer *out, const struct request *req, const char *method) {
+    struct buffer text = {0};
+    buffer_printf(&text, "%s ", method);
+    for (size_t i = 0; i < req->segment_count; i++)
+        buffer_printf(&text, "/%.*s", BYTES_ARG(req->segments[i]));
+    table_put_string(out, "request", buffer_bytes(&text));
+    buffer_free(&text);
+    json_t *told = json_object();
+    for (size_t i = 0; i < ARRAY_LEN(told_members); i++)
+        if (req->work == NULL && json_object_get(req->json, told_members[i]) != NULL)
+            json_object_set(told, told_members[i], json_object_get(req->json, told_members[i]));
+    struct error unfit;
+    if (json_to_table(told, &text, &unfit))
+        write_bytes(out, buffer_bytes(&text));
+    json_decref(told);
+    buffer_free(&text);
+}
+
+void request_record_action(struct request *req) {
+    const char *method = request_method_name(req);
+    struct broker *broker = request_node(req)->broker;
+    if (req->is_recorded || broker == NULL || req->route->right == RIGHT_PUBLIC)
+        return;
+    req->is_recorded = true;
+    char route[128];
+    (void)snprintf(route, sizeof route, "%s %s", method, req->route->path);
+    struct action action = {.name = req->route->method != HTTP_GET ? route : NULL};
+    for (size_t i = ARRAY_LEN(actions); i-- > 0;)
+        action = fnmatch(actions[i].route, route, 0) == 0 ? actions[i] : action;
+    if (action.name == NULL)
+        return;
+    struct audit_entry entry = {action.kind, action.name, .vhost = request_param(req, "vhost")};
+    for (size_t i = 0; i < ARRAY_LEN(naming_params) && entry.name.len == 0; i++)
+        entry.name = request_param(req, naming_params[i]);
+    struct buffer details = {0};
+    put_details(&details, req, method);
+    entry.details = buffer_bytes(&details);
+    struct actor actor = actor_of(req);
+    audit_add(broker_trail(broker), &actor, &entry);
+    buffer_free(&details);
+}
