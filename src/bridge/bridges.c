@@ -89,6 +89,8 @@ static void check_all(struct bridges *bridges) {
         link_check(link);
     catalog_for_each_linked (struct link, link, &bridges->leaving, in_leaving)
         link_check(link);
+    catalog_for_each_linked (struct parameter_watcher, watcher, &bridges->watchers, in_bridges)
+        watcher->check(watcher);
     if (bridges->parameter_count > 0)
         placement_check(bridges);
     if (bridges->parameter_count > 0 || !list_is_empty(&bridges->leaving))
@@ -144,6 +146,10 @@ void bridges_start(struct bridges *bridges) {
     bridges->is_started = true;
     catalog_observe(bridges->catalog, &bridges->observer);
     note_change(bridges);
+}
+
+void bridges_watch(struct bridges *bridges, struct parameter_watcher *watcher) {
+    list_push_back(&bridges->watchers, &watcher->in_bridges);
 }
 
 bool bridges_wind_down(struct bridges *bridges) {

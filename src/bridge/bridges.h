@@ -28,6 +28,14 @@ void bridges_free(struct bridges **bridges); /* before the broker; harmless if N
  * node that is up and not drained, and a node that lacks a majority does none. */
 bool bridges_runs_here(const struct bridges *bridges, const struct vhost_parameter *parameter);
 
+/* For other work that parameters define. `check` is called ten times a second while there are any,
+ * and once more after the last has gone. list_remove(&watcher->in_bridges) ends the watch. */
+struct parameter_watcher {
+    void (*check)(struct parameter_watcher *watcher);
+    struct list_node in_bridges;
+};
+void bridges_watch(struct bridges *bridges, struct parameter_watcher *watcher);
+
 /* Those that are defined, wherever they run. The first after NULL, and NULL after the last. */
 struct link *bridges_next_link(struct bridges *bridges, const struct link *previous);
 /* For a walk over several turns. It is quick if each position follows the one before. */

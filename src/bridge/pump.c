@@ -105,11 +105,13 @@ void pump_confirm(struct pump *pump, uint64_t first, uint64_t last, bool is_stor
         uint64_t *sequence = published_at(pump, number - pump->first_number);
         if (*sequence == ANSWERED)
             continue;
-        pump_parcel(pump, *sequence - pump->first_sequence)->state =
-            is_stored ? PARCEL_STORED : PARCEL_WAITING;
+        pump_parcel(pump, *sequence - pump->first_sequence)->state = is_stored ? PARCEL_STORED
+                                                                     : pump->gives_up
+                                                                         ? PARCEL_REFUSED
+                                                                         : PARCEL_WAITING;
         *sequence = ANSWERED;
         pump->unanswered--;
-        pump->has_refusal |= !is_stored;
+        pump->has_refusal |= !is_stored && !pump->gives_up;
         if (is_stored) {
             pump->refusals = 0;
             pump->window++;

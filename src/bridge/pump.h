@@ -16,7 +16,7 @@ struct parcel {
     uint64_t next_offset; /* in a stream, one more than its own; otherwise 0 */
     uint64_t target;      /* for the pump's owner, who may set it in `send` */
     bool redelivered;
-    enum { PARCEL_WAITING, PARCEL_SENT, PARCEL_STORED, PARCEL_DROPPED } state;
+    enum { PARCEL_WAITING, PARCEL_SENT, PARCEL_STORED, PARCEL_DROPPED, PARCEL_REFUSED } state;
 };
 
 enum send_result {
@@ -35,11 +35,12 @@ struct pump_events {
     void (*stepped)(struct pump *pump); /* after each round of those */
 };
 
-/* Embedded in its owner, who may read it and set the two flags. */
+/* Embedded in its owner, who may read it and set the flags. */
 struct pump {
     struct loop *loop;
     const struct pump_events *events;
     bool skips_confirms; /* a message is finished as soon as it is published */
+    bool gives_up;       /* a refused message is finished, as PARCEL_REFUSED, and not sent again */
     bool is_stopping;    /* nothing more is sent */
 
     struct ring parcels;     /* struct parcel */

@@ -12,6 +12,7 @@ struct bridges {
     struct peers *peers;
     struct alarms *alarms;
     struct catalog_observer observer;
+    struct list watchers;
     bool is_started, is_stopping;
 
     struct name_map links;

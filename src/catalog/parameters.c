@@ -44,7 +44,8 @@ bool apply_put_vhost_parameter(struct change *change) {
     /* The same settings keep their progress, since a node may import them at each start. */
     if (command->id != 0 || change->result->created ||
         !bytes_equal(parameter->settings, command->value)) {
-        uint32_t node = command->id != 0 ? command->run.node : parameter->run.node;
+        uint32_t node =
+            command->id != 0 || change->result->created ? command->run.node : parameter->run.node;
         parameter->id = change_take_ids(change, command->id, 1);
         parameter->run = command->run;
         parameter->run.node = node;

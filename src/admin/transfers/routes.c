@@ -1,70 +1,12 @@
-/* Starting, watching and stopping transfers. One lives on the node that was asked to start it, so
- * the other requests ask every node. */
+/* Starting, watching and stopping transfers. One may run on any node, so
+ * the requests but the first ask every node. */
 #include "admin/diagnostics/routes.h"
 
 #include "admin/http/text.h"
-#include "admin/transfers/transfer.h"
+#include "admin/transfers/record.h"
 
 static struct movers *movers_of(struct admin *admin) {
     return admin_module_state(admin, &diagnostics_module);
-}
-
-/* A misspelt "match" or "count" must not move everything. */
-static bool check_members(json_t *request, struct error *err) {
-    static const char *const known[] = {"destination", "count",   "match", "clear_history",
-                                        "to",          "dry_run", "rate"};
-    const char *name;
-    json_t *value;
-    json_object_foreach(request, name, value) {
-        size_t i = 0;
-        while (i < ARRAY_LEN(known) && strcmp(name, known[i]) != 0)
-            i++;
-        if (i == ARRAY_LEN(known))
-            return error_set(
-                err, REPLY_PLAIN,
-                "'%s' is none of destination, count, match, clear_history, to, dry_run and rate",
-                name);
-    }
-    return true;
-}
-
-static bool is_given(const struct json_reader *body, const char *key) {
-    const json_t *value = json_object_get(body->object, key);
-    return value != NULL && !json_is_null(value);
-}
-
-static void read_options(struct json_reader *body, struct move_order *order, bool is_replay) {
-    order->clear_history = json_read_bool(body, "clear_history", false);
-    order->is_dry_run = json_read_bool(body, "dry_run", false);
-    order->rate = (uint64_t)json_read_int(body, "rate", 0);
-    if (is_given(body, "rate") && (order->rate < 1 || order->rate > TRANSFER_MAX_RATE))
-        json_refuse(body, "rate", "from 1 to 1000000 messages a second");
-    struct bytes to = json_read_text(body, "to", "last");
-    order->to_first = bytes_is(to, "first");
-    if (!is_replay && is_given(body, "to"))
-        json_refuse(body, "to", "left out of a move, which goes to its destination");
-    else if (!order->to_first && !bytes_is(to, "last"))
-        json_refuse(body, "to", "first or last");
-}
-
-static bool read_order(struct request *req, struct move_order *order, bool is_replay,
-                       struct error *err) {
-    struct json_reader body = {request_json(req), err, !check_members(request_json(req), err)};
-    struct bytes destination = json_read_name(&body, "destination", is_replay ? "" : NULL);
-    int64_t count = json_read_int(&body, "count", INT64_MAX);
-    read_options(&body, order, is_replay);
-    order->count = (uint64_t)count;
-    filter_read_strictly(&order->filter, &body, order->source);
-    if (count < 1)
-        json_refuse(&body, "count", "at least 1");
-    if (is_replay && destination.len > 0)
-        json_refuse(&body, "destination", "left out of a replay, which goes by x-death");
-    if (body.failed || is_replay)
-        return !body.failed;
-    order->destination = vhost_require_queue(order->source->vhost, destination, err);
-    if (order->destination == order->source)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "the destination is the source");
-    return order->destination != NULL;
 }
 
 static bool may_start(struct access *access, const struct queue_def *source, struct error *err) {
@@ -95,7 +37,8 @@ static void start(struct request *req, bool is_replay) {
     order.access = request_access(req, request_param(req, "vhost"));
     struct error err;
     json_t *transfer = NULL;
-    if (may_start(&order.access, order.source, &err) && read_order(req, &order, is_replay, &err))
+    if (may_start(&order.access, order.source, &err) &&
+        move_order_read(request_json(req), &order, is_replay, &err))
         transfer = movers_start(movers_of(request_admin(req)), &order, &err);
     filter_free(&order.filter);
     if (transfer != NULL)
@@ -117,18 +60,19 @@ void report_transfers(struct admin *admin, struct call *call, json_t *args) {
     call_return(call, movers_list(movers_of(admin)));
 }
 
-static json_t *all_transfers(json_t *results) {
+static json_t *all_transfers(const struct request *req, json_t *results) {
     json_t *rows = json_array(), *of_node;
     const char *node;
     json_object_foreach(results, node, of_node) {
         json_array_extend(rows, of_node);
     }
+    records_append_missing(request_node(req)->catalog, rows);
     return rows;
 }
 
 static void reply_with_all(struct request *req, void *context, json_t *results) {
     (void)context;
-    reply_newest_first(req, all_transfers(results), "started_at");
+    reply_newest_first(req, all_transfers(req, results), "started_at");
 }
 
 void list_transfers(struct request *req) {
@@ -137,7 +81,7 @@ void list_transfers(struct request *req) {
 
 /* The one that the path names, borrowed. If there is none it replies and returns NULL. */
 static json_t *find_transfer(struct request *req, json_t *results) {
-    json_t *rows = request_keep(req, all_transfers(results)), *row;
+    json_t *rows = request_keep(req, all_transfers(req, results)), *row;
     size_t index;
     json_array_foreach(rows, index, row) {
         if (bytes_equal(json_bytes(json_object_get(row, "id")), request_param(req, "id")) &&

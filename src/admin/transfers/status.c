@@ -24,6 +24,9 @@ static void explain(const struct transfer_status *status, uint64_t skipped, stru
         buffer_printf(text, " Waiting, because a node is %s.", status->alarm);
     else if (!status->is_running && status->moved + skipped == 0)
         buffer_printf(text, " %s", why_none_matched(status));
+    if (status->is_resumed)
+        buffer_printf(text, " It was resumed after its node had stopped, and may not have counted "
+                            "the last messages that it moved there.");
     for (enum skip skip = 0; skip < SKIP_KINDS; skip++)
         if (status->skipped[skip] > 0)
             buffer_printf(text, " Skipped %" PRIu64 ": %s.", status->skipped[skip],

@@ -1,6 +1,7 @@
-/* transfer.h: moves and replays that run on this node. A mover browses its source, takes each
+/* transfer.h: moves and replays. A mover browses its source, takes each
  * message that it wants as a consumer would, publishes it, and acknowledges it once the destination
- * has confirmed. So the message is always in at least one of the two queues. */
+ * has confirmed. So the message is always in at least one of the two queues. If its node is lost,
+ * another goes on from its record (record.h). */
 #pragma once
 
 #include "admin/diagnostics/filter.h"
@@ -13,9 +14,11 @@ struct queue_def;
 enum { TRANSFER_MAX_RATE = 1000000 };
 
 struct move_order {
+    json_t *request; /* borrowed */
     const struct queue_def *source;
     const struct queue_def *destination; /* NULL for a replay */
     uint64_t count;
+    bool has_count;
     struct filter filter; /* the mover takes it over */
     bool clear_history;
     bool to_first;        /* a replay goes by the first death, not the last */
@@ -23,6 +26,9 @@ struct move_order {
     uint64_t rate;        /* messages a second at most; 0 for no limit */
     struct access access; /* of whoever asked; checked again as the transfer goes on */
 };
+
+/* Fills in an order whose source is set. Free its filter in any case. */
+bool move_order_read(json_t *request, struct move_order *order, bool is_replay, struct error *err);
 
 /* The state of the module. Freeing it returns the messages in flight to their sources. */
 void *movers_new(struct admin *admin);
