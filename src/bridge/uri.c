@@ -77,6 +77,8 @@ static bool check_option(const struct option *option, const char *value, struct 
 static bool parse_query(struct bytes query, struct uri *out, struct error *err) {
     while (query.len > 0) {
         struct bytes value = take_until(&query, '&'), name = take_until(&value, '=');
+        if (name.len > 0 && memchr(name.data, '@', name.len) != NULL)
+            return error_set(err, REPLY_PLAIN, "a ? in its password must be written %%3F");
         for (size_t i = 0; i < URI_OPTIONS; i++)
             if (bytes_is(name, options[i].name) && out->options[i] == NULL &&
                 !(decode(value, &out->options[i], options[i].name, err) &&

@@ -1,11 +1,13 @@
 """What the tests of shovels and federation share."""
+from urllib.parse import quote
+
 from harness import GUEST
 from support import QUIET, eventually
 
 
 def uri(client, login=None):
     name, password = login or GUEST
-    return f"amqp://{name}:{password}@127.0.0.1:{client.connection._impl.params.port}/{client.vhost}"
+    return f"amqp://{name}:{password}@127.0.0.1:{client.connection._impl.params.port}/{quote(client.vhost, safe='')}"
 
 
 def dashed(settings):

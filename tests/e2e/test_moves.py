@@ -173,7 +173,10 @@ def test_a_clean_stop_during_a_move_leaves_no_message_in_both_queues(new_broker,
     numbers = fill(client, queues[0], 5000)
     transfer = broker.http.post("queues", "/", queues[0], "move", destination=queues[1])
     eventually(lambda: broker.http.get("transfers", "/", transfer["id"])["moved"] > 0)
-    assert_each_is_in_one_queue(broker.restart().http, queues, numbers)
+    http = broker.restart().http
+    done = outcome(http, transfer)
+    assert (done["state"], done["moved"]) == ("done", 5000)
+    assert_each_is_in_one_queue(http, queues, numbers)
 
 
 @pytest.mark.parametrize("stopped", [0, 1], ids=["source", "destination"])

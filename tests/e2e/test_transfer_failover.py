@@ -56,3 +56,45 @@ def test_a_replay_fills_its_queue_and_leaves_the_rest(connect, http, vhost, kind
     done = run(http, vhost, parked, "replay")
     assert (done["moved"], done["remaining"]) == (2, 28) and "full" in done["reason"]
     assert (client.drain(work), client.drain(parked)) == (list("abc01"), numbers[2:])
+
+
+def start_slowly(http, source, **request):
+    transfer = http.post("queues", "/", source, "move", rate=100, **request)
+    eventually(lambda: http.get("transfers", "/", transfer["id"])["moved"] > 0)
+    return transfer
+
+
+def test_another_node_goes_on_with_a_transfer_and_leaves_what_came_later(start_cluster):
+    cluster = start_cluster()
+    client = cluster[0].connect()
+    source, destination = client.queue("quorum"), client.queue("quorum")
+    numbers = fill(client, source, 300)
+    transfer = start_slowly(cluster[2].http, source, destination=destination)
+    client.publish(source, "later")
+    cluster[2].kill()
+    done = outcome(cluster[0].http, transfer)
+    assert done["state"] == "done" and done["node"] != cluster[2].name and "resumed" in done["reason"]
+    assert list(dict.fromkeys(payloads(cluster[0].http, "/", destination, count=1000))) == numbers
+    assert client.drain(source) == ["later"]
+
+
+@pytest.mark.parametrize("kill", [False, True], ids=["stopped", "killed"])
+def test_a_resumed_transfer_never_exceeds_its_count(start_broker, kill):
+    broker = start_broker()
+    client = broker.connect()
+    source, destination = client.queue("quorum"), client.queue("quorum")
+    fill(client, source, 400)
+    transfer = start_slowly(broker.http, source, destination=destination, count=200)
+    assert outcome(broker.restart(kill=kill).http, transfer)["state"] == "done"
+    assert (200 - 26 if kill else 200) <= 400 - broker.connect().ready(source) <= 200
+
+
+def test_a_cancelled_transfer_does_not_come_back(start_broker):
+    broker = start_broker()
+    client = broker.connect()
+    source, destination = client.queue(), client.queue()
+    fill(client, source, 3000)
+    transfer = start_slowly(broker.http, source, destination=destination)
+    broker.http.call("DELETE", "transfers", "/", transfer["id"])
+    assert outcome(broker.http, transfer)["state"] == "cancelled"
+    assert broker.restart(kill=True).http.get("transfers") == []

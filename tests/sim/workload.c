@@ -7,6 +7,7 @@
 #include "sim/keeper.h"
 #include "sim/publisher.h"
 #include "sim/run.h"
+#include "sim/shoveller.h"
 #include "sim/streamers.h"
 #include "sim/sweeper.h"
 #include "sim/triage.h"
@@ -18,6 +19,7 @@ struct workload {
     struct sweeper *sweeper;     /* in some runs */
     struct streamers *streamers; /* likewise */
     struct devices *devices;     /* likewise */
+    struct shoveller *shoveller; /* likewise */
     struct detours *detours;     /* once it has started */
     struct triage triage;
     struct publisher *publishers[QUEUE_COUNT + 1];
@@ -69,6 +71,8 @@ void workload_start(struct workload *workload) {
     workload->detours = detours_new(run);
     if (sim_chance(run->sim, 60))
         workload->sweeper = sweeper_new(run);
+    if (run->seed % 4 == 1)
+        workload->shoveller = shoveller_new(run);
     if (run->seed % 3 == 0)
         workload->devices = devices_new(run);
     if (sim_chance(run->sim, 40))
@@ -111,6 +115,7 @@ void workload_wind_down(struct workload *workload) {
     client_quit(&workload->keeper->client);
     set_mood(workload, PUBLISHER_FINISHING);
     streamers_wind_down(workload->streamers);
+    shoveller_wind_down(workload->shoveller);
     devices_wind_down(workload->devices);
     detours_hurry(workload->detours);
     triage_stop(&workload->triage);
@@ -129,6 +134,8 @@ const char *workload_unconfirmed(struct run *run) {
         return streamers_unfinished(workload->streamers);
     if (devices_unfinished(workload->devices) != NULL)
         return devices_unfinished(workload->devices);
+    if (shoveller_unfinished(workload->shoveller) != NULL)
+        return shoveller_unfinished(workload->shoveller);
     return detours_unfinished(workload->detours);
 }
 
@@ -137,6 +144,7 @@ void workload_start_audit(struct workload *workload) {
     client_quit(&workload->declarer->client);
     sweeper_quit(workload->sweeper);
     streamers_start_audit(workload->streamers);
+    shoveller_quit(workload->shoveller);
     devices_quit(workload->devices);
     detours_quit(workload->detours);
     for (size_t i = 0; i < workload->publisher_count; i++)
