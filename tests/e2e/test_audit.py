@@ -186,12 +186,14 @@ def test_churning_temporary_queues_cannot_push_out_the_rest(start_broker):
     node = start_broker({"audit.max_size": 64 * 1024})
     client = node.connect()
     client.channel.queue_delete(client.queue(name="orders"))
+    client.channel.queue_delete(client.queue(name="scratch", durable=False))
     for number in range(200):
         client.channel.queue_delete(client.queue(name=f"reply-{number}", durable=False, exclusive=True))
         if number % 4 == 0:
             client.channel.queue_delete(client.queue(name=f"result-{number}", auto_delete=True))
             trail(node, limit=1)
-    assert actions(node, name="orders") == actions(node, name="reply-199") == ["queue.created", "queue.deleted"]
+    for name in ["orders", "scratch", "reply-199"]:
+        assert actions(node, name=name) == ["queue.created", "queue.deleted"]
     assert actions(node, name="reply-0") == actions(node, name="result-0") == []
     assert sum(file.stat().st_size for file in (node.data_dir / "audit").iterdir()) <= 64 * 1024
 

@@ -28,7 +28,7 @@ static const struct action {
     {"DELETE /api/queues/*/contents", .name = NULL}, /* inquiry_purge records it */
     {"POST /api/queues/*/get", "messages.got", AUDIT_OPERATIONS},
     {"POST */browse", "messages.browsed", AUDIT_EXPIRING},
-    {"POST /api/exchanges/*/publish", "message.published", AUDIT_TRANSIENT},
+    {"POST /api/exchanges/*/publish", "message.published", AUDIT_TEMPORARY},
     {"POST /api/queues/*/move", "messages.moved", AUDIT_OPERATIONS},
     {"POST /api/queues/*/replay", "messages.replayed", AUDIT_OPERATIONS},
     {"DELETE /api/transfers/*", "transfer.cancelled", AUDIT_OPERATIONS},
@@ -40,7 +40,7 @@ static const struct action {
     {"PUT /api/queues/*/node", "queue.moved", AUDIT_DEFINITIONS},
 };
 
-/* The members of a body that say what was asked for, and can hold no secret. */
+/* The members of a body that say what was asked for. In the routes above they hold no secret. */
 static const char *const told_members[] = {"count",   "ackmode", "destination", "to",
                                            "dry_run", "node",    "routing_key", "rate"};
 
@@ -71,32 +71,35 @@ void request_is_recorded(struct request *req) {
     req->is_recorded = true;
 }
 
-static void put_details(struct buffer *out, const struct request *req, const char *method) {
+static void put_request(struct buffer *out, const struct request *req) {
     struct buffer text = {0};
-    buffer_printf(&text, "%s ", method);
+    buffer_printf(&text, "%s ", request_method_name(req));
     for (size_t i = 0; i < req->segment_count; i++)
         buffer_printf(&text, "/%.*s", BYTES_ARG(req->segments[i]));
     table_put_string(out, "request", buffer_bytes(&text));
     buffer_free(&text);
+}
+
+static void put_told_members(struct buffer *out, const json_t *body) {
     json_t *told = json_object();
     for (size_t i = 0; i < ARRAY_LEN(told_members); i++)
-        if (req->work == NULL && json_object_get(req->json, told_members[i]) != NULL)
-            json_object_set(told, told_members[i], json_object_get(req->json, told_members[i]));
+        if (json_object_get(body, told_members[i]) != NULL)
+            json_object_set(told, told_members[i], json_object_get(body, told_members[i]));
+    struct buffer table = {0};
     struct error unfit;
-    if (json_to_table(told, &text, &unfit))
-        write_bytes(out, buffer_bytes(&text));
+    if (json_to_table(told, &table, &unfit))
+        write_bytes(out, buffer_bytes(&table));
     json_decref(told);
-    buffer_free(&text);
+    buffer_free(&table);
 }
 
 void request_record_action(struct request *req) {
-    const char *method = request_method_name(req);
     struct broker *broker = request_node(req)->broker;
     if (req->is_recorded || broker == NULL || req->route->right == RIGHT_PUBLIC)
         return;
     req->is_recorded = true;
     char route[128];
-    (void)snprintf(route, sizeof route, "%s %s", method, req->route->path);
+    (void)snprintf(route, sizeof route, "%s %s", request_method_name(req), req->route->path);
     struct action action = {.name = req->route->method != HTTP_GET ? route : NULL};
     for (size_t i = ARRAY_LEN(actions); i-- > 0;)
         action = fnmatch(actions[i].route, route, 0) == 0 ? actions[i] : action;
@@ -106,7 +109,9 @@ void request_record_action(struct request *req) {
     for (size_t i = 0; i < ARRAY_LEN(naming_params) && entry.name.len == 0; i++)
         entry.name = request_param(req, naming_params[i]);
     struct buffer details = {0};
-    put_details(&details, req, method);
+    put_request(&details, req);
+    if (action.route != NULL)
+        put_told_members(&details, req->json);
     entry.details = buffer_bytes(&details);
     struct actor actor = actor_of(req);
     audit_add(broker_trail(broker), &actor, &entry);

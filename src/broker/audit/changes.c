@@ -40,19 +40,21 @@ static void report(struct change_recorder *recorder, struct audit_entry entry, b
     headers->len = 0;
 }
 
+static enum audit_kind kind_of(bool is_durable, bool is_brief) {
+    if (is_durable)
+        return is_brief ? AUDIT_EXPIRING : AUDIT_DEFINITIONS;
+    return is_brief ? AUDIT_TEMPORARY : AUDIT_TRANSIENT;
+}
+
 static enum audit_kind kind_of_queue(const struct queue_def *queue) {
-    if (!queue->durable)
-        return AUDIT_TRANSIENT;
-    return queue->auto_delete || bytes_starts_with(queue->name, BYTES("amq.")) ||
-                   table_find(queue->arguments, "x-expires").type != FIELD_ABSENT
-               ? AUDIT_EXPIRING
-               : AUDIT_DEFINITIONS;
+    return kind_of(queue->durable,
+                   queue->exclusive || queue->auto_delete ||
+                       bytes_starts_with(queue->name, BYTES("amq.")) ||
+                       table_find(queue->arguments, "x-expires").type != FIELD_ABSENT);
 }
 
 static enum audit_kind kind_of_exchange(const struct exchange *exchange) {
-    if (!exchange->durable)
-        return AUDIT_TRANSIENT;
-    return exchange->auto_delete ? AUDIT_EXPIRING : AUDIT_DEFINITIONS;
+    return kind_of(exchange->durable, exchange->auto_delete);
 }
 
 /* Why something goes that the command does not name; else NULL. */

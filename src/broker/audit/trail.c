@@ -21,10 +21,9 @@ static const struct {
     unsigned eighths;
     bool is_synced;
 } kinds[AUDIT_KINDS] = {
-    [AUDIT_DEFINITIONS] = {"definitions", 4, true},
-    [AUDIT_OPERATIONS] = {"operations", 2, true},
-    [AUDIT_EXPIRING] = {"expiring", 1, false},
-    [AUDIT_TRANSIENT] = {"transient", 1, false},
+    [AUDIT_DEFINITIONS] = {"definitions", 4, true}, [AUDIT_OPERATIONS] = {"operations", 1, true},
+    [AUDIT_EXPIRING] = {"expiring", 1, false},      [AUDIT_TRANSIENT] = {"transient", 1, false},
+    [AUDIT_TEMPORARY] = {"temporary", 1, false},
 };
 
 /* A record passes through these buffers in order. */
@@ -205,6 +204,7 @@ static void flush(struct task *task) {
 
 static void flush_all(struct audit_trail *trail) {
     send_kind(trail, AUDIT_TRANSIENT);
+    send_kind(trail, AUDIT_TEMPORARY);
     flush(&trail->flush);
 }
 
@@ -266,7 +266,7 @@ void audit_add(struct audit_trail *trail, const struct actor *actor,
                       [AUDIT_REASON] =
                           text_or_empty(entry->reason != NULL ? entry->reason : actor->reason)},
             .details = entry->details});
-    if (entry->kind != AUDIT_TRANSIENT) {
+    if (entry->kind < AUDIT_TRANSIENT) {
         task_schedule(trail->loop, &trail->flush);
         return;
     }

@@ -24,7 +24,9 @@ enum audit_kind {
     AUDIT_DEFINITIONS,
     AUDIT_OPERATIONS, /* on messages and connections */
     AUDIT_EXPIRING,   /* durable queues and exchanges that delete themselves */
-    AUDIT_TRANSIENT,  /* those that a restart deletes. Written once a second, and never synced */
+    /* These two are written once a second, and never synced. */
+    AUDIT_TRANSIENT, /* those that only a restart deletes */
+    AUDIT_TEMPORARY, /* those that are neither durable nor meant to last */
     AUDIT_KINDS
 };
 
