@@ -206,3 +206,15 @@ def test_records_older_than_the_age_limit_are_gone(new_broker):
         names = [record["name"] for record in trail(node)]
         node.stop()
     assert names == ["new", "young"]
+
+
+def test_temporary_queues_cause_no_sync_of_the_trail_and_lasting_ones_do(start_broker, tmp_path):
+    calls = tmp_path / "calls"
+    node = start_broker(wrapper=["strace", "-D", "-f", "-y", "--seccomp-bpf", "-e", "trace=fdatasync", "-o", calls],
+                        env={"ASAN_OPTIONS": "detect_leaks=0"})
+    client = node.connect()
+    client.channel.queue_delete(client.queue(durable=False, exclusive=True))
+    eventually((node.data_dir / "audit/temporary").exists)
+    client.queue()
+    eventually(lambda: "audit/definitions" in calls.read_text())
+    assert "audit/temporary" not in calls.read_text()
