@@ -35,14 +35,16 @@ void bridges_define(struct bridges *bridges, const struct link_plan *plan) {
     buffer_free(&key);
 }
 
+/* Links' own exchanges and queues are left out, or two sites would make links without end. */
 static void define_federation(struct bridges *bridges, const struct vhost *vhost) {
     catalog_for_each (struct exchange, exchange, &vhost->exchanges)
-        if (policy_federates(exchange->policy))
+        if (policy_federates(exchange->policy) && !exchange->internal)
             upstreams_define_links(bridges, exchange->policy,
                                    (struct link_plan){&exchange_link, vhost, exchange->name,
                                                       .subject_id = exchange->id});
     catalog_for_each (struct queue_def, queue, &vhost->queues)
-        if (policy_federates(queue->policies[POLICY_USER]) && !queue_traits(queue)->is_log)
+        if (policy_federates(queue->policies[POLICY_USER]) && !queue_traits(queue)->is_log &&
+            !setting_is(queue->arguments, "x-internal-purpose", "federation"))
             upstreams_define_links(
                 bridges, queue->policies[POLICY_USER],
                 (struct link_plan){&queue_link, vhost, queue->name, .subject_id = queue->id});

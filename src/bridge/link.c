@@ -9,6 +9,7 @@
 enum {
     DRAIN_MS = 2000, /* for the last confirms */
     CLOSE_MS = 1000,
+    ANSWER_MS = 60000, /* for an end that is alive to open, or to answer a request */
     SAVE_EVERY_MS = 2000,
     STEADY_MS = 10000, /* after running this long, a failure counts as the first */
     DEFAULT_DELAY_S = 5,
@@ -100,6 +101,7 @@ static void begin_attempt(struct link *link) {
     pump_init(&link->pump, link->loop, &link_pump_events);
     link->pump.skips_confirms = !needs_confirms(link);
     enter(link, LINK_OPENING, NEVER);
+    link->asked_ms = link->loop->now_ms;
     open_end(link, SOURCE);
     open_end(link, DESTINATION);
 }
@@ -272,6 +274,15 @@ static void follow_catalog(struct link *link) {
         begin_attempt(link);
 }
 
+static void check_answer_time(struct link *link) {
+    bool is_opening = link->phase == LINK_OPENING;
+    if ((!is_opening && !link->is_asking) || link->loop->now_ms - link->asked_ms < ANSWER_MS)
+        return;
+    enum side unopened = link_end(link, SOURCE) == NULL ? SOURCE : DESTINATION;
+    link_fail_attempt(link, is_opening ? unopened : link->asked_side,
+                      &(struct error){.text = "it has not answered for a minute"});
+}
+
 void link_check(struct link *link) {
     if (!link->is_retired)
         follow_catalog(link);
@@ -280,6 +291,7 @@ void link_check(struct link *link) {
     for (enum side side = SOURCE; side < SIDES; side++)
         if (!is_closed(&link->sides[side]))
             link->sides[side].end->type->check(link->sides[side].end);
+    check_answer_time(link);
     if (link->loop->now_ms - link->saved_ms >= SAVE_EVERY_MS)
         save_progress(link);
     task_schedule(link->loop, &link->step);

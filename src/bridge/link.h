@@ -94,6 +94,7 @@ struct link {
     size_t script_at;
     bool is_asking, last_failed, is_consuming;
     uint8_t asked_side, asked_flags, asked_mark;
+    uint64_t asked_ms;
 
     struct pump pump;
     struct rewrite rewrite;

@@ -64,6 +64,7 @@ void script_run(struct link *link) {
         if (method.id == METHOD_CONFIRM_SELECT)
             method.queue = link->queue;
         link->is_asking = true;
+        link->asked_ms = link->loop->now_ms;
         end->type->request(end, &method);
     }
     if (link->script_at == link->script.len)

@@ -206,6 +206,7 @@ def test_a_link_that_cannot_run_says_why_everywhere_and_shows_no_password(broker
                f"source amqp://127.0.0.1:{silent_port}/v: cannot connect: it has sent nothing for 0.1 s")
     metrics = requests.get(broker.metrics_url + "/per-object", timeout=TIMEOUT).text
     assert re.search(rf'^coney_link_failing{{vhost="{near.vhost}",kind="shovel",name="mover".*}} 1$', metrics, re.M)
+    assert re.search(r'^rabbitmq_shovel_dynamic{status="terminated"} [1-9]', metrics, re.M)
     shown = [json.dumps(http.get("doctor")), ctl("shovel_status", "-p", near.vhost), broker.log()]
     assert all("sent nothing" in text and password not in text for text in shown)
     ctl("delete_shovel", "-p", near.vhost, "mover")
@@ -252,3 +253,23 @@ def test_an_upstream_within_the_broker_rebuilds_its_bindings_and_cleans_up(http,
     assert near.consume(queue).next().body == b"m"
     near.channel.exchange_delete("orders")
     eventually(lambda: (http.get("queues", far.vhost), copies()), ([], []))
+
+
+def test_sites_that_federate_everything_leave_the_links_own_objects_alone(http, near, far):
+    for here, there in [(near, far), (far, near)]:
+        here.channel.exchange_declare("orders", "topic", durable=True)
+        http.put("parameters", "federation-upstream", here.vhost, "other", value={"uri": uri(there)})
+        http.put("policies", here.vhost, "all", pattern="orders", definition={"federation-upstream-set": "all"})
+    for site in (near, far):
+        eventually(lambda: len(http.get("queues", site.vhost)), 1)
+        eventually(lambda: [row["status"] for row in http.get("federation-links", site.vhost)], ["running"])
+    assert [row.get("exchange") for row in http.get("federation-links", near.vhost)] == ["orders"]
+
+
+def test_a_federated_queue_keeps_its_connection_and_its_order_under_load(http, near, far, kind):
+    sent = fill(far, far.queue(name="jobs"), 3000)
+    near.queue(kind, name="jobs")
+    http.put("parameters", "federation-upstream", near.vhost, "origin", value={"uri": uri(far), "prefetch-count": 200})
+    http.put("policies", near.vhost, "federated", pattern="^jobs$", definition={"federation-upstream": "origin"})
+    got = near.consume("jobs", auto_ack=True).take(3000)
+    assert bodies(got) == sent and not any(m.headers["x-received-from"][0]["redelivered"] for m in got)

@@ -44,11 +44,11 @@ static void read_as_definition(struct bytes input) {
 }
 
 static void submit(const struct node_rig *rig, enum catalog_op op, struct bytes settings) {
-    catalog_submit(
-        node_parts(rig->node)->catalog,
-        &(struct catalog_command){op, BYTES("/"),
-                                  .parameter = {BYTES("s"), settings, BYTES(COMPONENT_SHOVEL)}},
-        NULL, NULL);
+    catalog_submit(node_parts(rig->node)->catalog,
+                   &(struct catalog_command){
+                       op, BYTES("/"),
+                       .parameter = {BYTES("s"), settings, .component = BYTES(COMPONENT_SHOVEL)}},
+                   NULL, NULL);
 }
 
 static void define_shovel(const struct node_rig *rig, bool is_amqp10, bool is_source) {

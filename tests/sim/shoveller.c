@@ -65,7 +65,7 @@ static void keep_defined(struct shoveller *shoveller) {
         catalog,
         &(struct catalog_command){CATALOG_PUT_VHOST_PARAMETER, vhost->name,
                                   .parameter = {BYTES(SHOVEL), buffer_bytes(&shoveller->settings),
-                                                BYTES(COMPONENT_SHOVEL)}},
+                                                .component = BYTES(COMPONENT_SHOVEL)}},
         NULL, NULL);
 }
 

@@ -6,15 +6,12 @@
 #include "bridge/link.h"
 
 struct link_sample {
-    uint64_t is_shovel, is_federation, is_running, is_failing, moved, pending, last_moved_at_ms;
+    uint64_t is_running, is_failing, moved, pending, last_moved_at_ms;
 };
 
 #define AT(field) offsetof(struct link_sample, field)
 
 static const struct metric link_table[] = {
-    {"rabbitmq_shovel_dynamic", AT(is_shovel), .help = "Shovels that this node runs"},
-    {"rabbitmq_federation_links", AT(is_federation),
-     .help = "Federation links that this node runs"},
     {"coney_link_running", AT(is_running), .help = "1 while both ends of the link are connected"},
     {"coney_link_failing", AT(is_failing), .help = "1 from a link's error until it runs again"},
     {"coney_link_messages_pending", AT(pending),
@@ -35,9 +32,8 @@ static enum walk_step next_link(struct metric_walk *walk, void *out, struct buff
         return WALK_SKIPPED;
     bool is_federation = link->kind->is_federation;
     *(struct link_sample *)out =
-        (struct link_sample){!is_federation,        is_federation, link->phase == LINK_RUNNING,
-                             link->is_failing,      link->moved,   link->pump.parcels.count,
-                             link->last_moved_at_ms};
+        (struct link_sample){link->phase == LINK_RUNNING, link->is_failing, link->moved,
+                             link->pump.parcels.count, link->last_moved_at_ms};
     if (labels != NULL) {
         metric_write_label(labels, "vhost", link->vhost);
         metric_write_label(labels, "kind", bytes_of(link->kind->name));
@@ -49,3 +45,26 @@ static enum walk_step next_link(struct metric_walk *walk, void *out, struct buff
 }
 
 const struct metric_source link_metrics = {.metrics = link_table, .next = next_link};
+
+static void write_states(struct buffer *out, const struct admin_options *node, bool of_federation) {
+    const char *name = of_federation ? "rabbitmq_federation_links" : "rabbitmq_shovel_dynamic";
+    const char *const states[] = {"starting", "running", of_federation ? "error" : "terminated"};
+    uint64_t counts[ARRAY_LEN(states)] = {0};
+    for (struct link *link = NULL; (link = bridges_next_link(node->bridges, link)) != NULL;)
+        if (link->is_wanted &&
+            (of_federation ? link->kind->is_federation : link->kind == &shovel_link))
+            counts[link->is_failing ? 2 : link->phase == LINK_RUNNING]++;
+    struct buffer labels = {0};
+    metric_write_header(out, name, "gauge", "How many of this node's links are in each state");
+    for (size_t i = 0; i < ARRAY_LEN(states); i++) {
+        labels.len = 0;
+        metric_write_label(&labels, "status", bytes_of(states[i]));
+        metric_write_value(out, name, buffer_bytes(&labels), counts[i], 1);
+    }
+    buffer_free(&labels);
+}
+
+void metrics_write_link_states(struct buffer *out, const struct admin_options *node) {
+    write_states(out, node, false);
+    write_states(out, node, true);
+}

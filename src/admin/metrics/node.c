@@ -293,6 +293,7 @@ void metrics_write_node(struct buffer *out, struct admin *admin, uint64_t starte
     write_objects(out, admin, &clients, queues_led);
     write_traffic(out, node);
     metrics_write_stream_errors(out, node);
+    metrics_write_link_states(out, node);
     metrics_write_deaths(out, node);
     write_storage(out, &store);
     write_sync_times(out, &store);

@@ -91,6 +91,8 @@ void metrics_reply_with_findings(struct request *req);
 void metrics_write_logins(struct buffer *out, const struct admin_options *node);
 void metrics_write_deaths(struct buffer *out, const struct admin_options *node);
 
+void metrics_write_link_states(struct buffer *out, const struct admin_options *node);
+
 void metrics_write_stream_errors(struct buffer *out, const struct admin_options *node);
 
 /* The text format (text.c) */
