@@ -24,6 +24,7 @@ const struct admin_module *const admin_modules[] = {
     &login_module,
     &messages_module,
     &metrics_module,
+    &migration_module,
     &node_tools_module,
     &nodes_module,
     &one_message_module,

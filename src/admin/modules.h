@@ -23,6 +23,7 @@ extern const struct admin_module log_module;
 extern const struct admin_module login_module;
 extern const struct admin_module messages_module;
 extern const struct admin_module metrics_module;
+extern const struct admin_module migration_module;
 extern const struct admin_module node_tools_module;
 extern const struct admin_module nodes_module;
 extern const struct admin_module one_message_module;

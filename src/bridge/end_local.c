@@ -290,6 +290,9 @@ static bool publish(struct end *end, struct message *message, struct bytes queue
     struct error err;
     end->blocked =
         alarms_in_cluster(alarms) != 0 ? "this cluster has a memory or disk alarm" : NULL;
+    /* A failure would return the messages, and a quorum queue drops those that return too often. */
+    if (end->options.keeps_route && message->body.len > most)
+        end->blocked = "the next message is larger than this broker's max_message_size";
     if (end->blocked != NULL || session_is_congested(local->session))
         return false;
     if (message->body.len > most) {

@@ -10,6 +10,8 @@
 #define COMPONENT_UPSTREAM_SET "federation-upstream-set"
 /* A shovel's settings, for a queue that `coneyctl migrate` moves. */
 #define COMPONENT_MIGRATED_QUEUE "coney-migrated-queue"
+/* What such a shovel had moved when it was removed. It defines no work. */
+#define COMPONENT_MIGRATION_TALLY "coney-migration-tally"
 
 /* A set's value is an array, so its settings hold that under this one key. */
 #define UPSTREAM_SET_KEY "upstreams"

@@ -17,6 +17,7 @@ bool definitions_check(const json_t *document, struct error *err);
 struct import_options {
     struct bytes vhost;  /* the vhost to import everything into; empty to follow the document */
     struct bytes digest; /* to keep as the catalog's loaded_digest, or empty; it must last */
+    bool only_rehearses; /* it reads and reports on every entry, and changes nothing */
     void (*done)(struct request *req, void *ctx, const struct import_report *report);
     void *ctx;
 };

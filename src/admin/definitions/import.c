@@ -218,7 +218,11 @@ static void submit(struct request *req, void *ctx) {
     struct catalog *catalog = request_node(req)->catalog;
     add_last_commands(import);
     import->commands.actor = request_actor(req);
-    if (import->commands.valid_count == 0 && !import->commands.is_refused && catalog->seeded)
+    const struct catalog_import *commands = &import->commands;
+    bool rehearses = import->options.only_rehearses;
+    if (rehearses && commands->is_refused && commands->valid_count < import->command_count)
+        fail_at(import, origin_of(import, commands->valid_count), commands->refusal);
+    else if (rehearses || (commands->valid_count == 0 && !commands->is_refused && catalog->seeded))
         finish(import, NULL);
     else
         import->pending = catalog_import_submit(catalog, &import->commands, applied, import);

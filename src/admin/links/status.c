@@ -66,6 +66,7 @@ static void describe_shovel(json_t *row, const struct link *link) {
         return;
     json_object_set_new(row, "waiting",
                         json_boolean(link->other_consumers > 0 && !link->reads_stream));
+    json_set_count(row, "running_since", link->changed_at_ms);
     json_set_count(row, "source_messages", link->source_messages);
     json_set_count(row, "source_consumers", link->other_consumers);
 }

@@ -338,6 +338,26 @@ bool call_perform(struct call *call) {
            (command->done == NULL || call_say(call, command->done));
 }
 
+bool call_read_password(struct call *call) {
+    char *line = NULL;
+    size_t capacity = 0;
+    const char *password = isatty(STDIN_FILENO)                   ? getpass("Password: ")
+                           : getline(&line, &capacity, stdin) > 0 ? line
+                                                                  : NULL;
+    size_t len = password != NULL ? strcspn(password, "\r\n") : 0;
+    call_set(call, "password", len > 0 ? json_stringn(password, len) : NULL);
+    free(line);
+    return call_value(call, "password") != NULL ||
+           call_fail(call, EX_SOFTWARE,
+                     "no password, as an argument or in UTF-8 on standard input");
+}
+
+bool printed_as_json(const struct call *call, const json_t *value) {
+    if (call_formats(call, "json"))
+        print_json(value);
+    return call_formats(call, "json");
+}
+
 void print_line(const char *template, const json_t *values) {
     print_line_to(stdout, template, values);
 }

@@ -53,6 +53,9 @@ bool call_send(struct call *call, const char *request, struct bytes body);
 /* Sets the value "node" to the name of the node reached, unless --node has set it. */
 bool call_learn_node(struct call *call);
 
+/* Sets the value "password" from the terminal, or from a line of standard input. */
+bool call_read_password(struct call *call);
+
 void call_set_timeout(struct call *call, json_int_t seconds); /* from now; 0 or less is none */
 
 /* Sleeps a moment between attempts. False, as a timeout of `what`, when the time is up. */
@@ -62,6 +65,7 @@ bool call_pause_ms(struct call *call, const char *what, uint64_t ms);
 /* Fills in a template from `values`, and prints it as a line. */
 void print_line(const char *template, const json_t *values);
 void print_json(const json_t *value);
+bool printed_as_json(const struct call *call, const json_t *value); /* if JSON was asked for */
 
 void call_announce(struct call *call, const char *template); /* unless quiet, or for a machine */
 bool call_say(struct call *call, const char *template);      /* the result; always true */

@@ -63,7 +63,7 @@ extern const struct section node_section, app_section, diagnostic_section, log_s
     machine_section, upgrade_section, plugin_section, health_section, listing_section,
     operation_section, troubleshooting_section, message_section, user_section, vhost_section,
     policy_section, cluster_section, replica_section, stream_section, link_section,
-    placement_section, audit_section, help_section;
+    migration_section, placement_section, audit_section, help_section;
 
 extern const struct section *const sections[]; /* ended by NULL */
 extern const struct parameter parameters[];    /* ended by one without a name */

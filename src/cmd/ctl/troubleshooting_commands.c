@@ -21,13 +21,6 @@ static bool run_list_everywhere(struct call *call) {
     return request_everywhere(call) && listing_print(call, call_value(call, "reply"));
 }
 
-/* Prints `value` if JSON was asked for, and says whether it did. */
-static bool printed_as_json(const struct call *call, const json_t *value) {
-    if (call_formats(call, "json"))
-        print_json(value);
-    return call_formats(call, "json");
-}
-
 static bool print_findings(struct call *call) {
     if (printed_as_json(call, call_value(call, "reply")))
         return true;

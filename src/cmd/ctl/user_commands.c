@@ -10,22 +10,8 @@
 #define NO_GRANT "has no such permissions"
 #define PATTERNS "{\"configure\":<conf>,\"write\":<write>,\"read\":<read>}"
 
-static bool read_password(struct call *call) {
-    char *line = NULL;
-    size_t capacity = 0;
-    const char *password = isatty(STDIN_FILENO)                   ? getpass("Password: ")
-                           : getline(&line, &capacity, stdin) > 0 ? line
-                                                                  : NULL;
-    size_t len = password != NULL ? strcspn(password, "\r\n") : 0;
-    call_set(call, "password", len > 0 ? json_stringn(password, len) : NULL);
-    free(line);
-    return call_value(call, "password") != NULL ||
-           call_fail(call, EX_SOFTWARE,
-                     "no password, as an argument or in UTF-8 on standard input");
-}
-
 static bool run_with_password(struct call *call) {
-    if (call_value(call, "password") == NULL && !read_password(call))
+    if (call_value(call, "password") == NULL && !call_read_password(call))
         return false;
     if (call_flag(call, "pre-hashed-password")) {
         call_set(call, "hash", json_incref(call_value(call, "password")));
