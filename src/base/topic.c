@@ -63,7 +63,7 @@ static size_t sparkplug_dot_at(struct bytes text, struct bytes dot, char separat
     if (at == 4 || !bytes_starts_with(bytes_skip(text, at), dot))
         return 0;
     size_t end = at + dot.len + digits_at(text, at + dot.len);
-    return end > at + dot.len && end < text.len && text.data[end] == separator ? at : 0;
+    return end > at + dot.len && end < text.len && text.data[end] == (uint8_t)separator ? at : 0;
 }
 
 static uint8_t dotted(uint8_t letter) {

@@ -16,8 +16,10 @@ static struct filter_level **wildcard_child(struct filter_level *level, struct b
 
 static struct filter_level *descend(struct filter_level *level, struct bytes name,
                                     const struct hash_key *key) {
+    struct filter_level *child = find_child(level, name);
     struct filter_level **wildcard = wildcard_child(level, name);
-    struct filter_level *child = wildcard != NULL ? *wildcard : find_child(level, name);
+    if (wildcard != NULL)
+        child = *wildcard;
     if (child != NULL)
         return child;
     if (wildcard != NULL) {

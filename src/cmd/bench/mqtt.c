@@ -129,7 +129,7 @@ static void close_connection(struct peer *peer) {
 static void publish(struct peer *peer, const struct outgoing *messages, size_t count) {
     const struct load *load = peer->load;
     struct buffer *out = socket_output(peer->socket);
-    struct name topic = {""};
+    struct name topic;
     struct mqtt_publish packet = {.qos = load->options->confirms > 0,
                                   .payload = buffer_bytes(&load->body)};
     for (size_t i = 0; i < count; i++) {

@@ -245,6 +245,7 @@ static bool send_again(struct flow *flow, const struct waiting *waiting,
     }
     if (flow->window_used >= session->connection->window)
         return false;
+    assert(message != NULL); /* without one, it has been released */
     struct outgoing outgoing = mqtt_outgoing_of(session->service, message);
     struct mqtt_publish packet =
         packet_of(&outgoing, terms_of(session, &waiting->source, &outgoing));

@@ -101,6 +101,7 @@ static void on_claim(void *context, struct peer_request call, struct bytes reque
         return;
     }
     oust(holder);
+    assert(holder->job != NULL); /* it is ending */
     *(struct peer_request *)ring_push(&holder->job->peer_waiters, sizeof call) = call;
 }
 

@@ -109,6 +109,7 @@ static void load_sent(struct flow *flow, uint16_t id, struct cursor *in) {
         later = n;
     if (later != NULL) {
         list_remove(&sent->in_flow);
+        assert(later->previous != NULL);
         list_insert_before(later, &sent->in_flow);
     }
 }
