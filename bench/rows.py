@@ -92,6 +92,18 @@ def measure_unmatched_subscriptions(trial: Trial) -> list[float]:
     return [busy_seconds(10_000) / few]
 
 
+def slowdown(flags: str) -> Callable[[Trial], list[float]]:
+    """The rate of `durable`, over the rate with these flags too."""
+    def measure(trial: Trial) -> list[float]:
+        def rate(more: str) -> float:
+            return statistics.median(map(deliveries, trial.run(f"{SAFE} {more} {trial.timing}")["intervals"]))
+
+        trial.broker.start()
+        return [rate("") / max(rate(flags), 1)]
+
+    return measure
+
+
 def measure_cost(trial: Trial) -> list[float]:
     def percent_of_a_core(rate: int) -> float:
         _, spent = trial.run_metered(f"{ACKED} --rate {rate} {trial.timing}",
@@ -343,6 +355,10 @@ ROWS = (
             Figure("bytes written for each of the 10,000, as a share of the body", "%", 10)),
     growing("mqtt-unmatched", measure_unmatched_subscriptions,
             Figure("the processor time of MQTT publishes beside 10,000 other subscriptions, over 1,000", "×", 1.2)),
+    growing("ordered", slowdown("--ordering-keys 10000 --consumers 8"),
+            Figure("the rate of `durable`, over that with order per key: 10,000 keys, 8 consumers", "×", 2)),
+    growing("deduplicated", slowdown("--deduplicate 60000"),
+            Figure("the rate of `durable`, over that with deduplication, every id new", "×", 1.25)),
     growing("stragglers", growth.measure_stragglers,
             Figure("disk kept after 30 s, when 200 of 200,000 messages of 1 KiB stay delayed", "MB", STRAGGLERS_MB),
             Figure("when they stay unacknowledged", "MB", STRAGGLERS_MB),

@@ -347,6 +347,8 @@ void proxy_definition_changed(struct proxy *proxy) {
     struct queue_settings settings;
     queue_settings_resolve(&settings, proxy->def, proxy->broker->parts.queue_defaults);
     proxy->max_priority = (uint8_t)settings.max_priority;
+    proxy->is_ordered = settings.ordering_header.len > 0;
+    proxy->batch_messages = proxy->is_ordered ? ORDERED_BATCH_MESSAGES : BATCH_MAX_MESSAGES;
     proxy->single_active_consumer = settings.single_active_consumer;
     if (proxy->consumer_timeout_ms != settings.consumer_timeout_ms) {
         proxy->consumer_timeout_ms = settings.consumer_timeout_ms;

@@ -75,6 +75,8 @@ struct proxy {
 
     /* proxy_batches.c */
     uint8_t max_priority;
+    bool is_ordered;
+    uint32_t batch_messages;    /* at most */
     struct open_batch *batches; /* one for each lane in use */
     size_t batch_count, batch_capacity;
     size_t usual_batch_bytes;

@@ -28,7 +28,9 @@ static bool is_durable_in(const struct proxy *proxy, const struct message *messa
 /* A publish that races with the deletion of its queue counts as unroutable, and is confirmed. One
  * that has waited long is nacked instead: its queue existed when it was published. */
 static bool met_deletion(const struct proxy *proxy, const struct request *request) {
-    return proxy->is_deleted && request->mail.enqueue.when_full != WHEN_FULL_REFUSE &&
+    enum when_full when_full = request->mail.enqueue.when_full;
+    return proxy->is_deleted && when_full != WHEN_FULL_REFUSE &&
+           when_full != WHEN_FULL_REFUSE_MOVE &&
            proxy->broker->loop->now_ms - request->made_ms < MEETS_DELETION_MS;
 }
 
@@ -85,6 +87,8 @@ static struct open_batch *batch_for(struct proxy *proxy, uint8_t lane) {
     for (size_t i = 0; i < proxy->batch_count; i++)
         if (proxy->batches[i].contents.lane == lane)
             return &proxy->batches[i];
+    if (proxy->is_ordered && proxy->batch_count > 0) /* a key's order outranks priorities */
+        seal_batch(proxy, &proxy->batches[--proxy->batch_count]);
     proxy->batches = array_reserve(proxy->batches, &proxy->batch_capacity, proxy->batch_count + 1,
                                    sizeof *proxy->batches);
     proxy->batches[proxy->batch_count] = (struct open_batch){.contents.lane = lane};
@@ -120,7 +124,7 @@ void proxy_publish(struct proxy *proxy, const struct message *message, struct by
     /* A batch is read and deleted as a whole, so its messages must be due together. */
     int64_t delay_ms = proxy->def->type == QUEUE_DELAY ? route_delay_ms(message->headers) : 0;
     if (shared || batch->delay_ms != delay_ms || identity != NULL ||
-        batch->contents.count == BATCH_MAX_MESSAGES ||
+        batch->contents.count >= proxy->batch_messages ||
         batch->records.len + record_bytes > BATCH_BYTES ||
         batch->contents.is_durable != is_durable || batch->contents.when_full != message->when_full)
         seal_batch(proxy, batch);

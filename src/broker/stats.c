@@ -20,6 +20,11 @@ struct head_report broker_head_report(const struct queue_def *queue) {
                                 : queue_report_head(resident->queue);
 }
 
+size_t broker_blocked_keys(const struct queue_def *queue, struct blocked_key *keys, size_t most) {
+    const struct resident *resident = queue->attachment;
+    return resident->is_dormant ? 0 : queue_blocked_keys(resident->queue, keys, most);
+}
+
 uint64_t broker_disk_bytes(const struct broker *broker, const struct queue_def *queue) {
     return disk_log_file_bytes(disk_log_open(broker->parts.store, queue->log_id));
 }

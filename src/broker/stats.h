@@ -13,6 +13,8 @@ bool broker_queue_report(struct broker *broker, const struct queue_def *queue,
                          struct queue_report *report);
 /* Only after that has returned true. */
 struct head_report broker_head_report(const struct queue_def *queue);
+/* Likewise: see queue_blocked_keys. */
+size_t broker_blocked_keys(const struct queue_def *queue, struct blocked_key *keys, size_t most);
 uint64_t broker_disk_bytes(const struct broker *broker,
                            const struct queue_def *queue); /* likewise */
 /* True on a stream's replica that does not lead. It reports only the consumers and the meter of the

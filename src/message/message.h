@@ -20,6 +20,8 @@ enum when_full {
     WHEN_FULL_OVERFLOW, /* as its overflow setting says */
     WHEN_FULL_REFUSE,   /* refuses it, and drops and dead-letters nothing */
     WHEN_FULL_PASS_ON,  /* as OVERFLOW, but a dead-lettered message counts as stored */
+    /* As REFUSE, for an operator's move, which no queue takes for a duplicate either. */
+    WHEN_FULL_REFUSE_MOVE,
 };
 
 /* The parts of the publisher's properties that consumers no longer see. Records hold these

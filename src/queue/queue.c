@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "queue/core/compaction.h"
+#include "queue/core/duplicates.h"
 #include "queue/core/reduced.h"
 
 enum { TURN_BUDGET_BYTES = 512 * 1024 };
@@ -91,6 +92,8 @@ static void run(struct task *task) {
         queue->machine->work(queue);
     }
     if (queue->stage != STAGE_RESTORING) {
+        if (queue->duplicates != NULL)
+            duplicates_work(queue);
         replica_maybe_snapshot(queue);
         compaction_work(queue);
     }
@@ -183,6 +186,8 @@ bool queue_report(struct queue *queue, struct queue_report *report) {
         .meter = &queue->meter};
     queue->machine->report(queue, report);
     accounting_report(queue, report);
+    if (queue->duplicates != NULL)
+        duplicates_report(queue, report);
     if (report->oldest_enqueued_ms != 0) /* to wall time, preserving the age */
         report->oldest_enqueued_ms += queue->loop->wall_ms - queue_now_ms(queue);
     return true;
@@ -193,6 +198,11 @@ struct head_report queue_report_head(struct queue *queue) {
     if (queue->machine->report_head != NULL)
         queue->machine->report_head(queue, &report);
     return report;
+}
+
+size_t queue_blocked_keys(struct queue *queue, struct blocked_key *keys, size_t most) {
+    const struct machine *machine = queue->machine;
+    return machine->blocked_keys != NULL ? machine->blocked_keys(queue, keys, most) : 0;
 }
 
 const struct meter *queue_meter(const struct queue *queue) {

@@ -62,6 +62,8 @@ bool queue_is_stopped(const struct queue *queue);
 bool queue_report(struct queue *queue, struct queue_report *report);
 /* Only after queue_report has returned true. */
 struct head_report queue_report_head(struct queue *queue);
+/* Likewise. Fills in those with the most waiting messages, in that order, and returns how many. */
+size_t queue_blocked_keys(struct queue *queue, struct blocked_key *keys, size_t most);
 /* False unless this is a stream's replica that follows. */
 bool queue_readers_report(struct queue *queue, struct queue_report *report);
 const struct meter *queue_meter(const struct queue *queue); /* whether or not it leads */

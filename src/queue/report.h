@@ -13,6 +13,38 @@ struct losses {
     uint64_t began_ms, last_ms, last_discard_ms, last_refusal_ms;
 };
 
+struct deduplication_report {
+    uint64_t ids, oldest_age_ms;
+    uint64_t dropped;       /* duplicates, which never entered the queue */
+    uint64_t forgotten;     /* ids, before their window had ended */
+    uint64_t overflowed_ms; /* when this leader last forgot one so, on the loop's clock; or 0 */
+};
+
+enum {
+    /* An ordered queue looks no further ahead once what it keeps of the messages takes this. */
+    ORDERING_MEMORY_BYTES = 128 * 1024 * 1024,
+    /* A waiting message keeps the slots of its whole batch in memory, so batches are short. */
+    ORDERED_BATCH_MESSAGES = 32,
+};
+
+/* Of the messages that the leader has looked at, which it does when a consumer has room. */
+struct ordering_report {
+    uint64_t keys;
+    uint64_t waiting; /* behind another of their key */
+    bool is_full;     /* see ORDERING_MEMORY_BYTES */
+};
+
+/* A key whose messages wait for its first one. */
+struct blocked_key {
+    struct bytes value; /* valid until the current task ends */
+    uint64_t waiting;
+    uint64_t first_id;
+    uint64_t blocked_ms; /* for how long that has been the first, under this leader */
+    uint64_t due_ms;     /* a date; 0 unless it is delayed */
+    uint32_t returns;
+    uint32_t holder; /* a node, or 0 */
+};
+
 /* Sizes are those of the bodies. A stream's messages all count as ready. */
 struct queue_report {
     uint64_t ready, ready_bytes;
@@ -31,6 +63,8 @@ struct queue_report {
     uint64_t most_returned_id;   /* of that message */
     uint64_t hidden;             /* not yet committed, and so left out of `ready` and `account` */
     struct account account;
+    struct deduplication_report deduplication;
+    struct ordering_report ordering;
     const struct losses *losses;        /* NULL if there are none; valid as long as `meter` */
     uint64_t first_offset, next_offset; /* of a stream: it holds those from first up to next */
     uint64_t memory_bytes;              /* of its state; the node's cache is not counted */

@@ -54,6 +54,7 @@ def url(broker, vhost):
     ("--reconnect 20 --confirms 3 --producers 2 --queues 2", 300, 300),
     ("--reconnect 25 --transaction 10 --reply-queues --duration 600", 300, 300),
     ("--delay 50 --exchange direct --queues 2 --properties", 0, 300),
+    ("--ordering-keys 7 --consumers 3 --prefetch 10 --deduplicate 60000 --confirms 50", 300, 300),
     ("--stragglers 100 --delay 5 --exchange direct --confirms 50", 300, 297),
     ("--stragglers 10 --priority 3 --queues 2 --prefetch 40", 0, 270),
 ])

@@ -43,5 +43,11 @@ def test_a_payment_that_keeps_failing_is_parked_with_its_history(example, connec
     assert deaths(parked) == [("payments.retry", "expired", 2), ("payments", "rejected", 2)]
 
 
+def test_a_ledger_books_each_entry_once_and_in_order(example):
+    lines = example("ledger.py")
+    assert [line.split()[2] for line in lines if "booked ada" in line] == ["open", "deposit", "close"]
+    assert lines[-1] == "0 entries are left"
+
+
 def test_a_split_job_adds_up(example):
     assert example("split_job.py") == ["78498 primes below 1000000"]

@@ -4,6 +4,7 @@
 #include "catalog/catalog.h"
 #include "cluster/peers/peers.h"
 #include "sim/run.h"
+#include "sim/tellers.h"
 #include "sim/workload.h"
 
 enum { A_MOVE_US = 8000 }; /* about as long as one takes */
@@ -28,6 +29,9 @@ static void stir_once(struct run *run) {
     bool takes_waiting = plan_has(&run->plan, Q_WAITING) && sim_chance(run->sim, 40);
     const struct queue_def *queue =
         site_find_queue(site, queue_kinds[takes_waiting ? Q_WAITING : Q_CLASSIC].name);
+    const struct queue_def *accounts = site_find_queue(site, TELLERS_QUEUE);
+    if (accounts != NULL && accounts->type == QUEUE_CLASSIC && sim_chance(run->sim, 40))
+        queue = accounts;
     if (queue == NULL || !is_serving(site) || !is_serving(to))
         return;
     if (queue->relocation.to == 0)

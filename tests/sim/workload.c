@@ -10,6 +10,7 @@
 #include "sim/shoveller.h"
 #include "sim/streamers.h"
 #include "sim/sweeper.h"
+#include "sim/tellers.h"
 #include "sim/triage.h"
 
 struct workload {
@@ -19,6 +20,7 @@ struct workload {
     struct sweeper *sweeper;     /* in some runs */
     struct streamers *streamers; /* likewise */
     struct devices *devices;     /* likewise */
+    struct tellers *tellers;     /* likewise */
     struct shoveller *shoveller; /* likewise */
     struct detours *detours;     /* once it has started */
     struct triage triage;
@@ -73,6 +75,8 @@ void workload_start(struct workload *workload) {
         workload->sweeper = sweeper_new(run);
     if (run->seed % 4 == 1)
         workload->shoveller = shoveller_new(run);
+    if (run->seed % 3 == 1)
+        workload->tellers = tellers_new(run);
     if (run->seed % 3 == 0)
         workload->devices = devices_new(run);
     if (sim_chance(run->sim, 40))
@@ -117,6 +121,7 @@ void workload_wind_down(struct workload *workload) {
     streamers_wind_down(workload->streamers);
     shoveller_wind_down(workload->shoveller);
     devices_wind_down(workload->devices);
+    tellers_wind_down(workload->tellers);
     detours_hurry(workload->detours);
     triage_stop(&workload->triage);
     for (size_t i = 0; i < workload->consumer_count; i++)
@@ -136,6 +141,8 @@ const char *workload_unconfirmed(struct run *run) {
         return devices_unfinished(workload->devices);
     if (shoveller_unfinished(workload->shoveller) != NULL)
         return shoveller_unfinished(workload->shoveller);
+    if (tellers_unfinished(workload->tellers) != NULL)
+        return tellers_unfinished(workload->tellers);
     return detours_unfinished(workload->detours);
 }
 
@@ -145,6 +152,7 @@ void workload_start_audit(struct workload *workload) {
     sweeper_quit(workload->sweeper);
     streamers_start_audit(workload->streamers);
     shoveller_quit(workload->shoveller);
+    tellers_start_audit(workload->tellers);
     devices_quit(workload->devices);
     detours_quit(workload->detours);
     for (size_t i = 0; i < workload->publisher_count; i++)
@@ -175,5 +183,7 @@ const char *workload_unaudited(struct run *run) {
             return memory_printf("%s does not reach the end", consumer->client.name);
         ledger_check_retained(&run->ledger, queue, consumer->first_offset);
     }
+    if (tellers_unfinished(workload->tellers) != NULL)
+        return tellers_unfinished(workload->tellers);
     return streamers_unfinished(workload->streamers);
 }

@@ -15,6 +15,18 @@ task("a queue's page says what it discarded and who published", async (op) => {
   await op.sees("orders", op.region("Routed to"));
 });
 
+task("a queue's page says which keys are blocked, and by whom", async (op) => {
+  await op.fillQueue("ledger", [], { "x-ordering-header": "account", "x-deduplication-window": 600000 });
+  for (const messageId of ["1", "2", "2", "3"])
+    op.amqp.sendToQueue("ledger", Buffer.from("entry"), { messageId, headers: { account: "<b>ada</b>" } });
+  await op.amqp.consume("ledger", () => {}, { consumerTag: "teller" });
+  await op.openQueue("ledger");
+  await op.sees("<b>ada</b>", op.region("Blocked keys"));
+  await op.sees(/consumer “teller”/, op.region("Blocked keys"));
+  await op.sees(/2 messages behind another/);
+  await op.sees(/dropped 1 duplicate, and remembers 3 ids/);
+});
+
 task("a held message is found and dead-lettered, and its consumer cancelled", async (op) => {
   await op.fillQueue("parked", []);
   await op.fillQueue("orders", ["poison"], { "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "parked" });

@@ -5,6 +5,7 @@
 #include "admin/api/flow_reports.h"
 #include "admin/api/listing.h"
 #include "admin/api/queue_shortcuts.h"
+#include "admin/diagnostics/keys.h"
 #include "admin/modules.h"
 #include "admin/queue_walk.h"
 #include "admin/remote.h"
@@ -179,6 +180,9 @@ static json_t *report_queue(struct admin *admin, const struct listing_key *key,
     traffic_set_depth(row, loop, &depth, history);
     traffic_set_stats(row, loop, report.meter, TRAFFIC_QUEUE, history);
     set_counts(row, queue, &report);
+    struct queue_settings settings;
+    queue_settings_resolve(&settings, queue, defaults_of(node));
+    keys_set_figures(row, &settings, &report);
     json_set_count(row, "disk_bytes", broker_disk_bytes(node->broker, queue));
     json_object_set_new(row, "oldest_message_age_ms",
                         report.oldest_enqueued_ms == 0

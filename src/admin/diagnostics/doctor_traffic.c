@@ -5,6 +5,7 @@
 #include "admin/diagnostics/routes.h"
 
 #include "admin/diagnostics/findings.h"
+#include "admin/diagnostics/keys.h"
 #include "admin/links/links.h"
 #include "admin/queue_walk.h"
 #include "broker/broker.h"
@@ -113,6 +114,7 @@ static void check_flow(struct examination *exam, const struct queue_def *queue,
     struct queue_settings settings;
     queue_settings_resolve(&settings, queue, broker_parts(exam->node->broker)->queue_defaults);
     check_losses(exam, queue, report);
+    keys_examine(exam->findings, os_loop(exam->node->os), queue, report, exam->waiting_ms);
     if (report->most_returns >= LOOP_RETURNS && settings.delayed_retry != RETRY_ALL)
         json_set_count(finding_add(exam->findings, FINDING_REQUEUE_LOOP, queue,
                                    "A message in queue '%.*s' has been requeued %" PRIu64

@@ -56,6 +56,18 @@ static const struct kind {
                                    "queue's dead-letter settings."},
     [FINDING_QUEUE_DISCARDING] = {"queue_discarding", "warning", ""},
     [FINDING_QUEUE_REFUSING] = {"queue_refusing", "warning", ""},
+    [FINDING_DEDUPLICATION_FULL] =
+        {"deduplication_full", "warning",
+         "A duplicate of a forgotten id is stored. Raise deduplication-max-ids by a policy, at 32 "
+         "bytes an id, or shorten deduplication-window."},
+    [FINDING_ORDERING_FULL] = {"ordering_full", "warning",
+                               "See which keys hold it up with 'coneyctl list_blocked_keys'. "
+                               "Settle their first messages, "
+                               "or choose a header with more values."},
+    [FINDING_KEY_BLOCKED] =
+        {"key_blocked", "warning",
+         "'coneyctl list_blocked_keys' names the message and its holder. Mend the consumer, or use "
+         "'release_message' or 'dead_letter_message'."},
     [FINDING_UNROUTABLE] = {"unroutable", "warning",
                             "Bind a queue or correct the publisher's key: explaining the route "
                             "shows why it ends. An alternate exchange catches such messages."},

@@ -5,6 +5,7 @@
 #include "admin/api/clients.h"
 #include "admin/diagnostics/filter.h"
 #include "admin/modules.h"
+#include "base/numbers.h"
 #include "broker/holdings.h"
 #include "broker/inquiry.h"
 #include "catalog/entities.h"
@@ -127,9 +128,10 @@ void messages_add_holders(struct request *req, uint64_t queue_id, json_t *rows,
         if (!bytes_is(json_bytes(json_object_get(row, "state")), "held"))
             continue;
         char text[POSITION_TEXT_SIZE];
-        last = position_in(json_object_get(row, "id"));
-        first = first == 0 ? last : first;
-        json_object_set(search->rows, position_text(text, last), row);
+        uint64_t position = position_in(json_object_get(row, "id"));
+        first = first == 0 ? position : min_u64(first, position);
+        last = max_u64(last, position);
+        json_object_set(search->rows, position_text(text, position), row);
         json_object_set_new(positions, text, json_true());
     }
     if (first == 0)

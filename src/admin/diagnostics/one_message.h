@@ -15,6 +15,6 @@ void message_find(struct request *req, struct queue_def *queue, uint64_t positio
                   message_found *done, void *ctx);
 
 /* Asks the nodes who holds those of the rows whose "state" is "held", and sets their "held_by" and
- * "held_for_ms". The rows have an "id", and come in the order of those. */
+ * "held_for_ms". The rows have an "id". */
 void messages_add_holders(struct request *req, uint64_t queue_id, json_t *rows,
                           void (*done)(struct request *req, void *ctx), void *ctx);

@@ -2,6 +2,7 @@
 
 #include "admin/api/change.h"
 #include "admin/api/listing.h"
+#include "admin/diagnostics/keys.h"
 #include "admin/transfers/transfer.h"
 #include "broker/broker.h"
 #include "queue/settings/settings.h"
@@ -94,6 +95,7 @@ static const struct route routes[] = {
     {HTTP_GET, "/api/doctor/:vhost", RIGHT_OBSERVER, diagnose},
     {HTTP_GET, "/api/doctor/:vhost/:queue", RIGHT_OBSERVER, diagnose},
     {HTTP_GET, "/api/queues/:vhost/:queue/settings", RIGHT_MANAGEMENT, show_settings},
+    {HTTP_GET, "/api/queues/:vhost/:queue/blocked-keys", RIGHT_MANAGEMENT, list_blocked_keys},
     {HTTP_POST, "/api/queues/:vhost/:queue/pause", RIGHT_MANAGEMENT, pause_queue},
     {HTTP_POST, "/api/queues/:vhost/:queue/resume", RIGHT_MANAGEMENT, resume_queue},
     {HTTP_POST, "/api/queues/:vhost/:queue/browse", RIGHT_MANAGEMENT, browse_queue},
@@ -112,11 +114,9 @@ static const struct route routes[] = {
 };
 
 static const struct procedure procedures[] = {
-    {"doctor.examine", examine_node},
-    {"transfers.list", report_transfers},
-    {"transfers.cancel", cancel_local_transfer},
-    {"unroutable.list", report_unroutable},
-    {0},
+    {"doctor.examine", examine_node},       {"keys.blocked", report_blocked_keys},
+    {"transfers.list", report_transfers},   {"transfers.cancel", cancel_local_transfer},
+    {"unroutable.list", report_unroutable}, {0},
 };
 
 const struct admin_module diagnostics_module = {

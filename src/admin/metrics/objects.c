@@ -16,6 +16,7 @@ struct queue_sample {
     uint64_t bytes, ready_bytes, unacked_bytes, persistent_bytes;
     uint64_t consumers, utilisation_ppm, memory_bytes, oldest_age_ms;
     uint64_t entered, refused, discarded, disk_bytes;
+    uint64_t blocked, deduplicated, ids, forgotten_ids;
     uint64_t counts[COUNTER_KINDS];
 };
 
@@ -58,6 +59,10 @@ static const struct metric queue_table[] = {
     {"coney_queue_messages_entered_total", QUEUE(entered), "Messages that the queue has taken in", .aggregation = AGGREGATE_NONE},
     {"coney_queue_messages_refused_total", QUEUE(refused), "Publishes refused because the queue was full", .aggregation = AGGREGATE_NONE},
     {"coney_queue_messages_discarded_total", QUEUE(discarded), "Messages that left without reaching a consumer or another queue", .aggregation = AGGREGATE_NONE},
+    {"coney_queue_messages_deduplicated_total", QUEUE(deduplicated), "Publishes confirmed and not stored, as duplicates", .aggregation = AGGREGATE_NONE},
+    {"coney_queue_deduplication_ids_forgotten_total", QUEUE(forgotten_ids), "Ids forgotten before their window ended, for lack of room", .aggregation = AGGREGATE_NONE},
+    {"coney_queue_deduplication_ids", QUEUE(ids), .help = "Ids remembered in order to drop duplicates"},
+    {"coney_queue_messages_blocked", QUEUE(blocked), .help = "Ready messages that wait for an earlier one of their key"},
     {"coney_queue_disk_bytes", QUEUE(disk_bytes), .help = "Size of the leader's replica on its disk"},
     {"coney_queue_messages_delayed", QUEUE(delayed), .help = "Messages waiting for a retry"},
     {"coney_queue_messages_dlx", QUEUE(dead_letters), .help = "Dead letters that their targets have yet to take"},
@@ -127,6 +132,10 @@ static enum walk_step next_queue(struct metric_walk *walk, void *out, struct buf
         .disk_bytes = broker_disk_bytes(walk->node->broker, queue),
         .entered = report.account.entered,
         .refused = report.account.refused,
+        .blocked = report.ordering.waiting,
+        .deduplicated = report.deduplication.dropped,
+        .ids = report.deduplication.ids,
+        .forgotten_ids = report.deduplication.forgotten,
         .discarded = account_left_as(&report.account, FATE_IS_DISCARDED),
         .oldest_age_ms = has_backlog ? subtract_saturating(now_ms, report.oldest_enqueued_ms) : 0,
     };

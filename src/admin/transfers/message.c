@@ -46,7 +46,7 @@ void transfer_prepare(struct message *message, bool clear_history, struct messag
         death_clear_history(message);
     message_complete(message, &message_formats, view);
     death_note_move(message);
-    message->when_full = WHEN_FULL_REFUSE;
+    message->when_full = WHEN_FULL_REFUSE_MOVE;
 }
 
 bool transfer_check_destination(struct broker *broker, const struct queue_def *destination,

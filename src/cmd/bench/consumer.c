@@ -67,7 +67,7 @@ bool consumer_open(struct consumer *consumer, struct load *load, uint64_t number
         .load = load, .number = number, .quota = counted ? options->messages : UINT64_MAX};
     consumer->trail_count = (bench_subscriptions(options) - number - 1) / options->consumers + 1;
     consumer->trails = memory_zalloc(consumer->trail_count * sizeof *consumer->trails);
-    bool unordered = options->delay_ms > 0;
+    bool unordered = options->delay_ms > 0 || options->ordering_keys > 0;
     bool alone = options->consumers <= options->queues || bench_uses_streams(options);
     for (size_t i = 0; i < consumer->trail_count; i++)
         consumer->trails[i] = (struct trail){.alone = alone && !unordered, .unordered = unordered};

@@ -58,6 +58,8 @@ static void put_headers(struct buffer *headers, const struct bench_options *opti
     }
     if (options->delay_ms > 0)
         table_put_i32(headers, "x-delay", 0);
+    if (options->ordering_keys > 0)
+        table_put_text(headers, ORDERING_HEADER, "00000000");
 }
 
 void metadata_init(struct metadata *metadata, const struct bench_options *options, uint64_t salt) {
@@ -69,6 +71,8 @@ void metadata_init(struct metadata *metadata, const struct bench_options *option
                                     .message_id = BYTES(BLANK_ID)};
     if (options->properties)
         properties.present |= PROPERTY_CONTENT_TYPE | PROPERTY_MESSAGE_ID | PROPERTY_TIMESTAMP;
+    if (options->deduplicate_ms > 0)
+        properties.present |= PROPERTY_MESSAGE_ID;
     if (headers.len > 0)
         properties.present |= PROPERTY_HEADERS;
     if (options->persistent)
@@ -82,6 +86,7 @@ void metadata_init(struct metadata *metadata, const struct bench_options *option
     metadata->priority_at = property_offset(properties, PROPERTY_PRIORITY);
     metadata->trace_id_at = header_offset(buffer_bytes(&metadata->encoded), "trace-id");
     metadata->delay_at = header_offset(buffer_bytes(&metadata->encoded), "x-delay");
+    metadata->key_at = header_offset(buffer_bytes(&metadata->encoded), ORDERING_HEADER);
     buffer_free(&headers);
 }
 
@@ -92,8 +97,11 @@ void metadata_free(struct metadata *metadata) {
 void metadata_vary(const struct metadata *metadata, uint8_t *copy, struct variation variation) {
     const struct bench_options *options = metadata->options;
     uint64_t first = scramble(metadata, variation.serial), second = stamp_digest(first);
-    if (options->properties) {
+    if (metadata->message_id_at != 0)
         store_hex64(store_hex64(copy + metadata->message_id_at + 1, first), second);
+    if (options->ordering_keys > 0)
+        store_hex32(copy + metadata->key_at, below(options->ordering_keys, first));
+    if (options->properties) {
         store_hex64(store_hex64(copy + metadata->trace_id_at, ~second), ~first);
         store_u64(copy + metadata->timestamp_at, variation.unix_seconds);
     }

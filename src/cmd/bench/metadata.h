@@ -5,12 +5,14 @@
 #include "base/buffer.h"
 #include "cmd/bench/options.h"
 
+#define ORDERING_HEADER "key"
+
 struct metadata {
     const struct bench_options *options;
     struct buffer encoded;
     uint64_t salt; /* keeps the ids of different runs apart */
     /* Offsets in `encoded`, or 0 for a value that is absent. */
-    size_t message_id_at, timestamp_at, trace_id_at, priority_at, delay_at;
+    size_t message_id_at, timestamp_at, trace_id_at, priority_at, delay_at, key_at;
 };
 
 void metadata_init(struct metadata *metadata, const struct bench_options *options, uint64_t salt);

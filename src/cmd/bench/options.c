@@ -43,6 +43,8 @@ static const struct flag flags[] = {
     {"persistent", SWITCH, AT(persistent), NULL, NULL, .help = "publish with delivery mode 2"},
     {"properties", SWITCH, AT(properties), NULL, NULL, .help = "add a content type, a timestamp, a message id and four headers, one a trace id"},
     {"priority", COUNT, AT(priority), "N", NULL, .help = "publish with priority N, to queues that have priorities", 1, UINT8_MAX},
+    {"ordering-keys", COUNT, AT(ordering_keys), "N", NULL, .help = "spread messages over N keys, in queues that keep each key's order; order is not checked", 1, UINT32_MAX},
+    {"deduplicate", COUNT, AT(deduplicate_ms), "MS", NULL, .help = "give each message a new id, in queues that drop duplicates within MS", 1, INT32_MAX},
     {"stragglers", COUNT, AT(stragglers), "N", NULL, .help = "one message in N is never acked, and has priority 0 or a day's delay if others have one", 2, UINT32_MAX},
     {"confirms", COUNT, AT(confirms), "N", NULL, .help = "use confirms, with at most N awaited per producer", 1, 1000000},
     {"transaction", COUNT, AT(transaction), "N", NULL, .help = "commit after every N publishes, and wait for the answer", 1, 1000000},
@@ -163,6 +165,11 @@ static const char *workload_contradiction(const struct bench_options *o) {
         return "--timeout must be longer than --expire";
     if (bench_uses_streams(o) && (o->expire_ms > 0 || o->priority > 0))
         return "streams have no --expire or --priority";
+    if (o->ordering_keys + o->deduplicate_ms > 0 && (bench_uses_streams(o) || o->dialect != NULL))
+        return "--ordering-keys and --deduplicate need classic or quorum queues, and --protocol "
+               "amqp091";
+    if (o->ordering_keys > 0 && o->stragglers > 0)
+        return "--stragglers would block the keys of --ordering-keys for good";
     if (o->transaction > 0 && o->confirms > 0)
         return "--transaction does not go with --confirms";
     if (o->consumers > 0 && o->transaction * o->producers > o->in_flight)

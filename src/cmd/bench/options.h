@@ -21,6 +21,7 @@ struct bench_options {
     uint64_t producers, consumers, queues, idle_bindings, idle_connections;
     uint64_t size, confirms, prefetch, rate, in_flight, messages;
     uint64_t keys, priority, expire_ms, delay_ms, stragglers, transaction, reconnect;
+    uint64_t ordering_keys, deduplicate_ms;
     uint64_t duration_ms, warmup_ms, interval_ms, timeout_ms;
     bool persistent, properties, reply_queues, insecure, json, quiet, hold, help, version;
 };

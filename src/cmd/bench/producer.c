@@ -29,7 +29,8 @@ void encoding_init(struct encoding *encoding, const struct load *load, uint32_t 
     *encoding = (struct encoding){
         .route_count = topology_routes(&load->topology),
         .varies = options->properties || options->keys > 0 || options->priority > 0 ||
-                  options->delay_ms > 0 || options->stragglers > 0,
+                  options->delay_ms > 0 || options->stragglers > 0 || options->ordering_keys > 0 ||
+                  options->deduplicate_ms > 0,
     };
     metadata_init(&encoding->metadata, options, os_random_u64(load->driver.os));
     struct buffer content = {0};

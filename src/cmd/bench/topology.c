@@ -1,5 +1,6 @@
 #include "cmd/bench/topology.h"
 
+#include "cmd/bench/metadata.h"
 #include "codec/amqp091/table.h"
 
 __attribute__((format(printf, 1, 2))) static struct name name_printf(const char *format, ...) {
@@ -81,6 +82,10 @@ static bool declare_queue(const struct topology *topology, struct peer *peer, co
     table_put_text(&arguments, "x-queue-type", options->queue_type);
     if (options->priority > 0 && strcmp(options->queue_type, "classic") == 0)
         table_put_i32(&arguments, "x-max-priority", (int32_t)options->priority);
+    if (options->ordering_keys > 0)
+        table_put_text(&arguments, "x-ordering-header", ORDERING_HEADER);
+    if (options->deduplicate_ms > 0)
+        table_put_i32(&arguments, "x-deduplication-window", (int32_t)options->deduplicate_ms);
     if (dead_letter_queue != NULL) {
         table_put_i32(&arguments, "x-message-ttl", (int32_t)options->expire_ms);
         table_put_text(&arguments, "x-dead-letter-exchange", "");

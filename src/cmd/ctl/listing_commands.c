@@ -155,6 +155,7 @@ static const struct command commands[] = {
                 "consumer_utilisation consumer_capacity memory state type node leader members online moving_to delivery_limit "
                 "head_message_timestamp oldest_message_age_ms paused messages_delayed messages_dlx message_bytes_dlx "
                 "messages_entered messages_dead_lettered messages_discarded messages_refused disk_bytes "
+                "ordering_keys messages_blocked messages_deduplicated deduplication_ids deduplication_ids_forgotten "
                 "first_offset last_offset " CONSUMER_COLUMNS},
     {"list_unresponsive_queues", "vhost local queue-timeout", COLUMNS, .summary = "Lists those that are unavailable",
      .banner = "Listing unresponsive queues for vhost <vhost> ...",

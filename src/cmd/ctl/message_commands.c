@@ -24,6 +24,8 @@ static bool run_account(struct call *call) {
     }
     add_line(rows, "in_queue", call_value(call, "reply.messages"));
     add_line(rows, "refused", call_value(call, "reply.messages_refused"));
+    if (call_value(call, "reply.messages_deduplicated") != NULL)
+        add_line(rows, "deduplicated", call_value(call, "reply.messages_deduplicated"));
     return listing_print(call, rows);
 }
 
@@ -35,6 +37,11 @@ static bool run_list_publishers(struct call *call) {
 static bool run_list_deliveries(struct call *call) {
     return call_request(call, call->command->request, NULL) &&
            listing_print(call, call_value(call, "reply.deliveries"));
+}
+
+static bool run_list_blocked_keys(struct call *call) {
+    return call_request(call, call->command->request, NULL) &&
+           listing_print(call, call_value(call, "reply"));
 }
 
 #define CHANNEL_COLUMNS "channel=channel_details.name user=channel_details.user "
@@ -53,6 +60,11 @@ static const struct command commands[] = {
      .columns = CHANNEL_COLUMNS "messages=stats.deliver_get redelivered=stats.redeliver acknowledged=stats.ack "
                 "rate=stats.deliver_get_details.rate",
      .run = run_list_deliveries},
+    {"list_blocked_keys", "vhost", "<queue>", .summary = "Lists the ordering keys whose messages wait, and for whom",
+     .banner = "Listing blocked keys of queue '<queue>' in vhost '<vhost>' ...", .request = "GET " QUEUE "/blocked-keys",
+     .columns = "key messages_blocked blocked_for_ms id state consumer_tag=held_by.consumer_tag "
+                "channel=held_by.channel_details.name",
+     .run = run_list_blocked_keys},
     {"delete_message", "vhost", "<queue> <id>", .summary = "Deletes one message, by the id that browse_queue shows, even if it is held",
      .banner = "Deleting message <id> from queue '<queue>' in vhost '<vhost>' ...",
      .request = "DELETE " QUEUE "/messages/<id>"},

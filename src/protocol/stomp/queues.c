@@ -19,8 +19,10 @@ bool stomp_asks_for_durable(const struct stomp_frame *frame) {
 
 static bool put_arguments(struct stomp_call *call, struct buffer *out) {
     static const char *const texts[] = {"x-dead-letter-exchange", "x-dead-letter-routing-key",
-                                        "x-max-age", "x-queue-type"};
-    static const char *const numbers[] = {"x-expires",
+                                        "x-max-age", "x-ordering-header", "x-queue-type"};
+    static const char *const numbers[] = {"x-deduplication-max-ids",
+                                          "x-deduplication-window",
+                                          "x-expires",
                                           "x-max-length",
                                           "x-max-length-bytes",
                                           "x-max-priority",

@@ -74,6 +74,7 @@ struct machine {
     void (*list_needs)(struct queue *queue, struct needs *needs);
     bool (*reduce)(struct queue *queue, struct log_entry *entry);
     void (*report_head)(struct queue *queue, struct head_report *report);
+    size_t (*blocked_keys)(struct queue *queue, struct blocked_key *keys, size_t most);
     /* False while it cannot accept a consumer yet. */
     bool (*prepare_consumer)(struct queue *queue);
     void (*node_left)(struct queue *queue, uint32_t node); /* also if it has nothing to reclaim */
@@ -103,11 +104,11 @@ struct queue {
     void *state; /* the machine's */
     struct queue_settings settings;
     enum queue_stage stage;
-    uint64_t inherited_index; /* the end of the log when this leader took over */
     bool stopping;
     /* A stop waits for moves, or it would leave their messages in two queues. */
-    bool is_moved_from;      /* a move may hold some of its messages */
-    uint64_t moved_in_index; /* of the last batch that a move brought */
+    bool is_moved_from;       /* a move may hold some of its messages */
+    uint64_t moved_in_index;  /* of the last batch that a move brought */
+    uint64_t inherited_index; /* the end of the log when this leader took over */
 
     struct task task;
     struct timer timer;
@@ -121,10 +122,10 @@ struct queue {
     uint32_t known_leader;
     uint8_t snapshot_version; /* of the one that is being restored */
     bool damaged;             /* some entries were skipped */
+    bool changes_awaited;     /* something waits for the commit of `changes` */
+    bool are_changes_lazy;    /* the last were appended as LOG_LAZY */
     struct buffer changes;    /* not yet appended */
-    bool changes_awaited;     /* something waits for their commit */
     uint64_t changes_index;   /* of the last changes that were appended */
-    bool are_changes_lazy;    /* those were appended as LOG_LAZY */
     uint64_t churn_bytes;     /* appended and freed since the last snapshot */
     uint64_t snapshot_index, snapshot_bytes;
 
@@ -144,6 +145,7 @@ struct queue {
     struct sender *senders;
     size_t sender_count;
     struct producers *producers;
+    struct duplicates *duplicates;
     /* Both hold struct awaited. They are separate so that no confirm waits behind a lazy change. */
     struct ring awaited_batches, awaited_changes;
     uint64_t last_batch_index; /* of those that this leader has stored */
@@ -245,10 +247,15 @@ static inline bool queue_refuses_moves(const struct queue *queue) {
     return queue->stopping && !queue_is_replicated(queue);
 }
 
-/* The last entry whose messages may be consumed. A classic queue's log is never truncated, so its
- * entries need not be committed first. */
+/* A classic queue's log is never truncated, so its entries need not be committed first. But a crash
+ * must not make it forget the id of a message that a consumer has seen. */
+static inline bool queue_hides_uncommitted(const struct queue *queue) {
+    return queue_is_replicated(queue) || queue->settings.deduplication_window_ms > 0;
+}
+
+/* The last entry whose messages may be consumed. */
 static inline uint64_t queue_visible_index(const struct queue *queue) {
-    return queue_is_replicated(queue) ? log_committed(queue->log) : log_last(queue->log);
+    return queue_hides_uncommitted(queue) ? log_committed(queue->log) : log_last(queue->log);
 }
 
 void queue_count(struct queue *queue, enum counter counter, uint64_t amount);

@@ -3,6 +3,7 @@
 
 #include "base/sequence.h"
 #include "message/message.h"
+#include "queue/core/duplicates.h"
 
 enum { UNSYNCED_STEP_BYTES = 4 * 1024 * 1024 };
 
@@ -60,6 +61,8 @@ uint64_t queue_store(struct queue *queue, const struct batch *batch, struct slic
     bool durable = batch->flags & BATCH_DURABLE;
     bool lazy = confirms_unsynced(queue) && !queue_is_replicated(queue);
     replica_flush(queue); /* keeps the log in the order of the state's changes */
+    if (queue->duplicates != NULL)
+        duplicates_record(queue, batch);
     uint8_t head[LOG_HEAD_MAX];
     uint64_t index = log_append(queue->log, batch_encode(batch, head), records,
                                 !durable ? LOG_VOLATILE
@@ -79,10 +82,11 @@ uint64_t queue_store(struct queue *queue, const struct batch *batch, struct slic
 static uint32_t store_new(struct queue *queue, struct sender sender, const struct mail *mail,
                           struct awaited *awaited) {
     bool durable = mail->enqueue.is_durable || queue_is_replicated(queue);
+    bool is_moved = mail->enqueue.when_full == WHEN_FULL_REFUSE_MOVE;
     struct batch batch = {.flags = (durable ? BATCH_DURABLE : 0) |
                                    (mail->enqueue.has_ttl ? BATCH_HAS_TTL : 0),
                           .lane = mail->enqueue.lane,
-                          .when_full = mail->enqueue.when_full,
+                          .when_full = is_moved ? WHEN_FULL_REFUSE : mail->enqueue.when_full,
                           .is_chunk = mail->enqueue.is_chunk && queue_traits(queue->def)->is_log,
                           .count = mail->enqueue.count,
                           .body_bytes = mail->enqueue.body_bytes,
@@ -90,7 +94,11 @@ static uint32_t store_new(struct queue *queue, struct sender sender, const struc
                           .sender = sender};
     bool closed = removal_is_retired(queue) ||
                   (batch.when_full == WHEN_FULL_REFUSE && queue_refuses_moves(queue));
-    uint32_t stored = closed ? 0 : queue->machine->enqueue(queue, &batch, mail->payload);
+    uint32_t stored = 0, dropped = 0;
+    if (!closed)
+        stored = queue->settings.deduplication_window_ms > 0 && !is_moved
+                     ? duplicates_enqueue(queue, &batch, mail->payload, &dropped)
+                     : queue->machine->enqueue(queue, &batch, mail->payload);
     if (stored > 0 && durable && batch.when_full == WHEN_FULL_REFUSE)
         queue->moved_in_index = queue->last_batch_index;
     if (stored < mail->enqueue.count && !closed && batch.when_full == WHEN_FULL_OVERFLOW)
@@ -98,9 +106,9 @@ static uint32_t store_new(struct queue *queue, struct sender sender, const struc
     if (stored < mail->enqueue.count)
         sender.refused_sequence = sender.sequence;
     senders_note(queue, sender);
-    uint32_t messages = stored > 0 && batch.is_chunk ? batch.count : stored;
+    uint32_t messages = stored > 0 && batch.is_chunk ? batch.count : stored - dropped;
     queue_count(queue, COUNT_PUBLISH, messages);
-    if (messages > 0 && queue_is_replicated(queue) && !confirms_unsynced(queue)) {
+    if (messages > 0 && durable && queue_hides_uncommitted(queue) && !confirms_unsynced(queue)) {
         awaited->hidden_count = messages;
         awaited->hidden_bytes = batch.body_bytes;
     }

@@ -16,6 +16,7 @@ enum entry_kind {
     ENTRY_RETIRED, /* the body is the queue's retired_mark */
     ENTRY_ACCOUNT, /* the body is the queue's account, which replaces what was counted so far */
     ENTRY_CHUNK,   /* of a stream: the head of a batch, and as the body a chunk (message/chunk.h) */
+    ENTRY_IDS,     /* those of the next batch: see duplicates.h */
     ENTRY_KIND_END,
 };
 

@@ -1,6 +1,7 @@
 #include "queue/handover.h"
 
 #include "queue/core/core.h"
+#include "queue/core/duplicates.h"
 
 /* A dead letter that its target has yet to confirm would be sent again from the new log. */
 enum { DEAD_LETTER_WAIT_MS = 2000 };
@@ -67,6 +68,8 @@ bool queue_freeze(struct queue *queue, struct queue_image *image) {
     }
     write_u32(&live, 0);
     queue->machine->save_transient(queue, &live);
+    if (queue->duplicates != NULL)
+        duplicates_save_transient(queue, &live);
     *image = (struct queue_image){log_last(queue->log), buffer_take(&snapshot), buffer_take(&live)};
     return true;
 }
@@ -96,6 +99,8 @@ void handover_restore(struct queue *queue) {
         for (uint32_t node; (node = read_u32(&in)) != 0;)
             absence_inherit(queue, node, read_u8(&in));
         queue->machine->restore_transient(queue, &in);
+        if (queue->duplicates != NULL)
+            duplicates_restore_transient(queue, &in);
         if (!cursor_is_done(&in))
             logger_write(&queue->loop->logger, LEVEL_ERROR,
                          "%s came with a state that makes no sense: transient messages may be lost",

@@ -4,6 +4,7 @@
 
 #include "base/numbers.h"
 #include "queue/core/compaction.h"
+#include "queue/core/duplicates.h"
 #include "store/space.h"
 
 enum {
@@ -76,6 +77,8 @@ void replica_reset(struct queue *queue) {
     ring_free(&queue->awaited_batches);
     ring_free(&queue->awaited_changes);
     producers_free(&queue->producers);
+    if (queue->duplicates != NULL)
+        duplicates_free(queue);
     free(queue->senders);
     queue->senders = NULL;
     queue->sender_count = 0;
@@ -127,6 +130,8 @@ static struct replay_fault restore(struct replay *replay, const struct log_snaps
         in.failed |= !cursor_is_done(&accounts);
     }
     queue->machine->restore(queue, &in);
+    if (cursor_has_more(&in))
+        duplicates_restore(queue, &in);
     in.failed = !cursor_is_done(&in);
     if (!in.failed && queue->snapshot_version < 3)
         accounting_balance(queue);
@@ -151,6 +156,8 @@ static struct replay_fault apply(struct replay *replay, const struct log_entry *
         /* Transient batches do not survive a restart, even if they were spilled to disk. */
         if (batch.flags & BATCH_DURABLE) {
             senders_note(queue, batch.sender);
+            if (queue->duplicates != NULL)
+                duplicates_apply_batch(queue, &batch);
             queue->machine->apply_batch(queue, entry->index, &batch, entry->body.bytes);
         }
     } else if (kind == ENTRY_CHANGES) {
@@ -164,6 +171,8 @@ static struct replay_fault apply(struct replay *replay, const struct log_entry *
         queue->retired_mark = read_u64(&body);
     } else if (kind == ENTRY_ACCOUNT) {
         accounting_restore(queue, &body);
+    } else if (kind == ENTRY_IDS) {
+        duplicates_apply(queue, &body);
     } else if (kind != ENTRY_UNUSED_SINCE) {
         body.failed = true;
     }
@@ -207,7 +216,9 @@ static void take_over(struct queue *queue) {
         replica_request_snapshot(queue);
     }
     queue->damaged = false;
-    if (queue_is_replicated(queue) || queue->handover.is_continued)
+    /* Consumers on other nodes may still hold messages, whose keys must wait for them. */
+    bool inherits_keys = queue->settings.ordering_header.len > 0 && queue->inherited_index > 0;
+    if (queue_is_replicated(queue) || queue->handover.is_continued || inherits_keys)
         absence_gather(queue);
 }
 
@@ -308,6 +319,8 @@ void replica_save(struct queue *queue, struct buffer *state, struct keep *keep) 
     write_long_string(state, buffer_bytes(&accounts));
     buffer_free(&accounts);
     queue->machine->save(queue, state, keep);
+    if (queue->duplicates != NULL)
+        duplicates_save(queue, state);
     keep_merge(keep);
 }
 
@@ -336,6 +349,8 @@ static void snapshot_if_drained(struct queue *queue) {
     const uint64_t *levels = queue->meter.counts;
     size_t spared = log_spared_by_snapshot(queue->log);
     if (spared == 0 || levels[LEVEL_READY] + levels[LEVEL_UNACKED] + levels[LEVEL_WAITING] > 0)
+        return;
+    if (queue->duplicates != NULL && duplicates_are_many(queue))
         return;
     uint64_t idle_at_ms = queue->active_ms + IDLE_SNAPSHOT_DELAY_MS;
     if (spared >= ENTRIES_WORTH_A_SNAPSHOT || queue->loop->now_ms >= idle_at_ms)

@@ -172,6 +172,8 @@ void backlog_adopt(struct backlog *backlog, struct open_entry *entry) {
     backlog->slot_count += entry->count;
     id_map_put(&backlog->open, entry->index, entry);
     offer(backlog, entry);
+    if (backlog->watcher != NULL)
+        backlog->watcher->opened(backlog, entry);
 }
 
 void backlog_open(struct backlog *backlog, struct open_entry *entry) {
@@ -202,6 +204,8 @@ static struct open_entry *close_if_done(struct backlog *backlog, struct open_ent
     backlog->slot_count -= entry->count;
     if (backlog->released != NULL)
         backlog->released(backlog, entry);
+    if (backlog->watcher != NULL)
+        backlog->watcher->closed(backlog, entry);
     free(entry);
     return NULL;
 }
@@ -272,6 +276,8 @@ static uint32_t mark_alike(struct backlog *backlog, struct open_entry *entry, ui
             amount_take(&backlog->durable, moved);
     }
     assert(entry->ready <= entry->unsettled && entry->unsettled <= entry->count);
+    if (backlog->watcher != NULL)
+        backlog->watcher->marked(backlog, entry, first, count, from);
     return count;
 }
 

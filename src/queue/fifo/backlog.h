@@ -47,6 +47,7 @@ struct open_entry {
     /* Opened out of order: it stays, even if settled, until its lane passes it. */
     bool ahead;
     bool located, in_heap;
+    bool is_examined; /* by ordering.c */
     struct slot slots[];
 };
 
@@ -84,6 +85,16 @@ struct seat {
     unsigned flags; /* SEAT_CONSUMES and so on */
 };
 
+struct backlog;
+
+/* Each is called after the change. */
+struct backlog_watcher {
+    void (*opened)(struct backlog *backlog, struct open_entry *entry);
+    void (*marked)(struct backlog *backlog, const struct open_entry *entry, uint32_t first,
+                   uint32_t count, enum slot_state from);
+    void (*closed)(struct backlog *backlog, const struct open_entry *entry);
+};
+
 struct backlog {
     struct account *account; /* the queue's */
     struct lane *lanes;
@@ -115,6 +126,7 @@ struct backlog {
     struct buffer *changes;
     /* Called when the backlog no longer needs an entry. */
     void (*released)(struct backlog *backlog, const struct open_entry *entry);
+    struct backlog_watcher *watcher; /* or NULL */
 };
 
 enum { DELIVERY_WINDOW = 16384 };

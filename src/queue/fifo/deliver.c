@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 #include "queue/core/reports.h"
 #include "queue/fifo/annotated.h"
+#include "queue/fifo/ordering.h"
 
 /* How long on-demand consumers have to answer, before TTL and length limits apply to new
  * messages. */
@@ -57,36 +58,61 @@ static bool may_have_expired(const struct fifo *fifo, const struct open_entry *e
     return has_ttl && entry->index <= fifo->offered_index;
 }
 
-/* The head, loaded and not expired. It need not be committed, since its delivery waits in the
- * outbox: one commit then serves both. */
-static enum finding next_to_deliver(struct fifo *fifo, struct open_entry **entry) {
+/* A replicated queue's delivery waits in the outbox instead: one commit then serves both. */
+static bool awaits_commit(const struct queue *queue, const struct open_entry *entry) {
+    return queue->duplicates != NULL && !queue_is_replicated(queue) &&
+           entry->index > queue_visible_index(queue);
+}
+
+static enum finding find_next(struct fifo *fifo, struct open_entry **entry, uint32_t *place) {
+    if (fifo_is_ordered(fifo))
+        return ordering_next(fifo, entry, place);
+    enum finding finding = fifo_head(fifo, log_last(fifo->queue->log), entry);
+    if (finding == FOUND)
+        *place = (*entry)->first_ready;
+    return finding;
+}
+
+/* The next message, loaded and not expired. */
+__attribute__((always_inline)) static inline enum finding
+next_to_deliver(struct fifo *fifo, struct open_entry **entry, uint32_t *place) {
     while (queue_has_budget(fifo->queue)) {
-        enum finding finding = fifo_head(fifo, log_last(fifo->queue->log), entry);
+        enum finding finding = find_next(fifo, entry, place);
         if (finding != FOUND)
             return finding;
-        finding = is_within_window(fifo) ? fifo_load(fifo, *entry) : FOUND_LATER;
+        finding = is_within_window(fifo) && !awaits_commit(fifo->queue, *entry)
+                      ? fifo_load(fifo, *entry)
+                      : FOUND_LATER;
         if (finding == FOUND_LATER)
             return finding;
         if (finding == FOUND_NOTHING)
             continue;
         if (!may_have_expired(fifo, *entry) ||
-            fifo_expiry_ms(fifo, *entry, (*entry)->first_ready) > queue_now_ms(fifo->queue))
+            fifo_expiry_ms(fifo, *entry, *place) > queue_now_ms(fifo->queue))
             return FOUND;
         if (!fifo_may_expire(fifo))
             return FOUND_NOTHING;
-        fifo_expire_head(fifo, *entry);
+        if (*place == (*entry)->first_ready)
+            fifo_expire_head(fifo, *entry);
+        else
+            fifo_kill(fifo, *entry, *place, 1, DEATH_EXPIRED);
     }
     return FOUND_LATER;
 }
 
-/* How many slots from the head fit in one mail. They must share their redelivery counts. */
-static uint32_t run_length(const struct fifo *fifo, const struct open_entry *entry,
+/* How many slots from that place fit in one mail. They must share their redelivery counts. */
+static uint32_t run_length(const struct fifo *fifo, const struct open_entry *entry, uint32_t place,
                            const struct consumer *consumer) {
-    const struct slot *first = &entry->slots[entry->first_ready];
-    uint64_t most = min_u64(consumer_share(consumer), entry->count - entry->first_ready);
+    const struct slot *first = &entry->slots[place];
+    uint64_t most = min_u64(consumer_share(consumer), entry->count - place);
+    if (most == 1)
+        return 1;
     uint64_t room_bytes = consumer->limit_bytes - consumer->sent_bytes;
     bool check_expiry = (entry->flags & BATCH_HAS_TTL) && may_have_expired(fifo, entry);
-    uint64_t first_id = message_id(entry->index, entry->first_ready);
+    uint64_t first_id = message_id(entry->index, place);
+    for (uint32_t i = 1; fifo_is_ordered(fifo) && i < most; i++)
+        if (!ordering_allows(&fifo->backlog, first_id + i))
+            most = i;
     if (annotated_has(&fifo->backlog, first_id))
         return 1;
     uint32_t count = 1;
@@ -96,8 +122,7 @@ static uint32_t run_length(const struct fifo *fifo, const struct open_entry *ent
             slot->offset - first->offset >= room_bytes ||
             annotated_has(&fifo->backlog, first_id + count))
             break;
-        if (check_expiry &&
-            fifo_expiry_ms(fifo, entry, entry->first_ready + count) <= queue_now_ms(fifo->queue))
+        if (check_expiry && fifo_expiry_ms(fifo, entry, place + count) <= queue_now_ms(fifo->queue))
             break;
     }
     return count;
@@ -194,12 +219,12 @@ static enum finding deliver_all(struct fifo *fifo) {
     struct queue *queue = fifo->queue;
     for (struct consumer *consumer; (consumer = consumers_next(&queue->consumers)) != NULL;) {
         struct open_entry *entry;
-        enum finding finding = next_to_deliver(fifo, &entry);
+        uint32_t place = 0;
+        enum finding finding = next_to_deliver(fifo, &entry, &place);
         if (finding != FOUND)
             return finding;
-        struct mail mail =
-            hand_out(fifo, entry, entry->first_ready, run_length(fifo, entry, consumer),
-                     consumer->origin, consumer->no_ack, consumer->wants_counts);
+        struct mail mail = hand_out(fifo, entry, place, run_length(fifo, entry, place, consumer),
+                                    consumer->origin, consumer->no_ack, consumer->wants_counts);
         mail.kind = MAIL_DELIVER;
         mail.consumer = consumer->id;
         queue_count(queue, consumer->no_ack ? COUNT_DELIVER_NO_ACK : COUNT_DELIVER, mail.run.count);
@@ -215,16 +240,27 @@ static uint64_t ready_count(struct queue *queue, const struct consumer *consumer
     return subtract_saturating(backlog_ready(&fifo_of(queue)->backlog).count, queue->hidden_count);
 }
 
+/* Asking for credit while every key waits would only have it given back, again and again. */
+static bool has_deliverable(struct fifo *fifo) {
+    struct open_entry *entry;
+    uint32_t place;
+    if (fifo_is_ordered(fifo) && !list_is_empty(&fifo->queue->consumers.unasked))
+        return ordering_next(fifo, &entry, &place) == FOUND;
+    return backlog_ready(&fifo->backlog).count > 0;
+}
+
 void fifo_deliver(struct fifo *fifo) {
     struct queue *queue = fifo->queue;
     struct consumers *set = &queue->consumers;
+    if (queue->settings.ordering_header.len > 0 || fifo_is_ordered(fifo))
+        ordering_adopt_settings(fifo);
     enum finding stopped_by = FOUND;
     if (set->count > 0 && !queue->def->paused && may_deliver(fifo) &&
         (!set->single || choose_active(queue)))
         stopped_by = deliver_all(fifo);
     if (stopped_by == FOUND_NOTHING)
         give_back_credit(queue);
-    else if (backlog_ready(&fifo->backlog).count > 0)
+    else if (has_deliverable(fifo))
         ask_for_credit(fifo);
     if (!list_is_empty(&set->reporting))
         reports_answer_due(queue, stopped_by == FOUND_NOTHING || queue->def->paused, ready_count);
@@ -266,15 +302,15 @@ bool fifo_get(struct fifo *fifo, struct origin *origin, const struct mail *mail)
 
     queue->is_moved_from |= by_id;
     struct open_entry *entry = NULL;
+    uint32_t place = message_place(mail->get.id);
     enum finding finding = by_id                ? find_by_id(fifo, mail->get.id, &entry)
                            : queue->def->paused ? FOUND_NOTHING
-                                                : next_to_deliver(fifo, &entry);
+                                                : next_to_deliver(fifo, &entry, &place);
     if (finding == FOUND_LATER)
         return false;
     bool no_ack = mail->get.no_ack;
     struct mail answer = {.run = {0}};
     if (finding == FOUND) {
-        uint32_t place = by_id ? message_place(mail->get.id) : entry->first_ready;
         answer = hand_out(fifo, entry, place, 1, origin, no_ack, false);
         answer.run.left =
             subtract_saturating(backlog_ready(&fifo->backlog).count, queue->hidden_count);

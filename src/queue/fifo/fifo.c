@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "queue/core/reduced.h"
+#include "queue/fifo/ordering.h"
 #include "queue/question.h"
 #include "store/space.h"
 
@@ -30,6 +31,8 @@ static void create(struct queue *queue) {
 
 static void destroy(struct queue *queue) {
     struct fifo *fifo = fifo_of(queue);
+    if (fifo_is_ordered(fifo))
+        ordering_free(&fifo->backlog);
     backlog_free(&fifo->backlog);
     slice_release(&fifo->loaded.body);
     heap_free(&fifo->retries);
@@ -218,6 +221,8 @@ static void report(struct queue *queue, struct queue_report *report) {
         report->most_returns = fifo->most_returns;
         report->most_returned_id = fifo->most_returned_id;
     }
+    if (fifo_is_ordered(fifo))
+        ordering_report(backlog, report);
     report->memory_bytes += sizeof *fifo + backlog->lane_count * sizeof(struct lane) +
                             backlog->open.count * sizeof(struct open_entry) +
                             backlog->slot_count * sizeof(struct slot);
@@ -238,6 +243,7 @@ const struct machine fifo_machine = {
     .work = work,
     .report = report,
     .report_head = fifo_report_head,
+    .blocked_keys = fifo_blocked_keys,
     .prepare_consumer = fifo_prepare_consumer,
     .node_left = fifo_node_left,
     .transferred = transferred,

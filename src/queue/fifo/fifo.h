@@ -21,7 +21,6 @@ struct fifo {
     uint64_t offer_ends_ms;   /* until when on-demand consumers may claim later batches; or 0 */
     /* On a follower: a refused batch, until the changes that open it are applied; or 0. */
     uint64_t refused_index;
-    bool has_expired_all;
 
     struct heap retries; /* (cluster time, id); may include slots that are no longer delayed */
     struct transfers dead_letters;
@@ -30,6 +29,7 @@ struct fifo {
     uint64_t delivering_index;
     uint64_t opened_committed, opened_pending, opened_pending_index;
 
+    bool has_expired_all;
     uint32_t most_returns;
     uint64_t most_returns_ms, most_returned_id;
 
@@ -53,6 +53,8 @@ enum finding fifo_head(struct fifo *fifo, uint64_t last_index, struct open_entry
 enum finding fifo_lane_head(struct fifo *fifo, uint32_t lane, struct open_entry **entry);
 /* The lowest index from `index` on that some lane has yet to pass, or UINT64_MAX. */
 uint64_t fifo_next_unpassed(const struct fifo *fifo, uint64_t index);
+/* Moves on a lane that has that lowest unpassed index. False if the entry has to be read first. */
+bool fifo_advance_at(struct fifo *fifo, uint64_t index);
 /* The entry of that index, opened out of turn if need be. */
 enum finding fifo_entry(struct fifo *fifo, uint64_t index, struct open_entry **entry);
 /* Puts the entry's records in fifo->loaded. If they are damaged, the entry is settled and gone. */

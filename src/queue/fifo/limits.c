@@ -44,7 +44,8 @@ static struct bytes fitting_records(struct fifo *fifo, struct bytes records, str
     struct amount length = limited_length(fifo);
     uint64_t ready = backlog_ready(&fifo->backlog).count;
     uint64_t credit = consumers_credit(&fifo->queue->consumers, ready + fits->count);
-    if (fifo->queue->settings.overflow == OVERFLOW_DROP_HEAD)
+    if (fifo->queue->settings.overflow == OVERFLOW_DROP_HEAD ||
+        fifo->queue->settings.ordering_header.len > 0) /* their keys may have to wait */
         credit = 0;
     if (credit >= ready)
         amount_take(&length, backlog_ready(&fifo->backlog));

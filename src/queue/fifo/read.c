@@ -122,6 +122,14 @@ uint64_t fifo_next_unpassed(const struct fifo *fifo, uint64_t index) {
     return next;
 }
 
+bool fifo_advance_at(struct fifo *fifo, uint64_t index) {
+    uint32_t lane = 0;
+    while (lane_next_index(&fifo->backlog.lanes[lane], index) != index)
+        lane++;
+    const struct ring *stretches = &fifo->backlog.lanes[lane].stretches;
+    return advance(fifo, lane, *(struct stretch *)ring_at(stretches, 0, sizeof(struct stretch)));
+}
+
 enum finding fifo_entry(struct fifo *fifo, uint64_t index, struct open_entry **entry) {
     *entry = backlog_find(&fifo->backlog, index);
     if (*entry != NULL)

@@ -75,6 +75,16 @@ const struct argument queue_arguments[ARG_COUNT] = {
     [ARG_DELAYED_RETRY_MAX] = {
         BOTH("delayed-retry-max"), .targets = CLASSIC | QUORUM, BETWEEN(1, TEN_YEARS_MS), LOWEST,
         .noun = "delayed retry maximum delay. Must be a positive integer"},
+    [ARG_ORDERING_HEADER] = {
+        BOTH("ordering-header"), .targets = CLASSIC | QUORUM, .kind = VALUE_NAME, .least = 1,
+        .with_policy = MERGE_FIRST, .noun = "header name", .in_relaxed_check = true},
+    [ARG_DEDUPLICATION_WINDOW] = {
+        BOTH("deduplication-window"), .targets = CLASSIC | QUORUM, BETWEEN(1, TEN_YEARS_MS),
+        .with_policy = MERGE_FIRST, .noun = "deduplication window. Must be a positive integer",
+        .in_relaxed_check = true},
+    [ARG_DEDUPLICATION_MAX_IDS] = {
+        BOTH("deduplication-max-ids"), .targets = CLASSIC | QUORUM, BETWEEN(1, 10000000), LOWEST,
+        .noun = "number of ids. Valid range is 1-10000000"},
     [ARG_MAX_AGE] = {
         BOTH("max-age"), .targets = STREAM, .kind = VALUE_AGE, .with_policy = MERGE_SECOND,
         .bad_choice = "invalid_max_age", .noun = "max age", .policy_skips = CLASSIC | QUORUM},
@@ -169,7 +179,8 @@ bool argument_number(const struct argument *argument, struct field_value value, 
         return true;
     case VALUE_NAME:
         *out = 0;
-        return field_get_string(value, &text) && text.len <= NAME_MAX_BYTES;
+        return field_get_string(value, &text) && text.len >= (size_t)argument->least &&
+               text.len <= NAME_MAX_BYTES;
     case VALUE_AGE:
         return field_get_string(value, &text) && parse_age_ms(text, out);
     case VALUE_CHOICE:

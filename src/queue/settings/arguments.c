@@ -48,6 +48,8 @@ bool argument_check(const struct argument *argument, struct field_value value, c
     if (argument->kind == VALUE_BOOL || value.type != FIELD_STRING)
         return refuse_as_tuple(argument, label, "unacceptable_type", field_type_name(value.type),
                                err);
+    if (argument->kind == VALUE_NAME && value.data.len == 0)
+        return refuse_value(argument, label, "empty_name", err);
     return refuse_value(
         argument, label,
         argument->kind == VALUE_NAME ? "longer_than_255_bytes" : argument->bad_choice, err);
@@ -62,6 +64,15 @@ bool argument_refuse_for_type(struct bytes name, enum queue_type type, const cha
 
 static bool has(struct bytes arguments, enum argument_id id) {
     return table_find(arguments, queue_arguments[id].name).type != FIELD_ABSENT;
+}
+
+/* The community plugin drops a message only while its twin is in the queue, which no window
+ * imitates. */
+static bool asks_for_plugin_deduplication(struct bytes arguments) {
+    struct field_value value = table_find(arguments, "x-message-deduplication");
+    bool is_on = value.type != FIELD_ABSENT && !bytes_is(value.data, "false");
+    field_get_bool(value, &is_on);
+    return is_on && !has(arguments, ARG_DEDUPLICATION_WINDOW);
 }
 
 bool queue_arguments_validate(enum queue_type type, struct bytes arguments, const char *label,
@@ -81,6 +92,11 @@ bool queue_arguments_validate(enum queue_type type, struct bytes arguments, cons
     if (has(arguments, ARG_DEAD_LETTER_ROUTING_KEY) && !has(arguments, ARG_DEAD_LETTER_EXCHANGE))
         return refuse_value(&queue_arguments[ARG_DEAD_LETTER_ROUTING_KEY], label,
                             "routing_key_but_no_dlx_defined", err);
+    if (asks_for_plugin_deduplication(arguments))
+        return error_set(err, REPLY_PRECONDITION_FAILED,
+                         "invalid arg 'x-message-deduplication' for %s: set "
+                         "'x-deduplication-window', in milliseconds, instead",
+                         label);
     return true;
 }
 
@@ -283,6 +299,9 @@ struct policy_skip policy_skip(const struct policy *policy, enum queue_type type
 }
 
 const char *arguments_unmet_promise(struct bytes table) {
+    if (asks_for_plugin_deduplication(table))
+        return "x-message-deduplication drops no duplicates by itself, as deduplication-window "
+               "does";
     for (const struct argument *a = queue_arguments; a < queue_arguments + ARG_COUNT; a++)
         if (a->warning != NULL && (table_find(table, a->name).type != FIELD_ABSENT ||
                                    table_find(table, a->key).type != FIELD_ABSENT))

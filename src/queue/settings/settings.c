@@ -6,6 +6,7 @@
 
 enum {
     DEFAULT_GROUP_SIZE = 3,
+    DEFAULT_DEDUPLICATION_MAX_IDS = 1000000,
     DEFAULT_SEGMENT_SIZE_BYTES = 500000000,
 };
 
@@ -144,7 +145,14 @@ void queue_settings_resolve(struct queue_settings *out, const struct queue_def *
         .single_active_consumer = number_or(queue, ARG_SINGLE_ACTIVE_CONSUMER, false),
         .max_age_ms = number_or(queue, ARG_MAX_AGE, UNLIMITED),
         .segment_size_bytes = number_or(queue, ARG_SEGMENT_SIZE, DEFAULT_SEGMENT_SIZE_BYTES),
+        .deduplication_window_ms = number_or(queue, ARG_DEDUPLICATION_WINDOW, 0),
+        .ordering_header = choose(queue, ARG_ORDERING_HEADER).value.data,
     };
+    if (out->deduplication_window_ms > 0)
+        out->deduplication_max_ids =
+            (uint32_t)number_or(queue, ARG_DEDUPLICATION_MAX_IDS, DEFAULT_DEDUPLICATION_MAX_IDS);
+    else /* 1.0.0 stored any value */
+        out->deduplication_window_ms = 0;
     resolve_dead_letters(out, queue);
     resolve_redelivery(out, queue, defaults);
     resolve_placement(out, queue, defaults);
@@ -167,6 +175,9 @@ static bool number_in_effect(const struct queue_settings *settings, enum queue_t
     case ARG_DELIVERY_LIMIT:
         *out = settings->delivery_limit;
         return *out != UNLIMITED;
+    case ARG_DEDUPLICATION_MAX_IDS:
+        *out = settings->deduplication_max_ids;
+        return *out > 0;
     case ARG_SEGMENT_SIZE:
         *out = settings->segment_size_bytes;
         return type == QUEUE_STREAM;
@@ -223,6 +234,8 @@ const char *queue_setting_without_effect(const struct queue_def *queue) {
                "letters go at most once";
     if (number_or(queue, ARG_DELAYED_RETRY_TYPE, RETRY_DISABLED) != settings.delayed_retry)
         return "delayed-retry-type needs delayed-retry-min, so its retries are not delayed";
+    if (settings.deduplication_window_ms == 0 && is_set(choose(queue, ARG_DEDUPLICATION_MAX_IDS)))
+        return "deduplication-max-ids needs deduplication-window, so it drops no duplicates";
     const char *unmet = arguments_unmet_promise(queue->arguments);
     const struct policy *policy = queue->policies[POLICY_USER];
     return unmet != NULL || policy == NULL ? unmet : arguments_unmet_promise(policy->definition);

@@ -22,18 +22,18 @@ struct queue_defaults {
 struct queue_settings {
     int64_t message_ttl_ms, expires_ms;
     int64_t max_length, max_length_bytes; /* a stream keeps max_length_bytes of its newest */
-    enum overflow overflow;
 
     struct bytes dead_letter_exchange, dead_letter_routing_key;
     /* At least once only where it can be honoured: with an exchange, and reject-publish. */
     enum dead_letter_strategy dead_letter_strategy;
+    enum overflow overflow;
 
-    int64_t max_priority; /* 0 for none; 31 for a quorum queue */
-    bool single_active_consumer;
+    int64_t max_priority;        /* 0 for none; 31 for a quorum queue */
     int64_t consumer_timeout_ms; /* never 0 */
     int64_t delivery_limit;      /* a message dies at the failure after this many... */
     int64_t return_limit;        /* ...or at this return, whether a failure or not */
 
+    bool single_active_consumer;
     enum delayed_retry delayed_retry;
     int64_t delayed_retry_min_ms, delayed_retry_max_ms; /* 0 < min <= max, unless disabled */
 
@@ -41,6 +41,10 @@ struct queue_settings {
 
     int64_t group_size; /* of a new queue */
     enum leader_locator leader_locator;
+
+    uint32_t deduplication_max_ids; /* both 0 if the queue keeps duplicates */
+    int64_t deduplication_window_ms;
+    struct bytes ordering_header;
 };
 
 void queue_settings_resolve(struct queue_settings *out, const struct queue_def *queue,

@@ -163,6 +163,9 @@ export interface Queue extends Named, Depths {
   messages_entered?: number;
   messages_left?: Departure[];
   messages_refused?: number;
+  messages_deduplicated?: number;
+  deduplication_ids?: number;
+  messages_blocked?: number;
   incoming?: Flow[];
   publishers?: Flow[];
   deliveries?: Flow[];

@@ -18,7 +18,7 @@ interface Props {
   showPriority?: boolean;
 }
 
-function holderOf({ held_by: holder }: Message) {
+export function holderOf({ held_by: holder }: Pick<Message, "held_by">) {
   if (!holder?.channel_details) return holder && "a move, or a request to the HTTP API";
   const { name, user } = holder.channel_details;
   return (

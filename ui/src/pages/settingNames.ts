@@ -5,6 +5,8 @@ const shared = [
   "dead-letter-exchange",
   "dead-letter-routing-key",
   "dead-letter-strategy",
+  "deduplication-max-ids",
+  "deduplication-window",
   "delayed-retry-max",
   "delayed-retry-min",
   "delayed-retry-type",
@@ -14,6 +16,7 @@ const shared = [
   "max-length",
   "max-length-bytes",
   "message-ttl",
+  "ordering-header",
   "overflow",
   "return-limit",
 ];

@@ -49,8 +49,11 @@ export function Account({ queue }: { queue: Queue }) {
   if (!entered && !refused) return null;
   const lines = [{ reason: "Entered", count: entered ?? 0 }, ...left, { reason: "Still here", count: messages }];
   const refusals = refused ? ` It has also refused ${plural(refused, "message")} when it was full.` : "";
+  const { messages_deduplicated: dropped, deduplication_ids: ids = 0 } = queue;
+  const duplicates =
+    dropped === undefined ? "" : ` It has dropped ${plural(dropped, "duplicate")}, and remembers ${plural(ids, "id")}.`;
   return (
-    <Card title="Where messages went" note={`Since it was declared.${refusals}`}>
+    <Card title="Where messages went" note={`Since it was declared.${refusals}${duplicates}`}>
       <Table columns={columns} rows={lines} identify={({ reason, outcome }: Line) => [reason, outcome]} empty={null} />
     </Card>
   );

@@ -9,6 +9,7 @@ import { DepthChart, RateChart, StoredChart } from "../../components/history";
 import { Card } from "../../components/layout";
 import { Table, type Column } from "../../components/Table";
 import { Account } from "./Account";
+import { BlockedKeys } from "./BlockedKeys";
 
 function QueueFindings({ queue }: { queue: Queue }) {
   const { data } = useResource<Diagnosis>(path`doctor/${queue.vhost}/${queue.name}`);
@@ -49,6 +50,7 @@ export function QueueSummary({ queue }: { queue: Queue }) {
         {isStream ? <StoredChart stream={queue} /> : <DepthChart depths={queue} />}
       </div>
       {queue.consumers !== undefined && <Consumers of="queue" consumers={queue.consumer_details} />}
+      {queue.messages_blocked !== undefined && <BlockedKeys queue={queue} />}
       <Account queue={queue} />
       <Flows title="Publishers" flows={queue.publishers} />
       <Flows title="Incoming" flows={queue.incoming} />
