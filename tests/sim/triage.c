@@ -29,7 +29,8 @@ static void on_browsed(void *context, const struct inquiry_answer *answer) {
     struct cursor record = cursor_over(last.record);
     struct message message = {0};
     read_message(&record, &message);
-    uint64_t id = load_u64(message.body.data);
+    struct cursor body = cursor_over(message.body);
+    uint64_t id = read_u64(&body);
     enum disposal how = sim_random(site->run->sim, DISPOSE_RELEASE + 1);
     site->run->ledger.entries[id].may_be_deleted |= how == DISPOSE_DELETE;
     run_note(site->run, "triage: disposes of %" PRIu64 " in way %d", id, how);
