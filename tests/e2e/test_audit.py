@@ -218,3 +218,16 @@ def test_temporary_queues_cause_no_sync_of_the_trail_and_lasting_ones_do(start_b
     client.queue()
     eventually(lambda: "audit/definitions" in calls.read_text())
     assert "audit/temporary" not in calls.read_text()
+
+
+def test_a_shovel_is_recorded_without_its_password(start_broker):
+    node, secret = start_broker(), unique("secret")
+    node.http.put("users", "mover", password=secret, tags="")
+    node.http.put("permissions", "/", "mover", configure=".*", write=".*", read=".*")
+    uri = f"amqp://mover:{secret}@{node.host}:{node.port}"
+    node.http.put("parameters", "shovel", "/", "s",
+                  value={"src-uri": uri, "src-queue": "from", "dest-uri": uri, "dest-queue": "to"})
+    node.http.call("DELETE", "parameters", "shovel", "/", "s")
+    assert [pick(record, "action", "user", "details") for record in trail(node, name="s")] == [
+        [action, "guest", {"component": "shovel"}] for action in ["parameter.cleared", "parameter.set"]]
+    assert secret not in json.dumps(trail(node))

@@ -151,6 +151,7 @@ def test_the_broker_fills_every_column_on_offer(connect, ctl, vhost, command):
     offered = re.search(r"<column> +(.*?)\(default", ctl("help", f"list_{command}"), re.DOTALL)[1]
     columns = {column for column in re.findall(r"\w+", offered) if not re.match("ssl_|peer_cert_|doc_url", column)}
     columns.discard("moving_to")  # test_move_queue.py has a queue on its way
+    columns.discard("container_id")  # test_amqp10_queues.py has a connection with one
     listing = json.loads(ctl(f"list_{command}", "-p", vhost, *columns, "--formatter", "json"))
     assert columns - {column for row in listing for column, value in row.items() if value != ""} == set()
 
