@@ -19,12 +19,12 @@ static const struct action {
     enum audit_kind kind;
 } actions[] = {
     {"POST /api/auth/check", .name = NULL},
+    {"POST /api/migration/check", .name = NULL},
     {"POST */explain", .name = NULL},
     {"GET /api/definitions*", "definitions.exported", AUDIT_OPERATIONS},
     {"GET /api/all-configuration", "definitions.exported", AUDIT_OPERATIONS},
     {"POST /api/definitions*", "definitions.imported", AUDIT_DEFINITIONS},
     {"POST /api/all-configuration", "definitions.imported", AUDIT_DEFINITIONS},
-    {"* /api/backup", "backup.taken", AUDIT_OPERATIONS},
     {"DELETE /api/queues/*/contents", .name = NULL}, /* inquiry_purge records it */
     {"POST /api/queues/*/get", "messages.got", AUDIT_OPERATIONS},
     {"POST */browse", "messages.browsed", AUDIT_EXPIRING},
