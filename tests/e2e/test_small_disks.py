@@ -38,6 +38,11 @@ def is_full(node):
     return log.rfind("is full") > log.rfind("has room again")
 
 
+def take_up(disk, size):
+    with (disk / "ballast").open("wb") as ballast:
+        os.posix_fallocate(ballast.fileno(), 0, size)
+
+
 def stalled_queues(node):
     return [finding for finding in node.http.get("doctor")["findings"] if finding["kind"] == "publishes_stalled"]
 
@@ -82,6 +87,36 @@ def test_a_dead_letter_that_fans_out_beyond_the_disk_waits_and_arrives(small_dis
         eventually(lambda: is_full(node), False)
 
 
+@pytest.mark.parametrize("width, restarts", [(3, False), (10, True)], ids=["own copies", "shared and restarted"])
+def test_dead_letters_that_fill_the_disk_wait_and_reach_every_classic_queue(small_disk, new_broker, width, restarts):
+    node = new_broker()
+    disk = small_disk(node, "size=250m")
+    client = node.start().connect()
+    exchange = client.exchange("fanout")
+    owed = {client.bound_queue(exchange): {f"{number:02}{MEGABYTE}" for number in range(20)} for _ in range(width)}
+    letters = next(iter(owed.values()))
+    backlog, doomed = client.queue(), client.queue()
+    source = client.queue("quorum", {"x-dead-letter-exchange": exchange})
+    client.publish(backlog, *[MEGABYTE] * 70, delivery_mode=2)
+    client.publish(source, *letters, delivery_mode=2)
+    last = [client.get(source) for _ in letters][-1]
+    take_up(disk, shutil.disk_usage(disk).free - 8_000_000)
+    last.nack(multiple=True, requeue=False)
+    eventually(lambda: is_full(node))
+    if restarts:
+        client = node.restart(kill=True).connect()
+    client.channel.queue_delete(doomed)
+    assert len(client.drain(backlog)) == 70
+
+    def collect():
+        for queue, left in owed.items():
+            left.difference_update(client.drain(queue))
+        return sum(map(len, owed.values()))
+
+    eventually(collect, 0)
+    eventually(lambda: is_full(node), False)
+
+
 def test_a_replica_with_a_smaller_disk_takes_what_fits_and_catches_up(small_disk, new_cluster):
     cluster = new_cluster()
     a, _, c = cluster
@@ -117,15 +152,16 @@ def test_quorum_queues_that_fill_most_disks_can_be_purged_deleted_and_drained(sm
     collect_one_from_each(client, queues[1:-1])
 
 
-def test_a_disk_full_of_small_queues_has_room_again_once_they_are_consumed(small_disk, new_broker):
+@pytest.mark.parametrize("kind", ["classic", "quorum"])
+def test_a_disk_full_of_small_queues_has_room_again_once_they_are_consumed(small_disk, new_broker, kind):
     node = new_broker()
-    small_disk(node, "size=130m")
+    disk = small_disk(node, "size=200m")
     client = node.start().connect()
-    exchange = client.exchange("fanout")
-    queues = [client.queue("quorum") for _ in range(300)]  # classic queues would share one copy
+    queues = [client.queue(kind) for _ in range(150)]
+    spare = shutil.disk_usage(disk).free - node.http.get("nodes")[0]["disk_free_limit"]
     for queue in queues:
-        client.channel.queue_bind(queue, exchange)
-    client.publish("", "x" * 100_000, exchange=exchange, delivery_mode=2)
+        client.publish(queue, "x" * 100_000, delivery_mode=2)
+    take_up(disk, spare - 12_000_000)  # so that cutting back the journal cannot end the alarm
     alarms = lambda: node.http.get("nodes")[0]["disk_free_alarm"]  # noqa: E731
     eventually(alarms)
     collect_one_from_each(client, queues)
@@ -177,8 +213,7 @@ def test_a_purge_on_a_full_disk_takes_the_dead_letters_that_could_not_leave(smal
     queue = client.queue("classic", dead_letters_to(client.queue()))
     client.publish(queue, *[MEGABYTE] * 5, delivery_mode=2)
     last = client.consume(queue).take(5)[-1]
-    with (disk / "ballast").open("wb") as ballast:
-        os.posix_fallocate(ballast.fileno(), 0, shutil.disk_usage(disk).free)
+    take_up(disk, shutil.disk_usage(disk).free)
     eventually(lambda: is_full(node))
     last.nack(multiple=True, requeue=False)
     assert client.channel.queue_purge(queue).method.message_count == 5
