@@ -197,8 +197,8 @@ static void visit_damage(void *context, unsigned copy, bool commits_lost) {
         return;
     if (!r->journal_reported[copy] || (commits_lost && !r->commits_lost))
         store_report_damage(r->store, path_of_copy(r->directory, KIND_JOURNAL, copy).text,
-                            commits_lost ? "is missing, cut short or corrupt; the latest changes "
-                                           "are taken from the segments as far as they got there"
+                            commits_lost ? "is missing, cut short or corrupt; recent messages that "
+                                           "are in no queue's file and on no other replica are lost"
                                          : "holds a corrupt copy of some entries");
     r->journal_reported[copy] = true;
     r->commits_lost |= commits_lost;
