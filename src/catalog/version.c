@@ -24,7 +24,9 @@ struct catalog_subject command_subject(const struct catalog_command *command) {
     case CATALOG_PUT_PARAMETER:
     case CATALOG_DELETE_PARAMETER:
     case CATALOG_PUT_VHOST_PARAMETER:
+    case CATALOG_DELETE_VHOST_PARAMETER:
         subject.name = command->parameter.name;
+        subject.component = command->parameter.component;
         break;
     case CATALOG_ADD_EXCHANGE:
         subject.name = command->add_exchange.name;
@@ -121,6 +123,12 @@ static uint64_t version_in_vhost(const struct vhost *vhost, const struct catalog
     case CATALOG_PUT_POLICY:
     case CATALOG_DELETE_POLICY:
         return policy_version(vhost_find_policy(vhost, c->policy_kind, c->name));
+    case CATALOG_PUT_VHOST_PARAMETER:
+    case CATALOG_DELETE_VHOST_PARAMETER: {
+        const struct vhost_parameter *parameter =
+            vhost_find_parameter(vhost, c->component, c->name);
+        return parameter != NULL ? digest(0, &parameter->settings, 1) : VERSION_ABSENT;
+    }
     default:
         return vhost_version(vhost);
     }
@@ -172,6 +180,8 @@ static const char *noun_for(const struct catalog_subject *c, struct bytes *name)
         return "policy";
     case CATALOG_PUT_PARAMETER:
     case CATALOG_DELETE_PARAMETER:
+    case CATALOG_PUT_VHOST_PARAMETER:
+    case CATALOG_DELETE_VHOST_PARAMETER:
         return "parameter";
     default:
         return "virtual host";

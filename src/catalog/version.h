@@ -13,8 +13,9 @@ enum { VERSION_ABSENT = 1, VERSION_ANY = 2 };
 struct catalog_subject {
     enum catalog_op op;
     struct bytes vhost;
-    struct bytes user; /* whose limit or permission it is */
-    struct bytes name; /* its own, or the exchange of a topic permission or a binding */
+    struct bytes user;      /* whose limit or permission it is */
+    struct bytes name;      /* its own, or the exchange of a topic permission or a binding */
+    struct bytes component; /* of a vhost's parameter */
     enum policy_kind policy_kind;
     uint32_t limit; /* an enum vhost_limit or user_limit */
 };

@@ -21,6 +21,16 @@ THINGS = {
 }
 
 
+def test_a_new_link_does_not_replace_another(http, vhost):
+    def create(component, value):
+        return http.request("PUT", "parameters", component, vhost, "a", json={"value": value},
+                            headers={"If-None-Match": "*"}).status_code
+
+    shovel = {"src-uri": f"amqp:///{vhost}", "src-queue": "a", "dest-uri": f"amqp:///{vhost}", "dest-queue": "b"}
+    assert [create("shovel", shovel), create("federation-upstream", {"uri": "amqp://"}),
+            create("shovel", shovel)] == [201, 201, 412]
+
+
 @pytest.fixture
 def user(http):
     name = unique("user")
