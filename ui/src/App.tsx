@@ -6,6 +6,7 @@ import { Shell, type Section } from "./components/Shell";
 import { Empty, Problem } from "./components/states";
 import { href, place } from "./lib/location";
 import { AdminPage } from "./pages/admin/AdminPage";
+import { BridgesPage } from "./pages/bridges/BridgesPage";
 import { ChannelPage, ChannelsPage } from "./pages/Channels";
 import { ConnectionPage, ConnectionsPage } from "./pages/Connections";
 import { ExchangePage, ExchangesPage } from "./pages/Exchanges";
@@ -23,6 +24,7 @@ const sections: Section[] = [
   { id: "topology", label: "Topology" },
   { id: "connections", label: "Connections" },
   { id: "channels", label: "Channels" },
+  { id: "bridges", label: "Bridges" },
   { id: "admin", label: "Admin" },
 ];
 
@@ -45,6 +47,8 @@ function View({ path: [section = "overview", first, second, tab] }: { path: stri
       return first ? <ChannelPage name={first} /> : <ChannelsPage />;
     case "mqtt":
       return <MqttPage tab={first} />;
+    case "bridges":
+      return <BridgesPage tab={first} />;
     case "admin":
       return <AdminPage tab={first} />;
     default:

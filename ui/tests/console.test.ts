@@ -2,6 +2,7 @@
 import "./accounts";
 import "./admin";
 import "./audit";
+import "./bridges";
 import "./browsing";
 import "./dialogs";
 import "./failures";

@@ -20,6 +20,10 @@ const stateTones: Record<string, Tone> = {
   running: "good",
   done: "good",
   active: "good",
+  following: "good",
+  moving: "info",
+  waiting: "warning",
+  staying: "warning",
   paused: "warning",
   drained: "warning",
   electing: "warning",
@@ -29,6 +33,9 @@ const stateTones: Record<string, Tone> = {
   minority: "critical",
   down: "critical",
   failed: "critical",
+  terminated: "critical",
+  error: "critical",
+  stuck: "critical",
 };
 
 export function State({ state }: { state: string }) {
