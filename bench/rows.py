@@ -1,4 +1,5 @@
 """What is measured, how, and the goal for each figure."""
+import json
 import math
 import os
 import signal
@@ -11,6 +12,7 @@ from dataclasses import dataclass, replace
 import growth
 import interfaces
 import stalls
+from brokers import wait_until
 from trial import Report, Trial
 
 RATE = "msg/s"
@@ -102,6 +104,25 @@ def slowdown(flags: str) -> Callable[[Trial], list[float]]:
         return [rate("") / max(rate(flags), 1)]
 
     return measure
+
+
+def measure_shovel(trial: Trial) -> list[float]:
+    """The destination runs it. It deletes itself once the last message is confirmed, which stops the clock."""
+    count = trial.scaled(500_000)
+    with trial.second_broker() as source:
+        trial.broker.plugins.append("rabbitmq_shovel")
+        for side in source, trial:
+            side.broker.start()
+            side.run("--queue backlog --producers 0 --consumers 0")
+        source.run(f"--queue backlog --size 1024 --persistent --confirms 1000 --consumers 0 --messages {count}")
+        shovel = {"src-uri": f"{source.broker.uri()}%2F", "src-queue": "backlog", "src-prefetch-count": 1000,
+                  "dest-uri": "amqp://", "dest-queue": "backlog", "src-delete-after": count}
+        began = time.monotonic()
+        trial.broker.call("PUT", "parameters/shovel/%2F/backlog", json.dumps({"value": shovel}).encode())
+        wait_until(lambda: not json.loads(trial.broker.call("GET", "parameters/shovel")), "the shovel", 0.005)
+        seconds = time.monotonic() - began
+    trial.run(f"--queue backlog --size 1024 --producers 0 --prefetch 1000 --messages {count}")
+    return [count / seconds]
 
 
 def measure_cost(trial: Trial) -> list[float]:
@@ -303,6 +324,8 @@ ROWS = (
     speed("stomp", "safe, over STOMP: a receipt and an ack for each", 15, SAFE, plugin="stomp"),
     speed("stream-protocol", "the stream protocol: 100 B, 100 to a frame, up to 10,000 unconfirmed", 6,
           "--queue-type stream --size 100 --confirms 10000", plugin="stream"),
+    Row("shovel", "speed", (Figure("safe messages from a backlog, between two brokers of one kind", RATE, 10),),
+        measure_shovel),
     footprint("start", measure_start, Figure("from an empty directory until the port accepts", "s", 300),
               Figure("memory when idle", "MB", 16)),
     footprint("connections", measure_connections,

@@ -3,7 +3,7 @@ import json
 import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,15 @@ class Trial:
     generator: Path
     coneyctl: Path
     quick: bool
+    make_broker: Callable[[Path, int, bool], Broker]
+
+    @contextmanager
+    def second_broker(self) -> Iterator["Trial"]:
+        """Another node of the same kind, not yet started."""
+        directory = self.broker.directory / "second"
+        directory.mkdir()
+        with self.make_broker(directory, 1, False) as broker:
+            yield replace(self, broker=broker)
 
     def scaled(self, count: int) -> int:
         return max(count // 100, 1) if self.quick else count

@@ -264,7 +264,7 @@ def test_a_wrong_option_is_explained(broker, flags, complaint):
 
 
 @pytest.mark.parametrize("row, count", [("backlog", 3), ("cost", 2), ("cold-backlogs", 1),
-                                        ("many-objects", 4), ("backlog-tools", 4)])
+                                        ("many-objects", 4), ("backlog-tools", 4), ("shovel", 1)])
 def test_the_harness_measures_and_saves_a_row(tmp_path, row, count):
     done = subprocess.run([sys.executable, HARNESS / "run", "--only", "coney", "--quick", "--build", BUILD,
                            "--results", tmp_path, row], capture_output=True, text=True, timeout=4 * TIMEOUT)
