@@ -14,7 +14,7 @@ define build
 endef
 
 .PHONY: all quick asan tsan fuzzers run cluster test unit e2e lint simulate mutants fuzz conformance \
-	torture debian13 bench install package image clean help
+	torture rabbitmq debian13 bench install package image clean help
 
 all: ## Build the programs, optimised, in build/
 	$(call build,build,-DCONEY_LTO=$(LTO),$(T))
@@ -72,6 +72,10 @@ conformance: all ## Run the test suites of real clients (needs root)
 torture: all ## Break real brokers under load (needs root)
 	@scripts/setup test torture
 	$(PYTEST) tests/torture $(ARGS)
+
+rabbitmq: all ## Run links and migrations against a real RabbitMQ
+	@scripts/setup test
+	$(PYTEST) tests/rabbitmq $(ARGS)
 
 debian13: ## Build and test on Debian 13's libraries, in a chroot (needs root)
 	@scripts/setup chroot
