@@ -57,6 +57,7 @@ static void define_links_of(struct bridges *bridges, const struct vhost *vhost) 
             bytes_is(parameter->component, COMPONENT_SHOVEL)           ? &shovel_link
             : bytes_is(parameter->component, COMPONENT_MIGRATED_QUEUE) ? &migration_link
                                                                        : NULL;
+        bridges->parameter_count += !bytes_is(parameter->component, COMPONENT_MIGRATION_TALLY);
         has_upstream |= bytes_is(parameter->component, COMPONENT_UPSTREAM);
         if (kind != NULL)
             bridges_define(bridges,
@@ -65,7 +66,6 @@ static void define_links_of(struct bridges *bridges, const struct vhost *vhost) 
     }
     if (has_upstream)
         define_federation(bridges, vhost);
-    bridges->parameter_count += vhost->parameters.count;
 }
 
 /* Each link's `parameter` is valid after this. */

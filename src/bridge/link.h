@@ -112,6 +112,7 @@ struct link {
     enum reply_code last_code; /* as the end gave it */
     bool has_counts;           /* of the source, for a migration */
     uint64_t source_messages, other_consumers;
+    uint64_t taken_when_counted; /* those that it had moved or held by then */
 };
 
 void link_restart(struct link *link);

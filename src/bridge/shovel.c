@@ -148,6 +148,7 @@ static void give_way(struct link *link, const struct method *declared) {
     ((struct shovel *)link)->counted_ms = link->loop->now_ms;
     link->has_counts = true;
     link->source_messages = declared->message_count;
+    link->taken_when_counted = link->moved + link->pump.parcels.count;
     link->other_consumers = subtract_saturating(declared->consumer_count, link->is_consuming);
     bool may_take = link->reads_stream || link->other_consumers == 0;
     if (link->is_consuming && !may_take)
@@ -218,8 +219,13 @@ static bool address_migrated(struct link *link, const struct parcel *parcel,
 static void watch(struct link *link) {
     const struct shovel *shovel = (struct shovel *)link;
     link->is_complete |= shovel->ends_ms != 0 && link->loop->now_ms >= shovel->ends_ms;
-    if (link->kind == &migration_link && link->loop->now_ms - shovel->counted_ms >= COUNT_EVERY_MS)
-        find_queue(link, SOURCE, MARK_COUNTS);
+    if (link->kind != &migration_link || link->loop->now_ms - shovel->counted_ms < COUNT_EVERY_MS)
+        return;
+    find_queue(link, SOURCE, MARK_COUNTS);
+    /* Its clients use the queue on the old broker, so here it would expire with their messages. */
+    if (setting_is_true(link->settings, "dest-renew"))
+        link_ask(link, DESTINATION, MAY_FAIL, 0,
+                 &(struct method){METHOD_QUEUE_DECLARE, link->queue, .passive = true});
 }
 
 static void forget(struct link *link) {

@@ -215,6 +215,14 @@ def test_a_message_that_is_too_large_waits_without_being_delivered_again(old, st
     eventually(lambda: depth(new, old.vhost, queue), 1)
 
 
+def test_a_queue_that_clients_use_there_does_not_expire_here(old, new):
+    queue = old.filled("classic", 1, {"x-expires": 4000})
+    new.ctl(*old.migrate)
+    witness = new.connect(old.vhost).queue(arguments={"x-expires": 4500})
+    eventually(lambda: depth(new, old.vhost, witness), None)
+    assert depth(new, old.vhost, queue) == 1
+
+
 def test_more_queues_than_links_take_turns(old, new):
     queues = [old.filled("classic", 1) for _ in range(130)]
     assert "Moved 130 messages, 0 left" in new.ctl(*old.migrate)

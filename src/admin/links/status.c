@@ -1,6 +1,7 @@
 /* A link's state as JSON, with RabbitMQ's members and some more. */
 #include "admin/links/links.h"
 
+#include "base/numbers.h"
 #include "bridge/author.h"
 #include "bridge/bridges.h"
 #include "bridge/federation.h"
@@ -67,7 +68,11 @@ static void describe_shovel(json_t *row, const struct link *link) {
     json_object_set_new(row, "waiting",
                         json_boolean(link->other_consumers > 0 && !link->reads_stream));
     json_set_count(row, "running_since", link->changed_at_ms);
-    json_set_count(row, "source_messages", link->source_messages);
+    uint64_t taken_since =
+        subtract_saturating(link->moved + link->pump.parcels.count, link->taken_when_counted);
+    json_set_count(
+        row, "source_messages",
+        subtract_saturating(link->source_messages, link->reads_stream ? 0 : taken_since));
     json_set_count(row, "source_consumers", link->other_consumers);
 }
 
@@ -81,14 +86,22 @@ static void describe_federation(json_t *row, const struct link *link) {
     json_set_bytes(row, "uri", bytes_of(link->sides[SOURCE].uri.shown));
 }
 
+/* A pace is taken over several seconds, which a new link has not yet run for. */
+static double rate_of(const struct link *link) {
+    uint64_t running_ms = link->loop->now_ms - link->running_since_ms;
+    if (link->last_error_at_ms == 0 && running_ms < PACE_PERIOD_MS &&
+        link->pace.total == link->pace.in_period + link->pace.in_former)
+        return (double)link->pace.total * 1000 / (double)max_u64(running_ms, 1000);
+    return pace_rate(link->pace, link->loop->now_ms);
+}
+
 static json_t *describe(const struct admin_options *node, const struct link *link) {
     json_t *row = json_pack(
         "{ss ss so ss? so ss sI sI sf so so}", "id", link_id(link).text, "kind", link->kind->name,
         "vhost", json_from_bytes(link->vhost), "node", link->is_wanted ? node->node_name : NULL,
         "timestamp", date_json(link->changed_at_ms), "blocked_status",
         link_blockage(link) != NULL ? "blocked" : "running", "forwarded", (json_int_t)link->moved,
-        "pending", (json_int_t)link->pump.parcels.count, "rate",
-        pace_rate(link->pace, link->loop->now_ms), "last_moved_at",
+        "pending", (json_int_t)link->pump.parcels.count, "rate", rate_of(link), "last_moved_at",
         time_or_null(link->last_moved_at_ms), "author", json_from_bytes(author_name(link->author)));
     (link->kind->is_federation ? describe_federation : describe_shovel)(row, link);
     const char *problem = link->is_wanted ? link_problem(link) : "no node runs it at present";

@@ -3,6 +3,7 @@
 
 #include "admin/state.h"
 #include "bridge/settings.h"
+#include "cluster/peers/peers.h"
 #include "queue/settings/argument_table.h"
 
 #include <inttypes.h>
@@ -159,19 +160,20 @@ static void check_queue(struct check *check, const json_t *queue) {
     const char *name;
     json_t *value;
     struct error text;
+    struct peer_info nodes[CLUSTER_NODES_MAX];
     json_object_foreach(json_object_get(queue, "arguments"), name, value) {
         if (strncmp(name, "x-", 2) == 0 && !is_known_argument(name)) {
             error_set(&text, REPLY_PLAIN, "the argument '%s' has no effect here", name);
             remark(check, "queue", queue, text.text);
         }
     }
-    if (json_object_get(json_object_get(queue, "arguments"), "x-message-ttl") != NULL)
+    if (listed_setting(queue, "message-ttl") != NULL)
         remark(check, "queue", queue, "the TTL of a message starts again when it is moved");
     if (bytes_is(row_text(queue, "type"), "stream"))
         remark(check, "stream", queue,
                "its copy has offsets from 0 and the time of the copy, and no stored offsets");
     if (json_array_size(json_object_get(queue, "members")) >
-        check->admin->node.catalog->nodes.count)
+        peers_list(check->admin->node.peers, nodes))
         remark(check, "queue", queue, "it has more replicas than this cluster has nodes");
 }
 

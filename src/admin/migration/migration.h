@@ -95,6 +95,7 @@ void migration_survey(struct request *req, enum survey_depth depth,
                       void (*done)(struct request *req, void *ctx, const struct survey *survey),
                       void *ctx);
 const char *migration_why_it_stays(const json_t *listed); /* NULL if the queue can be moved */
+const json_t *listed_setting(const json_t *listed, const char *key); /* by argument or policy */
 json_t *migration_status(struct request *req, const struct survey *survey);
 
 /* The old broker's connections to the vhosts that are the keys of `vhosts`, less the links. */

@@ -39,6 +39,6 @@ void old_broker_ask(struct request *req, const struct old_broker *old,
 
 #define OLD_BROKER_QUEUES                                                                          \
     "queues?columns=vhost,name,type,durable,auto_delete,exclusive,arguments,members,messages,"     \
-    "messages_unacknowledged,consumers"
+    "messages_unacknowledged,consumers,effective_policy_definition"
 #define OLD_BROKER_CONNECTIONS                                                                     \
     "connections?columns=name,vhost,user,peer_host,protocol,client_properties"

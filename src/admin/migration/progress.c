@@ -10,6 +10,7 @@
 
 enum {
     SETTLED_MS = 2000,
+    STREAM_PAUSE_MS = 1000, /* the length that RabbitMQ gives for a stream is seconds old */
     /* A stream's length also counts its consumers' stored offsets, which are never delivered. */
     STREAM_ENDED_MS = 10000,
 };
@@ -32,6 +33,15 @@ const char *migration_why_it_stays(const json_t *listed) {
     if (bytes_starts_with(row_text(listed, "name"), BYTES("amq.")))
         return "its name is reserved";
     return NULL;
+}
+
+const json_t *listed_setting(const json_t *listed, const char *key) {
+    char argument[64];
+    snprintf(argument, sizeof argument, "x-%s", key);
+    const json_t *given = json_object_get(json_object_get(listed, "arguments"), argument);
+    return given != NULL
+               ? given
+               : json_object_get(json_object_get(listed, "effective_policy_definition"), key);
 }
 
 static void judge_without_link(struct progress *queue) {
@@ -75,9 +85,10 @@ static void judge_link(struct progress *queue, uint64_t now_ms) {
         queue->left += json_count(queue->listed, "messages_unacknowledged");
     queue->is_unsettled =
         queue->left == 0 && (still_ms < SETTLED_MS || (listed > 0 && !queue->is_stream));
+    bool is_moving = queue->left > 0 || (queue->is_stream && still_ms < STREAM_PAUSE_MS);
     if (queue->reason == NULL)
         queue->state = row_flag(link, "waiting") ? PROGRESS_WAITING
-                       : queue->left > 0         ? PROGRESS_MOVING
+                       : is_moving               ? PROGRESS_MOVING
                                                  : PROGRESS_FOLLOWING;
 }
 

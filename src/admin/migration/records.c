@@ -136,7 +136,7 @@ static void submit(struct changes *changes, enum catalog_op op, struct bytes vho
                    struct bytes component, struct bytes name) {
     struct submission *submission = request_alloc(changes->req, sizeof *submission);
     struct catalog_command command = {
-        op, vhost, .parameter = {name, buffer_bytes(changes->settings), component}};
+        op, vhost, .parameter = {name, buffer_bytes(changes->settings), .component = component}};
     *submission = (struct submission){changes, .next = changes->submissions};
     submission->pending = catalog_submit(changes->catalog, &command, on_applied, submission);
     changes->submissions = submission;
@@ -177,6 +177,7 @@ void migration_put_link(struct changes *changes, const struct progress *queue) {
     table_put_string(settings, "dest-uri", buffer_bytes(uri));
     table_put_string(settings, "dest-queue", queue->name);
     table_put_bool(settings, "dest-predeclared", true);
+    table_put_bool(settings, "dest-renew", listed_setting(queue->listed, "expires") != NULL);
     table_put_i64(settings, "reconnect-delay", RECONNECT_DELAY_S);
     submit(changes, CATALOG_PUT_VHOST_PARAMETER, queue->vhost, BYTES(COMPONENT_MIGRATED_QUEUE),
            queue->name);

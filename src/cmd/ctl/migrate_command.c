@@ -14,6 +14,8 @@ enum {
     POLL_MS = 500,
     LINE_EVERY_S = 5, /* of progress, where no terminal shows it in place */
     STUCK_S = 20,
+    STREAM_LENGTH_AGE_S = 6, /* RabbitMQ counts a stream every 5 s */
+    TIMES_EMPTY = 4,
     SETTLING_S = 20, /* RabbitMQ's counts are 5 s old, and a stream's end shows after 10 s */
 };
 
@@ -139,28 +141,30 @@ static bool run_status(struct call *call) {
 }
 
 /* Publishers may keep a queue from ever being empty, so its backlog is what it had when it was
- * first counted. `goals` keeps those. */
-static bool has_backlog(json_t *goals, const json_t *queue) {
-    if (state_is(queue, "starting queued stuck"))
-        return true;
-    char *key = memory_printf("%s\n%s", value_text(queue, "vhost"), value_text(queue, "name"));
-    json_int_t moved = number(queue, "moved"), goal = moved + number(queue, "left");
-    if (json_object_get(goals, key) != NULL && number(goals, key) < goal)
-        goal = number(goals, key);
+ * first counted. Less may come, since messages expire. `goals` has a goal for each queue. */
+static bool has_backlog(json_t *goals, const json_t *queue, bool trusts_streams) {
     bool is_moving = state_is(queue, "moving");
-    if (is_moving || state_is(queue, "following"))
-        json_object_set_new(goals, key, json_integer(goal));
+    if (!is_moving && !state_is(queue, "following"))
+        return state_is(queue, "starting queued stuck");
+    if (!trusts_streams && strcmp(value_text(queue, "type"), "stream") == 0)
+        return is_moving;
+    char *key = memory_printf("%s\n%s", value_text(queue, "vhost"), value_text(queue, "name"));
+    json_int_t moved = number(queue, "moved");
+    if (json_object_get(goals, key) == NULL)
+        json_object_set_new(goals, key, json_pack("{sI}", "moved", moved + number(queue, "left")));
+    json_t *goal = json_object_get(goals, key);
     free(key);
-    return is_moving && moved < goal;
+    json_object_set_new(goal, "empty", json_integer(number(goal, "empty") + !is_moving));
+    return moved < number(goal, "moved") && number(goal, "empty") < TIMES_EMPTY;
 }
 
 /* Why the backlog is not over: NULL if it is, and "" if it only takes time. */
-static const char *hindrance(json_t *goals, const json_t *status) {
+static const char *hindrance(json_t *goals, const json_t *status, bool trusts_streams) {
     const char *found = json_string_value(json_object_get(status, "from_error"));
     const json_t *queue;
     size_t index;
     json_array_foreach(json_object_get(status, "queues"), index, queue) {
-        if (has_backlog(goals, queue) && (found == NULL || *found == '\0'))
+        if (has_backlog(goals, queue, trusts_streams) && (found == NULL || *found == '\0'))
             found = value_text(queue, "reason");
     }
     return found;
@@ -168,13 +172,13 @@ static const char *hindrance(json_t *goals, const json_t *status) {
 
 static bool follow(struct call *call, json_t *goals) {
     bool is_in_place = isatty(STDERR_FILENO);
-    time_t changed_s = now_s(), said_s = 0;
+    time_t began_s = now_s(), changed_s = began_s, said_s = 0;
     for (json_int_t movable = 0;;) {
         time_t asked_s = now_s();
         if (!call_request(call, "GET " MIGRATION "?clients=false", NULL))
             return false;
         const json_t *status = call_value(call, "reply");
-        const char *why = hindrance(goals, status);
+        const char *why = hindrance(goals, status, asked_s - began_s > STREAM_LENGTH_AGE_S);
         if (state_is(status, "none"))
             return call_fail(call, EX_UNAVAILABLE, "somebody has ended the migration");
         if (why == NULL)
