@@ -38,9 +38,14 @@ struct principal *author_log_in(struct auth *auth, struct answers *answers, stru
         .user = author_name(author), .is_certified = true, .is_local = true, .is_for_http = true};
     struct principal *principal = auth_log_in(auth, answers, &credentials, err);
     if (principal == NULL) {
-        if (err->code != REPLY_UNDECIDED)
+        struct error why = *err;
+        if (why.code != REPLY_UNDECIDED && bytes_starts_with(author, BYTES("internal:")))
             error_set(err, REPLY_ACCESS_REFUSED, "its author '%.*s' is no longer a user",
                       BYTES_ARG(credentials.user));
+        else if (why.code != REPLY_UNDECIDED)
+            error_set(err, REPLY_ACCESS_REFUSED,
+                      "its author '%.*s' was refused when asked for without a password: %s",
+                      BYTES_ARG(credentials.user), error_detail(&why));
         return NULL;
     }
     struct buffer found = {0};

@@ -268,15 +268,11 @@ static bool publish_to_queue(struct local *local, const struct publish *publish,
     return queue != NULL;
 }
 
-/* A federated exchange may be an internal one. */
 static bool publish_to_exchange(struct local *local, const struct publish *publish,
                                 struct error *err) {
     const struct message *message = publish->message;
-    struct exchange *exchange =
-        local->access.unrestricted
-            ? vhost_require_exchange(local->end.vhost, message->exchange, err)
-            : access_writable_exchange(&local->access, local->end.vhost, message->exchange,
-                                       REPLY_ACCESS_REFUSED, err);
+    struct exchange *exchange = access_writable_exchange(
+        &local->access, local->end.vhost, message->exchange, REPLY_ACCESS_REFUSED, err);
     if (exchange == NULL || !access_check_publish(&local->access, exchange, message, err))
         return false;
     session_publish(local->session, exchange, publish);

@@ -3,9 +3,6 @@
 #include "bridge/state.h"
 #include "os/tls.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-
 enum {
     MOST_BACKLOG_BYTES = 1 << 20,
     CONNECT_TIMEOUT_MS = 10000,
@@ -14,13 +11,14 @@ enum {
 };
 
 bool remote_fail(struct remote *remote, const char *format, ...) {
-    char text[ERROR_TEXT_SIZE];
+    struct buffer text = {0};
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
+    buffer_vprintf(&text, format, arguments);
     va_end(arguments);
     struct error err;
-    error_set(&err, REPLY_PLAIN, "%s", text);
+    error_set(&err, REPLY_PLAIN, "%s", (const char *)text.data);
+    buffer_free(&text);
     return end_finish(&remote->end, &err);
 }
 

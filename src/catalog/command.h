@@ -159,7 +159,7 @@ struct command_parameter {
     struct bytes name;
     struct bytes value; /* JSON text, or for a vhost's a table; a deletion has none */
 
-    /* Of a vhost's. A put has an id and a run only in a snapshot. Any other command with an id
+    /* Of a vhost's. A put has an id only in a snapshot. Any other command with an id
      * fails unless the parameter still has it. */
     struct bytes component, author;
     uint64_t id;

@@ -59,8 +59,8 @@ static const struct foreign_key foreign_keys[] = {
     {"mqtt.retained_message_store*", FOREIGN_IGNORED, "Coney always keeps retained messages on every node's disk", NULL},
     {"mqtt.subscription_ttl", FOREIGN_REFUSED, "use mqtt.max_session_expiry_interval_seconds", NULL},
     {"mqtt.message_interceptors.*", FOREIGN_REFUSED, "Coney does not name a message's publisher in it", "false"},
-    {"web_amqp.* amqp1_0.* amqp10_client.* amqp_client.* shovel.* "
-     "federation.* "
+    {"amqp10_client.* amqp_client.* shovel.* federation.*", FOREIGN_IGNORED, "a link takes its settings from its parameter and its URI", NULL},
+    {"web_amqp.* amqp1_0.* "
      "tracing.* runtime_parameters.* cluster_formation.aws.* cluster_formation.consul.* "
      "cluster_formation.etcd.* cluster_formation.proxy.* aws.*",
      FOREIGN_IGNORED, "it is for a plugin or a protocol that Coney lacks", NULL},
