@@ -163,8 +163,8 @@ def test_it_outlives_a_crash_and_shows_no_password(old, new):
     old.client.publish(queue, "1", delivery_mode=2)
     eventually(lambda: (old.client.ready(queue), row(new, queue, "state")), (0, ["following"]))
     assert sorted(set(new.connect(old.vhost).drain(queue))) == numbers(2)
-    shown += new.ctl("migrate", "--status") + new.log() + json.dumps(old.links())
-    for route in "migration", "definitions", "parameters", "shovels", "doctor":
+    shown += new.ctl("migrate", "--status") + new.ctl("report") + new.log() + json.dumps(old.links())
+    for route in "migration", "definitions", "parameters", "shovels", "doctor", "audit":
         shown += json.dumps(new.http.get(route))
     assert old.address in shown and "s3cr" not in shown
 
@@ -245,6 +245,26 @@ def test_a_wrong_amqp_address_shows_and_can_be_corrected(old, new):
     assert f"a migration from http://{old.address} is under way" in second.stderr
     new.ctl(*old.migrate, "--amqp", f"amqp://127.0.0.1:{old.broker.port}")
     assert new.connect(old.vhost).drain(queue) == numbers(2)
+
+
+def test_every_vhost_comes_over_tls_from_a_broker_that_is_verified(new_broker, new, authority):
+    other, identity = new_broker(), authority.issue("old")
+    amqps, https = other.ports.take(), other.ports.take()
+    other.conf |= authority.settings(identity) | authority.settings(identity, "management.ssl") | {
+        "listeners.ssl.1": f"127.0.0.1:{amqps}", "management.ssl.ip": "127.0.0.1", "management.ssl.port": https}
+    other.start().http.put("vhosts", "a/b é")
+    for vhost in "/", "a/b é":
+        client = other.connect(vhost)
+        client.publish(client.queue(name="jobs %2F"), vhost)
+    url = f"https://guest:guest@localhost:{https}"
+    assert "certificate" in new.try_ctl("migrate", "--from", url).stderr
+    new.ctl("migrate", "--from", f"{url}?cacertfile={authority.cacertfile}")
+    assert status(new)["amqp"] == f"amqps://localhost:{amqps}"
+    assert [new.connect(vhost).drain("jobs %2F") for vhost in ("/", "a/b é")] == [["/"], ["a/b é"]]
+    other.stop()
+    assert "Only the links are counted: cannot read" in new.ctl("migrate", "--status")
+    assert "cannot tell what remains" in new.try_ctl("migrate", "--finish").stderr
+    new.ctl("migrate", "--cancel")
 
 
 def test_mistakes_are_named_and_change_nothing(old, new):

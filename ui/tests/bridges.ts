@@ -26,10 +26,7 @@ task("add a shovel, see why it fails, restart it and delete it", async (op) => {
   await op.sees("ACCESS_REFUSED", op.row("<b>locked out</b>"));
   await add("mover", "guest:guest");
   await op.holds("archive", 3);
-  await op
-    .row("mover")
-    .getByRole("cell", { name: /^3\s*last / })
-    .waitFor();
+  await op.sees("Last moved", op.row("mover"));
   await op.sees("running", op.row("mover"));
   assert.doesNotMatch(await op.page.content(), /hunter2/);
 

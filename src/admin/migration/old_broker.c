@@ -69,10 +69,10 @@ struct old_broker *old_broker_new(struct request *req, struct bytes url, struct 
 bool old_broker_set_amqp(struct request *req, struct old_broker *old, struct bytes uri,
                          struct error *err) {
     struct error why = {.text = "it names no host"};
-    if (!uri_parse(uri, &old->amqp, &why) || old->amqp.host == NULL)
+    old->amqp_uri = keep_text(req, uri);
+    if (!uri_parse(bytes_of(old->amqp_uri), &old->amqp, &why) || old->amqp.host == NULL)
         return error_set(err, REPLY_PLAIN, "the AMQP URI of the old broker is not valid: %s",
                          why.text);
-    old->amqp_uri = keep_text(req, uri);
     return true;
 }
 

@@ -48,9 +48,13 @@ static void judge_without_link(struct progress *queue) {
     bool is_counted = json_is_integer(json_object_get(queue->listed, "messages"));
     queue->has_backlog =
         queue->consumers == 0 && (queue->left > 0 || !(is_counted || queue->tally.exists));
+    if (queue->listed != NULL && !queue->is_here)
+        queue->reason = "it is not declared here yet: if that lasts, the log says why";
     if (queue->listed == NULL)
         queue->state = PROGRESS_GONE;
-    else if (queue->is_stream || !queue->is_here)
+    else if (!queue->is_here)
+        queue->state = PROGRESS_STUCK;
+    else if (queue->is_stream)
         queue->state = PROGRESS_STARTING;
     else if (queue->consumers > 0)
         queue->state = PROGRESS_WAITING;

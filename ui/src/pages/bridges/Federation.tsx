@@ -10,7 +10,7 @@ import { Empty } from "../../components/states";
 import type { Column } from "../../components/Table";
 import { vhostColumn, VhostField } from "../../components/vhosts";
 import { nameText, quoted } from "../../lib/format";
-import { End, LinkState, progressColumns, Restart, URI_HINT, type Link } from "./link";
+import { End, LinkState, progressColumn, Restart, URI_HINT, type Link } from "./link";
 
 interface FederationLink extends Link {
   type: "exchange" | "queue";
@@ -45,7 +45,7 @@ const linkColumns: Column<FederationLink>[] = [
   vhostColumn,
   { title: "Upstream", sort: "upstream", cell: (link) => <End uri={link.uri} what={nameText(link.upstream)} /> },
   { title: "State", sort: "status", cell: (row) => <LinkState link={row} state={row.status} problem={row.error} /> },
-  ...progressColumns,
+  progressColumn,
   { title: "", cell: (link) => hasTag("policymaker") && restart(link) },
 ];
 

@@ -7,7 +7,7 @@ import { Empty } from "../../components/states";
 import type { Column } from "../../components/Table";
 import { vhostColumn, VhostField } from "../../components/vhosts";
 import { quoted } from "../../lib/format";
-import { End, LinkState, progressColumns, Restart, URI_HINT, type Link } from "./link";
+import { End, LinkState, progressColumn, Restart, URI_HINT, type Link } from "./link";
 
 type Side = "src" | "dest";
 
@@ -81,11 +81,16 @@ function placeOf(shovel: Shovel, side: Side): string {
   return "each message's own exchange";
 }
 
-const endColumn = (title: string, side: Side): Column<Shovel> => ({
-  title,
-  search: `${side}_uri,${side}_queue,${side}_exchange,${side}_address`,
-  cell: (shovel) => <End uri={shovel[`${side}_uri`]} what={placeOf(shovel, side)} />,
-});
+const endsColumn: Column<Shovel> = {
+  title: "From and to",
+  search: "src_uri,src_queue,src_exchange,src_address,dest_uri,dest_queue,dest_exchange,dest_address",
+  cell: (shovel) => (
+    <>
+      <End uri={shovel.src_uri} what={placeOf(shovel, "src")} />
+      <End uri={shovel.dest_uri} what={`→ ${placeOf(shovel, "dest")}`} />
+    </>
+  ),
+};
 
 function actions({ vhost, name }: Shovel) {
   const [what, url] = [`shovel ${quoted(name)}`, path`shovels/vhost/${vhost}/${name}`];
@@ -103,10 +108,9 @@ function actions({ vhost, name }: Shovel) {
 const columns: Column<Shovel>[] = [
   textColumn("Name", "name"),
   vhostColumn,
-  endColumn("From", "src"),
-  endColumn("To", "dest"),
+  endsColumn,
   { title: "State", sort: "state", cell: (row) => <LinkState link={row} state={row.state} problem={row.reason} /> },
-  ...progressColumns,
+  progressColumn,
   { title: "", cell: (shovel) => hasTag("policymaker") && actions(shovel) },
 ];
 

@@ -1,10 +1,9 @@
 // What shovels and federation links have in common.
 import { api } from "../../api/client";
 import { Action } from "../../components/Action";
-import { countColumn } from "../../components/columns";
 import { State } from "../../components/figures";
 import type { Column } from "../../components/Table";
-import { dateTime, nameText, rate } from "../../lib/format";
+import { count, dateTime, nameText, rate } from "../../lib/format";
 
 export interface Link {
   id: string;
@@ -26,6 +25,7 @@ export function LinkState({ link, state, problem }: { link: Link; state: string;
     <>
       <State state={state === "running" ? link.blocked_status : state} />
       {link.node && <small>on {link.node}</small>}
+      {link.last_moved_at !== null && <small>Last moved {dateTime(link.last_moved_at)}</small>}
       {problem && <small class="name">{problem}</small>}
       {!problem && link.last_error && (
         <small class="name">
@@ -45,19 +45,18 @@ export function End({ uri, what }: { uri: string; what: string }) {
   );
 }
 
-export const progressColumns: Column<Link>[] = [
-  {
-    ...countColumn("Moved", "forwarded"),
-    cell: (link) => (
-      <>
-        {countColumn("", "forwarded").cell(link)}
-        {link.last_moved_at !== null && <small>last {dateTime(link.last_moved_at)}</small>}
-      </>
-    ),
-  },
-  countColumn("In flight", "pending", true),
-  { title: "Rate", sort: "rate", numeric: true, minor: true, cell: (link) => rate(link.rate) },
-];
+export const progressColumn: Column<Link> = {
+  title: "Moved",
+  sort: "forwarded",
+  numeric: true,
+  cell: (link) => (
+    <>
+      {count(link.forwarded)}
+      <small>{rate(link.rate)}</small>
+      {link.pending > 0 && <small>{count(link.pending)} in flight</small>}
+    </>
+  ),
+};
 
 export function Restart({ what, url }: { what: string; url: string }) {
   async function run() {
