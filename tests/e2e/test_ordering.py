@@ -160,3 +160,24 @@ def test_a_moved_queue_and_a_new_leader_keep_a_key_blocked(cluster, kind):
     holder.ready(queue)
     assert consumer.next().body == b"a2"
     client.channel.queue_delete(queue)
+
+
+def test_at_its_memory_bound_a_queue_reads_no_further_until_messages_have_gone(start_broker):
+    broker = start_broker()
+    client = broker.connect()
+    queue = client.queue("classic", ORDERED)
+    channel = client.connection.channel()
+    for number in range(1200):  # keys of 120 kB reach the bound with few messages
+        channel.basic_publish("", queue, "m", pika.BasicProperties(headers={"key": str(number).ljust(120_000)}))
+    eventually(lambda: client.ready(queue), 1200)
+    consumer = client.consume(queue)
+    held = consumer.take(1100)
+
+    def is_reported():
+        client.connection.process_data_events()
+        return "ordering_full" in [row["kind"] for row in broker.http.get("doctor", "/", queue)["findings"]]
+
+    eventually(is_reported)
+    assert client.ready(queue) > 50
+    held[-1].ack(multiple=True)
+    assert len(consumer.take(100)) == 100
