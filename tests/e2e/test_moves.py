@@ -174,8 +174,7 @@ def test_a_clean_stop_during_a_move_leaves_no_message_in_both_queues(new_broker,
     transfer = broker.http.post("queues", "/", queues[0], "move", destination=queues[1])
     eventually(lambda: broker.http.get("transfers", "/", transfer["id"])["moved"] > 0)
     http = broker.restart().http
-    done = outcome(http, transfer)
-    assert (done["state"], done["moved"]) == ("done", 5000)
+    eventually(lambda: [http.get("queues", "/", queue).get("messages") for queue in queues], [0, 5000])
     assert_each_is_in_one_queue(http, queues, numbers)
 
 
