@@ -65,6 +65,7 @@ def test_the_manual_lists_every_metric_of_coneys_own(broker, vhost, amqp):
     eventually(lambda: broker.http.get("shovels", vhost)[0]["state"], "running")
     paths = "", "/per-object", "/doctor"
     served = set(re.findall(r"^# TYPE (coney_\w+)", "".join(fetch(broker, path) for path in paths), re.MULTILINE))
+    served |= {"coney_auth_backend_answers_total", "coney_auth_backend_cache_hits_total"}  # see logins/
     assert set(re.findall(r"`(coney_\w+)`", (ROOT / "docs/operations.md").read_text())) == served
 
 

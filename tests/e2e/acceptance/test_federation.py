@@ -5,7 +5,7 @@ import time
 import pytest
 
 from links import connections_of, cut, dashed, numbers, pick, stays_empty, uri
-from support import QUIET, bodies, eventually
+from support import QUIET, bodies, eventually, unique
 
 
 @pytest.fixture
@@ -38,8 +38,9 @@ def await_flow(publisher, key, receiver, queue, exchange="orders"):
         return receiver.ready(queue) > 0
 
     eventually(arrives)
-    publisher.publish(key, "last probe", exchange=exchange)
-    eventually(lambda: "last probe" in receiver.drain(queue))
+    last = unique("last probe")  # that of an earlier call may still be on its way
+    publisher.publish(key, last, exchange=exchange)
+    eventually(lambda: last in receiver.drain(queue))
 
 
 def test_a_federated_exchange_gets_a_copy_of_what_is_published_upstream_and_not_the_reverse(near, far, federate):
