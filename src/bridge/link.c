@@ -8,6 +8,7 @@
 
 enum {
     DRAIN_MS = 2000, /* for the last confirms */
+    EMPTYING_MS = 4000,
     CLOSE_MS = 1000,
     ANSWER_MS = 60000, /* for an end that is alive to open, or to answer a request */
     SAVE_EVERY_MS = 2000,
@@ -98,6 +99,7 @@ static void open_end(struct link *link, enum side which) {
 
 static void begin_attempt(struct link *link) {
     link->has_failed = link->must_close = link->is_consuming = link->has_counts = false;
+    link->emptying_until_ms = 0;
     pump_init(&link->pump, link->loop, &link_pump_events);
     link->pump.skips_confirms = !needs_confirms(link);
     enter(link, LINK_OPENING, NEVER);
@@ -133,6 +135,7 @@ static bool has_lost_exchange(const struct link *link) {
 static void drain(struct link *link) {
     enter(link, LINK_DRAINING, link->loop->now_ms + DRAIN_MS);
     link->pump.is_stopping = true;
+    link_acknowledge_withheld(link);
     script_clear(link);
     if (link->kind->clean_up != NULL && !link->is_replaced &&
         (link->is_retired || has_lost_exchange(link)))
@@ -211,7 +214,20 @@ static void save_progress(struct link *link) {
     submit(link, CATALOG_SET_PARAMETER_RUN);
 }
 
+/* Its own parameter has gone, and it may have moved more since the tally was made. */
+static void complete_tally(struct link *link) {
+    catalog_submit(
+        link->bridges->catalog,
+        &(struct catalog_command){CATALOG_SET_PARAMETER_RUN, link->vhost,
+                                  .parameter = {link->parameter_name,
+                                                .component = BYTES(COMPONENT_MIGRATION_TALLY),
+                                                .run = {0, link->moved, link->next_offset}}},
+        NULL, NULL);
+}
+
 static void end_attempt(struct link *link) {
+    if (link->kind == &migration_link && link->is_retired && link->moved > 0)
+        complete_tally(link);
     release_attempt(link);
     enter(link, LINK_IDLE, link->is_complete ? NEVER : next_attempt_ms(link));
     save_progress(link);
@@ -222,16 +238,32 @@ static void end_attempt(struct link *link) {
     }
 }
 
+/* A message that goes back to RabbitMQ counts against a quorum queue's delivery limit, so a
+ * migration stops consuming, and passes on all that it has been given. False once that is over. */
+static bool is_emptying(struct link *link) {
+    if (link->kind != &migration_link || link->reads_stream || link->phase == LINK_OPENING ||
+        link->has_failed)
+        return false;
+    if (link->emptying_until_ms == 0)
+        link->emptying_until_ms = link->loop->now_ms + EMPTYING_MS;
+    link_give_up_source(link);
+    return link->loop->now_ms < link->emptying_until_ms && link_blockage(link) == NULL &&
+           (link->is_consuming || !script_is_idle(link) || link->pump.parcels.count > 0);
+}
+
 static void step(struct task *task) {
     struct link *link = container_of(task, struct link, step);
     uint64_t now_ms = link->loop->now_ms;
     link->is_complete |= link->phase == LINK_RUNNING && link->moved >= link->limit;
     if (link->phase != LINK_IDLE && link->phase <= LINK_RUNNING &&
-        (link->must_close || link->is_complete || !link->is_wanted))
+        (link->must_close || link->is_complete || !link->is_wanted ||
+         link->emptying_until_ms != 0) &&
+        !is_emptying(link))
         drain(link);
     if (link->phase == LINK_OPENING && link_end(link, SOURCE) != NULL &&
         link_end(link, DESTINATION) != NULL)
         prepare(link);
+    link_withhold(link);
     if (link->phase == LINK_RUNNING && link->kind->watch != NULL && script_is_idle(link))
         link->kind->watch(link);
     script_run(link);

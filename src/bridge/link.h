@@ -86,7 +86,8 @@ struct link {
     bool is_complete;                         /* it has reached its limit */
     bool has_failed;                          /* in this attempt */
     unsigned failures;                        /* in a row */
-    uint64_t deadline_ms; /* of the phase; while it is idle, the time of the next attempt */
+    uint64_t deadline_ms;       /* of the phase; while it is idle, the time of the next attempt */
+    uint64_t emptying_until_ms; /* 0 unless it is to close, and first passes on what it has taken */
     struct task step;
 
     /* Requests to the ends, which go one at a time. */
@@ -95,6 +96,9 @@ struct link {
     bool is_asking, last_failed, is_consuming;
     uint8_t asked_side, asked_flags, asked_mark;
     uint64_t asked_ms;
+
+    /* For link_give_up_source. The first is 0 unless acknowledgements are being withheld. */
+    uint64_t withholding_ms, withheld, withheld_tag, delivered_ms;
 
     struct pump pump;
     struct rewrite rewrite;
@@ -151,6 +155,11 @@ extern const struct pump_events link_pump_events;
 void link_on_delivered(void *link, struct parcel *parcel);
 void link_on_confirmed(void *link, uint64_t first, uint64_t last, bool is_stored);
 void link_on_writable(void *link);
+/* Stops consuming so that no message goes back to the source. link_withhold carries that on at
+ * each step, and link_acknowledge_withheld cuts it short. */
+void link_give_up_source(struct link *link);
+void link_withhold(struct link *link);
+void link_acknowledge_withheld(struct link *link);
 
 void link_fail_attempt(struct link *link, enum side side, const struct error *err);
 

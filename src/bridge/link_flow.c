@@ -1,6 +1,8 @@
 /* A link's messages: from its source into the pump, and from there to its destination. */
 #include "bridge/link.h"
 
+enum { LAST_DELIVERY_MS = 300, WITHHOLD_MS = 2000 };
+
 static struct link *link_of(struct pump *pump) {
     return container_of(pump, struct link, pump);
 }
@@ -28,6 +30,7 @@ void link_on_delivered(void *context, struct parcel *parcel) {
         parcel->next_offset = offset_after(link, parcel);
     if (link->pump.parcels.count == 0)
         link->progress_ms = link->loop->now_ms;
+    link->delivered_ms = link->loop->now_ms;
     pump_take(&link->pump, parcel);
 }
 
@@ -62,13 +65,47 @@ static void finish_parcel(struct pump *pump, const struct parcel *parcel, bool i
         link->moved++;
         pace_add(&link->pace, link->loop->now_ms, 1);
     }
+    link->withheld += link->withholding_ms != 0;
     if (!is_last)
         return;
     link->last_moved_at_ms = link->loop->wall_ms;
     link->progress_ms = link->loop->now_ms;
     link->failures = 0;
-    if (source != NULL)
+    if (link->withholding_ms != 0)
+        link->withheld_tag = parcel->tag;
+    else if (source != NULL)
         source->type->acknowledge(source, parcel->tag);
+}
+
+/* RabbitMQ returns what is on its way to a consumer that is cancelled, and that counts against a
+ * quorum queue's delivery limit. Without acknowledgements, deliveries soon cease. */
+void link_give_up_source(struct link *link) {
+    if (link->is_consuming && link->withholding_ms == 0)
+        link->withholding_ms = link->loop->now_ms;
+}
+
+static bool have_deliveries_ceased(const struct link *link) {
+    uint64_t now_ms = link->loop->now_ms, held = link->pump.parcels.count;
+    bool is_source_empty = link->moved + held >= link->taken_when_counted + link->source_messages;
+    return link->withheld + held >= link->prefetch ||
+           now_ms - link->withholding_ms >= WITHHOLD_MS ||
+           (is_source_empty && now_ms - link->delivered_ms >= LAST_DELIVERY_MS);
+}
+
+void link_withhold(struct link *link) {
+    if (link->withholding_ms == 0 || !script_is_idle(link))
+        return;
+    if (!link->is_consuming)
+        link_acknowledge_withheld(link);
+    else if (have_deliveries_ceased(link))
+        link_cancel(link);
+}
+
+void link_acknowledge_withheld(struct link *link) {
+    struct end *source = link_end(link, SOURCE);
+    if (link->withheld_tag != 0 && source != NULL)
+        source->type->acknowledge(source, link->withheld_tag);
+    link->withholding_ms = link->withheld = link->withheld_tag = 0;
 }
 
 static void after_round(struct pump *pump) {

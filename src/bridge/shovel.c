@@ -150,10 +150,12 @@ static void give_way(struct link *link, const struct method *declared) {
     link->source_messages = declared->message_count;
     link->taken_when_counted = link->moved + link->pump.parcels.count;
     link->other_consumers = subtract_saturating(declared->consumer_count, link->is_consuming);
-    bool may_take = link->reads_stream || link->other_consumers == 0;
+    bool may_take =
+        link->reads_stream || (link->other_consumers == 0 && link->emptying_until_ms == 0);
     if (link->is_consuming && !may_take)
-        link_cancel(link);
-    else if (!link->is_consuming && may_take && link->pump.parcels.count == 0)
+        link_give_up_source(link);
+    else if (!link->is_consuming && may_take && link->withholding_ms == 0 &&
+             link->pump.parcels.count == 0)
         consume(link, declared->queue);
 }
 

@@ -4,7 +4,7 @@ from urllib.parse import quote
 
 import pytest
 
-from harness import Ports
+from harness import Ports, run_program
 from links import numbers, stays_empty
 from support import bodies, dead_letters_to, deaths, eventually, unique
 
@@ -141,6 +141,16 @@ def test_a_queue_moves_only_once_its_consumers_have_left(old, new, kind):
     assert here.drain(queue) == numbers(5)
 
 
+def test_a_link_gives_way_to_a_consumer_that_comes_back(old, new, connect):
+    queue = old.filled("quorum", 2)
+    new.ctl(*old.migrate)
+    consumer = connect(vhost=old.vhost).consume(queue, prefetch=1)
+    eventually(lambda: old.broker.http.get("queues", old.vhost, queue)["consumers"], 1)
+    old.client.publish(queue, "theirs", "theirs too")
+    assert bodies([consumer.next()]) == ["theirs"]
+    eventually(lambda: row(new, queue, "state", "left", "moved"), ["waiting", 2, 2])
+
+
 def test_a_cancel_loses_nothing_and_a_second_migration_copies_no_stream_twice(old, new):
     queue, stream = old.filled("quorum", 10), old.filled("stream", 10)
     new.ctl(*old.migrate)
@@ -153,6 +163,26 @@ def test_a_cancel_loses_nothing_and_a_second_migration_copies_no_stream_twice(ol
     assert "no migration is under way" in new.try_ctl("migrate", "--cancel").stderr
     new.ctl(*old.migrate)
     assert here.drain(queue) == read_stream(here, stream, 11) == numbers(11)
+
+
+def test_cancels_in_the_middle_return_no_message_and_repeat_none(old, new):
+    count, kinds = 20_000, ["quorum", "stream"]
+
+    def bench(broker, kind, flags):
+        done = run_program("coney-bench", "--uri", broker.url + old.vhost, "--queue", kind, "--queue-type", kind,
+                           "--messages", count, *flags.split())
+        assert done.returncode == 0, done.stderr
+
+    for kind in kinds:
+        bench(old.broker, kind, "--consumers 0 --confirms 1000")
+    for _ in range(2):
+        new.ctl(*old.migrate, "--no-wait")
+        eventually(lambda: row(new, "quorum", "state")[0] in ("moving", "following"))
+        new.ctl("migrate", "--cancel")
+    new.ctl(*old.migrate)
+    assert old.broker.http.get("queues", old.vhost, "quorum")["message_stats"].get("redeliver", 0) == 0
+    assert [depth(new, old.vhost, kind) for kind in kinds] == [count, count]
+    bench(new, "quorum", "--producers 0 --prefetch 1000")
 
 
 def test_it_outlives_a_crash_and_shows_no_password(old, new):

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from harness import BUILD, run_program
 from links import numbers
 from load import Publisher, Receiver
-from support import dead_letters_to, deaths, eventually
+from support import bodies, dead_letters_to, deaths, eventually
 from traffic import KINDS
 
 BACKLOG = 333_334  # in each type of queue
@@ -84,8 +84,22 @@ def test_consumers_switch_first_and_dead_letters_keep_their_history(rabbit, vhos
     worker.close()
     eventually(lambda: new.ready(orders), 5)
     messages = [new.get(orders, auto_ack=True) for _ in range(5)]
-    assert [message.body for message in messages] == numbers(5)
+    assert bodies(messages) == numbers(5)
     assert not any((message.properties.headers or {}).get("x-delivery-count") for message in messages)
     old.close()
     assert "6 messages were moved" in coney.ctl("migrate", "--finish")
     assert sorted(queue["name"] for queue in rabbit.http.get("queues", vhost)) == sorted([orders, parked])
+
+
+def test_cancels_cost_no_delivery_and_a_stream_that_was_just_filled_is_copied_whole(rabbit, vhost, start_broker):
+    coney, count = start_broker(), 30_000
+    rabbit.http.put("policies", vhost, "once", pattern="quorum", definition={"delivery-limit": 0})
+    for kind in "quorum", "stream":
+        bench(rabbit, vhost, kind, f"--consumers 0 --persistent --confirms 10000 --messages {count}")
+    for _ in range(3):
+        coney.ctl(*migrate(rabbit, vhost), "--no-wait")
+        eventually(lambda: any(queue["name"] == "quorum" and queue["state"] in ("moving", "following")
+                               for queue in coney.http.get("migration")["queues"]))
+        coney.ctl("migrate", "--cancel")
+    coney.ctl(*migrate(rabbit, vhost), **LONG)
+    assert [coney.http.get("queues", vhost, kind)["messages"] for kind in ("quorum", "stream")] == [count, count]

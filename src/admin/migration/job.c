@@ -110,7 +110,10 @@ static void share_links(struct job_state *job, struct changes *changes) {
     job->is_busy |= room < needed;
     for (const struct progress *queue = queues; queue < end; queue++) {
         size_t *supply = needs_link(queue) ? &room : &spare;
-        if (lacks_link(queue) && (queue->is_stream || *supply > 0)) {
+        if (lacks_link(queue) && queue->is_stream &&
+            job->admin->loop->wall_ms < queue->tally.open_until_ms) {
+            job->is_busy = true;
+        } else if (lacks_link(queue) && (queue->is_stream || *supply > 0)) {
             migration_put_link(changes, queue);
             *supply -= !queue->is_stream;
         }

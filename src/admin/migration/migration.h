@@ -48,6 +48,7 @@ void migration_commit(struct changes *changes,
 struct tally {
     bool exists;
     uint64_t moved, offset;
+    uint64_t open_until_ms; /* a date until which a closing link may yet add to it */
 };
 struct tally migration_tally(const struct vhost *vhost, struct bytes queue,
                              const struct old_broker *old);

@@ -2,6 +2,7 @@
 #include "admin/migration/migration.h"
 
 #include "base/loop.h"
+#include "base/numbers.h"
 #include "base/percent.h"
 #include "bridge/settings.h"
 #include "os/os.h"
@@ -9,7 +10,7 @@
 #define COMPONENT_RECORD "coney-migration"
 #define RECORD_NAME "from"
 
-enum { PREFETCH = 1000, RECONNECT_DELAY_S = 1 };
+enum { PREFETCH = 1000, RECONNECT_DELAY_S = 1, LINK_CLOSES_MS = 5000 };
 
 const struct vhost_parameter *migration_record(const struct vhost *vhost) {
     return vhost != NULL ? vhost_find_parameter(vhost, BYTES(COMPONENT_RECORD), BYTES(RECORD_NAME))
@@ -67,8 +68,12 @@ struct tally migration_tally(const struct vhost *vhost, struct bytes queue,
         setting_number(tally->settings, "queue-id", 0) != here->id ||
         !setting_is(tally->settings, "from", old->shown))
         return (struct tally){0};
-    return (struct tally){true, setting_number(tally->settings, "moved", 0),
-                          setting_number(tally->settings, "offset", 0)};
+    return (struct tally){
+        true,
+        setting_number(tally->settings, "moved-before", 0) +
+            max_u64(setting_number(tally->settings, "moved", 0), tally->run.moved),
+        max_u64(setting_number(tally->settings, "offset", 0), tally->run.position),
+        tally->run.moved == 0 ? setting_number(tally->settings, "made-at", 0) + LINK_CLOSES_MS : 0};
 }
 
 struct changes {
@@ -144,13 +149,16 @@ static void submit(struct changes *changes, enum catalog_op op, struct bytes vho
     changes->settings->len = 0;
 }
 
+static uint64_t date_ms(const struct changes *changes) {
+    return os_loop(request_node(changes->req)->os)->wall_ms;
+}
+
 void migration_put_record(struct changes *changes, struct bytes vhost) {
     const struct vhost_parameter *earlier = migration_first_record(changes->catalog);
-    uint64_t now_ms = os_loop(request_node(changes->req)->os)->wall_ms;
     table_put_text(changes->settings, "url", changes->old->url);
     table_put_text(changes->settings, "amqp", changes->old->amqp_uri);
     table_put_i64(changes->settings, "started-at",
-                  (int64_t)(earlier != NULL ? migration_started_at_ms(earlier) : now_ms));
+                  (int64_t)(earlier != NULL ? migration_started_at_ms(earlier) : date_ms(changes)));
     submit(changes, CATALOG_PUT_VHOST_PARAMETER, vhost, BYTES(COMPONENT_RECORD),
            BYTES(RECORD_NAME));
 }
@@ -189,8 +197,10 @@ void migration_remove_link(struct changes *changes, const struct progress *queue
     if (here != NULL) {
         uint64_t offset = json_count(queue->link, "next_offset");
         table_put_text(changes->settings, "from", changes->old->shown);
+        table_put_i64(changes->settings, "made-at", (int64_t)date_ms(changes));
         table_put_i64(changes->settings, "queue-id", (int64_t)here->id);
-        table_put_i64(changes->settings, "moved", (int64_t)queue->moved);
+        table_put_i64(changes->settings, "moved-before", (int64_t)queue->tally.moved);
+        table_put_i64(changes->settings, "moved", (int64_t)(queue->moved - queue->tally.moved));
         table_put_i64(changes->settings, "offset",
                       (int64_t)(offset != 0 ? offset : queue->tally.offset));
         submit(changes, CATALOG_PUT_VHOST_PARAMETER, queue->vhost, BYTES(COMPONENT_MIGRATION_TALLY),
@@ -211,8 +221,8 @@ void migration_remove_records(struct changes *changes) {
 static bool is_stray(const struct vhost *vhost, const struct vhost_parameter *parameter) {
     if (!bytes_is(parameter->component, COMPONENT_MIGRATION_TALLY))
         return bytes_is(parameter->component, COMPONENT_MIGRATED_QUEUE);
-    return setting_number(parameter->settings, "offset", 0) == 0 ||
-           vhost_find_queue(vhost, parameter->own_name) == NULL;
+    const struct queue_def *queue = vhost_find_queue(vhost, parameter->own_name);
+    return queue == NULL || queue->type != QUEUE_STREAM;
 }
 
 void migration_remove_strays(struct changes *changes) {
