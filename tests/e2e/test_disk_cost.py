@@ -30,6 +30,25 @@ def test_delayed_messages_that_fall_due_in_any_order_are_read_once(start_broker)
     assert bytes_read(node) - before < 2 * count * size
 
 
+@pytest.mark.parametrize("cause", ["delay", "expiry"])
+def test_messages_that_leave_an_idle_queue_by_themselves_do_not_each_cost_a_snapshot(start_broker, cause):
+    node = start_broker()
+    amqp = node.connect()
+    exchange = amqp.exchange("x-delayed-message", {"x-delayed-type": "direct"})
+    queue = amqp.bound_queue(exchange)
+    count = 300
+    channel = amqp.connection.channel()
+    for number in range(count):
+        after_ms = 3000 + 5 * number  # once the queue has been idle for long enough to save a snapshot
+        wait = {"headers": {"x-delay": after_ms}} if cause == "delay" else {"expiration": str(after_ms)}
+        channel.basic_publish(exchange, "", "x" * 2000, pika.BasicProperties(delivery_mode=2, **wait))
+        channel.queue_declare(queue, passive=True)  # so that each is an entry of its own
+    eventually(lambda: amqp.ready(queue), count if cause == "delay" else 0)
+    amqp.publish(amqp.queue(), "makes the newest file", delivery_mode=2)
+    files_made = max(int(path.name[17:33], 16) for path in node.data_dir.glob("logs/*"))
+    assert files_made < 30
+
+
 def test_cold_backlogs_are_read_once_by_slow_consumers(start_broker):
     node = start_broker()
     count, size = 3000, 8000

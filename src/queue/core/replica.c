@@ -295,6 +295,8 @@ void replica_count_churn(struct queue *queue, uint64_t bytes, bool durable) {
 
 void replica_count_freed(struct queue *queue, uint64_t index, uint64_t bytes, bool durable) {
     replica_count_churn(queue, bytes, durable);
+    /* A queue whose messages expire or fall due is not idle, or each would cost it a snapshot. */
+    queue->active_ms = queue->loop->now_ms;
     /* Even a small entry may be the only reason why the last snapshot keeps a whole segment. */
     if (index <= queue->snapshot_index)
         queue->churn_bytes =

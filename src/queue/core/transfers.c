@@ -2,7 +2,12 @@
 
 #include "base/numbers.h"
 
-enum { WINDOW_BYTES = 2 * 1024 * 1024, RETRY_AFTER_MS = 1000, RETRIES_PER_MS = 10 };
+enum {
+    WINDOW_BYTES = 2 * 1024 * 1024,
+    RETRY_AFTER_MS = 1000,
+    RETRIES_PER_MS = 10,
+    READS_AHEAD = 16
+};
 
 struct recall {
     uint64_t id, target;
@@ -70,6 +75,19 @@ bool transfers_next(struct transfers *transfers, struct queue *queue, uint64_t *
     return transfers->bytes_under_way < WINDOW_BYTES && queue_has_budget(queue) &&
            !queue->stopping && queue->handover.leaving_since_ms == 0 && !log_is_full(queue->log) &&
            message_index(*id) <= queue_visible_index(queue);
+}
+
+void transfers_read_ahead(const struct transfers *transfers, struct queue *queue) {
+    uint64_t bytes = 0;
+    size_t count = min_u64(transfers->waiting.count, READS_AHEAD);
+    for (size_t i = 1; i < count && bytes < WINDOW_BYTES; i++) {
+        uint64_t index = message_index(id_at(&transfers->waiting, i));
+        struct log_entry entry = {0};
+        if (index != message_index(id_at(&transfers->waiting, i - 1)))
+            log_read(queue->log, index, &entry);
+        bytes += entry.body.bytes.len;
+        slice_release(&entry.body);
+    }
 }
 
 static void post(struct transfers *transfers, struct queue *queue, struct recall which,

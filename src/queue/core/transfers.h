@@ -18,6 +18,8 @@ void transfers_free(struct transfers *transfers);
 
 /* The id that should go now, if any. Follow it with transfers_send or transfers_skip. */
 bool transfers_next(struct transfers *transfers, struct queue *queue, uint64_t *id);
+/* Starts reading the entries of the next few, while the first is loading. */
+void transfers_read_ahead(const struct transfers *transfers, struct queue *queue);
 /* Takes the reference to `record`. */
 void transfers_send(struct transfers *transfers, struct queue *queue, struct slice record,
                     enum death_reason reason);

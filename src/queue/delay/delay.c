@@ -217,8 +217,10 @@ static void send_released(struct queue *queue) {
     uint64_t id;
     while (transfers_next(&delay->transfers, queue, &id)) {
         struct log_entry entry = {0};
-        if (queue_read(queue, message_index(id), &entry) == LOG_LOADING)
+        if (queue_read(queue, message_index(id), &entry) == LOG_LOADING) {
+            transfers_read_ahead(&delay->transfers, queue);
             return;
+        }
         struct bytes rest = entry.body.bytes;
         uint32_t before = message_place(id);
         queue_spend(queue, records_take(&rest, &before, UINT64_MAX).len / 8);
