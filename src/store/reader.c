@@ -194,12 +194,24 @@ static struct run *find_run(const struct segment *segment, uint64_t index) {
     return coming;
 }
 
+static bool is_well_used(const struct run *run) {
+    return run->used_bytes * 3 >= run->load.bytes;
+}
+
+/* Scattered reads leave many runs behind, and often land near one by chance. */
+static bool continues(const struct run *run, uint64_t index) {
+    if (run->state != RUN_LOADED || !is_well_used(run))
+        return false;
+    return run->load.wanted_bytes == 1 ? index == run->load.next.index
+                                       : is_near(run->load.next.index, index);
+}
+
 /* The size of the run that a read of `index` continues, or 0. */
 static uint64_t bytes_before(const struct segment *segment, uint64_t index) {
     if (segment->used_bytes * 3 < segment->passed_bytes * 2)
         return 0;
     for (struct run *run = first_run(segment->log); run != NULL; run = next_run(segment->log, run))
-        if (run->state == RUN_LOADED && is_near(run->load.next.index, index))
+        if (continues(run, index))
             return run->load.bytes;
     return is_near(segment->resume.index, index) ? segment->resume_bytes : 0;
 }
@@ -304,8 +316,7 @@ enum log_read_result reader_read(struct segment *segment, uint64_t index,
             continue;
         }
         touch(run, position);
-        if (run->reads_ahead && position >= run->load.count / 2 &&
-            run->used_bytes * 3 >= run->load.bytes)
+        if (run->reads_ahead && position >= run->load.count / 2 && is_well_used(run))
             read_ahead(run);
         entry_share(entry, &run->load.entries[position].value);
         return run->load.entries[position].state == ENTRY_DAMAGED ? LOG_DAMAGED : LOG_FOUND;
