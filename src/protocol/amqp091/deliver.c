@@ -5,16 +5,24 @@
 
 /* From this size on, a body is sent from where it lies in its queue's batch. */
 static const size_t SMALLEST_UNCOPIED_BODY = 16 * KIB;
+/* The same for a message that has its block to itself, so that sending it keeps nothing else in
+ * memory. A fan-out to many queues is then not copied once for each. */
+static const size_t SMALLEST_UNCOPIED_LONE_BODY = 2 * KIB;
 
 /* Of basic.deliver: its id, three lengths, the delivery tag and `redelivered`. */
 enum { DELIVER_FIXED_SIZE = 4 + 3 + 8 + 1 };
+
+static size_t smallest_uncopied(const struct block *block, size_t len) {
+    return block != NULL && len > block->capacity / 2 ? SMALLEST_UNCOPIED_LONE_BODY
+                                                      : SMALLEST_UNCOPIED_BODY;
+}
 
 /* `block` holds the body, or is NULL if none does. */
 static void send_content(struct channel *channel, const struct message *message,
                          struct block *block) {
     struct socket *socket = channel->connection->client.socket;
     uint32_t frame_max = channel->connection->frame_max;
-    if (block == NULL || message->body.len < SMALLEST_UNCOPIED_BODY) {
+    if (block == NULL || message->body.len < smallest_uncopied(block, message->body.len)) {
         content_put(socket_output(socket), channel->number, frame_max, message->properties,
                     message->body);
         return;
@@ -86,8 +94,9 @@ void deliver_run(void *context, struct bytes consumer_tag, const struct delivery
     struct channel *channel = context;
     struct connection *connection = channel->connection;
     const uint16_t number = channel->number;
-    const size_t largest_small =
-        min_u64(connection->frame_max - FRAME_OVERHEAD, SMALLEST_UNCOPIED_BODY - 1);
+    const size_t largest_small = min_u64(
+        connection->frame_max - FRAME_OVERHEAD,
+        smallest_uncopied(run->records.block, run->count == 1 ? run->records.bytes.len : 0) - 1);
     struct buffer *out = socket_output(connection->client.socket);
     struct rendering rendering = {0};
     struct cursor records = cursor_over(run->records.bytes);
