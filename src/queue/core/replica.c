@@ -14,6 +14,8 @@ enum {
     ENTRIES_WORTH_A_SNAPSHOT = 4,
     /* Keeps the snapshots of a large state from costing more writes than the messages do. */
     CHURN_PER_SNAPSHOT_BYTE = 4,
+    /* A window's ids make every snapshot large, so a busy queue with one takes fewer still. */
+    BUSY_IDS_FACTOR = 4,
     /* Most transient messages never reach the disk. */
     TRANSIENT_CHURN_DIVISOR = 16,
 };
@@ -375,6 +377,8 @@ void replica_maybe_snapshot(struct queue *queue) {
     if (!is_due && !(log_is_low(queue->log) && queue->churn_bytes > 0 && worthwhile < every))
         return;
     uint64_t idle_at_ms = queue->active_ms + IDLE_SNAPSHOT_DELAY_MS;
+    if (queue->duplicates != NULL && duplicates_are_many(queue) && !log_is_low(queue->log))
+        every = max_u64(every, worthwhile * BUSY_IDS_FACTOR);
     if (queue->churn_bytes >= every || queue->loop->now_ms >= idle_at_ms || log_is_full(queue->log))
         save_snapshot(queue, !is_due);
     else

@@ -158,8 +158,8 @@ void seen_restore(struct seen *seen, struct cursor *in) {
     if (in->failed || count == 0)
         return;
     rebuild_buckets(seen, seen->count + (uint32_t)count);
-    for (struct sighting sighting; count > 0; count--) {
-        memcpy(&sighting, read_bytes(in, sizeof sighting).data, sizeof sighting);
+    for (struct sighting sighting = {0}; count > 0; count--) {
+        bytes_put((uint8_t *)&sighting, read_bytes(in, sizeof sighting));
         append(seen, &sighting);
     }
 }
