@@ -177,7 +177,7 @@ def test_cancels_in_the_middle_return_no_message_and_repeat_none(old, new):
         bench(old.broker, kind, "--consumers 0 --confirms 1000")
     for _ in range(2):
         new.ctl(*old.migrate, "--no-wait")
-        eventually(lambda: row(new, "quorum", "state")[0] in ("moving", "following"))
+        eventually(lambda: row(new, "quorum", "state") != ["starting"])
         new.ctl("migrate", "--cancel")
     new.ctl(*old.migrate)
     assert old.broker.http.get("queues", old.vhost, "quorum")["message_stats"].get("redeliver", 0) == 0

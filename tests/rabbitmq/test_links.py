@@ -7,7 +7,8 @@ from load import Publisher, Receiver
 
 PREFETCH = 100
 PATIENCE = 240  # seconds; RabbitMQ's links back off, and it is slow to elect its queues' leaders
-UNLIMITED = {"x-delivery-limit": -1}
+# With no limit at all, RabbitMQ puts a returned message at the tail.
+QUORUM = {"x-queue-type": "quorum", "x-delivery-limit": 1000}
 
 
 def await_all(routes, condition, what):
@@ -25,7 +26,7 @@ class Route:
         self.publisher = Publisher(source, vhost, name)
         self.receiver = Receiver(target, vhost, name)
         for broker in source, target:
-            broker.http.put("queues", vhost, name, durable=True, arguments={"x-queue-type": "quorum"} | UNLIMITED)
+            broker.http.put("queues", vhost, name, durable=True, arguments=QUORUM)
 
     def uri(self, broker):
         here = broker is self.runner

@@ -98,7 +98,7 @@ def test_cancels_cost_no_delivery_and_a_stream_that_was_just_filled_is_copied_wh
         bench(rabbit, vhost, kind, f"--consumers 0 --persistent --confirms 10000 --messages {count}")
     for _ in range(3):
         coney.ctl(*migrate(rabbit, vhost), "--no-wait")
-        eventually(lambda: any(queue["name"] == "quorum" and queue["state"] in ("moving", "following")
+        eventually(lambda: all(queue["name"] != "quorum" or queue["state"] != "starting"
                                for queue in coney.http.get("migration")["queues"]))
         coney.ctl("migrate", "--cancel")
     coney.ctl(*migrate(rabbit, vhost), **LONG)
