@@ -3,6 +3,7 @@
 #include "message/amqp10.h"
 
 #include "base/numbers.h"
+#include "base/percent.h"
 #include "codec/amqp10/address.h"
 #include "codec/amqp10/fields.h"
 
@@ -295,7 +296,7 @@ static void write_annotations(struct buffer *out, const struct message_view *vie
 static void write_reply_to(struct buffer *out, struct bytes queue) {
     struct buffer address = {0};
     write_bytes(&address, BYTES(AMQP10_QUEUES));
-    amqp10_put_escaped(&address, queue);
+    percent_encode(&address, queue);
     amqp10_put_string(out, buffer_bytes(&address));
     buffer_free(&address);
 }
@@ -354,10 +355,10 @@ static bool write_property_of_mqtt(struct buffer *out, const struct message_view
     if (is_reply_to) {
         struct buffer address = {0};
         write_bytes(&address, BYTES(AMQP10_EXCHANGES));
-        amqp10_put_escaped(&address,
-                           m->exchange.len > 0 && !m->has_died ? m->exchange : BYTES("amq.topic"));
+        percent_encode(&address,
+                       m->exchange.len > 0 && !m->has_died ? m->exchange : BYTES("amq.topic"));
         write_u8(&address, '/');
-        amqp10_put_escaped(&address, text);
+        percent_encode(&address, text);
         amqp10_put_string(out, buffer_bytes(&address));
         buffer_free(&address);
     } else if (amqp10_parse_urn(text, uuid)) {

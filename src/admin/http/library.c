@@ -1,16 +1,10 @@
 #include "admin/http/library.h"
 
-#include "base/error.h"
-
-#include <dlfcn.h>
+#include "base/library.h"
 
 bool http_library_load(struct http_library *library, struct error *err) {
-    void *handle = dlopen("libmicrohttpd.so.12", RTLD_NOW | RTLD_NODELETE);
-    if (handle == NULL)
-        return error_set(err, REPLY_PLAIN, "%s", dlerror());
-#define X(name) library->name = __extension__(__typeof__(MHD_##name) *) dlsym(handle, "MHD_" #name);
-    HTTP_LIBRARY_FUNCTIONS(X)
+#define X(name) "MHD_" #name,
+    static const char *const names[] = {HTTP_LIBRARY_FUNCTIONS(X) NULL};
 #undef X
-    dlclose(handle);
-    return true;
+    return library_load("libmicrohttpd.so.12", names, library, err);
 }

@@ -1,6 +1,7 @@
 /* AMQP 1.0, on one session: a link to publish on, and one for each subscription. */
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "base/percent.h"
 #include "cmd/bench/dialect.h"
 #include "codec/amqp10/address.h"
 #include "codec/amqp10/frame.h"
@@ -98,10 +99,10 @@ static void close_connection(struct peer *peer) {
 
 static void put_address(struct buffer *out, const char *exchange, const char *key) {
     write_bytes(out, exchange[0] == '\0' ? BYTES(AMQP10_QUEUES) : BYTES(AMQP10_EXCHANGES));
-    amqp10_put_escaped(out, bytes_of(exchange));
+    percent_encode(out, bytes_of(exchange));
     if (exchange[0] != '\0')
         write_u8(out, '/');
-    amqp10_put_escaped(out, bytes_of(key));
+    percent_encode(out, bytes_of(key));
 }
 
 static void put_address_of_route(struct buffer *out, const struct load *load, size_t route) {

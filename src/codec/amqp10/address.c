@@ -1,36 +1,15 @@
 #include "codec/amqp10/address.h"
 
-#include <ctype.h>
-
-static unsigned hex_value(uint8_t digit) {
-    return isdigit(digit) ? digit - (unsigned)'0' : (unsigned)tolower(digit) - 'a' + 10;
-}
+#include "base/percent.h"
 
 bool amqp10_unescape(struct bytes part, bool is_query, struct amqp10_name *out) {
-    out->len = 0;
-    for (size_t i = 0; i < part.len; i++) {
-        uint8_t byte = is_query && part.data[i] == '+' ? ' ' : part.data[i];
-        if (byte == '%') {
-            if (part.len - i < 3 || !isxdigit(part.data[i + 1]) || !isxdigit(part.data[i + 2]))
-                return false;
-            byte = (uint8_t)(hex_value(part.data[i + 1]) << 4 | hex_value(part.data[i + 2]));
-            i += 2;
-        }
-        if (out->len == sizeof out->text)
+    for (out->len = 0; part.len > 0; out->len++) {
+        int byte = percent_take(&part, is_query);
+        if (byte < 0 || out->len == sizeof out->text)
             return false;
-        out->text[out->len++] = byte;
+        out->text[out->len] = (uint8_t)byte;
     }
     return true;
-}
-
-void amqp10_put_escaped(struct buffer *out, struct bytes part) {
-    for (size_t i = 0; i < part.len; i++) {
-        uint8_t byte = part.data[i];
-        if (isalnum(byte) || byte == '-' || byte == '.' || byte == '_' || byte == '~')
-            write_u8(out, byte);
-        else
-            buffer_printf(out, "%%%02X", byte);
-    }
 }
 
 static bool has_slash(struct bytes text) {

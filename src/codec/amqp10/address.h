@@ -19,7 +19,6 @@ static inline struct bytes amqp10_name_bytes(const struct amqp10_name *name) {
 
 /* False if an escape is bad or the result is too long. In a query, a plus is a space. */
 bool amqp10_unescape(struct bytes part, bool is_query, struct amqp10_name *out);
-void amqp10_put_escaped(struct buffer *out, struct bytes part);
 
 struct amqp10_address {
     bool is_queue;

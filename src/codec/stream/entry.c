@@ -4,8 +4,8 @@
 #include "codec/stream/entry.h"
 
 #include "base/checksum.h"
+#include "base/library.h"
 
-#include <dlfcn.h>
 #include <isa-l/igzip_lib.h>
 #include <lz4frame.h>
 #include <snappy-c.h>
@@ -34,18 +34,19 @@ const char *sub_entry_fault(const struct stream_entry *entry, uint64_t most_unpa
     return is_whole ? NULL : "its size does not fit its number of messages";
 }
 
-static void *find_function(const char *library, const char *name) {
-    void *handle = dlopen(library, RTLD_NOW | RTLD_NODELETE);
-    if (handle == NULL)
-        return NULL;
-    void *function = dlsym(handle, name);
-    dlclose(handle);
-    return function;
-}
+#define SNAPPY_FUNCTIONS(X) X(snappy_uncompress)
+#define LZ4_FUNCTIONS(X)                                                                           \
+    X(LZ4F_createDecompressionContext) X(LZ4F_decompress) X(LZ4F_freeDecompressionContext)
+#define ZSTD_FUNCTIONS(X) X(ZSTD_decompress)
 
-/* Declares `call_NAME`, which is NULL if the library is missing. */
-#define LOAD(library, name)                                                                        \
-    __typeof__(name) *call_##name = __extension__(__typeof__(name) *) find_function(library, #name)
+/* Declares `lib`, and returns from the function if the library is missing. */
+#define LOAD(file, functions)                                                                      \
+    struct {                                                                                       \
+        functions(LIBRARY_MEMBER)                                                                  \
+    } lib;                                                                                         \
+    struct error missing;                                                                          \
+    if (!library_load(file, LIBRARY_NAMES(functions), &lib, &missing))                             \
+    return false
 
 /* Each of these must fill `out` to `size`, for which it has room. */
 
@@ -66,10 +67,10 @@ static bool unpack_gzip(struct bytes in, struct buffer *out, size_t size) {
 
 static bool unpack_snappy(struct bytes packed, struct buffer *out, size_t size) {
     enum { BLOCK_COMPRESSED, BLOCK_PLAIN, FIRST_SKIPPABLE = 0x80, CHECKSUM_BYTES = 4 };
-    LOAD("libsnappy.so.1", snappy_uncompress);
+    LOAD("libsnappy.so.1", SNAPPY_FUNCTIONS);
     size_t filled = 0;
     struct cursor in = cursor_over(packed);
-    while (call_snappy_uncompress != NULL && cursor_has_more(&in)) {
+    while (cursor_has_more(&in)) {
         uint32_t header = __builtin_bswap32(read_u32(&in));
         uint8_t type = (uint8_t)header;
         struct cursor block = cursor_over(read_bytes(&in, header >> 8));
@@ -82,8 +83,8 @@ static bool unpack_snappy(struct bytes packed, struct buffer *out, size_t size) 
         if (type == BLOCK_PLAIN) {
             len = block.rest.len;
             bytes_put(out->data + filled, block.rest);
-        } else if (call_snappy_uncompress((const char *)block.rest.data, block.rest.len,
-                                          (char *)out->data + filled, &len) != SNAPPY_OK) {
+        } else if (lib.snappy_uncompress((const char *)block.rest.data, block.rest.len,
+                                         (char *)out->data + filled, &len) != SNAPPY_OK) {
             return false;
         }
         filled += len;
@@ -92,23 +93,19 @@ static bool unpack_snappy(struct bytes packed, struct buffer *out, size_t size) 
 }
 
 static bool unpack_lz4(struct bytes in, struct buffer *out, size_t size) {
-    LOAD("liblz4.so.1", LZ4F_createDecompressionContext);
-    LOAD("liblz4.so.1", LZ4F_decompress);
-    LOAD("liblz4.so.1", LZ4F_freeDecompressionContext);
+    LOAD("liblz4.so.1", LZ4_FUNCTIONS);
     LZ4F_dctx *context;
-    if (call_LZ4F_decompress == NULL ||
-        call_LZ4F_createDecompressionContext(&context, LZ4F_VERSION) != 0)
+    if (lib.LZ4F_createDecompressionContext(&context, LZ4F_VERSION) != 0)
         return false;
     size_t filled = size;
-    size_t wanted = call_LZ4F_decompress(context, out->data, &filled, in.data, &in.len, NULL);
-    call_LZ4F_freeDecompressionContext(context);
+    size_t wanted = lib.LZ4F_decompress(context, out->data, &filled, in.data, &in.len, NULL);
+    lib.LZ4F_freeDecompressionContext(context);
     return wanted == 0 && filled == size;
 }
 
 static bool unpack_zstd(struct bytes in, struct buffer *out, size_t size) {
-    LOAD("libzstd.so.1", ZSTD_decompress);
-    return call_ZSTD_decompress != NULL &&
-           call_ZSTD_decompress(out->data, size, in.data, in.len) == size;
+    LOAD("libzstd.so.1", ZSTD_FUNCTIONS);
+    return lib.ZSTD_decompress(out->data, size, in.data, in.len) == size;
 }
 
 bool sub_entry_unpack(const struct stream_entry *entry, struct buffer *out,

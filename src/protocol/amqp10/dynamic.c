@@ -1,4 +1,5 @@
 /* Nodes that last as long as their link: an exclusive queue, or an address for direct replies. */
+#include "base/percent.h"
 #include "broker/topology.h"
 #include "protocol/amqp10/session.h"
 
@@ -8,7 +9,7 @@
 static void name_node(struct link *link, enum link_node node, struct bytes queue) {
     struct buffer address = {0};
     write_bytes(&address, BYTES(AMQP10_QUEUES));
-    amqp10_put_escaped(&address, queue);
+    percent_encode(&address, queue);
     link->node = node;
     link->address = bytes_copy(buffer_bytes(&address));
     link->resource = bytes_copy(queue);

@@ -1,5 +1,6 @@
 /* The management requests about exchanges and bindings. */
 #include "base/hash.h"
+#include "base/percent.h"
 #include "codec/amqp10/fields.h"
 #include "protocol/amqp10/management.h"
 
@@ -178,11 +179,11 @@ static void put_binding(struct buffer *out, const struct binding_declaration *bi
                         struct bytes arguments) {
     struct buffer location = {0};
     write_bytes(&location, BYTES("/bindings/src="));
-    amqp10_put_escaped(&location, binding->source);
+    percent_encode(&location, binding->source);
     write_bytes(&location, binding->to_exchange ? BYTES(";dste=") : BYTES(";dstq="));
-    amqp10_put_escaped(&location, binding->destination);
+    percent_encode(&location, binding->destination);
     write_bytes(&location, BYTES(";key="));
-    amqp10_put_escaped(&location, binding->key);
+    percent_encode(&location, binding->key);
     write_bytes(&location, BYTES(";args="));
     put_digest(&location, arguments);
 
