@@ -165,7 +165,8 @@ static void pass_on(struct forwarder *forwarder, struct transfer *transfer,
     struct message message = {0};
     read_message(&record, &message);
     struct onward *onward = &forwarder->onward;
-    onward_route(onward, forwarder->broker, forwarder->source->def, message, mail->transfer.reason);
+    onward_route(onward, forwarder->broker, forwarder->source->def, message, mail->transfer.reason,
+                 mail->transfer.failures);
     complain(forwarder, onward);
     if (onward->exchange != NULL && !transfer->is_in_history) {
         transfer->is_in_history = true;

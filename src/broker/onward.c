@@ -99,7 +99,8 @@ static void route(struct onward *onward, struct broker *broker, bool was_delayed
 }
 
 static void dead_letter(struct onward *onward, struct broker *broker,
-                        const struct queue_def *source, enum death_reason reason) {
+                        const struct queue_def *source, enum death_reason reason,
+                        uint32_t failures) {
     struct queue_settings settings = onward_settings(broker, source);
     if (settings.dead_letter_exchange.data == NULL) {
         onward->must_arrive = true;
@@ -117,7 +118,8 @@ static void dead_letter(struct onward *onward, struct broker *broker,
 
     struct message *letter = &onward->message;
     struct death death = {source->name, reason, broker->loop->wall_ms,
-                          .replaces_keys = settings.dead_letter_routing_key.data != NULL};
+                          .replaces_keys = settings.dead_letter_routing_key.data != NULL,
+                          .failures = failures};
     view_read(&onward->view, &message_formats, letter);
     death_record(letter, &onward->view, &death, &onward->annotations);
     letter->exchange = onward->exchange->name;
@@ -129,7 +131,7 @@ static void dead_letter(struct onward *onward, struct broker *broker,
 }
 
 void onward_route(struct onward *onward, struct broker *broker, const struct queue_def *source,
-                  struct message message, enum death_reason reason) {
+                  struct message message, enum death_reason reason, uint32_t failures) {
     onward->message = message;
     onward->targets = NULL;
     onward->target_count = 0;
@@ -140,7 +142,7 @@ void onward_route(struct onward *onward, struct broker *broker, const struct que
         onward->exchange = source->delayed_exchange;
         route(onward, broker, true);
     } else {
-        dead_letter(onward, broker, source, reason);
+        dead_letter(onward, broker, source, reason, failures);
     }
 }
 
@@ -152,7 +154,7 @@ void onward_free(struct onward *onward) {
 bool onward_outlives_expiry(struct broker *broker, const struct queue_def *queue,
                             struct message message) {
     struct onward onward = {0};
-    onward_route(&onward, broker, queue, message, DEATH_EXPIRED);
+    onward_route(&onward, broker, queue, message, DEATH_EXPIRED, 0);
     bool is_kept = onward.target_count > 0;
     onward_free(&onward);
     return is_kept;

@@ -21,7 +21,7 @@ struct onward {
 
 /* `message` is a dead letter of `source`, or a message that is due if that is a delay queue. */
 void onward_route(struct onward *onward, struct broker *broker, const struct queue_def *source,
-                  struct message message, enum death_reason reason);
+                  struct message message, enum death_reason reason, uint32_t failures);
 void onward_free(struct onward *onward);
 
 /* A replica on this node has them ready. */

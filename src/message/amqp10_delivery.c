@@ -4,6 +4,8 @@
 
 #include "base/numbers.h"
 #include "codec/amqp10/fields.h"
+#include "message/annotations.h"
+#include "message/deaths.h"
 
 static uint32_t count_elements(struct bytes array) {
     uint32_t count = 0;
@@ -12,7 +14,7 @@ static uint32_t count_elements(struct bytes array) {
     return count;
 }
 
-static void put_routing_keys(struct buffer *out, struct bytes keys) {
+static void put_strings(struct buffer *out, struct bytes keys) {
     size_t array = amqp10_open(out);
     uint32_t count = count_elements(keys);
     write_u8(out, CODE_STRING32);
@@ -22,11 +24,10 @@ static void put_routing_keys(struct buffer *out, struct bytes keys) {
 }
 
 /* Appends a record of x-death as an element of an array of maps. */
-static void put_death(struct buffer *out, struct bytes record) {
+static void put_death(struct buffer *out, struct bytes record, struct death_times times) {
     int64_t count = 0;
-    uint64_t seconds = 0, ttl_ms;
+    uint64_t ttl_ms;
     field_get_int(table_find(record, "count"), &count);
-    field_get_timestamp(table_find(record, "time"), &seconds);
     bool has_ttl = bytes_to_u64(table_find(record, "original-expiration").data, &ttl_ms);
     size_t start = out->len;
     write_u32(out, 0);
@@ -42,30 +43,31 @@ static void put_death(struct buffer *out, struct bytes record) {
     amqp10_put_symbol(out, "count");
     amqp10_put_number(out, AMQP10_ULONG, (uint64_t)count);
     amqp10_put_symbol(out, "first-time");
-    amqp10_put_number(out, AMQP10_TIMESTAMP, seconds * 1000);
+    amqp10_put_number(out, AMQP10_TIMESTAMP, (uint64_t)times.first_ms);
     amqp10_put_symbol(out, "last-time");
-    amqp10_put_number(out, AMQP10_TIMESTAMP, seconds * 1000);
+    amqp10_put_number(out, AMQP10_TIMESTAMP, (uint64_t)times.last_ms);
     amqp10_put_symbol(out, "exchange");
     amqp10_put_string(out, table_find(record, "exchange").data);
     amqp10_put_symbol(out, "routing-keys");
-    put_routing_keys(out, table_find(record, "routing-keys").data);
+    put_strings(out, table_find(record, "routing-keys").data);
     store_u32(out->data + start, (uint32_t)(out->len - start - sizeof(uint32_t)));
 }
 
-static void put_deaths(struct buffer *out, struct bytes history) {
+static void put_deaths(struct buffer *out, struct bytes history, struct bytes times) {
     size_t array = amqp10_open(out);
     uint32_t count = count_elements(history);
     write_u8(out, CODE_MAP32);
     for (struct field_value record; array_next(&history, &record);)
-        put_death(out, record.data);
+        put_death(out, record.data, death_take_times(&times, record.data));
     amqp10_close(out, array, AMQP10_ARRAY, count);
 }
 
-static void put_brokers_annotation(struct buffer *out, const struct field *field) {
+static void put_brokers_annotation(struct buffer *out, const struct message *m,
+                                   const struct field *field) {
     int64_t ms;
     if (bytes_is(field->name, "x-death")) {
         amqp10_put_symbol(out, "x-opt-deaths");
-        put_deaths(out, field->value.data);
+        put_deaths(out, field->value.data, table_find(m->annotations, DEATH_TIMES_ANNOTATION).data);
     } else if (bytes_is(field->name, "timestamp_in_ms") && field_get_int(field->value, &ms)) {
         amqp10_put_symbol(out, AMQP10_RECEIVED_TIME);
         amqp10_put_number(out, AMQP10_TIMESTAMP, (uint64_t)ms);
@@ -117,8 +119,12 @@ static void put_annotations(struct buffer *out, const struct message *m, struct 
         count += 4;
     }
     struct field field;
-    for (struct bytes rest = m->annotations; rest.len > 0 && table_next(&rest, &field); count += 2)
-        put_brokers_annotation(out, &field);
+    for (struct bytes rest = m->annotations; rest.len > 0 && table_next(&rest, &field);) {
+        if (annotation_is_internal(field.name))
+            continue;
+        put_brokers_annotation(out, m, &field);
+        count += 2;
+    }
     if (section.len > 0) {
         struct amqp10_value own = amqp10_decode(section), key, value;
         for (struct amqp10_items items = amqp10_items_of(&own);
@@ -161,7 +167,8 @@ void amqp10_deliverable(struct message *m, struct amqp10_delivery delivery,
     amqp10_scan(m->properties, &sections);
     sections.header.first_acquirer =
         !delivery.redelivered && delivery.delivery_count == 0 && !m->has_died;
-    sections.header.delivery_count = amqp10_some(delivery.delivery_count);
+    sections.header.delivery_count = amqp10_some(
+        m->has_died ? death_add_failures(m, delivery.delivery_count) : delivery.delivery_count);
     struct buffer *out = &conversion->scratch;
     out->len = 0;
     put_header(out, m, &sections.header);

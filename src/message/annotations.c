@@ -70,7 +70,7 @@ struct bytes annotations_apply(const struct message *m, struct bytes headers, st
         if (field.value.type == FIELD_BINARY) {
             struct amqp10_value value = amqp10_decode(field.value.data);
             amqp10_to_field(out, field.name, &value);
-        } else {
+        } else if (!annotation_is_internal(field.name)) {
             write_bytes(out, field.encoded);
         }
     }

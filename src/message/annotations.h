@@ -23,6 +23,16 @@ enum { RETURN_ANNOTATIONS_MAX = 16 * 1024 };
 /* A returned message with this is not delivered before that time, in milliseconds since 1970. */
 #define DELIVERY_TIME_ANNOTATION "x-opt-delivery-time"
 
+/* What AMQP 1.0 tells of a dead letter, and `x-death` has no field for: the times of its deaths,
+ * and its failed deliveries in the queues that it has left. They are never shown under these names,
+ * which are not UTF-8 so that they hide no header. */
+#define DEATH_TIMES_ANNOTATION "\377times"
+#define DEATH_FAILURES_ANNOTATION "\377failures"
+
+static inline bool annotation_is_internal(struct bytes name) {
+    return bytes_starts_with(name, BYTES("\377"));
+}
+
 bool annotation_is_brokers(struct bytes name); /* so no consumer may set it */
 /* Appends `newer`, and those of `older` that have other names. */
 void annotations_merge(struct bytes older, struct bytes newer, struct buffer *out);

@@ -103,6 +103,47 @@ static void put_history(struct buffer *out, struct message *message,
     table_close(out, array);
 }
 
+struct death_times death_take_times(struct bytes *rest, struct bytes record) {
+    struct death_times times;
+    struct field_value first, last;
+    if (array_next(rest, &first) && array_next(rest, &last) &&
+        field_get_int(first, &times.first_ms) && field_get_int(last, &times.last_ms))
+        return times;
+    uint64_t seconds = 0;
+    field_get_timestamp(table_find(record, "time"), &seconds);
+    return (struct death_times){(int64_t)(seconds * 1000), (int64_t)(seconds * 1000)};
+}
+
+/* The first and the last time of each record, in the order of put_history. */
+static void put_times(struct buffer *out, const struct message *message,
+                      const struct death *death) {
+    struct bytes stored = table_find(message->annotations, DEATH_TIMES_ANNOTATION).data;
+    struct field_value record;
+    int64_t first_ms = (int64_t)death->wall_ms;
+    for (struct bytes rest = history_of(message), left = stored; array_next(&rest, &record);) {
+        struct death_times times = death_take_times(&left, record.data);
+        if (is_like(record, death))
+            first_ms = times.first_ms;
+    }
+    size_t array = table_open(out, DEATH_TIMES_ANNOTATION, FIELD_ARRAY);
+    table_put_i64(out, NULL, first_ms);
+    table_put_i64(out, NULL, (int64_t)death->wall_ms);
+    for (struct bytes rest = history_of(message), left = stored; array_next(&rest, &record);) {
+        struct death_times times = death_take_times(&left, record.data);
+        if (is_like(record, death))
+            continue;
+        table_put_i64(out, NULL, times.first_ms);
+        table_put_i64(out, NULL, times.last_ms);
+    }
+    table_close(out, array);
+}
+
+uint32_t death_add_failures(const struct message *letter, uint32_t failures) {
+    int64_t earlier = 0;
+    field_get_int(table_find(letter->annotations, DEATH_FAILURES_ANNOTATION), &earlier);
+    return (uint32_t)min_u64(add_saturating((uint64_t)earlier, failures), UINT32_MAX);
+}
+
 #define SUMMARY_NAMES(which)                                                                       \
     (const char *const[]) {                                                                        \
         "x-" which "-death-reason", "x-" which "-death-queue", "x-" which "-death-exchange"        \
@@ -116,7 +157,7 @@ static void put_summary(struct buffer *out, const char *const names[3],
 }
 
 static bool is_replaced(const struct message *message, struct bytes annotation) {
-    return bytes_is(annotation, "x-death") ||
+    return bytes_is(annotation, "x-death") || annotation_is_internal(annotation) ||
            bytes_starts_with(annotation, BYTES("x-last-death-")) ||
            (!message->has_died && bytes_starts_with(annotation, BYTES("x-first-death-")));
 }
@@ -129,6 +170,10 @@ void death_record(struct message *message, const struct message_view *view,
         if (!is_replaced(message, field.name))
             write_bytes(out, field.encoded);
     put_history(out, message, view, death);
+    put_times(out, message, death);
+    uint32_t failures = death_add_failures(message, death->failures);
+    if (failures > 0)
+        table_put_i64(out, DEATH_FAILURES_ANNOTATION, failures);
     if (!message->has_died)
         put_summary(out, SUMMARY_NAMES("first"), message, death);
     put_summary(out, SUMMARY_NAMES("last"), message, death);

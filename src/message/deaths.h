@@ -18,6 +18,7 @@ struct death {
     enum death_reason reason;
     uint64_t wall_ms;
     bool replaces_keys; /* the queue sets a routing key, so CC is dropped */
+    uint32_t failures;  /* of its deliveries from that queue */
 };
 
 /* Makes the message, of which `view` is a view, a dead letter. Its annotations then lie in `out`,
@@ -25,6 +26,16 @@ struct death {
  * continued. */
 void death_record(struct message *message, const struct message_view *view,
                   const struct death *death, struct buffer *out);
+
+/* Takes the times of that record of `x-death` off `rest`, which starts as the data of
+ * DEATH_TIMES_ANNOTATION. A record that was stored without them has only its own whole seconds. */
+struct death_times {
+    int64_t first_ms, last_ms;
+};
+struct death_times death_take_times(struct bytes *rest, struct bytes record);
+
+/* `failures`, and those of its deliveries from the queues that it has died in. */
+uint32_t death_add_failures(const struct message *letter, uint32_t failures);
 
 /* Where the message died, and the address that it had then. False if it never did. */
 struct death_place {

@@ -144,7 +144,8 @@ struct mail_transfer {
     uint64_t number; /* counts from 1 for each leader */
     uint64_t target; /* as in the TRANSFER_RECALLED that it answers, or 0 */
     uint64_t charged_bytes;
-    uint8_t reason; /* an enum death_reason */
+    uint32_t failures; /* of a dead letter: its failed deliveries in this queue */
+    uint8_t reason;    /* an enum death_reason */
 };
 
 struct mail_transferred {

@@ -6,10 +6,10 @@ import pytest
 import requests
 from proton import UNDESCRIBED, Array, Data, int32, symbol, timestamp, ulong
 
-from amqp10_client import (ACCEPTED, MODIFIED, Management, described, dialler, ends, message, queue_address, sql,
-                           starting_at, texts)
+from amqp10_client import (ACCEPTED, MODIFIED, REJECTED, Management, described, dialler, ends, message, queue_address,
+                           sql, starting_at, texts)
 from harness import run_program
-from support import dead_letters_to, eventually
+from support import dead_letters_to, eventually, unique
 
 CHANGES = {"x-opt-list": [1, "two"], "x-opt-map": {"k": symbol("v")}, "x-opt-number": int32(7),
            "x-opt-array": Array(UNDESCRIBED, Data.STRING, "a", "b"), "x-opt-when": timestamp(1700000000123)}
@@ -220,3 +220,38 @@ def test_coney_bench_speaks_it(broker, flags):
     done = run_program("coney-bench", "--uri", broker.url, "--protocol", "amqp10", "--confirms", 5000,
                        "--prefetch", 100, "--persistent", *flags.split())
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_each_death_keeps_its_first_and_its_last_time(amqp, dial):
+    names = unique("one"), unique("other")
+    for name, target in names, names[::-1]:
+        amqp.queue("quorum", dead_letters_to(target), name=name)
+    peer = dial()
+    peer.to(names[0]).send(message("m", durable=True))
+    receivers = [peer.read(name) for name in names]
+    delivery = receivers[0].next()
+    for turn in 1, 0, 1:
+        time.sleep(0.02)
+        delivery.settle(REJECTED)
+        delivery = receivers[turn].next()
+    twice, once = delivery.annotations["x-opt-deaths"]
+    assert (twice["count"], once["count"]) == (2, 1)
+    assert twice["first-time"] < once["first-time"] == once["last-time"] < twice["last-time"]
+    assert abs(twice["last-time"] / 1000 - time.time()) < 600
+    assert all(name.startswith("x-") for name in delivery.annotations)
+
+
+@pytest.mark.parametrize("kind", ["classic", "quorum"])
+def test_a_dead_letter_keeps_the_count_of_its_failed_deliveries(amqp, dial, kind):
+    last = amqp.queue()
+    limited = amqp.queue("quorum", {"x-delivery-limit": 1} | dead_letters_to(last))
+    expiring = amqp.queue(kind, {"x-message-ttl": 0} | dead_letters_to(limited))
+    first, peer = amqp.queue(kind, dead_letters_to(expiring)), dial()
+    peer.to(first).send("m")
+    receivers, counts = {queue: peer.read(queue) for queue in (first, limited, last)}, []
+    for queue, outcome, failed in [(first, MODIFIED, True), (first, MODIFIED, False), (first, REJECTED, False),
+                                   (limited, MODIFIED, True), (limited, MODIFIED, True), (last, ACCEPTED, False)]:
+        delivery = receivers[queue].next()
+        counts.append(delivery.message.delivery_count)
+        delivery.settle(outcome, failed)
+    assert counts == [0, 1, 1, 2, 3, 4]  # and the limit counts only those of its own queue

@@ -123,12 +123,13 @@ void transfers_drop(struct transfers *transfers, struct queue *queue, uint64_t i
 }
 
 void transfers_send(struct transfers *transfers, struct queue *queue, struct slice record,
-                    enum death_reason reason) {
+                    enum death_reason reason, uint32_t failures) {
     uint64_t cost = record.bytes.len + STEP_COST_BYTES;
     transfers->bytes_under_way += cost;
     queue_spend(queue, cost);
     post(transfers, queue, take_first(transfers),
-         (struct mail){.transfer = {.reason = reason, .charged_bytes = cost}, .payload = record});
+         (struct mail){.transfer = {.reason = reason, .failures = failures, .charged_bytes = cost},
+                       .payload = record});
 }
 
 bool transfers_hear(struct transfers *transfers, struct queue *queue,

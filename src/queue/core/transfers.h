@@ -22,7 +22,7 @@ bool transfers_next(struct transfers *transfers, struct queue *queue, uint64_t *
 void transfers_read_ahead(const struct transfers *transfers, struct queue *queue);
 /* Takes the reference to `record`. */
 void transfers_send(struct transfers *transfers, struct queue *queue, struct slice record,
-                    enum death_reason reason);
+                    enum death_reason reason, uint32_t failures);
 void transfers_skip(struct transfers *transfers, struct queue *queue);
 
 /* Abandons a message that is stuck. */

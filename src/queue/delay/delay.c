@@ -227,7 +227,7 @@ static void send_released(struct queue *queue) {
         struct bytes record = record_take(&rest);
         if (entry.index == message_index(id) && record.len > 0) {
             replica_count_churn(queue, record.len, true);
-            transfers_send(&delay->transfers, queue, slice_of(entry.body.block, record), 0);
+            transfers_send(&delay->transfers, queue, slice_of(entry.body.block, record), 0, 0);
         } else {
             logger_write(&queue->loop->logger, LEVEL_ERROR,
                          "a delayed message of %s cannot be read, and is lost",

@@ -220,6 +220,12 @@ void fifo_enforce_limits(struct fifo *fifo) {
     while (fifo->has_expired_all && drops && may_kill_unasked(fifo) && drop_head(fifo));
 }
 
+/* The delivery that a message died of has failed too. */
+static uint32_t failures_at_death(const struct slot *slot) {
+    bool died_of_one = slot->detail == DEATH_REJECTED || slot->detail == DEATH_DELIVERY_LIMIT;
+    return slot->failures + (died_of_one && slot->failures < UINT32_MAX);
+}
+
 void fifo_send_dead_letters(struct fifo *fifo) {
     uint64_t id;
     while (transfers_next(&fifo->dead_letters, fifo->queue, &id)) {
@@ -237,7 +243,8 @@ void fifo_send_dead_letters(struct fifo *fifo) {
                            annotated_record(&fifo->backlog, message_id(entry->index, place),
                                             (struct slice){fifo->loaded.body.block,
                                                            fifo_records(fifo, entry, place, 1)}),
-                           reason_in_x_death(entry->slots[place].detail));
+                           reason_in_x_death(entry->slots[place].detail),
+                           failures_at_death(&entry->slots[place]));
     }
 }
 
