@@ -81,10 +81,14 @@ static bool owes_confirms(struct client *client) {
 static void close_client(struct client *client, const struct error *reason) {
     struct fault fault;
     fault_from(&fault, reason);
-    if (client->principal != NULL && client->principal->ended != NULL)
+    if (client->principal != NULL && client->principal->ended != NULL) {
         fault.condition = CONDITION_UNAUTHORIZED;
-    else if (client->is_leaving)
-        fault.condition = "amqp:connection:forced";
+    } else if (reason->code == REPLY_CONNECTION_FORCED) {
+        /* RabbitMQ's words, by which its clients tell this from a fault. */
+        error_set(&fault.error, reason->code, "Connection forced: %s", error_detail(reason));
+        if (client->is_leaving)
+            fault.condition = "amqp:connection:forced";
+    }
     container_fail(container_of_client(client), &fault);
 }
 

@@ -92,7 +92,7 @@ def test_an_operator_sees_the_connection_and_can_close_it(vhost, dial, http):
     eventually(lambda: [each.get("protocol") for each in http.get("vhosts", vhost, "connections")], ["AMQP 1-0"])
     [connection] = http.get("vhosts", vhost, "connections")
     http.call("DELETE", "connections", connection["name"], headers={"X-Reason": "maintenance"})
-    with ends("connection", "amqp:internal-error", "*maintenance*"):
+    with ends("connection", "amqp:internal-error", "Connection forced: *maintenance*"):
         peer.sleep(TIMEOUT / 2)
 
 
