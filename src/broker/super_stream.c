@@ -95,6 +95,7 @@ struct super_stream_op {
     struct bytes name, arguments; /* owned, like the partitions */
     struct topology_op *step;
     struct topology_result result;
+    uint32_t node;
     size_t count;
     size_t declared; /* how many partitions there are to delete */
     bool has_exchange, needs_binding;
@@ -192,7 +193,8 @@ static void create_next(void *context, const struct topology_result *previous) {
         op->step = topology_declare_queue(
             &caller, &(struct queue_declaration){.name = op->partitions[op->declared].name,
                                                  .durable = true,
-                                                 .arguments = op->arguments});
+                                                 .arguments = op->arguments,
+                                                 .node = op->node});
     } else {
         op->result.created = true;
         finish(op);
@@ -271,6 +273,7 @@ struct super_stream_op *super_stream_create(const struct topology_caller *caller
     write_bytes(&arguments, what->arguments);
     if (table_find(what->arguments, "x-queue-leader-locator").type == FIELD_ABSENT)
         table_put_text(&arguments, "x-queue-leader-locator", "balanced");
+    op->node = what->node;
     op->arguments = bytes_copy(buffer_bytes(&arguments));
 
     arguments.len = 0;

@@ -26,6 +26,7 @@ struct super_stream {
     size_t count;
     const struct bytes *partitions, *keys;
     struct bytes arguments; /* of each stream, with its x-queue-type */
+    uint32_t node;          /* as in a queue_declaration */
 };
 
 /* Each copies what it is given and calls `done` once, from the loop. The caller waits on

@@ -303,6 +303,9 @@ static void put_super_stream(struct request *req) {
         partitions[i] = buffer_bytes(name);
     }
     what.partitions = partitions;
+    struct bytes node = json_read_text(&body, "node", "");
+    if (node.len > 0 && (what.node = peers_find(request_node(req)->peers, node)) == 0)
+        json_refuse(&body, "node", "a member of the cluster");
     struct super_change *change = super_change_new(req);
     if (!body.failed)
         change->op = super_stream_create(&change->caller, &change->access, &what, &err);

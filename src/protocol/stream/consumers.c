@@ -11,6 +11,7 @@
 
 enum {
     CHUNK_MAGIC = 0x50,
+    TRAILER_BYTES = 1 + 1 + 8, /* a type, the length of the name, and an id */
     UPDATE_TIMEOUT_MS = 60000, /* the rest of its group may be waiting for the answer */
     /* The Node.js client runs a consumer's handler before its subscribe returns, if the response
      * and a chunk come in one read. */
@@ -275,7 +276,9 @@ static void send_chunk(const struct stream_consumer *consumer,
     write_u64(out, delivery->first_offset);
     write_u32(out, chunk->crc);
     write_u32(out, (uint32_t)chunk->entries.len);
-    write_u64(out, 0); /* the sizes of a trailer and a filter */
+    /* As in RabbitMQ, the size of a trailer that is not sent: a named publisher's sequence. */
+    write_u32(out, chunk->publisher.len > 0 ? TRAILER_BYTES + (uint32_t)chunk->publisher.len : 0);
+    write_u32(out, 0); /* the size of a filter, and padding */
     store_u32(out->data + opened, (uint32_t)(out->len - opened - 4 + chunk->entries.len));
     socket_send_slice(c->client.socket, (struct slice){block, chunk->entries});
     client_wrote(&c->client, 0);

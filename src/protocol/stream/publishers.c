@@ -5,7 +5,7 @@
 #include "codec/stream/entry.h"
 
 enum {
-    MOST_IDS = 8192, /* of one confirm */
+    MOST_IDS = 4096, /* of one chunk or confirm: a reader of the last chunk gets them all */
     LONG_RUN = 32,
     /* In a confirm, after the frame's size, key and version. */
     PUBLISHER_AT = 8,

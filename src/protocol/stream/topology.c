@@ -77,8 +77,11 @@ bool stream_create_super(struct stream_connection *c, const struct stream_comman
     struct error err;
     c->pending.super_change =
         super_stream_create(&caller, &access,
-                            &(struct super_stream){command->stream, command->names.count,
-                                                   partitions, keys, buffer_bytes(&arguments)},
+                            &(struct super_stream){.name = command->stream,
+                                                   .count = command->names.count,
+                                                   .partitions = partitions,
+                                                   .keys = keys,
+                                                   .arguments = buffer_bytes(&arguments)},
                             &err);
     free(partitions);
     free(keys);

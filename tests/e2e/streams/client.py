@@ -25,7 +25,7 @@ Code = IntEnum("Code", """OK NO_STREAM SUBSCRIPTION_EXISTS NO_SUBSCRIPTION STREA
 RESPONSE = 0x8000  # added to the key of a request
 FIRST, LAST, NEXT = (struct.pack(">H", kind) for kind in (1, 2, 3))
 
-Chunk = namedtuple("Chunk", "first_offset timestamp entries messages committed")
+Chunk = namedtuple("Chunk", "first_offset timestamp entries messages committed trailer_size")
 
 
 class Refused(Exception):
@@ -122,12 +122,12 @@ class Fields:
     def chunk(self):
         committed = self.number("Q") if self.version == 2 else None
         magic, kind, entries, records, timestamp, _epoch, first, crc, size = self.numbers("BBHIqQQII")
-        self.take(8)  # the sizes of a trailer and a filter, neither of which is sent
+        trailer_size, _filter_size = self.numbers("II")  # neither is sent
         data = Fields(self.take(size))
         assert (magic, kind, crc, self.at) == (0x50, 0, zlib.crc32(data.data), len(self.data))
         messages = [message for _ in range(entries) for message in data.entry()]
         assert (len(messages), data.at) == (records, size)
-        return Chunk(first, timestamp, entries, messages, committed)
+        return Chunk(first, timestamp, entries, messages, committed, trailer_size)
 
     def entry(self):
         if self.data[self.at] < 0x80:

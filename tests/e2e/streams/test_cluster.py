@@ -108,3 +108,13 @@ def test_sequences_and_offsets_outlive_retention_and_a_restart(new_broker, dial_
     assert subscription.answer_update(at_offset(27))
     client.publisher("s", "early").send_entries(numbered([42, 43]))
     assert subscription.records(1) == [(27, "43")]
+
+
+def test_a_super_stream_is_made_on_the_node_that_the_request_names(cluster):
+    http, name = cluster[0].http, unique("super")
+    body = {"partitions": 2, "arguments": {"queue-leader-locator": "client-local", "initial-cluster-size": 1}}
+    refusal = http.request("PUT", "stream", "super-streams", "/", name, json=body | {"node": "nobody@nowhere"})
+    assert (refusal.status_code, "a member of the cluster" in refusal.text) == (400, True)
+    http.put("stream", "super-streams", "/", name, node=cluster[2].name, **body)
+    assert [http.get("queues", "/", f"{name}-{n}")["members"] for n in range(2)] == [[cluster[2].name]] * 2
+    http.request("DELETE", "stream", "super-streams", "/", name)

@@ -407,3 +407,12 @@ def test_the_http_api_lists_stream_connections_publishers_and_consumers(vhost, d
     http.call("DELETE", "connections", connection["name"])
     with pytest.raises(EOFError):
         client.arrives(Key.DELIVER, 0, TIMEOUT)
+
+
+def test_a_long_frame_becomes_several_chunks_that_tell_of_their_publisher(amqp, client):
+    stream = amqp.queue("stream")
+    client.publisher(stream).send("unnamed")
+    client.publisher(stream, "test-reference").send_entries([(n, entry("m")) for n in range(1, 5001)])
+    assert client.subscribe(stream).chunk().trailer_size == 0
+    last = client.subscribe(stream, LAST).chunk()
+    assert (last.first_offset, last.entries, last.trailer_size) == (1 + 4096, 5000 - 4096, 24)
