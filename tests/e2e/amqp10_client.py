@@ -1,6 +1,7 @@
 """A client of AMQP 1.0 on Qpid Proton's engine, which moves bytes only when a test waits."""
 import select
 import socket
+import ssl
 import time
 from collections import deque
 from contextlib import ExitStack, contextmanager, suppress
@@ -136,9 +137,11 @@ class Receiver:
 class Peer:
     """One connection with one session, on Proton's engine. Bytes move only inside pump()."""
 
-    def __init__(self, broker, vhost=None, login=GUEST, mechanism="PLAIN", **transport_settings):
-        self.socket = socket.create_connection((broker.host, broker.port))
+    def __init__(self, broker, vhost=None, login=GUEST, mechanism="PLAIN", tls=None, **transport_settings):
+        self.socket = socket.create_connection((broker.host, broker.tls_port if tls else broker.port))
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_hostname="localhost")
         self.connection, self.transport = proton.Connection(), proton.Transport()
         self.connection.container = unique("container")
         self.connection.hostname = f"vhost:{vhost}" if vhost else broker.host
@@ -158,7 +161,8 @@ class Peer:
         with suppress(ConnectionError):
             while (pending := self.transport.pending()) > 0:
                 self.transport.pop(self.socket.send(self.transport.peek(pending)))
-        if self.transport.capacity() > 0 and select.select([self.socket], [], [], seconds)[0]:
+        is_decrypted = isinstance(self.socket, ssl.SSLSocket) and self.socket.pending()
+        if self.transport.capacity() > 0 and (is_decrypted or select.select([self.socket], [], [], seconds)[0]):
             data = b""
             with suppress(ConnectionError):
                 data = self.socket.recv(self.transport.capacity())
