@@ -140,6 +140,7 @@ def test_the_broker_fills_every_column_on_offer(connect, ctl, vhost, command):
     client.channel.queue_bind(client.queue(exclusive=True, durable=False), "amq.fanout")
     client.consume(client.queue(), exclusive=True)
     client.consume(client.queue(arguments={"x-single-active-consumer": True}))
+    client.queue(arguments={"x-ordering-header": "key", "x-deduplication-window": 1000})
     for kind in "classic", "quorum", "stream":
         queue = client.queue(kind)
         client.publish(queue, "1", "2", timestamp=1000)
