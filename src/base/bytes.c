@@ -28,8 +28,19 @@ static size_t utf8_character_len(struct bytes b) {
     return code < smallest[len] || code > 0x10ffff || surrogate ? 0 : len;
 }
 
+/* Names and keys are checked for each message, and most are ASCII. */
+static size_t ascii_words_len(struct bytes b) {
+    size_t len = 0;
+    for (uint64_t word; b.len - len >= sizeof word; len += sizeof word) {
+        memcpy(&word, b.data + len, sizeof word);
+        if (word & UINT64_C(0x8080808080808080))
+            break;
+    }
+    return len;
+}
+
 size_t bytes_utf8_prefix(struct bytes b) {
-    size_t valid = 0;
+    size_t valid = ascii_words_len(b);
     while (valid < b.len) {
         size_t len = utf8_character_len(bytes_skip(b, valid));
         if (len == 0)

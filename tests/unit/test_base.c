@@ -19,6 +19,11 @@ static void only_well_formed_utf8_passes(void **state) {
                                "\xed\xa0\x80", "\xf4\x90\x80\x80", "\xff"};
     for (size_t i = 0; i < ARRAY_LEN(bad); i++)
         assert_false(bytes_is_utf8(bytes_of(bad[i])));
+    for (size_t at = 0; at < 20; at++) {
+        uint8_t text[] = "twenty plain letters";
+        text[at] = 0x80;
+        assert_int_equal(bytes_utf8_prefix((struct bytes){text, 20}), at);
+    }
 }
 
 static void an_error_is_always_utf8(void **state) {
