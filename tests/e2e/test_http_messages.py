@@ -52,10 +52,12 @@ def test_a_queue_on_a_dead_node_is_neither_full_nor_missing(start_cluster):
     queue = ["queues", "/", "stranded"]
     for answer in [publish(a.http, "amq.default", "stranded"), get(a.http, "stranded"),
                    a.http.request("POST", *queue, "browse"), a.http.request("DELETE", *queue, "contents"),
-                   a.http.request("GET", "transfers", "/", transfer["id"]),
                    a.http.request("POST", *queue, "move", json={"destination": "other"})]:
         reason = answer.json()["reason"]
         assert answer.status_code == 503 and c.name in reason and "limit" not in reason, answer.url
+    # Another node takes the move over, unless it had ended before the kill.
+    answer = a.http.request("GET", "transfers", "/", transfer["id"])
+    assert answer.json()["id"] == transfer["id"] if answer.ok else answer.status_code == 503 and c.name in answer.text
 
 
 @pytest.mark.parametrize("retry", ["all", "returned"])
