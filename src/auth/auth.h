@@ -49,6 +49,7 @@ struct principal {
 
     const struct auth_backend *backend; /* which gives its rights */
     struct principal *witness;          /* of the back end that checked the login, if another did */
+    size_t own_tags_len;                /* the witness's tags follow */
     struct bytes rights;                /* the back end's own */
     uint64_t login_epoch;               /* likewise */
     struct login_origin origin;

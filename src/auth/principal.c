@@ -46,6 +46,10 @@ static void set_expiry(struct principal *principal, uint64_t at_ms) {
         expire(&principal->expiry);
 }
 
+static struct bytes own_tags(const struct principal *principal) {
+    return (struct bytes){principal->tags.data, principal->own_tags_len};
+}
+
 void principal_set_tags(struct principal *principal, struct bytes tags) {
     struct buffer joined = {0};
     write_bytes(&joined, tags);
@@ -54,6 +58,7 @@ void principal_set_tags(struct principal *principal, struct bytes tags) {
         buffer_printf(&joined, "%s%.*s", tags.len > 0 ? "," : "", BYTES_ARG(more));
     bytes_free(&principal->tags);
     principal->tags = bytes_copy(buffer_bytes(&joined));
+    principal->own_tags_len = tags.len;
     principal->roles = roles_of_tags(principal->tags);
     buffer_free(&joined);
 }
@@ -132,8 +137,12 @@ static bool still_holds(struct principal *principal) {
 }
 
 bool principal_refresh(struct principal *principal) {
-    return (principal->witness == NULL || still_holds(principal->witness)) &&
-           still_holds(principal);
+    if (principal->witness != NULL) {
+        if (!still_holds(principal->witness))
+            return false;
+        principal_set_tags(principal, own_tags(principal)); /* the witness's may have changed */
+    }
+    return still_holds(principal);
 }
 
 static const struct auth_backend *authenticator_of(const struct principal *principal) {
@@ -172,7 +181,7 @@ void principal_renew(struct principal *principal, struct principal **later) {
     principal->witness = source->witness;
     source->rights = older.rights;
     source->witness = older.witness;
-    principal_set_tags(principal, source->tags);
+    principal_set_tags(principal, own_tags(source));
     set_expiry(principal, source->expires_at_ms);
     note_change(principal);
     principal_release(later);

@@ -3,6 +3,7 @@
 
 #include "base/buffer.h"
 #include "base/memory.h"
+#include "catalog/entities.h"
 
 #include <assert.h>
 #include <openssl/crypto.h>
@@ -82,9 +83,16 @@ void auth_refuse(struct auth_query *query, enum verdict verdict, const char *rea
 }
 
 void auth_accept(struct auth_query *login, const struct accepted_login *identity) {
+    /* The HTTP API takes an empty name for the local operator, nodes exchange names as short
+     * strings, and the audit trail ends one at a NUL. */
+    struct bytes name = identity->name;
+    static_assert(NAME_MAX_BYTES == 255, "the text names the limit");
+    if (name.len == 0 || name.len > NAME_MAX_BYTES || memchr(name.data, 0, name.len) != NULL) {
+        auth_refuse(login, VERDICT_DENY, "a user's name must be 1 to 255 bytes, without a NUL");
+        return;
+    }
     login->principal = principal_new(login, identity);
-    /* The HTTP API takes an empty name for the local operator. */
-    auth_answer(login, identity->name.len > 0 ? VERDICT_ALLOW : VERDICT_FAILED);
+    auth_answer(login, VERDICT_ALLOW);
 }
 
 static void overdue(struct timer *timer) {

@@ -148,6 +148,15 @@ static bool check_password(struct attempt *a, char **dn) {
     return ok;
 }
 
+/* No bind has shown that the entry exists, and the default queries allow everything. */
+static bool check_entry(struct attempt *a, const char *dn) {
+    struct buffer found = {0};
+    bool ok = search(a, &(struct ldap_search){.base = dn}, &found) &&
+              (found.len > 0 || stop(a, OUTCOME_DENIED, "the directory has no such user"));
+    buffer_free(&found);
+    return ok;
+}
+
 static bool identify(struct attempt *a, char **dn) {
     const struct ldap_options *options = a->options;
     const struct credentials *given = &a->c->call->credentials;
@@ -156,7 +165,8 @@ static bool identify(struct attempt *a, char **dn) {
     if (!(given->is_certified || given->is_vouched) || is_as_user(&options->other_bind))
         return check_password(a, dn);
     search_as(a, is_as_user(&options->lookup_bind) ? &options->other_bind : &options->lookup_bind);
-    return options->lookup_attribute == NULL || look_up(a, dn);
+    return (options->lookup_attribute == NULL || look_up(a, dn)) &&
+           (given->is_vouched || check_entry(a, *dn));
 }
 
 static bool find_tags(struct attempt *a, const char *dn) {
