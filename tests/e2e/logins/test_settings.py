@@ -1,7 +1,9 @@
 """Settings of logins that cannot work stop the start, and say why."""
+import re
+
 import pytest
 
-from harness import run_program
+from harness import ROOT, run_program
 
 LDAP = "auth_backends.1 = ldap\nauth_ldap.servers.1 = a\n"
 OAUTH = "auth_backends.1 = oauth2\nauth_oauth2.resource_server_id = mq\n"
@@ -29,6 +31,17 @@ def test_a_fault_is_named(tmp_path, conf, complaint):
     (tmp_path / "a.conf").write_text(conf)
     done = run_program("coney", "--check", "--config", tmp_path / "a.conf")
     assert done.returncode == 78 and complaint in done.stderr
+
+
+def test_the_examples_of_the_manual_pass_the_check(tmp_path):
+    """The first is a chain alone, so it gets the other keys of the back ends that it names."""
+    chain, *examples = re.findall(r"```ini\n(.*?)```", (ROOT / "docs/access.md").read_text(), re.S)
+    assert len(examples) == 3
+    chain += re.sub(r"(?m)^auth_(backends|cache)\..*", "", "".join(examples))
+    for conf in [*examples, chain]:
+        (tmp_path / "a.conf").write_text(conf)
+        done = run_program("coney", "--check", "--config", tmp_path / "a.conf")
+        assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_a_key_file_that_holds_no_key_stops_the_start(new_broker):
