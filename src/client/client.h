@@ -167,7 +167,8 @@ static inline void client_frame_output(struct client *client, size_t start,
 /* It fills in `is_local`. The error is that of auth_log_in. */
 bool client_log_in(struct client *client, struct credentials credentials, struct error *err);
 /* As anonymous_login_user, to whom loopback_users applies as in any login. */
-bool client_log_in_anonymously(struct client *client, struct error *err);
+bool client_log_in_anonymously(struct client *client, struct login_origin origin,
+                               struct error *err);
 /* Fills in the user whom its TLS certificate names, by ssl_cert_login_from. False if it has shown
  * none, or is a page that may not use it. One without such a name gives an empty user, who does not
  * exist. */

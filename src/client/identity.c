@@ -49,13 +49,15 @@ bool client_log_in(struct client *client, struct credentials credentials, struct
     return true;
 }
 
-bool client_log_in_anonymously(struct client *client, struct error *err) {
+bool client_log_in_anonymously(struct client *client, struct login_origin origin,
+                               struct error *err) {
     const struct client_options *options = &client->server->options;
     if (options->anonymous_user == NULL)
         return error_set(err, REPLY_ACCESS_REFUSED, "anonymous_login_user is none");
     return client_log_in(client,
                          (struct credentials){.user = bytes_of(options->anonymous_user),
-                                              .password = bytes_of(options->anonymous_password)},
+                                              .password = bytes_of(options->anonymous_password),
+                                              .origin = origin},
                          err);
 }
 

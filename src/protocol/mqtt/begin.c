@@ -253,6 +253,30 @@ static void discard_for_new(struct mqtt_session *session) {
     job_call(session, mqtt_discard_session, adopt_wish);
 }
 
+static void take_record_to_discard(struct mqtt_session *session) {
+    if (session->job->has_record)
+        stored_write_record(session, 0, then_job);
+    (session->job->has_record ? job_wait : job_go)(session, discard_for_new);
+}
+
+/* The old session may be another user's, and a group's last member deletes the group's queue. */
+static void check_groups(struct mqtt_session *session) {
+    struct job *job = session->job;
+    job->spares_groups = true;
+    if (session->connection == NULL)
+        return;
+    struct access access = job_access(session);
+    for_each_subscription (member, session) {
+        job_choose_queue_of(member);
+        if (!access_check(&access, ACCESS_CONFIGURE, RESOURCE_QUEUE, buffer_bytes(&job->queue),
+                          &job->error)) {
+            job_is_undecided(session, check_groups);
+            return;
+        }
+    }
+    job->spares_groups = false;
+}
+
 static void leave_to_end(struct mqtt_session *session) {
     if (session->job->ok)
         forget_due_key(session);
@@ -297,9 +321,7 @@ static void decide(struct mqtt_session *session) {
         load_bindings(session, QUEUE_OF_QOS_1);
         job_call(session, mqtt_check_subscriptions, adopt_wish);
     } else {
-        if (job->has_record)
-            stored_write_record(session, 0, then_job);
-        (job->has_record ? job_wait : job_go)(session, discard_for_new);
+        job_call(session, check_groups, take_record_to_discard);
     }
 }
 

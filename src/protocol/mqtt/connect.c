@@ -52,12 +52,28 @@ static void put_vhost_name(struct buffer *out, const struct connection *connecti
         write_bytes(out, bytes_of(settings_of(connection)->vhost));
 }
 
+/* It is the same each time that a CONNECT is presented, so a back end's answers about it hold. */
+static struct bytes assign_id(const struct client *client, uint8_t id[ASSIGNED_ID_BYTES]) {
+    static const char alphabet[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";
+    for (size_t i = 0; i < ASSIGNED_ID_BYTES; i++) {
+        uint8_t seed[16];
+        store_u64(store_u64(seed, client->id), i);
+        uint64_t chance =
+            hash_bytes(&client->server->loop->hash_key, (struct bytes){seed, sizeof seed});
+        id[i] = (uint8_t)alphabet[chance % (sizeof alphabet - 1)];
+    }
+    return (struct bytes){id, ASSIGNED_ID_BYTES};
+}
+
 static bool log_in(struct connection *connection, const struct mqtt_connect *connect,
                    struct bytes vhost) {
     struct client *client = &connection->client;
     const struct mqtt_settings *settings = settings_of(connection);
     struct credentials credentials = {.user = connect->user, .password = connect->password};
-    struct login_origin origin = {.vhost = vhost, .client_id = connect->client_id};
+    uint8_t assigned[ASSIGNED_ID_BYTES];
+    struct login_origin origin = {
+        .vhost = vhost,
+        .client_id = connect->client_id.len > 0 ? connect->client_id : assign_id(client, assigned)};
     struct error err;
     bool ok;
     if (connect->user.len + connect->password.len > 0) {
@@ -72,7 +88,7 @@ static bool log_in(struct connection *connection, const struct mqtt_connect *con
     } else {
         client->mechanism = "ANONYMOUS";
         ok = settings->allow_anonymous
-                 ? client_log_in_anonymously(client, &err)
+                 ? client_log_in_anonymously(client, origin, &err)
                  : error_set(&err, REPLY_ACCESS_REFUSED, "mqtt.allow_anonymous is false");
     }
     if (ok || err.code == REPLY_UNDECIDED)
@@ -152,9 +168,10 @@ static bool is_permitted(struct client *client, const struct mqtt_session *sessi
     struct access_client own = {.id = session_client_id(session)};
     struct access access = client_access(client, &client->answers);
     access.client = &own;
-    bool ok = may_have_session(session, &access, wish->clean_start, err) &&
-              (wish->will.bytes.len == 0 ||
-               may_leave_will(&access, session->vhost, wish->will.bytes, err));
+    bool ok =
+        may_have_session(session, &access, wish->clean_start, err) &&
+        (wish->will.bytes.len == 0 || may_leave_will(&access, settings_of(connection_of(client)),
+                                                     session->vhost, wish->will.bytes, err));
     pattern_free(&own.pattern);
     return ok;
 }
@@ -191,19 +208,6 @@ static struct session_wish wish_of(struct connection *connection, struct mqtt_se
     return wish;
 }
 
-/* It is the same each time that a CONNECT is presented, so a back end's answers about it hold. */
-static struct bytes assign_id(const struct client *client, uint8_t id[ASSIGNED_ID_BYTES]) {
-    static const char alphabet[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";
-    for (size_t i = 0; i < ASSIGNED_ID_BYTES; i++) {
-        uint8_t seed[16];
-        store_u64(store_u64(seed, client->id), i);
-        uint64_t chance =
-            hash_bytes(&client->server->loop->hash_key, (struct bytes){seed, sizeof seed});
-        id[i] = (uint8_t)alphabet[chance % (sizeof alphabet - 1)];
-    }
-    return (struct bytes){id, ASSIGNED_ID_BYTES};
-}
-
 static bool begin(struct connection *connection, const struct mqtt_connect *connect,
                   struct vhost *vhost) {
     static const char *const labels[] = {
@@ -217,7 +221,8 @@ static bool begin(struct connection *connection, const struct mqtt_connect *conn
     struct error err;
     bool is_allowed = is_permitted(client, session, &wish, &err);
     connection->session = session;
-    if (is_allowed && client_open(client, vhost, &err)) {
+    if (is_allowed && has_room_for_will(settings_of(connection), vhost, wish.will.bytes, &err) &&
+        client_open(client, vhost, &err)) {
         client_set_label(client, labels[connection->version]);
         answers_clear(&client->answers);
         session->connection = connection;

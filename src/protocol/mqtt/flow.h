@@ -143,8 +143,11 @@ void mqtt_publish_take_action(struct flow *flow, const struct action *action);
 struct message message_of_publish(struct mqtt_service *service,
                                   const struct mqtt_settings *settings,
                                   const struct mqtt_publish *publish, struct bytes publisher);
-bool may_leave_will(struct access *access, const struct vhost *vhost, struct bytes record,
-                    struct error *err);
+bool may_leave_will(struct access *access, const struct mqtt_settings *settings,
+                    const struct vhost *vhost, struct bytes record, struct error *err);
+/* False if the will, which may be empty, would be retained beyond the limits. */
+bool has_room_for_will(const struct mqtt_settings *settings, const struct vhost *vhost,
+                       struct bytes record, struct error *err);
 void mqtt_publish_will(
     struct mqtt_session *session); /* if it has one, which it then no longer has */
 void publishers_release(struct mqtt_service *service);

@@ -45,7 +45,8 @@ struct job {
     struct buffer queue; /* the name of the queue at hand */
     unsigned queue_kind; /* an enum queue_kind */
     unsigned attempts;
-    job_step *each; /* see job_for_each_queue */
+    job_step *each;     /* see job_for_each_queue */
+    bool spares_groups; /* their queues are left to expire */
 
     /* begin.c and end.c */
     struct session_wish wish;

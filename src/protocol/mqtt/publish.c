@@ -94,6 +94,24 @@ void publishers_release(struct mqtt_service *service) {
         mqtt_session_throttle(container_of(n, struct flow, in_held)->session);
 }
 
+/* Topic permissions see all of a key that is too long for routing. */
+static bool check_topic(struct access *access, const struct exchange *exchange,
+                        const struct message *message, struct bytes whole_key, struct error *err) {
+    return access_check_publish(access, exchange, message, err) &&
+           (whole_key.len == message->routing_key.len ||
+            access_check_topic(access, ACCESS_WRITE, exchange, whole_key, err));
+}
+
+static bool check_retained_room(const struct mqtt_settings *settings, const struct vhost *vhost,
+                                struct bytes topic, const struct message *message,
+                                struct error *err) {
+    return retained_has_room(settings, vhost_find_kv(vhost, RETAINED_LOG), topic, message) ||
+           error_set(
+               err, REPLY_PLAIN,
+               "vhost '%.*s' has reached mqtt.max_retained_messages or mqtt.max_retained_bytes",
+               BYTES_ARG(vhost->name));
+}
+
 /* Wills */
 
 static struct message message_in(struct bytes record) {
@@ -103,12 +121,26 @@ static struct message message_in(struct bytes record) {
     return message;
 }
 
-bool may_leave_will(struct access *access, const struct vhost *vhost, struct bytes record,
-                    struct error *err) {
+bool may_leave_will(struct access *access, const struct mqtt_settings *settings,
+                    const struct vhost *vhost, struct bytes record, struct error *err) {
     struct message will = message_in(record);
     const struct exchange *exchange =
         access_writable_exchange(access, vhost, will.exchange, REPLY_ACCESS_REFUSED, err);
-    return exchange != NULL && access_check_publish(access, exchange, &will, err);
+    struct buffer whole_key = {0};
+    topic_put_key(&whole_key, mqtt_head_read(will.properties).topic, settings->sparkplug);
+    bool ok =
+        exchange != NULL && check_topic(access, exchange, &will, buffer_bytes(&whole_key), err);
+    buffer_free(&whole_key);
+    return ok;
+}
+
+bool has_room_for_will(const struct mqtt_settings *settings, const struct vhost *vhost,
+                       struct bytes record, struct error *err) {
+    struct message will = message_in(record);
+    if (will.body.len == 0)
+        return true;
+    struct mqtt_head head = mqtt_head_read(will.properties);
+    return !head.retain || check_retained_room(settings, vhost, head.topic, &will, err);
 }
 
 void mqtt_publish_will(struct mqtt_session *session) {
@@ -286,7 +318,6 @@ static bool resolve_alias(struct flow *flow, struct mqtt_publish *publish) {
     return true;
 }
 
-/* Topic permissions see all of a key that is too long for routing. */
 static bool check_rights(struct flow *flow, const struct message *message, struct error *err) {
     const struct client *client = &flow->session->connection->client;
     struct bytes whole_key = buffer_bytes(&flow->session->service->key);
@@ -298,9 +329,22 @@ static bool check_rights(struct flow *flow, const struct message *message, struc
         flow->principal_generation = client->principal->generation;
     }
     return flow->exchange != NULL &&
-           access_check_publish(&flow->access, flow->exchange, message, err) &&
-           (whole_key.len == message->routing_key.len ||
-            access_check_topic(&flow->access, ACCESS_WRITE, flow->exchange, whole_key, err));
+           check_topic(&flow->access, flow->exchange, message, whole_key, err);
+}
+
+/* A refusal frees the packet identifier. A receipt that outlived it would have the next message
+ * with that identifier taken for a repeat, and dropped. */
+static void refuse_at_qos_2(struct flow *flow, uint16_t id, enum mqtt_reason reason) {
+    struct receipt *receipt = id_map_get(&flow->receipts, id);
+    struct action refusal = {.kind = ACTION_REFUSAL, .id = id, .reason = reason};
+    if (receipt == NULL) {
+        flow_append(flow, refusal);
+    } else if (receipt->state == RECEIPT_ROUTED) { /* it was accepted the first time */
+        flow_append(flow, (struct action){.kind = ACTION_PUBREC, .id = id});
+    } else if (!receipt->is_under_way) { /* so it comes from a stored session's row */
+        free(id_map_remove(&flow->receipts, id));
+        stored_write_receipt(flow, id, NULL, refusal);
+    }
 }
 
 static void refuse(struct flow *flow, const struct mqtt_publish *publish, enum mqtt_reason reason,
@@ -318,11 +362,11 @@ static void refuse(struct flow *flow, const struct mqtt_publish *publish, enum m
     if (now_ms >= flow->quiet_until_ms)
         client_log(&connection->client, LEVEL_WARNING, "refused a message: %s", error_detail(err));
     flow->quiet_until_ms = now_ms + 1000;
-    if (can_tell)
+    if (can_tell && publish->qos == 2)
+        refuse_at_qos_2(flow, publish->id, reason);
+    else if (can_tell)
         flow_append(flow,
-                    (struct action){.kind = publish->qos == 1 ? ACTION_PUBACK : ACTION_REFUSAL,
-                                    .id = publish->id,
-                                    .reason = reason});
+                    (struct action){.kind = ACTION_PUBACK, .id = publish->id, .reason = reason});
 }
 
 static void fail_unless_declared(struct mqtt_session *session) {
@@ -360,17 +404,14 @@ static enum verdict_on_publish admit(struct flow *flow, const struct mqtt_publis
         answers_trim(&client->answers);
     if (!publish->retain || publish->payload.len == 0)
         return PUBLISH_NOW;
-    const struct queue_def *log = vhost_find_kv(session->vhost, RETAINED_LOG);
-    if (log == NULL) {
+    if (vhost_find_kv(session->vhost, RETAINED_LOG) == NULL) {
         job_new(session, declare_retained_log);
         job_run(session);
         return PUBLISH_LATER;
     }
-    if (retained_has_room(settings_of(session->connection), log, publish->topic, message))
+    if (check_retained_room(settings_of(session->connection), session->vhost, publish->topic,
+                            message, &err))
         return PUBLISH_NOW;
-    error_set(&err, REPLY_PLAIN,
-              "vhost '%.*s' has reached mqtt.max_retained_messages or mqtt.max_retained_bytes",
-              BYTES_ARG(session->vhost->name));
     refuse(flow, publish, MQTT_QUOTA_EXCEEDED, &err);
     return PUBLISH_REFUSED;
 }

@@ -320,7 +320,7 @@ static void forgive(struct mqtt_session *session) {
 static void delete_if_unused(struct mqtt_session *session) {
     struct job *job = session->job;
     const struct queue_def *queue = job_queue(session);
-    if (queue == NULL || !job->ok || job->consumers > 0)
+    if (queue == NULL || !job->ok || job->consumers > 0 || job->spares_groups)
         return;
     struct topology_caller caller = job_caller(session);
     job->op = topology_delete_queue(&caller, queue->name,

@@ -9,6 +9,7 @@ enum {
     PAGE_MESSAGES = 256,
     PREFETCH_BYTES = 1024 * 1024, /* read before a SUBACK, for all its filters */
     MOST_OVERTAKEN = 65536,
+    MOST_REPEATED_REPLAYS = 1000, /* that may wait, beyond one for each subscription allowed */
 };
 
 bool retained_has_room(const struct mqtt_settings *settings, const struct queue_def *log,
@@ -51,6 +52,7 @@ struct retained_replay {
 
 struct replays {
     struct list fresh, running;         /* before their SUBACK, and after */
+    size_t count;                       /* of both */
     struct retained_replay *prefetched; /* the last of `fresh` that has been asked for */
     size_t prefetched_bytes;
     struct inquiry *inquiry;
@@ -64,7 +66,8 @@ static struct retained_replay *replay_at(struct list_node *node) {
     return node != NULL ? container_of(node, struct retained_replay, in_replays) : NULL;
 }
 
-static void replay_free(struct retained_replay *replay) {
+static void replay_free(struct replays *replays, struct retained_replay *replay) {
+    replays->count--;
     list_remove(&replay->in_replays);
     bytes_free(&replay->filter);
     buffer_free(&replay->after);
@@ -78,9 +81,9 @@ void replays_free(struct replays **handle) {
         return;
     inquiry_cancel(&replays->inquiry);
     for (struct list_node *n; (n = list_pop_front(&replays->fresh)) != NULL;)
-        replay_free(replay_at(n));
+        replay_free(replays, replay_at(n));
     for (struct list_node *n; (n = list_pop_front(&replays->running)) != NULL;)
-        replay_free(replay_at(n));
+        replay_free(replays, replay_at(n));
     for (struct name_node *topic; (topic = name_map_first(&replays->overtaken)) != NULL;) {
         name_map_remove(&replays->overtaken, topic);
         bytes_free(&topic->name);
@@ -110,6 +113,13 @@ void replays_add(struct mqtt_session *session, struct bytes filter,
         replays_open(session);
     if (session->replays == NULL)
         return;
+    if (session->replays->count >=
+        (uint64_t)settings_of(session->connection)->max_subscriptions + MOST_REPEATED_REPLAYS) {
+        mqtt_connection_fail(session->connection, MQTT_QUOTA_EXCEEDED,
+                             "it subscribes faster than it reads its retained messages");
+        return;
+    }
+    session->replays->count++;
     struct retained_replay *replay = memory_alloc(sizeof *replay);
     *replay = (struct retained_replay){.filter = bytes_copy(filter), .options = options};
     list_push_back(&session->replays->fresh, &replay->in_replays);
@@ -142,6 +152,10 @@ static struct inquiry *read_page(struct mqtt_session *session, const struct reta
                        : NULL;
 }
 
+static bool is_unread(const struct client *client) {
+    return client->is_backed_up || client->is_cut_off;
+}
+
 static void keep_prefetched(struct mqtt_session *session) {
     struct job *job = session->job;
     if (session->replays == NULL || !job->ok)
@@ -151,10 +165,13 @@ static void keep_prefetched(struct mqtt_session *session) {
     job_go(session, replays_prefetch);
 }
 
-/* So a client that publishes on its SUBACK gets the retained messages before its own. */
+/* So a client that publishes on its SUBACK gets the retained messages before its own. One that is
+ * behind gets no page ahead, or each SUBSCRIBE of a few bytes would hold one in memory. */
 void replays_prefetch(struct mqtt_session *session) {
     struct replays *replays = session->replays;
-    if (replays == NULL || replays->prefetched_bytes > PREFETCH_BYTES)
+    if (replays == NULL || replays->prefetched_bytes > PREFETCH_BYTES ||
+        is_unread(&session->connection->client) || !list_is_empty(&replays->running) ||
+        replays->queued >= PAGE_MESSAGES)
         return;
     struct retained_replay *next = replay_at(
         replays->prefetched == NULL ? list_first(&replays->fresh)
@@ -207,7 +224,7 @@ static void send_page(struct mqtt_session *session, struct retained_replay *repl
     write_bytes(&replay->after, page.resume);
     slice_release(&replay->page);
     if (replay->after.len == 0)
-        replay_free(replay);
+        replay_free(replays, replay);
     replays->queued += queued;
     if (queued > 0 && !replays->awaits_queue) {
         replays->awaits_queue = true;
@@ -231,7 +248,7 @@ static void on_page(void *context, const struct inquiry_answer *answer) {
 static bool is_ready_for_more(const struct mqtt_session *session) {
     const struct flow *flow = session->flow;
     const struct replays *replays = session->replays;
-    return !session->connection->client.is_backed_up && !replays->awaits_queue &&
+    return !is_unread(&session->connection->client) && !replays->awaits_queue &&
            (replays->queued < PAGE_MESSAGES || flow->window_used + flow->waiting.count == 0);
 }
 
@@ -250,7 +267,7 @@ void replays_go_on(struct mqtt_session *session) {
         replays->inquiry = read_page(session, replay, on_page);
         if (replays->inquiry != NULL)
             return;
-        replay_free(replay);
+        replay_free(replays, replay);
     }
     if (is_idle(replays) && replays->queued == 0 && session->job == NULL)
         replays_free(&session->replays);

@@ -49,8 +49,8 @@ void mqtt_check_subscriptions(struct mqtt_session *session) {
         return;
     struct access access = job_access(session);
     bool has_own_will = session->connection->is_accepted && session->will.bytes.len > 0;
-    if (has_own_will &&
-        !may_leave_will(&access, session->vhost, session->will.bytes, &job->error)) {
+    if (has_own_will && !may_leave_will(&access, settings_of(session->connection), session->vhost,
+                                        session->will.bytes, &job->error)) {
         if (job_is_undecided(session, mqtt_check_subscriptions))
             return;
         slice_release(&session->will);

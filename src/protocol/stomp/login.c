@@ -83,7 +83,7 @@ static enum stomp_outcome log_in(struct stomp_call *call, const struct stomp_fra
     bool is_named = find_credentials(call->stomp, frame, &credentials);
     client->mechanism = credentials.is_certified ? "EXTERNAL" : is_named ? "PLAIN" : "ANONYMOUS";
     if (is_named ? client_log_in(client, credentials, &call->error)
-                 : client_log_in_anonymously(client, &call->error))
+                 : client_log_in_anonymously(client, (struct login_origin){0}, &call->error))
         return STOMP_DONE;
     if (call->error.code == REPLY_UNDECIDED)
         return STOMP_WAITING;
