@@ -49,6 +49,8 @@ static const char *const naming_params[] = {"queue", "exchange", "connection", "
                                             "user",  "node",     "id",         "vhost"};
 
 static struct actor actor_of(const struct request *req) {
+    if (req->actor != NULL)
+        return *req->actor;
     if (req->route == NULL)
         return (struct actor){.reason = "load_definitions"};
     if (req->surface == SURFACE_LOCAL)

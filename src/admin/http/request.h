@@ -25,7 +25,8 @@ struct request {
 
     enum admin_surface surface;
     struct address peer;
-    bool is_recorded; /* in the audit trail */
+    bool is_recorded;          /* in the audit trail */
+    const struct actor *actor; /* for whom the node made it for itself; or NULL */
     const struct admin_module *module;
     const struct route *route;
     struct bytes segments[PATH_MAX_SEGMENTS]; /* of the path, decoded */

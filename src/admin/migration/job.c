@@ -138,11 +138,12 @@ static void on_survey(struct request *req, void *ctx, const struct survey *surve
 }
 
 /* Links are left without a record if a round and the end of the migration cross. */
-static void begin_round(struct job_state *job, bool has_record) {
+static void begin_round(struct job_state *job, const struct vhost_parameter *record) {
     job->round = request_new(job->admin);
+    job->round->actor = migration_actor(job->round, record);
     job->has_ended = job->is_busy = false;
     job->began_ms = job->admin->loop->now_ms;
-    if (has_record) {
+    if (record != NULL) {
         migration_survey(job->round, SURVEY_QUEUES, on_survey, job);
         return;
     }
@@ -177,7 +178,7 @@ static void on_tick(struct timer *timer) {
         (!is_new && job->admin->loop->now_ms < job->next_round_ms))
         return;
     job->newest_record = newest;
-    begin_round(job, record != NULL);
+    begin_round(job, record);
 }
 
 static void on_catalog_change(struct catalog_observer *observer,

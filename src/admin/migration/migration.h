@@ -25,6 +25,8 @@ static inline bool row_flag(const json_t *row, const char *member) {
 const struct vhost_parameter *migration_record(const struct vhost *vhost); /* of NULL too */
 const struct vhost_parameter *migration_first_record(const struct catalog *catalog);
 uint64_t migration_started_at_ms(const struct vhost_parameter *record);
+/* For the audit trail: the user who last ran the command, or the broker if `record` is NULL. */
+const struct actor *migration_actor(struct request *req, const struct vhost_parameter *record);
 struct old_broker *migration_old_broker(struct request *req, const struct vhost_parameter *record);
 bool migration_link_is_current(const struct vhost *vhost, struct bytes queue,
                                const struct old_broker *old);

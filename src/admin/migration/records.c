@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "base/percent.h"
 #include "bridge/settings.h"
+#include "catalog/witness.h"
 #include "os/os.h"
 
 #define COMPONENT_RECORD "coney-migration"
@@ -26,6 +27,14 @@ const struct vhost_parameter *migration_first_record(const struct catalog *catal
 
 uint64_t migration_started_at_ms(const struct vhost_parameter *record) {
     return setting_number(record->settings, "started-at", 0);
+}
+
+const struct actor *migration_actor(struct request *req, const struct vhost_parameter *record) {
+    struct actor *actor = request_alloc(req, sizeof *actor);
+    actor->reason = "migration";
+    if (record != NULL)
+        actor_set_user(actor, setting_text(record->settings, "operator", BYTES("")));
+    return actor;
 }
 
 /* Both addresses were valid when they were stored. */
@@ -80,6 +89,7 @@ struct changes {
     struct request *req;
     struct catalog *catalog;
     const struct old_broker *old;
+    const struct actor *actor;
     struct buffer *settings, *text;
 
     struct submission *submissions;
@@ -104,8 +114,12 @@ static void cancel_changes(void *ctx) {
 
 struct changes *migration_changes(struct request *req, const struct old_broker *old) {
     struct changes *changes = request_alloc(req, sizeof *changes);
-    *changes = (struct changes){req, request_node(req)->catalog, old,
-                                .settings = request_buffer(req), .text = request_buffer(req)};
+    *changes = (struct changes){req,
+                                request_node(req)->catalog,
+                                old,
+                                request_actor(req),
+                                .settings = request_buffer(req),
+                                .text = request_buffer(req)};
     request_on_close(req, cancel_changes, changes);
     return changes;
 }
@@ -141,7 +155,8 @@ static void submit(struct changes *changes, enum catalog_op op, struct bytes vho
                    struct bytes component, struct bytes name) {
     struct submission *submission = request_alloc(changes->req, sizeof *submission);
     struct catalog_command command = {
-        op, vhost, .parameter = {name, buffer_bytes(changes->settings), .component = component}};
+        op, vhost, .actor = changes->actor,
+        .parameter = {name, buffer_bytes(changes->settings), .component = component}};
     *submission = (struct submission){changes, .next = changes->submissions};
     submission->pending = catalog_submit(changes->catalog, &command, on_applied, submission);
     changes->submissions = submission;
@@ -155,6 +170,7 @@ static uint64_t date_ms(const struct changes *changes) {
 
 void migration_put_record(struct changes *changes, struct bytes vhost) {
     const struct vhost_parameter *earlier = migration_first_record(changes->catalog);
+    table_put_text(changes->settings, "operator", changes->actor->user);
     table_put_text(changes->settings, "url", changes->old->url);
     table_put_text(changes->settings, "amqp", changes->old->amqp_uri);
     table_put_i64(changes->settings, "started-at",
