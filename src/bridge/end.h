@@ -29,6 +29,7 @@ struct end_options {
     const struct uri *uri; /* it outlives the end, like the texts */
     const char *name;      /* that the other broker shows for the connection */
     struct bytes author;   /* whose rights a local end has, as in struct vhost_parameter */
+    struct bytes user_id; /* that the link gives its messages, for a local end to check; or empty */
     bool confirms;
     bool keeps_route; /* a local queue gets a message with the exchange and key that it has */
     const struct end_events *events;

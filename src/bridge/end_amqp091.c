@@ -17,7 +17,7 @@ struct client091 {
     bool has_greeting, has_command_channel, is_asking;
     struct buffer deferred; /* a request that waits for the command channel to open */
     struct bytes consumer_tag;
-    bool has_delivered;
+    bool may_deliver, has_delivered;
     struct conversion conversion;
     struct buffer headers, properties;
 
@@ -212,7 +212,8 @@ static void on_method(struct client091 *client, const struct frame *frame) {
     struct basic_deliver deliver;
     struct method method;
     struct error err;
-    if (frame->channel == DATA_CHANNEL && method_decode_deliver(frame->payload, &deliver))
+    if (frame->channel == DATA_CHANNEL && client->may_deliver &&
+        method_decode_deliver(frame->payload, &deliver))
         begin_delivery(client, &deliver);
     else if (!method_decode(frame->payload, &method, &err))
         end_finish(&client->remote.end, &err);
@@ -308,6 +309,7 @@ static struct end *open_client(const struct end_options *options) {
 static void request(struct end *end, const struct method *method) {
     struct client091 *client = (struct client091 *)end;
     client->is_asking = true;
+    client->may_deliver |= method->id == METHOD_BASIC_CONSUME;
     if (method->id == METHOD_BASIC_CANCEL) {
         put(client, DATA_CHANNEL,
             &(struct method){METHOD_BASIC_CANCEL, .consumer_tag = client->consumer_tag});

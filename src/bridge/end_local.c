@@ -32,6 +32,7 @@ struct local {
     uint32_t prefetch;
     struct bytes source, tag; /* of its consumer; owned */
     uint64_t published;
+    uint64_t queue_id; /* of the one queue that it publishes to; else 0 */
     struct message_view view;
 };
 
@@ -83,9 +84,21 @@ static void on_delivered(void *context, struct bytes tag, const struct delivery_
     }
 }
 
+/* A publish to a queue that is deleted meanwhile is confirmed, but the message is not there. */
+static bool check_queue(const struct local *local, struct error *err) {
+    return local->queue_id == 0 ||
+           catalog_queue_by_id(local->bridges->catalog, local->queue_id) != NULL ||
+           error_set(err, REPLY_NOT_FOUND, "the queue was deleted");
+}
+
 static void on_confirmed(void *context, uint64_t number, bool multiple, bool stored) {
-    const struct end_options *options = &((struct end *)context)->options;
-    options->events->confirmed(options->context, multiple ? 0 : number, number, stored);
+    struct local *local = context;
+    const struct end_options *options = &local->end.options;
+    struct error err;
+    if (check_queue(local, &err))
+        options->events->confirmed(options->context, multiple ? 0 : number, number, stored);
+    else
+        end_finish(&local->end, &err);
 }
 
 static void on_cancelled(void *context, struct bytes tag, enum cancel_cause cause,
@@ -263,9 +276,11 @@ static bool publish_to_queue(struct local *local, const struct publish *publish,
         access_check(&local->access, ACCESS_WRITE, RESOURCE_EXCHANGE, BYTES(""), err)
             ? vhost_require_queue(local->end.vhost, name, err)
             : NULL;
-    if (queue != NULL)
-        session_publish_to(local->session, queue, publish);
-    return queue != NULL;
+    if (queue == NULL || (queue->id != local->queue_id && !check_queue(local, err)))
+        return false;
+    local->queue_id = queue->id;
+    session_publish_to(local->session, queue, publish);
+    return true;
 }
 
 static bool publish_to_exchange(struct local *local, const struct publish *publish,
@@ -297,6 +312,9 @@ static bool publish(struct end *end, struct message *message, struct bytes queue
                   message->body.len, most);
         return refuse(local, &err);
     }
+    if (end->options.user_id.len > 0 &&
+        !access_check_user_id(&local->access, end->options.user_id, &err))
+        return refuse(local, &err);
     if (queue.len > 0 && !end->options.keeps_route) {
         message->exchange = BYTES("");
         message->routing_key = queue;

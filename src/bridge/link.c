@@ -91,10 +91,12 @@ static void open_end(struct link *link, enum side which) {
         return;
     }
     const struct end_type *type = side->uri.host != NULL ? side->type : &local_end;
+    struct bytes properties = setting(link->settings, "dest-publish-properties").data;
     side->end = type->open(
         &(struct end_options){link->bridges, &side->uri, link->label,
                               side->uris.type != FIELD_ABSENT ? link->author : (struct bytes){0},
-                              needs_confirms(link), link->keeps_route, &events, link});
+                              setting(properties, "user_id").data, needs_confirms(link),
+                              link->keeps_route, &events, link});
 }
 
 static void begin_attempt(struct link *link) {
@@ -308,6 +310,9 @@ static void follow_catalog(struct link *link) {
 
 static void check_answer_time(struct link *link) {
     bool is_opening = link->phase == LINK_OPENING;
+    /* Nothing is read from the source while the pump is full, and so no answer either. */
+    if (link->asked_side == SOURCE && pump_is_full(&link->pump))
+        link->asked_ms = link->loop->now_ms;
     if ((!is_opening && !link->is_asking) || link->loop->now_ms - link->asked_ms < ANSWER_MS)
         return;
     enum side unopened = link_end(link, SOURCE) == NULL ? SOURCE : DESTINATION;

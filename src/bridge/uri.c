@@ -131,7 +131,7 @@ static bool parse(struct bytes text, struct uri *out, struct error *err) {
     if (path.len > 0 && memchr(path.data, '/', path.len) != NULL)
         return error_set(err, REPLY_PLAIN, "a / in its virtual host must be written %%2F");
     /* Otherwise the end of a password with a / in it could be shown as the virtual host. */
-    if (login_len == 0 && path.len > 0 && memchr(path.data, '@', path.len) != NULL)
+    if (path.len > 0 && memchr(path.data, '@', path.len) != NULL)
         return error_set(err, REPLY_PLAIN,
                          "an @ in its virtual host must be written %%40, and a / in its password "
                          "%%2F");
