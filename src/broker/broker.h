@@ -29,7 +29,8 @@ struct broker_options {
     const struct topology_options *topology;
     struct stamps stamps;
     struct audit_options audit;
-    const char *event_vhost;       /* NULL is EVENT_EXCHANGE_VHOST */
+    const char *event_vhost; /* NULL is EVENT_EXCHANGE_VHOST */
+    bool events_are_asked_for;
     const char *cluster_name;      /* the setting; see cluster_name.h */
     uint64_t snapshot_every_bytes; /* appended or freed, in each queue; 0 for the default */
     bool sync; /* storage.sync: if false, classic queues and streams confirm without a sync */

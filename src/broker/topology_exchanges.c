@@ -1,6 +1,8 @@
 /* Declaring exchanges, and binding to them. */
 #include "broker/topology_op.h"
 
+#include "catalog/password.h"
+
 #include "broker/history.h"
 #include "broker/session.h"
 #include "cluster/peers/peers.h"
@@ -160,6 +162,23 @@ struct topology_op *topology_declare_exchange(const struct topology_caller *call
     return op_begin(op, declare_if_permitted);
 }
 
+/* Events tell of every vhost. So unless the operator has asked for them, a permission that was
+ * written for all the exchanges of one vhost, such as ".*", does not extend to them. */
+static bool may_watch_events(struct topology_op *op, struct error *err) {
+    struct access *access = &op->access;
+    if (op->parts->events_are_asked_for || access->unrestricted ||
+        (access->principal->roles & ROLE_MONITORING))
+        return true;
+    bool is_singled_out =
+        !access_may_wait(access) &&
+        !access_check(access, ACCESS_READ, RESOURCE_EXCHANGE, BYTES("any-other"), err);
+    return is_singled_out ||
+           error_set(err, REPLY_ACCESS_REFUSED,
+                     "binding to " EVENT_EXCHANGE
+                     " takes the monitoring tag, a read permission that "
+                     "does not match every name, or event_exchange.vhost in the configuration");
+}
+
 static bool may_bind(struct topology_op *op, const struct vhost *vhost,
                      const struct command_binding *command) {
     struct error *err = &op->result.error;
@@ -173,6 +192,7 @@ static bool may_bind(struct topology_op *op, const struct vhost *vhost,
            (!command->to_exchange || check_not_default(command->destination, err)) &&
            check_not_default(command->source, err) &&
            op_may(op, ACCESS_READ, RESOURCE_EXCHANGE, command->source) &&
+           (!bytes_is(command->source, EVENT_EXCHANGE) || may_watch_events(op, err)) &&
            (source == NULL ||
             access_check_topic(&op->access, ACCESS_READ, source, command->key, err));
 }

@@ -136,6 +136,9 @@ static void open_broker(struct node *node) {
         .audit = {node->options.without_http ? NULL : node->options.data_dir,
                   config->audit.max_bytes, config->audit.max_age_days},
         .event_vhost = config->event_vhost != NULL ? config->event_vhost : config->seed.vhost,
+        .events_are_asked_for =
+            config->event_vhost != NULL ||
+            (node->plugins.is_chosen && plugins_lists(&node->plugins, "rabbitmq_event_exchange")),
         .stamps = {config->stamps.time, config->stamps.route, node->options.name},
         .cluster_name = config->cluster.name,
     });

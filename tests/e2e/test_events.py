@@ -1,9 +1,10 @@
 """The exchange amq.rabbitmq.event."""
 import json
 import time
+from contextlib import nullcontext
 
 import pytest
-from pika.exceptions import ProbableAuthenticationError
+from pika.exceptions import ChannelClosedByBroker, ProbableAuthenticationError
 
 from support import closes_channel, eventually, unique
 
@@ -182,3 +183,14 @@ def test_a_first_start_loads_definitions_that_bind_to_the_exchange(new_broker):
         "bindings": [{"vhost": "/", "source": EVENTS, "destination": "logins", "destination_type": "queue",
                       "routing_key": "user.authentication.success"}]}))
     assert node.start().connect().consume("logins").next().headers["name"] == "guest"
+
+
+@pytest.mark.parametrize("tags, conf, is_allowed", [
+    ("management", {}, False), ("monitoring", {}, True), ("", {"event_exchange.vhost": "/"}, True)])
+def test_the_right_to_read_one_vhost_does_not_show_the_events_of_all(start_broker, tags, conf, is_allowed):
+    node = start_broker(conf)
+    node.http.put("users", "app", password="secret", tags=tags)
+    node.http.put("permissions", "/", "app", configure=".*", write=".*", read=".*")
+    client = node.connect("/", ("app", "secret"))
+    with nullcontext() if is_allowed else pytest.raises(ChannelClosedByBroker, match="403.*the monitoring tag"):
+        client.bound_queue(EVENTS, "#")

@@ -12,9 +12,9 @@ static bool run_report(struct call *call) {
                                           "list_users",
                                           "list_global_parameters",
                                           "list_feature_flags"};
+    /* No parameters: they hold the passwords of links, and a report is sent to others. */
     static const char *const of_vhost[] = {"list_queues",    "list_exchanges",   "list_bindings",
-                                           "list_consumers", "list_permissions", "list_policies",
-                                           "list_parameters"};
+                                           "list_consumers", "list_permissions", "list_policies"};
     if (!call_request(call, "GET /api/vhosts?columns=name", NULL))
         return false;
     call_set(call, "vhosts", json_incref(call_value(call, "reply")));
