@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from brokers import wait_until
-from stalls import definitions
+from long_jobs import definitions
 from trial import Trial
 
 PAGE = "page=2&page_size=40"

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import growth
 import interfaces
-import stalls
+import long_jobs
 from brokers import wait_until
 from trial import Report, Trial
 
@@ -356,12 +356,12 @@ ROWS = (
           Figure("while it drains a cold backlog", "s", 0.005),
           Figure("while 100 readers replay a cold stream", "s", 0.005),
           Figure("while a backlog is purged", "s", 0.005)),
-    scale("stalls", stalls.measure_stalls,
+    scale("stalls", long_jobs.measure_stalls,
           Figure("a light client's p99 during a `tx.commit` of 100,000 messages", "s", 0.005),
           Figure("during an import of 100,000 queues and bindings, and the catalog's snapshot", "s", 0.005),
           Figure("while they get a policy", "s", 0.005), Figure("while their vhost is deleted", "s", 0.005),
           Figure("while 5,000 TLS clients connect at once", "s", 0.005), tls=True),
-    scale("stalls-replicated", stalls.measure_elections,
+    scale("stalls-replicated", long_jobs.measure_elections,
           Figure("elections during the same work on three nodes", "elections", 0), nodes=3, tls=True),
     operating("few-objects", 100, 0.05),
     operating("many-objects", 100_000, 2),

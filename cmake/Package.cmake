@@ -17,6 +17,7 @@ install(FILES ${generated}/coney-bench.1.gz ${generated}/coneyctl.1.gz DESTINATI
 install(FILES ${packaging}/completion/coney ${generated}/coneyctl DESTINATION ${completions})
 install(FILES ${packaging}/completion/coney DESTINATION ${completions} RENAME coney-bench)
 install(DIRECTORY docs/ examples ${packaging}/monitoring DESTINATION share/doc/coney USE_SOURCE_PERMISSIONS
+    PATTERN node_modules EXCLUDE
         PATTERN __pycache__ EXCLUDE)
 install(FILES ${generated}/README.md ${generated}/changelog.gz ${packaging}/coney.conf ${packaging}/copyright
         ${packaging}/compose.yaml ${packaging}/compose.conf ${packaging}/kubernetes.yaml DESTINATION share/doc/coney)

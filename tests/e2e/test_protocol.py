@@ -49,7 +49,7 @@ def test_the_server_names_itself_and_the_version_that_clients_gate_features_on(d
     assert sorted(start.mechanisms.split()) == [b"AMQPLAIN", b"ANONYMOUS", b"PLAIN"]
 
 
-@pytest.mark.parametrize("greeting", [b"GET / HTTP/1.1\r\n\r\n", b"AMQP\3\1\0\0", b"\x16\3\1\2\0\1\0\1"])
+@pytest.mark.parametrize("greeting", [b"GET / HTTP/1.1\r\n\r\n", b"AMQP\1\1\10\0", b"\x16\3\1\2\0\1\0\1"])
 def test_another_protocol_is_told_which_one_is_spoken(dial, greeting):
     wire = dial()
     wire.write(greeting)
