@@ -45,9 +45,11 @@ static struct sim_host *populated_host(void) {
         for (uint64_t id = 0; id < LOGS; id++) {
             struct disk_log *log = disk_log_open(store, id);
             append(log);
+            /* The first log has its state in a file, and the second in its label. */
             if (round == 3)
-                disk_log_save_snapshot(log, (struct disk_label){3, 0, BYTES("label")},
-                                       BYTES("state"), &(struct log_range){1, 2}, 1);
+                disk_log_save_snapshot(
+                    log, (struct disk_label){3, 0, id == 0 ? BYTES("") : BYTES("state")},
+                    BYTES("state"), &(struct log_range){1, 2}, 1);
         }
         sim_run_for(sim, 5);
     }
