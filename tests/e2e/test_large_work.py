@@ -55,7 +55,7 @@ def test_a_wide_fan_out_takes_little_memory_on_the_node_that_has_the_queues(star
             wire = stack.enter_context(closing(Wire(a))).open()
             wire.write(publish(1, "", message.encode(), PERSISTENT, exchange="amq.fanout"))
         client = b.connect()
-        eventually(lambda: client.ready("q1999"), len(messages))
+        eventually(lambda: {client.ready(queue) for queue in ["q0", "q1000", "q1999"]}, {len(messages)})
     assert sorted(client.drain("q1000")) == messages
     assert SANITIZED or peak_mb(b) < 90
 
